@@ -1,0 +1,52 @@
+"""See who is using every accelerator. What was not measured is `Absent`, with a reason."""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # Spares a short command the import of typing.
+if TYPE_CHECKING:
+    from accelscope.model.absent import Absent, Reason
+    from accelscope.model.snapshot import (
+        Accelerator,
+        Backend,
+        BackendState,
+        ErrorEvent,
+        Owner,
+        Partition,
+        Process,
+        Snapshot,
+    )
+    from accelscope.sampling.monitor import Monitor, snapshot
+
+__all__ = [
+    "Absent",
+    "Accelerator",
+    "Backend",
+    "BackendState",
+    "ErrorEvent",
+    "Monitor",
+    "Owner",
+    "Partition",
+    "Process",
+    "Reason",
+    "Snapshot",
+    "snapshot",
+]
+
+_HOMES = ("model.absent", "model.snapshot", "sampling.monitor")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that a worker or a short command pays only for what it calls."""
+        if name in __all__:
+            from importlib import import_module
+
+            for home in _HOMES:
+                found = vars(import_module(f"{__name__}.{home}"))
+                if name in found:
+                    globals()[name] = found[name]
+                    return found[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

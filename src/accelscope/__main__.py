@@ -1,0 +1,3 @@
+from accelscope.cli.main import main
+
+raise SystemExit(main())

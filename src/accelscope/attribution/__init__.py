@@ -1,0 +1,1 @@
+"""From a pid to its user, container, pod and job."""

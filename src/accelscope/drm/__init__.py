@@ -1,0 +1,1 @@
+"""Linux DRM and accel devices, from sysfs and fdinfo."""

@@ -1,0 +1,134 @@
+"""Devices on the PCI bus, from sysfs (Documentation/PCI/sysfs-pci.rst)."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from accelscope.host.files import Host, as_text, read_bytes
+from accelscope.model.absent import Absent, Reason
+
+DEVICES = "/sys/bus/pci/devices"
+_NAME_TABLES = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids")
+_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}
+
+
+class PciDevice(NamedTuple):
+    address: str
+    vendor: int
+    device: int | None
+    device_class: int | None
+    driver: str | None
+
+    @property
+    def folder(self) -> str:
+        return f"{DEVICES}/{self.address}"
+
+
+class PciBus:
+    """Remembers who made each device: a server has hundreds, and few are accelerators."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._vendors: dict[str, int | Absent] = {}
+        self.rescan()
+
+    def rescan(self) -> None:
+        known = self._vendors
+        self._vendors = {
+            address: known[address]
+            if isinstance(known.get(address), int)
+            else self._host.integer(f"{DEVICES}/{address}/vendor")
+            for address in self._host.names(DEVICES)
+        }
+
+    def made_by(self, vendor: int) -> list[PciDevice]:
+        return [
+            self._describe(address, vendor)
+            for address, maker in self._vendors.items()
+            if maker == vendor
+        ]
+
+    def _describe(self, address: str, vendor: int) -> PciDevice:
+        folder = f"{DEVICES}/{address}"
+        device, device_class = (self._host.integer(f"{folder}/{n}") for n in ("device", "class"))
+        return PciDevice(
+            address,
+            vendor,
+            None if isinstance(device, Absent) else device,
+            None if isinstance(device_class, Absent) else device_class,
+            driver_name(self._host, folder),
+        )
+
+
+def driver_name(host: Host, folder: str) -> str | None:
+    link = host.link(f"{folder}/driver")
+    return link.rstrip("/").rpartition("/")[2] if link else uevent(host, folder).get("DRIVER")
+
+
+def uevent(host: Host, folder: str) -> dict[str, str]:
+    text = host.text(f"{folder}/uevent")
+    lines = () if isinstance(text, Absent) else text.splitlines()
+    return {key: value for key, _, value in (line.partition("=") for line in lines)}
+
+
+def normal_address(text: str) -> str | None:
+    """`00000000:0C:00.0` or `0c:00.0` as sysfs writes it, or None if it is no PCI address."""
+    found = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", text.lower())
+    if not found:
+        return None
+    return f"{int(found[1], 16):04x}:{found[2]}" if found[1] else f"0000:{found[2]}"
+
+
+def asleep(host: Host, folder: str) -> Absent | None:
+    """Ask this before anything that could wake the device. The question itself does not."""
+    if host.text(f"{folder}/power/runtime_status") in ("suspended", "suspending"):
+        return Absent(Reason.SUSPENDED, "the card is asleep, and reading it would wake it")
+    return None
+
+
+def numa_node(host: Host, folder: str) -> int | Absent:
+    node = host.integer(f"{folder}/numa_node")
+    return Absent(Reason.UNSUPPORTED, "the firmware names no NUMA node") if node == -1 else node
+
+
+def link_figures(host: Host, folder: str) -> dict[str, int | Absent]:
+    """These read the device's configuration space, which wakes it."""
+    return {
+        "pcie_generation": _generation(host, f"{folder}/current_link_speed"),
+        "pcie_generation_max": _generation(host, f"{folder}/max_link_speed"),
+        "pcie_width_lanes": _width(host, f"{folder}/current_link_width"),
+        "pcie_width_max_lanes": _width(host, f"{folder}/max_link_width"),
+    }
+
+
+def generation_of(gigatransfers: str) -> int | Absent:
+    generation = _GENERATIONS.get(gigatransfers.removesuffix(".0"))
+    return generation or Absent(Reason.UNSUPPORTED, f"the link speed reads {gigatransfers!r}")
+
+
+def _generation(host: Host, path: str) -> int | Absent:
+    speed = host.text(path)
+    return speed if isinstance(speed, Absent) else generation_of(speed.partition(" ")[0])
+
+
+def _width(host: Host, path: str) -> int | Absent:
+    width = host.integer(path)
+    if width in (0, 255):  # What a device with no link of its own reads, such as an iGPU.
+        return Absent(Reason.UNSUPPORTED, f"{path} reads {width}: the device has no link")
+    return width
+
+
+def product_name(maker: str, vendor: int, device: int | None) -> str:
+    """From the system's pci.ids where there is one, else the ids themselves."""
+    if device is None:
+        return f"{maker} device [{vendor:04x}]"
+    for path in _NAME_TABLES:
+        try:
+            table = read_bytes(path)
+        except OSError:
+            continue
+        section = re.search(rb"\n%04x  .*(?:\n[\t#].*)*" % vendor, table)
+        if section and (found := re.search(rb"\n\t%04x  (.+)" % device, section[0])):
+            return f"{maker} {as_text(found[1]).strip()}"
+    return f"{maker} device [{vendor:04x}:{device:04x}]"

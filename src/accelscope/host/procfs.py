@@ -1,0 +1,80 @@
+"""What this /proc can and cannot show (Documentation/filesystems/proc.rst)."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+
+SEE_OTHERS = "run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+_INITIAL_PID_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO, fixed in the kernel.
+_CAP_SYS_PTRACE = 19
+_PF_KTHREAD = 0x00200000
+_HIDING = ("2", "4", "invisible", "ptraceable")
+
+
+def shows_initial_namespace(host: Host) -> bool:
+    """Whether pids here are the ones that drivers report. This /proc may not be our own."""
+    first = host.link("/proc/1/ns/pid")
+    if first is not None:
+        return first == _INITIAL_PID_NAMESPACE
+    if host.link("/proc/self/ns/pid") in (None, _INITIAL_PID_NAMESPACE):
+        return True
+    # We are in a container, and may have the host's /proc. Only that one has kernel threads.
+    stat = host.text("/proc/2/stat")
+    flags = [] if isinstance(stat, Absent) else stat.rpartition(")")[2].split()[6:7]
+    return any(flag.isdecimal() and int(flag) & _PF_KTHREAD for flag in flags)
+
+
+def hidden_processes(host: Host) -> Absent | None:
+    """hidepid=2 raises no error: other users' processes just are not there."""
+    options = _mount_options(host)
+    if options.get("hidepid") not in _HIDING or has_capability(host, _CAP_SYS_PTRACE):
+        return None
+    status = status_of(host, "self")
+    groups = " ".join(status.get(key, "") for key in ("Gid", "Groups")).split()
+    if options["hidepid"] in ("2", "invisible") and options.get("gid", "0") in groups:
+        return None
+    return Absent(
+        Reason.PERMISSION,
+        f"/proc is mounted with hidepid={options['hidepid']}, which hides other users' "
+        f"processes; {SEE_OTHERS}",
+    )
+
+
+def has_capability(host: Host, number: int) -> bool:
+    try:
+        return bool(int(status_of(host, "self")["CapEff"], 16) >> number & 1)
+    except (KeyError, ValueError):
+        return False
+
+
+def status_of(host: Host, pid: int | str) -> dict[str, str]:
+    text = host.text(f"/proc/{pid}/status")
+    lines = () if isinstance(text, Absent) else text.split("\n")
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def open_files(folder: int) -> Iterator[tuple[str, str]]:
+    """Each descriptor of an open /proc/PID/fd, and its link. Never stat: dead NFS would hang."""
+    for number in os.listdir(folder):
+        try:
+            yield number, os.readlink(number, dir_fd=folder).removesuffix(" (deleted)")
+        except (PermissionError, ProcessLookupError):
+            raise
+        except OSError:  # Closed since the listing.
+            continue
+
+
+def _mount_options(host: Host) -> dict[str, str]:
+    text = host.text("/proc/self/mounts")
+    if isinstance(text, Absent):
+        text = host.text("/proc/mounts")
+    rows = [] if isinstance(text, Absent) else [line.split() for line in text.split("\n")]
+    for point in (host.resolve("/proc"), "/proc"):
+        for row in reversed(rows):  # The last mount on a point covers the earlier ones.
+            if len(row) > 3 and row[1:3] == [point, "proc"]:
+                return {k: v for k, _, v in (o.partition("=") for o in row[3].split(","))}
+    return {}

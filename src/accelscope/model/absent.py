@@ -1,0 +1,42 @@
+"""What stands in for a figure that was not measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Reason(str, Enum):
+    """A closed set, safe as a metric label. docs/reasons.md explains each."""
+
+    UNSUPPORTED = "unsupported"
+    NO_LIBRARY = "no_library"
+    NO_SYMBOL = "no_symbol"
+    PERMISSION = "permission"
+    DRIVER_ERROR = "driver_error"
+    VERSION_MISMATCH = "version_mismatch"
+    DEVICE_LOST = "device_lost"
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"
+    INVALID_DATA = "invalid_data"
+    TRUNCATED = "truncated"
+    NO_BASELINE = "no_baseline"
+    SUSPENDED = "suspended"
+    EXITED = "exited"
+    OTHER_NAMESPACE = "other_namespace"
+    STALE = "stale"
+    NOT_REQUESTED = "not_requested"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """Has no arithmetic, `__int__` or `__bool__`, so that mypy refuses it as a number."""
+
+    reason: Reason
+    detail: str  # For people: what was asked and what it answered.
+
+    def __str__(self) -> str:
+        return f"absent ({self.reason}: {self.detail})"

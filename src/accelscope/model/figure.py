@@ -1,0 +1,55 @@
+"""How a figure is declared. JSON, the schema and the range checks all follow the declaration."""
+
+from __future__ import annotations
+
+from dataclasses import field, fields
+from functools import cache
+from typing import Any
+
+from accelscope.model.absent import Absent, Reason
+
+Range = tuple[float, float]
+
+# The limits of what is physically possible, wide enough for cards to come.
+PERCENT: Range = (0, 100)
+BYTES: Range = (0, 2**50)
+SIZE: Range = (1, 2**50)
+CELSIUS: Range = (-100, 200)
+WATTS: Range = (0, 20_000)
+MEGAHERTZ: Range = (0, 100_000)
+COUNT: Range = (0, 2**63 - 1)
+
+
+def figure(meaning: str, possible: Range | None = None) -> Any:
+    return field(metadata={"meaning": meaning, "possible": possible})
+
+
+@cache
+def json_keys(model: type) -> dict[str, str]:
+    """Each field's name and its camelCase key, in the order of declaration."""
+    keys = {}
+    for declared in fields(model):
+        first, *others = declared.name.split("_")
+        keys[declared.name] = first + "".join(word.capitalize() for word in others)
+    return keys
+
+
+@cache
+def _ranges(model: type) -> dict[str, Range]:
+    return {f.name: f.metadata["possible"] for f in fields(model) if f.metadata.get("possible")}
+
+
+def checked(model: type, values: dict[str, Any]) -> dict[str, Any]:
+    """The values, with each impossible one made absent. Clamping would hide a driver's fault."""
+    result = dict(values)
+    for name, possible in _ranges(model).items():
+        if isinstance(value := values.get(name), (int, float)):
+            result[name] = within(possible, value)
+    return result
+
+
+def within(possible: Range, value: float) -> float | Absent:
+    low, high = possible
+    if low <= value <= high:
+        return value
+    return Absent(Reason.INVALID_DATA, f"the driver gave {value}, outside {low} to {high}")

@@ -1,0 +1,75 @@
+"""What a vendor's code is asked, and what it answers. It runs in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from accelscope.model.absent import Absent
+
+# Keyed by the field names of Accelerator. A figure that is left out is `unsupported`.
+Figures = dict[str, Any]
+# Each entry point or file that was tried, and what it answered.
+Answers = dict[str, str]
+
+MAX_PID = 4_194_304  # The kernel's PID_MAX_LIMIT.
+
+
+class ProcessReading(NamedTuple):
+    pid: int
+    memory_used_bytes: int | Absent
+    cores_utilization_percent: float | Absent
+    engines: Mapping[str, float] | Absent
+    kinds: tuple[str, ...] | None = None
+    partition: str | Absent | None = None
+    # True if the pid was found in /proc. A driver's pid is in the initial pid namespace.
+    pid_is_local: bool = False
+
+
+class CardReading(NamedTuple):
+    figures: Figures
+    processes: list[ProcessReading] | Absent
+    processes_incomplete: Absent | None = None
+    # The card as a whole could not be read. Figures that are left out take this reason.
+    fault: Absent | None = None
+    # Counters and cursors for the next request. The parent keeps them, so they outlive a worker.
+    baseline: Any = None
+    # Set if a rate lacks its baseline: the least number of seconds before another reading helps.
+    baseline_wait: float | None = None
+    # The library lists a card of another maker, which is not this backend's to report.
+    foreign: bool = False
+
+
+def unread(why: Absent) -> CardReading:
+    return CardReading({}, why, fault=why)
+
+
+class Round(NamedTuple):
+    """The cards that a worker reads side by side, and may share work between."""
+
+    number: int
+    cards: tuple[str, ...]
+    slow_figures: bool
+    long_running: bool
+
+
+class CardRequest(NamedTuple):
+    card: str
+    round: Round
+    baseline: Any
+    answers: Answers
+    # Call this with id, index, name and bus address as soon as any is known: if the card then
+    # hangs, it is still listed under them. They need not be repeated in the reading.
+    identify: Callable[[Figures], None]
+
+
+class Driver(Protocol):
+    """What `open_driver(host, answers)` of a backend's module returns, unless it is `Absent`."""
+
+    def cards(self) -> list[str] | Absent:
+        """A key for each card, in the vendor's order. It touches no card: one may hang."""
+
+    def read(self, request: CardRequest) -> CardReading:
+        """Called for several cards at once, each in its own thread."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,169 @@
+"""The one shape that every surface carries. None means "does not apply", never "unknown"."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, SIZE, WATTS, figure
+
+SCHEMA_VERSION = 1
+
+
+class Engines(dict[str, float]):
+    """Percentages by engine name. Frozen, and unlike a mapping proxy it hashes and pickles."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a snapshot cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[type[Engines], tuple[dict[str, float]]]:
+        return Engines, (dict(self),)
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """The container, pod or job that a process runs in."""
+
+    runtime: str | None = figure("docker, podman, containerd, crio or lxc, if the cgroup names one")
+    container_id: str | None = figure("64 hex digits, or an LXC container's name")
+    pod_uid: str | None = figure("The Kubernetes pod's UID")
+    namespace: str | Absent | None = figure("The pod's namespace")
+    pod: str | Absent | None = figure("The pod's name")
+    container: str | Absent | None = figure("The container's name")
+    slurm_job: str | Absent | None = figure("The Slurm job's number")
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """One process's use of one card, or of one partition of it."""
+
+    pid: int = figure("The process id, as the driver gave it")
+    name: str | Absent = figure("The kernel's name for the process")
+    user: str | Absent = figure("The real user's name, or the uid as text if it has no name")
+    uid: int | Absent = figure("The real user's id")
+    memory_used_bytes: int | Absent = figure("Memory that it holds on this card", BYTES)
+    cores_utilization_percent: float | Absent = figure("Its own share of the card's time", PERCENT)
+    engines: Mapping[str, float] | Absent = figure("Percent busy, for each engine that is known")
+    kinds: tuple[str, ...] | None = figure("compute, graphics or mps, where the driver tells")
+    partition: str | Absent | None = figure("The id of the partition that it runs in")
+    owner: Owner | Absent | None = figure("Null, and not absent, for a process of the host")
+    command: str | Absent = figure("The command line, cut at 4,096 bytes")
+    start_time: str | Absent = figure("When it started, in UTC")
+    cpu_percent: float | Absent = figure("CPU use since the last reading; 100 is one core")
+    host_memory_bytes: int | Absent = figure("Resident host memory")
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """A hardware partition of a card, such as a MIG instance."""
+
+    id: str = figure("The vendor's UUID, else built from the card's id")
+    profile: str | Absent = figure("The vendor's name for its shape, such as 1g.10gb")
+    memory_total_bytes: int | Absent = figure("Its memory, as read from the driver", SIZE)
+    memory_used_bytes: int | Absent = figure("Memory in use", BYTES)
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorEvent:
+    """All events of one code since this command began to watch the card."""
+
+    code: int = figure("The vendor's code, such as NVIDIA's XID")
+    count: int = figure("How many were seen")
+    last_seen: str = figure("The time of the reading that found the newest, in UTC")
+
+
+@dataclass(frozen=True, slots=True)
+class Accelerator:
+    """One card."""
+
+    id: str = figure("The vendor's UUID, else MANUFACTURER-BUSADDRESS, else MANUFACTURER-INDEX")
+    manufacturer: str = figure("The maker, in lower case")
+    index: int = figure("The vendor tool's number for the card")
+    timestamp: str = figure("When this card was read, in UTC")
+    name: str | Absent = figure("The product's name")
+    bus_address: str | Absent | None = figure("The PCI address as sysfs writes it; null off PCI")
+    driver: str | Absent = figure("The kernel driver's name")
+    driver_version: str | Absent = figure("The driver's version, or an in-tree driver's kernel's")
+    serial: str | Absent = figure("The board's serial number")
+    numa_node: int | Absent = figure("The nearest NUMA node", (0, 65_535))
+    memory_kind: str | Absent = figure("dedicated, or unified with the host's")
+    memory_total_bytes: int | Absent = figure("The card's memory", SIZE)
+    memory_used_bytes: int | Absent = figure("Memory in use, as the vendor's tool counts it", BYTES)
+    memory_free_bytes: int | Absent = figure("Memory that can still be allocated", BYTES)
+    memory_reserved_bytes: int | Absent = figure("Memory that the driver keeps for itself", BYTES)
+    cores_utilization_percent: float | Absent = figure("Time that the cores were busy", PERCENT)
+    memory_controller_utilization_percent: float | Absent = figure(
+        "Time that memory was read or written, not how full it is", PERCENT
+    )
+    encoder_utilization_percent: float | Absent = figure("Time the encoder was busy", PERCENT)
+    decoder_utilization_percent: float | Absent = figure("Time the decoder was busy", PERCENT)
+    temperature_celsius: float | Absent = figure("The chip's temperature", CELSIUS)
+    memory_temperature_celsius: float | Absent = figure("The memory's temperature", CELSIUS)
+    power_usage_watts: float | Absent = figure("Power drawn", WATTS)
+    power_limit_watts: float | Absent = figure("The power limit in force", (0.001, WATTS[1]))
+    energy_joules: float | Absent = figure("Energy used since the driver loaded", (0, 1e13))
+    cores_clock_megahertz: float | Absent = figure("The cores' clock", MEGAHERTZ)
+    cores_clock_max_megahertz: float | Absent = figure("The cores' top clock", (1, MEGAHERTZ[1]))
+    memory_clock_megahertz: float | Absent = figure("The memory's clock", MEGAHERTZ)
+    memory_clock_max_megahertz: float | Absent = figure("The memory's top clock", (1, MEGAHERTZ[1]))
+    throttle_reasons: tuple[str, ...] | Absent = figure("What holds the clocks down now")
+    fan_percent: float | Absent = figure("The intended fan speed, which may pass 100", (0, 200))
+    fan_rpm: int | Absent = figure("The fan's speed", (0, 50_000))
+    pcie_generation: int | Absent = figure("The link's generation now", (1, 10))
+    pcie_generation_max: int | Absent = figure("The link's highest generation", (1, 10))
+    pcie_width_lanes: int | Absent = figure("The link's width now", (1, 32))
+    pcie_width_max_lanes: int | Absent = figure("The link's greatest width", (1, 32))
+    pcie_receive_bytes_per_second: int | Absent = figure("Traffic to the card (slow)", (0, 2**41))
+    pcie_transmit_bytes_per_second: int | Absent = figure("Traffic from it (slow)", (0, 2**41))
+    ecc_corrected_errors: int | Absent = figure("Corrected errors since the driver loaded", COUNT)
+    ecc_uncorrected_errors: int | Absent = figure("Uncorrected errors since then", COUNT)
+    error_events: tuple[ErrorEvent, ...] | Absent = figure("Events seen by a long-running command")
+    unhealthy: bool | Absent = figure("The card is lost, or its driver reports damage")
+    partitions: tuple[Partition, ...] | Absent = figure("Empty when the card is not partitioned")
+    processes: tuple[Process, ...] | Absent = figure("Who uses the card")
+    processes_incomplete: Absent | None = figure("Why the list may lack some processes")
+
+
+class BackendState(str, Enum):
+    OK = "ok"
+    DEGRADED = "degraded"
+    FAILED = "failed"
+    NOT_PRESENT = "not_present"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    """One way of reading cards: a vendor's library, or the kernel's DRM files."""
+
+    name: str = figure("The vendor's name, or drm")
+    state: BackendState = figure("Degraded when only some of its cards could be read")
+    reason: Reason | None = figure("Given when degraded or failed")
+    detail: str | None = figure("For people")
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One reading of a machine."""
+
+    timestamp: str = figure("When the snapshot was put together, in UTC")
+    node: str = figure("The host's name")
+    source: str = figure("live, or recording")
+    backends: tuple[Backend, ...] = figure("Every backend, present or not")
+    accelerators: tuple[Accelerator, ...] = figure("Every card, once")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The snapshot as `accelscope --json` prints it."""
+        from accelscope.model.encode import encode
+
+        return {"schema": SCHEMA_VERSION, **encode(self)}

@@ -1,0 +1,106 @@
+"""Use summed by owner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from accelscope.model.absent import Absent
+from accelscope.model.figure import figure
+from accelscope.model.snapshot import Accelerator, Process
+
+GROUPINGS = ("user", "pod", "container", "job")
+Number = TypeVar("Number", int, float)
+_Row = tuple[Accelerator, Process]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one owner holds, over all cards."""
+
+    name: str | Absent | None = figure("Null, and not absent, for the processes that are in none")
+    accelerators: tuple[str, ...] = figure("The ids of the cards that it uses")
+    pids: tuple[int, ...] = figure("Its processes")
+    memory_used_bytes: int | Absent = figure("The sum of the measured figures")
+    cores_utilization_percent: float | Absent = figure("The same; 100 is one whole card")
+    idle_memory_bytes: int | Absent = figure("Memory of its processes that measured as idle")
+    memory_incomplete: Absent | None = figure("Why the memory sum leaves out a process")
+    cores_incomplete: Absent | None = figure("Why the cores sum leaves out a process")
+
+
+def usage_by(grouping: str, cards: Iterable[Accelerator]) -> list[Usage]:
+    """One entry for each owner, the greatest holder of memory first."""
+    groups: dict[object, tuple[str | Absent | None, list[_Row]]] = {}
+    for card in cards:
+        if isinstance(card.processes, Absent):
+            continue
+        for process in card.processes:
+            identity, name = _owner(grouping, process)
+            groups.setdefault(identity, (name, []))[1].append((card, process))
+    return sorted((_sum_up(name, rows) for name, rows in groups.values()), key=_greatest_first)
+
+
+def is_idle(process: Process) -> bool | Absent:
+    """Idle on every known engine: a transcoder leaves the cores at 0 and is not idle."""
+    if isinstance(process.cores_utilization_percent, Absent):
+        return process.cores_utilization_percent
+    engines = () if isinstance(process.engines, Absent) else process.engines.values()
+    return process.cores_utilization_percent == 0 and not any(engines)
+
+
+def _owner(grouping: str, process: Process) -> tuple[object, str | Absent | None]:
+    """What tells owners apart, and the name to show. Two pods or containers may share a name."""
+    owner = process.user if grouping == "user" else process.owner
+    if isinstance(owner, Absent):
+        return owner.reason, owner
+    if owner is None or isinstance(owner, str):
+        return owner, owner
+    if grouping == "job":
+        job = owner.slurm_job
+        return (job.reason if isinstance(job, Absent) else job), job
+    pod = f"{owner.namespace}/{owner.pod}" if isinstance(owner.pod, str) else owner.pod_uid
+    if grouping == "pod":
+        return owner.pod_uid, pod
+    if owner.container_id is None:
+        return None, None
+    name = owner.container if isinstance(owner.container, str) else owner.container_id[:12]
+    return owner.container_id, f"{pod}/{name}" if pod else name
+
+
+def _sum_up(name: str | Absent | None, rows: list[_Row]) -> Usage:
+    processes = [process for _, process in rows]
+    memory, memory_gap = _sum_measured([process.memory_used_bytes for process in processes])
+    cores, cores_gap = _sum_measured([process.cores_utilization_percent for process in processes])
+    return Usage(
+        name=name,
+        accelerators=tuple(dict.fromkeys(card.id for card, _ in rows)),
+        pids=tuple(sorted({process.pid for process in processes})),
+        memory_used_bytes=memory,
+        cores_utilization_percent=cores if isinstance(cores, Absent) else round(cores, 2),
+        idle_memory_bytes=_idle_memory(processes),
+        memory_incomplete=memory_gap,
+        cores_incomplete=cores_gap,
+    )
+
+
+def _idle_memory(processes: list[Process]) -> int | Absent:
+    held: list[int | Absent] = []
+    for process in processes:
+        idle = is_idle(process)
+        held.append(idle if isinstance(idle, Absent) else process.memory_used_bytes if idle else 0)
+    total, gap = _sum_measured(held)
+    return gap if gap is not None and total == 0 else total
+
+
+def _sum_measured(figures: Sequence[Number | Absent]) -> tuple[Number | Absent, Absent | None]:
+    """The sum, and why it is only a lower bound."""
+    gaps = [value for value in figures if isinstance(value, Absent)]
+    if len(gaps) == len(figures):
+        return gaps[0], None
+    return sum(v for v in figures if not isinstance(v, Absent)), gaps[0] if gaps else None
+
+
+def _greatest_first(usage: Usage) -> tuple[int, str]:
+    memory = usage.memory_used_bytes
+    return (1 if isinstance(memory, Absent) else -memory), str(usage.name)

@@ -1,0 +1,1 @@
+"""Loading a vendor's library and calling into it."""

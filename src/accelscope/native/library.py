@@ -1,0 +1,140 @@
+"""Loading a library, and walking a chain of its entry points."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Answers
+from accelscope.native.locate import candidates
+
+S = TypeVar("S", bound=ctypes.Structure)
+T = TypeVar("T")
+
+
+class ReturnCodes(NamedTuple):
+    """A vendor's status codes. 0 is success for all of them."""
+
+    names: Mapping[int, str]
+    reasons: Mapping[int, Reason]  # Any other code is a driver_error.
+    try_older: frozenset[int]  # A symbol can resolve and refuse while the one before it works.
+    grant: str = "run as root"  # What would lift a refusal.
+
+
+class Failure(NamedTuple):
+    """A call that did not succeed. `code` is None if no entry point was there to call."""
+
+    code: int | None
+    why: Absent
+
+
+def load(
+    sonames: Sequence[str], directories: Sequence[str], answers: Answers
+) -> ctypes.CDLL | Absent:
+    """RTLD_LOCAL, because vendors export each other's names."""
+    errors = []
+    for name in candidates(sonames, directories):
+        try:
+            library = ctypes.CDLL(name, mode=os.RTLD_LOCAL)
+        except OSError as error:
+            errors.append(str(error))
+            answers[name] = str(error).removeprefix(f"{name}: ")
+        else:
+            answers[name] = "loaded"
+            return library
+    # A file that is there and broken says more than the names that were not found.
+    broken = [e for e in errors if not any(f"{n}: cannot open shared" in e for n in sonames)]
+    return Absent(Reason.NO_LIBRARY, f"{sonames[0]} does not load: {(broken or errors)[0]}")
+
+
+class Calls:
+    """Calls into one library, and notes in `answers` what each entry point answered.
+
+    A chain is a sequence of symbols, newest first. Pass 64-bit arguments as ctypes values.
+    """
+
+    def __init__(self, library: ctypes.CDLL, codes: ReturnCodes, answers: Answers) -> None:
+        self.library = library
+        self.codes = codes
+        self.answers = answers
+
+    def exports(self, symbol: str) -> bool:
+        return hasattr(self.library, symbol)
+
+    def call(self, symbol: str, *arguments: Any) -> Failure | None:
+        function = getattr(self.library, symbol, None)
+        if function is None:
+            self.answers[symbol] = "not exported"
+            return Failure(None, Absent(Reason.NO_SYMBOL, f"{symbol} is not exported"))
+        code = function(*arguments)
+        if code == 0:
+            self.answers[symbol] = "ok"
+            return None
+        named = f"{code} ({self.codes.names[code]})" if code in self.codes.names else str(code)
+        self.answers[symbol] = f"returned {named}"
+        reason = self.codes.reasons.get(code, Reason.DRIVER_ERROR)
+        advice = f"; {self.codes.grant}" if reason is Reason.PERMISSION else ""
+        return Failure(code, Absent(reason, f"{symbol} returned {named}{advice}"))
+
+    def first(self, chain: Iterable[str], attempt: Callable[[str], T | Failure]) -> T | Absent:
+        """The answer of the newest entry point that serves."""
+        missing, refusal = [], None
+        for symbol in chain:
+            result = attempt(symbol)
+            if not isinstance(result, Failure):
+                return result
+            if result.code is None:
+                missing.append(symbol)
+            elif result.code not in self.codes.try_older:
+                return result.why
+            elif refusal is None or refusal.reason is not Reason.UNSUPPORTED:
+                refusal = result.why
+        if refusal is not None:
+            return refusal
+        if not missing:
+            return Absent(Reason.UNSUPPORTED, "the vendor's library has no such call")
+        return Absent(Reason.NO_SYMBOL, f"the library does not export {' or '.join(missing)}")
+
+    def status(self, chain: Iterable[str], *arguments: Any) -> Absent | None:
+        return self.first(chain, lambda symbol: self.call(symbol, *arguments))
+
+    def number(
+        self, chain: Iterable[str], *arguments: Any, kind: Any = ctypes.c_uint
+    ) -> int | Absent:
+        """For calls whose last argument points at the result."""
+
+        def attempt(symbol: str) -> int | Failure:
+            out = kind()
+            return self.call(symbol, *arguments, ctypes.byref(out)) or int(out.value)
+
+        return self.first(chain, attempt)
+
+    def struct(self, chain: Mapping[str, Callable[[], S]], *arguments: Any) -> S | Absent:
+        """The same, where each symbol has a struct of its own."""
+
+        def attempt(symbol: str) -> S | Failure:
+            out = chain[symbol]()
+            return self.call(symbol, *arguments, ctypes.byref(out)) or out
+
+        return self.first(chain, attempt)
+
+    def text(self, chain: Iterable[str], *arguments: Any, size: int) -> str | Absent:
+        """For calls that end in a buffer and its size."""
+
+        def attempt(symbol: str) -> str | Absent | Failure:
+            out = ctypes.create_string_buffer(size)
+            return self.call(symbol, *arguments, out, size) or decoded(out.value, symbol)
+
+        return self.first(chain, attempt)
+
+
+def decoded(raw: bytes, source: str) -> str | Absent:
+    text = raw.decode(errors="replace").strip()
+    return text or Absent(Reason.UNSUPPORTED, f"{source} answered with empty text")
+
+
+def scaled(value: int | Absent, divisor: float) -> float | Absent:
+    return value if isinstance(value, Absent) else value / divisor

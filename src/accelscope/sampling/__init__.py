@@ -1,0 +1,1 @@
+"""Snapshots from raw readings and owners."""

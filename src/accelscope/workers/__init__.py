@@ -1,0 +1,1 @@
+"""Vendor code in a child process, under a deadline."""
