@@ -6,6 +6,7 @@ import errno
 import os
 
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import PENDING, Answers
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
 _CHUNK = 16_384
@@ -111,3 +112,18 @@ class Host:
                     if line.strip() and not line.startswith("#"):
                         return line.strip()
         return os.uname().nodename
+
+
+class NotingHost(Host):
+    """Notes what each file answered, as `Calls` does for entry points."""
+
+    def __init__(self, host: Host, answers: Answers) -> None:
+        self.root = host.root
+        self.answers = answers
+
+    def text(self, path: str) -> str | Absent:
+        self.answers[path] = PENDING
+        text = super().text(path)
+        failed = isinstance(text, Absent) and text.detail.removeprefix(f"{path}: ")
+        self.answers[path] = failed or "ok"
+        return text

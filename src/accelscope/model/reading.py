@@ -11,6 +11,8 @@ from accelscope.model.absent import Absent
 Figures = dict[str, Any]
 # Each entry point or file that was tried, and what it answered.
 Answers = dict[str, str]
+# Noted before a call, so that a hang or a crash can be put down to it.
+PENDING = "did not return"
 
 MAX_PID = 4_194_304  # The kernel's PID_MAX_LIMIT.
 

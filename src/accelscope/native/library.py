@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers
+from accelscope.model.reading import PENDING, Answers
 from accelscope.native.locate import candidates
 
 S = TypeVar("S", bound=ctypes.Structure)
@@ -37,6 +37,7 @@ def load(
     """RTLD_LOCAL, because vendors export each other's names."""
     errors = []
     for name in candidates(sonames, directories):
+        answers[name] = PENDING
         try:
             library = ctypes.CDLL(name, mode=os.RTLD_LOCAL)
         except OSError as error:
@@ -69,6 +70,7 @@ class Calls:
         if function is None:
             self.answers[symbol] = "not exported"
             return Failure(None, Absent(Reason.NO_SYMBOL, f"{symbol} is not exported"))
+        self.answers[symbol] = PENDING
         code = function(*arguments)
         if code == 0:
             self.answers[symbol] = "ok"

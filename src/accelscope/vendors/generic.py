@@ -1,0 +1,12 @@
+"""The backend for every DRM and accel device that no vendor claims."""
+
+from __future__ import annotations
+
+from accelscope.drm.monitor import DrmDriver
+from accelscope.host.files import Host
+from accelscope.model.reading import Answers, Driver
+from accelscope.vendors.presence import unclaimed_drm_devices
+
+
+def open_driver(host: Host, answers: Answers) -> Driver:
+    return DrmDriver(host, unclaimed_drm_devices)

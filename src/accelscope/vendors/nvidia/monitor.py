@@ -1,0 +1,13 @@
+"""NVIDIA speaks NVML as it is."""
+
+from __future__ import annotations
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent
+from accelscope.model.reading import Answers, Driver
+from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.nvml.driver import open_nvml
+
+
+def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+    return open_nvml(NVIDIA, host, answers)

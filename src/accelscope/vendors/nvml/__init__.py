@@ -1,0 +1,1 @@
+"""Libraries of the shape of NVML, which other vendors have copied."""

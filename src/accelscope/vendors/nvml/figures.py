@@ -1,0 +1,153 @@
+"""A card's own figures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from ctypes import byref, c_uint, c_ulonglong, c_void_p
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Figures
+from accelscope.native.library import Calls, Failure, scaled
+from accelscope.vendors.nvml import abi
+
+_MEMORY: dict[str, Callable[[], abi.MemoryV2 | abi.Memory]] = {
+    # The older call counts the driver's reserve as used; nvidia-smi does not.
+    "nvmlDeviceGetMemoryInfo_v2": lambda: abi.MemoryV2(abi.version_word(abi.MemoryV2, 2)),
+    "nvmlDeviceGetMemoryInfo": abi.Memory,
+}
+_POWER_LIMIT = (
+    "nvmlDeviceGetEnforcedPowerLimit",
+    "nvmlDeviceGetPowerManagementLimit",
+    "nvmlDeviceGetPowerManagementDefaultLimit",
+)
+_THROTTLE = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+# Figures that are one unsigned number as they stand: the symbol, and its further arguments.
+_PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
+    "cores_clock_megahertz": ("nvmlDeviceGetClockInfo", (abi.CLOCK_SM,)),
+    "cores_clock_max_megahertz": ("nvmlDeviceGetMaxClockInfo", (abi.CLOCK_SM,)),
+    "memory_clock_megahertz": ("nvmlDeviceGetClockInfo", (abi.CLOCK_MEM,)),
+    "memory_clock_max_megahertz": ("nvmlDeviceGetMaxClockInfo", (abi.CLOCK_MEM,)),
+    "pcie_generation": ("nvmlDeviceGetCurrPcieLinkGeneration", ()),
+    "pcie_generation_max": ("nvmlDeviceGetMaxPcieLinkGeneration", ()),
+    "pcie_width_lanes": ("nvmlDeviceGetCurrPcieLinkWidth", ()),
+    "pcie_width_max_lanes": ("nvmlDeviceGetMaxPcieLinkWidth", ()),
+}
+_MEMORY_FIGURES = tuple(f"memory_{part}_bytes" for part in ("total", "used", "free", "reserved"))
+_SLOW = Absent(Reason.NOT_REQUESTED, "the driver measures it for 20 ms; ask with --all")
+
+
+def card_figures(calls: Calls, card: c_void_p, slow_figures: bool) -> Figures:
+    energy = calls.number(["nvmlDeviceGetTotalEnergyConsumption"], card, kind=c_ulonglong)
+    return {
+        "driver_version": calls.text(["nvmlSystemGetDriverVersion"], size=abi.TEXT_SIZE),
+        "serial": calls.text(["nvmlDeviceGetSerial"], card, size=abi.TEXT_SIZE),
+        **memory_figures(calls, card),
+        **_utilization(calls, card),
+        "temperature_celsius": _temperature(calls, card),
+        "power_usage_watts": scaled(calls.number(["nvmlDeviceGetPowerUsage"], card), 1000),
+        "power_limit_watts": scaled(calls.number(_POWER_LIMIT, card), 1000),
+        "energy_joules": scaled(energy, 1000),
+        **{name: calls.number([symbol], card, *rest) for name, (symbol, rest) in _PLAIN.items()},
+        "throttle_reasons": _throttle_reasons(calls, card),
+        "fan_percent": _fan(calls, card),
+        "pcie_receive_bytes_per_second": _traffic(calls, card, abi.PCIE_RX, slow_figures),
+        "pcie_transmit_bytes_per_second": _traffic(calls, card, abi.PCIE_TX, slow_figures),
+        **_health(calls, card),
+    }
+
+
+def memory_figures(calls: Calls, card: c_void_p) -> Figures:
+    memory = calls.struct(_MEMORY, card)
+    if not isinstance(memory, Absent) and memory.total == 0:
+        memory = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 bytes")
+    if isinstance(memory, Absent):
+        # Both are how parts that share the host's memory, such as GB10, answer.
+        kind = "unified" if memory.reason is Reason.UNSUPPORTED else memory
+        return {"memory_kind": kind, **dict.fromkeys(_MEMORY_FIGURES, memory)}
+    no_reserve = Absent(Reason.UNSUPPORTED, "the older memory call counts the reserve as used")
+    return {
+        "memory_kind": "dedicated",
+        "memory_total_bytes": memory.total,
+        "memory_used_bytes": memory.used,
+        "memory_free_bytes": memory.free,
+        "memory_reserved_bytes": getattr(memory, "reserved", no_reserve),
+    }
+
+
+def _utilization(calls: Calls, card: c_void_p) -> Figures:
+    def codec(symbol: str) -> int | Failure:
+        percent, period = c_uint(), c_uint()
+        return calls.call(symbol, card, byref(percent), byref(period)) or percent.value
+
+    rates = calls.struct({"nvmlDeviceGetUtilizationRates": abi.Utilization}, card)
+    cores, memory = (rates, rates) if isinstance(rates, Absent) else (rates.gpu, rates.memory)
+    return {
+        "cores_utilization_percent": cores,
+        "memory_controller_utilization_percent": memory,
+        "encoder_utilization_percent": calls.first(["nvmlDeviceGetEncoderUtilization"], codec),
+        "decoder_utilization_percent": calls.first(["nvmlDeviceGetDecoderUtilization"], codec),
+    }
+
+
+def _temperature(calls: Calls, card: c_void_p) -> int | Absent:
+    def attempt(symbol: str) -> int | Failure:
+        if symbol.endswith("V"):
+            signed = abi.Temperature(abi.version_word(abi.Temperature, 1), abi.TEMPERATURE_GPU)
+            return calls.call(symbol, card, byref(signed)) or int(signed.temperature)
+        unsigned = c_uint()
+        return calls.call(symbol, card, abi.TEMPERATURE_GPU, byref(unsigned)) or unsigned.value
+
+    return calls.first(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), attempt)
+
+
+def _fan(calls: Calls, card: c_void_p) -> int | Absent:
+    def attempt(symbol: str) -> int | Failure:
+        percent = c_uint()
+        first_fan = (0,) if symbol.endswith("_v2") else ()
+        return calls.call(symbol, card, *first_fan, byref(percent)) or percent.value
+
+    return calls.first(("nvmlDeviceGetFanSpeed_v2", "nvmlDeviceGetFanSpeed"), attempt)
+
+
+def _throttle_reasons(calls: Calls, card: c_void_p) -> tuple[str, ...] | Absent:
+    mask = calls.number(_THROTTLE, card, kind=c_ulonglong)
+    if isinstance(mask, Absent):
+        return mask
+    if mask == abi.NO_FIGURE:
+        return Absent(Reason.INVALID_DATA, "the driver set every bit of the mask")
+    bits = (1 << position for position in range(mask.bit_length()))
+    return tuple(abi.THROTTLE_REASONS.get(bit, f"{bit:#x}") for bit in bits if mask & bit)
+
+
+def _traffic(calls: Calls, card: c_void_p, direction: int, wanted: bool) -> int | Absent:
+    rate = calls.number(["nvmlDeviceGetPcieThroughput"], card, direction) if wanted else _SLOW
+    return rate if isinstance(rate, Absent) else rate * 1024
+
+
+def _ecc_errors(calls: Calls, card: c_void_p, kind: int) -> int | Absent:
+    def attempt(symbol: str) -> int | Failure:
+        count = c_ulonglong()
+        where = (abi.LOCATION_DRAM,) if symbol.endswith("Counter") else ()
+        return calls.call(symbol, card, kind, abi.VOLATILE_ECC, *where, byref(count)) or count.value
+
+    count = calls.first(("nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetMemoryErrorCounter"), attempt)
+    if count == abi.NO_FIGURE:
+        return Absent(Reason.INVALID_DATA, "the driver gave 2^64-1 for an error count")
+    return count
+
+
+def _health(calls: Calls, card: c_void_p) -> Figures:
+    uncorrected = _ecc_errors(calls, card, abi.UNCORRECTED)
+    corrected_rows, uncorrected_rows, pending, failed = (c_uint() for _ in range(4))
+    outputs = map(byref, (corrected_rows, uncorrected_rows, pending, failed))
+    rows_were_read = calls.call("nvmlDeviceGetRemappedRows", card, *outputs) is None
+    unhealthy: bool | Absent
+    if rows_were_read and failed.value:
+        unhealthy = True
+    else:  # A card without ECC is unknown, not healthy.
+        unhealthy = uncorrected if isinstance(uncorrected, Absent) else uncorrected > 0
+    return {
+        "ecc_corrected_errors": _ecc_errors(calls, card, abi.CORRECTED),
+        "ecc_uncorrected_errors": uncorrected,
+        "unhealthy": unhealthy,
+    }

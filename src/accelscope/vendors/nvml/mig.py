@@ -1,0 +1,68 @@
+"""MIG instances. Their handles are asked for anew each time: instances come and go."""
+
+from __future__ import annotations
+
+from ctypes import byref, c_uint, c_void_p
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Partition
+from accelscope.native.library import Calls
+from accelscope.vendors.nvml import abi
+from accelscope.vendors.nvml.figures import memory_figures
+
+_MAX_SLOTS = 256
+_INVALID_ARGUMENT = 2
+
+
+class Instance(NamedTuple):
+    handle: c_void_p
+    ids: tuple[int | Absent, int | Absent]  # The GPU and compute instance that a process names.
+    partition: Partition
+
+
+def mig_instances(calls: Calls, card: c_void_p, card_id: str) -> list[Instance] | Absent:
+    current, pending = c_uint(), c_uint()
+    if failure := calls.call("nvmlDeviceGetMigMode", card, byref(current), byref(pending)):
+        has_no_mig = failure.why.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+        return [] if has_no_mig else failure.why
+    if current.value != abi.MIG_ENABLE:
+        return []
+    slots = calls.number(["nvmlDeviceGetMaxMigDeviceCount"], card)
+    if isinstance(slots, Absent):
+        return slots
+    if slots > _MAX_SLOTS:
+        return Absent(Reason.INVALID_DATA, f"the driver counts {slots} MIG slots")
+    instances = []
+    for slot in range(slots):
+        handle = c_void_p()
+        failure = calls.call("nvmlDeviceGetMigDeviceHandleByIndex", card, slot, byref(handle))
+        if failure is None:
+            instances.append(_instance(calls, handle, f"{card_id}-mig{slot}"))
+        elif failure.code not in (abi.NOT_FOUND, _INVALID_ARGUMENT):  # Those mean an empty slot.
+            return failure.why
+    return instances
+
+
+def _instance(calls: Calls, handle: c_void_p, fallback_id: str) -> Instance:
+    uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
+    memory = memory_figures(calls, handle)
+    partition = Partition(
+        id=uuid if isinstance(uuid, str) else fallback_id,
+        profile=_profile(calls.text(["nvmlDeviceGetName"], handle, size=abi.TEXT_SIZE)),
+        memory_total_bytes=memory["memory_total_bytes"],
+        memory_used_bytes=memory["memory_used_bytes"],
+    )
+    ids = (
+        calls.number(["nvmlDeviceGetGpuInstanceId"], handle),
+        calls.number(["nvmlDeviceGetComputeInstanceId"], handle),
+    )
+    return Instance(handle, ids, partition)
+
+
+def _profile(name: str | Absent) -> str | Absent:
+    """An instance is named after its card, as in `NVIDIA H100 80GB HBM3 MIG 1g.10gb`."""
+    if isinstance(name, Absent):
+        return name
+    _, marker, profile = name.rpartition("MIG ")
+    return profile if marker else Absent(Reason.UNSUPPORTED, f"{name!r} names no MIG profile")

@@ -1,0 +1,285 @@
+"""One backend's workers: a shared one for healthy cards, and one for each card under suspicion.
+
+docs/architecture.md tells the story of a hang and of a crash.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Round
+from accelscope.workers import messages
+from accelscope.workers.jobs import Card, Job
+from accelscope.workers.process import Worker
+
+_STUCK_POLL_SECONDS = 0.01
+
+
+class Orders(NamedTuple):
+    module: str
+    root: str
+    timeout: float
+    slow_figures: bool
+    long_running: bool
+    fork: bool
+
+
+class Crew:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self.listing = Job()
+        self.cards: dict[str, Card] = {}
+        self._shared: Worker | None = None
+        self._shared_is_outdated = False
+        self._round = 0
+        self._new_cards_awaited_until = 0.0
+
+    def workers(self) -> list[Worker]:
+        everyone = [self._shared, *(card.own_worker for card in self.cards.values())]
+        return [worker for worker in everyone if worker is not None]
+
+    def reopen(self) -> None:
+        """A library may count its cards only when it starts, so start it anew when convenient."""
+        self._shared_is_outdated = True
+
+    def request(self, wait: float, wait_for_retry: float, only_rates: bool = False) -> None:
+        """Ask for new readings. A job that hung last time is not worth waiting long for."""
+        now = time.monotonic()
+        self._round += 1
+        self._new_cards_awaited_until = now + wait
+        if self._shared and self._shared_is_outdated and not self._jobs_on(self._shared):
+            self._dismiss(self._shared)
+        for job in self._jobs():
+            if job.is_open or (only_rates and not _lacks_baseline(job)) or self._rests(job, now):
+                continue
+            hung = job.fault is not None and job.fault.reason is Reason.TIMED_OUT
+            job.due = True
+            job.awaited_until = now + (wait_for_retry if hung else wait)
+        self._hand_out(now)
+
+    def awaited_until(self) -> float:
+        """The time until which some open job is worth waiting for."""
+        return max((job.awaited_until for job in self._jobs() if job.is_open), default=0.0)
+
+    def next_alarm(self) -> float:
+        """When `advance` has something to do even if no worker speaks."""
+        alarm = min(job.deadline for job in self._jobs())
+        if any(job.due and job.is_stuck() for job in self._jobs()):
+            return min(alarm, time.monotonic() + _STUCK_POLL_SECONDS)
+        return min(alarm, self._stall_deadline())
+
+    def advance(self) -> None:
+        now = time.monotonic()  # Taken first: what arrived before a deadline is never late.
+        for worker in self.workers():
+            for message in worker.receive():
+                if worker in self.workers():
+                    self._hear(worker, message)
+            if worker.hung_up and worker in self.workers():
+                self._handle_crash(worker)
+        self._enforce_deadlines(now)
+        self._hand_out(time.monotonic())
+
+    def stop(self) -> None:
+        for worker in self.workers():
+            self._dismiss(worker)
+        for job in self._jobs():
+            job.settle()
+
+    def _jobs(self) -> list[Job]:
+        return [self.listing, *self.cards.values()]
+
+    def _jobs_on(self, worker: Worker) -> list[Job]:
+        return [job for job in self._jobs() if job.runs_on is worker]
+
+    def _rests(self, job: Job, now: float) -> bool:
+        """Whether a job that failed must sit this round out."""
+        if job.fault is None:
+            return False
+        if not isinstance(job, Card):
+            return now < job.retry_at or job.is_stuck()
+        if not job.alone:
+            return self.listing.fault is not None and not self.listing.is_open
+        if job.own_worker is None:
+            return now < job.retry_at or job.is_stuck()
+        if now >= job.retry_at:  # It answers, with errors: perhaps a fresh library does better.
+            self._dismiss(job.own_worker)
+            job.back_off(now)
+        return False
+
+    def _hand_out(self, now: float) -> None:
+        deadline = now + self._orders.timeout
+        ready = [job for job in self._jobs() if job.due and not job.is_stuck()]
+        together = [job for job in ready if isinstance(job, Card) and not job.alone]
+        if self.listing in ready or (together and not self._shared and not self.listing.is_open):
+            self._shared = self._shared or self._hire(self.listing)
+            if self._shared:
+                self.listing.hand_to(self._shared, deadline)
+                self._send_jobs(self._shared, [self.listing])
+        elif together and self._shared and not self.listing.is_open:
+            for card in together:
+                card.hand_to(self._shared, deadline)
+            self._send_jobs(self._shared, [*together])
+        for job in ready:
+            if isinstance(job, Card) and job.alone:
+                job.own_worker = job.own_worker or self._hire(job)
+                if job.own_worker:
+                    job.hand_to(job.own_worker, deadline)
+                    self._send_jobs(job.own_worker, [job])
+
+    def _hire(self, job: Job) -> Worker | None:
+        job.answers = {}
+        if job is self.listing:
+            self._shared_is_outdated = False
+        try:
+            return Worker(self._orders.module, self._orders.root, self._orders.fork)
+        except OSError as error:
+            self._fail(job, Absent(Reason.DRIVER_ERROR, f"no worker could start: {error}"))
+            return None
+
+    def _send_jobs(self, worker: Worker, jobs: list[Job]) -> None:
+        if not worker.opened:
+            return  # They are sent when it has.
+        cards = [job for job in jobs if isinstance(job, Card)]
+        if self.listing in jobs:
+            worker.send(messages.List())
+        if cards:
+            for card in cards:
+                card.answers = {}
+            keys = tuple(card.key for card in cards)
+            orders = self._orders
+            this_round = Round(self._round, keys, orders.slow_figures, orders.long_running)
+            worker.send(messages.Read(this_round, {card.key: card.baseline for card in cards}))
+
+    def _hear(self, worker: Worker, message: object) -> None:
+        if isinstance(message, messages.Answered):
+            if message.card is not None:
+                job: Job = self.cards[message.card]
+            else:
+                job = self.listing if worker is self._shared else self._jobs_on(worker)[0]
+            job.answers.update(message.answers)
+            job.thread = message.thread
+        elif isinstance(message, messages.Identified):
+            self.cards[message.card].identify(message.identity)
+        elif isinstance(message, messages.Result):
+            self._hear_result(self.cards[message.card], message)
+        elif isinstance(message, messages.Listed):
+            self._hear_list(worker, message.cards)
+        elif isinstance(message, messages.Opened):
+            self._hear_opened(worker, message.refusal)
+
+    def _hear_opened(self, worker: Worker, refusal: Absent | None) -> None:
+        waiting = self._jobs_on(worker)
+        if refusal is not None:
+            self._dismiss(worker)
+            for job in waiting:
+                self._fail(job, refusal)
+            return
+        worker.opened = True
+        for job in waiting:
+            job.deadline = time.monotonic() + self._orders.timeout
+        self._send_jobs(worker, waiting)
+
+    def _hear_list(self, worker: Worker, keys: list[str] | Absent) -> None:
+        if isinstance(keys, Absent):
+            self._dismiss(worker)
+            self._fail(self.listing, keys)
+            return
+        recovered = self.listing.fault is not None
+        self.listing.fault = None
+        self.listing.settle()
+        known, self.cards = self.cards, {}
+        for key in keys:
+            is_new = key not in known
+            card = self.cards[key] = known.pop(key) if key in known else Card(key)
+            if is_new or (recovered and not card.alone):
+                card.due, card.awaited_until = True, self._new_cards_awaited_until
+        for gone in known.values():
+            if gone.runs_on is not None:
+                self.cards[gone.key] = gone  # Its answer is still to come.
+            elif gone.own_worker:
+                gone.own_worker.kill()
+
+    def _hear_result(self, card: Card, result: messages.Result) -> None:
+        was_faulty = card.alone and card.fault is not None
+        card.record(result)
+        if card.needs_a_fresh_driver:
+            if not card.alone:
+                card.alone = True
+                card.back_off(time.monotonic())
+                card.retry_at = min(card.retry_at, result.ended)
+        elif card.own_worker:
+            self._dismiss(card.own_worker)
+            card.alone = False
+            if was_faulty:
+                self.reopen()  # The shared library met the card while it was faulty.
+
+    def _handle_crash(self, worker: Worker) -> None:
+        jobs, was_shared = self._jobs_on(worker), worker is self._shared
+        self._dismiss(worker)
+        if was_shared and any(isinstance(job, Card) for job in jobs):
+            self._single_out(jobs)
+        elif jobs:
+            detail = f"the worker {worker.cause_of_death()} in {jobs[0].call_in_progress()}"
+            self._fail(jobs[0], Absent(Reason.CRASHED, detail))
+
+    def _stall_deadline(self) -> float:
+        """Several silent jobs may be one hung card that holds a lock of the library."""
+        if self._shared is None or len(self._jobs_on(self._shared)) < 2:
+            return math.inf
+        newest_job = max(job.deadline for job in self._jobs_on(self._shared))
+        quiet_since = max(self._shared.last_heard, newest_job - self._orders.timeout)
+        return quiet_since + self._orders.timeout / 2
+
+    def _enforce_deadlines(self, now: float) -> None:
+        if self._shared and now >= self._stall_deadline():
+            jobs = self._jobs_on(self._shared)
+            self._dismiss(self._shared)
+            self._single_out(jobs)
+        for late in [job for job in self._jobs() if now >= job.deadline]:
+            if late.runs_on:
+                bystanders = [job for job in self._jobs_on(late.runs_on) if now < job.deadline]
+                self._dismiss(late.runs_on)
+                self._single_out(bystanders)
+            if now >= late.deadline:
+                detail = f"{late.call_in_progress()} did not answer in {self._orders.timeout:g} s"
+                self._fail(late, Absent(Reason.TIMED_OUT, detail))
+
+    def _single_out(self, jobs: list[Job]) -> None:
+        """Their worker is gone, and any of them may be to blame. Ask each again, alone."""
+        for job in jobs:
+            job.due, job.deadline = True, time.monotonic() + self._orders.timeout
+            if isinstance(job, Card):
+                job.alone = True
+
+    def _dismiss(self, worker: Worker) -> None:
+        worker.kill()
+        for job in self._jobs_on(worker):
+            job.lose_worker()
+        if worker is self._shared:
+            self._shared = None
+        for card in self.cards.values():
+            if card.own_worker is worker:
+                card.own_worker = None
+
+    def _fail(self, job: Job, why: Absent) -> None:
+        job.back_off(time.monotonic())
+        if isinstance(job, Card):
+            job.alone = True
+            job.fail(why)
+            return
+        job.fault = why
+        job.settle()
+        for card in self.cards.values():
+            if not card.alone:
+                card.fail(why)
+
+
+def _lacks_baseline(job: Job) -> bool:
+    return (
+        isinstance(job, Card)
+        and job.result is not None
+        and job.result.reading.baseline_wait is not None
+    )

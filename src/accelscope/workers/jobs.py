@@ -1,0 +1,118 @@
+"""What the parent remembers of each card, and of the driver as a whole."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import PENDING, Answers, CardReading, Figures, unread
+from accelscope.workers.messages import Result
+from accelscope.workers.process import Worker
+
+_FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 30.0
+_FORGIVE_SECONDS = 120.0
+_CORE_FIGURES = ("memory_used_bytes", "cores_utilization_percent", "temperature_celsius")
+_AILMENTS = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.VERSION_MISMATCH)
+
+
+class Job:
+    """Something that a worker is asked for again and again: a card's reading, or the list."""
+
+    def __init__(self) -> None:
+        self.answers: Answers = {}
+        self.due = False  # Asked for, and not yet handed to a worker.
+        self.runs_on: Worker | None = None
+        self.thread: int | None = None
+        self.deadline = math.inf
+        self.awaited_until = 0.0
+        self.fault: Absent | None = None
+        self.retry_at = 0.0
+        self._killed: Worker | None = None
+        self._strikes = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.due or self.runs_on is not None
+
+    def hand_to(self, worker: Worker, deadline: float) -> None:
+        self.due, self.runs_on, self.thread, self.deadline = False, worker, None, deadline
+
+    def settle(self) -> None:
+        self.due, self.runs_on, self.deadline = False, None, math.inf
+
+    def lose_worker(self) -> None:
+        self._killed, self.runs_on = self.runs_on, None
+
+    def is_stuck(self) -> bool:
+        """Whether the last call is still in the driver, though its worker was killed."""
+        if self._killed is not None and not self._killed.still_runs(self.thread):
+            self._killed = None
+        return self._killed is not None
+
+    def back_off(self, now: float) -> None:
+        if now > self.retry_at + _FORGIVE_SECONDS:
+            self._strikes = 0
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._strikes, 8), LONGEST_RETRY_SECONDS)
+        self._strikes += 1
+        self.retry_at = now + wait
+
+    def call_in_progress(self) -> str:
+        pending = [source for source, answer in self.answers.items() if answer == PENDING]
+        return pending[-1] if pending else "the driver"
+
+
+class Card(Job):
+    def __init__(self, key: str) -> None:
+        super().__init__()
+        self.key = key
+        self.identity: Figures = {}
+        self.baseline: Any = None
+        self.result: Result | None = None
+        self.alone = False  # Read in a worker of its own, where it can harm no other card.
+        self.own_worker: Worker | None = None
+
+    def identify(self, identity: Figures) -> None:
+        """The last known identity outlives a failed read of it, and no other figure does."""
+        new_id, old_id = identity.get("id"), self.identity.get("id")
+        if isinstance(new_id, str) and isinstance(old_id, str) and new_id != old_id:
+            self.identity = {k: v for k, v in self.identity.items() if k == "index"}
+        for name, value in identity.items():
+            is_known = name in self.identity and not isinstance(self.identity[name], Absent)
+            if not (is_known and isinstance(value, Absent) and _is_a_lapse(name, value)):
+                self.identity[name] = value
+
+    def record(self, result: Result) -> None:
+        reading = result.reading._replace(fault=_whole_card_fault(result.reading))
+        self.result = result._replace(reading=reading)
+        self.fault = reading.fault
+        if reading.baseline is not None:
+            self.baseline = reading.baseline
+        self.settle()
+
+    def fail(self, why: Absent) -> None:
+        now = time.monotonic()
+        self.record(Result(self.key, unread(why), now, now, time.time()))
+
+    @property
+    def needs_a_fresh_driver(self) -> bool:
+        return self.fault is not None and self.fault.reason in _AILMENTS
+
+
+def _is_a_lapse(name: str, why: Absent) -> bool:
+    return name != "name" or why.reason is Reason.DEVICE_LOST
+
+
+def _whole_card_fault(reading: CardReading) -> Absent | None:
+    if reading.fault is not None:
+        return reading.fault
+    for value in (*reading.figures.values(), reading.processes):
+        if isinstance(value, Absent) and value.reason is Reason.DEVICE_LOST:
+            return value
+    core = [reading.figures[name] for name in _CORE_FIGURES if name in reading.figures]
+    gaps = [value for value in core if isinstance(value, Absent)]
+    if len(gaps) == len(core):
+        return next((gap for gap in gaps if gap.reason in _AILMENTS), None)
+    return None

@@ -1,0 +1,43 @@
+"""Listening to the workers of all backends at once."""
+
+from __future__ import annotations
+
+import select
+import time
+from collections.abc import Sequence
+
+from accelscope.workers.crew import Crew
+from accelscope.workers.process import reap_the_killed, wait_briefly
+
+_LONGEST_POLL_SECONDS = 3600.0
+
+
+def listen(crews: Sequence[Crew], until: float = 0.0) -> None:
+    """Returns at `until`, or when no job is worth waiting for any more, whichever is later."""
+    while True:
+        for crew in crews:
+            crew.advance()
+        now = time.monotonic()
+        end = max([until, *(crew.awaited_until() for crew in crews)])
+        if now >= end:
+            reap_the_killed()
+            return
+        poller = select.poll()
+        for crew in crews:
+            for worker in crew.workers():
+                worker.watch(poller)
+        wake = min([end, now + _LONGEST_POLL_SECONDS, *(crew.next_alarm() for crew in crews)])
+        poller.poll(max(wake - now, 0) * 1000)
+
+
+def disband(crews: Sequence[Crew]) -> None:
+    """Gives the workers a moment to close their drivers, and then ends them."""
+    workers = [worker for crew in crews for worker in crew.workers()]
+    try:
+        for worker in workers:
+            worker.ask_to_leave()
+        wait_briefly(workers)
+    finally:
+        for crew in crews:
+            crew.stop()
+    reap_the_killed(wait=True)

@@ -1,0 +1,67 @@
+"""What a worker and its parent tell each other, and how it crosses the pipe."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any, NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.model.reading import Answers, CardReading, Figures, Round
+
+_HEADER = 4
+
+
+class List(NamedTuple):
+    """Asks which cards there are."""
+
+
+class Read(NamedTuple):
+    round: Round
+    baselines: dict[str, Any]
+
+
+class Opened(NamedTuple):
+    refusal: Absent | None
+
+
+class Listed(NamedTuple):
+    cards: list[str] | Absent
+
+
+class Answered(NamedTuple):
+    """Sent before each call, with the answers since the last. `card` is None for the driver."""
+
+    card: str | None
+    answers: Answers
+    thread: int
+
+
+class Identified(NamedTuple):
+    card: str
+    identity: Figures
+
+
+class Result(NamedTuple):
+    card: str
+    reading: CardReading
+    began: float  # Monotonic, as `ended` is. That clock is the same in every process.
+    ended: float
+    wall_time: float
+
+
+def pack(message: object) -> bytes:
+    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(payload).to_bytes(_HEADER, "little") + payload
+
+
+def unpack(buffer: bytearray) -> list[object]:
+    """Takes each whole message out of the buffer. Both ends are one user's own processes."""
+    messages, start = [], 0
+    while len(buffer) - start >= _HEADER:
+        end = start + _HEADER + int.from_bytes(buffer[start : start + _HEADER], "little")
+        if end > len(buffer):
+            break
+        messages.append(pickle.loads(buffer[start + _HEADER : end]))
+        start = end
+    del buffer[:start]
+    return messages

@@ -1,0 +1,175 @@
+"""A worker as its parent sees it. Nothing here blocks on it: it may be stuck in the kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterable
+
+from accelscope.workers import messages
+
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# The empty entry of sys.path is the working folder, whose files must not stand in for ours.
+_BOOTSTRAP = (
+    "import sys; _, home, module, root, parent, tied = sys.argv;"
+    "sys.path[:] = [*filter(None, sys.path), home];"
+    "from accelscope.workers.child import serve; serve(module, root, int(parent), tied == 'True')"
+)
+_BRIEFLY_SECONDS = 0.05
+
+_unreaped: list[Worker] = []
+
+
+class Worker:
+    def __init__(self, module: str, root: str, fork: bool) -> None:
+        """A fork is quick, and is safe only in a program that holds no thread or driver."""
+        reap_the_killed()
+        self.opened = False
+        self.last_heard = time.monotonic()
+        self.hung_up = False
+        self._status: int | None = None
+        self._reaped = False
+        self._inbox, self._outbox = bytearray(), bytearray()
+        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as childs_ends:
+            request_reader, self._requests = os.pipe()
+            childs_ends.callback(os.close, request_reader)
+            on_failure.callback(os.close, self._requests)
+            self._replies, reply_writer = os.pipe()
+            childs_ends.callback(os.close, reply_writer)
+            on_failure.callback(os.close, self._replies)
+            self.pid = (_fork if fork else _spawn)(module, root, request_reader, reply_writer)
+            on_failure.pop_all()
+        self._open_pipes = [self._requests, self._replies]
+        for descriptor in self._open_pipes:
+            os.set_blocking(descriptor, False)
+
+    def send(self, message: object) -> None:
+        self._outbox += messages.pack(message)
+        self._flush()
+
+    def receive(self) -> list[object]:
+        """What has arrived so far. `hung_up` is set once the worker has ended."""
+        self._flush()
+        with contextlib.suppress(BlockingIOError):
+            while received := os.read(self._replies, 1 << 16):
+                self._inbox += received
+            self.hung_up = True
+        arrived = messages.unpack(self._inbox)
+        if arrived:
+            self.last_heard = time.monotonic()
+        return arrived
+
+    def watch(self, poller: select.poll) -> None:
+        poller.register(self._replies, select.POLLIN)
+        if self._outbox:
+            poller.register(self._requests, select.POLLOUT)
+
+    def ask_to_leave(self) -> None:
+        if self._requests in self._open_pipes:
+            self._open_pipes.remove(self._requests)
+            os.close(self._requests)
+
+    def kill(self) -> None:
+        """Ends the worker and whatever it started."""
+        while self._open_pipes:
+            os.close(self._open_pipes.pop())
+        if self._reaped or self in _unreaped:
+            return
+        for send_signal in (os.kill, os.killpg):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                send_signal(self.pid, signal.SIGKILL)
+        _unreaped.append(self)
+
+    def is_gone(self) -> bool:
+        if not self._reaped:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # The program ignores SIGCHLD, or reaps for itself.
+                self._reaped = True
+            else:
+                if pid:
+                    self._reaped, self._status = True, status
+        return self._reaped
+
+    def still_runs(self, thread: int | None) -> bool:
+        """After a kill, only a thread that is stuck in the kernel stays for long."""
+        if self.is_gone():
+            return False
+        try:
+            os.kill(thread or self.pid, 0)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def cause_of_death(self) -> str:
+        wait_briefly([self])
+        if self._status is None:
+            return "ended"
+        if not os.WIFSIGNALED(self._status):
+            return f"exited with status {os.WEXITSTATUS(self._status)}"
+        number = os.WTERMSIG(self._status)
+        return f"died of signal {number} ({signal.strsignal(number)})"
+
+    def _flush(self) -> None:
+        try:
+            while self._outbox:
+                del self._outbox[: os.write(self._requests, self._outbox)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self._outbox.clear()
+
+
+def wait_briefly(workers: Iterable[Worker]) -> None:
+    """Long enough for a healthy worker to go and leave no zombie, and no longer."""
+    give_up = time.monotonic() + _BRIEFLY_SECONDS
+    for worker in workers:
+        while not worker.is_gone() and time.monotonic() < give_up:
+            time.sleep(0.001)
+
+
+def reap_the_killed(wait: bool = False) -> None:
+    killed = list(_unreaped)
+    if wait:
+        wait_briefly(killed)
+    for worker in killed:
+        if worker.is_gone():
+            with contextlib.suppress(ValueError):  # Another thread's monitor was first.
+                _unreaped.remove(worker)
+
+
+def _fork(module: str, root: str, requests: int, replies: int) -> int:
+    parent = os.getpid()
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()  # Ctrl-C is the parent's to handle.
+        os.dup2(requests, 0)
+        os.dup2(replies, 1)
+        from accelscope.workers.child import serve
+
+        serve(module, root, parent, die_with_thread=True)
+    finally:
+        os._exit(1)
+
+
+def _spawn(module: str, root: str, requests: int, replies: int) -> int:
+    # The kernel's parent-death signal follows the thread, and only the main one lasts.
+    tied = threading.current_thread() is threading.main_thread()
+    arguments = [_PACKAGE_PARENT, module, root, str(os.getpid()), str(tied)]
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-S", "-c", _BOOTSTRAP, *arguments],
+        os.environ,
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, requests, 0),
+            (os.POSIX_SPAWN_DUP2, replies, 1),
+            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+        ],
+        setsid=True,
+    )
