@@ -1,0 +1,84 @@
+"""Finding DRM and accel devices in sysfs. Every start pays for this, so it stays light."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.host.pci import driver_name, normal_address, uevent
+from accelscope.model.absent import Absent, Reason
+
+_CLASSES = ("/sys/class/drm", "/sys/class/accel")
+# These drive a GPU even where it has no render node. Any other such device only shows a picture.
+_GPU_DRIVERS = (
+    *("i915", "xe", "amdgpu", "radeon", "nouveau", "nvidia"),
+    *("adreno", "msm", "msm_dpu", "panfrost", "panthor", "lima", "v3d", "etnaviv"),
+)
+_SOFTWARE = ("vgem", "vkms")
+
+
+class DrmDevice(NamedTuple):
+    """One device, with all of its nodes: their numbers do not pair up."""
+
+    key: str  # The PCI address, else the name on its bus. Node numbers change at each probe.
+    folder: str  # Its sysfs folder, as the host sees it.
+    nodes: tuple[str, ...]
+    driver: str | None
+    pci_address: str | None
+
+    @property
+    def computes(self) -> bool:
+        if self.key in _SOFTWARE or self.driver in _SOFTWARE or self.is_partition:
+            return False
+        return self.driver in _GPU_DRIVERS or any(not n.startswith("card") for n in self.nodes)
+
+    @property
+    def is_partition(self) -> bool:
+        """amdgpu makes these for a card that can be partitioned, whether it is or not."""
+        return self.key.startswith("amdgpu_xcp")
+
+    def node(self, kind: str) -> str | None:
+        """Its node of one kind: card, renderD or accel."""
+        return next((node for node in self.nodes if node.startswith(kind)), None)
+
+
+def is_node(name: str) -> bool:
+    """The class folder also holds connectors, such as card0-DP-1, and a `version` file."""
+    return re.fullmatch(r"(card|renderD|accel)[0-9]+", name) is not None
+
+
+def discover(host: Host) -> list[DrmDevice] | Absent:
+    """Every device, in bus order, with those off PCI last. Nothing that is read wakes one."""
+    found: dict[str, list[tuple[str, str]]] = {}
+    for parent in _CLASSES:
+        names = host.listing(parent)
+        if isinstance(names, Absent):
+            if names.reason is Reason.UNSUPPORTED:
+                continue
+            return names
+        for node in filter(is_node, names):
+            folder = f"{parent}/{node}/device"
+            found.setdefault(host.resolve(folder), []).append((node, folder))
+
+    devices: dict[str, DrmDevice] = {}
+    for resolved, entries in found.items():
+        device = _describe(host, resolved, entries)
+        if twin := devices.get(device.key):
+            device = twin._replace(nodes=twin.nodes + device.nodes)
+        devices[device.key] = device
+    return sorted(devices.values(), key=_bus_order)
+
+
+def _describe(host: Host, resolved: str, entries: list[tuple[str, str]]) -> DrmDevice:
+    first_node, folder = entries[0]
+    name = resolved.rpartition("/")[2]
+    address = normal_address(name) or normal_address(uevent(host, folder).get("PCI_SLOT_NAME", ""))
+    key = address or (first_node if name == "device" else name)  # "device": the link led nowhere.
+    nodes = tuple(node for node, _ in entries)
+    return DrmDevice(key, folder, nodes, driver_name(host, folder), address)
+
+
+def _bus_order(device: DrmDevice) -> tuple[bool, int, str]:
+    # Behind Intel's VMD a PCI domain has five digits, so the length comes before the text.
+    return device.pci_address is None, len(device.pci_address or ""), device.key
