@@ -1,0 +1,119 @@
+"""Who made a device and what it is called. Nothing that is read here wakes it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from accelscope.drm.devices import DrmDevice
+from accelscope.host.files import Host
+from accelscope.host.pci import product_name, uevent
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Figures
+
+_UNKNOWN = "unknown"
+_BY_PCI_VENDOR = {
+    0x1002: "AMD",
+    0x1022: "AMD",
+    0x10DE: "NVIDIA",
+    0x1414: "Microsoft",
+    0x15AD: "VMware",
+    0x17CB: "Qualcomm",
+    0x1AF4: "Red Hat",
+    0x1B36: "Red Hat",
+    0x1D94: "Hygon",
+    0x1DA3: "Intel",  # Habana Labs.
+    0x1ED5: "MThreads",
+    0x8086: "Intel",
+}
+_BY_DRIVER = {
+    **dict.fromkeys(("i915", "xe", "intel_vpu"), "Intel"),
+    **dict.fromkeys(("amdgpu", "radeon", "amdxdna"), "AMD"),
+    **dict.fromkeys(("nouveau", "nvidia"), "NVIDIA"),
+    **dict.fromkeys(("msm", "msm_dpu", "adreno"), "Qualcomm"),
+    **dict.fromkeys(("panfrost", "panthor", "lima"), "Arm"),
+    **dict.fromkeys(("v3d", "vc4-drm"), "Broadcom"),
+    "etnaviv": "Vivante",
+}
+_BY_DEVICE_TREE = {"qcom": "Qualcomm", "brcm": "Broadcom", "img": "Imagination"}
+_product_name = cache(product_name)  # pci.ids is over a megabyte.
+
+
+def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
+    """By key, the part of each device's identity that its driver has no hand in."""
+    placed = {}
+    makers: list[str] = []
+    for device in devices:
+        vendor = _pci_id(host, device, "vendor")
+        compatible = None if device.pci_address else _compatible(host, device)
+        title = _title(device, vendor, compatible)
+        maker = re.sub(r"[^a-z0-9]", "", title.lower()) or _UNKNOWN
+        known_as = "PCI" if maker == _UNKNOWN else title
+        if vendor is not None:
+            name = _product_name(known_as, vendor, _pci_id(host, device, "device"))
+        else:
+            name = compatible or f"{title} {device.driver or device.key}"
+        identity: Figures = {
+            "manufacturer": maker,
+            "index": makers.count(maker),
+            "bus_address": device.pci_address,
+            "name": name,
+            "driver": device.driver or Absent(Reason.UNSUPPORTED, "sysfs names no driver"),
+        }
+        if device.pci_address is None:
+            identity["id"] = f"{maker}-{device.key}"
+        placed[device.key] = identity
+        makers.append(maker)
+    return placed
+
+
+def board_identity(host: Host, device: DrmDevice) -> Figures:
+    """What amdgpu keeps of the board's own data. Consumer cards lack most of it."""
+    if device.driver != "amdgpu":
+        return {}
+    name, unique = (host.text(f"{device.folder}/{file}") for file in ("product_name", "unique_id"))
+    identity = {}
+    if isinstance(name, str) and name:
+        identity["name"] = name
+    if isinstance(unique, str) and re.fullmatch(r"[0-9a-fA-F]{1,16}", unique) and int(unique, 16):
+        identity["id"] = f"GPU-{int(unique, 16):016x}"
+    return identity
+
+
+def serial(host: Host, device: DrmDevice) -> str | Absent:
+    text = host.text(f"{device.folder}/serial_number") if device.driver == "amdgpu" else ""
+    return text or Absent(Reason.UNSUPPORTED, "the driver gives no serial number")
+
+
+def driver_version(host: Host, device: DrmDevice) -> str:
+    """A driver that is part of the kernel has no version but the kernel's."""
+    module = (host.link(f"{device.folder}/driver/module") or "").rpartition("/")[2] or device.driver
+    paths = [f"/sys/module/{module}/version"] if module else []
+    for path in (*paths, "/proc/sys/kernel/osrelease"):
+        if host.exists(path) and isinstance(text := host.text(path), str) and text:
+            return text
+    return os.uname().release
+
+
+def _title(device: DrmDevice, vendor: int | None, compatible: str | None) -> str:
+    if vendor is not None and vendor in _BY_PCI_VENDOR:
+        return _BY_PCI_VENDOR[vendor]
+    if device.driver is not None and device.driver in _BY_DRIVER:
+        return _BY_DRIVER[device.driver]
+    prefix, comma, _ = (compatible or "").partition(",")
+    return _BY_DEVICE_TREE.get(prefix, prefix) if comma else _UNKNOWN
+
+
+def _pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
+    number = host.integer(f"{device.folder}/{file}") if device.pci_address else None
+    return number if isinstance(number, int) and 0 <= number <= 0xFFFF else None
+
+
+def _compatible(host: Host, device: DrmDevice) -> str | None:
+    """The device tree's most exact name for it, such as `rockchip,rk3588-mali`."""
+    if name := uevent(host, device.folder).get("OF_COMPATIBLE_0"):
+        return name
+    names = host.text(f"{device.folder}/of_node/compatible")
+    return None if isinstance(names, Absent) else names.partition("\0")[0] or None

@@ -1,0 +1,90 @@
+"""Rates, as pure functions of stamped samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from accelscope.drm.fdinfo import Counters
+from accelscope.model.absent import Absent, Reason
+
+Clock = Callable[[], int]  # Monotonic nanoseconds.
+SECOND_NS = 10**9
+NO_BASELINE = Absent(Reason.NO_BASELINE, "a rate needs two readings, and there is one so far")
+
+
+class Sample(NamedTuple):
+    stamp_ns: int
+    counters: Counters
+
+
+class Tick(NamedTuple):
+    """One reading of a single counter."""
+
+    stamp_ns: int
+    value: int
+
+
+def per_second(before: Tick | None, now: Tick) -> float | Absent:
+    if before is None or now.stamp_ns <= before.stamp_ns:
+        return NO_BASELINE
+    if now.value < before.value:
+        return Absent(Reason.NO_BASELINE, "the counter started again since the last reading")
+    return (now.value - before.value) * SECOND_NS / (now.stamp_ns - before.stamp_ns)
+
+
+def engine_loads(before: Sample, now: Sample, hides_idle_engines: bool = False) -> dict[str, float]:
+    """Percent busy for each engine that is known. Not capped: that is done to the sum."""
+    old, new = before.counters, now.counters
+    elapsed_ns = now.stamp_ns - before.stamp_ns
+    loads = {}
+    for engine in engines_of(new):
+        available: float
+        if engine in new.busy_ns and engine in old.busy_ns:
+            busy, available = new.busy_ns[engine] - old.busy_ns[engine], elapsed_ns
+        elif engine in new.busy_ns and hides_idle_engines and engine not in old.timed:
+            busy, available = new.busy_ns[engine], elapsed_ns
+        elif engine in new.cycles and engine in old.cycles:
+            busy = new.cycles[engine] - old.cycles[engine]
+            if engine in new.total_cycles and engine in old.total_cycles:
+                available = new.total_cycles[engine] - old.total_cycles[engine]
+            elif engine in new.max_hertz:
+                available = new.max_hertz[engine] * elapsed_ns / SECOND_NS
+            else:
+                continue
+        else:
+            continue
+        if available > 0:
+            loads[engine] = 100 * max(busy, 0) / available / max(new.capacity.get(engine, 1), 1)
+    return loads
+
+
+def engines_of(counters: Counters) -> list[str]:
+    """The engines that have a busy counter, in the kernel's order."""
+    return list({**counters.busy_ns, **counters.cycles})
+
+
+def next_baseline(before: Sample | None, now: Sample) -> Sample:
+    """A busy counter may step back. Its catching up must not count as work."""
+    if before is None:
+        return now
+    old, new = before.counters, now.counters
+    counters = new._replace(
+        busy_ns=_highest(old.busy_ns, new.busy_ns),
+        cycles=_highest(old.cycles, new.cycles),
+        timed=old.timed | new.timed,
+    )
+    return Sample(now.stamp_ns, counters)
+
+
+def _highest(old: Mapping[str, int], new: Mapping[str, int]) -> dict[str, int]:
+    return {engine: max(value, old.get(engine, value)) for engine, value in new.items()}
+
+
+def summed(loads: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Capped, because a job's time may be booked all at once, when it ends."""
+    parts: dict[str, list[float]] = {}
+    for load in loads:
+        for engine, percent in load.items():
+            parts.setdefault(engine, []).append(percent)
+    return {engine: round(min(sum(percents), 100.0), 3) for engine, percents in parts.items()}

@@ -1,0 +1,120 @@
+"""From a device's clients to its processes and its load. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from accelscope.drm.clients import Census, Client
+from accelscope.drm.rates import (
+    NO_BASELINE,
+    Sample,
+    engine_loads,
+    engines_of,
+    next_baseline,
+    summed,
+)
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import ProcessReading
+
+Loads = Mapping[str, float] | Absent
+
+_NO_CLIENT = Absent(Reason.UNSUPPORTED, "the load is summed from clients, and there is none")
+_STOOD_STILL = Absent(
+    Reason.INVALID_DATA, "the engines' counters have no running clock beside them"
+)
+_NO_ENGINES = {
+    "amdgpu": "amdgpu shows no engine that has not run, and does not count ROCm's work",
+    "i915": "i915 prints engine times from Linux 5.19, and with GuC submission from about 6.5",
+    "xe": "xe prints engine cycles from about Linux 6.11, and never on an SR-IOV function",
+    "v3d": "v3d prints engine times from about Linux 6.8",
+    "panfrost": "panfrost counts only while profiling is on: as root, write 1 to {}/profiling",
+    "panthor": "panthor counts only while profiling is on: as root, write 3 to {}/profiling",
+}
+_NO_MEMORY = {
+    "i915": "i915 prints a client's memory from about Linux 6.8",
+    "xe": "xe prints a client's memory from about Linux 6.8",
+    "v3d": "v3d prints a client's memory from about Linux 6.12",
+}
+
+
+class Usage(NamedTuple):
+    processes: list[ProcessReading] | Absent
+    incomplete: Absent | None
+    load_percent: float | Absent  # A lower bound: it misses clients that are hidden or gone.
+    samples: dict[str, Sample]  # The next baseline. It forgets the clients that have gone.
+    lacks_baseline: bool
+
+
+def usage_of(
+    census: Census, before: Mapping[str, Sample], driver: str | None, folder: str
+) -> Usage:
+    hint = _NO_ENGINES.get(driver or "", "the driver prints no engine counters in fdinfo")
+    no_engines = Absent(Reason.UNSUPPORTED, hint.format(folder))
+    hint = _NO_MEMORY.get(driver or "", "the driver prints no memory in fdinfo")
+    no_memory = Absent(Reason.UNSUPPORTED, hint)
+
+    loads: dict[str, Loads] = {}
+    owned: dict[int, list[Client]] = {}
+    for client in census.clients:
+        owned.setdefault(client.pid, []).append(client)
+        if not engines_of(client.sample.counters):
+            loads[client.key] = no_engines
+        elif client.key not in before:
+            loads[client.key] = NO_BASELINE
+        else:
+            loads[client.key] = _loads(before[client.key], client.sample, driver)
+
+    rows = {
+        pid: ProcessReading(pid, why, why, why, pid_is_local=True)
+        for pid, why in census.holders.items()
+    }
+    for pid, clients in owned.items():
+        sizes = [client.memory_bytes for client in clients if client.memory_bytes is not None]
+        engines = _together([loads[client.key] for client in clients])
+        rows[pid] = ProcessReading(
+            pid,
+            sum(sizes) if sizes else no_memory,
+            _busiest(engines),
+            engines,
+            pid_is_local=all(client.pid_is_local for client in clients),
+        )
+
+    samples = {c.key: next_baseline(before.get(c.key), c.sample) for c in census.clients}
+    load = _card_load([*loads.values(), *census.holders.values()], census.incomplete)
+    lacks_baseline = NO_BASELINE in loads.values()
+    if census.incomplete and not rows:
+        return Usage(census.incomplete, None, load, samples, lacks_baseline)
+    processes = [rows[pid] for pid in sorted(rows)]
+    return Usage(processes, census.incomplete, load, samples, lacks_baseline)
+
+
+def _loads(before: Sample, now: Sample, driver: str | None) -> Loads:
+    known = engine_loads(before, now, hides_idle_engines=driver == "amdgpu")
+    if known:
+        return known
+    is_new = set(engines_of(before.counters)).isdisjoint(engines_of(now.counters))
+    return NO_BASELINE if is_new else _STOOD_STILL
+
+
+def _together(parts: list[Loads]) -> Loads:
+    known = [part for part in parts if not isinstance(part, Absent)]
+    if known:
+        return summed(known)
+    return NO_BASELINE if NO_BASELINE in parts else parts[0]
+
+
+def _busiest(engines: Loads) -> float | Absent:
+    """Engines run side by side, so a sum could pass 100 and a mean would hide a full one."""
+    return engines if isinstance(engines, Absent) else max(engines.values())
+
+
+def _card_load(parts: list[Loads], incomplete: Absent | None) -> float | Absent:
+    if not parts:
+        return incomplete or _NO_CLIENT
+    load = _busiest(_together(parts))
+    if load != 0:
+        return load
+    # "At least 0" says nothing, and would read as idle.
+    gaps = (p for p in parts if isinstance(p, Absent) and p.reason is not Reason.UNSUPPORTED)
+    return incomplete or next(gaps, load)
