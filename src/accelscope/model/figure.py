@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import field, fields
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from accelscope.model.absent import Absent, Reason
 
 Range = tuple[float, float]
+Number = TypeVar("Number", bound=float)
 
 # The limits of what is physically possible, wide enough for cards to come.
 PERCENT: Range = (0, 100)
@@ -48,7 +49,7 @@ def checked(model: type, values: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def within(possible: Range, value: float) -> float | Absent:
+def within(possible: Range, value: Number) -> Number | Absent:
     low, high = possible
     if low <= value <= high:
         return value

@@ -11,8 +11,8 @@ from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.encode import TERSE
 from accelscope.model.figure import json_keys
-from accelscope.model.snapshot import SCHEMA_VERSION, Backend, Snapshot
-from accelscope.model.usage import GROUPINGS, Usage
+from accelscope.model.snapshot import GROUPINGS, SCHEMA_VERSION, Backend, Snapshot
+from accelscope.model.usage import Usage
 
 Schema = dict[str, Any]
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -53,7 +53,7 @@ def _object(model: type, definitions: dict[str, Schema]) -> Schema:
         if shape.may_be_absent:
             may_be_absent.append(key)
             explained.append(_null_goes_with_a_reason(key, shape.may_not_apply))
-    schema = {"type": "object", "properties": properties, "required": required}
+    schema: Schema = {"type": "object", "properties": properties, "required": required}
     if may_be_absent:
         properties["absent"] = {
             "type": "object",

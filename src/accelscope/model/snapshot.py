@@ -11,6 +11,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, SIZE, WATTS, figure
 
 SCHEMA_VERSION = 1
+GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
 
 
 class Engines(dict[str, float]):

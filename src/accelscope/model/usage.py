@@ -10,7 +10,6 @@ from accelscope.model.absent import Absent
 from accelscope.model.figure import figure
 from accelscope.model.snapshot import Accelerator, Process
 
-GROUPINGS = ("user", "pod", "container", "job")
 Number = TypeVar("Number", int, float)
 _Row = tuple[Accelerator, Process]
 

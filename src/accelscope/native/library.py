@@ -44,11 +44,16 @@ def load(
             errors.append(str(error))
             answers[name] = str(error).removeprefix(f"{name}: ")
         else:
-            answers[name] = "loaded"
+            answers[name] = f"loaded from {_file_of(library)}"
             return library
     # A file that is there and broken says more than the names that were not found.
     broken = [e for e in errors if not any(f"{n}: cannot open shared" in e for n in sonames)]
     return Absent(Reason.NO_LIBRARY, f"{sonames[0]} does not load: {(broken or errors)[0]}")
+
+
+def _file_of(library: ctypes.CDLL) -> str:
+    """On Linux a handle is a `struct link_map`, whose second member is the file's name."""
+    return os.fsdecode(ctypes.cast(library._handle, ctypes.POINTER(ctypes.c_char_p))[1] or b"?")
 
 
 class Calls:

@@ -40,3 +40,9 @@ VENDORS = (NVIDIA,)
 # The kernel's own interface. It reads every DRM and accel device that no vendor above claims.
 DRM_BACKEND = "drm"
 DRM_MODULE = "accelscope.vendors.generic"
+
+# Names that a user may ask for, whether or not this machine has such a card.
+MANUFACTURERS = (
+    *("nvidia", "amd", "intel", "thead", "hygon", "metax", "iluvatar", "mthreads"),
+    *("cambricon", "ascend", "arm", "broadcom", "qualcomm"),
+)

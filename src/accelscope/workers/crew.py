@@ -60,6 +60,11 @@ class Crew:
             job.awaited_until = now + (wait_for_retry if hung else wait)
         self._hand_out(now)
 
+    def wait_no_longer_than(self, end: float) -> None:
+        self._new_cards_awaited_until = min(self._new_cards_awaited_until, end)
+        for job in self._jobs():
+            job.awaited_until = min(job.awaited_until, end)
+
     def awaited_until(self) -> float:
         """The time until which some open job is worth waiting for."""
         return max((job.awaited_until for job in self._jobs() if job.is_open), default=0.0)
@@ -88,6 +93,12 @@ class Crew:
         for job in self._jobs():
             job.settle()
 
+    def stand_down(self, why: Absent) -> None:
+        """Closes the driver until the next request. The cards keep their identity alone."""
+        self.stop()
+        for card in self.cards.values():
+            card.fail(why)
+
     def _jobs(self) -> list[Job]:
         return [self.listing, *self.cards.values()]
 
@@ -111,7 +122,12 @@ class Crew:
 
     def _hand_out(self, now: float) -> None:
         deadline = now + self._orders.timeout
-        ready = [job for job in self._jobs() if job.due and not job.is_stuck()]
+        ready = []
+        for job in self._jobs():
+            if job.due and job.is_stuck():
+                job.deadline = min(job.deadline, deadline)
+            elif job.due:
+                ready.append(job)
         together = [job for job in ready if isinstance(job, Card) and not job.alone]
         if self.listing in ready or (together and not self._shared and not self.listing.is_open):
             self._shared = self._shared or self._hire(self.listing)
@@ -191,9 +207,10 @@ class Crew:
         self.listing.fault = None
         self.listing.settle()
         known, self.cards = self.cards, {}
-        for key in keys:
+        for position, key in enumerate(keys):
             is_new = key not in known
             card = self.cards[key] = known.pop(key) if key in known else Card(key)
+            card.position = position
             if is_new or (recovered and not card.alone):
                 card.due, card.awaited_until = True, self._new_cards_awaited_until
         for gone in known.values():

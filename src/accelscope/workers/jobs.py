@@ -68,6 +68,7 @@ class Card(Job):
     def __init__(self, key: str) -> None:
         super().__init__()
         self.key = key
+        self.position = 0  # In the driver's list.
         self.identity: Figures = {}
         self.baseline: Any = None
         self.result: Result | None = None

@@ -12,12 +12,18 @@ from accelscope.workers.process import reap_the_killed, wait_briefly
 _LONGEST_POLL_SECONDS = 3600.0
 
 
-def listen(crews: Sequence[Crew], until: float = 0.0) -> None:
-    """Returns at `until`, or when no job is worth waiting for any more, whichever is later."""
+def listen(crews: Sequence[Crew], until: float = 0.0, grace: float | None = None) -> None:
+    """Returns at `until`, or when no job is worth waiting for any more, whichever is later.
+
+    With `grace`, the others get only that long once the first card has been read.
+    """
     while True:
         for crew in crews:
             crew.advance()
         now = time.monotonic()
+        if grace is not None and any(card.result for c in crews for card in c.cards.values()):
+            for crew in crews:
+                crew.wait_no_longer_than(now + grace)
         end = max([until, *(crew.awaited_until() for crew in crews)])
         if now >= end:
             reap_the_killed()

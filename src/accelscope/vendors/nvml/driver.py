@@ -69,7 +69,7 @@ class NvmlDriver:
                 events = watch.drain(calls, baseline.events)
                 if not isinstance(events, Absent):
                     baseline = baseline._replace(events=events)
-            figures = {"error_events": baseline.events} if baseline.events else {}
+            figures: Figures = {"error_events": baseline.events} if baseline.events else {}
             return unread(handle)._replace(figures=figures, baseline=baseline)
 
         uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)

@@ -1,0 +1,201 @@
+"""From the pids that drivers list to the processes and owners behind them."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from accelscope.attribution import process
+from accelscope.attribution.cgroup import NOWHERE, Placement
+from accelscope.attribution.owners import find_owner, nameless_owner
+from accelscope.attribution.patience import Asker
+from accelscope.attribution.process import TICKS_PER_SECOND, Standing, Stat
+from accelscope.attribution.runtimes import RuntimeFiles
+from accelscope.attribution.users import account
+from accelscope.host.files import Host
+from accelscope.host.procfs import hidden_processes, shows_initial_namespace
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Owner
+from accelscope.model.timestamps import utc_text
+
+# A name, user, command line or owner is read again after this long. Figures always are.
+NAMES_KEPT_SECONDS = 5.0
+_CLOCK_SLACK_SECONDS = 3 / TICKS_PER_SECOND
+_FIRST_READING = Absent(Reason.NO_BASELINE, "CPU use needs two readings of the process")
+_REUSED = Absent(Reason.EXITED, "the process ended, and a later one has its pid")
+_ENDING = Absent(Reason.EXITED, "the process is a zombie, and has left its cgroup")
+_OTHER_NAMESPACE = Absent(
+    Reason.OTHER_NAMESPACE,
+    "the driver gives the host's pids, and this is another pid namespace; "
+    "run with the host's (--pid=host, hostPID: true)",
+)
+_Key = tuple[int, int]  # A pid and its start.
+
+
+class Who(NamedTuple):
+    """The fields of `Process` that come from the host."""
+
+    name: str | Absent
+    user: str | Absent
+    uid: int | Absent
+    owner: Owner | Absent | None
+    command: str | Absent
+    start_time: str | Absent
+    cpu_percent: float | Absent
+    host_memory_bytes: int | Absent
+
+
+def nobody(why: Absent) -> Who:
+    return Who(why, why, why, why, why, why, why, why)
+
+
+class _Known(NamedTuple):
+    who: Who
+    stat: Stat
+    read_at: float
+    names_expire_at: float
+    devices: frozenset[str] | Absent | None  # Read only outside the initial pid namespace.
+
+
+class Attributor:
+    def __init__(self, host: Host, patience: float) -> None:
+        self._host = host
+        self._in_initial_namespace = shows_initial_namespace(host)
+        self._known: dict[int, _Known] = {}
+        self._unknown: dict[int, Absent] = {}
+        self._uptime_offset: float | None = None
+        self._files = RuntimeFiles(host)
+        self._members: dict[Placement, int] = {}
+        self._stats = Asker("/proc/PID/stat", self._read_stat, patience)
+        self._standings = Asker("/proc/PID/cgroup", self._read_standing, patience)
+        self._commands = Asker("the command line", self._read_command, patience)
+        self._devices = Asker("/proc/PID/fd", self._read_devices, patience)
+        self._users = Asker("the user database", self._read_user, patience)
+        self._owners = Asker("the container runtime's files", self._read_owner, patience)
+
+    def refresh(self, pids: Iterable[int]) -> None:
+        """Reads these processes, and forgets all others."""
+        before, self._known, self._unknown = self._known, {}, {}
+        now = time.monotonic()
+        to_name: dict[_Key, _Known] = {}
+        for pid, answer in self._stats.ask(pids).items():
+            if isinstance(answer, Absent):
+                self._unknown[pid] = answer
+                continue
+            stat, read_at = answer
+            old = before.get(pid)
+            if old is None or old.stat.start_ticks != stat.start_ticks:
+                who = nobody(_FIRST_READING)._replace(host_memory_bytes=stat.resident_bytes)
+                to_name[pid, stat.start_ticks] = _Known(who, stat, read_at, now, None)
+                continue
+            seconds = (stat.cpu_ticks - old.stat.cpu_ticks) / TICKS_PER_SECOND
+            cpu = round(100 * seconds / (read_at - old.read_at), 1)
+            who = Who(*old.who[:6], cpu if cpu >= 0 else _FIRST_READING, stat.resident_bytes)
+            known = self._known[pid] = _Known(who, stat, read_at, old.names_expire_at, old.devices)
+            if now >= old.names_expire_at or stat[:2] != old.stat[:2]:  # An exec, or its end.
+                to_name[pid, stat.start_ticks] = known
+        if to_name:
+            self._name(to_name, now)
+        self._explain_the_missing()
+        self._uptime_offset = self._read_uptime_offset()
+
+    def who(self, pid: int, listed_by: float, nodes: tuple[str, ...] | None) -> Who:
+        """`nodes` is given for a driver's pid, and None for one that was found in /proc."""
+        known = self._known.get(pid)
+        if nodes is not None and not self._in_initial_namespace:
+            held = known.devices if known else None
+            if not isinstance(held, frozenset) or not any(f.startswith(nodes) for f in held):
+                return nobody(_OTHER_NAMESPACE)
+        if known is None:
+            return nobody(self._unknown[pid])
+        if self._uptime_offset is not None:
+            started = known.stat.start_ticks / TICKS_PER_SECOND - self._uptime_offset
+            # A start in the future only shows that /proc/uptime is a container's own.
+            if listed_by < started - _CLOCK_SLACK_SECONDS <= known.read_at:
+                return nobody(_REUSED)
+        return known.who
+
+    def _name(self, processes: dict[_Key, _Known], now: float) -> None:
+        standings = {
+            key: Standing(found, found) if isinstance(found, Absent) else found
+            for key, found in self._standings.ask(processes).items()
+        }
+        commands = self._commands.ask(processes)
+        devices = {} if self._in_initial_namespace else self._devices.ask(processes)
+        users = self._users.ask(uid for uid, _ in standings.values() if isinstance(uid, int))
+        self._files = RuntimeFiles(self._host)
+        self._members = {
+            place: pid
+            for (pid, _), (_, place) in standings.items()
+            if isinstance(place, Placement) and place != NOWHERE
+        }
+        owners = self._owners.ask(self._members)
+        booted = self._boot_time()
+        for key, known in processes.items():
+            stat, (uid, place) = known.stat, standings[key]
+            owner: Owner | Absent | None
+            if isinstance(place, Absent):
+                owner = place
+            elif place == NOWHERE:
+                owner = _ENDING if stat.is_zombie else None
+            else:
+                owner = owners[place]
+                owner = nameless_owner(place, owner) if isinstance(owner, Absent) else owner
+            started = stat.start_ticks / TICKS_PER_SECOND
+            who = Who(
+                stat.name or Absent(Reason.UNSUPPORTED, "the process gave itself an empty name"),
+                uid if isinstance(uid, Absent) else users[uid],
+                uid,
+                owner,
+                commands[key],
+                booted if isinstance(booted, Absent) else utc_text(booted + started),
+                *known.who[6:],
+            )
+            expiry = now + NAMES_KEPT_SECONDS
+            self._known[key[0]] = _Known(who, stat, known.read_at, expiry, devices.get(key))
+
+    def _explain_the_missing(self) -> None:
+        missing = [pid for pid, why in self._unknown.items() if why.reason is Reason.EXITED]
+        if not missing:
+            return
+        why = hidden_processes(self._host)
+        if not self._host.exists("/proc"):
+            why = Absent(Reason.UNSUPPORTED, f"{self._host.path('/proc')} does not exist")
+        if why:
+            self._unknown.update(dict.fromkeys(missing, why))
+
+    def _boot_time(self) -> int | Absent:
+        text = self._host.text("/proc/stat")
+        if isinstance(text, Absent):
+            return text
+        found = re.search("(?m)^btime ([0-9]{1,11})", text)
+        return int(found[1]) if found else Absent(Reason.UNSUPPORTED, "/proc/stat has no btime")
+
+    def _read_uptime_offset(self) -> float | None:
+        """What turns the monotonic clock into the one that start times are counted on."""
+        before = time.monotonic()  # A delay then errs towards trusting a pid.
+        text = self._host.text("/proc/uptime")
+        found = isinstance(text, str) and re.match(r"[0-9]+\.[0-9]+", text)
+        return float(found[0]) - before if found else None
+
+    def _read_stat(self, pid: int) -> tuple[Stat, float] | Absent:
+        stat = process.read_stat(self._host, pid)
+        return stat if isinstance(stat, Absent) else (stat, time.monotonic())
+
+    def _read_standing(self, key: _Key) -> Standing | Absent:
+        return process.read_standing(self._host, *key)
+
+    def _read_command(self, key: _Key) -> str | Absent:
+        return process.read_command(self._host, *key)
+
+    def _read_devices(self, key: _Key) -> frozenset[str] | Absent:
+        return process.read_devices(self._host, *key)
+
+    def _read_user(self, uid: int) -> str:
+        found = account(self._host, uid)
+        return found.name if found else str(uid)
+
+    def _read_owner(self, place: Placement) -> Owner | None:
+        return find_owner(self._host, self._files, place, self._members[place])

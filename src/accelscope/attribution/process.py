@@ -1,0 +1,145 @@
+"""One process's files in /proc (Documentation/filesystems/proc.rst)."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from accelscope.attribution.cgroup import Placement, parse_cgroup
+from accelscope.host.files import Host, as_text, read_bytes, why_failed
+from accelscope.host.procfs import SEE_OTHERS, open_files
+from accelscope.model.absent import Absent, Reason
+
+MAX_COMMAND_BYTES = 4096
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_MAX_STAT_BYTES = 4096
+_MAX_CGROUP_BYTES = 65_536
+
+
+class Stat(NamedTuple):
+    name: str
+    is_zombie: bool
+    parent: int
+    cpu_ticks: int
+    start_ticks: int  # With the pid, this names one process for good.
+    resident_bytes: int
+
+
+class Standing(NamedTuple):
+    """What seldom changes in a process's life."""
+
+    uid: int | Absent
+    placement: Placement | Absent
+
+
+def parse_stat(content: bytes) -> Stat | Absent:
+    """The name may hold blanks and parentheses, so it ends at the last one."""
+    head, _, tail = content.rpartition(b")")
+    fields = tail.split(None, 22)
+    try:
+        return Stat(
+            as_text(head.partition(b"(")[2]),
+            fields[0] in (b"Z", b"X"),
+            int(fields[1]),
+            int(fields[11]) + int(fields[12]),
+            int(fields[19]),
+            int(fields[21]) * _PAGE_BYTES,
+        )
+    except (IndexError, ValueError):
+        return Absent(Reason.INVALID_DATA, "its stat file is not in the kernel's format")
+
+
+def read_stat(host: Host, pid: int) -> Stat | Absent:
+    try:
+        return parse_stat(read_bytes(f"{host.root}/proc/{pid}/stat", cut_at=_MAX_STAT_BYTES))
+    except OSError as error:
+        return why_unread(f"/proc/{pid}", error)
+
+
+def why_unread(what: str, error: OSError) -> Absent:
+    if error.errno in (errno.ENOENT, errno.ESRCH):
+        return Absent(Reason.EXITED, "the process ended after the driver listed it")
+    return why_failed(what, error, SEE_OTHERS)
+
+
+@contextlib.contextmanager
+def _pinned(host: Host, pid: int, start_ticks: int) -> Iterator[int]:
+    """The folder of this very process. Once open, it never leads to a later holder of the pid."""
+    folder = os.open(f"{host.root}/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        stat = parse_stat(read_bytes("stat", folder, _MAX_STAT_BYTES))
+        if isinstance(stat, Absent) or stat.start_ticks != start_ticks:
+            raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def read_standing(host: Host, pid: int, start_ticks: int) -> Standing | Absent:
+    try:
+        with _pinned(host, pid, start_ticks) as folder:
+            return Standing(_uid(folder, pid), _placement(folder, pid))
+    except OSError as error:
+        return why_unread(f"/proc/{pid}", error)
+
+
+def _uid(folder: int, pid: int) -> int | Absent:
+    try:
+        status = b"\n" + read_bytes("status", folder, _MAX_STAT_BYTES)
+        return int(status.partition(b"\nUid:")[2].split(None, 1)[0])
+    except OSError as error:
+        return why_unread(f"/proc/{pid}/status", error)
+    except (IndexError, ValueError):
+        return Absent(Reason.INVALID_DATA, "its status file names no user")
+
+
+def _placement(folder: int, pid: int) -> Placement | Absent:
+    try:
+        return parse_cgroup(as_text(read_bytes("cgroup", folder, _MAX_CGROUP_BYTES)))
+    except OSError as error:
+        return why_unread(f"/proc/{pid}/cgroup", error)
+
+
+def read_command(host: Host, pid: int, start_ticks: int) -> str | Absent:
+    try:
+        with _pinned(host, pid, start_ticks) as folder:
+            command = read_bytes("cmdline", folder, MAX_COMMAND_BYTES)
+    except OSError as error:
+        return why_unread(f"/proc/{pid}/cmdline", error)
+    text = as_text(command.replace(b"\0", b" ")).strip(" ")
+    return text or Absent(Reason.UNSUPPORTED, "a zombie or a kernel thread has no command line")
+
+
+def read_devices(host: Host, pid: int, start_ticks: int) -> frozenset[str] | Absent:
+    """The files under /dev that it holds open."""
+    try:
+        with _pinned(host, pid, start_ticks) as folder:
+            table = os.open("fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+            try:
+                return frozenset(to for _, to in open_files(table) if to.startswith("/dev/"))
+            finally:
+                os.close(table)
+    except OSError as error:
+        return why_unread(f"/proc/{pid}/fd", error)
+
+
+def ancestors(host: Host, pid: int, generations: int = 32) -> Iterator[tuple[int, Stat]]:
+    stat = read_stat(host, pid)
+    for _ in range(generations):
+        if isinstance(stat, Absent) or stat.parent <= 1:
+            return
+        pid = stat.parent
+        stat = read_stat(host, pid)
+        if not isinstance(stat, Absent):
+            yield pid, stat
+
+
+def strings(host: Host, pid: int, file: str) -> list[str]:
+    """The parts of cmdline or environ, for clues that are welcome and not needed."""
+    with contextlib.suppress(OSError):
+        return as_text(read_bytes(f"{host.root}/proc/{pid}/{file}")).split("\0")
+    return []

@@ -1,0 +1,188 @@
+"""Names of containers and pods, from the files that runtimes keep. No daemon is asked."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from accelscope.attribution.process import ancestors, strings
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+
+_CONTAINERD_STATES = ("/run/containerd", "/run/k3s/containerd", "/run/k0s/containerd")
+_DOCKER_ROOTS = ("/var/lib/docker", "/var/snap/docker/common/var-lib-docker")
+_STORAGE_DRIVERS = ("overlay", "vfs", "btrfs", "zfs")
+
+
+class Names(NamedTuple):
+    runtime: str | None = None
+    container: str | None = None
+    namespace: str | None = None
+    pod: str | None = None
+
+
+class RuntimeFiles:
+    """One look at the disk. Lists that many containers share are read once."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._podman_lists: dict[str, dict[str, str] | Absent] = {}
+
+    def container(
+        self, runtime: str | None, identity: str, pid: int, homes: Callable[[], list[str]]
+    ) -> Names | Absent:
+        """`homes` gives the folders in which a rootless runtime may keep its files."""
+        if logged := self._logged_containers.get(identity):
+            return logged
+        searches = {
+            "containerd": self._containerd(identity),
+            "docker": self._docker(identity, homes),
+            "podman": self._podman(identity, pid, homes),
+            "crio": self._crio(identity),
+        }
+        refusal = None
+        for search in [searches[runtime]] if runtime in searches else searches.values():
+            for found in search:
+                if isinstance(found, Names):
+                    if found.container:
+                        return found
+                elif found.reason is not Reason.UNSUPPORTED:
+                    refusal = refusal or found
+        return refusal or self._not_found(
+            f"no file of {runtime or 'a runtime'} names the container"
+        )
+
+    def pod(self, uid: str) -> Names | Absent:
+        return self._logged_pods.get(uid) or self._not_found("/var/log/pods does not name the pod")
+
+    def _not_found(self, detail: str) -> Absent:
+        listing = self._pod_logs
+        if isinstance(listing, Absent) and listing.reason is Reason.PERMISSION:
+            return listing
+        return Absent(Reason.UNSUPPORTED, detail)
+
+    @cached_property
+    def _pod_logs(self) -> list[str] | Absent:
+        return self._host.listing("/var/log/pods")
+
+    @cached_property
+    def _logged_pods(self) -> dict[str, Names]:
+        """The kubelet's NAMESPACE_POD_UID. No Kubernetes name holds an underscore."""
+        names = () if isinstance(self._pod_logs, Absent) else self._pod_logs
+        rows = (name.split("_") for name in names)
+        return {row[2]: Names(namespace=row[0], pod=row[1]) for row in rows if len(row) == 3}
+
+    @cached_property
+    def _logged_containers(self) -> dict[str, Names]:
+        """The kubelet's POD_NAMESPACE_CONTAINER-ID.log."""
+        pattern = r"([^_]+)_([^_]+)_([^_]+)-([0-9a-f]{64})\.log"
+        rows = (re.fullmatch(pattern, name) for name in self._host.names("/var/log/containers"))
+        return {row[4]: Names(None, row[3], row[2], row[1]) for row in rows if row}
+
+    def _containerd(self, identity: str) -> Iterator[Names | Absent]:
+        for state in _CONTAINERD_STATES:
+            tasks = f"{state}/io.containerd.runtime.v2.task"
+            spaces = self._host.listing(tasks)
+            if isinstance(spaces, Absent):
+                yield spaces
+                continue
+            for space in spaces:
+                config = self._json(f"{tasks}/{space}/{identity}/config.json")
+                if isinstance(config, Absent):
+                    yield config
+                    continue
+                cri = "io.kubernetes.cri."
+                keys = (f"{cri}container-name", "nerdctl/name", f"{cri}container-type")
+                yield Names(
+                    "containerd",
+                    next(filter(None, (_text(config, "annotations", key) for key in keys)), None),
+                    _text(config, "annotations", f"{cri}sandbox-namespace"),
+                    _text(config, "annotations", f"{cri}sandbox-name"),
+                )
+
+    def _crio(self, identity: str) -> Iterator[Names | Absent]:
+        path = f"/run/containers/storage/overlay-containers/{identity}/userdata/config.json"
+        config = self._json(path)
+        yield config if isinstance(config, Absent) else _labelled("crio", config, "annotations")
+
+    def _docker(self, identity: str, homes: Callable[[], list[str]]) -> Iterator[Names | Absent]:
+        def roots() -> Iterator[str]:
+            if moved := _text(self._json("/etc/docker/daemon.json"), "data-root"):
+                yield moved
+            yield from _DOCKER_ROOTS
+            yield from (f"{home}/.local/share/docker" for home in homes())
+
+        for root in roots():
+            config = self._json(f"{root}/containers/{identity}/config.v2.json")
+            if isinstance(config, Absent):
+                yield config
+                continue
+            yield _labelled("docker", config, "Config", "Labels")
+            if name := _text(config, "Name"):
+                yield Names("docker", name.removeprefix("/"))
+
+    def _podman(
+        self, identity: str, pid: int, homes: Callable[[], list[str]]
+    ) -> Iterator[Names | Absent]:
+        def roots() -> Iterator[str]:
+            settings = self._host.text("/etc/containers/storage.conf")
+            if isinstance(settings, str):
+                yield from re.findall(r"""(?m)^\s*graphroot\s*=\s*["'](/[^"']*)""", settings)
+            yield "/var/lib/containers/storage"
+            yield from (f"{home}/.local/share/containers/storage" for home in homes())
+
+        for root in roots():
+            for driver in _STORAGE_DRIVERS:
+                for file in ("containers.json", "volatile-containers.json"):
+                    names = self._podman_list(f"{root}/{driver}-containers/{file}")
+                    yield (
+                        names if isinstance(names, Absent) else Names("podman", names.get(identity))
+                    )
+        # Anyone can read the supervisor's arguments, though they miss a later `podman rename`.
+        for ancestor, stat in ancestors(self._host, pid):
+            if stat.name == "conmon":
+                words = strings(self._host, ancestor, "cmdline")
+                options = dict(zip(words[::-1][1:], words[::-1], strict=False))
+                if options.get("-c") == identity:
+                    yield Names("podman", options.get("-n"))
+
+    def _podman_list(self, path: str) -> dict[str, str] | Absent:
+        if path not in self._podman_lists:
+            rows = self._json(path)
+            if isinstance(rows, list):
+                named = ((_text(row, "id"), _text(row, "names", 0)) for row in rows)
+                self._podman_lists[path] = {key: name for key, name in named if key and name}
+            else:
+                self._podman_lists[path] = rows if isinstance(rows, Absent) else {}
+        return self._podman_lists[path]
+
+    def _json(self, path: str) -> Any:
+        # Some of these folders are a user's own, and a pipe in a file's place would hold us up.
+        if "\0" in path or (self._host.exists(path) and not os.path.isfile(self._host.path(path))):
+            return Absent(Reason.INVALID_DATA, f"{path} is not a plain file")
+        text = self._host.text(path)
+        try:
+            return text if isinstance(text, Absent) else json.loads(text)
+        except (ValueError, RecursionError):
+            return Absent(Reason.INVALID_DATA, f"{path} is not valid JSON")
+
+
+def _labelled(runtime: str, document: Any, *place: str) -> Names:
+    """The kubelet's labels on a container."""
+    keys = ("container.name", "pod.namespace", "pod.name")
+    return Names(runtime, *(_text(document, *place, f"io.kubernetes.{key}") for key in keys))
+
+
+def _text(document: Any, *steps: str | int) -> str | None:
+    try:
+        for step in steps:
+            if isinstance(document, str):
+                return None
+            document = document[step]
+    except (LookupError, TypeError):
+        return None
+    return document.encode(errors="replace").decode() if isinstance(document, str) else None

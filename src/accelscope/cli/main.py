@@ -1,0 +1,50 @@
+"""Finds the command, runs it, and turns whatever ends it into an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+INTERRUPTED = 130
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        from accelscope.cli.commands import run
+
+        if sys.stdout is None:
+            return _fail("standard output is closed", 1)
+        try:
+            return run(sys.argv[1:] if arguments is None else arguments)
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # Whoever read our output has had enough.
+        _drop_unwritten_output()
+        return 0
+    except Exception as error:
+        from accelscope.cli.errors import Failed, WrongUsage
+
+        if isinstance(error, WrongUsage):
+            return _fail(str(error), 2)
+        if isinstance(error, Failed):
+            return _fail(str(error), 1)
+        if isinstance(error, OSError):
+            _drop_unwritten_output()
+            return _fail(f"{error.filename or 'input or output failed'}: {error.strerror}", 1)
+        if sys.flags.dev_mode:
+            raise
+        return _fail(f"internal error: {error!r}; PYTHONDEVMODE=1 shows where", 1)
+
+
+def _fail(message: str, status: int) -> int:
+    from accelscope.cli.errors import warn
+
+    warn(message)
+    return status
+
+
+def _drop_unwritten_output() -> None:
+    """Python flushes once more as it ends, and would print that failure too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

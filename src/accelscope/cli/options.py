@@ -1,0 +1,109 @@
+"""Flags, and the ACCELSCOPE_ variables that stand in for them."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+from accelscope import __version__
+from accelscope.cli.errors import WrongUsage
+from accelscope.sampling.settings import DEFAULT_TIMEOUT, Settings, checked_root, checked_seconds
+
+Options = argparse.Namespace
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+
+
+class Flag(NamedTuple):
+    name: str
+    convert: Callable[[str], Any]
+    default: Any
+    is_list: bool = False
+    has_variable: bool = True
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str | None, description: str, epilog: str) -> None:
+        super().__init__(
+            prog=f"accelscope {command}" if command else "accelscope",
+            usage="%(prog)s [OPTIONS]" if command else "%(prog)s [COMMAND] [OPTIONS]",
+            description=description,
+            epilog=f"{epilog}\nA variable can stand in for a flag: ACCELSCOPE_HOST_ROOT=/host.",
+            # A fixed width spares the import of shutil.
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=79),
+            allow_abbrev=False,  # An abbreviation would break with the next new flag.
+        )
+        self.flags: list[Flag] = []
+        self.add_argument("--version", action="version", version=f"accelscope {__version__}")
+        self.value(
+            "--host-root", "DIR", checked_root, "/", "read /proc, /sys and the rest under DIR"
+        )
+        self.value("--timeout", "S", checked_seconds, DEFAULT_TIMEOUT, "a driver's deadline (5)")
+
+    def switch(self, name: str, meaning: str, has_variable: bool = True) -> None:
+        self.add_argument(name, action="store_const", const="1", help=meaning)
+        self.flags.append(Flag(name, _truth, False, has_variable=has_variable))
+
+    def value(
+        self, name: str, metavar: str, convert: Callable[[str], Any], default: Any, meaning: str
+    ) -> None:
+        self.add_argument(name, metavar=metavar, help=meaning)
+        self.flags.append(Flag(name, convert, default))
+
+    def choice(
+        self, name: str, choices: tuple[str, ...], default: str | None, meaning: str
+    ) -> None:
+        def convert(text: str) -> str:
+            if text.lower() not in choices:
+                raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+            return text.lower()
+
+        self.value(name, "|".join(choices), convert, default, meaning)
+
+    def values(self, name: str, metavar: str, meaning: str) -> None:
+        """Takes a list with commas, and may be given more than once."""
+        self.add_argument(name, metavar=metavar, action="append", help=meaning)
+        self.flags.append(Flag(name, _words, (), is_list=True))
+
+    def parse(self, arguments: list[str]) -> Options:
+        options = self.parse_args(arguments)
+        for flag in self.flags:
+            attribute = flag.name.removeprefix("--").replace("-", "_")
+            source, text = flag.name, getattr(options, attribute)
+            if text is None and flag.has_variable:
+                source = f"ACCELSCOPE_{attribute.upper()}"
+                text = os.environ.get(source) or None
+            elif flag.is_list:
+                text = ",".join(text)
+            try:
+                setattr(options, attribute, flag.default if text is None else flag.convert(text))
+            except ValueError as error:
+                raise WrongUsage(f"{source}: {error}") from None
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        raise WrongUsage(f"{message}; see `{self.prog} --help`")
+
+
+def settings_of(options: Options) -> Settings:
+    return Settings(options.host_root, options.timeout)
+
+
+def positive_integer(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 19 and int(text) > 0):
+        raise ValueError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in _YES + _NO:
+        raise ValueError(f"{text!r} is neither 1 nor 0")
+    return text.lower() in _YES
+
+
+def _words(text: str) -> tuple[str, ...]:
+    words = tuple(word.strip() for word in text.split(",") if word.strip())
+    if not words:
+        raise ValueError("it names nothing")
+    return words

@@ -1,0 +1,102 @@
+"""Shows each accelerator, and the processes, users, pods and jobs on it."""
+
+from __future__ import annotations
+
+import gc
+import json
+import sys
+from collections.abc import Iterator
+from itertools import islice
+
+from accelscope.cli.errors import warn
+from accelscope.cli.filters import Filter, declare_filters
+from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.snapshot import GROUPINGS, BackendState, Snapshot
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
+
+EXAMPLES = """\
+  accelscope                                 this machine, now
+  accelscope --by user                       who holds how much, and who is idle
+  accelscope --json --count 60 --interval 1  a minute of JSON Lines
+  accelscope --demo                          a simulated machine
+"""
+DEMO_BANNER = "DEMO: a recording of a simulated machine. These are not this machine's cards."
+
+
+def declare(parser: Parser) -> None:
+    parser.switch("--json", "print the snapshot as JSON")
+    parser.switch("--all", "read the slow figures too (PCIe throughput)")
+    parser.value("--count", "N", positive_integer, None, "print N snapshots as JSON Lines")
+    parser.value("--interval", "S", checked_seconds, BASELINE_SECONDS, "between readings (0.2)")
+    parser.choice("--by", GROUPINGS, None, "sum the processes by their owner")
+    declare_filters(parser)
+    declare_looks(parser)
+    parser.switch("--demo", "show a recording of a simulated machine", has_variable=False)
+
+
+def run(options: Options) -> int:
+    narrow = Filter(options)
+    is_series = options.count is not None and options.count > 1
+    if options.demo:
+        _print_all(map(narrow, _demo(options.interval)), options)
+        return 0
+    if not is_series:
+        gc.disable()  # One reading makes many objects and no cycles.
+    settings = settings_of(options)._replace(
+        slow_figures=options.all,
+        long_running=is_series,
+        fork=not is_series,
+        manufacturers=narrow.manufacturers,
+    )
+    with Sampler(settings) as sampler:
+        if is_series:
+            _print_all(map(narrow, sampler.series(options.interval)), options)
+            return 0
+        snapshot = sampler.sample(options.interval)
+    _print_all(iter([narrow(snapshot)]), options)  # A slow pager then holds no driver open.
+    return 0
+
+
+def _demo(interval: float) -> Iterator[Snapshot]:
+    import time
+
+    from accelscope.sampling.recording import demo
+
+    recording = demo()
+    while True:
+        for snapshot in recording:
+            yield snapshot
+            time.sleep(interval)
+
+
+def _print_all(snapshots: Iterator[Snapshot], options: Options) -> None:
+    if not options.json and options.count is None:
+        _print_table(next(snapshots), options)
+        return
+    if options.demo:
+        warn(DEMO_BANNER)
+    indent = 2 if options.count is None and sys.stdout.isatty() else None
+    for snapshot in islice(snapshots, options.count or 1):
+        plain = snapshot.to_dict()
+        if options.by:
+            from accelscope.model.encode import encode
+            from accelscope.model.usage import usage_by
+
+            groups = usage_by(options.by, snapshot.accelerators)
+            plain |= {"by": options.by, "groups": [encode(usage) for usage in groups]}
+        sys.stdout.write(json.dumps(plain, indent=indent, check_circular=False) + "\n")
+        sys.stdout.flush()
+
+
+def _print_table(snapshot: Snapshot, options: Options) -> None:
+    from accelscope.cli.table import status_text
+
+    banner = DEMO_BANNER if options.demo else None
+    is_narrowed = bool(options.manufacturer or options.device or options.user)
+    sys.stdout.write(status_text(snapshot, terminal_of(options), options.by, banner, is_narrowed))
+    sys.stdout.flush()
+    for backend in snapshot.backends if snapshot.accelerators else ():
+        if backend.state is BackendState.FAILED:
+            warn(f"the {backend.name} backend failed ({backend.reason}); see `accelscope doctor`")

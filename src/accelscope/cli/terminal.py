@@ -1,0 +1,53 @@
+"""What the output can show: its width, colour and characters."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import NamedTuple
+
+from accelscope.cli.options import Options, Parser
+
+USUAL_WIDTH = 80
+_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+class Terminal(NamedTuple):
+    width: int | None  # None for a pipe or a file, where nothing is cut.
+    colour: bool
+    ascii_only: bool
+
+    def paint(self, text: str, style: str | None) -> str:
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.colour and style and text else text
+
+    def glyph(self, unicode: str, plain: str) -> str:
+        return plain if self.ascii_only else unicode
+
+
+def declare_looks(parser: Parser) -> None:
+    parser.choice("--color", ("auto", "always", "never"), "auto", "auto obeys NO_COLOR")
+    parser.switch("--ascii", "draw with ASCII characters alone")
+
+
+def terminal_of(options: Options) -> Terminal:
+    is_screen = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    width = None
+    if is_screen:
+        with contextlib.suppress(OSError):
+            width = os.get_terminal_size(sys.stdout.fileno()).columns or USUAL_WIDTH
+    with contextlib.suppress(KeyError, ValueError):  # `watch` sets it, and reads from a pipe.
+        width = max(int(os.environ["COLUMNS"]), 0) or width
+    colour = is_screen and not os.environ.get("NO_COLOR")
+    return Terminal(
+        width,
+        colour if options.color == "auto" else options.color == "always",
+        options.ascii or not _takes_unicode(),
+    )
+
+
+def _takes_unicode() -> bool:
+    """Python writes UTF-8 under LC_ALL=C, which is a user's way of asking for none."""
+    if os.environ.get("LC_ALL") in ("C", "POSIX") or os.environ.get("TERM") == "linux":
+        return False
+    return (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"

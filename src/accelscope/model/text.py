@@ -1,0 +1,68 @@
+"""Other people's text, made safe to show and measured in a terminal's cells."""
+
+from __future__ import annotations
+
+import unicodedata
+
+_SPELLED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def inert(text: str, ascii_only: bool = False) -> str:
+    """Control codes, line breaks and direction marks become visible escapes."""
+    if text.isprintable() and (text.isascii() or not ascii_only):
+        return text
+    return "".join(
+        char
+        if char.isprintable() and (char.isascii() or not ascii_only)
+        else _SPELLED.get(char) or ascii(char)[1:-1]
+        for char in text
+    )
+
+
+def cells(text: str) -> int:
+    return len(text) if text.isascii() else sum(map(_cells_of, text))
+
+
+def cut(text: str, width: int, ellipsis: str) -> str:
+    """At most `width` cells, and never half a character."""
+    if cells(text) <= width:
+        return text
+    room = width - cells(ellipsis)
+    if room < 0:
+        return ellipsis[:width]
+    return head(text, room) + ellipsis
+
+
+def head(text: str, width: int) -> str:
+    if text.isascii():
+        return text[:width]
+    for position, char in enumerate(text):
+        width -= _cells_of(char)
+        if width < 0:
+            return text[:position]
+    return text
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """Breaks between words, and inside one only if it is longer than a line."""
+    lines = [""]
+    for word in text.split(" "):
+        if lines[-1] and cells(lines[-1]) + 1 + cells(word) <= width:
+            lines[-1] += f" {word}"
+            continue
+        if lines[-1]:
+            lines.append("")
+        while cells(word) > width:
+            lines[-1] = head(word, width) or word[0]
+            word = word[len(lines[-1]) :]
+            lines.append("")
+        lines[-1] = word
+    return lines
+
+
+def _cells_of(char: str) -> int:
+    if char == "\ufe0f":  # Makes the symbol before it an emoji, of two cells.
+        return 1
+    if unicodedata.category(char) in ("Mn", "Me") or "\u1160" <= char <= "\u11ff":
+        return 0
+    return 2 if unicodedata.east_asian_width(char) in ("W", "F") else 1

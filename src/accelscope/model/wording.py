@@ -1,0 +1,86 @@
+"""Figures and owners as people read them. Every screen words them alike."""
+
+from __future__ import annotations
+
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator, Owner, Process
+
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_HARMLESS_THROTTLES = ("idle", "application_clocks", "display_clock", "sync_boost")
+
+
+def size_text(size: int) -> str:
+    power = _power(size)
+    return f"{_in_unit(size, power)} {_UNITS[power]}"
+
+
+def share_text(used: int, total: int) -> str:
+    """In the total's unit, as in 20.0/80.0 GiB."""
+    power = _power(total)
+    return f"{_in_unit(used, power)}/{_in_unit(total, power)} {_UNITS[power]}"
+
+
+def percent_text(percent: float) -> str:
+    return "<1%" if 0 < percent < 0.95 else f"{percent:.0f}%"
+
+
+def _power(size: int) -> int:
+    return min(max(size.bit_length() - 1, 0) // 10, len(_UNITS) - 1)
+
+
+def _in_unit(size: int, power: int) -> str:
+    """Something held never rounds to 0."""
+    value = size / 1024**power
+    if power < _UNITS.index("GiB"):
+        return "<1" if 0 < value < 0.95 else f"{value:.0f}"
+    return "<0.1" if 0 < value < 0.05 else f"{value:.1f}"
+
+
+def owner_text(owner: Owner | None) -> str:
+    """Where a name is absent, the start of the id stands in for it."""
+    if owner is None:
+        return "host"
+    parts = []
+    if isinstance(owner.slurm_job, str):
+        parts.append(f"job {owner.slurm_job}")
+    elif owner.slurm_job is not None:
+        parts.append("a Slurm job")
+    if owner.pod_uid:
+        is_named = isinstance(owner.pod, str)
+        parts.append(
+            f"pod {owner.namespace}/{owner.pod}" if is_named else f"pod {owner.pod_uid[:8]}"
+        )
+    elif owner.container_id:
+        name = owner.container if isinstance(owner.container, str) else owner.container_id[:12]
+        parts.append(f"{owner.runtime or 'container'} {name}")
+    return ", ".join(parts)
+
+
+def command_text(process: Process, brief: bool) -> str | Absent:
+    """The command line, led by the process's name if it does not hold it."""
+    name, command = process.name, process.command
+    if isinstance(command, Absent):
+        return name
+    program, blank, arguments = command.partition(" ")
+    if brief and program.startswith("/"):
+        command = program.rpartition("/")[2] + blank + arguments
+    return command if isinstance(name, Absent) or name in command else f"{name}: {command}"
+
+
+def troubles(card: Accelerator) -> list[str]:
+    """What an operator should hear of without asking."""
+    found = []
+    errors = card.ecc_uncorrected_errors
+    if isinstance(errors, int) and errors:
+        found.append(f"{errors} uncorrected ECC error{'s' if errors > 1 else ''}")
+    elif card.unhealthy is True and not isinstance(card.memory_total_bytes, Absent):
+        found.append("the driver reports damage")
+    if not isinstance(card.error_events, Absent):
+        found += [f"error event {event.code} (seen {event.count})" for event in card.error_events]
+    if not isinstance(card.throttle_reasons, Absent):
+        reasons = [
+            r.replace("_", " ") for r in card.throttle_reasons if r not in _HARMLESS_THROTTLES
+        ]
+        if reasons:
+            found.append(f"throttled by {', '.join(reasons)}")
+    return found

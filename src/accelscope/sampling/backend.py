@@ -1,0 +1,188 @@
+"""One backend over time: whether it is there, which cards it has, and what state it is in."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.host.pci import PciBus, PciDevice
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Answers, CardReading, Figures, unread
+from accelscope.model.snapshot import Backend, BackendState
+from accelscope.sampling.settings import Settings
+from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, Vendor
+from accelscope.vendors.presence import Presence, drm_presence, vendor_presence
+
+if TYPE_CHECKING:
+    from accelscope.workers.crew import Crew
+    from accelscope.workers.jobs import Card
+
+_SURVEY_SECONDS = 2.0
+_LOOK_FOR_LOST_CARDS_SECONDS = 30.0
+_VANISHED = Absent(Reason.DEVICE_LOST, "the driver no longer lists the card")
+
+
+class Sighting(NamedTuple):
+    """What is known of one card at this moment."""
+
+    identity: Figures
+    reading: CardReading
+    wall_time: float
+    ended: float = math.inf  # On the monotonic clock.
+    answers: Answers | None = None
+    on_bus: PciDevice | None = None
+
+
+class Freshness(NamedTuple):
+    """A reading counts if it ended after `since`, on the monotonic clock."""
+
+    since: float
+    why_not: Reason
+
+
+class BackendWatch:
+    def __init__(self, vendor: Vendor | None, host: Host, settings: Settings) -> None:
+        """With no vendor, it is the kernel's DRM interface."""
+        self.vendor = vendor
+        self.name = vendor.name if vendor else DRM_BACKEND
+        self.presence = Presence([], None)
+        self.crew: Crew | None = None
+        self._host = host
+        self._settings = settings
+        self._surveyed_at = -math.inf
+        self._reopen_at = 0.0
+        self._seen: dict[object, Figures] = {}
+
+    def is_due_for_survey(self) -> bool:
+        is_held_up = self.presence.obstacle and (self.presence.on_bus or self.crew)
+        return bool(is_held_up) or time.monotonic() >= self._surveyed_at + _SURVEY_SECONDS
+
+    def survey(self, bus: PciBus) -> None:
+        """Cards and libraries come and go while a monitor runs."""
+        before, host = self.presence, self._host
+        self.presence = (
+            vendor_presence(self.vendor, host, bus) if self.vendor else drm_presence(host)
+        )
+        self._surveyed_at = time.monotonic()
+        if self.crew and (obstacle := self._obstacle()):
+            self.crew.stand_down(obstacle)
+        elif self.crew and before.on_bus != self.presence.on_bus:
+            self.crew.reopen()
+        elif not self.crew and not self.presence.obstacle:
+            from accelscope.workers.crew import Crew, Orders  # A machine with no card needs none.
+
+            module, s = self.vendor.module if self.vendor else DRM_MODULE, self._settings
+            orders = Orders(
+                module, host.path("/"), s.timeout, s.slow_figures, s.long_running, s.fork
+            )
+            self.crew = Crew(orders)
+
+    @property
+    def working_crew(self) -> Crew | None:
+        return None if self._obstacle() else self.crew
+
+    def look(self, freshness: Freshness) -> tuple[Backend, list[Sighting]]:
+        cards = list(self.crew.cards.values()) if self.crew else []
+        sightings = [_sight(card, freshness) for card in cards]
+        sightings = self._placed_on_bus([one for one in sightings if not one.reading.foreign])
+        failure = self._failure()
+        sightings += self._vanished(sightings, failure)
+        listed = {one.identity.get("bus_address") for one in sightings}
+        unlisted = [device for device in self.presence.on_bus if device.address not in listed]
+        if unlisted and not sightings:
+            detail = f"the library lists none of the cards on the PCI bus ({_addresses(unlisted)})"
+            failure = failure or Absent(Reason.DRIVER_ERROR, detail)
+            now = time.time()
+            sightings = [
+                Sighting({"index": n, "bus_address": d.address}, unread(failure), now, on_bus=d)
+                for n, d in enumerate(unlisted)
+            ]
+            unlisted = []
+        return self._state(failure, sightings, unlisted), sightings
+
+    def _obstacle(self) -> Absent | None:
+        obstacle = self.presence.obstacle
+        # Once a worker runs, its empty list says better than we can that the last card has gone.
+        is_gone = obstacle and not self.vendor and obstacle.reason is Reason.UNSUPPORTED
+        return None if is_gone and self.crew else obstacle
+
+    def _failure(self) -> Absent | None:
+        if self._obstacle() or not self.crew:
+            return self.presence.obstacle
+        listing = self.crew.listing
+        if listing.fault is None and listing.is_open and not self.crew.cards:
+            return Absent(Reason.TIMED_OUT, f"{listing.call_in_progress()} has not answered yet")
+        return listing.fault
+
+    def _placed_on_bus(self, sightings: list[Sighting]) -> list[Sighting]:
+        """Libraries count in PCI order, so a card that gave no address can often be told."""
+        by_address = {device.address: device for device in self.presence.on_bus}
+        known = [one.identity.get("bus_address") for one in sightings]
+        spare = [device for address, device in by_address.items() if address not in known]
+        can_be_told = len(spare) == sum(not isinstance(address, str) for address in known)
+        placed = []
+        for one, address in zip(sightings, known, strict=True):
+            if not isinstance(address, str) and spare and can_be_told:
+                address = spare.pop(0).address
+                one = one._replace(identity={**one.identity, "bus_address": address})
+            placed.append(one._replace(on_bus=by_address.get(address) if address else None))
+        return placed
+
+    def _vanished(self, sightings: list[Sighting], failure: Absent | None) -> list[Sighting]:
+        """A library that starts anew leaves out a lost card, and renumbers the rest."""
+        present = {mark for one in sightings for mark in _marks(one.identity)}
+        gone = {key: old for key, old in self._seen.items() if present.isdisjoint(_marks(old))}
+        if any(not _marks(one.identity) for one in sightings):
+            return []  # The card that has not said who it is may be the one that we miss.
+        self._seen = gone | {_marks(one.identity)[0]: dict(one.identity) for one in sightings}
+        if self.crew and (gone or not sightings) and time.monotonic() >= self._reopen_at:
+            self._reopen_at = time.monotonic() + _LOOK_FOR_LOST_CARDS_SECONDS
+            self.crew.reopen()
+        return [Sighting(old, unread(failure or _VANISHED), time.time()) for old in gone.values()]
+
+    def _state(
+        self, failure: Absent | None, sightings: list[Sighting], unlisted: list[PciDevice]
+    ) -> Backend:
+        if not sightings:
+            obstacle = self.presence.obstacle
+            if failure and (failure is not obstacle or failure.reason is Reason.PERMISSION):
+                return Backend(self.name, BackendState.FAILED, failure.reason, failure.detail)
+            detail = obstacle.detail if obstacle else "the library lists no card of this maker"
+            return Backend(self.name, BackendState.NOT_PRESENT, None, detail)
+        faults = [
+            (one.identity.get("index"), fault)
+            for one in sightings
+            if (fault := one.reading.fault) and fault.reason is not Reason.SUSPENDED
+        ]
+        if not faults:
+            note = f"on the PCI bus, and not listed by the library: {_addresses(unlisted)}"
+            return Backend(self.name, BackendState.OK, None, note if unlisted else None)
+        state = BackendState.FAILED if len(faults) == len(sightings) else BackendState.DEGRADED
+        index, fault = faults[0]
+        more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
+        detail = fault.detail if fault is failure else f"card {index}{more}: {fault.detail}"
+        return Backend(self.name, state, fault.reason, detail)
+
+
+def _sight(card: Card, freshness: Freshness) -> Sighting:
+    identity, result = {"index": card.position, **card.identity}, card.result
+    if result and (result.ended >= freshness.since or result.reading.foreign):
+        return Sighting(identity, result.reading, result.wall_time, result.ended, card.answers)
+    if result is None:
+        why = Absent(Reason.TIMED_OUT, f"{card.call_in_progress()} has not answered yet")
+    else:
+        detail = f"{card.call_in_progress()} has not answered since the last reading"
+        why = card.fault or Absent(freshness.why_not, detail)
+    wall_time = result.wall_time if result else time.time()
+    return Sighting(identity, unread(why), wall_time, answers=card.answers)
+
+
+def _marks(identity: Figures) -> list[str]:
+    """What tells a card from others. Its index does not."""
+    return [mark for key in ("id", "bus_address") if isinstance(mark := identity.get(key), str)]
+
+
+def _addresses(devices: list[PciDevice]) -> str:
+    return ", ".join(device.address for device in devices)

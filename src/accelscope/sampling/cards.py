@@ -1,0 +1,111 @@
+"""From what a driver said to a card of the snapshot. Every vendor's figures are checked here."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from functools import lru_cache
+
+from accelscope.attribution.attributor import Attributor
+from accelscope.host import pci
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.figure import BYTES, PERCENT, checked, within
+from accelscope.model.reading import Figures, ProcessReading
+from accelscope.model.snapshot import Accelerator, Engines, Partition, Process
+from accelscope.model.timestamps import utc_text
+from accelscope.sampling.backend import Sighting
+from accelscope.vendors.catalog import Vendor
+
+_NAMES = tuple(declared.name for declared in fields(Accelerator))
+_NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
+_NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
+_UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
+_product_name = lru_cache(maxsize=64)(pci.product_name)
+
+
+def build_card(
+    vendor: Vendor | None, sighting: Sighting, host: Host, attributor: Attributor
+) -> Accelerator:
+    reading = sighting.reading
+    values: Figures = dict.fromkeys(_NAMES, reading.fault or _NO_SOURCE)
+    values["manufacturer"] = vendor.name if vendor else "unknown"
+    values |= _from_sysfs(vendor, sighting, host) | reading.figures | sighting.identity
+    if not isinstance(values["id"], str):
+        address = values["bus_address"]
+        place = address if isinstance(address, str) else values["index"]
+        values["id"] = f"{values['manufacturer']}-{place}"
+    if reading.fault and reading.fault.reason is Reason.DEVICE_LOST:
+        values["unhealthy"] = True
+    values = _within_total(checked(Accelerator, values))
+    if not isinstance(values["partitions"], Absent):
+        values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
+    values["timestamp"] = utc_text(sighting.wall_time)
+    values["processes_incomplete"] = reading.processes_incomplete
+    if isinstance(reading.processes, Absent):
+        values["processes"] = reading.processes
+        return Accelerator(**values)
+
+    total = values["memory_total_bytes"]
+    room = total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
+    nodes = vendor.nodes if vendor else ("/dev/dri/", "/dev/accel/")
+    values["processes"] = tuple(
+        _process(row, room, attributor, sighting.ended, nodes)
+        for row in sorted(reading.processes, key=lambda row: row.pid)
+    )
+    return Accelerator(**values)
+
+
+def _from_sysfs(vendor: Vendor | None, sighting: Sighting, host: Host) -> Figures:
+    """None of these wakes a card, and all are there even when its driver does not answer."""
+    address = sighting.identity.get("bus_address")
+    if not isinstance(address, str):
+        return {}
+    folder = f"{pci.DEVICES}/{address}"
+    if not host.exists(folder):
+        return {"driver": _NOT_IN_SYSFS, "numa_node": _NOT_IN_SYSFS}
+    figures: Figures = {
+        "driver": pci.driver_name(host, folder) or _UNBOUND,
+        "numa_node": pci.numa_node(host, folder),
+    }
+    if vendor and sighting.on_bus and "name" not in sighting.identity:
+        figures["name"] = _product_name(vendor.title, vendor.pci_vendor, sighting.on_bus.device)
+    return figures
+
+
+def _within_total(values: Figures) -> Figures:
+    total = values["memory_total_bytes"]
+    for name in ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"):
+        if isinstance(total, int) and isinstance(values.get(name), int):
+            values[name] = within((0, total), values[name])
+    return values
+
+
+def _checked_partition(partition: Partition) -> Partition:
+    sizes = {name: getattr(partition, name) for name in ("memory_total_bytes", "memory_used_bytes")}
+    return replace(partition, **_within_total(checked(Partition, sizes)))
+
+
+def _process(
+    row: ProcessReading, room: float, attributor: Attributor, ended: float, nodes: tuple[str, ...]
+) -> Process:
+    who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes)
+    memory, cores, engines = row.memory_used_bytes, row.cores_utilization_percent, row.engines
+    if not isinstance(engines, Absent):
+        flaws = (within(PERCENT, percent) for percent in engines.values())
+        engines = next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(engines))
+    return Process(
+        row.pid,
+        who.name,
+        who.user,
+        who.uid,
+        memory if isinstance(memory, Absent) else within((0, room), memory),
+        cores if isinstance(cores, Absent) else within(PERCENT, cores),
+        engines,
+        row.kinds,
+        row.partition,
+        who.owner,
+        who.command,
+        who.start_time,
+        who.cpu_percent,
+        who.host_memory_bytes,
+    )

@@ -1,0 +1,140 @@
+"""What `doctor` reports: each backend's search, the answers that it got, and the remedies."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+from accelscope.host.files import Host
+from accelscope.host.procfs import SEE_OTHERS, hidden_processes, shows_initial_namespace
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, Owner, Process
+from accelscope.native.locate import candidates
+from accelscope.sampling.backend import BackendWatch
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS
+
+_KERNEL_LOG = "read the kernel's log (dmesg)"
+_REMEDIES = {
+    Reason.NO_SYMBOL: "The library lacks some calls. A newer driver may have them.",
+    Reason.DRIVER_ERROR: f"Check that the kernel driver is loaded, and {_KERNEL_LOG}.",
+    Reason.VERSION_MISMATCH: (
+        "The library and the kernel driver differ, as after an upgrade. "
+        "Reload the kernel module, or reboot."
+    ),
+    Reason.DEVICE_LOST: f"A card fell off the bus: {_KERNEL_LOG}, then reset it or reboot.",
+    Reason.TIMED_OUT: (
+        f"A call did not return. Raise --timeout if the driver is only slow; else {_KERNEL_LOG}."
+    ),
+    Reason.CRASHED: "The vendor's library crashed. Report the call named here to its maker.",
+    Reason.INVALID_DATA: "The driver gave an impossible value. Check for a newer driver.",
+    Reason.TRUNCATED: "A list grew faster than it could be read. Try again.",
+    Reason.SUSPENDED: "Nothing: a sleeping card is read again when something else wakes it.",
+    Reason.OTHER_NAMESPACE: "Run in the host's pid namespace (--pid=host, hostPID: true).",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    source: str  # An entry point or a file.
+    answer: str
+    cards: tuple[str, ...]  # Empty if it was asked of the driver as a whole.
+
+
+@dataclass(frozen=True, slots=True)
+class BackendReport:
+    name: str
+    state: BackendState
+    reason: Reason | None
+    detail: str | None
+    advice: tuple[str, ...]
+    looked_in: tuple[str, ...]
+    cards: tuple[str, ...]
+    answers: tuple[Answer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    node: str
+    host: tuple[str, ...]
+    backends: tuple[BackendReport, ...]
+
+
+def diagnose(sampler: Sampler) -> Diagnosis:
+    snapshot = sampler.sample(BASELINE_SECONDS)
+    pairs = zip(sampler.watches, snapshot.backends, strict=True)
+    reports = tuple(_report(sampler, watch, backend) for watch, backend in pairs)
+    return Diagnosis(snapshot.node, tuple(_host_facts(sampler.host)), reports)
+
+
+def _host_facts(host: Host) -> Iterator[str]:
+    yield f"Linux {os.uname().release}, host root {host.path('/')}, uid {os.geteuid()}"
+    if os.geteuid() != 0:
+        yield f"Other users' DRM clients and container names may be refused: {SEE_OTHERS}."
+    if not shows_initial_namespace(host):
+        yield f"This is not the host's pid namespace. {_REMEDIES[Reason.OTHER_NAMESPACE]}"
+    if hidden := hidden_processes(host):
+        yield f"{hidden.detail}."
+
+
+def _report(sampler: Sampler, watch: BackendWatch, backend: Backend) -> BackendReport:
+    own = [(card, sighting) for card, seen_by, sighting in sampler.sightings if seen_by is watch]
+    asked: dict[tuple[str, str], list[str]] = {}
+    for pair in watch.crew.listing.answers.items() if watch.crew else ():
+        asked[pair] = []
+    for card, sighting in own:
+        for pair in sighting.answers.items() if sighting.answers else ():
+            asked.setdefault(pair, []).append(_label(card))
+    order = list(dict.fromkeys(source for source, _ in asked))
+    answers = [Answer(source, answer, tuple(cards)) for (source, answer), cards in asked.items()]
+    gaps = [gap for card, _ in own for gap in _gaps(card)]
+    if backend.reason and backend.detail:
+        gaps.insert(0, Absent(backend.reason, backend.detail))
+    vendor = watch.vendor
+    return BackendReport(
+        backend.name,
+        backend.state,
+        backend.reason,
+        backend.detail,
+        advice=tuple(_advice(watch, gaps)),
+        looked_in=tuple(
+            name if "/" in name else f"{name} on the loader's path"
+            for name in candidates(vendor.sonames, vendor.directories)
+        )
+        if vendor and vendor.sonames
+        else (sampler.host.path("/sys/class/drm"), sampler.host.path("/sys/class/accel")),
+        cards=tuple(_describe(card) for card, _ in own),
+        answers=tuple(sorted(answers, key=lambda answer: order.index(answer.source))),
+    )
+
+
+def _gaps(card: Accelerator) -> Iterator[Absent]:
+    processes = () if isinstance(card.processes, Absent) else card.processes
+    owners = [p.owner for p in processes if p.owner and not isinstance(p.owner, Absent)]
+    holders: list[Accelerator | Process | Owner] = [card, *processes, *owners]
+    for holder in holders:
+        values = (getattr(holder, declared.name) for declared in fields(holder))
+        yield from (value for value in values if isinstance(value, Absent))
+
+
+def _advice(watch: BackendWatch, gaps: list[Absent]) -> Iterator[str]:
+    first_of_each: dict[Reason, Absent] = {}
+    for gap in gaps:
+        first_of_each.setdefault(gap.reason, gap)
+    for reason, gap in first_of_each.items():
+        if reason is Reason.NO_LIBRARY and watch.vendor:
+            yield f"Install {watch.vendor.install}, or add the library's folder to LD_LIBRARY_PATH."
+        elif reason is Reason.PERMISSION:
+            yield f"Something was refused: {gap.detail}."
+        elif reason in _REMEDIES:
+            yield _REMEDIES[reason]
+
+
+def _label(card: Accelerator) -> str:
+    return f"{card.manufacturer}:{card.index}"
+
+
+def _describe(card: Accelerator) -> str:
+    facts = (card.name, card.bus_address, card.id)
+    return f"{_label(card)}: {', '.join(fact for fact in facts if isinstance(fact, str))}"

@@ -1,0 +1,170 @@
+"""Asks every backend, waits no longer than it must, and puts the snapshot together."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from accelscope.host.files import Host
+from accelscope.host.pci import PciBus
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.model.timestamps import utc_text
+from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
+from accelscope.sampling.settings import BASELINE_SECONDS, Settings
+from accelscope.vendors.catalog import VENDORS
+
+if TYPE_CHECKING:
+    from accelscope.attribution.attributor import Attributor
+    from accelscope.workers.crew import Crew
+
+STALE_AFTER_INTERVALS = 3
+_SHORT_WAIT_SECONDS = 1.0  # For what is likely not to answer at all.
+_LEAST_WAIT_SECONDS = 0.1
+
+
+class Sampler:
+    """Not safe between threads. Close it, or its workers stay until this process ends."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.host = Host(settings.host_root)
+        wanted = settings.manufacturers
+        vendors = [vendor for vendor in VENDORS if not wanted or vendor.name in wanted]
+        self.watches = [BackendWatch(vendor, self.host, settings) for vendor in (*vendors, None)]
+        self.sightings: list[tuple[Accelerator, BackendWatch, Sighting]] = []
+        # Opening, listing and reading each have a deadline, and a suspect is read once more.
+        self._longest_wait = 4 * settings.timeout + _SHORT_WAIT_SECONDS
+        self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
+        self._bus: PciBus | None = None
+        self._attributor: Attributor | None = None
+
+    def __enter__(self) -> Sampler:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Releases every driver. A later reading opens them again."""
+        if crews := [watch.crew for watch in self.watches if watch.crew]:
+            from accelscope.workers.loop import disband
+
+            disband(crews)
+
+    def sample(self, baseline_seconds: float | None = None) -> Snapshot:
+        """Waits for every card. With `baseline_seconds`, it reads twice where a rate needs it."""
+        began = self._ask(self._longest_wait, self._short_wait)
+        self._listen()
+        if baseline_seconds is not None:
+            self._read_again_for_rates(baseline_seconds, self._longest_wait)
+        return self._snapshot(Freshness(began, Reason.TIMED_OUT))
+
+    def series(self, interval: float) -> Iterator[Snapshot]:
+        """A snapshot at every interval, however slow a card is."""
+        wait = min(max(interval / 2, _LEAST_WAIT_SECONDS), _SHORT_WAIT_SECONDS)
+        began = self._ask(self._longest_wait, 0)
+        self._listen(grace=self._short_wait)
+        self._read_again_for_rates(min(interval, BASELINE_SECONDS), wait)
+        due = time.monotonic()
+        while True:
+            since = min(began, time.monotonic() - STALE_AFTER_INTERVALS * interval)
+            yield self._snapshot(Freshness(since, Reason.STALE))
+            due += interval
+            if due < time.monotonic():  # The reader was slow: do not make up for it in a burst.
+                due = time.monotonic()
+            self._listen(until=due)
+            began = self._ask(wait, 0)
+            self._listen()
+
+    def _crews(self) -> list[Crew]:
+        return [crew for watch in self.watches if (crew := watch.working_crew)]
+
+    def _ask(self, wait: float, wait_for_retry: float) -> float:
+        """Returns the time after which a reading is an answer to this."""
+        if due := [watch for watch in self.watches if watch.is_due_for_survey()]:
+            if self._bus is None:
+                self._bus = PciBus(self.host)
+            else:
+                self._bus.rescan()
+            for watch in due:
+                watch.survey(self._bus)
+        for crew in self._crews():
+            crew.advance()
+        began = time.monotonic()
+        for crew in self._crews():
+            crew.request(wait, wait_for_retry)
+        return began
+
+    def _listen(self, until: float = 0.0, grace: float | None = None) -> None:
+        if crews := self._crews():
+            from accelscope.workers.loop import listen
+
+            listen(crews, until, grace)
+        elif (rest := until - time.monotonic()) > 0:
+            time.sleep(rest)
+
+    def _read_again_for_rates(self, seconds: float, wait: float) -> None:
+        ready_at = [
+            card.result.ended + max(seconds, least)
+            for crew in self._crews()
+            for card in crew.cards.values()
+            if card.result and (least := card.result.reading.baseline_wait) is not None
+        ]
+        if ready_at:
+            self._listen(until=max(ready_at))
+            for crew in self._crews():
+                crew.request(wait, 0, only_rates=True)
+            self._listen()
+
+    def _snapshot(self, freshness: Freshness) -> Snapshot:
+        looks = [watch.look(freshness) for watch in self.watches]
+        seen = [
+            (watch, sighting)
+            for watch, (_, sightings) in zip(self.watches, looks, strict=True)
+            for sighting in sightings
+        ]
+        self.sightings = self._build(_each_card_once(seen)) if seen else []
+        return Snapshot(
+            timestamp=utc_text(time.time()),
+            node=self.host.node_name(),
+            source="live",
+            backends=tuple(backend for backend, _ in looks),
+            accelerators=tuple(card for card, _, _ in self.sightings),
+        )
+
+    def _build(
+        self, seen: list[tuple[BackendWatch, Sighting]]
+    ) -> list[tuple[Accelerator, BackendWatch, Sighting]]:
+        from accelscope.attribution.attributor import Attributor
+        from accelscope.sampling.cards import build_card
+
+        if self._attributor is None:
+            self._attributor = Attributor(self.host, self._short_wait)
+        lists = (sighting.reading.processes for _, sighting in seen)
+        self._attributor.refresh(
+            row.pid for rows in lists if not isinstance(rows, Absent) for row in rows
+        )
+        built = [
+            (build_card(watch.vendor, sighting, self.host, self._attributor), watch, sighting)
+            for watch, sighting in seen
+        ]
+        makers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))
+        return sorted(built, key=lambda one: (makers.index(one[0].manufacturer), one[0].index))
+
+
+def _each_card_once(
+    seen: list[tuple[BackendWatch, Sighting]],
+) -> list[tuple[BackendWatch, Sighting]]:
+    """Of two backends that see one card, the one that can read it wins, and then the earlier."""
+    holders: dict[str, tuple[BackendWatch, Sighting]] = {}
+    dropped = set()
+    for watch, sighting in sorted(seen, key=lambda one: one[1].reading.fault is not None):
+        for key in ("id", "bus_address"):
+            if isinstance(mark := sighting.identity.get(key), str):
+                other_watch, other = holders.setdefault(mark, (watch, sighting))
+                # One library may list several dies at one address. Those stay.
+                is_outdated = key == "id" and sighting.reading.fault is not None
+                if other is not sighting and (other_watch is not watch or is_outdated):
+                    dropped.add(id(sighting))
+    return [(watch, sighting) for watch, sighting in seen if id(sighting) not in dropped]

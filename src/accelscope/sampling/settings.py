@@ -1,0 +1,40 @@
+"""How a machine is read, checked once for the command line and the Python API alike."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+DEFAULT_TIMEOUT = 5.0
+BASELINE_SECONDS = 0.2
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.001, 86_400.0
+
+
+class Settings(NamedTuple):
+    host_root: str = "/"
+    timeout: float = DEFAULT_TIMEOUT
+    slow_figures: bool = False
+    long_running: bool = False
+    fork: bool = False  # Only for a program that holds no thread or driver.
+    manufacturers: tuple[str, ...] = ()  # If any is given, other vendors' drivers are left alone.
+
+
+def checked_seconds(value: float | str) -> float:
+    try:
+        seconds = float(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a number of seconds") from None
+    if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
+        raise ValueError(f"{value} is not from {SHORTEST_SECONDS} to {LONGEST_SECONDS:g} seconds")
+    return seconds
+
+
+def checked_root(value: str | os.PathLike[str]) -> str:
+    """A mistyped root would otherwise read as a machine with no cards."""
+    path = os.fspath(value)
+    if not os.path.isdir(path):
+        problem = "is not a directory" if os.path.exists(path) else "does not exist"
+        raise ValueError(f"the host root {path!r} {problem}")
+    if not os.access(path, os.X_OK):
+        raise ValueError(f"this user may not enter the host root {path!r}")
+    return path
