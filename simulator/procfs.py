@@ -1,0 +1,90 @@
+"""A /proc for described processes, in the formats of proc(5)."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from simulator.owners import Owners
+from simulator.scenario import rows
+from simulator.schema import Json
+from simulator.tree import Link, Tree
+
+_NAMESPACES = {"initial": Link("pid:[4026531836]"), "nested": Link("pid:[4026532713]")}
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_MOUNTS = "proc /proc proc rw,nosuid,nodev,noexec,relatime 0 0\nsysfs /sys sysfs rw 0 0\n"
+_FDINFO = "pos:\t0\nflags:\t02100002\nmnt_id:\t24\nino:\t1\n"
+
+
+def described(scenario: Json, boot_time: int) -> Tree:
+    namespace = _NAMESPACES[scenario["pid_namespace"]]
+    tree: Tree = {
+        "/proc/stat": f"cpu  0 0 0 0 0 0 0 0 0 0\nbtime {boot_time}\n",
+        "/proc/uptime": f"{time.time() - boot_time:.2f} 0.00\n",
+        "/proc/1/ns/pid": namespace,
+        "/proc/self/ns/pid": namespace,
+        "/proc/self/mounts": _MOUNTS,
+        "/proc/mounts": Link("self/mounts"),
+    }
+    # The first row of a pid describes it; the others add the nodes of their cards.
+    found: dict[int, tuple[Json, list[str]]] = {}
+    for _, process, nodes in rows(scenario):
+        if process["exists"]:
+            found.setdefault(process["pid"], (process, []))[1].extend(nodes)
+    owners = Owners()
+    for pid, (process, nodes) in found.items():
+        files = _files(process, scenario) | _descriptors(process, nodes)
+        files |= {"cgroup": owners.cgroup(process), "ns/pid": namespace}
+        tree.update({f"/proc/{pid}/{name}": entry for name, entry in files.items()})
+    return owners.files() | tree
+
+
+def _files(process: Json, scenario: Json) -> Tree:
+    pid, name = process["pid"], os.fsdecode(os.fsencode(process["name"])[:15])
+    uid = scenario["users"].get(process["user"], process["user"])
+    pages = process["rss_bytes"] // _PAGE_BYTES
+    started = max(0, scenario["uptime_seconds"] - process["started_seconds_ago"])
+    # By their numbers in proc(5); the rest are 0.
+    fields = {
+        3: "S",
+        4: 1,
+        5: pid,
+        6: pid,
+        14: process["cpu_ticks"],
+        18: 20,
+        20: 1,
+        22: started * _TICKS_PER_SECOND,
+        23: 2 * pages * _PAGE_BYTES,
+        24: pages,
+    }
+    status = {
+        "Name": name.replace("\\", "\\\\").replace("\n", "\\n"),
+        "State": "S (sleeping)",
+        "Tgid": pid,
+        "Pid": pid,
+        "PPid": 1,
+        "Uid": "\t".join([str(uid)] * 4),
+        "Gid": "\t".join([str(uid)] * 4),
+        "NSpid": pid,
+        "VmRSS": f"{pages * _PAGE_BYTES // 1024:8} kB",
+        "Threads": 1,
+    }
+    return {
+        "stat": f"{pid} ({name}) {' '.join(str(fields.get(n, 0)) for n in range(3, 53))}\n",
+        "status": "".join(f"{key}:\t{value}\n" for key, value in status.items()),
+        "statm": f"{2 * pages} {pages} 0 0 0 {pages} 0\n",
+        "comm": f"{name}\n",
+        "cmdline": "".join(f"{word}\0" for word in process["command"]),
+    }
+
+
+def _descriptors(process: Json, nodes: list[str]) -> Tree:
+    """Descriptor 0, then from 3 the scenario's own files and the device nodes."""
+    opened = [(each["path"], each["fdinfo"]) for each in process["open_files"]]
+    opened += [(node, "") for node in dict.fromkeys(nodes)]
+    tree: Tree = {}
+    for fd, (path, fdinfo) in [(0, ("/dev/null", "")), *enumerate(opened, 3)]:
+        tree[f"fd/{fd}"] = Link(path)
+        tree[f"fdinfo/{fd}"] = _FDINFO + fdinfo
+    return tree
