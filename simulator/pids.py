@@ -29,13 +29,14 @@ class Pids:
         taken = {row.process["pid"] for row in listed}
         earlier, self._chosen = self._chosen, {}
         for row in listed:
-            if row.process["pid"] is not None:
-                continue
             place = (row.place, real, row.process["exists"])
             pid = earlier.get(place)
-            while pid is None or pid in taken:
-                pid = self._new(row, real)
-            row.process["pid"] = self._chosen[place] = pid
+            if row.process["pid"] is None:
+                while pid is None or pid in taken:
+                    pid = self._new(row, real)
+                row.process["pid"] = pid
+            if pid is not None and row.process["pid"] == pid:
+                self._chosen[place] = pid
 
     def end_unlisted(self, scenario: Json) -> None:
         living = {row.process["pid"] for row in rows(scenario) if row.process["exists"]}
