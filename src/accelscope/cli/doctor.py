@@ -39,7 +39,10 @@ def run(options: Options) -> int:
         plain = {"schema": SCHEMA_VERSION, "version": __version__, **encode(diagnosis)}
         print(json.dumps(plain, indent=2))
     else:
-        sys.stdout.write(_text(diagnosis, Page(terminal_of(options))))
+        terminal = terminal_of(options)
+        # In a pipe each answer keeps to one line, for grep.
+        page = Page(terminal._replace(width=terminal.width or sys.maxsize))
+        sys.stdout.write(_text(diagnosis, page))
     return 0
 
 
@@ -67,7 +70,7 @@ def _backend(page: Page, report: BackendReport) -> None:
         page.say("Answers:", lead="  ")
     width = min(max((len(answer.source) for answer in report.answers), default=0), 44)
     for answer in report.answers:
-        style = None if answer.answer == "ok" or answer.answer.startswith("loaded") else "yellow"
+        style = None if answer.answer.startswith(("ok", "loaded")) else "yellow"
         text = answer.answer + _which_cards(answer, len(report.cards))
         if len(answer.source) <= width and answer.source.isascii() and answer.source.isprintable():
             page.say(text, style, lead=f"    {answer.source:<{width}}  ")

@@ -30,10 +30,10 @@ class Column(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A row that runs across all columns but the first."""
+    """A row that runs across the columns."""
 
-    label: str
     cell: Cell
+    is_indented: bool = False  # To the second column.
 
 
 Row = Sequence[Cell] | Note
@@ -63,7 +63,8 @@ class Page:
     def say(self, text: str, style: str | None = None, lead: str = "", mark: str = "") -> None:
         """A paragraph, with its later lines indented as far as `lead` reaches."""
         room = max((self.terminal.width or USUAL_WIDTH) - cells(lead), _LEAST_WORDS)
-        for line in wrapped(inert(text, self.terminal.ascii_only) + mark, room):
+        shown = inert(text, self.terminal.ascii_only) + mark
+        for line in wrapped(shown, room, break_words=self.terminal.width is not None):
             self._lines.append(self.terminal.paint(lead + line, style))
             lead = " " * cells(lead)
 
@@ -75,11 +76,10 @@ class Page:
             column.bar or max(cells(row[position].text + row[position].mark) for row in grid)
             for position, column in enumerate(columns)
         ]
-        natural[0] = max([natural[0], *(cells(row.label) for row in rows if isinstance(row, Note))])
         widths = _fitted(columns, natural, self.terminal.width)
-        for row in (header, *rows):
+        for row in (header, *rows) if len(grid) > 1 else rows:
             if isinstance(row, Note):
-                lead = inert(row.label, self.terminal.ascii_only).ljust(natural[0] + 2)
+                lead = " " * (widths[0] + 2) if row.is_indented else ""
                 self.say(row.cell.text, row.cell.style, lead, row.cell.mark)
                 continue
             line = ""

@@ -65,7 +65,7 @@ def status_text(
     page.gap()
     if by:
         columns, rows = _usage_columns(by), _usage_rows(page, by, cards, labels)
-        rows += [row for card in cards for row in _gap_rows(page, card, labels, spell_out=True)]
+        rows += [row for card in cards for row in _gap_rows(page, card, labels)]
     else:
         columns = _PROCESS_COLUMNS
         rows = [row for card in cards for row in _process_rows(page, card, labels)]
@@ -122,7 +122,9 @@ def _card_rows(page: Page, card: Accelerator, labels: dict[str, str]) -> list[Ro
         rows.append(
             [label, _words(page, partition.profile), *_memory(page, partition), *[Cell()] * 4]
         )
-    return rows + [Note("", Cell(f"! {trouble}", "red")) for trouble in troubles(card)]
+    return rows + [
+        Note(Cell(f"! {trouble}", "red"), is_indented=True) for trouble in troubles(card)
+    ]
 
 
 def _partitions(card: Accelerator) -> tuple[Partition, ...]:
@@ -177,7 +179,7 @@ def _process_rows(page: Page, card: Accelerator, labels: dict[str, str]) -> list
                 _words(page, command_text(process, brief=page.terminal.width is not None)),
             ]
         )
-    return rows + _gap_rows(page, card, labels, spell_out=False)
+    return rows + _gap_rows(page, card, labels)
 
 
 def _held(process: Process) -> int:
@@ -200,15 +202,15 @@ def _owner(page: Page, process: Process) -> Cell:
     return Cell(owner_text(owner), None, marks[0] if marks else "")
 
 
-def _gap_rows(page: Page, card: Accelerator, labels: dict[str, str], spell_out: bool) -> list[Row]:
+def _gap_rows(page: Page, card: Accelerator, labels: dict[str, str]) -> list[Row]:
+    label = labels[card.id]
     if isinstance(card.processes, Absent):
-        text, why = "its processes could not be read", card.processes
+        text, why = f"The processes of card {label} could not be read", card.processes
     elif card.processes_incomplete:
-        text, why = "it may have more processes", card.processes_incomplete
+        text, why = f"Card {label} may have more processes", card.processes_incomplete
     else:
         return []
-    label = f"card {labels[card.id]}" if spell_out else labels[card.id]
-    return [Note(label, Cell(text, "dim", page.mark(why)))]
+    return [Note(Cell(text, "dim", page.mark(why)))]
 
 
 def _usage_columns(by: str) -> tuple[Column, ...]:

@@ -43,7 +43,7 @@ def head(text: str, width: int) -> str:
     return text
 
 
-def wrapped(text: str, width: int) -> list[str]:
+def wrapped(text: str, width: int, break_words: bool = True) -> list[str]:
     """Breaks between words, and inside one only if it is longer than a line."""
     lines = [""]
     for word in text.split(" "):
@@ -52,7 +52,7 @@ def wrapped(text: str, width: int) -> list[str]:
             continue
         if lines[-1]:
             lines.append("")
-        while cells(word) > width:
+        while break_words and cells(word) > width:
             lines[-1] = head(word, width) or word[0]
             word = word[len(lines[-1]) :]
             lines.append("")

@@ -26,6 +26,10 @@ def _expand(directory: str) -> str | None:
 
 def why_missing(sonames: Sequence[str], directories: Sequence[str]) -> Absent | None:
     """None if some candidate exists. Vendors that are not installed then cost no worker."""
+    # Our own loader read LD_LIBRARY_PATH at our start, and a worker's reads it as it is now.
+    for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        if any(os.path.exists(f"{folder}/{name}") for name in sonames):
+            return None
     refusals = []
     for name in candidates(sonames, directories):
         if "/" in name:

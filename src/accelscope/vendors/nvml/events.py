@@ -57,7 +57,10 @@ class EventWatch:
         def attempt(symbol: str) -> int | Failure | None:
             event = abi.EventData()
             if failure := calls.call(symbol, self._set, byref(event), 0):
-                return None if failure.code == abi.TIMEOUT else failure
+                if failure.code != abi.TIMEOUT:
+                    return failure
+                calls.answers[symbol] = "ok, with no further event"
+                return None
             return int(event.eventData) if event.eventType == abi.EVENT_XID else None
 
         return calls.first(("nvmlEventSetWait_v2", "nvmlEventSetWait"), attempt)

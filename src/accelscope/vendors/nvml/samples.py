@@ -81,7 +81,9 @@ def _samples(calls: Calls, card: c_void_p, last_seen: int) -> list[Any] | Absent
             rows = fill_rows(
                 symbol, abi.ProcessUtilizationSample, abi.INSUFFICIENT_SIZE, fill_older
             )
-        nobody_was_busy = isinstance(rows, Failure) and rows.code == abi.NOT_FOUND
-        return [] if nobody_was_busy else rows
+        if isinstance(rows, Failure) and rows.code == abi.NOT_FOUND:
+            calls.answers[symbol] = "ok, and no process was busy"
+            return []
+        return rows
 
     return calls.first((newer, older), attempt)

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_FLAGS ?= -n 4
+BIN := $(VENV)/bin
+
+.PHONY: run test lint benchmark generated
+
+# Shows this machine's cards. With none, it shows the demo as well.
+run: $(VENV)/.has-all
+	@$(BIN)/accelscope
+	@if $(BIN)/accelscope --json | grep -q '"accelerators": \[\]'; then \
+		echo; $(BIN)/accelscope --demo; fi
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.has-test
+	$(BIN)/python -m benchmarks
+
+# Rewrites the files that are made from the code. A test fails when one is out of date.
+generated: $(VENV)/.has-test
+	$(BIN)/python -m tools.generate
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[all,$*]'
+	@touch $@

@@ -1,0 +1,48 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from simulator import Machine
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in list(os.environ):
+        is_ours = name.startswith("ACCELSCOPE_") and not name.startswith("ACCELSCOPE_TEST_")
+        if is_ours or name in ("COLUMNS", "LINES", "NO_COLOR", "LC_ALL", "TERM"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("LANG", "C.UTF-8")
+
+
+@pytest.fixture
+def simulate():
+    """Makes a machine from a scenario, or from keywords that are the scenario's keys."""
+    with contextlib.ExitStack() as machines:
+        yield lambda scenario=None, **keys: machines.enter_context(Machine(scenario or keys))
+
+
+@pytest.fixture
+def become(monkeypatch):
+    """Points this process at a machine, for the Python API. Its workers inherit the variables."""
+
+    def point_at(machine):
+        for name, value in machine.env.items():
+            monkeypatch.setenv(name, value)
+        return machine
+
+    return point_at
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may skip in CI: {report.longrepr}"
+    return report

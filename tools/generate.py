@@ -1,0 +1,52 @@
+"""Rewrites the files, and the marked parts of pages, that are made from the code."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from accelscope.cli.status import DEMO_BANNER
+from accelscope.cli.table import status_text
+from accelscope.cli.terminal import Terminal
+from accelscope.model import snapshot as model
+from accelscope.model.figure import json_keys
+from accelscope.model.schema import snapshot_schema
+from accelscope.model.usage import Usage
+from accelscope.sampling.recording import demo
+
+ROOT = Path(__file__).parent.parent
+_MODELS = (
+    *(model.Snapshot, model.Backend, model.Accelerator, model.Process),
+    *(model.Owner, model.Partition, model.ErrorEvent, Usage),
+)
+
+
+def generated() -> dict[Path, str]:
+    example = status_text(next(iter(demo())), Terminal(80, False, False), None, DEMO_BANNER, False)
+    return dict(
+        [
+            (ROOT / "docs/snapshot.schema.json", json.dumps(snapshot_schema(), indent=2) + "\n"),
+            _with_part("README.md", f"```text\n{example}```\n"),
+            _with_part("docs/json.md", "\n".join(map(_keys, _MODELS))),
+        ]
+    )
+
+
+def _keys(kind: type) -> str:
+    rows = (f"| `{json_keys(kind)[f.name]}` | {f.metadata['meaning']} |\n" for f in fields(kind))
+    return f"### {kind.__name__}\n\n| Key | Meaning |\n|---|---|\n{''.join(rows)}"
+
+
+def _with_part(name: str, part: str) -> tuple[Path, str]:
+    marked = r"(?s)(<!-- make generated -->\n).*?(<!-- end -->)"
+    text, count = re.subn(marked, lambda m: m[1] + part + m[2], (ROOT / name).read_text("utf-8"))
+    if count != 1:
+        raise SystemExit(f"{name} must have one generated part, and has {count}")
+    return ROOT / name, text
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        path.write_text(content, "utf-8")
