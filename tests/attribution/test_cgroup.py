@@ -3,9 +3,9 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, cards
 
 from accelscope.attribution.cgroup import NOWHERE, parse_cgroup
+from support import ROOT, cards
 
 CASES = json.loads((ROOT / "tests/data/cgroup-cases.json").read_text())
 CASES = CASES["cases"] if isinstance(CASES, dict) else CASES

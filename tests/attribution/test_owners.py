@@ -6,16 +6,17 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GIB, cards, eventually, series, why
 
 from accelscope.attribution.attributor import Attributor
 from accelscope.attribution.process import parse_stat
 from accelscope.host.files import Host
+from support import GIB, cards, eventually, series, why
 
 ID, UID = "ab" * 32, "cdc41290-4c33-4e47-be33-1730d6db5c14"
 POD = f"/kubepods/burstable/pod{UID}/{ID}"
 PODMAN, DOCKER = f"/libpod_parent/libpod-{ID}", f"/docker/{ID}"
 PODMAN_LIST = json.dumps([{"id": "other", "names": ["x"]}, {"id": ID, "names": ["chat"]}])
+ROOTLESS = "/home/alice/.local/share/containers/storage"
 DOCKER_CONFIG = json.dumps({"Name": "/chat"})
 CRI = {"sandbox-name": "train-0", "sandbox-namespace": "ml", "container-name": "main"}
 KUBELET = {"pod.name": "train-0", "pod.namespace": "ml", "container.name": "main"}
@@ -68,9 +69,7 @@ def test_a_passwd_file_saved_with_a_bom_and_crlf_reads_as_a_clean_one(simulate):
         ),
         (
             f"/user.slice/user-1001.slice/libpod-{ID}.scope",
-            {
-                "/home/alice/.local/share/containers/storage/vfs-containers/containers.json": PODMAN_LIST
-            },
+            {f"{ROOTLESS}/vfs-containers/containers.json": PODMAN_LIST},
         ),
         (
             PODMAN,

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from support import ACCELSCOPE, ROOT, cards, eventually, need, why
 
 CLUSTER = ROOT / "tests/environment/cluster.sh"

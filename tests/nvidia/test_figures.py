@@ -1,4 +1,5 @@
 import pytest
+
 from support import GIB, MIB, backend, cards, read, series, why
 
 

@@ -1,4 +1,5 @@
 import pytest
+
 from support import GIB, MIB, cards, series, why
 
 COMPUTE = "nvmlDeviceGetComputeRunningProcesses*"

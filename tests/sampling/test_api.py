@@ -7,10 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import GIB, environment, eventually, is_running, valid
 
 import accelscope
 from accelscope import Absent, Reason
+from support import GIB, environment, eventually, is_running, valid
 
 BUSY = {"cards": [{"processes": [{"memory_bytes": GIB, "sm_percent": 5}]}]}
 

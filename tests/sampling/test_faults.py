@@ -1,6 +1,7 @@
 """The worst day: cards that are lost, hang or crash, and drivers that do not start."""
 
 import pytest
+
 from support import GIB, backend, cards, read, series, why
 
 HANDLE, MEMORY = "nvmlDeviceGetHandleByIndex*", "nvmlDeviceGetMemoryInfo*"

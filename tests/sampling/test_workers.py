@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+
 from support import eventually, is_running, series, started
 
 HANG = {"symbol": "nvmlDeviceGetMemoryInfo_v2", "card": 0, "action": "hang"}

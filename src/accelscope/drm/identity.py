@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
 
 from accelscope.drm.devices import DrmDevice
 from accelscope.host.files import Host
@@ -38,7 +37,6 @@ _BY_DRIVER = {
     "etnaviv": "Vivante",
 }
 _BY_DEVICE_TREE = {"qcom": "Qualcomm", "brcm": "Broadcom", "img": "Imagination"}
-_product_name = cache(product_name)  # pci.ids is over a megabyte.
 
 
 def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
@@ -52,7 +50,7 @@ def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
         maker = re.sub(r"[^a-z0-9]", "", title.lower()) or _UNKNOWN
         known_as = "PCI" if maker == _UNKNOWN else title
         if vendor is not None:
-            name = _product_name(known_as, vendor, _pci_id(host, device, "device"))
+            name = product_name(known_as, vendor, _pci_id(host, device, "device"))
         else:
             name = compatible or f"{title} {device.driver or device.key}"
         identity: Figures = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from accelscope.host.files import Host, as_text, read_bytes
@@ -44,21 +45,27 @@ class PciBus:
 
     def made_by(self, vendor: int) -> list[PciDevice]:
         return [
-            self._describe(address, vendor)
+            _describe(self._host, address, vendor)
             for address, maker in self._vendors.items()
             if maker == vendor
         ]
 
-    def _describe(self, address: str, vendor: int) -> PciDevice:
-        folder = f"{DEVICES}/{address}"
-        device, device_class = (self._host.integer(f"{folder}/{n}") for n in ("device", "class"))
-        return PciDevice(
-            address,
-            vendor,
-            None if isinstance(device, Absent) else device,
-            None if isinstance(device_class, Absent) else device_class,
-            driver_name(self._host, folder),
-        )
+
+def device_at(host: Host, address: str) -> PciDevice | None:
+    vendor = host.integer(f"{DEVICES}/{address}/vendor")
+    return None if isinstance(vendor, Absent) else _describe(host, address, vendor)
+
+
+def _describe(host: Host, address: str, vendor: int) -> PciDevice:
+    folder = f"{DEVICES}/{address}"
+    device, device_class = (host.integer(f"{folder}/{name}") for name in ("device", "class"))
+    return PciDevice(
+        address,
+        vendor,
+        None if isinstance(device, Absent) else device,
+        None if isinstance(device_class, Absent) else device_class,
+        driver_name(host, folder),
+    )
 
 
 def driver_name(host: Host, folder: str) -> str | None:
@@ -119,6 +126,7 @@ def _width(host: Host, path: str) -> int | Absent:
     return width
 
 
+@cache  # pci.ids is over a megabyte.
 def product_name(maker: str, vendor: int, device: int | None) -> str:
     """From the system's pci.ids where there is one, else the ids themselves."""
     if device is None:

@@ -45,6 +45,10 @@ def hidden_processes(host: Host) -> Absent | None:
 
 
 def has_capability(host: Host, number: int) -> bool:
+    """Over the whole machine. The root of a user namespace has them all, and only in there."""
+    mapping = host.text("/proc/self/uid_map")
+    if isinstance(mapping, str) and mapping.split() != ["0", "0", "4294967295"]:
+        return False
     try:
         return bool(int(status_of(host, "self")["CapEff"], 16) >> number & 1)
     except (KeyError, ValueError):

@@ -7,21 +7,27 @@ import errno
 import os
 from collections.abc import Sequence
 
+from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 
 
 def candidates(sonames: Sequence[str], directories: Sequence[str]) -> list[str]:
     """Bare names first, so that the dynamic loader and LD_LIBRARY_PATH decide."""
-    folders = [folder for entry in directories if (folder := _expand(entry))]
+    folders = [folder for entry in directories for folder in _expand(entry)]
     return [*sonames, *(f"{folder}/{name}" for folder in folders for name in sonames)]
 
 
-def _expand(directory: str) -> str | None:
-    """`$NAME/lib` counts only where NAME is set."""
-    if not directory.startswith("$"):
-        return directory
-    variable, slash, rest = directory[1:].partition("/")
-    return os.environ[variable] + slash + rest if os.environ.get(variable) else None
+def _expand(directory: str) -> list[str]:
+    """`$NAME/lib` counts only where NAME is set. `/a/b-*/lib` is each such, the last first."""
+    if directory.startswith("$"):
+        variable, slash, rest = directory[1:].partition("/")
+        return [os.environ[variable] + slash + rest] if os.environ.get(variable) else []
+    start, star, rest = directory.partition("*")
+    if not star:
+        return [directory]
+    parent, _, prefix = start.rpartition("/")
+    names = Host().names(parent)
+    return [f"{parent}/{name}{rest}" for name in reversed(names) if name.startswith(prefix)]
 
 
 def why_missing(sonames: Sequence[str], directories: Sequence[str]) -> Absent | None:
@@ -45,7 +51,7 @@ def why_missing(sonames: Sequence[str], directories: Sequence[str]) -> Absent | 
                 refusals.append(str(error))
                 continue
         return None
-    folders = [folder for entry in directories if (folder := _expand(entry))]
+    folders = [folder for entry in directories for folder in _expand(entry)]
     places = f" or in {', '.join(folders)}" if folders else ""
     return Absent(
         Reason.NO_LIBRARY,

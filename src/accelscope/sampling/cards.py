@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import fields, replace
-from functools import lru_cache
 
 from accelscope.attribution.attributor import Attributor
 from accelscope.host import pci
@@ -20,7 +19,6 @@ _NAMES = tuple(declared.name for declared in fields(Accelerator))
 _NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
 _NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
 _UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
-_product_name = lru_cache(maxsize=64)(pci.product_name)
 
 
 def build_card(
@@ -68,7 +66,7 @@ def _from_sysfs(vendor: Vendor | None, sighting: Sighting, host: Host) -> Figure
         "numa_node": pci.numa_node(host, folder),
     }
     if vendor and sighting.on_bus and "name" not in sighting.identity:
-        figures["name"] = _product_name(vendor.title, vendor.pci_vendor, sighting.on_bus.device)
+        figures["name"] = pci.product_name(vendor.title, vendor.pci_vendor, sighting.on_bus.device)
     return figures
 
 

@@ -12,6 +12,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
+from accelscope.sampling.merging import Seen, merged
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.vendors.catalog import VENDORS
 
@@ -124,7 +125,7 @@ class Sampler:
             for watch, (_, sightings) in zip(self.watches, looks, strict=True)
             for sighting in sightings
         ]
-        self.sightings = self._build(_each_card_once(seen)) if seen else []
+        self.sightings = self._build(merged(seen)) if seen else []
         return Snapshot(
             timestamp=utc_text(time.time()),
             node=self.host.node_name(),
@@ -133,9 +134,7 @@ class Sampler:
             accelerators=tuple(card for card, _, _ in self.sightings),
         )
 
-    def _build(
-        self, seen: list[tuple[BackendWatch, Sighting]]
-    ) -> list[tuple[Accelerator, BackendWatch, Sighting]]:
+    def _build(self, seen: list[Seen]) -> list[tuple[Accelerator, BackendWatch, Sighting]]:
         from accelscope.attribution.attributor import Attributor
         from accelscope.sampling.cards import build_card
 
@@ -151,20 +150,3 @@ class Sampler:
         ]
         makers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))
         return sorted(built, key=lambda one: (makers.index(one[0].manufacturer), one[0].index))
-
-
-def _each_card_once(
-    seen: list[tuple[BackendWatch, Sighting]],
-) -> list[tuple[BackendWatch, Sighting]]:
-    """Of two backends that see one card, the one that can read it wins, and then the earlier."""
-    holders: dict[str, tuple[BackendWatch, Sighting]] = {}
-    dropped = set()
-    for watch, sighting in sorted(seen, key=lambda one: one[1].reading.fault is not None):
-        for key in ("id", "bus_address"):
-            if isinstance(mark := sighting.identity.get(key), str):
-                other_watch, other = holders.setdefault(mark, (watch, sighting))
-                # One library may list several dies at one address. Those stay.
-                is_outdated = key == "id" and sighting.reading.fault is not None
-                if other is not sighting and (other_watch is not watch or is_outdated):
-                    dropped.add(id(sighting))
-    return [(watch, sighting) for watch, sighting in seen if id(sighting) not in dropped]

@@ -11,12 +11,17 @@ class Vendor(NamedTuple):
     name: str  # The backend's name, the manufacturer in JSON, and the folder beside this file.
     title: str
     pci_vendor: int
-    kernel_drivers: tuple[str, ...]
     nodes: tuple[str, ...]  # A process that uses a card holds a file with one of these prefixes.
-    sonames: tuple[str, ...]
+    sonames: tuple[str, ...]  # Empty if the kernel's files are enough.
     directories: tuple[str, ...]  # Tried after the loader's own path; may start with a $VARIABLE.
     install: str  # What brings the library.
+    device_word: str = "GPU"  # What the maker calls its devices.
+    # The maker's PCI id is on other devices too. These tell its cards from them.
     pci_classes: tuple[int, ...] = (DISPLAY, PROCESSOR, ACCELERATOR)
+    kernel_drivers: tuple[str, ...] = ()  # If any is given, a card is bound to one of them.
+    other_device_ids: tuple[range, ...] = ()
+    # Another maker, by PCI id, whose library has the same file name and is not ours to start.
+    namesake: int | None = None
 
     @property
     def module(self) -> str:
@@ -27,22 +32,108 @@ NVIDIA = Vendor(
     name="nvidia",
     title="NVIDIA",
     pci_vendor=0x10DE,
-    kernel_drivers=("nvidia",),
     nodes=("/dev/nvidia", "/dev/dxg"),
     sonames=("libnvidia-ml.so.1", "libnvidia-ml.so"),
     directories=("/usr/lib/wsl/lib",),
     install="the NVIDIA driver's utilities; in a container, the NVIDIA Container Toolkit",
     pci_classes=(DISPLAY,),
 )
+AMD = Vendor(
+    name="amd",
+    title="AMD",
+    pci_vendor=0x1002,
+    nodes=("/dev/kfd", "/dev/dri/"),
+    sonames=(),
+    directories=(),
+    install="the amdgpu kernel driver",
+    kernel_drivers=("amdgpu",),
+)
+THEAD = Vendor(
+    name="thead",
+    title="T-Head",
+    pci_vendor=0x1DED,
+    nodes=("/dev/alixpu",),
+    sonames=("libhgml.so",),
+    directories=(
+        *("$PPU_HOME/lib64", "$PPU_HOME/lib"),
+        *("/usr/local/PPU_SDK/lib64", "/usr/local/PPU_SDK/lib"),
+    ),
+    install="T-Head's PPU SDK, in the version of the kernel driver",
+    device_word="PPU",
+)
+HYGON = Vendor(
+    name="hygon",
+    title="Hygon",
+    pci_vendor=0x1D94,
+    nodes=("/dev/kfd", "/dev/mkfd", "/dev/dri/"),
+    sonames=("librocm_smi64.so.2", "librocm_smi64.so"),
+    directories=("/opt/hyhal/lib", "/opt/dtk/rocm_smi/lib", "/opt/dtk/.hyhal/rocm_smi/lib"),
+    install="Hygon's driver package (hyhal) or its DTK",
+    device_word="DCU",
+    kernel_drivers=("hycu", "hydcu"),
+    namesake=AMD.pci_vendor,
+)
+METAX = Vendor(
+    name="metax",
+    title="MetaX",
+    pci_vendor=0x9999,
+    nodes=("/dev/mxcd", "/dev/mxnd", "/dev/mxgd"),
+    sonames=("libmxsml.so", "libmxsml.so.2"),
+    directories=("/opt/mxdriver/lib", "/opt/maca/lib", "/opt/mxn100/lib"),
+    install="MetaX's driver package or its MACA SDK",
+)
+ILUVATAR = Vendor(
+    name="iluvatar",
+    title="Iluvatar",
+    pci_vendor=0x1E3E,
+    nodes=("/dev/iluvatar", "/dev/itrctl"),
+    sonames=("libixml.so",),
+    directories=(
+        *("$COREX_HOME/lib64", "$COREX_HOME/lib", "/usr/local/corex/lib64"),
+        *("/usr/local/corex/lib", "/usr/local/corex-*/lib64", "/usr/local/iluvatar/lib64"),
+    ),
+    install="Iluvatar's CoreX driver package",
+)
+MTHREADS = Vendor(
+    name="mthreads",
+    title="MThreads",
+    pci_vendor=0x1ED5,
+    nodes=("/dev/mtgpu", "/dev/dri/"),
+    sonames=("libmtml.so.2", "libmtml.so"),
+    directories=(),
+    install="Moore Threads' MTML library",
+)
+CAMBRICON = Vendor(
+    name="cambricon",
+    title="Cambricon",
+    pci_vendor=0xCABC,
+    nodes=("/dev/cambricon",),
+    sonames=("libcndev.so",),
+    directories=(
+        *("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"),
+        *("$NEUWARE_HOME/lib64", "/usr/local/neuware/lib64"),
+    ),
+    install="Cambricon's driver package or its Neuware toolkit",
+    device_word="MLU",
+)
+ASCEND = Vendor(
+    name="ascend",
+    title="Ascend",
+    pci_vendor=0x19E5,
+    nodes=("/dev/davinci",),
+    sonames=("libdcmi.so",),
+    directories=("/usr/local/dcmi", "/usr/local/Ascend/driver/lib64/driver"),
+    install="Huawei's Ascend NPU driver",
+    device_word="NPU",
+    # The management controller's VGA, and the engines inside a Kunpeng CPU.
+    other_device_ids=(range(0x1710, 0x1712), range(0xA000, 0xB000)),
+)
 
-VENDORS = (NVIDIA,)
+VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
 
 # The kernel's own interface. It reads every DRM and accel device that no vendor above claims.
 DRM_BACKEND = "drm"
 DRM_MODULE = "accelscope.vendors.generic"
 
 # Names that a user may ask for, whether or not this machine has such a card.
-MANUFACTURERS = (
-    *("nvidia", "amd", "intel", "thead", "hygon", "metax", "iluvatar", "mthreads"),
-    *("cambricon", "ascend", "arm", "broadcom", "qualcomm"),
-)
+MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom", "qualcomm")

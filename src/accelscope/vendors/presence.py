@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from accelscope.drm.devices import DrmDevice, discover
 from accelscope.host.files import Host
-from accelscope.host.pci import DEVICES, PciBus, PciDevice, asleep
+from accelscope.host.pci import PciBus, PciDevice, asleep, device_at
 from accelscope.model.absent import Absent, Reason
 from accelscope.native.locate import why_missing
 from accelscope.vendors.catalog import VENDORS, Vendor
@@ -21,30 +21,48 @@ class Presence(NamedTuple):
 
 
 def cards_on_bus(vendor: Vendor, bus: PciBus) -> list[PciDevice]:
-    return [d for d in _accelerators(vendor, bus) if d.driver not in _OTHER_DRIVERS]
+    return [device for device in bus.made_by(vendor.pci_vendor) if _is_its_card(vendor, device)]
 
 
-def _accelerators(vendor: Vendor, bus: PciBus) -> list[PciDevice]:
+def _is_its_card(vendor: Vendor, device: PciDevice) -> bool:
+    if not _is_accelerator(vendor, device) or device.driver in _OTHER_DRIVERS:
+        return False
+    return not vendor.kernel_drivers or device.driver in vendor.kernel_drivers
+
+
+def _is_accelerator(vendor: Vendor, device: PciDevice) -> bool:
     """A vendor's id is also on its bridges, switches and audio functions."""
-    return [
-        device
-        for device in bus.made_by(vendor.pci_vendor)
-        if device.device_class is None or device.device_class >> 16 in vendor.pci_classes
-    ]
+    return (
+        device.vendor == vendor.pci_vendor
+        and (device.device_class is None or device.device_class >> 16 in vendor.pci_classes)
+        and not any(device.device in ids for ids in vendor.other_device_ids)
+    )
 
 
 def vendor_presence(vendor: Vendor, host: Host, bus: PciBus) -> Presence:
     cards = cards_on_bus(vendor, bus)
+    if not vendor.sonames:  # The kernel's files say which of them are safe to read in sleep.
+        detail = f"no device on the PCI bus is driven by {' or '.join(vendor.kernel_drivers)}"
+        none = Absent(Reason.UNSUPPORTED, detail + _driven_by_others(vendor, bus))
+        return Presence(cards, None if cards else none)
     if missing := why_missing(vendor.sonames, vendor.directories):
-        if cards:
-            addresses = ", ".join(card.address for card in cards)
-            more = f". To read {addresses}, install {vendor.install}"
-        else:
-            others = _accelerators(vendor, bus)
-            more = "".join(f"; {card.address} is driven by {card.driver}" for card in others)
+        addresses = ", ".join(card.address for card in cards)
+        more = f". To read {addresses}, install {vendor.install}"
+        more = more if cards else _driven_by_others(vendor, bus)
         return Presence(cards, Absent(missing.reason, missing.detail + more))
+    if not cards and vendor.namesake and bus.made_by(vendor.namesake):
+        detail = f"no {vendor.title} card is on the PCI bus, so {vendor.sonames[-1]} is not theirs"
+        return Presence(cards, Absent(Reason.UNSUPPORTED, detail))
     sleeping = [asleep(host, card.folder) for card in cards]
     return Presence(cards, sleeping[0] if cards and all(sleeping) else None)
+
+
+def _driven_by_others(vendor: Vendor, bus: PciBus) -> str:
+    return "".join(
+        f"; {device.address} is driven by {device.driver or 'no driver'}"
+        for device in bus.made_by(vendor.pci_vendor)
+        if _is_accelerator(vendor, device)
+    )
 
 
 def unclaimed_drm_devices(host: Host) -> list[DrmDevice] | Absent:
@@ -52,13 +70,13 @@ def unclaimed_drm_devices(host: Host) -> list[DrmDevice] | Absent:
     devices = discover(host)
     if isinstance(devices, Absent):
         return devices
-    claimed = {driver for vendor in VENDORS for driver in vendor.kernel_drivers}
-    return [
-        device
-        for device in devices
-        if device.computes
-        and not (device.driver in claimed and host.exists(f"{DEVICES}/{device.pci_address}"))
-    ]
+    return [device for device in devices if device.computes and not claimant(host, device)]
+
+
+def claimant(host: Host, device: DrmDevice) -> Vendor | None:
+    """The vendor whose backend reads this DRM device."""
+    on_bus = device_at(host, device.pci_address) if device.pci_address else None
+    return next((vendor for vendor in VENDORS if on_bus and _is_its_card(vendor, on_bus)), None)
 
 
 def drm_presence(host: Host) -> Presence:

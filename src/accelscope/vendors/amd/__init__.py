@@ -1,0 +1,1 @@
+"""AMD, through the kernel's files."""
