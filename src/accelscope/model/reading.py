@@ -53,6 +53,7 @@ class Round(NamedTuple):
     cards: tuple[str, ...]
     slow_figures: bool
     long_running: bool
+    timeout: float = 5.0  # The seconds that the parent gives each card.
 
 
 class CardRequest(NamedTuple):

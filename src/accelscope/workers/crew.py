@@ -166,7 +166,9 @@ class Crew:
                 card.answers = {}
             keys = tuple(card.key for card in cards)
             orders = self._orders
-            this_round = Round(self._round, keys, orders.slow_figures, orders.long_running)
+            this_round = Round(
+                self._round, keys, orders.slow_figures, orders.long_running, orders.timeout
+            )
             worker.send(messages.Read(this_round, {card.key: card.baseline for card in cards}))
 
     def _hear(self, worker: Worker, message: object) -> None:
