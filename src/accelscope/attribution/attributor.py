@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from accelscope.attribution import process
 from accelscope.attribution.cgroup import NOWHERE, Placement
 from accelscope.attribution.owners import find_owner, nameless_owner
 from accelscope.attribution.patience import Asker
-from accelscope.attribution.process import TICKS_PER_SECOND, Standing, Stat
+from accelscope.attribution.process import TICKS_PER_SECOND, Findings, Stat, Wanted, read_process
 from accelscope.attribution.runtimes import RuntimeFiles
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
@@ -31,7 +30,6 @@ _OTHER_NAMESPACE = Absent(
     "the driver gives the host's pids, and this is another pid namespace; "
     "run with the host's (--pid=host, hostPID: true)",
 )
-_Key = tuple[int, int]  # A pid and its start.
 
 
 class Who(NamedTuple):
@@ -55,8 +53,8 @@ class _Known(NamedTuple):
     who: Who
     stat: Stat
     read_at: float
-    names_expire_at: float
-    devices: frozenset[str] | Absent | None  # Read only outside the initial pid namespace.
+    named_at: float
+    devices: frozenset[str] | Absent  # Read only outside the initial pid namespace.
 
 
 class Attributor:
@@ -68,36 +66,31 @@ class Attributor:
         self._uptime_offset: float | None = None
         self._files = RuntimeFiles(host)
         self._members: dict[Placement, int] = {}
-        self._stats = Asker("/proc/PID/stat", self._read_stat, patience)
-        self._standings = Asker("/proc/PID/cgroup", self._read_standing, patience)
-        self._commands = Asker("the command line", self._read_command, patience)
-        self._devices = Asker("/proc/PID/fd", self._read_devices, patience)
+        self._findings: dict[int, Findings] = {}
+        self._processes = Asker("the process's files in /proc", self._read_process, patience)
         self._users = Asker("the user database", self._read_user, patience)
         self._owners = Asker("the container runtime's files", self._read_owner, patience)
 
     def refresh(self, pids: Iterable[int]) -> None:
         """Reads these processes, and forgets all others."""
+        late, is_stuck = self._processes.late, self._processes.is_stuck_on
+        self._findings = {pid: Findings(late) for pid in pids}
+        # The command line is the file that blocks, so a stuck process is asked again without it.
+        self._processes.ask((pid, not is_stuck((pid, True))) for pid in self._findings)
         before, self._known, self._unknown = self._known, {}, {}
-        now = time.monotonic()
-        to_name: dict[_Key, _Known] = {}
-        for pid, answer in self._stats.ask(pids).items():
-            if isinstance(answer, Absent):
-                self._unknown[pid] = answer
-                continue
-            stat, read_at = answer
-            old = before.get(pid)
-            if old is None or old.stat.start_ticks != stat.start_ticks:
-                who = nobody(_FIRST_READING)._replace(host_memory_bytes=stat.resident_bytes)
-                to_name[pid, stat.start_ticks] = _Known(who, stat, read_at, now, None)
-                continue
-            seconds = (stat.cpu_ticks - old.stat.cpu_ticks) / TICKS_PER_SECOND
-            cpu = round(100 * seconds / (read_at - old.read_at), 1)
-            who = Who(*old.who[:6], cpu if cpu >= 0 else _FIRST_READING, stat.resident_bytes)
-            known = self._known[pid] = _Known(who, stat, read_at, old.names_expire_at, old.devices)
-            if now >= old.names_expire_at or stat[:2] != old.stat[:2]:  # An exec, or its end.
-                to_name[pid, stat.start_ticks] = known
+        to_name = []
+        for pid, found in self._findings.items():
+            stat, old = found.stat, before.get(pid)
+            if isinstance(stat, Absent):
+                self._unknown[pid] = stat
+            elif found.is_named or old is None:
+                to_name.append((pid, stat, found, _cpu_percent(old, stat, found.read_at)))
+            else:
+                cpu = _cpu_percent(old, stat, found.read_at)
+                who = Who(*old.who[:6], cpu, stat.resident_bytes)
+                self._known[pid] = _Known(who, stat, found.read_at, old.named_at, old.devices)
         if to_name:
-            self._name(to_name, now)
+            self._name(to_name)
         self._explain_the_missing()
         self._uptime_offset = self._read_uptime_offset()
 
@@ -117,24 +110,20 @@ class Attributor:
                 return nobody(_REUSED)
         return known.who
 
-    def _name(self, processes: dict[_Key, _Known], now: float) -> None:
-        standings = {
-            key: Standing(found, found) if isinstance(found, Absent) else found
-            for key, found in self._standings.ask(processes).items()
-        }
-        commands = self._commands.ask(processes)
-        devices = {} if self._in_initial_namespace else self._devices.ask(processes)
+    def _name(self, processes: list[tuple[int, Stat, Findings, float | Absent]]) -> None:
+        # Taken now, since a thread that was late may still fill them in.
+        standings = {pid: (found.uid, found.placement) for pid, _, found, _ in processes}
         users = self._users.ask(uid for uid, _ in standings.values() if isinstance(uid, int))
         self._files = RuntimeFiles(self._host)
         self._members = {
             place: pid
-            for (pid, _), (_, place) in standings.items()
+            for pid, (_, place) in standings.items()
             if isinstance(place, Placement) and place != NOWHERE
         }
         owners = self._owners.ask(self._members)
         booted = self._boot_time()
-        for key, known in processes.items():
-            stat, (uid, place) = known.stat, standings[key]
+        for pid, stat, found, cpu in processes:
+            uid, place = standings[pid]
             owner: Owner | Absent | None
             if isinstance(place, Absent):
                 owner = place
@@ -149,12 +138,12 @@ class Attributor:
                 uid if isinstance(uid, Absent) else users[uid],
                 uid,
                 owner,
-                commands[key],
+                found.command,
                 booted if isinstance(booted, Absent) else utc_text(booted + started),
-                *known.who[6:],
+                cpu,
+                stat.resident_bytes,
             )
-            expiry = now + NAMES_KEPT_SECONDS
-            self._known[key[0]] = _Known(who, stat, known.read_at, expiry, devices.get(key))
+            self._known[pid] = _Known(who, stat, found.read_at, found.read_at, found.devices)
 
     def _explain_the_missing(self) -> None:
         missing = [pid for pid, why in self._unknown.items() if why.reason is Reason.EXITED]
@@ -180,18 +169,18 @@ class Attributor:
         found = isinstance(text, str) and re.match(r"[0-9]+\.[0-9]+", text)
         return float(found[0]) - before if found else None
 
-    def _read_stat(self, pid: int) -> tuple[Stat, float] | Absent:
-        stat = process.read_stat(self._host, pid)
-        return stat if isinstance(stat, Absent) else (stat, time.monotonic())
+    def _read_process(self, question: tuple[int, bool]) -> None:
+        pid, with_command = question
+        old = self._known.get(pid)
 
-    def _read_standing(self, key: _Key) -> Standing | Absent:
-        return process.read_standing(self._host, *key)
+        def needs_names(stat: Stat) -> bool:
+            if old is None or time.monotonic() >= old.named_at + NAMES_KEPT_SECONDS:
+                return True
+            is_same = stat.start_ticks == old.stat.start_ticks and stat.name == old.stat.name
+            return not is_same or stat.is_zombie
 
-    def _read_command(self, key: _Key) -> str | Absent:
-        return process.read_command(self._host, *key)
-
-    def _read_devices(self, key: _Key) -> frozenset[str] | Absent:
-        return process.read_devices(self._host, *key)
+        wanted = Wanted(needs_names, not self._in_initial_namespace, with_command)
+        read_process(self._host, pid, wanted, self._findings[pid])
 
     def _read_user(self, uid: int) -> str:
         found = account(self._host, uid)
@@ -199,3 +188,12 @@ class Attributor:
 
     def _read_owner(self, place: Placement) -> Owner | None:
         return find_owner(self._host, self._files, place, self._members[place])
+
+
+def _cpu_percent(old: _Known | None, stat: Stat, read_at: float) -> float | Absent:
+    if old is None or old.stat.start_ticks != stat.start_ticks:
+        return _FIRST_READING
+    ticks = stat.cpu_ticks - old.stat.cpu_ticks
+    if ticks < 0 or read_at <= old.read_at:
+        return _FIRST_READING
+    return round(100 * ticks / TICKS_PER_SECOND / (read_at - old.read_at), 1)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 from accelscope.attribution.cgroup import NOWHERE, Placement
-from accelscope.attribution.process import ancestors, read_standing, strings
+from accelscope.attribution.process import ancestors, strings
 from accelscope.attribution.runtimes import Names, RuntimeFiles
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
+from accelscope.host.procfs import status_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Owner
 
@@ -63,10 +64,8 @@ def _homes(host: Host, pid: int) -> list[str]:
     """A rootless container's processes may run as a subordinate uid, but its ancestors do not."""
     cgroup = host.text(f"/proc/{pid}/cgroup")
     uids = [] if isinstance(cgroup, Absent) else re.findall(r"/user-([0-9]+)\.slice", cgroup)
-    for ancestor, stat in ancestors(host, pid):
-        standing = read_standing(host, ancestor, stat.start_ticks)
-        if not isinstance(standing, Absent) and not isinstance(standing.uid, Absent):
-            uids.append(standing.uid)
+    for ancestor, _ in ancestors(host, pid):
+        uids += re.findall("^[0-9]+", status_of(host, ancestor).get("Uid", ""))
     accounts = (account(host, uid) for uid in dict.fromkeys(map(int, uids)) if uid != 0)
     return [found.home for found in accounts if found]
 

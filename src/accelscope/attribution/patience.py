@@ -25,13 +25,16 @@ class Asker(Generic[Q, A]):
     def __init__(self, what: str, answer: Callable[[Q], A], patience: float) -> None:
         self._answer = answer
         self._patience = patience
-        self._late = Absent(Reason.TIMED_OUT, f"reading {what} took more than {patience:g} s")
+        self.late = Absent(Reason.TIMED_OUT, f"reading {what} took more than {patience:g} s")
         self._running: set[Q] = set()  # None of these is asked a second time.
+
+    def is_stuck_on(self, question: Q) -> bool:
+        return question in self._running
 
     def ask(self, questions: Iterable[Q]) -> dict[Q, A | Absent]:
         asked = list(dict.fromkeys(questions))
         if len(self._running) >= MAX_STUCK:
-            return dict.fromkeys(asked, self._late)
+            return dict.fromkeys(asked, self.late)
         queue = deque(question for question in asked if question not in self._running)
         wanted, answers = len(queue), dict[Q, A | Absent]()
         finished = threading.Event()
@@ -58,7 +61,7 @@ class Asker(Generic[Q, A]):
             answered = len(answers)
             finished.wait(_STALL_SECONDS)
         queue.clear()
-        return {question: answers.get(question, self._late) for question in asked}
+        return {question: answers.get(question, self.late) for question in asked}
 
     def _answer_one(self, question: Q) -> A | Absent:
         self._running.add(question)

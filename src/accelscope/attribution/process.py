@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from accelscope.attribution.cgroup import Placement, parse_cgroup
@@ -29,11 +30,25 @@ class Stat(NamedTuple):
     resident_bytes: int
 
 
-class Standing(NamedTuple):
-    """What seldom changes in a process's life."""
+class Findings:
+    """Filled in file by file, so that a file that blocks leaves what was read before it."""
 
-    uid: int | Absent
-    placement: Placement | Absent
+    __slots__ = ("command", "devices", "is_named", "placement", "read_at", "stat", "uid")
+
+    def __init__(self, until_read: Absent) -> None:
+        self.stat: Stat | Absent = until_read
+        self.read_at = 0.0
+        self.is_named = False  # Whether the fields below were asked for.
+        self.uid: int | Absent = until_read
+        self.placement: Placement | Absent = until_read
+        self.devices: frozenset[str] | Absent = until_read
+        self.command: str | Absent = until_read
+
+
+class Wanted(NamedTuple):
+    names: Callable[[Stat], bool]  # Whether to read more than the stat file.
+    devices: bool
+    command: bool
 
 
 def parse_stat(content: bytes) -> Stat | Absent:
@@ -66,25 +81,28 @@ def why_unread(what: str, error: OSError) -> Absent:
     return why_failed(what, error, SEE_OTHERS)
 
 
-@contextlib.contextmanager
-def _pinned(host: Host, pid: int, start_ticks: int) -> Iterator[int]:
-    """The folder of this very process. Once open, it never leads to a later holder of the pid."""
-    folder = os.open(f"{host.root}/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+def read_process(host: Host, pid: int, wanted: Wanted, findings: Findings) -> None:
+    """All through one open folder, which never leads to a later holder of the pid."""
+    try:
+        folder = os.open(f"{host.root}/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        findings.stat = why_unread(f"/proc/{pid}", error)
+        return
     try:
         stat = parse_stat(read_bytes("stat", folder, _MAX_STAT_BYTES))
-        if isinstance(stat, Absent) or stat.start_ticks != start_ticks:
-            raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
-        yield folder
+        findings.is_named = not isinstance(stat, Absent) and wanted.names(stat)
+        findings.read_at, findings.stat = time.monotonic(), stat
+        if findings.is_named:
+            findings.uid = _uid(folder, pid)
+            findings.placement = _placement(folder, pid)
+            if wanted.devices:
+                findings.devices = _devices(folder, pid)
+            if wanted.command:
+                findings.command = _command(folder, pid)
+    except OSError as error:
+        findings.stat = why_unread(f"/proc/{pid}", error)
     finally:
         os.close(folder)
-
-
-def read_standing(host: Host, pid: int, start_ticks: int) -> Standing | Absent:
-    try:
-        with _pinned(host, pid, start_ticks) as folder:
-            return Standing(_uid(folder, pid), _placement(folder, pid))
-    except OSError as error:
-        return why_unread(f"/proc/{pid}", error)
 
 
 def _uid(folder: int, pid: int) -> int | Absent:
@@ -104,25 +122,23 @@ def _placement(folder: int, pid: int) -> Placement | Absent:
         return why_unread(f"/proc/{pid}/cgroup", error)
 
 
-def read_command(host: Host, pid: int, start_ticks: int) -> str | Absent:
+def _command(folder: int, pid: int) -> str | Absent:
     try:
-        with _pinned(host, pid, start_ticks) as folder:
-            command = read_bytes("cmdline", folder, MAX_COMMAND_BYTES)
+        command = read_bytes("cmdline", folder, MAX_COMMAND_BYTES)
     except OSError as error:
         return why_unread(f"/proc/{pid}/cmdline", error)
     text = as_text(command.replace(b"\0", b" ")).strip(" ")
     return text or Absent(Reason.UNSUPPORTED, "a zombie or a kernel thread has no command line")
 
 
-def read_devices(host: Host, pid: int, start_ticks: int) -> frozenset[str] | Absent:
+def _devices(folder: int, pid: int) -> frozenset[str] | Absent:
     """The files under /dev that it holds open."""
     try:
-        with _pinned(host, pid, start_ticks) as folder:
-            table = os.open("fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
-            try:
-                return frozenset(to for _, to in open_files(table) if to.startswith("/dev/"))
-            finally:
-                os.close(table)
+        table = os.open("fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+        try:
+            return frozenset(to for _, to in open_files(table) if to.startswith("/dev/"))
+        finally:
+            os.close(table)
     except OSError as error:
         return why_unread(f"/proc/{pid}/fd", error)
 
