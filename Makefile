@@ -32,4 +32,5 @@ $(BIN)/pip:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[all,$*]'
+	$(BIN)/python -m compileall -q src
 	@touch $@

@@ -21,5 +21,7 @@ if __name__ == "__main__":
         os.execvp("unshare", ["unshare", "--net", *as_root, *again])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     compileall.compile_dir(accelscope.__path__[0], quiet=1)  # As pip does on installing.
-    verdicts = [met for name in sys.argv[1:] or NAMES for met in import_module(f"benchmarks.{name}").run()]
+    verdicts = [
+        met for name in sys.argv[1:] or NAMES for met in import_module(f"benchmarks.{name}").run()
+    ]
     sys.exit(0 if all(verdicts) else 1)

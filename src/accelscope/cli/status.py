@@ -56,6 +56,7 @@ def run(options: Options) -> int:
             return 0
         snapshot = sampler.sample(options.interval)
     _print_all(iter([narrow(snapshot)]), options)  # A slow pager then holds no driver open.
+    gc.freeze()  # Python collects once more as it ends, even with the collector off.
     return 0
 
 

@@ -86,4 +86,4 @@ def _value(kind: Any, definitions: dict[str, Schema]) -> Schema:
         return {"$ref": f"#/$defs/{kind.__name__}"}
     if issubclass(kind, Enum):
         return {"enum": [member.value for member in kind]}
-    return {"type": _SCALARS[kind]}
+    return {"type": "string", "minLength": 1} if kind is str else {"type": _SCALARS[kind]}

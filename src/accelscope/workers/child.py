@@ -73,7 +73,8 @@ class _StreamedAnswers(dict[str, str]):
 
     def flush(self) -> None:
         unsent, self._unsent = self._unsent, {}
-        self._send(messages.Answered(self._card, unsent, threading.get_native_id()))
+        answered: messages.Answered = (self._card, unsent, threading.get_native_id())
+        self._send(answered)
 
 
 class _Worker:

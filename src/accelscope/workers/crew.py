@@ -80,9 +80,9 @@ class Crew:
         now = time.monotonic()  # Taken first: what arrived before a deadline is never late.
         for worker in self.workers():
             for message in worker.receive():
-                if worker in self.workers():
+                if not worker.was_killed:
                     self._hear(worker, message)
-            if worker.hung_up and worker in self.workers():
+            if worker.hung_up and not worker.was_killed:
                 self._handle_crash(worker)
         self._enforce_deadlines(now)
         self._hand_out(time.monotonic())
@@ -172,13 +172,8 @@ class Crew:
             worker.send(messages.Read(this_round, {card.key: card.baseline for card in cards}))
 
     def _hear(self, worker: Worker, message: object) -> None:
-        if isinstance(message, messages.Answered):
-            if message.card is not None:
-                job: Job = self.cards[message.card]
-            else:
-                job = self.listing if worker is self._shared else self._jobs_on(worker)[0]
-            job.answers.update(message.answers)
-            job.thread = message.thread
+        if type(message) is tuple:
+            self._hear_answers(worker, message)
         elif isinstance(message, messages.Identified):
             self.cards[message.card].identify(message.identity)
         elif isinstance(message, messages.Result):
@@ -187,6 +182,15 @@ class Crew:
             self._hear_list(worker, message.cards)
         elif isinstance(message, messages.Opened):
             self._hear_opened(worker, message.refusal)
+
+    def _hear_answers(self, worker: Worker, answered: messages.Answered) -> None:
+        card, answers, thread = answered
+        if card is not None:
+            job: Job = self.cards[card]
+        else:
+            job = self.listing if worker is self._shared else self._jobs_on(worker)[0]
+        job.answers.update(answers)
+        job.thread = thread
 
     def _hear_opened(self, worker: Worker, refusal: Absent | None) -> None:
         waiting = self._jobs_on(worker)

@@ -28,12 +28,9 @@ class Listed(NamedTuple):
     cards: list[str] | Absent
 
 
-class Answered(NamedTuple):
-    """Sent before each call, with the answers since the last. `card` is None for the driver."""
-
-    card: str | None
-    answers: Answers
-    thread: int
+# The card or None for the driver, the answers since the last, and the calling thread. It is sent
+# before each call, and a plain tuple costs a third of what a class does to pickle.
+Answered = tuple[str | None, Answers, int]
 
 
 class Identified(NamedTuple):

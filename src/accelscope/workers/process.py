@@ -32,6 +32,7 @@ class Worker:
         self.opened = False
         self.last_heard = time.monotonic()
         self.hung_up = False
+        self.was_killed = False
         self._status: int | None = None
         self._reaped = False
         self._inbox, self._outbox = bytearray(), bytearray()
@@ -54,6 +55,8 @@ class Worker:
 
     def receive(self) -> list[object]:
         """What has arrived so far. `hung_up` is set once the worker has ended."""
+        if self.was_killed:
+            return []
         self._flush()
         with contextlib.suppress(BlockingIOError):
             while received := os.read(self._replies, 1 << 16):
@@ -76,6 +79,7 @@ class Worker:
 
     def kill(self) -> None:
         """Ends the worker and whatever it started."""
+        self.was_killed = True
         while self._open_pipes:
             os.close(self._open_pipes.pop())
         if self._reaped or self in _unreaped:
