@@ -26,7 +26,12 @@ class Folder:
     """Needed only for an empty one: the others follow from their contents."""
 
 
-Entry = str | bytes | Link | Program | Folder
+@dataclass(frozen=True)
+class Hang:
+    """A file whose reader waits until it is killed, as in a kernel driver that does not answer."""
+
+
+Entry = str | bytes | Link | Program | Folder | Hang
 Tree = dict[str, Entry]
 
 _FOLDER = Folder()
@@ -64,6 +69,8 @@ class Mirror:
         aside = f"{self._folder}/.next"
         if isinstance(entry, Link):
             os.symlink(entry.target, aside)
+        elif isinstance(entry, Hang):
+            os.mkfifo(aside, 0o644)
         else:
             content = entry.content if isinstance(entry, Program) else entry
             mode = 0o755 if isinstance(entry, Program) else 0o644
