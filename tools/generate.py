@@ -7,7 +7,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from accelscope.cli.status import DEMO_BANNER
+from accelscope.cli.sources import DEMO_BANNER
 from accelscope.cli.table import status_text
 from accelscope.cli.terminal import Terminal
 from accelscope.model import snapshot as model

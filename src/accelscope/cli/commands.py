@@ -10,6 +10,7 @@ from accelscope.cli.options import Parser
 COMMANDS = {
     "status": "each card, and who uses it (the default)",
     "doctor": "where each backend looked, what it was told, and what to do about it",
+    "record": "write readings to a file, for --replay",
 }
 _DEFAULT = "status"
 # A word after any other flag may be that flag's value, as in `--user doctor`.
@@ -29,7 +30,7 @@ def parser_for(name: str | None) -> Parser:
     if name is None:
         listing = "".join(f"  {known:<12}{job}\n" for known, job in COMMANDS.items())
         epilog = f"commands:\n{listing}\n{epilog}"
-    parser = Parser(name, str(command.__doc__), epilog)
+    parser = Parser(name, str(command.__doc__), epilog, getattr(command, "OPERANDS", ""))
     command.declare(parser)
     return parser
 

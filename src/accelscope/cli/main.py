@@ -25,10 +25,11 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
     except Exception as error:
         from accelscope.cli.errors import Failed, WrongUsage
+        from accelscope.sampling.recording import RecordingError
 
         if isinstance(error, WrongUsage):
             return _fail(str(error), 2)
-        if isinstance(error, Failed):
+        if isinstance(error, Failed | RecordingError):
             return _fail(str(error), 1)
         if isinstance(error, OSError):
             _drop_unwritten_output()

@@ -24,10 +24,12 @@ class Flag(NamedTuple):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str | None, description: str, epilog: str) -> None:
+    def __init__(
+        self, command: str | None, description: str, epilog: str, operands: str = ""
+    ) -> None:
         super().__init__(
             prog=f"accelscope {command}" if command else "accelscope",
-            usage="%(prog)s [OPTIONS]" if command else "%(prog)s [COMMAND] [OPTIONS]",
+            usage=f"%(prog)s {'' if command else '[COMMAND] '}[OPTIONS] {operands}".rstrip(),
             description=description,
             epilog=f"{epilog}\nA variable can stand in for a flag: ACCELSCOPE_HOST_ROOT=/host.",
             # A fixed width spares the import of shutil.

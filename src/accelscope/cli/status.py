@@ -11,6 +11,7 @@ from itertools import islice
 from accelscope.cli.errors import warn
 from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.cli.sources import banner_of, declare_sources, recording_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.snapshot import GROUPINGS, BackendState, Snapshot
 from accelscope.sampling.sampler import Sampler
@@ -22,7 +23,6 @@ EXAMPLES = """\
   accelscope --json --count 60 --interval 1  a minute of JSON Lines
   accelscope --demo                          a simulated machine
 """
-DEMO_BANNER = "DEMO: a recording of a simulated machine. These are not this machine's cards."
 
 
 def declare(parser: Parser) -> None:
@@ -33,14 +33,17 @@ def declare(parser: Parser) -> None:
     parser.choice("--by", GROUPINGS, None, "sum the processes by their owner")
     declare_filters(parser)
     declare_looks(parser)
-    parser.switch("--demo", "show a recording of a simulated machine", has_variable=False)
+    declare_sources(parser)
 
 
 def run(options: Options) -> int:
     narrow = Filter(options)
     is_series = options.count is not None and options.count > 1
-    if options.demo:
-        _print_all(map(narrow, _demo(options.interval)), options)
+    if recording := recording_of(options):
+        with recording:
+            _print_all(map(narrow, recording), options, banner_of(recording))
+        if recording.is_cut:
+            warn("the recording's last reading was cut off, and is left out")
         return 0
     if not is_series:
         gc.disable()  # One reading makes many objects and no cycles.
@@ -60,24 +63,12 @@ def run(options: Options) -> int:
     return 0
 
 
-def _demo(interval: float) -> Iterator[Snapshot]:
-    import time
-
-    from accelscope.sampling.recording import demo
-
-    recording = demo()
-    while True:
-        for snapshot in recording:
-            yield snapshot
-            time.sleep(interval)
-
-
-def _print_all(snapshots: Iterator[Snapshot], options: Options) -> None:
+def _print_all(snapshots: Iterator[Snapshot], options: Options, banner: str | None = None) -> None:
     if not options.json and options.count is None:
-        _print_table(next(snapshots), options)
+        _print_table(next(snapshots), options, banner)
         return
-    if options.demo:
-        warn(DEMO_BANNER)
+    if banner:
+        warn(banner)
     indent = 2 if options.count is None and sys.stdout.isatty() else None
     for snapshot in islice(snapshots, options.count or 1):
         plain = snapshot.to_dict()
@@ -91,10 +82,9 @@ def _print_all(snapshots: Iterator[Snapshot], options: Options) -> None:
         sys.stdout.flush()
 
 
-def _print_table(snapshot: Snapshot, options: Options) -> None:
+def _print_table(snapshot: Snapshot, options: Options, banner: str | None) -> None:
     from accelscope.cli.table import status_text
 
-    banner = DEMO_BANNER if options.demo else None
     is_narrowed = bool(options.manufacturer or options.device or options.user)
     sys.stdout.write(status_text(snapshot, terminal_of(options), options.by, banner, is_narrowed))
     sys.stdout.flush()

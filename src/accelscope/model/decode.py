@@ -8,41 +8,56 @@ from typing import Any, get_args, get_origin
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.annotations import shapes
-from accelscope.model.figure import json_keys
+from accelscope.model.figure import PERCENT, checked, json_keys, within
 from accelscope.model.snapshot import SCHEMA_VERSION, Engines, Snapshot
 
 _NEWER_FIGURE = Absent(Reason.UNSUPPORTED, "the recording is older than this figure")
 
 
-def decode_snapshot(plain: Mapping[str, Any]) -> Snapshot:
+def decode_snapshot(plain: Any) -> Snapshot:
+    """Files and other nodes are not trusted: whatever does not fit the model is a ValueError."""
+    _expect(plain, dict)
     if plain.get("schema") != SCHEMA_VERSION:
         raise ValueError(f"snapshot schema {plain.get('schema')!r} is not {SCHEMA_VERSION}")
     snapshot: Snapshot = _decode_object(Snapshot, plain)
     return snapshot
 
 
-def _decode_object(model: type, plain: Mapping[str, Any]) -> Any:
+def _decode_object(model: type, plain: dict[str, Any]) -> Any:
     values = {}
+    reasons = _expect(plain.get("absent", {}), dict)
     for name, key in json_keys(model).items():
         shape = shapes(model)[name]
         if plain.get(key) is not None:
             values[name] = _decode_value(shape.kind, plain[key])
-        elif shape.may_be_absent and key in plain.get("absent", ()):
-            values[name] = _decode_object(Absent, plain["absent"][key])
+        elif shape.may_be_absent and key in reasons:
+            values[name] = _decode_value(Absent, reasons[key])
         elif shape.may_be_absent and key not in plain:
             values[name] = _NEWER_FIGURE
         elif shape.may_not_apply:
             values[name] = None
         else:
             raise ValueError(f"{key} has neither a value nor a reason")
-    return model(**values)
+    return model(**checked(model, values))
 
 
 def _decode_value(kind: Any, value: Any) -> Any:
+    if kind is float:
+        return _expect(value, int, float)
+    if kind in (str, int, bool):
+        return _expect(value, kind)
     if get_origin(kind) is tuple:
-        return tuple(_decode_value(get_args(kind)[0], element) for element in value)
+        return tuple(_decode_value(get_args(kind)[0], element) for element in _expect(value, list))
     if get_origin(kind) is Mapping:
-        return Engines(value)
+        percents = (_expect(percent, int, float) for percent in _expect(value, dict).values())
+        flaws = (within(PERCENT, percent) for percent in percents)
+        return next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(value))
     if isinstance(kind, type) and is_dataclass(kind):
-        return _decode_object(kind, value)
-    return value if kind is float else kind(value)
+        return _decode_object(kind, _expect(value, dict))
+    return kind(_expect(value, str))
+
+
+def _expect(value: Any, *kinds: type) -> Any:
+    if type(value) not in kinds:
+        raise ValueError(f"{str(value)[:40]!r} is not of the type {kinds[-1].__name__}")
+    return value

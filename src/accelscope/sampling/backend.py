@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus, PciDevice
@@ -100,6 +100,8 @@ class BackendWatch:
                 for n, d in enumerate(unlisted)
             ]
             unlisted = []
+        if len(unlisted) <= sum(not isinstance(address, str) for address in _places(sightings)):
+            unlisted = []  # They may be the very cards that gave no address.
         return self._state(failure, sightings, unlisted), sightings
 
     def _obstacle(self) -> Absent | None:
@@ -117,11 +119,13 @@ class BackendWatch:
         return listing.fault
 
     def _placed_on_bus(self, sightings: list[Sighting]) -> list[Sighting]:
-        """Libraries count in PCI order, so a card that gave no address can often be told."""
+        """Most libraries count in PCI order, so a card that gave no address can often be told."""
         by_address = {device.address: device for device in self.presence.on_bus}
-        known = [one.identity.get("bus_address") for one in sightings]
+        known = _places(sightings)
         spare = [device for address, device in by_address.items() if address not in known]
         can_be_told = len(spare) == sum(not isinstance(address, str) for address in known)
+        if self.vendor and not self.vendor.counts_in_bus_order and len(spare) > 1:
+            can_be_told = False
         placed = []
         for one, address in zip(sightings, known, strict=True):
             if not isinstance(address, str) and spare and can_be_told:
@@ -177,6 +181,10 @@ def _sight(card: Card, freshness: Freshness) -> Sighting:
         why = card.fault or Absent(freshness.why_not, detail)
     wall_time = result.wall_time if result else time.time()
     return Sighting(identity, unread(why), wall_time, answers=card.answers)
+
+
+def _places(sightings: list[Sighting]) -> list[Any]:
+    return [one.identity.get("bus_address") for one in sightings]
 
 
 def _marks(identity: Figures) -> list[str]:

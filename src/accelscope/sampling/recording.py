@@ -14,11 +14,14 @@ from typing import Any, BinaryIO
 
 from accelscope.model.decode import decode_snapshot
 from accelscope.model.snapshot import Snapshot
+from accelscope.sampling.settings import LONGEST_SECONDS, SHORTEST_SECONDS
 
 FORMAT, VERSION = "accelscope-recording", 1
 MAX_READING_BYTES = 64 * 1024 * 1024
-_GZIP = 16 + zlib.MAX_WBITS
+_GZIP, _GZIP_MAGIC = 16 + zlib.MAX_WBITS, b"\x1f\x8b"
 _CHUNK = 16_384
+_HEADER_START = b'{"format":'
+_BOM = "\ufeff".encode()
 
 
 class RecordingError(ValueError):
@@ -38,21 +41,31 @@ def packed(document: dict[str, Any]) -> bytes:
 
 
 class Recording:
-    """Holds one reading at a time, and the places of those that it has passed."""
+    """Holds no reading, only the places of those that it has passed.
+
+    It also reads plain JSON Lines: an unpacked recording, or what `--count` printed.
+    """
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file = file
         self._name = name
-        self._starts = array("q", [0])
-        header = self._document(0)
-        if header is None or header.get("format") != FORMAT:
-            raise RecordingError(f"{name} is not an accelscope recording")
-        if header.get("version") != VERSION:
-            raise RecordingError(
-                f"{name} has format version {header.get('version')!r}, and this accelscope "
-                f"reads version {VERSION}; upgrade it"
-            )
-        self.is_simulated = header.get("simulated") is True
+        if not file.seekable():
+            raise RecordingError(f"{name} is a pipe; save it to a file first")
+        self._is_packed = file.read(2) == _GZIP_MAGIC
+        self._starts = array("q")
+        self._frontier = 0
+        self.interval = 1.0
+        self.is_simulated = False
+        self.is_cut = False  # Known once the end has been met.
+        self._read_header()
+        if self.reading(0) is None:
+            raise RecordingError(f"{name} holds no reading")
+
+    def __enter__(self) -> Recording:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
 
     def __iter__(self) -> Iterator[Snapshot]:
         number = 0
@@ -62,50 +75,87 @@ class Recording:
 
     def reading(self, number: int) -> Snapshot | None:
         """None past the end."""
-        while len(self._starts) <= number + 1:
-            if self._line(len(self._starts) - 1) is None:
+        found = self._line_at(self._starts[number]) if number < len(self._starts) else None
+        while len(self._starts) <= number:
+            if (found := self._line_at(self._frontier)) is None:
                 return None
-        document = self._document(number + 1)
-        if document is None:
+            # Recordings that were joined with cat have a header in the middle.
+            if found[0] and not found[0].startswith(_HEADER_START):
+                self._starts.append(self._frontier)
+            self._frontier = found[1]
+        if found is None:
             return None
         try:
-            return replace(decode_snapshot(document), source="recording")
-        except (ValueError, TypeError, AttributeError, LookupError) as error:
+            return replace(decode_snapshot(json.loads(found[0])), source="recording")
+        except (ValueError, RecursionError) as error:
             raise RecordingError(
                 f"{self._name}: reading {number + 1} is damaged: {error}"
             ) from None
 
-    def _document(self, member: int) -> dict[str, Any] | None:
-        line = self._line(member)
+    def _read_header(self) -> None:
+        found = self._line_at(0)
         try:
-            document = None if line is None else json.loads(line)
+            header = json.loads(found[0]) if found else None
         except (ValueError, RecursionError):
-            raise self._damaged(member) from None
-        if line is not None and not isinstance(document, dict):
-            raise self._damaged(member)
-        return document
+            header = None
+        if isinstance(header, dict) and "accelerators" in header:
+            return
+        if found is None or not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise RecordingError(f"{self._name} is not an accelscope recording")
+        if header.get("version") != VERSION:
+            raise RecordingError(
+                f"{self._name} has format version {header.get('version')!r}, and this "
+                f"accelscope reads version {VERSION}; upgrade it"
+            )
+        self._frontier = found[1]
+        self.is_simulated = header.get("simulated") is True
+        interval = header.get("intervalSeconds")
+        if isinstance(interval, int | float) and SHORTEST_SECONDS <= interval <= LONGEST_SECONDS:
+            self.interval = interval
 
-    def _line(self, member: int) -> bytes | None:
-        self._file.seek(self._starts[member])
+    def _line_at(self, start: int) -> tuple[bytes, int] | None:
+        """The line, and where the next one starts."""
+        self._file.seek(start)
+        found = self._unpack() if self._is_packed else self._plain_line()
+        if found is None:
+            self.is_cut = self._file.tell() > start
+            return None
+        if len(found[0]) > MAX_READING_BYTES:
+            raise RecordingError(f"{self._name}: a reading is over {MAX_READING_BYTES >> 20} MiB")
+        return found[0].removeprefix(_BOM).strip(), found[1]
+
+    def _plain_line(self) -> tuple[bytes, int] | None:
+        line = self._file.readline(MAX_READING_BYTES + 1)
+        if not line.endswith(b"\n") and len(line) <= MAX_READING_BYTES:
+            try:
+                json.loads(line)
+            except (ValueError, RecursionError):
+                return None
+        return line, self._file.tell()
+
+    def _unpack(self) -> tuple[bytes, int] | None:
         unpacker, line = zlib.decompressobj(_GZIP), bytearray()
-        while not unpacker.eof:
-            if not (chunk := self._file.read(_CHUNK)):
+        while not unpacker.eof and len(line) <= MAX_READING_BYTES:
+            # After a power cut, a file system may have kept the length and not the data.
+            if not (chunk := self._file.read(_CHUNK)) or not (line or chunk.strip(b"\0")):
                 return None
             try:
                 line += unpacker.decompress(chunk, MAX_READING_BYTES + 1 - len(line))
-            except zlib.error:
-                raise self._damaged(member) from None
-            if len(line) > MAX_READING_BYTES:
-                limit = f"{MAX_READING_BYTES >> 20} MiB"
-                raise RecordingError(f"{self._name}: reading {member} is larger than {limit}")
-        if member + 1 == len(self._starts):
-            self._starts.append(self._file.tell() - len(unpacker.unused_data))
-        return bytes(line)
+            except zlib.error as error:
+                detail = f"it is damaged after reading {len(self._starts)} ({error})"
+                raise RecordingError(f"{self._name}: {detail}") from None
+        if line.count(b"\n") > 1:
+            raise RecordingError(f"{self._name} was compressed anew; unpack it with gunzip first")
+        return bytes(line), self._file.tell() - len(unpacker.unused_data)
 
-    def _damaged(self, member: int) -> RecordingError:
-        if member == 0:
-            return RecordingError(f"{self._name} is not an accelscope recording")
-        return RecordingError(f"{self._name}: reading {member} is damaged")
+
+def open_recording(path: str) -> Recording:
+    file = open(path, "rb")  # noqa: SIM115 - the recording closes it.
+    try:
+        return Recording(file, path)
+    except BaseException:
+        file.close()
+        raise
 
 
 def demo() -> Recording:

@@ -28,7 +28,9 @@ _LEAST_WAIT_SECONDS = 0.1
 class Sampler:
     """Not safe between threads. Close it, or its workers stay until this process ends."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, bell: int | None = None) -> None:
+        """Any wait ends in InterruptedError once the descriptor `bell` can be read."""
+        self._bell = bell
         self.host = Host(settings.host_root)
         wanted = settings.manufacturers
         vendors = [vendor for vendor in VENDORS if not wanted or vendor.name in wanted]
@@ -78,6 +80,14 @@ class Sampler:
             began = self._ask(wait, 0)
             self._listen()
 
+    def released(self, why: Absent) -> Snapshot:
+        """Closes every driver, and lists the cards with that as their figures' reason."""
+        self.close()
+        for watch in self.watches:
+            if watch.crew:
+                watch.crew.stand_down(why)
+        return self._snapshot(Freshness(time.monotonic(), Reason.STALE))
+
     def _crews(self) -> list[Crew]:
         return [crew for watch in self.watches if (crew := watch.working_crew)]
 
@@ -98,12 +108,10 @@ class Sampler:
         return began
 
     def _listen(self, until: float = 0.0, grace: float | None = None) -> None:
-        if crews := self._crews():
+        if (crews := self._crews()) or until:
             from accelscope.workers.loop import listen
 
-            listen(crews, until, grace)
-        elif (rest := until - time.monotonic()) > 0:
-            time.sleep(rest)
+            listen(crews, until, grace, self._bell)
 
     def _read_again_for_rates(self, seconds: float, wait: float) -> None:
         ready_at = [

@@ -12,10 +12,13 @@ from accelscope.workers.process import reap_the_killed, wait_briefly
 _LONGEST_POLL_SECONDS = 3600.0
 
 
-def listen(crews: Sequence[Crew], until: float = 0.0, grace: float | None = None) -> None:
+def listen(
+    crews: Sequence[Crew], until: float = 0.0, grace: float | None = None, bell: int | None = None
+) -> None:
     """Returns at `until`, or when no job is worth waiting for any more, whichever is later.
 
-    With `grace`, the others get only that long once the first card has been read.
+    With `grace`, the others get only that long once the first card has been read. It raises
+    InterruptedError as soon as the descriptor `bell` can be read.
     """
     while True:
         for crew in crews:
@@ -29,11 +32,14 @@ def listen(crews: Sequence[Crew], until: float = 0.0, grace: float | None = None
             reap_the_killed()
             return
         poller = select.poll()
+        if bell is not None:
+            poller.register(bell, select.POLLIN)
         for crew in crews:
             for worker in crew.workers():
                 worker.watch(poller)
         wake = min([end, now + _LONGEST_POLL_SECONDS, *(crew.next_alarm() for crew in crews)])
-        poller.poll(max(wake - now, 0) * 1000)
+        if any(ready == bell for ready, _ in poller.poll(max(wake - now, 0) * 1000)):
+            raise InterruptedError
 
 
 def disband(crews: Sequence[Crew]) -> None:

@@ -1,0 +1,82 @@
+"""Snapshots from a thread of their own, for a program that has other things to do."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Snapshot
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import Settings
+
+_LEAVE_SECONDS = 2.0
+
+
+class Feed:
+    """Calls `publish` at every interval, or `fail` once if it cannot go on. Use it in a `with`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        interval: float,
+        publish: Callable[[Snapshot], None],
+        fail: Callable[[Exception], None],
+    ) -> None:
+        self._settings = settings._replace(long_running=True, fork=False)
+        self._interval = interval
+        self._publish = publish
+        self._fail = fail
+        self._is_stopping = False
+        self._released_until = 0.0
+        self._bell, self._rope = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._thread = threading.Thread(target=self._run, name="accelscope-feed", daemon=True)
+
+    def __enter__(self) -> Feed:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Returns at once, whatever a driver is doing."""
+        self._is_stopping = True
+        self._ring()
+        self._thread.join(_LEAVE_SECONDS)
+        if not self._thread.is_alive():
+            os.close(self._bell)
+            os.close(self._rope)
+
+    def release_drivers(self, seconds: float) -> None:
+        """An open driver blocks a card's reset. Safe to call from a signal handler."""
+        if not self._is_stopping:
+            self._released_until = time.monotonic() + seconds
+            self._ring()
+
+    def _ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._rope, b".")
+
+    def _run(self) -> None:
+        try:
+            with Sampler(self._settings, self._bell) as sampler:
+                while not self._is_stopping:
+                    with contextlib.suppress(InterruptedError):
+                        self._publish_until_the_bell(sampler)
+                    with contextlib.suppress(BlockingIOError):
+                        os.read(self._bell, 4096)
+        except Exception as error:
+            self._fail(error)
+
+    def _publish_until_the_bell(self, sampler: Sampler) -> None:
+        why = Absent(Reason.NOT_REQUESTED, "the drivers are released, so that a card can be reset")
+        while (rest := self._released_until - time.monotonic()) > 0:
+            self._publish(sampler.released(why))
+            if select.select([self._bell], [], [], min(rest, self._interval))[0]:
+                return
+        for snapshot in sampler.series(self._interval):
+            self._publish(snapshot)
+            if self._is_stopping or self._released_until > time.monotonic():
+                return

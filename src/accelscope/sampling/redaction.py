@@ -1,0 +1,87 @@
+"""A snapshot without the names of people, their work or their machine."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Owner, Process, Snapshot
+
+T = TypeVar("T")
+REDACTED = Absent(Reason.NOT_REQUESTED, "redacted")
+# A reason's detail may quote a path, and only these folders are the same on every machine.
+_PRIVATE_PATH = r"(?<![\w./])/(?!(?:sys|proc|dev|usr|opt|lib|lib64)\b)[^\s:,;)']+"
+
+
+class Redactor:
+    """Owners get stand-in names, so that sums by owner still work. The key is never stored."""
+
+    def __init__(self) -> None:
+        self._key = os.urandom(16)
+
+    def __call__(self, snapshot: Snapshot) -> Snapshot:
+        return replace(
+            snapshot,
+            node="node",
+            backends=tuple(
+                replace(each, detail=each.detail and redacted_detail(each.detail))
+                for each in snapshot.backends
+            ),
+            accelerators=tuple(map(self._card, snapshot.accelerators)),
+        )
+
+    def _card(self, card: Accelerator) -> Accelerator:
+        processes = card.processes
+        if not isinstance(processes, Absent):
+            processes = tuple(map(self._process, processes))
+        return _without_paths(replace(card, serial=REDACTED, processes=processes))
+
+    def _process(self, process: Process) -> Process:
+        owner = process.owner
+        return _without_paths(
+            replace(
+                process,
+                name=process.name if isinstance(process.name, Absent) else REDACTED,
+                command=process.command if isinstance(process.command, Absent) else REDACTED,
+                uid=process.uid if isinstance(process.uid, Absent) else REDACTED,
+                user=self._stand_in(process.user, "user-"),
+                owner=self._owner(owner) if isinstance(owner, Owner) else owner,
+            )
+        )
+
+    def _owner(self, owner: Owner) -> Owner:
+        return _without_paths(
+            replace(
+                owner,
+                container_id=self._stand_in(owner.container_id, "", digits=64),
+                pod_uid=self._stand_in(owner.pod_uid, "", digits=32),
+                namespace=self._stand_in(owner.namespace, "ns-"),
+                pod=self._stand_in(owner.pod, "pod-"),
+                container=self._stand_in(owner.container, "container-"),
+                slurm_job=self._stand_in(owner.slurm_job, "job-"),
+            )
+        )
+
+    def _stand_in(self, name: T, prefix: str, digits: int = 6) -> T | str:
+        if not isinstance(name, str):
+            return name
+        digest = hashlib.blake2s((prefix + name).encode(errors="replace"), key=self._key)
+        return prefix + digest.hexdigest()[:digits]
+
+
+def redacted_detail(detail: str) -> str:
+    return re.sub(_PRIVATE_PATH, "(a path)", detail)
+
+
+def _without_paths(holder: Any) -> Any:
+    values = ((declared.name, getattr(holder, declared.name)) for declared in fields(holder))
+    changes = {
+        name: Absent(value.reason, redacted_detail(value.detail))
+        for name, value in values
+        if isinstance(value, Absent) and "/" in value.detail
+    }
+    return replace(holder, **changes) if changes else holder
