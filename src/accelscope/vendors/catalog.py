@@ -22,6 +22,8 @@ class Vendor(NamedTuple):
     other_device_ids: tuple[range, ...] = ()
     # Another maker, by PCI id, whose library has the same file name and is not ours to start.
     namesake: int | None = None
+    # False if a card's index says nothing of its place on the bus.
+    counts_in_bus_order: bool = True
 
     @property
     def module(self) -> str:
@@ -60,6 +62,7 @@ THEAD = Vendor(
     ),
     install="T-Head's PPU SDK, in the version of the kernel driver",
     device_word="PPU",
+    counts_in_bus_order=False,
 )
 HYGON = Vendor(
     name="hygon",
@@ -93,6 +96,7 @@ ILUVATAR = Vendor(
         *("/usr/local/corex/lib", "/usr/local/corex-*/lib64", "/usr/local/iluvatar/lib64"),
     ),
     install="Iluvatar's CoreX driver package",
+    counts_in_bus_order=False,  # Its header promises no order.
 )
 MTHREADS = Vendor(
     name="mthreads",
