@@ -31,6 +31,9 @@ def build(library: Library, missing: Sequence[str]) -> bytes:
     """The shared library, without the exports that match `missing`."""
     hidden = "".join(f"{pattern}; " for pattern in (*library.missing, *missing))
     arguments = ["-shared", "-pthread", f"-Wl,-soname,{library.soname}", str(_compiled(library))]
+    for soname in library.needs:
+        empty = _made(["-shared", f"-Wl,-soname,{soname}", "-xc", os.devnull], [], {})
+        arguments += ["-Wl,--no-as-needed", str(empty)]
     if hidden:
         arguments.append("-Wl,--version-script=exports")
     return _made([*arguments, "-ldl"], [], {"exports": f"{{ local: {hidden}}};"}).read_bytes()
@@ -47,7 +50,7 @@ def _compiled(library: Library) -> Path:
     sources = [*sorted(CORE.glob("*.c")), *library.sources]
     headers = sorted({header for source in sources for header in source.parent.glob("*.h")})
     arguments = [*_FLAGS, f"-I{CORE}", "-r", "-nostdlib", *map(str, sources)]
-    return _made(arguments, [*sources, *headers], {})
+    return _made(arguments, [*sources, *headers, *library.includes], {})
 
 
 def _made(arguments: list[str], inputs: list[Path], scripts: dict[str, str]) -> Path:

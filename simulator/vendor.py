@@ -18,6 +18,10 @@ class Library:
     missing: Sequence[str] = ()
     # Relative to the machine's folder: "lib" is on the loader's path, "root/..." is not.
     folder: str = "lib"
+    # Sonames that the loader must find before it maps this library.
+    needs: Sequence[str] = ()
+    # Files that the sources include from another folder.
+    includes: Sequence[Path] = ()
 
 
 class Vendor:
