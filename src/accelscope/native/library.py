@@ -32,23 +32,33 @@ class Failure(NamedTuple):
 
 
 def load(
-    sonames: Sequence[str], directories: Sequence[str], answers: Answers
+    sonames: Sequence[str], directories: Sequence[str], answers: Answers, needs: Sequence[str] = ()
 ) -> ctypes.CDLL | Absent:
-    """RTLD_LOCAL, because vendors export each other's names."""
+    """`needs` are libraries that lie beside it, where the loader would not look for them."""
     errors = []
     for name in candidates(sonames, directories):
-        answers[name] = PENDING
-        try:
-            library = ctypes.CDLL(name, mode=os.RTLD_LOCAL)
-        except OSError as error:
-            errors.append(str(error))
-            answers[name] = str(error).removeprefix(f"{name}: ")
-        else:
-            answers[name] = f"loaded from {_file_of(library)}"
+        if "/" in name and os.path.exists(name):
+            for needed in needs:
+                _open(os.path.join(os.path.dirname(name), needed), answers)
+        library = _open(name, answers)
+        if not isinstance(library, str):
             return library
+        errors.append(library)
     # A file that is there and broken says more than the names that were not found.
     broken = [e for e in errors if not any(f"{n}: cannot open shared" in e for n in sonames)]
     return Absent(Reason.NO_LIBRARY, f"{sonames[0]} does not load: {(broken or errors)[0]}")
+
+
+def _open(name: str, answers: Answers) -> ctypes.CDLL | str:
+    """The library, or the loader's complaint. RTLD_LOCAL: vendors export each other's names."""
+    answers[name] = PENDING
+    try:
+        library = ctypes.CDLL(name, mode=os.RTLD_LOCAL)
+    except OSError as error:
+        answers[name] = str(error).removeprefix(f"{name}: ")
+        return str(error)
+    answers[name] = f"loaded from {_file_of(library)}"
+    return library
 
 
 def _file_of(library: ctypes.CDLL) -> str:
@@ -67,10 +77,15 @@ class Calls:
         self.codes = codes
         self.answers = answers
 
+    def spelled(self, symbol: str) -> str:
+        """The name that the library exports. One that copies another's API may have its own."""
+        return symbol
+
     def exports(self, symbol: str) -> bool:
-        return hasattr(self.library, symbol)
+        return hasattr(self.library, self.spelled(symbol))
 
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
+        symbol = self.spelled(symbol)
         function = getattr(self.library, symbol, None)
         if function is None:
             self.answers[symbol] = "not exported"
@@ -94,7 +109,7 @@ class Calls:
             if not isinstance(result, Failure):
                 return result
             if result.code is None:
-                missing.append(symbol)
+                missing.append(self.spelled(symbol))
             elif result.code not in self.codes.try_older:
                 return result.why
             elif refusal is None or refusal.reason is not Reason.UNSUPPORTED:
@@ -133,7 +148,8 @@ class Calls:
 
         def attempt(symbol: str) -> str | Absent | Failure:
             out = ctypes.create_string_buffer(size)
-            return self.call(symbol, *arguments, out, size) or decoded(out.value, symbol)
+            failure = self.call(symbol, *arguments, out, size)
+            return failure or decoded(out.value, self.spelled(symbol))
 
         return self.first(chain, attempt)
 

@@ -8,6 +8,7 @@ from accelscope.model.absent import Reason
 from accelscope.native.library import ReturnCodes
 
 NOT_SUPPORTED = 3
+ALREADY_INITIALIZED = 5
 NOT_FOUND = 6
 INSUFFICIENT_SIZE = 7
 TIMEOUT = 10
@@ -20,6 +21,7 @@ CODES = ReturnCodes(
         2: "INVALID_ARGUMENT",
         3: "NOT_SUPPORTED",
         4: "NO_PERMISSION",
+        5: "ALREADY_INITIALIZED",
         6: "NOT_FOUND",
         7: "INSUFFICIENT_SIZE",
         8: "INSUFFICIENT_POWER",
@@ -33,6 +35,10 @@ CODES = ReturnCodes(
         16: "RESET_REQUIRED",
         17: "OPERATING_SYSTEM",
         18: "LIB_RM_VERSION_MISMATCH",
+        19: "IN_USE",
+        20: "MEMORY",
+        21: "NO_DATA",
+        23: "INSUFFICIENT_RESOURCES",
         25: "ARGUMENT_VERSION_MISMATCH",
         999: "UNKNOWN",
     },

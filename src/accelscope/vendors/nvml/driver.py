@@ -1,27 +1,28 @@
-"""Opening an NVML library, and one card's reading from start to end."""
+"""Opening a library of NVML's shape, and one card's reading from start to end."""
 
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_void_p
 from typing import NamedTuple
 
 from accelscope.host.files import Host
-from accelscope.host.pci import DEVICES, PciBus, asleep, normal_address
+from accelscope.host.pci import DEVICES, PciBus, asleep, link_figures, normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.model.snapshot import ErrorEvent
-from accelscope.native.library import Calls, Failure, load
-from accelscope.vendors.catalog import Vendor
+from accelscope.native.library import Failure, load
+from accelscope.vendors.catalog import VENDORS
 from accelscope.vendors.nvml import abi
+from accelscope.vendors.nvml.dialect import Api, Dialect, Handle
 from accelscope.vendors.nvml.events import EventWatch
 from accelscope.vendors.nvml.figures import card_figures
-from accelscope.vendors.nvml.mig import mig_instances
+from accelscope.vendors.nvml.mig import explain_refused_memory, mig_instances
 from accelscope.vendors.nvml.processes import card_processes
 from accelscope.vendors.presence import cards_on_bus
 
 MAX_CARDS = 1024
 _VIRTUAL_ADAPTER = 0x1414  # The PCI id of Microsoft.
+_LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
 _EVENTS_NOT_WATCHED = Absent(Reason.NOT_REQUESTED, "only a long-running command sees events")
 
 
@@ -31,20 +32,26 @@ class Baseline(NamedTuple):
     events: tuple[ErrorEvent, ...] = ()
 
 
-def open_nvml(vendor: Vendor, host: Host, answers: Answers) -> NvmlDriver | Absent:
-    library = load(vendor.sonames, vendor.directories, answers)
+def open_nvml(dialect: Dialect, host: Host, answers: Answers) -> NvmlDriver | Absent:
+    library = load(dialect.vendor.sonames, dialect.vendor.directories, answers, dialect.needs)
     if isinstance(library, Absent):
         return library
-    calls = Calls(library, abi.CODES, answers)
-    return calls.status(("nvmlInit_v2", "nvmlInit")) or NvmlDriver(vendor, host, calls)
+    calls = Api(library, dialect, answers)
+
+    def initialise(symbol: str) -> Failure | None:
+        failure = calls.call(symbol)
+        return None if failure and failure.code == abi.ALREADY_INITIALIZED else failure
+
+    return calls.first(("nvmlInit_v2", "nvmlInit"), initialise) or NvmlDriver(host, calls)
 
 
 class NvmlDriver:
-    def __init__(self, vendor: Vendor, host: Host, calls: Calls) -> None:
-        self._vendor = vendor
+    def __init__(self, host: Host, calls: Api) -> None:
+        self._dialect = calls.dialect
+        self._vendor = calls.dialect.vendor
         self._host = host
         self._calls = calls
-        self._on_bus = cards_on_bus(vendor, PciBus(host))
+        self._on_bus = cards_on_bus(self._vendor, PciBus(host))
         self._watches: dict[int, EventWatch] = {}
 
     def cards(self) -> list[str] | Absent:
@@ -58,7 +65,7 @@ class NvmlDriver:
 
     def read(self, request: CardRequest) -> CardReading:
         index = int(request.card)
-        calls = Calls(self._calls.library, self._calls.codes, request.answers)
+        calls = Api(self._calls.library, self._dialect, request.answers)
         baseline: Baseline = request.baseline or Baseline()
         request.identify({"index": index})
         handle = self._why_not_to_wake(calls, index) or self._handle(calls, index)
@@ -83,7 +90,11 @@ class NvmlDriver:
             baseline = Baseline(uuid)
 
         figures = card_figures(calls, handle, request.round.slow_figures)
+        if self._dialect.link_from_sysfs and isinstance(address, str):
+            figures |= self._link_from_sysfs(address, figures)
         instances = mig_instances(calls, handle, uuid if isinstance(uuid, str) else request.card)
+        if isinstance(instances, list) and instances:
+            figures |= explain_refused_memory(figures)
         figures["partitions"] = (
             instances if isinstance(instances, Absent) else tuple(i.partition for i in instances)
         )
@@ -95,48 +106,65 @@ class NvmlDriver:
         return CardReading(figures, listed.processes, listed.incomplete, baseline=baseline)
 
     def _events(
-        self, calls: Calls, index: int, handle: c_void_p, baseline: Baseline, watching: bool
+        self, calls: Api, index: int, handle: Handle, baseline: Baseline, watching: bool
     ) -> Figures:
+        if not calls.has("nvmlEventSetCreate"):
+            return {"error_events": calls.not_offered()}
         if not watching:
             return {"error_events": _EVENTS_NOT_WATCHED}
         watch = self._watches.setdefault(index, EventWatch())
         return {"error_events": watch.start(calls, handle) or watch.drain(calls, baseline.events)}
 
-    def _count(self, calls: Calls) -> int | Absent:
+    def _link_from_sysfs(self, address: str, figures: Figures) -> Figures:
+        gaps = [name for name in _LINK if _is_not_offered(figures[name])]
+        in_sysfs = link_figures(self._host, f"{DEVICES}/{address}") if gaps else {}
+        return {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
+
+    def _count(self, calls: Api) -> int | Absent:
         count = calls.number(("nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"))
         if isinstance(count, int) and count > MAX_CARDS:
             return Absent(Reason.INVALID_DATA, f"the driver counts {count} cards")
         return count
 
-    def _handle(self, calls: Calls, index: int) -> c_void_p | Absent:
-        def attempt(symbol: str) -> c_void_p | Failure:
-            handle = c_void_p()
+    def _handle(self, calls: Api, index: int) -> Handle | Absent:
+        def attempt(symbol: str) -> Handle | Failure:
+            handle = self._dialect.handle()
             return calls.call(symbol, index, ctypes.byref(handle)) or handle
 
         chain = ("nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex")
         return calls.first(chain, attempt)
 
-    def _why_not_to_wake(self, calls: Calls, index: int) -> Absent | None:
+    def _why_not_to_wake(self, calls: Api, index: int) -> Absent | None:
         """Looking up a handle initialises the card, so a sleeper's index must be known before."""
         sleeping = [asleep(self._host, card.folder) for card in self._on_bus]
         if not any(sleeping):
             return None
-        if self._count(calls) == len(sleeping):
-            return sleeping[index]  # NVML counts in PCI order.
-        # A container or a job sees only some cards: ask for the indexes of those that are awake.
+        if self._vendor.counts_in_bus_order and self._count(calls) == len(sleeping):
+            return sleeping[index]
+        # The order is another, or a container sees only some cards: ask those that are awake.
+        why = next(why for why in sleeping if why)
         for card, is_asleep in zip(self._on_bus, sleeping, strict=True):
-            handle = c_void_p()
-            by_address = ("nvmlDeviceGetHandleByPciBusId_v2", card.address.encode())
-            if is_asleep or calls.call(*by_address, ctypes.byref(handle)):
-                continue
-            if calls.number(["nvmlDeviceGetIndex"], handle) == index:
+            found = None if is_asleep else self._index_at(calls, card.address)
+            if found == index:
                 return None
-        return next(why for why in sleeping if why)
+            if isinstance(found, Absent):
+                detail = f"the card cannot be told from one that is asleep: {found.detail}"
+                why = Absent(Reason.SUSPENDED, detail)
+        return why
 
-    def _pci(self, calls: Calls, handle: c_void_p) -> tuple[str | Absent, int | None]:
+    def _index_at(self, calls: Api, address: str) -> int | Absent | None:
+        """None for a card that is hidden from us."""
+        handle = self._dialect.handle()
+        symbol = "nvmlDeviceGetHandleByPciBusId_v2"
+        if failure := calls.call(symbol, address.encode(), ctypes.byref(handle)):
+            is_hidden = failure.code == abi.NOT_FOUND or failure.why.reason is Reason.PERMISSION
+            return None if is_hidden else failure.why
+        return calls.number(["nvmlDeviceGetIndex"], handle)
+
+    def _pci(self, calls: Api, handle: Handle) -> tuple[str | Absent, int | None]:
         """The bus address, and the maker's id if known: T-Head ships a libnvidia-ml too."""
         chain = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
-        info = calls.struct(dict.fromkeys(chain, abi.PciInfo), handle)
+        info = calls.struct(dict.fromkeys(chain, self._dialect.pci_info), handle)
         if isinstance(info, Absent):
             return info, None
         text = (info.busId or info.busIdLegacy).decode(errors="replace")
@@ -145,6 +173,13 @@ class NvmlDriver:
             return Absent(Reason.INVALID_DATA, f"{text!r} is no PCI address"), None
         # Under WSL and gVisor, sysfs lacks the card or shows a virtual adapter in its place.
         in_sysfs = self._host.integer(f"{DEVICES}/{address}/vendor")
-        if isinstance(in_sysfs, Absent) or in_sysfs == _VIRTUAL_ADAPTER:
-            return address, (info.pciDeviceId & 0xFFFF) or None
-        return address, in_sysfs
+        if not isinstance(in_sysfs, Absent) and in_sysfs != _VIRTUAL_ADAPTER:
+            return address, in_sysfs
+        maker = info.pciDeviceId & 0xFFFF
+        # No card has shown how a copy of NVML fills this field, so an odd value hides nothing.
+        counts = self._dialect.is_imitated or any(maker == other.pci_vendor for other in VENDORS)
+        return address, maker if maker and counts else None
+
+
+def _is_not_offered(figure: object) -> bool:
+    return isinstance(figure, Absent) and figure.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)

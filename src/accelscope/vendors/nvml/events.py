@@ -8,8 +8,9 @@ from ctypes import byref, c_ulonglong, c_void_p
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import ErrorEvent
 from accelscope.model.timestamps import utc_text
-from accelscope.native.library import Calls, Failure
+from accelscope.native.library import Failure
 from accelscope.vendors.nvml import abi
+from accelscope.vendors.nvml.dialect import Api, Handle
 
 _MAX_PER_READING = 256
 
@@ -20,7 +21,7 @@ class EventWatch:
     def __init__(self) -> None:
         self._set: c_void_p | None = None
 
-    def start(self, calls: Calls, card: c_void_p) -> Absent | None:
+    def start(self, calls: Api, card: Handle) -> Absent | None:
         if self._set is not None:
             return None
         created = c_void_p()
@@ -33,7 +34,7 @@ class EventWatch:
         self._set = created
         return None
 
-    def drain(self, calls: Calls, seen: tuple[ErrorEvent, ...]) -> tuple[ErrorEvent, ...] | Absent:
+    def drain(self, calls: Api, seen: tuple[ErrorEvent, ...]) -> tuple[ErrorEvent, ...] | Absent:
         """`seen` with the queued events added, the most recent code last."""
         if self._set is None:
             return seen
@@ -48,18 +49,18 @@ class EventWatch:
             events[code] = ErrorEvent(code, count, utc_text(time.time()))
         return tuple(events.values())
 
-    def close(self, calls: Calls) -> None:
+    def close(self, calls: Api) -> None:
         if self._set is not None:
             calls.call("nvmlEventSetFree", self._set)
             self._set = None
 
-    def _next(self, calls: Calls) -> int | Absent | None:
+    def _next(self, calls: Api) -> int | Absent | None:
         def attempt(symbol: str) -> int | Failure | None:
             event = abi.EventData()
             if failure := calls.call(symbol, self._set, byref(event), 0):
                 if failure.code != abi.TIMEOUT:
                     return failure
-                calls.answers[symbol] = "ok, with no further event"
+                calls.note(symbol, "ok, with no further event")
                 return None
             return int(event.eventData) if event.eventType == abi.EVENT_XID else None
 

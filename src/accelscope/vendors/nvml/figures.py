@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from ctypes import byref, c_uint, c_ulonglong, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_uint, c_ulonglong
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
-from accelscope.native.library import Calls, Failure, scaled
+from accelscope.native.library import Failure, scaled
 from accelscope.vendors.nvml import abi
+from accelscope.vendors.nvml.dialect import Api, Handle
 
 _MEMORY: dict[str, Callable[[], abi.MemoryV2 | abi.Memory]] = {
     # The older call counts the driver's reserve as used; nvidia-smi does not.
@@ -32,38 +33,41 @@ _PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
     "pcie_width_lanes": ("nvmlDeviceGetCurrPcieLinkWidth", ()),
     "pcie_width_max_lanes": ("nvmlDeviceGetMaxPcieLinkWidth", ()),
 }
-_MEMORY_FIGURES = tuple(f"memory_{part}_bytes" for part in ("total", "used", "free", "reserved"))
+MEMORY_FIGURES = tuple(f"memory_{part}_bytes" for part in ("total", "used", "free", "reserved"))
 _SLOW = Absent(Reason.NOT_REQUESTED, "the driver measures it for 20 ms; ask with --all")
+_ZERO = Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does where it has no sensor")
 
 
-def card_figures(calls: Calls, card: c_void_p, slow_figures: bool) -> Figures:
+def card_figures(calls: Api, card: Handle, slow_figures: bool) -> Figures:
     energy = calls.number(["nvmlDeviceGetTotalEnergyConsumption"], card, kind=c_ulonglong)
-    return {
+    figures: Figures = {
         "driver_version": calls.text(["nvmlSystemGetDriverVersion"], size=abi.TEXT_SIZE),
         "serial": calls.text(["nvmlDeviceGetSerial"], card, size=abi.TEXT_SIZE),
         **memory_figures(calls, card),
         **_utilization(calls, card),
         "temperature_celsius": _temperature(calls, card),
-        "power_usage_watts": scaled(calls.number(["nvmlDeviceGetPowerUsage"], card), 1000),
-        "power_limit_watts": scaled(calls.number(_POWER_LIMIT, card), 1000),
+        "power_usage_watts": _watts(calls, card, ["nvmlDeviceGetPowerUsage"]),
+        "power_limit_watts": _watts(calls, card, _POWER_LIMIT),
         "energy_joules": scaled(energy, 1000),
         **{name: calls.number([symbol], card, *rest) for name, (symbol, rest) in _PLAIN.items()},
         "throttle_reasons": _throttle_reasons(calls, card),
         "fan_percent": _fan(calls, card),
         "pcie_receive_bytes_per_second": _traffic(calls, card, abi.PCIE_RX, slow_figures),
         "pcie_transmit_bytes_per_second": _traffic(calls, card, abi.PCIE_TX, slow_figures),
-        **_health(calls, card),
+        **(calls.dialect.health or _health)(calls, card),
     }
+    return figures | {name: _ZERO for name in calls.dialect.absent_at_zero if figures[name] == 0}
 
 
-def memory_figures(calls: Calls, card: c_void_p) -> Figures:
+def memory_figures(calls: Api, card: Handle) -> Figures:
     memory = calls.struct(_MEMORY, card)
     if not isinstance(memory, Absent) and memory.total == 0:
         memory = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 bytes")
     if isinstance(memory, Absent):
         # Both are how parts that share the host's memory, such as GB10, answer.
-        kind = "unified" if memory.reason is Reason.UNSUPPORTED else memory
-        return {"memory_kind": kind, **dict.fromkeys(_MEMORY_FIGURES, memory)}
+        is_unified = calls.dialect.has_unified_parts and memory.reason is Reason.UNSUPPORTED
+        kind = "unified" if is_unified else memory
+        return {"memory_kind": kind, **dict.fromkeys(MEMORY_FIGURES, memory)}
     no_reserve = Absent(Reason.UNSUPPORTED, "the older memory call counts the reserve as used")
     return {
         "memory_kind": "dedicated",
@@ -74,7 +78,7 @@ def memory_figures(calls: Calls, card: c_void_p) -> Figures:
     }
 
 
-def _utilization(calls: Calls, card: c_void_p) -> Figures:
+def _utilization(calls: Api, card: Handle) -> Figures:
     def codec(symbol: str) -> int | Failure:
         percent, period = c_uint(), c_uint()
         return calls.call(symbol, card, byref(percent), byref(period)) or percent.value
@@ -89,7 +93,7 @@ def _utilization(calls: Calls, card: c_void_p) -> Figures:
     }
 
 
-def _temperature(calls: Calls, card: c_void_p) -> int | Absent:
+def _temperature(calls: Api, card: Handle) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         if symbol.endswith("V"):
             signed = abi.Temperature(abi.version_word(abi.Temperature, 1), abi.TEMPERATURE_GPU)
@@ -97,10 +101,19 @@ def _temperature(calls: Calls, card: c_void_p) -> int | Absent:
         unsigned = c_uint()
         return calls.call(symbol, card, abi.TEMPERATURE_GPU, byref(unsigned)) or unsigned.value
 
-    return calls.first(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), attempt)
+    celsius = calls.first(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), attempt)
+    if calls.dialect.negative_temperature_is_absent and isinstance(celsius, int) and celsius < 0:
+        return Absent(Reason.INVALID_DATA, f"the driver gave {celsius}, its mark for no reading")
+    return celsius
 
 
-def _fan(calls: Calls, card: c_void_p) -> int | Absent:
+def _watts(calls: Api, card: Handle, chain: Sequence[str]) -> float | Absent:
+    power = calls.number(chain, card)
+    is_in_watts = isinstance(power, int) and power < calls.dialect.watts_below
+    return scaled(power, 1 if is_in_watts else 1000)
+
+
+def _fan(calls: Api, card: Handle) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         percent = c_uint()
         first_fan = (0,) if symbol.endswith("_v2") else ()
@@ -109,22 +122,23 @@ def _fan(calls: Calls, card: c_void_p) -> int | Absent:
     return calls.first(("nvmlDeviceGetFanSpeed_v2", "nvmlDeviceGetFanSpeed"), attempt)
 
 
-def _throttle_reasons(calls: Calls, card: c_void_p) -> tuple[str, ...] | Absent:
+def _throttle_reasons(calls: Api, card: Handle) -> tuple[str, ...] | Absent:
     mask = calls.number(_THROTTLE, card, kind=c_ulonglong)
     if isinstance(mask, Absent):
         return mask
     if mask == abi.NO_FIGURE:
         return Absent(Reason.INVALID_DATA, "the driver set every bit of the mask")
     bits = (1 << position for position in range(mask.bit_length()))
-    return tuple(abi.THROTTLE_REASONS.get(bit, f"{bit:#x}") for bit in bits if mask & bit)
+    names = calls.dialect.throttle_reasons
+    return tuple(names.get(bit, f"{bit:#x}") for bit in bits if mask & bit)
 
 
-def _traffic(calls: Calls, card: c_void_p, direction: int, wanted: bool) -> int | Absent:
+def _traffic(calls: Api, card: Handle, direction: int, wanted: bool) -> int | Absent:
     rate = calls.number(["nvmlDeviceGetPcieThroughput"], card, direction) if wanted else _SLOW
     return rate if isinstance(rate, Absent) else rate * 1024
 
 
-def _ecc_errors(calls: Calls, card: c_void_p, kind: int) -> int | Absent:
+def _ecc_errors(calls: Api, card: Handle, kind: int) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         count = c_ulonglong()
         where = (abi.LOCATION_DRAM,) if symbol.endswith("Counter") else ()
@@ -136,7 +150,7 @@ def _ecc_errors(calls: Calls, card: c_void_p, kind: int) -> int | Absent:
     return count
 
 
-def _health(calls: Calls, card: c_void_p) -> Figures:
+def _health(calls: Api, card: Handle) -> Figures:
     uncorrected = _ecc_errors(calls, card, abi.UNCORRECTED)
     corrected_rows, uncorrected_rows, pending, failed = (c_uint() for _ in range(4))
     outputs = map(byref, (corrected_rows, uncorrected_rows, pending, failed))

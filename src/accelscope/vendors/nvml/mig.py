@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from ctypes import byref, c_uint, c_void_p
+from ctypes import byref, c_uint
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Partition
-from accelscope.native.library import Calls
 from accelscope.vendors.nvml import abi
-from accelscope.vendors.nvml.figures import memory_figures
+from accelscope.vendors.nvml.dialect import Api, Handle
+from accelscope.vendors.nvml.figures import MEMORY_FIGURES, memory_figures
 
 _MAX_SLOTS = 256
 _INVALID_ARGUMENT = 2
 
 
 class Instance(NamedTuple):
-    handle: c_void_p
+    handle: Handle
     ids: tuple[int | Absent, int | Absent]  # The GPU and compute instance that a process names.
     partition: Partition
 
 
-def mig_instances(calls: Calls, card: c_void_p, card_id: str) -> list[Instance] | Absent:
+def mig_instances(calls: Api, card: Handle, card_id: str) -> list[Instance] | Absent:
     current, pending = c_uint(), c_uint()
     if failure := calls.call("nvmlDeviceGetMigMode", card, byref(current), byref(pending)):
         has_no_mig = failure.why.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
@@ -35,7 +36,7 @@ def mig_instances(calls: Calls, card: c_void_p, card_id: str) -> list[Instance] 
         return Absent(Reason.INVALID_DATA, f"the driver counts {slots} MIG slots")
     instances = []
     for slot in range(slots):
-        handle = c_void_p()
+        handle = calls.dialect.handle()
         failure = calls.call("nvmlDeviceGetMigDeviceHandleByIndex", card, slot, byref(handle))
         if failure is None:
             instances.append(_instance(calls, handle, f"{card_id}-mig{slot}"))
@@ -44,7 +45,19 @@ def mig_instances(calls: Calls, card: c_void_p, card_id: str) -> list[Instance] 
     return instances
 
 
-def _instance(calls: Calls, handle: c_void_p, fallback_id: str) -> Instance:
+def explain_refused_memory(figures: Figures) -> Figures:
+    """In MIG mode the whole card's memory may need privilege, where an instance's does not.
+
+    The instances are not added up for it: this user may see only some of them.
+    """
+    refusal = figures["memory_total_bytes"]
+    if not (isinstance(refusal, Absent) and refusal.reason is Reason.PERMISSION):
+        return {}
+    why = Absent(refusal.reason, f"in MIG mode, see the partitions: {refusal.detail}")
+    return {**dict.fromkeys(MEMORY_FIGURES, why), "memory_kind": "dedicated"}
+
+
+def _instance(calls: Api, handle: Handle, fallback_id: str) -> Instance:
     uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
     memory = memory_figures(calls, handle)
     partition = Partition(

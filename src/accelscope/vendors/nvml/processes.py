@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ctypes import Structure, byref, c_void_p
+from ctypes import Structure, byref
 from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, ProcessReading
-from accelscope.native.library import Calls, Failure
-from accelscope.native.lists import fill_rows
+from accelscope.native.library import Failure
 from accelscope.vendors.nvml import abi
+from accelscope.vendors.nvml.dialect import Api, Handle
 from accelscope.vendors.nvml.mig import Instance
 from accelscope.vendors.nvml.samples import process_loads
 
@@ -36,7 +36,7 @@ class _Row(NamedTuple):
 
 
 def card_processes(
-    calls: Calls, card: c_void_p, instances: list[Instance] | Absent, last_seen: int
+    calls: Api, card: Handle, instances: list[Instance] | Absent, last_seen: int
 ) -> Listed:
     rows, gaps = _all_lists(calls, card, instances)
     if gaps and gaps[0].reason is Reason.PERMISSION and isinstance(instances, list) and instances:
@@ -73,7 +73,7 @@ def card_processes(
 
 
 def _all_lists(
-    calls: Calls, handle: c_void_p, instances: list[Instance] | Absent
+    calls: Api, handle: Handle, instances: list[Instance] | Absent
 ) -> tuple[list[_Row], list[Absent]]:
     rows, gaps = [], []
     for kind, symbol in _LISTS.items():
@@ -92,7 +92,7 @@ def _all_lists(
     return rows, gaps
 
 
-def _one_list(calls: Calls, handle: c_void_p, oldest: str) -> list[Any] | Absent:
+def _one_list(calls: Api, handle: Handle, oldest: str) -> list[Any] | Absent:
     layouts: dict[str, type[Structure]] = {
         f"{oldest}_v3": abi.ProcessInfoR535 if _is_early_535(calls) else abi.ProcessInfoV2,
         f"{oldest}_v2": abi.ProcessInfoV2,
@@ -100,8 +100,8 @@ def _one_list(calls: Calls, handle: c_void_p, oldest: str) -> list[Any] | Absent
     }
 
     def attempt(symbol: str) -> list[Any] | Absent | Failure:
-        return fill_rows(
-            symbol,
+        return calls.dialect.fill_processes(
+            calls.spelled(symbol),
             layouts[symbol],
             abi.INSUFFICIENT_SIZE,
             lambda rows, count: calls.call(symbol, handle, byref(count), rows),
@@ -110,7 +110,7 @@ def _one_list(calls: Calls, handle: c_void_p, oldest: str) -> list[Any] | Absent
     return calls.first(layouts, attempt)
 
 
-def _is_early_535(calls: Calls) -> bool:
+def _is_early_535(calls: Api) -> bool:
     """Those drivers grew the _v3 row without a new symbol. Only their other exports tell."""
     return calls.exports("nvmlDeviceGetConfComputeMemSizeInfo") and not calls.exports(
         "nvmlDeviceGetRunningProcessDetailList"
