@@ -188,6 +188,18 @@ def test_a_refused_mig_list_is_made_up_from_the_instances_and_says_so(simulate):
     assert why(card_of(simulate, given), "processes") == "permission"
 
 
+def test_the_instances_keep_their_memory_where_the_whole_cards_needs_privilege(simulate):
+    given = {"mig_instances": [{}], "mig_memory_needs_privilege": True, "processes": [{}]}
+    snapshot = read(simulate(nvidia={"cards": [given]}))
+    (card,) = snapshot["accelerators"]
+    assert why(card, "memoryTotalBytes") == why(card, "memoryUsedBytes") == "permission"
+    assert "MIG mode" in card["absent"]["memoryUsedBytes"]["detail"]
+    assert (card["memoryKind"], backend(snapshot, "nvidia")["state"]) == ("dedicated", "ok")
+    assert (
+        card["partitions"][0]["memoryUsedBytes"] == card["processes"][0]["memoryUsedBytes"] == GIB
+    )
+
+
 def test_xid_events_are_counted_by_a_long_running_command(simulate):
     machine = simulate(nvidia={"cards": [{}, {}]})
     assert why(cards(machine)[0], "errorEvents") == "not_requested"

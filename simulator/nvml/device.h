@@ -1,14 +1,16 @@
-/* Handles, and the checks that come before every answer. */
+/* Handles, and the checks that come before every answer.
+ *
+ * A vendor's library.c includes this folder's files as one unit. It first defines N(name) and
+ * ERROR(name), which add its prefixes, and longest_row, its longest form of a process. */
 #ifndef DEVICE_H
 #define DEVICE_H
 
-#include "nvml_abi.h"
 #include "sim.h"
 
 #define API SIM_EXPORT int
 #define NO_INSTANCE UINT32_MAX
 
-enum { MAX_CARDS = 64, MIG_SLOTS = 7, WHOLE_CARD = -1 };
+enum { SUCCESS = 0, MAX_CARDS = 64, MIG_SLOTS = 7, WHOLE_CARD = -1 };
 
 typedef struct {
     int card, slot;
@@ -16,20 +18,25 @@ typedef struct {
     char key[32]; /* Where its figures are in the state. */
 } device;
 
-/* True: return call->code at once. */
-bool enter_library(sim_call *call, const char *symbol, int card);
-bool enter_device(sim_call *call, const char *symbol, const device *handle);
+#ifdef HANDLE_STRUCT
+typedef HANDLE_STRUCT handle_t;
+#define DEVICE_OF(given) ((device *)(given).handle)
+#else
+typedef device *handle_t;
+#define DEVICE_OF(given) (given)
+#endif
 
 #define REQUIRE(condition) \
-    if (!(condition)) return NVML_ERROR_INVALID_ARGUMENT
+    if (!(condition)) return ERROR(INVALID_ARGUMENT)
 #define SUPPORTED(condition) \
-    if (!(condition)) return NVML_ERROR_NOT_SUPPORTED
+    if (!(condition)) return ERROR(NOT_SUPPORTED)
 
 #define LIBRARY_CALL(card) \
     SIM_CALL;              \
     if (enter_library(&call, __func__, card)) return call.code
-#define DEVICE_CALL \
-    SIM_CALL;       \
+#define DEVICE_CALL                    \
+    SIM_CALL;                          \
+    device *handle = DEVICE_OF(given); \
     if (enter_device(&call, __func__, handle)) return call.code
 
 /* A MIG instance has few figures in the state, so the rest are refused on its handle. */

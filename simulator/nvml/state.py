@@ -1,4 +1,4 @@
-"""From the scenario's NVIDIA section to the figures and tables that the C side looks up."""
+"""From a vendor's section to the figures and tables that the C side looks up."""
 
 from __future__ import annotations
 
@@ -14,19 +14,28 @@ _EVENT_TYPES = 0x1F  # ECC errors, performance state, XID and clocks.
 _CODEC_PERIOD_US = 200_000
 _ACTIVITIES = ("sm_percent", "memory_activity_percent", "encoder_percent", "decoder_percent")
 _REMAPPED = ("remapped_corrected", "remapped_uncorrected", "remapped_pending", "remapped_failed")
+# What a vendor's cards and processes may lack.
+_BARE_CARD: Json = {
+    **dict.fromkeys(("encoder_percent", "decoder_percent", "mig_mode", *_REMAPPED)),
+    "mig_instances": [],
+    "xids": [],
+}
+_BARE_PROCESS: Json = {**dict.fromkeys(_ACTIVITIES, 0), "lists": ["compute"], "mig_slot": None}
 
 
 def library_state(section: Json) -> Json:
+    cards = [
+        _BARE_CARD | card | {"processes": [_BARE_PROCESS | each for each in card["processes"]]}
+        for card in section["cards"]
+    ]
     places = {}
-    for index, card in enumerate(section["cards"]):
+    for index, card in enumerate(cards):
         places[card["uuid"]] = [index, -1]
         places.update({each["uuid"]: [index, each["slot"]] for each in card["mig_instances"]})
     return {
         "driver_version": section["driver_version"],
-        "cuda_version": section["cuda_version"],
-        "v3_row_bytes": section["process_row_bytes"],
         "by_uuid": places,
-        "cards": [_card(card, index) for index, card in enumerate(section["cards"])],
+        "cards": [_card(card, index) for index, card in enumerate(cards)],
     }
 
 
@@ -70,6 +79,7 @@ def _card(card: Json, index: int) -> Json:
         "mig_slots": MIG_SLOTS if mig else 0,
         "mig": {each["slot"]: _instance(card, each) for each in instances},
         "list_refused": bool(mig) and card["mig_list_needs_privilege"],
+        "memory_refused": bool(mig) and card["mig_memory_needs_privilege"],
     }
 
 

@@ -1,6 +1,4 @@
 /* Event sets. Each delivers, once, the XIDs appended to a card after it was registered. */
-#include "device.h"
-
 #include <pthread.h>
 
 enum { MAX_SETS = 128, XID_EVENT = 8, POLL_US = 5000 };
@@ -11,7 +9,7 @@ typedef struct {
     size_t delivered[MAX_CARDS];
 } event_set;
 
-static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t sets_guard = PTHREAD_MUTEX_INITIALIZER;
 static event_set sets[MAX_SETS];
 
 static bool is_open(const event_set *set) {
@@ -19,87 +17,87 @@ static bool is_open(const event_set *set) {
     return offset < sizeof sets && offset % sizeof *set == 0 && set->open;
 }
 
-API nvmlEventSetCreate(event_set **out) {
+API N(EventSetCreate)(event_set **out) {
     LIBRARY_CALL(SIM_NO_CARD);
     REQUIRE(out);
-    int code = NVML_ERROR_MEMORY;
-    pthread_mutex_lock(&guard);
+    int code = ERROR(MEMORY);
+    pthread_mutex_lock(&sets_guard);
     for (event_set *set = sets; code && set < sets + MAX_SETS; set++) {
         if (set->open) continue;
         *set = (event_set){.open = true};
         *out = set;
-        code = NVML_SUCCESS;
+        code = SUCCESS;
     }
-    pthread_mutex_unlock(&guard);
+    pthread_mutex_unlock(&sets_guard);
     return code;
 }
 
-API nvmlEventSetFree(event_set *set) {
+API N(EventSetFree)(event_set *set) {
     LIBRARY_CALL(SIM_NO_CARD);
     REQUIRE(is_open(set));
-    pthread_mutex_lock(&guard);
+    pthread_mutex_lock(&sets_guard);
     set->open = false;
-    pthread_mutex_unlock(&guard);
-    return NVML_SUCCESS;
+    pthread_mutex_unlock(&sets_guard);
+    return SUCCESS;
 }
 
-API nvmlDeviceRegisterEvents(device *handle, u64 types, event_set *set) {
+API N(DeviceRegisterEvents)(handle_t given, u64 types, event_set *set) {
     DEVICE_CALL;
     REQUIRE(is_open(set));
     const u64 *offered = NUMBERS("event_types");
     SUPPORTED(offered && !(types & ~*offered));
-    pthread_mutex_lock(&guard);
+    pthread_mutex_lock(&sets_guard);
     if (types & XID_EVENT && !set->watched[handle->card]) {
         set->watched[handle->card] = handle;
         sim_numbers(&call, &set->delivered[handle->card], "%s.xids", handle->key);
     }
-    pthread_mutex_unlock(&guard);
-    return NVML_SUCCESS;
+    pthread_mutex_unlock(&sets_guard);
+    return SUCCESS;
 }
 
 /* Waiting events come before the news of a lost card: XID 79 is how a card announces that. */
-static int take(const sim_call *call, event_set *set, nvmlEventData_t *event) {
-    int code = NVML_ERROR_TIMEOUT;
-    pthread_mutex_lock(&guard);
+static int take(const sim_call *call, event_set *set, N(EventData_t) *event) {
+    int code = ERROR(TIMEOUT);
+    pthread_mutex_lock(&sets_guard);
     for (int card = 0; code && card < MAX_CARDS; card++) {
         if (!set->watched[card]) continue;
         size_t count, *next = &set->delivered[card];
         const u64 *xids = sim_numbers(call, &count, "cards.%d.xids", card);
         if (*next > count) *next = count;
         if (*next < count) {
-            *event = (nvmlEventData_t){set->watched[card], XID_EVENT, xids[(*next)++], NO_INSTANCE,
+            *event = (N(EventData_t)){set->watched[card], XID_EVENT, xids[(*next)++], NO_INSTANCE,
                                        NO_INSTANCE};
-            code = NVML_SUCCESS;
+            code = SUCCESS;
         } else if (sim_number(call, 1, "cards.%d.lost", card)) {
-            code = NVML_ERROR_GPU_IS_LOST;
+            code = ERROR(GPU_IS_LOST);
         }
     }
-    pthread_mutex_unlock(&guard);
+    pthread_mutex_unlock(&sets_guard);
     return code;
 }
 
-static int await(sim_call *call, event_set *set, nvmlEventData_t *out, u32 timeout_ms) {
+static int await(sim_call *call, event_set *set, N(EventData_t) *out, u32 timeout_ms) {
     REQUIRE(is_open(set) && out);
     u64 deadline = sim_now_us() + timeout_ms * UINT64_C(1000);
     int code;
-    while ((code = take(call, set, out)) == NVML_ERROR_TIMEOUT && sim_now_us() < deadline) {
+    while ((code = take(call, set, out)) == ERROR(TIMEOUT) && sim_now_us() < deadline) {
         sim_sleep_us(POLL_US);
         if (!sim_refresh(call)) break;
     }
     return code;
 }
 
-API nvmlEventSetWait_v2(event_set *set, nvmlEventData_t *out, u32 timeout_ms) {
+API N(EventSetWait_v2)(event_set *set, N(EventData_t) *out, u32 timeout_ms) {
     LIBRARY_CALL(SIM_NO_CARD);
     return await(&call, set, out, timeout_ms);
 }
 
 /* The first version knows no instance ids, so its caller's struct may end before them. */
-API nvmlEventSetWait(event_set *set, void *out, u32 timeout_ms) {
+API N(EventSetWait)(event_set *set, void *out, u32 timeout_ms) {
     LIBRARY_CALL(SIM_NO_CARD);
     REQUIRE(out);
-    nvmlEventData_t event;
+    N(EventData_t) event;
     int code = await(&call, set, &event, timeout_ms);
-    if (!code) __builtin_memcpy(out, &event, offsetof(nvmlEventData_t, gpuInstanceId));
+    if (!code) __builtin_memcpy(out, &event, offsetof(N(EventData_t), gpuInstanceId));
     return code;
 }
