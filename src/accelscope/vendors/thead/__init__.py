@@ -1,0 +1,1 @@
+"""T-Head's PPUs, through HGML."""

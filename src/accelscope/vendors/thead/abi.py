@@ -1,0 +1,43 @@
+"""Where hgml.h (API 13) differs from nvml.h. Its other structs and its codes are the same."""
+
+from __future__ import annotations
+
+from ctypes import Structure, c_char, c_uint, c_void_p
+
+from accelscope.vendors.nvml import abi as nvml
+from accelscope.vendors.nvml.dialect import nvml_names
+
+# Left out, though exported: the MPS list, which repeats the compute list, and the graphics list
+# and energy counter, which only refuse.
+SYMBOLS = nvml_names("""
+    Init_v2 Init Shutdown SystemGetDriverVersion
+    DeviceGetCount_v2 DeviceGetCount DeviceGetHandleByIndex_v2 DeviceGetHandleByIndex
+    DeviceGetHandleByPciBusId_v2 DeviceGetIndex DeviceGetName DeviceGetUUID DeviceGetSerial
+    DeviceGetPciInfo_v3 DeviceGetPciInfo_v2 DeviceGetPciInfo
+    DeviceGetMemoryInfo_v2 DeviceGetMemoryInfo DeviceGetUtilizationRates
+    DeviceGetEncoderUtilization DeviceGetDecoderUtilization
+    DeviceGetTemperatureV DeviceGetTemperature DeviceGetFanSpeed_v2 DeviceGetFanSpeed
+    DeviceGetPowerUsage DeviceGetEnforcedPowerLimit DeviceGetPowerManagementLimit
+    DeviceGetPowerManagementDefaultLimit DeviceGetClockInfo DeviceGetMaxClockInfo
+    DeviceGetCurrentClocksEventReasons DeviceGetCurrentClocksThrottleReasons
+    DeviceGetCurrPcieLinkGeneration DeviceGetMaxPcieLinkGeneration
+    DeviceGetCurrPcieLinkWidth DeviceGetMaxPcieLinkWidth DeviceGetPcieThroughput
+    DeviceGetTotalEccErrors DeviceGetMemoryErrorCounter DeviceGetRemappedRows
+    DeviceGetMigMode DeviceGetMaxMigDeviceCount DeviceGetMigDeviceHandleByIndex
+    DeviceGetGpuInstanceId DeviceGetComputeInstanceId
+    DeviceGetComputeRunningProcesses_v3 DeviceGetComputeRunningProcesses_v2
+    DeviceGetComputeRunningProcesses DeviceGetProcessesUtilizationInfo DeviceGetProcessUtilization
+""")
+THROTTLE_REASONS = {bit: name for bit, name in nvml.THROTTLE_REASONS.items() if bit <= 0x100}
+
+
+class Device(Structure):
+    """Passed by value."""
+
+    _fields_ = [("handle", c_void_p)]
+
+
+class PciInfo(Structure):
+    """As long as NVML's: the last field took four bytes from the bus id."""
+
+    _fields_ = [*nvml.PciInfo._fields_[:-1], ("busId", c_char * 28), ("globalPpuId", c_uint)]

@@ -1,0 +1,30 @@
+"""HGML is NVML under another prefix."""
+
+from __future__ import annotations
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent
+from accelscope.model.reading import Answers, Driver
+from accelscope.vendors.catalog import THEAD
+from accelscope.vendors.nvml.dialect import Dialect, nvml_names
+from accelscope.vendors.nvml.driver import open_nvml
+from accelscope.vendors.thead import abi
+
+HGML = Dialect(
+    THEAD,
+    prefix="hgml",
+    needs=("libuki.so",),
+    symbols=abi.SYMBOLS,
+    unreliable=nvml_names("DeviceGetTemperatureV"),
+    handle=abi.Device,
+    pci_info=abi.PciInfo,
+    throttle_reasons=abi.THROTTLE_REASONS,
+    is_imitated=False,
+    has_unified_parts=False,
+    link_from_sysfs=True,
+    negative_temperature_is_absent=True,
+)
+
+
+def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+    return open_nvml(HGML, host, answers)
