@@ -87,6 +87,12 @@ def normal_address(text: str) -> str | None:
     return f"{int(found[1], 16):04x}:{found[2]}" if found[1] else f"0000:{found[2]}"
 
 
+def address_from(domain: int, bus: int, device: int, function: int) -> str | Absent:
+    """For libraries that give an address as four numbers."""
+    text = f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
+    return normal_address(text) or Absent(Reason.INVALID_DATA, f"{text!r} is no PCI address")
+
+
 def asleep(host: Host, folder: str) -> Absent | None:
     """Ask this before anything that could wake the device. The question itself does not."""
     if host.text(f"{folder}/power/runtime_status") in ("suspended", "suspending"):
