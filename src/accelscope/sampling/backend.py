@@ -85,7 +85,8 @@ class BackendWatch:
 
     def look(self, freshness: Freshness) -> tuple[Backend, list[Sighting]]:
         cards = list(self.crew.cards.values()) if self.crew else []
-        sightings = [_sight(card, freshness) for card in cards]
+        indexes = _stand_in_indexes(cards)
+        sightings = [_sight(card, indexes.get(card.key), freshness) for card in cards]
         sightings = self._placed_on_bus([one for one in sightings if not one.reading.foreign])
         failure = self._failure()
         sightings += self._vanished(sightings, failure)
@@ -170,8 +171,20 @@ class BackendWatch:
         return Backend(self.name, state, fault.reason, detail)
 
 
-def _sight(card: Card, freshness: Freshness) -> Sighting:
-    identity, result = {"index": card.position, **card.identity}, card.result
+def _stand_in_indexes(cards: list[Card]) -> dict[str, int]:
+    """A card that gave no index takes its place in the list, unless another has that number."""
+    taken = {card.identity.get("index") for card in cards}
+    indexes = {}
+    for card in cards:
+        if "index" not in card.identity and not (card.result and card.result.reading.foreign):
+            choices = (card.position, *range(len(cards)))
+            indexes[card.key] = next(number for number in choices if number not in taken)
+            taken.add(indexes[card.key])
+    return indexes
+
+
+def _sight(card: Card, index: int | None, freshness: Freshness) -> Sighting:
+    identity, result = {"index": index, **card.identity}, card.result
     if result and (result.ended >= freshness.since or result.reading.foreign):
         return Sighting(identity, result.reading, result.wall_time, result.ended, card.answers)
     if result is None:

@@ -105,7 +105,7 @@ MTHREADS = Vendor(
     nodes=("/dev/mtgpu", "/dev/dri/"),
     sonames=("libmtml.so.2", "libmtml.so"),
     directories=(),
-    install="Moore Threads' MTML library",
+    install="Moore Threads' MTML library, and mthreads-gmi for processes",
 )
 CAMBRICON = Vendor(
     name="cambricon",
@@ -131,6 +131,7 @@ ASCEND = Vendor(
     device_word="NPU",
     # The management controller's VGA, and the engines inside a Kunpeng CPU.
     other_device_ids=(range(0x1710, 0x1712), range(0xA000, 0xB000)),
+    counts_in_bus_order=False,  # npu-smi shows C1:00.0 before 81:00.0.
 )
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
