@@ -9,12 +9,12 @@ from pathlib import Path
 
 from accelscope.cli.sources import DEMO_BANNER
 from accelscope.cli.table import status_text
-from accelscope.cli.terminal import Terminal
 from accelscope.model import snapshot as model
 from accelscope.model.figure import json_keys
 from accelscope.model.schema import snapshot_schema
 from accelscope.model.usage import Usage
 from accelscope.sampling.recording import demo
+from accelscope.views.layout import Terminal
 
 ROOT = Path(__file__).parent.parent
 _MODELS = (

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from wcwidth import wcswidth
 
 from accelscope.cli.table import status_text
-from accelscope.cli.terminal import Terminal
 from accelscope.model.text import cells, cut, inert, wrapped
-from accelscope.model.wording import percent_text, share_text, size_text
 from accelscope.sampling.recording import demo
+from accelscope.views.layout import Terminal
+from accelscope.views.wording import percent_text, share_text, size_text
 
 SNAPSHOT = next(iter(demo()))
 MIXED = st.text("ab 训\u0301é", max_size=30)

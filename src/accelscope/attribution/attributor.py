@@ -10,14 +10,21 @@ from typing import NamedTuple
 from accelscope.attribution.cgroup import NOWHERE, Placement
 from accelscope.attribution.owners import find_owner, nameless_owner
 from accelscope.attribution.patience import Asker
-from accelscope.attribution.process import TICKS_PER_SECOND, Findings, Stat, Wanted, read_process
+from accelscope.attribution.process import (
+    TICKS_PER_SECOND,
+    Findings,
+    Stat,
+    Wanted,
+    boot_time,
+    read_process,
+    start_text,
+)
 from accelscope.attribution.runtimes import RuntimeFiles
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
 from accelscope.host.procfs import hidden_processes, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Owner
-from accelscope.model.timestamps import utc_text
 
 # A name, user, command line or owner is read again after this long. Figures always are.
 NAMES_KEPT_SECONDS = 5.0
@@ -121,7 +128,7 @@ class Attributor:
             if isinstance(place, Placement) and place != NOWHERE
         }
         owners = self._owners.ask(self._members)
-        booted = self._boot_time()
+        booted = boot_time(self._host)
         for pid, stat, found, cpu in processes:
             uid, place = standings[pid]
             owner: Owner | Absent | None
@@ -132,14 +139,13 @@ class Attributor:
             else:
                 owner = owners[place]
                 owner = nameless_owner(place, owner) if isinstance(owner, Absent) else owner
-            started = stat.start_ticks / TICKS_PER_SECOND
             who = Who(
                 stat.name or Absent(Reason.UNSUPPORTED, "the process gave itself an empty name"),
                 uid if isinstance(uid, Absent) else users[uid],
                 uid,
                 owner,
                 found.command,
-                booted if isinstance(booted, Absent) else utc_text(booted + started),
+                start_text(booted, stat),
                 cpu,
                 stat.resident_bytes,
             )
@@ -154,13 +160,6 @@ class Attributor:
             why = Absent(Reason.UNSUPPORTED, f"{self._host.path('/proc')} does not exist")
         if why:
             self._unknown.update(dict.fromkeys(missing, why))
-
-    def _boot_time(self) -> int | Absent:
-        text = self._host.text("/proc/stat")
-        if isinstance(text, Absent):
-            return text
-        found = re.search("(?m)^btime ([0-9]{1,11})", text)
-        return int(found[1]) if found else Absent(Reason.UNSUPPORTED, "/proc/stat has no btime")
 
     def _read_uptime_offset(self) -> float | None:
         """What turns the monotonic clock into the one that start times are counted on."""

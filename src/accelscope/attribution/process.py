@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from accelscope.attribution.cgroup import Placement, parse_cgroup
 from accelscope.host.files import Host, as_text, read_bytes, why_failed
 from accelscope.host.procfs import SEE_OTHERS, open_files
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.timestamps import utc_text
 
 MAX_COMMAND_BYTES = 4096
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -73,6 +75,20 @@ def read_stat(host: Host, pid: int) -> Stat | Absent:
         return parse_stat(read_bytes(f"{host.root}/proc/{pid}/stat", cut_at=_MAX_STAT_BYTES))
     except OSError as error:
         return why_unread(f"/proc/{pid}", error)
+
+
+def boot_time(host: Host) -> int | Absent:
+    text = host.text("/proc/stat")
+    if isinstance(text, Absent):
+        return text
+    found = re.search("(?m)^btime ([0-9]{1,11})", text)
+    return int(found[1]) if found else Absent(Reason.UNSUPPORTED, "/proc/stat has no btime")
+
+
+def start_text(booted: int | Absent, stat: Stat) -> str | Absent:
+    if isinstance(booted, Absent):
+        return booted
+    return utc_text(booted + stat.start_ticks / TICKS_PER_SECOND)
 
 
 def why_unread(what: str, error: OSError) -> Absent:

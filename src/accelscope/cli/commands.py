@@ -9,6 +9,7 @@ from accelscope.cli.options import Parser
 
 COMMANDS = {
     "status": "each card, and who uses it (the default)",
+    "top": "the live screen, of this node or of others",
     "doctor": "where each backend looked, what it was told, and what to do about it",
     "record": "write readings to a file, for --replay",
 }

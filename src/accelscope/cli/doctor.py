@@ -6,8 +6,8 @@ import json
 import sys
 
 from accelscope import __version__
-from accelscope.cli.layout import Page
 from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.page import Page
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.encode import encode
 from accelscope.model.snapshot import SCHEMA_VERSION, BackendState

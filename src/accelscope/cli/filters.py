@@ -18,11 +18,12 @@ def declare_filters(parser: Parser) -> None:
 
 
 class Filter:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, is_strict: bool = True) -> None:
         self.manufacturers: tuple[str, ...] = tuple(name.lower() for name in options.manufacturer)
         self._devices: tuple[str, ...] = options.device
         self._users: tuple[str, ...] = options.user
-        self._is_checked = False
+        self.is_set = bool(self.manufacturers or self._devices or self._users)
+        self._is_checked = not is_strict
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
         """The first snapshot must have the cards that were named. Later, one may come and go."""

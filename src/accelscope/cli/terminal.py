@@ -5,24 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from accelscope.cli.options import Options, Parser
 
-USUAL_WIDTH = 80
-_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-
-
-class Terminal(NamedTuple):
-    width: int | None  # None for a pipe or a file, where nothing is cut.
-    colour: bool
-    ascii_only: bool
-
-    def paint(self, text: str, style: str | None) -> str:
-        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.colour and style and text else text
-
-    def glyph(self, unicode: str, plain: str) -> str:
-        return plain if self.ascii_only else unicode
+if TYPE_CHECKING:
+    from accelscope.views.layout import Terminal
 
 
 def declare_looks(parser: Parser) -> None:
@@ -31,6 +19,8 @@ def declare_looks(parser: Parser) -> None:
 
 
 def terminal_of(options: Options) -> Terminal:
+    from accelscope.views.layout import USUAL_WIDTH, Terminal  # JSON has no need of it.
+
     is_screen = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     width = None
     if is_screen:

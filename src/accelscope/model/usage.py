@@ -35,9 +35,9 @@ def usage_by(grouping: str, cards: Iterable[Accelerator]) -> list[Usage]:
         if isinstance(card.processes, Absent):
             continue
         for process in card.processes:
-            identity, name = _owner(grouping, process)
+            identity, name = owner_of(grouping, process)
             groups.setdefault(identity, (name, []))[1].append((card, process))
-    return sorted((_sum_up(name, rows) for name, rows in groups.values()), key=_greatest_first)
+    return sorted((sum_up(name, rows) for name, rows in groups.values()), key=_greatest_first)
 
 
 def is_idle(process: Process) -> bool | Absent:
@@ -48,7 +48,7 @@ def is_idle(process: Process) -> bool | Absent:
     return process.cores_utilization_percent == 0 and not any(engines)
 
 
-def _owner(grouping: str, process: Process) -> tuple[object, str | Absent | None]:
+def owner_of(grouping: str, process: Process) -> tuple[object, str | Absent | None]:
     """What tells owners apart, and the name to show. Two pods or containers may share a name."""
     owner = process.user if grouping == "user" else process.owner
     if isinstance(owner, Absent):
@@ -67,7 +67,7 @@ def _owner(grouping: str, process: Process) -> tuple[object, str | Absent | None
     return owner.container_id, f"{pod}/{name}" if pod else name
 
 
-def _sum_up(name: str | Absent | None, rows: list[_Row]) -> Usage:
+def sum_up(name: str | Absent | None, rows: list[_Row]) -> Usage:
     processes = [process for _, process in rows]
     memory, memory_gap = _sum_measured([process.memory_used_bytes for process in processes])
     cores, cores_gap = _sum_measured([process.cores_utilization_percent for process in processes])

@@ -12,6 +12,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Owner, Process, Snapshot
 
 T = TypeVar("T")
+Holder = TypeVar("Holder", Accelerator, Process, Owner)
 REDACTED = Absent(Reason.NOT_REQUESTED, "redacted")
 # A reason's detail may quote a path, and only these folders are the same on every machine.
 _PRIVATE_PATH = r"(?<![\w./])/(?!(?:sys|proc|dev|usr|opt|lib|lib64)\b)[^\s:,;)']+"
@@ -77,9 +78,9 @@ def redacted_detail(detail: str) -> str:
     return re.sub(_PRIVATE_PATH, "(a path)", detail)
 
 
-def _without_paths(holder: Any) -> Any:
+def _without_paths(holder: Holder) -> Holder:
     values = ((declared.name, getattr(holder, declared.name)) for declared in fields(holder))
-    changes = {
+    changes: dict[str, Any] = {
         name: Absent(value.reason, redacted_detail(value.detail))
         for name, value in values
         if isinstance(value, Absent) and "/" in value.detail

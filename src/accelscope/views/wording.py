@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Owner, Process
+from accelscope.vendors.catalog import VENDORS
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_NPU_DRIVERS = ("intel_vpu", "amdxdna", "rocket")
 _HARMLESS_THROTTLES = ("idle", "application_clocks", "display_clock", "sync_boost")
 
 
@@ -34,6 +36,21 @@ def _in_unit(size: int, power: int) -> str:
     if power < _UNITS.index("GiB"):
         return "<1" if 0 < value < 0.95 else f"{value:.0f}"
     return "<0.1" if 0 < value < 0.05 else f"{value:.1f}"
+
+
+def duration_text(seconds: float) -> str:
+    minutes, seconds = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d{hours % 24:02}h"
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def device_word(card: Accelerator) -> str:
+    """What its maker calls it."""
+    if card.driver in _NPU_DRIVERS:
+        return "NPU"
+    return next((v.device_word for v in VENDORS if v.name == card.manufacturer), "GPU")
 
 
 def owner_text(owner: Owner | None) -> str:

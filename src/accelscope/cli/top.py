@@ -1,0 +1,135 @@
+"""Shows the live screen of this machine, of a recording, or of other nodes' agents."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.filters import Filter, declare_filters
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.sources import banner_of, declare_sources, recording_of
+from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import GROUPINGS
+from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
+
+if TYPE_CHECKING:
+    from accelscope.sampling.recording import Recording
+    from accelscope.sampling.remote import Agent
+
+OPERANDS = "[URL...]"
+EXAMPLES = """\
+  accelscope top                      this machine; h lists the keys
+  accelscope top --demo               a simulated machine
+  accelscope top --replay night.rec   Space pauses, and , and . step
+  accelscope top gpu-1 gpu-2:9479     nodes that run `accelscope serve`
+"""
+MAX_NODES = 256
+_INTERVAL = 1.0
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument("urls", metavar="URL", nargs="*", help="an agent: HOST[:PORT], or its URL")
+    parser.value("--interval", "S", checked_seconds, None, "between readings (1, or as recorded)")
+    parser.choice("--by", GROUPINGS, None, "start with the processes grouped by their owner")
+    parser.switch("--readonly", "send no signals")
+    parser.value("--token-file", "FILE", str, None, "the agents' bearer token")
+    parser.value("--ca-file", "FILE", str, None, "trust these certificates for https")
+    declare_filters(parser)
+    declare_looks(parser)
+    declare_sources(parser)
+
+
+def run(options: Options) -> int:
+    if options.urls and (options.replay or options.demo):
+        raise WrongUsage("a URL and a recording exclude each other")
+    agents = _agents(options)
+    narrow = Filter(options, is_strict=not agents)
+    with contextlib.ExitStack() as stack:
+        recording = recording_of(options)
+        if recording:
+            stack.enter_context(recording)
+        if not _has_a_screen():
+            return _print_once(options, narrow, recording, agents)
+        if options.color == "always":
+            os.environ.pop("NO_COLOR", None)  # Textual would obey it over the flag.
+        from accelscope.tui.app import Top
+        from accelscope.tui.session import run_screen
+        from accelscope.tui.sources import HERE, Live, Replay
+
+        source: Live | Replay
+        why_no_signals = "Signals are off with --readonly." if options.readonly else None
+        if recording:
+            source = Replay(recording, options.interval, narrow)
+            why_no_signals = "A recording's processes take no signals."
+        elif agents:
+            source = Live([agent.name for agent in agents], options.interval or _INTERVAL, narrow)
+            stack.enter_context(source.asking(agents))
+            why_no_signals = "Other nodes' processes take no signals from here."
+        else:
+            source = Live([HERE], options.interval or _INTERVAL, narrow)
+            settings = settings_of(options)._replace(
+                slow_figures=True, manufacturers=narrow.manufacturers
+            )
+            stack.enter_context(source.reading_this_machine(settings))
+        run_screen(Top(source, terminal_of(options), why_no_signals, options.by))
+    return 0
+
+
+def _has_a_screen() -> bool:
+    return all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
+
+
+def _agents(options: Options) -> list[Agent]:
+    if not options.urls:
+        return []
+    if len(options.urls) > MAX_NODES:
+        raise WrongUsage(f"{len(options.urls)} URLs are more than the limit of {MAX_NODES}")
+    import ssl
+
+    from accelscope.sampling.remote import Agent
+
+    token = None if options.token_file is None else read_token(options.token_file)
+    try:
+        agents = [Agent(url, options.timeout, token, options.ca_file) for url in options.urls]
+    except (ssl.SSLError, OSError) as error:
+        raise Failed(f"--ca-file {options.ca_file}: {error.strerror}") from None
+    except ValueError as error:
+        raise WrongUsage(str(error)) from None
+    return list({agent.name: agent for agent in agents}.values())
+
+
+def read_token(path: str) -> str:
+    with open(path, encoding="utf-8-sig") as file:
+        return file.read(4096).strip()
+
+
+def _print_once(
+    options: Options, narrow: Filter, recording: Recording | None, agents: list[Agent]
+) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from accelscope.cli.table import status_text
+    from accelscope.sampling.sampler import Sampler
+
+    warn("this is not a terminal that can show the live screen, so here is one reading")
+    if agents:
+        with ThreadPoolExecutor(len(agents)) as pool:
+            answers = list(pool.map(lambda agent: (agent.name, agent.snapshot()), agents))
+    elif recording:
+        answers = [("", next(iter(recording)))]
+    else:
+        with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
+            answers = [("", sampler.sample(BASELINE_SECONDS))]
+    banner, pages = banner_of(recording) if recording else None, []
+    for name, answer in answers:
+        if isinstance(answer, Absent):
+            warn(f"{name} is unreachable ({answer.reason}): {answer.detail}")
+        else:
+            terminal = terminal_of(options)
+            pages.append(status_text(narrow(answer), terminal, options.by, banner, narrow.is_set))
+    sys.stdout.write("\n".join(pages))
+    return 0 if len(pages) == len(answers) else 1

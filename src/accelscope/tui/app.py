@@ -1,0 +1,315 @@
+"""The screen as a Textual app: what each key and click does."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Process
+from accelscope.sampling.recording import RecordingError
+from accelscope.tui import dialogs, keys
+from accelscope.tui.board import Board
+from accelscope.tui.canvas import Canvas
+from accelscope.tui.details import entries
+from accelscope.tui.frame import Status, frame
+from accelscope.tui.lines import Painter, Target
+from accelscope.tui.listing import GroupRow, Listing, ProcessRow
+from accelscope.tui.signals import SIGNALS, send
+from accelscope.tui.sources import Live, Replay
+from accelscope.views.layout import Terminal
+from accelscope.views.wording import command_text, owner_text
+
+_MESSAGE_SECONDS = 5.0
+_WHEEL_ROWS = 3
+
+
+class Top(App[Exception | None]):
+    """Its result is the error that ended it, if one did."""
+
+    CSS = dialogs.CSS
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS = [Binding("ctrl+c", "quit", priority=True)]
+
+    def __init__(
+        self,
+        source: Live | Replay,
+        terminal: Terminal,
+        why_no_signals: str | None,
+        grouping: str | None = None,
+    ) -> None:
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
+        self.set_class(terminal.ascii_only, "-plain")
+        self.main = MainScreen(source, terminal, why_no_signals, grouping)
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.main
+
+
+class MainScreen(Screen[None]):
+    BINDINGS = [
+        Binding(key, "app.quit" if action == "quit" else action)
+        for row in keys.KEYS
+        for key, action in row.actions.items()
+    ]
+
+    def __init__(
+        self,
+        source: Live | Replay,
+        terminal: Terminal,
+        why_no_signals: str | None,
+        grouping: str | None,
+    ) -> None:
+        super().__init__()
+        self.board = Board(source.names)
+        self.listing = Listing(grouping)
+        self._source = source
+        self._terminal = terminal
+        self._why_no_signals = why_no_signals
+        self._canvas = Canvas(terminal.colour, self._clicked)
+        self._footnotes: dict[Reason, int] = {}
+        self._is_paused = False
+        self._message, self._message_until = "", 0.0
+        self._sought = ""
+
+    def compose(self) -> ComposeResult:
+        yield self._canvas
+
+    def on_mount(self) -> None:
+        if isinstance(self._source, Live):
+            loop = asyncio.get_running_loop()
+
+            def wake() -> None:
+                with contextlib.suppress(RuntimeError):  # The screen has closed.
+                    loop.call_soon_threadsafe(self.call_later, self._tick)
+
+            self._source.wake = wake
+        # Live news wakes us by itself. The timer then only notices silence.
+        interval = self._source.interval
+        self.set_interval(interval if isinstance(self._source, Replay) else 1, self._tick)
+        self._tick()
+
+    def on_resize(self) -> None:
+        self._draw()
+
+    def on_mouse_scroll_down(self, _: events.MouseScrollDown) -> None:
+        self.action_move(_WHEEL_ROWS)
+
+    def on_mouse_scroll_up(self, _: events.MouseScrollUp) -> None:
+        self.action_move(-_WHEEL_ROWS)
+
+    def action_move(self, rows: int) -> None:
+        self.listing.move_to(self.listing.cursor + rows)
+        self._draw()
+
+    def action_page(self, pages: int) -> None:
+        rows = sum(target.action == "row" for line in self._canvas.lines for target in line.targets)
+        self.action_move(pages * max(rows, 1))
+
+    def action_jump(self, position: int) -> None:
+        self.listing.move_to(position if position >= 0 else len(self.listing.rows))
+        self._draw()
+
+    def action_card(self, step: int) -> None:
+        self.board.choose_next(step)
+        self._follow_the_chosen_card()
+
+    def action_only_card(self) -> None:
+        self.listing.only_card = None if self.listing.only_card else self.board.chosen
+        self._rebuild()
+
+    def action_widen(self) -> None:
+        self.listing.widen()
+        self._rebuild()
+
+    def action_group(self) -> None:
+        self.listing.next_grouping()
+        self._rebuild()
+
+    def action_sort(self, title: str) -> None:
+        self.listing.sort(title)
+        self._rebuild()
+
+    def action_invert(self) -> None:
+        self.listing.invert()
+        self._rebuild()
+
+    def action_sort_menu(self) -> None:
+        titles = list(self.listing.orders)
+        at = titles.index(self.listing.sort_by)
+        self._menu("Sort by", titles, lambda choice: self.action_sort(titles[choice]), at)
+
+    def action_user(self) -> None:
+        lists = (card.figures.processes for card in self.board.cards)
+        users = {p.user for rows in lists if not isinstance(rows, Absent) for p in rows}
+        names = sorted(user for user in users if isinstance(user, str))
+
+        def chosen(choice: int) -> None:
+            name = names[choice - 1] if choice else None
+            self.listing.only_owner = None if name is None else ("user", name, name)
+            self._rebuild()
+
+        self._menu("Show the processes of", ["All users", *names], chosen)
+
+    def action_filter(self) -> None:
+        def typed(words: str | None) -> None:
+            self.listing.words = words.strip() if words else ""
+            self._rebuild()
+
+        self.app.push_screen(
+            dialogs.Prompt(self._terminal, "Filter", self.listing.words, typed), typed
+        )
+
+    def action_search(self) -> None:
+        def typed(words: str) -> None:
+            self._sought = words
+            self.action_find_next(skip=0)
+
+        self.app.push_screen(dialogs.Prompt(self._terminal, "Search", "", typed))
+
+    def action_find_next(self, skip: int = 1) -> None:
+        is_found = not self._sought or self.listing.find(self._sought, skip)
+        self._tell("" if is_found else f'Nothing matches "{self._sought}".')
+
+    def action_open(self) -> None:
+        row, listing = self.listing.current, self.listing
+        if isinstance(row, ProcessRow):
+            heading = f"Process {row.process.pid} on {row.card.title}"
+            self.app.push_screen(dialogs.Sheet(self._terminal, heading, entries(row.process)))
+        elif isinstance(row, GroupRow) and listing.grouping:
+            name = row.usage.name
+            shown = name if isinstance(name, str) else "(none)" if name is None else "(unknown)"
+            listing.only_owner = (listing.grouping, row.identity, shown)
+            listing.group_by(None)
+            self._rebuild()
+
+    def action_card_details(self) -> None:
+        if card := self.board.chosen:
+            self.app.push_screen(dialogs.Sheet(self._terminal, card.title, entries(card.figures)))
+
+    def action_help(self) -> None:
+        rows = [(row.shown, row.meaning, None) for row in keys.KEYS]
+        self.app.push_screen(dialogs.Sheet(self._terminal, "Keys", rows))
+
+    def action_signal(self) -> None:
+        row = self.listing.current
+        if self._why_no_signals or not isinstance(row, ProcessRow):
+            self._tell(self._why_no_signals or "Choose a process first.")
+            return
+        # Taken now: the table moves on behind the dialogs.
+        process, numbers = row.process, list(SIGNALS)
+
+        def chosen(choice: int) -> None:
+            question = f"Send {numbers[choice].name} to {process.pid}?"
+            self.app.push_screen(
+                dialogs.Confirmation(self._terminal, question, _described(process)),
+                lambda is_sure: self._tell(send(process, numbers[choice]) if is_sure else ""),
+            )
+
+        choices = [f"{number.name:<8} {meaning}" for number, meaning in SIGNALS.items()]
+        self._menu(f"Signal for {process.pid}", choices, chosen)
+
+    def action_pause(self) -> None:
+        self._is_paused = not self._is_paused
+        if isinstance(self._source, Live) and not self._is_paused:
+            self.board.add_gap()
+            self._tick()
+        self._draw()
+
+    def action_step(self, step: int) -> None:
+        if isinstance(self._source, Replay):
+            self._is_paused = True
+            self._replay(self._source, step)
+
+    def action_redraw(self) -> None:
+        self.refresh(layout=True)
+
+    def _tick(self) -> None:
+        try:
+            if self._is_paused:
+                pass
+            elif isinstance(self._source, Replay):
+                self._replay(self._source, 1)
+            elif arrived := self._source.take():
+                for news in arrived:
+                    self.board.update(*news)
+                self._rebuild()
+        except Exception as error:  # A filter that names no card, or a feed that has died.
+            self.app.exit(error)
+        if self._message and time.monotonic() > self._message_until:
+            self._tell("")
+
+    def _replay(self, replay: Replay, step: int) -> None:
+        try:
+            news = replay.step(step)
+        except RecordingError as error:
+            self._is_paused = True
+            self._tell(str(error))
+            return
+        if news is None:
+            self._is_paused = True
+            self._tell(f"This is the recording's {'last' if step > 0 else 'first'} reading.")
+        else:
+            self.board.update(*news)
+            self._rebuild()
+
+    def _clicked(self, target: Target, is_double: bool) -> None:
+        if target.action == "card":
+            self.board.choose(target.argument)
+            self._follow_the_chosen_card()
+        elif target.action == "row":
+            self.action_jump(target.argument)
+        elif target.action == "sort" and target.argument == self.listing.sort_by:
+            self.action_invert()
+        elif target.action == "sort":
+            self.action_sort(target.argument)
+        else:
+            owner = self.app if target.argument == "quit" else self
+            self.call_later(owner.run_action, target.argument)
+        if is_double and target.action in ("card", "row"):
+            self.action_open() if target.action == "row" else self.action_card_details()
+
+    def _follow_the_chosen_card(self) -> None:
+        self.listing.only_card = self.listing.only_card and self.board.chosen
+        self._rebuild()
+
+    def _menu(
+        self, heading: str, choices: list[str], chosen: Callable[[int], None], at: int = 0
+    ) -> None:
+        menu = dialogs.Menu(self._terminal, heading, choices, at)
+        self.app.push_screen(menu, lambda choice: None if choice is None else chosen(choice))
+
+    def _tell(self, message: str) -> None:
+        self._message, self._message_until = message, time.monotonic() + _MESSAGE_SECONDS
+        self._draw()
+
+    def _rebuild(self) -> None:
+        self.listing.rebuild(self.board.cards)
+        self._draw()
+
+    def _draw(self) -> None:
+        source, size = self._source, self.app.size
+        if isinstance(source, Replay):
+            kind = "DEMO (simulated)" if source.is_simulated else "REPLAY"
+            mode = f"{kind} #{source.position + 1}{' PAUSED' if self._is_paused else ''}"
+        else:
+            mode = "PAUSED" if self._is_paused else f"LIVE {source.interval:g}s"
+        is_replay = isinstance(source, Replay)
+        hints = keys.hints(self._why_no_signals is None, is_replay)
+        status = Status(mode, not is_replay and not self._is_paused, self._message, hints)
+        painter = Painter(self._terminal, max(size.width, 1), self._footnotes)
+        self._canvas.show(frame(painter, self.board, self.listing, status, size.height))
+
+
+def _described(process: Process) -> str:
+    owner = None if isinstance(process.owner, Absent) else owner_text(process.owner)
+    parts = (command_text(process, brief=True), process.user, owner)
+    return ", ".join(part[:120] for part in parts if isinstance(part, str))

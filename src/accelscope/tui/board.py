@@ -1,0 +1,101 @@
+"""The nodes and cards that the screen shows, and which card is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
+from accelscope.model.timestamps import epoch_seconds
+from accelscope.tui.history import History
+from accelscope.views.cells import card_labels
+from accelscope.views.wording import device_word
+
+Key = tuple[str, str]  # The source of a node's snapshots, and a card's id there.
+
+
+class Card(NamedTuple):
+    key: Key
+    figures: Accelerator
+    label: str  # As short as tells it from the others.
+    title: str  # The same, with its maker's word for it.
+    history: History
+    now: float | None  # The time of its node's snapshot.
+
+
+class Board:
+    def __init__(self, sources: Sequence[str]) -> None:
+        self.nodes: dict[str, Snapshot | Absent | None] = dict.fromkeys(sources)
+        self.cards: list[Card] = []
+        self._histories: dict[Key, History] = {}
+        self._chosen: Key | None = None
+        self._position = 0
+
+    @property
+    def chosen(self) -> Card | None:
+        """A card whose id changes, as when it recovers, is followed by its place."""
+        for position, card in enumerate(self.cards):
+            if card.key == self._chosen:
+                self._position = position
+        return self.cards[min(self._position, len(self.cards) - 1)] if self.cards else None
+
+    def choose(self, card: Card) -> None:
+        self._chosen = card.key
+
+    def choose_next(self, step: int) -> None:
+        if chosen := self.chosen:
+            position = [card.key for card in self.cards].index(chosen.key)
+            self.choose(self.cards[(position + step) % len(self.cards)])
+
+    def update(self, source: str, news: Snapshot | Absent, step: int = 1) -> None:
+        """`step` is -1 where a replay went back, and 0 where it starts anew."""
+        self.nodes[source] = news
+        cards = () if isinstance(news, Absent) else news.accelerators
+        present = {(source, card.id): card for card in cards}
+        if step == 0:
+            self._histories.clear()
+        for key in present:
+            self._histories.setdefault(key, History())
+        for key, history in list(self._histories.items()):
+            if key[0] == source and step < 0:
+                history.forget_newest()
+            elif key[0] == source:
+                history.add(present.get(key))
+                if key not in present and history.is_blank():
+                    del self._histories[key]
+        self._list_cards()
+
+    def add_gap(self) -> None:
+        for history in self._histories.values():
+            history.add(None)
+
+    def complaints(self) -> list[tuple[str, Absent]]:
+        """Nodes and backends that have no card to show their trouble on."""
+        found = []
+        for source, news in self.nodes.items():
+            if isinstance(news, Absent):
+                found.append((f"{source} is unreachable" if source else "No reading", news))
+            elif news is not None:
+                makers = {card.manufacturer for card in news.accelerators}
+                node = f"{news.node}: " if len(self.nodes) > 1 else ""
+                found += [
+                    (f"{node}{each.name} failed", Absent(each.reason, each.detail or each.name))
+                    for each in news.backends
+                    if each.state is BackendState.FAILED and each.reason and each.name not in makers
+                ]
+        return found
+
+    def _list_cards(self) -> None:
+        self.cards = []
+        nodes = {source: news for source, news in self.nodes.items() if isinstance(news, Snapshot)}
+        names = [news.node for news in nodes.values()]
+        for source, news in nodes.items():
+            node = news.node if names.count(news.node) == 1 else source
+            lead = f"{node} " if len(self.nodes) > 1 else ""
+            now = epoch_seconds(news.timestamp)
+            for card, label in zip(news.accelerators, card_labels(news.accelerators), strict=True):
+                word, key = device_word(card), (source, card.id)
+                title = f"{label} {word}" if ":" in label else f"{word} {label}"
+                history = self._histories.setdefault(key, History())
+                self.cards.append(Card(key, card, lead + label, lead + title, history, now))

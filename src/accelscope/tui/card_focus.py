@@ -1,0 +1,107 @@
+"""The chosen card: its further figures, and its history as charts."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator
+from accelscope.tui.board import Card
+from accelscope.tui.card_list import clock, condition, fan, link, traffic
+from accelscope.tui.history import fractions
+from accelscope.tui.lines import Line, Painter, exactly, flowed
+from accelscope.views.cells import FAULTS, partitions_of
+from accelscope.views.layout import Cell, Span, chart
+
+_NARROWEST_CHART = 19
+_COMFORTABLE_CHART = 31
+
+
+class _Chart(NamedTuple):
+    title: str
+    figure: str
+    now: Cell
+    top: float | Absent | None  # With none, the highest reading is the top.
+    style: str
+
+
+def heading(show: Painter, card: Card) -> Line:
+    figures = card.figures
+    name = figures.name if isinstance(figures.name, str) else figures.id
+    asides = (figures.bus_address, figures.driver_version)
+    aside = show.dot.join(text for text in asides if isinstance(text, str))
+    return show.rule(f"{card.title}{show.dot}{name}", aside)
+
+
+def facts(show: Painter, card: Accelerator) -> list[Line]:
+    why = card.memory_used_bytes
+    if isinstance(why, Absent) and why.reason in FAULTS and card.temperature_celsius == why:
+        return [show.say(f" {FAULTS[why.reason]}: {why.detail}", "red")]
+
+    def fact(name: str, *cells: Cell) -> list[Span]:
+        spans: list[Span] = [(name, "dim")]
+        for cell in cells:
+            spans += [(" ", None), show.span(cell)]
+        return spans
+
+    state = condition(show, card)
+    phrases = [
+        fact("throttling", state) if state.mark else [show.span(state)],
+        fact("clock", clock(show, card.cores_clock_megahertz, card.cores_clock_max_megahertz)),
+        fact("memory", clock(show, card.memory_clock_megahertz)),
+        fact("PCIe", link(show, card)),
+        fact("rx", traffic(show, card.pcie_receive_bytes_per_second)),
+        fact("tx", traffic(show, card.pcie_transmit_bytes_per_second)),
+        fact("fan", fan(show, card)),
+        fact("encoder", show.percent(card.encoder_utilization_percent)),
+        fact("decoder", show.percent(card.decoder_utilization_percent)),
+    ]
+    lines = flowed(phrases, show.width - 1, show.dot)
+    parts = [
+        fact(f"/{number}", show.words(partition.profile), show.memory(partition)[1])
+        for number, partition in enumerate(partitions_of(card))
+    ]
+    return [
+        Line([(" ", None), *spans]) for spans in lines + flowed(parts, show.width - 1, show.dot)
+    ]
+
+
+def charts(show: Painter, card: Card, height: int) -> list[Line]:
+    """`height` counts the line of titles."""
+    every = _charts(show, card.figures)
+    few = min(max(show.width // _NARROWEST_CHART, 1), 4)
+    shown = every[: max(few, show.width // _COMFORTABLE_CHART)]
+    width = (show.width - 1) // len(shown) - 1
+    if width < 2 or height < 2:
+        return []
+    lines: list[list[Span]] = [[(" ", None)] for _ in range(height)]
+    axis: Span = (show.terminal.glyph("│", "|"), "dim")
+    for one in shown:
+        values = card.history.newest(one.figure, width)
+        top = one.top if isinstance(one.top, int | float) else max([1, *filter(None, values)])
+        title = [(f"{one.title} ", one.style), show.span(one.now)]
+        lines[0] += exactly(title, width + 1)
+        rows = chart(fractions(values, top), width, height - 1, show.terminal)
+        for line, row in zip(lines[1:], rows, strict=True):
+            line += [(row, one.style), axis]
+    return [Line(spans) for spans in lines]
+
+
+def _charts(show: Painter, card: Accelerator) -> list[_Chart]:
+    load, rate = card.cores_utilization_percent, card.pcie_receive_bytes_per_second
+    return [
+        _Chart("busy", "cores_utilization_percent", show.percent(load), 100, "cyan"),
+        _Chart("mem", "memory_used_bytes", show.memory(card)[1], card.memory_total_bytes, "green"),
+        _Chart("power", "power_usage_watts", show.power(card), card.power_limit_watts, "yellow"),
+        _Chart(
+            "temp", "temperature_celsius", show.temperature(card.temperature_celsius), 100, "red"
+        ),
+        _Chart(
+            "clock",
+            "cores_clock_megahertz",
+            clock(show, card.cores_clock_megahertz, card.cores_clock_max_megahertz),
+            card.cores_clock_max_megahertz,
+            "blue",
+        ),
+        _Chart("PCIe rx", "pcie_receive_bytes_per_second", traffic(show, rate), None, "magenta"),
+    ]

@@ -1,0 +1,173 @@
+"""Every card at a glance: a table, or where that is too tall, short entries side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator
+from accelscope.tui.board import Board, Card
+from accelscope.tui.history import fractions
+from accelscope.tui.lines import Line, Painter, Target, exactly
+from accelscope.views.layout import Cell, Column, Grid, Span
+from accelscope.views.wording import percent_text, size_text, troubles
+
+_ROOMY, _WIDE = 116, 160
+_SHORT_ENTRY = 39
+_SHORT_COLUMNS = (
+    Column("CARD", least=12),
+    Column("", least=4, drop=4, bar=20),
+    Column("BUSY", right=True, steady=4),
+    Column("", least=4, drop=3, bar=12),
+    Column("MEMORY", right=True),
+    Column("TEMP", right=True, drop=1),
+    Column("POWER", right=True, drop=2),
+)
+
+
+def card_list(show: Painter, board: Board, height: int) -> list[Line]:
+    complaints = [
+        show.say(f"! {what} ({why.reason}): {why.detail}", "red")
+        for what, why in board.complaints()
+    ]
+    complaints = complaints[: max(height // 2, 1) if board.cards else height]
+    rows = height - len(complaints) - 1
+    chosen = board.chosen
+    if chosen is None or rows < 1:
+        return complaints
+    across = min(-(-len(board.cards) // rows), max(show.width // _SHORT_ENTRY, 1))
+    return _side_by_side(show, board.cards, chosen, rows, across) + complaints
+
+
+def clock(show: Painter, megahertz: float | Absent, top: float | Absent | None = None) -> Cell:
+    if isinstance(megahertz, Absent):
+        return show.absent(megahertz)
+    of_top = "" if top is None or isinstance(top, Absent) else f"/{top:.0f}"
+    return Cell(f"{megahertz:.0f}{of_top} MHz")
+
+
+def fan(show: Painter, card: Accelerator) -> Cell:
+    if not isinstance(card.fan_percent, Absent):
+        return Cell(percent_text(card.fan_percent))
+    if isinstance(card.fan_rpm, Absent):
+        return show.absent(card.fan_percent)
+    return Cell(f"{card.fan_rpm} rpm")
+
+
+def link(show: Painter, card: Accelerator) -> Cell:
+    generation, lanes = card.pcie_generation, card.pcie_width_lanes
+    for figure in (generation, lanes):
+        if isinstance(figure, Absent):
+            return show.absent(figure)
+    return Cell(f"gen{generation} x{lanes}")
+
+
+def traffic(show: Painter, rate: int | Absent) -> Cell:
+    return show.absent(rate) if isinstance(rate, Absent) else Cell(f"{size_text(rate)}/s")
+
+
+def condition(show: Painter, card: Accelerator) -> Cell:
+    if found := troubles(card):
+        return Cell("; ".join(found), "red")
+    reasons = card.throttle_reasons
+    return show.absent(reasons) if isinstance(reasons, Absent) else Cell("not throttled", "dim")
+
+
+def _side_by_side(
+    show: Painter, cards: Sequence[Card], chosen: Card, rows: int, across: int
+) -> list[Line]:
+    rows = min(rows, -(-len(cards) // across))
+    page = rows * across
+    first = [card.key for card in cards].index(chosen.key) // page * page
+    shown = cards[first : first + page]
+    width = (show.width - across + 1) // across
+    if across == 1:
+        columns, cells = _columns(show.width), [_row(show, card) for card in shown]
+    else:
+        columns, cells = _SHORT_COLUMNS, [_short_row(show, card) for card in shown]
+    if len(shown) < len(cards):
+        title = f"{first + 1}-{first + len(shown)}/{len(cards)}"
+        columns = (columns[0]._replace(title=title), *columns[1:])
+    grid = Grid(columns, cells, show.terminal._replace(width=max(width - 1, 1)))
+    divider: Span = (show.terminal.glyph("│", "|"), "dim")
+    header = [*exactly([(" ", None), *grid.header("bold")], width), divider]
+    lines = [Line((header * across)[:-1])]
+    for row in range(min(rows, len(shown))):
+        spans: list[Span] = []
+        targets = []
+        for column, position in enumerate(range(row, len(shown), rows)):
+            card, start = shown[position], column * (width + 1)
+            pointer = show.terminal.glyph("▶", ">") if card is chosen else " "
+            spans += [*exactly([(pointer, "cyan"), *grid.spans(cells[position])], width), divider]
+            targets.append(Target(start, start + width, "card", card))
+        lines.append(Line(spans[:-1], targets))
+    return lines
+
+
+def _columns(width: int) -> tuple[Column, ...]:
+    """In the order of `_row`, which has a cell for each of the widest layout's."""
+    columns = (
+        Column("CARD", least=20),
+        Column("NAME", least=14, drop=3),
+        Column("", least=6, drop=5, bar=max(width // 7, 10)),
+        Column("BUSY", right=True, steady=4),
+        Column("", least=5, drop=4, bar=max(width // 12, 8)),
+        Column("MEMORY", right=True),
+        Column("TEMP", right=True, drop=1),
+        Column("POWER", right=True, drop=2),
+        Column("CLOCK", right=True, drop=6, steady=8),
+        Column("STATE", least=13, drop=7, steady=22),
+        Column("MEM CLOCK", right=True, drop=9),
+        Column("PCIE", right=True, drop=8),
+        Column("RECEIVE", right=True, drop=10, steady=9),
+        Column("TRANSMIT", right=True, drop=11, steady=9),
+    )
+    return columns[: 8 if width < _ROOMY else 10 if width < _WIDE else None]
+
+
+def _row(show: Painter, card: Card) -> list[Cell]:
+    figures = card.figures
+    row = [
+        _label(card.title, figures),
+        show.words(figures.name),
+        _trend(card, show.width),
+        show.percent(figures.cores_utilization_percent),
+        *show.memory(figures),
+        show.temperature(figures.temperature_celsius),
+        show.power(figures),
+    ]
+    if show.width >= _ROOMY:
+        row += [clock(show, figures.cores_clock_megahertz), condition(show, figures)]
+    if show.width >= _WIDE:
+        row += [
+            clock(show, figures.memory_clock_megahertz),
+            link(show, figures),
+            traffic(show, figures.pcie_receive_bytes_per_second),
+            traffic(show, figures.pcie_transmit_bytes_per_second),
+        ]
+    return row
+
+
+def _short_row(show: Painter, card: Card) -> list[Cell]:
+    figures = card.figures
+    bar, memory = show.memory(figures)
+    if bar.fraction is not None:
+        memory = Cell(percent_text(100 * bar.fraction), bar.style)
+    return [
+        _label(card.label if ":" in card.label else card.title, figures),
+        _trend(card, show.width),
+        show.percent(figures.cores_utilization_percent),
+        bar,
+        memory,
+        show.temperature(figures.temperature_celsius),
+        show.power(figures, with_limit=False),
+    ]
+
+
+def _label(text: str, card: Accelerator) -> Cell:
+    return Cell(text, "red", "!") if troubles(card) else Cell(text, "cyan")
+
+
+def _trend(card: Card, width: int) -> Cell:
+    loads = card.history.newest("cores_utilization_percent", max(width // 7, 20))
+    return Cell(style="cyan", trend=fractions(loads, 100))

@@ -1,0 +1,103 @@
+"""The whole screen, at any size."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.model.snapshot import Snapshot
+from accelscope.model.text import cells
+from accelscope.tui import card_focus
+from accelscope.tui.board import Board
+from accelscope.tui.card_list import card_list
+from accelscope.tui.lines import Line, Painter, Target, exactly, width_of
+from accelscope.tui.listing import Listing
+from accelscope.tui.process_table import process_table
+from accelscope.views.layout import Span
+from accelscope.views.wording import device_word
+
+_LEAST_TABLE = 6
+_LEAST_CHARTS, _TALLEST_CHARTS = 3, 13
+
+
+class Hint(NamedTuple):
+    key: str
+    meaning: str
+    action: str
+
+
+class Status(NamedTuple):
+    mode: str  # Where the figures come from, and whether they move.
+    is_live: bool
+    message: str
+    hints: Sequence[Hint]
+
+
+def frame(show: Painter, board: Board, listing: Listing, status: Status, height: int) -> list[Line]:
+    room = max(height - 3, 0) if height >= 8 else max(height - 1, 0)
+    body = _body(show, board, listing, room)[:room]
+    lines = [_title(show, board, status), *body, *[Line()] * (room - len(body))]
+    legend = "  ".join(show.legend(body))
+    lines.append(
+        show.say(f" {status.message}", "yellow")
+        if status.message
+        else show.say(f" {legend}", "dim")
+    )
+    return [*lines, _hints(show, status.hints)][:height]
+
+
+def _body(show: Painter, board: Board, listing: Listing, height: int) -> list[Line]:
+    chosen = board.chosen
+    if chosen is None:
+        return card_list(show, board, height) or [Line(), _no_card(show, board)]
+    lines = card_list(show, board, max(min(height * 11 // 20, height - _LEAST_TABLE), 2))
+    table = max(min(len(listing.rows) + 3, height * 2 // 5), _LEAST_TABLE)
+    spare = height - len(lines) - table
+    focus = [card_focus.heading(show, chosen), *card_focus.facts(show, chosen.figures)]
+    if spare >= 2:
+        # The charts are worth more than the last of the facts.
+        lines += focus[: max(spare - _LEAST_CHARTS, 2) if spare >= 2 + _LEAST_CHARTS else spare]
+        spare = min(height - len(lines) - table, _TALLEST_CHARTS)
+        lines += card_focus.charts(show, chosen, spare) if spare >= _LEAST_CHARTS else []
+    rest = height - len(lines)
+    return lines + (process_table(show, board, listing, rest) if rest > 0 else [])
+
+
+def _no_card(show: Painter, board: Board) -> Line:
+    if any(news is None for news in board.nodes.values()):
+        return show.say(" Waiting for the first reading.", "dim")
+    return show.say(" No accelerator was found. Try `accelscope doctor`, or `top --demo`.")
+
+
+def _title(show: Painter, board: Board, status: Status) -> Line:
+    snapshots = [news for news in board.nodes.values() if isinstance(news, Snapshot)]
+    words = Counter(device_word(card.figures) for card in board.cards)
+    parts = [snapshot.node for snapshot in snapshots]
+    if len(board.nodes) > 1:
+        parts = [f"{len(snapshots)} of {len(board.nodes)} nodes"]
+    if words:
+        parts.append(", ".join(f"{n} {word}{'s' if n > 1 else ''}" for word, n in words.items()))
+    newest = max((snapshot.timestamp for snapshot in snapshots), default="")
+    when = newest[11:19] if status.is_live else newest[:19].replace("T", " ")
+    mode = show.terminal.cut(f" {status.mode} ", show.width)
+    right: list[Span] = [(mode, "live" if status.is_live else "warning")]
+    if newest and show.width - cells(mode) - len(when) >= 36:
+        right.insert(0, (show.terminal.cut(f"{when} UTC ", 24), "dim"))
+    room = show.width - width_of(right)
+    left = [
+        (" accelscope ", "bold"),
+        (show.terminal.cut(f" {show.dot.join(parts)}", room - 13), None),
+    ]
+    return Line([*exactly(left, room), *right])
+
+
+def _hints(show: Painter, hints: Sequence[Hint]) -> Line:
+    spans: list[Span] = []
+    targets = []
+    for hint in hints:
+        start, more = width_of(spans), [(f" {hint.key}", "key"), (f" {hint.meaning} ", None)]
+        if start + width_of(more) <= show.width:
+            spans += more
+            targets.append(Target(start, width_of(spans), "action", hint.action))
+    return Line(spans, targets)

@@ -1,0 +1,44 @@
+"""What the charts remember. An absent figure is None, which is drawn as a gap."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import islice
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator
+
+LENGTH = 400  # More than any chart is wide.
+
+
+class Point(NamedTuple):
+    cores_utilization_percent: float | None = None
+    memory_used_bytes: float | None = None
+    power_usage_watts: float | None = None
+    temperature_celsius: float | None = None
+    cores_clock_megahertz: float | None = None
+    pcie_receive_bytes_per_second: float | None = None
+
+
+class History:
+    def __init__(self) -> None:
+        self._points: deque[Point] = deque(maxlen=LENGTH)
+
+    def add(self, card: Accelerator | None) -> None:
+        figures = (getattr(card, name) for name in Point._fields) if card else ()
+        self._points.append(Point(*(None if isinstance(f, Absent) else f for f in figures)))
+
+    def forget_newest(self) -> None:
+        if self._points:
+            self._points.pop()
+
+    def is_blank(self) -> bool:
+        return len(self._points) == LENGTH and not any(point != Point() for point in self._points)
+
+    def newest(self, figure: str, count: int) -> list[float | None]:
+        return [getattr(point, figure) for point in islice(reversed(self._points), count)][::-1]
+
+
+def fractions(values: list[float | None], top: float) -> list[float | None]:
+    return [None if value is None else value / top for value in values]

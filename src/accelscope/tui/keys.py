@@ -1,0 +1,80 @@
+"""The keys, as htop's users expect them. The bindings and the help both come from this table."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accelscope.tui.frame import Hint
+
+
+class KeyHelp(NamedTuple):
+    shown: str
+    meaning: str
+    actions: dict[str, str]  # By Textual's names for the keys.
+
+
+KEYS = (
+    KeyHelp(
+        "Up Down PgUp PgDn Home End",
+        "move in the process table",
+        {
+            "up": "move(-1)",
+            "down": "move(1)",
+            "pageup": "page(-1)",
+            "pagedown": "page(1)",
+            "home": "jump(0)",
+            "end": "jump(-1)",
+        },
+    ),
+    KeyHelp(
+        "Left Right Tab", "choose a card", {"left,shift+tab": "card(-1)", "right,tab": "card(1)"}
+    ),
+    KeyHelp("Enter", "a process's details, or a group's processes", {"enter": "open"}),
+    KeyHelp("c", "the card's details, with each reason in full", {"c": "card_details"}),
+    KeyHelp("o", "only the chosen card's processes", {"o": "only_card"}),
+    KeyHelp("/ F3", "search; n finds the next", {"slash,f3": "search", "n": "find_next"}),
+    KeyHelp("\\ F4", "filter by pid, user, owner or command", {"backslash,f4": "filter"}),
+    KeyHelp("u", "only one user's processes", {"u": "user"}),
+    KeyHelp("Esc", "show all processes again", {"escape": "widen"}),
+    KeyHelp("g t F5", "group by user, pod, container or job", {"g,t,f5": "group"}),
+    KeyHelp("< > F6", "choose the order", {"less_than_sign,greater_than_sign,f6": "sort_menu"}),
+    KeyHelp(
+        "M P T N",
+        "sort by memory, load, time or pid",
+        {"M": "sort('MEMORY')", "P": "sort('BUSY')", "T": "sort('TIME')", "N": "sort('PID')"},
+    ),
+    KeyHelp("I", "reverse the order", {"I": "invert"}),
+    KeyHelp("k F9", "send a signal, after a menu and a confirmation", {"k,f9": "signal"}),
+    KeyHelp("Space Z", "pause, and go on", {"space,Z": "pause"}),
+    KeyHelp(
+        ", .", "in a replay, step back and forward", {"comma": "step(-1)", "full_stop": "step(1)"}
+    ),
+    KeyHelp("Ctrl-L", "draw the screen again", {"ctrl+l": "redraw"}),
+    KeyHelp("h ? F1", "this help", {"h,question_mark,f1": "help"}),
+    KeyHelp("q F10 Ctrl-C", "quit", {"q,f10": "quit"}),
+    KeyHelp("Mouse", "click a card, a row, a column's title or a key below; scroll", {}),
+)
+
+
+def hints(can_signal: bool, is_replay: bool) -> list[Hint]:
+    """The most needed first, since a narrow screen drops the last."""
+    replay = [
+        Hint("Space", "Pause", "pause"),
+        Hint(",", "Back", "step(-1)"),
+        Hint(".", "Step", "step(1)"),
+    ]
+    return [
+        Hint("q", "Quit", "quit"),
+        Hint("h", "Help", "help"),
+        *(replay if is_replay else ()),
+        Hint("Tab", "Card", "card(1)"),
+        Hint("g", "Group", "group"),
+        Hint("F6", "Sort", "sort_menu"),
+        Hint("\\", "Filter", "filter"),
+        *([Hint("k", "Signal", "signal")] if can_signal else ()),
+        Hint("Enter", "Details", "open"),
+        Hint("c", "Card details", "card_details"),
+        Hint("o", "Only this card", "only_card"),
+        Hint("u", "User", "user"),
+        Hint("/", "Search", "search"),
+    ]

@@ -1,0 +1,128 @@
+"""The process table. Only the rows on screen are worded."""
+
+from __future__ import annotations
+
+from accelscope.model.absent import Absent
+from accelscope.tui.board import Board
+from accelscope.tui.lines import Line, Painter, Target
+from accelscope.tui.listing import GroupRow, Listing, ProcessRow
+from accelscope.views.cells import place_of
+from accelscope.views.layout import Cell, Column, Grid
+from accelscope.views.wording import duration_text
+
+_ROOMY = 110
+_COLUMNS = (
+    Column("CARD", least=16),
+    Column("PID", right=True, steady=6),
+    Column("USER", least=8, drop=1, steady=6),
+    Column("MEMORY", right=True, steady=8),
+    Column("BUSY", right=True, steady=5),
+    Column("CPU", right=True, drop=3, steady=5),
+    Column("HOST MEM", right=True, drop=5, steady=9),
+    Column("TIME", right=True, drop=4, steady=6),
+    Column("OWNER", least=16, drop=2),
+    Column("COMMAND", least=14),
+)
+_HOST_COLUMNS = ("CPU", "HOST MEM", "TIME")
+_GROUP_COLUMNS = (
+    Column("NAME", least=16, steady=16),
+    Column("PROCESSES", right=True, drop=3),
+    Column("MEMORY", right=True, steady=10),
+    Column("BUSY", right=True, steady=6),
+    Column("HELD IDLE", right=True, drop=1, steady=10),
+    Column("CARDS", least=8, drop=2),
+)
+
+
+def gaps(show: Painter, board: Board, listing: Listing) -> list[Line]:
+    """One line, however many cards have a list that is not whole."""
+    found = [
+        (card, gap)
+        for card in board.cards
+        if listing.shows(card.key) and (gap := show.gap_in_list(card.figures, card.label))
+    ]
+    if len(found) > 1:
+        labels = ", ".join(card.label + gap.mark for card, gap in found)
+        return [show.say(f" Processes may be missing for {labels}", "yellow")]
+    return [Line([(" ", None), show.span(gap._replace(style="yellow"))]) for _, gap in found]
+
+
+def process_table(show: Painter, board: Board, listing: Listing, height: int) -> list[Line]:
+    notes = gaps(show, board, listing)
+    visible = listing.visible(max(height - 2 - len(notes), 1))
+    rows = [listing.rows[position] for position in visible]
+    every = _GROUP_COLUMNS if listing.grouping else _COLUMNS
+    kept = [
+        position
+        for position, column in enumerate(every)
+        if show.width >= _ROOMY
+        or column.title not in _HOST_COLUMNS
+        or column.title == listing.sort_by
+    ]
+    arrow = (
+        show.terminal.glyph("▼", "v") if listing.is_descending else show.terminal.glyph("▲", "^")
+    )
+    columns = [
+        column._replace(title=column.title + arrow, drop=0)
+        if column.title == listing.sort_by
+        else column
+        for column in (every[position] for position in kept)
+    ]
+    worded = [
+        _group(show, row, listing.grouping or "")
+        if isinstance(row, GroupRow)
+        else _process(show, row)
+        for row in rows
+    ]
+    cells = [[row[position] for position in kept] for row in worded]
+    grid = Grid(columns, cells, show.terminal._replace(width=max(show.width - 1, 1)))
+    targets, start = [], 1
+    for position, width in grid.widths.items():
+        targets.append(Target(start, start + width, "sort", every[kept[position]].title))
+        start += width + columns[position].gap
+    lines = [_heading(show, listing, visible), Line([(" ", None), *grid.header("bold")], targets)]
+    for position, row in zip(visible, cells, strict=True):
+        style = "cursor" if position == listing.cursor else None
+        target = Target(0, show.width, "row", position)
+        lines.append(Line([(" ", None), *grid.spans(row)], [target], style))
+    if not rows and not notes and not board.complaints():
+        text = "No process matches." if listing.narrowings() else "No process is using these cards."
+        lines.append(show.say(f" {text}", "dim"))
+    return (lines + notes)[-height:] if height < 4 else lines + notes
+
+
+def _heading(show: Painter, listing: Listing, visible: range) -> Line:
+    title = f"Use by {listing.grouping}" if listing.grouping else "Processes"
+    if narrowings := listing.narrowings():
+        title += f": {', '.join(narrowings)} (Esc shows all {listing.total})"
+    count = len(listing.rows)
+    span = f"{visible.start + 1}-{visible.stop} of " if len(visible) < count else ""
+    return show.rule(title, f"{span}{count}" if count else "")
+
+
+def _process(show: Painter, row: ProcessRow) -> list[Cell]:
+    process, age = row.process, row.age
+    return [
+        Cell(place_of(process, row.card.figures, row.card.label), "cyan"),
+        Cell(str(process.pid)),
+        show.words(process.user),
+        show.size(process.memory_used_bytes),
+        show.load(process),
+        show.percent(process.cpu_percent),
+        show.size(process.host_memory_bytes),
+        show.absent(age)
+        if isinstance(age, Absent)
+        else Cell("" if age is None else duration_text(age)),
+        show.owner(process),
+        show.command(process),
+    ]
+
+
+def _group(show: Painter, row: GroupRow, by: str) -> list[Cell]:
+    cards = dict.fromkeys(member.card.label for member in row.members)
+    return [
+        show.group_name(row.usage, by),
+        Cell(str(row.processes)),
+        *show.sums(row.usage),
+        Cell(", ".join(cards), "cyan"),
+    ]

@@ -1,0 +1,137 @@
+"""Each figure as a cell. An absent one is never a number, and carries the mark of its reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Partition, Process
+from accelscope.model.usage import Usage, is_idle
+from accelscope.views.layout import Cell, Terminal
+from accelscope.views.wording import command_text, owner_text, percent_text, share_text, size_text
+
+FAULTS = {
+    Reason.DEVICE_LOST: "lost",
+    Reason.TIMED_OUT: "timed out",
+    Reason.CRASHED: "crashed",
+    Reason.NO_LIBRARY: "no library",
+    Reason.STALE: "stale",
+    Reason.SUSPENDED: "asleep",
+}
+_WARM, _HOT = 80, 90
+
+
+def card_labels(cards: Sequence[Accelerator]) -> list[str]:
+    """Each is a name that --device takes."""
+    is_mixed = len({card.manufacturer for card in cards}) > 1
+    return [f"{c.manufacturer}:{c.index}" if is_mixed else str(c.index) for c in cards]
+
+
+def partitions_of(card: Accelerator) -> tuple[Partition, ...]:
+    return () if isinstance(card.partitions, Absent) else card.partitions
+
+
+def place_of(process: Process, card: Accelerator, label: str) -> str:
+    """The card's label, and after it the number of the process's partition."""
+    for number, partition in enumerate(partitions_of(card)):
+        if partition.id == process.partition:
+            return f"{label}/{number}"
+    return label
+
+
+class Cells:
+    def __init__(self, terminal: Terminal, mark: Callable[[Absent], str]) -> None:
+        self.terminal = terminal
+        self.mark = mark
+
+    def absent(self, why: Absent) -> Cell:
+        return Cell("n/a", "dim", self.mark(why))
+
+    def words(self, text: str | Absent) -> Cell:
+        return self.absent(text) if isinstance(text, Absent) else Cell(text)
+
+    def size(self, size: int | Absent) -> Cell:
+        return self.absent(size) if isinstance(size, Absent) else Cell(size_text(size))
+
+    def percent(self, percent: float | Absent) -> Cell:
+        return self.absent(percent) if isinstance(percent, Absent) else Cell(percent_text(percent))
+
+    def memory(self, holder: Accelerator | Partition) -> tuple[Cell, Cell]:
+        """A bar and its figures. A card that cannot be read at all says here what ails it."""
+        used, total = holder.memory_used_bytes, holder.memory_total_bytes
+        if isinstance(used, Absent):
+            if isinstance(total, int):
+                return Cell(), Cell(f"?/{size_text(total)}", "dim", self.mark(used))
+            if used.reason in FAULTS:
+                style = "dim" if used.reason is Reason.SUSPENDED else "red"
+                return Cell(), Cell(FAULTS[used.reason], style, self.mark(used))
+            is_shared = isinstance(holder, Accelerator) and holder.memory_kind == "unified"
+            return Cell(), Cell("unified" if is_shared else "n/a", "dim", self.mark(used))
+        if isinstance(total, Absent):
+            return Cell(), Cell(f"{size_text(used)}/?", None, self.mark(total))
+        fraction = used / total
+        style = "red" if fraction >= 0.9 else "yellow" if fraction >= 0.6 else "green"
+        return Cell(style=style, fraction=fraction), Cell(share_text(used, total))
+
+    def temperature(self, celsius: float | Absent) -> Cell:
+        if isinstance(celsius, Absent):
+            return self.absent(celsius)
+        style = "red" if celsius >= _HOT else "yellow" if celsius >= _WARM else None
+        return Cell(f"{celsius:.0f}{self.terminal.glyph('°C', 'C')}", style)
+
+    def power(self, card: Accelerator, with_limit: bool = True) -> Cell:
+        watts, limit = card.power_usage_watts, card.power_limit_watts
+        if isinstance(watts, Absent):
+            return self.absent(watts)
+        drawn = f"{watts:.1f}" if watts < 9.95 else f"{watts:.0f}"
+        if isinstance(limit, Absent) or not with_limit:
+            return Cell(f"{drawn} W")
+        return Cell(f"{drawn}/{limit:.0f} W")
+
+    def load(self, process: Process) -> Cell:
+        cell = self.percent(process.cores_utilization_percent)
+        return cell._replace(style="yellow") if is_idle(process) is True else cell
+
+    def owner(self, process: Process) -> Cell:
+        owner = process.owner
+        if isinstance(owner, Absent):
+            return self.absent(owner)
+        if owner is None:
+            return Cell(owner_text(owner), "dim")
+        names = (owner.slurm_job, owner.pod if owner.pod_uid else owner.container)
+        marks = [self.mark(name) for name in names if isinstance(name, Absent)]
+        return Cell(owner_text(owner), None, marks[0] if marks else "")
+
+    def command(self, process: Process) -> Cell:
+        return self.words(command_text(process, brief=self.terminal.width is not None))
+
+    def group_name(self, usage: Usage, by: str) -> Cell:
+        return Cell(f"(no {by})", "dim") if usage.name is None else self.words(usage.name)
+
+    def sums(self, usage: Usage) -> list[Cell]:
+        """Memory, load, and memory held while idle."""
+        idle = self.size(usage.idle_memory_bytes)
+        if usage.idle_memory_bytes == 0:
+            idle = Cell("none", "dim")
+        elif not idle.mark:
+            gap = usage.cores_incomplete or usage.memory_incomplete
+            idle = self._at_least(idle._replace(style="yellow"), gap)
+        return [
+            self._at_least(self.size(usage.memory_used_bytes), usage.memory_incomplete),
+            self._at_least(self.percent(usage.cores_utilization_percent), usage.cores_incomplete),
+            idle,
+        ]
+
+    def gap_in_list(self, card: Accelerator, label: str) -> Cell | None:
+        if isinstance(card.processes, Absent):
+            text, why = f"The processes of card {label} could not be read", card.processes
+        elif card.processes_incomplete:
+            text, why = f"Card {label} may have more processes", card.processes_incomplete
+        else:
+            return None
+        return Cell(text, "dim", self.mark(why))
+
+    def _at_least(self, cell: Cell, gap: Absent | None) -> Cell:
+        if gap is None:
+            return cell
+        return Cell(self.terminal.glyph("≥", ">=") + cell.text, cell.style, self.mark(gap))

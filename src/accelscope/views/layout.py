@@ -1,0 +1,136 @@
+"""Rows and columns that fit a terminal. Words are shortened and columns dropped; digits never."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.model.text import cells, cut, inert
+
+USUAL_WIDTH = 80
+LEAST_WORDS = 4
+Span = tuple[str, str | None]  # Text, and the name of its style.
+_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class Terminal(NamedTuple):
+    width: int | None  # None for a pipe or a file, where nothing is cut.
+    colour: bool
+    ascii_only: bool
+
+    def glyph(self, unicode: str, plain: str) -> str:
+        return plain if self.ascii_only else unicode
+
+    def footnote_mark(self, number: int) -> str:
+        return self.glyph(str(number).translate(_RAISED), f"[{number}]")
+
+    def cut(self, text: str, width: int) -> str:
+        return cut(inert(text, self.ascii_only), max(width, 0), self.glyph("…", "~"))
+
+
+class Cell(NamedTuple):
+    text: str = ""
+    style: str | None = None
+    mark: str = ""  # Refers to a footnote, and is kept when the text is cut.
+    fraction: float | None = None  # Drawn as a bar.
+    trend: Sequence[float | None] | None = None  # Fractions over time, drawn as a small chart.
+
+
+class Column(NamedTuple):
+    title: str
+    right: bool = False
+    least: int | None = None  # It may shrink to this before any column is dropped.
+    drop: int = 0  # The highest goes first, and 0 never.
+    bar: int = 0  # The width of its bars.
+    steady: int = 0  # It is at least this wide, so that a live table does not jitter.
+
+    @property
+    def gap(self) -> int:
+        return 1 if self.bar else 2
+
+
+class Grid:
+    """Columns with the widths that these rows and this terminal leave them."""
+
+    def __init__(
+        self, columns: Sequence[Column], rows: Sequence[Sequence[Cell]], terminal: Terminal
+    ) -> None:
+        self.columns = columns
+        self._terminal = terminal
+        plain = terminal.ascii_only
+        natural = [
+            column.bar
+            or max(
+                column.steady,
+                cells(column.title),
+                *(cells(inert(row[position].text, plain) + row[position].mark) for row in rows),
+            )
+            for position, column in enumerate(columns)
+        ]
+        self.widths = _fitted(columns, natural, terminal.width)
+
+    def header(self, style: str | None) -> list[Span]:
+        return self.spans([Cell(column.title, style) for column in self.columns])
+
+    def spans(self, row: Sequence[Cell]) -> list[Span]:
+        spans: list[Span] = []
+        for position, width in self.widths.items():
+            column = self.columns[position]
+            spans += [*self._drawn(row[position], column, width), (" " * column.gap, None)]
+        return spans[:-1]
+
+    def _drawn(self, cell: Cell, column: Column, width: int) -> list[Span]:
+        terminal = self._terminal
+        if cell.trend is not None:
+            return [(chart(cell.trend, width, 1, terminal)[0], cell.style)]
+        if cell.fraction is not None:
+            full = min(max(round(cell.fraction * width), cell.fraction > 0), width)
+            rest = terminal.glyph("░", ".") * (width - full)
+            return [(terminal.glyph("█", "#") * full, cell.style), (rest, "dim")]
+        text = terminal.cut(cell.text, width - cells(cell.mark)) + cell.mark
+        padding: Span = (" " * (width - cells(text)), None)
+        return [padding, (text, cell.style)] if column.right else [(text, cell.style), padding]
+
+
+def chart(trend: Sequence[float | None], width: int, height: int, terminal: Terminal) -> list[str]:
+    """The newest on the right. A measured 0 is a line along the floor, and None a gap."""
+    steps = terminal.glyph(" ▁▂▃▄▅▆▇█", " _..--==#")
+    shown = [*[None] * (width - len(trend)), *trend[len(trend) - min(width, len(trend)) :]]
+    levels = [0 if part is None else max(round(part * 8 * height), 1) for part in shown]
+    return [
+        "".join([steps[min(max(level - floor, 0), 8)] for level in levels])
+        for floor in range(8 * (height - 1), -1, -8)
+    ]
+
+
+def _fitted(columns: Sequence[Column], natural: list[int], limit: int | None) -> dict[int, int]:
+    """The width of each column that stays. With no limit, only bars give way."""
+    kept = list(range(len(columns)))
+    while True:
+        widths = {position: natural[position] for position in kept}
+        excess = sum(widths[p] + columns[p].gap for p in kept) - 2 - (limit or USUAL_WIDTH)
+        least = {
+            position: floor
+            for position in kept
+            if (floor := columns[position].least) and (limit or columns[position].bar)
+        }
+        excess = _shrink(widths, {p: floor for p, floor in least.items() if columns[p].bar}, excess)
+        excess = _shrink(widths, least, excess)
+        if excess <= 0 or limit is None:
+            return widths
+        spare = max(kept, key=lambda position: columns[position].drop)
+        if not columns[spare].drop:
+            _shrink(widths, dict.fromkeys(least, LEAST_WORDS), excess)
+            return widths
+        kept.remove(spare)
+
+
+def _shrink(widths: dict[int, int], least: dict[int, int], excess: int) -> int:
+    """Takes from whichever column is furthest above its least, and returns what is still over."""
+    while excess > 0 and least:
+        widest = max(least, key=lambda position: widths[position] / least[position])
+        if widths[widest] <= least[widest]:
+            break
+        widths[widest] -= 1
+        excess -= 1
+    return excess
