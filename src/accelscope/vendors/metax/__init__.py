@@ -1,0 +1,1 @@
+"""MetaX, through MXSML."""
