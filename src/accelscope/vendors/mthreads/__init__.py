@@ -1,0 +1,1 @@
+"""Moore Threads, through MTML, mthreads-gmi and procfs."""

@@ -1,0 +1,65 @@
+"""MPC partitions. The library counts a parent and each of its instances as a device."""
+
+from __future__ import annotations
+
+from ctypes import c_void_p
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Partition
+from accelscope.native.library import decoded
+from accelscope.vendors.mthreads import abi
+from accelscope.vendors.mthreads.device import Handle
+from accelscope.vendors.mthreads.figures import memory_figures
+
+_MAX_INSTANCES = 256
+_PROFILE = "mtmlDeviceGetMpcProfileInfo"
+
+
+class Instance(NamedTuple):
+    device: Handle
+    number: int | Absent  # Its index among all devices of the library.
+    partition: Partition
+
+
+def mpc_type(card: Handle) -> int | Absent:
+    found = card.struct("mtmlDeviceGetProperty", abi.DeviceProperty)
+    if isinstance(found, Absent):
+        return abi.MPC_NONE if found.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL) else found
+    return int(found.bits & abi.MPC_TYPE_MASK) >> abi.MPC_TYPE_SHIFT
+
+
+def has_visible_parent(instance: Handle) -> bool:
+    """A container may be given an instance alone. To it, that is the card."""
+    return not isinstance(instance.child("mtmlDeviceGetMpcParentDevice").pointer, Absent)
+
+
+def mpc_instances(card: Handle, kind: int | Absent, card_id: str) -> list[Instance] | Absent:
+    if kind != abi.MPC_PARENT:
+        return kind if isinstance(kind, Absent) else []
+    count = card.number("mtmlDeviceCountMpcInstances")
+    if isinstance(count, Absent):
+        return count
+    if count > _MAX_INSTANCES:
+        return Absent(Reason.INVALID_DATA, f"the driver counts {count} MPC instances")
+    pointers = (c_void_p * count)()
+    if count and (refusal := card.status("mtmlDeviceGetMpcInstances", count, pointers)):
+        return refusal
+    return [
+        _instance(card._replace(pointer=c_void_p(pointer)), f"{card_id}-mpc{position}")
+        for position, pointer in enumerate(pointers)
+        if pointer
+    ]
+
+
+def _instance(device: Handle, fallback_id: str) -> Instance:
+    uuid = device.text("mtmlDeviceGetUUID")
+    profile = device.struct(_PROFILE, abi.MpcProfile)
+    memory = memory_figures(device.child("mtmlDeviceInitMemory"))
+    partition = Partition(
+        id=uuid if isinstance(uuid, str) else fallback_id,
+        profile=profile if isinstance(profile, Absent) else decoded(profile.name, _PROFILE),
+        memory_total_bytes=memory["memory_total_bytes"],
+        memory_used_bytes=memory["memory_used_bytes"],
+    )
+    return Instance(device, device.number("mtmlDeviceGetIndex"), partition)

@@ -1,0 +1,114 @@
+"""What `mthreads-gmi` prints when it is given no arguments: a table of cards, then of processes."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from accelscope.host.pci import normal_address
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import MAX_PID
+
+NAME = "mthreads-gmi"
+
+_MIB = 1 << 20
+_NUMBER = re.compile(r"[0-9]{1,12}")
+_SIZE = re.compile(r"([0-9]{1,12})MiB")
+_PERCENT = re.compile(r"([0-9]{1,12})%")
+_USED_OF_TOTAL = re.compile(r"(\S+?)\((\S+)\)")
+_VERSION = re.compile(r"Driver Version: *(\S+)")
+_HEADINGS = ("ID", "Usage")
+_IDLE = "No running processes found"
+_LONGEST_LINE = 4096
+
+
+class ToolCard(NamedTuple):
+    number: int  # The ID column.
+    name: str
+    bus_address: str | None
+    cores_utilization_percent: int | Absent
+    memory_used_bytes: int | Absent
+    memory_total_bytes: int | Absent
+
+
+class ToolProcess(NamedTuple):
+    card: int
+    pid: int
+    name: str  # A long one is cut from the left, and starts with three dots.
+    memory_used_bytes: int | Absent
+
+
+class Overview(NamedTuple):
+    driver_version: str | Absent
+    cards: list[ToolCard]
+    processes: list[ToolProcess] | Absent
+    processes_incomplete: Absent | None
+
+
+def parse(text: str) -> Overview | Absent:
+    lines = [line.strip()[:_LONGEST_LINE] for line in text.split("\n") if line.strip()]
+    split = lines.index("Processes:") if "Processes:" in lines else len(lines)
+    cards = [card for line in lines[:split] if (card := _card(line))]
+    if not cards:
+        return _garbled(f"no table of cards, but {lines[0][:80]!r}" if lines else "nothing")
+    found = _VERSION.search("\n".join(lines[:split]))
+    version = found[1] if found else _garbled("no driver version")
+    if split == len(lines):
+        return Overview(version, cards, _garbled("no table of processes"), None)
+    return Overview(version, cards, *_processes(lines[split + 1 :]))
+
+
+def _garbled(what: str) -> Absent:
+    return Absent(Reason.INVALID_DATA, f"{NAME} printed {what}")
+
+
+def _figure(pattern: re.Pattern[str], text: str, unit: int) -> int | Absent:
+    if found := pattern.fullmatch(text):
+        return int(found[1]) * unit
+    if text == "N/A":
+        return Absent(Reason.UNSUPPORTED, f"{NAME} printed N/A")
+    return _garbled(f"{text[:40]!r} for a figure")
+
+
+def _card(line: str) -> ToolCard | None:
+    """A card's first row. The others start with no number, and differ between versions."""
+    cells = [cell.split() for cell in line.split("|")]
+    if len(cells) != 3 or not all(cells) or not _NUMBER.fullmatch(cells[0][0]):
+        return None
+    (index, *name), (address, *_), (busy, *memory) = cells
+    sizes = _USED_OF_TOTAL.fullmatch("".join(memory)[:80])
+    used, total = sizes.groups() if sizes else ("".join(memory),) * 2
+    return ToolCard(
+        int(index),
+        " ".join(name),
+        normal_address(address),
+        _figure(_PERCENT, busy, 1),
+        _figure(_SIZE, used, _MIB),
+        _figure(_SIZE, total, _MIB),
+    )
+
+
+def _processes(lines: list[str]) -> tuple[list[ToolProcess] | Absent, Absent | None]:
+    rows: list[ToolProcess] = []
+    gap = None
+    for line in lines:
+        if row := _process(line):
+            rows.append(row)
+        elif line.strip("+-") and line != _IDLE and line.split()[0] not in _HEADINGS:
+            gap = gap or _garbled(f"{line[:80]!r} among the processes")
+    # Only the idle sentence makes an empty list, and only the closing rule a whole one.
+    if not rows:
+        return (gap or ([] if _IDLE in lines else _garbled("an empty table of processes"))), None
+    if lines[-1].strip("+-"):
+        gap = gap or _garbled("a table of processes that does not end")
+    return rows, gap
+
+
+def _process(line: str) -> ToolProcess | None:
+    words = line.split()
+    if len(words) < 3 or not all(map(_NUMBER.fullmatch, words[:2])):
+        return None
+    if not 0 < int(words[1]) <= MAX_PID:
+        return None
+    memory = _figure(_SIZE, words[-1], _MIB)
+    return ToolProcess(int(words[0]), int(words[1]), " ".join(words[2:-1]), memory)
