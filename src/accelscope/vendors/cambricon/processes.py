@@ -1,0 +1,79 @@
+"""Who is on a card, and how much each computes."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import MAX_PID, ProcessReading
+from accelscope.native.library import Failure
+from accelscope.vendors.cambricon import abi
+from accelscope.vendors.cambricon.calls import CndevCalls
+
+SHORTEST_AVERAGE_SECONDS = 0.1
+
+_KIB = 1024
+_LIST = "cndevGetProcessInfo"
+_AVERAGE, _OLDER = "cndevGetProcessUtilizationInfo", "cndevGetProcessUtilization"
+_FIRST_ANSWER = Absent(Reason.NO_BASELINE, f"{_AVERAGE} averages between two calls; this is one")
+# Nothing says that idle processes are the ones left out.
+_LEFT_OUT = Absent(Reason.UNSUPPORTED, "the driver's list of utilisations leaves this pid out")
+
+
+class Listed(NamedTuple):
+    processes: list[ProcessReading] | Absent
+    incomplete: Absent | None = None
+    lacks_baseline: bool = False
+
+
+class ProcessMeter:
+    """One card's. The library keeps the start of the average, so it ends with the worker."""
+
+    def __init__(self) -> None:
+        self._is_averaging = False
+
+    def read(
+        self, calls: CndevCalls, card: int, partition: Absent | None, was_read_before: bool
+    ) -> Listed:
+        rows = calls.first([_LIST], lambda symbol: calls.rows(symbol, abi.ProcessInfo, card))
+        # Asked even with no process, so that the next average starts here.
+        loads = self._loads(calls, card)
+        if isinstance(rows, Absent):
+            return Listed(rows)
+        if rows and loads is _FIRST_ANSWER and was_read_before:
+            # The card has changed workers, as when a neighbour crashes. Nobody will ask again.
+            time.sleep(SHORTEST_AVERAGE_SECONDS)
+            loads = self._loads(calls, card)
+
+        processes, flaw = [], None
+        for row in rows:
+            if 0 < row.pid <= MAX_PID:
+                memory = row.physicalMemoryUsed * _KIB
+                load = _load_of(row.pid, loads)
+                processes.append(ProcessReading(row.pid, memory, *load, partition=partition))
+            else:
+                flaw = Absent(Reason.INVALID_DATA, f"{_LIST} gave the impossible pid {row.pid}")
+        if flaw and not processes:
+            return Listed(flaw)
+        return Listed(processes, flaw, bool(processes) and loads is _FIRST_ANSWER)
+
+    def _loads(self, calls: CndevCalls, card: int) -> dict[int, Any] | Absent:
+        def attempt(symbol: str) -> list[Any] | Absent | Failure:
+            if symbol == _OLDER:
+                return calls.rows(symbol, abi.ProcessUtilization, card)
+            rows = calls.rows(symbol, abi.ProcessUtilizationInfo, card)
+            was_averaging, self._is_averaging = self._is_averaging, isinstance(rows, list)
+            return _FIRST_ANSWER if self._is_averaging and not was_averaging else rows
+
+        rows = calls.first((_AVERAGE, _OLDER), attempt)
+        return rows if isinstance(rows, Absent) else {row.pid: row for row in rows}
+
+
+def _load_of(
+    pid: int, loads: dict[int, Any] | Absent
+) -> tuple[int | Absent, dict[str, float] | Absent]:
+    row = loads if isinstance(loads, Absent) else loads.get(pid, _LEFT_OUT)
+    if isinstance(row, Absent):
+        return row, row
+    return row.ipuUtil, {"encoder": row.vpuEncUtil, "decoder": row.vpuDecUtil, "jpeg": row.jpuUtil}
