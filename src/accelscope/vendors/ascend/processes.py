@@ -1,0 +1,43 @@
+"""Who holds memory on a chip."""
+
+from __future__ import annotations
+
+from ctypes import byref, c_int
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import MAX_PID, ProcessReading
+from accelscope.vendors.ascend import abi
+from accelscope.vendors.ascend.chip import Chip
+
+# The count is output only: the library is never told how much room there is.
+_ROOM = 4096
+_NO_COMPUTE = Absent(Reason.UNSUPPORTED, "DCMI does not measure a process's compute")
+_MAY_BE_MORE = Absent(
+    Reason.TRUNCATED,
+    f"the driver stops at {abi.MAX_PROC_NUM_IN_DEVICE} processes, and gave that many",
+)
+
+
+def chip_processes(
+    chip: Chip, partition: Absent | None
+) -> tuple[list[ProcessReading] | Absent, Absent | None]:
+    """The processes, and why some may be missing."""
+    rows, count = (abi.ProcMemInfo * _ROOM)(), c_int(-1)
+    refusal = chip.status("resource_info", rows, byref(count))
+    if refusal and refusal.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.PERMISSION):
+        # A process that exits while the library reads it fails the whole call.
+        refusal = chip.status("resource_info", rows, byref(count))
+    if refusal:
+        return refusal, None
+    if not 0 <= count.value <= _ROOM:
+        return Absent(Reason.INVALID_DATA, f"the driver counts {count.value} processes"), None
+
+    processes = [
+        ProcessReading(row.proc_id, row.proc_mem_usage, _NO_COMPUTE, _NO_COMPUTE, None, partition)
+        for row in rows[: count.value]
+        if 0 < row.proc_id <= MAX_PID
+    ]
+    if len(processes) < count.value:
+        flaw = Absent(Reason.INVALID_DATA, "the driver's list has an impossible pid")
+        return (processes, flaw) if processes else (flaw, None)
+    return processes, _MAY_BE_MORE if count.value == abi.MAX_PROC_NUM_IN_DEVICE else None
