@@ -69,10 +69,9 @@ def _card(card: Json, index: int) -> Json:
         "memory": _memory(card, card["processes"], card["memory_reserved_bytes"] or 0),
         "fans": int(card["fan_percent"] is not None),
         "ecc_mode": _together(has_ecc, has_ecc),
-        "persistence_mode": 1,
-        "compute_mode": 0,
-        "display": 0,
-        "compute_capability": [9, 0],
+        "compute_capability": _together(card.get("compute_major"), card.get("compute_minor")),
+        "configured_limit": card.get("power_configured_limit_milliwatts")
+        or card.get("power_limit_milliwatts"),
         "event_types": _EVENT_TYPES,
         "xids": card["xids"],
         "mig_mode": _together(mig, mig),

@@ -80,7 +80,7 @@ def test_identity_and_figures() -> None:
         "nvmlDeviceGetTotalEccErrors(card, 1, NVML_VOLATILE_ECC)": 3,
         "nvmlDeviceGetRemappedRows(card)": [0, 0, 1, 0],
         "nvmlDeviceGetEnforcedPowerLimit(card)": "error 3",
-        "[field.nvmlReturn for field in nvmlDeviceGetFieldValues(card, [82, 91])]": [3, 3],
+        "[field.nvmlReturn for field in nvmlDeviceGetFieldValues(card, [82, 91])]": [0, 3],
     }
     check(card, expected)
 

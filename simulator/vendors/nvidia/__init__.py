@@ -27,6 +27,14 @@ _FIGURES: Json = {
     "video_clock_mhz": 1530,
     "video_max_clock_mhz": 1545,
     "performance_state": 0,
+    "power_configured_limit_milliwatts": int,  # The enforced limit, unless it is given.
+    "memory_temperature_celsius": 41,
+    "vbios_version": "96.00.A5.00.01",
+    "compute_major": 9,
+    "compute_minor": 0,
+    "compute_mode": 0,
+    "persistence_mode": 1,
+    "display": 0,
 }
 # The size of a process row follows from the driver's age, and so do its exports.
 _EXPORTS_LACKING = {

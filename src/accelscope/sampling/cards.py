@@ -9,7 +9,7 @@ from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import BYTES, PERCENT, checked, within
-from accelscope.model.reading import Figures, ProcessReading
+from accelscope.model.reading import CardReading, Figures, ProcessReading
 from accelscope.model.snapshot import Accelerator, Engines, Partition, Process
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import Sighting
@@ -19,6 +19,12 @@ _NAMES = tuple(declared.name for declared in fields(Accelerator))
 _NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
 _NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
 _UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
+_NO_EVIDENCE = Absent(Reason.NOT_REQUESTED, "the card has no process to ask the driver about")
+_CAPABILITIES = {
+    "measures_process_memory": "memory_used_bytes",
+    "measures_process_cores": "cores_utilization_percent",
+}
+_PASSING = (Reason.NO_BASELINE, Reason.EXITED)  # These say more of a process than of the driver.
 
 
 def build_card(
@@ -41,7 +47,7 @@ def build_card(
     values["processes_incomplete"] = reading.processes_incomplete
     if isinstance(reading.processes, Absent):
         values["processes"] = reading.processes
-        return Accelerator(**values)
+        return Accelerator(**values | _capabilities(reading, reading.processes))
 
     total = values["memory_total_bytes"]
     room = total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
@@ -50,7 +56,23 @@ def build_card(
         _process(row, room, attributor, sighting.ended, nodes)
         for row in sorted(reading.processes, key=lambda row: row.pid)
     )
-    return Accelerator(**values)
+    return Accelerator(**values | _capabilities(reading, values["processes"]))
+
+
+def _capabilities(reading: CardReading, processes: tuple[Process, ...] | Absent) -> Figures:
+    """The rows are the best evidence. With none, a reader may still know what the driver said."""
+    found: Figures = {}
+    for name, field in _CAPABILITIES.items():
+        if isinstance(processes, Absent):
+            found[name] = reading.figures.get(name, processes)
+        elif not processes:
+            found[name] = reading.figures.get(name, reading.processes_incomplete or _NO_EVIDENCE)
+        elif any(not isinstance(getattr(process, field), Absent) for process in processes):
+            found[name] = True
+        else:
+            gaps = (getattr(process, field) for process in processes)
+            found[name] = min(gaps, key=lambda why: why.reason in _PASSING)
+    return found
 
 
 def _from_sysfs(vendor: Vendor | None, sighting: Sighting, host: Host) -> Figures:
@@ -65,6 +87,8 @@ def _from_sysfs(vendor: Vendor | None, sighting: Sighting, host: Host) -> Figure
         "driver": pci.driver_name(host, folder) or _UNBOUND,
         "numa_node": pci.numa_node(host, folder),
     }
+    if (on_bus := sighting.on_bus or pci.device_at(host, address)) and on_bus.device is not None:
+        figures["pci_id"] = f"{on_bus.vendor:04x}:{on_bus.device:04x}"
     if vendor and sighting.on_bus and "name" not in sighting.identity:
         figures["name"] = pci.product_name(vendor.title, vendor.pci_vendor, sighting.on_bus.device)
     return figures

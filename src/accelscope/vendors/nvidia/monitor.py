@@ -6,9 +6,10 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.reading import Answers, Driver
 from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.nvml.details import card_details
 from accelscope.vendors.nvml.dialect import Dialect
 from accelscope.vendors.nvml.driver import open_nvml
 
 
 def open_driver(host: Host, answers: Answers) -> Driver | Absent:
-    return open_nvml(Dialect(NVIDIA), host, answers)
+    return open_nvml(Dialect(NVIDIA, details=card_details), host, answers)

@@ -47,6 +47,7 @@ class Dialect(NamedTuple):
 
     # For what data cannot say: in place of NVML's ECC calls, and of `fill_rows` for processes.
     health: Callable[[Api, Handle], Figures] | None = None
+    details: Callable[[Api, Handle], Figures] | None = None  # Figures that only this vendor has.
     fill_processes: Callable[..., list[Any] | Absent | Failure] = fill_rows
 
 

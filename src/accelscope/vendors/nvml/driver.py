@@ -16,12 +16,13 @@ from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Dialect, Handle
 from accelscope.vendors.nvml.events import EventWatch
 from accelscope.vendors.nvml.figures import card_figures
-from accelscope.vendors.nvml.mig import explain_refused_memory, mig_instances
+from accelscope.vendors.nvml.mig import explain_refused_memory, mig_instances, mig_mode
 from accelscope.vendors.nvml.processes import card_processes
 from accelscope.vendors.presence import cards_on_bus
 
 MAX_CARDS = 1024
 _VIRTUAL_ADAPTER = 0x1414  # The PCI id of Microsoft.
+_PCI_INFO = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
 _EVENTS_NOT_WATCHED = Absent(Reason.NOT_REQUESTED, "only a long-running command sees events")
 
@@ -81,7 +82,8 @@ class NvmlDriver:
 
         uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
         request.identify({"id": uuid})
-        address, maker = self._pci(calls, handle)
+        pci = calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
+        address, maker = self._place(pci)
         if maker not in (None, self._vendor.pci_vendor):
             return CardReading({}, [], foreign=True)
         request.identify({"bus_address": address})
@@ -92,7 +94,13 @@ class NvmlDriver:
         figures = card_figures(calls, handle, request.round.slow_figures)
         if self._dialect.link_from_sysfs and isinstance(address, str):
             figures |= self._link_from_sysfs(address, figures)
-        instances = mig_instances(calls, handle, uuid if isinstance(uuid, str) else request.card)
+        if not isinstance(pci, Absent) and pci.pciDeviceId & 0xFFFF == self._vendor.pci_vendor:
+            figures["pci_id"] = f"{self._vendor.pci_vendor:04x}:{pci.pciDeviceId >> 16:04x}"
+        if self._dialect.details:
+            figures |= self._dialect.details(calls, handle)
+        figures["mig_mode"] = mig_mode(calls, handle)
+        card_id = uuid if isinstance(uuid, str) else request.card
+        instances = mig_instances(calls, handle, card_id, figures["mig_mode"])
         if isinstance(instances, list) and instances:
             figures |= explain_refused_memory(figures)
         figures["partitions"] = (
@@ -161,10 +169,8 @@ class NvmlDriver:
             return None if is_hidden else failure.why
         return calls.number(["nvmlDeviceGetIndex"], handle)
 
-    def _pci(self, calls: Api, handle: Handle) -> tuple[str | Absent, int | None]:
+    def _place(self, info: ctypes.Structure | Absent) -> tuple[str | Absent, int | None]:
         """The bus address, and the maker's id if known: T-Head ships a libnvidia-ml too."""
-        chain = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
-        info = calls.struct(dict.fromkeys(chain, self._dialect.pci_info), handle)
         if isinstance(info, Absent):
             return info, None
         text = (info.busId or info.busIdLegacy).decode(errors="replace")

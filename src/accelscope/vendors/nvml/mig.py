@@ -22,12 +22,18 @@ class Instance(NamedTuple):
     partition: Partition
 
 
-def mig_instances(calls: Api, card: Handle, card_id: str) -> list[Instance] | Absent:
+def mig_mode(calls: Api, card: Handle) -> bool | Absent:
     current, pending = c_uint(), c_uint()
-    if failure := calls.call("nvmlDeviceGetMigMode", card, byref(current), byref(pending)):
-        has_no_mig = failure.why.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
-        return [] if has_no_mig else failure.why
-    if current.value != abi.MIG_ENABLE:
+    failure = calls.call("nvmlDeviceGetMigMode", card, byref(current), byref(pending))
+    return failure.why if failure else current.value == abi.MIG_ENABLE
+
+
+def mig_instances(
+    calls: Api, card: Handle, card_id: str, is_on: bool | Absent
+) -> list[Instance] | Absent:
+    if isinstance(is_on, Absent):
+        return [] if is_on.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL) else is_on
+    if not is_on:
         return []
     slots = calls.number(["nvmlDeviceGetMaxMigDeviceCount"], card)
     if isinstance(slots, Absent):

@@ -1,0 +1,97 @@
+"""What only NVIDIA's own library is known to give: the board's versions, modes and settings."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_int, c_longlong, c_uint
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Figures
+from accelscope.native.library import scaled
+from accelscope.vendors.nvml import abi
+from accelscope.vendors.nvml.dialect import Api, Handle
+
+FIELD_MEMORY_TEMP = 82
+PSTATE_UNKNOWN = 32
+COMPUTE_MODES = ("default", "exclusive_thread", "prohibited", "exclusive_process")
+
+
+class Value(ctypes.Union):
+    """In the order of nvmlValueType_t, which says what member holds the value."""
+
+    _fields_ = [
+        ("dVal", ctypes.c_double),
+        ("uiVal", c_uint),
+        ("ulVal", ctypes.c_ulong),
+        ("ullVal", ctypes.c_ulonglong),
+        ("sllVal", c_longlong),
+        ("siVal", c_int),
+        ("usVal", ctypes.c_ushort),
+    ]
+
+
+class FieldValue(ctypes.Structure):
+    _fields_ = [
+        ("fieldId", c_uint),
+        ("scopeId", c_uint),
+        ("timestamp", c_longlong),
+        ("latencyUsec", c_longlong),
+        ("valueType", c_uint),
+        ("nvmlReturn", c_uint),
+        ("value", Value),
+    ]
+
+
+def card_details(calls: Api, card: Handle) -> Figures:
+    def number(stem: str, *arguments: int) -> int | Absent:
+        return calls.number([f"nvmlDeviceGet{stem}"], card, *arguments)
+
+    return {
+        "vbios_version": calls.text(["nvmlDeviceGetVbiosVersion"], card, size=abi.TEXT_SIZE),
+        "compute_capability": _compute_capability(calls, card),
+        "memory_temperature_celsius": _memory_temperature(calls, card),
+        "power_limit_configured_watts": scaled(number("PowerManagementLimit"), 1000),
+        "graphics_clock_megahertz": number("ClockInfo", abi.CLOCK_GRAPHICS),
+        "graphics_clock_max_megahertz": number("MaxClockInfo", abi.CLOCK_GRAPHICS),
+        "performance_state": _performance_state(number("PerformanceState")),
+        "compute_mode": _one_of(COMPUTE_MODES, number("ComputeMode")),
+        "persistence_mode": _one_of((False, True), number("PersistenceMode")),
+        "display_active": _one_of((False, True), number("DisplayActive")),
+    }
+
+
+def _one_of(meanings: tuple[object, ...], code: int | Absent) -> object:
+    if isinstance(code, Absent):
+        return code
+    if code >= len(meanings):
+        return Absent(Reason.INVALID_DATA, f"the driver gave the unknown mode {code}")
+    return meanings[code]
+
+
+def _performance_state(state: int | Absent) -> int | Absent:
+    is_unknown = state == PSTATE_UNKNOWN
+    return Absent(Reason.UNSUPPORTED, "the driver calls the state unknown") if is_unknown else state
+
+
+def _compute_capability(calls: Api, card: Handle) -> str | Absent:
+    major, minor = c_int(), c_int()
+    symbol = "nvmlDeviceGetCudaComputeCapability"
+    if failure := calls.call(symbol, card, byref(major), byref(minor)):
+        return failure.why
+    if major.value < 1 or minor.value < 0:
+        return Absent(Reason.INVALID_DATA, f"{symbol} gave {major.value}.{minor.value}")
+    return f"{major.value}.{minor.value}"
+
+
+def _memory_temperature(calls: Api, card: Handle) -> float | Absent:
+    field = FieldValue(FIELD_MEMORY_TEMP)
+    symbol = "nvmlDeviceGetFieldValues"
+    if failure := calls.call(symbol, card, 1, byref(field)):
+        return failure.why
+    if code := field.nvmlReturn:  # The call succeeds as a whole, and each field has its own code.
+        reason = abi.CODES.reasons.get(code, Reason.DRIVER_ERROR)
+        return Absent(reason, f"{symbol} gave the code {code} for the memory's temperature")
+    if field.valueType >= len(Value._fields_):
+        return Absent(Reason.INVALID_DATA, f"{symbol} gave the unknown type {field.valueType}")
+    celsius: float = getattr(field.value, Value._fields_[field.valueType][0])
+    return celsius or Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does with no sensor")
