@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from accelscope.drm.fdinfo import Fdinfo, memory_bytes, parse
@@ -63,7 +63,11 @@ def sight(host: Host, descriptor: Descriptor, clock: Clock) -> Sighting | None:
 
 
 def take_census(
-    host: Host, sightings: Iterable[Sighting], incomplete: Absent | None, is_apu: bool
+    host: Host,
+    sightings: Iterable[Sighting],
+    incomplete: Absent | None,
+    is_apu: bool,
+    known_users: Collection[int] = (),
 ) -> Census:
     first: dict[int, tuple[int, Fdinfo]] = {}
     pids: dict[int, set[int]] = {}
@@ -79,7 +83,7 @@ def take_census(
     clients = [
         Client(
             str(client_id),
-            _owner(host, sorted(pids[client_id])),
+            _owner(host, sorted(pids[client_id]), known_users),
             Sample(stamp_ns, info.counters),
             memory_bytes(info, is_apu),
         )
@@ -89,8 +93,9 @@ def take_census(
     return Census(clients, holders, incomplete, any(kinds) if kinds else None)
 
 
-def _owner(host: Host, pids: list[int]) -> int:
+def _owner(host: Host, pids: list[int], known_users: Collection[int]) -> int:
     """The kernel does not say which holder did the work. The lowest pid is mostly the parent."""
+    pids = [pid for pid in pids if pid in known_users] or pids
     if len(pids) == 1:
         return pids[0]
     return next((pid for pid in pids if host.text(f"/proc/{pid}/comm") not in _KEEPERS), pids[0])

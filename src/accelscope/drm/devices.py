@@ -67,7 +67,7 @@ def discover(host: Host) -> list[DrmDevice] | Absent:
         if twin := devices.get(device.key):
             device = twin._replace(nodes=twin.nodes + device.nodes)
         devices[device.key] = device
-    return sorted(devices.values(), key=_bus_order)
+    return sorted(devices.values(), key=bus_order)
 
 
 def _describe(host: Host, resolved: str, entries: list[tuple[str, str]]) -> DrmDevice:
@@ -79,6 +79,6 @@ def _describe(host: Host, resolved: str, entries: list[tuple[str, str]]) -> DrmD
     return DrmDevice(key, folder, nodes, driver_name(host, folder), address)
 
 
-def _bus_order(device: DrmDevice) -> tuple[bool, int, str]:
+def bus_order(device: DrmDevice) -> tuple[bool, int, str]:
     # Behind Intel's VMD a PCI domain has five digits, so the length comes before the text.
     return device.pci_address is None, len(device.pci_address or ""), device.key

@@ -65,7 +65,7 @@ class DeviceReader:
         own = _BY_DRIVER.get(self._device.driver or "", DeviceReader._devfreq)
         figures = self._sensors() | self._link() | own(self)
         if self._device.driver == "amdgpu":
-            return {name: _amd_refusal(value) for name, value in figures.items()}
+            return {name: amd_refusal(value) for name, value in figures.items()}
         return figures
 
     def _sensors(self) -> Figures:
@@ -226,7 +226,7 @@ def _since(value: int | Absent, release: str) -> int | Absent:
     return value
 
 
-def _amd_refusal(value: object) -> object:
+def amd_refusal(value: object) -> object:
     """amdgpu answers EPERM while it sleeps or resets, even to root. A file's mode gives EACCES."""
     if isinstance(value, Absent) and os.strerror(errno.EPERM) in value.detail:
         path = value.detail.partition(": ")[0]

@@ -80,6 +80,12 @@ def board_identity(host: Host, device: DrmDevice) -> Figures:
     return identity
 
 
+def pci_ids(host: Host, device: DrmDevice) -> Figures:
+    """From the device's own folder, which may be there when /sys/bus/pci is not."""
+    vendor, model = (_pci_id(host, device, file) for file in ("vendor", "device"))
+    return {} if vendor is None or model is None else {"pci_id": f"{vendor:04x}:{model:04x}"}
+
+
 def serial(host: Host, device: DrmDevice) -> str | Absent:
     text = host.text(f"{device.folder}/serial_number") if device.driver == "amdgpu" else ""
     return text or Absent(Reason.UNSUPPORTED, "the driver gives no serial number")

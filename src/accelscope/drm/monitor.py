@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from accelscope.drm import identity
@@ -37,7 +37,7 @@ class _Listing(NamedTuple):
 class DrmDriver:
     """Reads the devices that `finder` picks.
 
-    A vendor's backend can wrap it: a reading has one row a pid, to merge further sources into.
+    A vendor with sources of its own overrides `known_users` and `supplement`.
     """
 
     def __init__(self, host: Host, finder: Finder, clock: Clock = time.monotonic_ns) -> None:
@@ -66,12 +66,23 @@ class DrmDriver:
         try:
             if device := listing.devices.get(request.card):
                 reading = self._read(request, device, listing.identities[device.key], survey)
+                reading = self.supplement(request, device, reading, survey)
                 # Unplugged in mid-reading, its missing files would pass for unsupported figures.
                 if self._is_current(listing, device.key):
                     return reading
             return unread(Absent(Reason.DEVICE_LOST, f"{request.card} has left sysfs"))
         finally:
             survey.leave(request.card)
+
+    def known_users(self) -> Collection[int]:
+        """Pids that another source shows at work. They own the clients that they share."""
+        return ()
+
+    def supplement(
+        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: Survey
+    ) -> CardReading:
+        """Adds what only this vendor has. `reading` has one row a pid."""
+        return reading
 
     def _read(
         self, request: CardRequest, device: DrmDevice, placement: Figures, survey: Survey
@@ -91,7 +102,7 @@ class DrmDriver:
         reader = DeviceReader(
             host, device, request.answers, self._clock, sleeping, is_apu, before.device
         )
-        figures = reader.read()
+        figures = reader.read() | identity.pci_ids(self._host, device)
         figures["driver_version"] = identity.driver_version(host, device)
         figures["serial"] = identity.serial(host, device)
         if LOAD not in figures:
@@ -116,7 +127,8 @@ class DrmDriver:
         if census is not None:
             survey.leave(device.key)
             return census
-        return take_census(self._host, *survey.sightings(device, request.answers), is_apu)
+        sightings, incomplete = survey.sightings(device, request.answers)
+        return take_census(self._host, sightings, incomplete, is_apu, self.known_users())
 
     def _list(self) -> _Listing | Absent:
         devices = self._finder(self._host)

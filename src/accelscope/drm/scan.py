@@ -31,6 +31,7 @@ class Descriptor(NamedTuple):
 class Scan(NamedTuple):
     descriptors: list[Descriptor]
     incomplete: Absent | None
+    kfd_holders: frozenset[int] = frozenset()  # They may run work that no fdinfo counts.
 
 
 def scan(host: Host) -> Scan:
@@ -51,7 +52,8 @@ def scan(host: Host) -> Scan:
         except OSError as error:
             failures.append(why_failed(f"/proc/{name}/fd", error, SEE_OTHERS))
     namespace = None if shows_initial_namespace(host) else _OTHER_NAMESPACE
-    return Scan(descriptors, hidden_processes(host) or _summary(failures) or namespace)
+    incomplete = hidden_processes(host) or _summary(failures) or namespace
+    return Scan(descriptors, incomplete, frozenset(nodes.kfd_holders))
 
 
 def own_pid(host: Host) -> int | None:
@@ -74,6 +76,7 @@ class _NodeFinder:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._names: dict[int, str | None] = {}
+        self.kfd_holders: set[int] = set()
 
     def held_by(self, pid: int) -> list[Descriptor]:
         folder = os.open(self._host.path(f"/proc/{pid}/fd"), os.O_RDONLY | os.O_DIRECTORY)
@@ -85,7 +88,9 @@ class _NodeFinder:
                 if target.startswith(_NEVER_NODES):
                     continue
                 parent, _, name = target.rpartition("/")
-                if node := self._by_number(folder, number):
+                if target == "/dev/kfd":
+                    self.kfd_holders.add(pid)
+                elif node := self._by_number(folder, number):
                     held.append(Descriptor(pid, number, target, node, True))
                 elif parent in _NODE_FOLDERS and is_node(name):
                     held.append(Descriptor(pid, number, target, name, False))

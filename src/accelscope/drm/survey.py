@@ -48,6 +48,7 @@ class Survey:
         self._found: dict[str, list[Sighting]] = {key: [] for key in self._devices}
         self._done = {key: threading.Event() for key in (*self._devices, _NO_CARD)}
         self._partition_in_use = False
+        self.kfd_holders: frozenset[int] = frozenset()  # Known once `sightings` has returned.
 
     def sightings(
         self, device: DrmDevice, answers: Answers
@@ -78,7 +79,7 @@ class Survey:
             self._done[key].set()
 
     def _scan(self) -> _Sorted:
-        descriptors, incomplete = scan(self._host)
+        descriptors, incomplete, self.kfd_holders = scan(self._host)
         cards = {node: key for key, device in self._devices.items() for node in device.nodes}
         has_strays = any(descriptor.node not in cards for descriptor in descriptors)
         partition_nodes = self._partition_nodes() if has_strays else set()
