@@ -44,7 +44,7 @@ def vendor_presence(vendor: Vendor, host: Host, bus: PciBus) -> Presence:
     if not vendor.sonames:  # The kernel's files say which of them are safe to read in sleep.
         detail = f"no device on the PCI bus is driven by {' or '.join(vendor.kernel_drivers)}"
         none = Absent(Reason.UNSUPPORTED, detail + _driven_by_others(vendor, bus))
-        return Presence(cards, None if cards else none)
+        return Presence(cards, None if cards or _has_drm_device(vendor, host) else none)
     if missing := why_missing(vendor.sonames, vendor.directories):
         addresses = ", ".join(card.address for card in cards)
         more = f". To read {addresses}, install {vendor.install}"
@@ -55,6 +55,12 @@ def vendor_presence(vendor: Vendor, host: Host, bus: PciBus) -> Presence:
         return Presence(cards, Absent(Reason.UNSUPPORTED, detail))
     sleeping = [asleep(host, card.folder) for card in cards]
     return Presence(cards, sleeping[0] if cards and all(sleeping) else None)
+
+
+def _has_drm_device(vendor: Vendor, host: Host) -> bool:
+    """A sandbox may show a card in /sys/class/drm, and no PCI bus."""
+    devices = discover(host)
+    return not isinstance(devices, Absent) and any(claimant(host, d) is vendor for d in devices)
 
 
 def _driven_by_others(vendor: Vendor, bus: PciBus) -> str:
@@ -76,6 +82,9 @@ def unclaimed_drm_devices(host: Host) -> list[DrmDevice] | Absent:
 def claimant(host: Host, device: DrmDevice) -> Vendor | None:
     """The vendor whose backend reads this DRM device."""
     on_bus = device_at(host, device.pci_address) if device.pci_address else None
+    if on_bus is None and device.pci_address:
+        needing_no_library = (vendor for vendor in VENDORS if not vendor.sonames)
+        return next((v for v in needing_no_library if device.driver in v.kernel_drivers), None)
     return next((vendor for vendor in VENDORS if on_bus and _is_its_card(vendor, on_bus)), None)
 
 
