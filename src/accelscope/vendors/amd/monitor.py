@@ -1,22 +1,95 @@
-"""An amdgpu card is a DRM device."""
+"""An amdgpu card is a DRM device, with more files of its own and with KFD's processes."""
 
 from __future__ import annotations
 
-from accelscope.drm.devices import DrmDevice, discover
+from collections.abc import Collection
+
+from accelscope.drm.devices import DrmDevice, bus_order, discover, is_node
+from accelscope.drm.identity import board_identity
+from accelscope.drm.memory import UNIFIED
 from accelscope.drm.monitor import DrmDriver
-from accelscope.host.files import Host
-from accelscope.model.absent import Absent
-from accelscope.model.reading import Answers, Driver
+from accelscope.drm.survey import Survey
+from accelscope.host.files import Host, NotingHost
+from accelscope.host.pci import PciBus, asleep, numa_node
+from accelscope.host.procfs import shows_initial_namespace
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Answers, CardReading, CardRequest, Driver
+from accelscope.vendors.amd.figures import completed
+from accelscope.vendors.amd.merge import Setting, merged
+from accelscope.vendors.amd.partitions import division_of
 from accelscope.vendors.catalog import AMD
-from accelscope.vendors.presence import claimant
+from accelscope.vendors.kfd.processes import Listed, compute_processes, listed_pids
+from accelscope.vendors.kfd.topology import Node, nodes_of, read_topology, unique_name
+from accelscope.vendors.presence import cards_on_bus, claimant
 
 
 def open_driver(host: Host, answers: Answers) -> Driver:
-    return DrmDriver(host, _devices)
+    return AmdDriver(host, _Finder(host))
 
 
-def _devices(host: Host) -> list[DrmDevice] | Absent:
-    devices = discover(host)
-    if isinstance(devices, Absent):
-        return devices
-    return [device for device in devices if claimant(host, device) is AMD]
+class _Finder:
+    """A container or a sandbox may show a card on the PCI bus only, or in /sys/class/drm only."""
+
+    def __init__(self, host: Host) -> None:
+        self._bus = PciBus(host)
+
+    def __call__(self, host: Host) -> list[DrmDevice] | Absent:
+        self._bus.rescan()
+        cards = {}
+        for card in cards_on_bus(AMD, self._bus):
+            nodes = tuple(filter(is_node, host.names(f"{card.folder}/drm")))
+            address = card.address
+            cards[address] = DrmDevice(address, card.folder, nodes, card.driver, address)
+        devices = discover(host)
+        if isinstance(devices, Absent):
+            return sorted(cards.values(), key=bus_order) or devices
+        cards |= {device.key: device for device in devices if claimant(host, device) is AMD}
+        return sorted(cards.values(), key=bus_order)
+
+
+class AmdDriver(DrmDriver):
+    def known_users(self) -> Collection[int]:
+        """A forked child inherits the render node. The memory is still its parent's."""
+        pids = listed_pids(self._host)
+        return () if isinstance(pids, Absent) or not shows_initial_namespace(self._host) else pids
+
+    def supplement(
+        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: Survey
+    ) -> CardReading:
+        host = NotingHost(self._host, request.answers)
+        topology = read_topology(self._host, request.answers)
+        nodes = nodes_of(self._host, topology, device.key, device.driver)
+        card_id = self._identify(request, device, nodes)
+        sleeping = asleep(host, device.folder)
+        figures = completed(host, device.folder, reading.figures, sleeping)
+        partitions, places = division_of(host, device.folder, card_id, nodes, sleeping)
+        figures |= {"partitions": partitions, "numa_node": numa_node(host, device.folder)}
+
+        compute = (
+            compute_processes(self._host, places, request.answers, sleeping) if places else None
+        )
+        if not isinstance(compute, Listed):
+            # A kernel without KFD runs no compute process.
+            failed = compute and compute.reason is not Reason.UNSUPPORTED
+            compute = Listed([], compute if failed else None)
+        is_partitioned = partitions != () and not sleeping
+        unread_node = topology.unread if is_partitioned or not nodes else None
+        clients = reading.processes
+        hidden = clients if isinstance(clients, Absent) else reading.processes_incomplete
+        is_apu = figures["memory_kind"] == UNIFIED
+        same_pids = shows_initial_namespace(self._host)
+        at = Setting(survey.kfd_holders, same_pids, is_apu, is_partitioned)
+        rows = merged(compute, [] if isinstance(clients, Absent) else clients, at)
+        gap = unread_node or compute.incomplete or hidden
+        if gap and not rows:
+            return reading._replace(figures=figures, processes=gap, processes_incomplete=None)
+        return reading._replace(figures=figures, processes=rows, processes_incomplete=gap)
+
+    def _identify(self, request: CardRequest, device: DrmDevice, nodes: list[Node]) -> str:
+        """The card's id. KFD has it on some chips that lack the `unique_id` file."""
+        if known := board_identity(self._host, device).get("id"):
+            return str(known)
+        if nodes and (unique := nodes[0].properties.get("unique_id")):
+            request.identify({"id": unique_name(unique)})
+            return unique_name(unique)
+        return f"{AMD.name}-{device.key}"

@@ -1,0 +1,58 @@
+"""Compute partitions. Each is a KFD node, and all share the card's PCI device and unique id."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Partition
+from accelscope.vendors.kfd.processes import Place
+from accelscope.vendors.kfd.topology import Node, parse_properties
+
+_WHOLE = "SPX"
+_NOT_COUNTED = Absent(Reason.UNSUPPORTED, "amdgpu counts used memory for the whole card only")
+
+
+class Division(NamedTuple):
+    partitions: tuple[Partition, ...] | Absent
+    places: list[Place]
+
+
+def division_of(
+    host: Host, folder: str, card_id: str, nodes: list[Node], sleeping: Absent | None
+) -> Division:
+    def mode(kind: str) -> str | Absent:
+        path = f"{folder}/current_{kind}_partition"
+        return sleeping if sleeping and host.exists(path) else host.text(path)
+
+    compute = mode("compute")
+    if len(nodes) < 2 and (compute == _WHOLE or isinstance(compute, Absent)):
+        whole = [Place(node.gpu_id, node.compute_units) for node in nodes]
+        is_unknown = isinstance(compute, Absent) and compute.reason is not Reason.UNSUPPORTED
+        return Division(compute if isinstance(compute, Absent) and is_unknown else (), whole)
+    if not nodes:
+        detail = f"the card is in {compute} mode, and KFD shows none of its partitions"
+        return Division(Absent(Reason.UNSUPPORTED, detail), [])
+
+    memory = mode("memory")
+    both = isinstance(compute, str) and isinstance(memory, str)
+    profile = f"{compute}/{memory}" if both else compute
+    numbers = [node.function for node in nodes]
+    if len(set(numbers)) < len(numbers):  # The card's own function number hides theirs.
+        numbers = list(range(len(nodes)))
+    named = [(f"{card_id}-xcp{n}", node) for n, node in zip(numbers, nodes, strict=True)]
+    return Division(
+        tuple(Partition(name, profile, _size(host, node), _NOT_COUNTED) for name, node in named),
+        [Place(node.gpu_id, node.compute_units, name) for name, node in named],
+    )
+
+
+def _size(host: Host, node: Node) -> int | Absent:
+    """`local_mem_size` among the node's own properties is always 0."""
+    path = f"{node.folder}/mem_banks/0/properties"
+    text = host.text(path)
+    if isinstance(text, Absent):
+        return text
+    size = parse_properties(text).get("size_in_bytes")
+    return size or Absent(Reason.UNSUPPORTED, f"{path} gives no size")

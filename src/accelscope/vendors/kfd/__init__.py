@@ -1,0 +1,1 @@
+"""The compute driver's files under /sys/class/kfd, which AMD and Hygon share."""

@@ -1,0 +1,151 @@
+"""Compute processes, from /sys/class/kfd/kfd/proc (amdkfd/kfd_process.c).
+
+Anyone may read these files, and their pids are the host's. /dev/kfd is never opened: that
+would list us here.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.drm.fdinfo import quantity
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import MAX_PID, PENDING, Answers, ProcessReading
+from accelscope.vendors.kfd.probe import is_our_probe
+
+PROCESSES = "/sys/class/kfd/kfd/proc"
+NO_OCCUPANCY = 0xFFFFFFFF
+NO_ENGINES = Absent(Reason.UNSUPPORTED, "KFD has no figures by engine")
+COMPUTE = ("compute",)
+
+# Occupancy is an instant, and 0 between two kernels.
+OCCUPANCY_READS = 5
+_PAUSE_SECONDS = 0.003
+_NOT_COUNTED = Absent(
+    Reason.UNSUPPORTED,
+    "KFD has no cu_occupancy for this chip (RDNA has none), and fdinfo leaves out KFD's queues",
+)
+# What sysfs answers for a file that was removed before, or after, it was opened.
+_VANISHED = (Reason.UNSUPPORTED, Reason.DEVICE_LOST)
+
+
+class Place(NamedTuple):
+    """A card, or a partition of one."""
+
+    gpu_id: int
+    compute_units: int | Absent
+    partition: str | None = None
+
+
+class Listed(NamedTuple):
+    rows: list[ProcessReading]
+    incomplete: Absent | None = None
+    # They opened /dev/kfd and use nothing here. A runtime opens every card that it can see.
+    bystanders: frozenset[int] = frozenset()
+
+
+class _User(NamedTuple):
+    pid: int
+    place: Place
+    memory: int | Absent
+    occupancies: list[int | Absent]
+
+
+def listed_pids(host: Host) -> list[int] | Absent:
+    names = host.listing(PROCESSES)
+    if isinstance(names, Absent):
+        return names
+    return [pid for pid in map(quantity, names) if pid and pid <= MAX_PID]
+
+
+def compute_processes(
+    host: Host, places: Sequence[Place], answers: Answers, sleeping: Absent | None = None
+) -> Listed | Absent:
+    """A row for each place on which a process has memory or a queue."""
+    answers[PROCESSES] = PENDING
+    pids = listed_pids(host)
+    if isinstance(pids, Absent):
+        answers[PROCESSES] = pids.detail.removeprefix(f"{PROCESSES}: ")
+        return pids
+    users: list[_User] = []
+    gaps: dict[int, Absent] = {}
+    for pid in pids:
+        found, gap = _uses(host, pid, places)
+        users += found
+        if gap:
+            gaps[pid] = gap
+    answers[PROCESSES] = "ok"
+    if users and not sleeping:
+        _sample(host, users, answers)
+    # Asked last, and in this order: a process that left in mid-read has lost its files.
+    involved = {user.pid for user in users}.union(gaps)
+    real = {pid for pid in involved if not is_our_probe(pid) and host.exists(f"{PROCESSES}/{pid}")}
+    rows = [
+        ProcessReading(
+            user.pid,
+            user.memory,
+            sleeping or _load(user),
+            NO_ENGINES,
+            COMPUTE,
+            user.place.partition,
+        )
+        for user in users
+        if user.pid in real
+    ]
+    incomplete = next((gap for pid, gap in gaps.items() if pid in real), None)
+    return Listed(rows, incomplete, frozenset(pids) - real)
+
+
+def _uses(host: Host, pid: int, places: Sequence[Place]) -> tuple[list[_User], Absent | None]:
+    """Its uses, and why there may be more."""
+    folder = f"{PROCESSES}/{pid}"
+    memories = [(place, host.integer(f"{folder}/vram_{place.gpu_id}")) for place in places]
+    holding = {place.gpu_id for place, size in memories if isinstance(size, int) and size > 0}
+    queues = [] if len(holding) == len(places) else _queues(host, folder)
+    used = holding.union(queues)
+    unsure = [size for place, size in memories if place.gpu_id not in used]
+    gaps = (a for a in (*unsure, *queues) if isinstance(a, Absent) and a.reason not in _VANISHED)
+    users = [_User(pid, place, size, []) for place, size in memories if place.gpu_id in used]
+    return users, next(gaps, None) if unsure else None
+
+
+def _queues(host: Host, folder: str) -> list[int | Absent]:
+    """The node that each queue is on."""
+    names = host.listing(f"{folder}/queues")
+    if isinstance(names, Absent):
+        return [names]
+    return [host.integer(f"{folder}/queues/{name}/gpuid") for name in names]
+
+
+def _sample(host: Host, users: list[_User], answers: Answers) -> None:
+    """All are read in each pass, so the pauses are paid once however many processes there are."""
+    source = f"{PROCESSES}/*/stats_*/cu_occupancy"
+    answers[source] = PENDING
+    readable = users
+    for attempt in range(OCCUPANCY_READS):
+        if attempt and readable:
+            time.sleep(_PAUSE_SECONDS)
+        for user in readable:
+            path = f"{PROCESSES}/{user.pid}/stats_{user.place.gpu_id}/cu_occupancy"
+            user.occupancies.append(host.integer(path))
+        readable = [user for user in readable if isinstance(user.occupancies[-1], int)]
+    answers[source] = "ok" if readable else str(users[0].occupancies[-1])
+
+
+def _load(user: _User) -> float | Absent:
+    units = user.place.compute_units
+    total = 0
+    for count in user.occupancies:
+        if isinstance(count, Absent):
+            return _NOT_COUNTED if count.reason is Reason.UNSUPPORTED else count
+        if count == NO_OCCUPANCY:
+            return _NOT_COUNTED
+        if isinstance(units, int) and not 0 <= count <= units:
+            return Absent(Reason.INVALID_DATA, f"cu_occupancy counts {count} of {units} CUs")
+        total += count
+    if isinstance(units, Absent):
+        return units
+    return round(100 * total / (units * len(user.occupancies)), 2)
