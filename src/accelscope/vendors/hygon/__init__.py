@@ -1,0 +1,1 @@
+"""Hygon, through its fork of ROCm SMI and the kernel's files."""

@@ -1,0 +1,115 @@
+"""A card's own figures."""
+
+from __future__ import annotations
+
+from ctypes import Structure, byref, c_float, c_int64, c_uint32, c_uint64
+from typing import TypeVar
+
+from accelscope.drm.hwmon import MICRO, MILLI
+from accelscope.drm.memory import DEDICATED, memory_figures
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Figures
+from accelscope.native.library import Calls, Failure, scaled
+from accelscope.vendors.hygon import abi
+
+S = TypeVar("S", bound=Structure)
+
+_FIRST_SENSOR = 0
+
+
+def card_figures(calls: Calls, index: int) -> Figures:
+    limit = calls.number(["rsmi_dev_power_cap_get"], index, _FIRST_SENSOR, kind=c_uint64)
+    level = calls.number(["rsmi_dev_fan_speed_get"], index, _FIRST_SENSOR, kind=c_int64)
+    chip = _temperature(calls, index, abi.TEMP_TYPE_EDGE)
+    if isinstance(chip, Absent) and chip.reason is Reason.UNSUPPORTED:
+        chip = _temperature(calls, index, abi.TEMP_TYPE_JUNCTION)
+    return {
+        "serial": calls.text(["rsmi_dev_serial_number_get"], index, size=abi.TEXT_SIZE),
+        **_memory(calls, index),
+        "cores_utilization_percent": calls.number(["rsmi_dev_busy_percent_get"], index),
+        "memory_controller_utilization_percent": calls.number(
+            ["rsmi_dev_memory_busy_percent_get"], index
+        ),
+        "temperature_celsius": chip,
+        "memory_temperature_celsius": _temperature(calls, index, abi.TEMP_TYPE_MEMORY),
+        "power_usage_watts": scaled(_power(calls, index), MICRO),
+        "power_limit_watts": scaled(_unless_zero(limit, "a power limit"), MICRO),
+        "energy_joules": _energy(calls, index),
+        **_clock(calls, index, "cores", abi.CLK_TYPE_SYS),
+        **_clock(calls, index, "memory", abi.CLK_TYPE_MEM),
+        "fan_rpm": calls.number(["rsmi_dev_fan_rpms_get"], index, _FIRST_SENSOR, kind=c_int64),
+        "fan_percent": (
+            level if isinstance(level, Absent) else round(100 * level / abi.MAX_FAN_SPEED, 1)
+        ),
+        **_health(calls, index),
+    }
+
+
+def roomy(struct: type[S]) -> S:
+    return struct.from_buffer(bytearray(abi.ROOM_BYTES))
+
+
+def _unless_zero(value: int | Absent, what: str) -> int | Absent:
+    return value or Absent(Reason.UNSUPPORTED, f"the driver reported {what} of 0")
+
+
+def _memory(calls: Calls, index: int) -> Figures:
+    total, used = (
+        calls.number([f"rsmi_dev_memory_{what}_get"], index, abi.MEM_TYPE_VRAM, kind=c_uint64)
+        for what in ("total", "usage")
+    )
+    if total == 0:  # It answered without measuring.
+        total = used = _unless_zero(total, "a total memory")
+    return memory_figures(DEDICATED, total, used)
+
+
+def _temperature(calls: Calls, index: int, sensor: int) -> float | Absent:
+    symbol = "rsmi_dev_temp_metric_get"
+    return scaled(calls.number([symbol], index, sensor, abi.TEMP_CURRENT, kind=c_int64), MILLI)
+
+
+def _power(calls: Calls, index: int) -> int | Absent:
+    def attempt(symbol: str) -> int | Failure:
+        power, kind = c_uint64(), c_uint32()
+        if symbol == "rsmi_dev_power_get":
+            return calls.call(symbol, index, byref(power), byref(kind)) or power.value
+        return calls.call(symbol, index, _FIRST_SENSOR, byref(power)) or power.value
+
+    return calls.first(("rsmi_dev_power_get", "rsmi_dev_power_ave_get"), attempt)
+
+
+def _energy(calls: Calls, index: int) -> float | Absent:
+    steps, microjoules, stamp = c_uint64(), c_float(), c_uint64()
+    outputs = byref(steps), byref(microjoules), byref(stamp)
+    if refusal := calls.status(["rsmi_dev_energy_count_get"], index, *outputs):
+        return refusal
+    # The library passes on what gpu_metrics holds where a chip has no counter.
+    if steps.value in (0, 2**64 - 1) or not microjoules.value > 0:
+        return Absent(Reason.UNSUPPORTED, "the energy counter does not count")
+    return round(steps.value * microjoules.value / MICRO, 3)
+
+
+def _clock(calls: Calls, index: int, part: str, clock: int) -> Figures:
+    names = (f"{part}_clock_megahertz", f"{part}_clock_max_megahertz")
+    symbol = "rsmi_dev_gpu_clk_freq_get"
+    table = calls.struct({symbol: lambda: roomy(abi.Frequencies)}, index, clock)
+    if isinstance(table, Absent):
+        return dict.fromkeys(names, table)
+    # ROCm 6's layout, read as this one, has at most one level and a current one beyond it.
+    if not table.current < table.num_supported <= len(table.frequency):
+        detail = f"{symbol} gave level {table.current} of {table.num_supported}"
+        return dict.fromkeys(names, Absent(Reason.INVALID_DATA, detail))
+    hertz = table.frequency[: table.num_supported]
+    return dict(zip(names, (hertz[table.current] / MICRO, max(hertz) / MICRO), strict=True))
+
+
+def _health(calls: Calls, index: int) -> Figures:
+    names = ("ecc_corrected_errors", "ecc_uncorrected_errors", "unhealthy")
+    chain = {"rsmi_dev_ecc_count_get": lambda: roomy(abi.ErrorCount)}
+    counts = calls.struct(chain, index, c_uint64(abi.GPU_BLOCK_UMC))
+    if not isinstance(counts, Absent) and counts.uncorrectable_err >= 2**63:
+        counts = Absent(Reason.INVALID_DATA, f"the driver counts {counts.uncorrectable_err} errors")
+    if isinstance(counts, Absent):  # A card without ECC is unknown, not healthy.
+        return dict.fromkeys(names, counts)
+    values = (counts.correctable_err, counts.uncorrectable_err, counts.uncorrectable_err > 0)
+    return dict(zip(names, values, strict=True))

@@ -1,0 +1,80 @@
+"""The program that asks the HSA runtime for its agents. `agents.py` starts it."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+from collections.abc import Sequence
+from ctypes import CFUNCTYPE, c_int, c_uint64, c_void_p
+from typing import NamedTuple, NoReturn
+
+from accelscope.model.absent import Absent
+from accelscope.model.reading import Answers
+from accelscope.native.library import Calls, load
+from accelscope.vendors.hygon import abi
+from accelscope.vendors.kfd.probe import PROBE_NAME
+
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_GET = ["hsa_agent_get_info"]
+
+
+class Agent(NamedTuple):
+    """None stands for what the runtime refused, or left empty."""
+
+    domain: int | None
+    location: int | None  # 32 bits, and without the domain.
+    product: str | None
+    architecture: str | None
+    compute_units: int | None
+
+
+def main(libraries: Sequence[str]) -> NoReturn:
+    """Prints one line of JSON: the answers, and the agents."""
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    libc.prctl(_PR_SET_NAME, PROBE_NAME.encode())
+    with open(os.dup(1), "w") as reply:
+        os.dup2(2, 1)  # Vendor libraries print.
+        answers: Answers = {}
+        library = load(libraries, [], answers)
+        agents = (
+            [] if isinstance(library, Absent) else _agents(Calls(library, abi.HSA_CODES, answers))
+        )
+        print(json.dumps([answers, agents]), file=reply)
+    os._exit(0)  # The kernel frees what HSA took, and hsa_shut_down is one more call to hang in.
+
+
+def _agents(calls: Calls) -> list[Agent]:
+    handles: list[c_uint64] = []
+
+    def visit(handle: int, _: object) -> int:
+        handles.append(c_uint64(handle))
+        return 0
+
+    if calls.call("hsa_init"):
+        return []
+    calls.call("hsa_iterate_agents", CFUNCTYPE(c_int, c_uint64, c_void_p)(visit), None)
+    return [
+        Agent(
+            _number(calls, agent, abi.HSA_AMD_AGENT_INFO_DOMAIN),
+            _number(calls, agent, abi.HSA_AMD_AGENT_INFO_BDFID),
+            _text(calls, agent, abi.HSA_AMD_AGENT_INFO_PRODUCT_NAME),
+            _text(calls, agent, abi.HSA_AGENT_INFO_NAME),
+            _number(calls, agent, abi.HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT) or None,
+        )
+        for agent in handles
+        if _number(calls, agent, abi.HSA_AGENT_INFO_DEVICE) == abi.HSA_DEVICE_TYPE_GPU
+    ]
+
+
+def _number(calls: Calls, agent: c_uint64, attribute: int) -> int | None:
+    number = calls.number(_GET, agent, attribute)
+    return None if isinstance(number, Absent) else number
+
+
+def _text(calls: Calls, agent: c_uint64, attribute: int) -> str | None:
+    text = ctypes.create_string_buffer(abi.TEXT_SIZE)
+    refusal = calls.status(_GET, agent, attribute, text)
+    return None if refusal else text.value.decode(errors="replace").strip() or None

@@ -1,0 +1,88 @@
+"""Finding Hygon's ROCm SMI, whose file has the name of AMD's."""
+
+from __future__ import annotations
+
+from ctypes import c_uint16, c_uint64
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.host.pci import PciBus
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Answers
+from accelscope.native.library import Calls, load
+from accelscope.native.locate import candidates
+from accelscope.vendors.catalog import AMD, HYGON
+from accelscope.vendors.hygon import abi
+from accelscope.vendors.kfd.topology import read_topology
+from accelscope.vendors.presence import cards_on_bus
+
+MAX_CARDS = 1024
+_SHARED_NAME = "librocm_smi64.so"
+
+
+class Opened(NamedTuple):
+    calls: Calls
+    path: str
+
+
+def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
+    """The first that lists a Hygon card, initialised. None if the machine has no such card."""
+    bus = PciBus(host)
+    has_cards = bool(cards_on_bus(HYGON, bus))
+    tried = set()
+    failures: list[Absent] = []
+    others = []
+    for name in candidates(HYGON.sonames, HYGON.directories):
+        library = load([name], [], answers)
+        if isinstance(library, Absent):
+            if f"{name}: cannot open shared" not in library.detail:
+                failures.append(library)
+            continue
+        if library._handle in tried:
+            continue
+        tried.add(library._handle)
+        calls, path = Calls(library, abi.CODES, answers), answers[name].removeprefix("loaded from ")
+        verdict = _start(calls, _amd_devices(host, bus) if has_cards else MAX_CARDS)
+        if verdict is True:
+            return Opened(calls, path)
+        if not isinstance(verdict, Absent):
+            answers[name] += f", which lists no {HYGON.title} card"
+            others.append(path)
+        elif has_cards or name != _SHARED_NAME:  # Else it is AMD's, on a machine without a card.
+            failures.append(verdict)
+    if failures or not has_cards:
+        return failures[0] if failures else None
+    found = f"{others[0]} lists no Hygon card, and may be AMD's" if others else "none was found"
+    return Absent(Reason.NO_LIBRARY, f"Hygon's {_SHARED_NAME} is needed, and {found}")
+
+
+def device_count(calls: Calls) -> int | Absent:
+    count = calls.number(["rsmi_num_monitor_devices"])
+    if isinstance(count, int) and count > MAX_CARDS:
+        return Absent(Reason.INVALID_DATA, f"the library counts {count} cards")
+    return count
+
+
+def maker_of(calls: Calls, index: int) -> int | Absent:
+    return calls.number(["rsmi_dev_vendor_id_get"], index, kind=c_uint16)
+
+
+def _start(calls: Calls, amd_devices: int) -> bool | Absent:
+    """Whether it is Hygon's. If not, it is shut down again."""
+    if refusal := calls.status(["rsmi_init"], c_uint64(0)):
+        return refusal
+    count = device_count(calls)
+    # AMD's lists only its own, so the count mostly tells. That spares asking a card that may hang.
+    if isinstance(count, int) and (
+        count > amd_devices or any(maker_of(calls, n) == HYGON.pci_vendor for n in range(count))
+    ):
+        return True
+    calls.call("rsmi_shut_down")
+    return count if isinstance(count, Absent) else False
+
+
+def _amd_devices(host: Host, bus: PciBus) -> int:
+    """The most that AMD's library could list: it counts each partition."""
+    cards = cards_on_bus(AMD, bus)
+    nodes = read_topology(host, {}).nodes
+    return max(len(cards), sum(n.properties.get("vendor_id") == AMD.pci_vendor for n in nodes))

@@ -1,0 +1,114 @@
+"""Who is on a card: from the kernel's files where they exist, else from the library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import byref, c_uint
+from typing import Any
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import MAX_PID, ProcessReading
+from accelscope.native.library import Calls, Failure
+from accelscope.native.lists import fill_rows
+from accelscope.vendors.hygon import abi
+from accelscope.vendors.hygon.figures import roomy
+from accelscope.vendors.hygon.library import MAX_CARDS
+from accelscope.vendors.kfd.probe import is_our_probe
+from accelscope.vendors.kfd.processes import (
+    COMPUTE,
+    NO_ENGINES,
+    NO_OCCUPANCY,
+    Listed,
+    Place,
+    compute_processes,
+)
+
+_LIST = "rsmi_compute_process_info_get"
+_MEASURE = "rsmi_compute_process_info_by_device_get"
+_NOT_COUNTED = Absent(Reason.UNSUPPORTED, f"{_MEASURE} gave 0xFFFFFFFF, its mark for no figure")
+
+
+def card_processes(
+    host: Host, calls: Calls, index: int, places: Sequence[Place]
+) -> Listed | Absent:
+    listed = compute_processes(host, places, calls.answers) if places else None
+    if not isinstance(listed, Listed):
+        return _from_library(calls, index)
+    return listed._replace(rows=[_filled(calls, index, row) for row in listed.rows])
+
+
+def _filled(calls: Calls, index: int, row: ProcessReading) -> ProcessReading:
+    """The library may have a figure whose file, or whose count of CUs, is missing."""
+    lacking = [
+        name
+        for name in ("memory_used_bytes", "cores_utilization_percent")
+        if isinstance(value := getattr(row, name), Absent) and value.reason is Reason.UNSUPPORTED
+    ]
+    if not lacking:
+        return row
+    measured = _measure(calls, index, row.pid)
+    return row._replace(**{name: getattr(measured, name) for name in lacking})
+
+
+def _from_library(calls: Calls, index: int) -> Listed | Absent:
+    pids = _pids(calls)
+    if isinstance(pids, Absent):
+        return pids
+    rows: list[ProcessReading] = []
+    gaps: dict[int, Absent] = {}
+    for pid in filter(lambda pid: 0 < pid <= MAX_PID, pids):
+        found = _use(calls, index, pid)
+        if isinstance(found, Absent):
+            gaps[pid] = found
+        elif found:
+            rows.append(found)
+    # Any error may mean no more than that the process has ended.
+    ours = set(filter(is_our_probe, [*gaps, *(row.pid for row in rows)]))
+    again = _pids(calls) if rows or gaps else pids
+    living = set(pids if isinstance(again, Absent) else again) - ours
+    incomplete = next((gap for pid, gap in gaps.items() if pid in living), None)
+    if impossible := [pid for pid in pids if not 0 < pid <= MAX_PID]:
+        incomplete = Absent(Reason.INVALID_DATA, f"{_LIST} has the impossible pid {impossible[0]}")
+    return Listed([row for row in rows if row.pid in living], incomplete)
+
+
+def _pids(calls: Calls) -> list[int] | Absent:
+    """The rest of each row is 0 however busy the process is."""
+
+    def fill(rows: Any, count: c_uint) -> Failure | None:
+        failure = calls.call(_LIST, rows, byref(count))
+        if failure and failure.code == abi.INSUFFICIENT_SIZE:  # It leaves the count as it was.
+            return calls.call(_LIST, None, byref(count)) or failure
+        return failure
+
+    rows = calls.first(
+        [_LIST], lambda _: fill_rows(_LIST, abi.ProcessInfo, abi.INSUFFICIENT_SIZE, fill)
+    )
+    return rows if isinstance(rows, Absent) else list(dict.fromkeys(r.process_id for r in rows))
+
+
+def _measure(calls: Calls, index: int, pid: int) -> ProcessReading:
+    info = calls.struct({_MEASURE: lambda: roomy(abi.ProcessInfo)}, pid, index)
+    if isinstance(info, Absent):
+        return ProcessReading(pid, info, info, NO_ENGINES, COMPUTE)
+    load = _NOT_COUNTED if info.cu_occupancy == NO_OCCUPANCY else info.cu_occupancy
+    return ProcessReading(pid, info.vram_usage, load, NO_ENGINES, COMPUTE)
+
+
+def _use(calls: Calls, index: int, pid: int) -> ProcessReading | Absent | None:
+    """None if the process is not on this card, and Absent if that is not known."""
+    row = _measure(calls, index, pid)
+    memory, load = row.memory_used_bytes, row.cores_utilization_percent
+    # The list of a pid's devices comes from its queues, and misses one that only holds memory.
+    if any(isinstance(figure, int) and figure > 0 for figure in (memory, load)):
+        return row
+    indexes, count = (c_uint * MAX_CARDS)(), c_uint(MAX_CARDS)
+    if refusal := calls.status(["rsmi_compute_process_gpus_get"], pid, indexes, byref(count)):
+        return refusal
+    if index in indexes[: count.value]:
+        return row
+    if not isinstance(memory, Absent):
+        return None
+    # A process in a container has no files for the cards that it was not given.
+    return None if count.value and memory.reason is Reason.UNSUPPORTED else memory
