@@ -34,6 +34,7 @@ def card_files(card: Json) -> Json:
     files = {
         "product_name": card["name"],
         "serial_number": card["serial"],
+        "vbios_version": "113-M3000100-102",  # ROCm SMI 5 lists no card without it.
         "unique_id": card["uuid"] and f"{kfd.unique_id(card):016x}",
         "mem_info_vram_total": card["memory_total_bytes"],
         "mem_info_vram_used": kfd.memory_used(card, _IDLE_BYTES),
@@ -53,6 +54,7 @@ def card_files(card: Json) -> Json:
 def _sensors(card: Json) -> Json:
     hwmon = {
         "name": "amdgpu",
+        "in0_label": "vddgfx",
         "power1_input": kfd.times(card["power_milliwatts"], 1000),
         "power1_cap": kfd.times(card["power_limit_milliwatts"], 1000),
         "freq1_input": kfd.times(card["sm_clock_mhz"], 10**6),
