@@ -12,14 +12,14 @@ from accelscope.cli.table import status_text
 from accelscope.model import snapshot as model
 from accelscope.model.figure import json_keys
 from accelscope.model.schema import snapshot_schema
-from accelscope.model.usage import Usage
+from accelscope.model.usage import Summary, Usage
 from accelscope.sampling.recording import demo
 from accelscope.views.layout import Terminal
 
 ROOT = Path(__file__).parent.parent
 _MODELS = (
     *(model.Snapshot, model.Backend, model.Accelerator, model.Process),
-    *(model.Owner, model.Partition, model.ErrorEvent, Usage),
+    *(model.Owner, model.Partition, model.ErrorEvent, Summary, Usage),
 )
 
 

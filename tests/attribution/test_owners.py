@@ -229,3 +229,21 @@ def test_any_name_leaves_the_fields_after_it_in_place(name, start):
     line = b"7 (%b) S 1" % name + b" 0" * 17 + b" %d 0 1 0" % start
     stat = parse_stat(line)
     assert (stat.name, stat.start_ticks) == (name.decode(errors="replace"), start)
+
+
+def test_a_living_process_without_a_cgroup_file_is_not_called_gone(simulate):
+    process = process_of(simulate, {"pid": 700}, files={"/proc/700/cgroup": None})
+    assert (process["name"], why(process, "owner")) == ("python", "unsupported")
+
+
+def test_an_empty_proc_is_named_as_the_cause(simulate, tmp_path):
+    (tmp_path / "proc").mkdir()
+    (card,) = cards(machine_with(simulate, {}), "--host-root", tmp_path)
+    assert "mount the host's procfs" in card["processes"][0]["absent"]["name"]["detail"]
+
+
+def test_an_absolute_link_is_followed_inside_the_host_root(simulate):
+    files = {f"/var/data/docker/containers/{ID}/config.v2.json": DOCKER_CONFIG}
+    links = {"/var/lib/docker": "/var/data/docker"}
+    owner = process_of(simulate, {"cgroup": DOCKER}, files=files, links=links)["owner"]
+    assert owner["container"] == "chat"

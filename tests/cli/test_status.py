@@ -208,3 +208,19 @@ def test_a_full_disk_is_a_failure_with_a_message(simulate):
     with open("/dev/full", "w") as full, started(simulate("idle"), stdout=full) as process:
         assert process.wait() == 1
         assert process.stderr.read().strip().endswith("No space left on device")
+
+
+def test_sums_over_lists_that_were_not_read_are_not_passed_off_as_whole(simulate):
+    snapshot = read(simulate("no-library"), "--by", "user")
+    assert why(snapshot, "groups") == "no_library"
+    snapshot = read(simulate("lost-card"), "--by", "user")
+    assert snapshot["groupsIncomplete"]["reason"] == "device_lost"
+    assert {group["memoryIncomplete"]["reason"] for group in snapshot["groups"]} == {"device_lost"}
+    assert read(simulate("idle"), "--by", "user")["groups"] == []
+
+
+def test_a_device_that_may_be_the_lost_one_is_a_failure_and_not_wrong_usage(simulate):
+    done = run(
+        simulate(nvidia={"cards": [{}, {"uuid": "GPU-b", "lost": True}]}), "--device", "GPU-b"
+    )
+    assert (done.returncode, "GPU_IS_LOST" in done.stderr) == (1, True)

@@ -236,3 +236,26 @@ def test_the_library_is_not_even_opened_while_every_card_sleeps(simulate):
         machine.scenario["nvidia"]["cards"][0]["suspended"] = False
         machine.update()
         lines.until(lambda line: line["accelerators"][0]["memoryUsedBytes"] == 0)
+
+
+def test_a_failed_health_read_is_not_good_news(simulate):
+    card = card_of(simulate, faults=refusing("nvmlDeviceGetRemappedRows", 999))
+    assert why(card, "unhealthy") == "driver_error"
+
+
+def test_a_failed_event_read_is_absent_and_the_count_resumes_after_it(simulate):
+    machine = simulate(nvidia={"cards": [{}]})
+    section = machine.scenario["nvidia"]
+    with series(machine) as lines:
+
+        def until(condition):
+            machine.update({"nvidia": section})
+            return lines.until(lambda line: condition(line["accelerators"][0]))
+
+        until(lambda card: card["errorEvents"] == [])
+        section["cards"][0]["xids"] = [13]
+        until(lambda card: card["errorEvents"])
+        section["faults"] = refusing("nvmlEventSetWait*", 999)
+        until(lambda card: card["absent"].get("errorEvents", {}).get("reason") == "driver_error")
+        section["faults"] = []
+        until(lambda card: card["errorEvents"] and card["errorEvents"][0]["code"] == 13)

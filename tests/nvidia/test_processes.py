@@ -1,5 +1,6 @@
 import pytest
 
+import accelscope
 from support import GIB, MIB, cards, series, why
 
 COMPUTE = "nvmlDeviceGetComputeRunningProcesses*"
@@ -124,6 +125,17 @@ def test_each_card_keeps_a_timestamp_of_its_own(simulate):
                 [90],
                 [40],
             ]
+
+
+def test_a_busy_process_does_not_read_idle_between_two_of_the_drivers_samples(simulate, become):
+    card = {"processes": [{"pid": 700}], "samples": [{"pid": 700, "sm_percent": 90}]}
+    machine = become(simulate(nvidia={"cards": [card]}))
+    with accelscope.Monitor() as monitor:
+        monitor.sample()
+        # The newest sample is now older than the one that has been seen.
+        machine.scenario["nvidia"]["cards"][0]["samples"][0]["age_seconds"] = 0.8
+        machine.update()
+        assert monitor.sample().accelerators[0].processes[0].cores_utilization_percent == 90
 
 
 def test_a_process_is_placed_by_the_card_and_not_by_its_node_number(simulate):

@@ -222,3 +222,35 @@ def test_one_failed_read_is_not_filled_from_the_one_before(simulate):
         set_faults(machine, {"symbol": "nvmlDeviceGetPowerUsage", "code": 999})
         line = lines.until(lambda line: line["accelerators"][0]["powerUsageWatts"] is None)
         assert why(line["accelerators"][0], "powerUsageWatts") in ("driver_error", "stale")
+
+
+def test_the_timeout_bounds_each_call_and_ten_of_it_a_reading(simulate):
+    slow = {"symbol": "nvmlDeviceGet*", "card": 1, "action": "delay", "seconds": 0.1}
+    assert used(read(three_cards(simulate, slow), "--timeout", 2)) == [1, 2, 3]
+    card = cards(three_cards(simulate, slow | {"seconds": 0.5}), "--timeout", 1)[1]
+    assert card["absent"]["processes"]["detail"] == "the calls took over 10 s in all"
+
+
+def test_healthy_cards_stay_live_while_a_fresh_library_cannot_open(simulate):
+    machine = three_cards(simulate)
+    opening = {"symbol": "nvmlInit_v2", "action": "hang", "until_cleared": True}
+    with series(machine, "--timeout", 2) as lines:
+        lines.until(lambda line: used(line) == [1, 2, 3])
+        set_faults(machine, opening, {"symbol": MEMORY, "card": 1, "action": "hang"})
+        lines.until(lambda line: reason(line) == "timed_out")
+        machine.scenario["nvidia"]["cards"][0]["processes"][0]["memory_bytes"] = 9 * GIB
+        machine.update()
+        lines.until(lambda line: used(line) == [9, None, 3])
+        set_faults(machine)
+        lines.until(lambda line: used(line) == [9, 2, 3])
+
+
+def test_a_card_that_moves_up_does_not_take_its_neighbours_id(simulate):
+    machine = three_cards(simulate)
+    with series(machine) as lines:
+        lines.until(lambda line: used(line) == [1, 2, 3])
+        del machine.scenario["nvidia"]["cards"][0]
+        set_faults(machine, {"symbol": "nvmlDeviceGetUUID", "code": 999})
+        line = lines.until(lambda line: used(line) == [2, 3, None])
+    assert [card["id"][:4] for card in line["accelerators"]] == ["nvid", "nvid", "GPU-"]
+    assert [card["index"] for card in line["accelerators"]] == [0, 1, 2]

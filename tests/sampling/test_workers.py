@@ -3,10 +3,12 @@
 import ctypes
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
-from support import eventually, is_running, series, started
+from support import environment, eventually, is_running, series, started
 
 HANG = {"symbol": "nvmlDeviceGetMemoryInfo_v2", "card": 0, "action": "hang"}
 PTRACE_SEIZE, PTRACE_DETACH, PTRACE_O_TRACEEXIT, WALL = 0x4206, 17, 0x40, 0x40000000
@@ -90,3 +92,17 @@ def test_no_second_worker_asks_a_card_while_the_first_is_stuck(simulate):
                 lines.until(lambda line: line["accelerators"][1]["temperatureCelsius"] == 55)
             assert hung_workers(machine) == {worker}
         lines.until(lambda line: line["accelerators"][0]["temperatureCelsius"] == 34)
+
+
+def test_a_worker_that_hangs_while_loading_leaves_with_a_parent_that_used_a_thread(simulate):
+    faults = [{"symbol": "load", "action": "hang"}]
+    machine = simulate(nvidia={"cards": [{}], "faults": faults}, log_calls=True)
+    script = (
+        "import accelscope, sys, threading;"
+        "threading.Thread(target=lambda: accelscope.snapshot(timeout=600), daemon=True).start();"
+        "sys.stdin.read()"
+    )
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, env=environment(machine), stdin=subprocess.PIPE):
+        worker = eventually(machine.calls)[0].pid
+    eventually(lambda: not is_running(worker))

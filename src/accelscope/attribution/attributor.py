@@ -155,10 +155,7 @@ class Attributor:
         missing = [pid for pid, why in self._unknown.items() if why.reason is Reason.EXITED]
         if not missing:
             return
-        why = hidden_processes(self._host)
-        if not self._host.exists("/proc"):
-            why = Absent(Reason.UNSUPPORTED, f"{self._host.path('/proc')} does not exist")
-        if why:
+        if why := hidden_processes(self._host):
             self._unknown.update(dict.fromkeys(missing, why))
 
     def _read_uptime_offset(self) -> float | None:

@@ -91,8 +91,10 @@ def start_text(booted: int | Absent, stat: Stat) -> str | Absent:
     return utc_text(booted + stat.start_ticks / TICKS_PER_SECOND)
 
 
-def why_unread(what: str, error: OSError) -> Absent:
-    if error.errno in (errno.ENOENT, errno.ESRCH):
+def why_unread(what: str, error: OSError, folder: int | None = None) -> Absent:
+    """A file that a living process lacks, as in a sandbox's /proc, is no sign of its end."""
+    lives = folder is not None and os.access("comm", os.F_OK, dir_fd=folder)
+    if error.errno in (errno.ENOENT, errno.ESRCH) and not lives:
         return Absent(Reason.EXITED, "the process ended after the driver listed it")
     return why_failed(what, error, SEE_OTHERS)
 
@@ -116,7 +118,7 @@ def read_process(host: Host, pid: int, wanted: Wanted, findings: Findings) -> No
             if wanted.command:
                 findings.command = _command(folder, pid)
     except OSError as error:
-        findings.stat = why_unread(f"/proc/{pid}", error)
+        findings.stat = why_unread(f"/proc/{pid}/stat", error, folder)
     finally:
         os.close(folder)
 
@@ -126,7 +128,7 @@ def _uid(folder: int, pid: int) -> int | Absent:
         status = b"\n" + read_bytes("status", folder, _MAX_STAT_BYTES)
         return int(status.partition(b"\nUid:")[2].split(None, 1)[0])
     except OSError as error:
-        return why_unread(f"/proc/{pid}/status", error)
+        return why_unread(f"/proc/{pid}/status", error, folder)
     except (IndexError, ValueError):
         return Absent(Reason.INVALID_DATA, "its status file names no user")
 
@@ -135,14 +137,14 @@ def _placement(folder: int, pid: int) -> Placement | Absent:
     try:
         return parse_cgroup(as_text(read_bytes("cgroup", folder, _MAX_CGROUP_BYTES)))
     except OSError as error:
-        return why_unread(f"/proc/{pid}/cgroup", error)
+        return why_unread(f"/proc/{pid}/cgroup", error, folder)
 
 
 def _command(folder: int, pid: int) -> str | Absent:
     try:
         command = read_bytes("cmdline", folder, MAX_COMMAND_BYTES)
     except OSError as error:
-        return why_unread(f"/proc/{pid}/cmdline", error)
+        return why_unread(f"/proc/{pid}/cmdline", error, folder)
     text = as_text(command.replace(b"\0", b" ")).strip(" ")
     return text or Absent(Reason.UNSUPPORTED, "a zombie or a kernel thread has no command line")
 
@@ -156,7 +158,7 @@ def _devices(folder: int, pid: int) -> frozenset[str] | Absent:
         finally:
             os.close(table)
     except OSError as error:
-        return why_unread(f"/proc/{pid}/fd", error)
+        return why_unread(f"/proc/{pid}/fd", error, folder)
 
 
 def ancestors(host: Host, pid: int, generations: int = 32) -> Iterator[tuple[int, Stat]]:

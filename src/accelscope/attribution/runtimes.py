@@ -67,7 +67,7 @@ class RuntimeFiles:
 
     @cached_property
     def _pod_logs(self) -> list[str] | Absent:
-        return self._host.listing("/var/log/pods")
+        return self._host.listing(self._host.within_root("/var/log/pods"))
 
     @cached_property
     def _logged_pods(self) -> dict[str, Names]:
@@ -80,7 +80,8 @@ class RuntimeFiles:
     def _logged_containers(self) -> dict[str, Names]:
         """The kubelet's POD_NAMESPACE_CONTAINER-ID.log."""
         pattern = r"([^_]+)_([^_]+)_([^_]+)-([0-9a-f]{64})\.log"
-        rows = (re.fullmatch(pattern, name) for name in self._host.names("/var/log/containers"))
+        names = self._host.names(self._host.within_root("/var/log/containers"))
+        rows = (re.fullmatch(pattern, name) for name in names)
         return {row[4]: Names(None, row[3], row[2], row[1]) for row in rows if row}
 
     def _containerd(self, identity: str) -> Iterator[Names | Absent]:
@@ -162,7 +163,8 @@ class RuntimeFiles:
 
     def _json(self, path: str) -> Any:
         # Some of these folders are a user's own, and a pipe in a file's place would hold us up.
-        if "\0" in path or (self._host.exists(path) and not os.path.isfile(self._host.path(path))):
+        path = self._host.within_root(path.replace("\0", ""))
+        if self._host.exists(path) and not os.path.isfile(self._host.path(path)):
             return Absent(Reason.INVALID_DATA, f"{path} is not a plain file")
         text = self._host.text(path)
         try:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from accelscope.cli.errors import WrongUsage
+from accelscope.cli.errors import Failed, WrongUsage
 from accelscope.cli.options import Options, Parser
 from accelscope.model.selection import cards_named, of_users, one_card
-from accelscope.model.snapshot import Snapshot
+from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.vendors.catalog import MANUFACTURERS
 
 
@@ -40,10 +40,18 @@ class Filter:
                 for name in self._devices:
                     one_card(name, cards)
             except ValueError as error:
-                raise WrongUsage(f"--device: {error}") from None
+                raise self._blamed(snapshot, cards, f"--device: {error}") from None
         if self._devices:
             chosen = {id(card) for name in self._devices for card in cards_named(name, cards)}
             cards = [card for card in cards if id(card) in chosen]
         if self._users:
             cards = [of_users(self._users, card) for card in cards]
         return replace(snapshot, accelerators=tuple(cards))
+
+    def _blamed(self, snapshot: Snapshot, cards: list[Accelerator], message: str) -> Exception:
+        """A card that cannot be read cannot say its id, and that is no fault of the user's."""
+        is_missing = any(not cards_named(name, cards) for name in self._devices)
+        for backend in snapshot.backends if is_missing else ():
+            if backend.reason:
+                return Failed(f"{message}. {backend.name} is {backend.state}: {backend.detail}")
+        return WrongUsage(message)

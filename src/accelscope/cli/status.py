@@ -74,10 +74,9 @@ def _print_all(snapshots: Iterator[Snapshot], options: Options, banner: str | No
         plain = snapshot.to_dict()
         if options.by:
             from accelscope.model.encode import encode
-            from accelscope.model.usage import usage_by
+            from accelscope.model.usage import summary
 
-            groups = usage_by(options.by, snapshot.accelerators)
-            plain |= {"by": options.by, "groups": [encode(usage) for usage in groups]}
+            plain |= encode(summary(options.by, snapshot.accelerators))
         sys.stdout.write(json.dumps(plain, indent=indent, check_circular=False) + "\n")
         sys.stdout.flush()
 

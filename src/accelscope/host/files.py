@@ -10,6 +10,7 @@ from accelscope.model.reading import PENDING, Answers
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
 _CHUNK = 16_384
+_MAX_STEPS = 256
 _REASONS = {
     errno.ENOENT: Reason.UNSUPPORTED,
     errno.ENOTDIR: Reason.UNSUPPORTED,
@@ -102,6 +103,20 @@ class Host:
     def resolve(self, path: str) -> str:
         """The same text for every path that leads to one folder."""
         return os.path.realpath(self.root + path)
+
+    def within_root(self, path: str) -> str:
+        """With links followed as the host would: an absolute one starts again at its root."""
+        done, rest = "", path.split("/")[::-1]
+        for _ in range(_MAX_STEPS if self.root else 0):
+            if not rest:
+                return done if self.exists(done) else path
+            step = os.path.normpath(f"{done}/{rest.pop()}").rstrip("/")
+            if (target := self.link(step) if step else None) is None:
+                done = step
+            else:
+                done = "" if target.startswith("/") else done
+                rest += target.split("/")[::-1]
+        return path
 
     def node_name(self) -> str:
         # The kernel's file answers for the reader's UTS namespace: a container's own name.

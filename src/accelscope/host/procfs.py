@@ -30,6 +30,9 @@ def shows_initial_namespace(host: Host) -> bool:
 
 def hidden_processes(host: Host) -> Absent | None:
     """hidepid=2 raises no error: other users' processes just are not there."""
+    if not host.exists("/proc/self") and not host.names("/proc"):
+        detail = f"{host.path('/proc')} is missing or empty; mount the host's procfs there"
+        return Absent(Reason.UNSUPPORTED, detail)
     options = _mount_options(host)
     if options.get("hidepid") not in _HIDING or has_capability(host, _CAP_SYS_PTRACE):
         return None

@@ -14,6 +14,8 @@ Answers = dict[str, str]
 # Noted before a call, so that a hang or a crash can be put down to it.
 PENDING = "did not return"
 
+# The timeout bounds each call, and this many of them a whole reading.
+TIMEOUTS_PER_JOB = 10
 MAX_PID = 4_194_304  # The kernel's PID_MAX_LIMIT.
 
 
@@ -40,6 +42,10 @@ class CardReading(NamedTuple):
     baseline_wait: float | None = None
     # The library lists a card of another maker, which is not this backend's to report.
     foreign: bool = False
+    # For the capability gauge of a card with no process: True if the entry point for a process's
+    # memory, or its use of the cores, answered; else its refusal. None if nothing can be known.
+    memory_answer: bool | Absent | None = None
+    cores_answer: bool | Absent | None = None
 
 
 def unread(why: Absent) -> CardReading:
@@ -53,7 +59,7 @@ class Round(NamedTuple):
     cards: tuple[str, ...]
     slow_figures: bool
     long_running: bool
-    timeout: float = 5.0  # The seconds that the parent gives each card.
+    timeout: float = 5.0  # The seconds that the parent gives each call.
 
 
 class CardRequest(NamedTuple):

@@ -11,8 +11,9 @@ from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.encode import TERSE
 from accelscope.model.figure import json_keys
-from accelscope.model.snapshot import GROUPINGS, SCHEMA_VERSION, Backend, Snapshot
-from accelscope.model.usage import Usage
+from accelscope.model.instances import Instance
+from accelscope.model.snapshot import SCHEMA_VERSION, Backend, Snapshot
+from accelscope.model.usage import Summary
 
 Schema = dict[str, Any]
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -24,8 +25,15 @@ def snapshot_schema() -> Schema:
     root["properties"] = {
         "schema": {"const": SCHEMA_VERSION},
         **root["properties"],
-        "by": {"description": "Only with --by", "enum": list(GROUPINGS)},
-        "groups": {"description": "Only with --by", **_value(tuple[Usage, ...], definitions)},
+        **_object(Summary, definitions)["properties"],  # Only with --by.
+        "instances": {
+            "description": "Only from the agent",
+            **_value(tuple[Instance, ...], definitions),
+        },
+        "instancesIncomplete": {
+            "description": "Only from the agent: why the list may lack some pods",
+            "anyOf": [_value(Absent, definitions), {"type": "null"}],
+        },
     }
     root["required"].insert(0, "schema")
     return {

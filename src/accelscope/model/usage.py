@@ -28,16 +28,40 @@ class Usage:
     cores_incomplete: Absent | None = figure("Why the cores sum leaves out a process")
 
 
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """What `--by` adds to a snapshot."""
+
+    by: str = figure("user, pod, container or job")
+    groups: tuple[Usage, ...] | Absent = figure("The greatest holder of memory first")
+    groups_incomplete: Absent | None = figure("Why some owners or processes may be missing")
+
+
 def usage_by(grouping: str, cards: Iterable[Accelerator]) -> list[Usage]:
     """One entry for each owner, the greatest holder of memory first."""
     groups: dict[object, tuple[str | Absent | None, list[_Row]]] = {}
+    cards = list(cards)
     for card in cards:
         if isinstance(card.processes, Absent):
             continue
         for process in card.processes:
             identity, name = owner_of(grouping, process)
             groups.setdefault(identity, (name, []))[1].append((card, process))
-    return sorted((sum_up(name, rows) for name, rows in groups.values()), key=_greatest_first)
+    gap = gap_in_lists(cards)
+    return sorted((sum_up(*group, gap) for group in groups.values()), key=_greatest_first)
+
+
+def gap_in_lists(cards: Iterable[Accelerator]) -> Absent | None:
+    """Why some process may be missing, which makes every sum a lower bound."""
+    gaps = (
+        c.processes if isinstance(c.processes, Absent) else c.processes_incomplete for c in cards
+    )
+    return next((gap for gap in gaps if gap is not None), None)
+
+
+def summary(grouping: str, cards: Sequence[Accelerator]) -> Summary:
+    groups, gap = tuple(usage_by(grouping, cards)), gap_in_lists(cards)
+    return Summary(grouping, groups, gap) if groups or gap is None else Summary(grouping, gap, None)
 
 
 def is_idle(process: Process) -> bool | Absent:
@@ -67,7 +91,7 @@ def owner_of(grouping: str, process: Process) -> tuple[object, str | Absent | No
     return owner.container_id, f"{pod}/{name}" if pod else name
 
 
-def sum_up(name: str | Absent | None, rows: list[_Row]) -> Usage:
+def sum_up(name: str | Absent | None, rows: list[_Row], gap: Absent | None = None) -> Usage:
     processes = [process for _, process in rows]
     memory, memory_gap = _sum_measured([process.memory_used_bytes for process in processes])
     cores, cores_gap = _sum_measured([process.cores_utilization_percent for process in processes])
@@ -78,8 +102,8 @@ def sum_up(name: str | Absent | None, rows: list[_Row]) -> Usage:
         memory_used_bytes=memory,
         cores_utilization_percent=cores if isinstance(cores, Absent) else round(cores, 2),
         idle_memory_bytes=_idle_memory(processes),
-        memory_incomplete=memory_gap,
-        cores_incomplete=cores_gap,
+        memory_incomplete=None if isinstance(memory, Absent) else memory_gap or gap,
+        cores_incomplete=None if isinstance(cores, Absent) else cores_gap or gap,
     )
 
 

@@ -52,6 +52,9 @@ def load(
 def _open(name: str, answers: Answers) -> ctypes.CDLL | str:
     """The library, or the loader's complaint. RTLD_LOCAL: vendors export each other's names."""
     answers[name] = PENDING
+    # CDLL holds the interpreter's lock while it loads. If a constructor hung under it, the worker
+    # could not notice that its parent has gone.
+    ctypes.CDLL(None).dlopen(os.fsencode(name), os.RTLD_NOW | os.RTLD_LOCAL)
     try:
         library = ctypes.CDLL(name, mode=os.RTLD_LOCAL)
     except OSError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accelscope.host.files import Host
@@ -144,8 +145,15 @@ class BackendWatch:
         self._seen = gone | {_marks(one.identity)[0]: dict(one.identity) for one in sightings}
         if self.crew and (gone or not sightings) and time.monotonic() >= self._reopen_at:
             self._reopen_at = time.monotonic() + _LOOK_FOR_LOST_CARDS_SECONDS
-            self.crew.reopen()
-        return [Sighting(old, unread(failure or _VANISHED), time.time()) for old in gone.values()]
+            self.crew.reopen(only_for_other_cards=True)
+        taken = {one.identity.get("index") for one in sightings}
+        lost = []
+        for old in gone.values():
+            # Another card may have moved up into its place.
+            index = next(number for number in count(old["index"]) if number not in taken)
+            taken.add(index)
+            lost.append(Sighting(old | {"index": index}, unread(failure or _VANISHED), time.time()))
+        return lost
 
     def _state(
         self, failure: Absent | None, sightings: list[Sighting], unlisted: list[PciDevice]

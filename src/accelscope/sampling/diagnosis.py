@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES
 from accelscope.host.procfs import SEE_OTHERS, hidden_processes, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Backend, BackendState, Owner, Process
@@ -27,7 +28,7 @@ _REMEDIES = {
     Reason.TIMED_OUT: (
         f"A call did not return. Raise --timeout if the driver is only slow; else {_KERNEL_LOG}."
     ),
-    Reason.CRASHED: "The vendor's library crashed. Report the call named here to its maker.",
+    Reason.CRASHED: "The vendor's code crashed. Report the call named here to its maker.",
     Reason.INVALID_DATA: "The driver gave an impossible value. Check for a newer driver.",
     Reason.TRUNCATED: "A list grew faster than it could be read. Try again.",
     Reason.SUSPENDED: "Nothing: a sleeping card is read again when something else wakes it.",
@@ -91,22 +92,27 @@ def _report(sampler: Sampler, watch: BackendWatch, backend: Backend) -> BackendR
     gaps = [gap for card, _ in own for gap in _gaps(card)]
     if backend.reason and backend.detail:
         gaps.insert(0, Absent(backend.reason, backend.detail))
-    vendor = watch.vendor
     return BackendReport(
         backend.name,
         backend.state,
         backend.reason,
         backend.detail,
         advice=tuple(_advice(watch, gaps)),
-        looked_in=tuple(
-            name if "/" in name else f"{name} on the loader's path"
-            for name in candidates(vendor.sonames, vendor.directories)
-        )
-        if vendor and vendor.sonames
-        else (sampler.host.path("/sys/class/drm"), sampler.host.path("/sys/class/accel")),
+        looked_in=tuple(_places(sampler.host, watch)),
         cards=tuple(_describe(card) for card, _ in own),
         answers=tuple(sorted(answers, key=lambda answer: order.index(answer.source))),
     )
+
+
+def _places(host: Host, watch: BackendWatch) -> Iterator[str]:
+    if vendor := watch.vendor:
+        yield f"{host.path(DEVICES)} for vendor {vendor.pci_vendor:#06x}"
+        for name in candidates(vendor.sonames, vendor.directories):
+            yield name if "/" in name else f"{name} on the loader's path"
+    if not vendor or not vendor.sonames:
+        yield from map(
+            host.path, ("/sys/class/drm", "/sys/class/kfd" if vendor else "/sys/class/accel")
+        )
 
 
 def _gaps(card: Accelerator) -> Iterator[Absent]:
@@ -124,7 +130,9 @@ def _advice(watch: BackendWatch, gaps: list[Absent]) -> Iterator[str]:
         first_of_each.setdefault(gap.reason, gap)
     for reason, gap in first_of_each.items():
         if reason is Reason.NO_LIBRARY and watch.vendor:
-            yield f"Install {watch.vendor.install}, or add the library's folder to LD_LIBRARY_PATH."
+            elsewhere = " If the library is elsewhere, add its folder to LD_LIBRARY_PATH."
+            is_the_library = watch.presence.obstacle or (watch.crew and watch.crew.listing.fault)
+            yield f"Install {watch.vendor.install}.{elsewhere if is_the_library else ''}"
         elif reason is Reason.PERMISSION:
             yield f"Something was refused: {gap.detail}."
         elif reason in _REMEDIES:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import TIMEOUTS_PER_JOB
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
@@ -37,7 +38,7 @@ class Sampler:
         self.watches = [BackendWatch(vendor, self.host, settings) for vendor in (*vendors, None)]
         self.sightings: list[tuple[Accelerator, BackendWatch, Sighting]] = []
         # Opening, listing and reading each have a deadline, and a suspect is read once more.
-        self._longest_wait = 4 * settings.timeout + _SHORT_WAIT_SECONDS
+        self._longest_wait = (TIMEOUTS_PER_JOB + 4) * settings.timeout + _SHORT_WAIT_SECONDS
         self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None

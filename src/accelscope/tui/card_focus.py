@@ -11,17 +11,19 @@ from accelscope.tui.card_list import clock, condition, fan, link, traffic
 from accelscope.tui.history import fractions
 from accelscope.tui.lines import Line, Painter, exactly, flowed
 from accelscope.views.cells import FAULTS, partitions_of
-from accelscope.views.layout import Cell, Span, chart
+from accelscope.views.charts import chart, readings_in
+from accelscope.views.layout import Cell, Span
 
 _NARROWEST_CHART = 19
 _COMFORTABLE_CHART = 31
+_HEADROOM = 1.25
 
 
 class _Chart(NamedTuple):
     title: str
     figure: str
     now: Cell
-    top: float | Absent | None  # With none, the highest reading is the top.
+    top: float | Absent | None  # With none, the scale follows the highest reading.
     style: str
 
 
@@ -76,12 +78,13 @@ def charts(show: Painter, card: Card, height: int) -> list[Line]:
         return []
     lines: list[list[Span]] = [[(" ", None)] for _ in range(height)]
     axis: Span = (show.terminal.glyph("│", "|"), "dim")
+    plain = show.terminal.ascii_only
     for one in shown:
-        values = card.history.newest(one.figure, width)
-        top = one.top if isinstance(one.top, int | float) else max([1, *filter(None, values)])
-        title = [(f"{one.title} ", one.style), show.span(one.now)]
-        lines[0] += exactly(title, width + 1)
-        rows = chart(fractions(values, top), width, height - 1, show.terminal)
+        values = card.history.newest(one.figure, readings_in(width, plain))
+        peak = max([1, *filter(None, values)])
+        top = one.top if isinstance(one.top, int | float) else _HEADROOM * peak
+        lines[0] += exactly([(f"{one.title} ", one.style), show.span(one.now)], width + 1)
+        rows = chart(fractions(values, top), width, height - 1, plain)
         for line, row in zip(lines[1:], rows, strict=True):
             line += [(row, one.style), axis]
     return [Line(spans) for spans in lines]

@@ -88,7 +88,7 @@ def _side_by_side(
     if len(shown) < len(cards):
         title = f"{first + 1}-{first + len(shown)}/{len(cards)}"
         columns = (columns[0]._replace(title=title), *columns[1:])
-    grid = Grid(columns, cells, show.terminal._replace(width=max(width - 1, 1)))
+    grid = Grid(columns, cells, show.terminal._replace(width=max(width - 1, 1)), "■·")
     divider: Span = (show.terminal.glyph("│", "|"), "dim")
     header = [*exactly([(" ", None), *grid.header("bold")], width), divider]
     lines = [Line((header * across)[:-1])]
@@ -129,7 +129,7 @@ def _row(show: Painter, card: Card) -> list[Cell]:
     figures = card.figures
     row = [
         _label(card.title, figures),
-        show.words(figures.name),
+        show.words(_name(figures, show.width)),
         _trend(card, show.width),
         show.percent(figures.cores_utilization_percent),
         *show.memory(figures),
@@ -162,6 +162,14 @@ def _short_row(show: Painter, card: Card) -> list[Cell]:
         show.temperature(figures.temperature_celsius),
         show.power(figures, with_limit=False),
     ]
+
+
+def _name(card: Accelerator, width: int) -> str | Absent:
+    """Where room is short, the maker's name goes before the model's does."""
+    if isinstance(card.name, Absent) or width >= _ROOMY:
+        return card.name
+    maker, _, model = card.name.partition(" ")
+    return model if model and maker.lower() == card.manufacturer else card.name
 
 
 def _label(text: str, card: Accelerator) -> Cell:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.model.text import cells, cut, inert
+from accelscope.views.charts import sparkline
 
 USUAL_WIDTH = 80
 LEAST_WORDS = 4
@@ -53,8 +54,13 @@ class Grid:
     """Columns with the widths that these rows and this terminal leave them."""
 
     def __init__(
-        self, columns: Sequence[Column], rows: Sequence[Sequence[Cell]], terminal: Terminal
+        self,
+        columns: Sequence[Column],
+        rows: Sequence[Sequence[Cell]],
+        terminal: Terminal,
+        bars: str = "█░",
     ) -> None:
+        self._full, self._empty = terminal.glyph(bars, "#.")[0], terminal.glyph(bars, "#.")[1]
         self.columns = columns
         self._terminal = terminal
         plain = terminal.ascii_only
@@ -82,25 +88,13 @@ class Grid:
     def _drawn(self, cell: Cell, column: Column, width: int) -> list[Span]:
         terminal = self._terminal
         if cell.trend is not None:
-            return [(chart(cell.trend, width, 1, terminal)[0], cell.style)]
+            return [(sparkline(cell.trend, width, terminal.ascii_only), cell.style)]
         if cell.fraction is not None:
             full = min(max(round(cell.fraction * width), cell.fraction > 0), width)
-            rest = terminal.glyph("░", ".") * (width - full)
-            return [(terminal.glyph("█", "#") * full, cell.style), (rest, "dim")]
+            return [(self._full * full, cell.style), (self._empty * (width - full), "dim")]
         text = terminal.cut(cell.text, width - cells(cell.mark)) + cell.mark
         padding: Span = (" " * (width - cells(text)), None)
         return [padding, (text, cell.style)] if column.right else [(text, cell.style), padding]
-
-
-def chart(trend: Sequence[float | None], width: int, height: int, terminal: Terminal) -> list[str]:
-    """The newest on the right. A measured 0 is a line along the floor, and None a gap."""
-    steps = terminal.glyph(" ▁▂▃▄▅▆▇█", " _..--==#")
-    shown = [*[None] * (width - len(trend)), *trend[len(trend) - min(width, len(trend)) :]]
-    levels = [0 if part is None else max(round(part * 8 * height), 1) for part in shown]
-    return [
-        "".join([steps[min(max(level - floor, 0), 8)] for level in levels])
-        for floor in range(8 * (height - 1), -1, -8)
-    ]
 
 
 def _fitted(columns: Sequence[Column], natural: list[int], limit: int | None) -> dict[int, int]:

@@ -14,8 +14,10 @@ from accelscope.model.reading import Round
 from accelscope.workers import messages
 from accelscope.workers.jobs import Card, Job
 from accelscope.workers.process import Worker
+from accelscope.workers.successor import Successor
 
-_STUCK_POLL_SECONDS = 0.01
+_STUCK_POLL_SECONDS = 0.02
+_HANDOVER_SECONDS = 1.0  # How long a successor waits for a moment with no job in flight.
 
 
 class Orders(NamedTuple):
@@ -33,26 +35,29 @@ class Crew:
         self.listing = Job()
         self.cards: dict[str, Card] = {}
         self._shared: Worker | None = None
-        self._shared_is_outdated = False
+        self._successor = Successor(self._new_worker, orders.timeout)
+        self._lasts = orders.long_running and not orders.fork
         self._round = 0
         self._new_cards_awaited_until = 0.0
 
     def workers(self) -> list[Worker]:
-        everyone = [self._shared, *(card.own_worker for card in self.cards.values())]
+        own = (card.own_worker for card in self.cards.values())
+        everyone = [self._shared, self._successor.worker, *own]
         return [worker for worker in everyone if worker is not None]
 
-    def reopen(self) -> None:
-        """A library may count its cards only when it starts, so start it anew when convenient."""
-        self._shared_is_outdated = True
+    def reopen(self, only_for_other_cards: bool = False) -> None:
+        """A library may count its cards only when it starts, so start it anew beside the old."""
+        if self._shared and self._lasts:
+            self._successor.want(is_needed=not only_for_other_cards)
 
     def request(self, wait: float, wait_for_retry: float, only_rates: bool = False) -> None:
         """Ask for new readings. A job that hung last time is not worth waiting long for."""
         now = time.monotonic()
         self._round += 1
         self._new_cards_awaited_until = now + wait
-        if self._shared and self._shared_is_outdated and not self._jobs_on(self._shared):
-            self._dismiss(self._shared)
         for job in self._jobs():
+            if job.is_open and not only_rates:
+                job.awaited_until = max(job.awaited_until, now + wait_for_retry)
             if job.is_open or (only_rates and not _lacks_baseline(job)) or self._rests(job, now):
                 continue
             hung = job.fault is not None and job.fault.reason is Reason.TIMED_OUT
@@ -71,7 +76,7 @@ class Crew:
 
     def next_alarm(self) -> float:
         """When `advance` has something to do even if no worker speaks."""
-        alarm = min(job.deadline for job in self._jobs())
+        alarm = min(self._successor.alarm, *(job.deadline for job in self._jobs()))
         if any(job.due and job.is_stuck() for job in self._jobs()):
             return min(alarm, time.monotonic() + _STUCK_POLL_SECONDS)
         return min(alarm, self._stall_deadline())
@@ -79,15 +84,20 @@ class Crew:
     def advance(self) -> None:
         now = time.monotonic()  # Taken first: what arrived before a deadline is never late.
         for worker in self.workers():
+            if worker is self._successor.worker:
+                continue
             for message in worker.receive():
                 if not worker.was_killed:
                     self._hear(worker, message)
             if worker.hung_up and not worker.was_killed:
                 self._handle_crash(worker)
         self._enforce_deadlines(now)
+        self._successor.advance(now)
+        self._hand_over(now)
         self._hand_out(time.monotonic())
 
     def stop(self) -> None:
+        self._successor.cancel()
         for worker in self.workers():
             self._dismiss(worker)
         for job in self._jobs():
@@ -110,15 +120,28 @@ class Crew:
         if job.fault is None:
             return False
         if not isinstance(job, Card):
-            return now < job.retry_at or job.is_stuck()
+            return now < job.retry_at
         if not job.alone:
             return self.listing.fault is not None and not self.listing.is_open
         if job.own_worker is None:
-            return now < job.retry_at or job.is_stuck()
+            return now < job.retry_at
         if now >= job.retry_at:  # It answers, with errors: perhaps a fresh library does better.
             self._dismiss(job.own_worker)
             job.back_off(now)
         return False
+
+    def _hand_over(self, now: float) -> None:
+        successor, old = self._successor, self._shared
+        if successor.cards is None or old is None:
+            return
+        if not successor.is_needed and successor.cards == list(self.cards):
+            successor.cancel()
+        elif not (jobs := self._jobs_on(old)) or now >= successor.ready_since + _HANDOVER_SECONDS:
+            self.listing.answers, heir = successor.answers, successor.take()
+            self._dismiss(old)
+            self._shared = heir
+            for job in jobs:
+                job.due, job.deadline = True, math.inf
 
     def _hand_out(self, now: float) -> None:
         deadline = now + self._orders.timeout
@@ -145,12 +168,13 @@ class Crew:
                     job.hand_to(job.own_worker, deadline)
                     self._send_jobs(job.own_worker, [job])
 
+    def _new_worker(self) -> Worker:
+        return Worker(self._orders.module, self._orders.root, self._orders.fork)
+
     def _hire(self, job: Job) -> Worker | None:
         job.answers = {}
-        if job is self.listing:
-            self._shared_is_outdated = False
         try:
-            return Worker(self._orders.module, self._orders.root, self._orders.fork)
+            return self._new_worker()
         except OSError as error:
             self._fail(job, Absent(Reason.DRIVER_ERROR, f"no worker could start: {error}"))
             return None
@@ -174,10 +198,14 @@ class Crew:
     def _hear(self, worker: Worker, message: object) -> None:
         if type(message) is tuple:
             self._hear_answers(worker, message)
-        elif isinstance(message, messages.Identified):
-            self.cards[message.card].identify(message.identity)
-        elif isinstance(message, messages.Result):
-            self._hear_result(self.cards[message.card], message)
+        elif isinstance(message, messages.Identified | messages.Result):
+            card = self.cards.get(message.card)
+            if card is None or card.runs_on is not worker:
+                return  # A call that we gave up on has returned after all.
+            if isinstance(message, messages.Result):
+                self._hear_result(card, message)
+            else:
+                card.identify(message.identity)
         elif isinstance(message, messages.Listed):
             self._hear_list(worker, message.cards)
         elif isinstance(message, messages.Opened):
@@ -185,12 +213,15 @@ class Crew:
 
     def _hear_answers(self, worker: Worker, answered: messages.Answered) -> None:
         card, answers, thread = answered
+        job: Job | None
         if card is not None:
-            job: Job = self.cards[card]
+            job = self.cards.get(card)
         else:
-            job = self.listing if worker is self._shared else self._jobs_on(worker)[0]
-        job.answers.update(answers)
-        job.thread = thread
+            job = (
+                self.listing if worker is self._shared else next(iter(self._jobs_on(worker)), None)
+            )
+        if job is not None and job.runs_on is worker:
+            job.hear(answers, thread, self._orders.timeout)
 
     def _hear_opened(self, worker: Worker, refusal: Absent | None) -> None:
         waiting = self._jobs_on(worker)
@@ -233,11 +264,15 @@ class Crew:
                 card.alone = True
                 card.back_off(time.monotonic())
                 card.retry_at = min(card.retry_at, result.ended)
-        elif card.own_worker:
+        elif was_faulty:
+            self.reopen()  # The shared library met the card while it was faulty.
+        elif card.own_worker and self._shared_is_fit():
             self._dismiss(card.own_worker)
             card.alone = False
-            if was_faulty:
-                self.reopen()  # The shared library met the card while it was faulty.
+
+    def _shared_is_fit(self) -> bool:
+        is_open = self._shared is not None and self._shared.opened
+        return is_open and self.listing.fault is None and not self._successor.is_needed
 
     def _handle_crash(self, worker: Worker) -> None:
         jobs, was_shared = self._jobs_on(worker), worker is self._shared
@@ -262,13 +297,23 @@ class Crew:
             self._dismiss(self._shared)
             self._single_out(jobs)
         for late in [job for job in self._jobs() if now >= job.deadline]:
-            if late.runs_on:
+            detail = late.why_late(self._orders.timeout)
+            if self._can_leave_behind(late):
+                late.lose_worker()
+                self.reopen()
+            elif late.runs_on:
                 bystanders = [job for job in self._jobs_on(late.runs_on) if now < job.deadline]
                 self._dismiss(late.runs_on)
                 self._single_out(bystanders)
             if now >= late.deadline:
-                detail = f"{late.call_in_progress()} did not answer in {self._orders.timeout:g} s"
                 self._fail(late, Absent(Reason.TIMED_OUT, detail))
+
+    def _can_leave_behind(self, late: Job) -> bool:
+        """Whether its worker still serves other cards, and so should until it has a successor."""
+        if not self._lasts or late.runs_on is not self._shared or not isinstance(late, Card):
+            return False
+        served = (card for card in self.cards.values() if card is not late and not card.alone)
+        return self._shared is not None and any(card.fault is None for card in served)
 
     def _single_out(self, jobs: list[Job]) -> None:
         """Their worker is gone, and any of them may be to blame. Ask each again, alone."""
@@ -283,6 +328,7 @@ class Crew:
             job.lose_worker()
         if worker is self._shared:
             self._shared = None
+            self._successor.cancel()  # The next worker is as fresh.
         for card in self.cards.values():
             if card.own_worker is worker:
                 card.own_worker = None

@@ -7,12 +7,19 @@ import time
 from typing import Any
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers, CardReading, Figures, unread
+from accelscope.model.reading import (
+    PENDING,
+    TIMEOUTS_PER_JOB,
+    Answers,
+    CardReading,
+    Figures,
+    unread,
+)
 from accelscope.workers.messages import Result
 from accelscope.workers.process import Worker
 
 _FIRST_RETRY_SECONDS = 0.5
-LONGEST_RETRY_SECONDS = 30.0
+_LONGEST_RETRY_SECONDS = 30.0
 _FORGIVE_SECONDS = 120.0
 _CORE_FIGURES = ("memory_used_bytes", "cores_utilization_percent", "temperature_celsius")
 _AILMENTS = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.VERSION_MISMATCH)
@@ -30,6 +37,7 @@ class Job:
         self.awaited_until = 0.0
         self.fault: Absent | None = None
         self.retry_at = 0.0
+        self._last_deadline = math.inf
         self._killed: Worker | None = None
         self._strikes = 0
 
@@ -39,6 +47,20 @@ class Job:
 
     def hand_to(self, worker: Worker, deadline: float) -> None:
         self.due, self.runs_on, self.thread, self.deadline = False, worker, None, deadline
+        self._last_deadline = math.inf
+
+    def hear(self, answers: Answers, thread: int, timeout: float) -> None:
+        """Each call has the whole timeout, until a job has used many."""
+        now = time.monotonic()
+        self.answers.update(answers)
+        self.thread = thread
+        self._last_deadline = min(self._last_deadline, now + TIMEOUTS_PER_JOB * timeout)
+        self.deadline = min(now + timeout, self._last_deadline)
+
+    def why_late(self, timeout: float) -> str:
+        if self.deadline == self._last_deadline:
+            return f"the calls took over {TIMEOUTS_PER_JOB * timeout:g} s in all"
+        return f"{self.call_in_progress()} did not answer in {timeout:g} s"
 
     def settle(self) -> None:
         self.due, self.runs_on, self.deadline = False, None, math.inf
@@ -47,7 +69,7 @@ class Job:
         self._killed, self.runs_on = self.runs_on, None
 
     def is_stuck(self) -> bool:
-        """Whether the last call is still in the driver, though its worker was killed."""
+        """Whether the last call is still in the driver, though we have given up on it."""
         if self._killed is not None and not self._killed.still_runs(self.thread):
             self._killed = None
         return self._killed is not None
@@ -55,7 +77,7 @@ class Job:
     def back_off(self, now: float) -> None:
         if now > self.retry_at + _FORGIVE_SECONDS:
             self._strikes = 0
-        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._strikes, 8), LONGEST_RETRY_SECONDS)
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._strikes, 8), _LONGEST_RETRY_SECONDS)
         self._strikes += 1
         self.retry_at = now + wait
 
@@ -70,6 +92,7 @@ class Card(Job):
         self.key = key
         self.position = 0  # In the driver's list.
         self.identity: Figures = {}
+        self._said: Figures = {}  # In the reading that is under way.
         self.baseline: Any = None
         self.result: Result | None = None
         self.alone = False  # Read in a worker of its own, where it can harm no other card.
@@ -77,9 +100,11 @@ class Card(Job):
 
     def identify(self, identity: Figures) -> None:
         """The last known identity outlives a failed read of it, and no other figure does."""
-        new_id, old_id = identity.get("id"), self.identity.get("id")
-        if isinstance(new_id, str) and isinstance(old_id, str) and new_id != old_id:
-            self.identity = {k: v for k, v in self.identity.items() if k == "index"}
+        self._said |= identity
+        for mark in ("id", "bus_address"):
+            new, old = identity.get(mark), self.identity.get(mark)
+            if isinstance(new, str) and isinstance(old, str) and new != old:
+                self.identity = dict(self._said)  # The key names another card now.
         for name, value in identity.items():
             is_known = name in self.identity and not isinstance(self.identity[name], Absent)
             if not (is_known and isinstance(value, Absent) and _is_a_lapse(name, value)):
@@ -88,7 +113,7 @@ class Card(Job):
     def record(self, result: Result) -> None:
         reading = result.reading._replace(fault=_whole_card_fault(result.reading))
         self.result = result._replace(reading=reading)
-        self.fault = reading.fault
+        self.fault, self._said = reading.fault, {}
         if reading.baseline is not None:
             self.baseline = reading.baseline
         self.settle()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from ctypes import byref, c_ulonglong, c_void_p
 
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import ErrorEvent
 from accelscope.model.timestamps import utc_text
 from accelscope.native.library import Failure
@@ -41,7 +41,9 @@ class EventWatch:
         events = {event.code: event for event in seen}
         for drained in range(_MAX_PER_READING):
             code = self._next(calls)
-            if isinstance(code, Absent) and not drained and not seen:
+            # A lost card's events still stand: the last of them says why it was lost.
+            is_lost = isinstance(code, Absent) and code.reason is Reason.DEVICE_LOST
+            if isinstance(code, Absent) and not drained and not (is_lost and seen):
                 return code
             if not isinstance(code, int):
                 break

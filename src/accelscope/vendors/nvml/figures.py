@@ -154,12 +154,14 @@ def _health(calls: Api, card: Handle) -> Figures:
     uncorrected = _ecc_errors(calls, card, abi.UNCORRECTED)
     corrected_rows, uncorrected_rows, pending, failed = (c_uint() for _ in range(4))
     outputs = map(byref, (corrected_rows, uncorrected_rows, pending, failed))
-    rows_were_read = calls.call("nvmlDeviceGetRemappedRows", card, *outputs) is None
+    failure = calls.call("nvmlDeviceGetRemappedRows", card, *outputs)
     unhealthy: bool | Absent
-    if rows_were_read and failed.value:
+    if (failure is None and failed.value) or (isinstance(uncorrected, int) and uncorrected > 0):
         unhealthy = True
+    elif failure and failure.why.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL):
+        unhealthy = failure.why
     else:  # A card without ECC is unknown, not healthy.
-        unhealthy = uncorrected if isinstance(uncorrected, Absent) else uncorrected > 0
+        unhealthy = uncorrected if isinstance(uncorrected, Absent) else False
     return {
         "ecc_corrected_errors": _ecc_errors(calls, card, abi.CORRECTED),
         "ecc_uncorrected_errors": uncorrected,

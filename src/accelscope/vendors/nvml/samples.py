@@ -15,7 +15,9 @@ from accelscope.vendors.nvml.dialect import Api, Handle
 Load = tuple[float | Absent, dict[str, float] | Absent]  # The cores, and the other engines.
 
 _SECOND = 1_000_000
-# The ring keeps old samples. A busy process gets a new one at least once a second.
+# A busy process gets a sample at least once a second. A shorter look could miss it, and read idle.
+_PERIOD = 1_100_000
+# The ring keeps old samples, and a first reading has no earlier one to tell them by.
 _TOO_OLD = 3 * _SECOND
 # Stamps are microseconds of the wall clock. One further back than this is from another clock.
 _OTHER_CLOCK = 30 * 86_400 * _SECOND
@@ -28,22 +30,24 @@ _NO_ENGINES = Absent(Reason.UNSUPPORTED, "the driver's samples are not known to 
 class Loads(NamedTuple):
     by_pid: dict[int, Load]
     newest_sample: int
+    answer: bool | Absent  # True if the entry point measures, even with no process to show it.
 
 
 def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int) -> Loads:
     now = time.time_ns() // 1000
     if last_seen > now + _FUTURE:  # The clock was set back.
         last_seen = 0
-    samples = _samples(calls, card, last_seen)
+    since = min(last_seen, now - _PERIOD)
+    samples = _samples(calls, card, since)
     if isinstance(samples, Absent):
-        return Loads(dict.fromkeys(pids, (samples, samples)), last_seen)
+        return Loads(dict.fromkeys(pids, (samples, samples)), last_seen, samples)
 
     engines = _ENGINES if calls.dialect.has_engines else {}
     loads: dict[int, Load] = {}
     stamps: dict[int, int] = {}
     for sample in samples:
         pid, stamp = sample.pid, sample.timeStamp
-        is_old = (last_seen and stamp <= last_seen) or _TOO_OLD < now - stamp < _OTHER_CLOCK
+        is_old = stamp <= since if since else _TOO_OLD < now - stamp < _OTHER_CLOCK
         if pid not in pids or is_old:
             continue
         if flaw := _flaw(sample, engines, now):
@@ -61,7 +65,9 @@ def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int) -> L
         calls.note(_OLDER, answer)
         unproven = Absent(Reason.UNSUPPORTED, f"{calls.spelled(_OLDER)} {answer}")
         unsampled = (unproven, unproven)
-    return Loads(dict.fromkeys(pids, unsampled) | loads, max([last_seen, *stamps.values()]))
+    newest = max([last_seen, *stamps.values()])
+    verdict = unsampled[0] if isinstance(unsampled[0], Absent) else True
+    return Loads(dict.fromkeys(pids, unsampled) | loads, newest, verdict)
 
 
 def _flaw(sample: Any, engines: dict[str, str], now: int) -> Absent | None:
