@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 
 from accelscope.attribution.attributor import Attributor
@@ -20,10 +21,6 @@ _NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
 _NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
 _UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
 _NO_EVIDENCE = Absent(Reason.NOT_REQUESTED, "the card has no process to ask the driver about")
-_CAPABILITIES = {
-    "measures_process_memory": "memory_used_bytes",
-    "measures_process_cores": "cores_utilization_percent",
-}
 _PASSING = (Reason.NO_BASELINE, Reason.EXITED)  # These say more of a process than of the driver.
 
 
@@ -61,18 +58,23 @@ def build_card(
 
 def _capabilities(reading: CardReading, processes: tuple[Process, ...] | Absent) -> Figures:
     """The rows are the best evidence. With none, a reader may still know what the driver said."""
-    found: Figures = {}
-    for name, field in _CAPABILITIES.items():
-        if isinstance(processes, Absent):
-            found[name] = reading.figures.get(name, processes)
-        elif not processes:
-            found[name] = reading.figures.get(name, reading.processes_incomplete or _NO_EVIDENCE)
-        elif any(not isinstance(getattr(process, field), Absent) for process in processes):
-            found[name] = True
-        else:
-            gaps = (getattr(process, field) for process in processes)
-            found[name] = min(gaps, key=lambda why: why.reason in _PASSING)
-    return found
+    if isinstance(processes, Absent):
+        memory, cores = processes, reading.cores_answer or processes
+        return {"measures_process_memory": memory, "measures_process_cores": cores}
+    unknown = reading.processes_incomplete or _NO_EVIDENCE
+    sizes = [process.memory_used_bytes for process in processes]
+    loads = [process.cores_utilization_percent for process in processes]
+    return {
+        "measures_process_memory": _evidence(sizes) or reading.memory_answer or unknown,
+        "measures_process_cores": _evidence(loads) or reading.cores_answer or unknown,
+    }
+
+
+def _evidence(figures: Sequence[float | Absent]) -> bool | Absent | None:
+    gaps = [value for value in figures if isinstance(value, Absent)]
+    if len(gaps) < len(figures):
+        return True
+    return min(gaps, key=lambda why: why.reason in _PASSING, default=None)
 
 
 def _from_sysfs(vendor: Vendor | None, sighting: Sighting, host: Host) -> Figures:

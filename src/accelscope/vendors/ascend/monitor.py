@@ -15,7 +15,7 @@ from accelscope.vendors.ascend.errand import Errand
 from accelscope.vendors.ascend.figures import chip_figures
 from accelscope.vendors.ascend.health import Alarms, raised_codes, unhealthy
 from accelscope.vendors.ascend.identity import bus_address, chip_name, die_id, logic_id
-from accelscope.vendors.ascend.processes import chip_processes
+from accelscope.vendors.ascend.processes import NO_COMPUTE, chip_processes
 from accelscope.vendors.ascend.vnpu import vnpus
 from accelscope.vendors.ascend.walk import CardWalk, count_chips, flat_chips
 from accelscope.vendors.catalog import ASCEND
@@ -104,7 +104,9 @@ class DcmiDriver:
         figures["partitions"] = vnpus(chip, own_id or f"{ASCEND.name}-{request.card}")
         listed = chip_processes(chip, _NO_VNPU if figures["partitions"] else None)
         figures["driver_version"] = self._driver_version(request)
-        return CardReading(figures, *listed, baseline=baseline)
+        return CardReading(
+            figures, *listed, baseline=baseline, memory_answer=True, cores_answer=NO_COMPUTE
+        )
 
     def _asleep(self, address: str | None) -> Absent | None:
         return pci.asleep(self._host, f"{pci.DEVICES}/{address}") if address else None

@@ -11,7 +11,7 @@ from accelscope.vendors.ascend.chip import Chip
 
 # The count is output only: the library is never told how much room there is.
 _ROOM = 4096
-_NO_COMPUTE = Absent(Reason.UNSUPPORTED, "DCMI does not measure a process's compute")
+NO_COMPUTE = Absent(Reason.UNSUPPORTED, "DCMI does not measure a process's compute")
 _MAY_BE_MORE = Absent(
     Reason.TRUNCATED,
     f"the driver stops at {abi.MAX_PROC_NUM_IN_DEVICE} processes, and gave that many",
@@ -33,7 +33,7 @@ def chip_processes(
         return Absent(Reason.INVALID_DATA, f"the driver counts {count.value} processes"), None
 
     processes = [
-        ProcessReading(row.proc_id, row.proc_mem_usage, _NO_COMPUTE, _NO_COMPUTE, None, partition)
+        ProcessReading(row.proc_id, row.proc_mem_usage, NO_COMPUTE, NO_COMPUTE, None, partition)
         for row in rows[: count.value]
         if 0 < row.proc_id <= MAX_PID
     ]

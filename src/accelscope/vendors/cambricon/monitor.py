@@ -81,6 +81,8 @@ class CndevDriver:
             listed.incomplete,
             baseline=True,  # Only that there was a reading: the library holds the rest.
             baseline_wait=SHORTEST_AVERAGE_SECONDS if listed.lacks_baseline else None,
+            memory_answer=True,
+            cores_answer=listed.cores_answer,
         )
 
     def _bus_figures(self, calls: CndevCalls, card: int, address: str | Absent) -> Figures:

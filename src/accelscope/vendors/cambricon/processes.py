@@ -25,6 +25,7 @@ class Listed(NamedTuple):
     processes: list[ProcessReading] | Absent
     incomplete: Absent | None = None
     lacks_baseline: bool = False
+    cores_answer: bool | Absent | None = None
 
 
 class ProcessMeter:
@@ -40,7 +41,7 @@ class ProcessMeter:
         # Asked even with no process, so that the next average starts here.
         loads = self._loads(calls, card)
         if isinstance(rows, Absent):
-            return Listed(rows)
+            return Listed(rows, cores_answer=_answer(loads))
         if rows and loads is _FIRST_ANSWER and was_read_before:
             # The card has changed workers, as when a neighbour crashes. Nobody will ask again.
             time.sleep(SHORTEST_AVERAGE_SECONDS)
@@ -55,8 +56,8 @@ class ProcessMeter:
             else:
                 flaw = Absent(Reason.INVALID_DATA, f"{_LIST} gave the impossible pid {row.pid}")
         if flaw and not processes:
-            return Listed(flaw)
-        return Listed(processes, flaw, bool(processes) and loads is _FIRST_ANSWER)
+            return Listed(flaw, cores_answer=_answer(loads))
+        return Listed(processes, flaw, bool(processes) and loads is _FIRST_ANSWER, _answer(loads))
 
     def _loads(self, calls: CndevCalls, card: int) -> dict[int, Any] | Absent:
         def attempt(symbol: str) -> list[Any] | Absent | Failure:
@@ -68,6 +69,10 @@ class ProcessMeter:
 
         rows = calls.first((_AVERAGE, _OLDER), attempt)
         return rows if isinstance(rows, Absent) else {row.pid: row for row in rows}
+
+
+def _answer(loads: dict[int, Any] | Absent) -> bool | Absent:
+    return loads if isinstance(loads, Absent) and loads is not _FIRST_ANSWER else True
 
 
 def _load_of(

@@ -12,7 +12,7 @@ from accelscope.native.library import Calls, Failure, decoded, load
 from accelscope.vendors.catalog import METAX
 from accelscope.vendors.metax import abi
 from accelscope.vendors.metax.figures import card_figures, health
-from accelscope.vendors.metax.processes import card_processes
+from accelscope.vendors.metax.processes import NO_COMPUTE, card_processes
 from accelscope.vendors.presence import cards_on_bus
 
 _MAX_CARDS = 1024
@@ -101,7 +101,14 @@ class MxsmlDriver:
             figures |= {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
         health_figures, unavailable = health(calls, index)
         processes, incomplete = card_processes(calls, index, address)
-        return CardReading(figures | health_figures, processes, incomplete, fault=unavailable)
+        return CardReading(
+            figures | health_figures,
+            processes,
+            incomplete,
+            fault=unavailable,
+            memory_answer=True,
+            cores_answer=NO_COMPUTE,
+        )
 
     def _count(self) -> int | Absent:
         """The one call that returns its answer, and no status."""

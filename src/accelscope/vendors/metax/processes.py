@@ -19,7 +19,7 @@ _LAYOUTS: dict[str, type[Structure]] = {
 }
 # A row is 3.6 kB, too large for the bounds of `fill_rows`.
 _CAPACITIES = (32, 256, 4096)
-_NO_COMPUTE = Absent(Reason.UNSUPPORTED, "MXSML measures no compute for a process")
+NO_COMPUTE = Absent(Reason.UNSUPPORTED, "MXSML measures no compute for a process")
 
 
 def card_processes(
@@ -37,7 +37,7 @@ def card_processes(
             gap = gap or memory
         else:
             pid = row.processId
-            processes[pid] = ProcessReading(pid, memory, _NO_COMPUTE, _NO_COMPUTE)
+            processes[pid] = ProcessReading(pid, memory, NO_COMPUTE, NO_COMPUTE)
     return (gap, None) if gap and not processes else (list(processes.values()), gap)
 
 

@@ -96,7 +96,16 @@ class MtmlDriver:
             # Its instances' processes cannot be told from those of other cards.
             has_some = isinstance(processes, list) and processes
             processes, incomplete = (processes, instances) if has_some else (instances, None)
-        return CardReading(figures, processes, incomplete, baseline=self._runs.leftover)
+        # An empty proc_util proves nothing: it may read 0 for a busy process.
+        refusal = next((p.loads for p in places if isinstance(p.loads, Absent)), None)
+        return CardReading(
+            figures,
+            processes,
+            incomplete,
+            baseline=self._runs.leftover,
+            memory_answer=True,
+            cores_answer=refusal,
+        )
 
     def _loads(self, device: Handle) -> list[Load] | Absent:
         return card_loads(self._host, device.text("mtmlDeviceGetGpuPath"), device.calls.answers)

@@ -111,7 +111,14 @@ class NvmlDriver:
         figures |= self._events(calls, index, handle, baseline, request.round.long_running)
         if not isinstance(figures["error_events"], Absent):
             baseline = baseline._replace(events=figures["error_events"])
-        return CardReading(figures, listed.processes, listed.incomplete, baseline=baseline)
+        return CardReading(
+            figures,
+            listed.processes,
+            listed.incomplete,
+            baseline=baseline,
+            memory_answer=True,
+            cores_answer=listed.cores_answer,
+        )
 
     def _events(
         self, calls: Api, index: int, handle: Handle, baseline: Baseline, watching: bool

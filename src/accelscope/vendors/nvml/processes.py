@@ -26,6 +26,7 @@ class Listed(NamedTuple):
     processes: list[ProcessReading] | Absent
     incomplete: Absent | None
     newest_sample: int
+    cores_answer: bool | Absent
 
 
 class _Row(NamedTuple):
@@ -51,7 +52,7 @@ def card_processes(
     loads = process_loads(calls, card, {row.pid for row in rows}, last_seen)
     incomplete = gaps[0] if gaps else None
     if incomplete and not rows:
-        return Listed(incomplete, None, loads.newest_sample)
+        return Listed(incomplete, None, loads.newest_sample, loads.answer)
 
     merged: dict[tuple[int, object], list[_Row]] = {}
     for row in rows:
@@ -69,7 +70,7 @@ def card_processes(
                 partition=same[0].partition,
             )
         )
-    return Listed(processes, incomplete, loads.newest_sample)
+    return Listed(processes, incomplete, loads.newest_sample, loads.answer)
 
 
 def _all_lists(
