@@ -7,10 +7,13 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+from accelscope.agent import card_metrics, dcgm, edition, gpustack, workloads
+from accelscope.agent.families import Family
 from accelscope.cli.sources import DEMO_BANNER
 from accelscope.cli.table import status_text
 from accelscope.model import snapshot as model
 from accelscope.model.figure import json_keys
+from accelscope.model.instances import Instance, Share
 from accelscope.model.schema import snapshot_schema
 from accelscope.model.usage import Summary, Usage
 from accelscope.sampling.recording import demo
@@ -19,7 +22,18 @@ from accelscope.views.layout import Terminal
 ROOT = Path(__file__).parent.parent
 _MODELS = (
     *(model.Snapshot, model.Backend, model.Accelerator, model.Process),
-    *(model.Owner, model.Partition, model.ErrorEvent, Summary, Usage),
+    *(model.Owner, model.Partition, model.ErrorEvent, Summary, Usage, Instance, Share),
+)
+_METRICS = (
+    ("The node", "", edition.FAMILIES),
+    ("Cards", "manufacturer id index", (*card_metrics.FAMILIES, workloads.INCOMPLETE)),
+    ("Workloads' figures", "manufacturer id index kind user", workloads.FAMILIES),
+    ("With `--compat gpustack`", "node manufacturer id", gpustack.FAMILIES),
+    (
+        "With `--compat dcgm`",
+        "gpu UUID pci_bus_id device modelName Hostname hostname DCGM_FI_DRIVER_VERSION",
+        dcgm.FAMILIES,
+    ),
 )
 
 
@@ -30,6 +44,7 @@ def generated() -> dict[Path, str]:
             (ROOT / "docs/snapshot.schema.json", json.dumps(snapshot_schema(), indent=2) + "\n"),
             _with_part("README.md", f"```text\n{example}```\n"),
             _with_part("docs/json.md", "\n".join(map(_keys, _MODELS))),
+            _with_part("docs/metrics.md", "\n".join(_metrics(*table) for table in _METRICS)),
         ]
     )
 
@@ -37,6 +52,16 @@ def generated() -> dict[Path, str]:
 def _keys(kind: type) -> str:
     rows = (f"| `{json_keys(kind)[f.name]}` | {f.metadata['meaning']} |\n" for f in fields(kind))
     return f"### {kind.__name__}\n\n| Key | Meaning |\n|---|---|\n{''.join(rows)}"
+
+
+def _metrics(title: str, shared_labels: str, families: tuple[Family, ...]) -> str:
+    def quoted(labels: str) -> str:
+        return ", ".join(f"`{label}`" for label in labels.split())
+
+    lead = f"Each has the labels {quoted(shared_labels)}.\n\n" if shared_labels else ""
+    rows = (f"| `{f.name}` | {f.kind} | {quoted(f.labels)} | {f.meaning} |\n" for f in families)
+    head = "| Name | Type | Labels | Meaning |\n|---|---|---|---|\n"
+    return f"### {title}\n\n{lead}{head}{''.join(rows)}"
 
 
 def _with_part(name: str, part: str) -> tuple[Path, str]:

@@ -18,7 +18,8 @@ SIZE: Range = (1, 2**50)
 CELSIUS: Range = (-100, 200)
 WATTS: Range = (0, 20_000)
 MEGAHERTZ: Range = (0, 100_000)
-COUNT: Range = (0, 2**63 - 1)
+COUNT: Range = (0, 2**63 - 1)  # It only grows, so its metric is a counter.
+_SPELLED = {"mib": "MiB"}
 
 
 def figure(meaning: str, possible: Range | None = None) -> Any:
@@ -31,7 +32,7 @@ def json_keys(model: type) -> dict[str, str]:
     keys = {}
     for declared in fields(model):
         first, *others = declared.name.split("_")
-        keys[declared.name] = first + "".join(word.capitalize() for word in others)
+        keys[declared.name] = first + "".join(_SPELLED.get(w, w.capitalize()) for w in others)
     return keys
 
 

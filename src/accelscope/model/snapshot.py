@@ -124,7 +124,9 @@ class Accelerator:
     graphics_clock_megahertz: float | Absent = figure(
         "The graphics clock, where it is not the cores'", MEGAHERTZ
     )
-    graphics_clock_max_megahertz: float | Absent = figure("Its top clock", (1, MEGAHERTZ[1]))
+    graphics_clock_max_megahertz: float | Absent = figure(
+        "The top graphics clock", (1, MEGAHERTZ[1])
+    )
     performance_state: int | Absent = figure("From 0, the fastest, to 15", (0, 15))
     throttle_reasons: tuple[str, ...] | Absent = figure("What holds the clocks down now")
     fan_percent: float | Absent = figure("The intended fan speed, which may pass 100", (0, 200))
@@ -134,9 +136,13 @@ class Accelerator:
     pcie_width_lanes: int | Absent = figure("The link's width now", (1, 32))
     pcie_width_max_lanes: int | Absent = figure("The link's greatest width", (1, 32))
     pcie_receive_bytes_per_second: int | Absent = figure("Traffic to the card (slow)", (0, 2**41))
-    pcie_transmit_bytes_per_second: int | Absent = figure("Traffic from it (slow)", (0, 2**41))
+    pcie_transmit_bytes_per_second: int | Absent = figure(
+        "Traffic from the card (slow)", (0, 2**41)
+    )
     ecc_corrected_errors: int | Absent = figure("Corrected errors since the driver loaded", COUNT)
-    ecc_uncorrected_errors: int | Absent = figure("Uncorrected errors since then", COUNT)
+    ecc_uncorrected_errors: int | Absent = figure(
+        "Uncorrected errors since the driver loaded", COUNT
+    )
     error_events: tuple[ErrorEvent, ...] | Absent = figure("Events seen by a long-running command")
     unhealthy: bool | Absent = figure("The card is lost, or its driver reports damage")
     compute_mode: str | Absent = figure("default, exclusive_process or prohibited")

@@ -1,0 +1,137 @@
+"""The cards' series. They follow from the declarations in the model, in base units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any, NamedTuple, get_origin
+
+from accelscope.agent.families import Family, Labels, Page, card_labels, labels_of
+from accelscope.model.absent import Absent
+from accelscope.model.annotations import shapes
+from accelscope.model.figure import COUNT, json_keys
+from accelscope.model.snapshot import Accelerator, Partition
+from accelscope.model.timestamps import epoch_seconds
+
+_CARD = "accelscope_accelerator_"
+# A field's unit, the base unit, and the power of ten between them.
+_BASE_UNITS = (
+    ("_percent", "_ratio", -2),
+    ("_megahertz", "_hertz", 6),
+    ("_millivolts", "_volts", -3),
+    ("_milliseconds", "_seconds", -3),
+)
+ENTRY_POINTS = {"memory": "measures_process_memory", "cores": "measures_process_cores"}
+_IN_EVERY_SERIES = ("id", "manufacturer", "index", "timestamp")
+
+
+class Figure(NamedTuple):
+    field: str
+    family: Family
+    power_of_ten: int
+
+    def of(self, holder: object) -> Any:
+        value = getattr(holder, self.field)
+        if value is None or isinstance(value, Absent):
+            return value
+        if isinstance(value, tuple):
+            return len(value)
+        power = self.power_of_ten
+        return value * 10**power if power >= 0 else round(value / 10**-power, 12)
+
+
+def _figures(model: type, prefix: str, but: tuple[str, ...], labels: str = "") -> Iterator[Figure]:
+    for declared in fields(model):
+        name, kind, meaning = declared.name, shapes(model)[declared.name].kind, declared.metadata
+        is_list = get_origin(kind) is tuple
+        if name in but or not (is_list or kind in (int, float, bool)):
+            continue
+        unit, base, power = next((u for u in _BASE_UNITS if name.endswith(u[0])), ("", "", 0))
+        metric = prefix + name.removesuffix(unit) + base
+        text = meaning["meaning"].replace("pass 100", "pass 1") if power else meaning["meaning"]
+        if is_list:
+            text = f"The number of {name.replace('_', ' ')}"
+        if meaning["possible"] is COUNT or name.endswith("_joules"):
+            yield Figure(name, Family(f"{metric}_total", text, labels, "counter"), power)
+        else:
+            yield Figure(name, Family(metric, text, labels), power)
+
+
+CARD_FIGURES = tuple(
+    _figures(Accelerator, _CARD, (*_IN_EVERY_SERIES, *ENTRY_POINTS.values(), "error_events"))
+)
+_PARTITION_FIGURES = tuple(_figures(Partition, "accelscope_partition_", (), "partition profile"))
+_TEXTS = tuple(
+    name
+    for name, shape in shapes(Accelerator).items()
+    if shape.kind is str and name not in _IN_EVERY_SERIES
+)
+
+INFO = Family(f"{_CARD}info", "Always 1; the labels describe the card", " ".join(_TEXTS))
+THROTTLED = Family(f"{_CARD}throttled", "1 for each cause that holds the clocks down", "reason")
+EVENTS = Family(
+    f"{_CARD}error_events_total", "Events such as XIDs since the agent began", "code", "counter"
+)
+LAST_EVENT = Family(
+    f"{_CARD}error_event_timestamp_seconds", "When the newest event of a code was seen", "code"
+)
+CAPABILITY = Family(
+    f"{_CARD}process_capability",
+    "1 if the driver measures this for each process, else 0 with its reason",
+    "entry_point reason",
+)
+ABSENT = Family(
+    "accelscope_figure_absent",
+    "1 for each figure that has no series, by its key in the snapshot",
+    "figure reason partition profile",
+)
+FAMILIES = (
+    *(INFO, *(figure.family for figure in CARD_FIGURES), THROTTLED, EVENTS, LAST_EVENT),
+    *(CAPABILITY, *(figure.family for figure in _PARTITION_FIGURES), ABSENT),
+)
+
+
+def add_card(page: Page, card: Accelerator) -> None:
+    labels = card_labels(card)
+    page.add(INFO, labels | labels_of({name: getattr(card, name) for name in _TEXTS}), 1)
+    for figure in CARD_FIGURES:
+        if figure.field == "processes" and card.processes_incomplete:
+            page.add(ABSENT, labels | absence("processes", card.processes_incomplete), 1)
+        else:
+            page.add(figure.family, labels, figure.of(card))
+    _add_absences(page, labels, card)
+    for entry_point, reason in capabilities(card):
+        page.add(CAPABILITY, labels | {"entry_point": entry_point, "reason": reason}, not reason)
+    if not isinstance(card.throttle_reasons, Absent):
+        for cause in card.throttle_reasons:
+            page.add(THROTTLED, labels | labels_of({"reason": cause}), 1)
+    if not isinstance(card.error_events, Absent):
+        for event in card.error_events:
+            coded = labels | {"code": str(event.code)}
+            page.add(EVENTS, coded, event.count)
+            page.add(LAST_EVENT, coded, epoch_seconds(event.last_seen))
+    if not isinstance(card.partitions, Absent):
+        for partition in card.partitions:
+            own = labels | labels_of({"partition": partition.id, "profile": partition.profile})
+            for figure in _PARTITION_FIGURES:
+                page.add(figure.family, own, figure.of(partition))
+            _add_absences(page, own, partition)
+
+
+def capabilities(card: Accelerator) -> Iterator[tuple[str, str]]:
+    """Each entry point, and why it does not measure: empty if it does."""
+    for entry_point, name in ENTRY_POINTS.items():
+        answer = getattr(card, name)
+        yield entry_point, answer.reason.value if isinstance(answer, Absent) else ""
+
+
+def absence(key: str, why: Absent) -> Labels:
+    return {"figure": key, "reason": why.reason.value}
+
+
+def _add_absences(page: Page, labels: Labels, holder: object) -> None:
+    model: type = type(holder)
+    for name, key in json_keys(model).items():
+        value = getattr(holder, name)
+        if isinstance(value, Absent) and shapes(model)[name].may_be_absent:
+            page.add(ABSENT, labels | absence(key, value), 1)

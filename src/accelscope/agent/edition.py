@@ -1,0 +1,147 @@
+"""One snapshot as every route shows it. Each form is made once, when first asked for."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from accelscope import __version__
+from accelscope.agent.card_metrics import add_card
+from accelscope.agent.dcgm import add_dcgm
+from accelscope.agent.families import Family, Page, labels_of
+from accelscope.agent.gpustack import add_gpustack
+from accelscope.agent.withdrawal import fault_of
+from accelscope.agent.workloads import Workloads, add_workloads, workloads_of
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.encode import encode
+from accelscope.model.instances import Instance, instances_of, why_shares_may_be_partial
+from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
+from accelscope.model.timestamps import epoch_seconds
+
+_NO_COMMAND = Absent(Reason.NOT_REQUESTED, "the agent runs without --show-commands")
+
+INFO = Family(
+    "accelscope_agent_info", "Always 1; source is live or recording", "version node source"
+)
+READY = Family("accelscope_agent_ready", "1 while /readyz succeeds")
+TAKEN = Family("accelscope_snapshot_timestamp_seconds", "When the newest snapshot was made")
+MADE = Family("accelscope_snapshots_total", "Snapshots made since the agent began", kind="counter")
+UP = Family("accelscope_backend_up", "0 if a backend that is present reads no card", "backend")
+STATE = Family(
+    "accelscope_backend_state", "Always 1, for each that is present", "backend state reason"
+)
+LIMIT = Family("accelscope_workloads_limit", "The most workloads that get series of their own")
+OVER = Family("accelscope_workloads_over_limit", "The workloads that are summed as the kind other")
+FAMILIES = (INFO, READY, TAKEN, MADE, UP, STATE, LIMIT, OVER)
+
+
+class Contents(NamedTuple):
+    """What the operator has chosen to publish."""
+
+    compat: tuple[str, ...]
+    max_workloads: int
+    pid_label: bool
+    show_commands: bool
+
+
+class Body:
+    def __init__(self, plain: bytes) -> None:
+        self.plain = plain
+
+    @cached_property
+    def gzipped(self) -> bytes:
+        return gzip.compress(self.plain, compresslevel=3, mtime=0)
+
+
+def json_body(document: object) -> Body:
+    return Body(json.dumps(document, separators=(",", ":"), check_circular=False).encode() + b"\n")
+
+
+class Edition:
+    def __init__(
+        self,
+        snapshot: Snapshot | None,
+        contents: Contents,
+        last_listed: Mapping[str, Sequence[Process]],
+        outage: Absent | None,
+        number: int,
+    ) -> None:
+        """`outage` says why no snapshots come. Before the first one, `snapshot` is None."""
+        self.snapshot = snapshot
+        self.contents = contents
+        self.outage = outage
+        self.cards = snapshot.accelerators if snapshot else ()
+        self._last_listed = last_listed
+        self._number = number
+
+    @cached_property
+    def why_not_ready(self) -> Absent | None:
+        """A machine with no card is ready, and so is one whose cards are asleep."""
+        faults = [fault_of(card) for card in self.cards]
+        if faults and all(fault and fault.reason is not Reason.SUSPENDED for fault in faults):
+            return self.outage or faults[0]
+        return self.outage
+
+    @cached_property
+    def workloads(self) -> Workloads:
+        return workloads_of(self.cards, self.contents.max_workloads, self.contents.pid_label)
+
+    @cached_property
+    def instances(self) -> tuple[Instance, ...]:
+        return instances_of(self.snapshot, self._last_listed) if self.snapshot else ()
+
+    @cached_property
+    def instances_incomplete(self) -> Absent | None:
+        return self.outage or next(filter(None, map(why_shares_may_be_partial, self.cards)), None)
+
+    @cached_property
+    def snapshot_json(self) -> Body | None:
+        if self.snapshot is None:
+            return None
+        cards = self.cards
+        if not self.contents.show_commands:
+            cards = tuple(map(_without_commands, cards))
+        plain: dict[str, Any] = replace(self.snapshot, accelerators=cards).to_dict()
+        plain["instances"] = [encode(instance) for instance in self.instances]
+        gap = self.instances_incomplete
+        plain["instancesIncomplete"] = gap and {"reason": gap.reason.value, "detail": gap.detail}
+        return json_body(plain)
+
+    @cached_property
+    def metrics(self) -> Body:
+        page = Page()
+        page.add(READY, {}, self.why_not_ready is None)
+        if self.snapshot:
+            self._add_node(page, self.snapshot)
+            for card in self.cards:
+                add_card(page, card)
+            add_workloads(page, self.cards, self.workloads)
+            if "gpustack" in self.contents.compat:
+                add_gpustack(page, self.snapshot, self.instances, self.contents.max_workloads)
+            if "dcgm" in self.contents.compat:
+                add_dcgm(page, self.snapshot)
+        return Body(page.text())
+
+    def _add_node(self, page: Page, snapshot: Snapshot) -> None:
+        about = {"version": __version__, "node": snapshot.node, "source": snapshot.source}
+        page.add(INFO, labels_of(about), 1)
+        page.add(TAKEN, {}, epoch_seconds(snapshot.timestamp))
+        page.add(MADE, {}, self._number)
+        page.add(LIMIT, {}, self.contents.max_workloads)
+        page.add(OVER, {}, self.outage or self.workloads.over_limit)
+        for backend in snapshot.backends:
+            if backend.state is not BackendState.NOT_PRESENT:
+                name = labels_of({"backend": backend.name})
+                page.add(UP, name, backend.state is not BackendState.FAILED)
+                state = labels_of({"state": backend.state, "reason": backend.reason})
+                page.add(STATE, name | state, 1)
+
+
+def _without_commands(card: Accelerator) -> Accelerator:
+    if isinstance(card.processes, Absent):
+        return card
+    return replace(card, processes=tuple(replace(p, command=_NO_COMMAND) for p in card.processes))

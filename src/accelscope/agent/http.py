@@ -1,0 +1,77 @@
+"""As much of HTTP/1.1 (RFC 9112) as a server of GET and HEAD needs."""
+
+from __future__ import annotations
+
+import re
+from http import HTTPStatus
+from typing import NamedTuple
+
+from accelscope.agent.edition import Body, json_body
+
+MAX_HEAD_BYTES = 16_384
+JSON, TEXT = "application/json", "text/plain; charset=utf-8"
+_SMALLEST_TO_PACK = 256
+_REQUEST_LINE = re.compile(r"([A-Z]+) (?:https?://[^/ ]*)?(/[^ ?]*)\S* HTTP/1\.([01])")
+_FIELD = re.compile(r"([\w!#$%&'*+.^`|~-]+):(.*)", re.ASCII)
+
+
+class Request(NamedTuple):
+    method: str
+    path: str  # Still percent-encoded, and without the query.
+    headers: dict[str, str]  # By lower-case name.
+    keeps_alive: bool
+
+    @property
+    def has_body(self) -> bool:
+        return self.headers.get("content-length", "0") != "0" or "transfer-encoding" in self.headers
+
+    @property
+    def takes_gzip(self) -> bool:
+        offers = self.headers.get("accept-encoding", "").lower().replace(" ", "").split(",")
+        weights = {name: weight for name, _, weight in (o.partition(";q=") for o in offers)}
+        weight = weights.get("gzip", weights.get("*", "0"))
+        return not re.fullmatch(r"0(\.0*)?", weight)
+
+
+class Response(NamedTuple):
+    body: Body
+    content_type: str
+    status: HTTPStatus = HTTPStatus.OK
+    headers: tuple[str, ...] = ()
+
+
+def refusal(status: HTTPStatus, why: str, *headers: str) -> Response:
+    return Response(json_body({"error": why}), JSON, status, headers)
+
+
+def parse_request(lines: list[str]) -> Request | None:
+    if not (start := _REQUEST_LINE.fullmatch(lines[0])):
+        return None
+    headers: dict[str, str] = {}
+    for line in lines[1:]:
+        if not (field := _FIELD.fullmatch(line)):
+            return None
+        name, value = field[1].lower(), field[2].strip(" \t")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    keeps_alive = start[3] == "1" and "close" not in headers.get("connection", "").lower()
+    return Request(start[1], start[2], headers, keeps_alive)
+
+
+def on_the_wire(response: Response, request: Request | None) -> tuple[bytes, bytes]:
+    """The head and the body. With no request, the connection is about to be closed."""
+    body = response.body.plain
+    lines = [
+        f"HTTP/1.1 {response.status.value} {response.status.phrase}",
+        f"Content-Type: {response.content_type}",
+        "Cache-Control: no-store",
+        "X-Content-Type-Options: nosniff",
+        "Vary: Accept-Encoding",
+        *response.headers,
+    ]
+    if request and request.takes_gzip and len(body) >= _SMALLEST_TO_PACK:
+        body = response.body.gzipped
+        lines.append("Content-Encoding: gzip")
+    if not (request and request.keeps_alive):
+        lines.append("Connection: close")
+    head = "\r\n".join([*lines, f"Content-Length: {len(body)}", "", ""]).encode()
+    return head, b"" if request and request.method == "HEAD" else body

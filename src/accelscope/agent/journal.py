@@ -1,0 +1,93 @@
+"""A log line when a state changes, and none while it stays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from accelscope.agent.edition import Edition
+from accelscope.agent.withdrawal import fault_of
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.figure import json_keys
+from accelscope.model.snapshot import Accelerator, BackendState, Owner
+
+_HIDING = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)
+_FINE = ""
+# A subject, its state, and the line that announces it. A detail may change while a state stays.
+_Finding = tuple[str, str, str]
+
+
+class Journal:
+    def __init__(self, log: Callable[[str], None]) -> None:
+        self._log = log
+        self._states: dict[str, str] = {}
+        self._told_of: set[str] = set()
+
+    def review(self, edition: Edition) -> None:
+        for subject, state, line in _findings(edition):
+            if self._states.get(subject, _FINE) != state:
+                self._states[subject] = state
+                self._log(line)
+        # These come and go with processes, so each is said once.
+        for card in edition.cards:
+            for what, why in _hidden(card):
+                if (subject := f"{what} on {card.manufacturer} cards") not in self._told_of:
+                    self._told_of.add(subject)
+                    self._log(f"cannot see {subject} ({_because(why)})")
+
+
+def _findings(edition: Edition) -> Iterator[_Finding]:
+    if why := edition.why_not_ready:
+        yield "agent", why.reason, f"not ready ({_because(why)})"
+    else:
+        yield "agent", "ready", "ready"
+    if edition.outage or edition.snapshot is None:
+        return
+    for backend in edition.snapshot.backends:
+        line = f"the {backend.name} backend is {backend.state}"
+        if backend.state is BackendState.NOT_PRESENT:
+            yield backend.name, _FINE, line
+        elif backend.reason is None:
+            yield backend.name, backend.state, line
+        else:
+            state = f"{backend.state} {backend.reason}"
+            yield backend.name, state, f"{line} ({backend.reason}: {backend.detail})"
+    for card in edition.cards:
+        yield from _card_findings(card)
+    limit = edition.contents.max_workloads
+    rows = sum(len(c.processes) for c in edition.cards if not isinstance(c.processes, Absent))
+    if rows > limit and edition.workloads.over_limit:
+        yield "limit", "over", f"over --max-workloads {limit}: the smallest are summed as `other`"
+    else:
+        yield "limit", _FINE, f"within --max-workloads {limit} again"
+
+
+def _card_findings(card: Accelerator) -> Iterator[_Finding]:
+    name = f"card {card.manufacturer}:{card.index} ({card.id})"
+    if fault := fault_of(card):
+        yield card.id, fault.reason, f"{name} is not read ({_because(fault)})"
+    else:
+        yield card.id, _FINE, f"{name} is read again"
+    if card.unhealthy is True:
+        yield f"{card.id} health", "unhealthy", f"{name} is unhealthy"
+    elif card.unhealthy is False:
+        yield f"{card.id} health", _FINE, f"{name} is healthy again"
+    if not isinstance(card.error_events, Absent):
+        for event in card.error_events:
+            yield f"{card.id} {event.code}", "seen", f"{name} reported error event {event.code}"
+
+
+def _hidden(card: Accelerator) -> Iterator[tuple[str, Absent]]:
+    if fault_of(card):
+        return
+    for name, key in json_keys(Accelerator).items():
+        if isinstance(why := getattr(card, name), Absent) and why.reason in _HIDING:
+            yield "every process" if name == "processes_incomplete" else key, why
+    for process in () if isinstance(card.processes, Absent) else card.processes:
+        owner = process.owner
+        for part in (owner.pod, owner.container) if isinstance(owner, Owner) else (owner,):
+            if isinstance(part, Absent) and part.reason in _HIDING:
+                yield "the owner of every process", part
+
+
+def _because(why: Absent) -> str:
+    return f"{why.reason}: {why.detail}"

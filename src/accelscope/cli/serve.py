@@ -1,0 +1,156 @@
+"""Runs the node agent: Prometheus metrics, the snapshot, and each pod's share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.filters import Filter, declare_filters
+from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.cli.sources import banner_of, declare_sources, recording_of
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Snapshot
+from accelscope.sampling.recording import Recording, RecordingError
+from accelscope.sampling.settings import checked_seconds
+
+if TYPE_CHECKING:
+    import socket
+
+    from accelscope.agent.service import OpenSource, Source
+
+EXAMPLES = """\
+  accelscope serve                               on 127.0.0.1:9479
+  accelscope serve --listen :9400 --compat dcgm  in dcgm-exporter's place
+  accelscope serve --listen :9479 --tls-cert c.pem --tls-key k.pem \\
+      --token-file token
+  accelscope serve --demo                        a simulated machine
+"""
+_COMPAT = ("gpustack", "dcgm")
+_INTERVAL = 1.0
+_FILTERED = Absent(Reason.NOT_REQUESTED, "--user leaves out other users' processes")
+
+
+def declare(parser: Parser) -> None:
+    parser.value("--listen", "HOST:PORT", _address, ("127.0.0.1", 9479), "(127.0.0.1:9479)")
+    parser.value("--interval", "S", checked_seconds, None, "between readings (1)")
+    parser.values("--compat", "gpustack,dcgm", "publish these exporters' names too")
+    parser.switch("--all", "read the slow figures too (PCIe throughput)")
+    parser.switch("--show-commands", "put command lines in the snapshot")
+    parser.switch("--pid-label", "give each process series of its own")
+    parser.value("--max-workloads", "N", positive_integer, 1000, "with series of their own (1000)")
+    parser.value("--tls-cert", "FILE", str, None, "serve HTTPS with this PEM certificate chain")
+    parser.value("--tls-key", "FILE", str, None, "its key, if that is in another file")
+    parser.value("--token-file", "FILE", str, None, "require the bearer token in this file")
+    parser.value("--max-connections", "N", positive_integer, 128, "served at once (128)")
+    parser.value(
+        "--client-timeout", "S", checked_seconds, 10.0, "to ask, or to take the answer (10)"
+    )
+    parser.value("--release-for", "S", checked_seconds, 60.0, "drivers stay closed on SIGHUP (60)")
+    declare_filters(parser)
+    declare_sources(parser)
+
+
+def run(options: Options) -> int:
+    import asyncio
+
+    from accelscope.agent import access
+    from accelscope.agent.board import Board
+    from accelscope.agent.edition import Contents
+    from accelscope.agent.routes import Routes
+    from accelscope.agent.server import Limits, Server
+    from accelscope.agent.service import Service
+
+    compat = _checked_compat(options.compat)
+    certificate, key, token_file = options.tls_cert, options.tls_key, options.token_file
+    if key is not None and certificate is None:
+        raise WrongUsage("--tls-key needs --tls-cert")
+    with contextlib.ExitStack() as held:
+        if recording := recording_of(options):
+            held.enter_context(recording)
+        try:
+            token = None if token_file is None else access.read_token(token_file)
+            tls = (
+                None if certificate is None else access.tls_context(certificate, key or certificate)
+            )
+            listener = held.enter_context(access.listening_socket(*options.listen))
+        except ValueError as error:
+            raise Failed(str(error)) from None
+        interval = options.interval or (recording.interval if recording else _INTERVAL)
+        contents = Contents(compat, options.max_workloads, options.pid_label, options.show_commands)
+        board = Board(contents, interval)
+        limits = Limits(options.max_connections, options.client_timeout)
+        server = Server(listener, tls, limits, Routes(board, token), warn)
+        source = _source(options, recording, interval)
+        fatal = (WrongUsage, Failed, RecordingError)
+        service = Service(board, source, options.release_for, warn, fatal)
+        asyncio.run(service.run(_greeting(options, listener, recording), server.run()))
+    return 0
+
+
+def _source(options: Options, recording: Recording | None, interval: float) -> OpenSource:
+    from accelscope.agent.replay import Replay
+    from accelscope.sampling.feed import Feed
+
+    narrow = Filter(options)
+    settings = settings_of(options)._replace(
+        slow_figures=options.all, manufacturers=narrow.manufacturers
+    )
+
+    def open_source(
+        publish: Callable[[Snapshot], None], fail: Callable[[Exception], None]
+    ) -> Source:
+        def publish_narrowed(whole: Snapshot) -> None:
+            publish(_marked(narrow(whole), whole) if options.user else narrow(whole))
+
+        if recording:
+            return Replay(recording, interval, publish_narrowed, fail)
+        return Feed(settings, interval, publish_narrowed, fail)
+
+    return open_source
+
+
+def _marked(narrowed: Snapshot, whole: Snapshot) -> Snapshot:
+    """Whoever reads the agent does not know of its --user, and would take a part for the whole."""
+    lists = {card.id: card.processes for card in whole.accelerators}
+    cards = (
+        card
+        if card.processes_incomplete or card.processes == lists[card.id]
+        else replace(card, processes_incomplete=_FILTERED)
+        for card in narrowed.accelerators
+    )
+    return replace(narrowed, accelerators=tuple(cards))
+
+
+def _greeting(options: Options, listener: socket.socket, recording: Recording | None) -> list[str]:
+    from accelscope.agent.access import is_loopback, url_of
+
+    lines = [f"listening on {url_of(listener, options.tls_cert is not None)}"]
+    if not is_loopback(listener):
+        if options.token_file is None:
+            lines.append("whoever reaches this port sees who uses the cards; see --token-file")
+        elif options.tls_cert is None:
+            lines.append("the token crosses the network in the clear; see --tls-cert")
+    if recording:
+        lines.append(banner_of(recording))
+    elif os.geteuid() != 0:
+        lines.append("not running as root: whatever that hides is logged once, as it is met")
+    return lines
+
+
+def _address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:\[\]\s/]*)):([0-9]{1,5})", text.strip())
+    if not found or int(found[3]) > 65_535:
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9479, [::1]:9479 or :9479")
+    return found[1] or found[2], int(found[3])
+
+
+def _checked_compat(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name.lower() not in _COMPAT:
+            raise WrongUsage(f"--compat: {name!r} is not one of {', '.join(_COMPAT)}")
+    return tuple(name.lower() for name in names)
