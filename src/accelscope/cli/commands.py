@@ -31,7 +31,8 @@ def parser_for(name: str | None) -> Parser:
     if name is None:
         listing = "".join(f"  {known:<12}{job}\n" for known, job in COMMANDS.items())
         epilog = f"commands:\n{listing}\n{epilog}"
-    parser = Parser(name, str(command.__doc__), epilog, getattr(command, "OPERANDS", ""))
+    kind: type[Parser] = getattr(command, "PARSER", Parser)
+    parser = kind(name, str(command.__doc__), epilog, getattr(command, "OPERANDS", ""))
     command.declare(parser)
     return parser
 
