@@ -63,9 +63,10 @@ class Parser(argparse.ArgumentParser):
 
         self.value(name, "|".join(choices), convert, default, meaning)
 
-    def values(self, name: str, metavar: str, meaning: str) -> None:
+    def values(self, name: str, metavar: str, meaning: str, short: str | None = None) -> None:
         """Takes a list with commas, and may be given more than once."""
-        self.add_argument(name, metavar=metavar, action="append", help=meaning)
+        names = (short, name) if short else (name,)
+        self.add_argument(*names, metavar=metavar, action="append", help=meaning)
         self.flags.append(Flag(name, _words, (), is_list=True))
 
     def parse(self, arguments: list[str]) -> Options:
