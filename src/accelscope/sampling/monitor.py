@@ -31,7 +31,7 @@ def snapshot(
     The other arguments are those of `Monitor`.
     """
     interval = checked_seconds(interval)
-    with Sampler(_settings(host_root, timeout, slow_figures)) as sampler:
+    with Sampler(settings_from(host_root, timeout, slow_figures)) as sampler:
         return sampler.sample(interval)
 
 
@@ -50,7 +50,7 @@ class Monitor:
         timeout: float | None = None,
         slow_figures: bool = False,
     ) -> None:
-        self._settings = _settings(host_root, timeout, slow_figures)._replace(long_running=True)
+        self._settings = settings_from(host_root, timeout, slow_figures)._replace(long_running=True)
         self._start()
 
     def __enter__(self) -> Monitor:
@@ -88,7 +88,7 @@ def _close(sampler: Sampler, owner: int) -> None:
         sampler.close()
 
 
-def _settings(host_root: Path | None, timeout: float | None, slow_figures: bool) -> Settings:
+def settings_from(host_root: Path | None, timeout: float | None, slow_figures: bool) -> Settings:
     root = os.environ.get("ACCELSCOPE_HOST_ROOT") or "/" if host_root is None else host_root
     seconds = (
         os.environ.get("ACCELSCOPE_TIMEOUT") or DEFAULT_TIMEOUT if timeout is None else timeout
