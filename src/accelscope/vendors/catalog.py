@@ -142,3 +142,56 @@ DRM_MODULE = "accelscope.vendors.generic"
 
 # Names that a user may ask for, whether or not this machine has such a card.
 MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom", "qualcomm")
+
+
+class Choosing(NamedTuple):
+    """How a program is told which of a maker's cards to use."""
+
+    variable: str  # Read inside the process.
+    container_variable: str | None = None  # Read by the maker's container runtime.
+    id_prefixes: tuple[str, ...] = ()  # Ids that the variables take. Any other card is a number.
+    container_id_drops: str = ""  # A prefix with which the container runtime injects nothing.
+    numbering: tuple[tuple[str, str], ...] = ()  # Settings that make its numbers ours.
+    counts_fastest_first: bool = False  # Without those settings.
+    counts_kfd_nodes: bool = False
+    is_ascending: bool = False  # The list is no way to reorder cards.
+    inner_variables: tuple[str, ...] = ()  # The first that is set counts within what is left.
+    drm_drivers: tuple[str, ...] = ()  # For a maker without a backend: what the runtime drives.
+
+
+CHOOSING = {
+    "nvidia": Choosing(
+        "CUDA_VISIBLE_DEVICES",
+        "NVIDIA_VISIBLE_DEVICES",
+        id_prefixes=("GPU-", "MIG-"),
+        numbering=(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),),
+        counts_fastest_first=True,
+    ),
+    "amd": Choosing(
+        "ROCR_VISIBLE_DEVICES",
+        "AMD_VISIBLE_DEVICES",
+        id_prefixes=("GPU-",),
+        container_id_drops="GPU-",
+        counts_kfd_nodes=True,
+        inner_variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    ),
+    "thead": Choosing("CUDA_VISIBLE_DEVICES"),
+    "hygon": Choosing("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),
+    "metax": Choosing("CUDA_VISIBLE_DEVICES"),
+    "iluvatar": Choosing("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
+    "mthreads": Choosing("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
+    "cambricon": Choosing("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
+    # ASCEND_VISIBLE_DEVICES takes a chip's physical id, and a card's index is its logic id.
+    "ascend": Choosing("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
+    "intel": Choosing(
+        "ZE_AFFINITY_MASK",
+        # By default Level Zero numbers tiles, and a card may have two.
+        numbering=(
+            ("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"),
+            ("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE"),
+        ),
+        is_ascending=True,
+        inner_variables=("ONEAPI_DEVICE_SELECTOR",),
+        drm_drivers=("i915", "xe"),
+    ),
+}
