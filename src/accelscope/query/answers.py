@@ -1,0 +1,150 @@
+"""One round of a query: its lines, and what there is to complain of."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.host.pci import normal_address
+from accelscope.model.absent import Absent
+from accelscope.model.selection import cards_named
+from accelscope.model.snapshot import Accelerator, Process, Snapshot
+from accelscope.model.text import inert
+from accelscope.query import faults
+from accelscope.query.cells import AppRow, CardRow, Field, marker
+from accelscope.query.faults import Complaint, QueryError
+from accelscope.query.fields import APPS, PROCESS_NAME, Subject
+from accelscope.query.programs import Programs
+
+MAX_FIELDS = 1000
+_SEPARATOR = ", "
+
+
+class Style(NamedTuple):
+    header: bool = True
+    units: bool = True
+
+
+class Answer(NamedTuple):
+    lines: list[str]
+    complaints: list[Complaint]
+
+
+def parse_style(text: str) -> Style:
+    words = [word.strip().lower() for word in text.split(",")]
+    for word in words:
+        if word not in ("csv", "noheader", "nounits"):
+            raise ValueError(f"{word!r} is not one of csv, noheader, nounits")
+    if "csv" not in words:
+        raise ValueError("csv is mandatory, as in csv,noheader,nounits")
+    return Style("noheader" not in words, "nounits" not in words)
+
+
+def parse_fields(subject: Subject, text: str) -> list[Field]:
+    if text.count(",") >= MAX_FIELDS:
+        raise QueryError(f"A query takes at most {MAX_FIELDS} fields.", faults.BAD_ARGUMENT)
+    fields = []
+    for name in map(str.strip, text.split(",")):
+        if not (field := subject.find(name)):
+            raise QueryError(f'Field "{name}" is not a valid field to query.', faults.BAD_ARGUMENT)
+        fields.append(field)
+    return fields
+
+
+class Query:
+    """With no subject, it is the listing of -L."""
+
+    def __init__(
+        self,
+        subject: Subject | None,
+        fields: Sequence[Field],
+        style: Style,
+        ids: Sequence[str],
+        host: Host,
+    ) -> None:
+        self._subject = subject
+        self._fields = fields
+        self._style = style
+        self._ids = ids
+        self._programs = Programs(host)
+        self._is_first = True
+
+    def answer(self, snapshot: Snapshot, card_faults: Sequence[Absent | None]) -> Answer:
+        """`card_faults` says for each card why it could not be read at all.
+
+        Only the first round raises: a log goes on through a fault, with markers.
+        """
+        cards = snapshot.accelerators
+        named = [_numbers_for(name, cards) for name in self._ids]
+        numbers = list(dict.fromkeys(n for found in named or [range(len(cards))] for n in found))
+        unread = {number: fault for number in numbers if (fault := card_faults[number])}
+        lines = []
+        if self._is_first:
+            if not cards or not all(named):
+                raise faults.nothing_found(() if cards else snapshot.backends)
+            if len(unread) == len(numbers) and all(map(faults.is_not_set_up, unread.values())):
+                raise faults.cannot_start(cards[numbers[0]].manufacturer, unread[numbers[0]])
+            if self._subject and self._style.header:
+                lines.append(_SEPARATOR.join(field.heading for field in self._fields))
+            self._is_first = False
+
+        if self._subject is APPS:
+            rows, complaints = self._apps(cards, numbers)
+            return Answer(lines + rows, complaints)
+        if self._subject:
+            now = _local_time()
+            lines += [self._line(CardRow(cards[n], n, len(cards), now)) for n in numbers]
+        else:
+            lines += [line for number in numbers for line in _listing(number, cards[number])]
+        return Answer(lines, [faults.about_card(*pair) for pair in unread.items()])
+
+    def _apps(self, cards: Sequence[Accelerator], numbers: list[int]) -> Answer:
+        listed = {number: _compute_apps(cards[number]) for number in numbers}
+        pairs = [(cards[number], process) for number, apps in listed.items() for process in apps]
+        programs = [process.name for _, process in pairs]
+        if PROCESS_NAME in self._fields:
+            programs = self._programs.of([process for _, process in pairs])
+        now = _local_time()
+        rows = (AppRow(*pair, program, now) for pair, program in zip(pairs, programs, strict=True))
+        gaps = (faults.about_processes(n, cards[n], bool(apps)) for n, apps in listed.items())
+        return Answer([self._line(row) for row in rows], [gap for gap in gaps if gap])
+
+    def _line(self, row: CardRow | AppRow) -> str:
+        return _SEPARATOR.join(field.cell(row, self._style.units) for field in self._fields)
+
+
+def _numbers_for(name: str, cards: Sequence[Accelerator]) -> Sequence[int]:
+    if name.isascii() and name.isdecimal():
+        if len(name) < 9 and int(name) < len(cards):
+            return [int(name)]
+        found = []  # It is no index across the node, and must not be taken for a maker's own.
+    else:
+        found = cards_named(normal_address(name) or name, cards)
+    return [n for n, card in enumerate(cards) if card in found or card.serial == name]
+
+
+def _compute_apps(card: Accelerator) -> list[Process]:
+    """Where a driver does not tell the kinds apart, any process may be computing."""
+    if isinstance(card.processes, Absent):
+        return []
+    return [process for process in card.processes if process.kinds != ("graphics",)]
+
+
+def _listing(number: int, card: Accelerator) -> Iterator[str]:
+    yield f"GPU {number}: {_text(card.name)} (UUID: {inert(card.id)})"
+    if not isinstance(card.partitions, Absent):
+        kind = "MIG" if card.mig_mode is True else "Partition"
+        for position, partition in enumerate(card.partitions):
+            profile = _text(partition.profile)
+            yield f"  {kind} {profile:<11} Device {position:>2}: (UUID: {inert(partition.id)})"
+
+
+def _text(figure: str | Absent) -> str:
+    return marker(figure) if isinstance(figure, Absent) else inert(figure)
+
+
+def _local_time() -> str:
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{time.strftime('%Y/%m/%d %H:%M:%S', time.localtime(seconds))}.{milliseconds:03}"

@@ -1,0 +1,96 @@
+"""What a field is, and how nvidia-smi writes a value or the lack of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Process
+from accelscope.model.text import inert
+
+NOT_AVAILABLE = "[N/A]"
+UNKNOWN_ERROR = "[Unknown Error]"
+_MARKERS = {
+    Reason.PERMISSION: "[Insufficient Permissions]",
+    Reason.NO_SYMBOL: "[Function Not Found]",
+    Reason.DEVICE_LOST: "[GPU is lost]",
+    Reason.NO_LIBRARY: UNKNOWN_ERROR,
+    Reason.VERSION_MISMATCH: UNKNOWN_ERROR,
+    Reason.DRIVER_ERROR: UNKNOWN_ERROR,
+    Reason.TIMED_OUT: UNKNOWN_ERROR,
+    Reason.CRASHED: UNKNOWN_ERROR,
+    Reason.TRUNCATED: UNKNOWN_ERROR,
+    Reason.STALE: UNKNOWN_ERROR,
+}
+
+
+class CardRow(NamedTuple):
+    card: Accelerator
+    number: int  # Across the node, where the card's own index counts within its maker.
+    card_count: int
+    timestamp: str
+
+
+class AppRow(NamedTuple):
+    card: Accelerator
+    process: Process
+    program: str | Absent
+    timestamp: str
+
+
+class Field(NamedTuple):
+    names: str  # Parted by blanks: the canonical name, and then its aliases.
+    meaning: str
+    read: Callable[[Any], Any]  # From a CardRow or an AppRow.
+    write: Callable[[Any], str] = str
+    unit: str | None = None
+    lacking: str = NOT_AVAILABLE
+    is_slow: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.names.partition(" ")[0]
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} [{self.unit}]" if self.unit else self.name
+
+    def cell(self, row: CardRow | AppRow, with_unit: bool) -> str:
+        value = self.read(row)
+        if value is None:
+            return NOT_AVAILABLE
+        if isinstance(value, Absent):
+            return marker(value, self.lacking)
+        text = inert(self.write(value))
+        return f"{text} {self.unit}" if self.unit and with_unit else text
+
+
+def marker(absent: Absent, lacking: str = NOT_AVAILABLE) -> str:
+    return _MARKERS.get(absent.reason, lacking)
+
+
+def mebibytes(size: int) -> str:
+    return str(-(-size // 2**20))
+
+
+def whole(number: float) -> str:
+    return str(int((number + 0.5) // 1))
+
+
+def percent(number: float) -> str:
+    """0 means idle, so a little use is 1."""
+    return "1" if 0 < number < 1 else whole(number)
+
+
+def hundredths(number: float) -> str:
+    return f"{number:.2f}"
+
+
+def enabled(is_on: bool) -> str:
+    return "Enabled" if is_on else "Disabled"
+
+
+def bus_id(address: str) -> str:
+    domain, _, rest = address.partition(":")
+    return f"{domain:0>8}:{rest}".upper()

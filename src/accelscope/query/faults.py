@@ -1,0 +1,86 @@
+"""What went wrong, as nvidia-smi's exit codes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Backend, BackendState
+
+BAD_ARGUMENT, NOT_AVAILABLE, NO_PERMISSION, NOT_FOUND, OTHER = 2, 3, 4, 6, 255
+NO_DEVICES = "No devices were found"
+_DRIVER_NOT_LOADED = 9
+_BY_REASON = {
+    Reason.UNSUPPORTED: NOT_AVAILABLE,
+    Reason.SUSPENDED: NOT_AVAILABLE,
+    Reason.PERMISSION: NO_PERMISSION,
+    Reason.NO_LIBRARY: 12,
+    Reason.NO_SYMBOL: 13,
+    Reason.DEVICE_LOST: 15,
+}
+# All of these are a driver_error, whose detail names the library's code.
+_BY_CODE_NAME = {
+    "(INSUFFICIENT_POWER)": 8,
+    "(DRIVER_NOT_LOADED)": _DRIVER_NOT_LOADED,
+    "(IRQ_ISSUE)": 10,
+    "(CORRUPTED_INFOROM)": 14,
+}
+_NOT_SET_UP = (Reason.NO_LIBRARY, Reason.NO_SYMBOL, Reason.VERSION_MISMATCH, Reason.PERMISSION)
+
+
+class QueryError(Exception):
+    """The message goes to stdout, in place of any rows."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Complaint(NamedTuple):
+    """The message goes to stderr, beside the rows."""
+
+    message: str
+    status: int
+
+
+def status_for(why: Absent) -> int:
+    named = (status for name, status in _BY_CODE_NAME.items() if name in why.detail)
+    return next(named, _BY_REASON.get(why.reason, OTHER))
+
+
+def is_not_set_up(why: Absent) -> bool:
+    """The software is at fault, and not the card."""
+    return why.reason in _NOT_SET_UP or status_for(why) == _DRIVER_NOT_LOADED
+
+
+def cannot_start(manufacturer: str, why: Absent) -> QueryError:
+    library = "NVML" if manufacturer == "nvidia" else f"the {manufacturer} backend"
+    return QueryError(f"Failed to initialize {library}: {why.detail}", status_for(why))
+
+
+def nothing_found(backends: Sequence[Backend]) -> QueryError:
+    """A backend that failed may hide cards, so that is not "no devices"."""
+    for backend in backends:
+        if backend.state is BackendState.FAILED and backend.reason and backend.detail:
+            return cannot_start(backend.name, Absent(backend.reason, backend.detail))
+    return QueryError(NO_DEVICES, NOT_FOUND)
+
+
+def about_card(number: int, fault: Absent) -> Complaint:
+    """A sleeping card, or one whose software is not installed, must not fail the others' query."""
+    is_harmless = fault.reason is Reason.SUSPENDED or is_not_set_up(fault)
+    message = f"GPU {number} could not be read ({fault.reason}: {fault.detail})"
+    return Complaint(message, 0 if is_harmless else status_for(fault))
+
+
+def about_processes(number: int, card: Accelerator, has_rows: bool) -> Complaint | None:
+    """CSV has no way to say that rows are missing, so no row and status 0 must mean no process."""
+    if isinstance(card.processes, Absent):
+        why, problem = card.processes, "could not be listed"
+    elif card.processes_incomplete:
+        why, problem = card.processes_incomplete, "could be listed only in part"
+    else:
+        return None
+    message = f"the processes of GPU {number} {problem} ({why.reason}: {why.detail})"
+    return Complaint(message, 0 if has_rows else status_for(why))
