@@ -15,6 +15,8 @@ if TYPE_CHECKING:
         Process,
         Snapshot,
     )
+    from accelscope.picking.api import select
+    from accelscope.picking.selection import Selection, TooFewAccelerators
     from accelscope.sampling.monitor import Monitor, snapshot
 
 __all__ = [
@@ -28,11 +30,14 @@ __all__ = [
     "Partition",
     "Process",
     "Reason",
+    "Selection",
     "Snapshot",
+    "TooFewAccelerators",
+    "select",
     "snapshot",
 ]
 
-_HOMES = ("model.absent", "model.snapshot", "sampling.monitor")
+_HOMES = ("model.absent", "model.snapshot", "sampling.monitor", "picking.selection", "picking.api")
 
 if not TYPE_CHECKING:
 

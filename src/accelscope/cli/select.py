@@ -1,0 +1,141 @@
+"""Picks the least used cards, and prints them or runs a command on them."""
+
+from __future__ import annotations
+
+import errno
+import json
+import math
+import os
+import sys
+from typing import NoReturn
+
+from accelscope.cli.errors import WrongUsage, warn
+from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.host.files import Host
+from accelscope.model.text import inert
+from accelscope.picking.claims import Claims
+from accelscope.picking.picker import POLL_SECONDS, pick
+from accelscope.picking.selection import Selection, TooFewAccelerators
+from accelscope.picking.wishes import Wishes, checked_percent, checked_size
+from accelscope.sampling.settings import checked_seconds
+
+OPERANDS = "[-- COMMAND...]"
+EXAMPLES = """\
+  accelscope select -- python train.py        on the least used card
+  accelscope select --count 2 --min-free 20GiB --wait -- torchrun train.py
+  export CUDA_VISIBLE_DEVICES=$(accelscope select --max-utilization 10)
+"""
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # As a shell has them.
+
+
+class SelectParser(Parser):
+    def parse(self, arguments: list[str]) -> Options:
+        """What follows `--` is the command's, its own flags and any further `--` included."""
+        split = arguments.index("--") if "--" in arguments else len(arguments)
+        options = super().parse(arguments[:split])
+        options.command = arguments[split + 1 :]
+        if split < len(arguments) and not any(options.command[:1]):
+            raise WrongUsage("no command follows --")
+        if options.command and "--json" in arguments[:split]:
+            raise WrongUsage("--json and a command exclude each other: stdout is the command's")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        is_stray = message.startswith("unrecognized") and ": -" not in message
+        super().error(f"{message}; a command goes after --" if is_stray else message)
+
+
+PARSER = SelectParser
+
+
+def declare(parser: Parser) -> None:
+    parser.value("--count", "N", positive_integer, 1, "how many cards (1)")
+    parser.value("--min-free", "SIZE", checked_size, None, "free memory on each, such as 20GiB")
+    parser.value("--max-utilization", "P", checked_percent, None, "the most percent busy")
+    parser.values("--manufacturer", "NAME", "only this maker's cards, such as nvidia or intel")
+    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
+    parser.switch("--wait", "wait until enough cards qualify")
+    parser.value("--max-wait", "S", checked_seconds, None, "wait, and give up after S seconds")
+    parser.value("--interval", "S", checked_seconds, POLL_SECONDS, "between looks, if waiting (1)")
+    parser.switch("--container", "use the variable of the maker's container runtime")
+    parser.switch("--json", "print the variables and the cards as JSON")
+
+
+def run(options: Options) -> int:
+    command: list[str] = options.command
+    if command and (error := _why_not_runnable(command[0])):  # Better now than after a long wait.
+        return _cannot_run(command[0], error)
+    wishes = Wishes(
+        options.count,
+        options.min_free,
+        options.max_utilization,
+        tuple(name.lower() for name in options.manufacturer),
+        options.device,
+        options.container,
+    )
+    patience = options.max_wait or (math.inf if options.wait else 0.0)
+    claims = Claims(Host(options.host_root))
+    try:
+        selection = pick(
+            settings_of(options)._replace(fork=not patience),
+            wishes,
+            claims,
+            claim=bool(command),
+            patience=patience,
+            interval=options.interval,
+            on_wait=lambda report: _tell(f"waiting: {report}"),
+        )
+    except ValueError as problem:
+        raise WrongUsage(str(problem)) from None
+    except TooFewAccelerators as shortage:
+        _tell(str(shortage))
+        return 1
+    if command:
+        return _run_on(selection, claims, command)
+    _print(selection, options.json)
+    return 0
+
+
+def _run_on(selection: Selection, claims: Claims, command: list[str]) -> int:
+    from accelscope.picking.launch import become, keep_while_we_live
+
+    keep_while_we_live(claims)
+    try:
+        become(command, selection.environment)
+    except OSError as error:
+        return _cannot_run(command[0], error.errno or errno.ENOEXEC)
+
+
+def _print(selection: Selection, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(selection.to_dict(), indent=2 if sys.stdout.isatty() else None))
+        return
+    print(inert(selection.value))
+    # The value alone says neither whose cards they are, nor what else it depends on.
+    others = [
+        f"{name}={value}"
+        for name, value in selection.environment.items()
+        if name != selection.variable and os.environ.get(name) != value
+    ]
+    if others:
+        warn(f"that is for {selection.variable}, together with {' '.join(others)}")
+    elif sys.stdout.isatty():
+        warn(f"that is for {selection.variable}")
+
+
+def _why_not_runnable(program: str) -> int | None:
+    paths = [program] if "/" in program else [os.path.join(f, program) for f in os.get_exec_path()]
+    found = [path for path in paths if os.path.exists(path)]
+    if any(os.path.isfile(path) and os.access(path, os.X_OK) for path in found):
+        return None
+    return errno.EACCES if found else errno.ENOENT
+
+
+def _cannot_run(program: str, error: int) -> int:
+    warn(f"cannot run {program}: {os.strerror(error)}")
+    return _NOT_FOUND if error == errno.ENOENT else _CANNOT_RUN
+
+
+def _tell(report: str) -> None:
+    for line in report.split("\n"):
+        warn(line)

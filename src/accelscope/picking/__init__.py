@@ -1,0 +1,1 @@
+"""Choosing the least used cards, naming them to a program, and keeping others off them."""

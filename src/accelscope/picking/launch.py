@@ -1,0 +1,93 @@
+"""Becomes the command, so that its pid, signals and exit status need no passing on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NoReturn
+
+from accelscope.attribution.process import read_stat
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent
+from accelscope.picking.claims import Claims
+
+_POLL_SECONDS = 0.05
+_MOST_DESCRIPTORS = 65_536  # An older kernel closes them one by one, and the limit may be 2^30.
+
+
+def become(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
+    """Raises OSError if the command cannot be started."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], list(command), {**os.environ, **settings})
+
+
+def keep_while_we_live(claims: Claims) -> None:
+    """Moves the claims to a keeper, which ends when this process does, however it ends.
+
+    Held by the command itself, they would end if it closed its files, as sudo and ssh do, and
+    would outlast it in any daemon that it left behind.
+    """
+    pid = os.getpid()
+    ending = _descriptor_of(pid)
+    started = _start_of(pid)
+    if ending is None and started is None:  # Nothing could tell a keeper when to go.
+        for descriptor in claims.descriptors:
+            os.set_inheritable(descriptor, True)
+        return
+    ready, said_ready = os.pipe()
+    if (middle := os.fork()) == 0:
+        try:
+            os.setsid()
+            if os.fork() == 0:  # A command that waits for all its children must not find this one.
+                _detach([*claims.descriptors, said_ready, *([] if ending is None else [ending])])
+                os.write(said_ready, b"!")
+                os.close(said_ready)
+                _wait_for_end(pid, started, ending)
+        finally:
+            os._exit(0)
+    os.close(said_ready)
+    is_kept = os.read(ready, 1)
+    os.close(ready)
+    with contextlib.suppress(ChildProcessError):  # SIGCHLD was ignored when we started.
+        os.waitpid(middle, 0)
+    if not is_kept:
+        raise OSError(0, "no process could be started to hold it", "the claim")
+    claims.release()
+
+
+def _descriptor_of(pid: int) -> int | None:
+    try:
+        return os.pidfd_open(pid)
+    except (OSError, AttributeError):  # Before Linux 5.3, in a sandbox, or in conda's Python.
+        return None
+
+
+def _start_of(pid: int) -> int | None:
+    stat = read_stat(Host(), pid)
+    return None if isinstance(stat, Absent) or stat.is_zombie else stat.start_ticks
+
+
+def _detach(kept: list[int]) -> None:
+    """It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    os.chdir("/")
+    for low, high in pairwise([-1, *sorted(kept), _MOST_DESCRIPTORS]):
+        if high > low + 1:
+            os.closerange(low + 1, high)
+
+
+def _wait_for_end(pid: int, started: int | None, ending: int | None) -> None:
+    if ending is not None:
+        poller = select.poll()
+        poller.register(ending, select.POLLIN)
+        poller.poll()
+        return
+    while _start_of(pid) == started:
+        time.sleep(_POLL_SECONDS)

@@ -1,0 +1,96 @@
+"""One reading's cards, sorted into those that qualify and those that do not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from accelscope.model.selection import cards_named, one_card
+from accelscope.model.snapshot import Accelerator
+from accelscope.picking.offers import Offer, Refusal, offers_of, why_not
+from accelscope.picking.runtime import Runtime
+from accelscope.picking.wishes import Wishes
+from accelscope.sampling.sampler import Sampler
+from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS
+
+_INTEL_INTEGRATED = ("intel", "0000:00:02.0")
+_NO_VARIABLE = Refusal("no variable is known that hands it to a program", is_final=True)
+_INTEGRATED = Refusal("it shares the host's memory, and other cards have their own", is_final=True)
+
+
+class Stall(NamedTuple):
+    """One maker's cards."""
+
+    runtime: Runtime
+    offers: list[Offer]  # Those that qualify, the least used first.
+
+
+class Market(NamedTuple):
+    stalls: list[Stall]
+    refused: list[tuple[Offer, Refusal]]
+
+
+def check_names(wishes: Wishes, cards: list[Accelerator]) -> None:
+    known = sorted({*MANUFACTURERS, *(card.manufacturer for card in cards)})
+    for name in wishes.manufacturers:
+        if name not in known:
+            raise ValueError(f"the manufacturer {name!r} is not one of {', '.join(known)}")
+    for name in wishes.devices:
+        one_card(name, [card for card in cards if _is_wanted_maker(card, wishes)])
+
+
+def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> Market:
+    """Of the sampler's newest reading."""
+    cards = [card for card, *_ in sampler.sightings if _is_wanted_maker(card, wishes)]
+    usable: dict[str, list[Accelerator]] = {}
+    for card, watch, _ in sampler.sightings:
+        # A maker's runtime does not drive what only DRM sees, such as nouveau's cards or an NPU.
+        choosing = CHOOSING.get(card.manufacturer)
+        if card in cards and choosing and (watch.vendor or card.driver in choosing.drm_drivers):
+            usable.setdefault(card.manufacturer, []).append(card)
+    stalls = {
+        maker: Stall(
+            Runtime(CHOOSING[maker], own, sampler.host, environment, wishes.for_container), []
+        )
+        for maker, own in usable.items()
+    }
+    driven = [card for own in usable.values() for card in own]
+    # A second job would otherwise land on the display's chip once the real card is claimed.
+    spares_integrated = not wishes.devices and not all(map(_is_integrated, driven))
+    refused = []
+    for offer in _asked_for(cards, wishes):
+        refusal: Refusal | None = _NO_VARIABLE
+        if offer.card in driven:
+            stall = stalls[offer.card.manufacturer]
+            refusal = stall.runtime.why_not(offer, wishes.cards) or why_not(offer, wishes)
+            if spares_integrated and _is_integrated(offer.card):
+                refusal = _INTEGRATED
+            if refusal is None:
+                stall.offers.append(offer)
+        if refusal is not None:
+            refused.append((offer, refusal))
+    for stall in stalls.values():
+        stall.offers.sort(key=lambda offer: offer.use)
+    return Market(list(stalls.values()), refused)
+
+
+def _is_wanted_maker(card: Accelerator, wishes: Wishes) -> bool:
+    return not wishes.manufacturers or card.manufacturer in wishes.manufacturers
+
+
+def _asked_for(cards: list[Accelerator], wishes: Wishes) -> list[Offer]:
+    offers = [offer for card in cards for offer in offers_of(card)]
+    if not wishes.devices:
+        return offers
+    wanted = set()
+    for name in wishes.devices:
+        exact = [offer for offer in offers if offer.id.lower() == name.strip().lower()]
+        named = exact or [offer for card in cards_named(name, cards) for offer in offers_of(card)]
+        wanted |= {offer.id for offer in named}
+    return [offer for offer in offers if offer.id in wanted]
+
+
+def _is_integrated(card: Accelerator) -> bool:
+    """Intel's tells its kind of memory only to those who may open it, but has a fixed place."""
+    place = (card.manufacturer, card.bus_address)
+    return card.memory_kind == "unified" or place == _INTEL_INTEGRATED

@@ -1,0 +1,131 @@
+"""Whether a card, or a partition of one, qualifies, and how much it is used."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Partition
+from accelscope.picking.wishes import Wishes
+from accelscope.views.wording import size_text
+
+# The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
+_NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.PERMISSION)
+_NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilisation figure")
+
+
+class Refusal(NamedTuple):
+    why: str
+    is_final: bool = False  # Waiting would not help.
+
+
+class Offer(NamedTuple):
+    card: Accelerator
+    partition: Partition | None = None
+
+    @property
+    def id(self) -> str:
+        return (self.partition or self.card).id
+
+    @property
+    def label(self) -> str:
+        name = f"{self.card.manufacturer}:{self.card.index}"
+        return f"{name} {self.partition.id}" if self.partition else name
+
+    @property
+    def free_bytes(self) -> int | Absent:
+        if self.partition is None:
+            return self.card.memory_free_bytes
+        total, used = self.partition.memory_total_bytes, self.partition.memory_used_bytes
+        if isinstance(total, Absent):
+            return total
+        return used if isinstance(used, Absent) else total - used
+
+    @property
+    def utilization_percent(self) -> float | Absent:
+        return _NO_LOAD if self.partition else self.card.cores_utilization_percent
+
+    @property
+    def use(self) -> tuple[int, float, int]:
+        """Sorts the least used first, and what was measured in part after all that was in full.
+
+        Time and memory count alike: an idle notebook that holds the memory is a user too.
+        """
+        holder = self.partition or self.card
+        total, used = holder.memory_total_bytes, holder.memory_used_bytes
+        shares = []
+        if isinstance(total, int) and isinstance(used, int):
+            shares.append(used / total)
+        if not isinstance(busy := self.utilization_percent, Absent):
+            shares.append(busy / 100)
+        free = self.free_bytes
+        return 2 - len(shares), sum(shares), 0 if isinstance(free, Absent) else -free
+
+
+def offers_of(card: Accelerator) -> list[Offer]:
+    """A partitioned card cannot be used whole."""
+    if isinstance(card.partitions, Absent) or not card.partitions:
+        return [Offer(card)]
+    return [Offer(card, partition) for partition in card.partitions]
+
+
+def why_not(offer: Offer, wishes: Wishes) -> Refusal | None:
+    return _unfit(offer) or _too_full(offer, wishes.min_free_bytes) or _too_busy(offer, wishes)
+
+
+def _unfit(offer: Offer) -> Refusal | None:
+    card, free, busy = offer.card, offer.free_bytes, offer.utilization_percent
+    figures = {
+        "its free memory": free,
+        "its utilisation": busy,
+        "its health": card.unhealthy,
+        "whether it is partitioned": card.partitions,
+    }
+    for what, figure in figures.items():
+        if isinstance(figure, Absent) and figure.reason not in _NOT_OFFERED:
+            return _unknown(what, figure)
+    if card.unhealthy is True:
+        return Refusal("it is unhealthy")
+    if isinstance(free, Absent) and isinstance(busy, Absent):
+        return _unknown("its use", free)
+    if card.mig_mode is True and offer.partition is None:
+        return Refusal("MIG is on, and no instance can be seen")
+    if card.compute_mode == "prohibited":
+        return Refusal("its compute mode prohibits all use")
+    if card.compute_mode == "exclusive_process" and offer.partition is None:
+        return _taken_exclusively(card)
+    return None
+
+
+def _taken_exclusively(card: Accelerator) -> Refusal | None:
+    if isinstance(card.processes, Absent):
+        return _unknown("who holds it in exclusive mode", card.processes)
+    if card.processes_incomplete:
+        return _unknown("who holds it in exclusive mode", card.processes_incomplete)
+    holder = next((p for p in card.processes if p.kinds != ("graphics",)), None)
+    return Refusal(f"pid {holder.pid} holds it in exclusive mode") if holder else None
+
+
+def _too_full(offer: Offer, least: int | None) -> Refusal | None:
+    free, total = offer.free_bytes, (offer.partition or offer.card).memory_total_bytes
+    if least is None:
+        return None
+    if isinstance(free, Absent):
+        return _unknown("its free memory", free)
+    if isinstance(total, int) and total < least:
+        return Refusal(f"it has only {size_text(total)} in all", is_final=True)
+    return Refusal(f"only {size_text(free)} is free") if free < least else None
+
+
+def _too_busy(offer: Offer, wishes: Wishes) -> Refusal | None:
+    busy, most = offer.utilization_percent, wishes.max_utilization_percent
+    if most is None:
+        return None
+    if isinstance(busy, Absent):
+        return _unknown("its utilisation", busy)
+    return Refusal(f"it is {busy:g}% busy") if busy > most else None
+
+
+def _unknown(what: str, why: Absent) -> Refusal:
+    is_final = why.reason in (*_NOT_OFFERED, Reason.NO_LIBRARY)
+    return Refusal(f"{what} is unknown ({why.reason}: {why.detail})", is_final)

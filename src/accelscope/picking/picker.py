@@ -1,0 +1,136 @@
+"""Reads, picks and claims, again and again if the caller will wait."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from accelscope.model.snapshot import BackendState, Snapshot
+from accelscope.model.text import inert
+from accelscope.picking.claims import Claims
+from accelscope.picking.market import Market, Stall, check_names, survey
+from accelscope.picking.offers import Offer, Refusal
+from accelscope.picking.selection import Selection, TooFewAccelerators
+from accelscope.picking.wishes import Wishes
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS, Settings
+from accelscope.views.wording import size_text
+
+POLL_SECONDS = 1.0
+_CLAIMED = Refusal("another accelscope select has claimed it")
+_ATTEMPTS = 6
+_LONGEST_PAUSE_SECONDS = 0.08
+
+
+def pick(
+    settings: Settings,
+    wishes: Wishes,
+    claims: Claims,
+    *,
+    claim: bool,
+    patience: float = 0.0,
+    interval: float = POLL_SECONDS,
+    on_wait: Callable[[str], None] | None = None,
+) -> Selection:
+    """`patience` is the seconds to wait for. No driver is open once it returns."""
+    give_up = time.monotonic() + patience
+    try:
+        with Sampler(settings._replace(manufacturers=wishes.manufacturers)) as sampler:
+            snapshot = sampler.sample(BASELINE_SECONDS)
+            check_names(wishes, list(snapshot.accelerators))
+            while True:
+                market = survey(sampler, wishes, os.environ)
+                if selection := _contend(market, wishes.cards, claims, claim):
+                    return selection
+                verdicts = _verdicts(market, claims)
+                report = _report(wishes, verdicts, snapshot)
+                if time.monotonic() >= give_up:
+                    raise TooFewAccelerators(report)
+                if _is_hopeless(verdicts, wishes.cards):
+                    raise TooFewAccelerators(f"{report}\nwaiting would not change that")
+                if on_wait:
+                    on_wait(report)
+                    on_wait = None
+                time.sleep(max(min(interval, give_up - time.monotonic()), 0))
+                snapshot = sampler.sample(BASELINE_SECONDS)
+    except BaseException:
+        claims.release()
+        raise
+
+
+def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selection | None:
+    """Two callers may each get half of what both want. They let go, and try at other times."""
+    stalls = [stall for stall in market.stalls if len(stall.offers) >= count]
+    for attempt in range(_ATTEMPTS if stalls else 0):
+        if attempt:
+            time.sleep(os.urandom(1)[0] / 255 * _LONGEST_PAUSE_SECONDS)
+        unclaimed = (
+            stall._replace(offers=[o for o in stall.offers if not claims.is_taken(o.id)])
+            for stall in stalls
+        )
+        enough = [stall for stall in unclaimed if len(stall.offers) >= count]
+        # A maker is as good as the worst card that it would give. Ties go by the catalog.
+        for stall in sorted(enough, key=lambda stall: stall.offers[count - 1].use[:2]):
+            taken = []
+            for offer in stall.offers:
+                if not claim or claims.take(offer.id):
+                    taken.append(offer)
+                if len(taken) == count:
+                    return _selection(stall, taken, claims)
+            claims.release()
+    return None
+
+
+def _selection(stall: Stall, offers: Sequence[Offer], claims: Claims) -> Selection:
+    offers = stall.runtime.ordered(offers)
+    environment = stall.runtime.settings_for(offers)
+    variable, value = next(iter(environment.items()))
+    cards = tuple(offer.card for offer in offers)
+    return Selection(
+        cards[0].manufacturer,
+        cards,
+        offers[0].partition,
+        variable,
+        value,
+        environment,
+        claims.release,
+    )
+
+
+Verdicts = list[tuple[Offer, Refusal | None]]
+
+
+def _verdicts(market: Market, claims: Claims) -> Verdicts:
+    fit = (offer for stall in market.stalls for offer in stall.offers)
+    verdicts: Verdicts = [(offer, _CLAIMED if claims.is_taken(offer.id) else None) for offer in fit]
+    verdicts += market.refused
+    return sorted(verdicts, key=lambda one: (one[0].card.manufacturer, one[0].card.index))
+
+
+def _is_hopeless(verdicts: Verdicts, count: int) -> bool:
+    hopes = Counter(
+        offer.card.manufacturer for offer, why in verdicts if not (why and why.is_final)
+    )
+    return all(possible < count for possible in hopes.values())
+
+
+def _report(wishes: Wishes, verdicts: Verdicts, snapshot: Snapshot) -> str:
+    limits = []
+    if wishes.min_free_bytes is not None:
+        limits.append(f"{size_text(wishes.min_free_bytes)} free")
+    if wishes.max_utilization_percent is not None:
+        limits.append(f"at most {wishes.max_utilization_percent:g}% utilisation")
+    asked = "1 card" if wishes.cards == 1 else f"{wishes.cards} cards of one manufacturer"
+    asked += f" with {' and '.join(limits)}" if limits else ""
+    fit = Counter(offer.card.manufacturer for offer, why in verdicts if why is None)
+    found = max(fit.values()) if fit else "none"
+    lines = [f"asked for {asked}, and found {found}"]
+    lines += [f"  {offer.label}: {why.why if why else 'it qualifies'}" for offer, why in verdicts]
+    if not verdicts:
+        makers = " or ".join(wishes.manufacturers)
+        lines.append(f"  this machine shows no card{makers and ' by '}{makers}")
+        failed = (each for each in snapshot.backends if each.state is BackendState.FAILED)
+        lines += [f"  the {each.name} backend failed: {each.detail}" for each in failed]
+    return "\n".join(map(inert, lines))
