@@ -10,6 +10,8 @@ from accelscope.cli.options import Parser
 COMMANDS = {
     "status": "each card, and who uses it (the default)",
     "top": "the live screen, of this node or of others",
+    "query": "nvidia-smi's --query-gpu, --query-compute-apps and -L, for any vendor",
+    "select": "pick the least used cards, and print them or run a command on them",
     "doctor": "where each backend looked, what it was told, and what to do about it",
     "record": "write readings to a file, for --replay",
 }
