@@ -37,7 +37,11 @@ class Journal:
 
 def _findings(edition: Edition) -> Iterator[_Finding]:
     if why := edition.why_not_ready:
-        yield "agent", why.reason, f"not ready ({_because(why)})"
+        yield (
+            "agent",
+            f"{'feed' if edition.outage else 'cards'} {why.reason}",
+            f"not ready ({_because(why)})",
+        )
     else:
         yield "agent", "ready", "ready"
     if edition.outage or edition.snapshot is None:

@@ -77,6 +77,7 @@ class Server:
         self._clients.add(client)
         self._waited_for_since[client] = time.monotonic()
         client.add_done_callback(self._forget)
+        client.add_done_callback(lambda _: connection.close())  # It may end before it begins.
         await asyncio.sleep(0)  # A long queue must not keep those inside from their answers.
 
     async def _make_room(self) -> None:
@@ -96,7 +97,7 @@ class Server:
         loop = asyncio.get_running_loop()
         reader = asyncio.StreamReader(MAX_HEAD_BYTES)
         protocol = asyncio.StreamReaderProtocol(reader)
-        with contextlib.closing(connection), contextlib.suppress(OSError, asyncio.TimeoutError):
+        with contextlib.suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             transport, _ = await self._in_time(
                 loop.connect_accepted_socket(lambda: protocol, connection, ssl=self._tls)
@@ -139,8 +140,15 @@ class Server:
 
     async def _in_time(self, step: Awaitable[T]) -> T:
         """The deadline is for the whole step, so that a byte now and then does not put it off."""
-        self._waited_for_since[asyncio.current_task()] = time.monotonic()
-        return await asyncio.wait_for(step, self._limits.client_timeout)
+        client = asyncio.current_task()
+        assert client is not None
+        self._waited_for_since[client] = time.monotonic()
+        # Before Python 3.12, wait_for can swallow the cancellation that stops the agent.
+        deadline = asyncio.get_running_loop().call_later(self._limits.client_timeout, client.cancel)
+        try:
+            return await step
+        finally:
+            deadline.cancel()
 
     def _log_once(self, line: str) -> None:
         if line != self._last_error:
