@@ -1,0 +1,78 @@
+groups:
+  - name: accelscope
+    rules:
+      - alert: AcceleratorLost
+        expr: max without (figure, reason) (accelscope_figure_absent{reason="device_lost", partition=""})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} is lost"
+
+      # A card that hangs is `stale` first and `timed_out` later, so the reason is not a label here.
+      - alert: AcceleratorDriverHanging
+        expr: |
+          max without (figure, reason) (
+            accelscope_figure_absent{figure="memoryUsedBytes", reason=~"stale|timed_out|crashed", partition=""}
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The driver hangs or crashes on {{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }}"
+
+      - alert: AcceleratorBackendFailed
+        expr: max without (state, reason) (accelscope_backend_state{state="failed", reason!="not_requested"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No {{ $labels.backend }} card on {{ $labels.instance }} can be read; run accelscope doctor there"
+
+      - alert: AcceleratorUnhealthy
+        expr: accelscope_accelerator_unhealthy == 1 unless ignoring (figure, reason) accelscope_figure_absent{reason="device_lost"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The driver reports damage on {{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }}"
+
+      - alert: AcceleratorUncorrectedEccErrors
+        expr: accelscope_accelerator_ecc_uncorrected_errors_total > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} has uncorrected ECC errors: {{ $value }}"
+
+      - alert: AcceleratorCorrectedEccErrorsRising
+        expr: increase(accelscope_accelerator_ecc_corrected_errors_total[1h]) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} corrected over 100 ECC errors in an hour"
+
+      # increase() misses a code's first event, since its counter begins at 1.
+      - alert: AcceleratorErrorEvent
+        expr: time() - max_over_time(accelscope_accelerator_error_event_timestamp_seconds[15m]) < 900
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} reported error event (XID) {{ $labels.code }}"
+
+      # A busy card at its power cap works as designed.
+      - alert: AcceleratorThrottled
+        expr: |
+          max without (reason) (
+            accelscope_accelerator_throttled{reason=~".*thermal|hardware_slowdown|power_brake"}
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Heat or the power supply slows {{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }}"
+
+      - alert: AcceleratorMemoryHeldIdle
+        expr: accelscope_workload_idle_memory_bytes{kind!="other"} > 2^30 and accelscope_workload_cores_utilization_ratio == 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.pod $labels.container $labels.slurm_job $labels.user }} has held {{ humanize1024 $value }}B idle for an hour on card {{ $labels.index }} on {{ $labels.instance }}"
+
+      - alert: AcceleratorWorkloadsOverLimit
+        expr: accelscope_workloads_over_limit > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} workloads on {{ $labels.instance }} have no series of their own; raise --max-workloads"
