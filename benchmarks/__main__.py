@@ -11,7 +11,7 @@ from importlib import import_module
 
 import accelscope
 
-NAMES = ("one_shot",)
+NAMES = ("one_shot", "agent")
 
 if __name__ == "__main__":
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
