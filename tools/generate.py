@@ -17,6 +17,7 @@ from accelscope.model.instances import Instance, Share
 from accelscope.model.schema import snapshot_schema
 from accelscope.model.usage import Summary, Usage
 from accelscope.sampling.recording import demo
+from accelscope.tui.keys import KEYS
 from accelscope.views.layout import Terminal
 
 ROOT = Path(__file__).parent.parent
@@ -39,10 +40,12 @@ _METRICS = (
 
 def generated() -> dict[Path, str]:
     example = status_text(next(iter(demo())), Terminal(80, False, False), None, DEMO_BANNER, False)
+    keys = "".join(f"| `{row.shown}` | {row.meaning} |\n" for row in KEYS)
     return dict(
         [
             (ROOT / "docs/snapshot.schema.json", json.dumps(snapshot_schema(), indent=2) + "\n"),
             _with_part("README.md", f"```text\n{example}```\n"),
+            _with_part("docs/top.md", f"| Key | Does |\n|---|---|\n{keys}"),
             _with_part("docs/json.md", "\n".join(map(_keys, _MODELS))),
             _with_part("docs/metrics.md", "\n".join(_metrics(*table) for table in _METRICS)),
         ]

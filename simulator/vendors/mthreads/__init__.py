@@ -89,7 +89,8 @@ class Mthreads(Vendor):
         return library_state(section)
 
     def nodes(self, card: Json) -> list[str]:
-        return [f"/dev/mtgpu.{card['minor']}", f"/dev/dri/renderD{128 + card['minor']}"]
+        # Past the render nodes of AMD's and Hygon's cards, which may be in the same machine.
+        return [f"/dev/mtgpu.{card['minor']}", f"/dev/dri/renderD{224 + card['minor']}"]
 
     def files(self, section: Json) -> Tree:
         if not section["procfs"]:

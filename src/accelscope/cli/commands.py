@@ -13,7 +13,9 @@ COMMANDS = {
     "query": "nvidia-smi's --query-gpu, --query-compute-apps and -L, for any vendor",
     "select": "pick the least used cards, and print them or run a command on them",
     "doctor": "where each backend looked, what it was told, and what to do about it",
+    "serve": "run the node agent: Prometheus metrics and the snapshot over HTTP",
     "record": "write readings to a file, for --replay",
+    "completion": "print a shell's completion script",
 }
 _DEFAULT = "status"
 # A word after any other flag may be that flag's value, as in `--user doctor`.

@@ -65,8 +65,9 @@ def _heading(snapshot: Snapshot, terminal: Terminal) -> str:
         for c in snapshot.accelerators
         if isinstance(c.driver_version, str)
     )
+    shown = versions if len(versions) == 1 else ()  # Several would crowd out the rest.
     when = f"{snapshot.timestamp[:19].replace('T', ' ')} UTC"
-    return terminal.glyph(" · ", " | ").join([snapshot.node, when, *versions])
+    return terminal.glyph(" · ", " | ").join([snapshot.node, when, *shown])
 
 
 def _explain_no_card(page: Page, snapshot: Snapshot, is_narrowed: bool) -> None:

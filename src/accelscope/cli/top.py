@@ -90,9 +90,13 @@ def _agents(options: Options) -> list[Agent]:
         raise WrongUsage(f"{len(options.urls)} URLs are more than the limit of {MAX_NODES}")
     import ssl
 
+    from accelscope.agent.access import read_token
     from accelscope.sampling.remote import Agent
 
-    token = None if options.token_file is None else read_token(options.token_file)
+    try:
+        token = None if options.token_file is None else read_token(options.token_file).decode()
+    except ValueError as error:
+        raise Failed(str(error)) from None
     try:
         agents = [Agent(url, options.timeout, token, options.ca_file) for url in options.urls]
     except (ssl.SSLError, OSError) as error:
@@ -100,11 +104,6 @@ def _agents(options: Options) -> list[Agent]:
     except ValueError as error:
         raise WrongUsage(str(error)) from None
     return list({agent.name: agent for agent in agents}.values())
-
-
-def read_token(path: str) -> str:
-    with open(path, encoding="utf-8-sig") as file:
-        return file.read(4096).strip()
 
 
 def _print_once(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 
 from textual import events
 from textual.app import App, ComposeResult
@@ -16,7 +15,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Process
 from accelscope.sampling.recording import RecordingError
 from accelscope.tui import dialogs, keys
-from accelscope.tui.board import Board
+from accelscope.tui.board import Board, Card
 from accelscope.tui.canvas import Canvas
 from accelscope.tui.details import entries
 from accelscope.tui.frame import Status, frame
@@ -34,7 +33,6 @@ _WHEEL_ROWS = 3
 class Top(App[Exception | None]):
     """Its result is the error that ended it, if one did."""
 
-    CSS = dialogs.CSS
     ENABLE_COMMAND_PALETTE = False
     BINDINGS = [Binding("ctrl+c", "quit", priority=True)]
 
@@ -47,7 +45,6 @@ class Top(App[Exception | None]):
     ) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
-        self.set_class(terminal.ascii_only, "-plain")
         self.main = MainScreen(source, terminal, why_no_signals, grouping)
 
     def get_default_screen(self) -> Screen[None]:
@@ -55,12 +52,6 @@ class Top(App[Exception | None]):
 
 
 class MainScreen(Screen[None]):
-    BINDINGS = [
-        Binding(key, "app.quit" if action == "quit" else action)
-        for row in keys.KEYS
-        for key, action in row.actions.items()
-    ]
-
     def __init__(
         self,
         source: Live | Replay,
@@ -79,6 +70,7 @@ class MainScreen(Screen[None]):
         self._is_paused = False
         self._message, self._message_until = "", 0.0
         self._sought = ""
+        self._dialog: dialogs.Dialog | None = None
 
     def compose(self) -> ComposeResult:
         yield self._canvas
@@ -92,6 +84,9 @@ class MainScreen(Screen[None]):
                     loop.call_soon_threadsafe(self.call_later, self._tick)
 
             self._source.wake = wake
+        elif self._source.is_simulated:  # So that the demo's charts are full from the start.
+            for news in self._source.lap():
+                self.board.update(*news)
         # Live news wakes us by itself. The timer then only notices silence.
         interval = self._source.interval
         self.set_interval(interval if isinstance(self._source, Replay) else 1, self._tick)
@@ -100,11 +95,26 @@ class MainScreen(Screen[None]):
     def on_resize(self) -> None:
         self._draw()
 
-    def on_mouse_scroll_down(self, _: events.MouseScrollDown) -> None:
-        self.action_move(_WHEEL_ROWS)
+    async def on_key(self, event: events.Key) -> None:
+        """Not through bindings, which would act on a key before the one ahead of it has."""
+        event.stop()
+        event.prevent_default()
+        await self._press(event.key, event.character or "")
 
-    def on_mouse_scroll_up(self, _: events.MouseScrollUp) -> None:
-        self.action_move(-_WHEEL_ROWS)
+    async def on_paste(self, event: events.Paste) -> None:
+        if isinstance(self._dialog, dialogs.Prompt) and self._dialog.is_open:
+            await self._press("", event.text.strip())
+
+    async def on_mouse_scroll_down(self, _: events.MouseScrollDown) -> None:
+        for _row in range(_WHEEL_ROWS):
+            await self._press("down", "")
+
+    async def on_mouse_scroll_up(self, _: events.MouseScrollUp) -> None:
+        for _row in range(_WHEEL_ROWS):
+            await self._press("up", "")
+
+    def action_quit(self) -> None:
+        self.app.exit()
 
     def action_move(self, rows: int) -> None:
         self.listing.move_to(self.listing.cursor + rows)
@@ -145,7 +155,9 @@ class MainScreen(Screen[None]):
     def action_sort_menu(self) -> None:
         titles = list(self.listing.orders)
         at = titles.index(self.listing.sort_by)
-        self._menu("Sort by", titles, lambda choice: self.action_sort(titles[choice]), at)
+        self._open(
+            dialogs.Menu("Sort by", titles, lambda choice: self.action_sort(titles[choice]), at)
+        )
 
     def action_user(self) -> None:
         lists = (card.figures.processes for card in self.board.cards)
@@ -157,23 +169,21 @@ class MainScreen(Screen[None]):
             self.listing.only_owner = None if name is None else ("user", name, name)
             self._rebuild()
 
-        self._menu("Show the processes of", ["All users", *names], chosen)
+        self._open(dialogs.Menu("Show the processes of", ["All users", *names], chosen))
 
     def action_filter(self) -> None:
-        def typed(words: str | None) -> None:
-            self.listing.words = words.strip() if words else ""
+        def typed(words: str) -> None:
+            self.listing.words = words
             self._rebuild()
 
-        self.app.push_screen(
-            dialogs.Prompt(self._terminal, "Filter", self.listing.words, typed), typed
-        )
+        self._open(dialogs.Prompt("Filter", self.listing.words, typed))
 
     def action_search(self) -> None:
         def typed(words: str) -> None:
             self._sought = words
             self.action_find_next(skip=0)
 
-        self.app.push_screen(dialogs.Prompt(self._terminal, "Search", "", typed))
+        self._open(dialogs.Prompt("Search", "", typed))
 
     def action_find_next(self, skip: int = 1) -> None:
         is_found = not self._sought or self.listing.find(self._sought, skip)
@@ -182,8 +192,8 @@ class MainScreen(Screen[None]):
     def action_open(self) -> None:
         row, listing = self.listing.current, self.listing
         if isinstance(row, ProcessRow):
-            heading = f"Process {row.process.pid} on {row.card.title}"
-            self.app.push_screen(dialogs.Sheet(self._terminal, heading, entries(row.process)))
+            heading = f"Process {row.process.pid} on {row.card.title}, {_as_of(row.card)}"
+            self._open(dialogs.Sheet(heading, entries(row.process)))
         elif isinstance(row, GroupRow) and listing.grouping:
             name = row.usage.name
             shown = name if isinstance(name, str) else "(none)" if name is None else "(unknown)"
@@ -193,11 +203,11 @@ class MainScreen(Screen[None]):
 
     def action_card_details(self) -> None:
         if card := self.board.chosen:
-            self.app.push_screen(dialogs.Sheet(self._terminal, card.title, entries(card.figures)))
+            self._open(dialogs.Sheet(f"{card.title}, {_as_of(card)}", entries(card.figures)))
 
     def action_help(self) -> None:
         rows = [(row.shown, row.meaning, None) for row in keys.KEYS]
-        self.app.push_screen(dialogs.Sheet(self._terminal, "Keys", rows))
+        self._open(dialogs.Sheet("Keys", rows))
 
     def action_signal(self) -> None:
         row = self.listing.current
@@ -209,13 +219,15 @@ class MainScreen(Screen[None]):
 
         def chosen(choice: int) -> None:
             question = f"Send {numbers[choice].name} to {process.pid}?"
-            self.app.push_screen(
-                dialogs.Confirmation(self._terminal, question, _described(process)),
-                lambda is_sure: self._tell(send(process, numbers[choice]) if is_sure else ""),
+            subject = _described(process)
+            self._open(
+                dialogs.Confirmation(
+                    question, subject, lambda: self._tell(send(process, numbers[choice]))
+                )
             )
 
         choices = [f"{number.name:<8} {meaning}" for number, meaning in SIGNALS.items()]
-        self._menu(f"Signal for {process.pid}", choices, chosen)
+        self._open(dialogs.Menu(f"Signal for {process.pid}", choices, chosen))
 
     def action_pause(self) -> None:
         self._is_paused = not self._is_paused
@@ -261,7 +273,13 @@ class MainScreen(Screen[None]):
             self.board.update(*news)
             self._rebuild()
 
-    def _clicked(self, target: Target, is_double: bool) -> None:
+    def _clicked(self, target: Target | None, is_double: bool) -> None:
+        if self._dialog and self._dialog.is_open:
+            self._dialog.click(target)
+            self._draw()
+            return
+        if target is None:
+            return
         if target.action == "card":
             self.board.choose(target.argument)
             self._follow_the_chosen_card()
@@ -272,8 +290,7 @@ class MainScreen(Screen[None]):
         elif target.action == "sort":
             self.action_sort(target.argument)
         else:
-            owner = self.app if target.argument == "quit" else self
-            self.call_later(owner.run_action, target.argument)
+            self.call_later(self.run_action, target.argument)
         if is_double and target.action in ("card", "row"):
             self.action_open() if target.action == "row" else self.action_card_details()
 
@@ -281,11 +298,19 @@ class MainScreen(Screen[None]):
         self.listing.only_card = self.listing.only_card and self.board.chosen
         self._rebuild()
 
-    def _menu(
-        self, heading: str, choices: list[str], chosen: Callable[[int], None], at: int = 0
-    ) -> None:
-        menu = dialogs.Menu(self._terminal, heading, choices, at)
-        self.app.push_screen(menu, lambda choice: None if choice is None else chosen(choice))
+    def _open(self, dialog: dialogs.Dialog) -> None:
+        self._dialog = dialog
+        self._draw()
+
+    async def _press(self, key: str, text: str) -> None:
+        try:
+            if self._dialog and self._dialog.is_open:
+                self._dialog.press(key, text)
+                self._draw()
+            elif key in keys.ACTIONS:
+                await self.run_action(keys.ACTIONS[key])
+        except Exception as error:  # Textual would print a traceback.
+            self.app.exit(error)
 
     def _tell(self, message: str) -> None:
         self._message, self._message_until = message, time.monotonic() + _MESSAGE_SECONDS
@@ -304,9 +329,18 @@ class MainScreen(Screen[None]):
             mode = "PAUSED" if self._is_paused else f"LIVE {source.interval:g}s"
         is_replay = isinstance(source, Replay)
         hints = keys.hints(self._why_no_signals is None, is_replay)
-        status = Status(mode, not is_replay and not self._is_paused, self._message, hints)
+        is_live = not is_replay and not self._is_paused
+        status = Status(mode, is_live, source.recorded_interval, self._message, hints)
         painter = Painter(self._terminal, max(size.width, 1), self._footnotes)
-        self._canvas.show(frame(painter, self.board, self.listing, status, size.height))
+        lines = frame(painter, self.board, self.listing, status, size.height)
+        if self._dialog and self._dialog.is_open:
+            lines = self._dialog.over(painter, lines)
+        self._canvas.show(lines)
+
+
+def _as_of(card: Card) -> str:
+    """A sheet holds still while it is read."""
+    return f"as of {card.figures.timestamp[11:19]} UTC"
 
 
 def _described(process: Process) -> str:

@@ -44,17 +44,19 @@ class Board:
         self._chosen = card.key
 
     def choose_next(self, step: int) -> None:
-        if chosen := self.chosen:
-            position = [card.key for card in self.cards].index(chosen.key)
-            self.choose(self.cards[(position + step) % len(self.cards)])
+        if cards := self.from_the_chosen():
+            self.choose(cards[step % len(cards)])
+
+    def from_the_chosen(self) -> list[Card]:
+        chosen = self.chosen
+        position = next((n for n, card in enumerate(self.cards) if card is chosen), 0)
+        return self.cards[position:] + self.cards[:position]
 
     def update(self, source: str, news: Snapshot | Absent, step: int = 1) -> None:
-        """`step` is -1 where a replay went back, and 0 where it starts anew."""
+        """`step` is -1 where a replay went back."""
         self.nodes[source] = news
         cards = () if isinstance(news, Absent) else news.accelerators
         present = {(source, card.id): card for card in cards}
-        if step == 0:
-            self._histories.clear()
         for key in present:
             self._histories.setdefault(key, History())
         for key, history in list(self._histories.items()):

@@ -29,7 +29,7 @@ _COLOURED = {
 class Canvas(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, colour: bool, clicked: Callable[[Target, bool], None]) -> None:
+    def __init__(self, colour: bool, clicked: Callable[[Target | None, bool], None]) -> None:
         super().__init__()
         named = _PLAIN | _COLOURED if colour else _PLAIN
         self._palette: dict[str | None, Style] = {n: Style.parse(s) for n, s in named.items()}
@@ -57,7 +57,6 @@ class Canvas(Widget):
         return Strip(Segment.simplify(segments)).adjust_cell_length(self.size.width, plain)
 
     def on_click(self, event: events.Click) -> None:
-        for target in self.lines[event.y].targets if event.y < len(self.lines) else ():
-            if target.start <= event.x < target.end:
-                self._clicked(target, event.chain > 1)
-                return
+        targets = self.lines[event.y].targets if event.y < len(self.lines) else ()
+        hit = next((target for target in targets if target.start <= event.x < target.end), None)
+        self._clicked(hit, event.chain > 1)

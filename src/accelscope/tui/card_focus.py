@@ -8,11 +8,12 @@ from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
 from accelscope.tui.board import Card
 from accelscope.tui.card_list import clock, condition, fan, link, traffic
-from accelscope.tui.history import fractions
+from accelscope.tui.history import Point, fractions
 from accelscope.tui.lines import Line, Painter, exactly, flowed
 from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
+from accelscope.views.wording import duration_text
 
 _NARROWEST_CHART = 19
 _COMFORTABLE_CHART = 31
@@ -27,10 +28,13 @@ class _Chart(NamedTuple):
     style: str
 
 
-def heading(show: Painter, card: Card) -> Line:
+def heading(show: Painter, card: Card, interval: float | None) -> Line:
+    """`interval` is given where charts follow, and tells how far back they reach."""
     figures = card.figures
     name = figures.name if isinstance(figures.name, str) else figures.id
-    asides = (figures.bus_address, figures.driver_version)
+    readings = readings_in(_chart_width(show.width), show.terminal.ascii_only)
+    reach = interval and f"last {duration_text(readings * interval).removeprefix('0m')}"
+    asides = (figures.bus_address, figures.driver_version if show.width >= 100 else None, reach)
     aside = show.dot.join(text for text in asides if isinstance(text, str))
     return show.rule(f"{card.title}{show.dot}{name}", aside)
 
@@ -70,10 +74,8 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
 
 def charts(show: Painter, card: Card, height: int) -> list[Line]:
     """`height` counts the line of titles."""
-    every = _charts(show, card.figures)
-    few = min(max(show.width // _NARROWEST_CHART, 1), 4)
-    shown = every[: max(few, show.width // _COMFORTABLE_CHART)]
-    width = (show.width - 1) // len(shown) - 1
+    shown = _charts(show, card.figures)[: _charts_across(show.width)]
+    width = _chart_width(show.width)
     if width < 2 or height < 2:
         return []
     lines: list[list[Span]] = [[(" ", None)] for _ in range(height)]
@@ -88,6 +90,15 @@ def charts(show: Painter, card: Card, height: int) -> list[Line]:
         for line, row in zip(lines[1:], rows, strict=True):
             line += [(row, one.style), axis]
     return [Line(spans) for spans in lines]
+
+
+def _charts_across(screen: int) -> int:
+    few = min(max(screen // _NARROWEST_CHART, 1), 4)
+    return min(max(few, screen // _COMFORTABLE_CHART), len(Point._fields))
+
+
+def _chart_width(screen: int) -> int:
+    return (screen - 1) // _charts_across(screen) - 1
 
 
 def _charts(show: Painter, card: Accelerator) -> list[_Chart]:

@@ -19,7 +19,7 @@ _SHORT_COLUMNS = (
     Column("", least=4, drop=4, bar=20),
     Column("BUSY", right=True, steady=4),
     Column("", least=4, drop=3, bar=12),
-    Column("MEMORY", right=True),
+    Column("MEM", right=True),
     Column("TEMP", right=True, drop=1),
     Column("POWER", right=True, drop=2),
 )

@@ -1,138 +1,181 @@
-"""What opens over the screen. Text goes in as text, never as markup."""
+"""What opens over the screen. Each takes keys at once, so nothing that is typed ahead is lost."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
 
-from rich.table import Table
-from rich.text import Text
-from textual import events
-from textual.app import ComposeResult
-from textual.binding import Binding
-from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.screen import ModalScreen
-from textual.widgets import Input, Label, OptionList, Static
-
-from accelscope.model.text import inert
+from accelscope.model.text import cells, inert, wrapped
 from accelscope.tui.details import Entry
-from accelscope.views.layout import Terminal
+from accelscope.tui.lines import Line, Painter, Target, after, exactly, width_of
+from accelscope.views.layout import Span
 
-T = TypeVar("T")
-
-CSS = """
-Dialog { align: center middle; background: transparent; }
-Dialog > Vertical {
-    width: 56; max-width: 100%; height: auto; max-height: 100%;
-    border: round ansi_default; padding: 0 1; background: ansi_default;
-}
-Sheet > Vertical { width: 100; }
-Dialog VerticalScroll { height: auto; max-height: 75vh; scrollbar-size-vertical: 1; }
-Dialog OptionList, Dialog OptionList:focus {
-    border: none; padding: 0; height: auto; max-height: 70vh; scrollbar-size-vertical: 1;
-    background: ansi_default; background-tint: transparent;
-}
-Dialog OptionList > .option-list--option-highlighted,
-Dialog OptionList:focus > .option-list--option-highlighted {
-    color: ansi_default; background: ansi_default; text-style: reverse;
-}
-Dialog Label { width: 100%; }
-Prompt { align: left bottom; }
-Prompt > Horizontal { height: 1; background: ansi_default; }
-Prompt Label { width: auto; }
-Prompt Input, Prompt Input:focus { border: none; height: 1; padding: 0; width: 1fr; }
-.-plain Dialog > Vertical { border: ascii ansi_default; }
-.-plain Dialog VerticalScroll, .-plain Dialog OptionList { scrollbar-size-vertical: 0; }
-"""
+MAX_TYPED = 200
+_WIDEST = 104
+_FRAME_ROWS = 2
+_MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**6), "end": 10**6}
 
 
-class Dialog(ModalScreen[T | None]):
-    BINDINGS = [Binding("escape,q", "dismiss(None)")]
+class Dialog:
+    """A box in the middle of the screen."""
 
-    def __init__(self, terminal: Terminal, heading: str) -> None:
-        super().__init__()
-        self._terminal = terminal
-        self._heading = heading
+    keys = "Esc closes"
 
-    def text(self, words: str, style: str | None = None) -> Text:
-        return Text(inert(words, self._terminal.ascii_only), style or "", overflow="fold")
+    def __init__(self, heading: str) -> None:
+        self.heading = heading
+        self.is_open = True
 
-    def framed(self, body: Any, keys: str) -> ComposeResult:
-        yield Vertical(Label(self.text(self._heading, "bold")), body, Label(self.text(keys, "dim")))
+    def press(self, key: str, text: str) -> None:
+        """`key` is Textual's name for it, and `text` what it types."""
+        self.is_open = key not in ("escape", "q")
 
-    def on_click(self, event: events.Click) -> None:
-        if event.widget is self:
-            self.dismiss(None)
+    def click(self, target: Target | None) -> None:
+        self.is_open = target is not None
+
+    def content(self, show: Painter, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    def over(self, show: Painter, screen: list[Line]) -> list[Line]:
+        room = max(min(show.width, _WIDEST) - 4, 1)
+        content = self.content(show, room, max(len(screen) - _FRAME_ROWS, 1))
+        needed = (
+            cells(self.heading) + 2,
+            cells(self.keys) + 2,
+            *(width_of(c.spans) for c in content),
+        )
+        width = min(max(needed), room)
+        glyphs = show.terminal.glyph("╭╮╰╯─│", "++++-|")
+
+        def edge(left: str, words: str, style: str, right: str) -> Line:
+            words = show.terminal.cut(words, width - 2)
+            rest = f" {glyphs[4] * (width - cells(words) - 1)}{right}"
+            return Line([(f"{left}{glyphs[4]} ", None), (words, style), (rest, None)])
+
+        box = [edge(glyphs[0], self.heading, "bold", glyphs[1])]
+        for line in content:
+            inside = exactly(line.styled(), width)
+            box.append(
+                Line([(f"{glyphs[5]} ", None), *inside, (f" {glyphs[5]}", None)], line.targets)
+            )
+        box.append(edge(glyphs[2], self.keys, "dim", glyphs[3]))
+        left, top = max((show.width - width - 4) // 2, 0), max((len(screen) - len(box)) // 2, 0)
+        covered = [Line(line.spans, (), line.style) for line in screen]
+        for y, line in zip(range(top, len(screen)), box, strict=False):
+            behind, right = (
+                screen[y]._replace(spans=exactly(screen[y].spans, show.width)).styled(),
+                left + width + 4,
+            )
+            target = line.targets[0] if line.targets else Target(0, 0, "nothing")
+            spans = [*exactly(behind, left), *line.spans, *after(behind, right)]
+            covered[y] = Line(spans, [target._replace(start=left, end=right)])
+        return covered
 
 
-class Sheet(Dialog[None]):
+class Sheet(Dialog):
     """Names and values, to read."""
 
-    BINDINGS = [Binding("enter,c,h,question_mark,f1", "dismiss(None)")]
-
-    def __init__(self, terminal: Terminal, heading: str, entries: Sequence[Entry]) -> None:
-        super().__init__(terminal, heading)
+    def __init__(self, heading: str, entries: Sequence[Entry]) -> None:
+        super().__init__(heading)
         self._entries = entries
+        self._top = 0
 
-    def compose(self) -> ComposeResult:
-        table = Table.grid(padding=(0, 2))
-        table.add_column(overflow="fold")
-        table.add_column(overflow="fold")
-        colour = "cyan" if self._terminal.colour else None
+    def press(self, key: str, text: str) -> None:
+        if key in _MOVES:
+            self._top += _MOVES[key]
+        self.is_open = key not in ("escape", "q", "enter", "c", "h", "question_mark", "f1")
+
+    def content(self, show: Painter, width: int, height: int) -> list[Line]:
+        names = min(max(len(name) for name, _, _ in self._entries), width // 2)
+        lines = []
         for name, value, style in self._entries:
-            table.add_row(self.text(name, colour), self.text(value, style))
-        yield from self.framed(VerticalScroll(Static(table)), "Arrows scroll, Esc closes")
+            lead = show.terminal.cut(name, names)
+            for part in wrapped(inert(value, show.terminal.ascii_only), max(width - names - 2, 1)):
+                lines.append(Line([(lead.ljust(names + 2), "cyan"), (part, style)]))
+                lead = ""
+        self._top = max(min(self._top, len(lines) - height), 0)
+        shown = lines[self._top : self._top + height]
+        more = f"{self._top + 1}-{self._top + len(shown)} of {len(lines)}; arrows scroll, "
+        self.keys = f"{more if len(shown) < len(lines) else ''}Esc closes"
+        widest = max(width_of(line.spans) for line in lines)
+        return [Line(exactly(line.spans, widest)) for line in shown]
 
 
-class Menu(Dialog[int]):
-    """Gives the position of the choice."""
+class Menu(Dialog):
+    keys = "Enter chooses, Esc cancels"
 
     def __init__(
-        self, terminal: Terminal, heading: str, choices: Sequence[str], at: int = 0
+        self, heading: str, choices: Sequence[str], chosen: Callable[[int], None], at: int = 0
     ) -> None:
-        super().__init__(terminal, heading)
+        super().__init__(heading)
         self._choices = choices
+        self._chosen = chosen
         self._at = at
 
-    def compose(self) -> ComposeResult:
-        options = OptionList(*map(self.text, self._choices))
-        options.highlighted = self._at
-        yield from self.framed(options, "Enter chooses, Esc cancels")
+    def press(self, key: str, text: str) -> None:
+        if key in _MOVES:
+            self._at = max(min(self._at + _MOVES[key], len(self._choices) - 1), 0)
+        self.is_open = key not in ("escape", "q", "enter")
+        if key == "enter":
+            self._chosen(self._at)
 
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(event.option_index)
+    def click(self, target: Target | None) -> None:
+        self.is_open = target is not None and target.action != "choice"
+        if target is not None and target.action == "choice":
+            self._chosen(target.argument)
+
+    def content(self, show: Painter, width: int, height: int) -> list[Line]:
+        first = max(self._at - height + 1, 0)
+        texts = [show.terminal.cut(choice, width) for choice in self._choices]
+        widest = max(len(self.keys) + 2, *map(cells, texts))
+        return [
+            Line(
+                exactly([(text, None)], min(widest, width)),
+                [Target(0, 0, "choice", position)],
+                "cursor" if position == self._at else None,
+            )
+            for position, text in enumerate(texts[first : first + height], first)
+        ]
 
 
-class Confirmation(Dialog[bool]):
-    """Enter is a no, so that a key which repeats cannot say yes."""
+class Confirmation(Dialog):
+    """Any key but y is a no, so that one which repeats cannot say yes."""
 
-    BINDINGS = [Binding("y,Y", "dismiss(True)"), Binding("n,N,enter", "dismiss(None)")]
+    keys = "y sends it, any other key cancels"
 
-    def __init__(self, terminal: Terminal, heading: str, subject: str) -> None:
-        super().__init__(terminal, heading)
+    def __init__(self, heading: str, subject: str, confirmed: Callable[[], None]) -> None:
+        super().__init__(heading)
         self._subject = subject
+        self._confirmed = confirmed
 
-    def compose(self) -> ComposeResult:
-        yield from self.framed(Label(self.text(self._subject)), "y sends it, n or Esc cancels")
+    def press(self, key: str, text: str) -> None:
+        self.is_open = False
+        if key in ("y", "Y"):
+            self._confirmed()
+
+    def content(self, show: Painter, width: int, height: int) -> list[Line]:
+        parts = wrapped(inert(self._subject, show.terminal.ascii_only), width)
+        return [Line([(part, None)]) for part in parts[:height]]
 
 
-class Prompt(Dialog[str]):
+class Prompt(Dialog):
     """A line to type in, which takes effect as it is typed."""
 
-    def __init__(
-        self, terminal: Terminal, heading: str, value: str, changed: Callable[[str], None]
-    ) -> None:
-        super().__init__(terminal, heading)
+    def __init__(self, heading: str, value: str, changed: Callable[[str], None]) -> None:
+        super().__init__(heading)
         self._value = value
         self._changed = changed
 
-    def compose(self) -> ComposeResult:
-        field = Input(self._value, max_length=200, select_on_focus=False)
-        field.cursor_blink = False
-        yield Horizontal(Label(self.text(f" {self._heading}: ", "bold")), field)
+    def press(self, key: str, text: str) -> None:
+        self.is_open = key not in ("escape", "enter")
+        edits = {"escape": "", "ctrl+u": "", "backspace": self._value[:-1]}
+        value = edits.get(key, self._value + text if text.isprintable() else self._value)
+        if value != self._value:
+            self._value = value[:MAX_TYPED]
+            self._changed(self._value.strip())
 
-    def on_input_changed(self, event: Input.Changed) -> None:
-        self._changed(event.value)
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value)
+    def over(self, show: Painter, screen: list[Line]) -> list[Line]:
+        value = inert(self._value, show.terminal.ascii_only)
+        spans: list[Span] = [(f" {self.heading}: ", "bold"), (value, None), (" ", "cursor")]
+        spans = after(spans, max(width_of(spans) - show.width, 0))
+        return [*screen[:-1], Line([*spans, ("  Enter keeps it, Esc clears it", "dim")])][
+            : len(screen)
+        ]

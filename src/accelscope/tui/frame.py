@@ -19,6 +19,7 @@ from accelscope.views.wording import device_word
 
 _LEAST_TABLE = 6
 _LEAST_CHARTS, _TALLEST_CHARTS = 3, 13
+_PANEL = 8
 
 
 class Hint(NamedTuple):
@@ -30,13 +31,14 @@ class Hint(NamedTuple):
 class Status(NamedTuple):
     mode: str  # Where the figures come from, and whether they move.
     is_live: bool
+    interval: float  # Between two readings of a chart.
     message: str
     hints: Sequence[Hint]
 
 
 def frame(show: Painter, board: Board, listing: Listing, status: Status, height: int) -> list[Line]:
     room = max(height - 3, 0) if height >= 8 else max(height - 1, 0)
-    body = _body(show, board, listing, room)[:room]
+    body = _body(show, board, listing, room, status.interval)[:room]
     lines = [_title(show, board, status), *body, *[Line()] * (room - len(body))]
     legend = "  ".join(show.legend(body))
     lines.append(
@@ -47,21 +49,39 @@ def frame(show: Painter, board: Board, listing: Listing, status: Status, height:
     return [*lines, _hints(show, status.hints)][:height]
 
 
-def _body(show: Painter, board: Board, listing: Listing, height: int) -> list[Line]:
-    chosen = board.chosen
-    if chosen is None:
+def _body(
+    show: Painter, board: Board, listing: Listing, height: int, interval: float
+) -> list[Line]:
+    if board.chosen is None:
         return card_list(show, board, height) or [Line(), _no_card(show, board)]
     lines = card_list(show, board, max(min(height * 11 // 20, height - _LEAST_TABLE), 2))
-    table = max(min(len(listing.rows) + 3, height * 2 // 5), _LEAST_TABLE)
-    spare = height - len(lines) - table
-    focus = [card_focus.heading(show, chosen), *card_focus.facts(show, chosen.figures)]
-    if spare >= 2:
-        # The charts are worth more than the last of the facts.
-        lines += focus[: max(spare - _LEAST_CHARTS, 2) if spare >= 2 + _LEAST_CHARTS else spare]
-        spare = min(height - len(lines) - table, _TALLEST_CHARTS)
-        lines += card_focus.charts(show, chosen, spare) if spare >= _LEAST_CHARTS else []
+    # With many cards, the table gives up rows so that the charts have their least.
+    table = min(len(listing.rows) + 3, height * 2 // 5, height - len(lines) - 2 - _LEAST_CHARTS)
+    lines += _panels(show, board, height - len(lines) - max(table, _LEAST_TABLE), interval)
     rest = height - len(lines)
     return lines + (process_table(show, board, listing, rest) if rest > 0 else [])
+
+
+def _panels(show: Painter, board: Board, height: int, interval: float) -> list[Line]:
+    """The chosen card, and on a tall screen the charts of those after it."""
+    cards = board.from_the_chosen()[: max(height // _PANEL, 1)]
+    if height < 2:
+        return []
+    facts = card_focus.facts(show, cards[0].figures)
+    if height < 2 + _LEAST_CHARTS:
+        return [card_focus.heading(show, cards[0], None), *facts][:height]
+    # The charts are worth more than the last of the facts.
+    facts = facts[: height - len(cards) * (1 + _LEAST_CHARTS)]
+    each = min((height - len(facts)) // len(cards) - 1, _TALLEST_CHARTS)
+    lines = []
+    for card in cards:
+        lines += [
+            card_focus.heading(show, card, interval),
+            *facts,
+            *card_focus.charts(show, card, each),
+        ]
+        facts = []
+    return lines
 
 
 def _no_card(show: Painter, board: Board) -> Line:
@@ -79,7 +99,7 @@ def _title(show: Painter, board: Board, status: Status) -> Line:
     if words:
         parts.append(", ".join(f"{n} {word}{'s' if n > 1 else ''}" for word, n in words.items()))
     newest = max((snapshot.timestamp for snapshot in snapshots), default="")
-    when = newest[11:19] if status.is_live else newest[:19].replace("T", " ")
+    when = newest[11:19] if status.is_live or show.width < 100 else newest[:19].replace("T", " ")
     mode = show.terminal.cut(f" {status.mode} ", show.width)
     right: list[Span] = [(mode, "live" if status.is_live else "warning")]
     if newest and show.width - cells(mode) - len(when) >= 36:

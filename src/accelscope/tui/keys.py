@@ -1,4 +1,4 @@
-"""The keys, as htop's users expect them. The bindings and the help both come from this table."""
+"""The keys, as htop's users expect them. What they do and the help come from one table."""
 
 from __future__ import annotations
 
@@ -54,6 +54,10 @@ KEYS = (
     KeyHelp("q F10 Ctrl-C", "quit", {"q,f10": "quit"}),
     KeyHelp("Mouse", "click a card, a row, a column's title or a key below; scroll", {}),
 )
+
+ACTIONS = {
+    key: action for row in KEYS for names, action in row.actions.items() for key in names.split(",")
+}
 
 
 def hints(can_signal: bool, is_replay: bool) -> list[Hint]:

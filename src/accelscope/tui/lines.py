@@ -23,6 +23,9 @@ class Line(NamedTuple):
     targets: Sequence[Target] = ()
     style: str | None = None  # Covers the whole line, and overrides its spans' colours.
 
+    def styled(self) -> Sequence[Span]:
+        return [(text, self.style) for text, _ in self.spans] if self.style else self.spans
+
 
 class Painter(Cells):
     """For one frame. A mark stands for a reason; the details are a key press away."""
@@ -74,6 +77,19 @@ def exactly(spans: Sequence[Span], width: int) -> list[Span]:
         if part != text:
             break
     return [*fitted, (" " * width, None)]
+
+
+def after(spans: Sequence[Span], skipped: int) -> list[Span]:
+    """What is left past so many cells. Half of a wide character becomes a blank."""
+    rest = []
+    for text, style in spans:
+        part = head(text, skipped) if skipped else ""
+        skipped -= cells(part)
+        text = text[len(part) :]
+        if text and skipped:
+            text, skipped = " " + text[1:], 0
+        rest.append((text, style))
+    return rest
 
 
 def flowed(phrases: Sequence[Sequence[Span]], width: int, separator: str) -> list[list[Span]]:

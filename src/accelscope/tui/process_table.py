@@ -60,7 +60,7 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
         or column.title == listing.sort_by
     ]
     arrow = (
-        show.terminal.glyph("▼", "v") if listing.is_descending else show.terminal.glyph("▲", "^")
+        show.terminal.glyph("▼", " v") if listing.is_descending else show.terminal.glyph("▲", " ^")
     )
     columns = [
         column._replace(title=column.title + arrow, drop=0)

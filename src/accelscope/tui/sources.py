@@ -32,7 +32,7 @@ class Live:
 
     def __init__(self, names: Sequence[str], interval: float, narrow: Narrow) -> None:
         self.names = names
-        self.interval = interval
+        self.interval = self.recorded_interval = interval
         self.wake: Callable[[], object] = lambda: None
         self._narrow = narrow
         self._lock = threading.Lock()
@@ -100,10 +100,14 @@ class Replay:
 
     def __init__(self, recording: Recording, interval: float | None, narrow: Narrow) -> None:
         self.interval = interval or recording.interval
+        self.recorded_interval = recording.interval
         self.is_simulated = recording.is_simulated
         self.position = -1
         self._recording = recording
         self._narrow = narrow
+
+    def lap(self) -> Iterator[News]:
+        return (News(HERE, self._narrow(snapshot)) for snapshot in self._recording)
 
     def step(self, step: int) -> News | None:
         """None at either end. The demo starts over."""

@@ -1,0 +1,90 @@
+"""Every vendor in one machine."""
+
+import json
+
+import pytest
+
+from accelscope.vendors.catalog import VENDORS
+from support import GIB, ROOT, backend, read, run, text, why
+
+NAMES = [vendor.name for vendor in VENDORS]
+WITH_A_LIBRARY = [vendor for vendor in VENDORS if vendor.sonames]
+
+
+def everything(simulate, **sections):
+    def section(number, name):
+        busy = {"processes": [{"memory_bytes": (number + 1) * GIB}]}
+        return {"cards": [busy, {}], **sections.get(name, {})}
+
+    return simulate(**{name: section(number, name) for number, name in enumerate(NAMES)})
+
+
+def held(snapshot):
+    """By maker, the GiB of each process of each card."""
+    found = {}
+    for card in snapshot["accelerators"]:
+        sizes = card["processes"] and [row["memoryUsedBytes"] / GIB for row in card["processes"]]
+        found.setdefault(card["manufacturer"], []).append(sizes)
+    return found
+
+
+HEALTHY = {name: [[number + 1], []] for number, name in enumerate(NAMES)}
+
+
+def test_each_card_is_listed_once_under_its_own_maker(simulate):
+    snapshot = read(everything(simulate), "--timeout", 30)
+    assert held(snapshot) == HEALTHY
+    assert len({card["id"] for card in snapshot["accelerators"]}) == 2 * len(NAMES)
+    assert {backend(snapshot, name)["state"] for name in NAMES} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("hanging", "crashing"), [("thead", "metax"), ("hygon", "nvidia"), ("ascend", "cambricon")]
+)
+def test_one_hangs_one_crashes_and_the_rest_are_reported(simulate, hanging, crashing):
+    faults = {hanging: "hang", crashing: "crash"}
+    sections = {name: {"faults": [{"action": action}]} for name, action in faults.items()}
+    snapshot = read(everything(simulate, **sections))
+    assert held(snapshot) == HEALTHY | {hanging: [None, None], crashing: [None, None]}
+    assert backend(snapshot, hanging)["reason"] == "timed_out"
+    assert backend(snapshot, crashing)["reason"] == "crashed"
+
+
+def test_a_bare_index_is_wrong_usage_among_several_makers(simulate):
+    done = run(everything(simulate), "--device", 0)
+    assert (done.returncode, "ambiguous" in done.stderr) == (2, True)
+
+
+def test_doctor_says_for_each_vendor_where_it_looked_and_what_was_answered(simulate):
+    reports = json.loads(text(everything(simulate), "doctor", "--json", "--timeout", 30))[
+        "backends"
+    ]
+    for vendor, report in zip(VENDORS, reports, strict=False):
+        assert all(name in " ".join(report["lookedIn"]) for name in vendor.sonames)
+        assert sum(answer["answer"] == "ok" for answer in report["answers"]) > 5
+
+
+@pytest.mark.parametrize("vendor", WITH_A_LIBRARY, ids=lambda vendor: vendor.name)
+def test_a_card_without_its_library_is_named_with_what_to_install(simulate, vendor):
+    machine = simulate(
+        **{vendor.name: {"cards": [{"address": "0000:42:00.0"}], "library": "absent"}}
+    )
+    (card,) = read(machine)["accelerators"]
+    assert (card["manufacturer"], why(card, "processes")) == (vendor.name, "no_library")
+    shown = text(machine, "doctor")
+    assert f"{vendor.name}: failed (no_library)" in shown
+    assert f"To read 0000:42:00.0, install {vendor.install}" in shown
+
+
+@pytest.mark.parametrize(("device", "kind"), [("0x1711", "0x030000"), ("0xa250", "0x120000")])
+def test_huaweis_other_devices_are_no_ascend_cards(simulate, device, kind):
+    facts = {"vendor": "0x19e5", "device": device, "class": kind}
+    files = {f"/sys/bus/pci/devices/0000:05:00.0/{name}": fact for name, fact in facts.items()}
+    assert backend(read(simulate(files=files)), "ascend")["state"] == "not_present"
+
+
+def test_every_vendor_has_its_section_in_the_docs():
+    sections = (ROOT / "docs/vendors.md").read_text("utf-8").split("\n## ")
+    for vendor in VENDORS:
+        (section,) = (each for each in sections if each.startswith(f"{vendor.title}\n"))
+        assert "verified on hardware" in " ".join(section.split())
