@@ -102,7 +102,9 @@ def _zsh(known: dict[str, list[_Option]]) -> Iterator[str]:
     listing = " ".join(shlex.quote(f"{name}:{job}") for name, job in COMMANDS.items())
     yield "_accelscope() {"
     yield f"  local -a commands; commands=({listing})"
-    yield "  if (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then _describe command commands; return; fi"
+    yield "  if (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then"
+    yield "    _describe command commands; return"
+    yield "  fi"
     yield "  local command=status"
     yield "  if [[ $words[2] != -* ]]; then command=$words[2]; shift words; (( CURRENT-- )); fi"
     yield "  case $command in"

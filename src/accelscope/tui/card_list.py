@@ -116,7 +116,7 @@ def _columns(width: int) -> tuple[Column, ...]:
         Column("TEMP", right=True, drop=1),
         Column("POWER", right=True, drop=2),
         Column("CLOCK", right=True, drop=6, steady=8),
-        Column("STATE", least=13, drop=7, steady=22),
+        Column("STATE", least=13, drop=7, steady=13),
         Column("MEM CLOCK", right=True, drop=9),
         Column("PCIE", right=True, drop=8),
         Column("RECEIVE", right=True, drop=10, steady=9),
