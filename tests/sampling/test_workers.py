@@ -106,3 +106,18 @@ def test_a_worker_that_hangs_while_loading_leaves_with_a_parent_that_used_a_thre
     with subprocess.Popen(command, env=environment(machine), stdin=subprocess.PIPE):
         worker = eventually(machine.calls)[0].pid
     eventually(lambda: not is_running(worker))
+
+
+def test_workers_start_in_a_python_that_was_built_without_spawns_setsid(
+    simulate, become, monkeypatch
+):
+    from accelscope import snapshot
+
+    def condas_spawn(*arguments, setsid=False, spawn=os.posix_spawn, **options):
+        if setsid:
+            raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+        return spawn(*arguments, **options)
+
+    become(simulate(nvidia={"cards": [{}]}))
+    monkeypatch.setattr(os, "posix_spawn", condas_spawn)
+    assert snapshot().accelerators[0].temperature_celsius == 34

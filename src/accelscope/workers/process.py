@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from accelscope.workers import messages
 
@@ -166,7 +167,8 @@ def _spawn(module: str, root: str, requests: int, replies: int) -> int:
     # The kernel's parent-death signal follows the thread, and only the main one lasts.
     tied = threading.current_thread() is threading.main_thread()
     arguments = [_PACKAGE_PARENT, module, root, str(os.getpid()), str(tied)]
-    return os.posix_spawn(
+    spawn = partial(
+        os.posix_spawn,
         sys.executable,
         [sys.executable, "-S", "-c", _BOOTSTRAP, *arguments],
         os.environ,
@@ -175,5 +177,8 @@ def _spawn(module: str, root: str, requests: int, replies: int) -> int:
             (os.POSIX_SPAWN_DUP2, replies, 1),
             (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
         ],
-        setsid=True,
     )
+    try:
+        return spawn(setsid=True)
+    except NotImplementedError:  # conda's Python. A group of its own keeps Ctrl-C away too.
+        return spawn(setpgroup=0)
