@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 STALE_AFTER_INTERVALS = 3
 _SHORT_WAIT_SECONDS = 1.0  # For what is likely not to answer at all.
 _LEAST_WAIT_SECONDS = 0.1
+_GATHER_SECONDS = 0.004
 
 
 class Sampler:
@@ -79,7 +80,7 @@ class Sampler:
                 due = time.monotonic()
             self._listen(until=due)
             began = self._ask(wait, 0)
-            self._listen()
+            self._listen(gather=min(interval / 100, _GATHER_SECONDS))
 
     def released(self, why: Absent) -> Snapshot:
         """Closes every driver, and lists the cards with that as their figures' reason."""
@@ -108,11 +109,11 @@ class Sampler:
             crew.request(wait, wait_for_retry)
         return began
 
-    def _listen(self, until: float = 0.0, grace: float | None = None) -> None:
+    def _listen(self, until: float = 0.0, grace: float | None = None, gather: float = 0.0) -> None:
         if (crews := self._crews()) or until:
             from accelscope.workers.loop import listen
 
-            listen(crews, until, grace, self._bell)
+            listen(crews, until, grace, self._bell, gather)
 
     def _read_again_for_rates(self, seconds: float, wait: float) -> None:
         ready_at = [

@@ -13,12 +13,17 @@ _LONGEST_POLL_SECONDS = 3600.0
 
 
 def listen(
-    crews: Sequence[Crew], until: float = 0.0, grace: float | None = None, bell: int | None = None
+    crews: Sequence[Crew],
+    until: float = 0.0,
+    grace: float | None = None,
+    bell: int | None = None,
+    gather: float = 0.0,
 ) -> None:
     """Returns at `until`, or when no job is worth waiting for any more, whichever is later.
 
     With `grace`, the others get only that long once the first card has been read. It raises
-    InterruptedError as soon as the descriptor `bell` can be read.
+    InterruptedError as soon as the descriptor `bell` can be read. With `gather`, it lets
+    messages pile up for that long: a worker sends one before each call, and each wakes us.
     """
     while True:
         for crew in crews:
@@ -40,6 +45,8 @@ def listen(
         wake = min([end, now + _LONGEST_POLL_SECONDS, *(crew.next_alarm() for crew in crews)])
         if any(ready == bell for ready, _ in poller.poll(max(wake - now, 0) * 1000)):
             raise InterruptedError
+        if (pause := min(gather, wake - time.monotonic())) > 0:
+            time.sleep(pause)
 
 
 def disband(crews: Sequence[Crew]) -> None:
