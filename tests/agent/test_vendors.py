@@ -4,6 +4,7 @@ import pytest
 
 from accelscope.vendors.catalog import VENDORS
 from agent.harness import CARD, WORKLOAD, has_cards, refusing, serving
+from drm.tree import Tree, fdinfo
 from support import GIB, eventually, why
 
 NO_LOAD_BY_PROCESS = ("metax", "ascend")
@@ -107,6 +108,16 @@ def test_the_gauge_gives_the_drivers_refusal_with_or_without_a_process(
             assert scrape.value("gpustack_accelerator_process_capability", **theirs) == (not reason)
     assert bool(scrape.find(f"{WORKLOAD}memory_used_bytes")) == (not memory)
     assert not scrape.find(f"{WORKLOAD}cores_utilization_ratio")
+
+
+def test_a_card_that_only_drm_shows(tmp_path):
+    tree = Tree(tmp_path)
+    tree.device("i915", ids=["0x8086", "0x56a0"])
+    tree.open(10, fdinfo(1, resident_local0="2 MiB", engine_render="0 ns"))
+    with serving(None, "--host-root", tree.root) as agent:
+        scrape = agent.scrape(lambda scrape: scrape.find(f"{WORKLOAD}cores_utilization_ratio"))
+    assert scrape.by("manufacturer", f"{WORKLOAD}memory_used_bytes") == {"intel": 2 << 20}
+    assert scrape.capability(0) == {"memory": "", "cores": ""}
 
 
 def test_an_amd_chip_that_counts_no_occupancy_says_so(simulate):

@@ -36,21 +36,35 @@ _FILTERED = Absent(Reason.NOT_REQUESTED, "--user leaves out other users' process
 
 
 def declare(parser: Parser) -> None:
-    parser.value("--listen", "HOST:PORT", _address, ("127.0.0.1", 9479), "(127.0.0.1:9479)")
+    parser.value(
+        "--listen", "HOST:PORT", _address, ("127.0.0.1", 9479), "where to serve (127.0.0.1:9479)"
+    )
     parser.value("--interval", "S", checked_seconds, None, "between readings (1)")
     parser.values("--compat", "gpustack,dcgm", "publish these exporters' names too")
     parser.switch("--all", "read the slow figures too (PCIe throughput)")
     parser.switch("--show-commands", "put command lines in the snapshot")
     parser.switch("--pid-label", "give each process series of its own")
-    parser.value("--max-workloads", "N", positive_integer, 1000, "with series of their own (1000)")
+    parser.value(
+        "--max-workloads",
+        "N",
+        positive_integer,
+        1000,
+        "sum any further workloads as `other` (1000)",
+    )
     parser.value("--tls-cert", "FILE", str, None, "serve HTTPS with this PEM certificate chain")
     parser.value("--tls-key", "FILE", str, None, "its key, if that is in another file")
     parser.value("--token-file", "FILE", str, None, "require the bearer token in this file")
-    parser.value("--max-connections", "N", positive_integer, 128, "served at once (128)")
+    parser.value("--max-connections", "N", positive_integer, 128, "clients served at once (128)")
     parser.value(
-        "--client-timeout", "S", checked_seconds, 10.0, "to ask, or to take the answer (10)"
+        "--client-timeout",
+        "S",
+        checked_seconds,
+        10.0,
+        "drop a client that is slower than this (10)",
     )
-    parser.value("--release-for", "S", checked_seconds, 60.0, "drivers stay closed on SIGHUP (60)")
+    parser.value(
+        "--release-for", "S", checked_seconds, 60.0, "SIGHUP closes the drivers for this long (60)"
+    )
     declare_filters(parser)
     declare_sources(parser)
 
