@@ -20,12 +20,17 @@ def shows_initial_namespace(host: Host) -> bool:
     first = host.link("/proc/1/ns/pid")
     if first is not None:
         return first == _INITIAL_PID_NAMESPACE
-    if host.link("/proc/self/ns/pid") in (None, _INITIAL_PID_NAMESPACE):
+    if runs_in_initial_namespace(host):
         return True
     # We are in a container, and may have the host's /proc. Only that one has kernel threads.
     stat = host.text("/proc/2/stat")
     flags = [] if isinstance(stat, Absent) else stat.rpartition(")")[2].split()[6:7]
     return any(flag.isdecimal() and int(flag) & _PF_KTHREAD for flag in flags)
+
+
+def runs_in_initial_namespace(host: Host) -> bool:
+    """Whether we ourselves do, whichever /proc this is. Unknown counts as yes."""
+    return host.link("/proc/self/ns/pid") in (None, _INITIAL_PID_NAMESPACE)
 
 
 def hidden_processes(host: Host) -> Absent | None:
