@@ -19,6 +19,7 @@ MIG_KEYS: Json = {
     "mig_memory_needs_privilege": False,
 }
 ECC_KEYS: Json = {
+    "ecc_enabled": True,
     "ecc_corrected": 0,
     "ecc_uncorrected": 0,
     "ecc_corrected_lifetime": 0,

@@ -16,7 +16,7 @@ API N(DeviceGetMigDeviceHandleByIndex)(handle_t given, u32 slot, handle_t *out) 
     REQUIRE(out && handle->slot == WHOLE_CARD && slot < MIG_SLOTS);
     SUPPORTED(NUMBERS("mig_mode"));
     if (!sim_numbers(&call, NULL, "%s.mig.%u.exists", handle->key, slot))
-        return ERROR(NOT_FOUND);
+        return sim_number(&call, ERROR(NOT_FOUND), "empty_slot_code");
     return issue(handle->card, slot, out);
 }
 

@@ -67,6 +67,7 @@ static int samples(const sim_call *call, const device *handle, u64 last_seen, u3
     u64 now = sim_now_us();
     u32 needed = 0;
     for (size_t i = 0; i < total; i++) needed += unseen(&rows[i], now, last_seen);
+    if (needed < total && sim_number(call, 0, "stale_sample_hides_all")) return ERROR(NOT_FOUND);
     if (call->growth || needed > *count) return too_small(call, count, needed);
     if (!needed && !sim_number(call, 0, "no_samples_is_success")) return ERROR(NOT_FOUND);
     *count = 0;

@@ -57,7 +57,7 @@ def _card(card: Json, index: int) -> Json:
         "remapped": _together(*(card[key] for key in _REMAPPED)),
         "samples": _samples(card),
     }
-    has_ecc = None if card["ecc_uncorrected"] is None else 1
+    has_ecc = None if card["ecc_uncorrected"] is None else int(card["ecc_enabled"])
     ids = card["pci_device"] << 16 | card["pci_vendor"]
     return {
         **{key: value for key, value in card.items() if not isinstance(value, list)},

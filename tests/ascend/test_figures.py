@@ -70,7 +70,7 @@ def test_every_figure_arrives_in_its_unit(simulate, api):
     ],
 )
 def test_older_calls_give_the_identity_after_any_error(simulate, section):
-    chip = npu(simulate, {"uuid": DIE, "address": "0000:c1:04.3", "in_sysfs": False}, **section)
+    chip = npu(simulate, {"uuid": DIE, "address": "0000:c1:04.3"}, **section)
     assert (chip["id"], chip["name"], chip["busAddress"]) == (DIE, "910B3", "0000:c1:04.3")
 
 
@@ -162,3 +162,12 @@ def test_a_refusal_is_not_taken_for_a_whole_chip(simulate):
     assert refusing(-8255)["partitions"] == []
     assert why(refusing(-8002), "partitions") == "permission"
     assert why(refusing(-8255, after=2)["partitions"][0], "memoryUsedBytes") == "unsupported"
+
+
+def test_the_older_call_has_no_domain_so_sysfs_gives_it(simulate):
+    chips = [{"address": place} for place in ("0001:c1:00.0", "0002:81:00.0", "0003:81:00.0")]
+    other_maker = {"/sys/bus/pci/devices/0000:c1:00.0/vendor": "0x8086"}
+    section = {"cards": chips, "missing": ["dcmi_get_device_pcie_info_v2"]}
+    alone, *twins = cards(simulate(ascend=section, files=other_maker))
+    assert alone["busAddress"] == "0001:c1:00.0"
+    assert [why(chip, "busAddress") for chip in twins] == ["unsupported"] * 2

@@ -43,7 +43,7 @@ def test_a_sleeping_card_is_not_touched(simulate):
         ({"faults": [{"symbol": "cndevInit", "code": 1}]}, "driver_error"),
         ({"faults": [{"symbol": "cndevInit", "code": 2}]}, "version_mismatch"),
         ({"faults": [{"symbol": "cndevInit", "code": 12}]}, "driver_error"),
-        ({"faults": [{"symbol": "cndevGetDeviceCount", "code": 3}]}, "driver_error"),
+        ({"faults": [{"symbol": "cndevGetDeviceCount", "code": 3}]}, "version_mismatch"),
         ({"missing": ["cndevInit"]}, "no_symbol"),
         ({"library": "broken"}, "no_library"),
     ],
@@ -71,3 +71,9 @@ def test_doctor_tells_the_struct_version_and_the_calls_that_are_gone(simulate):
     assert answers["cndevGetMemoryUsageV2"] == "not exported"
     assert answers["cndevGetMemoryUsage"] == "ok, with struct version 5"
     assert "takes the index" in answers["cndevGetDeviceHandleByIndex"]
+
+
+def test_a_library_that_takes_neither_struct_version(simulate):
+    faults = [{"symbol": "cndevGetMemoryUsage*", "code": 3}]
+    (card,) = cards(simulate(cambricon={"cards": [{}], "faults": faults}))
+    assert why(card, "memoryTotalBytes") == "version_mismatch"

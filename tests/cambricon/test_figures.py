@@ -101,7 +101,7 @@ def test_older_calls_serve_when_newer_ones_resolve_and_refuse(simulate, code):
 
 @pytest.mark.parametrize(
     ("code", "reason"),
-    [(3, "driver_error"), (7, "driver_error"), (10, "unsupported"), (13, "permission")],
+    [(3, "version_mismatch"), (7, "driver_error"), (10, "unsupported"), (13, "permission")],
 )
 def test_a_refusal_costs_only_its_figure(simulate, code, reason):
     card = mlu(simulate, faults=[{"symbol": "cndevGetDeviceUtilizationInfo", "code": code}])

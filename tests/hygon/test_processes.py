@@ -146,3 +146,16 @@ def test_a_runtime_that_prints_or_is_missing(simulate):
     noisy = {"cards": [BW], "faults": [{"symbol": "hsa_*", "action": "print"}]}
     assert cards(simulate(hygon=noisy))[0]["name"] == "BW"
     assert cards(simulate(hygon={"cards": [BW], "has_hsa": False}))[0]["name"] == "Hygon DCU"
+
+
+@pytest.mark.parametrize("faults", [[], [{"symbol": "rsmi_compute_process_*", "code": 4}]])
+def test_the_library_is_asked_about_a_pid_without_memory_files(simulate, faults):
+    row = {"pid": 7, "memory_bytes": HELD, "has_queue": False}
+    machine = simulate(hygon={"cards": [{"processes": [row]}, {}], "faults": faults})
+    for path in list((machine.root / KFD[1:]).glob("proc/7/vram_*")):
+        path.unlink()
+    used, idle = cards(machine)
+    if faults:
+        assert why(used, "processes") == why(idle, "processes") == "permission"
+    else:
+        assert (figures(used), idle["processes"]) == ([(HELD, 0)], [])

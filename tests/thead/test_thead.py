@@ -196,3 +196,21 @@ def test_a_card_that_t_heads_libnvidia_ml_lists_too_is_shown_once(simulate):
     echo = card | {"pci_vendor": 0x1DED, "in_sysfs": False}
     listed = cards(simulate(thead={"cards": [card]}, nvidia={"cards": [echo]}))
     assert [(each["manufacturer"], each["id"]) for each in listed] == [("thead", "GPU-1")]
+
+
+def test_one_process_without_a_fresh_sample_hides_no_others(simulate):
+    given = {
+        "processes": [{"pid": 700, "sm_percent": 63}, {"pid": 701}],
+        "samples": [{"pid": 701, "age_seconds": 600, "sm_percent": 99}],
+    }
+    with series(ppu(simulate, given)) as lines:
+        for _ in range(4):
+            (card,) = lines.until(lambda line: line["accelerators"][0]["processes"])["accelerators"]
+            assert shares(card) == [63, 0]
+
+
+def test_an_empty_slot_that_refuses_does_not_end_the_walk(simulate):
+    given = [{"mig_instances": [{"slot": 4, "uuid": "MIG-b"}]}, {"mig_mode": True}]
+    used, all_refused = cards(simulate(thead={"cards": given, "empty_slot_code": 3}))
+    assert [partition["id"] for partition in used["partitions"]] == ["MIG-b"]
+    assert why(all_refused, "partitions") == "unsupported"

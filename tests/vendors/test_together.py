@@ -9,6 +9,7 @@ from support import GIB, ROOT, backend, read, run, text, why
 
 NAMES = [vendor.name for vendor in VENDORS]
 WITH_A_LIBRARY = [vendor for vendor in VENDORS if vendor.sonames]
+NEEDING_A_DRIVER = [vendor for vendor in VENDORS if vendor.kernel_drivers]
 
 
 def everything(simulate, **sections):
@@ -26,6 +27,10 @@ def held(snapshot):
         sizes = card["processes"] and [row["memoryUsedBytes"] / GIB for row in card["processes"]]
         found.setdefault(card["manufacturer"], []).append(sizes)
     return found
+
+
+def on_bus(facts):
+    return {f"/sys/bus/pci/devices/0000:05:00.0/{name}": fact for name, fact in facts.items()}
 
 
 HEALTHY = {name: [[number + 1], []] for number, name in enumerate(NAMES)}
@@ -78,8 +83,8 @@ def test_a_card_without_its_library_is_named_with_what_to_install(simulate, vend
 
 @pytest.mark.parametrize(("device", "kind"), [("0x1711", "0x030000"), ("0xa250", "0x120000")])
 def test_huaweis_other_devices_are_no_ascend_cards(simulate, device, kind):
-    facts = {"vendor": "0x19e5", "device": device, "class": kind}
-    files = {f"/sys/bus/pci/devices/0000:05:00.0/{name}": fact for name, fact in facts.items()}
+    files = on_bus({"vendor": "0x19e5", "device": device, "class": kind})
+    files["/dev/davinci_manager"] = ""
     assert backend(read(simulate(files=files)), "ascend")["state"] == "not_present"
 
 
@@ -88,3 +93,51 @@ def test_every_vendor_has_its_section_in_the_docs():
     for vendor in VENDORS:
         (section,) = (each for each in sections if each.startswith(f"{vendor.title}\n"))
         assert "verified on hardware" in " ".join(section.split())
+
+
+@pytest.mark.parametrize(
+    ("device", "nodes", "state"),
+    [
+        ("0x0001", {}, "not_present"),
+        ("0x0001", {"/dev/davinci_manager": ""}, "failed"),
+        ("0xd802", {}, "failed"),
+    ],
+)
+def test_an_npu_has_a_known_id_or_the_managers_node(simulate, device, nodes, state):
+    files = on_bus({"vendor": "0x19e5", "device": device, "class": "0x120000"}) | nodes
+    assert backend(read(simulate(files=files)), "ascend")["state"] == state
+
+
+@pytest.mark.parametrize("vendor", NEEDING_A_DRIVER, ids=lambda vendor: vendor.name)
+@pytest.mark.parametrize(("others", "state"), [(0, "failed"), (1, "degraded")])
+def test_a_card_without_a_kernel_driver_is_named_with_what_to_install(
+    simulate, vendor, others, state
+):
+    files = on_bus({"vendor": hex(vendor.pci_vendor), "device": "0x0001", "class": "0x120000"})
+    section = {vendor.name: {"cards": [{"address": "0000:42:00.0"}]}} if others else {}
+    snapshot = read(simulate(files=files, **section))
+    card, report = snapshot["accelerators"][-1], backend(snapshot, vendor.name)
+    assert (card["index"], card["busAddress"], report["state"]) == (others, "0000:05:00.0", state)
+    assert why(card, "processes") == "driver_error"
+    assert f"To read 0000:05:00.0, install {vendor.install}" in report["detail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "facts"),
+    [
+        ("amd", {"vendor": "0x1002", "class": "0x030000", "uevent": "DRIVER=radeon"}),
+        ("amd", {"vendor": "0x1002", "class": "0x120000", "uevent": "DRIVER=vfio-pci"}),
+        ("amd", {"vendor": "0x1002", "class": "0x030000", "device": "0x515e"}),
+        ("amd", {"vendor": "0x1002", "class": "0x040300"}),
+        ("hygon", {"vendor": "0x1d94", "class": "0x108000"}),
+    ],
+)
+def test_another_drivers_card_or_another_device_needs_no_driver_of_ours(simulate, name, facts):
+    snapshot = read(simulate(files=on_bus(facts)))
+    assert (backend(snapshot, name)["state"], snapshot["accelerators"]) == ("not_present", [])
+
+
+def test_of_two_libraries_that_read_one_card_nvidias_gives_way(simulate):
+    card = {"address": "0000:8a:00.0", "uuid": "GPU-1", "in_sysfs": False}
+    listed = read(simulate(nvidia={"cards": [card]}, iluvatar={"cards": [card]}))["accelerators"]
+    assert [each["manufacturer"] for each in listed] == ["iluvatar"]

@@ -31,6 +31,7 @@ _FIGURES: Json = {
     "pcie_max_generation": 5,
     "pcie_width": 16,
     "pcie_max_width": 16,
+    "ecc_enabled": True,
     "ecc_corrected": 0,
     "ecc_uncorrected": 0,
     "retirement_pending": 0,

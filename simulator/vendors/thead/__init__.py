@@ -34,6 +34,7 @@ class Thead(nvml.NvmlVendor):
         "library_folder": "lib",
         "has_libuki": True,
         "newer_samples_work": False,
+        "empty_slot_code": 6,
     }
     process = {**nvml.PROCESS_KEYS, "mig_slot": int}
     instance = {"profile": "1g12gb", "memory_total_bytes": 12288 * nvml.MIB}
@@ -72,6 +73,8 @@ class Thead(nvml.NvmlVendor):
         return state | {
             "hggc_version": section["hggc_version"],
             "row_bytes": 24,
+            "empty_slot_code": section["empty_slot_code"],
+            "stale_sample_hides_all": True,
             "refuses_newer_samples": not section["newer_samples_work"],
         }
 

@@ -22,7 +22,11 @@ from accelscope.attribution.process import (
 from accelscope.attribution.runtimes import RuntimeFiles
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
-from accelscope.host.procfs import hidden_processes, shows_initial_namespace
+from accelscope.host.procfs import (
+    hidden_processes,
+    runs_in_initial_namespace,
+    shows_initial_namespace,
+)
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Owner
 
@@ -35,6 +39,11 @@ _ENDING = Absent(Reason.EXITED, "the process is a zombie, and has left its cgrou
 _OTHER_NAMESPACE = Absent(
     Reason.OTHER_NAMESPACE,
     "the driver gives the host's pids, and this is another pid namespace; "
+    "run with the host's (--pid=host, hostPID: true)",
+)
+_OUR_NAMESPACE = Absent(
+    Reason.OTHER_NAMESPACE,
+    "the driver gives the pids of our own namespace, and /proc may be another's; "
     "run with the host's (--pid=host, hostPID: true)",
 )
 
@@ -68,6 +77,7 @@ class Attributor:
     def __init__(self, host: Host, patience: float) -> None:
         self._host = host
         self._in_initial_namespace = shows_initial_namespace(host)
+        self.runs_in_initial_namespace = runs_in_initial_namespace(host)
         self._known: dict[int, _Known] = {}
         self._unknown: dict[int, Absent] = {}
         self._uptime_offset: float | None = None
@@ -101,13 +111,19 @@ class Attributor:
         self._explain_the_missing()
         self._uptime_offset = self._read_uptime_offset()
 
-    def who(self, pid: int, listed_by: float, nodes: tuple[str, ...] | None) -> Who:
-        """`nodes` is given for a driver's pid, and None for one that was found in /proc."""
+    def who(
+        self, pid: int, listed_by: float, nodes: tuple[str, ...] | None, is_ours: bool = False
+    ) -> Who:
+        """`nodes` is given for a driver's pid, and None for one that was found in /proc.
+
+        `is_ours` says that the driver's pid is one of our own namespace, and not the host's.
+        """
         known = self._known.get(pid)
-        if nodes is not None and not self._in_initial_namespace:
+        is_nested = is_ours and not self.runs_in_initial_namespace
+        if nodes is not None and (is_nested or not self._in_initial_namespace):
             held = known.devices if known else None
             if not isinstance(held, frozenset) or not any(f.startswith(nodes) for f in held):
-                return nobody(_OTHER_NAMESPACE)
+                return nobody(_OUR_NAMESPACE if is_nested else _OTHER_NAMESPACE)
         if known is None:
             return nobody(self._unknown[pid])
         if self._uptime_offset is not None:
@@ -175,7 +191,8 @@ class Attributor:
             is_same = stat.start_ticks == old.stat.start_ticks and stat.name == old.stat.name
             return not is_same or stat.is_zombie
 
-        wanted = Wanted(needs_names, not self._in_initial_namespace, with_command)
+        is_the_host = self._in_initial_namespace and self.runs_in_initial_namespace
+        wanted = Wanted(needs_names, not is_the_host, with_command)
         read_process(self._host, pid, wanted, self._findings[pid])
 
     def _read_user(self, uid: int) -> str:

@@ -14,7 +14,7 @@ from accelscope.model.reading import Answers, CardReading, Figures, unread
 from accelscope.model.snapshot import Backend, BackendState
 from accelscope.sampling.settings import Settings
 from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, Vendor
-from accelscope.vendors.presence import Presence, drm_presence, vendor_presence
+from accelscope.vendors.presence import Presence, drm_presence, unbound_cards, vendor_presence
 
 if TYPE_CHECKING:
     from accelscope.workers.crew import Crew
@@ -55,6 +55,7 @@ class BackendWatch:
         self._surveyed_at = -math.inf
         self._reopen_at = 0.0
         self._seen: dict[object, Figures] = {}
+        self._unbound: list[PciDevice] = []
 
     def is_due_for_survey(self) -> bool:
         is_held_up = self.presence.obstacle and (self.presence.on_bus or self.crew)
@@ -66,6 +67,7 @@ class BackendWatch:
         self.presence = (
             vendor_presence(self.vendor, host, bus) if self.vendor else drm_presence(host)
         )
+        self._unbound = unbound_cards(self.vendor, host, bus) if self.vendor else []
         self._surveyed_at = time.monotonic()
         if self.crew and (obstacle := self._obstacle()):
             self.crew.stand_down(obstacle)
@@ -104,7 +106,21 @@ class BackendWatch:
             unlisted = []
         if len(unlisted) <= sum(not isinstance(address, str) for address in _places(sightings)):
             unlisted = []  # They may be the very cards that gave no address.
+        sightings += self._without_a_driver(sightings)
         return self._state(failure, sightings, unlisted), sightings
+
+    def _without_a_driver(self, sightings: list[Sighting]) -> list[Sighting]:
+        """They are numbered last, since the vendor's tool does not count them."""
+        if not self.vendor or not self._unbound:
+            return []
+        first = 1 + max((one.identity["index"] for one in sightings), default=-1)
+        devices = [device for device in self._unbound if device.address not in _places(sightings)]
+        remedy = f"To read {_addresses(devices)}, install {self.vendor.install}"
+        reading = unread(Absent(Reason.DRIVER_ERROR, f"no kernel driver is bound. {remedy}"))
+        return [
+            Sighting({"index": n, "bus_address": d.address}, reading, time.time(), on_bus=d)
+            for n, d in enumerate(devices, first)
+        ]
 
     def _obstacle(self) -> Absent | None:
         obstacle = self.presence.obstacle

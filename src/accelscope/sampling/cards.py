@@ -21,6 +21,11 @@ _NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
 _NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
 _UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
 _NO_EVIDENCE = Absent(Reason.NOT_REQUESTED, "the card has no process to ask the driver about")
+_OUTSIDE = Absent(
+    Reason.OTHER_NAMESPACE,
+    "outside the host's pid namespace the driver lists only some processes; "
+    "run with the host's (--pid=host, hostPID: true)",
+)
 _PASSING = (Reason.NO_BASELINE, Reason.EXITED)  # These say more of a process than of the driver.
 
 
@@ -28,6 +33,8 @@ def build_card(
     vendor: Vendor | None, sighting: Sighting, host: Host, attributor: Attributor
 ) -> Accelerator:
     reading = sighting.reading
+    if vendor and vendor.hides_other_namespaces and not attributor.runs_in_initial_namespace:
+        reading = _seen_from_outside(reading)
     values: Figures = dict.fromkeys(_NAMES, reading.fault or _NO_SOURCE)
     values["manufacturer"] = vendor.name if vendor else "unknown"
     values |= _from_sysfs(vendor, sighting, host) | reading.figures | sighting.identity
@@ -48,12 +55,21 @@ def build_card(
 
     total = values["memory_total_bytes"]
     room = total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
-    nodes = vendor.nodes if vendor else ("/dev/dri/", "/dev/accel/")
     values["processes"] = tuple(
-        _process(row, room, attributor, sighting.ended, nodes)
+        _process(row, room, attributor, sighting.ended, vendor)
         for row in sorted(reading.processes, key=lambda row: row.pid)
     )
     return Accelerator(**values | _capabilities(reading, values["processes"]))
+
+
+def _seen_from_outside(reading: CardReading) -> CardReading:
+    if isinstance(reading.processes, Absent):
+        return reading
+    if reading.processes:
+        return reading._replace(processes_incomplete=reading.processes_incomplete or _OUTSIDE)
+    # An answer about nobody shows no ability to measure. A refusal stands.
+    refusal = reading.cores_answer if isinstance(reading.cores_answer, Absent) else None
+    return reading._replace(processes=_OUTSIDE, processes_incomplete=None, cores_answer=refusal)
 
 
 def _capabilities(reading: CardReading, processes: tuple[Process, ...] | Absent) -> Figures:
@@ -110,9 +126,11 @@ def _checked_partition(partition: Partition) -> Partition:
 
 
 def _process(
-    row: ProcessReading, room: float, attributor: Attributor, ended: float, nodes: tuple[str, ...]
+    row: ProcessReading, room: float, attributor: Attributor, ended: float, vendor: Vendor | None
 ) -> Process:
-    who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes)
+    nodes = vendor.nodes if vendor else ("/dev/dri/", "/dev/accel/")
+    is_ours = vendor is not None and vendor.gives_callers_pids
+    who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, is_ours)
     memory, cores, engines = row.memory_used_bytes, row.cores_utilization_percent, row.engines
     if not isinstance(engines, Absent):
         flaws = (within(PERCENT, percent) for percent in engines.values())

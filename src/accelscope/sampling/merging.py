@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accelscope.sampling.backend import BackendWatch, Sighting
+from accelscope.vendors.catalog import NVIDIA
 
 Seen = tuple[BackendWatch, Sighting]
 
@@ -27,11 +28,16 @@ def _numbered_apart(seen: list[Seen]) -> list[Seen]:
     return numbered
 
 
+def _precedence(one: Seen) -> tuple[bool, ...]:
+    """A reading beats a fault. Other makers ship libraries under NVIDIA's name, so theirs win."""
+    watch, sighting = one
+    return sighting.reading.fault is not None, watch.vendor is None, watch.vendor is NVIDIA
+
+
 def _each_card_once(seen: list[Seen]) -> list[Seen]:
-    """Of two backends that see one card, the one that can read it wins, and then the earlier."""
     holders: dict[str, Seen] = {}
     dropped = set()
-    for watch, sighting in sorted(seen, key=lambda one: one[1].reading.fault is not None):
+    for watch, sighting in sorted(seen, key=_precedence):
         for key in ("id", "bus_address"):
             if isinstance(mark := sighting.identity.get(key), str):
                 other_watch, other = holders.setdefault(mark, (watch, sighting))

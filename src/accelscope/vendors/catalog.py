@@ -20,10 +20,17 @@ class Vendor(NamedTuple):
     pci_classes: tuple[int, ...] = (DISPLAY, PROCESSOR, ACCELERATOR)
     kernel_drivers: tuple[str, ...] = ()  # If any is given, a card is bound to one of them.
     other_device_ids: tuple[range, ...] = ()
+    # If one is given, a device with none of `known_device_ids` is a card only beside this node.
+    control_node: str | None = None
+    known_device_ids: tuple[int, ...] = ()
     # Another maker, by PCI id, whose library has the same file name and is not ours to start.
     namesake: int | None = None
     # False if a card's index says nothing of its place on the bus.
     counts_in_bus_order: bool = True
+    # A caller outside the host's pid namespace is shown only some processes, and is not told.
+    hides_other_namespaces: bool = False
+    # Its pids are those of the caller's namespace, where other drivers give the host's.
+    gives_callers_pids: bool = False
 
     @property
     def module(self) -> str:
@@ -49,6 +56,8 @@ AMD = Vendor(
     directories=(),
     install="the amdgpu kernel driver",
     kernel_drivers=("amdgpu",),
+    # Rage XL and ES1000, the console of older servers. amdgpu does not drive them.
+    other_device_ids=(range(0x4752, 0x4753), range(0x515E, 0x515F)),
 )
 THEAD = Vendor(
     name="thead",
@@ -63,6 +72,8 @@ THEAD = Vendor(
     install="T-Head's PPU SDK, in the version of the kernel driver",
     device_word="PPU",
     counts_in_bus_order=False,
+    hides_other_namespaces=True,
+    gives_callers_pids=True,
 )
 HYGON = Vendor(
     name="hygon",
@@ -119,6 +130,7 @@ CAMBRICON = Vendor(
     ),
     install="Cambricon's driver package or its Neuware toolkit",
     device_word="MLU",
+    hides_other_namespaces=True,
 )
 ASCEND = Vendor(
     name="ascend",
@@ -131,7 +143,11 @@ ASCEND = Vendor(
     device_word="NPU",
     # The management controller's VGA, and the engines inside a Kunpeng CPU.
     other_device_ids=(range(0x1710, 0x1712), range(0xA000, 0xB000)),
+    control_node="/dev/davinci_manager",
+    # devdrv_driver_tbl in Huawei's driver source.
+    known_device_ids=(0xD100, 0xD105, 0xD200, 0xD500, 0xD501, *range(0xD801, 0xD80A)),
     counts_in_bus_order=False,  # npu-smi shows C1:00.0 before 81:00.0.
+    hides_other_namespaces=True,
 )
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)

@@ -20,35 +20,52 @@ class Presence(NamedTuple):
     obstacle: Absent | None  # Why no worker should start.
 
 
-def cards_on_bus(vendor: Vendor, bus: PciBus) -> list[PciDevice]:
-    return [device for device in bus.made_by(vendor.pci_vendor) if _is_its_card(vendor, device)]
+def cards_on_bus(vendor: Vendor, host: Host, bus: PciBus | None = None) -> list[PciDevice]:
+    devices = (bus or PciBus(host)).made_by(vendor.pci_vendor)
+    return [device for device in devices if _is_its_card(vendor, host, device)]
 
 
-def _is_its_card(vendor: Vendor, device: PciDevice) -> bool:
-    if not _is_accelerator(vendor, device) or device.driver in _OTHER_DRIVERS:
+def unbound_cards(vendor: Vendor, host: Host, bus: PciBus) -> list[PciDevice]:
+    """Those that `cards_on_bus` leaves out only because no kernel driver has taken them."""
+    return [
+        device
+        for device in (bus.made_by(vendor.pci_vendor) if vendor.kernel_drivers else ())
+        if device.driver is None
+        and device.device_class is not None
+        and _is_accelerator(vendor, host, device)
+    ]
+
+
+def _is_its_card(vendor: Vendor, host: Host, device: PciDevice) -> bool:
+    if not _is_accelerator(vendor, host, device) or device.driver in _OTHER_DRIVERS:
         return False
     return not vendor.kernel_drivers or device.driver in vendor.kernel_drivers
 
 
-def _is_accelerator(vendor: Vendor, device: PciDevice) -> bool:
+def _is_accelerator(vendor: Vendor, host: Host, device: PciDevice) -> bool:
     """A vendor's id is also on its bridges, switches and audio functions."""
     return (
         device.vendor == vendor.pci_vendor
         and (device.device_class is None or device.device_class >> 16 in vendor.pci_classes)
         and not any(device.device in ids for ids in vendor.other_device_ids)
+        and (
+            vendor.control_node is None
+            or device.device in vendor.known_device_ids
+            or host.exists(vendor.control_node)
+        )
     )
 
 
 def vendor_presence(vendor: Vendor, host: Host, bus: PciBus) -> Presence:
-    cards = cards_on_bus(vendor, bus)
+    cards = cards_on_bus(vendor, host, bus)
     if not vendor.sonames:  # The kernel's files say which of them are safe to read in sleep.
         detail = f"no device on the PCI bus is driven by {' or '.join(vendor.kernel_drivers)}"
-        none = Absent(Reason.UNSUPPORTED, detail + _driven_by_others(vendor, bus))
+        none = Absent(Reason.UNSUPPORTED, detail + _driven_by_others(vendor, host, bus))
         return Presence(cards, None if cards or _has_drm_device(vendor, host) else none)
     if missing := why_missing(vendor.sonames, vendor.directories):
         addresses = ", ".join(card.address for card in cards)
         more = f". To read {addresses}, install {vendor.install}"
-        more = more if cards else _driven_by_others(vendor, bus)
+        more = more if cards else _driven_by_others(vendor, host, bus)
         return Presence(cards, Absent(missing.reason, missing.detail + more))
     if not cards and vendor.namesake and bus.made_by(vendor.namesake):
         detail = f"no {vendor.title} card is on the PCI bus, so {vendor.sonames[-1]} is not theirs"
@@ -63,11 +80,11 @@ def _has_drm_device(vendor: Vendor, host: Host) -> bool:
     return not isinstance(devices, Absent) and any(claimant(host, d) is vendor for d in devices)
 
 
-def _driven_by_others(vendor: Vendor, bus: PciBus) -> str:
+def _driven_by_others(vendor: Vendor, host: Host, bus: PciBus) -> str:
     return "".join(
         f"; {device.address} is driven by {device.driver or 'no driver'}"
         for device in bus.made_by(vendor.pci_vendor)
-        if _is_accelerator(vendor, device)
+        if _is_accelerator(vendor, host, device)
     )
 
 
@@ -85,7 +102,7 @@ def claimant(host: Host, device: DrmDevice) -> Vendor | None:
     if on_bus is None and device.pci_address:
         needing_no_library = (vendor for vendor in VENDORS if not vendor.sonames)
         return next((v for v in needing_no_library if device.driver in v.kernel_drivers), None)
-    return next((vendor for vendor in VENDORS if on_bus and _is_its_card(vendor, on_bus)), None)
+    return next((v for v in VENDORS if on_bus and _is_its_card(v, host, on_bus)), None)
 
 
 def drm_presence(host: Host) -> Presence:

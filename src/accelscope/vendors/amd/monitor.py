@@ -6,37 +6,43 @@ from collections.abc import Collection
 
 from accelscope.drm.devices import DrmDevice, bus_order, discover, is_node
 from accelscope.drm.identity import board_identity
-from accelscope.drm.memory import UNIFIED
+from accelscope.drm.memory import UNIFIED, memory_figures
 from accelscope.drm.monitor import DrmDriver
 from accelscope.drm.survey import Survey
 from accelscope.host.files import Host, NotingHost
 from accelscope.host.pci import PciBus, asleep, numa_node
 from accelscope.host.procfs import shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver
+from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures
 from accelscope.vendors.amd.figures import completed
 from accelscope.vendors.amd.merge import Setting, merged
-from accelscope.vendors.amd.partitions import division_of
-from accelscope.vendors.catalog import AMD
-from accelscope.vendors.kfd.processes import Listed, compute_processes, listed_pids
-from accelscope.vendors.kfd.topology import Node, nodes_of, read_topology, unique_name
+from accelscope.vendors.amd.partitions import division_of, memory_size
+from accelscope.vendors.catalog import AMD, HYGON
+from accelscope.vendors.kfd.processes import (
+    Listed,
+    Place,
+    compute_processes,
+    listed_pids,
+    unplaced_use,
+)
+from accelscope.vendors.kfd.topology import Node, Topology, nodes_of, read_topology, unique_name
 from accelscope.vendors.presence import cards_on_bus, claimant
 
 
 def open_driver(host: Host, answers: Answers) -> Driver:
-    return AmdDriver(host, _Finder(host))
+    return AmdDriver(host, PciBus(host))
 
 
 class _Finder:
     """A container or a sandbox may show a card on the PCI bus only, or in /sys/class/drm only."""
 
-    def __init__(self, host: Host) -> None:
-        self._bus = PciBus(host)
+    def __init__(self, bus: PciBus) -> None:
+        self._bus = bus
 
     def __call__(self, host: Host) -> list[DrmDevice] | Absent:
         self._bus.rescan()
         cards = {}
-        for card in cards_on_bus(AMD, self._bus):
+        for card in cards_on_bus(AMD, host, self._bus):
             nodes = tuple(filter(is_node, host.names(f"{card.folder}/drm")))
             address = card.address
             cards[address] = DrmDevice(address, card.folder, nodes, card.driver, address)
@@ -48,6 +54,10 @@ class _Finder:
 
 
 class AmdDriver(DrmDriver):
+    def __init__(self, host: Host, bus: PciBus) -> None:
+        super().__init__(host, _Finder(bus))
+        self._bus = bus
+
     def known_users(self) -> Collection[int]:
         """A forked child inherits the render node. The memory is still its parent's."""
         pids = listed_pids(self._host)
@@ -64,14 +74,10 @@ class AmdDriver(DrmDriver):
         figures = completed(host, device.folder, reading.figures, sleeping)
         partitions, places = division_of(host, device.folder, card_id, nodes, sleeping)
         figures |= {"partitions": partitions, "numa_node": numa_node(host, device.folder)}
+        if len(nodes) == 1 and partitions == ():
+            figures |= _memory_from_kfd(host, nodes[0], figures)
 
-        compute = (
-            compute_processes(self._host, places, request.answers, sleeping) if places else None
-        )
-        if not isinstance(compute, Listed):
-            # A kernel without KFD runs no compute process.
-            failed = compute and compute.reason is not Reason.UNSUPPORTED
-            compute = Listed([], compute if failed else None)
+        compute = self._compute(topology, places, request.answers, sleeping)
         is_partitioned = partitions != () and not sleeping
         unread_node = topology.unread if is_partitioned or not nodes else None
         clients = reading.processes
@@ -85,6 +91,28 @@ class AmdDriver(DrmDriver):
             return reading._replace(figures=figures, processes=gap, processes_incomplete=None)
         return reading._replace(figures=figures, processes=rows, processes_incomplete=gap)
 
+    def _compute(
+        self, topology: Topology, places: list[Place], answers: Answers, sleeping: Absent | None
+    ) -> Listed:
+        if not places:
+            return Listed([], unplaced_use(self._host, self._placed_nodes(topology)))
+        listed = compute_processes(self._host, places, answers, sleeping)
+        if isinstance(listed, Absent):
+            return Listed([], listed)
+        if listed.unknown and not listed.incomplete:
+            detail = f"KFD has no file that says what pid {listed.unknown[0]} uses"
+            return listed._replace(incomplete=Absent(Reason.UNSUPPORTED, detail))
+        return listed
+
+    def _placed_nodes(self, topology: Topology) -> set[int]:
+        """The nodes of the cards that sysfs shows. Hygon's are in the same topology."""
+        if not topology.nodes:
+            return set()
+        host, devices = self._host, self._finder(self._host)
+        cards = [(card.address, card.driver) for card in cards_on_bus(HYGON, host, self._bus)]
+        cards += [] if isinstance(devices, Absent) else [(d.key, d.driver) for d in devices]
+        return {node.gpu_id for card in cards for node in nodes_of(host, topology, *card)}
+
     def _identify(self, request: CardRequest, device: DrmDevice, nodes: list[Node]) -> str:
         """The card's id. KFD has it on some chips that lack the `unique_id` file."""
         if known := board_identity(self._host, device).get("id"):
@@ -93,3 +121,14 @@ class AmdDriver(DrmDriver):
             request.identify({"id": unique_name(unique)})
             return unique_name(unique)
         return f"{AMD.name}-{device.key}"
+
+
+def _memory_from_kfd(host: Host, node: Node, figures: Figures) -> Figures:
+    """Only for a file that does not exist. One that failed is not papered over."""
+    total = figures["memory_total_bytes"]
+    if not (isinstance(total, Absent) and total.reason is Reason.UNSUPPORTED):
+        return {}
+    size = memory_size(host, node)
+    if isinstance(size, Absent):
+        return {}
+    return memory_figures(figures["memory_kind"], size, figures["memory_used_bytes"])

@@ -43,12 +43,14 @@ def division_of(
         numbers = list(range(len(nodes)))
     named = [(f"{card_id}-xcp{n}", node) for n, node in zip(numbers, nodes, strict=True)]
     return Division(
-        tuple(Partition(name, profile, _size(host, node), _NOT_COUNTED) for name, node in named),
+        tuple(
+            Partition(name, profile, memory_size(host, node), _NOT_COUNTED) for name, node in named
+        ),
         [Place(node.gpu_id, node.compute_units, name) for name, node in named],
     )
 
 
-def _size(host: Host, node: Node) -> int | Absent:
+def memory_size(host: Host, node: Node) -> int | Absent:
     """`local_mem_size` among the node's own properties is always 0."""
     path = f"{node.folder}/mem_banks/0/properties"
     text = host.text(path)

@@ -13,6 +13,7 @@ from accelscope.vendors.ascend.chip import Chip, is_not_offered, or_older
 
 _MIB = 1 << 20
 _NO_SIZE = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 MiB")
+_NO_POWER = Absent(Reason.UNSUPPORTED, "the driver reported 0 W, which no running chip draws")
 _ON_CHIP_0 = Absent(Reason.UNSUPPORTED, "the card's power is given for its first chip alone")
 
 
@@ -33,7 +34,7 @@ def chip_figures(chip: Chip, name: str | Absent, chips_on_card: int) -> Figures:
         "cores_utilization_percent": chip.number("utilization_rate", abi.RATE_AICORE),
         "memory_controller_utilization_percent": chip.number("utilization_rate", kind.rate),
         "temperature_celsius": chip.number("temperature", kind=c_int),
-        "power_usage_watts": scaled(_tenths_of_a_watt(chip, name, chips_on_card), 10),
+        "power_usage_watts": scaled(_tenths_of_a_watt(chip, name, chips_on_card) or _NO_POWER, 10),
         "cores_clock_megahertz": chip.number("frequency", abi.FREQ_AICORE),
         "cores_clock_max_megahertz": chip.number("frequency", abi.FREQ_AICORE_MAX),
         "memory_clock_megahertz": chip.number("frequency", kind.clock),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from ctypes import byref, c_int
 
-from accelscope.host.pci import address_from
+from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES, address_from
 from accelscope.model.absent import Absent, Reason
 from accelscope.native.library import decoded
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip, or_older
+from accelscope.vendors.catalog import ASCEND
 
 
 def logic_id(chip: Chip) -> int | Absent:
@@ -36,15 +38,33 @@ def die_id(chip: Chip) -> str | Absent:
     return "-".join(f"{word:08X}" for word in die.soc_die)
 
 
-def bus_address(chip: Chip) -> str | Absent:
+def bus_address(chip: Chip, host: Host) -> str | Absent:
     info = or_older(
         chip.struct("pcie_info_v2", abi.PcieInfoAll),
         lambda: chip.struct("pcie_info", abi.PcieInfo),
     )
     if isinstance(info, Absent):
         return info
-    domain = info.domain if isinstance(info, abi.PcieInfoAll) else 0
-    return address_from(domain, info.bdf_busid, info.bdf_deviceid, info.bdf_funcid)
+    place = info.bdf_busid, info.bdf_deviceid, info.bdf_funcid
+    if isinstance(info, abi.PcieInfoAll):
+        return address_from(info.domain, *place)
+    address = address_from(0, *place)
+    return address if isinstance(address, Absent) else _in_any_domain(host, address)
+
+
+def _in_any_domain(host: Host, address: str) -> str | Absent:
+    """The older call gives no domain."""
+    rest = address.partition(":")[2]
+    found = [
+        name
+        for name in host.names(DEVICES)
+        if name.partition(":")[2] == rest
+        and host.integer(f"{DEVICES}/{name}/vendor") == ASCEND.pci_vendor
+    ]
+    if len(found) == 1:
+        return found[0]
+    detail = f"the driver gives {rest} with no domain, and {len(found)} Huawei devices in sysfs fit"
+    return Absent(Reason.UNSUPPORTED, detail)
 
 
 def chip_name(chip: Chip) -> str | Absent:

@@ -80,7 +80,7 @@ class DcmiDriver:
             request.identify({"index": index})
 
         # Cards are not counted in PCI order, so only the chip can say where it is.
-        address = bus_address(chip)
+        address = bus_address(chip, self._host)
         if isinstance(address, str):
             baseline = baseline._replace(address=address)
         sleeping = self._asleep(baseline.address)

@@ -32,7 +32,12 @@ CODES = ReturnCodes(
         17: "TIMEOUT",
         18: "IN_PROBLEM",
     },
-    reasons={2: Reason.VERSION_MISMATCH, 10: Reason.UNSUPPORTED, 13: Reason.PERMISSION},
+    reasons={
+        2: Reason.VERSION_MISMATCH,
+        3: Reason.VERSION_MISMATCH,
+        10: Reason.UNSUPPORTED,
+        13: Reason.PERMISSION,
+    },
     try_older=frozenset({UNSUPPORTED_API_VERSION, NOT_SUPPORTED}),
     grant="run as root, or get access to the /dev/cambricon* nodes",
 )

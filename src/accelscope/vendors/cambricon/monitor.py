@@ -38,7 +38,7 @@ class CndevDriver:
         self._host = host
         self._calls = CndevCalls(library, abi.CODES, answers)
         self._has_cards = has_cards
-        self._on_bus = cards_on_bus(CAMBRICON, pci.PciBus(host))
+        self._on_bus = cards_on_bus(CAMBRICON, host)
         self._meters: dict[int, ProcessMeter] = {}
 
     def cards(self) -> list[str] | Absent:

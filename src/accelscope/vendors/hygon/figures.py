@@ -32,7 +32,7 @@ def card_figures(calls: Calls, index: int) -> Figures:
         ),
         "temperature_celsius": chip,
         "memory_temperature_celsius": _temperature(calls, index, abi.TEMP_TYPE_MEMORY),
-        "power_usage_watts": scaled(_power(calls, index), MICRO),
+        "power_usage_watts": scaled(_unless_zero(_power(calls, index), "a power"), MICRO),
         "power_limit_watts": scaled(_unless_zero(limit, "a power limit"), MICRO),
         "energy_joules": _energy(calls, index),
         **_clock(calls, index, "cores", abi.CLK_TYPE_SYS),

@@ -28,7 +28,7 @@ class Opened(NamedTuple):
 def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
     """The first that lists a Hygon card, initialised. None if the machine has no such card."""
     bus = PciBus(host)
-    has_cards = bool(cards_on_bus(HYGON, bus))
+    has_cards = bool(cards_on_bus(HYGON, host, bus))
     tried = set()
     failures: list[Absent] = []
     others = []
@@ -83,6 +83,6 @@ def _start(calls: Calls, amd_devices: int) -> bool | Absent:
 
 def _amd_devices(host: Host, bus: PciBus) -> int:
     """The most that AMD's library could list: it counts each partition."""
-    cards = cards_on_bus(AMD, bus)
+    cards = cards_on_bus(AMD, host, bus)
     nodes = read_topology(host, {}).nodes
     return max(len(cards), sum(n.properties.get("vendor_id") == AMD.pci_vendor for n in nodes))

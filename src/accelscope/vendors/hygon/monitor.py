@@ -6,7 +6,7 @@ from ctypes import c_uint64
 from typing import NamedTuple
 
 from accelscope.host.files import Host, NotingHost
-from accelscope.host.pci import DEVICES, PciBus, asleep, driver_name, link_figures
+from accelscope.host.pci import DEVICES, asleep, driver_name, link_figures
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, unread
 from accelscope.native.library import Calls
@@ -111,7 +111,7 @@ class HygonDriver:
 
     def _any_card_sleeps(self) -> bool:
         """HSA opens them all."""
-        cards = cards_on_bus(HYGON, PciBus(self._host))
+        cards = cards_on_bus(HYGON, self._host)
         return any(asleep(self._host, card.folder) for card in cards)
 
     def _places(self, address: str | Absent, agent: Agent | None, answers: Answers) -> list[Place]:

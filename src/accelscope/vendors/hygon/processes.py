@@ -22,6 +22,7 @@ from accelscope.vendors.kfd.processes import (
     Listed,
     Place,
     compute_processes,
+    is_real,
 )
 
 _LIST = "rsmi_compute_process_info_get"
@@ -35,7 +36,14 @@ def card_processes(
     listed = compute_processes(host, places, calls.answers) if places else None
     if not isinstance(listed, Listed):
         return _from_library(calls, index)
-    return listed._replace(rows=[_filled(calls, index, row) for row in listed.rows])
+    rows, incomplete = [_filled(calls, index, row) for row in listed.rows], listed.incomplete
+    for pid in listed.unknown:
+        found = _use(calls, index, pid)
+        if isinstance(found, ProcessReading):
+            rows.append(found)
+        elif found and is_real(host, pid):  # An error may mean only that it has ended.
+            incomplete = incomplete or found
+    return Listed(rows, incomplete)
 
 
 def _filled(calls: Calls, index: int, row: ProcessReading) -> ProcessReading:

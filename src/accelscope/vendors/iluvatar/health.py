@@ -9,9 +9,9 @@ from accelscope.model.reading import Figures
 from accelscope.vendors.iluvatar import abi
 from accelscope.vendors.nvml.abi import NO_FIGURE
 from accelscope.vendors.nvml.dialect import Api, Handle
+from accelscope.vendors.nvml.figures import ECC_OFF, ecc_is_off
 
 _ALL_BITS = Absent(Reason.INVALID_DATA, "the driver set every bit, its mark for no figure")
-_ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is turned off, so nothing counts errors")
 
 
 def health_figures(calls: Api, card: Handle) -> Figures:
@@ -32,10 +32,8 @@ def health_figures(calls: Api, card: Handle) -> Figures:
 
 
 def _ecc_errors(calls: Api, card: Handle) -> list[int | Absent]:
-    is_on, pending = c_uint(), c_uint()
-    mode_was_read = calls.call("nvmlDeviceGetEccMode", card, byref(is_on), byref(pending)) is None
-    if mode_was_read and not is_on.value:
-        return [_ECC_OFF, _ECC_OFF]
+    if ecc_is_off(calls, card):
+        return [ECC_OFF, ECC_OFF]
     counts = c_uint(), c_uint()
     if refusal := calls.status([abi.ECC_ERRORS], card, *map(byref, counts)):
         return [refusal, refusal]

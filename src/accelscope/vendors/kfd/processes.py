@@ -7,7 +7,7 @@ would list us here.
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from accelscope.drm.fdinfo import quantity
@@ -24,6 +24,7 @@ COMPUTE = ("compute",)
 # Occupancy is an instant, and 0 between two kernels.
 OCCUPANCY_READS = 5
 _PAUSE_SECONDS = 0.003
+_MEMORY = "vram_"
 _NOT_COUNTED = Absent(
     Reason.UNSUPPORTED,
     "KFD has no cu_occupancy for this chip (RDNA has none), and fdinfo leaves out KFD's queues",
@@ -45,6 +46,8 @@ class Listed(NamedTuple):
     incomplete: Absent | None = None
     # They opened /dev/kfd and use nothing here. A runtime opens every card that it can see.
     bystanders: frozenset[int] = frozenset()
+    # They have no queue here, and no memory file for any node. Nothing says what they use.
+    unknown: tuple[int, ...] = ()
 
 
 class _User(NamedTuple):
@@ -72,17 +75,20 @@ def compute_processes(
         return pids
     users: list[_User] = []
     gaps: dict[int, Absent] = {}
+    unknown = []
     for pid in pids:
         found, gap = _uses(host, pid, places)
         users += found
         if gap:
             gaps[pid] = gap
+        elif not found and not _memory_files(host, pid):
+            unknown.append(pid)
     answers[PROCESSES] = "ok"
     if users and not sleeping:
         _sample(host, users, answers)
     # Asked last, and in this order: a process that left in mid-read has lost its files.
-    involved = {user.pid for user in users}.union(gaps)
-    real = {pid for pid in involved if not is_our_probe(pid) and host.exists(f"{PROCESSES}/{pid}")}
+    involved = {user.pid for user in users}.union(gaps, unknown)
+    real = {pid for pid in involved if is_real(host, pid)}
     rows = [
         ProcessReading(
             user.pid,
@@ -96,13 +102,41 @@ def compute_processes(
         if user.pid in real
     ]
     incomplete = next((gap for pid, gap in gaps.items() if pid in real), None)
-    return Listed(rows, incomplete, frozenset(pids) - real)
+    return Listed(rows, incomplete, frozenset(pids) - real, tuple(p for p in unknown if p in real))
+
+
+def is_real(host: Host, pid: int) -> bool:
+    """Not our own probe, and not gone."""
+    return not is_our_probe(pid) and host.exists(f"{PROCESSES}/{pid}")
+
+
+def unplaced_use(host: Host, placed: Collection[int]) -> Absent | None:
+    """For a card with no node: why it may have processes, beside the other cards' nodes."""
+    pids = listed_pids(host)
+    if isinstance(pids, Absent):
+        return None if pids.reason is Reason.UNSUPPORTED else pids
+    for pid in pids:
+        folder, files = f"{PROCESSES}/{pid}", _memory_files(host, pid)
+        strays = [name for name in files if quantity(name.removeprefix(_MEMORY)) not in placed]
+        is_unplaced = (
+            not (files or placed)
+            or any(host.integer(f"{folder}/{name}") != 0 for name in strays)
+            or any(isinstance(node, int) and node not in placed for node in _queues(host, folder))
+        )
+        if is_unplaced and is_real(host, pid):
+            detail = f"KFD shows no node for this card, and pid {pid} uses one of no known card"
+            return Absent(Reason.UNSUPPORTED, detail)
+    return None
+
+
+def _memory_files(host: Host, pid: int) -> list[str]:
+    return [name for name in host.names(f"{PROCESSES}/{pid}") if name.startswith(_MEMORY)]
 
 
 def _uses(host: Host, pid: int, places: Sequence[Place]) -> tuple[list[_User], Absent | None]:
     """Its uses, and why there may be more."""
     folder = f"{PROCESSES}/{pid}"
-    memories = [(place, host.integer(f"{folder}/vram_{place.gpu_id}")) for place in places]
+    memories = [(place, host.integer(f"{folder}/{_MEMORY}{place.gpu_id}")) for place in places]
     holding = {place.gpu_id for place, size in memories if isinstance(size, int) and size > 0}
     queues = [] if len(holding) == len(places) else _queues(host, folder)
     used = holding.union(queues)

@@ -56,11 +56,15 @@ def health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
     corrected, uncorrected = _ecc_errors(calls, card)
     state = calls.number(["mxSmlGetDeviceState"], card, kind=c_int)
     is_damaged = isinstance(uncorrected, int) and uncorrected > 0
-    is_unknown = isinstance(state, Absent) and isinstance(uncorrected, Absent)
+    # Where the library has no state to give, a count of no errors is enough.
+    is_unknown = isinstance(state, Absent) and (
+        isinstance(uncorrected, Absent)
+        or state.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+    )
     figures: Figures = {
         "ecc_corrected_errors": corrected,
         "ecc_uncorrected_errors": uncorrected,
-        "unhealthy": state if is_unknown else is_damaged or state == 0,
+        "unhealthy": is_damaged or (state if is_unknown else state == 0),
     }
     if state != 0:
         return figures, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from accelscope.host.files import Host, as_text
-from accelscope.host.pci import DEVICES, PciBus, asleep, link_figures, normal_address
+from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, Answers, CardReading, CardRequest, Driver, unread
 from accelscope.native.library import Calls, Failure, decoded, load
@@ -31,7 +31,7 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
     calls = Calls(library, abi.CODES, answers)
     # After a failed start the process calls crash, so nothing more is asked of the library.
     if failure := _start(calls):
-        is_cardless = failure.code == abi.NO_DEVICE and not cards_on_bus(METAX, PciBus(host))
+        is_cardless = failure.code == abi.NO_DEVICE and not cards_on_bus(METAX, host)
         return _NoCards() if is_cardless else failure.why
     return MxsmlDriver(host, calls)
 

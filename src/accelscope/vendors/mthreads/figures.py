@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import c_int, c_ulonglong, create_string_buffer
+from ctypes import byref, c_int, c_uint, c_ulonglong, create_string_buffer
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
@@ -18,6 +18,8 @@ _LINK = {
 }
 _NO_LINK = Absent(Reason.UNSUPPORTED, "mtmlDeviceGetPciInfo gave 0")
 _NO_FAN = Absent(Reason.UNSUPPORTED, "the card has no fan of its own")
+_ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is switched off")
+_NO_CALL = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 _NOT_OFFERED = {
     "power_limit_watts": Absent(Reason.UNSUPPORTED, "MTML has no call for the power limit"),
     "memory_controller_utilization_percent": Absent(
@@ -75,7 +77,7 @@ def _serial(card: Handle) -> str | Absent:
 
 def _utilization(gpu: Handle) -> int | Absent:
     percent = gpu.number("mtmlGpuGetUtilization")
-    if isinstance(percent, Absent) and percent.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL):
+    if isinstance(percent, Absent) and percent.reason in _NO_CALL:
         compute = gpu.number("mtmlGpuGetEngineUtilization", abi.ENGINE_COMPUTE)
         return percent if isinstance(compute, Absent) else compute
     return percent
@@ -104,18 +106,26 @@ def _fan(card: Handle) -> Figures:
 
 
 def _health(memory: Handle) -> Figures:
+    is_on, pending = c_uint(), c_uint()
+    refusal = memory.status("mtmlMemoryGetEccMode", byref(is_on), byref(pending))
+
     def errors(kind: int) -> int | Absent:
         where = (abi.VOLATILE_ECC, abi.LOCATION_DRAM)
-        return memory.number("mtmlMemoryGetEccErrorCounter", kind, *where, kind=c_ulonglong)
+        count = memory.number("mtmlMemoryGetEccErrorCounter", kind, *where, kind=c_ulonglong)
+        return _ECC_OFF if count == 0 and refusal is None and not is_on.value else count
 
     uncorrected = errors(abi.UNCORRECTED)
     if uncorrected == 2**64 - 1:
         uncorrected = Absent(Reason.INVALID_DATA, "the driver gave 2^64-1 for an error count")
     # A retired page is damage that has been dealt with. One that waits for a reboot is not.
-    must_reboot = memory.number("mtmlMemoryGetRetiredPagesPendingStatus") == 1
-    is_damaged = uncorrected if isinstance(uncorrected, Absent) else uncorrected > 0
+    waiting = memory.number("mtmlMemoryGetRetiredPagesPendingStatus")
+    unhealthy = waiting == 1 or (
+        uncorrected if isinstance(uncorrected, Absent) else uncorrected > 0
+    )
+    if unhealthy is False and isinstance(waiting, Absent) and waiting.reason not in _NO_CALL:
+        unhealthy = waiting
     return {
         "ecc_corrected_errors": errors(abi.CORRECTED),
         "ecc_uncorrected_errors": uncorrected,
-        "unhealthy": must_reboot or is_damaged,
+        "unhealthy": unhealthy,
     }

@@ -37,7 +37,7 @@ class MtmlDriver:
     def __init__(self, host: Host, library: Handle) -> None:
         self._host = host
         self._library = library
-        self._on_bus = cards_on_bus(MTHREADS, pci.PciBus(host))
+        self._on_bus = cards_on_bus(MTHREADS, host)
         self._sees_host_pids = shows_initial_namespace(host)
         self._runs = ToolRuns()
 

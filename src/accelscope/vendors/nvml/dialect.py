@@ -40,6 +40,9 @@ class Dialect(NamedTuple):
     has_engines: bool = True  # Its samples measure each process's encoder and decoder.
     # False if the sampling call may be a stub: silence then means idle only after a sample.
     samples_confirmed: bool = True
+    # It says "no samples" for the whole card if one process has none since the given time.
+    stale_sample_hides_all: bool = False
+    empty_slot_may_refuse: bool = False  # An empty MIG slot may answer NOT_SUPPORTED.
     link_from_sysfs: bool = False  # Where the library refuses the PCIe link's figures.
     negative_temperature_is_absent: bool = False
     absent_at_zero: tuple[str, ...] = ()  # Figures that read 0 where there is no sensor.

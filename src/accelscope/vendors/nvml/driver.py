@@ -6,7 +6,7 @@ import ctypes
 from typing import NamedTuple
 
 from accelscope.host.files import Host
-from accelscope.host.pci import DEVICES, PciBus, asleep, link_figures, normal_address
+from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.model.snapshot import ErrorEvent
@@ -52,7 +52,7 @@ class NvmlDriver:
         self._vendor = calls.dialect.vendor
         self._host = host
         self._calls = calls
-        self._on_bus = cards_on_bus(self._vendor, PciBus(host))
+        self._on_bus = cards_on_bus(self._vendor, host)
         self._watches: dict[int, EventWatch] = {}
 
     def cards(self) -> list[str] | Absent:
@@ -106,7 +106,8 @@ class NvmlDriver:
         figures["partitions"] = (
             instances if isinstance(instances, Absent) else tuple(i.partition for i in instances)
         )
-        listed = card_processes(calls, handle, instances, baseline.newest_sample)
+        is_mig = figures["mig_mode"] is True
+        listed = card_processes(calls, handle, instances, baseline.newest_sample, is_mig)
         baseline = baseline._replace(newest_sample=listed.newest_sample)
         figures |= self._events(calls, index, handle, baseline, request.round.long_running)
         if not isinstance(figures["error_events"], Absent):

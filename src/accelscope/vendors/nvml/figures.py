@@ -34,6 +34,7 @@ _PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
     "pcie_width_max_lanes": ("nvmlDeviceGetMaxPcieLinkWidth", ()),
 }
 MEMORY_FIGURES = tuple(f"memory_{part}_bytes" for part in ("total", "used", "free", "reserved"))
+ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is turned off, so nothing counts errors")
 _SLOW = Absent(Reason.NOT_REQUESTED, "the driver measures it for 20 ms; ask with --all")
 _ZERO = Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does where it has no sensor")
 
@@ -138,7 +139,14 @@ def _traffic(calls: Api, card: Handle, direction: int, wanted: bool) -> int | Ab
     return rate if isinstance(rate, Absent) else rate * 1024
 
 
-def _ecc_errors(calls: Api, card: Handle, kind: int) -> int | Absent:
+def ecc_is_off(calls: Api, card: Handle) -> bool:
+    """False if the driver does not say."""
+    is_on, pending = c_uint(), c_uint()
+    failure = calls.call("nvmlDeviceGetEccMode", card, byref(is_on), byref(pending))
+    return failure is None and not is_on.value
+
+
+def _ecc_errors(calls: Api, card: Handle, kind: int, is_off: bool) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         count = c_ulonglong()
         where = (abi.LOCATION_DRAM,) if symbol.endswith("Counter") else ()
@@ -147,11 +155,12 @@ def _ecc_errors(calls: Api, card: Handle, kind: int) -> int | Absent:
     count = calls.first(("nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetMemoryErrorCounter"), attempt)
     if count == abi.NO_FIGURE:
         return Absent(Reason.INVALID_DATA, "the driver gave 2^64-1 for an error count")
-    return count
+    return ECC_OFF if count == 0 and is_off else count
 
 
 def _health(calls: Api, card: Handle) -> Figures:
-    uncorrected = _ecc_errors(calls, card, abi.UNCORRECTED)
+    is_off = ecc_is_off(calls, card)
+    uncorrected = _ecc_errors(calls, card, abi.UNCORRECTED, is_off)
     corrected_rows, uncorrected_rows, pending, failed = (c_uint() for _ in range(4))
     outputs = map(byref, (corrected_rows, uncorrected_rows, pending, failed))
     failure = calls.call("nvmlDeviceGetRemappedRows", card, *outputs)
@@ -163,7 +172,7 @@ def _health(calls: Api, card: Handle) -> Figures:
     else:  # A card without ECC is unknown, not healthy.
         unhealthy = uncorrected if isinstance(uncorrected, Absent) else False
     return {
-        "ecc_corrected_errors": _ecc_errors(calls, card, abi.CORRECTED),
+        "ecc_corrected_errors": _ecc_errors(calls, card, abi.CORRECTED, is_off),
         "ecc_uncorrected_errors": uncorrected,
         "unhealthy": unhealthy,
     }

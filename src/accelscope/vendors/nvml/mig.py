@@ -40,15 +40,18 @@ def mig_instances(
         return slots
     if slots > _MAX_SLOTS:
         return Absent(Reason.INVALID_DATA, f"the driver counts {slots} MIG slots")
-    instances = []
+    instances, refusals = [], []
     for slot in range(slots):
         handle = calls.dialect.handle()
         failure = calls.call("nvmlDeviceGetMigDeviceHandleByIndex", card, slot, byref(handle))
         if failure is None:
             instances.append(_instance(calls, handle, f"{card_id}-mig{slot}"))
+        elif failure.code == abi.NOT_SUPPORTED and calls.dialect.empty_slot_may_refuse:
+            refusals.append(failure.why)
         elif failure.code not in (abi.NOT_FOUND, _INVALID_ARGUMENT):  # Those mean an empty slot.
             return failure.why
-    return instances
+    # A refusal of every slot may be one of the call itself.
+    return refusals[0] if refusals and len(refusals) == slots else instances
 
 
 def explain_refused_memory(figures: Figures) -> Figures:

@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
 
 def card_processes(
-    calls: Api, card: Handle, instances: list[Instance] | Absent, last_seen: int
+    calls: Api, card: Handle, instances: list[Instance] | Absent, last_seen: int, is_mig: bool
 ) -> Listed:
     rows, gaps = _all_lists(calls, card, instances)
     if gaps and gaps[0].reason is Reason.PERMISSION and isinstance(instances, list) and instances:
@@ -49,7 +49,7 @@ def card_processes(
             rows += [row._replace(partition=instance.partition.id) for row in own_rows]
             gaps += own_gaps
     # Asked even with no process, so that the cursor moves on and doctor has the answer.
-    loads = process_loads(calls, card, {row.pid for row in rows}, last_seen)
+    loads = process_loads(calls, card, {row.pid for row in rows}, last_seen, is_mig)
     incomplete = gaps[0] if gaps else None
     if incomplete and not rows:
         return Listed(incomplete, None, loads.newest_sample, loads.answer)

@@ -25,6 +25,7 @@ _FUTURE = 60 * _SECOND
 _NEWER, _OLDER = "nvmlDeviceGetProcessesUtilizationInfo", "nvmlDeviceGetProcessUtilization"
 _ENGINES = {"encoder": "encUtil", "decoder": "decUtil"}
 _NO_ENGINES = Absent(Reason.UNSUPPORTED, "the driver's samples are not known to measure engines")
+_IN_MIG_MODE = Absent(Reason.UNSUPPORTED, "the driver does not sample processes in MIG mode")
 
 
 class Loads(NamedTuple):
@@ -33,12 +34,15 @@ class Loads(NamedTuple):
     answer: bool | Absent  # True if the entry point measures, even with no process to show it.
 
 
-def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int) -> Loads:
+def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int, is_mig: bool) -> Loads:
     now = time.time_ns() // 1000
     if last_seen > now + _FUTURE:  # The clock was set back.
         last_seen = 0
     since = min(last_seen, now - _PERIOD)
-    samples = _samples(calls, card, since)
+    # In MIG mode, "no samples" would pass for idle.
+    samples = _IN_MIG_MODE if is_mig else _samples(calls, card, since)
+    if samples == [] and since and pids and calls.dialect.stale_sample_hides_all:
+        samples = _samples(calls, card, 0)
     if isinstance(samples, Absent):
         return Loads(dict.fromkeys(pids, (samples, samples)), last_seen, samples)
 
@@ -50,7 +54,7 @@ def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int) -> L
         is_old = stamp <= since if since else _TOO_OLD < now - stamp < _OTHER_CLOCK
         if pid not in pids or is_old:
             continue
-        if flaw := _flaw(sample, engines, now):
+        if flaw := _flaw(sample, now):
             if pid not in stamps:
                 loads[pid] = (flaw, flaw)
         elif pid not in stamps or stamp >= stamps[pid]:
@@ -70,9 +74,10 @@ def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int) -> L
     return Loads(dict.fromkeys(pids, unsampled) | loads, newest, verdict)
 
 
-def _flaw(sample: Any, engines: dict[str, str], now: int) -> Absent | None:
-    if (highest := max(getattr(sample, field) for field in ("smUtil", *engines.values()))) > 100:
-        return Absent(Reason.INVALID_DATA, f"the driver's sample says {highest} percent")
+def _flaw(sample: Any, now: int) -> Absent | None:
+    """A bad figure for an engine costs only `engines`, where every vendor's are checked."""
+    if sample.smUtil > 100:
+        return Absent(Reason.INVALID_DATA, f"the driver's sample says {sample.smUtil} percent")
     if sample.timeStamp > now + _FUTURE:
         return Absent(Reason.INVALID_DATA, "the driver's sample is stamped in the future")
     return None

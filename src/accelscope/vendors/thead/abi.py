@@ -22,7 +22,7 @@ SYMBOLS = nvml_names("""
     DeviceGetCurrentClocksEventReasons DeviceGetCurrentClocksThrottleReasons
     DeviceGetCurrPcieLinkGeneration DeviceGetMaxPcieLinkGeneration
     DeviceGetCurrPcieLinkWidth DeviceGetMaxPcieLinkWidth DeviceGetPcieThroughput
-    DeviceGetTotalEccErrors DeviceGetMemoryErrorCounter DeviceGetRemappedRows
+    DeviceGetEccMode DeviceGetTotalEccErrors DeviceGetMemoryErrorCounter DeviceGetRemappedRows
     DeviceGetMigMode DeviceGetMaxMigDeviceCount DeviceGetMigDeviceHandleByIndex
     DeviceGetGpuInstanceId DeviceGetComputeInstanceId
     DeviceGetComputeRunningProcesses_v3 DeviceGetComputeRunningProcesses_v2

@@ -21,8 +21,11 @@ HGML = Dialect(
     throttle_reasons=abi.THROTTLE_REASONS,
     is_imitated=False,
     has_unified_parts=False,
+    stale_sample_hides_all=True,
+    empty_slot_may_refuse=True,
     link_from_sysfs=True,
     negative_temperature_is_absent=True,
+    absent_at_zero=("power_usage_watts", "power_limit_watts"),
 )
 
 
