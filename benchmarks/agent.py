@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gzip
-import os
 import re
 import socket
 import statistics
@@ -13,8 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
-from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.measure import (
     ACCELSCOPE,
@@ -23,10 +20,9 @@ from benchmarks.measure import (
     Command,
     Env,
     busy_machine,
-    children,
     report,
-    status_bytes,
 )
+from benchmarks.running import Family
 from simulator import Machine
 
 OURS = [ACCELSCOPE, "serve", "--listen", "127.0.0.1:PORT"]
@@ -35,9 +31,10 @@ PROCESSES, READINGS, WARM_READINGS, SCRAPERS = 640, 10_000, 1000, 50
 _QUIET_SECONDS, _SCRAPES = 30, 15
 
 
-class Exporter(NamedTuple):
-    pid: int
-    port: int
+class Exporter(Family):
+    def __init__(self, pid: int, port: int) -> None:
+        super().__init__(pid)
+        self.port = port
 
     def get(self, path: str = "/metrics") -> tuple[float, bytes]:
         """The seconds until the last byte, asked with gzip as Prometheus does; and the text."""
@@ -54,19 +51,6 @@ class Exporter(NamedTuple):
     def values(self, name: str) -> list[float]:
         pattern = rf"(?m)^{name}(?:{{.*}})? (\S+)$"
         return [float(value) for value in re.findall(pattern, self.get()[1].decode())]
-
-    def family(self) -> list[int]:
-        return [self.pid, *children(self.pid)]
-
-    def cpu(self) -> float:
-        stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for pid in self.family())
-        return sum(int(n) for stat in stats for n in stat.split()[11:15]) / os.sysconf("SC_CLK_TCK")
-
-    def memory(self) -> int:
-        return sum(filter(None, (status_bytes(pid, "VmRSS") for pid in self.family())))
-
-    def descriptors(self) -> int:
-        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self.family())
 
 
 def run() -> Iterator[bool]:

@@ -15,7 +15,7 @@ pytest.register_assert_rewrite("support")
 def plain_environment(monkeypatch):
     for name in list(os.environ):
         is_ours = name.startswith("ACCELSCOPE_") and not name.startswith("ACCELSCOPE_TEST_")
-        if is_ours or name in ("COLUMNS", "LINES", "NO_COLOR", "LC_ALL", "TERM"):
+        if is_ours or name in ("COLUMNS", "LINES", "NO_COLOR", "LC_ALL", "LC_CTYPE", "TERM"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("LANG", "C.UTF-8")
 

@@ -19,10 +19,12 @@ MIXED = st.text("ab 训\u0301é", max_size=30)
 def test_every_width_is_drawn_and_no_digit_is_ever_cut(by):
     def sizes(width):
         shown = status_text(SNAPSHOT, Terminal(width, False, False), by, None, False)
-        assert width < 50 or max(map(wcswidth, shown.splitlines())) <= width
+        assert width < 12 or max(map(wcswidth, shown.splitlines())) <= width
+        assert not re.search(r"[\d.]+/[\d.]*(…|$)", shown.partition("\n\n")[2].partition("\n\n")[0])
         return re.findall(r"[\d.]+/[\d.]+ GiB", shown)
 
-    assert all(sizes(width) == sizes(200) != [] for width in range(1, 130))
+    assert all(sizes(width) in ([], sizes(200)) for width in range(1, 40))
+    assert all(sizes(width) == sizes(200) != [] for width in range(40, 130))
 
 
 @given(st.text())

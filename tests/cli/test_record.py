@@ -102,6 +102,34 @@ def test_a_file_cut_anywhere_keeps_its_whole_readings(share, zeros):
     assert len(list(Recording(io.BytesIO(start + tail), "cut"))) == 1 + kept // len(one)
 
 
+def test_damage_in_the_middle_costs_only_the_reading_that_it_struck(tmp_path):
+    start, one = packed_header(1), packed(READING)
+    flipped = one[:900] + bytes([one[900] ^ 0xFF]) + one[901:]
+    for middle in (flipped, one[:900] + start):
+        (tmp_path / "r").write_bytes(start + one + middle + one * 2)
+        done = run(None, "--replay", tmp_path / "r", "--count", 9)
+        assert (len(done.stdout.splitlines()), "damaged" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize("home", ["/opt/users/alice/x", "/home/Alice Smith/x", "alice/x"])
+def test_redaction_leaves_no_path_of_the_users_own(simulate, tmp_path, home):
+    text(
+        simulate("idle"),
+        "record",
+        tmp_path / "r",
+        "--count",
+        1,
+        "--redact",
+        env={"COREX_HOME": home},
+    )
+    content = str(stored(tmp_path / "r")).lower()
+    assert ("alice" in content, "smith" in content, "/opt/maca/lib" in content) == (
+        False,
+        False,
+        True,
+    )
+
+
 def test_a_long_recording_is_never_held_in_memory(tmp_path):
     (tmp_path / "r").write_bytes(packed_header(1) + packed(READING) * 2000)
     tracemalloc.start()
@@ -133,7 +161,7 @@ def test_unpacked_joined_and_printed_recordings_replay_too(simulate, tmp_path):
         (packed({"format": "accelscope-recording", "version": 99}), "version 99"),
         (packed_header(1), "holds no reading"),
         (packed_header(1) + packed(READING | {"node": 5}), "reading 1 is damaged"),
-        (packed_header(1) + b"garbage", "damaged after reading 0"),
+        (packed_header(1) + b"garbage", "holds no reading"),
         (packed_header(1) + gzip.compress(bytes(65 << 20)), "over 64 MiB"),
     ],
     ids=["empty", "text", "newer", "header", "type", "garbage", "bomb"],

@@ -65,7 +65,13 @@ def test_other_users_text_is_inert_on_one_row_and_fits_80_cells(simulate):
 
 @pytest.mark.parametrize(
     ("arguments", "env"),
-    [(["--ascii"], {}), ([], {"LC_ALL": "C"}), ([], {"PYTHONIOENCODING": "latin-1"})],
+    [
+        (["--ascii"], {}),
+        ([], {"LC_ALL": "C"}),
+        ([], {"LANG": "C"}),
+        ([], {"LC_CTYPE": "POSIX"}),
+        ([], {"PYTHONIOENCODING": "latin-1"}),
+    ],
 )
 def test_a_terminal_without_unicode_gets_ascii(simulate, arguments, env):
     machine = simulate(nvidia={"cards": [{"processes": [{"command": ["训练"]}]}]})

@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from accelscope.sampling.recording import demo
 from accelscope.sampling.remote import Agent
+from accelscope.tui.board import Board
 from accelscope.tui.sources import Live
 from agent.harness import certificate, one_card, serving
 from screens import in_a_loop, opened
@@ -96,3 +98,11 @@ def test_an_answer_that_is_no_snapshot_is_named(status, body, detail):
 def test_a_bad_url_is_wrong_usage(url):
     done = run(None, "top", url)
     assert (done.returncode, repr(url) in done.stderr) == (2, True)
+
+
+def test_a_reading_that_is_fetched_twice_is_charted_once():
+    board, recording = Board(["east", "west"]), demo()
+    for number in (0, 0, 0, 3, 3):
+        board.update("east", recording.reading(number))
+    assert len(board.chosen.history.newest("power_usage_watts", 9)) == 2
+    assert (board.chosen.spacing, [name for name, _ in board.complaints()]) == (3, ["west"])

@@ -194,7 +194,7 @@ def test_every_size_is_drawn(count):
             show = Painter(Terminal(None, True, False), width, {})
             lines = frame(show, board, listing, Status("LIVE", True, 1, "", []), height)
             assert len(lines) == height
-            assert width < 78 or all(width_of(line.spans) <= width for line in lines)
+            assert width < 19 or all(width_of(line.spans) <= width for line in lines)
 
 
 @in_a_loop

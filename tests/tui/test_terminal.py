@@ -1,12 +1,13 @@
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 
 import pytest
 
-from support import ACCELSCOPE, PATIENCE, environment, eventually, is_running, run
+from support import ACCELSCOPE, PATIENCE, environment, eventually, is_running, need, run
 from terminals import pane
 
 TOP = [*ACCELSCOPE, "top", "--interval", "0.2"]
@@ -63,6 +64,9 @@ def test_it_ends_when_its_terminal_goes_away_or_it_is_told_to(simulate, ending):
         while b"BUSY" not in shown:
             shown += os.read(ours, 65536)
         if ending == "SIGTERM":
+            os.write(ours, b"\xe9a\x11h")  # Latin-1, and the Ctrl-Q that follows a Ctrl-S.
+            while b"choose a card" not in shown:
+                shown += os.read(ours, 65536)
             process.send_signal(signal.SIGTERM)
             while b"\x1b[?1049l" not in shown:  # It gives the screen back.
                 shown += os.read(ours, 65536)
@@ -75,3 +79,22 @@ def test_in_a_pipe_it_prints_one_reading_without_escapes(simulate):
     done = run(simulate("demo"), "top")
     assert (done.returncode, "pod ml/train-0" in done.stdout) == (0, True)
     assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_a_filter_of_the_command_line_is_named_and_is_no_empty_machine(simulate):
+    with pane(simulate("demo"), [*TOP, "--user", "dora"]) as terminal:
+        assert "Processes (--user dora)" in terminal.until("No process matches")
+
+
+def test_it_is_whole_again_after_ctrl_z_and_ignores_a_wrong_size_and_stderr(tmp_path):
+    need("bash")
+    top = shlex.join([*ACCELSCOPE, "top", "--demo", "--interval", "600"])
+    with pane(None, ["bash", "--norc"]) as terminal:
+        terminal.press(f"COLUMNS=120 LINES=40 {top} 2>{tmp_path}/log", "Enter")
+        before = terminal.until("Quit")
+        assert "DEMO (simulated)" in before.splitlines()[0]
+        terminal.press("C-z")
+        terminal.until("Stopped")
+        terminal.press("fg", "Enter")
+        eventually(lambda: terminal.text() == before)
+        terminal.press("q")

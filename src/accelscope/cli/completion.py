@@ -20,6 +20,7 @@ EXAMPLES = """\
 """
 _SPECIAL_WORDS = {
     "--manufacturer": MANUFACTURERS,
+    "--format": ("csv", "csv,noheader", "csv,nounits", "csv,noheader,nounits"),
     "--compat": ("gpustack", "dcgm", "gpustack,dcgm"),
 }
 

@@ -22,7 +22,10 @@ class Filter:
         self.manufacturers: tuple[str, ...] = tuple(name.lower() for name in options.manufacturer)
         self._devices: tuple[str, ...] = options.device
         self._users: tuple[str, ...] = options.user
-        self.is_set = bool(self.manufacturers or self._devices or self._users)
+        named = {"manufacturer": self.manufacturers, "device": self._devices, "user": self._users}
+        self.flags = " ".join(
+            f"--{flag} {','.join(names)}" for flag, names in named.items() if names
+        )
         self._is_checked = not is_strict
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:

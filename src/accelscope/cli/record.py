@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 
-from accelscope.cli.errors import Failed, warn
+from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
 from accelscope.sampling.recording import packed, packed_header
@@ -52,6 +52,8 @@ def run(options: Options) -> int:
 
 
 def _refuse_to_overwrite(options: Options) -> None:
+    if options.file == "-":
+        raise WrongUsage("FILE cannot be -; for a pipe, give /dev/stdout")
     if not options.force and os.path.isfile(options.file) and os.path.getsize(options.file):
         raise Failed(f"{options.file} exists; --force replaces it")
 

@@ -84,6 +84,7 @@ def run(options: Options) -> int:
             patience=patience,
             interval=options.interval,
             on_wait=lambda report: _tell(f"waiting: {report}"),
+            on_several_makers=_name_the_maker,
         )
     except ValueError as problem:
         raise WrongUsage(str(problem)) from None
@@ -94,6 +95,14 @@ def run(options: Options) -> int:
         return _run_on(selection, claims, command)
     _print(selection, options.json)
     return 0
+
+
+def _name_the_maker(selection: Selection) -> None:
+    """A program that is built for another maker would misread the value, or ignore it."""
+    warn(
+        f"picked from {selection.manufacturer}'s cards, for {selection.variable}; "
+        "--manufacturer chooses among this machine's makers"
+    )
 
 
 def _run_on(selection: Selection, claims: Claims, command: list[str]) -> int:

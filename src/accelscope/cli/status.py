@@ -42,8 +42,8 @@ def run(options: Options) -> int:
     if recording := recording_of(options):
         with recording:
             _print_all(map(narrow, recording), options, banner_of(recording))
-        if recording.is_cut:
-            warn("the recording's last reading was cut off, and is left out")
+        if recording.is_damaged:
+            warn("a part of the recording is cut off or damaged, and is left out")
         return 0
     if not is_series:
         gc.disable()  # One reading makes many objects and no cycles.

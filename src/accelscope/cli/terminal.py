@@ -37,7 +37,10 @@ def terminal_of(options: Options) -> Terminal:
 
 
 def _takes_unicode() -> bool:
-    """Python writes UTF-8 under LC_ALL=C, which is a user's way of asking for none."""
-    if os.environ.get("LC_ALL") in ("C", "POSIX") or os.environ.get("TERM") == "linux":
-        return False
-    return (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+    """Python writes UTF-8 in the C locale too. We do if none is named, as in a container."""
+    from accelscope.host.environment import callers_environment
+
+    given = callers_environment()
+    locale = next(filter(None, map(given.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "UTF-8")
+    names = (name.lower().replace("-", "") for name in (locale, sys.stdout.encoding or ""))
+    return all("utf8" in name for name in names) and given.get("TERM") != "linux"

@@ -57,6 +57,7 @@ def run(options: Options) -> int:
         if options.color == "always":
             os.environ.pop("NO_COLOR", None)  # Textual would obey it over the flag.
         from accelscope.tui.app import Top
+        from accelscope.tui.listing import Listing
         from accelscope.tui.session import run_screen
         from accelscope.tui.sources import HERE, Live, Replay
 
@@ -75,12 +76,14 @@ def run(options: Options) -> int:
                 slow_figures=True, manufacturers=narrow.manufacturers
             )
             stack.enter_context(source.reading_this_machine(settings))
-        run_screen(Top(source, terminal_of(options), why_no_signals, options.by))
+        run_screen(
+            Top(source, terminal_of(options), why_no_signals, Listing(options.by, narrow.flags))
+        )
     return 0
 
 
 def _has_a_screen() -> bool:
-    return all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
+    return all(map(os.isatty, (0, 1))) and os.environ.get("TERM") != "dumb"
 
 
 def _agents(options: Options) -> list[Agent]:
@@ -129,6 +132,8 @@ def _print_once(
             warn(f"{name} is unreachable ({answer.reason}): {answer.detail}")
         else:
             terminal = terminal_of(options)
-            pages.append(status_text(narrow(answer), terminal, options.by, banner, narrow.is_set))
+            pages.append(
+                status_text(narrow(answer), terminal, options.by, banner, bool(narrow.flags))
+            )
     sys.stdout.write("\n".join(pages))
     return 0 if len(pages) == len(answers) else 1

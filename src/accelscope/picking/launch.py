@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import NoReturn
 
 from accelscope.attribution.process import read_stat
+from accelscope.host.environment import callers_environment
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.picking.claims import Claims
@@ -24,7 +25,7 @@ def become(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
     """Raises OSError if the command cannot be started."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
         signal.signal(number, signal.SIG_DFL)
-    os.execvpe(command[0], list(command), {**os.environ, **settings})
+    os.execvpe(command[0], list(command), {**callers_environment(), **settings})
 
 
 def keep_while_we_live(claims: Claims) -> None:

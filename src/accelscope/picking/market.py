@@ -57,6 +57,10 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
     driven = [card for own in usable.values() for card in own]
     # A second job would otherwise land on the display's chip once the real card is claimed.
     spares_integrated = not wishes.devices and not all(map(_is_integrated, driven))
+    # A scheduler that has set one maker's variable has said whose cards the job is for.
+    meant = [maker for maker in stalls if CHOOSING[maker].variable in environment]
+    if wishes.manufacturers or wishes.devices:
+        meant = []
     refused = []
     for offer in _asked_for(cards, wishes):
         refusal: Refusal | None = _NO_VARIABLE
@@ -65,6 +69,9 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
             refusal = stall.runtime.why_not(offer, wishes.cards) or why_not(offer, wishes)
             if spares_integrated and _is_integrated(offer.card):
                 refusal = _INTEGRATED
+            if meant and offer.card.manufacturer not in meant:
+                named = CHOOSING[meant[0]].variable
+                refusal = Refusal(f"{named} is set, and is not its maker's", is_final=True)
             if refusal is None:
                 stall.offers.append(offer)
         if refusal is not None:

@@ -33,6 +33,7 @@ def pick(
     patience: float = 0.0,
     interval: float = POLL_SECONDS,
     on_wait: Callable[[str], None] | None = None,
+    on_several_makers: Callable[[Selection], None] | None = None,
 ) -> Selection:
     """`patience` is the seconds to wait for. No driver is open once it returns."""
     give_up = time.monotonic() + patience
@@ -43,6 +44,8 @@ def pick(
             while True:
                 market = survey(sampler, wishes, os.environ)
                 if selection := _contend(market, wishes.cards, claims, claim):
+                    if on_several_makers and len(market.stalls) > 1 and not wishes.devices:
+                        on_several_makers(selection)
                     return selection
                 verdicts = _verdicts(market, claims)
                 report = _report(wishes, verdicts, snapshot)

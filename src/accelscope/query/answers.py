@@ -12,6 +12,7 @@ from accelscope.model.absent import Absent
 from accelscope.model.selection import cards_named
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
 from accelscope.model.text import inert
+from accelscope.model.timestamps import epoch_seconds
 from accelscope.query import faults
 from accelscope.query.cells import AppRow, CardRow, Field, marker
 from accelscope.query.faults import Complaint, QueryError
@@ -94,8 +95,8 @@ class Query:
             rows, complaints = self._apps(cards, numbers)
             return Answer(lines + rows, complaints)
         if self._subject:
-            now = _local_time()
-            lines += [self._line(CardRow(cards[n], n, len(cards), now)) for n in numbers]
+            read = (CardRow(cards[n], n, len(cards), _local_time(cards[n])) for n in numbers)
+            lines += map(self._line, read)
         else:
             lines += [line for number in numbers for line in _listing(number, cards[number])]
         return Answer(lines, [faults.about_card(*pair) for pair in unread.items()])
@@ -106,8 +107,10 @@ class Query:
         programs = [process.name for _, process in pairs]
         if PROCESS_NAME in self._fields:
             programs = self._programs.of([process for _, process in pairs])
-        now = _local_time()
-        rows = (AppRow(*pair, program, now) for pair, program in zip(pairs, programs, strict=True))
+        named = zip(pairs, programs, strict=True)
+        rows = (
+            AppRow(card, process, program, _local_time(card)) for (card, process), program in named
+        )
         gaps = (faults.about_processes(n, cards[n], bool(apps)) for n, apps in listed.items())
         return Answer([self._line(row) for row in rows], [gap for gap in gaps if gap])
 
@@ -145,6 +148,7 @@ def _text(figure: str | Absent) -> str:
     return marker(figure) if isinstance(figure, Absent) else inert(figure)
 
 
-def _local_time() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{time.strftime('%Y/%m/%d %H:%M:%S', time.localtime(seconds))}.{milliseconds:03}"
+def _local_time(card: Accelerator) -> str:
+    """A slow card's row may repeat its last reading, and must not pass that off as a new one."""
+    when = time.strftime("%Y/%m/%d %H:%M:%S", time.localtime(epoch_seconds(card.timestamp)))
+    return when + card.timestamp[19:23]

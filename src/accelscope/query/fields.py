@@ -79,7 +79,7 @@ def _device_id(pci_id: str) -> str:
     return f"0x{device}{vendor}"
 
 
-_TIMESTAMP = Field("timestamp", "The local time of the query", attrgetter("timestamp"))
+_TIMESTAMP = Field("timestamp", "When the card was read, in local time", attrgetter("timestamp"))
 _MANUFACTURER = _card("manufacturer", "manufacturer")
 _BUS_ID = _card("pci.bus_id gpu_bus_id", "bus_address", cells.bus_id)._replace(
     meaning="The PCI address, such as 00000000:0C:00.0"

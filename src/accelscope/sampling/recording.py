@@ -6,6 +6,7 @@ So `zcat` reads it, a cut file loses only its last reading, and any reading unpa
 from __future__ import annotations
 
 import json
+import os
 import zlib
 from array import array
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from accelscope.sampling.settings import LONGEST_SECONDS, SHORTEST_SECONDS
 FORMAT, VERSION = "accelscope-recording", 1
 MAX_READING_BYTES = 64 * 1024 * 1024
 _GZIP, _GZIP_MAGIC = 16 + zlib.MAX_WBITS, b"\x1f\x8b"
+_MEMBER_START = _GZIP_MAGIC + b"\x08"
 _CHUNK = 16_384
 _HEADER_START = b'{"format":'
 _BOM = "\ufeff".encode()
@@ -56,7 +58,7 @@ class Recording:
         self._frontier = 0
         self.interval = 1.0
         self.is_simulated = False
-        self.is_cut = False  # Known once the end has been met.
+        self.is_damaged = False  # Whether a part that is no whole reading has been passed over.
         self._read_header()
         if self.reading(0) is None:
             raise RecordingError(f"{name} holds no reading")
@@ -116,9 +118,9 @@ class Recording:
     def _line_at(self, start: int) -> tuple[bytes, int] | None:
         """The line, and where the next one starts."""
         self._file.seek(start)
-        found = self._unpack() if self._is_packed else self._plain_line()
+        found = self._unpack(start) if self._is_packed else self._plain_line()
         if found is None:
-            self.is_cut = self._file.tell() > start
+            self.is_damaged |= self._file.seek(0, os.SEEK_END) > start
             return None
         if len(found[0]) > MAX_READING_BYTES:
             raise RecordingError(f"{self._name}: a reading is over {MAX_READING_BYTES >> 20} MiB")
@@ -133,20 +135,29 @@ class Recording:
                 return None
         return line, self._file.tell()
 
-    def _unpack(self) -> tuple[bytes, int] | None:
+    def _unpack(self, start: int) -> tuple[bytes, int] | None:
         unpacker, line = zlib.decompressobj(_GZIP), bytearray()
         while not unpacker.eof and len(line) <= MAX_READING_BYTES:
-            # After a power cut, a file system may have kept the length and not the data.
-            if not (chunk := self._file.read(_CHUNK)) or not (line or chunk.strip(b"\0")):
-                return None
             try:
+                chunk = self._file.read(_CHUNK)
                 line += unpacker.decompress(chunk, MAX_READING_BYTES + 1 - len(line))
-            except zlib.error as error:
-                detail = f"it is damaged after reading {len(self._starts)} ({error})"
-                raise RecordingError(f"{self._name}: {detail}") from None
+            except zlib.error:
+                chunk = b""
+            if not chunk:
+                return self._skip_damage(start) if start else None
         if line.count(b"\n") > 1:
             raise RecordingError(f"{self._name} was compressed anew; unpack it with gunzip first")
         return bytes(line), self._file.tell() - len(unpacker.unused_data)
+
+    def _skip_damage(self, start: int) -> tuple[bytes, int] | None:
+        """No line, and where the next member may start. Its checksum tells whether one does."""
+        position = self._file.seek(start + 1)
+        while len(chunk := self._file.read(_CHUNK)) >= len(_MEMBER_START):
+            if (found := chunk.find(_MEMBER_START)) >= 0:
+                self.is_damaged = True
+                return b"", position + found
+            position = self._file.seek(position + len(chunk) - len(_MEMBER_START) + 1)
+        return None
 
 
 def open_recording(path: str) -> Recording:

@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Owner, Process, Snapshot
+from accelscope.vendors.catalog import VENDORS
 
 T = TypeVar("T")
 Holder = TypeVar("Holder", Accelerator, Process, Owner)
 REDACTED = Absent(Reason.NOT_REQUESTED, "redacted")
-# A reason's detail may quote a path, and only these folders are the same on every machine.
-_PRIVATE_PATH = r"(?<![\w./])/(?!(?:sys|proc|dev|usr|opt|lib|lib64)\b)[^\s:,;)']+"
+_USUAL_FOLDERS = frozenset(folder for vendor in VENDORS for folder in vendor.directories)
+_KERNELS_FOLDERS = ("/sys/", "/proc/", "/dev/")
 
 
 class Redactor:
@@ -75,7 +76,11 @@ class Redactor:
 
 
 def redacted_detail(detail: str) -> str:
-    return re.sub(_PRIVATE_PATH, "(a path)", detail)
+    """Cut at the first path that may be private. A path may hold blanks, so its end is unknown."""
+    for path in re.finditer(r"[^\s(']*/[^\s:,;)']*", detail):
+        if path[0] not in _USUAL_FOLDERS and not path[0].startswith(_KERNELS_FOLDERS):
+            return f"{detail[: path.start()]}(redacted)"
+    return detail
 
 
 def _without_paths(holder: Holder) -> Holder:

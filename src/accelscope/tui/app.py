@@ -30,25 +30,35 @@ _MESSAGE_SECONDS = 5.0
 _WHEEL_ROWS = 3
 
 
-class Top(App[Exception | None]):
+class Top(App[Exception | None], inherit_bindings=False):
     """Its result is the error that ended it, if one did."""
 
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS = [Binding("ctrl+c", "quit", priority=True)]
+    BINDINGS = [
+        Binding("ctrl+c", "quit", priority=True),
+        Binding("ctrl+z", "suspend_process", priority=True),
+    ]
 
     def __init__(
         self,
         source: Live | Replay,
         terminal: Terminal,
         why_no_signals: str | None,
-        grouping: str | None = None,
+        listing: Listing,
     ) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
-        self.main = MainScreen(source, terminal, why_no_signals, grouping)
+        self.main = MainScreen(source, terminal, why_no_signals, listing)
 
     def get_default_screen(self) -> Screen[None]:
         return self.main
+
+    def on_mount(self) -> None:
+        self.app_resume_signal.subscribe(self.main, lambda _: self.main.action_redraw())
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual would print a traceback, and the values in it."""
+        self.exit(error)
 
 
 class MainScreen(Screen[None]):
@@ -57,17 +67,17 @@ class MainScreen(Screen[None]):
         source: Live | Replay,
         terminal: Terminal,
         why_no_signals: str | None,
-        grouping: str | None,
+        listing: Listing,
     ) -> None:
         super().__init__()
         self.board = Board(source.names)
-        self.listing = Listing(grouping)
+        self.listing = listing
         self._source = source
         self._terminal = terminal
         self._why_no_signals = why_no_signals
         self._canvas = Canvas(terminal.colour, self._clicked)
         self._footnotes: dict[Reason, int] = {}
-        self._is_paused = False
+        self._is_paused, self._toggled_at = False, 0.0
         self._message, self._message_until = "", 0.0
         self._sought = ""
         self._dialog: dialogs.Dialog | None = None
@@ -231,8 +241,10 @@ class MainScreen(Screen[None]):
 
     def action_pause(self) -> None:
         self._is_paused = not self._is_paused
+        missed = (time.monotonic() - self._toggled_at) / self._source.interval
+        self._toggled_at = time.monotonic()
         if isinstance(self._source, Live) and not self._is_paused:
-            self.board.add_gap()
+            self.board.add_gap(int(missed))
             self._tick()
         self._draw()
 
@@ -242,6 +254,7 @@ class MainScreen(Screen[None]):
             self._replay(self._source, step)
 
     def action_redraw(self) -> None:
+        self._canvas.refresh()
         self.refresh(layout=True)
 
     def _tick(self) -> None:
@@ -260,6 +273,7 @@ class MainScreen(Screen[None]):
             self._tell("")
 
     def _replay(self, replay: Replay, step: int) -> None:
+        was_whole = not replay.is_damaged
         try:
             news = replay.step(step)
         except RecordingError as error:
@@ -269,9 +283,12 @@ class MainScreen(Screen[None]):
         if news is None:
             self._is_paused = True
             self._tell(f"This is the recording's {'last' if step > 0 else 'first'} reading.")
-        else:
-            self.board.update(*news)
-            self._rebuild()
+            return
+        if was_whole and replay.is_damaged:
+            self.board.add_gap(1)
+            self._tell("A damaged part of the recording was left out.")
+        self.board.update(*news)
+        self._rebuild()
 
     def _clicked(self, target: Target | None, is_double: bool) -> None:
         if self._dialog and self._dialog.is_open:
@@ -303,14 +320,11 @@ class MainScreen(Screen[None]):
         self._draw()
 
     async def _press(self, key: str, text: str) -> None:
-        try:
-            if self._dialog and self._dialog.is_open:
-                self._dialog.press(key, text)
-                self._draw()
-            elif key in keys.ACTIONS:
-                await self.run_action(keys.ACTIONS[key])
-        except Exception as error:  # Textual would print a traceback.
-            self.app.exit(error)
+        if self._dialog and self._dialog.is_open:
+            self._dialog.press(key, text)
+            self._draw()
+        elif key in keys.ACTIONS:
+            await self.run_action(keys.ACTIONS[key])
 
     def _tell(self, message: str) -> None:
         self._message, self._message_until = message, time.monotonic() + _MESSAGE_SECONDS

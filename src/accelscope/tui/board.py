@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.model.timestamps import epoch_seconds
-from accelscope.tui.history import History
+from accelscope.tui.history import LENGTH, History
 from accelscope.views.cells import card_labels
 from accelscope.views.wording import device_word
 
@@ -22,6 +22,7 @@ class Card(NamedTuple):
     title: str  # The same, with its maker's word for it.
     history: History
     now: float | None  # The time of its node's snapshot.
+    spacing: float  # Between its node's snapshots, if we ask more often than it makes one.
 
 
 class Board:
@@ -29,6 +30,8 @@ class Board:
         self.nodes: dict[str, Snapshot | Absent | None] = dict.fromkeys(sources)
         self.cards: list[Card] = []
         self._histories: dict[Key, History] = {}
+        self._repeats: set[str] = set()
+        self._spacings: dict[str, float] = dict.fromkeys(sources, 0.0)
         self._chosen: Key | None = None
         self._position = 0
 
@@ -54,7 +57,15 @@ class Board:
 
     def update(self, source: str, news: Snapshot | Absent, step: int = 1) -> None:
         """`step` is -1 where a replay went back."""
-        self.nodes[source] = news
+        before, self.nodes[source] = self.nodes[source], news
+        if isinstance(before, Snapshot) and isinstance(news, Snapshot) and source:
+            if before.timestamp == news.timestamp:  # One measurement is charted once.
+                self._repeats.add(source)
+                self._list_cards()
+                return
+            then, now = epoch_seconds(before.timestamp), epoch_seconds(news.timestamp)
+            if source in self._repeats and then and now:
+                self._spacings[source] = round(now - then)
         cards = () if isinstance(news, Absent) else news.accelerators
         present = {(source, card.id): card for card in cards}
         for key in present:
@@ -68,9 +79,10 @@ class Board:
                     del self._histories[key]
         self._list_cards()
 
-    def add_gap(self) -> None:
+    def add_gap(self, readings: int) -> None:
         for history in self._histories.values():
-            history.add(None)
+            for _ in range(min(readings, LENGTH)):
+                history.add(None)
 
     def complaints(self) -> list[tuple[str, Absent]]:
         """Nodes and backends that have no card to show their trouble on."""
@@ -78,6 +90,8 @@ class Board:
         for source, news in self.nodes.items():
             if isinstance(news, Absent):
                 found.append((f"{source} is unreachable" if source else "No reading", news))
+            elif news is None and source:
+                found.append((source, Absent(Reason.TIMED_OUT, "it has not answered yet")))
             elif news is not None:
                 makers = {card.manufacturer for card in news.accelerators}
                 node = f"{news.node}: " if len(self.nodes) > 1 else ""
@@ -100,4 +114,8 @@ class Board:
                 word, key = device_word(card), (source, card.id)
                 title = f"{label} {word}" if ":" in label else f"{word} {label}"
                 history = self._histories.setdefault(key, History())
-                self.cards.append(Card(key, card, lead + label, lead + title, history, now))
+                self.cards.append(
+                    Card(
+                        key, card, lead + label, lead + title, history, now, self._spacings[source]
+                    )
+                )

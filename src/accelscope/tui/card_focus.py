@@ -9,7 +9,7 @@ from accelscope.model.snapshot import Accelerator
 from accelscope.tui.board import Card
 from accelscope.tui.card_list import clock, condition, fan, link, traffic
 from accelscope.tui.history import Point, fractions
-from accelscope.tui.lines import Line, Painter, exactly, flowed
+from accelscope.tui.lines import Line, Painter, exactly, flowed, width_of
 from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
@@ -33,7 +33,10 @@ def heading(show: Painter, card: Card, interval: float | None) -> Line:
     figures = card.figures
     name = figures.name if isinstance(figures.name, str) else figures.id
     readings = readings_in(_chart_width(show.width), show.terminal.ascii_only)
-    reach = interval and f"last {duration_text(readings * interval).removeprefix('0m')}"
+    reach = (
+        interval
+        and f"last {duration_text(readings * max(interval, card.spacing)).removeprefix('0m')}"
+    )
     asides = (figures.bus_address, figures.driver_version if show.width >= 100 else None, reach)
     aside = show.dot.join(text for text in asides if isinstance(text, str))
     return show.rule(f"{card.title}{show.dot}{name}", aside)
@@ -85,7 +88,8 @@ def charts(show: Painter, card: Card, height: int) -> list[Line]:
         values = card.history.newest(one.figure, readings_in(width, plain))
         peak = max([1, *filter(None, values)])
         top = one.top if isinstance(one.top, int | float) else _HEADROOM * peak
-        lines[0] += exactly([(f"{one.title} ", one.style), show.span(one.now)], width + 1)
+        name, now = (f"{one.title} ", one.style), show.span(one.now)
+        lines[0] += exactly([name, now] if width_of([name, now]) <= width else [name], width + 1)
         rows = chart(fractions(values, top), width, height - 1, plain)
         for line, row in zip(lines[1:], rows, strict=True):
             line += [(row, one.style), axis]
@@ -105,7 +109,13 @@ def _charts(show: Painter, card: Accelerator) -> list[_Chart]:
     load, rate = card.cores_utilization_percent, card.pcie_receive_bytes_per_second
     return [
         _Chart("busy", "cores_utilization_percent", show.percent(load), 100, "cyan"),
-        _Chart("mem", "memory_used_bytes", show.memory(card)[1], card.memory_total_bytes, "green"),
+        _Chart(
+            "memory",
+            "memory_used_bytes",
+            show.size(card.memory_used_bytes),
+            card.memory_total_bytes,
+            "green",
+        ),
         _Chart("power", "power_usage_watts", show.power(card), card.power_limit_watts, "yellow"),
         _Chart(
             "temp", "temperature_celsius", show.temperature(card.temperature_celsius), 100, "red"

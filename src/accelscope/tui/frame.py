@@ -53,7 +53,7 @@ def _body(
     show: Painter, board: Board, listing: Listing, height: int, interval: float
 ) -> list[Line]:
     if board.chosen is None:
-        return card_list(show, board, height) or [Line(), _no_card(show, board)]
+        return card_list(show, board, height) or [Line(), _no_card(show, board, listing)]
     lines = card_list(show, board, max(min(height * 11 // 20, height - _LEAST_TABLE), 2))
     # With many cards, the table gives up rows so that the charts have their least.
     table = min(len(listing.rows) + 3, height * 2 // 5, height - len(lines) - 2 - _LEAST_CHARTS)
@@ -84,9 +84,11 @@ def _panels(show: Painter, board: Board, height: int, interval: float) -> list[L
     return lines
 
 
-def _no_card(show: Painter, board: Board) -> Line:
+def _no_card(show: Painter, board: Board, listing: Listing) -> Line:
     if any(news is None for news in board.nodes.values()):
         return show.say(" Waiting for the first reading.", "dim")
+    if listing.flags:
+        return show.say(f" No accelerator matches {listing.flags}.")
     return show.say(" No accelerator was found. Try `accelscope doctor`, or `top --demo`.")
 
 

@@ -50,6 +50,7 @@ KEYS = (
         ", .", "in a replay, step back and forward", {"comma": "step(-1)", "full_stop": "step(1)"}
     ),
     KeyHelp("Ctrl-L", "draw the screen again", {"ctrl+l": "redraw"}),
+    KeyHelp("Ctrl-Z", "suspend, until fg", {}),
     KeyHelp("h ? F1", "this help", {"h,question_mark,f1": "help"}),
     KeyHelp("q F10 Ctrl-C", "quit", {"q,f10": "quit"}),
     KeyHelp("Mouse", "click a card, a row, a column's title or a key below; scroll", {}),

@@ -98,6 +98,6 @@ def flowed(phrases: Sequence[Sequence[Span]], width: int, separator: str) -> lis
     for phrase in phrases:
         if lines and width_of(lines[-1]) + cells(separator) + width_of(phrase) <= width:
             lines[-1] += [(separator, "dim"), *phrase]
-        else:
+        elif width_of(phrase) <= width:
             lines.append(list(phrase))
     return lines

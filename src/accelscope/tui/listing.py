@@ -86,7 +86,8 @@ GROUP_ORDERS = {
 
 
 class Listing:
-    def __init__(self, grouping: str | None = None) -> None:
+    def __init__(self, grouping: str | None = None, flags: str = "") -> None:
+        self.flags = flags  # The command line's filters, which no key lifts.
         self.grouping = grouping
         self.sort_by = "MEMORY"
         self.is_inverted = False

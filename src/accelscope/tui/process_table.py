@@ -86,13 +86,18 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
         target = Target(0, show.width, "row", position)
         lines.append(Line([(" ", None), *grid.spans(row)], [target], style))
     if not rows and not notes and not board.complaints():
-        text = "No process matches." if listing.narrowings() else "No process is using these cards."
+        text = (
+            "No process matches."
+            if listing.narrowings() or listing.flags
+            else "No process is using these cards."
+        )
         lines.append(show.say(f" {text}", "dim"))
     return (lines + notes)[-height:] if height < 4 else lines + notes
 
 
 def _heading(show: Painter, listing: Listing, visible: range) -> Line:
     title = f"Use by {listing.grouping}" if listing.grouping else "Processes"
+    title += f" ({listing.flags})" if listing.flags else ""
     if narrowings := listing.narrowings():
         title += f": {', '.join(narrowings)} (Esc shows all {listing.total})"
     count = len(listing.rows)

@@ -46,7 +46,8 @@ class Live:
             raise self._failure
         with self._lock:
             waiting, self._waiting = self._waiting, {}
-        limit = STALE_AFTER_INTERVALS * self.interval + _SLACK_SECONDS
+        slack = _SLACK_SECONDS if HERE in self.names else 0
+        limit = max(STALE_AFTER_INTERVALS * self.interval + slack, 1)
         for name, heard in list(self._heard.items()):
             if time.monotonic() > heard + limit:
                 waiting[name] = Absent(Reason.STALE, f"nothing new for more than {limit:g} s")
@@ -105,6 +106,10 @@ class Replay:
         self.position = -1
         self._recording = recording
         self._narrow = narrow
+
+    @property
+    def is_damaged(self) -> bool:
+        return self._recording.is_damaged
 
     def lap(self) -> Iterator[News]:
         return (News(HERE, self._narrow(snapshot)) for snapshot in self._recording)

@@ -114,8 +114,9 @@ def _fitted(columns: Sequence[Column], natural: list[int], limit: int | None) ->
             return widths
         spare = max(kept, key=lambda position: columns[position].drop)
         if not columns[spare].drop:
-            _shrink(widths, dict.fromkeys(least, LEAST_WORDS), excess)
-            return widths
+            if _shrink(widths, dict.fromkeys(least, LEAST_WORDS), excess) <= 0 or len(kept) == 1:
+                return widths
+            spare = next((p for p in reversed(kept[1:]) if columns[p].least), kept[-1])
         kept.remove(spare)
 
 
