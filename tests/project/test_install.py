@@ -60,4 +60,6 @@ def test_from_a_git_url(source, simulate, tmp_path):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test"]):
         subprocess.run([*git, *step], check=True)
-    assert_installs_and_runs(f"accelscope[all] @ git+file://localhost{source}", simulate("demo"), tmp_path)
+    assert_installs_and_runs(
+        f"accelscope[all] @ git+file://localhost{source}", simulate("demo"), tmp_path
+    )

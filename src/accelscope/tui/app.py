@@ -53,9 +53,6 @@ class Top(App[Exception | None], inherit_bindings=False):
     def get_default_screen(self) -> Screen[None]:
         return self.main
 
-    def on_mount(self) -> None:
-        self.app_resume_signal.subscribe(self.main, lambda _: self.main.action_redraw())
-
     def _handle_exception(self, error: Exception) -> None:
         """Textual would print a traceback, and the values in it."""
         self.exit(error)
@@ -86,6 +83,7 @@ class MainScreen(Screen[None]):
         yield self._canvas
 
     def on_mount(self) -> None:
+        self.app.app_resume_signal.subscribe(self, lambda _: self.action_redraw())
         if isinstance(self._source, Live):
             loop = asyncio.get_running_loop()
 

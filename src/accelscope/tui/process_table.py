@@ -44,7 +44,7 @@ def gaps(show: Painter, board: Board, listing: Listing) -> list[Line]:
     if len(found) > 1:
         labels = ", ".join(card.label + gap.mark for card, gap in found)
         return [show.say(f" Processes may be missing for {labels}", "yellow")]
-    return [Line([(" ", None), show.span(gap._replace(style="yellow"))]) for _, gap in found]
+    return [show.say(f" {gap.text}{gap.mark}", "yellow") for _, gap in found]
 
 
 def process_table(show: Painter, board: Board, listing: Listing, height: int) -> list[Line]:
