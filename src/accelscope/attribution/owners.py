@@ -37,7 +37,8 @@ def find_owner(host: Host, files: RuntimeFiles, place: Placement, pid: int) -> O
         namespace=pod if isinstance(pod, Absent) else pod.namespace,
         pod=pod if isinstance(pod, Absent) else pod.pod,
         container=_container_name(names) if place.container_id else None,
-        slurm_job=place.slurm_job or (_job_number(host, pid, place.sluid) if place.sluid else None),
+        slurm_job=place.slurm_job or (_job_number(host, pid) if place.sluid else None),
+        slurm_sluid=place.sluid,
     )
 
 
@@ -53,6 +54,7 @@ def nameless_owner(place: Placement, why: Absent) -> Owner | Absent:
         pod=why if place.pod_uid else None,
         container=why if place.container_id else None,
         slurm_job=place.slurm_job or (why if place.sluid else None),
+        slurm_sluid=place.sluid,
     )
 
 
@@ -70,7 +72,7 @@ def _homes(host: Host, pid: int) -> list[str]:
     return [found.home for found in accounts if found]
 
 
-def _job_number(host: Host, pid: int, sluid: str) -> str | Absent:
+def _job_number(host: Host, pid: int) -> str | Absent:
     """The step daemon's title comes first: a process can rewrite its own environment."""
     for ancestor, stat in ancestors(host, pid):
         if stat.name == "slurmstepd":
@@ -80,5 +82,5 @@ def _job_number(host: Host, pid: int, sluid: str) -> str | Absent:
     for variable in strings(host, pid, "environ"):
         if number := re.fullmatch("SLURM_JOB_ID=([0-9]+)", variable):
             return number[1]
-    detail = f"the cgroup names the job {sluid}; CgroupJobIdPaths=yes puts its number there"
+    detail = "the cgroup has only the job's SLUID; CgroupJobIdPaths=yes puts its number there"
     return Absent(Reason.UNSUPPORTED, detail)

@@ -40,6 +40,7 @@ class Owner:
     pod: str | Absent | None = figure("The pod's name")
     container: str | Absent | None = figure("The container's name")
     slurm_job: str | Absent | None = figure("The Slurm job's number")
+    slurm_sluid: str | None = figure("The Slurm job's SLUID, if its cgroup is named by that")
 
 
 @dataclass(frozen=True, slots=True)

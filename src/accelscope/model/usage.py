@@ -81,6 +81,8 @@ def owner_of(grouping: str, process: Process) -> tuple[object, str | Absent | No
         return owner, owner
     if grouping == "job":
         job = owner.slurm_job
+        if owner.slurm_sluid:
+            return owner.slurm_sluid, job if isinstance(job, str) else owner.slurm_sluid
         return (job.reason if isinstance(job, Absent) else job), job
     pod = f"{owner.namespace}/{owner.pod}" if isinstance(owner.pod, str) else owner.pod_uid
     if grouping == "pod":
