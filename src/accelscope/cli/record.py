@@ -36,7 +36,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(options: Options) -> int:
-    narrow = Filter(options)
+    narrow = Filter(options, can_wait=options.count != 1)
     settings = settings_of(options)._replace(
         slow_figures=options.all, long_running=True, manufacturers=narrow.manufacturers
     )

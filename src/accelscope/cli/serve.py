@@ -110,7 +110,7 @@ def _source(options: Options, recording: Recording | None, interval: float) -> O
     from accelscope.agent.replay import Replay
     from accelscope.sampling.feed import Feed
 
-    narrow = Filter(options)
+    narrow = Filter(options, can_wait=True)
     settings = settings_of(options)._replace(
         slow_figures=options.all, manufacturers=narrow.manufacturers
     )

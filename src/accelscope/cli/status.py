@@ -37,8 +37,8 @@ def declare(parser: Parser) -> None:
 
 
 def run(options: Options) -> int:
-    narrow = Filter(options)
     is_series = options.count is not None and options.count > 1
+    narrow = Filter(options, can_wait=is_series)
     if recording := recording_of(options):
         with recording:
             _print_all(map(narrow, recording), options, banner_of(recording))

@@ -47,7 +47,7 @@ def run(options: Options) -> int:
     if options.urls and (options.replay or options.demo):
         raise WrongUsage("a URL and a recording exclude each other")
     agents = _agents(options)
-    narrow = Filter(options, is_strict=not agents)
+    narrow = Filter(options, is_strict=not agents, can_wait=_has_a_screen())
     with contextlib.ExitStack() as stack:
         recording = recording_of(options)
         if recording:
