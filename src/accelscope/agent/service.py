@@ -59,6 +59,7 @@ class Service:
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         loop.add_signal_handler(signal.SIGINT, stop.set)
         loop.add_signal_handler(signal.SIGHUP, self._release)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # The command held it till now.
         for line in greeting:  # Only now is it safe to answer one with a signal.
             self._log(line)
         tasks = [asyncio.create_task(job) for job in (stop.wait(), self._keep_fed(), *jobs)]

@@ -9,13 +9,18 @@ INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> int:
+    words = sys.argv[1:] if arguments is None else arguments
     try:
+        if words[:1] == ["serve"]:  # Ahead of the imports: a reload waits for the agent's handler.
+            import signal
+
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         from accelscope.cli.commands import run
 
         if sys.stdout is None:
             return _fail("standard output is closed", 1)
         try:
-            return run(sys.argv[1:] if arguments is None else arguments)
+            return run(words)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:

@@ -50,6 +50,8 @@ class BackendWatch:
         self.name = vendor.name if vendor else DRM_BACKEND
         self.presence = Presence([], None)
         self.crew: Crew | None = None
+        self.released: Absent | None = None  # Why its driver is kept closed.
+        self._has_listed = False
         self._host = host
         self._settings = settings
         self._surveyed_at = -math.inf
@@ -82,6 +84,11 @@ class BackendWatch:
             )
             self.crew = Crew(orders)
 
+    def stand_down(self, why: Absent) -> None:
+        self.released = why
+        if self.crew:
+            self.crew.stand_down(why)
+
     @property
     def working_crew(self) -> Crew | None:
         return None if self._obstacle() else self.crew
@@ -92,6 +99,7 @@ class BackendWatch:
         sightings = [_sight(card, indexes.get(card.key), freshness) for card in cards]
         sightings = self._placed_on_bus([one for one in sightings if not one.reading.foreign])
         failure = self._failure()
+        self._has_listed = failure is None
         sightings += self._vanished(sightings, failure)
         listed = {one.identity.get("bus_address") for one in sightings}
         unlisted = [device for device in self.presence.on_bus if device.address not in listed]
@@ -131,6 +139,8 @@ class BackendWatch:
     def _failure(self) -> Absent | None:
         if self._obstacle() or not self.crew:
             return self.presence.obstacle
+        if self.released and not self.crew.cards and not self._has_listed:
+            return self.released
         listing = self.crew.listing
         if listing.fault is None and listing.is_open and not self.crew.cards:
             return Absent(Reason.TIMED_OUT, f"{listing.call_in_progress()} has not answered yet")

@@ -85,16 +85,16 @@ class Sampler:
     def released(self, why: Absent) -> Snapshot:
         """Closes every driver, and lists the cards with that as their figures' reason."""
         self.close()
+        if self._bus is None:  # Before the first reading, nothing is known to be present.
+            self._survey()
         for watch in self.watches:
-            if watch.crew:
-                watch.crew.stand_down(why)
+            watch.stand_down(why)
         return self._snapshot(Freshness(time.monotonic(), Reason.STALE))
 
     def _crews(self) -> list[Crew]:
         return [crew for watch in self.watches if (crew := watch.working_crew)]
 
-    def _ask(self, wait: float, wait_for_retry: float) -> float:
-        """Returns the time after which a reading is an answer to this."""
+    def _survey(self) -> None:
         if due := [watch for watch in self.watches if watch.is_due_for_survey()]:
             if self._bus is None:
                 self._bus = PciBus(self.host)
@@ -102,6 +102,12 @@ class Sampler:
                 self._bus.rescan()
             for watch in due:
                 watch.survey(self._bus)
+
+    def _ask(self, wait: float, wait_for_retry: float) -> float:
+        """Returns the time after which a reading is an answer to this."""
+        self._survey()
+        for watch in self.watches:
+            watch.released = None
         for crew in self._crews():
             crew.advance()
         began = time.monotonic()
