@@ -6,7 +6,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} is lost"
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} is lost"
 
       # A card that hangs is `stale` first and `timed_out` later, so the reason is not a label here.
       - alert: AcceleratorDriverHanging
@@ -17,7 +17,32 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The driver hangs or crashes on {{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }}"
+          summary: "The driver hangs or crashes on {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
+
+      # Each fresh scrape of a slow card resets the rule above, which alone covers a share of 1.
+      - alert: AcceleratorDriverSlow
+        expr: |
+          sum without (figure, reason) (count_over_time(
+            accelscope_figure_absent{figure="memoryUsedBytes", reason=~"stale|timed_out|crashed", partition=""}[10m]
+          ))
+          / on (job, instance, id) group_left ()
+          sum by (job, instance, id) (count_over_time(accelscope_accelerator_info[10m]))
+          > 0.1 < 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} has no fresh reading {{ humanizePercentage $value }} of the time"
+
+      # Some libraries, such as Hygon's, MetaX's and Cambricon's, show a lost card only in this way.
+      - alert: AcceleratorDriverErrors
+        expr: |
+          max without (figure, reason) (
+            accelscope_figure_absent{figure="memoryUsedBytes", reason="driver_error", partition=""}
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The driver answers with errors for {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}; it may be lost"
 
       - alert: AcceleratorBackendFailed
         expr: max without (state, reason) (accelscope_backend_state{state="failed", reason!="not_requested"})
@@ -31,26 +56,26 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The driver reports damage on {{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }}"
+          summary: "The driver reports damage on {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
 
       - alert: AcceleratorUncorrectedEccErrors
         expr: accelscope_accelerator_ecc_uncorrected_errors_total > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} has uncorrected ECC errors: {{ $value }}"
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} has uncorrected ECC errors: {{ $value }}"
 
       - alert: AcceleratorCorrectedEccErrorsRising
         expr: increase(accelscope_accelerator_ecc_corrected_errors_total[1h]) > 100
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} corrected over 100 ECC errors in an hour"
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} corrected over 100 ECC errors in an hour"
 
       # increase() misses a code's first event, since its counter begins at 1.
       - alert: AcceleratorErrorEvent
         expr: time() - max_over_time(accelscope_accelerator_error_event_timestamp_seconds[15m]) < 900
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }} reported error event (XID) {{ $labels.code }}"
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} reported error event (XID) {{ $labels.code }}"
 
       # A busy card at its power cap works as designed.
       - alert: AcceleratorThrottled
@@ -61,14 +86,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Heat or the power supply slows {{ $labels.manufacturer }} card {{ $labels.index }} on {{ $labels.instance }}"
+          summary: "Heat or the power supply slows {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
 
       - alert: AcceleratorMemoryHeldIdle
         expr: accelscope_workload_idle_memory_bytes{kind!="other"} > 2^30 and accelscope_workload_cores_utilization_ratio == 0
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.kind }} {{ or $labels.pod $labels.container $labels.slurm_job $labels.user }} has held {{ humanize1024 $value }}B idle for an hour on card {{ $labels.index }} on {{ $labels.instance }}"
+          summary: "{{ $labels.kind }} {{ or $labels.pod $labels.pod_uid $labels.container $labels.container_id $labels.slurm_job $labels.slurm_sluid $labels.user }} has held {{ humanize1024 $value }}B idle for an hour on card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
 
       - alert: AcceleratorWorkloadsOverLimit
         expr: accelscope_workloads_over_limit > 0

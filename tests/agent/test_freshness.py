@@ -11,6 +11,7 @@ import pytest
 from accelscope import Absent, Reason
 from accelscope.agent.board import PODS_KEPT_SECONDS, Board
 from accelscope.agent.edition import Contents
+from accelscope.agent.journal import SETTLE_SECONDS, Journal
 from accelscope.agent.service import Service
 from accelscope.agent.withdrawal import withdrawn_card
 from accelscope.model.timestamps import utc_text
@@ -42,13 +43,14 @@ def test_a_hung_card_vanishes_alone_and_returns(simulate):
         assert agent.get("/readyz").status == 200
         change(machine, faults=[])
         back = agent.scrape(has_cards(2))
+        eventually(lambda: agent.logged("is read again"))
     left = {s.name for s in hung.samples if "1" in (s.labels.get("index"), s.labels.get("gpu"))}
     explaining = {f"{CARD}{name}" for name in ("process_capability", "workloads_incomplete")}
     assert left - {f"{CARD}numa_node"} == {f"{CARD}info", "accelscope_figure_absent", *explaining}
     assert hung.capability(1) == {"memory": "stale", "cores": "stale"}
     assert why(share, "memoryUsedMiB") == "stale"
     assert back.value(f"{WORKLOAD}processes", pod="a") == 1
-    assert agent.logged("is not read (stale") and agent.logged("is read again")
+    assert agent.logged("is not read (stale")
 
 
 @pytest.mark.parametrize(("action", "reason"), [("hang", "timed_out"), ("crash", "crashed")])
@@ -137,6 +139,27 @@ def test_each_card_expires_three_intervals_after_its_own_reading():
         cards = board.current().cards
         seen[clock[0]] = [not isinstance(card.memory_used_bytes, Absent) for card in cards]
     assert seen == {4.9: [True, True], 5: [True, False], 29.9: [True, False], 30: [False, False]}
+
+
+def test_a_card_that_flaps_is_logged_once_and_its_recovery_when_it_holds():
+    clock, log = [0], []
+    board, fresh = board_at(clock, 0)
+    late = withdrawn_card(fresh.accelerators[0], Absent(Reason.STALE, "late"))
+    journal = Journal(log.append, lambda: clock[0])
+
+    def after(seconds, snapshot):
+        clock[0] += seconds
+        board.publish(snapshot, clock[0])
+        journal.review(board.current())
+        return [
+            line.partition(") ")[2] for line in log if line.startswith("card") and "read" in line
+        ]
+
+    for _ in range(20):
+        after(3, replace(fresh, accelerators=(late,)))
+        assert after(1, fresh) == ["is not read (stale: late)"]
+    assert after(SETTLE_SECONDS, fresh)[1:] == ["is read again"]
+    assert log.count("ready") == 1
 
 
 def test_scrapers_share_one_rendering():

@@ -65,6 +65,10 @@ def prometheus(folder, job):
             server.kill()
 
 
+def for_every_card(expression):
+    return re.sub(r"\$(instance|card)", ".*", expression)
+
+
 def test_prometheus_scrapes_the_agent_and_every_panel_has_data(simulate, tmp_path):
     scenario = load("demo")
     scenario["nvidia"]["cards"] += [{"lost": True}, {"ecc_uncorrected": 2}]
@@ -102,7 +106,7 @@ def test_prometheus_scrapes_the_agent_and_every_panel_has_data(simulate, tmp_pat
             for alert in ("Lost", "UncorrectedEccErrors", "ErrorEvent", "MemoryHeldIdle"):
                 queries.append(f'ALERTS{{alertname="Accelerator{alert}"}}')
             for expression in queries:
-                for_all = re.sub(r"\$(instance|card)", ".*", expression)
+                for_all = for_every_card(expression).replace("offset 15m", "offset 1s")
                 eventually(lambda for_all=for_all: query(for_all))
 
 
@@ -111,6 +115,48 @@ def test_the_alerts_pass_their_own_tests():
     assert "SUCCESS" in promtool("test", "rules", tests)
     alerts = re.findall(r"- alert: (\w+)", ALERTS.read_text())
     assert set(alerts) == set(re.findall(r"(?m)^ +alertname: (\w+)", tests.read_text()))
+
+
+IDLE, MEMORY = f"{WORKLOAD}idle_memory_bytes", f"{WORKLOAD}memory_used_bytes"
+CAPABILITY = f"{CARD}process_capability"
+
+
+@pytest.mark.parametrize(
+    ("title", "series", "rows"),
+    [
+        (
+            "Idle at every scrape of the last 15 minutes",
+            {
+                f'{IDLE}{{manufacturer="amd",pod="old"}}': "1x20",
+                f'{IDLE}{{manufacturer="nvidia",pod="old"}}': "1x20",
+                f'{IDLE}{{manufacturer="amd",pod="new"}}': "_x20 1",
+            },
+            ['{manufacturer="amd",pod="old"}', '{manufacturer="nvidia",pod="old"}'],
+        ),
+        (
+            "Memory, the 20 largest",
+            {f'{MEMORY}{{{key}="a"}}': "1x20" for key in ("pod_uid", "container_id")},
+            ['{pod_uid="a"}', '{container_id="a"}'],
+        ),
+        (
+            "Drivers that do not measure processes",
+            {f'{CAPABILITY}{{reason="{why}"}}': "0x20" for why in ("not_requested", "no_symbol")},
+            ['{reason="no_symbol"}'],
+        ),
+    ],
+    ids=["idle", "nameless", "capability"],
+)
+def test_a_panel_shows_what_its_title_says(tmp_path, title, series, rows):
+    (panel,) = (p for p in json.loads(DASHBOARD.read_text())["panels"] if p["title"] == title)
+    check = {
+        "expr": for_every_card(panel["targets"][0]["expr"]),
+        "eval_time": "20m",
+        "exp_samples": [{"labels": labels, "value": 1} for labels in rows],
+    }
+    given = [{"series": name, "values": values} for name, values in series.items()]
+    case = {"interval": "1m", "input_series": given, "promql_expr_test": [check]}
+    (tmp_path / "panel.yml").write_text(json.dumps({"tests": [case]}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "panel.yml")
 
 
 @pytest.mark.parametrize("file", [ALERTS, DASHBOARD], ids=lambda file: file.name)

@@ -1,15 +1,20 @@
 """The HTTP server, its guards and its flags."""
 
+import asyncio
 import contextlib
 import gzip
 import json
+import math
 import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 
 import pytest
 
+from accelscope.agent import server
+from accelscope.agent.http import refusal
 from agent.harness import CARD, Scrape, certificate, has_cards, one_card, serving
 from support import PATIENCE, eventually, run, text, why
 
@@ -94,6 +99,27 @@ def test_silent_clients_make_room_at_the_limit():
     with serving(None, *flags) as agent, connection(agent) as first, connection(agent):
         assert agent.get("/healthz").status == 200
         assert first.recv(1) == b""
+
+
+def test_a_queue_of_silent_clients_does_not_get_the_usual_grace(monkeypatch):
+    monkeypatch.setattr(server, "_DAWDLE_SECONDS", math.inf)
+
+    async def ask(listener):
+        limits, answer = server.Limits(4, 10_000), refusal(HTTPStatus.GONE, "answered")
+        running = asyncio.create_task(
+            server.Server(listener, None, limits, lambda _: answer, print).run()
+        )
+        with socket.create_connection(listener.getsockname()) as client:
+            client.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            client.setblocking(False)
+            reply = await asyncio.wait_for(running.get_loop().sock_recv(client, 12), PATIENCE)
+        running.cancel()
+        return reply
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as idle:
+        for _ in range(40):
+            idle.enter_context(socket.create_connection(listener.getsockname()))
+        assert asyncio.run(ask(listener)) == b"HTTP/1.1 410"
 
 
 def test_a_client_that_trickles_its_request_is_dropped():

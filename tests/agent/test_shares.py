@@ -2,8 +2,9 @@
 
 import json
 
+from accelscope.model.decode import decode_snapshot
 from agent.harness import CARD, WORKLOAD, has_cards, one_card, serving
-from support import GIB, MIB, why
+from support import GIB, MIB, text, why
 
 MEMORY, CORES = f"{WORKLOAD}memory_used_bytes", f"{WORKLOAD}cores_utilization_ratio"
 
@@ -152,3 +153,38 @@ def test_dcgm_names_have_its_units_and_name_only_a_sole_holder(simulate):
     assert before.value("DCGM_FI_DEV_XID_ERRORS", gpu="0") == 0
     assert after.by("code", f"{CARD}error_events_total") == {"13": 1, "48": 1}
     assert "gpustack" not in before.text
+
+
+def test_dcgm_names_a_pod_that_uses_the_card_from_two_containers(simulate):
+    scenario = one_card({"pod": "ml/a/main"}, {"pod": "ml/a/side"})
+    with serving(simulate(scenario), "--compat", "dcgm") as agent:
+        scrape = agent.scrape(has_cards(1))
+    assert scrape.value("DCGM_FI_DEV_FB_USED", namespace="ml", pod="a", container=None) == 2048
+
+
+def test_jobs_without_a_number_are_told_apart_by_their_sluids(simulate, tmp_path):
+    sluids = ["s5K1KKYAYG5D00", "s5K1KKYAYG5E00"]
+    jobs = [{"cgroup": f"/system.slice/slurmstepd.scope/{sluid}/step_0"} for sluid in sluids]
+    machine = simulate(one_card(*jobs))
+    with serving(machine) as agent:
+        scrape = agent.scrape(has_cards(1))
+    assert scrape.by("slurm_sluid", MEMORY, kind="job") == dict.fromkeys(sluids, GIB)
+    gaps = scrape.by("slurm_sluid", f"{WORKLOAD}figure_absent", figure="slurmJob")
+    assert gaps == dict.fromkeys(sluids, 1)
+    plain = json.loads(text(machine, "--json", "--by", "job"))
+    assert [group["name"] for group in plain["groups"]] == sluids
+
+    text(machine, "record", tmp_path / "r", "--count", 1, "--redact")
+    redacted = text(None, "--replay", tmp_path / "r", "--json", "--by", "job")
+    assert "5K1KKYAYG5" not in redacted and len(json.loads(redacted)["groups"]) == 2
+
+    del plain["accelerators"][0]["processes"][0]["owner"]["slurmSluid"]
+    assert decode_snapshot(plain).accelerators[0].processes[0].owner.slurm_sluid is None
+
+
+def test_a_nameless_pod_says_why(simulate):
+    uid = "741df49d-0000-4000-8000-000000000000"
+    with serving(simulate(one_card({"cgroup": f"/kubepods/pod{uid}/{'a' * 64}"}))) as agent:
+        scrape, snapshot = agent.scrape(has_cards(1)), agent.snapshot()
+    reason = why(snapshot["accelerators"][0]["processes"][0]["owner"], "pod")
+    assert scrape.value(f"{WORKLOAD}figure_absent", pod_uid=uid, figure="pod", reason=reason) == 1

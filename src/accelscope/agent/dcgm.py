@@ -83,9 +83,16 @@ def _sole_holder(card: Accelerator) -> Labels:
     """These are the whole card's figures, so they name only an owner that has it to itself."""
     if isinstance(card.processes, Absent) or card.processes_incomplete:
         return {}
-    owners = {process.owner for process in card.processes}
-    if len(owners) != 1 or not isinstance(owner := owners.pop(), Owner):
+    everyone = {process.owner for process in card.processes}
+    owners = [owner for owner in everyone if isinstance(owner, Owner)]
+    if not owners or len(owners) < len(everyone):
         return {}
-    container = owner.container if owner.pod_uid else None
-    names = {"namespace": owner.namespace, "pod": owner.pod, "container": container}
-    return labels_of(names | {"hpc_job": owner.slurm_job})
+    labels: Labels = {}
+    if owners[0].pod_uid and len({owner.pod_uid for owner in owners}) == 1:
+        for owner in owners:  # One container's files may name the pod, and another's not.
+            labels |= labels_of({"namespace": owner.namespace, "pod": owner.pod})
+        if len({owner.container_id for owner in owners}) == 1:
+            labels |= labels_of({"container": owners[0].container})
+    if len({owner.slurm_job for owner in owners}) == 1:
+        labels |= labels_of({"hpc_job": owners[0].slurm_job})
+    return labels

@@ -80,11 +80,24 @@ class Edition:
 
     @cached_property
     def why_not_ready(self) -> Absent | None:
-        """A machine with no card is ready, and so is one whose cards are asleep."""
+        """A machine that is known to have no card is ready, as is one whose cards are asleep."""
         faults = [fault_of(card) for card in self.cards]
         if faults and all(fault and fault.reason is not Reason.SUSPENDED for fault in faults):
             return self.outage or faults[0]
-        return self.outage
+        backends = self.snapshot.backends if self.snapshot else ()
+        if self.cards and any(
+            b.state in (BackendState.OK, BackendState.DEGRADED) for b in backends
+        ):
+            return self.outage
+        return self.outage or self._why_cards_may_be_missing()
+
+    def _why_cards_may_be_missing(self) -> Absent | None:
+        """A degraded backend lists its cards, but --device may wait for one to say its id."""
+        for backend in self.snapshot.backends if self.snapshot else ():
+            if backend.reason and (backend.state is BackendState.FAILED or not self.cards):
+                detail = f"the {backend.name} backend is {backend.state}: {backend.detail}"
+                return Absent(backend.reason, detail)
+        return None
 
     @cached_property
     def workloads(self) -> Workloads:
@@ -96,7 +109,8 @@ class Edition:
 
     @cached_property
     def instances_incomplete(self) -> Absent | None:
-        return self.outage or next(filter(None, map(why_shares_may_be_partial, self.cards)), None)
+        gaps = filter(None, map(why_shares_may_be_partial, self.cards))
+        return self.outage or next(gaps, None) or self._why_cards_may_be_missing()
 
     @cached_property
     def snapshot_json(self) -> Body | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 
 from accelscope.agent.edition import Edition
@@ -12,21 +13,43 @@ from accelscope.model.snapshot import Accelerator, BackendState, Owner
 
 _HIDING = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)
 _FINE = ""
+_READY = "ready"
+_GOOD = (_FINE, _READY, BackendState.OK)
+SETTLE_SECONDS = 10.0
 # A subject, its state, and the line that announces it. A detail may change while a state stays.
 _Finding = tuple[str, str, str]
 
 
 class Journal:
-    def __init__(self, log: Callable[[str], None]) -> None:
+    """New trouble is logged at once. Any other change must hold first, since a slow card flaps."""
+
+    def __init__(
+        self, log: Callable[[str], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._log = log
+        self._clock = clock
         self._states: dict[str, str] = {}
+        self._troubles: set[tuple[str, str]] = set()  # Logged since their subject last recovered.
+        self._changed_at: dict[tuple[str, str], float] = {}
         self._told_of: set[str] = set()
 
     def review(self, edition: Edition) -> None:
+        now, before, self._changed_at = self._clock(), self._changed_at, {}
         for subject, state, line in _findings(edition):
-            if self._states.get(subject, _FINE) != state:
-                self._states[subject] = state
-                self._log(line)
+            if self._states.get(subject, _FINE) == state:
+                continue
+            change = (subject, state)
+            since = before.get(change, now)
+            must_hold = subject in self._states and (state in _GOOD or change in self._troubles)
+            if must_hold and now < since + SETTLE_SECONDS:
+                self._changed_at[change] = since
+                continue
+            if state in _GOOD:
+                self._troubles = {trouble for trouble in self._troubles if trouble[0] != subject}
+            else:
+                self._troubles.add(change)
+            self._states[subject] = state
+            self._log(line)
         # These come and go with processes, so each is said once.
         for card in edition.cards:
             for what, why in _hidden(card):
@@ -43,7 +66,7 @@ def _findings(edition: Edition) -> Iterator[_Finding]:
             f"not ready ({_because(why)})",
         )
     else:
-        yield "agent", "ready", "ready"
+        yield "agent", _READY, "ready"
     if edition.outage or edition.snapshot is None:
         return
     for backend in edition.snapshot.backends:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import select
 import socket
 import ssl
 import time
@@ -23,6 +24,8 @@ from accelscope.agent.http import (
 T = TypeVar("T")
 # With every place taken, a client that has kept us waiting this long makes room for the next.
 _DAWDLE_SECONDS = 1.0
+# The same for one that came in without a word. A queue of those would otherwise take minutes.
+_SILENCE_SECONDS = 0.2
 _PAUSE_SECONDS = 0.02
 _PIECE_BYTES = 256 * 1024
 
@@ -48,6 +51,7 @@ class Server:
         self._log = log
         self._waited_for_since: dict[object, float] = {}
         self._clients: set[asyncio.Task[None]] = set()
+        self._silent: set[object] = set()
         self._last_error = ""
 
     async def run(self) -> None:
@@ -75,6 +79,8 @@ class Server:
             raise
         client = asyncio.create_task(self._serve(connection))
         self._clients.add(client)
+        if not _has_spoken(connection):
+            self._silent.add(client)
         self._waited_for_since[client] = time.monotonic()
         client.add_done_callback(self._forget)
         client.add_done_callback(lambda _: connection.close())  # It may end before it begins.
@@ -82,14 +88,19 @@ class Server:
 
     async def _make_room(self) -> None:
         while len(self._clients) >= self._limits.connections:
-            slowest = min(self._clients, key=self._waited_for_since.__getitem__)
-            if time.monotonic() > self._waited_for_since[slowest] + _DAWDLE_SECONDS:
+            slowest = min(self._clients, key=self._end_of_grace)
+            if time.monotonic() > self._end_of_grace(slowest):
                 slowest.cancel()
             await asyncio.wait(
                 self._clients, timeout=_PAUSE_SECONDS, return_when=asyncio.FIRST_COMPLETED
             )
 
+    def _end_of_grace(self, client: object) -> float:
+        grace = _SILENCE_SECONDS if client in self._silent else _DAWDLE_SECONDS
+        return self._waited_for_since[client] + grace
+
     def _forget(self, client: asyncio.Task[None]) -> None:
+        self._silent.discard(client)
         self._clients.discard(client)
         del self._waited_for_since[client]
 
@@ -124,6 +135,7 @@ class Server:
             if request and request.has_body:
                 request = request._replace(keeps_alive=False)
             response = self._response(request)
+        self._silent.discard(asyncio.current_task())
         await self._in_time(_send(writer, *on_the_wire(response, request)))
         return bool(request and request.keeps_alive)
 
@@ -154,6 +166,12 @@ class Server:
         if line != self._last_error:
             self._last_error = line
             self._log(line)
+
+
+def _has_spoken(connection: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 async def _read_head(reader: asyncio.StreamReader) -> list[str]:

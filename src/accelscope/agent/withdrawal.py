@@ -18,7 +18,9 @@ def fault_of(card: Accelerator) -> Absent | None:
     why = card.processes
     if not isinstance(why, Absent) or why.reason is Reason.UNSUPPORTED:
         return None
-    return why if all(getattr(card, name) == why for name in _VITAL_SIGNS) else None
+    # Each detail names its own call, so only the reasons can agree.
+    signs = (getattr(card, name) for name in _VITAL_SIGNS)
+    return why if all(isinstance(s, Absent) and s.reason is why.reason for s in signs) else None
 
 
 def withdrawn_card(card: Accelerator, why: Absent) -> Accelerator:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accelscope.agent.card_metrics import absence
 from accelscope.agent.families import Family, Labels, Page, card_labels, labels_of
 from accelscope.model.absent import Absent
+from accelscope.model.figure import json_keys
 from accelscope.model.instances import whole_sum, why_shares_may_be_partial
 from accelscope.model.snapshot import Accelerator, Owner, Process
 from accelscope.model.usage import is_idle
@@ -19,7 +20,7 @@ IDLE = Family(f"{_WORKLOAD}idle_memory_bytes", "Memory of its processes that mea
 PROCESSES = Family(f"{_WORKLOAD}processes", "The number of its processes on the card")
 ABSENT = Family(
     f"{_WORKLOAD}figure_absent",
-    "1 in place of a sum that would leave out a process",
+    "1 in place of a sum that would leave out a process, or of an owner's name",
     "figure reason",
 )
 FAMILIES = (MEMORY, CORES, IDLE, PROCESSES, ABSENT)
@@ -71,6 +72,9 @@ def add_workloads(page: Page, cards: Sequence[Accelerator], workloads: Workloads
                 page.add(ABSENT, labels | absence(key, value), 1)
             else:
                 page.add(family, labels, value)
+        if own["kind"] != "other":
+            for key, gap in _absent_names(processes[0]):
+                page.add(ABSENT, labels | absence(key, gap), 1)
         page.add(PROCESSES, labels, len({process.pid for process in processes}))
 
 
@@ -87,8 +91,17 @@ def owner_labels(owner: Owner) -> Labels:
             "container": owner.container,
             "container_id": short_id,
             "slurm_job": owner.slurm_job,
+            "slurm_sluid": owner.slurm_sluid,
         }
     )
+
+
+def _absent_names(process: Process) -> list[tuple[str, Absent]]:
+    """By their keys in the snapshot."""
+    names: dict[str, object] = {"user": process.user, "owner": process.owner}
+    if isinstance(process.owner, Owner):
+        names |= {key: getattr(process.owner, name) for name, key in json_keys(Owner).items()}
+    return [(key, name) for key, name in names.items() if isinstance(name, Absent)]
 
 
 def _on_card(card: Accelerator, by_pid: bool) -> list[Workload]:
