@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
+from types import ModuleType
 
 from accelscope.cli.errors import WrongUsage
 from accelscope.cli.options import Parser
@@ -15,6 +16,16 @@ COMMANDS = {
     "doctor": "where each backend looked, what it was told, and what to do about it",
     "serve": "run the node agent: Prometheus metrics and the snapshot over HTTP",
     "record": "write readings to a file, for --replay",
+    "slice": "create, list and release capped slices of a card, for containers",
+    "preflight": "observe a slice from inside a container: does its cap hold?",
+    "device-plugin": "offer cards and slices to Kubernetes; includes the node agent",
+    "crosscheck": "compare our figures with the vendor's own tool, and keep the evidence",
+    "appraise": "measure what each card can do, and write signed reports",
+    "keygen": "make a key for signing reports",
+    "sign": "sign reports that were measured elsewhere",
+    "verify": "check reports' signatures and links",
+    "report": "summarise or compare reports, in the terminal or as a page",
+    "rank": "order verified cards for a need, by measured figures",
     "completion": "print a shell's completion script",
 }
 _DEFAULT = "status"
@@ -25,20 +36,24 @@ _SWITCHES = ("--json", "--all", "--ascii", "--demo", "--help", "-h")
 def run(arguments: list[str]) -> int:
     name, rest = _split(arguments)
     options = parser_for(name).parse(rest)
-    status: int = import_module(f"accelscope.cli.{name or _DEFAULT}").run(options)
+    status: int = _module(name).run(options)
     return status
 
 
 def parser_for(name: str | None) -> Parser:
-    command = import_module(f"accelscope.cli.{name or _DEFAULT}")
+    command = _module(name)
     epilog = f"examples:\n{command.EXAMPLES}"
     if name is None:
-        listing = "".join(f"  {known:<12}{job}\n" for known, job in COMMANDS.items())
+        listing = "".join(f"  {known:<15}{job}\n" for known, job in COMMANDS.items())
         epilog = f"commands:\n{listing}\n{epilog}"
     kind: type[Parser] = getattr(command, "PARSER", Parser)
     parser = kind(name, str(command.__doc__), epilog, getattr(command, "OPERANDS", ""))
     command.declare(parser)
     return parser
+
+
+def _module(name: str | None) -> ModuleType:
+    return import_module(f"accelscope.cli.{(name or _DEFAULT).replace('-', '_')}")
 
 
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
