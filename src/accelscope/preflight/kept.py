@@ -1,0 +1,53 @@
+"""The newest rows of each card, kept in the state folder for node labels."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from accelscope.preflight.rows import DEPTHS, SCHEMA_VERSION, STATES, Report, Row
+
+FILE_NAME = "preflight.json"
+_LARGEST_BYTES = 16 << 20
+
+
+def last_report(state_dir: str) -> Report | None:
+    """None if preflight has not run. Raises ValueError for a file that is not ours to read."""
+    path = os.path.join(state_dir, FILE_NAME)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    try:
+        plain = json.loads(data)
+        if plain["schema"] != SCHEMA_VERSION:
+            raise ValueError(f"its schema is {plain['schema']!r}, and ours is {SCHEMA_VERSION}")
+        rows = tuple(Row(*(row[key] for key in Row._fields)) for row in plain["rows"])
+        if any(row.state not in STATES or row.depth not in DEPTHS for row in rows):
+            raise ValueError("a row has an unknown state or depth")
+        return Report(plain["node"], plain["timestamp"], rows)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        why = error if isinstance(error, ValueError) else repr(error)
+        raise ValueError(f"{path} is not a preflight report: {why}") from None
+
+
+def keep(state_dir: str, report: Report, is_whole_node: bool) -> None:
+    """After a run on some cards, the others keep their rows. The caller holds preflight's lock."""
+    try:
+        before = None if is_whole_node else last_report(state_dir)
+    except ValueError:
+        before = None
+    if before:
+        renewed = {(row.manufacturer, row.accelerator) for row in report.rows}
+        renewed |= {(row.manufacturer, None) for row in report.rows}
+        others = (row for row in before.rows if (row.manufacturer, row.accelerator) not in renewed)
+        report = report._replace(rows=(*others, *report.rows))
+    path = os.path.join(state_dir, FILE_NAME)
+    with open(f"{path}.new", "w", encoding="utf-8") as file:
+        json.dump(report.to_dict(), file, indent=2)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(f"{path}.new", path)

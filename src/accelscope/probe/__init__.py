@@ -1,0 +1,1 @@
+"""The workload that preflight and crosscheck run, and the talk with it."""

@@ -1,0 +1,295 @@
+"""The probe: calls a vendor's compute runtime on request, and says what it was told.
+
+It is carried into any image, so it is one file, for the standard library of Python 3.6. Each line
+of standard input is a command, and each answer is a line of JSON after the word accelscope-probe.
+
+    hello | open ORDINAL | memory | allocate BYTES | free | compute SECONDS [WARM_UP_SECONDS]
+    workload SHELL_COMMAND | libraries | tool NAME... | sleep SECONDS
+"""
+
+import ctypes
+import glob
+import importlib
+import importlib.util
+import json
+import os
+import queue
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import Any, Callable, Dict, List, Optional  # noqa: UP035
+
+# ruff: noqa: UP006, UP045
+Answer = Dict[str, Any]
+MARK = "accelscope-probe "
+GRACE_SECONDS = 60  # For a command that is still running when the input has ended.
+TEXT_LIMIT = 16384
+# Each thread does 20,000 dependent multiply-adds, and stores the result so that they are kept.
+PTX = b"""
+.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry spin(.param .u64 result)
+{
+    .reg .pred %more;
+    .reg .u32 %left;
+    .reg .f32 %value;
+    .reg .u64 %address;
+    mov.u32 %left, %tid.x;
+    cvt.rn.f32.u32 %value, %left;
+    mov.u32 %left, 20000;
+again:
+    fma.rn.f32 %value, %value, 0f3F7FFF00, 0f3F000000;
+    sub.u32 %left, %left, 1;
+    setp.ne.u32 %more, %left, 0;
+    @%more bra again;
+    ld.param.u64 %address, [result];
+    cvta.to.global.u64 %address, %address;
+    st.global.f32 [%address], %value;
+    ret;
+}
+"""
+BLOCKS, THREADS, MATRIX_SIDE = 4096, 256, 4096
+
+
+class Refused(Exception):
+    """`kind` is missing (nothing to ask), returned (the runtime's own code) or failed."""
+
+    def __init__(self, kind: str, text: str, code: Optional[int] = None) -> None:
+        super().__init__(text)
+        self.answer = {"error": text, "kind": kind, "code": code}
+
+
+class Card:
+    def __init__(self, runtime: Answer) -> None:
+        self.runtime = runtime
+        self.ordinal = 0
+        self.pointers: List[int] = []
+        self.values: Dict[str, Any] = {
+            "NULL": None,
+            "device": ctypes.c_int(),
+            "context": ctypes.c_void_p(),
+        }
+        self.is_open = False
+
+    def open(self, ordinal: str = "0") -> Answer:
+        library = self.load()
+        self.ordinal = int(ordinal)
+        for call in self.runtime["open"]:
+            self.call(call, ordinal=ctypes.c_int(self.ordinal))
+        self.is_open = True
+        return {"library": library}
+
+    def load(self) -> str:
+        sonames = self.runtime["sonames"]
+        patterns = [os.path.expandvars(folder) for folder in self.runtime["directories"]]
+        folders = [found for pattern in patterns for found in sorted(glob.glob(pattern))]
+        paths = [os.path.join(folder, name) for folder in folders for name in sonames]
+        paths = [path for path in paths if os.path.exists(path)]
+        complaints = []
+        for name in paths + sonames if self.runtime["directories_first"] else sonames + paths:
+            try:
+                ctypes.CDLL(name, mode=os.RTLD_GLOBAL)
+                return str(name)
+            except OSError as error:
+                complaints.append((name, str(error)))
+        # A library that is there and lacks another tells more than one that is not there.
+        broken = [text for name, text in complaints if not text.startswith(name + ": cannot open")]
+        raise Refused("failed" if broken else "missing", (broken or [complaints[0][1]])[0])
+
+    def invoke(self, symbol: str, *arguments: Any) -> None:
+        # In the global scope, as a linked program would: the library's own handle skips a preload.
+        function = getattr(ctypes.CDLL(None), symbol, None)
+        if function is None:
+            raise Refused("missing", symbol + " is not exported")
+        code = function(*arguments)
+        if code != 0:
+            raise Refused("returned", f"{symbol} returned {code}", code)
+
+    def call(self, call: str, **given: Any) -> None:
+        values = dict(self.values, **given)
+        symbol, *words = re.findall(r"&?\w+", call)
+        arguments = [
+            ctypes.byref(values[word[1:]])
+            if word[0] == "&"
+            else int(word)
+            if word.isdigit()
+            else values[word]
+            for word in words
+        ]
+        self.invoke(symbol, *arguments)
+
+    def require_open(self) -> None:
+        if not self.is_open:
+            raise Refused("failed", "no card is open")
+
+    def memory(self) -> Answer:
+        self.require_open()
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        self.call(self.runtime["memory"], free=free, total=total)
+        if total.value == 0:
+            raise Refused("failed", "the runtime gave a total of 0 bytes")
+        return {"freeBytes": free.value, "totalBytes": total.value}
+
+    def allocate(self, size: str) -> Answer:
+        self.require_open()
+        pointer = ctypes.c_uint64()
+        self.call(self.runtime["allocate"], pointer=pointer, bytes=ctypes.c_size_t(int(size)))
+        if pointer.value == 0:
+            raise Refused("failed", "the runtime claimed success and gave a null pointer")
+        self.pointers.append(pointer.value)
+        return {"allocatedBytes": int(size)}
+
+    def free(self, keep: str = "0") -> Answer:
+        while len(self.pointers) > int(keep):
+            self.call(self.runtime["free"], pointer=ctypes.c_uint64(self.pointers.pop()))
+        return {}
+
+    def compute(self, seconds: str, warm_up_seconds: str = "0") -> Answer:
+        self.require_open()
+        if "step" not in self.values:
+            self.values["step"] = self.ptx() if self.runtime["runs_ptx"] else self.torch()
+        rate(self.values["step"], float(warm_up_seconds))
+        engine = "ptx" if self.runtime["runs_ptx"] else "torch"
+        return {"engine": engine, "rate": rate(self.values["step"], float(seconds))}
+
+    def ptx(self) -> Callable[[], None]:
+        module, kernel, result = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_uint64()
+        self.invoke("cuModuleLoadData", ctypes.byref(module), PTX)
+        self.invoke("cuModuleGetFunction", ctypes.byref(kernel), module, b"spin")
+        self.call(self.runtime["allocate"], pointer=result, bytes=ctypes.c_size_t(4))
+
+        def step() -> None:
+            parameters = (ctypes.c_void_p * 1)(ctypes.addressof(result))
+            shape = (BLOCKS, 1, 1, THREADS, 1, 1)
+            self.invoke("cuLaunchKernel", kernel, *shape, 0, None, parameters, None)
+            self.invoke("cuCtxSynchronize")
+
+        return step
+
+    def torch(self) -> Callable[[], None]:
+        kind, plugin = self.runtime["torch_device"], self.runtime["torch_plugin"]
+        for name in filter(None, ("torch", plugin)):
+            spec = importlib.util.find_spec(name)
+            if spec is None or spec.origin is None:
+                raise Refused("missing", f"{sys.executable} has no module {name}")
+            # Told without the import, which takes seconds.
+            cuda_part = os.path.join(os.path.dirname(spec.origin), "lib", "libc10_[ch][ui]*")
+            is_compiled = os.path.isdir(os.path.dirname(cuda_part))
+            if not plugin and is_compiled and not glob.glob(cuda_part):
+                raise Refused("missing", "this PyTorch is built for the CPU alone")
+        torch = importlib.import_module("torch")
+        if plugin:
+            importlib.import_module(plugin)
+        if not getattr(torch, kind).is_available():
+            raise Refused("missing", f"this PyTorch finds no {kind} device")
+        before = self.memory()["freeBytes"]
+        matrix = torch.ones(MATRIX_SIDE, MATRIX_SIDE, device=f"{kind}:{self.ordinal}")
+
+        def step() -> None:
+            (matrix @ matrix)[0, 0].item()
+
+        step()
+        if self.memory()["freeBytes"] == before:  # Six makers call their device cuda.
+            raise Refused("missing", "this PyTorch computes on another maker's card")
+        return step
+
+
+def rate(step: Callable[[], None], seconds: float) -> float:
+    """Steps a second. It makes at least one."""
+    began, steps = time.monotonic(), 0
+    while steps == 0 or time.monotonic() - began < seconds:
+        step()
+        steps += 1
+    return steps / (time.monotonic() - began)
+
+
+def output_of(command: List[str]) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace"
+    )
+
+
+def workload(command: str) -> Answer:
+    done = output_of(["/bin/sh", "-c", command])
+    if done.returncode != 0:
+        raise Refused("failed", f"the workload ended with status {done.returncode}")
+    last = (done.stdout.strip().splitlines() or [""])[-1]
+    numbers = re.findall(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", last)
+    if len(numbers) != 1 or not 0 < float(numbers[0]) < float("inf"):
+        raise Refused("failed", f"the workload's last line is not one rate above 0: {last[:200]!r}")
+    return {"engine": "workload", "rate": float(numbers[0])}
+
+
+def tool(*names: str) -> Answer:
+    for path in filter(None, map(shutil.which, names)):
+        done = output_of([path])
+        return {"tool": path, "status": done.returncode, "output": done.stdout[:TEXT_LIMIT]}
+    raise Refused("missing", names[0] + " was not found")
+
+
+def libraries() -> Answer:
+    with open("/proc/self/maps", errors="replace") as maps:
+        rows = [line.rstrip("\n").split(None, 5) for line in maps]
+    return {"libraries": sorted({row[5] for row in rows if len(row) == 6 and "x" in row[1]})}
+
+
+def hello() -> Answer:
+    return {"pid": os.getpid(), "python": sys.version.split()[0]}
+
+
+def sleep(seconds: str) -> Answer:
+    time.sleep(float(seconds))
+    return {}
+
+
+def answer_to(card: Card, line: str) -> Answer:
+    verb, _, rest = line.strip().partition(" ")
+    verbs: List[Callable[..., Answer]] = [hello, libraries, sleep, tool, workload]
+    verbs += [card.open, card.memory, card.allocate, card.free, card.compute]
+    try:
+        for each in verbs:
+            if each.__name__ == verb:
+                # A workload of several lines is given as a JSON string.
+                whole = json.loads(rest) if re.match(r'"(\\.|[^"\\])*"$', rest) else rest
+                return each(whole) if each is workload else each(*rest.split())
+        raise Refused("failed", f"there is no command {verb!r}")
+    except Refused as refusal:
+        return refusal.answer
+    except Exception as error:
+        return Refused("failed", f"{type(error).__name__}: {error}").answer
+
+
+def listen(lines: "queue.Queue[str]", answers: int) -> None:
+    """Ends the probe when nobody is left to talk to, even if a driver call is stuck."""
+    for line in sys.stdin:
+        if line.strip():
+            lines.put(line)
+    lines.put("")
+    unread = select.poll()
+    unread.register(answers, 0)
+    waiting = None
+    while waiting != lines.qsize():
+        waiting = lines.qsize()
+        if unread.poll(GRACE_SECONDS * 1000):
+            break
+    os._exit(1)
+
+
+def main(runtime: Answer) -> None:
+    answers = os.dup(1)
+    os.dup2(2, 1)  # Drivers print too.
+    for number in (signal.SIGINT, signal.SIGTERM):  # A container's first process has no default.
+        signal.signal(number, lambda *_: os._exit(1))
+    lines: queue.Queue[str] = queue.Queue()
+    threading.Thread(target=listen, args=(lines, answers), daemon=True).start()
+    card = Card(runtime)
+    for line in iter(lines.get, ""):
+        with open(answers, "w", closefd=False) as stream:
+            stream.write(MARK + json.dumps(answer_to(card, line)) + "\n")
+    os._exit(0)

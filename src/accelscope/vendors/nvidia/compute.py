@@ -1,0 +1,20 @@
+"""CUDA's driver API. The names without `_v2` are the old ABI."""
+
+from accelscope.vendors.runtimes import ComputeRuntime, mapped
+
+RUNTIME = ComputeRuntime(
+    sonames=("libcuda.so.1",),
+    directories=("/usr/lib/wsl/lib",),
+    open=(
+        "cuInit(0)",
+        "cuDeviceGet(&device, ordinal)",
+        "cuDevicePrimaryCtxRetain(&context, device)",
+        "cuCtxSetCurrent(context)",
+    ),
+    memory="cuMemGetInfo_v2(&free, &total)",
+    allocate="cuMemAlloc_v2(&pointer, bytes)",
+    free="cuMemFree_v2(pointer)",
+    witnesses=mapped("libvgpu.so"),
+    out_of_memory=(2,),
+    runs_ptx=True,
+)
