@@ -1,0 +1,96 @@
+"""The flags that name keys, for the commands that sign reports or trust them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import Failed, warn
+from accelscope.cli.options import Flag, Options, Parser
+from accelscope.reports.errors import ReportError
+
+if TYPE_CHECKING:
+    from accelscope.reports.signatures import Signer
+
+_SIGNING_PACKAGES = ("cryptography", "rfc8785")
+
+
+def declare_signer(parser: Parser) -> None:
+    parser.value("--key", "FILE", str, None, "the private key (yours, made on first use)")
+    parser.value("--identity", "NAME", str, None, "the name to sign under (USER@HOST)")
+
+
+def declare_trust(parser: Parser) -> None:
+    meaning = "a PEM file of public keys to trust; may be given more than once"
+    parser.add_argument("--trust", metavar="FILE", action="append", help=meaning)
+    parser.flags.append(Flag("--trust", _files, (), is_list=True))
+
+
+@contextlib.contextmanager
+def plain_failures(otherwise: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ReportError as error:
+        raise Failed(str(error)) from None
+    except ImportError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _SIGNING_PACKAGES:
+            raise
+        install = f"pip install {' '.join(_SIGNING_PACKAGES)}"
+        raise Failed(f"signatures need {package}: `{install}`{otherwise}") from None
+
+
+def signer_of(options: Options) -> Signer:
+    instead = ", or appraise with --unsigned and sign elsewhere"
+    with plain_failures(instead if hasattr(options, "unsigned") else ""):
+        from accelscope.reports.signatures import Signer
+
+        identity = _default_identity() if options.identity is None else options.identity
+        return Signer(_default_key() if options.key is None else options.key, identity)
+
+
+def trust_of(options: Options) -> frozenset[bytes]:
+    from accelscope.reports.keys import load_public_keys
+
+    return load_public_keys(options.trust)
+
+
+def _files(text: str) -> tuple[str, ...]:
+    """An empty value, as from an unset shell variable, must not turn the check off."""
+    files = (text,) if os.path.exists(text) else tuple(text.split(","))
+    if not all(files):
+        raise ValueError("it names no file")
+    return files
+
+
+def _default_key() -> Path:
+    from accelscope.reports.keys import generate_key
+
+    folder = os.environ.get("XDG_CONFIG_HOME", "")
+    if not os.path.isabs(folder):
+        folder = os.path.expanduser("~/.config")
+    if not os.path.isabs(folder):
+        raise Failed("there is no home folder to keep a key in; name one with --key")
+    key = Path(folder, "accelscope", "signing-key.pem")
+    if not os.path.lexists(key):
+        try:
+            public = generate_key(key)
+        except ReportError as error:
+            if not os.path.lexists(key):  # Otherwise another run has just made it.
+                raise Failed(f"{error}; name a key with --key") from None
+        else:
+            warn(f"made the signing key {key}; others verify with --trust {public}")
+    return key
+
+
+def _default_identity() -> str:
+    import pwd
+
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = str(os.getuid())
+    return f"{user}@{os.uname().nodename}"

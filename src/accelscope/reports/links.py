@@ -1,0 +1,21 @@
+"""What a card report must have in common with its box."""
+
+from __future__ import annotations
+
+from accelscope.reports.format import Json
+
+
+def address_of(card: Json) -> str:
+    return str(card["capability"]["identity"]["bus_address"])
+
+
+def strangers(card: Json, box: Json) -> list[str]:
+    """A sentence for the card, and for each of its peers, that the box does not list."""
+    present = {address.lower() for address in box["present_devices"]}
+    peers = card["capability"]["interconnect"]["peers"] or ()
+    named = [("the card", address_of(card)), *(("its peer", p["peer_bus_address"]) for p in peers)]
+    return [
+        f"{who} {address} is not among the box's present_devices"
+        for who, address in named
+        if address.lower() not in present
+    ]

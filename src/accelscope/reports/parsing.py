@@ -1,0 +1,97 @@
+"""Strict JSON from a file that nobody vouches for."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import re
+import stat
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NoReturn
+
+from accelscope.reports.errors import ReportError
+from accelscope.reports.format import NUMBER_LIMIT, Json
+
+MOST_BYTES = 4 << 20
+MOST_DEPTH = 32
+_ESCAPE, _STRING = re.compile(r"\\.", re.DOTALL), re.compile(r'"[^"]*"')
+_NOT_BRACKETS = re.compile(r"[^][{}]+")
+
+
+def read_text(path: Path, most_bytes: int = MOST_BYTES, may_be_pipe: bool = False) -> str:
+    try:
+        # Opening a named pipe would otherwise wait for a writer.
+        descriptor = os.open(path, os.O_RDONLY | (0 if may_be_pipe else os.O_NONBLOCK))
+        try:
+            mode = os.fstat(descriptor).st_mode
+            if not (stat.S_ISREG(mode) or (may_be_pipe and stat.S_ISFIFO(mode))):
+                raise ReportError("it is not a regular file")
+            with open(descriptor, "rb", closefd=False) as file:
+                raw = file.read(most_bytes + 1)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise ReportError(f"it cannot be read: {error.strerror}") from None
+    if len(raw) > most_bytes:
+        raise ReportError(f"it is larger than the limit of {most_bytes >> 20} MiB")
+    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell saves.
+    try:
+        return raw.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ReportError(f"it is not UTF-8 text (byte {error.start})") from None
+
+
+def parse(text: str) -> Any:
+    if not text.strip():
+        raise ReportError("it is empty")
+    brackets = _NOT_BRACKETS.sub("", _STRING.sub("", _ESCAPE.sub("", text)))
+    if any(depth > MOST_DEPTH for depth in accumulate(1 if b in "[{" else -1 for b in brackets)):
+        raise ReportError(f"it is nested deeper than the limit of {MOST_DEPTH} levels")
+    try:
+        document = json.loads(
+            text,
+            object_pairs_hook=_object,
+            parse_constant=_refuse_constant,
+            parse_float=_float,
+            parse_int=_integer,
+        )
+        json.dumps(document, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise ReportError(f"it is not JSON: {error}") from None
+    except UnicodeEncodeError:
+        raise ReportError("it holds a lone surrogate, which is not Unicode text") from None
+    return document
+
+
+def brief(value: object) -> str:
+    """A value as a message quotes it."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 72 else f"{text[:69]}..."
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Json:
+    members: Json = {}
+    for key, value in pairs:
+        if key in members:
+            raise ReportError(f"it has the duplicate key {brief(key)}")
+        members[key] = value
+    return members
+
+
+def _refuse_constant(text: str) -> NoReturn:
+    raise ReportError(f"it holds the non-finite number {text[:40]}")
+
+
+def _float(text: str) -> float:
+    number = float(text)
+    if abs(number) == float("inf"):
+        _refuse_constant(text)
+    if abs(number) >= NUMBER_LIMIT:
+        raise ReportError(f"it holds the number {text[:40]}, and the limit is 2^53")
+    return number
+
+
+def _integer(text: str) -> int:
+    return int(_float(text))  # Exact below the limit, and quick however many digits there are.
