@@ -9,6 +9,7 @@ HEALTH, ECC_ERRORS = "ixmlDeviceGetHealth", "ixmlDeviceGetEccErros"  # Spelled s
 _IN_THE_HEADER = nvml_names("""
     Init_v2 Shutdown SystemGetDriverVersion DeviceGetCount_v2 DeviceGetHandleByIndex_v2
     DeviceGetHandleByPciBusId_v2 DeviceGetIndex DeviceGetName DeviceGetUUID DeviceGetSerial
+    DeviceGetMinorNumber
     DeviceGetPciInfo_v3 DeviceGetMemoryInfo_v2 DeviceGetMemoryInfo DeviceGetUtilizationRates
     DeviceGetTemperature DeviceGetFanSpeed_v2 DeviceGetFanSpeed DeviceGetPowerUsage
     DeviceGetPowerManagementLimit DeviceGetPowerManagementDefaultLimit DeviceGetClockInfo

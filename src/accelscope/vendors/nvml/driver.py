@@ -51,22 +51,31 @@ class NvmlDriver:
         self._dialect = calls.dialect
         self._vendor = calls.dialect.vendor
         self._host = host
-        self._calls = calls
+        self.calls = calls
         self._on_bus = cards_on_bus(self._vendor, host)
         self._watches: dict[int, EventWatch] = {}
 
     def cards(self) -> list[str] | Absent:
-        count = self._count(self._calls)
+        count = self._count(self.calls)
         return count if isinstance(count, Absent) else [str(index) for index in range(count)]
 
     def close(self) -> None:
         for watch in self._watches.values():
-            watch.close(self._calls)
-        self._calls.call("nvmlShutdown")
+            watch.close(self.calls)
+        self.calls.call("nvmlShutdown")
+
+    def identify(self, index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
+        """A card's handle, UUID and bus address."""
+        handle = self._handle(self.calls, index)
+        if isinstance(handle, Absent):
+            return handle
+        uuid = self.calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
+        pci = self.calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
+        return handle, uuid, self._place(pci)[0]
 
     def read(self, request: CardRequest) -> CardReading:
         index = int(request.card)
-        calls = Api(self._calls.library, self._dialect, request.answers)
+        calls = Api(self.calls.library, self._dialect, request.answers)
         baseline: Baseline = request.baseline or Baseline()
         request.identify({"index": index})
         handle = self._why_not_to_wake(calls, index) or self._handle(calls, index)

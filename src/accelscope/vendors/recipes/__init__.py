@@ -1,0 +1,1 @@
+"""What the vendors' recipes for slices have in common."""

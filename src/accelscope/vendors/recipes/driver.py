@@ -1,0 +1,56 @@
+"""Asking a driver, where an answer that is missing must stop the work."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.plan import Card, SliceError
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.02
+
+
+def must(answer: T | Absent, purpose: str) -> T:
+    if isinstance(answer, Absent):
+        raise SliceError(f"cannot {purpose}: {answer.detail}")
+    return answer
+
+
+def is_not_offered(answer: object) -> bool:
+    return isinstance(answer, Absent) and answer.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+
+
+def settled(postcondition: Callable[[], T | None], failure: str) -> T:
+    """Waits a little, since a driver may answer before it has acted, and udev always does."""
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while not (result := postcondition()):
+        if time.monotonic() > give_up:
+            raise SliceError(failure)
+        time.sleep(_PAUSE_SECONDS)
+    return result
+
+
+def the_card(
+    card: Card,
+    indexes: Iterable[int],
+    identify: Callable[[int], tuple[T, str | Absent, str | Absent] | Absent],
+) -> tuple[int, T]:
+    """Its index now, which a reboot may change. `identify` gives a device, its id and address."""
+    trouble = ""
+    for index in sorted(indexes, key=lambda index: index != card.index):
+        answer = identify(index)
+        if isinstance(answer, Absent):
+            trouble = trouble or f" ({answer.detail})"
+            continue
+        device, own_id, address = answer
+        if isinstance(own_id, str) and not card.id.startswith(f"{card.manufacturer}-"):
+            is_it = own_id == card.id
+        else:
+            is_it = address == card.bus_address if card.bus_address else index == card.index
+        if is_it:
+            return index, device
+    raise SliceError(f"the driver does not list {card.id}{trouble}")

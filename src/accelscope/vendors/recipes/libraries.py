@@ -1,0 +1,117 @@
+"""Finding a driver's libraries, and mounting them where any image's loader looks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from accelscope.host.files import read_bytes
+from accelscope.model.plan import Mount, SliceError
+from accelscope.native.locate import candidates
+from accelscope.vendors.catalog import Vendor
+from accelscope.vendors.recipes.elf import SharedObject, shared_object
+
+# With no cache and no variable, glibc searches the first on Debian and the second on Red Hat.
+# Both come last, so an image's own copy wins. /lib is left out: it is mostly a link to /usr/lib.
+IMAGE_FOLDERS = ("/usr/lib", "/usr/lib64")
+_CACHE = "/etc/ld.so.cache"
+_TRIPLET = f"{os.uname().machine}-linux-gnu"
+_SYSTEM = (f"/lib/{_TRIPLET}", f"/usr/lib/{_TRIPLET}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+
+Libraries = Mapping[str, str]  # The path of each, by the name under which programs ask for it.
+
+
+def find(sonames: Sequence[str], directories: Sequence[str] = ()) -> str | None:
+    """In the loader's order, and then in `directories`.
+
+    A link is kept as it is, so that a plan outlives an upgrade of the driver.
+    """
+    given = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    for name in candidates(sonames, directories):
+        paths = [name] if "/" in name else [*_in(given, name), *_cached(name), *_in(_SYSTEM, name)]
+        if path := _first(paths):
+            return path
+    return None
+
+
+def required(vendor: Vendor, sonames: Sequence[str] = ()) -> str:
+    """By default the library that the vendor's cards are read with."""
+    names = sonames or vendor.sonames
+    if path := find(names, vendor.directories):
+        return path
+    raise SliceError(
+        f"containers need {names[0]}, and no usable one is on the loader's path or in the usual "
+        f"folders; install {vendor.install}, or name its folder in LD_LIBRARY_PATH"
+    )
+
+
+def beside(library: str, patterns: Iterable[str]) -> dict[str, str]:
+    """By regular expression. Those of another folder may belong to another driver version."""
+    wanted = re.compile("|".join(patterns))
+    found: dict[str, str] = {}
+    for folder in _folders_of(library):
+        with contextlib.suppress(OSError):
+            for name in filter(wanted.fullmatch, sorted(os.listdir(folder))):
+                if name not in found and (path := _first([f"{folder}/{name}"])):
+                    found[name] = path
+    return found
+
+
+def mounts_of(
+    libraries: Libraries, family: tuple[str, ...] = (), folders: Sequence[str] = ()
+) -> tuple[Mount, ...]:
+    """With the driver's other libraries that these link to, which lie beside them or in `folders`.
+
+    One that the system's folders have is the image's to bring, unless it starts as `family` does.
+    """
+    found = dict(libraries)
+    queue = list(dict.fromkeys(found.values()))
+    for path in queue:
+        parsed = shared_object(path)
+        for name in parsed.needed if isinstance(parsed, SharedObject) else ():
+            is_family = name.startswith(family)
+            if name in found or "/" in name or (not is_family and _first(_in(_SYSTEM, name))):
+                continue
+            other = _first(_in([*_folders_of(path), *folders], name))
+            if is_family and not (other := other or find([name])):
+                raise SliceError(f"{path} needs {name}, which was not found; reinstall the driver")
+            if other:
+                found[name] = other
+                queue.append(other)
+    return tuple(
+        Mount(path, f"{folder}/{name}") for name, path in found.items() for folder in IMAGE_FOLDERS
+    )
+
+
+def tool(name: str, target: str, folders: Sequence[str] = ()) -> tuple[Mount, ...]:
+    """The vendor's command, if the host has it. No program needs it to run."""
+    for path in _in([*os.get_exec_path(), *folders], name):
+        if os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK):
+            return (Mount(path, target),)
+    return ()
+
+
+def _in(folders: Iterable[str], name: str) -> list[str]:
+    return [os.path.join(folder, name) for folder in folders]
+
+
+def _first(paths: Iterable[str]) -> str | None:
+    """The loader too passes over a library of another architecture."""
+    usable = (path for path in paths if isinstance(shared_object(path), SharedObject))
+    return next(map(os.path.abspath, usable), None)
+
+
+def _folders_of(path: str) -> list[str]:
+    return [os.path.dirname(path), os.path.dirname(os.path.realpath(path))]
+
+
+def _cached(name: str) -> list[str]:
+    """Every format of the cache keeps its paths as C strings."""
+    try:
+        strings = read_bytes(_CACHE).split(b"\0")
+    except OSError:
+        return []
+    ending = os.fsencode(f"/{name}")
+    return [os.fsdecode(s) for s in strings if s.endswith(ending) and s.startswith(b"/")]

@@ -1,0 +1,61 @@
+"""A card is three nodes, and the image brings the SDK. gpustack-operator's shim caps it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accelscope.host.files import Host
+from accelscope.model.plan import Card, Facts, File, Mount, Plan, Request, SliceError
+from accelscope.vendors.nvml.device import Device, find_device
+from accelscope.vendors.recipes import preload
+from accelscope.vendors.recipes.amounts import MIB, mebibytes
+from accelscope.vendors.recipes.base import CardRecipe
+from accelscope.vendors.recipes.nodes import node
+from accelscope.vendors.thead.monitor import HGML
+
+_ENFORCER, _HOOK = "hggc_quota.so", "hgml_dlsym_hook.so"
+# Its slots go by a container's own card numbers, so slices cannot share it.
+_LEDGER = File("vppu", None, 0o777)
+
+
+class Thead(CardRecipe[Device]):
+    preload_name = _ENFORCER
+    preload_companions = (_HOOK,)
+
+    def find(self, host: Host, card: Card) -> Device:
+        return find_device(HGML, host, card)
+
+    def inject(self, host: Host, device: Device) -> Plan:
+        # The vendor's guide names the node by the minor number, which hands out the next card.
+        own = node(host, f"/dev/alixpu_ppu{device.index_now}")
+        if own.minor != device.minor:
+            raise SliceError(
+                f"{own.path} has the minor number {own.minor}, and the driver gives card "
+                f"{device.index_now} the number {device.minor}, so the node may be another card's"
+            )
+        return Plan({}, (own, node(host, "/dev/alixpu"), node(host, "/dev/alixpu_ctl")))
+
+    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+        memory, cores, paths = mebibytes(request), request.cores_percent, facts["preload"]
+        env = {
+            "HGGC_DEVICE_MEMORY_LIMIT_0": str(memory),
+            "HGGC_DEVICE_SM_LIMIT": str(cores or 100),  # Without it the shim refuses every call.
+            "HGGC_LEDGER_PATH": "/var/run/vppu/ledger",
+        }
+        plan = Plan(
+            env,
+            (),
+            (Mount(_LEDGER.path, "/var/run/vppu", True),),
+            files=(_LEDGER,),
+            memory_limit_bytes=memory * MIB,
+            cores_limit_percent=cores,
+            enforcement=preload.enforcement(paths, cores is not None),
+        )
+        if paths:
+            in_order = {name: paths[name] for name in (_HOOK, _ENFORCER)}
+            return preload.preloaded(plan, in_order, "/usr/local/vppu")
+        shim = f"gpustack-operator's {_ENFORCER}, with {_HOOK} beside it,"
+        return plan._replace(unenforced=preload.lacking(request.card.manufacturer, shim))
+
+
+RECIPE = Thead()
