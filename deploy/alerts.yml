@@ -2,7 +2,7 @@ groups:
   - name: accelscope
     rules:
       - alert: AcceleratorLost
-        expr: max without (figure, reason) (accelscope_figure_absent{reason="device_lost", partition=""})
+        expr: max without (figure, reason) (accelscope_figure_absent{reason="device_lost", partition="", slice=""})
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -12,7 +12,7 @@ groups:
       - alert: AcceleratorDriverHanging
         expr: |
           max without (figure, reason) (
-            accelscope_figure_absent{figure="memoryUsedBytes", reason=~"stale|timed_out|crashed", partition=""}
+            accelscope_figure_absent{figure="memoryUsedBytes", reason=~"stale|timed_out|crashed", partition="", slice=""}
           )
         for: 2m
         labels: {severity: critical}
@@ -23,7 +23,7 @@ groups:
       - alert: AcceleratorDriverSlow
         expr: |
           sum without (figure, reason) (count_over_time(
-            accelscope_figure_absent{figure="memoryUsedBytes", reason=~"stale|timed_out|crashed", partition=""}[10m]
+            accelscope_figure_absent{figure="memoryUsedBytes", reason=~"stale|timed_out|crashed", partition="", slice=""}[10m]
           ))
           / on (job, instance, id) group_left ()
           sum by (job, instance, id) (count_over_time(accelscope_accelerator_info[10m]))
@@ -37,7 +37,7 @@ groups:
       - alert: AcceleratorDriverErrors
         expr: |
           max without (figure, reason) (
-            accelscope_figure_absent{figure="memoryUsedBytes", reason="driver_error", partition=""}
+            accelscope_figure_absent{figure="memoryUsedBytes", reason="driver_error", partition="", slice=""}
           )
         for: 2m
         labels: {severity: critical}
@@ -94,6 +94,25 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.kind }} {{ or $labels.pod $labels.pod_uid $labels.container $labels.container_id $labels.slurm_job $labels.slurm_sluid $labels.user }} has held {{ humanize1024 $value }}B idle for an hour on card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
+
+      - alert: AcceleratorSliceOverMemoryCap
+        expr: |
+          (accelscope_slice_memory_used_bytes - accelscope_slice_memory_limit_bytes) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Slice {{ $labels.slice }} on card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} is {{ humanize1024 $value }}B over its memory cap"
+
+      # A limit on the cores holds on average, so a burst is no overshoot.
+      - alert: AcceleratorSliceOverCoresCap
+        expr: |
+          avg_over_time(accelscope_slice_cores_utilization_ratio[10m])
+          > accelscope_slice_cores_limit_ratio + 0.05
+          and accelscope_slice_cores_over_limit
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Slice {{ $labels.slice }} on card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} takes {{ humanizePercentage $value }} of the card, which is over its cap"
 
       - alert: AcceleratorWorkloadsOverLimit
         expr: accelscope_workloads_over_limit > 0

@@ -23,7 +23,8 @@ from accelscope.views.layout import Terminal
 ROOT = Path(__file__).parent.parent
 _MODELS = (
     *(model.Snapshot, model.Backend, model.Accelerator, model.Process),
-    *(model.Owner, model.Partition, model.ErrorEvent, Summary, Usage, Instance, Share),
+    *(model.Owner, model.Partition, model.Slice, model.SliceEnforcement, model.ErrorEvent),
+    *(Summary, Usage, Instance, Share),
 )
 _METRICS = (
     ("The node", "", edition.FAMILIES),

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
         Owner,
         Partition,
         Process,
+        Slice,
+        SliceEnforcement,
         Snapshot,
     )
     from accelscope.picking.api import select
@@ -31,6 +33,8 @@ __all__ = [
     "Process",
     "Reason",
     "Selection",
+    "Slice",
+    "SliceEnforcement",
     "Snapshot",
     "TooFewAccelerators",
     "select",

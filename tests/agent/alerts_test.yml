@@ -138,3 +138,32 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: n, manufacturer: amd, index: 0, id: c0}
             exp_annotations: {summary: amd card 0 (c0) on n has no fresh reading 50% of the time}
+
+  - name: a slice over a cap fires; one at its cap, a burst, a weight and an unread slice do not
+    interval: 1m
+    input_series:
+      - {series: 'accelscope_slice_memory_limit_bytes{instance="n",index="0",id="c0",slice="a"}', values: 838860800x25}
+      - {series: 'accelscope_slice_memory_used_bytes{instance="n",index="0",id="c0",slice="a"}', values: 1149239296x25}
+      - {series: 'accelscope_slice_memory_limit_bytes{instance="n",index="0",id="c0",slice="b"}', values: 838860800x25}
+      - {series: 'accelscope_slice_memory_used_bytes{instance="n",index="0",id="c0",slice="b"}', values: 838860800x25}
+      - {series: 'accelscope_slice_cores_limit_ratio{instance="n",index="0",id="c0",slice="a"}', values: 0.25x25}
+      - {series: 'accelscope_slice_cores_over_limit{instance="n",index="0",id="c0",slice="a"}', values: 1x25}
+      - {series: 'accelscope_slice_cores_utilization_ratio{instance="n",index="0",id="c0",slice="a"}', values: 0.5x25}
+      - {series: 'accelscope_slice_cores_limit_ratio{instance="n",index="0",id="c0",slice="b"}', values: 0.25x25}
+      - {series: 'accelscope_slice_cores_over_limit{instance="n",index="0",id="c0",slice="b"}', values: 0x19 1 0x4}
+      - {series: 'accelscope_slice_cores_utilization_ratio{instance="n",index="0",id="c0",slice="b"}', values: 0.2x19 0.9 0.2x4}
+      - {series: 'accelscope_slice_cores_limit_ratio{instance="n",index="0",id="c0",slice="weight"}', values: 0.25x25}
+      - {series: 'accelscope_slice_cores_utilization_ratio{instance="n",index="0",id="c0",slice="weight"}', values: 1x25}
+      - {series: 'accelscope_figure_absent{instance="n",index="0",id="c0",slice="c",figure="memoryUsedBytes",reason="driver_error"}', values: 1x25}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: AcceleratorSliceOverMemoryCap
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n, index: 0, id: c0, slice: a}
+            exp_annotations: {summary: Slice a on card 0 (c0) on n is 296MiB over its memory cap}
+      - eval_time: 20m
+        alertname: AcceleratorSliceOverCoresCap
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n, index: 0, id: c0, slice: a}
+            exp_annotations: {summary: "Slice a on card 0 (c0) on n takes 50% of the card, which is over its cap"}
+      - {eval_time: 20m, alertname: AcceleratorDriverErrors, exp_alerts: []}

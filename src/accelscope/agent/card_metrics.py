@@ -10,7 +10,7 @@ from accelscope.agent.families import Family, Labels, Page, card_labels, labels_
 from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import COUNT, json_keys
-from accelscope.model.snapshot import Accelerator, Partition
+from accelscope.model.snapshot import Accelerator, Owner, Partition, Slice
 from accelscope.model.timestamps import epoch_seconds
 
 _CARD = "accelscope_accelerator_"
@@ -61,6 +61,7 @@ CARD_FIGURES = tuple(
     _figures(Accelerator, _CARD, (*_IN_EVERY_SERIES, *ENTRY_POINTS.values(), "error_events"))
 )
 _PARTITION_FIGURES = tuple(_figures(Partition, "accelscope_partition_", (), "partition profile"))
+_SLICE_FIGURES = tuple(_figures(Slice, "accelscope_slice_", (), "slice"))
 _TEXTS = tuple(
     name
     for name, shape in shapes(Accelerator).items()
@@ -80,14 +81,20 @@ CAPABILITY = Family(
     "1 if the driver measures this for each process, else 0 with its reason",
     "entry_point reason",
 )
+SLICE_INFO = Family(
+    "accelscope_slice_info",
+    "Always 1; the labels say what holds each cap, and whose the slice is",
+    "slice memory_enforcement cores_enforcement namespace pod container",
+)
 ABSENT = Family(
     "accelscope_figure_absent",
     "1 for each figure that has no series, by its key in the snapshot",
-    "figure reason partition profile",
+    "figure reason partition profile slice",
 )
 FAMILIES = (
     *(INFO, *(figure.family for figure in CARD_FIGURES), THROTTLED, EVENTS, LAST_EVENT),
-    *(CAPABILITY, *(figure.family for figure in _PARTITION_FIGURES), ABSENT),
+    *(CAPABILITY, *(figure.family for figure in _PARTITION_FIGURES)),
+    *(SLICE_INFO, *(figure.family for figure in _SLICE_FIGURES), ABSENT),
 )
 
 
@@ -116,6 +123,22 @@ def add_card(page: Page, card: Accelerator) -> None:
             for figure in _PARTITION_FIGURES:
                 page.add(figure.family, own, figure.of(partition))
             _add_absences(page, own, partition)
+    if not isinstance(card.slices, Absent):
+        for share in card.slices:
+            _add_slice(page, labels | labels_of({"slice": share.name}), share)
+
+
+def _add_slice(page: Page, labels: Labels, share: Slice) -> None:
+    about: dict[str, object] = {
+        "memory_enforcement": share.enforcement.memory,
+        "cores_enforcement": share.enforcement.cores,
+    }
+    if isinstance(share.owner, Owner):
+        about |= {name: getattr(share.owner, name) for name in ("namespace", "pod", "container")}
+    page.add(SLICE_INFO, labels | labels_of(about), 1)
+    for figure in _SLICE_FIGURES:
+        page.add(figure.family, labels, figure.of(share))
+    _add_absences(page, labels, share)
 
 
 def capabilities(card: Accelerator) -> Iterator[tuple[str, str]]:

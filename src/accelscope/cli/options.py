@@ -9,7 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from accelscope import __version__
 from accelscope.cli.errors import WrongUsage
-from accelscope.sampling.settings import DEFAULT_TIMEOUT, Settings, checked_root, checked_seconds
+from accelscope.sampling.settings import (
+    DEFAULT_TIMEOUT,
+    Settings,
+    checked_folder,
+    checked_root,
+    checked_seconds,
+)
 
 Options = argparse.Namespace
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
@@ -42,6 +48,7 @@ class Parser(argparse.ArgumentParser):
             "--host-root", "DIR", checked_root, "/", "read /proc, /sys and the rest under DIR"
         )
         self.value("--timeout", "S", checked_seconds, DEFAULT_TIMEOUT, "a driver's deadline (5)")
+        self.value("--state-dir", "DIR", checked_folder, None, "where the ledger of slices is kept")
 
     def switch(self, name: str, meaning: str, has_variable: bool = True) -> None:
         self.add_argument(name, action="store_const", const="1", help=meaning)
@@ -90,7 +97,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def settings_of(options: Options) -> Settings:
-    return Settings(options.host_root, options.timeout)
+    return Settings(options.host_root, options.timeout, state_dir=options.state_dir)
 
 
 def positive_integer(text: str) -> int:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from accelscope.cli.page import Note, Page, Row
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
 from accelscope.model.usage import usage_by
 from accelscope.views.cells import Cells, card_labels, partitions_of, place_of
 from accelscope.views.layout import Cell, Column, Terminal
+from accelscope.views.slices import SLICE_COLUMNS, slice_cells, slices_of
 from accelscope.views.wording import troubles
 
 _CARD_COLUMNS = (
@@ -46,6 +47,9 @@ def status_text(
     cards = list(zip(snapshot.accelerators, card_labels(snapshot.accelerators), strict=True))
     page.table(_CARD_COLUMNS, [row for card in cards for row in _card_rows(show, *card)])
     page.gap()
+    if rows := [row for card in cards for row in _slice_rows(show, *card)]:
+        page.table((Column("CARD"), *SLICE_COLUMNS), rows)
+        page.gap()
     rows = _usage_rows(show, by, cards) if by else []
     for card, label in cards:
         rows += [] if by else _process_rows(show, card, label)
@@ -98,6 +102,13 @@ def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
         place = Cell(f"{label}/{number}", "dim")
         rows.append([place, show.words(partition.profile), *show.memory(partition), *[Cell()] * 4])
     return rows + [Note(Cell(f"! {text}", "red"), is_indented=True) for text in troubles(card)]
+
+
+def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
+    why = card.slices
+    if isinstance(why, Absent) and why.reason in (Reason.PERMISSION, Reason.INVALID_DATA):
+        return [Note(Cell(f"The slices of card {label} could not be read", "dim", show.mark(why)))]
+    return [[Cell(label, "cyan"), *slice_cells(show, share)] for share in slices_of(card)]
 
 
 def _process_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:

@@ -30,7 +30,7 @@ class NotOffered(SliceError):
 class Card(NamedTuple):
     id: str
     manufacturer: str
-    index: int
+    index: int  # type: ignore[assignment]
     bus_address: str | None
     memory_total_bytes: int
 

@@ -30,6 +30,11 @@ class ProcessReading(NamedTuple):
     pid_is_local: bool = False
 
 
+class SliceUse(NamedTuple):
+    memory_used_bytes: int | Absent
+    cores_utilization_percent: float | Absent  # Of the whole card.
+
+
 class CardReading(NamedTuple):
     figures: Figures
     processes: list[ProcessReading] | Absent
@@ -46,6 +51,8 @@ class CardReading(NamedTuple):
     # memory, or its use of the cores, answered; else its refusal. None if nothing can be known.
     memory_answer: bool | Absent | None = None
     cores_answer: bool | Absent | None = None
+    # What a driver that holds slices itself says of each, by the plan's `driver_key`.
+    slice_use: Mapping[str, SliceUse] | None = None
 
 
 def unread(why: Absent) -> CardReading:

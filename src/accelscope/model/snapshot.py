@@ -56,6 +56,7 @@ class Process:
     engines: Mapping[str, float] | Absent = figure("Percent busy, for each engine that is known")
     kinds: tuple[str, ...] | None = figure("compute, graphics or mps, where the driver tells")
     partition: str | Absent | None = figure("The id of the partition that it runs in")
+    slice: str | Absent | None = figure("The name of the slice that it runs in")
     owner: Owner | Absent | None = figure("Null, and not absent, for a process of the host")
     command: str | Absent = figure("The command line, cut at 4,096 bytes")
     start_time: str | Absent = figure("When it started, in UTC")
@@ -71,6 +72,29 @@ class Partition:
     profile: str | Absent = figure("The vendor's name for its shape, such as 1g.10gb")
     memory_total_bytes: int | Absent = figure("Its memory, as read from the driver", SIZE)
     memory_used_bytes: int | Absent = figure("Memory in use", BYTES)
+
+
+@dataclass(frozen=True, slots=True)
+class SliceEnforcement:
+    """What holds each cap of a slice."""
+
+    memory: str = figure("driver, preload or none")
+    cores: str = figure("driver, preload, weight or none")
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """A capped share of a card. Its use is never clamped, so a cap that does not hold shows."""
+
+    name: str = figure("Its name in the ledger")
+    owner: Owner | Absent | None = figure("The container or pod that uses it, or that it is for")
+    memory_limit_bytes: int = figure("Its cap on memory")
+    cores_limit_percent: int | None = figure("Its share of the card's time, or its weight")
+    enforcement: SliceEnforcement = figure("What holds each cap")
+    memory_used_bytes: int | Absent = figure("Memory that its processes hold")
+    cores_utilization_percent: float | Absent = figure("Its processes' share of the card's time")
+    memory_over_limit: bool | Absent = figure("It holds more memory than its cap")
+    cores_over_limit: bool | Absent | None = figure("It is over 5 points above its share of time")
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +175,7 @@ class Accelerator:
     display_active: bool | Absent = figure("A display is set up on the card")
     mig_mode: bool | Absent = figure("MIG is on, with or without instances")
     partitions: tuple[Partition, ...] | Absent = figure("Empty when the card is not partitioned")
+    slices: tuple[Slice, ...] | Absent = figure("Its slices in the ledger")
     measures_process_memory: bool | Absent = figure("True if the driver gives a process's memory")
     measures_process_cores: bool | Absent = figure("True if it gives a process's use of the cores")
     processes: tuple[Process, ...] | Absent = figure("Who uses the card")

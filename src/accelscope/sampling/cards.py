@@ -47,6 +47,7 @@ def build_card(
     values = _within_total(checked(Accelerator, values))
     if not isinstance(values["partitions"], Absent):
         values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
+    values["slices"] = ()
     values["timestamp"] = utc_text(sighting.wall_time)
     values["processes_incomplete"] = reading.processes_incomplete
     if isinstance(reading.processes, Absent):
@@ -145,6 +146,7 @@ def _process(
         engines,
         row.kinds,
         row.partition,
+        None,
         who.owner,
         who.command,
         who.start_time,

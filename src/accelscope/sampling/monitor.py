@@ -12,6 +12,7 @@ from accelscope.sampling.settings import (
     BASELINE_SECONDS,
     DEFAULT_TIMEOUT,
     Settings,
+    checked_folder,
     checked_root,
     checked_seconds,
 )
@@ -40,7 +41,7 @@ class Monitor:
 
     `host_root` is where /proc, /sys, /dev, /etc, /run and /var are, and `timeout` the seconds
     that a driver may take. They default to ACCELSCOPE_HOST_ROOT and ACCELSCOPE_TIMEOUT, and then
-    to / and 5. `slow_figures` adds PCIe throughput.
+    to / and 5. `slow_figures` adds PCIe throughput. ACCELSCOPE_STATE_DIR moves the ledger.
     """
 
     def __init__(
@@ -93,4 +94,6 @@ def settings_from(host_root: Path | None, timeout: float | None, slow_figures: b
     seconds = (
         os.environ.get("ACCELSCOPE_TIMEOUT") or DEFAULT_TIMEOUT if timeout is None else timeout
     )
-    return Settings(checked_root(root), checked_seconds(seconds), slow_figures)
+    settings = Settings(checked_root(root), checked_seconds(seconds), slow_figures)
+    state_dir = os.environ.get("ACCELSCOPE_STATE_DIR")
+    return settings._replace(state_dir=checked_folder(state_dir)) if state_dir else settings

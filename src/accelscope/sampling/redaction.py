@@ -9,11 +9,11 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import Accelerator, Owner, Process, Snapshot
+from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, Snapshot
 from accelscope.vendors.catalog import VENDORS
 
 T = TypeVar("T")
-Holder = TypeVar("Holder", Accelerator, Process, Owner)
+Holder = TypeVar("Holder", Accelerator, Process, Owner, Slice)
 REDACTED = Absent(Reason.NOT_REQUESTED, "redacted")
 _USUAL_FOLDERS = frozenset(folder for vendor in VENDORS for folder in vendor.directories)
 _KERNELS_FOLDERS = ("/sys/", "/proc/", "/dev/")
@@ -40,7 +40,15 @@ class Redactor:
         processes = card.processes
         if not isinstance(processes, Absent):
             processes = tuple(map(self._process, processes))
-        return _without_paths(replace(card, serial=REDACTED, processes=processes))
+        slices = card.slices
+        if not isinstance(slices, Absent):
+            slices = tuple(map(self._slice, slices))
+        return _without_paths(replace(card, serial=REDACTED, processes=processes, slices=slices))
+
+    def _slice(self, share: Slice) -> Slice:
+        owner = self._owner(share.owner) if isinstance(share.owner, Owner) else share.owner
+        name = self._stand_in(share.name, "slice-")
+        return _without_paths(replace(share, name=name, owner=owner))
 
     def _process(self, process: Process) -> Process:
         owner = process.owner
@@ -50,6 +58,7 @@ class Redactor:
                 name=process.name if isinstance(process.name, Absent) else REDACTED,
                 command=process.command if isinstance(process.command, Absent) else REDACTED,
                 uid=process.uid if isinstance(process.uid, Absent) else REDACTED,
+                slice=self._stand_in(process.slice, "slice-"),
                 user=self._stand_in(process.user, "user-"),
                 owner=self._owner(owner) if isinstance(owner, Owner) else owner,
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -15,10 +16,12 @@ from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
 from accelscope.sampling.merging import Seen, merged
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
+from accelscope.slicing.places import Places
 from accelscope.vendors.catalog import VENDORS
 
 if TYPE_CHECKING:
     from accelscope.attribution.attributor import Attributor
+    from accelscope.sampling.slices import SliceBook
     from accelscope.workers.crew import Crew
 
 STALE_AFTER_INTERVALS = 3
@@ -43,6 +46,8 @@ class Sampler:
         self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
+        self._ledger = Places(settings.host_root, settings.state_dir).ledger
+        self._book: SliceBook | None = None
 
     def __enter__(self) -> Sampler:
         return self
@@ -150,6 +155,21 @@ class Sampler:
             accelerators=tuple(card for card, _, _ in self.sightings),
         )
 
+    def _slice_book(self) -> SliceBook | None:
+        """A machine that has never had a slice is spared the imports."""
+        if self._book is None:
+            try:
+                os.stat(self._ledger)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            except OSError:
+                pass  # The book gives the reason.
+            from accelscope.sampling.slices import SliceBook
+
+            self._book = SliceBook(self.host, self._ledger)
+        self._book.refresh()
+        return self._book
+
     def _build(self, seen: list[Seen]) -> list[tuple[Accelerator, BackendWatch, Sighting]]:
         from accelscope.attribution.attributor import Attributor
         from accelscope.sampling.cards import build_card
@@ -164,5 +184,7 @@ class Sampler:
             (build_card(watch.vendor, sighting, self.host, self._attributor), watch, sighting)
             for watch, sighting in seen
         ]
+        if book := self._slice_book():
+            built = [(book.on(card, seen.reading), watch, seen) for card, watch, seen in built]
         makers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))
         return sorted(built, key=lambda one: (makers.index(one[0].manufacturer), one[0].index))

@@ -17,6 +17,7 @@ class Settings(NamedTuple):
     long_running: bool = False
     fork: bool = False  # Only for a program that holds no thread or driver.
     manufacturers: tuple[str, ...] = ()  # If any is given, other vendors' drivers are left alone.
+    state_dir: str | None = None  # Where the ledger of slices is, if not in its usual place.
 
 
 def checked_seconds(value: float | str) -> float:
@@ -27,6 +28,14 @@ def checked_seconds(value: float | str) -> float:
     if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
         raise ValueError(f"{value} is not from {SHORTEST_SECONDS} to {LONGEST_SECONDS:g} seconds")
     return seconds
+
+
+def checked_folder(value: str | os.PathLike[str]) -> str:
+    """It may be still to make."""
+    path = os.fspath(value)
+    if not path or (os.path.exists(path) and not os.path.isdir(path)):
+        raise ValueError(f"{path!r} is not a directory")
+    return os.path.abspath(path)
 
 
 def checked_root(value: str | os.PathLike[str]) -> str:

@@ -13,6 +13,7 @@ from accelscope.tui.lines import Line, Painter, exactly, flowed, width_of
 from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
+from accelscope.views.slices import cores_cell, memory_cell, slices_of
 from accelscope.views.wording import duration_text
 
 _NARROWEST_CHART = 19
@@ -69,6 +70,10 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
     parts = [
         fact(f"/{number}", show.words(partition.profile), show.memory(partition)[1])
         for number, partition in enumerate(partitions_of(card))
+    ]
+    parts += [
+        fact("slice", Cell(share.name, "cyan"), memory_cell(show, share), cores_cell(show, share))
+        for share in slices_of(card)
     ]
     return [
         Line([(" ", None), *spans]) for spans in lines + flowed(parts, show.width - 1, show.dot)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator, Owner, Process
+from accelscope.model.snapshot import Accelerator, Owner, Process, Slice
 from accelscope.vendors.catalog import VENDORS
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
@@ -62,11 +62,9 @@ def owner_text(owner: Owner | None) -> str:
         parts.append(f"job {owner.slurm_job}")
     elif owner.slurm_job is not None:
         parts.append("a Slurm job")
-    if owner.pod_uid:
-        is_named = isinstance(owner.pod, str)
-        parts.append(
-            f"pod {owner.namespace}/{owner.pod}" if is_named else f"pod {owner.pod_uid[:8]}"
-        )
+    if owner.pod_uid or isinstance(owner.pod, str):
+        named = f"{owner.namespace}/{owner.pod}"
+        parts.append(f"pod {named if isinstance(owner.pod, str) else str(owner.pod_uid)[:8]}")
     elif owner.container_id:
         name = owner.container if isinstance(owner.container, str) else owner.container_id[:12]
         parts.append(f"{owner.runtime or 'container'} {name}")
@@ -100,4 +98,17 @@ def troubles(card: Accelerator) -> list[str]:
         ]
         if reasons:
             found.append(f"throttled by {', '.join(reasons)}")
+    slices = () if isinstance(card.slices, Absent) else card.slices
+    return [text for share in slices for text in overshoots(share)] + found
+
+
+def overshoots(share: Slice) -> list[str]:
+    found = []
+    used, load = share.memory_used_bytes, share.cores_utilization_percent
+    if share.memory_over_limit is True and not isinstance(used, Absent):
+        excess = size_text(used - share.memory_limit_bytes)
+        found.append(f"slice {share.name} is {excess} over its memory cap")
+    if share.cores_over_limit is True and not isinstance(load, Absent):
+        cap = f"{share.cores_limit_percent}%"
+        found.append(f"slice {share.name} is {percent_text(load)} busy, over its cap of {cap}")
     return found

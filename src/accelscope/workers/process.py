@@ -14,7 +14,7 @@ from functools import partial
 
 from accelscope.workers import messages
 
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # The empty entry of sys.path is the working folder, whose files must not stand in for ours.
 _BOOTSTRAP = (
     "import sys; _, home, module, root, parent, tied = sys.argv;"
@@ -166,7 +166,7 @@ def _fork(module: str, root: str, requests: int, replies: int) -> int:
 def _spawn(module: str, root: str, requests: int, replies: int) -> int:
     # The kernel's parent-death signal follows the thread, and only the main one lasts.
     tied = threading.current_thread() is threading.main_thread()
-    arguments = [_PACKAGE_PARENT, module, root, str(os.getpid()), str(tied)]
+    arguments = [PACKAGE_PARENT, module, root, str(os.getpid()), str(tied)]
     spawn = partial(
         os.posix_spawn,
         sys.executable,

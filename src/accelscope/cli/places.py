@@ -1,0 +1,55 @@
+"""The flags of the commands that make slices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from accelscope.cli.errors import WrongUsage
+from accelscope.cli.options import Options, Parser
+from accelscope.sampling.settings import checked_folder
+from accelscope.slicing.places import DEFAULT_CDI_DIR, Places
+from accelscope.vendors.catalog import VENDORS
+
+
+def declare_places(parser: Parser) -> None:
+    parser.value(
+        "--cdi-dir", "DIR", checked_folder, None, f"where CDI files go ({DEFAULT_CDI_DIR})"
+    )
+
+
+def places_of(options: Options) -> Places:
+    return Places(options.host_root, options.state_dir, options.cdi_dir)
+
+
+def declare_preloads(parser: Parser) -> None:
+    meaning = "the library that enforces a cap, where the driver does not"
+    parser.values("--preload-library", "[MANUFACTURER=]PATH", meaning)
+
+
+def preloads_of(options: Options) -> dict[str, str]:
+    """By manufacturer. A bare path serves each that has none of its own and needs one."""
+    from accelscope.slicing.steps import recipe_of
+
+    given = _by_manufacturer(options.preload_library)
+    for name in given.keys() - {""}:
+        if recipe_of(name).preload_name is None:
+            raise WrongUsage(f"--preload-library: slices of {name} take no library")
+    if bare := given.pop("", None):
+        given = {v.name: bare for v in VENDORS if recipe_of(v.name).preload_name} | given
+    return given
+
+
+def _by_manufacturer(entries: Sequence[str]) -> dict[str, str]:
+    names = [vendor.name for vendor in VENDORS]
+    given: dict[str, str] = {}
+    for entry in entries:
+        name, equals, path = entry.partition("=")
+        name, path = (name.strip().lower(), path) if equals and "/" not in name else ("", entry)
+        if name and name not in names:
+            raise WrongUsage(f"--preload-library: {name!r} is not one of {', '.join(names)}")
+        if not os.path.exists(path):
+            raise WrongUsage(f"--preload-library: {path!r} does not exist")
+        if given.setdefault(name, os.path.abspath(path)) != os.path.abspath(path):
+            raise WrongUsage(f"--preload-library: {name or 'a bare path'} is given twice")
+    return given

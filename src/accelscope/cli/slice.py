@@ -1,0 +1,199 @@
+"""Hands out capped slices of a card, for any container runtime that takes CDI devices."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.places import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.plan import Card, SliceError
+from accelscope.model.selection import one_card
+from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
+from accelscope.model.text import inert
+from accelscope.picking.wishes import checked_size
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS
+from accelscope.slicing.orders import Order, card_of, checked_name, label_of
+
+if TYPE_CHECKING:
+    from accelscope.slicing.slicer import Slicer
+
+SCHEMA_VERSION = 1
+VERBS = "create|list|release|reclaim"
+OPERANDS = f"{VERBS} [NAME]"
+EXAMPLES = """\
+  accelscope slice create small --device 0 --memory 8GiB --cores 25 \\
+      --preload-library /opt/hami/libvgpu.so
+  podman run --device accelscope.io/slice=small IMAGE
+  accelscope slice list           each slice's use against its cap
+  accelscope slice release small
+  accelscope slice reclaim        after a kill, a failed release or a reboot
+"""
+# The flags that only some verbs take.
+_OWN_FLAGS = {
+    "create": ("device", "memory", "cores", "dry_run", "allow_unenforced"),
+    "release": ("force",),
+}
+
+
+class _Parser(Parser):
+    def parse_args(self, arguments: Any = None, namespace: Any = None) -> Any:
+        """A name may follow the flags. A flag of another verb is refused, and a variable is not."""
+        options = self.parse_intermixed_args(arguments, namespace)
+        for verb, flags in _OWN_FLAGS.items():
+            for flag in flags:
+                if verb != options.verb and getattr(options, flag) is not None:
+                    self.error(f"--{flag.replace('_', '-')} goes only with `slice {verb}`")
+        return options
+
+
+PARSER = _Parser
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument("verb", metavar=VERBS, choices=VERBS.split("|"), type=str.lower)
+    parser.add_argument("name", metavar="NAME", nargs="?", help="for create and release")
+    parser.value("--device", "D", str, None, "the card: id, bus address or [MANUFACTURER:]INDEX")
+    parser.value("--memory", "SIZE", _memory, None, "the cap on memory, such as 8GiB or 50%%")
+    parser.value("--cores", "PERCENT", _cores, None, "the cap on the card's compute")
+    declare_preloads(parser)
+    parser.switch("--allow-unenforced", "accept a cap that nothing would enforce")
+    parser.switch("--dry-run", "print the plan, and change nothing")
+    parser.switch("--force", "release a slice that a process is still in", has_variable=False)
+    parser.switch("--json", "print JSON")
+    declare_places(parser)
+    declare_looks(parser)
+
+
+def run(options: Options) -> int:
+    from accelscope.slicing.slicer import Slicer
+
+    takes_name = options.verb in ("create", "release")
+    if takes_name != (options.name is not None):
+        raise WrongUsage(f"`slice {options.verb}` takes {'a' if takes_name else 'no'} NAME")
+    try:
+        options.name = checked_name(options.name) if takes_name else None
+    except SliceError as error:
+        raise WrongUsage(str(error)) from None
+    verbs: dict[str, Callable[[Slicer, Options], int]]
+    verbs = {"create": _create, "list": _list, "release": _release, "reclaim": _reclaim}
+    try:
+        return verbs[options.verb](Slicer(places_of(options), options.timeout), options)
+    except SliceError as error:
+        raise Failed(str(error)) from None
+
+
+def _create(slicer: Slicer, options: Options) -> int:
+    from accelscope.cli.slice_output import created_json, created_text
+
+    if options.memory is None:
+        raise WrongUsage("`slice create` needs --memory, such as 8GiB or 50%")
+    preloads = preloads_of(options)
+    card = card_of(_chosen(options.device, _snapshot(options, None)))
+    is_share = isinstance(options.memory, Fraction)
+    size = int(card.memory_total_bytes * options.memory) if is_share else options.memory
+    library = preloads.get(card.manufacturer)
+    order = Order(options.name, card, size, options.cores, library, options.allow_unenforced)
+    record = slicer.plan(order) if options.dry_run else slicer.create(order)
+    if record.plan.unenforced:
+        warn(f"a cap of {record.name} is not enforced: {record.plan.unenforced}")
+    if options.json:
+        _print_json(created_json(slicer, record, options.dry_run))
+    else:
+        sys.stdout.write(created_text(slicer, record, options.dry_run))
+    return 0
+
+
+def _list(slicer: Slicer, options: Options) -> int:
+    from accelscope.cli.slice_output import listed, listed_json, listed_text
+
+    whole = [record for record in slicer.records() if record.is_whole]
+    records = [record for record in slicer.records() if not record.is_whole]
+    entries = listed(slicer, records, _snapshot(options, BASELINE_SECONDS)) if records else []
+    for record in whole:
+        warn(f"{label_of(record.card)} is held whole, as {record.name}, by the {record.holder}")
+    if options.json:
+        _print_json({"slices": [listed_json(entry) for entry in entries]})
+    else:
+        sys.stdout.write(listed_text(entries, terminal_of(options)))
+    return 0
+
+
+def _release(slicer: Slicer, options: Options) -> int:
+    slicer.release(options.name, options.force)
+    if options.json:
+        _print_json({"released": options.name})
+    else:
+        print(f"Released {options.name}.")
+    return 0
+
+
+def _reclaim(slicer: Slicer, options: Options) -> int:
+    from accelscope.slicing.reclaim import FAILED
+
+    readable = _cards(_snapshot(options, None).accelerators) if slicer.records() else []
+    outcomes = slicer.reclaim(readable)
+    if options.json:
+        _print_json({"outcomes": [outcome._asdict() for outcome in outcomes]})
+    elif not outcomes:
+        print("Nothing to reclaim.")
+    for name, action, detail in outcomes:
+        if action == FAILED:
+            warn(f"{name} could not be reclaimed: {detail}")
+        elif not options.json:
+            print(inert(f"{action.capitalize()} {name}."))
+    return int(any(outcome.action == FAILED for outcome in outcomes))
+
+
+def _snapshot(options: Options, baseline_seconds: float | None) -> Snapshot:
+    with Sampler(settings_of(options)._replace(fork=True)) as sampler:
+        return sampler.sample(baseline_seconds)
+
+
+def _chosen(device: str | None, snapshot: Snapshot) -> Accelerator:
+    cards = snapshot.accelerators
+    if not cards:
+        failed = any(backend.state is BackendState.FAILED for backend in snapshot.backends)
+        found = "could be read" if failed else "was found"
+        raise Failed(f"no accelerator {found}; `accelscope doctor` shows where it looked")
+    if device is None and len(cards) > 1:
+        raise WrongUsage(f"this machine has {len(cards)} cards; name one with --device")
+    try:
+        return cards[0] if device is None else one_card(device, cards)
+    except ValueError as error:
+        raise WrongUsage(f"--device: {error}") from None
+
+
+def _cards(accelerators: Sequence[Accelerator]) -> list[Card]:
+    return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    indent = 2 if sys.stdout.isatty() else None
+    print(json.dumps({"schema": SCHEMA_VERSION, **document}, indent=indent))
+
+
+def _memory(text: str) -> int | Fraction:
+    """Bytes, or a share of the card."""
+    if not text.strip().endswith("%"):
+        if size := checked_size(text):
+            return size
+        raise ValueError("a slice needs some memory")
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,9})?) ?%", text.strip())
+    if not found or not 0 < Fraction(found[1]) <= 100:
+        raise ValueError(f"{text!r} is not a share above 0% and up to 100%")
+    return Fraction(found[1]) / 100
+
+
+def _cores(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,3}) ?%?", text.strip())
+    if not found or not 1 <= int(found[1]) <= 100:
+        raise ValueError(f"{text!r} is not a whole percentage from 1 to 100")
+    return int(found[1])

@@ -1,0 +1,145 @@
+"""Each slice of the ledger on its card, with its use against its caps."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.instances import whole_sum
+from accelscope.model.plan import WEIGHT
+from accelscope.model.reading import CardReading
+from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, SliceEnforcement
+from accelscope.slicing import ledger
+from accelscope.slicing.ledger import Record
+from accelscope.slicing.members import tags_of
+
+# A limit on the cores holds on average, and one reading may pass it by this many points.
+CORES_SLACK_PERCENT = 5
+
+
+class SliceBook:
+    def __init__(self, host: Host, path: str) -> None:
+        self._host = host
+        self._path = path
+        self._version: tuple[int, ...] | None = None
+        self._records: list[Record] | Absent = []
+        self._tags: dict[tuple[int, str], frozenset[str]] = {}
+        self._earlier_tags = self._tags
+
+    def refresh(self) -> None:
+        self._earlier_tags, self._tags = self._tags, {}
+        try:
+            status = os.stat(self._path)
+            version = (status.st_ino, status.st_size, status.st_ctime_ns)
+        except OSError:
+            version = None
+        if version is None or version != self._version or isinstance(self._records, Absent):
+            self._version, self._records = version, self._read()
+
+    def on(self, card: Accelerator, reading: CardReading) -> Accelerator:
+        processes = card.processes
+        if isinstance(why := self._records, Absent):
+            if not isinstance(processes, Absent):
+                processes = tuple(replace(process, slice=why) for process in processes)
+            return replace(card, slices=why, processes=processes)
+        if not (records := [record for record in why if record.card.id == card.id]):
+            return card
+        if not isinstance(processes, Absent):
+            placed = (replace(each, slice=self._slice_of(each, records)) for each in processes)
+            card = replace(card, processes=tuple(placed))
+        return replace(card, slices=tuple(_slice(record, card, reading) for record in records))
+
+    def _read(self) -> list[Record] | Absent:
+        try:
+            records = ledger.read(self._path)
+            return [each for each in records if each.state != ledger.MAKING and not each.is_whole]
+        except ledger.Unreadable as error:
+            is_refused = isinstance(error.__cause__, PermissionError)
+            return Absent(Reason.PERMISSION if is_refused else Reason.INVALID_DATA, str(error))
+
+    def _slice_of(self, process: Process, records: Sequence[Record]) -> str | Absent | None:
+        if isinstance(process.uid, Absent):  # The pid may be another process's here.
+            return process.uid
+        key = (process.pid, str(process.start_time))
+        tags = self._earlier_tags.get(key) or tags_of(self._host, process.pid)
+        if isinstance(tags, Absent):
+            return tags
+        self._tags[key] = tags
+        return next((record.name for record in records if record.tag in tags), None)
+
+
+def unread_slice(record: Record, why: Absent) -> Slice:
+    return _with_use(record, _bound_owner(record) or why, why, why)
+
+
+def _slice(record: Record, card: Accelerator, reading: CardReading) -> Slice:
+    rows = () if isinstance(card.processes, Absent) else card.processes
+    own = [process for process in rows if process.slice == record.name]
+    doubt = _why_members_may_be_missing(card)
+    memory = doubt or whole_sum(process.memory_used_bytes for process in own)
+    cores = doubt or whole_sum(process.cores_utilization_percent for process in own)
+    if not (own or doubt) and _is_refusal(card.measures_process_cores):
+        cores = card.measures_process_cores
+    if told := (reading.slice_use or {}).get(record.plan.driver_key or ""):
+        memory = _better(told.memory_used_bytes, memory)
+        cores = _better(told.cores_utilization_percent, cores)
+    return _with_use(record, _owner(record, own, doubt), memory, cores)
+
+
+def _with_use(
+    record: Record, owner: Owner | Absent | None, memory: float | Absent, cores: float | Absent
+) -> Slice:
+    plan = record.plan
+    size, share = plan.memory_limit_bytes or 0, plan.cores_limit_percent
+    cores_over: bool | Absent | None = None
+    if share is not None and plan.enforcement.cores != WEIGHT:
+        cores_over = cores if isinstance(cores, Absent) else cores > share + CORES_SLACK_PERCENT
+    return Slice(
+        name=record.name,
+        owner=owner,
+        memory_limit_bytes=size,
+        cores_limit_percent=share,
+        enforcement=SliceEnforcement(*plan.enforcement),
+        memory_used_bytes=memory if isinstance(memory, Absent) else int(memory),
+        cores_utilization_percent=cores if isinstance(cores, Absent) else round(cores, 6),
+        memory_over_limit=memory if isinstance(memory, Absent) else memory > size,
+        cores_over_limit=cores_over,
+    )
+
+
+def _why_members_may_be_missing(card: Accelerator) -> Absent | None:
+    if isinstance(card.processes, Absent):
+        return card.processes
+    for process in card.processes:
+        if isinstance(why := process.slice, Absent):
+            return Absent(why.reason, f"the slice of pid {process.pid} is unknown: {why.detail}")
+    return card.processes_incomplete
+
+
+def _is_refusal(answer: bool | Absent) -> bool:
+    return isinstance(answer, Absent) and answer.reason is not Reason.NOT_REQUESTED
+
+
+def _better(drivers: float | Absent, summed: float | Absent) -> float | Absent:
+    return summed if isinstance(drivers, Absent) else drivers
+
+
+def _owner(record: Record, own: list[Process], doubt: Absent | None) -> Owner | Absent | None:
+    """The processes' owner knows more than the kubelet tells: the pod's UID, the container's id."""
+    bound = _bound_owner(record)
+    for process in own:
+        if isinstance(seen := process.owner, Owner) and (bound is None or seen.pod == bound.pod):
+            return seen
+    gaps = (process.owner for process in own if isinstance(process.owner, Absent))
+    return bound or next(gaps, doubt)
+
+
+def _bound_owner(record: Record) -> Owner | None:
+    note = record.notes.get
+    if not note("pod"):
+        return None
+    names = (note("namespace"), note("pod"), note("container"))
+    return Owner(None, None, note("pod_uid"), *names, None, None)

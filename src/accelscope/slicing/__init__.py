@@ -1,0 +1,1 @@
+"""Placing slices, the ledger that remembers them, and their CDI files."""

@@ -1,0 +1,113 @@
+"""A slice's files on the host: its own folder, and its CDI file."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+
+from accelscope.model.plan import File, Mount, Plan, SliceError
+from accelscope.slicing import cdi
+from accelscope.slicing.disk import draft_of, make_folder, remove_file, replace_file
+from accelscope.slicing.ledger import Record
+from accelscope.slicing.members import MARKERS
+from accelscope.slicing.places import Places
+
+_MARKER = "marker"
+_MAX_CDI_BYTES = 1 << 20
+
+
+def edits_of(places: Places, record: Record) -> Plan:
+    """The plan as a runtime takes it: with the marker, and every path absolute."""
+    plan, folder = record.plan, places.folder_for_runtime(record.tag)
+    caps = {
+        "name": record.name,
+        "accelerator": record.card.id,
+        "memoryLimitBytes": plan.memory_limit_bytes,
+        "coresLimitPercent": plan.cores_limit_percent,
+    }
+    files = (*plan.files, File(f"{_MARKER}/slice.json", json.dumps(caps) + "\n"))
+    mounts = (*plan.mounts, Mount(_MARKER, f"{MARKERS}/{record.tag}"))
+    return plan._replace(
+        files=tuple(file._replace(path=_under(folder, file.path)) for file in files),
+        mounts=tuple(mount._replace(source=_under(folder, mount.source)) for mount in mounts),
+    )
+
+
+def cdi_file(places: Places, record: Record) -> str:
+    return f"{places._replace(cdi_dir=record.cdi_dir).cdi}/{cdi.file_name(record.name)}"
+
+
+def write_files(places: Places, record: Record) -> None:
+    """The CDI file comes last: with it, a container can start."""
+    own = places.folder(record.tag)
+    for file in edits_of(places._replace(state_dir=places.state), record).files:
+        if file.text is None:
+            make_folder(file.path, file.mode)
+            os.chmod(file.path, file.mode)  # A kill may have come between the two.
+        elif file.path.startswith(f"{own}/") or not os.path.lexists(file.path):
+            make_folder(os.path.dirname(file.path))
+            replace_file(file.path, file.text.encode(), file.mode)
+    path = cdi_file(places, record)
+    make_folder(os.path.dirname(path))
+    replace_file(path, cdi.content(record.name, edits_of(places, record)))
+
+
+def remove_cdi_file(places: Places, record: Record) -> None:
+    path = cdi_file(places, record)
+    if _tag_in(places, path) == record.tag:  # After a reboot, another ledger may have the name.
+        remove_file(path)
+    remove_file(draft_of(path))
+
+
+def remove_folder(places: Places, tag: str) -> None:
+    folder = places.folder(tag)
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        raise SliceError(f"{folder} could not be removed")
+
+
+def files_stand(places: Places, record: Record) -> bool:
+    marker = f"{places.folder(record.tag)}/{_MARKER}"
+    return os.path.isdir(marker) and os.path.exists(cdi_file(places, record))
+
+
+def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
+    """The tag and path of each file of this ledger's that it no longer lists."""
+    known = {record.tag for record in records}
+    for name in _names(places.cdi):
+        path = f"{places.cdi}/{name}"
+        tag = _tag_in(places, path) if name.startswith(cdi.FILE_PREFIX) else None
+        if tag and tag not in known:
+            yield tag, path
+    for tag in _names(f"{places.state}/slices"):
+        if tag not in known and os.path.isdir(f"{places.folder(tag)}/{_MARKER}"):
+            yield tag, places.folder(tag)
+
+
+def _tag_in(places: Places, path: str) -> str | None:
+    """The slice that a CDI file is for, if its marker is in our folder."""
+    try:
+        with open(path, "rb") as file:
+            mounts = json.loads(file.read(_MAX_CDI_BYTES))["devices"][0]["containerEdits"]["mounts"]
+        for mount in mounts:
+            parent, _, tag = mount["containerPath"].rpartition("/")
+            ours = (places.folder_for_runtime(tag), places.folder(tag))
+            if parent == MARKERS and _is_among(os.path.dirname(mount["hostPath"]), ours):
+                return str(tag)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return None
+
+
+def _is_among(path: str, others: tuple[str, ...]) -> bool:
+    return os.path.realpath(path) in map(os.path.realpath, others)
+
+
+def _names(folder: str) -> list[str]:
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+
+
+def _under(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, path))

@@ -1,0 +1,127 @@
+"""The file that remembers every slice. It is replaced whole, so a reader needs no lock."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from accelscope.model.plan import Card, Enforcement, File, Mount, Node, Plan, SliceError
+from accelscope.slicing.disk import replace_file
+from accelscope.slicing.orders import checked_name
+
+VERSION = 1
+MAX_BYTES = 16 << 20
+CDI_KIND = "accelscope.io/slice"
+TAG = r"[a-z0-9]{1,24}"
+
+# A record is written before the steps that it stands for, and removed after they are undone.
+MAKING, READY, RELEASING = "making", "ready", "releasing"
+LOST, RESTORING = "lost", "restoring"  # A reboot took it from the host, and its room is kept.
+_STATES = (MAKING, READY, RELEASING, LOST, RESTORING)
+
+
+class Unreadable(SliceError):
+    """The ledger is left as it is, and nothing is changed until it can be read."""
+
+
+class Record(NamedTuple):
+    name: str
+    tag: str  # Never used twice, as a name may be.
+    card: Card
+    plan: Plan
+    state: str
+    holder: str
+    notes: Mapping[str, str]
+    created: str
+    preload_library: str | None = None
+    cdi_dir: str | None = None  # None for the default.
+    boot: str | None = None  # The kernel's boot id when it was made.
+    is_whole: bool = False  # It only keeps slices off a card that a pod holds whole.
+
+    @property
+    def cdi_device(self) -> str:
+        return f"{CDI_KIND}={self.name}"
+
+
+def read(path: str) -> list[Record]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise Unreadable(f"the ledger {path} cannot be read: {error.strerror}") from error
+    if len(content) > MAX_BYTES:
+        raise Unreadable(f"the ledger {path} is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        document = json.loads(content)
+        if (version := document["version"]) != VERSION:
+            raise Unreadable(f"the ledger {path} has version {version!r}; upgrade accelscope")
+        records = [_record(entry) for entry in _typed(document["slices"], list)]
+        if any(len({getattr(r, key) for r in records}) < len(records) for key in ("name", "tag")):
+            raise ValueError("a slice is in it twice")
+    except Unreadable:
+        raise
+    except (ValueError, LookupError, TypeError, RecursionError, SliceError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise Unreadable(f"the ledger {path} is damaged ({cause}); it is left as it is") from None
+    return records
+
+
+def write(path: str, records: Iterable[Record]) -> None:
+    document = {"version": VERSION, "slices": [_plain(record) for record in records]}
+    content = (json.dumps(document, indent=1) + "\n").encode()
+    if len(content) > MAX_BYTES:
+        raise SliceError(f"the ledger {path} would grow past {MAX_BYTES >> 20} MiB")
+    replace_file(path, content)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {name: _plain(inner) for name, inner in value._asdict().items()}
+    if isinstance(value, tuple):
+        return [_plain(inner) for inner in value]
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def _record(entry: Any) -> Record:
+    record = Record(**_typed(entry, dict))
+    record = record._replace(card=Card(**entry["card"]), plan=_plan(entry["plan"]))
+    checked_name(record.name)
+    if not re.fullmatch(TAG, record.tag) or record.state not in _STATES:
+        raise ValueError(f"the tag or state of {record.name} is not valid")
+    card, plan = record.card, record.plan
+    words = (record.holder, record.created, card.id, card.manufacturer, *plan.enforcement)
+    for word in (*words, *_typed(record.notes, dict).values()):
+        _typed(word, str)
+    for number in (card.memory_total_bytes, plan.memory_limit_bytes):
+        _within(number, 1 << 50)
+    if plan.cores_limit_percent is not None:
+        _within(plan.cores_limit_percent, 100)
+    return record
+
+
+def _plan(entry: Any) -> Plan:
+    return Plan(**entry)._replace(
+        env=_typed(entry["env"], dict),
+        nodes=tuple(Node(**node) for node in entry["nodes"]),
+        mounts=tuple(Mount(**mount) for mount in entry["mounts"]),
+        files=tuple(File(**file) for file in entry["files"]),
+        enforcement=Enforcement(**entry["enforcement"]),
+        steps=tuple(entry["steps"]),
+        undo_steps=tuple(entry["undo_steps"]),
+        preloads=tuple(entry["preloads"]),
+    )
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"{str(value)[:40]!r} is not of the type {kind.__name__}")
+    return value
+
+
+def _within(value: Any, most: int) -> None:
+    if not 1 <= _typed(value, int) <= most:
+        raise ValueError(f"{value} is not from 1 to {most}")

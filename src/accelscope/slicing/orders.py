@@ -1,0 +1,63 @@
+"""What is asked for, checked before it reaches a path or a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.model.plan import Card, SliceError
+from accelscope.model.snapshot import Accelerator
+
+USER, PREFLIGHT, DEVICE_PLUGIN = "user", "preflight", "device-plugin"
+_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # CDI's rule, without the colon.
+
+
+class Order(NamedTuple):
+    name: str
+    card: Card
+    memory_bytes: int
+    cores_percent: int | None = None
+    preload_library: str | None = None
+    allow_unenforced: bool = False
+    holder: str = USER
+    notes: Mapping[str, str] = {}
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(_NAME, name):
+        raise SliceError(
+            f"{name[:80]!r} is no slice name: give up to 63 letters, digits, '-', '_' and '.', "
+            "with a letter or digit at each end"
+        )
+    return name
+
+
+def checked(order: Order) -> Order:
+    checked_name(order.name)
+    if order.memory_bytes < 1:
+        raise SliceError("a slice needs some memory")
+    if order.cores_percent is not None and not 1 <= order.cores_percent <= 100:
+        raise SliceError(f"{order.cores_percent}% of the cores is not from 1 to 100")
+    return order
+
+
+def card_of(accelerator: Accelerator) -> Card:
+    total, address = accelerator.memory_total_bytes, accelerator.bus_address
+    if isinstance(total, Absent):
+        raise SliceError(
+            f"the memory of {accelerator.manufacturer}:{accelerator.index} is not known "
+            f"({total.reason}: {total.detail})"
+        )
+    return Card(
+        accelerator.id,
+        accelerator.manufacturer,
+        accelerator.index,
+        address if isinstance(address, str) else None,
+        total,
+    )
+
+
+def label_of(card: Card) -> str:
+    return f"{card.manufacturer}:{card.index}"

@@ -1,0 +1,70 @@
+"""A vendor's recipe, with whatever touches a driver run in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from accelscope.model.plan import Card, Facts, NotOffered, Plan, Recipe, SliceError
+from accelscope.slicing.orders import label_of
+from accelscope.vendors.catalog import VENDORS
+from accelscope.workers.once import Unanswered, call_in_child
+
+_TIMEOUTS_PER_STEP = 4  # A step is several calls, and a wait for its postcondition.
+
+
+class DriverFault(SliceError):
+    """The driver crashed, or missed its deadline."""
+
+
+class Stuck(DriverFault):
+    """A call is still in the driver. Nothing can be undone until it has ended."""
+
+
+def recipe_of(manufacturer: str) -> Recipe:
+    if manufacturer not in (vendor.name for vendor in VENDORS):
+        raise NotOffered(f"there is no way to slice a card of {manufacturer}")
+    recipe: Recipe = import_module(f"accelscope.vendors.{manufacturer}.slices").RECIPE
+    return recipe
+
+
+class Steps:
+    def __init__(self, root: str, timeout: float, lock: int | None = None) -> None:
+        """The worker shares the lock, so nobody undoes a step that a killed command is still in."""
+        self._root = root
+        self._seconds = _TIMEOUTS_PER_STEP * timeout
+        self._keep = () if lock is None else (lock,)
+
+    def survey(self, card: Card, preload_library: str | None) -> Facts:
+        facts: Facts = self._run("survey", "reading", card, preload_library)
+        return facts
+
+    def make(self, card: Card, plan: Plan) -> Plan:
+        made: Plan = self._run("make", "making a slice on", card, plan)
+        return made
+
+    def stands(self, card: Card, plan: Plan) -> bool:
+        return bool(self._run("stands", "looking for a slice on", card, plan))
+
+    def unmake(self, card: Card, plan: Plan) -> None:
+        self._run("unmake", "removing a slice from", card, plan)
+
+    def _run(self, step: str, doing: str, card: Card, argument: object) -> Any:
+        arguments = (card.manufacturer, step, (self._root, card, argument))
+        if getattr(type(recipe_of(card.manufacturer)), step) is getattr(Recipe, step):
+            return _step(*arguments)  # This vendor has no such step.
+        try:
+            return call_in_child(_step, arguments, self._seconds, self._keep)
+        except Unanswered as error:
+            kind = Stuck if error.is_stuck else DriverFault
+            raise kind(f"the driver {error} while {doing} {label_of(card)}") from None
+
+
+def _step(manufacturer: str, step: str, arguments: Sequence[Any]) -> Any:
+    try:
+        return getattr(recipe_of(manufacturer), step)(*arguments)
+    except SliceError:
+        raise
+    except Exception as error:  # Whatever a driver made us trip over, the rollback must follow.
+        raise SliceError(f"the {manufacturer} recipe's {step} failed with {error!r}") from None
