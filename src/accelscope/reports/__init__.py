@@ -1,1 +1,48 @@
-"""Signed capability reports."""
+"""Signed capability reports: make keys, sign, verify, and rank the cards that verify."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from accelscope.reports.cards import Card
+    from accelscope.reports.errors import ReportError
+    from accelscope.reports.fleet import Fleet, LeftOut, rank, trusted_cards
+    from accelscope.reports.format import PRECISIONS
+    from accelscope.reports.keys import generate_key, load_public_keys
+    from accelscope.reports.opening import Problem, Report
+    from accelscope.reports.sealing import sign
+    from accelscope.reports.signatures import Signer
+    from accelscope.reports.verifying import Verification, verify
+
+__all__ = [
+    "PRECISIONS",
+    "Card",
+    "Fleet",
+    "LeftOut",
+    "Problem",
+    "Report",
+    "ReportError",
+    "Signer",
+    "Verification",
+    "generate_key",
+    "load_public_keys",
+    "rank",
+    "sign",
+    "trusted_cards",
+    "verify",
+]
+
+# Those that need cryptography come last.
+_HOMES = ("errors", "format", "opening", "verifying", "fleet", "keys", "sealing")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use: a host that only measures may have no cryptography."""
+        from importlib import import_module
+
+        for home in _HOMES if name in __all__ else ():
+            if name in (found := vars(import_module(f"{__name__}.{home}"))):
+                return found[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -15,10 +14,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from accelscope.reports.errors import ReportError
+from accelscope.reports.finding import AnyPath, Paths, listed
 from accelscope.reports.parsing import read_text
 from accelscope.reports.storing import create_file
 
-AnyPath = str | os.PathLike[str]
 _MOST_BYTES = 1 << 20
 _BLOCK = re.compile(r"-----BEGIN ([A-Z ]{1,40})-----([^-]*)-----END \1-----")
 
@@ -60,17 +59,13 @@ def load_private_key(path: AnyPath) -> Ed25519PrivateKey:
     raise ReportError(f"{path} is not an Ed25519 key in PKCS #8; `accelscope keygen` makes one")
 
 
-def load_public_keys(paths: AnyPath | Iterable[AnyPath]) -> frozenset[bytes]:
+def load_public_keys(paths: Paths) -> frozenset[bytes]:
     """The raw keys in these PEM files, each of which may hold several."""
     return frozenset(
         _public_key(path, label, content)
         for path in listed(paths)
         for label, content in _blocks(path)
     )
-
-
-def listed(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
 
 
 def fingerprint(public_key: bytes) -> str:

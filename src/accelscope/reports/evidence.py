@@ -1,0 +1,89 @@
+"""What `payload.evidence` says. Any part may be missing, or of a shape that we do not know."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from accelscope.model.absent import Absent
+from accelscope.reports.cards import Card, text_of
+from accelscope.reports.format import Json, mapping
+
+Curve = list[tuple[float, float | None]]  # Seconds and a value; None is a gap.
+WIDE_SPREAD = 0.05
+
+
+def failures(card: Card) -> list[str]:
+    """Why this card should be given no work, whatever its other figures."""
+    found = texts(card.evidence.get("failures"))
+    if not isinstance(card.errors_observed, Absent) and card.errors_observed:
+        found.append(f"the memory test saw errors ({card.errors_observed})")
+    return found
+
+
+def cautions(card: Card) -> list[str]:
+    """What limits how far the figures can be relied on."""
+    evidence = card.evidence
+    is_quick = evidence.get("quick") is True
+    doubts = {
+        "a quick run: its rates are burst rates, and none is sustained": is_quick,
+        "measured with --force, so the card may have been busy": evidence.get("forced") is True,
+        "something else used the device during the run": evidence.get("contended") is True,
+        "the rate had not settled when the run ended": (
+            thermal(card).get("steady") is False and not is_quick
+        ),
+    }
+    return [doubt for doubt, holds in doubts.items() if holds] + texts(evidence.get("warnings"))
+
+
+def spread(card: Card, path: str) -> float | None:
+    return amount(mapping(card.evidence.get("spreads")).get(path))
+
+
+def is_derived(card: Card, path: str) -> bool:
+    return path in texts(card.evidence.get("derived"))
+
+
+def engine(card: Card) -> str | None:
+    return text_of(mapping(card.evidence.get("engine")).get("name"))
+
+
+def versions(card: Card) -> dict[str, str]:
+    listed = mapping(mapping(card.evidence.get("engine")).get("versions"))
+    return {name: version for name, version in listed.items() if text_of(version)}
+
+
+def product(card: Card, precision: str) -> Json:
+    entries = map(mapping, _items(card.evidence.get("throughput")))
+    return next((entry for entry in entries if entry.get("precision") == precision), {})
+
+
+def thermal(card: Card) -> Json:
+    return mapping(card.evidence.get("thermal"))
+
+
+def curve(holder: Json, key: str) -> Curve:
+    """Empty if no sample has the value."""
+    samples = map(mapping, _items(holder.get("curve")))
+    points = [
+        (seconds, number(sample.get(key)))
+        for sample in samples
+        if (seconds := amount(sample.get("t_s"))) is not None
+    ]
+    has_value = any(value is not None for _, value in points)
+    return sorted(points, key=lambda point: point[0]) if has_value else []
+
+
+def number(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) else None
+
+
+def amount(value: Any) -> float | None:
+    return found if (found := number(value)) is not None and found >= 0 else None
+
+
+def texts(value: object) -> list[str]:
+    return [item for item in _items(value) if text_of(item)]
+
+
+def _items(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
