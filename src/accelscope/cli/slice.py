@@ -78,6 +78,8 @@ def run(options: Options) -> int:
     takes_name = options.verb in ("create", "release")
     if takes_name != (options.name is not None):
         raise WrongUsage(f"`slice {options.verb}` takes {'a' if takes_name else 'no'} NAME")
+    if options.dry_run and options.verb in ("release", "reclaim"):
+        raise WrongUsage("ACCELSCOPE_DRY_RUN is set, and --dry-run goes only with `slice create`")
     try:
         options.name = checked_name(options.name) if takes_name else None
     except SliceError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
@@ -58,7 +59,8 @@ def remove_cdi_file(places: Places, record: Record) -> None:
     path = cdi_file(places, record)
     if _tag_in(places, path) == record.tag:  # After a reboot, another ledger may have the name.
         remove_file(path)
-    remove_file(draft_of(path))
+    with contextlib.suppress(OSError):  # No runtime reads a draft.
+        remove_file(draft_of(path))
 
 
 def remove_folder(places: Places, tag: str) -> None:

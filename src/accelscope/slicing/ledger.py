@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from accelscope.model.plan import Card, Enforcement, File, Mount, Node, Plan, SliceError
+from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.slicing.disk import replace_file
 from accelscope.slicing.orders import checked_name
 
@@ -71,7 +73,13 @@ def read(path: str) -> list[Record]:
 
 
 def write(path: str, records: Iterable[Record]) -> None:
-    document = {"version": VERSION, "slices": [_plain(record) for record in records]}
+    entries = [_plain(record) for record in records]
+    try:
+        for entry in entries:
+            _record(entry)  # One that could not be read again would shut everybody out.
+    except (ValueError, TypeError) as error:
+        raise SliceError(f"the ledger cannot hold this slice: {error}") from None
+    document = {"version": VERSION, "slices": entries}
     content = (json.dumps(document, indent=1) + "\n").encode()
     if len(content) > MAX_BYTES:
         raise SliceError(f"the ledger {path} would grow past {MAX_BYTES >> 20} MiB")
@@ -81,39 +89,38 @@ def write(path: str, records: Iterable[Record]) -> None:
 def _plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return {name: _plain(inner) for name, inner in value._asdict().items()}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return [_plain(inner) for inner in value]
     return dict(value) if isinstance(value, Mapping) else value
 
 
 def _record(entry: Any) -> Record:
-    record = Record(**_typed(entry, dict))
-    record = record._replace(card=Card(**entry["card"]), plan=_plan(entry["plan"]))
+    record: Record = _decoded(Record, entry)
     checked_name(record.name)
     if not re.fullmatch(TAG, record.tag) or record.state not in _STATES:
         raise ValueError(f"the tag or state of {record.name} is not valid")
-    card, plan = record.card, record.plan
-    words = (record.holder, record.created, card.id, card.manufacturer, *plan.enforcement)
-    for word in (*words, *_typed(record.notes, dict).values()):
-        _typed(word, str)
-    for number in (card.memory_total_bytes, plan.memory_limit_bytes):
-        _within(number, 1 << 50)
-    if plan.cores_limit_percent is not None:
-        _within(plan.cores_limit_percent, 100)
+    size, share = record.plan.memory_limit_bytes, record.plan.cores_limit_percent
+    if not (size and size > 0 and (share is None or 1 <= share <= 100)):
+        raise ValueError(f"a cap of {record.name} is out of range")
     return record
 
 
-def _plan(entry: Any) -> Plan:
-    return Plan(**entry)._replace(
-        env=_typed(entry["env"], dict),
-        nodes=tuple(Node(**node) for node in entry["nodes"]),
-        mounts=tuple(Mount(**mount) for mount in entry["mounts"]),
-        files=tuple(File(**file) for file in entry["files"]),
-        enforcement=Enforcement(**entry["enforcement"]),
-        steps=tuple(entry["steps"]),
-        undo_steps=tuple(entry["undo_steps"]),
-        preloads=tuple(entry["preloads"]),
-    )
+def _decoded(kind: Any, value: Any) -> Any:
+    """By the annotations, so that a new field needs only a default."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if kind is Any or (value is None and NoneType in inner):
+        return value
+    if origin is UnionType:
+        return _decoded(inner[0], value)
+    if origin is tuple:
+        return tuple(_decoded(inner[0], each) for each in _typed(value, list))
+    if origin is Mapping:
+        return {key: _decoded(inner[1], each) for key, each in _typed(value, dict).items()}
+    if hasattr(kind, "_fields"):
+        if unknown := _typed(value, dict).keys() - kind._fields:
+            raise ValueError(f"the key {min(unknown)[:40]!r} is unknown")
+        return kind(**{key: _decoded(_hints(kind)[key], each) for key, each in value.items()})
+    return _typed(value, kind)
 
 
 def _typed(value: Any, kind: type) -> Any:
@@ -122,6 +129,4 @@ def _typed(value: Any, kind: type) -> Any:
     return value
 
 
-def _within(value: Any, most: int) -> None:
-    if not 1 <= _typed(value, int) <= most:
-        raise ValueError(f"{value} is not from 1 to {most}")
+_hints = cache(get_type_hints)
