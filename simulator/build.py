@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import platform
@@ -9,14 +10,18 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from simulator.vendor import Library
 
 CORE = Path(__file__).parent / "core"
+INCLUDES = (f"-I{CORE}", f"-I{CORE.parent / 'compute'}")
 
 _FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread")
+_UNSTAMPED = b"@not stamped for a live machine@".ljust(96, b"\0")  # As in core/channel.c.
+_T = TypeVar("_T")
 
 
 class BuildError(RuntimeError):
@@ -27,6 +32,33 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or "cc")
 
 
+def _remembered(function: Callable[..., _T]) -> Callable[..., _T]:
+    """A live machine asks again at every allocation, and even a cache hit reads each source."""
+    answers: dict[str, _T] = {}
+
+    @functools.wraps(function)
+    def remembering(*arguments: Any) -> _T:
+        key = repr((compiler(), arguments))
+        if key not in answers:
+            answers[key] = function(*arguments)
+        return answers[key]
+
+    return remembering
+
+
+@_remembered
+def program(source: Path, *more: Path) -> bytes:
+    sources = [source, *more]
+    arguments = [*_FLAGS, *INCLUDES, *map(str, sources), "-ldl"]
+    return _made(arguments, [*sources, CORE / "sim.h"], {}).read_bytes()
+
+
+def stamped(content: bytes, *words: str) -> bytes:
+    """Tells a binary its machine, so that it needs no file beside it."""
+    return content.replace(_UNSTAMPED, " ".join(words).encode().ljust(len(_UNSTAMPED), b"\0"))
+
+
+@_remembered
 def build(library: Library, missing: Sequence[str]) -> bytes:
     """The shared library, without the exports that match `missing`."""
     hidden = "".join(f"{pattern}; " for pattern in (*library.missing, *missing))
@@ -39,6 +71,7 @@ def build(library: Library, missing: Sequence[str]) -> bytes:
     return _made([*arguments, "-ldl"], [], {"exports": f"{{ local: {hidden}}};"}).read_bytes()
 
 
+@_remembered
 def identifiers(library: Library) -> set[str]:
     """Every export and a few other words: enough to catch a misspelt symbol."""
     words = re.findall(rb"(?<=\0)[A-Za-z]\w+(?=\0)", _compiled(library).read_bytes())
@@ -47,9 +80,10 @@ def identifiers(library: Library) -> set[str]:
 
 def _compiled(library: Library) -> Path:
     """One object for all sources, so that another set of exports costs only a link."""
-    sources = [*sorted(CORE.glob("*.c")), *library.sources]
-    headers = sorted({header for source in sources for header in source.parent.glob("*.h")})
-    arguments = [*_FLAGS, f"-I{CORE}", "-r", "-nostdlib", *map(str, sources)]
+    sources = [*sorted(CORE.glob("*.c")) * library.has_core, *library.sources]
+    folders = {CORE, *(source.parent for source in sources)}
+    headers = sorted(header for folder in folders for header in folder.glob("*.h"))
+    arguments = [*_FLAGS, *INCLUDES, "-r", "-nostdlib", *map(str, sources)]
     return _made(arguments, [*sources, *headers, *library.includes], {})
 
 

@@ -6,18 +6,22 @@ import os
 import pwd
 
 from simulator import procfs, vendors
+from simulator.live import pids
 from simulator.scenario import sections
 from simulator.schema import Json, ScenarioError
 from simulator.tree import Folder, Link, Tree
 
 
-def host_tree(scenario: Json, boot_time: int) -> Tree:
+def host_tree(scenario: Json, boot_time: int, more: Tree) -> Tree:
+    """The scenario's own files and links come last, and so outrank `more`."""
     tree: Tree = {
         "/etc/hostname": f"{scenario['hostname']}\n",
         "/etc/passwd": _passwd(scenario),
         "/sys/bus/pci/devices": Folder(),
     }
-    if scenario["proc"] == "real":
+    if scenario["live"]:
+        tree.update(pids.fixed())
+    elif scenario["proc"] == "real":
         tree["/proc"] = Link("/proc")
     else:
         tree.update(procfs.described(scenario, boot_time))
@@ -26,6 +30,7 @@ def host_tree(scenario: Json, boot_time: int) -> Tree:
             if card["in_sysfs"]:
                 tree.update(_pci_entry(card))
         tree.update(vendors.find(name).files(section))
+    tree.update(more)
     for key in ("files", "links"):
         for path, text in scenario[key].items():
             if not path.startswith("/") or not isinstance(text, str | None):

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import fnmatch
 import os
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from simulator import build, faults, statefile, vendors
 from simulator.host import host_tree
+from simulator.live import software
+from simulator.live.books import Use
+from simulator.live.kernel import Kernel
 from simulator.pids import Pids
 from simulator.scenario import Source, load, rows, sections
 from simulator.schema import Json, ScenarioError
@@ -44,6 +49,8 @@ class Machine:
         if self._temporary:
             self.folder.chmod(0o755)  # A test may run the monitor as another user.
         self.root = self.folder / "root"
+        self.preloads = self.folder / "preloads"
+        self.workload = self.folder / "bin" / software.WORKLOAD
         self._log = self.folder / "calls.log"
         self._log.write_bytes(b"")
         self._log.chmod(0o666 if self._temporary else 0o644)
@@ -51,7 +58,10 @@ class Machine:
         self._mirror = Mirror(self.folder)
         self._faults = faults.Identities()
         self._pids = Pids(self.root)
-        self._states: list[str] = []
+        self._written: list[str] = []
+        self._kernel: Kernel | None = None
+        if completed["live"]:
+            self._kernel = Kernel(self.root, self._write)
         self._closed = False
         try:
             self.update(completed)
@@ -72,6 +82,8 @@ class Machine:
         for name, folder, usual in (("LD_LIBRARY_PATH", "lib", ""), ("PATH", "bin", os.defpath)):
             paths = (str(self.folder / folder), os.environ.get(name, usual))
             env[name] = os.pathsep.join(filter(None, paths))
+        if "containers.conf" in self._written:
+            env["CONTAINERS_CONF"] = str(self.folder / "containers.conf")
         return env
 
     @property
@@ -82,17 +94,39 @@ class Machine:
     def update(self, scenario: Source | None = None) -> None:
         """Become `scenario`, or `self.scenario` as edited. A call sees all of it or none."""
         completed = load(self.scenario if scenario is None else scenario)
-        self._pids.assign(completed)
-        host = host_tree(completed, self._started - completed["uptime_seconds"])
-        # The host comes first, so that no library lists a pid whose files are still to come.
-        tree: Tree = {f"root{path}": entry for path, entry in host.items()}
-        tree |= {"lib": Folder(), "bin": Folder(), "root/dev": Folder()}
-        for name, section in sections(completed):
-            tree |= self._vendor_files(name, section, completed["log_calls"])
-        self._mirror.sync(tree)
-        self._states = [path for path in tree if path.endswith(".state")]
+        if completed["live"] != (self._kernel is not None):
+            raise ScenarioError("live: cannot change while the machine runs")
+        if self._kernel:
+            with self._kernel.lock:
+                if not self._written:  # A sleeper needs its nodes.
+                    self._kernel.become(_without_processes(completed))
+                self._pids.assign(completed)
+                self._kernel.become(copy.deepcopy(completed))
+        else:
+            self._pids.assign(completed)
+            self._write(completed)
         self._pids.end_unlisted(completed)
         self.scenario = completed
+
+    def uses(self) -> list[Use]:
+        """Each live process on each card."""
+        return self._live().uses()
+
+    def driver_slices(self, vendor: str) -> list[Json]:
+        """The slices that the vendor's driver holds."""
+        with (kernel := self._live()).lock:
+            kernel.catch_up()
+            return kernel.drivers[vendor].slices()
+
+    def install(self, rootfs: str | os.PathLike[str], drivers: bool = False) -> None:
+        """Gives an image the runtimes and the workload. `drivers` adds what a host would mount."""
+        with (kernel := self._live()).lock:
+            tree = software.workload("usr/bin")
+            for name, driver in kernel.drivers.items():
+                if drivers or not driver.runtime_is_injected:
+                    tree |= software.under("usr/lib", self._binaries(name, driver.runtimes))
+                    tree |= software.under("usr/bin", software.tools(kernel.name, name, driver))
+        software.install(Path(rootfs), tree)
 
     def calls(self) -> list[Call]:
         """Every call so far, oldest first."""
@@ -111,35 +145,81 @@ class Machine:
         if self._closed:
             return
         self._closed = True
+        if self._kernel:
+            self._kernel.close()
         self._pids.close()
-        for path in self._states:
-            (self.folder / path).unlink(missing_ok=True)
+        for path in self._written:
+            if path.endswith(".state"):
+                (self.folder / path).unlink(missing_ok=True)
         if self._temporary:
             shutil.rmtree(self.folder)
 
+    def _live(self) -> Kernel:
+        if self._kernel is None:
+            raise ScenarioError('this needs a machine with "live": true')
+        return self._kernel
+
+    def _write(self, scenario: Json) -> None:
+        own: Tree = software.workload("bin") | {"preloads": Folder()} if self._kernel else {}
+        for name, section in sections(scenario):
+            own |= self._vendor_files(name, section, scenario["log_calls"])
+        on_host = {path[4:]: own.pop(path) for path in list(own) if path.startswith("root/")}
+        host = host_tree(scenario, self._started - scenario["uptime_seconds"], on_host)
+        # The host comes first, so that no library lists a pid whose files are still to come.
+        tree: Tree = {f"root{path}": entry for path, entry in host.items()}
+        tree |= {"lib": Folder(), "bin": Folder(), "root/dev": Folder()} | own
+        self._mirror.sync(tree)
+        self._written = list(tree)
+
     def _vendor_files(self, name: str, section: Json, logged: bool) -> Tree:
         vendor = vendors.find(name)
+        driver = self._kernel and self._kernel.drivers[name]
         tools = vendor.tools(section)
         tree: Tree = {f"bin/{tool}": Program(script.encode()) for tool, script in tools.items()}
         libraries = [] if section["library"] == "absent" else vendor.libraries(section)
-        if not libraries:
-            return tree
-        _check_symbols(name, section, libraries)
+        if libraries:
+            _check_symbols(name, section, [*libraries, *(driver.runtimes if driver else ())])
         common = {
             "vendor": name,
             "log": self._log if logged else None,
             "faults": self._faults.state(name, section["faults"]),
         }
-        state = statefile.encode(vendor.state(section) | common)
+        state = statefile.encode(vendor.state(section) | common) if libraries else b""
+        monitors: Tree = {}
         for library in libraries:
-            path = f"{library.folder}/{library.soname}"
-            broken = section["library"] == "broken"
-            tree[f"{path}.state"] = state
-            tree[path] = Program(
-                bytes(4096) if broken else build.build(library, section["missing"])
-            )
-            tree |= {f"{library.folder}/{alias}": Link(library.soname) for alias in library.aliases}
+            files: Tree = {f"{library.soname}.state": state}
+            files |= self._binaries(name, [library], section["missing"])
+            if section["library"] == "broken":
+                files[library.soname] = Program(bytes(4096))
+            tree |= software.under(library.folder, files)
+            monitors |= files
+        if self._kernel and driver:
+            self._kernel.published[name] = (section, common)
+            runtimes = self._binaries(name, driver.runtimes, section["missing"])
+            tree |= software.of_vendor(driver, monitors, runtimes)
+            tools = software.tools(self._kernel.name, name, driver)
+            tree |= software.under("inside", tools) | driver.programs(self.folder)
         return tree
+
+    def _binaries(
+        self, vendor: str, libraries: Sequence[Library], missing: Sequence[str] = ()
+    ) -> Tree:
+        tree: Tree = {}
+        for library in libraries:
+            content = build.build(library, missing)
+            if self._kernel:
+                content = build.stamped(content, self._kernel.name, vendor, library.soname)
+            tree[library.soname] = Program(content)
+            tree |= {alias: Link(library.soname) for alias in library.aliases}
+        return tree
+
+
+def _without_processes(scenario: Json) -> Json:
+    bare = copy.deepcopy(scenario)
+    for _, section in sections(bare):
+        for card in section["cards"]:
+            card["processes"] = []
+    return bare
 
 
 def _check_symbols(name: str, section: Json, libraries: list[Library]) -> None:

@@ -58,7 +58,10 @@ class Pids:
         paths = [os.devnull, os.devnull, *(f"{self._root}{node}" for node in nodes)]
         for fd, path in enumerate(paths, 1):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            actions.append((os.POSIX_SPAWN_OPEN, fd, path, os.O_RDWR | os.O_CREAT, 0o644))
+            # A live machine's nodes have no driver that could open them.
+            is_node = fd > 2 and Path(path).is_char_device()
+            flags = os.O_PATH | os.O_NOFOLLOW if is_node else os.O_RDWR | os.O_CREAT
+            actions.append((os.POSIX_SPAWN_OPEN, fd, path, flags, 0o644))
         pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setpgroup=0, setsigmask=())
         self._sleepers.add(pid)
         return pid

@@ -22,6 +22,7 @@ _HOST: Json = {
     "about": "",
     "hostname": "gpu-01",
     "users": {"root": 0, "alice": 1001, "bob": 1002, "carol": 1003},
+    "live": False,
     "proc": "described",
     "pid_namespace": "initial",
     "uptime_seconds": 864_000,
@@ -30,7 +31,14 @@ _HOST: Json = {
     "links": {},
     "log_calls": False,
 }
-_SECTION: Json = {"library": "present", "missing": [], "faults": [], "cards": []}
+_SECTION: Json = {
+    "library": "present",
+    "missing": [],
+    "faults": [],
+    "slice_faults": [],
+    "context_bytes": 0,
+    "cards": [],
+}
 _PROCESS: Json = {
     "pid": int,
     "exists": True,
@@ -69,6 +77,8 @@ def load(source: Source) -> Json:
     known = {**_HOST, **dict.fromkeys(vendors.names(), dict)}
     scenario = fill(given, known, "scenario", required=_HOST)
     choose(scenario["proc"], ("described", "real"), "proc")
+    if scenario["live"]:
+        scenario["proc"] = "real"
     real = scenario["proc"] == "real"
     namespaces = ("initial",) if real else ("initial", "nested")
     choose(scenario["pid_namespace"], namespaces, "pid_namespace")
@@ -117,6 +127,10 @@ def _section(scenario: Json, name: str, position: int) -> Json:
     for pattern in section["missing"]:
         if not isinstance(pattern, str) or not _GLOB.fullmatch(pattern):
             raise ScenarioError(f"{name}.missing: {pattern!r} is not a symbol or a glob")
+    for fault in section["slice_faults"]:
+        choose(fault, vendors.driver(name).faults, f"{name}.slice_faults")
+        if not scenario["live"]:
+            raise ScenarioError(f'{name}.slice_faults: only a machine with "live": true has slices')
     cards = []
     for index, given in enumerate(section["cards"]):
         where = f"{name}.cards[{index}]"

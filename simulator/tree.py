@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,10 +33,22 @@ class Hang:
     """A file whose reader waits until it is killed, as in a kernel driver that does not answer."""
 
 
-Entry = str | bytes | Link | Program | Folder | Hang
+@dataclass(frozen=True)
+class Device:
+    """A character node. Where we may not make one, a link to /dev/zero stands in."""
+
+    path: str
+
+
+Entry = str | bytes | Link | Program | Folder | Hang | Device
 Tree = dict[str, Entry]
 
 _FOLDER = Folder()
+_MAJOR = 120  # Kept for local use, so no node of ours leads to a real card.
+
+
+def device_number(path: str) -> int:
+    return os.makedev(_MAJOR, zlib.crc32(path.encode()) >> 12)
 
 
 class Mirror:
@@ -71,6 +85,12 @@ class Mirror:
             os.symlink(entry.target, aside)
         elif isinstance(entry, Hang):
             os.mkfifo(aside, 0o644)
+        elif isinstance(entry, Device):
+            try:
+                os.mknod(aside, stat.S_IFCHR, device_number(entry.path))
+                os.chmod(aside, 0o666)
+            except PermissionError:
+                os.symlink("/dev/zero", aside)
         else:
             content = entry.content if isinstance(entry, Program) else entry
             mode = 0o755 if isinstance(entry, Program) else 0o644

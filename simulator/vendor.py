@@ -22,6 +22,8 @@ class Library:
     needs: Sequence[str] = ()
     # Files that the sources include from another folder.
     includes: Sequence[Path] = ()
+    # Without it there are no state, faults or call log.
+    has_core: bool = True
 
 
 class Vendor:

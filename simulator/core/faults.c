@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -68,11 +67,6 @@ static void hang(uint64_t id, bool until_cleared) {
     while (sim_refresh(&call) && (!until_cleared || listed(&call, id))) sim_sleep_us(POLL_US);
 }
 
-static void crash(void) {
-    prctl(PR_SET_DUMPABLE, 0); /* No core file for a crash that was asked for. */
-    *(volatile int *)NULL = 0;
-}
-
 static bool play(sim_call *call, unsigned fault) {
     const char *action = sim_text(call, "faults.%u.action", fault);
     bool locks = setting(call, fault, "lock");
@@ -81,7 +75,7 @@ static bool play(sim_call *call, unsigned fault) {
         hang(setting(call, fault, "id"), setting(call, fault, "until_cleared"));
     if (!strcmp(action, "delay")) sim_sleep_us(setting(call, fault, "microseconds"));
     if (locks) pthread_mutex_unlock(&library_lock);
-    if (!strcmp(action, "crash")) crash();
+    if (!strcmp(action, "crash")) sim_crash();
     if (!strcmp(action, "grow")) call->growth = setting(call, fault, "rows");
     if (!strcmp(action, "print")) {
         puts(sim_text(call, "faults.%u.text", fault));
@@ -110,6 +104,7 @@ static void forget_lock(void) { pthread_mutex_init(&library_lock, NULL); }
 
 __attribute__((constructor(102))) static void loaded(void) {
     pthread_atfork(NULL, NULL, forget_lock);
+    if (sim_is_alone()) return; /* A preload is in every program, and few of them use it. */
     SIM_CALL;
     sim_enter(&call, LOAD, SIM_NO_CARD);
 }

@@ -39,6 +39,23 @@ const char *sim_text(const sim_call *call, const char *key, ...) SIM_KEY(2);
 const uint64_t *sim_numbers(const sim_call *call, size_t *count, const char *key, ...) SIM_KEY(3);
 uint64_t sim_number(const sim_call *call, uint64_t otherwise, const char *key, ...) SIM_KEY(3);
 
+enum { SIM_REPLY_NUMBERS = 4 };
+
+typedef struct {
+    bool answered;
+    uint64_t n[SIM_REPLY_NUMBERS];
+    char text[256];
+    char *bytes; /* The caller frees it. */
+    size_t size;
+} sim_reply;
+
+/* Asks a live machine's kernel. If there is none, the first number is `otherwise`. */
+sim_reply sim_ask(uint64_t otherwise, const char *request, ...) SIM_KEY(2);
+bool sim_is_live(void);
+/* No state file is beside the library, as in a container, so the kernel sends the state. */
+bool sim_is_alone(void);
+
+void sim_crash(void);
 uint64_t sim_now_us(void);
 void sim_sleep_us(uint64_t microseconds);
 

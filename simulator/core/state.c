@@ -24,13 +24,14 @@ typedef struct {
 struct sim_state {
     char *bytes; /* The mapping pins the inode, so a newer file cannot reuse its number. */
     size_t size, count;
-    ino_t inode;
+    uint64_t version; /* The inode, or the kernel's count. */
     entry *entries;
     unsigned holders;
 };
 
 static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
 static sim_state *current;
+static bool alone;
 static char path[PATH_MAX + 8];
 
 static void *must(void *pointer) {
@@ -45,15 +46,9 @@ static void parse_numbers(entry *into, char *text) {
     for (size_t i = 0; i < into->count; i++) into->numbers[i] = strtoull(text, &text, 10);
 }
 
-static sim_state *load(void) {
-    struct stat file;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return NULL;
-    fstat(fd, &file);
+static sim_state *parse(char *at, size_t size, uint64_t version) {
     sim_state *state = must(calloc(1, sizeof *state));
-    *state = (sim_state){.size = file.st_size, .inode = file.st_ino, .holders = 1};
-    char *at = state->bytes = must(mmap(NULL, state->size, PROT_READ, MAP_PRIVATE, fd, 0));
-    close(fd);
+    *state = (sim_state){.bytes = at, .size = size, .version = version, .holders = 1};
     for (size_t i = 0; i < state->size; i++) state->count += !at[i];
     state->count /= 2;
     state->entries = must(calloc(state->count, sizeof(entry)));
@@ -67,10 +62,33 @@ static sim_state *load(void) {
     return state;
 }
 
+/* Each of these two gives a state only if it is newer than the current one. */
+static sim_state *from_file(bool *present) {
+    struct stat file;
+    *present = stat(path, &file) == 0;
+    if (!*present || (current && current->version == file.st_ino)) return NULL;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return NULL;
+    fstat(fd, &file);
+    char *bytes = must(mmap(NULL, file.st_size, PROT_READ, MAP_PRIVATE, fd, 0));
+    close(fd);
+    return parse(bytes, file.st_size, file.st_ino);
+}
+
+static sim_state *from_kernel(bool *present) {
+    sim_reply reply = sim_ask(0, "state %llu", current ? current->version : 0ULL);
+    *present = reply.answered;
+    if (reply.answered && reply.bytes) return parse(reply.bytes, reply.size, reply.n[0]);
+    return current ? NULL : parse(NULL, 0, 0);
+}
+
+bool sim_is_alone(void) { return alone; }
+
 static void release(sim_state *state) {
     if (!state || --state->holders) return;
     for (size_t i = 0; i < state->count; i++) free(state->entries[i].numbers);
-    munmap(state->bytes, state->size);
+    if (alone) free(state->bytes);
+    else munmap(state->bytes, state->size);
     free(state->entries);
     free(state);
 }
@@ -79,10 +97,9 @@ static void lock(void) { pthread_mutex_lock(&guard); }
 static void unlock(void) { pthread_mutex_unlock(&guard); }
 
 bool sim_refresh(sim_call *call) {
-    struct stat file;
-    bool present = stat(path, &file) == 0;
+    bool present;
     lock();
-    sim_state *newer = present && (!current || current->inode != file.st_ino) ? load() : NULL;
+    sim_state *newer = alone ? from_kernel(&present) : from_file(&present);
     if (newer) {
         release(current);
         current = newer;
@@ -147,5 +164,6 @@ __attribute__((constructor(101))) static void locate(void) {
     dladdr(path, &self);
     must(realpath(self.dli_fname, path));
     strcat(path, ".state");
+    alone = sim_is_live() && access(path, R_OK);
     pthread_atfork(lock, unlock, unlock);
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
+from simulator.live.driver import Driver
 from simulator.vendor import Vendor
 
 
@@ -15,3 +16,9 @@ def names() -> list[str]:
 def find(name: str) -> Vendor:
     vendor: Vendor = importlib.import_module(f"{__name__}.{name}").VENDOR
     return vendor
+
+
+def driver(name: str) -> type[Driver]:
+    """Its part in a live machine."""
+    found: type[Driver] = importlib.import_module(f"{__name__}.{name}.driver").DRIVER
+    return found

@@ -1,0 +1,19 @@
+"""The C that the vendors' compute runtimes and enforcing libraries share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from simulator.vendor import Library
+
+HERE = Path(__file__).parent
+CUDA, HIP, WORKLOAD = HERE / "cuda.c", HERE / "hip.c", HERE / "workload.c"
+
+
+def runtime(soname: str, source: Path, *aliases: str) -> Library:
+    return Library(soname, [HERE / "compute.c", source], aliases)
+
+
+def preload(soname: str, source: Path = HERE / "marker.c") -> Library:
+    """It is loaded into every program of a container, so it has none of the simulator's core."""
+    return Library(soname, [source], includes=[HERE / "wrapper.h"], has_core=False)

@@ -1,0 +1,84 @@
+/* simulated-workload: uses device 0 through a vendor's runtime, as an application would. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    const char *vendor, *soname, *start, *retain, *choose, *allocate;
+} runtime;
+
+#define CUDA "libcuda.so.1", "cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent", "cuMemAlloc_v2"
+static const runtime RUNTIMES[] = {
+    {"nvidia", CUDA},
+    {"iluvatar", CUDA},
+    {"mthreads", "libmusa.so.1", "muInit", "muDevicePrimaryCtxRetain", "muCtxSetCurrent",
+     "muMemAlloc_v2"},
+    {"amd", "libamdhip64.so", NULL, NULL, "hipSetDevice", "hipMalloc"},
+    {"hygon", "libgalaxyhip.so", NULL, NULL, "hipSetDevice", "hipMalloc"},
+    {"metax", "libmcruntime.so", "mcInit", NULL, "mcSetDevice", "mcMalloc"},
+    {"cambricon", "libcnrt.so", NULL, NULL, "cnrtSetDevice", "cnrtMalloc"},
+    {"ascend", "libascendcl.so", "aclInit", NULL, "aclrtSetDevice", "aclrtMalloc"},
+    {"thead", "libhggcrt.13.0.so", NULL, NULL, "hggcSetDevice", "hggcMalloc"},
+};
+
+static char failure[512] = "no such vendor";
+
+static int failed(void *scope, const char *symbol, void *first, size_t second) {
+    int (*function)(void *, size_t, int) = dlsym(scope, symbol);
+    int code = function ? function(first, second, 0) : -1;
+    if (code) snprintf(failure, sizeof failure, "%s returned %d", symbol, code);
+    return code;
+}
+
+static void *opened(const runtime *each) {
+    void *library = dlopen(each->soname, RTLD_NOW), *device = NULL;
+    if (!library) snprintf(failure, sizeof failure, "%s", dlerror());
+    if (!library || (each->start && failed(library, each->start, NULL, 0))) return NULL;
+    if (each->retain && failed(library, each->retain, &device, 0)) return NULL;
+    if (failed(library, each->choose, device, 0)) return NULL;
+    return dlopen(each->soname, RTLD_NOW | RTLD_GLOBAL);
+}
+
+static int give_up(void) {
+    fprintf(stderr, "simulated-workload: %s\n", failure);
+    return 1;
+}
+
+int main(int count, char **words) {
+    int holds = count >= 4 && !strcmp(words[2], "hold");
+    if (count != 2 && !(holds && (count == 4 || !strcmp(words[4], "compute")))) {
+        fputs("usage: simulated-workload VENDOR|auto [hold MIB [compute]]\n", stderr);
+        return 2;
+    }
+    sigset_t orders;
+    sigemptyset(&orders);
+    sigaddset(&orders, SIGUSR1), sigaddset(&orders, SIGUSR2), sigaddset(&orders, SIGTERM);
+    if (holds) sigprocmask(SIG_BLOCK, &orders, NULL);
+    setlinebuf(stdout);
+
+    void *library = NULL, *memory;
+    const runtime *used = NULL;
+    for (size_t i = 0; !library && i < sizeof RUNTIMES / sizeof *RUNTIMES; i++)
+        if (!strcmp(words[1], "auto") || !strcmp(words[1], RUNTIMES[i].vendor))
+            library = opened(used = &RUNTIMES[i]);
+    long (*compute)(int) = library ? dlsym(library, "simulated_compute") : NULL;
+    if (!compute) return give_up();
+
+    if (!holds) {
+        long share = compute(1) < 0 ? -1 : (sleep(1), compute(0));
+        strcpy(failure, "the launch was refused");
+        return share < 0 ? give_up() : printf("%.1f\n", share / 1000.0) < 0;
+    }
+    size_t mebibytes = strtoull(words[3], NULL, 10);
+    if (mebibytes && failed(RTLD_DEFAULT, used->allocate, &memory, mebibytes << 20))
+        return give_up();
+    if (count > 4) compute(1);
+    printf("holding %zu MiB\n", mebibytes);
+    for (int order; !sigwait(&orders, &order) && order != SIGTERM;)
+        puts(compute(order == SIGUSR1) < 0 ? "refused" : order == SIGUSR1 ? "computing" : "idle");
+    return 0;
+}

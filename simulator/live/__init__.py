@@ -1,0 +1,1 @@
+"""A live machine's kernel: it knows the real processes that use a simulated compute runtime."""
