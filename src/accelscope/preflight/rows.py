@@ -59,6 +59,10 @@ def verdict(holds: bool, detail: str, evidence: Mapping[str, Any]) -> Finding:
     return Finding(OK if holds else UNAVAILABLE, MEASURED, detail, evidence)
 
 
+def mib(size_bytes: int) -> str:
+    return f"{size_bytes >> 20} MiB"
+
+
 def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
     """How far the memory cap was shown on every one of a maker's cards that offers slices.
 

@@ -3,8 +3,8 @@
 It is carried into any image, so it is one file, for the standard library of Python 3.6. Each line
 of standard input is a command, and each answer is a line of JSON after the word accelscope-probe.
 
-    hello | open ORDINAL | memory | allocate BYTES | free | compute SECONDS [WARM_UP_SECONDS]
-    workload SHELL_COMMAND | libraries | tool NAME... | sleep SECONDS
+    hello | open ORDINAL | memory | allocate BYTES | free [KEEP] | compute SECONDS [WARM_UP_SECONDS]
+    workload SHELL_COMMAND | libraries | surroundings PATH... | tool NAME... | sleep SECONDS
 """
 
 import ctypes
@@ -239,6 +239,15 @@ def libraries() -> Answer:
     return {"libraries": sorted({row[5] for row in rows if len(row) == 6 and "x" in row[1]})}
 
 
+def surroundings(*paths: str) -> Answer:
+    """Which of these paths exist, with their device numbers, and the names of the variables."""
+    numbers = {path: os.stat(path).st_rdev for path in paths if os.path.exists(path)}
+    with open("/proc/self/mounts", errors="replace") as table:
+        points = {line.split()[1] for line in table}
+    mounted = [path for path in paths if os.path.realpath(path) in points]
+    return {"devices": numbers, "mounted": mounted, "variables": sorted(os.environ)}
+
+
 def hello() -> Answer:
     return {"pid": os.getpid(), "python": sys.version.split()[0]}
 
@@ -250,7 +259,7 @@ def sleep(seconds: str) -> Answer:
 
 def answer_to(card: Card, line: str) -> Answer:
     verb, _, rest = line.strip().partition(" ")
-    verbs: List[Callable[..., Answer]] = [hello, libraries, sleep, tool, workload]
+    verbs: List[Callable[..., Answer]] = [hello, libraries, surroundings, sleep, tool, workload]
     verbs += [card.open, card.memory, card.allocate, card.free, card.compute]
     try:
         for each in verbs:

@@ -20,8 +20,6 @@ DEFAULT_DEADLINE = 60.0  # A context on a cold card, or PyTorch's import, takes 
 _MARK = b"accelscope-probe "
 _KEPT_BYTES = 1 << 16
 _LEAVING_SECONDS = 2.0
-# The script comes on the first line of input, so that it is on no disk and in no command line.
-_BOOTSTRAP = "import json,sys;exec(json.loads(sys.stdin.readline()))"
 
 
 class ProbeError(Exception):
@@ -67,12 +65,15 @@ def on_host(
     deadline: float = DEFAULT_DEADLINE,
 ) -> Probe:
     """A plain child. `environment` is added to ours, and is where a card is chosen."""
-    text = json.dumps(script(manufacturer))
-    probe = Probe(
-        [sys.executable, "-c", _BOOTSTRAP], deadline, os.environ | dict(environment or {})
-    )
-    probe.send(text)
+    text = script(manufacturer)
+    probe = Probe(reading(sys.executable, text), deadline, os.environ | dict(environment or {}))
+    probe.begin(text)
     return probe
+
+
+def reading(python: str, text: str) -> tuple[str, ...]:
+    """The script comes ahead of the commands, so that it is on no disk and in no command line."""
+    return (python, "-c", f"import sys;exec(sys.stdin.read({len(text)}))")
 
 
 class Probe:
@@ -87,6 +88,7 @@ class Probe:
         self._deadline = deadline
         self._output = self._log = b""
         self._asked = ""
+        self._is_busy = False
         self._ended: ProbeError | None = None
         pipe = subprocess.PIPE
         try:
@@ -121,6 +123,15 @@ class Probe:
     def log(self) -> str:
         """The end of all that it printed besides answers."""
         return self._log.decode(errors="replace")
+
+    @property
+    def has_left(self) -> bool:
+        """By itself, and in order."""
+        return self._child.returncode == 0
+
+    def begin(self, text: str) -> None:
+        """Gives the script to a command that was made by `reading`."""
+        self._write(text)
 
     def open(self, ordinal: int = 0) -> str:
         """Returns the library that was loaded."""
@@ -160,9 +171,8 @@ class Probe:
     def send(self, line: str) -> None:
         if self._ended:
             raise self._ended
-        self._asked = line.partition(" ")[0]
-        with contextlib.suppress(BrokenPipeError):  # The answer's absence will tell why.
-            self._streams[0].write(f"{line}\n".encode())
+        self._asked, self._is_busy = line.partition(" ")[0], True
+        self._write(f"{line}\n")
 
     def receive(self, extra_seconds: float = 0.0) -> dict[str, Any]:
         if self._ended:
@@ -175,25 +185,30 @@ class Probe:
             if not self._read(give_up - time.monotonic()):
                 late = f"the probe did not answer `{self._asked}` in {seconds:g} s"
                 raise self._end("timed_out", late)
+        self._is_busy = False
         if "error" in answer:
             self._read(0.001)
             raise ProbeError(answer["kind"], answer["error"], answer["code"])
         return answer
 
-    def close(self) -> None:
+    def close(self, seconds: float = _LEAVING_SECONDS) -> None:
         """Never waits long: a process that is stuck in a driver cannot be reaped."""
         if self._streams[0].closed:
             return
         self._streams[0].close()
-        if not self._has_left(0 if self._ended else _LEAVING_SECONDS):
+        if not self._wait(0 if self._ended or self._is_busy else seconds):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, signal.SIGKILL)
-            self._has_left(_LEAVING_SECONDS)
+            self._wait(_LEAVING_SECONDS)
         self._ended = self._ended or ProbeError("crashed", "the probe was closed")
         for stream in self._streams:
             stream.close()
 
-    def _has_left(self, seconds: float) -> bool:
+    def _write(self, text: str) -> None:
+        with contextlib.suppress(BrokenPipeError):  # The answer's absence will tell why.
+            self._streams[0].write(text.encode())
+
+    def _wait(self, seconds: float) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(seconds)
         return self._child.returncode is not None
@@ -221,7 +236,7 @@ class Probe:
         give_up = time.monotonic() + _LEAVING_SECONDS
         while self._unended and self._read(give_up - time.monotonic()):
             pass
-        self._has_left(_LEAVING_SECONDS)
+        self._wait(_LEAVING_SECONDS)
         status = self._child.returncode
         how = "stopped answering" if status is None else f"ended with status {status}"
         # A container engine passes a signal on as a shell does.

@@ -21,6 +21,7 @@ class Witness(NamedTuple):
     confirmed: bool = True
     tools: tuple[str, ...] = ()  # The first of these that exists is run.
     files: str = ""  # A glob.
+    own_name: str = ""  # The folder among those that is ours, with fields from the plan's `holds`.
     pattern: str = ""  # Its one group is the size that the tool or the file gives.
     unit_bytes: int = 1
 
@@ -41,6 +42,7 @@ class ComputeRuntime(NamedTuple):
     witnesses: tuple[Witness, ...]
     out_of_memory: tuple[int, ...] = ()  # Empty if no source gives the code.
     directories_first: bool = False  # Another maker's library has the same name.
+    comes_with_plan: bool = False  # It is the driver's, and no image brings it.
     runs_ptx: bool = False
     torch_device: str = "cuda"
     torch_plugin: str | None = None  # The module that teaches PyTorch that device.

@@ -4,4 +4,6 @@ from accelscope.vendors.catalog import ILUVATAR
 from accelscope.vendors.nvidia.compute import RUNTIME as CUDA
 
 # NVIDIA's library has the same name, so on a node with both the loader's choice may be wrong.
-RUNTIME = CUDA._replace(directories=ILUVATAR.directories, runs_ptx=False, directories_first=True)
+RUNTIME = CUDA._replace(
+    directories=ILUVATAR.directories, comes_with_plan=False, runs_ptx=False, directories_first=True
+)

@@ -24,6 +24,7 @@ RUNTIME = ComputeRuntime(
         ),
         Witness(TOTAL, "the cap as the total of muMemGetInfo_v2", confirmed=False),
     ),
+    comes_with_plan=True,
     torch_device="musa",
     torch_plugin="torch_musa",
 )

@@ -16,5 +16,6 @@ RUNTIME = ComputeRuntime(
     free="cuMemFree_v2(pointer)",
     witnesses=mapped("libvgpu.so"),
     out_of_memory=(2,),
+    comes_with_plan=True,
     runs_ptx=True,
 )

@@ -1,0 +1,178 @@
+"""Observes a slice of each card from inside a container: is its cap really in force?"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.page import Page
+from accelscope.cli.places import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.containers.engines import NAMES
+from accelscope.preflight import rows
+from accelscope.preflight.brief import DEFAULT_SECONDS, Brief, PreflightError, WrongBrief
+from accelscope.sampling.settings import checked_seconds
+from accelscope.vendors.catalog import MANUFACTURERS, VENDORS
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+EXAMPLES = """\
+  sudo accelscope preflight --preload-library /opt/hami/libvgpu.so
+  sudo accelscope preflight --manufacturer metax --probe-image IMAGE --json
+  accelscope preflight --dry-run      change nothing, and print the commands
+"""
+_STYLES = {rows.OK: "green", rows.NOT_DECLARED: "dim", rows.UNAVAILABLE: "red"}
+_LEAD = "  {:<23}{:<14}{:<11}"
+_LEAST_DETAIL_WIDTH = 40
+_LONGEST_WORKLOAD = 4096
+
+
+def declare(parser: Parser) -> None:
+    parser.values("--manufacturer", "NAME", "only this maker's cards")
+    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
+    parser.switch("--dry-run", "change nothing, and print the commands to run by hand")
+    declare_probing(parser)
+    parser.switch("--json", "print the rows, with their evidence, as JSON")
+    parser.value("--print-probe", "MAKER", _vendor, None, "print the probe, a Python script")
+    parser.value("--print-commands", "SLICE", str, None, "print commands that probe this slice")
+    declare_looks(parser)
+
+
+def declare_probing(parser: Parser) -> None:
+    parser.choice("--runtime", NAMES, None, "what starts the containers (the first one found)")
+    meaning = "an image, or a root folder, with python3 (an overlay of this host's files)"
+    parser.value("--probe-image", "IMAGE", _image, None, meaning)
+    declare_preloads(parser)
+    parser.value("--workload", "COMMAND", _workload, None, "prints one rate on its last line")
+    parser.value("--seconds", "S", checked_seconds, DEFAULT_SECONDS, "for each kernel's rate (3)")
+    declare_places(parser)
+
+
+def brief_of(options: Options) -> Brief:
+    return Brief(
+        settings_of(options),
+        places_of(options),
+        runtime=options.runtime,
+        probe_image=options.probe_image,
+        preloads=preloads_of(options),
+        workload=options.workload,
+        seconds=options.seconds,
+        program=_program(),
+        tell=warn,
+    )
+
+
+def run(options: Options) -> int:
+    from accelscope.preflight.run import run_preflight
+    from accelscope.probe.session import script
+
+    if options.print_probe:
+        sys.stdout.write(script(options.print_probe))
+        return 0
+    makers = tuple(name.lower() for name in options.manufacturer)
+    if unknown := set(makers) - set(MANUFACTURERS):
+        choices = ", ".join(sorted(MANUFACTURERS))
+        raise WrongUsage(f"--manufacturer: {min(unknown)!r} is not one of {choices}")
+    brief = brief_of(options)
+    brief = brief._replace(manufacturers=makers, devices=options.device, dry_run=options.dry_run)
+    if options.print_commands is not None:
+        print("\n".join(_commands(brief, options.print_commands)))
+        return 0
+    try:
+        report = run_preflight(brief)
+    except PreflightError as error:
+        raise (WrongUsage if isinstance(error, WrongBrief) else Failed)(str(error)) from None
+    if not report.rows:
+        which = f" of {' or '.join(makers)}" if makers else ""
+        warn(f"no card{which} was found, so nothing was checked; `accelscope doctor` says why")
+    if options.json:
+        print(json.dumps(report.to_dict(), indent=2))
+    elif report.rows:
+        sys.stdout.write(_text(report, options))
+    return 0 if report.holds else 1
+
+
+def _commands(brief: Brief, name: str) -> Sequence[str]:
+    from accelscope.containers.spec import ContainerError
+    from accelscope.model.plan import SliceError
+    from accelscope.preflight.by_hand import in_slice
+    from accelscope.preflight.run import engine_for
+    from accelscope.slicing import ledger
+
+    try:
+        for record in ledger.read(brief.places.ledger):
+            if record.name == name and not record.is_whole:
+                return in_slice(brief, engine_for(brief._replace(dry_run=True)), record)
+    except (ContainerError, SliceError) as error:
+        raise Failed(str(error)) from None
+    raise Failed(f"there is no slice {name!r} in {brief.places.ledger}")
+
+
+def _text(report: rows.Report, options: Options) -> str:
+    terminal = terminal_of(options)
+    # In a pipe each row keeps to one line, for grep.
+    page = Page(terminal._replace(width=terminal.width or sys.maxsize))
+    is_narrow = (terminal.width or sys.maxsize) < len(_LEAD.format(*"   ")) + _LEAST_DETAIL_WIDTH
+    commands = []
+    for (maker, card), own in groupby(report.rows, lambda row: row[:2]):
+        page.say(title := f"{maker} {card or ''}".strip(), "bold")
+        for row in own:
+            is_shallow = row.state == rows.OK and row.detail.startswith("not ")
+            style = "yellow" if is_shallow else _STYLES[row.state]
+            lead = _LEAD.format(row.capability, row.state, row.depth)
+            page.say("" if is_narrow else row.detail, style, lead)
+            if is_narrow:
+                page.say(row.detail, lead="      ")
+            if "commands" in row.evidence:
+                commands += ["", f"# {title!a}, as root", *row.evidence["commands"]]
+        page.gap()
+    page.say(_summary(report), "bold")
+    return page.text() + "".join(f"{line}\n" for line in commands)
+
+
+def _summary(report: rows.Report) -> str:
+    caps = [row for row in report.rows if row.capability == rows.QUOTA]
+    held = sum((row.state, row.depth) == (rows.OK, rows.MEASURED) for row in caps)
+    failed = sum(row.state == rows.UNAVAILABLE for row in report.rows)
+    return (
+        f"A memory cap was seen to hold on {held} of {len(caps)} card{'s' * (len(caps) != 1)}. "
+        f"{failed or 'No'} row{'s are' if failed > 1 else ' is'} unavailable."
+    )
+
+
+def _program() -> tuple[str, ...]:
+    started = os.path.abspath(sys.argv[0])
+    if os.path.basename(started) == "accelscope" and os.path.isfile(started):
+        return (started,)
+    if started.endswith(".pyz"):
+        return (sys.executable, started)
+    return (sys.executable, "-m", "accelscope")
+
+
+def _vendor(text: str) -> str:
+    names = [vendor.name for vendor in VENDORS]
+    if text.lower() not in names:
+        raise ValueError(f"{text!r} is not one of {', '.join(names)}")
+    return text.lower()
+
+
+def _image(text: str) -> str:
+    if text.startswith(("/", "./", "../")):
+        if not os.path.isdir(text):
+            raise ValueError(f"{text!r} is not a directory")
+        return os.path.abspath(text)
+    if not (text[:1].isalnum() and text.isascii() and text.isprintable()) or " " in text:
+        raise ValueError(f"{text!r} is no image's name")
+    return text
+
+
+def _workload(text: str) -> str:
+    if not 0 < len(text.strip()) <= _LONGEST_WORKLOAD:
+        raise ValueError(f"give a shell command of 1 to {_LONGEST_WORKLOAD} characters")
+    return text

@@ -1,0 +1,92 @@
+"""A probe in a container that carries out a plan."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from accelscope.containers.engines import Engine
+from accelscope.containers.spec import Spec
+from accelscope.model.plan import Plan
+from accelscope.preflight.brief import Brief
+from accelscope.preflight.guard import yard_of
+from accelscope.probe.session import Probe, ProbeError, reading, script
+from accelscope.slicing.files import edits_of
+from accelscope.slicing.ledger import Record
+from accelscope.slicing.places import DEFAULT_CDI_DIR
+from accelscope.vendors.runtimes import runtime_of
+
+_LIBRARY_PATH = "LD_LIBRARY_PATH"
+_CARRIED = ("PATH", _LIBRARY_PATH, "PYTHONHOME", "PYTHONPATH")
+_LEAVING_SECONDS = 15.0
+_CDI_TRIES = 3
+
+
+class Running(NamedTuple):
+    probe: Probe
+    injected_by: str
+
+
+def slice_spec(brief: Brief, engine: Engine, record: Record) -> Spec:
+    """By the production CDI device, if this engine reads the folder that it is in."""
+    places = brief.places._replace(cdi_dir=record.cdi_dir)
+    device = record.cdi_device if engine.reads(record.cdi_dir or DEFAULT_CDI_DIR) else None
+    return spec_of(brief, record.card.manufacturer, record.tag, edits_of(places, record), device)
+
+
+def spec_of(brief: Brief, manufacturer: str, tag: str, plan: Plan, device: str | None) -> Spec:
+    name = f"accelscope-preflight-{tag}"
+    command = reading("python3" if brief.probe_image else sys.executable, script(manufacturer))
+    folder = yard_of(brief).folder_of(name)
+    spec = Spec(name, folder, command, plan, device, brief.probe_image)
+    spec = spec._replace(host_root=brief.places.host_root)
+    return spec if brief.probe_image else _on_host_files(spec, manufacturer)
+
+
+def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
+    runtime = runtime_of(manufacturer)
+    assert runtime is not None
+    homes = [each[1:].partition("/")[0] for each in runtime.directories if each.startswith("$")]
+    env = {name: os.environ[name] for name in (*_CARRIED, *homes) if os.environ.get(name)}
+    paths = [path for value in env.values() for path in value.split(":")]
+    command = spec.command
+    if _LIBRARY_PATH in env and _LIBRARY_PATH in spec.plan.env:  # The plan's replaces ours.
+        joined = f'export {_LIBRARY_PATH}="${_LIBRARY_PATH}:$0"; exec "$@"'
+        command = ("/bin/sh", "-c", joined, env[_LIBRARY_PATH], *command)
+    return spec._replace(
+        command=command,
+        env=env,
+        needed_paths=(sys.executable, sys.prefix, sys.base_prefix),
+        wanted_paths=(*paths, *runtime.directories),
+    )
+
+
+@contextlib.contextmanager
+def running(brief: Brief, engine: Engine, spec: Spec, manufacturer: str) -> Iterator[Running]:
+    """Raises ContainerError or ProbeError if no probe answers from inside."""
+    yard, probe = yard_of(brief), None
+    try:
+        launch = yard.prepare(engine.name, spec)
+        for tries_left in reversed(range(_CDI_TRIES)):
+            probe = Probe(launch.run, brief.deadline)
+            probe.begin(script(manufacturer))
+            try:
+                probe.ask("hello")
+                break
+            except ProbeError as error:
+                # A daemon learns of a new CDI file a moment after it is written.
+                if not (tries_left and "unresolvable CDI" in probe.log):
+                    said = " ".join(probe.log.split())[-600:] or str(error)
+                    text = f"no probe started under {engine.name}: {said}"
+                    raise ProbeError(error.kind, text) from None
+                time.sleep(1)
+        assert probe is not None
+        yield Running(probe, launch.injected_by)
+    finally:
+        if probe:
+            probe.close(_LEAVING_SECONDS)
+        yard.clear(spec.name, has_ended=bool(probe and probe.has_left))

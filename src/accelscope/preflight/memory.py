@@ -1,0 +1,96 @@
+"""Is the memory cap enforced, and is it each slice's own? Only allocations can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from accelscope.preflight.rows import OK, SIMULATED, Finding, mib, verdict
+from accelscope.preflight.sizing import excess_over
+from accelscope.probe.session import Probe, ProbeError
+from accelscope.vendors.runtimes import ComputeRuntime
+
+_MIB = 1 << 20
+_FILLING_STEPS = 8
+
+
+def under(cap_bytes: int) -> int:
+    """The context counts against a cap, and MetaX keeps 415 MiB of it."""
+    return cap_bytes // 2 // _MIB * _MIB
+
+
+def quota(
+    probe: Probe, runtime: ComputeRuntime, cap: int, free_on_card: Callable[[], int | None]
+) -> Finding:
+    """The second allocation would fit by itself, so a check of each one's size alone is caught.
+
+    The probe keeps the first.
+    """
+    held = under(cap)
+    rest = cap + excess_over(cap) - held
+    evidence: dict[str, Any] = {"memoryLimitBytes": cap, "underBytes": held}
+    evidence |= {"pastBytes": held + rest, "reportedTotalBytes": (total := _total(probe))}
+    if refusal := _refusal(probe, held):
+        detail = f"{mib(held)} were refused under a cap of {mib(cap)}: {refusal}"
+        return verdict(False, detail, evidence | {"refusal": str(refusal)})
+    if not (refusal := _refusal(probe, rest)):
+        probe.free(keep=1)
+        detail = f"the probe holds {mib(held + rest)} under a cap of {mib(cap)}"
+        if total is not None and total <= cap:
+            detail += ": the cap is reported, and not enforced"
+        return verdict(False, detail, evidence)
+    free = free_on_card()
+    evidence |= {"refusal": str(refusal), "cardFreeBytes": free}
+    if runtime.out_of_memory and refusal.code not in runtime.out_of_memory:
+        return verdict(False, f"past the cap, {refusal}, which is not out of memory", evidence)
+    if free is None or free < rest:
+        detail = f"not observed: {refusal}, but the card itself may have been full by then"
+        return Finding(OK, SIMULATED, detail, evidence)
+    detail = f"under a cap of {mib(cap)}, {mib(held)} were given and {mib(held + rest)} refused"
+    return verdict(True, detail, evidence)
+
+
+def co_tenancy(
+    first: Probe,
+    first_cap: int,
+    second: Probe,
+    second_cap: int,
+    test_second: Callable[[], Finding],
+) -> Finding:
+    """The first holds half of its cap. With all of it taken, the second must not notice."""
+    held, step = under(first_cap), under(first_cap) // _FILLING_STEPS
+    while held + step <= first_cap and not _refusal(first, step):
+        held += step
+    own = test_second()
+    evidence = {"firstLimitBytes": first_cap, "firstHeldBytes": held, "second": own.evidence}
+    first.free(keep=1)
+    detail = f"beside a slice that holds {mib(held)} of its {mib(first_cap)}: {own.detail}"
+    if (own.state, own.depth) != (OK, "measured"):
+        return own._replace(detail=detail, evidence=evidence)
+    # And the other way round: what the second holds must not come out of the first's cap.
+    again = held - under(first_cap) - step
+    if again > 0 and (refusal := _refusal(first, again)):
+        lost = f"while the second holds {mib(under(second_cap))}, the first is refused its own"
+        return verdict(False, f"{lost}: {refusal}", evidence)
+    first.free(keep=1)
+    second.free()
+    return verdict(True, detail, evidence)
+
+
+def _total(probe: Probe) -> int | None:
+    try:
+        return probe.memory().total_bytes
+    except ProbeError as error:
+        if error.is_fatal:
+            raise
+        return None
+
+
+def _refusal(probe: Probe, size_bytes: int) -> ProbeError | None:
+    try:
+        probe.allocate(size_bytes)
+    except ProbeError as error:
+        if error.kind != "returned":
+            raise
+        return error
+    return None

@@ -1,0 +1,179 @@
+"""A whole preflight: each card in turn, and each one's failures kept to its own rows."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from accelscope.containers.engines import Engine, check_image, find_engine
+from accelscope.containers.spec import ContainerError
+from accelscope.model.absent import Absent
+from accelscope.model.plan import NONE, NotOffered, Plan
+from accelscope.model.selection import one_card
+from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
+from accelscope.preflight import by_hand, injection, rates, reading, rows
+from accelscope.preflight.brief import Brief, PreflightError, WrongBrief
+from accelscope.preflight.guard import guarded
+from accelscope.preflight.kept import keep
+from accelscope.preflight.rows import (
+    DECLARED,
+    NOT_DECLARED,
+    OK,
+    SIMULATED,
+    UNAVAILABLE,
+    Finding,
+    Report,
+    Row,
+)
+from accelscope.preflight.sizing import fitting
+from accelscope.preflight.trial import FAILURES, Trial
+from accelscope.slicing.placement import NoRoom
+from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.steps import recipe_of
+
+__all__ = ["Brief", "PreflightError", "engine_for", "run_preflight"]
+
+Findings = dict[str, Finding]
+
+
+def run_preflight(brief: Brief) -> Report:
+    """It forks, so the caller holds no thread."""
+    snapshot = reading.look(brief.settings, brief.manufacturers)
+    cards = _chosen(brief, snapshot)
+    report = Report(snapshot.node, snapshot.timestamp, tuple(_unlisted(brief, snapshot)))
+    if not cards:
+        return report
+    engine, obstacle = _means(brief)
+    with contextlib.ExitStack() as stack:
+        is_guarded = False
+        if not brief.dry_run and _may_write(brief.places.state):
+            try:
+                stack.enter_context(guarded(brief))
+            except FAILURES as error:
+                raise PreflightError(f"the state folder cannot be used: {error}") from None
+            is_guarded = True
+        for card in cards:
+            findings = _findings(brief, card, engine, obstacle)
+            found = (Row(card.manufacturer, card.id, c, *findings[c]) for c in rows.CAPABILITIES)
+            report = report._replace(rows=(*report.rows, *found))
+        if is_guarded:
+            try:
+                keep(brief.places.state, report, not (brief.manufacturers or brief.devices))
+            except OSError as error:
+                brief.tell(f"the rows were not kept in {brief.places.state}: {error.strerror}")
+    return report
+
+
+def engine_for(brief: Brief) -> Engine:
+    is_named = bool(brief.probe_image and not brief.probe_image.startswith("/"))
+    engine = find_engine(brief.runtime, is_named, brief.deadline)
+    if is_named and not brief.dry_run:
+        check_image(engine, str(brief.probe_image), brief.deadline)
+    return engine
+
+
+def _means(brief: Brief) -> tuple[Engine | None, str | None]:
+    """The engine, and what keeps any container from running. What was asked for must be there."""
+    try:
+        engine = engine_for(brief)
+    except ContainerError as error:
+        if brief.runtime or brief.probe_image:
+            raise PreflightError(str(error)) from None
+        return None, str(error)
+    if brief.dry_run:
+        return engine, "this is a dry run"
+    if not _may_write(brief.places.state):
+        return engine, f"this user may not write to {brief.places.state}: run as root"
+    if os.geteuid() != 0 and (brief.probe_image or "/").startswith("/"):
+        return engine, "only root may mount an overlay: run as root"
+    return engine, None
+
+
+def _may_write(folder: str) -> bool:
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return os.access(folder, os.W_OK)
+
+
+def _chosen(brief: Brief, snapshot: Snapshot) -> list[Accelerator]:
+    makers = brief.manufacturers
+    cards = [card for card in snapshot.accelerators if not makers or card.manufacturer in makers]
+    try:
+        named = [one_card(name, cards) for name in brief.devices]
+    except ValueError as error:
+        raise WrongBrief(f"--device: {error}") from None
+    return [card for card in cards if not named or card in named]
+
+
+def _unlisted(brief: Brief, snapshot: Snapshot) -> Iterator[Row]:
+    """A vendor whose driver failed before it named any card."""
+    listed = {card.manufacturer for card in snapshot.accelerators}
+    for backend in snapshot.backends:
+        is_wanted = not brief.devices and backend.name in (brief.manufacturers or [backend.name])
+        if is_wanted and backend.state is BackendState.FAILED and backend.name not in listed:
+            detail, evidence = f"{backend.reason}: {backend.detail}", {"reason": backend.reason}
+            yield Row(backend.name, None, rows.DETECTED, UNAVAILABLE, DECLARED, detail, evidence)
+
+
+def _findings(
+    brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None
+) -> Findings:
+    if not obstacle and reading.detected(card).state == OK:
+        brief.tell(f"trying {card.manufacturer}:{card.index}")
+        # The cards before it took a while, and what is free may have changed.
+        card = reading.look_again(brief.settings, card) or card
+    findings = {rows.DETECTED: reading.detected(card), **reading.per_process(card)}
+    try:
+        recipe_of(card.manufacturer)
+        if findings[rows.DETECTED].state != OK:
+            rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.DETECTED} failed")
+        elif isinstance(total := card.memory_total_bytes, Absent):
+            rest = Finding(NOT_DECLARED, DECLARED, f"a slice is a share of a size that is {total}")
+        else:
+            rest = _slices(brief, card, engine, obstacle, findings)
+    except NotOffered as error:
+        rest = Finding(NOT_DECLARED, DECLARED, str(error))
+    except NoRoom as error:
+        rest = Finding(OK, DECLARED, f"not tried: {error}")
+    except FAILURES as error:
+        findings[rows.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
+        rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.INJECTION} failed")
+    return dict.fromkeys(rows.SLICING, rest) | findings
+
+
+def _slices(
+    brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None, findings: Findings
+) -> Finding:
+    """Adds to `findings`, and returns the finding of every row that it left out."""
+    slicer = Slicer(brief.places, brief.settings.timeout)
+    order, planned = fitting(brief, slicer, card, f"preflight-{os.urandom(3).hex()}")
+    plan, whole = planned.plan, slicer.whole(order.card)
+    evidence = injection.rendered(slicer.edits(planned))
+    failed = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.INJECTION} failed")
+    if plan.enforcement == (NONE, NONE) or injection.is_empty(plan, whole):
+        why = plan.unenforced or "it adds nothing to a whole card"
+        detail = f"the injection is empty, and would enforce nothing: {why}"
+        findings[rows.INJECTION] = Finding(UNAVAILABLE, SIMULATED, detail, evidence)
+        return failed
+    findings.update(_settled_by(plan))
+    if engine and not obstacle:
+        if rows.COMPUTE not in findings and (others := rates.why_not_alone(card)):
+            findings[rows.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
+        Trial(brief, engine, card, findings).run(order, plan, whole)
+        return failed
+    if engine and brief.dry_run:
+        evidence["commands"] = by_hand.from_the_start(brief, engine, order, planned)
+    detail = f"rendered for {injection.described(plan)}"
+    findings[rows.INJECTION] = Finding(OK, SIMULATED, detail, evidence)
+    return Finding(OK, SIMULATED, f"not observed: {obstacle}")
+
+
+def _settled_by(plan: Plan) -> Findings:
+    settled: Findings = {}
+    if plan.enforcement.memory == NONE:
+        nothing = Finding(UNAVAILABLE, DECLARED, f"nothing would cap memory: {plan.unenforced}")
+        settled = dict.fromkeys((rows.LOADED, rows.QUOTA, rows.CO_TENANCY), nothing)
+    if plan.enforcement.cores == NONE:
+        settled[rows.COMPUTE] = Finding(NOT_DECLARED, DECLARED, str(plan.unenforced))
+    return settled
