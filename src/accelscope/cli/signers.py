@@ -1,4 +1,4 @@
-"""The flags that name keys, for the commands that sign reports or trust them."""
+"""What the commands that sign or read reports share: their paths and their keys."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from accelscope.cli.errors import Failed, warn
+from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.options import Flag, Options, Parser
 from accelscope.reports.errors import ReportError
 
@@ -16,6 +16,32 @@ if TYPE_CHECKING:
     from accelscope.reports.signatures import Signer
 
 _SIGNING_PACKAGES = ("cryptography", "rfc8785")
+
+
+class PathsParser(Parser):
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Paths may come before, between and after the flags."""
+        if "--" in args:  # Which intermixed parsing mishandles before Python 3.13.
+            return super().parse_args(args, namespace)
+        return self.parse_intermixed_args(args, namespace)
+
+
+def declare_paths(parser: Parser) -> None:
+    meaning = "a report, or a folder that is searched to any depth"
+    parser.add_argument("paths", metavar="PATH", nargs="*", help=meaning)
+
+
+def paths_of(options: Options) -> list[str]:
+    """A mistyped path would otherwise leave a result that looks whole."""
+    paths: list[str] = options.paths
+    if not paths:
+        raise WrongUsage("name a report, or a folder of them")
+    for path in paths:
+        try:
+            os.lstat(path)
+        except OSError as error:
+            raise Failed(f"{path or repr(path)}: {error.strerror}") from None
+    return paths
 
 
 def declare_signer(parser: Parser) -> None:
@@ -52,7 +78,9 @@ def signer_of(options: Options) -> Signer:
         return Signer(_default_key() if options.key is None else options.key, identity)
 
 
-def trust_of(options: Options) -> frozenset[bytes]:
+def trust_of(options: Options) -> frozenset[bytes] | None:
+    if not options.trust:
+        return None
     from accelscope.reports.keys import load_public_keys
 
     return load_public_keys(options.trust)

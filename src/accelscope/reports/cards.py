@@ -10,7 +10,14 @@ from typing import Any
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.reports.checking import moment
-from accelscope.reports.format import PRECISIONS, THROTTLE_PATH, Json, evidence_of, mapping
+from accelscope.reports.format import (
+    MOST_CHARACTERS,
+    PRECISIONS,
+    THROTTLE_PATH,
+    Json,
+    evidence_of,
+    mapping,
+)
 from accelscope.reports.opening import Report
 
 _REASONS = {reason.value: reason for reason in Reason}
@@ -125,4 +132,6 @@ def why_absent(evidence: Json, path: str) -> Absent:
 
 
 def text_of(value: object) -> str | None:
-    return value if isinstance(value, str) and value.strip() else None
+    if not (isinstance(value, str) and value.strip()):
+        return None
+    return value if len(value) <= MOST_CHARACTERS else f"{value[:MOST_CHARACTERS]}..."

@@ -51,7 +51,11 @@ def _is_bytes32(value: Any) -> bool:
 
 _BELOW = {"exclusiveMaximum": format.NUMBER_LIMIT}
 KINDS = {
-    "text": Kind("text", lambda value: isinstance(value, str), {"type": "string"}),
+    "text": Kind(
+        f"text of at most {format.MOST_CHARACTERS} characters",
+        lambda value: isinstance(value, str) and len(value) <= format.MOST_CHARACTERS,
+        {"type": "string", "maxLength": format.MOST_CHARACTERS},
+    ),
     "truth": Kind("true or false", lambda value: isinstance(value, bool), {"type": "boolean"}),
     "count": Kind(
         "a whole number from 0 up",

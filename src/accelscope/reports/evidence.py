@@ -49,7 +49,7 @@ def engine(card: Card) -> str | None:
 
 def versions(card: Card) -> dict[str, str]:
     listed = mapping(mapping(card.evidence.get("engine")).get("versions"))
-    return {name: version for name, version in listed.items() if text_of(version)}
+    return {name[:80]: text for name, version in listed.items() if (text := text_of(version))}
 
 
 def product(card: Card, precision: str) -> Json:
@@ -82,7 +82,7 @@ def amount(value: Any) -> float | None:
 
 
 def texts(value: object) -> list[str]:
-    return [item for item in _items(value) if text_of(item)]
+    return [text for item in _items(value) if (text := text_of(item))]
 
 
 def _items(value: object) -> list[Any]:

@@ -12,13 +12,11 @@ from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.errors import ReportError
 from accelscope.reports.evidence import failures
 from accelscope.reports.finding import Paths
-from accelscope.reports.format import PRECISIONS
+from accelscope.reports.format import DEFAULT_PRECISION, checked_precision
 from accelscope.reports.history import has_replaced, histories, slot_of
 from accelscope.reports.links import address_of
 from accelscope.reports.units import exact_sizes, when
 from accelscope.reports.verifying import Verification, verify
-
-DEFAULT_PRECISION = "Fp32"  # The one that every engine measures.
 
 
 class LeftOut(NamedTuple):
@@ -73,14 +71,6 @@ def rank(fleet: Fleet, precision: str = DEFAULT_PRECISION, min_memory_bytes: int
 
     fit = sorted((card for card, unfit in verdicts if not unfit), key=score, reverse=True)
     return Fleet(tuple(fit), (*(unfit for _, unfit in verdicts if unfit), *fleet.left_out))
-
-
-def checked_precision(text: str) -> str:
-    spelled = text.strip().lower().replace("_", "").replace("-", "")
-    for precision in PRECISIONS:
-        if precision.lower() == spelled:
-            return precision
-    raise ValueError(f"{text!r} is not one of {', '.join(PRECISIONS)}")
 
 
 def _unfit(card: Card, precision: str, min_memory_bytes: int) -> LeftOut | None:

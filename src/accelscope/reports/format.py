@@ -10,7 +10,9 @@ Json = dict[str, Any]
 COMPLETE, PARTIAL = "1", "1-partial"
 ALGORITHM = "ed25519"
 PRECISIONS = ("Fp32", "Tf32", "Fp16", "Bf16", "Fp8E4M3", "Fp8E5M2", "Int8", "Int4")
+DEFAULT_PRECISION = "Fp32"  # The one that every engine measures.
 NUMBER_LIMIT = 2**53  # From here on, a double no longer holds every integer.
+MOST_CHARACTERS = 1000
 THROTTLE_PATH = "thermal.time_to_throttle_s"
 
 
@@ -129,6 +131,14 @@ SIGNATURE: Mapping[str, Shape] = {
 
 # The member that names a list's entry in a field path, as in `throughput.Fp16`.
 ENTRY_NAMES = ("precision", "peer_bus_address", "bus_address")
+
+
+def checked_precision(text: str) -> str:
+    spelled = text.strip().lower().replace("_", "").replace("-", "")
+    for precision in PRECISIONS:
+        if precision.lower() == spelled:
+            return precision
+    raise ValueError(f"{text!r} is not one of {', '.join(PRECISIONS)}")
 
 
 def is_card(payload: Json) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from accelscope.reports.checking import check_envelope
 from accelscope.reports.errors import ReportError
 from accelscope.reports.finding import Found
-from accelscope.reports.format import Json, evidence_of, is_card
+from accelscope.reports.format import MOST_CHARACTERS, Json, evidence_of, is_card
 from accelscope.reports.parsing import brief, parse, read_text
 
 
@@ -78,12 +78,12 @@ def _signature_checked(report: Report, envelope: Json, trust: Collection[bytes] 
     signed = evidence_of(envelope["payload"]).get("signer")
     report = replace(
         report,
-        signer=signed if isinstance(signed, str) else claimed,
+        signer=signed[:MOST_CHARACTERS] if isinstance(signed, str) else claimed,
         key_fingerprint=fingerprint(key),
         is_signer_signed=isinstance(signed, str),
         has_trusted_key=key in (trust or ()),
     )
-    if report.signer != claimed:
+    if report.is_signer_signed and signed != claimed:
         detail = f"its tenant_identity is {brief(claimed)}, but the signed name is {brief(signed)}"
         report = with_problems(report, Problem("renamed", detail))
     if trust is not None and not report.has_trusted_key:

@@ -19,7 +19,8 @@ def report_schema() -> Json:
         for kind, shape in (("box", format.BOX), ("card", format.CARD))
         for version in (format.COMPLETE, format.PARTIAL)
     }
-    signature = _schema(format.SIGNATURE, is_partial=False) | {"additionalProperties": False}
+    signature: Json = _schema(format.SIGNATURE, is_partial=False)
+    signature["additionalProperties"] = False
     signature["properties"]["alg"] = {"const": format.ALGORITHM}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -1,0 +1,35 @@
+"""Makes an Ed25519 key for signing reports: FILE, which is secret, and FILE.pub."""
+
+from __future__ import annotations
+
+import os
+
+from accelscope.cli.errors import WrongUsage
+from accelscope.cli.options import Options, Parser
+from accelscope.cli.signers import plain_failures
+from accelscope.model.text import inert
+
+OPERANDS = "FILE"
+EXAMPLES = """\
+  accelscope keygen fleet.pem
+  accelscope appraise --key fleet.pem --out reports
+  accelscope verify reports --trust fleet.pem.pub
+"""
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="where the private key goes; never replaced")
+
+
+def run(options: Options) -> int:
+    if not os.path.basename(options.file) or os.path.isdir(options.file):
+        raise WrongUsage(f"{options.file!r} is not a file's name, such as fleet.pem")
+    with plain_failures():
+        from accelscope.reports.keys import fingerprint, generate_key, load_public_keys
+
+        public = generate_key(options.file)
+        (key,) = load_public_keys(public)
+    print(f"Private key  {inert(options.file)} (keep it secret)")
+    print(f"Public key   {inert(str(public))} (for --trust)")
+    print(f"Fingerprint  {fingerprint(key)}")
+    return 0

@@ -1,0 +1,104 @@
+"""Orders verified cards for a need, by measured figures alone, and lists those left out."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import WrongUsage, warn
+from accelscope.cli.options import Options, Parser
+from accelscope.cli.signers import (
+    PathsParser,
+    declare_paths,
+    declare_trust,
+    paths_of,
+    plain_failures,
+    trust_of,
+)
+from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.picking.wishes import checked_size
+from accelscope.reports.format import DEFAULT_PRECISION, PRECISIONS, checked_precision
+
+if TYPE_CHECKING:
+    from accelscope.reports.cards import Card
+
+PARSER = PathsParser
+OPERANDS = "PATH... --trust FILE"
+EXAMPLES = """\
+  accelscope rank fleet/ --trust fleet.pem.pub --precision bf16 --min-memory 40GiB
+  accelscope rank fleet/ --trust fleet.pem.pub --json | jq -r '.cards[0].hostname'
+"""
+
+
+def declare(parser: Parser) -> None:
+    declare_paths(parser)
+    declare_trust(parser)
+    meaning = f"one of {', '.join(PRECISIONS)} ({DEFAULT_PRECISION})"
+    parser.value("--precision", "P", checked_precision, DEFAULT_PRECISION, meaning)
+    parser.value("--min-memory", "SIZE", checked_size, 0, "usable memory, such as 40GiB")
+    parser.switch("--json", "print the order as JSON")
+    declare_looks(parser)
+
+
+def run(options: Options) -> int:
+    from accelscope.reports.fleet import rank, trusted_cards
+
+    if not options.trust:
+        raise WrongUsage("rank needs --trust FILE, since anyone can sign their own figures")
+    with plain_failures():
+        fleet = trusted_cards(paths_of(options), trust_of(options) or ())
+    ranked = rank(fleet, options.precision, options.min_memory)
+    if options.json:
+        document = {
+            "schema": 1,
+            "precision": options.precision,
+            "minMemoryBytes": options.min_memory,
+            "cards": [_entry(n, card, options.precision) for n, card in enumerate(ranked.cards, 1)],
+            "leftOut": [
+                {"path": str(path), "hostname": host, "busAddress": address}
+                | {"reason": reason, "detail": detail}
+                for path, host, address, reason, detail in ranked.left_out
+            ],
+        }
+        print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+    else:
+        from accelscope.cli.ranking import ranking_text
+
+        sys.stdout.write(ranking_text(ranked, options.precision, terminal_of(options)))
+    sys.stdout.flush()
+    if len(probes := sorted({card.probe_version for card in ranked.cards})) > 1:
+        warn(f"these cards were measured by different probe versions: {', '.join(probes)}")
+    if not ranked.cards:
+        warn("no card qualifies")
+    return 0 if ranked.cards else 1
+
+
+def _entry(position: int, card: Card, precision: str) -> dict[str, object]:
+    from accelscope.model.absent import Absent
+    from accelscope.reports import evidence
+
+    figures = {
+        "tops": card.tops[precision],
+        "matrixEngine": card.matrix_engine[precision],
+        "usableBytes": card.usable_bytes,
+        "bandwidthReadBytesPerSecond": card.bandwidth_read_bps,
+    }
+    absent = {key: why for key, why in figures.items() if isinstance(why, Absent)}
+    return {
+        "rank": position,
+        "hostname": card.hostname,
+        "busAddress": card.bus_address,
+        "name": card.name,
+        "uuid": card.uuid,
+        "serial": card.serial,
+        **figures,
+        **dict.fromkeys(absent),
+        "spreadRatio": evidence.spread(card, f"throughput.{precision}"),
+        "cautions": evidence.cautions(card),
+        "probedAt": card.probed_at.isoformat().replace("+00:00", "Z"),
+        "signer": card.signer,
+        "keyFingerprint": card.report.key_fingerprint,
+        "path": str(card.path),
+        "absent": {key: {"reason": a.reason, "detail": a.detail} for key, a in absent.items()},
+    }

@@ -1,0 +1,88 @@
+"""Summarises reports, in the terminal or as a page. Two of one card show what changed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.options import Options, Parser
+from accelscope.cli.signers import (
+    PathsParser,
+    declare_paths,
+    declare_trust,
+    paths_of,
+    plain_failures,
+    trust_of,
+)
+from accelscope.cli.terminal import declare_looks, terminal_of
+
+PARSER = PathsParser
+OPERANDS = "PATH..."
+EXAMPLES = """\
+  accelscope report reports --trust seller.pem.pub
+  accelscope report january/ june/                  what changed
+  accelscope report reports --html card.html
+"""
+_PAGE_SUFFIXES = (".html", ".htm")
+
+
+def declare(parser: Parser) -> None:
+    declare_paths(parser)
+    declare_trust(parser)
+    meaning = "write one self-contained page to FILE; with no FILE, to standard output"
+    parser.add_argument("--html", metavar="FILE", nargs="?", const="-", help=meaning)
+    declare_looks(parser)
+
+
+def run(options: Options) -> int:
+    from accelscope.cli.summary import summary_text
+    from accelscope.reports.showing.facts import overview, standing
+    from accelscope.reports.verifying import verify
+
+    if options.html is not None:
+        _check_target(options.html)
+    with plain_failures():
+        trust = trust_of(options)
+        verification = verify(paths_of(options), trust)
+    shown = overview(verification)
+    if not shown.histories:
+        for gap in shown.gaps:
+            warn(gap)
+        raise Failed("there is no card report to show")
+    if options.html is None:
+        sys.stdout.write(summary_text(shown, terminal_of(options)))
+    else:
+        from accelscope.reports.showing.page import page
+
+        _write(page(shown).encode(), options.html)
+    failing = [
+        report
+        for report in verification.reports
+        if standing(report).tone == "bad" or (trust and report.problems)
+    ]
+    sys.stdout.flush()
+    for report in failing:
+        warn(f"{report.path} does not verify: {report.problems[0].detail}")
+    return 1 if failing else 0
+
+
+def _check_target(target: str) -> None:
+    """In `report --html a.json b.json`, the first report would be taken for the page."""
+    if target == "-" or target.lower().endswith(_PAGE_SUFFIXES):
+        return
+    if not target or os.path.isdir(target) or os.path.isfile(target):
+        raise WrongUsage(f"--html: {target!r} is not a page's name, such as report.html")
+
+
+def _write(content: bytes, target: str) -> None:
+    from accelscope.reports.storing import replace_file
+
+    if target == "-":
+        sys.stdout.buffer.write(content)
+    elif os.path.exists(target) and not os.path.isfile(target):  # Such as /dev/stdout.
+        Path(target).write_bytes(content)
+    else:
+        replace_file(Path(os.path.realpath(target)), content)
+        warn(f"wrote {target}")

@@ -1,0 +1,120 @@
+"""A card's capability vector as labelled rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.reports import evidence, units
+from accelscope.reports.cards import Card, text_of
+from accelscope.reports.format import PRECISIONS, THROTTLE_PATH
+
+THROUGHPUT = "Throughput"
+HEADLINE = {
+    "Fp32": "throughput.Fp32",
+    "Bf16": "throughput.Bf16",
+    "Usable": "memory.usable_bytes",
+    "Read": "memory.bandwidth_read_bps",
+}
+
+
+class Figure(NamedTuple):
+    group: str
+    label: str
+    path: str
+    value: float | Absent | None  # None: it never happened.
+    unit: Callable[[float], str]
+    better: int  # 1 if more is better, -1 if less is, 0 if neither.
+    spread: float | None = None
+    notes: tuple[str, ...] = ()
+    is_burst: bool = False
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.value, Absent):
+            return "absent"
+        return "never" if self.value is None else self.unit(self.value)
+
+    @property
+    def brief(self) -> str:
+        """For a place with no label or remarks beside it."""
+        return f"{self.text} burst" if self.is_burst else self.text
+
+    @property
+    def remarks(self) -> str:
+        spread = [] if self.spread is None else [f"spread {units.percent(self.spread)}"]
+        return ", ".join([*self.notes, *spread])
+
+    @property
+    def is_unsteady(self) -> bool:
+        return (self.spread or 0) > evidence.WIDE_SPREAD
+
+
+def figures(card: Card) -> list[Figure]:
+    def row(group: str, label: str, path: str, unit: Callable[[float], str], better: int) -> Figure:
+        value = getattr(card, path.partition(".")[2])
+        return _annotated(card, Figure(group, label, path, value, unit, better))
+
+    return [
+        *(_rate(card, precision) for precision in PRECISIONS),
+        row("Memory", "Physical", "memory.physical_bytes", units.size, 1),
+        row("Memory", "Usable", "memory.usable_bytes", units.size, 1),
+        row("Memory", "Read", "memory.bandwidth_read_bps", units.bandwidth, 1),
+        row("Memory", "Write", "memory.bandwidth_write_bps", units.bandwidth, 1),
+        row("Memory", "Errors", "memory.errors_observed", units.count, -1),
+        row("Links", "Host", "interconnect.host_bps", units.bandwidth, 1),
+        *_peers(card),
+        row("Launch", "Empty launch", "launch.null_launch_ns", units.nanoseconds, -1),
+        row("Launch", "1 MiB copy", "launch.memcpy_1mib_ns", units.nanoseconds, -1),
+        row("Thermal", "Time to throttle", THROTTLE_PATH, units.seconds, 1),
+        row("Thermal", "Hot rate over cold", "thermal.throttled_ratio", units.percent, 1),
+        row("Thermal", "Sustained power", "thermal.sustained_power_w", units.watts, 0),
+    ]
+
+
+def headline(card: Card) -> list[Figure]:
+    return [figure for figure in figures(card) if figure.path in HEADLINE.values()]
+
+
+def compute_units(card: Card, precision: str) -> str:
+    """The format's false also covers a run that found no evidence either way."""
+    details, is_matrix = evidence.product(card, precision), card.matrix_engine[precision]
+    if (details.get("matrix_engine") if isinstance(is_matrix, Absent) else is_matrix) is True:
+        return "matrix"
+    grounds = text_of(details.get("matrix_engine_grounds")) or ""
+    is_unsaid = isinstance(is_matrix, Absent) and "matrix_engine" not in details
+    return "unknown" if is_unsaid or grounds.startswith("unknown") else "vector"
+
+
+def _rate(card: Card, precision: str) -> Figure:
+    rate = Figure(
+        THROUGHPUT, precision, f"throughput.{precision}", card.tops[precision], units.tops, 1
+    )
+    burst = evidence.amount(evidence.product(card, precision).get("burst_tops"))
+    kind = compute_units(card, precision)
+    notes: tuple[str, ...] = () if kind == "unknown" else (f"{kind} units",)
+    if not isinstance(rate.value, Absent):
+        notes += () if burst is None else (f"burst {units.digits(burst)}",)
+    elif burst is not None and card.evidence.get("quick") is True:
+        rate = rate._replace(label=f"{precision} burst", value=burst, is_burst=True)
+        notes = ("not sustained", *notes)
+    return _annotated(card, rate._replace(notes=notes))
+
+
+def _peers(card: Card) -> Iterator[Figure]:
+    path = "interconnect.peers"
+    if isinstance(card.peers, Absent):
+        yield Figure("Links", "Peers", path, card.peers, units.count, 1)
+        return
+    yield Figure("Links", "Peers", path, len(card.peers), units.count, 1)
+    for to, rate in card.peers.items():
+        peer = Figure("Links", f"To {to}", f"{path}.{to}.bps", rate, units.bandwidth, 1)
+        yield _annotated(card, peer)
+
+
+def _annotated(card: Card, figure: Figure) -> Figure:
+    if isinstance(figure.value, Absent):
+        return figure._replace(notes=())
+    derived = ("derived",) if evidence.is_derived(card, figure.path) else ()
+    return figure._replace(spread=evidence.spread(card, figure.path), notes=figure.notes + derived)
