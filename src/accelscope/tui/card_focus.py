@@ -14,7 +14,7 @@ from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
 from accelscope.views.slices import cores_cell, memory_cell, slices_of
-from accelscope.views.wording import duration_text
+from accelscope.views.wording import duration_text, troubles
 
 _NARROWEST_CHART = 19
 _COMFORTABLE_CHART = 31
@@ -55,8 +55,11 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
         return spans
 
     state = condition(show, card)
+    alarms = [
+        [show.span(Cell(show.terminal.cut(text, show.width - 1), "red"))] for text in troubles(card)
+    ]
     phrases = [
-        fact("throttling", state) if state.mark else [show.span(state)],
+        *(alarms or [fact("throttling", state) if state.mark else [show.span(state)]]),
         fact("clock", clock(show, card.cores_clock_megahertz, card.cores_clock_max_megahertz)),
         fact("memory", clock(show, card.memory_clock_megahertz)),
         fact("PCIe", link(show, card)),
