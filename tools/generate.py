@@ -7,7 +7,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from accelscope.agent import card_metrics, dcgm, edition, gpustack, workloads
+from accelscope.agent import card_metrics, dcgm, edition, gpustack, instance_metrics, workloads
 from accelscope.agent.families import Family
 from accelscope.cli.sources import DEMO_BANNER
 from accelscope.cli.table import status_text
@@ -30,6 +30,7 @@ _METRICS = (
     ("The node", "", edition.FAMILIES),
     ("Cards", "manufacturer id index", (*card_metrics.FAMILIES, workloads.INCOMPLETE)),
     ("Workloads' figures", "manufacturer id index kind user", workloads.FAMILIES),
+    ("Instances", "manufacturer id index namespace pod pod_uid mode", instance_metrics.FAMILIES),
     ("With `--compat gpustack`", "node manufacturer id", gpustack.FAMILIES),
     (
         "With `--compat dcgm`",

@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from accelscope.agent.edition import Contents, Edition
+from accelscope.agent.edition import Contents, Edition, PluginState
 from accelscope.agent.withdrawal import fault_of, withdrawn, withdrawn_card
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.instances import Holding
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
 from accelscope.model.timestamps import epoch_seconds
 from accelscope.sampling.sampler import STALE_AFTER_INTERVALS
@@ -39,6 +40,8 @@ class Board:
         self._snapshot_ends = math.inf
         self._card_ends: list[float] = []
         self._listed: dict[str, tuple[float, tuple[Process, ...]]] = {}
+        self._plugin = PluginState()
+        self._holdings_end = math.inf
         self._edition: Edition | None = None
         self.changes_at = math.inf  # When the current edition expires.
 
@@ -54,6 +57,24 @@ class Board:
 
     def withdraw(self, why: Absent) -> None:
         self._outage, self._edition = why, None
+
+    def hold(self, holdings: tuple[Holding, ...] | Absent) -> None:
+        """While the kubelet is silent its pods stay known, like those of a card that is."""
+        now = self._clock()
+        if isinstance(holdings, Absent):
+            kept = self._plugin.holdings if now < self._holdings_end else ()
+            self._become(self._plugin._replace(holdings=kept, why_unlisted=holdings))
+        else:
+            self._holdings_end = now + PODS_KEPT_SECONDS
+            self._become(self._plugin._replace(holdings=holdings, why_unlisted=None))
+
+    def hinder(self, why: Absent | None) -> None:
+        """Says why the device plugin cannot serve pods, or that it can."""
+        self._become(self._plugin._replace(why_not_ready=why))
+
+    def _become(self, plugin: PluginState) -> None:
+        if plugin != self._plugin:
+            self._plugin, self._edition = plugin, None
 
     def current(self) -> Edition:
         now = self._clock()
@@ -76,7 +97,7 @@ class Board:
             cards = (withdrawn_card(card, old) if now >= end else card for card, end in pairs)
             snapshot = replace(snapshot, accelerators=tuple(cards))
         listed = {card: processes for card, (_, processes) in self._listed.items()}
-        return Edition(snapshot, self._contents, listed, outage, self._published)
+        return Edition(snapshot, self._contents, listed, outage, self._published, self._plugin)
 
 
 def _age(card: Accelerator, snapshot: Snapshot) -> float:

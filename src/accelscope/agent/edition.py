@@ -14,11 +14,12 @@ from accelscope.agent.card_metrics import add_card
 from accelscope.agent.dcgm import add_dcgm
 from accelscope.agent.families import Family, Page, labels_of
 from accelscope.agent.gpustack import add_gpustack
+from accelscope.agent.instance_metrics import add_instances
 from accelscope.agent.withdrawal import fault_of
 from accelscope.agent.workloads import Workloads, add_workloads, workloads_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.encode import encode
-from accelscope.model.instances import Instance, instances_of, why_shares_may_be_partial
+from accelscope.model.instances import Holding, Instance, instances_of, why_shares_may_be_partial
 from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
 from accelscope.model.timestamps import epoch_seconds
 
@@ -48,6 +49,14 @@ class Contents(NamedTuple):
     show_commands: bool
 
 
+class PluginState(NamedTuple):
+    """What the device plugin adds, if it runs."""
+
+    holdings: tuple[Holding, ...] = ()
+    why_unlisted: Absent | None = None
+    why_not_ready: Absent | None = None
+
+
 class Body:
     def __init__(self, plain: bytes) -> None:
         self.plain = plain
@@ -69,6 +78,7 @@ class Edition:
         last_listed: Mapping[str, Sequence[Process]],
         outage: Absent | None,
         number: int,
+        plugin: PluginState,
     ) -> None:
         """`outage` says why no snapshots come. Before the first one, `snapshot` is None."""
         self.snapshot = snapshot
@@ -77,9 +87,13 @@ class Edition:
         self.cards = snapshot.accelerators if snapshot else ()
         self._last_listed = last_listed
         self._number = number
+        self._plugin = plugin
 
     @cached_property
     def why_not_ready(self) -> Absent | None:
+        return self._why_nothing_is_read() or self._plugin.why_not_ready
+
+    def _why_nothing_is_read(self) -> Absent | None:
         """A machine that is known to have no card is ready, as is one whose cards are asleep."""
         faults = [fault_of(card) for card in self.cards]
         if faults and all(fault and fault.reason is not Reason.SUSPENDED for fault in faults):
@@ -105,12 +119,15 @@ class Edition:
 
     @cached_property
     def instances(self) -> tuple[Instance, ...]:
-        return instances_of(self.snapshot, self._last_listed) if self.snapshot else ()
+        if self.snapshot is None:
+            return ()
+        return instances_of(self.snapshot, self._last_listed, self._plugin.holdings)
 
     @cached_property
     def instances_incomplete(self) -> Absent | None:
         gaps = filter(None, map(why_shares_may_be_partial, self.cards))
-        return self.outage or next(gaps, None) or self._why_cards_may_be_missing()
+        unseen = self.outage or next(gaps, None) or self._why_cards_may_be_missing()
+        return unseen or self._plugin.why_unlisted
 
     @cached_property
     def snapshot_json(self) -> Body | None:
@@ -134,6 +151,7 @@ class Edition:
             for card in self.cards:
                 add_card(page, card)
             add_workloads(page, self.cards, self.workloads)
+            add_instances(page, self.cards, self.instances, self.contents.max_workloads)
             if "gpustack" in self.contents.compat:
                 add_gpustack(page, self.snapshot, self.instances, self.contents.max_workloads)
             if "dcgm" in self.contents.compat:

@@ -11,7 +11,8 @@ INTERRUPTED = 130
 def main(arguments: list[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
     try:
-        if words[:1] == ["serve"]:  # Ahead of the imports: a reload waits for the agent's handler.
+        # Ahead of the imports: a reload waits for the agent's handler.
+        if words[:1] in (["serve"], ["device-plugin"]):
             import signal
 
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.filters import Filter, declare_filters
@@ -21,6 +21,7 @@ from accelscope.sampling.settings import checked_seconds
 if TYPE_CHECKING:
     import socket
 
+    from accelscope.agent.board import Board
     from accelscope.agent.service import OpenSource, Source
 
 EXAMPLES = """\
@@ -36,6 +37,11 @@ _FILTERED = Absent(Reason.NOT_REQUESTED, "--user leaves out other users' process
 
 
 def declare(parser: Parser) -> None:
+    declare_agent(parser)
+    declare_sources(parser)
+
+
+def declare_agent(parser: Parser) -> None:
     parser.value(
         "--listen", "HOST:PORT", _address, ("127.0.0.1", 9479), "where to serve (127.0.0.1:9479)"
     )
@@ -66,10 +72,18 @@ def declare(parser: Parser) -> None:
         "--release-for", "S", checked_seconds, 60.0, "SIGHUP closes the drivers for this long (60)"
     )
     declare_filters(parser)
-    declare_sources(parser)
 
 
 def run(options: Options) -> int:
+    with recording_of(options) or contextlib.nullcontext() as recording:
+        return run_agent(options, recording)
+
+
+def run_agent(
+    options: Options,
+    recording: Recording | None,
+    *jobs: Callable[[Board], Coroutine[Any, Any, None]],
+) -> int:
     import asyncio
 
     from accelscope.agent import access
@@ -84,8 +98,6 @@ def run(options: Options) -> int:
     if key is not None and certificate is None:
         raise WrongUsage("--tls-key needs --tls-cert")
     with contextlib.ExitStack() as held:
-        if recording := recording_of(options):
-            held.enter_context(recording)
         try:
             token = None if token_file is None else access.read_token(token_file)
             tls = (
@@ -102,7 +114,8 @@ def run(options: Options) -> int:
         source = _source(options, recording, interval)
         fatal = (WrongUsage, Failed, RecordingError)
         service = Service(board, source, options.release_for, warn, fatal)
-        asyncio.run(service.run(_greeting(options, listener, recording), server.run()))
+        greeting = _greeting(options, listener, recording)
+        asyncio.run(service.run(greeting, server.run(), *(job(board) for job in jobs)))
     return 0
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import figure
-from accelscope.model.snapshot import Accelerator, Owner, Process, Snapshot
+from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, Snapshot
 
-EXCLUSIVE = "Exclusive"
+EXCLUSIVE, SLICED = "Exclusive", "Sliced"
 _MIB = 1 << 20
 _IN_A_PARTITION = Absent(Reason.UNSUPPORTED, "the pod runs in a hardware partition")
 _NAMELESS = Absent(Reason.UNSUPPORTED, "nothing names the pod")
+_NO_UID = Absent(Reason.UNSUPPORTED, "the kubelet gives no UID, and the pod has no process to tell")
+_NO_SLICE = Absent(Reason.NO_BASELINE, "the pod's slice is not made yet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,11 +24,11 @@ class Share:
     """One pod's use of one card."""
 
     id: str = figure("The card's id")
-    mode: str | Absent = figure("Exclusive: no slice caps the pod, though others may use the card")
-    memory_total_mib: int | Absent = figure("The memory of the card, or of the pod's partitions")
+    mode: str | Absent = figure("Sliced, or Exclusive if no slice caps the pod")
+    memory_total_mib: int | Absent = figure("Its slices' cap, or its card's or partitions' memory")
     memory_used_mib: int | Absent = figure("What the pod's own processes hold, rounded up")
     memory_utilization_percent: int | Absent = figure("Memory used of the total, rounded up")
-    cores_utilization_percent: int | Absent = figure("Its own share of the time, rounded up")
+    cores_utilization_percent: int | Absent = figure("Its own use of the cores, of its cap")
     temperature_celsius: float | Absent = figure("The whole card's temperature")
     power_usage_watts: float | Absent = figure("The power that the whole card draws")
     unhealthy: bool | Absent = figure("The card is lost, or its driver reports damage")
@@ -33,39 +36,99 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """A pod that holds a card."""
+    """A pod that holds a card or a slice."""
 
     namespace: str | Absent = figure("The pod's namespace")
     name: str | Absent = figure("The pod's name")
-    uid: str = figure("The pod's UID")
+    uid: str | Absent = figure("The pod's UID")
     timestamp: str = figure("When the snapshot was put together, in UTC")
     accelerators: tuple[Share, ...] = figure("Its share of each card that it holds")
 
 
+class Holding(NamedTuple):
+    """What the kubelet says that a pod has of a card, whether or not it uses it yet."""
+
+    namespace: str
+    name: str
+    uid: str | None
+    card_id: str
+    is_sliced: bool
+
+
+@dataclass
+class _Stake:
+    """All that ties one pod to one card."""
+
+    processes: list[Process] = field(default_factory=list)
+    slices: list[Slice] = field(default_factory=list)
+    holding: Holding | None = None
+
+
+@dataclass
+class _Pod:
+    namespace: str | Absent
+    name: str | Absent
+    uid: str | Absent
+    stakes: dict[str, _Stake] = field(default_factory=dict)
+
+    def on(self, card_id: str) -> _Stake:
+        return self.stakes.setdefault(card_id, _Stake())
+
+    def newness(self) -> tuple[bool, str]:
+        starts = (p.start_time for stake in self.stakes.values() for p in stake.processes)
+        is_listed = any(stake.holding for stake in self.stakes.values())
+        return is_listed, min((start for start in starts if isinstance(start, str)), default="~")
+
+
+class _Pods(dict[object, _Pod]):
+    def find(self, namespace: str | Absent | None, name: str | Absent | None, uid: object) -> _Pod:
+        """Without a UID, a name stands for the newest pod that bears it."""
+        names = (namespace or _NAMELESS, name or _NAMELESS)
+        if not isinstance(uid, str):
+            namesakes = [pod for pod in self.values() if (pod.namespace, pod.name) == names]
+            if namesakes:
+                return max(namesakes, key=_Pod.newness)
+        pod = self.setdefault(uid or names, _Pod(*names, uid if isinstance(uid, str) else _NO_UID))
+        if isinstance(pod.name, Absent) and isinstance(name, str):
+            pod.namespace, pod.name = names
+        return pod
+
+
 def instances_of(
-    snapshot: Snapshot, last_listed: Mapping[str, Sequence[Process]]
+    snapshot: Snapshot,
+    last_listed: Mapping[str, Sequence[Process]],
+    holdings: Sequence[Holding] = (),
 ) -> tuple[Instance, ...]:
     """`last_listed` keeps a pod known while its card does not answer. It gives no figure.
 
-    The pod that started last comes first, since it may have taken over the name of another.
+    The newest pod comes first, since it may have taken over the name of another.
     """
-    shares: dict[str, list[Share]] = {}
-    members: dict[str, list[Process]] = {}
-    for card in snapshot.accelerators:
-        rows = card.processes
-        if isinstance(rows, Absent):
-            rows = tuple(last_listed[card.id]) if card.id in last_listed else ()
-        pods: dict[str, list[Process]] = {}
+    cards, pods = snapshot.accelerators, _Pods()
+    for card in cards:
+        rows = (
+            last_listed.get(card.id, ()) if isinstance(card.processes, Absent) else card.processes
+        )
         for process in rows:
-            if isinstance(process.owner, Owner) and process.owner.pod_uid:
-                pods.setdefault(process.owner.pod_uid, []).append(process)
-        doubt = why_shares_may_be_partial(card) if pods else None
-        for uid, own in pods.items():
-            shares.setdefault(uid, []).append(_share(card, own, doubt))
-            members.setdefault(uid, []).extend(own)
+            if isinstance(owner := process.owner, Owner) and owner.pod_uid:
+                pod = pods.find(owner.namespace, owner.pod, owner.pod_uid)
+                pod.on(card.id).processes.append(process)
+    for card in cards:
+        for holding in (each for each in holdings if each.card_id == card.id):
+            pods.find(holding.namespace, holding.name, holding.uid).on(card.id).holding = holding
+        for part in () if isinstance(card.slices, Absent) else card.slices:
+            if isinstance(owner := part.owner, Owner) and (owner.pod_uid or owner.pod):
+                pods.find(owner.namespace, owner.pod, owner.pod_uid).on(card.id).slices.append(part)
+    held = {card_id for pod in pods.values() for card_id in pod.stakes}
+    doubts = {card.id: why_shares_may_be_partial(card) for card in cards if card.id in held}
     return tuple(
-        Instance(*_names(members[uid]), uid, snapshot.timestamp, tuple(shares[uid]))
-        for uid in sorted(shares, key=lambda uid: _first_start(members[uid]), reverse=True)
+        Instance(
+            pod.namespace,
+            pod.name,
+            pod.uid,
+            snapshot.timestamp,
+            tuple(_share(c, pod.stakes[c.id], doubts[c.id]) for c in cards if c.id in pod.stakes),
+        )
+        for pod in sorted(pods.values(), key=_Pod.newness, reverse=True)
     )
 
 
@@ -89,22 +152,55 @@ def whole_sum(figures: Iterable[float | Absent]) -> float | Absent:
     return total
 
 
-def _share(card: Accelerator, own: list[Process], doubt: Absent | None) -> Share:
-    partitions = {process.partition for process in own} - {None}
-    total = _mib(_size_of(partitions, card) if partitions else card.memory_total_bytes)
-    used = doubt or _mib(whole_sum(process.memory_used_bytes for process in own))
-    cores = doubt or whole_sum(process.cores_utilization_percent for process in own)
+def _share(card: Accelerator, stake: _Stake, doubt: Absent | None) -> Share:
+    own, slices = stake.processes, _slices_of(card, stake)
+    mode, size, cap = _terms(card, stake, slices)
+    users: Sequence[Process | Slice] = own
+    if slices and not isinstance(card.processes, Absent):
+        # A driver that holds the slices may know more of them than of their processes.
+        names = {part.name for part in slices}
+        if [process for process in card.processes if process.slice in names] == own:
+            users = slices
+    used = doubt or _mib(whole_sum(user.memory_used_bytes for user in users))
+    cores = doubt or whole_sum(user.cores_utilization_percent for user in users)
+    refusal = card.measures_process_cores
+    if not users and isinstance(refusal, Absent) and refusal.reason is not Reason.NOT_REQUESTED:
+        cores = doubt or refusal  # Its first process would show that this 0 was no measurement.
     return Share(
         id=card.id,
-        mode=_IN_A_PARTITION if partitions else EXCLUSIVE,
-        memory_total_mib=total,
+        mode=mode,
+        memory_total_mib=_mib(size),
         memory_used_mib=used,
-        memory_utilization_percent=_percent(used, total),
-        cores_utilization_percent=_percent(cores, 100),
+        memory_utilization_percent=_percent(used, _mib(size)),
+        cores_utilization_percent=_percent(cores, cap),
         temperature_celsius=card.temperature_celsius,
         power_usage_watts=card.power_usage_watts,
         unhealthy=card.unhealthy,
     )
+
+
+def _slices_of(card: Accelerator, stake: _Stake) -> list[Slice]:
+    names = {part.name for part in stake.slices} | {process.slice for process in stake.processes}
+    return [] if isinstance(card.slices, Absent) else [s for s in card.slices if s.name in names]
+
+
+def _terms(
+    card: Accelerator, stake: _Stake, slices: list[Slice]
+) -> tuple[str | Absent, float | Absent, float | Absent]:
+    """The mode, and the bytes and the percentage of the cores that the pod may use."""
+    if slices:
+        cores = min(sum(part.cores_limit_percent or 100 for part in slices), 100)
+        return SLICED, sum(part.memory_limit_bytes for part in slices), cores
+    places = [process.slice for process in stake.processes]
+    if (stake.holding and stake.holding.is_sliced) or any(isinstance(p, str) for p in places):
+        why = card.slices if isinstance(card.slices, Absent) else _NO_SLICE
+        return SLICED, why, why
+    unknown = next((place for place in places if isinstance(place, Absent)), None)
+    if unknown and not stake.holding:
+        return unknown, unknown, unknown
+    if partitions := {process.partition for process in stake.processes} - {None}:
+        return _IN_A_PARTITION, _size_of(partitions, card), 100
+    return EXCLUSIVE, card.memory_total_bytes, 100
 
 
 def _size_of(partitions: Iterable[str | Absent | None], card: Accelerator) -> float | Absent:
@@ -126,13 +222,3 @@ def _percent(part: float | Absent, whole: float | Absent) -> int | Absent:
     if isinstance(whole, Absent):
         return whole
     return math.ceil(round(part * 100 / whole, 6))  # 0.1 + 2.7 + 0.2 is a hair over 3.
-
-
-def _names(processes: list[Process]) -> tuple[str | Absent, str | Absent]:
-    owners = [process.owner for process in processes if isinstance(process.owner, Owner)]
-    owner = next((owner for owner in owners if isinstance(owner.pod, str)), owners[0])
-    return owner.namespace or _NAMELESS, owner.pod or _NAMELESS
-
-
-def _first_start(processes: list[Process]) -> str:
-    return min((p.start_time for p in processes if isinstance(p.start_time, str)), default="")

@@ -1,0 +1,1 @@
+"""Cards and slices as Kubernetes resources."""

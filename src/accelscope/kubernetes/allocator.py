@@ -1,0 +1,96 @@
+"""The answers to the kubelet's requests for devices."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+
+from accelscope.kubernetes.endpoint import Grant
+from accelscope.kubernetes.keeper import CARD_KIND, Keeper, NotYet
+from accelscope.kubernetes.pool import Offer, Terms
+from accelscope.kubernetes.preference import preferred_cards, preferred_units
+from accelscope.kubernetes.units import Unit, record_name, unit_of
+from accelscope.model.plan import Card, SliceError
+from accelscope.slicing.ledger import CDI_KIND
+from accelscope.slicing.orders import label_of
+
+
+class CardAllocator:
+    def __init__(self, offers: Callable[[], Mapping[str, Offer]], keeper: Keeper) -> None:
+        self._offers = offers
+        self._keeper = keeper
+
+    def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]:
+        numa = {name: offer.numa_node for name, offer in self._offers().items()}
+        return preferred_cards(free, required, count, numa)
+
+    def allocate(self, device_ids: Sequence[str]) -> Grant:
+        cards = _cards(_units(device_ids, is_sliced=False), self._offers())
+        values: dict[str, dict[str, None]] = {}
+        for card in cards:
+            for name, value in self._keeper.hold_card(card).items():
+                values.setdefault(name, {})[value] = None
+            with contextlib.suppress(NotYet):
+                self._keeper.reserve_card(card)
+        env = {name: ",".join(each) for name, each in values.items()}
+        return Grant([f"{CARD_KIND}={record_name([card.id])}" for card in cards], env)
+
+    def prepare(self, device_ids: Sequence[str]) -> None:
+        for card in _cards(_units(device_ids, is_sliced=False), self._offers()):
+            self._keeper.hold_card(card)
+            self._keeper.reserve_card(card)
+
+
+class SliceAllocator:
+    def __init__(
+        self, offers: Callable[[], Mapping[str, Offer]], keeper: Keeper, terms: Terms
+    ) -> None:
+        self._offers = offers
+        self._keeper = keeper
+        self._terms = terms
+
+    def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]:
+        return preferred_units(free, required, count)
+
+    def allocate(self, device_ids: Sequence[str]) -> Grant:
+        """A refusal here ends the pod. One in `prepare` is tried again, so that waits."""
+        with contextlib.suppress(NotYet):
+            self._hold(device_ids, is_starting=False)
+        return Grant([f"{CDI_KIND}={record_name(device_ids)}"], {})
+
+    def prepare(self, device_ids: Sequence[str]) -> None:
+        self._hold(device_ids, is_starting=True)
+
+    def _hold(self, device_ids: Sequence[str], is_starting: bool) -> None:
+        units = _units(device_ids, is_sliced=True)
+        card, *others = _cards(units, self._offers())
+        if others:
+            given = (
+                f"{sum(unit.card_id == each.id for unit in units)} of {label_of(each)}"
+                for each in (card, *others)
+            )
+            raise SliceError(
+                f"a slice's {len(units)} units must be of one card, and the kubelet gave "
+                f"{' and '.join(given)}: the free units are spread over several cards"
+            )
+        order = self._terms.order(record_name(device_ids), card, len(units), units[0].parts or 1)
+        self._keeper.hold_slice(order, frozenset(device_ids), is_starting)
+
+
+def _units(device_ids: Sequence[str], is_sliced: bool) -> list[Unit]:
+    units = [unit_of(each) for each in set(device_ids)]
+    if not units:
+        raise SliceError("the request names no device")
+    for unit in units:
+        if (unit.parts is not None) != is_sliced:
+            raise SliceError(f"{unit.id[:80]!r} is no device of this resource")
+    if len({(unit.card_id, unit.parts) for unit in units}) > len({u.card_id for u in units}):
+        raise SliceError("the units are of different sizes")
+    return units
+
+
+def _cards(units: Sequence[Unit], offers: Mapping[str, Offer]) -> list[Card]:
+    names = {unit.card_id for unit in units}
+    if unknown := names - offers.keys():
+        raise SliceError(f"the card {min(unknown)[:80]!r} is not offered on this node")
+    return sorted((offers[name].card for name in names), key=lambda card: card.index)

@@ -1,0 +1,40 @@
+"""What the kubelet is told of each resource."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from accelscope.kubernetes.endpoint import Device
+from accelscope.kubernetes.keeper import devices_of
+from accelscope.kubernetes.pool import Offer
+from accelscope.kubernetes.units import resource_name, units_of
+from accelscope.slicing.ledger import Record
+from accelscope.slicing.orders import PREFLIGHT
+
+
+def devices_by_resource(
+    offers: Iterable[Offer], records: Sequence[Record]
+) -> dict[str, list[Device]]:
+    resources: dict[str, list[Device]] = {}
+    for offer in offers:
+        ids = [unit.id for unit in units_of(offer.card.id, offer.parts)]
+        withheld = _withheld(offer, ids, [r for r in records if r.card.id == offer.card.id])
+        resource = resource_name(offer.card.manufacturer, offer.parts is not None)
+        resources.setdefault(resource, []).extend(
+            Device(each, offer.is_healthy and each not in withheld, offer.numa_node) for each in ids
+        )
+    return resources
+
+
+def _withheld(offer: Offer, ids: list[str], records: list[Record]) -> list[str]:
+    """The units whose room others have: a user's slice, or a pod's from an earlier pool.
+
+    A preflight soon ends, so a container waits for it instead.
+    """
+    taken = {device for record in records for device in devices_of(record)}
+    others = [r.plan for r in records if r.holder != PREFLIGHT and devices_of(r).isdisjoint(ids)]
+    memory = sum(plan.memory_limit_bytes or 0 for plan in others) * len(ids)
+    cores = sum(plan.cores_limit_percent or 0 for plan in others) * len(ids)
+    count = math.ceil(max(memory / offer.card.memory_total_bytes, cores / 100))
+    return sorted(ids[::-1], key=taken.__contains__)[:count]

@@ -1,0 +1,97 @@
+"""Node labels, as a file for Node Feature Discovery."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import re
+import time
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from accelscope.kubernetes.units import DOMAIN
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator
+from accelscope.preflight.rows import Row, slice_depth
+
+if TYPE_CHECKING:
+    from accelscope.reports import Card as Appraised
+
+MIXED = "mixed"
+# Labels lapse if the plugin stops renewing them, since nothing else would take them away.
+LIFE_SECONDS = 3600
+_LONGEST = 63
+_TAIL = 24  # Names differ at the end: 80GB, SXM, PCIe.
+
+
+def label_value(text: str) -> str:
+    """Valid whatever the text, and empty only if the text is blank."""
+    plain = unicodedata.normalize("NFKD", re.sub(r"(?i)\((r|tm)\)|[®™]", "", text))
+    plain = "".join(char for char in plain if not unicodedata.combining(char))
+    value = re.sub(r"[^A-Za-z0-9_.]+", "-", plain).strip("-_.")
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    if len(value) > _LONGEST:
+        return f"{value[: _LONGEST - _TAIL - len(digest) - 2]}-{digest}-{value[-_TAIL:]}"
+    return value or (f"x{digest}" if text.strip() else "")
+
+
+def node_labels(
+    cards: Sequence[Accelerator],
+    rows: Sequence[Row],
+    report_of: Callable[[Accelerator], Appraised | None],
+) -> dict[str, str]:
+    """A label holds for each of a maker's cards, since a pod may get any of them."""
+    labels = {"manufacturer": _common(card.manufacturer for card in cards)}
+    for maker in dict.fromkeys(card.manufacturer for card in cards):
+        own = [card for card in cards if card.manufacturer == maker]
+        facts = {
+            "present": "true",
+            "product": _common(card.name for card in own),
+            "count": str(len(own)),
+            "memory-mib": _least((card.memory_total_bytes for card in own), 1 << 20),
+            "driver": _common(card.driver_version for card in own),
+            "preflight-depth": slice_depth(rows, maker) or "",
+            **_measured([report_of(card) for card in own]),
+        }
+        labels |= {f"{maker}.{name}": value for name, value in facts.items()}
+    return {f"{DOMAIN}/{name}": value for name, value in labels.items() if value}
+
+
+def write_labels(path: str, labels: Mapping[str, str]) -> None:
+    expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + LIFE_SECONDS))
+    lines = [f"# +expiry-time={expiry}", *(f"{name}={value}" for name, value in labels.items())]
+    folder, name = os.path.split(os.path.abspath(path))
+    draft = f"{folder}/.{name}"  # Node Feature Discovery skips dot files.
+    with open(draft, "w", encoding="ascii") as file:
+        file.write("\n".join(lines) + "\n")
+        os.fchmod(file.fileno(), 0o644)
+    os.replace(draft, path)
+
+
+def _measured(reports: Sequence[Appraised | None]) -> dict[str, str]:
+    found = [report for report in reports if report]
+    if len(found) < len(reports):
+        return {}
+    return {
+        "usable-memory-mib": _least((each.usable_bytes for each in found), 1 << 20),
+        "memory-read-gb-per-second": _least((each.bandwidth_read_bps for each in found), 10**9),
+        **{
+            f"tops-{precision.lower()}": _least((each.tops[precision] for each in found), 1)
+            for precision in found[0].tops
+        },
+    }
+
+
+def _common(texts: Iterable[str | Absent]) -> str:
+    values = {"" if isinstance(text, Absent) else label_value(text) for text in texts}
+    if "" in values or not values:
+        return ""
+    return values.pop() if len(values) == 1 else MIXED
+
+
+def _least(figures: Iterable[float | Absent], unit: int) -> str:
+    """Whole and rounded down, for a node affinity's Gt. Under one unit, 0 would mislead."""
+    least = min(0 if isinstance(figure, Absent) else figure for figure in figures)
+    return str(math.floor(least / unit) or "")

@@ -1,0 +1,207 @@
+"""The device plugin: four rounds of work beside the agent, none of which waits for another."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from accelscope.agent.board import Board
+from accelscope.kubernetes import pods
+from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
+from accelscope.kubernetes.devices import devices_by_resource
+from accelscope.kubernetes.endpoint import Allocator, Endpoint
+from accelscope.kubernetes.keeper import Keeper
+from accelscope.kubernetes.labeller import Labeller
+from accelscope.kubernetes.pool import Offer, Pool, Terms
+from accelscope.kubernetes.units import unit_of
+from accelscope.kubernetes.wire import KubeletError
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.instances import Holding
+from accelscope.model.plan import SliceError
+from accelscope.model.snapshot import Owner, Snapshot
+from accelscope.slicing.slicer import Slicer
+
+_KUBELET_SECONDS = 10.0
+_FIRST_READINGS_SECONDS = 10.0
+_UNANSWERED = (Reason.STALE, Reason.NO_BASELINE, Reason.TIMED_OUT)
+_MAX_SUBJECTS = 4096
+_UNREGISTERED = Absent(Reason.NO_BASELINE, "the device plugin has not registered yet")
+
+
+class Kubelet(NamedTuple):
+    plugin_dir: str
+    pod_resources_socket: str
+
+
+class Teller:
+    """Logs a subject's line only when it changes."""
+
+    def __init__(self, log: Callable[[str], None]) -> None:
+        self.log = log
+        self._told: dict[str, str] = {}
+
+    def __call__(self, subject: str, line: str) -> None:
+        if len(self._told) > _MAX_SUBJECTS:
+            self._told = {}
+        told, self._told[subject] = self._told.get(subject), line
+        if line != told:
+            self.log(line)
+
+    def recovered(self, subject: str, line: str) -> None:
+        if self._told.pop(subject, None):
+            self.log(line)
+
+
+class Plugin:
+    def __init__(
+        self,
+        terms: Terms,
+        slicer: Slicer,
+        kubelet: Kubelet,
+        grace: float,
+        labeller: Labeller | None,
+        tell: Teller,
+    ) -> None:
+        self._terms = terms
+        self._slicer = slicer
+        self._kubelet = kubelet
+        self._labeller = labeller
+        self._tell = tell
+        self._pool = Pool(terms, slicer, tell)
+        self._keeper = Keeper(slicer, grace, tell)
+        self._offers: dict[str, Offer] = {}
+        self._endpoints: dict[str, Endpoint] = {}
+
+    async def run(self, board: Board) -> None:
+        """Raises Refused before anything is registered. Slices are left standing at the end."""
+        board.hinder(_UNREGISTERED)
+        await _in_thread(self._pool.admit, await _first_snapshot(board))
+        loop = asyncio.get_running_loop()
+
+        def post(action: Callable[..., None], *arguments: object) -> None:
+            with contextlib.suppress(RuntimeError):  # A thread may outlive the loop.
+                loop.call_soon_threadsafe(action, *arguments)
+
+        async def repeat(seconds: float, work: Callable[[Snapshot], None]) -> None:
+            while True:
+                if snapshot := board.current().snapshot:
+                    await _in_thread(work, snapshot)
+                await asyncio.sleep(seconds)
+
+        self._offers = dict(self._pool.offers)
+        try:
+            await asyncio.gather(
+                repeat(1, self._pool.admit),
+                repeat(0.5, lambda snapshot: post(board.hinder, self._advertise(snapshot))),
+                repeat(1, lambda snapshot: self._tend(snapshot, lambda h: post(board.hold, h))),
+                repeat(2, self._label),
+            )
+        finally:
+            for endpoint in list(self._endpoints.values()):
+                endpoint.close()
+
+    def _advertise(self, snapshot: Snapshot) -> Absent | None:
+        """Returns why pods cannot be served, if so."""
+        offers = self._pool.review(snapshot)
+        self._offers = {offer.card.id: offer for offer in offers}
+        trouble = None
+        try:
+            records = self._slicer.records()
+        except SliceError as error:  # Nothing can be handed out, so nothing is healthy.
+            trouble = Absent(Reason.INVALID_DATA, str(error))
+            records, offers = [], [offer._replace(is_healthy=False) for offer in offers]
+        for resource, devices in devices_by_resource(offers, records).items():
+            endpoint = self._endpoint(resource)
+            endpoint.offer(devices)
+            healthy = sum(device.is_healthy for device in devices)
+            self._tell(resource, f"{resource}: {healthy} of {len(devices)} are healthy")
+            try:
+                endpoint.keep_registered(_KUBELET_SECONDS)
+            except KubeletError as error:
+                trouble = Absent(Reason.TIMED_OUT, f"{resource} is not registered: {error}")
+        return trouble
+
+    def _endpoint(self, resource: str) -> Endpoint:
+        if resource not in self._endpoints:
+            allocator: Allocator = CardAllocator(lambda: self._offers, self._keeper)
+            if resource.endswith(".sliced"):
+                allocator = SliceAllocator(lambda: self._offers, self._keeper, self._terms)
+            folder = self._kubelet.plugin_dir
+            self._endpoints[resource] = Endpoint(folder, resource, allocator, self._tell.log)
+        return self._endpoints[resource]
+
+    def _tend(
+        self, snapshot: Snapshot, publish: Callable[[tuple[Holding, ...] | Absent], None]
+    ) -> None:
+        folder, socket = self._kubelet
+        asked_at = time.monotonic()
+        try:
+            claims = pods.claims(socket, folder, _KUBELET_SECONDS)
+        except KubeletError as error:
+            why = f"the pod resources API does not answer: {error}"
+            self._tell("pods", f"{why}; nothing is reclaimed until it does")
+            self._keeper.start_grace_anew()
+            publish(Absent(Reason.TIMED_OUT, why))
+            return
+        self._tell.recovered("pods", "the pod resources API answers")
+        holdings = (
+            Holding(claim.namespace, claim.pod, claim.pod_uid, unit.card_id, bool(unit.parts))
+            for claim in claims
+            for unit in map(unit_of, sorted(claim.devices))
+        )
+        publish(tuple(dict.fromkeys(holdings)))
+        with contextlib.suppress(SliceError):  # A ledger that cannot be read fails /readyz.
+            self._keeper.reconcile(claims, asked_at, _used_by_pods(snapshot))
+
+    def _label(self, snapshot: Snapshot) -> None:
+        try:
+            if self._labeller:
+                self._labeller.update(snapshot, list(self._offers.values()))
+        except OSError as error:
+            self._tell("labels", f"the labels are not written: {error.filename}: {error.strerror}")
+        else:
+            self._tell.recovered("labels", "the labels are written")
+
+
+def _used_by_pods(snapshot: Snapshot) -> set[str]:
+    """A card that gives no list may be."""
+    return {
+        card.id
+        for card in snapshot.accelerators
+        if isinstance(card.processes, Absent)
+        or any(isinstance(p.owner, Owner) and p.owner.pod_uid for p in card.processes)
+    }
+
+
+async def _first_snapshot(board: Board) -> Snapshot:
+    """Waits a little for slow cards, so that the flags are checked against all of them."""
+    while not (snapshot := board.current().snapshot):
+        await asyncio.sleep(0.05)
+    give_up = time.monotonic() + _FIRST_READINGS_SECONDS
+    while time.monotonic() < give_up and any(b.reason in _UNANSWERED for b in snapshot.backends):
+        await asyncio.sleep(0.05)
+        snapshot = board.current().snapshot or snapshot
+    return snapshot
+
+
+async def _in_thread(work: Callable[[Snapshot], None], snapshot: Snapshot) -> None:
+    """Unlike asyncio's own threads, this one does not hold up the exit."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    failures: list[Exception] = []
+
+    def run() -> None:
+        try:
+            work(snapshot)
+        except Exception as error:
+            failures.append(error)
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(done.set)
+
+    threading.Thread(target=run, name="accelscope-plugin", daemon=True).start()
+    await done.wait()
+    if failures:
+        raise failures[0]

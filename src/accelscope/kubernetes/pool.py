@@ -1,0 +1,160 @@
+"""The cards on offer: which are whole and which sliced, and which can take a pod now."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from accelscope.agent.withdrawal import fault_of
+from accelscope.kubernetes.units import caps_of
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.plan import Card, NotOffered, SliceError
+from accelscope.model.selection import cards_named, one_card
+from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.slicing.orders import DEVICE_PLUGIN, Order, label_of
+from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.steps import DriverFault
+
+_RETRY_SECONDS = 30.0
+# These say nothing of the card, so its health stays as it was.
+_NO_NEWS = (Reason.STALE, Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
+
+
+class Refused(Exception):
+    """The flags ask for what a card cannot give."""
+
+
+class NoSuchCard(Refused):
+    pass
+
+
+class Terms(NamedTuple):
+    """What the operator asked for."""
+
+    parts: Mapping[str, int]  # By manufacturer. The empty name stands for any other.
+    sliced_cards: tuple[str, ...]
+    preloads: Mapping[str, str]
+    allow_unenforced: bool
+
+    def order(self, name: str, card: Card, count: int, parts: int) -> Order:
+        memory, cores = caps_of(count, parts, card.memory_total_bytes)
+        library = self.preloads.get(card.manufacturer)
+        return Order(name, card, memory, cores, library, self.allow_unenforced, DEVICE_PLUGIN)
+
+
+class Offer(NamedTuple):
+    card: Card
+    parts: int | None  # None for a whole card.
+    numa_node: int | None
+    is_healthy: bool
+
+
+class Pool:
+    """A card joins when it is first read, and stays in the same pool from then on."""
+
+    def __init__(self, terms: Terms, slicer: Slicer, tell: Callable[[str, str], None]) -> None:
+        self._terms = terms
+        self._slicer = slicer
+        self._tell = tell
+        self.offers: dict[str, Offer] = {}  # Other threads read it, so it is replaced whole.
+        self._chosen: set[str] = set()  # The ids and addresses that --sliced-cards stands for.
+        self._awaited: list[str] | None = None
+        self._retry_at: dict[str, float] = {}
+        self._health: dict[str, bool] = {}
+
+    def admit(self, snapshot: Snapshot) -> None:
+        """Takes in the cards that are new. Only the first call raises Refused."""
+        is_first = self._awaited is None
+        self._resolve(snapshot)
+        cards = [card for card in snapshot.accelerators if self._is_due(card)]
+        with ThreadPoolExecutor(8) as threads:  # A card that hangs holds up no other.
+            answers = [(card, threads.submit(self._offer_of, card)) for card in cards]
+        for card, answer in answers:
+            try:
+                offer = answer.result()
+            except (Refused, SliceError) as error:
+                if is_first and isinstance(error, Refused):
+                    raise
+                self._retry_at[card.id] = time.monotonic() + _RETRY_SECONDS
+                self._leave_out(card, str(error))
+            else:
+                self.offers = {**self.offers, card.id: offer}
+                how = f"in {offer.parts} units" if offer.parts else "whole"
+                self._tell(card.id, f"card {label_of(offer.card)} ({card.id}) is offered {how}")
+
+    def review(self, snapshot: Snapshot) -> list[Offer]:
+        """Each offer with its card's health and index as they are now."""
+        seen = {card.id: card for card in snapshot.accelerators}
+        offers = []
+        for name, offer in self.offers.items():
+            card = seen.get(name)
+            fault = card and fault_of(card)
+            if card is None or card.unhealthy is True or card.mig_mode is True:
+                self._health[name] = False
+            elif not (fault and fault.reason in _NO_NEWS):
+                self._health[name] = fault is None
+            if card and not fault:  # Losing a card renumbers the others.
+                offer = offer._replace(card=offer.card._replace(index=card.index))
+            offers.append(offer._replace(is_healthy=self._health.get(name, offer.is_healthy)))
+        return offers
+
+    def _resolve(self, snapshot: Snapshot) -> None:
+        """A card that cannot be read has no id yet, so a name may have to wait for it."""
+        cards = snapshot.accelerators
+        is_first = self._awaited is None
+        may_come = any(backend.reason for backend in snapshot.backends)
+        names = self._terms.sliced_cards if self._awaited is None else self._awaited
+        self._awaited = []
+        for name in names:
+            try:
+                card = one_card(name, cards)
+            except ValueError as error:
+                if is_first and (cards_named(name, cards) or not may_come):
+                    raise NoSuchCard(f"--sliced-cards: {error}") from None
+                self._awaited.append(name)
+                self._tell(name, f"--sliced-cards: waiting for {name!r} to be read")
+            else:
+                self._chosen.add(card.id if not fault_of(card) else str(card.bus_address))
+
+    def _is_due(self, card: Accelerator) -> bool:
+        if card.id in self.offers or time.monotonic() < self._retry_at.get(card.id, 0):
+            return False
+        if fault := fault_of(card):
+            if fault.reason is Reason.SUSPENDED or fault.reason not in _NO_NEWS:
+                self._leave_out(card, f"it is not read ({fault.reason})")
+            return False
+        if card.mig_mode is True:
+            self._leave_out(card, "it is in MIG mode")
+        return card.mig_mode is not True
+
+    def _leave_out(self, card: Accelerator, why: str) -> None:
+        self._tell(card.id, f"card {card.manufacturer}:{card.index} is not offered: {why}")
+
+    def _offer_of(self, seen: Accelerator) -> Offer:
+        terms, total = self._terms, seen.memory_total_bytes
+        address = seen.bus_address if isinstance(seen.bus_address, str) else None
+        parts = terms.parts.get(seen.manufacturer, terms.parts.get(""))
+        if terms.sliced_cards and not self._chosen & {seen.id, address}:
+            parts = None
+        if parts and isinstance(total, Absent):
+            raise NotOffered(f"its memory is not known ({total.reason}), so it cannot be sliced")
+        # A card with unified memory has no total, and needs none to be handed out whole.
+        size = 1 if isinstance(total, Absent) else total
+        card = Card(seen.id, seen.manufacturer, seen.index, address, size)
+        self._slicer.whole(card)
+        if parts:
+            self._rehearse(card, parts)
+        numa_node = seen.numa_node if isinstance(seen.numa_node, int) else None
+        return Offer(card, parts, numa_node, seen.unhealthy is not True)
+
+    def _rehearse(self, card: Card, parts: int) -> None:
+        names = (f"unit-{number + 1}" for number in range(parts))
+        orders: Sequence[Order] = [self._terms.order(name, card, 1, parts) for name in names]
+        try:
+            self._slicer.rehearse(orders, beside=())
+        except (NotOffered, DriverFault):
+            raise
+        except SliceError as error:
+            raise Refused(f"{label_of(card)} cannot give {parts} slices: {error}") from None
