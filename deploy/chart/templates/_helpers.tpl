@@ -1,0 +1,89 @@
+{{- define "accelscope.selector" -}}
+app.kubernetes.io/name: accelscope
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "accelscope.labels" -}}
+{{ include "accelscope.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The host's paths that the plugin and preflight both need, as a JSON list. */}}
+{{- define "accelscope.hostPaths" -}}
+{{- $paths := list }}
+{{- $root := trimSuffix "/" .Values.host.root }}
+{{- range list "/proc" "/sys" "/dev" "/etc" "/var/log" }}
+  {{- /* MetaX's slices are made through sysfs where its library cannot make them. */}}
+  {{- $writable := and (eq . "/sys") (not (empty $.Values.slicesPerCard)) }}
+  {{- $paths = append $paths (dict "from" (print $root .) "to" (print "/host" .) "type" "Directory" "writable" $writable) }}
+{{- end }}
+{{- range list .Values.host.stateDir .Values.host.cdiDir }}
+  {{- $paths = append $paths (dict "from" . "to" . "type" "DirectoryOrCreate" "writable" true) }}
+{{- end }}
+{{- $driver := .Values.driver }}
+{{- $own := concat $driver.libraryFolders $driver.toolFolders $driver.otherPaths }}
+{{- range values .Values.preloadLibraries }}
+  {{- /* A library's folder, since some have companions beside them. */}}
+  {{- $own = append $own (ternary (dir .) . (contains ".so" (base .))) }}
+{{- end }}
+{{- range $own | sortAlpha | uniq }}
+  {{- if regexMatch "^(/usr)?(/local)?/(lib|lib64|s?bin)?(/[a-z0-9_]+-linux-gnu)?/?$" . }}
+    {{- fail (printf "%s would cover the image's own files; copy the driver's files to a folder of their own, or list each in driver.otherPaths" .) }}
+  {{- end }}
+  {{- $paths = append $paths (dict "from" . "to" . "type" "" "writable" false) }}
+{{- end }}
+{{- toJson $paths }}
+{{- end }}
+
+{{- define "accelscope.mounts" -}}
+{{- range $number, $path := . }}
+- name: host-{{ $number }}
+  mountPath: {{ $path.to | quote }}
+  readOnly: {{ not $path.writable }}
+{{- end }}
+{{- end }}
+
+{{- define "accelscope.volumes" -}}
+{{- range $number, $path := . }}
+- name: host-{{ $number }}
+  hostPath: {path: {{ $path.from | quote }}, type: {{ $path.type | quote }}}
+{{- end }}
+{{- end }}
+
+{{- define "accelscope.pod" -}}
+# Drivers name processes by the host's pids. Nothing here calls the Kubernetes API.
+hostPID: true
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- with .Values.runtimeClassName }}
+runtimeClassName: {{ . | quote }}
+{{- end }}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- end }}
+
+{{- define "accelscope.container" -}}
+image: {{ required "set image to the one that you built from the Containerfile" .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+command: [/opt/accelscope/bin/accelscope]
+terminationMessagePolicy: FallbackToLogsOnError
+{{- $env := dict "ACCELSCOPE_HOST_ROOT" "/host" "ACCELSCOPE_STATE_DIR" .Values.host.stateDir "ACCELSCOPE_CDI_DIR" .Values.host.cdiDir }}
+{{- with .Values.driver.libraryFolders }}
+  {{- $_ := set $env "LD_LIBRARY_PATH" (join ":" .) }}
+{{- end }}
+{{- with .Values.driver.toolFolders }}
+  {{- $_ := set $env "PATH" (print "/opt/accelscope/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" (join ":" .)) }}
+{{- end }}
+{{- $preloads := list }}
+{{- range $maker, $path := .Values.preloadLibraries }}
+  {{- $preloads = append $preloads (print $maker "=" $path) }}
+{{- end }}
+{{- with $preloads }}
+  {{- $_ := set $env "ACCELSCOPE_PRELOAD_LIBRARY" (join "," .) }}
+{{- end }}
+env:
+{{- range $name, $value := mergeOverwrite $env .Values.env }}
+  - {name: {{ $name | quote }}, value: {{ $value | toString | quote }}}
+{{- end }}
+{{- end }}

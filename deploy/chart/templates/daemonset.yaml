@@ -1,0 +1,121 @@
+{{- $labels := .Values.labels }}
+{{- $paths := include "accelscope.hostPaths" . | fromJsonArray }}
+{{- $paths = append $paths (dict "from" .Values.host.pluginDir "to" "/kubelet/device-plugins" "type" "Directory" "writable" true) }}
+{{- $paths = append $paths (dict "from" .Values.host.podResourcesDir "to" "/kubelet/pod-resources" "type" "Directory" "writable" false) }}
+{{- if $labels.enabled }}
+  {{- $paths = append $paths (dict "from" $labels.featuresDir "to" "/features" "type" "DirectoryOrCreate" "writable" true) }}
+{{- end }}
+{{- $hasReports := and $labels.enabled $labels.reportsDir }}
+{{- if $hasReports }}
+  {{- $paths = append $paths (dict "from" $labels.reportsDir "to" "/reports" "type" "DirectoryOrCreate" "writable" false) }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-trust
+  labels: {{- include "accelscope.labels" . | nindent 4 }}
+data:
+  keys.pub: {{ required "labels.reportsDir needs labels.trustedKeys" $labels.trustedKeys | quote }}
+---
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "accelscope.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "accelscope.selector" . | nindent 6 }}
+      app.kubernetes.io/component: device-plugin
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  template:
+    metadata:
+      labels:
+        {{- include "accelscope.labels" . | nindent 8 }}
+        app.kubernetes.io/component: device-plugin
+      {{- if $hasReports }}
+      annotations:
+        accelscope.io/trust: {{ sha256sum $labels.trustedKeys | quote }}
+      {{- end }}
+    spec:
+      {{- include "accelscope.pod" . | nindent 6 }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      containers:
+        - name: device-plugin
+          {{- include "accelscope.container" . | nindent 10 }}
+          args:
+            - device-plugin
+            - --listen=:{{ int .Values.port }}
+            - --plugin-dir=/kubelet/device-plugins
+            - --pod-resources-socket=/kubelet/pod-resources/kubelet.sock
+            - --reclaim-after={{ .Values.reclaimAfterSeconds }}
+            {{- with .Values.slicesPerCard }}
+            - {{ print "--slices-per-card=" . | quote }}
+            {{- end }}
+            {{- with .Values.slicedCards }}
+            - {{ print "--sliced-cards=" (join "," .) | quote }}
+            {{- end }}
+            {{- if .Values.allowUnenforced }}
+            - --allow-unenforced
+            {{- end }}
+            {{- if $labels.enabled }}
+            - --labels-file=/features/accelscope
+            {{- end }}
+            {{- if $hasReports }}
+            - --reports=/reports
+            - --trust=/trust/keys.pub
+            {{- end }}
+            {{- if .Values.tokenSecret }}
+            - --token-file=/token/token
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ toString . | quote }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ int .Values.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            runAsUser: 0  # The kubelet's sockets are root's.
+            readOnlyRootFilesystem: true
+            {{- if ternary (empty .Values.runtimeClassName) .Values.privileged (kindIs "string" .Values.privileged) }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            # To read other users' open files in /proc, and to remove what a pod left in its slice.
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_OVERRIDE]}
+            seccompProfile: {type: RuntimeDefault}
+            appArmorProfile: {type: Unconfined}  # The default one hides the host's open files.
+            {{- end }}
+          volumeMounts:
+            {{- include "accelscope.mounts" $paths | trim | nindent 12 }}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $hasReports }}
+            - {name: trust, mountPath: /trust, readOnly: true}
+            {{- end }}
+            {{- if .Values.tokenSecret }}
+            - {name: token, mountPath: /token, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- include "accelscope.volumes" $paths | trim | nindent 8 }}
+        - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+        {{- if $hasReports }}
+        - {name: trust, configMap: {name: {{ .Release.Name }}-trust}}
+        {{- end }}
+        {{- with .Values.tokenSecret }}
+        - {name: token, secret: {secretName: {{ . | quote }}}}
+        {{- end }}

@@ -1,0 +1,70 @@
+# The image that you built from the Containerfile and pushed. Required.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Empty offers whole cards. 4 offers quarters; "4,mthreads=5" gives one maker another count.
+slicesPerCard: ""
+# If any is listed, the other cards are offered whole.
+slicedCards: []
+# Host paths of enforcing libraries, by manufacturer: {nvidia: /opt/vgpu/libvgpu.so}.
+preloadLibraries: {}
+allowUnenforced: false
+reclaimAfterSeconds: 60
+
+driver:
+  # Host folders that hold the driver's libraries. Each is mounted at its own path, since pods
+  # are given the libraries from there, and is put on LD_LIBRARY_PATH.
+  libraryFolders: []
+  # Host folders that hold the vendor's commands, such as mthreads-gmi. Each is put on PATH.
+  toolFolders: []
+  # Any other host files or folders, mounted at their own paths: /opt/hyhal, /usr/local/corex.
+  otherPaths: []
+
+# For the plugin's own pod, if a vendor's runtime is to bring it the cards and the libraries.
+runtimeClassName: ""
+# Kubernetes lets a pod open the host's device nodes only if it is privileged or its runtime adds
+# them. `auto` is therefore privileged unless there is a runtimeClassName.
+privileged: auto
+
+# RuntimeClasses to create for other pods, as name to handler: {mthreads: mthreads}.
+runtimeClasses: {}
+
+host:
+  # Where the node keeps /proc, /sys, /dev, /etc and /var/log.
+  root: /
+  stateDir: /var/lib/accelscope
+  cdiDir: /var/run/cdi
+  pluginDir: /var/lib/kubelet/device-plugins
+  podResourcesDir: /var/lib/kubelet/pod-resources
+
+labels:
+  enabled: true
+  featuresDir: /etc/kubernetes/node-feature-discovery/features.d
+  # A host folder of signed reports, and the PEM public keys that may have signed them.
+  reportsDir: ""
+  trustedKeys: ""
+
+port: 9479
+# A Secret whose key `token` every client but the probes must present.
+tokenSecret: ""
+# Further flags, such as [--compat, dcgm], and variables.
+extraArgs: []
+env: {}
+
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+preflight:
+  # Each install or upgrade runs one Job on each of these nodes.
+  nodes: []
+  extraArgs: []
+
+nodeSelector: {}
+tolerations:
+  - {operator: Exists, effect: NoSchedule}
+priorityClassName: system-node-critical
+resources:
+  requests: {cpu: 50m, memory: 192Mi}
