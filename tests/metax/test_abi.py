@@ -20,6 +20,9 @@ NAMES = {
     abi.ProcessV1: "ProcessInfo",
     abi.ProcessV2: "ProcessInfo_v2",
     abi.ProcessV3: "ProcessInfo_v3",
+    abi.SgpuInfo: "SgpuInfo",
+    abi.SgpuMemoryInfo: "SgpuMemoryInfo",
+    abi.SgpuAvailableQuota: "SgpuAvailableQuota",
 }
 
 

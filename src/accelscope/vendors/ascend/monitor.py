@@ -7,7 +7,7 @@ from typing import NamedTuple
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures, unread
+from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.native.library import Calls, load
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip, is_not_offered
@@ -31,7 +31,7 @@ class Baseline(NamedTuple):
     alarms: Alarms = Alarms()
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: Answers) -> DcmiDriver | Absent:
     library = load(ASCEND.sonames, ASCEND.directories, answers)
     if isinstance(library, Absent):
         return library
@@ -52,14 +52,14 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
 class DcmiDriver:
     def __init__(self, host: Host, calls: Calls, is_flat: bool) -> None:
         self._host = host
-        self._calls = calls
+        self.calls = calls
         self._walk = None if is_flat else CardWalk(calls)
         # The library asks the first chip for the version, so that chip could hang every reading.
         symbol = "dcmiv2_get_driver_version" if is_flat else "dcmi_get_driver_version"
         self._version = Errand(calls, symbol, lambda own: own.text([symbol], size=abi.TEXT_SIZE))
 
     def cards(self) -> list[str] | Absent:
-        places = self._walk.chips() if self._walk else flat_chips(self._calls)
+        places = self._walk.chips() if self._walk else flat_chips(self.calls)
         if isinstance(places, Absent):
             return places
         return [":".join(map(str, place)) for place in places]
@@ -68,13 +68,13 @@ class DcmiDriver:
         """DCMI has no call for it."""
 
     def read(self, request: CardRequest) -> CardReading:
-        calls = Calls(self._calls.library, abi.CODES, request.answers)
+        calls = Calls(self.calls.library, abi.CODES, request.answers)
         chip = Chip(calls, tuple(map(int, request.card.split(":"))))
         baseline: Baseline = request.baseline or Baseline()
         chips_on_card = self._asleep(baseline.address) or _chips_on_card(chip)
         if isinstance(chips_on_card, Absent):
             return unread(chips_on_card)
-        if not _is_an_npu(chip, chips_on_card):
+        if not is_an_npu(chip, chips_on_card):
             return _NOT_AN_NPU
         if isinstance(index := logic_id(chip), int):
             request.identify({"index": index})
@@ -122,7 +122,7 @@ def _chips_on_card(chip: Chip) -> int | Absent:
     return 1 if chip.is_flat else count_chips(chip.calls, chip.place[0])
 
 
-def _is_an_npu(chip: Chip, chips_on_card: int) -> bool:
+def is_an_npu(chip: Chip, chips_on_card: int) -> bool:
     """A unit whose type cannot be read is kept, so that its fault shows."""
     if not chip.is_flat and chip.place[1] >= chips_on_card:
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ctypes import Structure, c_char, c_int, c_int64, c_uint, c_uint8, c_uint16, c_uint64, c_void_p
+from typing import Any
 
 from accelscope.model.absent import Reason
 from accelscope.native.library import ReturnCodes
@@ -11,6 +12,8 @@ UNSUPPORTED_API_VERSION = 3
 INSUFFICIENT_SPACE = 9
 NOT_SUPPORTED = 10
 NO_DEVICES = 12
+NOT_FOUND = 14
+IN_USE = 15
 IN_PROBLEM = 18
 
 CODES = ReturnCodes(
@@ -47,6 +50,7 @@ VERSIONS = (6, 5)
 FEATURE_ENABLED = 1
 DEVICE_GOOD = 1
 DRIVER_RUNNING = 4
+SMLU_MAX, SMLU_USAGE = 0, 1
 
 _VERSION = ("version", c_int)
 _ADDRESS = [("domain", c_uint), ("bus", c_uint), ("device", c_uint), ("function", c_uint)]
@@ -248,5 +252,47 @@ class MluInstanceInfo(Structure):
         ("devNodeName", c_char * 100),
         ("ipcmDevNodeName", c_char * 100),
         ("instanceName", c_char * 100),
+        ("reserved", c_uint * 128),
+    ]
+
+
+class SMLUMode(Structure):
+    _fields_ = [_VERSION, ("smluMode", c_uint)]
+
+
+class SMluSet(Structure):
+    _fields_ = [_VERSION, ("mluQuota", c_uint), ("memorySize", c_uint64)]
+
+
+class SMluProfileIdInfo(Structure):
+    _fields_ = [_VERSION, ("count", c_int), ("profileId", c_int * 128)]
+
+
+# Percent and bytes.
+_QUOTAS: list[Any] = [("mluQuota", c_uint * 2), ("memorySize", c_uint64 * 2)]
+
+
+class SMluProfileInfo(Structure):
+    _fields_ = [
+        _VERSION,
+        ("profileId", c_int),
+        ("name", c_char * 100),
+        ("totalCapacity", c_uint),
+        ("remainCapacity", c_uint),
+        *_QUOTAS,
+    ]
+
+
+class SMluInfo(Structure):
+    _fields_ = [
+        _VERSION,
+        ("profileId", c_int),
+        ("instanceId", c_int),
+        ("uuid", c_char * 37),
+        *_ADDRESS,
+        ("profileName", c_char * 100),
+        ("instanceName", c_char * 100),
+        ("devNodeName", c_char * 100),
+        *_QUOTAS,
         ("reserved", c_uint * 128),
     ]

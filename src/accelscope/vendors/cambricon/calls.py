@@ -33,6 +33,10 @@ class CndevCalls(Calls):
 
         return self.first(chain, attempt)
 
+    def send(self, symbol: str, struct: Structure, *rest: Any) -> Failure | None:
+        """For a call whose first argument is a struct that we filled in."""
+        return self._in_each_version(symbol, [struct], lambda: (byref(struct), *rest))
+
     def rows(self, symbol: str, row: type[Structure], device: int) -> list[Any] | Absent | Failure:
         def fill(rows: Any, count: c_uint) -> Failure | None:
             capacity = count.value

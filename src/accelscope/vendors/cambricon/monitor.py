@@ -7,13 +7,14 @@ from ctypes import CDLL, c_int
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures, unread
+from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.native.library import decoded, load
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
 from accelscope.vendors.cambricon.figures import card_figures, link_figures, numa_node
 from accelscope.vendors.cambricon.mim import mim_instances
 from accelscope.vendors.cambricon.processes import SHORTEST_AVERAGE_SECONDS, ProcessMeter
+from accelscope.vendors.cambricon.smlu import slice_use
 from accelscope.vendors.catalog import CAMBRICON
 from accelscope.vendors.presence import cards_on_bus
 
@@ -23,7 +24,7 @@ _PCI = {"cndevGetPCIeInfoV2": abi.PCIeInfoV2, "cndevGetPCIeInfo": abi.PCIeInfo}
 _NO_INSTANCE = Absent(Reason.UNSUPPORTED, "the driver does not say which MIM instance it runs in")
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: Answers) -> CndevDriver | Absent:
     library = load(CAMBRICON.sonames, CAMBRICON.directories, answers)
     if isinstance(library, Absent):
         return library
@@ -36,21 +37,28 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
 class CndevDriver:
     def __init__(self, host: Host, library: CDLL, answers: Answers, has_cards: bool) -> None:
         self._host = host
-        self._calls = CndevCalls(library, abi.CODES, answers)
+        self.calls = CndevCalls(library, abi.CODES, answers)
         self._has_cards = has_cards
         self._on_bus = cards_on_bus(CAMBRICON, host)
         self._meters: dict[int, ProcessMeter] = {}
 
     def cards(self) -> list[str] | Absent:
-        count = _count(self._calls) if self._has_cards else 0
+        count = _count(self.calls) if self._has_cards else 0
         return count if isinstance(count, Absent) else [str(index) for index in range(count)]
 
     def close(self) -> None:
         if self._has_cards:
-            self._calls.call("cndevRelease")
+            self.calls.call("cndevRelease")
+
+    def identify(self, index: int) -> tuple[int, str | Absent, str | Absent] | Absent:
+        """A card's handle, UUID and bus address."""
+        card = _handle(self.calls, index)
+        if isinstance(card, Absent):
+            return card
+        return card, _uuid(self.calls, card), _address(self.calls, card)
 
     def read(self, request: CardRequest) -> CardReading:
-        calls = CndevCalls(self._calls.library, abi.CODES, request.answers)
+        calls = CndevCalls(self.calls.library, abi.CODES, request.answers)
         reading = self._read(calls, request)
         if calls.met_a_faulty_device:
             reading.figures["unhealthy"] = True
@@ -83,6 +91,7 @@ class CndevDriver:
             baseline_wait=SHORTEST_AVERAGE_SECONDS if listed.lacks_baseline else None,
             memory_answer=True,
             cores_answer=listed.cores_answer,
+            slice_use=slice_use(calls, card),
         )
 
     def _bus_figures(self, calls: CndevCalls, card: int, address: str | Absent) -> Figures:

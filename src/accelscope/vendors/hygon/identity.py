@@ -20,6 +20,7 @@ _BY_DEVICE_ID = {0x54B7: "Z100", 0x55B7: "Z100L", 0x62B7: "K100", 0x6210: "K100_
 # What the libraries answer for a card that pci.ids lacks.
 _HEX_ID = re.compile(r"(device )?(0x[0-9a-f]+|[0-9a-f]{4})", re.IGNORECASE)
 _INSTANCES = "/etc/dmi_mig_config/ci"
+_INSTANCE = re.compile(r"dev[0-9]+gi[0-9]+ci[0-9]+\.conf")
 _NOT_IN_REGISTRY = Absent(Reason.UNSUPPORTED, "only libhydmi_mig has it, and that is not read")
 
 
@@ -57,6 +58,11 @@ def driver_version(host: Host) -> str | Absent:
     return next((version for version in versions if isinstance(version, str) and version), none)
 
 
+def is_in_mig_mode(host: Host) -> bool:
+    """The mode is the whole host's. Only its instances show it."""
+    return any(map(_INSTANCE.fullmatch, host.names(_INSTANCES)))
+
+
 def instances(host: Host, address: str | Absent) -> tuple[Partition, ...] | Absent:
     """The driver keeps a file for each MIG instance, which a container is given to use it."""
     names = host.listing(_INSTANCES)
@@ -64,7 +70,7 @@ def instances(host: Host, address: str | Absent) -> tuple[Partition, ...] | Abse
         return names
     partitions = []
     # The number after `dev` is another library's index, so the address inside decides.
-    for name in filter(re.compile(r"dev[0-9]+gi[0-9]+ci[0-9]+\.conf").fullmatch, names):
+    for name in filter(_INSTANCE.fullmatch, names):
         text = host.text(f"{_INSTANCES}/{name}")
         if isinstance(text, Absent) or isinstance(address, Absent):
             return next(why for why in (text, address) if isinstance(why, Absent))

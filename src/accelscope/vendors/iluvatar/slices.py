@@ -22,9 +22,9 @@ class Iluvatar(CardRecipe[Device]):
 
     def inject(self, host: Host, device: Device) -> Plan:
         nodes = (node(host, f"/dev/iluvatar{device.minor}"), *optional(host, "/dev/itrctl"))
-        found = {ILUVATAR.sonames[0]: libraries.required(ILUVATAR)}
+        found = {ILUVATAR.sonames[0]: libraries.required(host, ILUVATAR)}
         # Where Iluvatar's runtime is the default, it then adds no other chip.
-        return Plan({"IX_VISIBLE_DEVICES": "void"}, nodes, libraries.mounts_of(found))
+        return Plan({"IX_VISIBLE_DEVICES": "void"}, nodes, libraries.mounts_of(host, found))
 
     def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         return hami.capped(request, facts)

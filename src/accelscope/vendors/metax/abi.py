@@ -48,6 +48,9 @@ DPM_DLA, DPM_XCORE, DPM_MC = 0, 1, 2
 MAX_CLOCKS = 12
 MAX_RAILS = 3
 MAX_ENTRIES = 64
+MAX_SGPU_COUNT = 16
+SGPU_ALIAS_SIZE = 32
+SCHED_CLASS_FIXED_SHARE = 1
 
 THROTTLE_REASONS = {
     0x1: "idle",
@@ -141,3 +144,24 @@ class ProcessV2(Structure):
 
 class ProcessV3(Structure):
     _fields_ = [*_PROCESS, ("processGpuInfo", EntryV3 * MAX_ENTRIES)]
+
+
+class SgpuInfo(Structure):
+    _fields_ = [
+        ("parentDeviceId", c_uint),
+        ("sgpuId", c_uint),
+        ("vramQuota", c_uint),  # MiB.
+        ("swQueuePriority", c_uint),
+        ("computeQuota", c_uint),
+        ("minor", c_uint),  # Counted across the host, unlike the id.
+        ("deviceQueuePriority", c_uint),
+        ("uuid", c_char * 96),
+    ]
+
+
+class SgpuMemoryInfo(Structure):
+    _fields_ = [(name, c_int64) for name in ("total", "used", "free")]
+
+
+class SgpuAvailableQuota(Structure):
+    _fields_ = [(name, c_uint) for name in ("totalVramQuota", "vramQuota", "computeQuota")]

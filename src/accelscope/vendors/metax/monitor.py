@@ -13,6 +13,7 @@ from accelscope.vendors.catalog import METAX
 from accelscope.vendors.metax import abi
 from accelscope.vendors.metax.figures import card_figures, health
 from accelscope.vendors.metax.processes import NO_COMPUTE, card_processes
+from accelscope.vendors.metax.sgpu import slice_use
 from accelscope.vendors.presence import cards_on_bus
 
 _MAX_CARDS = 1024
@@ -59,14 +60,14 @@ class _NoCards:
 class MxsmlDriver:
     def __init__(self, host: Host, calls: Calls) -> None:
         self._host = host
-        self._calls = calls
+        self.calls = calls
 
     def cards(self) -> list[str] | Absent:
         count = self._count()
         if isinstance(count, Absent):
             return count
         indexes = set(range(count))
-        limited = self._calls.struct({"mxSmlGetAllLimitedDevices": abi.LimitedDeviceIds})
+        limited = self.calls.struct({"mxSmlGetAllLimitedDevices": abi.LimitedDeviceIds})
         if not isinstance(limited, Absent):
             indexes.update(n for n in limited.deviceId[: max(limited.number, 0)] if n >= 0)
         return [str(index) for index in sorted(indexes)]
@@ -74,9 +75,16 @@ class MxsmlDriver:
     def close(self) -> None:
         pass
 
+    def identify(self, index: int) -> tuple[str | Absent, str | Absent, str | Absent] | Absent:
+        """For `the_card`: the bus address stands for the card, and then its UUID and address."""
+        info = self.calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
+        if isinstance(info, Absent):
+            return info
+        return _address(info), decoded(info.uuid, "mxSmlGetDeviceInfo"), _address(info)
+
     def read(self, request: CardRequest) -> CardReading:
         index = int(request.card)
-        calls = Calls(self._calls.library, abi.CODES, request.answers)
+        calls = Calls(self.calls.library, abi.CODES, request.answers)
         request.identify({"index": index})
         # It answers from what the start found, so it wakes no card.
         info = calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
@@ -108,16 +116,17 @@ class MxsmlDriver:
             fault=unavailable,
             memory_answer=True,
             cores_answer=NO_COMPUTE,
+            slice_use=slice_use(calls, index),
         )
 
     def _count(self) -> int | Absent:
         """The one call that returns its answer, and no status."""
-        answers = self._calls.answers
-        if not self._calls.exports(_COUNT):
+        answers = self.calls.answers
+        if not self.calls.exports(_COUNT):
             answers[_COUNT] = "not exported"
             return Absent(Reason.NO_SYMBOL, f"the library does not export {_COUNT}")
         answers[_COUNT] = PENDING
-        count: int = getattr(self._calls.library, _COUNT)()
+        count: int = getattr(self.calls.library, _COUNT)()
         answers[_COUNT] = "ok"
         if not 0 <= count <= _MAX_CARDS:
             return Absent(Reason.INVALID_DATA, f"the driver counts {count} cards")

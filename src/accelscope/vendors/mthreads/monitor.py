@@ -9,7 +9,7 @@ from accelscope.host import pci
 from accelscope.host.files import Host, as_text
 from accelscope.host.procfs import shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures, unread
+from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.native.library import Calls, load
 from accelscope.vendors.catalog import MTHREADS
 from accelscope.vendors.mthreads import abi, mpc, tool
@@ -24,7 +24,7 @@ _MAX_DEVICES = 1024
 _WOULD_WAKE = Absent(Reason.SUSPENDED, f"{tool.NAME} reads every card, and would wake a sleeper")
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: Answers) -> MtmlDriver | Absent:
     library = load(MTHREADS.sonames, MTHREADS.directories, answers)
     if isinstance(library, Absent):
         return library
@@ -36,22 +36,22 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
 class MtmlDriver:
     def __init__(self, host: Host, library: Handle) -> None:
         self._host = host
-        self._library = library
+        self.library = library
         self._on_bus = cards_on_bus(MTHREADS, host)
         self._sees_host_pids = shows_initial_namespace(host)
         self._runs = ToolRuns()
 
     def cards(self) -> list[str] | Absent:
-        count = _count(self._library)
+        count = _count(self.library)
         return count if isinstance(count, Absent) else [str(index) for index in range(count)]
 
     def close(self) -> None:
-        self._library.status("mtmlLibraryShutDown")
+        self.library.status("mtmlLibraryShutDown")
 
     def read(self, request: CardRequest) -> CardReading:
         began, index = time.monotonic(), int(request.card)
-        calls = Calls(self._library.calls.library, abi.CODES, request.answers)
-        library = self._library._replace(calls=calls)
+        calls = Calls(self.library.calls.library, abi.CODES, request.answers)
+        library = self.library._replace(calls=calls)
         request.identify({"index": index})
         sleeping = {card.address: pci.asleep(self._host, card.folder) for card in self._on_bus}
         # Making a device's object reaches its driver. Only PCI order can tell a sleeper before.
@@ -65,7 +65,7 @@ class MtmlDriver:
         uuid = card.text("mtmlDeviceGetUUID")
         request.identify({"id": uuid})
         info = card.struct("mtmlDeviceGetPciInfo", abi.PciInfo)
-        address = _address(info)
+        address = bus_address(info)
         request.identify({"bus_address": address})
         request.identify({"name": card.text("mtmlDeviceGetName")})
         kind = mpc.mpc_type(card)
@@ -126,7 +126,7 @@ def _count(library: Handle) -> int | Absent:
     return count
 
 
-def _address(info: abi.PciInfo | Absent) -> str | Absent:
+def bus_address(info: abi.PciInfo | Absent) -> str | Absent:
     if isinstance(info, Absent):
         return info
     text = as_text(info.sbdf)

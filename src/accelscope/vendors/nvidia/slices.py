@@ -39,15 +39,15 @@ class Nvidia(CardRecipe[Device]):
             node(host, "/dev/nvidia-uvm", "run nvidia-modprobe -u -c 0"),
             *optional(host, "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"),
         )
-        cuda = libraries.required(NVIDIA, [_CUDA])
+        cuda = libraries.required(host, NVIDIA, [_CUDA])
         version = os.path.realpath(cuda).rpartition("libcuda.so")[2]
         found = {
             _CUDA: cuda,
             "libcuda.so": cuda,  # Programs that compile kernels link with -lcuda.
-            NVIDIA.sonames[0]: libraries.required(NVIDIA),
+            NVIDIA.sonames[0]: libraries.required(host, NVIDIA),
             **libraries.beside(cuda, (*_BY_SONAME, _BY_VERSION + re.escape(version))),
         }
-        mounts = libraries.mounts_of(found, family=("libnvidia-",))
+        mounts = libraries.mounts_of(host, found, family=("libnvidia-",))
         # CUDA's images ask for `all`, which NVIDIA's runtime would grant where it is the default.
         env = {"NVIDIA_VISIBLE_DEVICES": "void"}
         return Plan(env, nodes, mounts + libraries.tool("nvidia-smi", "/usr/bin/nvidia-smi"))

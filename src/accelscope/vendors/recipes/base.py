@@ -19,14 +19,17 @@ from accelscope.model.plan import (
     SliceError,
 )
 from accelscope.vendors.recipes import preload
+from accelscope.vendors.recipes.driver import boot_of
+from accelscope.vendors.recipes.folders import as_runtime_sees
 
 D = TypeVar("D")
 
 
 class CardRecipe(Recipe, Generic[D]):
-    """A vendor fills in the methods up to `is_built`. D is its handle on one card."""
+    """A vendor fills in the methods up to `is_built`, and any host steps. D is one card."""
 
     preload_companions: tuple[str, ...] = ()  # Needed too, from the folder of `preload_name`.
+    whole_card_nodes: tuple[str, ...] = ()  # How the paths start of those that no slice gets.
 
     def find(self, host: Host, card: Card) -> D:
         raise NotImplementedError
@@ -43,11 +46,8 @@ class CardRecipe(Recipe, Generic[D]):
         """What the slice adds. `facts` are those of `look`, and the paths under `preload`."""
         raise NotImplementedError
 
-    def build(self, host: Host, device: D, plan: Plan) -> Plan:
-        """The host steps. `plan` has the card's nodes alone, even if it was built before."""
-        return plan
-
     def is_built(self, host: Host, device: D, plan: Plan) -> bool:
+        """Whether what `make` did on the host still holds."""
         return True
 
     def survey(self, root: str, card: Card, preload_library: str | None) -> Facts:
@@ -60,7 +60,7 @@ class CardRecipe(Recipe, Generic[D]):
         facts = {
             "env": dict(whole.env),
             "nodes": [list(node) for node in whole.nodes],
-            "mounts": [list(mount) for mount in whole.mounts],
+            "mounts": [[as_runtime_sees(host, m.source), *m[1:]] for m in whole.mounts],
             "runtime": whole.runtime,
         }
         try:
@@ -76,36 +76,36 @@ class CardRecipe(Recipe, Generic[D]):
     def slice(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         if "refusal" in facts:
             raise (SliceError if facts["is_offered"] else NotOffered)(facts["refusal"])
-        return _on(self.whole(request.card, facts), self.cut(request, facts["slicing"], neighbours))
-
-    def make(self, root: str, card: Card, plan: Plan) -> Plan:
-        """The card's part is read again: a reboot renumbers nodes, and an upgrade renames files."""
-        for mount in plan.mounts:
-            if mount.target in plan.preloads:
-                preload.check(mount.source)
-        host = Host(root)
-        device = self.find(host, card)
-        return self.build(host, device, _on(self.inject(host, device), plan))
+        whole = self.whole(request.card, facts)
+        part = self.cut(request, facts["slicing"], neighbours)
+        return part._replace(
+            env={**whole.env, **part.env},
+            nodes=self._for_slices(whole),
+            mounts=whole.mounts + part.mounts,
+            runtime=whole.runtime,
+        )
 
     def stands(self, root: str, card: Card, plan: Plan) -> bool:
+        """A reload of the driver may renumber its nodes, and an upgrade renames its files."""
         host = Host(root)
         device = self.find(host, card)
         whole = self.inject(host, device)
+        sources = [mount.source for mount in plan.mounts if os.path.isabs(mount.source)]
         return (
-            plan.nodes[: len(whole.nodes)] == whole.nodes
+            set(self._for_slices(whole)) <= set(plan.nodes)
             and whole.env.items() <= plan.env.items()
-            and all(os.path.exists(m.source) for m in plan.mounts if os.path.isabs(m.source))
+            and all(os.path.exists(source) or host.exists(source) for source in sources)
             and self.is_built(host, device, plan)
         )
 
+    def find_unless_rebooted(self, host: Host, card: Card, boot: str | None) -> D | None:
+        """For `unmake`. A card that did not come back from a reboot has no slice to take away."""
+        try:
+            return self.find(host, card)
+        except SliceError:
+            if boot_of(host) in (boot, None):
+                raise
+            return None
 
-def _on(whole: Plan, part: Plan) -> Plan:
-    """`part` on top of the whole card's plan, in place of any that it was put on before."""
-    own_mounts = part.mounts[part.holds.get("card_mounts", 0) :]
-    return part._replace(
-        env={**part.env, **whole.env},
-        nodes=whole.nodes,
-        mounts=whole.mounts + own_mounts,
-        runtime=whole.runtime,
-        holds={**part.holds, "card_mounts": len(whole.mounts)},
-    )
+    def _for_slices(self, whole: Plan) -> tuple[Node, ...]:
+        return tuple(n for n in whole.nodes if not n.path.startswith(self.whole_card_nodes))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.plan import Card, SliceError
 
@@ -24,14 +25,24 @@ def is_not_offered(answer: object) -> bool:
     return isinstance(answer, Absent) and answer.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 
 
-def settled(postcondition: Callable[[], T | None], failure: str) -> T:
+def boot_of(host: Host) -> str | None:
+    """A driver hands its ids out afresh after a reboot, to anyone."""
+    boot = host.text("/proc/sys/kernel/random/boot_id")
+    return boot if isinstance(boot, str) else None
+
+
+def awaited(condition: Callable[[], T]) -> T:
     """Waits a little, since a driver may answer before it has acted, and udev always does."""
     give_up = time.monotonic() + _PATIENCE_SECONDS
-    while not (result := postcondition()):
-        if time.monotonic() > give_up:
-            raise SliceError(failure)
+    while not (result := condition()) and time.monotonic() < give_up:
         time.sleep(_PAUSE_SECONDS)
     return result
+
+
+def settled(postcondition: Callable[[], T | None], failure: str) -> T:
+    if result := awaited(postcondition):
+        return result
+    raise SliceError(failure)
 
 
 def the_card(

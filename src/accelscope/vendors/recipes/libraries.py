@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from accelscope.host.files import read_bytes
+from accelscope.host.files import Host, read_bytes
 from accelscope.model.plan import Mount, SliceError
 from accelscope.native.locate import candidates
 from accelscope.vendors.catalog import Vendor
@@ -23,23 +23,20 @@ _SYSTEM = (f"/lib/{_TRIPLET}", f"/usr/lib/{_TRIPLET}", "/lib64", "/usr/lib64", "
 Libraries = Mapping[str, str]  # The path of each, by the name under which programs ask for it.
 
 
-def find(sonames: Sequence[str], directories: Sequence[str] = ()) -> str | None:
-    """In the loader's order, and then in `directories`.
-
-    A link is kept as it is, so that a plan outlives an upgrade of the driver.
-    """
+def find(host: Host, sonames: Sequence[str], directories: Sequence[str] = ()) -> str | None:
+    """In the loader's order, then in `directories`, and then in the same places of the host."""
     given = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    for name in candidates(sonames, directories):
-        paths = [name] if "/" in name else [*_in(given, name), *_cached(name), *_in(_SYSTEM, name)]
-        if path := _first(paths):
-            return path
-    return None
+    names = candidates(sonames, directories)
+    ours = (path for name in names for path in _places(name, given, _CACHE))
+    hosts = (path for name in names for path in _places(name, (), host.path(_CACHE)))
+    # A link of ours is kept as it is, so that a plan outlives an upgrade of the driver.
+    return _first(ours) or _first(host.path(host.within_root(path)) for path in hosts)
 
 
-def required(vendor: Vendor, sonames: Sequence[str] = ()) -> str:
+def required(host: Host, vendor: Vendor, sonames: Sequence[str] = ()) -> str:
     """By default the library that the vendor's cards are read with."""
     names = sonames or vendor.sonames
-    if path := find(names, vendor.directories):
+    if path := find(host, names, vendor.directories):
         return path
     raise SliceError(
         f"containers need {names[0]}, and no usable one is on the loader's path or in the usual "
@@ -49,9 +46,13 @@ def required(vendor: Vendor, sonames: Sequence[str] = ()) -> str:
 
 def beside(library: str, patterns: Iterable[str]) -> dict[str, str]:
     """By regular expression. Those of another folder may belong to another driver version."""
+    return inside(_folders_of(library), patterns)
+
+
+def inside(folders: Iterable[str], patterns: Iterable[str]) -> dict[str, str]:
     wanted = re.compile("|".join(patterns))
     found: dict[str, str] = {}
-    for folder in _folders_of(library):
+    for folder in folders:
         with contextlib.suppress(OSError):
             for name in filter(wanted.fullmatch, sorted(os.listdir(folder))):
                 if name not in found and (path := _first([f"{folder}/{name}"])):
@@ -60,7 +61,7 @@ def beside(library: str, patterns: Iterable[str]) -> dict[str, str]:
 
 
 def mounts_of(
-    libraries: Libraries, family: tuple[str, ...] = (), folders: Sequence[str] = ()
+    host: Host, libraries: Libraries, family: tuple[str, ...] = (), folders: Sequence[str] = ()
 ) -> tuple[Mount, ...]:
     """With the driver's other libraries that these link to, which lie beside them or in `folders`.
 
@@ -72,10 +73,10 @@ def mounts_of(
         parsed = shared_object(path)
         for name in parsed.needed if isinstance(parsed, SharedObject) else ():
             is_family = name.startswith(family)
-            if name in found or "/" in name or (not is_family and _first(_in(_SYSTEM, name))):
+            if name in found or "/" in name or (not is_family and _is_the_systems(host, name)):
                 continue
             other = _first(_in([*_folders_of(path), *folders], name))
-            if is_family and not (other := other or find([name])):
+            if is_family and not (other := other or find(host, [name])):
                 raise SliceError(f"{path} needs {name}, which was not found; reinstall the driver")
             if other:
                 found[name] = other
@@ -93,6 +94,12 @@ def tool(name: str, target: str, folders: Sequence[str] = ()) -> tuple[Mount, ..
     return ()
 
 
+def _is_the_systems(host: Host, name: str) -> bool:
+    return any(
+        os.path.lexists(each) for path in _in(_SYSTEM, name) for each in (path, host.path(path))
+    )
+
+
 def _in(folders: Iterable[str], name: str) -> list[str]:
     return [os.path.join(folder, name) for folder in folders]
 
@@ -107,10 +114,16 @@ def _folders_of(path: str) -> list[str]:
     return [os.path.dirname(path), os.path.dirname(os.path.realpath(path))]
 
 
-def _cached(name: str) -> list[str]:
+def _places(name: str, given: Sequence[str], cache: str) -> list[str]:
+    return (
+        [name] if "/" in name else [*_in(given, name), *_cached(name, cache), *_in(_SYSTEM, name)]
+    )
+
+
+def _cached(name: str, cache: str) -> list[str]:
     """Every format of the cache keeps its paths as C strings."""
     try:
-        strings = read_bytes(_CACHE).split(b"\0")
+        strings = read_bytes(cache).split(b"\0")
     except OSError:
         return []
     ending = os.fsencode(f"/{name}")

@@ -9,6 +9,7 @@ import stat
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.plan import Card, Node, SliceError
+from accelscope.vendors.recipes.driver import awaited
 
 
 def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
@@ -16,6 +17,12 @@ def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
     if not found:
         raise SliceError(f"containers need {path}, which the host lacks; {remedy}")
     return found[0]
+
+
+def new_node(host: Host, path: str) -> Node:
+    """That of a slice which the driver has just made."""
+    awaited(lambda: optional(host, path))
+    return node(host, path, "the driver made the slice without its node")
 
 
 def optional(host: Host, *paths: str) -> tuple[Node, ...]:

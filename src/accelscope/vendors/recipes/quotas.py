@@ -1,0 +1,63 @@
+"""Room on a card whose driver keeps the slices itself, and lets others make them too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.model.plan import Card, Facts, Plan, Request, SliceError
+from accelscope.vendors.recipes.amounts import MIB, cores_or_share, mebibytes
+
+_PREFIX = "accel-"  # With a tag, it fits MetaX's 32 bytes.
+
+
+class Quota(NamedTuple):
+    memory_mib: int
+    cores_percent: int
+
+    def __str__(self) -> str:
+        return f"{self.memory_mib} MiB and {self.cores_percent}% of the cores"
+
+
+def name_for(request: Request) -> str:
+    return _PREFIX + request.tag
+
+
+def is_a_strangers(name: str | None) -> bool:
+    """Ours are counted from the ledger. One that another ledger has is met in `make`."""
+    return not (name or "").startswith(_PREFIX)
+
+
+def granted(request: Request, facts: Facts, neighbours: Sequence[Plan], step: int) -> Quota:
+    """`facts` has the MiB that the driver hands out in all, and the quotas of strangers."""
+    asked = Quota(mebibytes(request, step), cores_or_share(request))
+    taken = [Quota(*quota) for quota in facts["strangers"]] + [
+        Quota((plan.memory_limit_bytes or 0) // MIB, plan.cores_limit_percent or 0)
+        for plan in neighbours
+    ]
+    whole = request.card.memory_total_bytes // MIB
+    total = facts["total_mib"] or whole
+    free = left_of(total, taken)
+    # Shares count against all of the memory, so the last one gives up the driver's reserve.
+    rest = free.memory_mib // step * step
+    is_last = free.memory_mib < asked.memory_mib <= free.memory_mib + whole - total
+    if is_last and rest >= asked.memory_mib * 3 / 4:
+        asked = asked._replace(memory_mib=rest)
+    check_room(request.card, asked, free, len(facts["strangers"]))
+    return asked
+
+
+def left_of(total_mib: int, taken: Sequence[Quota]) -> Quota:
+    return Quota(
+        max(total_mib - sum(quota.memory_mib for quota in taken), 0),
+        max(100 - sum(quota.cores_percent for quota in taken), 0),
+    )
+
+
+def check_room(card: Card, asked: Quota, free: Quota, strangers: int = 0) -> None:
+    if asked.memory_mib > free.memory_mib or asked.cores_percent > free.cores_percent:
+        others = f", counting {strangers} that others made" if strangers else ""
+        raise SliceError(
+            f"{asked} are asked for, and beside its slices{others} the driver of {card.id} has "
+            f"{free} free"
+        )
