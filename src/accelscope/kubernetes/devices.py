@@ -37,4 +37,5 @@ def _withheld(offer: Offer, ids: list[str], records: list[Record]) -> list[str]:
     memory = sum(plan.memory_limit_bytes or 0 for plan in others) * len(ids)
     cores = sum(plan.cores_limit_percent or 0 for plan in others) * len(ids)
     count = math.ceil(max(memory / offer.card.memory_total_bytes, cores / 100))
-    return sorted(ids[::-1], key=taken.__contains__)[:count]
+    free_last = sorted(ids, key=lambda each: each not in taken)
+    return free_last[::-1][:count]
