@@ -8,7 +8,7 @@ from simulator.schema import Json
 from simulator.vendors.amd import kfd
 
 MODES = {1: "SPX", 2: "DPX", 3: "TPX", 4: "QPX", 8: "CPX"}
-_IDLE_BYTES = 284 << 20
+IDLE_BYTES = 284 << 20
 _TENTHS_OF_GT = {1: 25, 2: 50, 3: 80, 4: 160, 5: 320}
 
 # Each table as `name:format` in the order of the kernel's struct; the compiler's padding is ours.
@@ -37,7 +37,7 @@ def card_files(card: Json) -> Json:
         "vbios_version": "113-M3000100-102",  # ROCm SMI 5 lists no card without it.
         "unique_id": card["uuid"] and f"{kfd.unique_id(card):016x}",
         "mem_info_vram_total": card["memory_total_bytes"],
-        "mem_info_vram_used": kfd.memory_used(card, _IDLE_BYTES),
+        "mem_info_vram_used": kfd.memory_used(card, IDLE_BYTES),
         "gpu_metrics": card["metrics_revision"] and _metrics(card),
         "pp_dpm_sclk": _levels(card["sm_clock_mhz"], card["sm_max_clock_mhz"]),
         "pp_dpm_mclk": _levels(card["memory_clock_mhz"], card["memory_max_clock_mhz"]),

@@ -6,7 +6,7 @@ from simulator.schema import Json
 from simulator.vendors.amd import kfd
 from simulator.vendors.amd.kfd import times
 
-_IDLE_BYTES = 2 << 20
+IDLE_BYTES = 2 << 20
 _MICROJOULES_A_STEP = 15.3
 _NO_OCCUPANCY = 0xFFFFFFFF
 
@@ -49,7 +49,7 @@ def _card(card: Json) -> Json:
         "architecture": card["architecture"] or "",
         "compute_units": card["compute_units"] if "hsa" in card["compute_units_in"] else 0,
         "total": card["memory_total_bytes"],
-        "used": kfd.memory_used(card, _IDLE_BYTES),
+        "used": kfd.memory_used(card, IDLE_BYTES),
         "busy": kfd.utilization(card),
         "memory_busy": card["memory_activity_percent"],
         "temperature": {n: times(card[key], 1000) for n, key in enumerate(sensors)},
