@@ -7,6 +7,8 @@ import json
 import ssl
 import time
 import zlib
+from collections.abc import Callable
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from accelscope.model.absent import Absent, Reason
@@ -14,6 +16,7 @@ from accelscope.model.decode import decode_snapshot
 from accelscope.model.snapshot import Snapshot
 from accelscope.sampling.recording import MAX_READING_BYTES
 
+T = TypeVar("T")
 DEFAULT_PORT = 9479
 _ROUTE = "/monitor/snapshot"
 _TOO_LARGE = f"the answer is over {MAX_READING_BYTES >> 20} MiB"
@@ -45,6 +48,10 @@ class Agent:
             self._headers["Authorization"] = f"Bearer {token}"
 
     def snapshot(self) -> Snapshot | Absent:
+        return self.get(_ROUTE, lambda body: decode_snapshot(json.loads(body)), "snapshot")
+
+    def get(self, route: str, parse: Callable[[bytes], T], kind: str) -> T | Absent:
+        """`parse` raises ValueError for an answer that is not of this kind."""
         port = self._port or (443 if self._tls else 80)
         connection = (
             http.client.HTTPSConnection(self._host, port, timeout=self._timeout, context=self._tls)
@@ -52,15 +59,15 @@ class Agent:
             else http.client.HTTPConnection(self._host, port, timeout=self._timeout)
         )
         try:
-            connection.request("GET", self._prefix + _ROUTE, headers=self._headers)
+            connection.request("GET", self._prefix + route, headers=self._headers)
             with connection.getresponse() as response:
-                return _refusal(response) or decode_snapshot(json.loads(self._body(response)))
+                return _refusal(response) or parse(self._body(response))
         except TimeoutError:
             return Absent(Reason.TIMED_OUT, f"no answer in {self._timeout:g} s")
         except (OSError, http.client.HTTPException) as error:
             return Absent(Reason.DRIVER_ERROR, getattr(error, "strerror", None) or repr(error))
         except (ValueError, RecursionError, zlib.error) as error:
-            return Absent(Reason.INVALID_DATA, f"its answer is no snapshot: {error}")
+            return Absent(Reason.INVALID_DATA, f"its answer is no {kind}: {error}")
         finally:
             connection.close()
 

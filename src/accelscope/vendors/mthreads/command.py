@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
-import select
 import shutil
 import signal
 import subprocess
 import time
 from typing import NamedTuple
 
+from accelscope.host.children import MAX_OUTPUT_BYTES, die_with, drain
 from accelscope.host.files import Host, as_text, why_failed
 from accelscope.model.absent import Absent, Reason
 
-_MAX_OUTPUT_BYTES = 4 << 20
 _DYING_SECONDS = 0.1
 _LOADER_FAILED = 127
 
@@ -55,7 +53,7 @@ def run(path: str, seconds: float) -> tuple[str | Absent, Leftover | None]:
                 env=os.environ | {"LC_ALL": "C"},
                 pass_fds=lifeline[:1],
                 start_new_session=True,
-                preexec_fn=lambda: _die_with(lifeline[0]),
+                preexec_fn=lambda: die_with(lifeline[0]),
             )
         except OSError as error:
             return why_failed(path, error, "run as a user who may execute it"), None
@@ -63,9 +61,9 @@ def run(path: str, seconds: float) -> tuple[str | Absent, Leftover | None]:
             return Absent(Reason.DRIVER_ERROR, f"{path} could not be started: {error}"), None
         assert process.stdout and process.stderr
         pipes = [cleanup.enter_context(pipe).fileno() for pipe in (process.stdout, process.stderr)]
-        printed = _drain(pipes, deadline)
-        if sum(map(len, printed)) > _MAX_OUTPUT_BYTES:
-            detail = f"{path} printed more than {_MAX_OUTPUT_BYTES >> 20} MiB"
+        printed = drain(pipes, deadline)
+        if sum(map(len, printed)) > MAX_OUTPUT_BYTES:
+            detail = f"{path} printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
             return Absent(Reason.INVALID_DATA, detail), _kill(process)
         try:
             status = process.wait(deadline - time.monotonic())
@@ -73,33 +71,6 @@ def run(path: str, seconds: float) -> tuple[str | Absent, Leftover | None]:
             detail = f"{path} did not answer in {seconds:g} s"
             return Absent(Reason.TIMED_OUT, detail), _kill(process)
         return _outcome(path, status, *map(as_text, printed)), None
-
-
-def _die_with(pipe: int) -> None:
-    """In the child: the kernel kills its group when our end closes, however we end (fcntl(2)).
-
-    The parent-death signal would miss what a wrapper script starts.
-    """
-    fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _drain(pipes: list[int], deadline: float) -> list[bytes]:
-    received = {pipe: bytearray() for pipe in pipes}
-    poller, still_open = select.poll(), len(pipes)
-    for pipe in pipes:
-        poller.register(pipe, select.POLLIN)
-    while still_open and (left := deadline - time.monotonic()) > 0:
-        for pipe, _ in poller.poll(min(left, 60) * 1000):
-            if chunk := os.read(pipe, 1 << 16):
-                received[pipe] += chunk
-            else:
-                poller.unregister(pipe)
-                still_open -= 1
-        if sum(map(len, received.values())) > _MAX_OUTPUT_BYTES:
-            break
-    return [bytes(content) for content in received.values()]
 
 
 def _kill(process: subprocess.Popen[bytes]) -> Leftover | None:

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID
+from accelscope.vendors.smi.cells import name_of
+from accelscope.vendors.smi.listing import (
+    Ask,
+    ListedCard,
+    ListedProcess,
+    Listing,
+    Processes,
+    Size,
+    Tool,
+    not_understood,
+    sized,
+)
 
 NAME = "mthreads-gmi"
 
@@ -112,3 +125,42 @@ def _process(line: str) -> ToolProcess | None:
         return None
     memory = _figure(_SIZE, words[-1], _MIB)
     return ToolProcess(int(words[0]), int(words[1]), " ".join(words[2:-1]), memory)
+
+
+def read(ask: Ask, _: Sequence[str]) -> Listing:
+    """For a cross-check, whose details must not quote the output."""
+    text = ask()
+    if isinstance(text, Absent):
+        return Listing(text, text)
+    overview = parse(text)
+    if isinstance(overview, Absent):
+        why = not_understood("there is no table of cards")
+        return Listing(why, why)
+    cards = [
+        ListedCard(
+            str(card.number),
+            card.bus_address,
+            name=name_of(card.name),
+            memory_total=_listed(card.memory_total_bytes),
+            memory_used=_listed(card.memory_used_bytes),
+            cores_percent=card.cores_utilization_percent,
+        )
+        for card in overview.cards
+    ]
+    flaw = not_understood("the table of processes is not whole")
+    if isinstance(overview.processes, Absent):
+        return Listing(cards, flaw)
+    rows = [
+        ListedProcess(row.pid, (str(row.card),), _listed(row.memory_used_bytes), row.name)
+        for row in overview.processes
+    ]
+    return Listing(cards, Processes(rows, overview.processes_incomplete and flaw))
+
+
+def _listed(size: int | Absent) -> Size | Absent:
+    if not isinstance(size, Absent):
+        return sized(size // _MIB, _MIB)
+    return size if size.reason is Reason.UNSUPPORTED else not_understood("a size is not in MiB")
+
+
+TOOLS = (Tool(NAME, read, version=((), r"mthreads-gmi: *(\S+)"), gives_our_processes=True),)

@@ -1,0 +1,159 @@
+"""Compares our figures with the vendor's own tool, and keeps the evidence."""
+
+from __future__ import annotations
+
+import json
+import re
+import signal
+import sys
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.filters import Filter
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.page import Page
+from accelscope.cli.preflight import brief_of, declare_probing
+from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.sampling.settings import checked_folder
+
+if TYPE_CHECKING:
+    from accelscope.crosscheck.run import Outcome
+    from accelscope.sampling.remote import Agent
+
+EXAMPLES = """\
+  accelscope crosscheck                    every card; evidence in a new folder
+  sudo accelscope crosscheck --preflight --out my-card       slices as well
+  accelscope crosscheck --agent localhost --instance ml/train-0 --no-workload
+"""
+_STYLES = {"agrees": "green", "disagrees": "red", "no_second_source": "yellow", "absent": "dim"}
+_LEAST_DETAIL_WIDTH = 40
+
+
+def declare(parser: Parser) -> None:
+    parser.value("--out", "DIR", _folder, None, "where the evidence goes (a new folder here)")
+    parser.switch("--json", "print the rows as JSON")
+    parser.switch("--no-redact", "keep names and serials in the evidence", has_variable=False)
+    parser.switch("--no-workload", "start nothing on the cards; use the processes there")
+    parser.values("--manufacturer", "NAME", "only this maker's cards")
+    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
+    parser.value("--agent", "URL", str, None, "read back through this node's running agent")
+    parser.value("--instance", "NAMESPACE/NAME", _pod, None, "check this pod's share too")
+    parser.value("--token-file", "FILE", str, None, "the agent's bearer token")
+    parser.value("--ca-file", "FILE", str, None, "trust these certificates for https")
+    parser.switch("--preflight", "add preflight's rows about slices")
+    declare_probing(parser)
+    declare_looks(parser)
+    parser.set_defaults(user=())
+
+
+def run(options: Options) -> int:
+    from accelscope.crosscheck import evidence
+    from accelscope.crosscheck.instance import Pod
+    from accelscope.crosscheck.rows import CrosscheckError
+    from accelscope.crosscheck.run import Request, crosscheck
+
+    if options.instance and options.agent is None:
+        raise WrongUsage("--instance needs --agent, the address of this node's device plugin")
+    if options.no_workload and options.workload and not options.preflight:
+        raise WrongUsage("--workload and --no-workload exclude each other")
+    narrow = Filter(options)
+    request = Request(
+        settings_of(options)._replace(manufacturers=narrow.manufacturers),
+        narrow,
+        names_cards=bool(options.device),
+        starts_workloads=not options.no_workload,
+        workload=options.workload,
+        agent=_agent(options),
+        pod=options.instance and Pod(*options.instance),
+        tell=warn,
+    )
+    brief = brief_of(options) if options.preflight else None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands.
+            signal.signal(number, signal.default_int_handler)
+    folder = options.out or evidence.default_folder()
+    try:
+        evidence.check_folder(folder)
+        outcome = crosscheck(request)
+    except CrosscheckError as error:
+        raise Failed(str(error)) from None
+    if brief and outcome.cards:
+        from accelscope.crosscheck.slices import slice_rows
+
+        brief = brief._replace(manufacturers=narrow.manufacturers, devices=options.device)
+        outcome.rows.extend(slice_rows(brief, outcome.cards))
+    try:
+        if outcome.rows:
+            folder = evidence.write_evidence(folder, outcome, _private(options))
+    finally:  # On a full disk, the rows at least are seen.
+        if options.json:
+            print(json.dumps(outcome.to_dict(), indent=2), flush=True)
+        elif outcome.rows:
+            print(_text(outcome, options), end="", flush=True)
+    if outcome.rows:
+        warn(f"the evidence is in {folder}; {evidence.SUMMARY} there is ready to paste")
+    else:
+        warn("no card was found, so nothing was checked; `accelscope doctor` says why")
+    return 0 if outcome.holds else 1
+
+
+def _agent(options: Options) -> Agent | None:
+    if options.agent is None:
+        return None
+    from accelscope.agent.access import read_token
+    from accelscope.sampling.remote import Agent
+
+    try:
+        token = None if options.token_file is None else read_token(options.token_file).decode()
+    except ValueError as error:
+        raise Failed(str(error)) from None
+    try:
+        return Agent(options.agent, options.timeout, token, options.ca_file)
+    except OSError as error:
+        raise Failed(f"--ca-file {options.ca_file}: {error.strerror}") from None
+    except ValueError as error:
+        raise WrongUsage(f"--agent: {error}") from None
+
+
+def _private(options: Options) -> list[str] | None:
+    if options.no_redact:
+        return None
+    given = (options.workload, options.probe_image, options.state_dir, options.host_root)
+    return [text for text in (*given, *(options.instance or ())) if text and text != "/"]
+
+
+def _text(outcome: Outcome, options: Options) -> str:
+    from accelscope.crosscheck.summary import tally
+
+    terminal = terminal_of(options)
+    # In a pipe each row keeps to one line, for grep.
+    page = Page(terminal._replace(width=terminal.width or sys.maxsize))
+    names = {card.id: card.name for card in outcome.cards if isinstance(card.name, str)}
+    labels = {card.id: f"{card.manufacturer}:{card.index}" for card in outcome.cards}
+    for (maker, card), rows in groupby(outcome.ordered_rows(), lambda row: row[:2]):
+        title = (labels.get(card or "", maker), names.get(card or ""), card)
+        page.say(" ".join(filter(None, title)), "bold")
+        for row in rows:
+            figure = row.figure + (f" of {row.pid}" if row.pid else "")
+            lead = f"  {row.verdict:<17}{figure:<35}{row.source:<14}"
+            is_narrow = (terminal.width or sys.maxsize) < len(lead) + _LEAST_DETAIL_WIDTH
+            page.say("" if is_narrow else row.detail, _STYLES[row.verdict], lead)
+            if is_narrow:
+                page.say(row.detail, lead="      ")
+        page.gap()
+    page.say(tally(row.verdict for row in outcome.rows), "bold")
+    why = outcome.why_not_on_hardware
+    page.say("On hardware." if why is None else f"Not on hardware: {why}.")
+    return page.text()
+
+
+def _folder(text: str) -> str:
+    checked_folder(text)
+    return text
+
+
+def _pod(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([\w.-]{1,253})/([\w.-]{1,253})", text.strip(), re.ASCII)):
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+    return found[1], found[2]

@@ -1,0 +1,1 @@
+"""Our figures against second sources, kept as evidence."""

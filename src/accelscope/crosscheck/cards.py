@@ -1,0 +1,112 @@
+"""A tool's listing against two of our snapshots. No I/O, so stored evidence is judged anew."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from accelscope.crosscheck.matching import is_part_of, matched
+from accelscope.crosscheck.processes import Pair, judge_processes
+from accelscope.crosscheck.rows import (
+    AGREES,
+    DISAGREES,
+    NO_SECOND_SOURCE,
+    TOTAL,
+    USED,
+    Finding,
+    Row,
+    Subject,
+    same_card,
+    subject_of,
+)
+from accelscope.crosscheck.weighing import excused, weigh, without_ours, without_theirs
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.vendors.smi.listing import ListedCard, Listing, Tool
+
+_UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
+_IN_PARTS = Absent(Reason.UNSUPPORTED, "it lists each partition as a card")
+# What we show for a card whose driver gave no name.
+_IDS_FOR_A_NAME = re.compile(r".* device \[[0-9a-f:]+\]")
+
+
+def judge(
+    manufacturer: str, tool: Tool, listing: Listing, before: Snapshot, after: Snapshot
+) -> list[Finding]:
+    ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
+    theirs = [] if isinstance(listing.cards, Absent) else listing.cards
+    by_id = matched(ours, theirs)
+    pairs = []
+    for card in ours:
+        listed = listing.cards if isinstance(listing.cards, Absent) else by_id.get(card.id)
+        if sum(is_part_of(each, card) for each in theirs) > 1:
+            listed = _IN_PARTS
+        pairs.append(Pair(same_card(before, card) or card, card, listed or _UNLISTED))
+    return [
+        *(finding for pair in pairs for finding in _card(tool, pair)),
+        *judge_processes(tool, listing.processes, pairs),
+        *_missed(Subject(manufacturer, None, tool.name, "id"), theirs, after),
+    ]
+
+
+def _card(tool: Tool, pair: Pair) -> Iterator[Finding]:
+    before, card, listed = pair
+    if isinstance(listed, Absent):
+        listed = ListedCard("", None, None, listed, listed, listed)
+    subject = subject_of(card, tool.name)
+    yield Finding(_name(subject.about("name"), tool, card, listed.name))
+    sizes = (before.memory_total_bytes, card.memory_total_bytes)
+    total = weigh(subject.about(TOTAL), *sizes, listed.memory_total)
+    whole, reserve = card.memory_total_bytes, card.memory_reserved_bytes
+    if tool.total_may_omit_reserve and isinstance(whole, int) and isinstance(reserve, int):
+        net = weigh(subject.about(TOTAL), whole - reserve, whole - reserve, listed.memory_total)
+        if total.row.verdict == DISAGREES and net.row.verdict == AGREES:
+            total = Finding(net.row._replace(detail=f"less the reserve, {net.row.detail}"))
+    sizes = (before.memory_used_bytes, card.memory_used_bytes)
+    used = weigh(subject.about(USED), *sizes, listed.memory_used)
+    shared = "the card shares the host's memory, which the tool counts otherwise"
+    for finding in (total, used):
+        yield excused(finding, shared if card.memory_kind == "unified" else None)
+
+
+def _name(subject: Subject, tool: Tool, card: Accelerator, theirs: str | Absent) -> Row:
+    ours = card.name
+    if isinstance(ours, Absent):
+        return without_ours(subject, ours, theirs)
+    if isinstance(theirs, Absent):
+        return without_theirs(subject, ours, theirs)
+    mine, other = (re.sub(r"[\W_]", "", name).lower() for name in (ours, theirs))
+    if mine and other and (mine == other or (theirs.endswith("...") and mine.startswith(other))):
+        return subject.row(AGREES, "the names are the same", ours, theirs)
+    if not mine or _IDS_FOR_A_NAME.fullmatch(ours):
+        was_read = not isinstance(card.memory_total_bytes, Absent)
+        why = Absent(Reason.INVALID_DATA, "the driver gave us no name")
+        return without_ours(subject, why if was_read else _unread(card), theirs)
+    if tool.names_as_library:
+        return subject.row(DISAGREES, "the names differ", ours, theirs)
+    return subject.row(NO_SECOND_SOURCE, "the tool has names of its own", ours, theirs)
+
+
+def _unread(card: Accelerator) -> Absent:
+    assert isinstance(card.memory_total_bytes, Absent)
+    return card.memory_total_bytes
+
+
+def _missed(subject: Subject, theirs: list[ListedCard], after: Snapshot) -> Iterator[Finding]:
+    """One maker's tool may list another's cards, which we show under their own maker."""
+    cards = after.accelerators
+    taken = list(matched(cards, theirs).values())
+    unplaced = any(
+        card.manufacturer == subject.manufacturer and not isinstance(card.bus_address, str)
+        for card in cards
+    )
+    backend = next((each for each in after.backends if each.name == subject.manufacturer), None)
+    for listed in theirs:
+        if listed in taken or any(is_part_of(listed, card) for card in cards):
+            continue
+        mark = listed.uuid or listed.bus_address or listed.key
+        detail = f"{subject.source} lists this card, and we do not"
+        if backend and backend.detail:
+            detail += f" (our backend is {backend.state}: {backend.detail})"
+        finding = Finding(subject.row(DISAGREES, detail, None, mark), part=listed.key)
+        yield excused(finding, "one of our cards has no address to match by" if unplaced else None)

@@ -1,0 +1,152 @@
+"""The folder of evidence: its format, and writing it without ever replacing a file."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from accelscope import __version__
+from accelscope.crosscheck.redaction import Scrubber
+from accelscope.crosscheck.rows import CrosscheckError
+from accelscope.crosscheck.run import Outcome
+from accelscope.crosscheck.summary import summary_of
+from accelscope.crosscheck.tools import Run
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, BackendState
+from accelscope.model.timestamps import utc_text
+from accelscope.sampling.recording import packed, packed_header
+from accelscope.sampling.redaction import Redactor
+from accelscope.vendors.smi.listing import Listing
+
+FORMAT, VERSION = "accelscope-evidence", 1
+DOCUMENT, SUMMARY, RECORDING, OUTPUTS = "evidence.json", "summary.md", "readings.recording", "tools"
+
+
+def default_folder() -> str:
+    return time.strftime("accelscope-evidence-%Y%m%d-%H%M%S", time.gmtime())
+
+
+def check_folder(folder: str) -> None:
+    """Before the work, so that none of it is lost. It changes nothing."""
+    if any(
+        os.path.lexists(os.path.join(folder, n)) for n in (DOCUMENT, SUMMARY, RECORDING, OUTPUTS)
+    ):
+        raise CrosscheckError(f"{folder} already holds evidence; give --out another folder")
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        cause = f"{nearest}: {error.strerror}"
+        raise CrosscheckError(f"cannot write evidence ({cause}); see --out") from None
+
+
+def write_evidence(folder: str, outcome: Outcome, private: Iterable[str] | None) -> str:
+    """Returns the folder, which is another if evidence came there meanwhile.
+
+    `private` holds the user's own words that are to be redacted, or is None to redact nothing.
+    """
+    files = _files(outcome, private)
+    os.makedirs(folder, exist_ok=True)
+    try:
+        check_folder(folder)
+        os.mkdir(os.path.join(folder, OUTPUTS))  # Of two runs, one fails here.
+    except (CrosscheckError, FileExistsError):
+        folder = tempfile.mkdtemp(prefix=f"{default_folder()}-", dir=folder)
+        os.mkdir(os.path.join(folder, OUTPUTS))
+    for name, content in files.items():
+        with open(os.path.join(folder, name), "xb") as file:
+            file.write(content)
+    return folder
+
+
+def _files(outcome: Outcome, private: Iterable[str] | None) -> dict[str, bytes]:
+    """The document comes last, so a folder that has it is whole."""
+    bench, readings = outcome.bench, outcome.bench.readings
+    scrubber = None if private is None else Scrubber(readings, bench.listings, private)
+    is_understood = not any(map(_has_flaw, bench.listings))
+    texts: dict[str, str] = {}
+    runs = [_kept(n, run, texts, scrubber, is_understood) for n, run in enumerate(bench.runs, 1)]
+    document = _document(outcome, runs, scrubber)
+    snapshots = [each.to_dict() for each in (map(Redactor(), readings) if scrubber else readings)]
+    if scrubber:
+        document, snapshots = scrubber.details_in(document), scrubber.details_in(snapshots)
+    texts |= {SUMMARY: summary_of(document), DOCUMENT: json.dumps(document, indent=1) + "\n"}
+    files = {RECORDING: packed_header(1.0) + b"".join(map(packed, snapshots))}
+    return files | {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def _has_flaw(listing: Listing) -> bool:
+    doubt = None if isinstance(listing.processes, Absent) else listing.processes.doubt
+    flaws = (part for part in (*listing, doubt) if isinstance(part, Absent))
+    return any(flaw.reason is Reason.INVALID_DATA for flaw in flaws)
+
+
+def _kept(
+    number: int, run: Run, texts: dict[str, str], scrubber: Scrubber | None, is_understood: bool
+) -> dict[str, Any]:
+    """Adds the run's output to `texts`, and returns its entry in the document."""
+    if scrubber:
+        run = run._replace(
+            output=scrubber.output(run.output, is_understood and run.failure is None),
+            errors=scrubber.output(run.errors, False),
+            failure=run.failure and scrubber.output(run.failure, False),
+        )
+    stem = f"{OUTPUTS}/{number:02}-{run.tool}"
+    output, errors = f"{stem}.txt", f"{stem}.errors.txt" if run.errors else None
+    texts |= {output: run.output} | ({errors: run.errors} if errors else {})
+    return run._asdict() | {"arguments": list(run.arguments), "output": output, "errors": errors}
+
+
+def _document(
+    outcome: Outcome, runs: list[dict[str, Any]], scrubber: Scrubber | None
+) -> dict[str, Any]:
+    scrub = scrubber.detail if scrubber else str
+    places = {id(run): at for at, run in enumerate(outcome.bench.runs)}
+    backends = (b for b in outcome.diagnosis.backends if b.state is not BackendState.NOT_PRESENT)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "timestamp": utc_text(time.time()),
+        "redacted": scrubber is not None,
+        "node": "node" if scrubber else outcome.diagnosis.node,
+        "onHardware": outcome.why_not_on_hardware is None,
+        "whyNotOnHardware": outcome.why_not_on_hardware,
+        "versions": {
+            "accelscope": __version__,
+            "python": platform.python_version(),
+            "linux": scrub(f"{os.uname().release} {os.uname().machine}"),
+            **outcome.bench.tool_versions,
+        },
+        "cards": list(map(_card, outcome.cards)),
+        "rows": outcome.to_dict()["rows"],
+        "answers": [
+            {"backend": b.name, "source": scrub(a.source), "detail": a.answer, "cards": [*a.cards]}
+            for b in backends
+            for a in b.answers
+        ],
+        "runs": runs,
+        "comparisons": [
+            each._asdict() | {"runs": [places[id(run)] for run in each.runs]}
+            for each in outcome.bench.comparisons
+        ],
+    }
+
+
+def _card(card: Accelerator) -> dict[str, Any]:
+    facts = {
+        "id": card.id,
+        "manufacturer": card.manufacturer,
+        "index": card.index,
+        "name": card.name,
+        "busAddress": card.bus_address,
+        "pciId": card.pci_id,
+        "driverVersion": card.driver_version,
+    }
+    return {key: None if isinstance(fact, Absent) else fact for key, fact in facts.items()}

@@ -1,0 +1,132 @@
+"""Our figures read back through an agent, and its capability gauge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from accelscope.crosscheck.agent import METRICS, SNAPSHOT, Surfaces, read_surfaces
+from accelscope.crosscheck.bench import Bench
+from accelscope.crosscheck.processes import NOT_LISTED, memory_of
+from accelscope.crosscheck.rows import (
+    ABSENT,
+    AGENT,
+    AGREES,
+    DISAGREES,
+    TOTAL,
+    USED,
+    Finding,
+    Row,
+    Subject,
+    processes_of,
+    same_card,
+    subject_of,
+    why_text,
+)
+from accelscope.crosscheck.weighing import excused, read_until_settled, weigh
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator
+from accelscope.sampling.remote import Agent
+from accelscope.vendors.smi.listing import sized
+
+GAUGE = "accelscope_accelerator_process_capability"
+_SIZES = {TOTAL: "memory_total_bytes", USED: "memory_used_bytes"}
+_ENTRY_POINTS = {"memory": "measuresProcessMemory", "cores": "measuresProcessCores"}
+_TIMEOUTS_TO_WAIT = 3
+# These tell of the reader's rights or of the moment, and nothing of the entry point.
+_CIRCUMSTANCES = (
+    *(Reason.PERMISSION, Reason.OTHER_NAMESPACE, Reason.NO_BASELINE, Reason.NOT_REQUESTED),
+    *(Reason.STALE, Reason.TIMED_OUT, Reason.SUSPENDED, Reason.EXITED, Reason.NO_LIBRARY),
+)
+_NO_SUCH_CARD = Absent(Reason.UNSUPPORTED, "the agent has no such card; is it this node's?")
+
+
+def read_back(bench: Bench, agent: Agent | Absent, cards: Sequence[Accelerator]) -> list[Row]:
+    def once() -> list[Finding]:
+        if isinstance(agent, Absent):
+            return [finding for card in cards for finding in _unread(card, agent)]
+        before = bench.read()
+        surfaces = read_surfaces(agent, before.timestamp, _TIMEOUTS_TO_WAIT * bench.timeout)
+        after = bench.read()
+        pairs = ((same_card(before, c) or c, same_card(after, c) or c) for c in cards)
+        return [finding for pair in pairs for finding in _card(*pair, surfaces)]
+
+    return read_until_settled(once)
+
+
+def _unread(card: Accelerator, why: Absent) -> Iterator[Finding]:
+    for figure in (*_SIZES, *_ENTRY_POINTS.values()):
+        yield Finding(subject_of(card, AGENT).about(figure).row(ABSENT, why_text(why)))
+
+
+def _card(before: Accelerator, after: Accelerator, read: Surfaces | Absent) -> Iterator[Finding]:
+    served = None if isinstance(read, Absent) else same_card(read.snapshot, after)
+    if isinstance(read, Absent) or served is None:
+        yield from _unread(after, read if isinstance(read, Absent) else _NO_SUCH_CARD)
+        return
+    subject, old = subject_of(after, AGENT), None if read.is_fresh else "its reading is older"
+    for figure, field in _SIZES.items():
+        ours = getattr(before, field), getattr(after, field)
+        in_snapshot = getattr(served, field)
+        series = read.find(f"accelscope_accelerator_{field}", id=served.id)
+        missing = in_snapshot if isinstance(in_snapshot, Absent) else None
+        for route, theirs in (
+            (SNAPSHOT, in_snapshot),
+            (METRICS, series.value if series else missing),
+        ):
+            yield excused(_size(subject.about(figure), route, *ours, theirs), old)
+    for pid in sorted({row.pid for card in (before, after, served) for row in processes_of(card)}):
+        ours = memory_of([before], pid), memory_of([after], pid)
+        held = memory_of([served], pid)
+        finding = _size(
+            subject.about(USED, pid), SNAPSHOT, *ours, None if held is NOT_LISTED else held
+        )
+        yield excused(finding, old)
+    for entry_point, figure in _ENTRY_POINTS.items():
+        field = f"measures_process_{entry_point}"
+        answers = getattr(before, field), getattr(after, field)
+        gauge = read.find(GAUGE, id=served.id, entry_point=entry_point)
+        given = gauge and (gauge.value, gauge.labels.get("reason", ""))
+        yield _gauge(subject.about(figure), answers, given)
+
+
+def _size(
+    subject: Subject,
+    route: str,
+    before: float | Absent,
+    after: float | Absent,
+    theirs: float | Absent | None,
+) -> Finding:
+    """`theirs` is None where the agent leaves the figure out, and gives no reason."""
+    if theirs is None:
+        steady = not isinstance(before, Absent) and not isinstance(after, Absent)
+        finding = Finding(subject.row(DISAGREES, "the agent leaves it out", after))
+        finding = excused(finding, None if steady else "we do not have it throughout")
+    else:
+        size = theirs if isinstance(theirs, Absent) else sized(int(theirs))
+        finding = weigh(subject, before, after, size)
+    row = finding.row._replace(detail=f"{route}: {finding.row.detail}")
+    return finding._replace(row=row, part=route)
+
+
+def _gauge(
+    subject: Subject, answers: tuple[bool | Absent, ...], given: tuple[float, str] | None
+) -> Finding:
+    if given is None:
+        return Finding(subject.row(DISAGREES, "the gauge has no series", answers[-1] is True))
+    value, reason = given
+    shown = f"the gauge is {value:g}" + (f" with the reason {reason}" if reason else "")
+    for answer in reversed(answers):
+        expected = (0, answer.reason.value) if isinstance(answer, Absent) else (1, "")
+        if given == expected:
+            detail = f"{shown}, and the entry point {_answered(answer)}"
+            return Finding(subject.row(AGREES, detail, answer is True, value == 1))
+    last = answers[-1]
+    detail = f"{shown}, but the entry point {_answered(last)}"
+    reasons = {reason, *(each.reason.value for each in answers if isinstance(each, Absent))}
+    differ = not reasons.isdisjoint(each.value for each in _CIRCUMSTANCES)
+    finding = Finding(subject.row(DISAGREES, detail, last is True, value == 1), is_moving=differ)
+    return excused(finding, "the agent and we read under other conditions" if differ else None)
+
+
+def _answered(answer: bool | Absent) -> str:
+    return f"did not measure ({why_text(answer)})" if isinstance(answer, Absent) else "measured"

@@ -1,0 +1,129 @@
+"""Finds and runs a vendor's tool, and keeps all that it printed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from accelscope.crosscheck.children import child
+from accelscope.host.children import MAX_OUTPUT_BYTES, drain
+from accelscope.host.files import as_text
+from accelscope.model.absent import Absent, Reason
+from accelscope.native.locate import candidates
+from accelscope.vendors.catalog import VENDORS
+from accelscope.vendors.smi.listing import Listing, Tool
+
+_PLAIN = {"LC_ALL": "C", "LANG": "C", "LANGUAGE": "C", "NO_COLOR": "1", "TERM": "dumb"}
+_USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
+_LOADER_FAILED = 127
+_KEPT_OF_A_FLOOD = 1 << 16
+_OUR_VERSION = re.compile(r"accelscope [0-9]")
+
+
+class Run(NamedTuple):
+    tool: str
+    arguments: tuple[str, ...]
+    output: str
+    errors: str
+    failure: str | None
+
+    def answer(self) -> str | Absent:
+        return self.output if self.failure is None else Absent(Reason.DRIVER_ERROR, self.failure)
+
+
+class Runner:
+    """Once its tool has hung, it is not started again."""
+
+    def __init__(self, manufacturer: str, tool: Tool, seconds: float) -> None:
+        self.tool = tool
+        self.runs: list[Run] = []
+        self._seconds = seconds
+        self._environment = {**os.environ, **_PLAIN}
+        self._libraries = next((v.directories for v in VENDORS if v.name == manufacturer), ())
+        self._path = _find(tool)
+        self.is_installed = isinstance(self._path, str)
+
+    def listing(self, addresses: Sequence[str]) -> Listing:
+        return self.tool.read(self.ask, addresses)
+
+    def version(self) -> str | None:
+        """Also finds out if the tool is only a wrapper around `accelscope query`."""
+        if self.tool.version is None:
+            return None
+        arguments, pattern = self.tool.version
+        text = self.ask(*arguments)
+        if isinstance(text, Absent):
+            return None
+        if _OUR_VERSION.match(text):
+            self._path = Absent(Reason.UNSUPPORTED, "it is accelscope itself, under that name")
+        found = re.search(pattern, text)
+        return found[1][:80] if found else None
+
+    def ask(self, *arguments: str) -> str | Absent:
+        if isinstance(path := self._path, Absent):
+            return path
+        run, status = self._run(path, arguments, self._environment)
+        if status == _LOADER_FAILED and self._libraries:
+            self._environment = self._with_libraries()
+            run, status = self._run(path, arguments, self._environment)
+        self.runs.append(run)
+        return run.answer()
+
+    def _with_libraries(self) -> dict[str, str]:
+        folders = [os.path.dirname(path) for path in candidates(["."], self._libraries)]
+        paths = filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders])
+        return self._environment | {"LD_LIBRARY_PATH": os.pathsep.join(paths)}
+
+    def _run(
+        self, path: str, arguments: tuple[str, ...], environment: Mapping[str, str]
+    ) -> tuple[Run, int | None]:
+        deadline, status = time.monotonic() + self._seconds, None
+        try:
+            with child([path, *arguments], environment) as (process, pipes):
+                output, errors = drain(pipes, deadline, self._has_said_enough)
+                is_flood = len(output) + len(errors) > MAX_OUTPUT_BYTES
+                if not (is_flood or self._has_said_enough(output)):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        status = process.wait(max(deadline - time.monotonic(), 0))
+        except OSError as error:
+            return Run(self.tool.name, arguments, "", "", f"cannot start: {error.strerror}"), None
+        failure = None
+        if is_flood:
+            output, errors = output[:_KEPT_OF_A_FLOOD], errors[:_KEPT_OF_A_FLOOD]
+            failure = f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
+        elif status is None and not self._has_said_enough(output):
+            failure = f"it did not answer in {self._seconds:g} s"
+        elif status:
+            failure = _failure(status, as_text(errors.strip() or output.strip()))
+        if failure and status is None:
+            self._path = Absent(Reason.TIMED_OUT, failure)
+        return Run(self.tool.name, arguments, as_text(output), as_text(errors), failure), status
+
+    def _has_said_enough(self, output: bytes | bytearray) -> bool:
+        mark, times = self.tool.stop_after or ("", 0)
+        return bool(times) and output.count(mark.encode()) >= times
+
+
+def _find(tool: Tool) -> str | Absent:
+    # A relative entry would run whatever lies in the working folder.
+    folders = [entry for entry in os.get_exec_path() if os.path.isabs(entry)]
+    usual = [os.path.dirname(path) for path in candidates(["."], tool.directories)[1:]]
+    usual += _USUAL_FOLDERS
+    search = os.pathsep.join([*folders, *usual])
+    # One that may not be run is worth a refusal with its own reason.
+    found = shutil.which(tool.name, path=search) or shutil.which(tool.name, os.F_OK, search)
+    return found or Absent(Reason.NO_LIBRARY, f"it is not on PATH, or in {', '.join(usual)}")
+
+
+def _failure(status: int, said: str) -> str:
+    if status < 0:
+        return f"it died of signal {-status} ({signal.strsignal(-status)})"
+    first = said.partition("\n")[0][:200].strip()
+    return f"it ended with status {status}" + (f": {first}" if first else "")

@@ -1,0 +1,181 @@
+"""Our own workload on each card: a known amount of memory, which must show under its pid."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.crosscheck.bench import Bench
+from accelscope.crosscheck.processes import NOT_LISTED, memory_of
+from accelscope.crosscheck.rows import (
+    AGREES,
+    DISAGREES,
+    NO_SECOND_SOURCE,
+    USED,
+    WORKLOAD,
+    Row,
+    processes_of,
+    same_card,
+    subject_of,
+)
+from accelscope.crosscheck.weighing import in_unit, without_ours
+from accelscope.host.procfs import shows_initial_namespace
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.picking.offers import offers_of
+from accelscope.picking.runtime import Runtime
+from accelscope.probe.session import Probe, ProbeError, on_host
+from accelscope.vendors.catalog import CHOOSING, VENDORS
+from accelscope.vendors.smi.listing import MIB
+
+# Each card gets another amount, so that rows that are put on the wrong card cannot agree.
+_LEAST_BYTES, _STEP_BYTES = 256 * MIB, 16 * MIB
+_FIRST_BYTES = 2 * MIB  # Some runtimes make their context at the first allocation.
+_PADDING_BYTES = 8 * MIB  # What an allocator may add.
+_CONTEXT_BYTES = 2048 * MIB  # No context is known to cost more.
+_TIMEOUTS_TO_START = 12
+_UNFOUND = Absent(
+    Reason.OTHER_NAMESPACE, "the driver's pids are not ours, and no one new pid came with it"
+)
+
+
+class Workload(NamedTuple):
+    card: Accelerator
+    probe: Probe
+    pid: int | Absent  # As the driver numbers it.
+    row: Row
+
+
+class Workloads(contextlib.ExitStack):
+    """They hold their memory until this closes."""
+
+    def __init__(self, bench: Bench) -> None:
+        super().__init__()
+        self.running: list[Workload] = []
+        self._bench = bench
+        self._hung: dict[str, str] = {}
+
+    def start(self, card: Accelerator) -> str | None:
+        """Says why not, if the card got none."""
+        size = _LEAST_BYTES + _STEP_BYTES * len(self.running)
+        free = card.memory_free_bytes
+        if isinstance(free, int) and free < size + _CONTEXT_BYTES // 2:
+            return f"only {free // MIB} MiB are free, and others may need them"
+        if card.manufacturer in self._hung:
+            return self._hung[card.manufacturer]
+        earlier = self._bench.readings[-1]
+        settings = self._settings(card, earlier)
+        if isinstance(settings, str):
+            return settings
+        try:
+            with contextlib.ExitStack() as on_failure:
+                deadline = _TIMEOUTS_TO_START * self._bench.timeout
+                probe = on_host(card.manufacturer, settings, deadline)
+                on_failure.callback(_end, probe)
+                probe.open(0)
+                probe.allocate(_FIRST_BYTES)
+                self.running.append(self._loaded(card, probe, size, earlier))
+                self.push(on_failure.pop_all())
+        except ProbeError as error:
+            if error.kind == "timed_out":
+                self._hung[card.manufacturer] = str(error)
+            return str(error)
+        landed = self.running[-1].card
+        is_here = same_card(earlier, landed) == same_card(earlier, card)
+        return None if is_here else f"the runtime put it on {landed.id}"
+
+    def _settings(self, card: Accelerator, snapshot: Snapshot) -> dict[str, str] | str:
+        if card.manufacturer not in CHOOSING:
+            return f"no compute runtime is known for {card.manufacturer}"
+        cards = [each for each in snapshot.accelerators if each.manufacturer == card.manufacturer]
+        runtime = Runtime(CHOOSING[card.manufacturer], cards, self._bench.host, os.environ, False)
+        refusals = []
+        for offer in offers_of(same_card(snapshot, card) or card):
+            if not (refusal := runtime.why_not(offer, 1)):
+                return runtime.settings_for([offer])
+            refusals.append(refusal[0])
+        return refusals[0] if refusals else "it has no partition to run in"
+
+    def _loaded(self, card: Accelerator, probe: Probe, size: int, earlier: Snapshot) -> Workload:
+        opened = self._bench.read()
+        probe.allocate(size)
+
+        def seen_in(loaded: Snapshot) -> Workload:
+            here = _card_that_grew(card, probe.pid, size, opened, loaded)
+            pid = self._pid(probe.pid, size, here, same_card(earlier, here))
+            return Workload(here, probe, pid, _row(pid, size, same_card(opened, here), here))
+
+        def shows(loaded: Snapshot) -> bool:
+            return seen_in(loaded).row.verdict == AGREES
+
+        return seen_in(self._bench.read_until(shows, self._bench.timeout / 2))
+
+    def _pid(
+        self, own: int, size: int, card: Accelerator, earlier: Accelerator | None
+    ) -> int | Absent:
+        """In a container or a sandbox, it is the one pid that came with it."""
+        new = {row.pid for row in processes_of(card)} - {row.pid for row in processes_of(earlier)}
+        local = any(v.gives_callers_pids for v in VENDORS if v.name == card.manufacturer)
+        if own in new or local or shows_initial_namespace(self._bench.host):
+            return own
+        if len(new) > 1:
+            sizes = {pid: memory_of([card], pid) for pid in new}
+            new = {pid for pid, held in sizes.items() if isinstance(held, int) and held >= size}
+        if isinstance(card.processes, Absent):
+            return card.processes
+        return new.pop() if len(new) == 1 else _UNFOUND
+
+
+def no_workload(card: Accelerator, why: str) -> Row:
+    count = len({row.pid for row in processes_of(card)})
+    used = f"the processes already there ({count})"
+    detail = f"no workload of our own ({why}), so only {used} are compared"
+    return subject_of(card, WORKLOAD).about(USED).row(NO_SECOND_SOURCE, detail)
+
+
+def _card_that_grew(
+    card: Accelerator, pid: int, size: int, before: Snapshot, after: Snapshot
+) -> Accelerator:
+    """A runtime may number cards otherwise. Its rows alone are no proof: they may be the fault."""
+
+    def grew(each: Accelerator) -> bool:
+        old = same_card(before, each)
+        sizes = (old and old.memory_used_bytes, each.memory_used_bytes)
+        return (
+            isinstance(sizes[0], int)
+            and isinstance(sizes[1], int)
+            and sizes[1] >= sizes[0] + size - MIB
+        )
+
+    asked = same_card(after, card) or card
+    others: Sequence[Accelerator] = () if grew(asked) else after.accelerators
+    holders = (each for each in others if any(row.pid == pid for row in processes_of(each)))
+    return next(filter(grew, holders), asked)
+
+
+def _row(pid: int | Absent, size: int, before: Accelerator | None, after: Accelerator) -> Row:
+    subject = subject_of(after, WORKLOAD).about(USED, None if isinstance(pid, Absent) else pid)
+    if isinstance(pid, Absent):
+        return without_ours(subject, pid, size)
+    held = memory_of([after], pid)
+    if isinstance(held, Absent):
+        return without_ours(subject, held, size)
+    start = memory_of([before], pid) if before else NOT_LISTED
+    rise = int(held - (0 if isinstance(start, Absent) else start))
+    detail = f"it rose by {in_unit(rise, MIB)} when the workload allocated {in_unit(size, MIB)}"
+    if size - MIB <= rise <= size + _PADDING_BYTES:  # One driver counts in whole MiB.
+        return subject.row(AGREES, detail, rise, size)
+    if size < rise <= size + _CONTEXT_BYTES:
+        return subject.row(NO_SECOND_SOURCE, f"{detail}; the rest may be a context", rise, size)
+    return subject.row(DISAGREES, detail, rise, size)
+
+
+def _end(probe: Probe) -> None:
+    """One that computes reads no input, and so would not see it close."""
+    with contextlib.suppress(ChildProcessError, ProcessLookupError, PermissionError):
+        os.waitid(os.P_PID, probe.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # Not yet reaped.
+        os.killpg(probe.pid, signal.SIGKILL)
+    probe.close()

@@ -1,0 +1,24 @@
+"""cnmon's two tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accelscope.model.absent import Absent
+from accelscope.vendors.smi.listing import Ask, Listing, Tool
+from accelscope.vendors.smi.tables import Columns, boxed_cards, boxed_processes
+
+
+def read(ask: Ask, _: Sequence[str]) -> Listing:
+    text = ask()
+    if isinstance(text, Absent):
+        return Listing(text, text)
+    return Listing(boxed_cards(text, _name), boxed_processes(text, Columns(pid=2, name=3)))
+
+
+def _name(cell: str) -> str:
+    """Between the card and its instance, and the firmware's version."""
+    return " ".join(cell.split()[2:-1])
+
+
+TOOLS = (Tool("cnmon", read, version=((), r"CNMON +v?(\S+)"), total_may_omit_reserve=True),)

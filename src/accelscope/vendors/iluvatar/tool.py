@@ -1,0 +1,30 @@
+"""ixsmi: its tables, or its CSV query of cards if those are not understood."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accelscope.model.absent import Absent
+from accelscope.vendors.smi.listing import Ask, Listing, Tool
+from accelscope.vendors.smi.queries import queried_cards
+from accelscope.vendors.smi.tables import Columns, boxed_cards, boxed_processes, second_column
+
+
+def read(ask: Ask, _: Sequence[str]) -> Listing:
+    text = ask()
+    cards = text if isinstance(text, Absent) else boxed_cards(text, second_column)
+    if isinstance(cards, Absent):
+        queried = queried_cards(ask, "--query-gpu")
+        return Listing(cards if isinstance(queried, Absent) else queried, cards)
+    assert isinstance(text, str)
+    return Listing(cards, boxed_processes(text, Columns(pid=1, name=2)))
+
+
+TOOLS = (
+    Tool(
+        "ixsmi",
+        read,
+        ("$COREX_HOME/bin", "/usr/local/corex/bin", "/usr/local/corex-*/bin"),
+        version=((), r"IX-ML: *(\S+)"),
+    ),
+)

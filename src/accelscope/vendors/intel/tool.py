@@ -1,0 +1,98 @@
+"""`intel_gpu_top -J`, card by card. It prints samples until it is stopped, and only for i915."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.vendors.smi.cells import percent_of, pid_of, size_of
+from accelscope.vendors.smi.listing import (
+    NOT_PRINTED,
+    Ask,
+    ListedCard,
+    ListedProcess,
+    Listing,
+    Processes,
+    Size,
+    Tool,
+    not_understood,
+)
+
+_BETWEEN_SAMPLES = re.compile(r"[\s,\[\]]*")  # Versions differ in brackets and commas.
+_GO_BETWEENS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
+_SHARED = Absent(Reason.UNSUPPORTED, "it gives a shared client to the session manager; we do not")
+_NO_MEMORY = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel prints no memory")
+_NO_CLIENTS = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel lists no clients")
+_NEW_CLIENT = Absent(Reason.NO_BASELINE, "it prints zeros for a client that it has seen only once")
+
+
+def read(ask: Ask, addresses: Sequence[str]) -> Listing:
+    cards: list[ListedCard] = []
+    rows: list[ListedProcess] = []
+    gap = Absent(Reason.UNSUPPORTED, "no card is on the PCI bus") if not addresses else None
+    for address in addresses:
+        text = ask("-J", "-s", "500", "-d", f"pci:slot={address}")
+        sample = text if isinstance(text, Absent) else _last_sample(text)
+        if isinstance(sample, Absent):
+            gap = gap or sample
+            cards.append(ListedCard(address, address, None, sample, sample, sample, sample))
+            continue
+        cards.append(ListedCard(address, address, cores_percent=_busiest_engine(sample)))
+        clients = _clients(sample.get("clients"), address)
+        if isinstance(clients, Absent):
+            gap = gap or clients
+        else:
+            rows += clients
+    if gap and not rows:
+        return Listing(cards or gap, gap)
+    is_shared = any(row.name in _GO_BETWEENS for row in rows)
+    return Listing(cards, Processes(rows, gap or (_SHARED if is_shared else None)))
+
+
+def _last_sample(text: str) -> dict[str, Any] | Absent:
+    """The last one is cut where the tool was stopped. The first covers next to no time."""
+    decoder, at, last = json.JSONDecoder(strict=False), 0, None
+    text = text.removeprefix("\ufeff")
+    while between := _BETWEEN_SAMPLES.match(text, at):
+        try:
+            sample, at = decoder.raw_decode(text, between.end())
+        except (ValueError, RecursionError):
+            break
+        if isinstance(sample, dict) and "period" in sample:
+            last = sample
+    return not_understood("there is no whole sample") if last is None else last
+
+
+def _busiest_engine(sample: dict[str, Any]) -> float | Absent:
+    engines = sample.get("engines")
+    entries = engines.values() if isinstance(engines, dict) else ()
+    loads = (percent_of(str(each.get("busy"))) for each in entries if isinstance(each, dict))
+    return max((load for load in loads if not isinstance(load, Absent)), default=NOT_PRINTED)
+
+
+def _clients(clients: object, address: str) -> list[ListedProcess] | Absent:
+    if not isinstance(clients, dict):
+        return _NO_CLIENTS
+    rows = []
+    for client in clients.values():
+        if not isinstance(client, dict) or (pid := pid_of(str(client.get("pid")))) is None:
+            return not_understood("a client has no pid")
+        rows.append(ListedProcess(pid, (address,), _memory(client), str(client.get("name", ""))))
+    return rows
+
+
+def _memory(client: dict[str, Any]) -> Size | Absent:
+    """A discrete card's own memory, or an integrated one's share of the host's."""
+    regions = client.get("memory")
+    if not isinstance(regions, dict):
+        return _NO_MEMORY
+    if "engine-classes" not in client:
+        return _NEW_CLIENT
+    region = regions.get("local", regions.get("system"))
+    return size_of(str(region.get("resident")), 1) if isinstance(region, dict) else _NO_MEMORY
+
+
+TOOLS = (Tool("intel_gpu_top", read, stop_after=('"period"', 3), lists_graphics=True),)

@@ -1,0 +1,1 @@
+"""What the readers of vendors' own command-line tools share."""

@@ -1,0 +1,36 @@
+"""ppu-smi: its tables, or its CSV queries if those are not understood."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.vendors.smi.listing import Ask, Listing, Tool
+from accelscope.vendors.smi.queries import queried_cards, queried_processes
+from accelscope.vendors.smi.tables import Columns, boxed_cards, boxed_processes, second_column
+
+
+def read(ask: Ask, _: Sequence[str]) -> Listing:
+    text = ask()
+    if isinstance(text, Absent):
+        tables = Listing(text, text)
+    else:
+        processes = boxed_processes(text, Columns(pid=3, name=5))
+        tables = Listing(boxed_cards(text, second_column), processes)
+    flaw = next((part for part in tables if isinstance(part, Absent)), None)
+    if flaw is None or flaw.reason is Reason.TIMED_OUT:
+        return tables
+    cards = queried_cards(ask, "--query-ppu")
+    if isinstance(cards, Absent):
+        return tables
+    return Listing(cards, queried_processes(ask, "uuid,pid,used_ppu_memory"))
+
+
+TOOLS = (
+    Tool(
+        "ppu-smi",
+        read,
+        ("$PPU_HOME/ppu-smi/bin", "/usr/local/PPU_SDK/ppu-smi/bin", "/usr/local/PPU_SDK/bin"),
+        version=((), r"PPU-SMI +(\S+)"),
+    ),
+)
