@@ -197,8 +197,8 @@ class Machine:
             self._kernel.published[name] = (section, common)
             runtimes = self._binaries(name, driver.runtimes, section["missing"])
             tree |= software.of_vendor(driver, monitors, runtimes)
-            tools = software.tools(self._kernel.name, name, driver)
-            tree |= software.under("inside", tools) | driver.programs(self.folder)
+            tree |= software.two_faced_tool(self._kernel.name, name, driver, tree)
+            tree |= driver.programs(self.folder)
         return tree
 
     def _binaries(

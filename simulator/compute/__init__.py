@@ -10,8 +10,9 @@ HERE = Path(__file__).parent
 CUDA, HIP, WORKLOAD = HERE / "cuda.c", HERE / "hip.c", HERE / "workload.c"
 
 
-def runtime(soname: str, source: Path, *aliases: str) -> Library:
-    return Library(soname, [HERE / "compute.c", source], aliases)
+def runtime(soname: str, source: Path, *aliases: str, without: str | None = None) -> Library:
+    """`without` is a glob of the source's calls that belong to another library."""
+    return Library(soname, [HERE / "compute.c", source], aliases, [without] if without else [])
 
 
 def preload(soname: str, source: Path = HERE / "marker.c") -> Library:

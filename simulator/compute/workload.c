@@ -11,10 +11,10 @@ typedef struct {
     const char *vendor, *soname, *start, *retain, *choose, *allocate;
 } runtime;
 
-#define CUDA "libcuda.so.1", "cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent", "cuMemAlloc_v2"
+#define CUDA "cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent", "cuMemAlloc_v2"
 static const runtime RUNTIMES[] = {
-    {"nvidia", CUDA},
-    {"iluvatar", CUDA},
+    {"nvidia", "libcuda.so.1", CUDA},
+    {"iluvatar", "libcuda-corex.so", CUDA},
     {"mthreads", "libmusa.so.1", "muInit", "muDevicePrimaryCtxRetain", "muCtxSetCurrent",
      "muMemAlloc_v2"},
     {"amd", "libamdhip64.so", NULL, NULL, "hipSetDevice", "hipMalloc"},

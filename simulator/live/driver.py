@@ -95,15 +95,15 @@ class Driver:
         """More of the host tree, by absolute path."""
         return {}
 
-    def tool(self, seats: list[Seat]) -> str:
-        """What `tool_name` prints inside a container that has these cards."""
-        raise NotImplementedError
+    def tool(self, seats: list[Seat]) -> str | None:
+        """What `tool_name` prints in a container with these cards. None: as on the host."""
+        return None
 
     def programs(self, folder: Path) -> Tree:
         """More of the machine's `folder`, by relative path."""
         return {}
 
-    def knobs(self) -> dict[str, Callable[[str], None]]:
+    def knobs(self) -> dict[str, Callable[[str], object]]:
         """Those of `files` that take writes, in the order in which they are used."""
         return {}
 

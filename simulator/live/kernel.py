@@ -18,7 +18,7 @@ from simulator.live.clients import Client, Gone, Lookout
 from simulator.live.devices import seats_for
 from simulator.live.driver import Answer, Driver
 from simulator.live.knobs import Knobs
-from simulator.scenario import load, sections
+from simulator.scenario import load, rows, sections
 from simulator.schema import Json
 
 _TICK_MILLISECONDS = 20
@@ -39,6 +39,7 @@ class Kernel:
         self._processes: dict[tuple[int, str], Calls] = {}
         self._shown: object = None
         self._version = 0
+        self._links = pids.Links(root)
         self._knobs = Knobs(root)
         self._closing, self._close = os.pipe()
         self._threads: list[threading.Thread] = []
@@ -53,7 +54,7 @@ class Kernel:
             driver.seats = [seat for seat in driver.seats if seat.card < len(driver.cards)]
         self._shown = None
         self._sync()
-        pids.link_all(self._root)
+        self._links.refresh(row.process["pid"] for row in rows(scenario))
         if not self._threads:
             self._spawn(self._watch, Lookout(self.name, self._closing))
 
@@ -109,7 +110,7 @@ class Kernel:
             callers = list(lookout.callers(born))
             with self.lock:
                 if born or ticks % _TICKS_BETWEEN_SWEEPS == 0:
-                    pids.link_all(self._root)
+                    self._links.refresh()
                 self.catch_up()
             for client in callers:
                 self._spawn(self._serve, client)
@@ -136,7 +137,8 @@ class Kernel:
         if verb == "state":
             return self._state(client, driver, int(words[0]))
         if verb == "tool":
-            return 0, driver.tool(seats_for(client, driver, self._root)).encode()
+            seats = seats_for(client, driver, self._root) if client.container() else []
+            return (1,) if (text := driver.tool(seats)) is None else (0, text.encode())
         process = (client.pid, client.vendor)
         if verb == "start" and process not in self._processes:
             # Not under the lock: this waits for the process, which may be stopped.

@@ -17,6 +17,13 @@ WORKLOAD = "simulated-workload"
 
 _TRIPLET = f"{platform.machine()}-linux-gnu"
 _HEADER_SIZE_AT = 54  # e_phentsize, in a 64-bit ELF file.
+_TWO_FACED = """#!/bin/sh
+tool="${{0%/*}}/../tools/{name}"
+for node in {nodes}; do
+    [ $# = 0 ] && [ -c "$node" ] && "$tool.inside" && exit
+done
+exec "$tool" "$@"
+"""
 
 
 def under(folder: str, files: Tree) -> Tree:
@@ -32,6 +39,18 @@ def tools(machine: str, vendor: str, driver: Driver) -> Tree:
         return {}
     content = build.program(compute.HERE / "tool.c", build.CORE / "channel.c")
     return {driver.tool_name: Program(build.stamped(content, machine, vendor, driver.tool_name))}
+
+
+def two_faced_tool(machine: str, vendor: str, driver: Driver, tree: Tree) -> Tree:
+    """A container on the host's files runs the host's tool, which must see where it is."""
+    made: Tree = {}
+    for name, inside in tools(machine, vendor, driver).items():
+        made[f"tools/{name}.inside"] = inside
+        if on_host := tree.get(f"bin/{name}"):
+            nodes = " ".join(driver.needs(index)[-1] for index in range(len(driver.cards)))
+            script = _TWO_FACED.format(name=name, nodes=nodes)
+            made |= {f"tools/{name}": on_host, f"bin/{name}": Program(script.encode())}
+    return made
 
 
 def of_vendor(driver: Driver, monitors: Tree, runtimes: Tree) -> Tree:

@@ -14,6 +14,7 @@ from simulator import build
 
 TABLES = Path(__file__).parents[1] / "data" / "abi"
 VENDORS = build.CORE.parent / "vendors"
+SOURCES = [build.CORE, build.CORE.parent / "compute", *VENDORS.glob("[a-z]*/")]
 HEADERS = sorted(VENDORS.glob("*/*_abi.h"))
 
 
@@ -59,8 +60,8 @@ def test_swapped_fields_are_noticed() -> None:
     assert "offsetof(nvmlMemory_t, free)" in complaints(swapped, table_for(header))
 
 
-@pytest.mark.parametrize("folder", [build.CORE, *VENDORS.glob("[a-z]*/")], ids=lambda p: p.name)
+@pytest.mark.parametrize("folder", SOURCES, ids=lambda p: p.name)
 def test_sources_compile_without_warnings(folder: Path) -> None:
-    flags = ["-std=gnu11", "-Wall", "-Werror", "-fsyntax-only", f"-I{build.CORE}"]
-    for source in folder.glob("*.c"):
+    flags = ["-std=gnu11", "-Wall", "-Werror", "-fsyntax-only", *build.INCLUDES]
+    for source in folder.rglob("*.c"):
         subprocess.run([*build.compiler(), *flags, source], check=True)

@@ -7,7 +7,7 @@ import fnmatch
 from simulator.schema import AUTO, Json, ScenarioError, choose
 from simulator.tree import Folder, Hang, Tree
 from simulator.vendor import Vendor
-from simulator.vendors.amd import kfd, sysfs
+from simulator.vendors.amd import kfd, smi, sysfs
 
 _PAGE_TABLE_BYTES = 12 << 10
 _OURS = "generated\n"  # A line that tells the descriptors which we add from a scenario's own.
@@ -37,6 +37,7 @@ class Amd(Vendor):
             "in_drm": True,
             "gfx_target_version": 90402,
             "compute_units": 304,
+            "xcc_count": 8,
             "partition_count": 1,
             "memory_partition": "NPS1",
             "metrics_revision": "1.5",
@@ -83,6 +84,9 @@ class Amd(Vendor):
                 first = described.setdefault(process["pid"] or (index, position), process)
                 if process["holds_device"]:
                     first["open_files"] += _descriptors(card, process, 100 * index + position)
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return smi.scripts(section)
 
     def files(self, section: Json) -> Tree:
         tree = kfd.lines("/sys/module/amdgpu", {"version": section["driver_version"]})

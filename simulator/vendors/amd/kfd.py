@@ -116,6 +116,7 @@ def topology(cards: list[Json], first_node: int) -> Tree:
             "hive_id": 0,
             "local_mem_size": 0,
             "unique_id": unique_id(card),
+            "num_xcc": card.get("xcc_count") and max(1, card["xcc_count"] // count),
         }
         size = (card["memory_total_bytes"] or 0) // count
         files = {

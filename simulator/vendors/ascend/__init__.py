@@ -9,6 +9,7 @@ from pathlib import Path
 from simulator.schema import AUTO, Json, ScenarioError, choose, fill
 from simulator.tree import Tree
 from simulator.vendor import Library, Vendor
+from simulator.vendors.ascend import smi
 from simulator.vendors.ascend.state import library_state
 
 _MIB = 1 << 20
@@ -52,6 +53,7 @@ class Ascend(Vendor):
             "health": 0,
             "error_codes": [],
             "vnpus": [],
+            "share_enabled": False,
         }
 
     def complete(self, section: Json, where: str) -> None:
@@ -73,6 +75,9 @@ class Ascend(Vendor):
 
     def state(self, section: Json) -> Json:
         return library_state(section)
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"npu-smi": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         return ["/dev/davinci_manager", f"/dev/davinci{card['physical_id']}"]

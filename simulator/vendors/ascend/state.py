@@ -42,6 +42,7 @@ def _chip(chip: Json, flat: bool) -> Json:
     return {
         **{key: chip[key] for key in plain},
         **_memory(chip),
+        "share_enabled": chip["share_enabled"],
         "cores": None if chip["name"] is None else 20,
         "dies": _dies(chip["uuid"], flat),
         "pci": [*place, chip["pci_vendor"], chip["pci_device"]],

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from simulator.schema import AUTO, Json, ScenarioError, choose, fill
 from simulator.vendor import Library, Vendor
+from simulator.vendors.cambricon import smi
 
 _MIB = 1 << 20
 _MAX_CARDS = 256
@@ -16,9 +17,10 @@ _LOADS = ("sm_percent", "jpeg_percent", "decoder_percent", "encoder_percent")
 _AVERAGES = ("cndevGetProcessUtilizationInfo",)
 _SINCE_2025 = ("cndevGetPCIeInfoV2", "cndevGetDevicePowerInfo", *_AVERAGES)
 _SINCE_2024_10 = ("cndevGetMemoryUsageV2", *_SINCE_2025)
+_PARTITIONS = ("*Mim*", "*MluInstance*", "*SMlu*", "*SMLU*")
 # What cndev.h lacks, by the month in which Cambricon's exporter took it in.
 HEADERS = {
-    "2022-10": ("cndevGetDeviceHandleByIndex", "*Mim*", "*MluInstance*", *_SINCE_2024_10),
+    "2022-10": ("cndevGetDeviceHandleByIndex", *_PARTITIONS, *_SINCE_2024_10),
     "2024-04": _SINCE_2024_10,
     "2024-10": _SINCE_2025,
     "2025-01": _AVERAGES,
@@ -63,6 +65,7 @@ class Cambricon(Vendor):
             "device_state": 1,
             "driver_state": 4,
             "mim_instances": [],
+            "smlu_mode": 0,
         }
 
     def complete(self, section: Json, where: str) -> None:
@@ -90,6 +93,9 @@ class Cambricon(Vendor):
             "struct_version": 5 if section["header"] == "2022-10" else 6,
             "cards": [_card(c) | {"driver_version": driver_version} for c in section["cards"]],
         }
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"cnmon": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         return ["/dev/cambricon_ctl"]
@@ -129,7 +135,8 @@ def _card(card: Json) -> Json:
     instances = dict(enumerate(card["mim_instances"], 1))
     place = [int(part, 16) for part in re.split("[:.]", card["address"])]
     return {
-        **{key: card[key] for key in ("name", "lost", "numa_node")},
+        **{key: card[key] for key in ("name", "lost", "numa_node", "smlu_mode")},
+        "smlu": card.get("smlu"),
         "uuid": (card["uuid"] or "").removeprefix("MLU-"),
         "serial": card["serial"] and int(card["serial"], 16),
         "pci": [*place, card["pci_vendor"], card["pci_device"]],

@@ -8,6 +8,7 @@ from simulator.schema import AUTO, Json, fill_each
 from simulator.tree import Folder, Tree
 from simulator.vendor import Library, Vendor
 from simulator.vendors.amd import kfd
+from simulator.vendors.hygon import smi
 from simulator.vendors.hygon.state import is_amd, library_state
 
 _HERE = Path(__file__).parent
@@ -93,6 +94,9 @@ class Hygon(Vendor):
 
     def state(self, section: Json) -> Json:
         return library_state(section)
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"hy-smi": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         return ["/dev/kfd", "/dev/mkfd", f"/dev/dri/renderD{128 + card['minor']}"]

@@ -8,6 +8,7 @@ from simulator import nvml
 from simulator.nvml.state import library_state
 from simulator.schema import Json, choose
 from simulator.vendor import Library
+from simulator.vendors.iluvatar import smi
 
 _POWER: Json = {
     "power_milliwatts": 104_000,
@@ -98,6 +99,9 @@ class Iluvatar(nvml.NvmlVendor):
             "no_samples_is_success": is_stub,
             "memory_version": 2 if section["memory_version"] == "plain" else None,
         }
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"ixsmi": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         own = [] if card["minor"] is None else [f"/dev/iluvatar{card['minor']}"]

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from simulator import compute
 from simulator.live.hami import HamiDriver
 
 
 class IluvatarDriver(HamiDriver):
+    # Beside NVIDIA, whose library then has the usual name on the loader's path, the workload
+    # still finds the second.
+    runtimes = (*HamiDriver.runtimes, compute.runtime("libcuda-corex.so", compute.CUDA))
     installed = {"/usr/local/corex/lib64": ("libcuda.so.1",)}
 
     def needs(self, index: int) -> list[str]:

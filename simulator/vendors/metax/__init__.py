@@ -7,6 +7,7 @@ from pathlib import Path
 
 from simulator.schema import AUTO, Json, choose
 from simulator.vendor import Library, Vendor
+from simulator.vendors.metax import smi
 from simulator.vendors.metax.state import BRANDS, MODES, library_state
 
 _MIB = 1 << 20
@@ -68,6 +69,8 @@ class Metax(Vendor):
             "limited": False,
             "lost": False,
             "unavailable_reason": str,
+            "sgpu_mode": 0,
+            "sched_class": 0,
             **_FIGURES,
         }
 
@@ -85,6 +88,9 @@ class Metax(Vendor):
 
     def state(self, section: Json) -> Json:
         return library_state(section)
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"mx-smi": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         return ["/dev/mxnd" if card["brand"] == "N" else "/dev/mxcd"]

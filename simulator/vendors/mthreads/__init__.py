@@ -73,6 +73,11 @@ class Mthreads(Vendor):
             **_FIGURES,
             "mpc_instances": [],
             "mpc_parent_visible": True,
+            "sgpu_bound": True,
+            "sgpu_policy": 0,
+            "sgpu_max_instances": 16,
+            "sgpu_time_slice": 1,
+            "sgpu_overcommit_percent": 100,
         }
 
     def complete(self, section: Json, where: str) -> None:

@@ -8,6 +8,7 @@ from simulator import nvml
 from simulator.nvml.state import library_state
 from simulator.schema import Json, choose
 from simulator.vendor import Library
+from simulator.vendors.nvidia import smi
 
 _FIGURES: Json = {
     "memory_total_bytes": 81559 * nvml.MIB,
@@ -81,6 +82,9 @@ class Nvidia(nvml.NvmlVendor):
     def state(self, section: Json) -> Json:
         own = {"cuda_version": section["cuda_version"], "row_bytes": section["process_row_bytes"]}
         return library_state(section) | own
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"nvidia-smi": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         own = [] if card["minor"] is None else [f"/dev/nvidia{card['minor']}"]

@@ -8,6 +8,7 @@ from simulator import nvml
 from simulator.nvml.state import library_state
 from simulator.schema import Json
 from simulator.vendor import Library
+from simulator.vendors.thead import smi
 
 _FIGURES: Json = {
     "memory_total_bytes": 98304 * nvml.MIB,
@@ -77,6 +78,9 @@ class Thead(nvml.NvmlVendor):
             "stale_sample_hides_all": True,
             "refuses_newer_samples": not section["newer_samples_work"],
         }
+
+    def tools(self, section: Json) -> dict[str, str]:
+        return {"ppu-smi": smi.script(section)}
 
     def nodes(self, card: Json) -> list[str]:
         return ["/dev/alixpu", "/dev/alixpu_ctl", f"/dev/alixpu_ppu{card['node']}"]
