@@ -28,8 +28,7 @@ EXAMPLES = """\
   accelscope preflight --dry-run      change nothing, and print the commands
 """
 _STYLES = {rows.OK: "green", rows.NOT_DECLARED: "dim", rows.UNAVAILABLE: "red"}
-_LEAD = "  {:<23}{:<14}{:<11}"
-_LEAST_DETAIL_WIDTH = 40
+_LEAST_DETAIL_WIDTH = 30
 _LONGEST_WORKLOAD = 4096
 
 
@@ -118,22 +117,27 @@ def _text(report: rows.Report, options: Options) -> str:
     terminal = terminal_of(options)
     # In a pipe each row keeps to one line, for grep.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
-    is_narrow = (terminal.width or sys.maxsize) < len(_LEAD.format(*"   ")) + _LEAST_DETAIL_WIDTH
     commands = []
     for (maker, card), own in groupby(report.rows, lambda row: row[:2]):
         page.say(title := f"{maker} {card or ''}".strip(), "bold")
         for row in own:
-            is_shallow = row.state == rows.OK and row.detail.startswith("not ")
-            style = "yellow" if is_shallow else _STYLES[row.state]
-            lead = _LEAD.format(row.capability, row.state, row.depth)
-            page.say("" if is_narrow else row.detail, style, lead)
-            if is_narrow:
-                page.say(row.detail, lead="      ")
+            _row(page, row)
             if "commands" in row.evidence:
                 commands += ["", f"# {title!a}, as root", *row.evidence["commands"]]
         page.gap()
     page.say(_summary(report), "bold")
     return page.text() + "".join(f"{line}\n" for line in commands)
+
+
+def _row(page: Page, row: rows.Row) -> None:
+    is_shallow = row.capability in rows.SLICING and row.depth != rows.MEASURED
+    style = "yellow" if is_shallow and row.state == rows.OK else _STYLES[row.state]
+    lead = f"  {row.capability:<23}{row.state:<14}{row.depth:<11}"
+    if (page.terminal.width or sys.maxsize) >= len(lead) + _LEAST_DETAIL_WIDTH:
+        page.say(row.detail, style, lead)
+    else:
+        page.say(f"{row.capability}: {row.state}, {row.depth}", style, "  ")
+        page.say(row.detail, lead="      ")
 
 
 def _summary(report: rows.Report) -> str:

@@ -16,6 +16,9 @@ from accelscope.model.plan import Mount, Node
 
 
 def launch_of(engine: str, spec: Spec) -> Launch:
+    if engine != "docker":
+        mounts = (_as_we_see(mount, spec.host_root) for mount in spec.plan.mounts)
+        spec = spec._replace(plan=spec.plan._replace(mounts=tuple(mounts)))
     set_up = overlay.mounting(spec) if spec.lower else []
     tear_down = overlay.unmounting(spec.folder) if spec.lower else []
     # The host's Python may be in a home folder that its owner alone can read.
@@ -80,6 +83,13 @@ def _edits(spec: Spec) -> list[str]:
     for node in spec.plan.nodes:
         words += ["--device", f"{_on_the_host(node, spec.host_root)}:{node.path}:rw"]
     return words + [word for mount in spec.plan.mounts for word in _volume(mount)]
+
+
+def _as_we_see(mount: Mount, host_root: str) -> Mount:
+    """A plan names the host's paths. In a pod, we and our children find them under the root."""
+    ours = os.path.abspath(host_root).rstrip("/") + mount.source
+    is_elsewhere = not os.path.exists(mount.source) and os.path.exists(ours)
+    return mount._replace(source=ours) if is_elsewhere else mount
 
 
 def _on_the_host(node: Node, host_root: str) -> str:

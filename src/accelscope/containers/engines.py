@@ -24,7 +24,7 @@ class Engine(NamedTuple):
     cdi_dirs: tuple[str, ...] = ()
 
     def reads(self, cdi_dir: str) -> bool:
-        return any(_is_same(cdi_dir, own) for own in self.cdi_dirs)
+        return any(is_same(cdi_dir, own) for own in self.cdi_dirs)
 
 
 def find_engine(name: str | None, needs_images: bool, seconds: float) -> Engine:
@@ -88,7 +88,7 @@ def _examined(name: str, seconds: float) -> Engine:
     return Engine(name, _USUAL_CDI_DIRS if has_cdi else ())
 
 
-def _is_same(one: str, other: str) -> bool:
+def is_same(one: str, other: str) -> bool:
     with contextlib.suppress(OSError):
         return os.path.samefile(one, other)
     return os.path.realpath(one) == os.path.realpath(other)

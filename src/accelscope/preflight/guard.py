@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NoReturn
 
+from accelscope.containers.engines import is_same
 from accelscope.containers.yard import Yard
 from accelscope.model.plan import SliceError
 from accelscope.preflight.brief import Brief, PreflightError
@@ -20,8 +21,8 @@ _SWEEP_PATIENCE_SECONDS = 120
 
 def yard_of(brief: Brief) -> Yard:
     state = brief.places.state
-    with contextlib.suppress(OSError):  # A daemon knows nothing of our host root.
-        state = DEFAULT_STATE_DIR if os.path.samefile(state, DEFAULT_STATE_DIR) else state
+    if is_same(state, DEFAULT_STATE_DIR):  # A daemon knows nothing of our host root.
+        state = DEFAULT_STATE_DIR
     return Yard(f"{state}/preflight/containers", brief.deadline)
 
 

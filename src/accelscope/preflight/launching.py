@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from accelscope.containers.engines import Engine
+from accelscope.containers.engines import Engine, is_same
 from accelscope.containers.spec import Spec
 from accelscope.model.plan import Plan
 from accelscope.preflight.brief import Brief
@@ -17,7 +17,7 @@ from accelscope.preflight.guard import yard_of
 from accelscope.probe.session import Probe, ProbeError, reading, script
 from accelscope.slicing.files import edits_of
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.places import DEFAULT_CDI_DIR
+from accelscope.slicing.places import DEFAULT_CDI_DIR, DEFAULT_STATE_DIR
 from accelscope.vendors.runtimes import runtime_of
 
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
@@ -34,7 +34,15 @@ class Running(NamedTuple):
 def slice_spec(brief: Brief, engine: Engine, record: Record) -> Spec:
     """By the production CDI device, if this engine reads the folder that it is in."""
     places = brief.places._replace(cdi_dir=record.cdi_dir)
-    device = record.cdi_device if engine.reads(record.cdi_dir or DEFAULT_CDI_DIR) else None
+    cdi_dir = record.cdi_dir or DEFAULT_CDI_DIR
+    is_resolved = engine.reads(cdi_dir)
+    if engine.name == "docker":  # It mounts the overlay's folders after CDI's files, over them.
+        is_resolved &= not (brief.probe_image or "/").startswith("/")
+    else:  # It is our child, and sees a host root where we do.
+        named = places.state_dir or DEFAULT_STATE_DIR
+        is_resolved &= is_same(places.cdi, cdi_dir) and is_same(places.state, named)
+        places = places._replace(state_dir=places.state)
+    device = record.cdi_device if is_resolved else None
     return spec_of(brief, record.card.manufacturer, record.tag, edits_of(places, record), device)
 
 

@@ -90,7 +90,10 @@ def _tool(witness: Witness, probe: Probe, record: Record) -> Testimony:
 
 
 def _entry(witness: Witness, record: Record, new_entries: Entries) -> Testimony:
-    own = witness.own_name.format_map(record.plan.holds)
+    try:
+        own = witness.own_name.format_map(record.plan.holds)
+    except TypeError:
+        return Testimony(None, "the driver's number for the card is not known")
     for path, text in new_entries.items():
         if own in path.split("/") and (found := re.search(witness.pattern, text)):
             return _sized(f"the driver's new entry {own}", int(found[1]), record)

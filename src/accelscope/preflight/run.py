@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from accelscope.containers.engines import Engine, check_image, find_engine
 from accelscope.containers.spec import ContainerError
 from accelscope.model.absent import Absent
-from accelscope.model.plan import NONE, NotOffered, Plan
+from accelscope.model.plan import DRIVER, NONE, NotOffered, Plan
 from accelscope.model.selection import one_card
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.preflight import by_hand, injection, rates, reading, rows
@@ -158,6 +158,8 @@ def _slices(
         return failed
     findings.update(_settled_by(plan))
     if engine and not obstacle:
+        if plan.enforcement.memory == DRIVER and plan.steps and _is_used_whole(card):
+            return Finding(OK, DECLARED, "not tried: a slice may change the mode of a card in use")
         if rows.COMPUTE not in findings and (others := rates.why_not_alone(card)):
             findings[rows.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
         Trial(brief, engine, card, findings).run(order, plan, whole)
@@ -167,6 +169,11 @@ def _slices(
     detail = f"rendered for {injection.described(plan)}"
     findings[rows.INJECTION] = Finding(OK, SIMULATED, detail, evidence)
     return Finding(OK, SIMULATED, f"not observed: {obstacle}")
+
+
+def _is_used_whole(card: Accelerator) -> bool:
+    listed = () if isinstance(card.processes, Absent) else card.processes
+    return any(not isinstance(process.slice, str) for process in listed)
 
 
 def _settled_by(plan: Plan) -> Findings:

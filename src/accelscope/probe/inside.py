@@ -239,12 +239,22 @@ def libraries() -> Answer:
     return {"libraries": sorted({row[5] for row in rows if len(row) == 6 and "x" in row[1]})}
 
 
+def mount_id(path: str) -> str:
+    """The table alone also lists a mount that a later one has covered."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        with open(f"/proc/self/fdinfo/{descriptor}") as info:
+            return "".join(re.findall(r"mnt_id:\s*(\d+)", info.read()))
+    finally:
+        os.close(descriptor)
+
+
 def surroundings(*paths: str) -> Answer:
     """Which of these paths exist, with their device numbers, and the names of the variables."""
     numbers = {path: os.stat(path).st_rdev for path in paths if os.path.exists(path)}
-    with open("/proc/self/mounts", errors="replace") as table:
-        points = {line.split()[1] for line in table}
-    mounted = [path for path in paths if os.path.realpath(path) in points]
+    with open("/proc/self/mountinfo", errors="replace") as table:
+        points = {line.split()[0]: line.split()[4] for line in table}
+    mounted = [path for path in numbers if points.get(mount_id(path)) == os.path.realpath(path)]
     return {"devices": numbers, "mounted": mounted, "variables": sorted(os.environ)}
 
 

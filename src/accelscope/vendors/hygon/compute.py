@@ -19,6 +19,7 @@ RUNTIME = ComputeRuntime(
             ENTRY,
             "a new vgpu entry of the driver's, with the cap",
             files="/sys/devices/virtual/kfd/kfd/vgpu/0x*@*/entry",
+            own_name="0x{gpu_id:x}@{vdev[0]}",
             pattern=r"Vram limit:\s*(\d+)",
         ),
         Witness(TOTAL, "the cap as the total of hipMemGetInfo"),
