@@ -133,3 +133,15 @@ def strip_evidence(folder):
             payload["box_report"] = link
         link = link or hashlib.sha256(rfc8785.dumps(payload)).hexdigest().upper()
         sign_as_is(path, payload)
+
+
+def edit(path, change):
+    """Changes the payload, and leaves the signature as it was."""
+    envelope = load(path)
+    change(envelope["payload"])
+    Path(path).write_text(json.dumps(envelope))
+
+
+def words(text):
+    """Output without its line breaks and padding."""
+    return " ".join(text.split())

@@ -12,21 +12,22 @@ from accelscope.reports import evidence, units
 from accelscope.reports.cards import Card
 from accelscope.reports.showing import facts
 from accelscope.reports.showing.changes import compare
-from accelscope.reports.showing.figures import HEADLINE, figures, headline
+from accelscope.reports.showing.figures import HEADLINE, Figure, figures, headline
 from accelscope.reports.verifying import verify
 from accelscope.views.layout import Cell, Column, Terminal
 
 _STYLES = {"good": "green", "doubtful": "yellow", "bad": "red", "better": "green", "worse": "red"}
 _FIGURE_COLUMNS = (
-    Column("", drop=1),
-    Column("FIGURE", least=10),
+    Column("FIGURE", least=20),
     Column("MEASURED", right=True),
-    Column("", least=12, drop=2),
+    Column("SPREAD", right=True, drop=1),
+    Column("BURST", right=True, drop=3),
+    Column("", drop=2),
 )
 _CHANGE_COLUMNS = (
-    Column("FIGURE", least=10),
-    Column("BEFORE", right=True, least=16),
-    Column("NOW", right=True, least=16),
+    Column("FIGURE", least=20),
+    Column("BEFORE", right=True),
+    Column("NOW", right=True),
     Column("CHANGE", right=True, drop=1),
     Column("", drop=2),
 )
@@ -81,16 +82,24 @@ def _card(history: Sequence[Card], terminal: Terminal) -> str:
 
 
 def _figures(page: Page, card: Card) -> None:
-    rows, group = [], ""
-    for figure in figures(card):
-        value = Cell(figure.text)
-        if isinstance(figure.value, Absent):
-            value = Cell(figure.text, "dim", page.mark(figure.value))
-        remarks = Cell(figure.remarks, "yellow" if figure.is_unsteady else "dim")
-        heading = Cell("" if figure.group == group else figure.group, "bold")
-        rows.append([heading, Cell(figure.label), value, remarks])
-        group = figure.group
-    page.table(_FIGURE_COLUMNS, rows)
+    def row(figure: Figure) -> list[Cell]:
+        why, spread, burst = figure.value, figure.spread, figure.burst
+        return [
+            Cell(figure.label),
+            Cell(figure.text, "dim", page.mark(why))
+            if isinstance(why, Absent)
+            else Cell(figure.text),
+            Cell(
+                "" if spread is None else units.percent(spread),
+                "yellow" if figure.is_unsteady else None,
+            ),
+            Cell("" if burst is None else figure.unit(burst), "dim"),
+            Cell(", ".join(figure.notes), "dim"),
+        ]
+
+    rows = [*map(row, figures(card))]
+    used = [n for n in range(len(_FIGURE_COLUMNS)) if any(cells[n].text for cells in rows)]
+    page.table([_FIGURE_COLUMNS[n] for n in used], [[cells[n] for n in used] for cells in rows])
 
 
 def _changes(history: Sequence[Card], terminal: Terminal) -> str:
@@ -103,5 +112,7 @@ def _changes(history: Sequence[Card], terminal: Terminal) -> str:
         for change in comparison.changes
     ]
     page.table(_CHANGE_COLUMNS, rows)
+    for sentence in comparison.identity:
+        page.say(sentence)
     page.say(comparison.closing(history[1], len(history) - 2), "dim")
     return page.text()

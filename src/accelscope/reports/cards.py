@@ -63,8 +63,6 @@ def card_of(report: Report) -> Card:
     assert report.payload is not None
     vector, evidence = report.payload["capability"], evidence_of(report.payload)
     identity, device = vector["identity"], mapping(evidence.get("device"))
-    probed_at = moment(report.payload["probed_at"])
-    assert probed_at is not None
 
     def figure(path: str) -> Any:
         part, name = path.split(".")
@@ -84,7 +82,7 @@ def card_of(report: Report) -> Card:
     throttle = vector["thermal"].get("time_to_throttle_s")
     return Card(
         path=report.path,
-        probed_at=probed_at,
+        probed_at=started(report),
         signer=report.signer,
         hostname=host_of(report.box).get("hostname"),
         bus_address=identity["bus_address"],
@@ -116,6 +114,12 @@ def card_of(report: Report) -> Card:
         evidence=evidence,
         report=report,
     )
+
+
+def started(report: Report) -> datetime:
+    found = moment(report.payload["probed_at"]) if report.payload else None
+    assert found is not None
+    return found
 
 
 def host_of(box: Report | None) -> Json:

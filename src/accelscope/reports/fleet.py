@@ -13,7 +13,7 @@ from accelscope.reports.errors import ReportError
 from accelscope.reports.evidence import failures
 from accelscope.reports.finding import Paths
 from accelscope.reports.format import DEFAULT_PRECISION, checked_precision
-from accelscope.reports.history import has_replaced, histories, slot_of
+from accelscope.reports.history import gaps, has_replaced, histories, slot_of
 from accelscope.reports.links import address_of
 from accelscope.reports.units import exact_sizes, when
 from accelscope.reports.verifying import Verification, verify
@@ -56,7 +56,11 @@ def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
             cards.append(newest)
         detail = f"the card was measured again on {_cited(newest)}"
         left_out += [_left(card, "superseded", detail) for card in older]
-    left_out += _unreported(verification, {slot_of(card) for card in verified})
+    unreported = (each for each in verification.unreported if not each.box.problems)
+    left_out += [
+        LeftOut(box.path, host_of(box)["hostname"], address, "no_report", detail)
+        for (box, address), detail in gaps(unreported, verified)
+    ]
     return Fleet(tuple(cards), tuple(left_out))
 
 
@@ -96,15 +100,6 @@ def _unverified(verification: Verification) -> Iterator[LeftOut]:
                 report.problems[0].reason,
                 "; ".join(problem.detail for problem in report.problems),
             )
-
-
-def _unreported(verification: Verification, known: set[tuple[str, str]]) -> Iterator[LeftOut]:
-    for box, address in verification.unreported:
-        hostname = host_of(box)["hostname"]
-        if not box.problems and (slot := (hostname, address.lower())) not in known:
-            known.add(slot)
-            detail = "the box lists this device, and no report of it was found"
-            yield LeftOut(box.path, hostname, address, "no_report", detail)
 
 
 def _left(card: Card, reason: str, detail: str) -> LeftOut:

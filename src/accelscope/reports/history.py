@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from accelscope.reports.cards import Card, host_of
-from accelscope.reports.verifying import run_of
+from accelscope.reports.cards import Card, host_of, started
+from accelscope.reports.units import when
+from accelscope.reports.verifying import Unreported, run_of
 
 _NVIDIA = "10de:"
 _PLACEHOLDER = r"(?i)(gpu-|0x)?[-0 ]*|(0x)?f+|\[?n/?a\]?|none|null|unknown|not specified"
@@ -42,6 +43,20 @@ def has_replaced(newer: Card, older: Card) -> bool:
     )
 
 
+def gaps(unreported: Iterable[Unreported], cards: Iterable[Card]) -> list[tuple[Unreported, str]]:
+    """Each device that its host's newest run has no report of, and a sentence that says so."""
+    reported = {slot_of(card): card.probed_at for card in reversed(_newest_first(cards))}
+    found: dict[tuple[str, str], tuple[Unreported, str]] = {}
+    for each in sorted(unreported, key=lambda each: started(each.box)):
+        slot = host_of(each.box)["hostname"] or str(each.box.path.parent), each.bus_address.lower()
+        said = f"the box lists {each.bus_address}, and this run has no report of it"
+        if slot not in reported:
+            found[slot] = each, said
+        elif reported[slot] < started(each.box):
+            found[slot] = each, f"{said}; the newest is of {when(reported[slot])}"
+    return [*found.values()]
+
+
 def _newest_first(cards: Iterable[Card]) -> list[Card]:
     ordered = sorted(
         cards,
@@ -59,21 +74,31 @@ def _newest_first(cards: Iterable[Card]) -> list[Card]:
 
 
 def _belongs(card: Card, history: list[Card]) -> bool:
-    """Two chips on one board share a serial, but one run never reports a card twice."""
+    """Partitions may share every mark, but one run never reports a card twice."""
     is_other_run = all(run_of(each.report) != run_of(card.report) for each in history)
     return is_other_run and _is_same_card(card, history[0])
 
 
-def _is_same_card(one: Card, other: Card) -> bool:
-    if one.pci_ids and other.pci_ids and one.pci_ids.lower() != other.pci_ids.lower():
+def _is_same_card(older: Card, newer: Card) -> bool:
+    if older.pci_ids and newer.pci_ids and older.pci_ids.lower() != newer.pci_ids.lower():
         return False
-    uuids, serials = (_agree(getattr(one, key), getattr(other, key)) for key in ("uuid", "serial"))
+    uuids, serials = (
+        _agree(getattr(older, key), getattr(newer, key)) for key in ("uuid", "serial")
+    )
     if uuids is False or serials is False:
         return False
-    if _is_same_machine(one, other):
-        return bool(uuids or serials) or slot_of(one) == slot_of(other)
+    if _is_same_machine(older, newer):
+        is_moved = serials and not _is_still_occupied(older, newer)
+        return bool(uuids or is_moved) or slot_of(older) == slot_of(newer)
     # Some runtimes build a UUID from the model and the address, so it repeats across machines.
-    return bool(serials or (uuids and (one.pci_ids or "").lower().startswith(_NVIDIA)))
+    return bool(serials or (uuids and (older.pci_ids or "").lower().startswith(_NVIDIA)))
+
+
+def _is_still_occupied(older: Card, newer: Card) -> bool:
+    """If so, an equal serial at another address is more likely the board's other chip."""
+    box = newer.report.box
+    present = box.payload["present_devices"] if box and box.payload else ()
+    return older.bus_address.lower() in map(str.lower, present)
 
 
 def _is_same_machine(one: Card, other: Card) -> bool:

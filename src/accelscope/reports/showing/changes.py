@@ -8,7 +8,7 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card
 from accelscope.reports.showing import facts
-from accelscope.reports.showing.figures import THROUGHPUT, Figure, compute_units, figures
+from accelscope.reports.showing.figures import Figure, compute_units, figures
 from accelscope.reports.units import counted
 
 _LEAST_CHANGE = 0.01
@@ -30,6 +30,7 @@ class Comparison(NamedTuple):
     changes: list[Change]
     unchanged: int
     warnings: list[str]
+    identity: list[str]
 
     def closing(self, before: Card, older: int) -> str:
         standing = facts.standing(before.report).word.lower()
@@ -48,15 +49,20 @@ def compare(before: Card, after: Card) -> Comparison:
         not change and not isinstance(new[path].value, Absent)
         for path, change in zip(new | old, changes, strict=True)
     )
-    found += _other_units(before, after) + _differing(facts.identity(before), facts.identity(after))
-    return Comparison(found, unchanged, _warnings(before, after))
+    moved = _differing(facts.identity(before), facts.identity(after))
+    return Comparison(
+        found + _other_units(before, after),
+        unchanged,
+        _warnings(before, after),
+        [f"{each.label}: {each.before}, then {each.after}." for each in moved],
+    )
 
 
 def _change(old: Figure | None, new: Figure | None) -> Change | None:
     if old is None or new is None:
         label = next(figure.label for figure in (old, new) if figure)
         return Change(label, old.text if old else "no entry", new.text if new else "no entry")
-    label = new.label if new.group == THROUGHPUT else f"{new.group}: {_lowered(new.label)}"
+    label = new.label
     if isinstance(old.value, Absent) and isinstance(new.value, Absent):
         return None
     if old.is_burst != new.is_burst:
@@ -72,10 +78,6 @@ def _change(old: Figure | None, new: Figure | None) -> Change | None:
     else:
         verdict = "" if not new.better else "better" if (now > was) == (new.better > 0) else "worse"
     return Change(label, old.text, new.text, "" if ratio is None else f"{ratio:+,.1%}", verdict)
-
-
-def _lowered(label: str) -> str:
-    return label[:1].lower() + label[1:]
 
 
 def _other_units(before: Card, after: Card) -> list[Change]:

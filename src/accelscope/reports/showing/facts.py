@@ -7,7 +7,7 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence, units
 from accelscope.reports.cards import Card, card_of, host_of
-from accelscope.reports.history import histories
+from accelscope.reports.history import gaps, histories
 from accelscope.reports.opening import Report
 from accelscope.reports.verifying import Verification
 
@@ -31,18 +31,13 @@ def overview(verification: Verification) -> Overview:
     # A report that fails stands alone: it must not pass for the newest of a card that verifies.
     sound = histories(card for card in cards if standing(card.report).tone != "bad")
     failing = [[card] for card in cards if standing(card.report).tone == "bad"]
-    known = {(card.hostname, card.bus_address.lower()) for card in cards}
-    gaps = [
-        f"{report.path}: {verdict.detail}"
+    unshown = [
+        f"{report.path}: {found.detail}"
         for report in reports
-        if report.kind != "card" and (verdict := standing(report)).tone == "bad"
+        if report.kind != "card" and (found := standing(report)).tone == "bad"
     ]
-    gaps += [
-        f"{box.path} lists {address}, and no report of it was found"
-        for box, address in verification.unreported
-        if (host_of(box)["hostname"], address.lower()) not in known
-    ]
-    return Overview(sound + failing, gaps)
+    unshown += [f"{box.path}: {said}" for (box, _), said in gaps(verification.unreported, cards)]
+    return Overview(sound + failing, unshown)
 
 
 def standing(report: Report) -> Standing:

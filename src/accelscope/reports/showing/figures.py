@@ -28,7 +28,8 @@ class Figure(NamedTuple):
     better: int  # 1 if more is better, -1 if less is, 0 if neither.
     spread: float | None = None
     notes: tuple[str, ...] = ()
-    is_burst: bool = False
+    burst: float | None = None  # Beside a sustained rate.
+    is_burst: bool = False  # In place of one.
 
     @property
     def text(self) -> str:
@@ -43,8 +44,9 @@ class Figure(NamedTuple):
 
     @property
     def remarks(self) -> str:
+        burst = [] if self.burst is None else [f"burst {self.unit(self.burst)}"]
         spread = [] if self.spread is None else [f"spread {units.percent(self.spread)}"]
-        return ", ".join([*self.notes, *spread])
+        return ", ".join([*self.notes, *burst, *spread])
 
     @property
     def is_unsteady(self) -> bool:
@@ -58,12 +60,12 @@ def figures(card: Card) -> list[Figure]:
 
     return [
         *(_rate(card, precision) for precision in PRECISIONS),
-        row("Memory", "Physical", "memory.physical_bytes", units.size, 1),
-        row("Memory", "Usable", "memory.usable_bytes", units.size, 1),
-        row("Memory", "Read", "memory.bandwidth_read_bps", units.bandwidth, 1),
-        row("Memory", "Write", "memory.bandwidth_write_bps", units.bandwidth, 1),
-        row("Memory", "Errors", "memory.errors_observed", units.count, -1),
-        row("Links", "Host", "interconnect.host_bps", units.bandwidth, 1),
+        row("Memory", "Physical memory", "memory.physical_bytes", units.size, 1),
+        row("Memory", "Usable memory", "memory.usable_bytes", units.size, 1),
+        row("Memory", "Read bandwidth", "memory.bandwidth_read_bps", units.bandwidth, 1),
+        row("Memory", "Write bandwidth", "memory.bandwidth_write_bps", units.bandwidth, 1),
+        row("Memory", "Memory errors", "memory.errors_observed", units.count, -1),
+        row("Links", "Host link", "interconnect.host_bps", units.bandwidth, 1),
         *_peers(card),
         row("Launch", "Empty launch", "launch.null_launch_ns", units.nanoseconds, -1),
         row("Launch", "1 MiB copy", "launch.memcpy_1mib_ns", units.nanoseconds, -1),
@@ -95,7 +97,7 @@ def _rate(card: Card, precision: str) -> Figure:
     kind = compute_units(card, precision)
     notes: tuple[str, ...] = () if kind == "unknown" else (f"{kind} units",)
     if not isinstance(rate.value, Absent):
-        notes += () if burst is None else (f"burst {units.digits(burst)}",)
+        rate = rate._replace(burst=burst)
     elif burst is not None and card.evidence.get("quick") is True:
         rate = rate._replace(label=f"{precision} burst", value=burst, is_burst=True)
         notes = ("not sustained", *notes)
@@ -109,7 +111,7 @@ def _peers(card: Card) -> Iterator[Figure]:
         return
     yield Figure("Links", "Peers", path, len(card.peers), units.count, 1)
     for to, rate in card.peers.items():
-        peer = Figure("Links", f"To {to}", f"{path}.{to}.bps", rate, units.bandwidth, 1)
+        peer = Figure("Links", f"Link to {to}", f"{path}.{to}.bps", rate, units.bandwidth, 1)
         yield _annotated(card, peer)
 
 

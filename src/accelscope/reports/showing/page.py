@@ -100,7 +100,10 @@ def _group(rows: Sequence[Figure]) -> Markup:
         remarks = tag("small", row.remarks, class_="doubtful" if row.is_unsteady else None)
         label = tag("th", row.label, remarks if row.remarks else None, scope="row")
         return tag(
-            "tr", label, bar(row) if has_bars else None, tag("td", row.text, class_="number")
+            "tr",
+            label,
+            bar(row) if has_bars else None,
+            tag("td", _typeset(row.text), class_="number"),
         )
 
     table = tag("table", map(line, measured), class_="rates" if has_bars else None)
@@ -123,7 +126,7 @@ def _changes(before: Card, after: Card, older: int) -> Markup:
         tag(
             "tr",
             tag("th", change.label, scope="row"),
-            (tag("td", text, class_="value") for text in (change.before, change.after)),
+            (tag("td", _typeset(text), class_="value") for text in (change.before, change.after)),
             tag(
                 "td",
                 change.amount,
@@ -140,6 +143,7 @@ def _changes(before: Card, after: Card, older: int) -> Markup:
         tag("h3", f"Changes since {units.when(before.probed_at)}"),
         (_notice(warning, "doubtful") for warning in comparison.warnings),
         table if rows else None,
+        (tag("p", sentence) for sentence in comparison.identity),
         tag("p", comparison.closing(before, older), class_="quiet"),
     )
 
@@ -147,6 +151,10 @@ def _changes(before: Card, after: Card, older: int) -> Markup:
 def _facts(title: str, pairs: Mapping[str, str]) -> Markup:
     items = (joined([tag("dt", label), tag("dd", fact)]) for label, fact in pairs.items())
     return tag("section", tag("h3", title), tag("dl", items))
+
+
+def _typeset(figure: str) -> str:
+    return figure.replace(" us", " µs")
 
 
 def _notice(content: Content, tone: str) -> Markup:
