@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import pytest
 
 from accelscope import Accelerator
-from accelscope.agent import card_metrics, dcgm, edition, workloads
+from accelscope.agent import card_metrics, dcgm, edition, instance_metrics, workloads
 from accelscope.agent.families import Page
 from agent.harness import CARD, WORKLOAD, certificate, has_cards, one_card, serving
 from simulator import load
@@ -20,6 +20,7 @@ from support import GIB, PATIENCE, ROOT, eventually, need
 
 ALERTS, DASHBOARD = ROOT / "deploy/alerts.yml", ROOT / "deploy/dashboard.json"
 OURS = (*edition.FAMILIES, *card_metrics.FAMILIES, *workloads.FAMILIES, workloads.INCOMPLETE)
+OURS += instance_metrics.FAMILIES
 
 
 def promtool(*arguments, text=None):
