@@ -21,6 +21,7 @@ from reports.samples import (
 from support import ROOT, run, text
 
 LATER = "2026-06-01T00:00:00Z"
+NVIDIA = {"uuid": "GPU-1", "pci_ids": "10de:2330:16c1"}
 
 
 def outcome(fleet):
@@ -118,9 +119,19 @@ def test_the_api_needs_a_key_too():
         ({}, {"errors_observed": 1}, "old", ([], [("old", "failed"), ("old", "superseded")])),
         ({"serial": "N/A"}, {"serial": "N/A"}, "other", (["old", "other"], [])),
         ({"uuid": "by-address"}, {"uuid": "by-address"}, "other", (["old", "other"], [])),
+        (NVIDIA, NVIDIA, "moved", (["moved"], [("old", "superseded")])),
         ({"serial": "7", "uuid": "a"}, {"serial": "7", "uuid": "b"}, "old", (["old", "old"], [])),
     ],
-    ids=["again", "moved", "replaced", "now failing", "no serial", "same uuid", "partitions"],
+    ids=[
+        "again",
+        "moved",
+        "replaced",
+        "now failing",
+        "no serial",
+        "same uuid",
+        "true uuid",
+        "partitions",
+    ],
 )
 def test_only_the_newest_report_of_a_card_counts(tmp_path, trust, old, new, hostname, expected):
     write_run(tmp_path / "b", cards=[card(**old)], hostname="old")

@@ -18,7 +18,7 @@ def histories(cards: Iterable[Card]) -> list[list[Card]]:
     found: list[list[Card]] = []
     by_mark: dict[object, list[list[Card]]] = {}
     for card in _newest_first(cards):
-        marks = [slot_of(card), _real(card.uuid), _real(card.serial)]
+        marks = [slot_of(card), _uuid_mark(card), _real(card.serial)]
         candidates = (history for mark in marks if mark for history in by_mark.get(mark, ()))
         history = next((each for each in candidates if _belongs(card, each)), None)
         if history is None:
@@ -90,8 +90,13 @@ def _is_same_card(older: Card, newer: Card) -> bool:
     if _is_same_machine(older, newer):
         is_moved = serials and not _is_still_occupied(older, newer)
         return bool(uuids or is_moved) or slot_of(older) == slot_of(newer)
-    # Some runtimes build a UUID from the model and the address, so it repeats across machines.
-    return bool(serials or (uuids and (older.pci_ids or "").lower().startswith(_NVIDIA)))
+    return bool(serials or (uuids and _uuid_mark(older) == _uuid_mark(newer)))
+
+
+def _uuid_mark(card: Card) -> object:
+    """Some runtimes build a UUID from the model and the address, so it repeats across hosts."""
+    is_universal = (card.pci_ids or "").lower().startswith(_NVIDIA)
+    return (uuid := _real(card.uuid)) and (uuid, None if is_universal else slot_of(card)[0])
 
 
 def _is_still_occupied(older: Card, newer: Card) -> bool:
