@@ -45,12 +45,14 @@ class Metax(CardRecipe[Device]):
     def look(self, host: Host, device: Device) -> Facts:
         control = device.control
         is_on, slices = control.is_on(), control.slices()
+        total, free = control.room() if is_on else (0, quotas.Quota(0, 0))
         return {
             "boot": boot_of(host),
             "sysfs": control.folder if isinstance(control, BySysfs) else None,
             "is_on": is_on,
             "class": control.sched_class() if is_on else None,
-            "total_mib": control.room()[0] if is_on else None,
+            "total_mib": total,
+            "held_mib": total - free.memory_mib,
             "slices": [[number, each.mark] for number, each in slices.items()],
             # Where the driver keeps no names, ours cannot be told here, and `make` does the sum.
             "strangers": [
@@ -76,6 +78,7 @@ class Metax(CardRecipe[Device]):
             "quota": list(quota),
             "boot": facts["boot"],
             "before": facts["slices"],
+            "held_mib": facts["held_mib"],
             "owns_mode": not facts["is_on"] or any(each["owns_mode"] for each in ours),
             "class_before": next((each for each in classes if each is not None), None),
         }

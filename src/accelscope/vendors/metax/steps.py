@@ -40,7 +40,9 @@ def build(host: Host, control: Control, card: Card, plan: Plan) -> Plan:
         holds["class_before"] = earlier
     quota, nodes_before = Quota(*holds["quota"]), _nodes(host)
     check_room(card, quota, control.room()[1])
-    number = control.create(quota)
+    ids_before, number = control.slices().keys(), control.create(quota)
+    if number in ids_before:
+        raise SliceError(f"the driver made no slice: it answered with {number}, which it had")
     try:
         is_named = control.name(number, holds["name"])
         made = settled(
@@ -64,7 +66,7 @@ def take_away(host: Host, control: Control, plan: Plan) -> None:
     holds, slices = plan.holds, control.slices()
     number, is_same_boot = own_slice(host, slices, holds), holds["boot"] == boot_of(host)
     if number is None and "made" not in holds and is_same_boot:
-        number = _half_made(slices, holds)
+        number = _half_made(control, slices, holds)
     if number is not None:
         _remove(control, number)
     if is_same_boot and control.is_on() and not control.slices():
@@ -100,7 +102,7 @@ def _remove(control: Control, number: int) -> None:
     settled(lambda: number not in control.slices(), failure)
 
 
-def _half_made(slices: dict[int, Sgpu], holds: Facts) -> int | None:
+def _half_made(control: Control, slices: dict[int, Sgpu], holds: Facts) -> int | None:
     """Killed before it had its name: new since the survey, and with our quota."""
     alike = [
         number
@@ -113,6 +115,11 @@ def _half_made(slices: dict[int, Sgpu], holds: Facts) -> int | None:
         raise SliceError(
             f"the driver's slices {alike} have no name, and any may be the half-made one; "
             "remove those that nobody uses with mx-smi, and try again"
+        )
+    if alike and slices[alike[0]].quota is None:  # In sysfs only the card's sum tells its size.
+        total, free = control.room()
+        return (
+            alike[0] if total - free.memory_mib == holds["held_mib"] + holds["quota"][0] else None
         )
     return alike[0] if alike else None
 

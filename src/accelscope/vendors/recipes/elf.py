@@ -7,7 +7,7 @@ import struct
 from functools import cache
 from typing import NamedTuple
 
-_HEADER = struct.Struct("<6s10xHH12xQ14xHH6x")  # Of a 64-bit, little-endian file.
+_HEADER = struct.Struct("<6s10xHH12xQ16xH6x")  # Of a 64-bit, little-endian file.
 _SEGMENT = struct.Struct("<I4xQQ8xQ16x")
 _ENTRY = struct.Struct("<qQ")
 _MAGIC = b"\x7fELF\x02\x01"
@@ -45,12 +45,12 @@ def _own_machine() -> int:
 
 
 def _parse(file: int) -> SharedObject | str:
-    magic, kind, machine, table, stride, count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
-    if magic != _MAGIC or kind != _ET_DYN or stride != _SEGMENT.size:
+    magic, kind, machine, table, count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
+    if magic != _MAGIC or kind != _ET_DYN:
         return _NOT_ONE
     if machine != _own_machine():
         return "is built for another kind of processor"
-    segments = list(_SEGMENT.iter_unpack(os.pread(file, stride * count, table)))
+    segments = list(_SEGMENT.iter_unpack(os.pread(file, _SEGMENT.size * count, table)))
     if any(offset + size > os.fstat(file).st_size for _, offset, _, size in segments):
         return "is cut short"
     entries = []
