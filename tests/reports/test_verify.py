@@ -19,7 +19,7 @@ from reports.samples import (
     words,
     write_run,
 )
-from support import run
+from support import run, started
 
 CARD = "card-0000-3b-00.0.json"
 
@@ -223,6 +223,16 @@ def test_what_cannot_be_read_fails_without_hanging(tmp_path, trust):
     (tmp_path / "card-empty.json").touch()
     (tmp_path / "card-binary.json").write_bytes(b"\xff\xff")
     assert list(reasons(tmp_path, trust).values()) == [["invalid"]] * 4
+
+
+@pytest.mark.parametrize("command", ["verify", "report", "rank"])
+def test_a_failure_is_not_lost_when_the_reader_stops_early(other_key, command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with started(None, command, DATA, "--trust", f"{other_key}.pub", stdout=writer) as process:
+        os.close(writer)
+        assert "Broken" not in process.stderr.read()
+        assert process.wait() == 1
 
 
 def test_nothing_to_check_is_a_failure(tmp_path):

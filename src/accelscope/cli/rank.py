@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import sys
 from typing import TYPE_CHECKING
 
 from accelscope.cli.errors import WrongUsage, warn
@@ -12,6 +10,8 @@ from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_trust,
+    emit,
+    emit_json,
     paths_of,
     plain_failures,
     trust_of,
@@ -61,12 +61,11 @@ def run(options: Options) -> int:
                 for path, host, address, reason, detail in ranked.left_out
             ],
         }
-        print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+        emit_json(document)
     else:
         from accelscope.cli.ranking import ranking_text
 
-        sys.stdout.write(ranking_text(ranked, options.precision, terminal_of(options)))
-    sys.stdout.flush()
+        emit(ranking_text(ranked, options.precision, terminal_of(options)))
     if len(probes := sorted({card.probe_version for card in ranked.cards})) > 1:
         warn(f"these cards were measured by different probe versions: {', '.join(probes)}")
     if not ranked.cards:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 
 from accelscope.cli.errors import Failed, WrongUsage, warn
@@ -12,6 +11,7 @@ from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_trust,
+    emit,
     paths_of,
     plain_failures,
     trust_of,
@@ -52,17 +52,16 @@ def run(options: Options) -> int:
             warn(gap)
         raise Failed("there is no card report to show")
     if options.html is None:
-        sys.stdout.write(summary_text(shown, terminal_of(options)))
+        emit(summary_text(shown, terminal_of(options)))
     else:
         from accelscope.reports.showing.page import page
 
-        _write(page(shown).encode(), options.html)
+        _write(page(shown), options.html)
     failing = [
         report
         for report in verification.reports
         if standing(report).tone == "bad" or (trust and report.problems)
     ]
-    sys.stdout.flush()
     for report in failing:
         warn(f"{report.path} does not verify: {report.problems[0].detail}")
     return 1 if failing else 0
@@ -76,13 +75,13 @@ def _check_target(target: str) -> None:
         raise WrongUsage(f"--html: {target!r} is not a page's name, such as report.html")
 
 
-def _write(content: bytes, target: str) -> None:
+def _write(page: str, target: str) -> None:
     from accelscope.reports.storing import replace_file
 
     if target == "-":
-        sys.stdout.buffer.write(content)
+        emit(page)
     elif os.path.exists(target) and not os.path.isfile(target):  # Such as /dev/stdout.
-        Path(target).write_bytes(content)
+        Path(target).write_text(page, "ascii")
     else:
-        replace_file(Path(os.path.realpath(target)), content)
+        replace_file(Path(os.path.realpath(target)), page.encode())
         warn(f"wrote {target}")

@@ -1,9 +1,11 @@
-"""What the commands that sign or read reports share: their paths and their keys."""
+"""What the commands that sign or read reports share: paths, keys and output."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,6 +69,19 @@ def plain_failures(otherwise: str = "") -> Iterator[None]:
             raise
         install = f"pip install {' '.join(_SIGNING_PACKAGES)}"
         raise Failed(f"signatures need {package}: `{install}`{otherwise}") from None
+
+
+def emit(text: str) -> None:
+    """A reader that stops early, as `head` does, must not turn a failed check into status 0."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def emit_json(document: object) -> None:
+    emit(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
 
 
 def signer_of(options: Options) -> Signer:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import sys
 from typing import TYPE_CHECKING
 
 from accelscope.cli.errors import warn
@@ -12,6 +10,8 @@ from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_trust,
+    emit,
+    emit_json,
     paths_of,
     plain_failures,
     trust_of,
@@ -49,11 +49,10 @@ def run(options: Options) -> int:
         verification = verify(paths_of(options), trust)
     if options.json:
         document = _document(verification, trust is not None)
-        print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+        emit_json(document)
     else:
-        sys.stdout.write(_text(verification, trust is not None, terminal_of(options)))
+        emit(_text(verification, trust is not None, terminal_of(options)))
     if trust is None:
-        sys.stdout.flush()
         warn(_NO_TRUST)
     return 0 if verification.holds else 1
 

@@ -39,7 +39,8 @@ def page(overview: facts.Overview) -> str:
         (_card(history, number) for number, history in enumerate(overview.histories, 1)),
         tag("footer", _FOOT),
     )
-    return f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"
+    document = f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"
+    return document.encode("ascii", "xmlcharrefreplace").decode()  # Safe in any locale's pipe.
 
 
 def _contents(cards: Sequence[Card]) -> Markup:
