@@ -49,7 +49,7 @@ def _options(parser: argparse.ArgumentParser) -> Iterator[_Option]:
         metavar = str(action.metavar)
         for name in action.option_strings or [""]:
             words = _SPECIAL_WORDS.get(name, tuple(metavar.split("|")) if "|" in metavar else ())
-            kinds = {"FILE": "file", "DIR": "directory"}
+            kinds = {"FILE": "file", "PATH": "file", "DIR": "directory"}
             takes = (
                 "words" if words else "user" if name == "--user" else kinds.get(metavar, "other")
             )
