@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import stat
+import tempfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,18 +39,30 @@ class Hang:
 class Device:
     """A character node. Where we may not make one, a link to /dev/zero stands in."""
 
-    path: str
+    number: int
 
 
 Entry = str | bytes | Link | Program | Folder | Hang | Device
 Tree = dict[str, Entry]
 
+STAND_IN = "/dev/zero"
+
 _FOLDER = Folder()
 _MAJOR = 120  # Kept for local use, so no node of ours leads to a real card.
 
 
-def device_number(path: str) -> int:
-    return os.makedev(_MAJOR, zlib.crc32(path.encode()) >> 12)
+def device_number(path: str, minor: int | None = None) -> int:
+    return os.makedev(_MAJOR, zlib.crc32(path.encode()) >> 12 if minor is None else minor)
+
+
+@functools.cache
+def may_make_nodes() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            os.mknod(f"{folder}/node", stat.S_IFCHR, device_number(""))
+        except PermissionError:
+            return False
+    return True
 
 
 class Mirror:
@@ -85,12 +99,11 @@ class Mirror:
             os.symlink(entry.target, aside)
         elif isinstance(entry, Hang):
             os.mkfifo(aside, 0o644)
+        elif isinstance(entry, Device) and may_make_nodes():
+            os.mknod(aside, stat.S_IFCHR, entry.number)
+            os.chmod(aside, 0o666)
         elif isinstance(entry, Device):
-            try:
-                os.mknod(aside, stat.S_IFCHR, device_number(entry.path))
-                os.chmod(aside, 0o666)
-            except PermissionError:
-                os.symlink("/dev/zero", aside)
+            os.symlink(STAND_IN, aside)
         else:
             content = entry.content if isinstance(entry, Program) else entry
             mode = 0o755 if isinstance(entry, Program) else 0o644

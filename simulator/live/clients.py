@@ -10,8 +10,6 @@ import select
 from collections.abc import Iterator
 from pathlib import Path
 
-from simulator.tree import device_number
-
 _MOST_NEW_IDS = 2000  # A beacon that is missed comes again.
 
 
@@ -72,35 +70,30 @@ class Client:
 
     def open(self, path: str, flags: int) -> int:
         """A descriptor of ours, closed when the process ends."""
-        theirs = self._open(path, flags)
-        try:
-            self._kept.append(os.open(f"/proc/{self.pid}/fd/{theirs}", flags & ~os.O_CREAT))
-        finally:
-            self._send(f"c{theirs}")
+        with self._borrowed(path, flags) as link:
+            self._kept.append(os.open(link, flags & ~os.O_CREAT))
         return self._kept[-1]
 
     def text(self, path: str) -> str | None:
-        try:
-            return os.read(self.open(path, os.O_RDONLY), 1 << 16).decode(errors="replace")
-        except OSError:
-            return None
+        with contextlib.suppress(OSError), self._borrowed(path, os.O_RDONLY) as link:
+            return Path(link).read_bytes().decode(errors="replace")
+        return None
 
     def exists(self, path: str) -> bool:
-        try:
-            self.open(path, os.O_PATH)
-        except OSError:
-            return False
-        return True
+        with contextlib.suppress(OSError), self._borrowed(path, os.O_PATH):
+            return True
+        return False
 
-    def may_open(self, node: str) -> bool:
+    def may_open(self, node: str, number: int) -> bool:
         """ENXIO comes after the device cgroup's check: it only says that no driver is there."""
         try:
-            if os.fstat(self.open(node, os.O_PATH)).st_rdev != device_number(node):
-                return False
-            self.open(node, os.O_RDWR)
+            with self._borrowed(node, os.O_PATH) as link:
+                if os.stat(link).st_rdev != number:
+                    return False
+            with self._borrowed(node, os.O_RDWR):
+                return True
         except OSError as error:
             return error.errno == errno.ENXIO
-        return True
 
     def hold(self, node: str) -> None:
         self._open(node, os.O_PATH | os.O_NOFOLLOW)
@@ -116,6 +109,14 @@ class Client:
         if os.path.samefile(f"/proc/{self.pid}/root/dev", "/dev"):
             return None
         return os.readlink(f"/proc/{self.pid}/ns/mnt")
+
+    @contextlib.contextmanager
+    def _borrowed(self, path: str, flags: int) -> Iterator[str]:
+        theirs = self._open(path, flags)
+        try:
+            yield f"/proc/{self.pid}/fd/{theirs}"
+        finally:
+            self._send(f"c{theirs}")
 
     def _open(self, path: str, flags: int) -> int:
         self._send(f"o{flags} {path}")

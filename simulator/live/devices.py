@@ -14,7 +14,7 @@ def seats_for(client: Client, driver: Driver, root: Path) -> list[Seat]:
     container = client.container()
     present = [index for index in driver.order(client) if not driver.cards[index].get("lost")]
     if container:
-        present = [i for i in present if all(map(client.may_open, driver.needs(i)))]
+        present = [i for i in present if all(driver.can_open(client, n) for n in driver.needs(i))]
     name = Path(f"/proc/{client.pid}/comm").read_text(errors="replace").rstrip("\n")
     # Where nothing is preloaded, a library that is not loaded leaves the injection ignored.
     is_ignored = driver.has(IGNORED) or (driver.has(NOT_LOADED) and not driver.preloads)

@@ -9,7 +9,7 @@ from typing import Any
 from simulator.live.books import FAULTS, Seat, Slice
 from simulator.live.clients import Client
 from simulator.schema import Json
-from simulator.tree import Tree
+from simulator.tree import Tree, device_number
 from simulator.vendor import Library
 
 MIB = 1 << 20
@@ -70,6 +70,12 @@ class Driver:
 
     def other_nodes(self) -> list[str]:
         return []
+
+    def number(self, node: str) -> int:
+        return device_number(node)
+
+    def can_open(self, client: Client, node: str) -> bool:
+        return client.may_open(node, self.number(node))
 
     def order(self, client: Client) -> list[int]:
         """The cards as the runtime numbers them."""

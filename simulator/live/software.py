@@ -56,7 +56,8 @@ def two_faced_tool(machine: str, vendor: str, driver: Driver, tree: Tree) -> Tre
 def of_vendor(driver: Driver, monitors: Tree, runtimes: Tree) -> Tree:
     """`monitors` holds each monitoring library and its state, by file name."""
     nodes = [node for index in range(len(driver.cards)) for node in driver.needs(index)]
-    tree: Tree = {f"root{node}": Device(node) for node in (*nodes, *driver.other_nodes())}
+    nodes += driver.other_nodes()
+    tree: Tree = {f"root{node}": Device(driver.number(node)) for node in nodes}
     tree |= {f"root{path}": entry for path, entry in driver.files().items()}
     tree |= under("lib", runtimes)
     files = monitors | runtimes

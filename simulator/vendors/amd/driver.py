@@ -25,7 +25,9 @@ class KfdDriver(Driver):
         return [*self.control_nodes, f"/dev/dri/renderD{128 + self.cards[index]['minor']}"]
 
     def other_nodes(self) -> list[str]:
-        return [f"/dev/dri/card{card['minor']}" for card in self.cards]
+        """Each partition has DRM nodes of its own."""
+        minors = [c["minor"] + n for c in self.cards for n in range(c.get("partition_count", 1))]
+        return [f"/dev/dri/{name}" for n in minors for name in (f"card{n}", f"renderD{128 + n}")]
 
     def order(self, client: Client) -> list[int]:
         return super().order(client)[::-1]  # As KFD's topology has them.

@@ -41,7 +41,7 @@ class CambriconDriver(Driver):
 
     def slice_of(self, client: Client, index: int, ordinal: int) -> Slice | None:
         for each in list(self._instances[index].values()) if client.container() else ():
-            if client.may_open(each["node"]):
+            if self.can_open(client, each["node"]):
                 return Slice(each["id"], each["memory_bytes"], each["cores_percent"])
         return None
 

@@ -48,7 +48,7 @@ class MetaxDriver(Driver):
     def slice_of(self, client: Client, index: int, ordinal: int) -> Slice | None:
         is_capped = self.setting(index, "sched_class") == _FIXED_SHARE
         for each in self._on(index).values() if client.container() else ():
-            if client.may_open(each["node"]):
+            if self.can_open(client, each["node"]):
                 cores = each["cores_percent"] or None
                 total = max(0, each["memory_bytes"] - _HIDDEN_BYTES)
                 return Slice(each["id"], total, cores if is_capped else None, weight=cores or 1)

@@ -11,6 +11,8 @@ from simulator import compute
 from simulator.live.books import Slice
 from simulator.live.clients import Client
 from simulator.live.driver import MIB, Driver
+from simulator.schema import Json
+from simulator.tree import STAND_IN, device_number, may_make_nodes
 
 _SOURCES = Path(__file__).parent / "compute"
 _HEADER_BYTES, _CARD_BYTES = 96, 576
@@ -33,6 +35,14 @@ class TheadDriver(Driver):
 
     def needs(self, index: int) -> list[str]:
         return ["/dev/alixpu", "/dev/alixpu_ctl", f"/dev/alixpu_ppu{self.cards[index]['node']}"]
+
+    def number(self, node: str) -> int:
+        minors = {f"/dev/alixpu_ppu{card['node']}": card["minor"] for card in self.cards}
+        return device_number(node, minors.get(node))
+
+    def figures(self, index: int) -> Json:
+        """The library gives the node's minor, and so that of whatever stands in for it."""
+        return {} if may_make_nodes() else {"minor": os.minor(os.stat(STAND_IN).st_rdev)}
 
     def slice_of(self, client: Client, index: int, ordinal: int) -> Slice | None:
         if not client.mapped("hggc_quota.so"):
