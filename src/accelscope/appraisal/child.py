@@ -1,0 +1,87 @@
+"""The engine's process as its parent sees it. It may hang or die at any call."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from multiprocessing import Pipe
+from typing import Any
+
+from accelscope.appraisal.terms import Unmeasured
+from accelscope.model.absent import Reason
+
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# The empty entry of sys.path is the working folder, whose files must not stand in for ours.
+_BOOTSTRAP = (
+    "import sys; _, home, module, link, parent = sys.argv;"
+    "sys.path[:] = [*filter(None, sys.path), home];"
+    "from accelscope.appraisal.bench import serve; serve(module, int(link), int(parent))"
+)
+# These overrule the choice between Fp32 and Tf32. NVIDIA's own images set the first.
+_UNWANTED = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
+_EXIT_SECONDS = 30.0
+
+
+class Child:
+    def __init__(self, module: str, deadline: float) -> None:
+        self._deadline = deadline
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._link, far_end = Pipe()
+        with far_end:
+            words = [_PACKAGE_PARENT, module, str(far_end.fileno()), str(os.getpid())]
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, *words],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[far_end.fileno()],
+                env={name: value for name, value in os.environ.items() if name not in _UNWANTED},
+                start_new_session=True,  # Ctrl-C is for the parent.
+            )
+
+    def __enter__(self) -> Child:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, name: str, *arguments: object) -> Any:
+        """Calls the method of `Bench` that has this name."""
+        try:
+            self._link.send((name, arguments))
+            if not self._link.poll(self._deadline):
+                waited = f"the engine gave no answer to `{name}` in {self._deadline:g} s"
+                raise Unmeasured(Reason.TIMED_OUT, waited)
+            answer = self._link.recv()
+        except (EOFError, OSError):
+            raise Unmeasured(Reason.CRASHED, f"in `{name}`, {self._last_words()}") from None
+        if isinstance(answer, Unmeasured):
+            raise answer
+        return answer
+
+    def close(self) -> bool:
+        """False if the process is stuck in the kernel, where it still holds the device."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._link.close()
+        self._output.close()
+        return self._status() is not None
+
+    def _status(self) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        return self._process.returncode
+
+    def _last_words(self) -> str:
+        status = self._status()
+        end = f"ended with status {status}"
+        if status is not None and status < 0:
+            end = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - 300, 0))
+        said = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the engine {end}{f' after saying: {said}' if said else ''}"

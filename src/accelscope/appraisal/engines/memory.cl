@@ -1,0 +1,46 @@
+// Passes over a buffer of `count` vectors. A processor's core wants a stretch of its own, and a
+// card wants neighbouring items on neighbouring addresses.
+
+#ifdef CPU
+typedef uint16 words;
+#define LANES (uint16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#define SHARE (count / get_global_size(0))
+#define EACH(at) for (size_t at = get_global_id(0) * SHARE, last = at + SHARE; at < last; at++)
+#else
+typedef uint4 words;
+#define LANES (uint4)(0, 1, 2, 3)
+#define EACH(at) for (size_t at = get_global_id(0); at < count; at += get_global_size(0))
+#endif
+
+#define PATTERN(at) (((words)((uint)at * (uint)vec_step(words) * ODD) + LANES * ODD) ^ key)
+
+uint total(words all)
+{
+#ifdef CPU
+    uint4 four = all.lo.lo + all.lo.hi + all.hi.lo + all.hi.hi;
+#else
+    uint4 four = all;
+#endif
+    return four.x + four.y + four.z + four.w;
+}
+
+kernel void sum(global const words *buffer, uint count, global uint *sums)
+{
+    words all = 0;
+    EACH(at) all += buffer[at];
+    sums[get_global_id(0)] += total(all);
+}
+
+kernel void fill(global words *buffer, uint count, uint key)
+{
+    EACH(at) buffer[at] = PATTERN(at);
+}
+
+kernel void mismatches(global const words *buffer, uint count, uint key, global uint *sums)
+{
+    words wrong = 0;
+    EACH(at) wrong += min(buffer[at] ^ PATTERN(at), (words)1);
+    sums[get_global_id(0)] = total(wrong);
+}
+
+kernel void nothing(void) {}

@@ -1,0 +1,190 @@
+"""The host's processor, through numpy."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from accelscope.appraisal.engines.base import (
+    ODD,
+    TILE_BYTES,
+    Array,
+    Blocks,
+    Engine,
+    Work,
+    random_words,
+    require,
+)
+from accelscope.appraisal.engines.product import Matrices, Product
+from accelscope.appraisal.room import allowed_cores, last_cache_bytes
+from accelscope.appraisal.terms import ERROR_LIMITS, Device, Order, unsupported
+from accelscope.host.files import Host
+
+T = TypeVar("T")
+_TILE_WORDS = TILE_BYTES // 4
+_MOST_BLAS_THREADS = 64  # As numpy's wheels build OpenBLAS.
+
+
+def devices() -> list[Device]:
+    versions = {"numpy": np.__version__}
+    # Either one changes the rate of a product several times over.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        if name in os.environ:
+            versions[name] = os.environ[name]
+    cache, threads = last_cache_bytes(Host()), _blas_threads()
+    return [
+        Device(
+            "numpy", "cpu", 0, "CPU", tuple(versions.items()), cache_bytes=cache, threads=threads
+        )
+    ]
+
+
+def _blas_threads() -> int:
+    asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
+    most = int(asked) if re.fullmatch("[1-9][0-9]{0,5}", asked) else _MOST_BLAS_THREADS
+    return min(allowed_cores(), most)
+
+
+def open_engine(device: Device) -> Engine:
+    return NumpyEngine(device)
+
+
+class NumpyEngine(Engine):
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._threads = allowed_cores()
+        self._pool = ThreadPoolExecutor(self._threads)
+
+    def work(self, order: Order) -> Work:
+        if order.name == "Fp32":
+            return Product(self, Float32(), order, self._device.cache_bytes)
+        if order.name in ERROR_LIMITS:
+            raise unsupported(f"numpy has no fast {order.name} product; PyTorch may have one")
+        streams: dict[str, Callable[[NumpyEngine, int], Work]]
+        streams = {"read": _Read, "write": _Write, "copy": _Copy}
+        if order.name not in streams:
+            raise unsupported("numpy computes in place, and launches nothing")
+        return streams[order.name](self, order.size_bytes)
+
+    def blocks(self) -> Blocks:
+        return _Blocks()
+
+    def each(self, job: Callable[..., T], *parts: list[Array]) -> list[T]:
+        """numpy's loops use one core each, and let go of the interpreter's lock."""
+        return list(self._pool.map(job, *parts))
+
+    def random_parts(self, size_bytes: int) -> list[Array]:
+        """One for each thread. Pages that were never written would read far too fast."""
+        words = size_bytes // self._threads // 8
+        tiles = [random_words(min(TILE_BYTES, 8 * words)).view(np.uint64)] * self._threads
+        return self.each(lambda tile: np.resize(tile, words), tiles)
+
+
+class Float32(Matrices):
+    input_bytes = output_bytes = 4
+    facts = {"call": "numpy.matmul"}
+
+    def operands(self, size: int) -> tuple[Array, Array, Array]:
+        a, b = np.random.default_rng().standard_normal((2, size, size), dtype=np.float32)
+        return a, b, np.empty_like(a)
+
+    def multiply(self, a: Array, b: Array, c: Array) -> None:
+        np.matmul(a, b.T, out=c)
+
+    def spoil(self, c: Array) -> None:
+        c.fill(np.nan)
+
+    def on_host(self, rows: Array) -> Array:
+        return rows.astype(np.float64)
+
+    def copy(self, c: Array) -> Array:
+        return c.copy()
+
+    def same(self, c: Array, other: Array) -> bool:
+        return np.array_equal(c, other)
+
+
+class _Stream(Work):
+    def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
+        self._each = engine.each
+        self._parts = engine.random_parts(size_bytes)
+        self.amount = sum(part.nbytes for part in self._parts)
+        self.facts = {"buffer_bytes": self.amount}
+
+
+class _Read(_Stream):
+    def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
+        super().__init__(engine, size_bytes)
+        # From the first tile alone, which the rest of a part repeats.
+        tile = self._parts[0][: TILE_BYTES // 8]
+        whole, rest = divmod(len(self._parts[0]), len(tile))
+        self._expected = (whole * int(tile.sum()) + int(tile[:rest].sum())) % (1 << 64)
+        self._sums: list[int] = []
+
+    def spoil(self, calls: int) -> None:
+        self._sums = []
+
+    def submit(self) -> None:
+        self._sums += self._each(lambda part: int(np.einsum("i->", part)), self._parts)
+
+    def check(self) -> float:
+        return require(set(self._sums) == {self._expected}, "memory summed to another value")
+
+
+class _Write(_Stream):
+    _value = 0
+
+    def spoil(self, calls: int) -> None:
+        """Each call writes a new value."""
+
+    def submit(self) -> None:
+        self._value = (self._value * ODD + ODD) % (1 << 64)
+        self._each(lambda part: part.fill(self._value), self._parts)
+
+    def check(self) -> float:
+        ends = self._each(lambda part: (int(part.min()), int(part.max())), self._parts)
+        return require(set(ends) == {(self._value,) * 2}, "memory does not hold what was written")
+
+
+class _Copy(_Stream):
+    def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
+        super().__init__(engine, size_bytes // 2)
+        self._copies = [np.empty_like(part) for part in self._parts]
+        self.amount *= 2
+
+    def spoil(self, calls: int) -> None:
+        self._each(lambda copy: copy.fill(0), self._copies)
+
+    def submit(self) -> None:
+        self._each(np.copyto, self._copies, self._parts)
+
+    def check(self) -> float:
+        return require(all(self._each(np.array_equal, self._copies, self._parts)), "a copy differs")
+
+
+class _Blocks(Blocks):
+    def __init__(self) -> None:
+        self._pattern = np.arange(_TILE_WORDS, dtype=np.uint32) * np.uint32(ODD)
+        self._held: list[Array] = []
+
+    def take(self, size_bytes: int) -> bool:
+        try:
+            self._held.append(np.empty((size_bytes // TILE_BYTES, _TILE_WORDS), np.uint32))
+        except MemoryError:
+            return False
+        return True
+
+    def write(self, block: int, key: int) -> None:
+        for number, tile in enumerate(self._held[block]):
+            np.bitwise_xor(self._pattern, np.uint32(key ^ number), out=tile)
+
+    def mismatches(self, block: int, key: int) -> int:
+        return sum(
+            int(np.count_nonzero(tile != self._pattern ^ np.uint32(key ^ number)))
+            for number, tile in enumerate(self._held[block])
+        )

@@ -1,0 +1,149 @@
+"""Any device that has an OpenCL driver. It reaches vector units only."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import uuid
+from collections.abc import Callable
+from importlib import import_module, resources
+from typing import Any
+
+from accelscope.appraisal.engines.base import Blocks, Engine, Work
+from accelscope.appraisal.engines.opencl_arithmetic import fastest_chains
+from accelscope.appraisal.engines.opencl_memory import OpenclBlocks, memory_work
+from accelscope.appraisal.room import last_cache_bytes
+from accelscope.appraisal.terms import ERROR_LIMITS, Device, Order, unsupported
+from accelscope.host.files import Host
+from accelscope.vendors.catalog import VENDORS
+
+cl: Any = import_module("pyopencl")
+
+_PCI_BUS_INFO_KHR, _DEVICE_UUID_KHR = 0x410F, 0x106A  # pyopencl has no name for either.
+_MAKERS = {0x8086: "intel", **{vendor.pci_vendor: vendor.name for vendor in VENDORS}}
+_GROUP_ITEMS = 256
+
+
+def devices() -> list[Device]:
+    if not (found := _handles()):
+        raise unsupported("no OpenCL driver lists a device")
+    return [_describe(index, handle) for index, handle in enumerate(found)]
+
+
+def open_engine(device: Device) -> Engine:
+    return OpenclEngine(_handles()[device.index_in_engine])
+
+
+def _handles() -> list[Any]:
+    found = []
+    with contextlib.suppress(cl.Error):  # Having no platform is an error.
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found += platform.get_devices()
+    return found
+
+
+def _describe(index: int, handle: Any) -> Device:
+    is_cpu = bool(handle.type & cl.device_type.CPU)
+    unique = _asked(handle, "cl_khr_device_uuid", _DEVICE_UUID_KHR, ctypes.c_ubyte * 16)
+    unified = None
+    with contextlib.suppress(cl.Error):  # OpenCL 2.0 deprecated the question.
+        unified = bool(handle.host_unified_memory)
+    return Device(
+        "opencl",
+        "cpu" if is_cpu else "gpu",
+        index,
+        handle.name.strip(),
+        (("pyopencl", cl.VERSION_TEXT), ("platform", " ".join(handle.platform.version.split()))),
+        makers=(_MAKERS[handle.vendor_id],) if handle.vendor_id in _MAKERS else (),
+        address=None if is_cpu else address_of(handle),
+        uuid=str(uuid.UUID(bytes=bytes(unique))) if unique else None,
+        total_bytes=handle.global_mem_size,
+        cache_bytes=last_cache_bytes(Host()) if is_cpu else None,  # Cards name their first cache.
+        is_integrated=unified,
+        driver_version=handle.driver_version,
+        threads=handle.max_compute_units if is_cpu else None,
+    )
+
+
+def address_of(handle: Any) -> str | None:
+    if place := _asked(handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR, ctypes.c_uint32 * 4):
+        return "{:04x}:{:02x}:{:02x}.{:x}".format(*place)
+    extensions = handle.extensions.split()
+    with contextlib.suppress(cl.Error, AttributeError):
+        if "cl_nv_device_attribute_query" in extensions:
+            device = handle.pci_slot_id_nv >> 3  # The low bits are the function.
+            return f"{handle.pci_domain_id_nv:04x}:{handle.pci_bus_id_nv:02x}:{device:02x}"
+        if "cl_amd_device_attribute_query" in extensions:  # It has no domain, and signed bytes.
+            place = handle.topology_amd
+            return f"{place.bus & 0xFF:02x}:{place.device & 0xFF:02x}.{place.function & 0xFF:x}"
+    return None
+
+
+def _asked(handle: Any, extension: str, question: int, kind: Any) -> list[int] | None:
+    """A handle is valid in any loader, since it starts with its driver's own table of calls."""
+    if extension not in handle.extensions.split():
+        return None
+    answer = kind()
+    for library in (cl._cl.__file__, "libOpenCL.so.1"):  # A wheel brings a loader of its own.
+        with contextlib.suppress(OSError, AttributeError):
+            failed = ctypes.CDLL(library).clGetDeviceInfo(
+                ctypes.c_void_p(handle.int_ptr),
+                ctypes.c_uint32(question),
+                ctypes.c_size_t(ctypes.sizeof(answer)),
+                ctypes.byref(answer),
+                None,
+            )
+            return None if failed else list(answer)
+    return None
+
+
+class OpenclEngine(Engine):
+    def __init__(self, handle: Any) -> None:
+        self.cl, self.handle = cl, handle
+        self.is_cpu = bool(handle.type & cl.device_type.CPU)
+        self.context = cl.Context([handle])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self.queue = cl.CommandQueue(self.context, properties=profiling)
+        self._first: Any = None
+        self._last: Any = None
+
+    def work(self, order: Order) -> Work:
+        if order.name not in ERROR_LIMITS:
+            return memory_work(self, order)
+        if order.name not in ("Fp32", "Fp16"):
+            raise unsupported(f"OpenCL C has no {order.name} arithmetic; PyTorch may have it")
+        if order.name == "Fp16" and "cl_khr_fp16" not in self.handle.extensions.split():
+            raise unsupported("the OpenCL driver lacks cl_khr_fp16")
+        return fastest_chains(self, order)
+
+    def blocks(self) -> Blocks:
+        return OpenclBlocks(self)
+
+    def wait(self) -> None:
+        self.queue.finish()
+
+    def timed(self, submit: Callable[[], None]) -> float:
+        self._first = None
+        submit()
+        self.wait()
+        return float(self._last.profile.end - self._first.profile.start) / 1e9
+
+    def note(self, event: Any) -> None:
+        self._first, self._last = self._first or event, event
+
+    def program(self, file: str, **definitions: object) -> Any:
+        source = resources.files("accelscope.appraisal.engines").joinpath(file).read_text()
+        options = [f"-D{name}={value}" for name, value in definitions.items()]
+        return cl.Program(self.context, source).build(options, cache_dir=False)
+
+    def buffer(self, size_bytes: int) -> Any:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size_bytes)
+
+    def group_items(self, kernel: Any) -> int:
+        """A processor's core takes one item at a time. Otherwise a power of two."""
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.handle)
+        return 1 if self.is_cpu else min(_GROUP_ITEMS, 1 << int(most).bit_length() - 1)
+
+    def launch(self, kernel: Any, items: int, group: int) -> None:
+        self.note(cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,)))

@@ -1,0 +1,99 @@
+"""Who a card and its host are. It serves to recognise them later, and never feeds a figure."""
+
+from __future__ import annotations
+
+import platform
+import re
+
+from accelscope import __version__
+from accelscope.appraisal.targets import Survey, Target, address_of
+from accelscope.appraisal.terms import Device, Facts
+from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES
+from accelscope.model.absent import Absent, Reason
+
+# Raised whenever a method changes so that its figures no longer compare with earlier ones.
+PROBE_VERSION = "1"
+NO_AMBIENT = Absent(Reason.NOT_REQUESTED, "no sensor reads the room's air; give --ambient")
+_NO_IMAGE = Absent(Reason.UNSUPPORTED, "the firmware's image is not read; evidence has its version")
+
+
+def box(host: Host, found: Survey, started: float, ambient: float | Absent) -> Facts:
+    drivers = {address_of(card): card.driver_version for card in found.cards}
+    for target in (*found.reachable, *found.chosen):
+        drivers[target.address] = driver_version(target, target.routes[0])
+    return {
+        "probed_at": started,
+        "host": {
+            "hostname": host.node_name(),
+            "cpu_model": cpu_model(host),
+            "dmi_string": _dmi_string(host),
+        },
+        "present_devices": list(drivers),
+        "driver_versions": [
+            {"bus_address": address, "driver_version": version}
+            for address, version in drivers.items()
+        ],
+        "ambient_c": ambient,
+        "probe_suite_version": PROBE_VERSION,
+    }
+
+
+def identity(host: Host, target: Target) -> Facts:
+    return {
+        "bus_address": target.address,
+        "pci_ids": _pci_ids(host, target),
+        "vbios_hash": None if target.is_cpu else _NO_IMAGE,
+        "serial": target.card.serial if target.card else None,
+    }
+
+
+def driver_version(target: Target, device: Device) -> str | Absent:
+    if target.card and isinstance(target.card.driver_version, str):
+        return target.card.driver_version
+    if device.is_cpu:
+        return f"Linux {platform.release()}"
+    return device.driver_version or Absent(Reason.UNSUPPORTED, "the runtime names no driver")
+
+
+def evidence(host: Host, target: Target, device: Device) -> Facts:
+    card, name = target.card, cpu_model(host) if target.is_cpu else target.name
+    versions = {**dict(device.versions), "python": platform.python_version()}
+    described: Facts = {
+        "name": name if isinstance(name, str) else target.name,
+        "manufacturer": card.manufacturer if card else None,
+        "uuid": card.id if card and not target.is_partition else device.uuid,
+        "is_partition": target.is_partition,
+    }
+    if card:
+        described["recognised_by"] = target.found_by
+        described["vbios_version"] = card.vbios_version
+        described["power_limit_w"] = card.power_limit_watts
+    return {
+        "device": described,
+        "engine": {"name": device.engine, "device": str(device), "versions": versions},
+        "accelscope_version": __version__,
+    }
+
+
+def cpu_model(host: Host) -> str | Absent:
+    text = host.text("/proc/cpuinfo")
+    if isinstance(text, Absent):
+        return text
+    found = re.search(r"^(?:model name|cpu)\s*: (.+)", text, re.MULTILINE)
+    return found[1].strip() if found else Absent(Reason.UNSUPPORTED, "cpuinfo names no model")
+
+
+def _dmi_string(host: Host) -> str | Absent:
+    parts = [host.text(f"/sys/class/dmi/id/{name}") for name in ("sys_vendor", "product_name")]
+    known = " ".join(part for part in parts if isinstance(part, str)).strip()
+    return known or Absent(Reason.UNSUPPORTED, "SMBIOS names no system")
+
+
+def _pci_ids(host: Host, target: Target) -> str | Absent:
+    if target.is_cpu or (target.card and target.card.bus_address is None):
+        return ""
+    folder = f"{DEVICES}/{target.address}"
+    ids = [host.integer(f"{folder}/{name}") for name in ("vendor", "device", "subsystem_device")]
+    gap = next((each for each in ids if isinstance(each, Absent)), None)
+    return gap or ":".join(f"{each:04x}" for each in ids)

@@ -1,0 +1,78 @@
+"""What is being measured, and about how long the rest will take."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import TextIO
+
+from accelscope.model.text import cut, inert
+from accelscope.views.wording import duration_text
+
+_PLAIN_EVERY_SECONDS = 30.0  # Between two lines about one step, in a log.
+
+
+class Progress:
+    """A terminal's line is redrawn. Anything else gets a line for each step."""
+
+    def __init__(self, stream: TextIO | None, now: Callable[[], float]) -> None:
+        self._stream, self._now = stream, now
+        self._is_screen = bool(stream and stream.isatty()) and os.environ.get("TERM") != "dumb"
+        self._device = self._step = ""
+        self._plan: dict[str, float] = {}
+        self._later_seconds = self._ends = self._shown_at = 0.0
+
+    def begin(self, device: str, plan: dict[str, float], devices_after: int) -> None:
+        """The plan gives each stage's seconds, in their order."""
+        self._device, self._plan = device, dict(plan)
+        self._later_seconds = devices_after * sum(plan.values())
+
+    def stage(self, name: str, seconds: float | None = None) -> None:
+        """Enters a stage, with a better estimate if there is one. Those before it are over."""
+        for each in list(self._plan) if name in self._plan else ():
+            planned = self._plan.pop(each)
+            if each == name:
+                self._ends = self._now() + (planned if seconds is None else seconds)
+                break
+
+    def step(self, what: str) -> None:
+        self._step = what
+        self._show()
+
+    def tick(self) -> None:
+        wait = 1.0 if self._is_screen else _PLAIN_EVERY_SECONDS
+        if self._step and self._now() - self._shown_at >= wait:
+            self._show()
+
+    def say(self, message: str, of_device: bool = True) -> None:
+        self.clear()
+        self._write(
+            f"accelscope: {inert(f'{self._device}: {message}' if of_device else message)}\n"
+        )
+
+    def clear(self) -> None:
+        if self._is_screen:
+            self._write("\r\x1b[K")
+
+    def _show(self) -> None:
+        self._shown_at = self._now()
+        left = max(self._ends - self._shown_at, 0) + sum(self._plan.values()) + self._later_seconds
+        line = inert(f"about {duration_text(max(left, 1))} left  {self._device}: {self._step}")
+        if self._is_screen:
+            self._write(f"\r\x1b[K{cut(line, self._columns() - 1, '...')}")
+        else:
+            self._write(f"{line}\n")
+
+    def _columns(self) -> int:
+        with contextlib.suppress(OSError):
+            if self._stream:
+                return os.get_terminal_size(self._stream.fileno()).columns or 80
+        return 80
+
+    def _write(self, text: str) -> None:
+        """A closed terminal is no reason to lose a long run."""
+        with contextlib.suppress(OSError):
+            if self._stream:
+                self._stream.write(text)
+                self._stream.flush()

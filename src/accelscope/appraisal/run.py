@@ -1,0 +1,153 @@
+"""A run over the chosen devices, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from accelscope.appraisal import card, identity
+from accelscope.appraisal.busy import busy_cards
+from accelscope.appraisal.child import Child
+from accelscope.appraisal.progress import Progress
+from accelscope.appraisal.rig import Rig, Start
+from accelscope.appraisal.space import Space
+from accelscope.appraisal.targets import Survey, Target, address_of
+from accelscope.appraisal.telemetry import Reading, Watch, unread
+from accelscope.appraisal.terms import Device, Facts, Unmeasured
+from accelscope.appraisal.transfers import Peers
+from accelscope.appraisal.trial import Clock, Trial
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+
+_UNBOUND = "it matches none of the cards that we can read, so nobody's use of it can be seen"
+_CLAIMED = "another accelscope command has claimed it"
+
+
+class Result(NamedTuple):
+    capability: Facts
+    evidence: Facts
+
+
+def starter(driver_timeout: float) -> Start:
+    """An engine's call may have to load a library of gigabytes, or compile."""
+    return lambda engine: Child(
+        f"accelscope.appraisal.engines.{engine}_engine", 36 * driver_timeout
+    )
+
+
+@dataclass
+class Run:
+    found: Survey
+    watch: Watch
+    start: Start
+    claim: Callable[[str], bool]  # Takes a card's id for as long as we run; False if it is taken.
+    clock: Clock
+    progress: Progress
+    duration: float
+    ambient: float | Absent
+    force: bool
+    is_whole: bool = True  # Every chosen device was measured, and without a failure.
+    _claims: dict[str, bool] = field(default_factory=dict)
+
+    def results(self) -> Iterator[Result]:
+        """A device that is refused or fails is named, and the next one has its turn."""
+        chosen = self.found.chosen
+        for number, target in enumerate(chosen, 1):
+            precisions = card.precisions_of(target.routes[0].engine)
+            plan = card.plan(self.duration, precisions, len(chosen) - 1)
+            count = f" [{number}/{len(chosen)}]" if len(chosen) > 1 else ""
+            self.progress.begin(f"{target}{count}", plan, len(chosen) - number)
+            self.progress.step("making sure that it is idle" if target.card else "starting")
+            busy = self._why_busy([target]).get(target.address)
+            if busy and not self.force:
+                self._give_up(f"not measured: {busy}; --force measures it all the same")
+                continue
+            try:
+                result = self._measure(target, busy)
+            except Unmeasured as problem:
+                self._give_up(f"not measured: {problem.absent.detail}")
+            else:
+                self.is_whole &= not result.evidence["failures"]
+                yield result
+
+    def _give_up(self, message: str) -> None:
+        self.is_whole = False
+        self.progress.say(message)
+
+    def _why_busy(self, targets: list[Target]) -> dict[str, str]:
+        busy = busy_cards(self.watch, [target.card.id for target in targets if target.card])
+        reasons = {}
+        for target in targets:
+            name = target.card.id if target.card else target.address
+            self._claims[name] = self._claims.get(name) or self.claim(name)
+            unbound = None if target.card or target.is_cpu else _UNBOUND
+            if why := busy.get(name) or unbound or (None if self._claims[name] else _CLAIMED):
+                reasons[target.address] = why
+        return reasons
+
+    def _measure(self, target: Target, busy: str | None) -> Result:
+        began, host = self.clock.monotonic(), self.watch.host
+        with Rig(target.routes, self.start) as rig:
+            sensor = partial(self._reading, target)
+            trial = Trial(rig, self.clock, sensor, self.progress, self.duration, self.force)
+            for warning in rig.passed_over:
+                trial.warn(f"an engine was passed over: {warning}")
+            if busy:
+                trial.warn(f"measured under --force: {busy}")
+            peers = partial(self._peers, target, trial)
+            figures = card.measure(trial, Space(trial, target, Host()), peers)
+        capability = {
+            "identity": identity.identity(host, target),
+            "environment": {
+                "driver_version": identity.driver_version(target, rig.device),
+                "probe_version": identity.PROBE_VERSION,
+                "ambient_c": self.ambient,
+                "duration_s": self.clock.monotonic() - began,
+            },
+            **figures,
+        }
+        evidence = {
+            **identity.evidence(host, target, rig.device),
+            **trial.evidence,
+            "quick": trial.is_quick,
+            "forced": bool(busy),
+            "contended": trial.is_contended,
+            "failures": trial.failures,
+            "warnings": trial.warnings,
+            "spreads": trial.spreads,
+        }
+        return Result(capability, evidence)
+
+    def _reading(self, target: Target, fresh: bool = False) -> Reading:
+        if target.card:
+            return self.watch.reading(target.card.id, fresh)
+        why = "the sampler reads cards, not processors" if target.is_cpu else _UNBOUND
+        return unread(Absent(Reason.UNSUPPORTED, why))
+
+    def _peers(self, target: Target, trial: Trial) -> Peers:
+        """A copy takes the other card's memory too, so that card must be ours and idle."""
+        own = trial.rig.device
+        if own.is_cpu:
+            return {}
+        peers: dict[str, Device | Absent] = {
+            address_of(each): Absent(Reason.UNSUPPORTED, f"{own.engine} does not list it")
+            for each in self.found.cards
+            if target.card and each.manufacturer == target.card.manufacturer
+            if each.id != target.card.id
+        }
+        wanted = []
+        for other in self.found.reachable:
+            route = next((r for r in other.routes if (r.engine, r.kind) == own[:2]), None)
+            if route is None or route.makers != own.makers or other.address == target.address:
+                continue
+            if other in self.found.chosen:
+                wanted.append(other)
+                peers[other.address] = route
+            else:
+                peers[other.address] = Absent(Reason.NOT_REQUESTED, "--device leaves it out")
+        if not (self.force or trial.stopped):
+            for address, why in self._why_busy(wanted).items():
+                peers[address] = Absent(Reason.NOT_REQUESTED, f"it is left alone: {why}")
+        return peers

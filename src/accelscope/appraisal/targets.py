@@ -1,0 +1,162 @@
+"""What there is to measure on this machine, and through which engines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from accelscope.appraisal import binding
+from accelscope.appraisal.busy import busy_cards
+from accelscope.appraisal.rig import Start
+from accelscope.appraisal.telemetry import Watch
+from accelscope.appraisal.terms import Device, Unmeasured
+from accelscope.model.absent import Reason
+from accelscope.model.selection import one_card
+from accelscope.model.snapshot import Accelerator
+
+CPU = "cpu:0"
+_ENGINES = {"auto": ("torch", "opencl"), "torch": ("torch",), "opencl": ("opencl",), "cpu": ()}
+_INSTALL = {
+    "numpy": "`pip install numpy`",
+    "opencl": "`pip install '.[opencl]'` in a clone, and the card's OpenCL driver",
+    "torch": "the build of PyTorch for this machine's cards",
+}
+
+
+@dataclass
+class Target:
+    address: str
+    routes: list[Device]  # Best first.
+    card: Accelerator | None = None
+    found_by: str | None = None
+    is_partition: bool = False
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.routes[0].is_cpu
+
+    @property
+    def name(self) -> str:
+        return (
+            self.card.name if self.card and isinstance(self.card.name, str) else self.routes[0].name
+        )
+
+    def __str__(self) -> str:
+        return f"{self.address} ({self.name})"
+
+
+@dataclass
+class Survey:
+    """`chosen` is what to measure. `missed` are cards that were wanted, and no engine reaches."""
+
+    cards: tuple[Accelerator, ...]
+    reachable: list[Target] = field(default_factory=list)
+    chosen: list[Target] = field(default_factory=list)
+    missed: list[Accelerator] = field(default_factory=list)
+    excuses: list[str] = field(default_factory=list)  # Why engines list nothing.
+
+
+def address_of(card: Accelerator) -> str:
+    known = card.bus_address
+    return known if isinstance(known, str) else f"{card.manufacturer}:{card.index}"
+
+
+def survey(watch: Watch, start: Start, engine: str, names: Sequence[str], force: bool) -> Survey:
+    """Raises ValueError for a name that fits no device."""
+    found = Survey(watch.snapshot.accelerators)
+    wanted = [CPU if name.lower() == "cpu" else name.lower() for name in names]
+    is_cpu_alone = engine == "cpu" or set(wanted) == {CPU}
+    if engine == "cpu" and set(wanted) - {CPU}:
+        raise ValueError("--engine cpu measures the host's processor, and takes no other --device")
+    engines = () if engine == "auto" and is_cpu_alone else _ENGINES[engine]
+    listed = [device for each in engines for device in _list(each, start, found)]
+    if not is_cpu_alone:
+        _place([device for device in listed if not device.is_cpu], found, watch, start, force)
+    if wanted:
+        for name in wanted:
+            _choose(name, found)
+    elif not is_cpu_alone:
+        found.chosen = list(found.reachable)
+        found.missed = [card for card in found.cards if not _targets_on(card, found)]
+    if CPU in wanted or not (wanted or found.chosen):
+        if engine in ("auto", "cpu"):
+            listed = _list("numpy", start, found)
+        if routes := [device for device in listed if device.is_cpu]:
+            found.chosen.append(Target(CPU, routes))
+    return found
+
+
+def _list(engine: str, start: Start, found: Survey) -> list[Device]:
+    try:
+        with closing(start(engine)) as link:
+            devices: list[Device] = link.ask("devices")
+    except Unmeasured as problem:
+        is_missing = problem.absent.reason is Reason.NO_LIBRARY
+        advice = f"; it needs {_INSTALL[engine]}" if is_missing else ""
+        found.excuses.append(f"{engine}: {problem.absent.detail}{advice}")
+        return []
+    if engine != "numpy" and devices and all(device.is_cpu for device in devices):
+        version = dict(devices[0].versions).get(engine)  # As in 2.13.0+cpu.
+        found.excuses.append(f"{engine}{f' {version}' if version else ''} lists no card")
+    return devices
+
+
+def _place(devices: list[Device], found: Survey, watch: Watch, start: Start, force: bool) -> None:
+    certain = {device: binding.by_identity(device, found.cards) for device in devices}
+    for device in devices:
+        card, found_by = certain[device], "its UUID or address"
+        if card is None:
+            kin = [each for each in devices if each.engine == device.engine]
+            taken = [each.id for each in map(certain.get, kin) if each]
+            cards = [c for c in binding.candidates(device, found.cards) if c.id not in taken]
+            rivals = [each for each in kin if each.makers == device.makers and not certain[each]]
+            if len(cards) == len(rivals) == 1:
+                card, found_by = cards[0], "being its maker's only card"
+            elif cards and (force or not busy_cards(watch, [each.id for each in cards])):
+                card = binding.by_allocating(device, cards, watch, start)
+                found_by = "the memory that it took"
+        _add(device, card, found_by, found)
+
+
+def _add(device: Device, card: Accelerator | None, found_by: str, found: Survey) -> None:
+    own_name = f"{device.engine}:{len(found.reachable)}"
+    if card is None:
+        # Two engines' nameless devices of one maker are most likely the same ones.
+        others = (target.routes[0] for target in found.reachable)
+        if not any(
+            o.engine != device.engine and set(o.makers) & set(device.makers) for o in others
+        ):
+            found.reachable.append(Target(own_name, [device]))
+        return
+    siblings = _targets_on(card, found)
+    if siblings and siblings[0].routes[0].engine != device.engine:
+        if len(siblings) == 1 and not siblings[0].is_partition:
+            siblings[0].routes.append(device)
+        return
+    address = card.bus_address if isinstance(card.bus_address, str) else own_name
+    is_split = bool(siblings) or (isinstance(card.partitions, tuple) and bool(card.partitions))
+    found.reachable.append(Target(address, [device], card, found_by, is_split))
+    for each in siblings:
+        each.is_partition = True
+
+
+def _targets_on(card: Accelerator, found: Survey) -> list[Target]:
+    return [each for each in found.reachable if each.card and each.card.id == card.id]
+
+
+def _choose(name: str, found: Survey) -> None:
+    targets = [each for each in found.reachable if each.address == name]
+    if not targets and name != CPU:
+        try:
+            card = one_card(name, found.cards)
+        except ValueError as problem:
+            others = "".join(f", {each.address}" for each in found.reachable if not each.card)
+            raise ValueError(f"{problem}; there is also cpu{others}") from None
+        targets = _targets_on(card, found)
+        if name.startswith("mig-"):
+            partitions = [(each, binding.partition_of(each.routes[0], card)) for each in targets]
+            targets = [each for each, part in partitions if part and part.id.lower() == name]
+        if not targets and card not in found.missed:
+            found.missed.append(card)
+    found.chosen += [each for each in targets if each not in found.chosen]

@@ -1,0 +1,114 @@
+"""What our own sampler sees of a card while it is measured."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS, Settings
+
+_INTERVAL_SECONDS = 0.5
+_STALE_SECONDS = 3.0
+
+
+class Reading(NamedTuple):
+    temperature_c: float | Absent
+    power_w: float | Absent
+    clock_mhz: float | Absent
+    throttle_reasons: tuple[str, ...] | Absent
+    ecc_corrected: int | Absent
+    ecc_uncorrected: int | Absent
+    free_bytes: int | Absent
+    computing_pids: tuple[int, ...] | Absent
+    is_at_slowdown: bool = False
+
+
+def unread(why: Absent) -> Reading:
+    return Reading(why, why, why, why, why, why, why, why)
+
+
+def computing_pids(card: Accelerator) -> tuple[int, ...] | Absent:
+    if isinstance(card.processes, Absent):
+        return card.processes
+    return tuple(sorted({each.pid for each in card.processes if each.kinds != ("graphics",)}))
+
+
+class Watch:
+    """Samples on a thread of its own, so that a slow driver never lets the load lapse."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.host = Host(settings.host_root)
+        self._sampler = Sampler(settings._replace(long_running=True))
+        self._lock, self._done = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
+
+    def __enter__(self) -> Watch:
+        self._newest = self._sampler.sample(BASELINE_SECONDS), time.monotonic()
+        if self.snapshot.accelerators:
+            self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        with self._lock:
+            self._sampler.close()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._newest[0]
+
+    def fresh(self) -> Snapshot:
+        with self._lock:
+            if not self._done.is_set():
+                self._newest = self._sampler.sample(), time.monotonic()
+        return self.snapshot
+
+    def reading(self, card_id: str, fresh: bool = False) -> Reading:
+        if fresh:
+            self.fresh()
+        snapshot, read_at = self._newest
+        card = next((each for each in snapshot.accelerators if each.id == card_id), None)
+        if card is None:
+            return unread(Absent(Reason.DEVICE_LOST, "the driver no longer lists the card"))
+        if (age := time.monotonic() - read_at) > _STALE_SECONDS:
+            return unread(Absent(Reason.STALE, f"the newest reading is {age:.0f} s old"))
+        return Reading(
+            card.temperature_celsius,
+            card.power_usage_watts,
+            card.cores_clock_megahertz,
+            card.throttle_reasons,
+            card.ecc_corrected_errors,
+            card.ecc_uncorrected_errors,
+            card.memory_free_bytes,
+            computing_pids(card),
+            self._is_at_slowdown(card),
+        )
+
+    def _keep_sampling(self) -> None:
+        while not self._done.wait(_INTERVAL_SECONDS):
+            with contextlib.suppress(OSError):  # The readings then go stale, and say so.
+                self.fresh()
+
+    def _is_at_slowdown(self, card: Accelerator) -> bool:
+        """NVML says so itself. AMD's reason of that name is everyday throttling, so ask hwmon."""
+        reasons = card.throttle_reasons
+        if card.manufacturer != "amd" and isinstance(reasons, tuple):
+            return "hardware_thermal" in reasons
+        if isinstance(card.temperature_celsius, Absent):  # It may be asleep, or hang a reader.
+            return False
+        parent = f"{DEVICES}/{card.bus_address}/hwmon"
+        for chip in (f"{parent}/{name}" for name in self.host.names(parent)):
+            for name in self.host.names(chip):
+                if name.startswith("temp") and name.endswith("_crit"):
+                    limit = self.host.integer(f"{chip}/{name}")
+                    now = self.host.integer(f"{chip}/{name.removesuffix('crit')}input")
+                    if isinstance(limit, int) and isinstance(now, int) and now >= limit > 0:
+                        return True
+        return False

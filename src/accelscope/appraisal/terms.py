@@ -1,0 +1,96 @@
+"""What the methods and an engine say to each other."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+
+MIB, GIB = 1 << 20, 1 << 30
+
+# The largest relative error that a healthy product shows in its worst row.
+ERROR_LIMITS = {
+    "Fp32": 5e-5,
+    "Tf32": 5e-3,
+    "Fp16": 2e-3,
+    "Bf16": 1e-2,
+    "Fp8E4M3": 1e-2,
+    "Fp8E5M2": 1e-2,
+    "Int8": 0.0,
+}
+
+# An answer, not a gap: the card is left out of the list of peers.
+NO_LINK = Absent(Reason.UNSUPPORTED, "the cards have no direct access to each other")
+
+Facts = dict[str, Any]
+
+
+class Unmeasured(Exception):
+    """Ends the work on one figure."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.absent = Absent(reason, detail)
+
+    @property
+    def is_fault(self) -> bool:
+        """Something went wrong, as opposed to something not being offered."""
+        return self.absent.reason not in (Reason.UNSUPPORTED, Reason.NOT_REQUESTED)
+
+
+def unsupported(detail: str) -> Unmeasured:
+    return Unmeasured(Reason.UNSUPPORTED, detail)
+
+
+def wrong_result(detail: str) -> Unmeasured:
+    return Unmeasured(Reason.INVALID_DATA, f"wrong result: {detail}")
+
+
+def first_line(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:300]
+    return f"{type(error).__name__}: {text}"
+
+
+class Device(NamedTuple):
+    """A device as a runtime lists it. None stands for what the runtime does not tell."""
+
+    engine: str
+    kind: str  # cpu, or the runtime's own word, such as cuda.
+    index_in_engine: int
+    name: str
+    versions: tuple[tuple[str, str], ...]
+    makers: tuple[str, ...] = ()  # Those whose cards it may be.
+    address: str | None = None  # Without the function, if the runtime leaves that out.
+    uuid: str | None = None
+    total_bytes: int | None = None
+    cache_bytes: int | None = None
+    is_integrated: bool | None = None
+    driver_version: str | None = None
+    threads: int | None = None  # Of a CPU.
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.kind == "cpu"
+
+    def __str__(self) -> str:
+        return f"{self.engine} {self.kind}:{self.index_in_engine}"
+
+
+class Order(NamedTuple):
+    """One kind of work: a precision, read, write, copy, upload, download, launch or peer."""
+
+    name: str
+    size_bytes: int = 0  # Of the buffer; for a precision, the most that it may take.
+    peer: Device | None = None
+
+
+class Prepared(NamedTuple):
+    amount: float  # Operations or bytes in one call.
+    facts: Facts
+
+
+class Batch(NamedTuple):
+    host_seconds: float
+    device_seconds: float | None  # None if the device has no clock of its own.
+    cpu_seconds: float
+    error: float

@@ -1,0 +1,118 @@
+"""Bandwidth within the device, to the host and to peers; and what a launch costs."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from accelscope.appraisal.rates import Meter
+from accelscope.appraisal.space import Space
+from accelscope.appraisal.terms import MIB, NO_LINK, Device, Facts, Order, Unmeasured
+from accelscope.appraisal.trial import Trial
+from accelscope.model.absent import Absent, Reason
+
+_ROUND_TRIPS, _WARM_UP_TRIPS = 1000, 50
+_NO_HOST_LINK = Absent(Reason.UNSUPPORTED, "the device shares the host's memory")
+
+# Each other card's address, with its device in our engine or why we may not copy to it.
+Peers = Mapping[str, "Device | Absent"]
+
+
+def seconds_each(duration: float) -> float:
+    return min(duration / 5, 3)
+
+
+def bandwidth(trial: Trial, space: Space) -> Facts:
+    figures = {
+        f"bandwidth_{name}_bps": _rate(
+            trial, f"{name} bandwidth", f"memory.bandwidth_{name}_bps", name, space.stream_bytes
+        )
+        for name in ("read", "write")
+    }
+    copy = _rate(trial, "copy bandwidth", "evidence.copy_bps", "copy", space.stream_bytes)
+    trial.evidence["copy_bps"] = copy
+    return figures
+
+
+def host_link(trial: Trial, space: Space) -> float | Absent:
+    """The slower direction."""
+    if space.is_shared:
+        return _NO_HOST_LINK
+    rates = {}
+    for name in ("upload", "download"):
+        path = f"evidence.{name}_bps"
+        rate = trial.evidence[f"{name}_bps"] = _rate(trial, name, path, name, space.transfer_bytes)
+        rates[path] = rate
+    known = {path: rate for path, rate in rates.items() if not isinstance(rate, Absent)}
+    if len(known) < len(rates):
+        return next(rate for rate in rates.values() if isinstance(rate, Absent))
+    slower = min(known, key=known.__getitem__)
+    trial.spreads["interconnect.host_bps"] = trial.spreads[slower]
+    return known[slower]
+
+
+def peer_links(trial: Trial, space: Space, peers: Peers) -> list[Facts] | Absent:
+    """An empty list says that no card can be reached, so it is given only if that is known."""
+    rates: dict[str, float | Absent] = {}
+    for address, peer in peers.items():
+        what, path = f"copy to {address}", f"interconnect.peers.{address}"
+        if isinstance(peer, Absent):
+            rates[address] = peer
+        else:
+            rates[address] = _rate(trial, what, path, "peer", space.transfer_bytes, peer)
+    gaps = {at: why for at, why in rates.items() if isinstance(why, Absent) and why != NO_LINK}
+    links = [{"peer_bus_address": at, "bps": r} for at, r in rates.items() if isinstance(r, float)]
+    if gaps and not links:
+        address, why = next(iter(gaps.items()))
+        return Absent(why.reason, f"{address}: {why.detail}")
+    if gaps:
+        trial.evidence["unmeasured_peers"] = gaps
+        trial.warn(f"the list of peers leaves out {', '.join(gaps)}, which could not be measured")
+    return links
+
+
+def launch(trial: Trial) -> Facts:
+    trial.progress.step("launch overhead")
+    orders = {"null_launch_ns": Order("launch"), "memcpy_1mib_ns": Order("upload", MIB)}
+    return {
+        field: trial.attempt(field, partial(_round_trip, trial, field, order))
+        for field, order in orders.items()
+    }
+
+
+def _round_trip(trial: Trial, field: str, order: Order) -> float:
+    trial.rig.prepare(order)
+    trial.rig.ask("round_trips", order, _WARM_UP_TRIPS)
+    times: list[int] = trial.rig.ask("round_trips", order, _ROUND_TRIPS)
+    trial.rig.drop(order)
+    # Single trips have a long tail, so the spread is of the medians of five parts.
+    part = _ROUND_TRIPS // 5
+    medians = [statistics.median(times[at : at + part]) for at in range(0, _ROUND_TRIPS, part)]
+    median = float(statistics.median(times))
+    trial.spreads[f"launch.{field}"] = (max(medians) - min(medians)) / median
+    return median
+
+
+def _rate(
+    trial: Trial,
+    what: str,
+    path: str,
+    name: str,
+    size: Callable[[], int],
+    peer: Device | None = None,
+) -> float | Absent:
+    def measure() -> float:
+        trial.progress.step(what)
+        order = Order(name, size(), peer)
+        try:
+            rate = Meter(trial, order).rate(seconds_each(trial.duration))
+        except Unmeasured:
+            trial.rig.drop(order)
+            raise
+        trial.rig.drop(order)
+        trial.spreads[path] = rate.spread
+        trial.evidence.setdefault("buffer_bytes", {})[name] = rate.facts["buffer_bytes"]
+        return rate.median
+
+    return trial.attempt(what, measure)

@@ -1,0 +1,127 @@
+"""Measures what each card can do, and writes a signed report of it."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.signers import declare_signer, plain_failures, signer_of
+from accelscope.cli.terminal import declare_looks, terminal_of
+
+if TYPE_CHECKING:
+    from accelscope.appraisal.run import Run
+    from accelscope.appraisal.targets import Survey
+    from accelscope.reports.writing import RunWriter
+
+EXAMPLES = """\
+  accelscope appraise                          every card, or else the processor
+  accelscope appraise --duration 5             a quick look, with burst rates only
+  accelscope appraise --device 0 --ambient 22 --key fleet.pem --out reports/gpu-7
+"""
+_LONGEST_SECONDS = 7200
+
+
+def declare(parser: Parser) -> None:
+    parser.value("--out", "DIR", _folder, "appraisal", "where the reports go (appraisal)")
+    parser.values("--device", "D", "only this one: cpu, an id, a bus address or [MAKER:]INDEX")
+    engines = ("auto", "torch", "opencl", "cpu")
+    parser.choice("--engine", engines, "auto", "auto tries PyTorch, then OpenCL")
+    parser.value("--duration", "S", _duration, 300.0, "the longest load; under 60 is quick (300)")
+    parser.value("--ambient", "C", _celsius, None, "the temperature of the room's air")
+    declare_signer(parser)
+    parser.switch("--unsigned", "sign nothing; `accelscope sign` can do so elsewhere")
+    parser.switch("--force", "measure a card that is busy, or may be", has_variable=False)
+    declare_looks(parser)
+
+
+def run(options: Options) -> int:
+    from accelscope.appraisal import identity
+    from accelscope.appraisal.progress import Progress
+    from accelscope.appraisal.run import Run, starter
+    from accelscope.appraisal.targets import survey
+    from accelscope.appraisal.telemetry import Watch
+    from accelscope.picking.claims import Claims
+    from accelscope.reports.writing import RunWriter
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    started, start = time.time(), starter(options.timeout)
+    signer = None if options.unsigned else signer_of(options)
+    ambient = identity.NO_AMBIENT if options.ambient is None else options.ambient
+    with plain_failures(), Watch(settings_of(options)) as watch:
+        try:
+            found = survey(watch, start, options.engine, options.device, options.force)
+        except ValueError as problem:
+            raise WrongUsage(str(problem)) from None
+        is_shortfall = _tell_of_missed(found, is_named=bool(options.device))
+        progress, claim = Progress(sys.stderr, time.monotonic), Claims(watch.host).take
+        limits = options.duration, ambient, options.force
+        appraisal = Run(found, watch, start, claim, time, progress, *limits)
+        box = identity.box(watch.host, found, started, ambient)
+        with RunWriter(options.out, box, signer) as writer:
+            paths = _write_each(appraisal, writer)
+    if paths:
+        from accelscope.cli.summary import print_summary
+
+        print_summary(paths, terminal_of(options), signer.public_key if signer else None)
+    return 0 if appraisal.is_whole and not is_shortfall else 1
+
+
+def _tell_of_missed(found: Survey, is_named: bool) -> bool:
+    """Whether a card that must have been meant goes without a report.
+
+    Beside cards that were reached, one that was not is a display, or hidden on purpose.
+    """
+    excuses = f" ({'; '.join(found.excuses)})" if found.excuses else ""
+    if found.missed:
+        names = ", ".join(f"{card.manufacturer}:{card.index}" for card in found.missed)
+        warn(f"no engine reaches {names}{excuses}")
+        excuses = ""
+    if not found.chosen:
+        raise Failed(f"there is nothing to measure{excuses}")
+    is_cpu_alone = all(target.is_cpu for target in found.chosen)
+    has_own_memory = any(card.memory_kind == "dedicated" for card in found.missed)
+    return bool(found.missed) and (is_named or (is_cpu_alone and has_own_memory))
+
+
+def _write_each(appraisal: Run, writer: RunWriter) -> list[Path]:
+    paths: list[Path] = []
+    try:
+        for result in appraisal.results():
+            paths.append(writer.add(*result))
+            appraisal.progress.say(f"wrote {paths[-1]}")
+            if writer.earlier and len(paths) == 1:
+                warn(f"the folder's previous run is now in {writer.earlier}")
+    except KeyboardInterrupt:
+        appraisal.progress.clear()
+        kept = f"kept {', '.join(map(str, paths))}" if paths else "no card had finished"
+        warn(f"interrupted; {kept}")
+        raise
+    return paths
+
+
+def _folder(text: str) -> str:
+    if not text:
+        raise ValueError("it names no folder")
+    return text
+
+
+def _duration(text: str) -> float:
+    return _within(text, 1, _LONGEST_SECONDS, "seconds")
+
+
+def _celsius(text: str) -> float:
+    return _within(text, -50, 70, "degrees Celsius")
+
+
+def _within(text: str, least: float, most: float, unit: str) -> float:
+    try:
+        if least <= (value := float(text)) <= most:
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a number from {least} to {most} {unit}")
