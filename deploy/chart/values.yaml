@@ -18,7 +18,7 @@ driver:
   libraryFolders: []
   # Host folders that hold the vendor's commands, such as mthreads-gmi. Each is put on PATH.
   toolFolders: []
-  # Any other host files or folders, mounted at their own paths: /opt/hyhal, /usr/local/corex.
+  # Any other host files or folders to mount at their own paths, such as a single library.
   otherPaths: []
 
 # For the plugin's own pod, if a vendor's runtime is to bring it the cards and the libraries.
@@ -31,7 +31,7 @@ privileged: auto
 runtimeClasses: {}
 
 host:
-  # Where the node keeps /proc, /sys, /dev, /etc and /var/log.
+  # Where the node keeps /proc, /sys, /dev, /etc, /usr, /opt and /var/log.
   root: /
   stateDir: /var/lib/accelscope
   cdiDir: /var/run/cdi

@@ -13,10 +13,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "accelscope.hostPaths" -}}
 {{- $paths := list }}
 {{- $root := trimSuffix "/" .Values.host.root }}
-{{- range list "/proc" "/sys" "/dev" "/etc" "/var/log" }}
+{{- range list "/proc" "/sys" "/dev" "/etc" "/usr" "/opt" "/var/log" }}
   {{- /* MetaX's slices are made through sysfs where its library cannot make them. */}}
   {{- $writable := and (eq . "/sys") (not (empty $.Values.slicesPerCard)) }}
-  {{- $paths = append $paths (dict "from" (print $root .) "to" (print "/host" .) "type" "Directory" "writable" $writable) }}
+  {{- $paths = append $paths (dict "from" (print $root .) "to" (print "/host" .) "type" (ternary "DirectoryOrCreate" "Directory" (eq . "/opt")) "writable" $writable) }}
 {{- end }}
 {{- range list .Values.host.stateDir .Values.host.cdiDir }}
   {{- $paths = append $paths (dict "from" . "to" . "type" "DirectoryOrCreate" "writable" true) }}
@@ -33,10 +33,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   {{- end }}
   {{- $paths = append $paths (dict "from" . "to" . "type" "" "writable" false) }}
 {{- end }}
+{{- range $driver.otherPaths | uniq }}
+  {{- if not (regexMatch "^/(proc|sys|dev|etc|usr|opt|var/log)(/|$)" .) }}
+    {{- $paths = append $paths (dict "from" . "to" (print "/host" .) "type" "" "writable" false) }}
+  {{- end }}
+{{- end }}
 {{- toJson $paths }}
 {{- end }}
 
+{{/* /host is a mount of its own, which tells the plugin that the node knows no such prefix. */}}
 {{- define "accelscope.mounts" -}}
+- {name: host, mountPath: /host}
 {{- range $number, $path := . }}
 - name: host-{{ $number }}
   mountPath: {{ $path.to | quote }}
@@ -45,6 +52,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "accelscope.volumes" -}}
+- {name: host, emptyDir: {}}
 {{- range $number, $path := . }}
 - name: host-{{ $number }}
   hostPath: {path: {{ $path.from | quote }}, type: {{ $path.type | quote }}}
