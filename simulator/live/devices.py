@@ -10,7 +10,7 @@ from simulator.live.clients import Client
 from simulator.live.driver import Driver, NoDevice
 
 
-def seats_for(client: Client, driver: Driver, root: Path) -> list[Seat]:
+def seats_for(client: Client, driver: Driver) -> list[Seat]:
     container = client.container()
     present = [index for index in driver.order(client) if not driver.cards[index].get("lost")]
     if container:
@@ -23,9 +23,12 @@ def seats_for(client: Client, driver: Driver, root: Path) -> list[Seat]:
         with contextlib.suppress(NoDevice):
             limits = None if is_ignored else driver.slice_of(client, index, ordinal)
             seats.append(Seat(client, index, container, limits, name))
-    for node in dict.fromkeys(node for seat in seats for node in driver.needs(seat.card)):
-        client.hold(node if container else f"{root}{node}")
     return seats
+
+
+def hold_nodes(seats: list[Seat], driver: Driver, root: Path) -> None:
+    for node in dict.fromkeys(node for seat in seats for node in driver.needs(seat.card)):
+        seats[0].client.hold(node if seats[0].container else f"{root}{node}")
 
 
 def _chosen(client: Client, driver: Driver, cards: list[int]) -> list[int]:

@@ -15,11 +15,11 @@ from simulator.live import pids
 from simulator.live.books import Seat, Use
 from simulator.live.calls import Calls, settle
 from simulator.live.clients import Client, Gone, Lookout
-from simulator.live.devices import seats_for
+from simulator.live.devices import hold_nodes, seats_for
 from simulator.live.driver import Answer, Driver
 from simulator.live.knobs import Knobs
 from simulator.scenario import load, rows, sections
-from simulator.schema import Json
+from simulator.schema import Json, ScenarioError
 
 _TICK_MILLISECONDS = 20
 _TICKS_BETWEEN_SWEEPS = 25
@@ -37,6 +37,7 @@ class Kernel:
         self._root, self._publish = root, publish
         self._scenario: Json = {}
         self._processes: dict[tuple[int, str], Calls] = {}
+        self._monitors: dict[Client, list[Seat]] = {}
         self._shown: object = None
         self._version = 0
         self._links = pids.Links(root)
@@ -45,6 +46,20 @@ class Kernel:
         self._threads: list[threading.Thread] = []
 
     def become(self, scenario: Json) -> None:
+        """The caller holds the lock. A scenario that is refused changes nothing."""
+        earlier, drivers = self._scenario, self.drivers
+        try:
+            self._take(scenario)
+        except ScenarioError:
+            if earlier:
+                self.drivers = drivers
+                self._take(earlier)
+            raise
+        self._links.refresh(row.process["pid"] for row in rows(scenario))
+        if not self._threads:
+            self._spawn(self._watch, Lookout(self.name, self._closing))
+
+    def _take(self, scenario: Json) -> None:
         self._scenario = scenario
         self.drivers = {
             name: self.drivers.get(name) or vendors.driver(name)() for name, _ in sections(scenario)
@@ -54,9 +69,6 @@ class Kernel:
             driver.seats = [seat for seat in driver.seats if seat.card < len(driver.cards)]
         self._shown = None
         self._sync()
-        self._links.refresh(row.process["pid"] for row in rows(scenario))
-        if not self._threads:
-            self._spawn(self._watch, Lookout(self.name, self._closing))
 
     def _view(self) -> Json:
         """The scenario, with the live processes as rows and with what the drivers keep."""
@@ -137,13 +149,14 @@ class Kernel:
         if verb == "state":
             return self._state(client, driver, int(words[0]))
         if verb == "tool":
-            seats = seats_for(client, driver, self._root) if client.container() else []
+            seats = seats_for(client, driver) if client.container() else []
             return (1,) if (text := driver.tool(seats)) is None else (0, text.encode())
         process = (client.pid, client.vendor)
         if verb == "start" and process not in self._processes:
             # Not under the lock: this waits for the process, which may be stopped.
-            if not (seats := seats_for(client, driver, self._root)):
+            if not (seats := seats_for(client, driver)):
                 return Calls(driver, []).start()
+            hold_nodes(seats, driver, self._root)
             with self.lock:
                 self._processes[process] = Calls(driver, seats)
                 driver.seats += seats
@@ -167,10 +180,13 @@ class Kernel:
         if any(client.soname == library.soname for library in driver.runtimes):
             return version, statefile.encode(common)
         if client.container() and driver.preloads:
-            section = _seen_inside(section, seats_for(client, driver, self._root))
+            if client not in self._monitors:
+                self._monitors[client] = seats_for(client, driver)
+            section = _seen_inside(section, self._monitors[client])
         return version, statefile.encode(vendors.find(client.vendor).state(section) | common)
 
     def _forget(self, client: Client) -> None:
+        self._monitors.pop(client, None)
         calls = self._processes.get((client.pid, client.vendor))
         if calls and calls.seats[0].client is client:
             del self._processes[client.pid, client.vendor]

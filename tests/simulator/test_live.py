@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 from simulator import Machine, ScenarioError, vendors
 from simulator.live import hami
 from simulator.vendors.amd.driver import mask_of
-from support import GIB, MIB, PATIENCE, cards, environment, eventually
+from support import GIB, MIB, PATIENCE, cards, environment, eventually, need
 
 PRELUDE = """
 import ctypes
@@ -100,12 +101,37 @@ def test_two_machines_keep_their_processes_apart(simulate):
         assert (len(one.uses()), other.uses()) == (1, [])
 
 
-def test_a_runtime_fails_once_its_machine_has_closed(tmp_path):
+def test_a_runtime_fails_once_its_machine_has_closed():
     with contextlib.ExitStack() as later:
         with Machine({"live": True, "nvidia": {"cards": [{}]}}) as machine:
             process = later.enter_context(holding(machine, "nvidia", 1))
         process.send_signal(signal.SIGUSR1)
         assert process.stdout.readline() == "refused\n"
+
+
+def test_a_refused_update_leaves_the_machine_running(simulate):
+    machine = simulate(live=True, nvidia={"cards": [{}]})
+    with pytest.raises(ScenarioError, match="no symbol"):
+        machine.update({"live": True, "nvidia": {"cards": [{}], "missing": ["cuMisspelt"]}})
+    with holding(machine, "nvidia", 1):
+        assert len(machine.uses()) == 1
+
+
+def test_a_monitoring_library_works_alone_and_shows_a_container_its_cap(simulate, tmp_path):
+    machine = simulate(live=True, nvidia={"cards": [{"memory_total_bytes": "8 GiB"}]})
+    alone = shutil.copy(machine.folder / "lib/libnvidia-ml.so.1", tmp_path)
+    source = f"""{PRELUDE}
+library, memory = ctypes.CDLL({alone!r}), (c_size_t * 3)()
+library.nvmlInit_v2(), library.nvmlDeviceGetHandleByIndex_v2(0, byref(pointer))
+print(library.nvmlDeviceGetMemoryInfo(pointer, memory), memory[0] >> 30)
+"""
+    assert finish(machine, sys.executable, "-c", source).stdout == "0 8\n"
+    need("unshare", root=True)
+    own_nodes = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /dev && exec "$@"']
+    env = vgpu(machine, MEMORY_LIMIT="2g")
+    env["CUDA_REDIRECT"] = env["LD_PRELOAD"]
+    inside = finish(machine, *own_nodes, machine.root / "dev", sys.executable, "-c", source, **env)
+    assert inside.stdout == "0 2\n"
 
 
 def test_faults_strike_a_runtime(simulate):
