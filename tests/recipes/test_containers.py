@@ -76,6 +76,21 @@ def test_the_drivers_libraries_load_in_an_image_that_has_none(tmp_path):
 
 
 @nodes.on_node("bare")
+def test_they_load_where_the_images_folders_are_links_to_one(tmp_path):
+    image = bare_image(tmp_path / "image")
+    (image / "usr/lib").mkdir(parents=True, exist_ok=True)
+    for folder, target in (("lib", "usr/lib"), ("lib64", "usr/lib"), ("usr/lib64", "lib")):
+        if (image / folder).exists():
+            shutil.copytree(image / folder, image / "usr/lib", dirs_exist_ok=True)
+            shutil.rmtree(image / folder)
+        (image / folder).symlink_to(target)
+    with nodes.machine(tmp_path, nvidia={"cards": [{}, {}]}) as machine:
+        create(machine, "nvidia", "a", tmp_path / "state")
+        done = podman(machine, image, "a", "/bin/load", *LIBRARIES["nvidia"])
+        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@nodes.on_node("bare")
 @pytest.mark.parametrize("vendor", [vendor.name for vendor in VENDORS])
 def test_a_container_gets_its_own_card_and_the_caps(tmp_path, vendor):
     card = {"sgpu_policy": 1} if vendor == "mthreads" else {}

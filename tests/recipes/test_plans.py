@@ -8,7 +8,7 @@ import pytest
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.slicing.steps import recipe_of
 from accelscope.vendors.catalog import VENDORS
-from support import GIB, MIB
+from support import GIB, MIB, need
 
 NAMES = [vendor.name for vendor in VENDORS]
 PRELOADED = [name for name in NAMES if recipe_of(name).preload_name]
@@ -87,6 +87,7 @@ def test_a_card_is_found_by_its_id_and_never_by_a_stale_index(bench, vendor):
         ("mthreads", {"mpc_instances": [{}]}),
         ("mthreads", {"sgpu_bound": False}),
         ("cambricon", {"mim_instances": [{}]}),
+        ("metax", {"mode": "parent"}),
         ("ascend", {"vnpus": [{}]}),
     ],
 )
@@ -160,6 +161,7 @@ def test_thead(bench):
 
 
 def test_thead_refuses_a_node_that_is_another_cards(bench):
+    need(root=True)  # Others cannot give nodes their numbers.
     on = bench("thead", cards=[{"node": 1}, {"node": 0}])
     with pytest.raises(SliceError, match="may be another card's"):
         on.whole()

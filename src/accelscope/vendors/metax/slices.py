@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.host.files import Host
-from accelscope.model.plan import DRIVER, NONE, Card, Enforcement, Facts, Plan, Request, SliceError
+from accelscope.model.plan import (
+    DRIVER,
+    NONE,
+    Card,
+    Enforcement,
+    Facts,
+    NotOffered,
+    Plan,
+    Request,
+    SliceError,
+)
 from accelscope.vendors.catalog import METAX
 from accelscope.vendors.metax import abi, steps
 from accelscope.vendors.metax.controls import BySysfs, Control, control_of
@@ -33,6 +43,9 @@ class Metax(CardRecipe[Device]):
             raise SliceError("the driver lists no card")
         indexes = map(int, must(driver.cards(), "list the cards"))
         index, found = the_card(card, indexes, driver.identify)
+        info = driver.calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
+        if must(info, "read the card's mode").mode == abi.MODE_PARENT:
+            raise NotOffered(f"{card.id} is divided into virtual functions; use one of those")
         address = must(found, "tell which device nodes are the card's")
         return Device(control_of(host, driver.calls, index, address), address)
 
