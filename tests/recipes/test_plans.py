@@ -289,7 +289,7 @@ def test_ascend(bench):
 
 def test_ascend_gives_the_managers_node_for_containers_under_the_usual_name(bench):
     on = bench("ascend")
-    (on.machine.root / "dev/davinci_manager_docker").symlink_to("/dev/hisi_hdc")
+    (on.machine.root / "dev/davinci_manager_docker").symlink_to("hisi_hdc")
     nodes = {node.path: node for node in on.whole().nodes}
     assert nodes["/dev/davinci_manager"].host_path == "/dev/davinci_manager_docker"
     assert nodes["/dev/davinci_manager"].minor == nodes["/dev/hisi_hdc"].minor
