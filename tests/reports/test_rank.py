@@ -159,6 +159,26 @@ def test_a_chip_measured_alone_does_not_supersede_its_twin(tmp_path, trust):
     assert [(each.bus_address, each.probed_at.month) for each in found] == [(FIRST, 1), (SECOND, 6)]
 
 
+@pytest.mark.parametrize(
+    ("full_errors", "quick_errors", "ranked"), [(0, 0, 1), (0, 1, 0), (1, 0, 0)]
+)
+def test_a_later_quick_run_counts_only_if_it_failed(
+    tmp_path, trust, full_errors, quick_errors, ranked
+):
+    quick = card(tops={}, errors_observed=quick_errors, evidence={"quick": True})
+    write_run(tmp_path, cards=[card(errors_observed=full_errors)])
+    write_run(tmp_path, cards=[quick], probed_at=LATER)
+    fleet = trusted_cards(tmp_path, trust)
+    assert len(fleet.cards) == len(rank(fleet).cards) == ranked
+
+
+def test_partitions_measured_in_turn_do_not_replace_each_other(tmp_path, trust):
+    for uuid, when in ("a", "2026-01-01T00:00:00Z"), ("b", LATER):
+        device = {"device": {"uuid": uuid, "is_partition": True}}
+        write_run(tmp_path, cards=[card(evidence=device)], probed_at=when)
+    assert {each.uuid for each in trusted_cards(tmp_path, trust).cards} == {"a", "b"}
+
+
 def test_a_copy_counts_once(tmp_path, trust):
     write_run(tmp_path / "a")
     shutil.copytree(tmp_path / "a", tmp_path / "backup")

@@ -23,16 +23,23 @@ def failures(card: Card) -> list[str]:
 def cautions(card: Card) -> list[str]:
     """What limits how far the figures can be relied on."""
     evidence = card.evidence
-    is_quick = evidence.get("quick") is True
     doubts = {
-        "a quick run: its rates are burst rates, and none is sustained": is_quick,
+        "a quick run: its rates are burst rates, and none is sustained": is_quick(card),
         "measured with --force, so the card may have been busy": evidence.get("forced") is True,
         "something else used the device during the run": evidence.get("contended") is True,
         "the rate had not settled when the run ended": (
-            thermal(card).get("steady") is False and not is_quick
+            thermal(card).get("steady") is False and not is_quick(card)
         ),
     }
     return [doubt for doubt, holds in doubts.items() if holds] + texts(evidence.get("warnings"))
+
+
+def is_quick(card: Card) -> bool:
+    return card.evidence.get("quick") is True
+
+
+def is_partition(card: Card) -> bool:
+    return mapping(card.evidence.get("device")).get("is_partition") is True
 
 
 def spread(card: Card, path: str) -> float | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.errors import ReportError
-from accelscope.reports.evidence import failures
+from accelscope.reports.evidence import failures, is_quick
 from accelscope.reports.finding import Paths
 from accelscope.reports.format import DEFAULT_PRECISION, checked_precision
 from accelscope.reports.history import gaps, has_replaced, histories, slot_of
@@ -45,17 +45,20 @@ def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
     for newest, *_ in by_card:
         by_slot.setdefault(slot_of(newest), []).append(newest)
     cards = []
-    for newest, *older in by_card:
+    for history in by_card:
+        newest = history[0]
+        # A clean quick run has no sustained rates to replace older ones, and clears no failure.
+        chosen = next((card for card in history if not is_quick(card) or failures(card)), newest)
         successor = next((c for c in by_slot[slot_of(newest)] if has_replaced(c, newest)), None)
         if successor:
             detail = f"another card was at this address on {_cited(successor)}"
-            left_out.append(_left(newest, "superseded", detail))
-        elif faults := failures(newest):
-            left_out.append(_left(newest, "failed", "; ".join(faults)))
+            left_out.append(_left(chosen, "superseded", detail))
+        elif faults := failures(chosen):
+            left_out.append(_left(chosen, "failed", "; ".join(faults)))
         else:
-            cards.append(newest)
-        detail = f"the card was measured again on {_cited(newest)}"
-        left_out += [_left(card, "superseded", detail) for card in older]
+            cards.append(chosen)
+        detail = f"the card's report that counts is of {_cited(chosen)}"
+        left_out += [_left(card, "superseded", detail) for card in history if card is not chosen]
     unreported = (each for each in verification.unreported if not each.box.problems)
     left_out += [
         LeftOut(box.path, host_of(box)["hostname"], address, "no_report", detail)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from accelscope.reports.cards import Card, host_of, started
+from accelscope.reports.evidence import is_partition
 from accelscope.reports.units import when
 from accelscope.reports.verifying import Unreported, run_of
 
@@ -39,6 +40,7 @@ def has_replaced(newer: Card, older: Card) -> bool:
         newer.probed_at > older.probed_at
         and _is_same_machine(newer, older)
         and slot_of(newer) == slot_of(older)
+        and not (is_partition(newer) and is_partition(older))
         and not (_real(newer.serial) and newer.serial == older.serial)
     )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card
+from accelscope.reports.evidence import versions
 from accelscope.reports.showing import facts
 from accelscope.reports.showing.figures import Figure, compute_units, figures
 from accelscope.reports.units import counted
@@ -109,6 +110,8 @@ def _warnings(before: Card, after: Card) -> list[str]:
         "Air": len(airs) == 2 and max(airs) - min(airs) <= _SAME_AIR_CELSIUS,
         "Duration": len(spans) == 2 and min(spans) >= max(spans) * _SAME_DURATION_RATIO,
     }
+    if old.get("Engine") != new.get("Engine"):  # Its libraries go without saying.
+        is_alike |= {f"{name} version": True for c in (before, after) for name in versions(c)}
     differences = "; ".join(
         f"{change.label}: {change.before}, then {change.after}"
         for change in _differing(old, new)

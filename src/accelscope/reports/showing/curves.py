@@ -46,7 +46,7 @@ def _thermal(card: Card, previous: Card | None) -> Iterator[Markup]:
 
 
 def _rates(card: Card, previous: Card | None) -> Iterator[Markup]:
-    kind = " burst" if card.evidence.get("quick") is True else ""
+    kind = " burst" if evidence.is_quick(card) else ""
     for precision in PRECISIONS:
         before = evidence.product(previous, precision) if previous else {}
         if lines := _lines(evidence.product(card, precision), before, "tops"):

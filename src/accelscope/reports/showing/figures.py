@@ -98,7 +98,7 @@ def _rate(card: Card, precision: str) -> Figure:
     notes: tuple[str, ...] = () if kind == "unknown" else (f"{kind} units",)
     if not isinstance(rate.value, Absent):
         rate = rate._replace(burst=burst)
-    elif burst is not None and card.evidence.get("quick") is True:
+    elif burst is not None and evidence.is_quick(card):
         rate = rate._replace(label=f"{precision} burst", value=burst, is_burst=True)
         notes = ("not sustained", *notes)
     return _annotated(card, rate._replace(notes=notes))
@@ -118,5 +118,6 @@ def _peers(card: Card) -> Iterator[Figure]:
 def _annotated(card: Card, figure: Figure) -> Figure:
     if isinstance(figure.value, Absent):
         return figure._replace(notes=())
-    derived = ("derived",) if evidence.is_derived(card, figure.path) else ()
-    return figure._replace(spread=evidence.spread(card, figure.path), notes=figure.notes + derived)
+    if evidence.is_derived(card, figure.path):  # It follows the host's load, not the card's health.
+        figure = figure._replace(notes=(*figure.notes, "derived"), better=0)
+    return figure._replace(spread=evidence.spread(card, figure.path))

@@ -22,7 +22,9 @@ _HEAD = Markup(
 )
 _FOOT = (
     f"{facts.WHAT_A_SIGNATURE_SHOWS} This page is not signed: check the report files themselves "
-    "with accelscope verify --trust."
+    "with ",
+    tag("code", "accelscope verify --trust"),
+    ".",
 )
 
 
