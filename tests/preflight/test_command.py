@@ -135,3 +135,11 @@ def test_the_docs_give_each_vendors_reach():
         assert f"| {vendor} | {reach.loaded} | {reach.quota} | {reach.compute} |" in page
         assert reach.evidence in page
     assert reach_of("intel") is None
+
+
+def test_the_kept_rows_of_cards_that_have_gone_are_dropped(simulate, tmp_path):
+    shutil.copy(ROOT / "tests/data/preflight-1/preflight.json", tmp_path)
+    machine = simulate(one_card("cambricon") | {"live": True})
+    for maker, left in (("amd", 10), ("nvidia", 0)):
+        run(machine, "preflight", "--state-dir", tmp_path, "--manufacturer", maker, env=NO_ENGINE)
+        assert len(last_report(tmp_path).rows) == left

@@ -98,3 +98,39 @@ def test_the_script_is_for_python_3_6_and_its_standard_library():
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     names = {getattr(node, "module", None) or node.names[0].name for node in imports}
     assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names - {"__future__"}
+
+
+def test_an_sdk_loads_from_its_usual_folder_without_a_library_path(simulate):
+    machine = live(simulate, "thead")
+    sdk = {"PPU_HOME": f"{machine.root}/usr/local/PPU_SDK", "LD_LIBRARY_PATH": ""}
+    with on_host("thead", sdk, PATIENCE) as probe:
+        assert probe.open().startswith(sdk["PPU_HOME"])
+        probe.allocate(GIB)
+
+
+def test_a_librarys_own_needs_are_looked_for_beside_it(tmp_path):
+    (tmp_path / "lib").mkdir()
+    for name, source, needs in (
+        ("libinner.so", "int inner(void) { return 7; }", []),
+        (
+            "libamdhip64.so",
+            "int inner(void); int hipSetDevice(int n) { return inner(); }",
+            ["-linner"],
+        ),
+    ):
+        build = [
+            "cc",
+            "-shared",
+            "-fPIC",
+            "-xc",
+            "-",
+            "-L.",
+            *needs,
+            f"-Wl,-soname,{name}",
+            "-o",
+            name,
+        ]
+        subprocess.run(build, input=source, text=True, cwd=tmp_path / "lib", check=True)
+    env = {"ROCM_PATH": str(tmp_path)}
+    with on_host("amd", env, PATIENCE) as probe, pytest.raises(ProbeError, match="returned 7"):
+        probe.open()

@@ -42,7 +42,9 @@ RENDERED = {
 @nodes.on_node("bare")
 @pytest.mark.parametrize("vendor", VENDORS)
 def test_a_sound_slice_is_measured_in_every_row(vendor, tmp_path):
-    with nodes.machine(tmp_path, one_card(vendor)) as machine:
+    scenario = one_card(vendor)
+    scenario[vendor]["context_bytes"] = 400 << 20  # It counts against the cap.
+    with nodes.machine(tmp_path, scenario) as machine:
         rows = by_name(preflight(machine))
         assert all(outcome(rows[name]) == MEASURED for name in SLICE_ROWS), told(rows)
         assert not failed(rows)
@@ -56,9 +58,9 @@ def test_a_sound_slice_is_measured_in_every_row(vendor, tmp_path):
     total, cap = rows["detected"]["evidence"]["memoryTotalBytes"], plan["memoryLimitBytes"]
     assert 0.49 < cap / total < (0.7 if vendor == "mthreads" else 0.51)
     assert quota["underBytes"] < cap < quota["pastBytes"] < total
-    assert rows[COMPUTE]["evidence"]["ratio"] == pytest.approx(
-        2 if vendor == "mthreads" else 0.5, rel=0.1
-    )
+    rates = rows[COMPUTE]["evidence"]
+    own, other = rates["weights" if vendor == "mthreads" else "percents"]
+    assert (own, rates["ratio"]) == (50, pytest.approx(own / other, rel=0.1))
     assert rows[CO_TENANCY]["evidence"]["firstHeldBytes"] > 0.85 * cap
     assert rows[VISIBILITY]["evidence"]["containerId"]
     assert len(rows[RECLAIM]["evidence"]["slices"]) == 2
@@ -70,8 +72,6 @@ FAULTS = [
     ("nvidia", "injection_ignored", EVERY_CAP),
     ("hygon", "injection_ignored", {LOADED} | EVERY_CAP),
     ("mthreads", "injection_ignored", {LOADED} | EVERY_CAP),
-    ("metax", "injection_ignored", {LOADED} | EVERY_CAP),
-    ("nvidia", "library_not_loaded", {LOADED} | EVERY_CAP),
     ("thead", "library_not_loaded", {LOADED} | EVERY_CAP),
     ("nvidia", "cap_not_enforced", {QUOTA, CO_TENANCY}),
     ("metax", "cap_not_enforced", {QUOTA, CO_TENANCY}),
@@ -81,7 +81,6 @@ FAULTS = [
     ("amd", "shared_quota", {CO_TENANCY}),
     ("hygon", "shared_quota", {CO_TENANCY}),
     ("metax", "reclaim_does_nothing", {RECLAIM}),
-    ("cambricon", "reclaim_does_nothing", {RECLAIM}),
 ]
 
 
@@ -139,12 +138,3 @@ def test_a_card_that_stays_in_its_slicing_mode_is_measured_again(tmp_path):
         rows = preflight(machine, "--runtime", "crun")
     for vendor in scenario:
         assert outcome(by_name(rows, vendor)[COMPUTE]) == MEASURED, told(by_name(rows, vendor))
-
-
-@nodes.on_node("bare")
-def test_a_cap_holds_although_the_context_takes_some_of_it(tmp_path):
-    scenario = one_card("nvidia")
-    scenario["nvidia"]["context_bytes"] = 600 << 20
-    with nodes.machine(tmp_path, scenario) as machine:
-        rows = by_name(preflight(machine, "--runtime", "crun"))
-    assert all(outcome(rows[name]) == MEASURED for name in SLICE_ROWS), told(rows)

@@ -34,8 +34,11 @@ def last_report(state_dir: str) -> Report | None:
         raise ValueError(f"{path} is not a preflight report: {why}") from None
 
 
-def keep(state_dir: str, report: Report, is_whole_node: bool) -> None:
-    """After a run on some cards, the others keep their rows. The caller holds preflight's lock."""
+def keep(state_dir: str, report: Report, is_whole_node: bool, makers: tuple[str, ...] = ()) -> None:
+    """The caller holds preflight's lock.
+
+    After a run on some cards the others keep their rows, unless it was on all of their `makers`.
+    """
     try:
         before = None if is_whole_node else last_report(state_dir)
     except ValueError:
@@ -43,7 +46,8 @@ def keep(state_dir: str, report: Report, is_whole_node: bool) -> None:
     if before:
         renewed = {(row.manufacturer, row.accelerator) for row in report.rows}
         renewed |= {(row.manufacturer, None) for row in report.rows}
-        others = (row for row in before.rows if (row.manufacturer, row.accelerator) not in renewed)
+        others = [row for row in before.rows if (row.manufacturer, row.accelerator) not in renewed]
+        others = [row for row in others if row.manufacturer not in makers]
         report = report._replace(rows=(*others, *report.rows))
     path = os.path.join(state_dir, FILE_NAME)
     with open(f"{path}.new", "w", encoding="utf-8") as file:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import sys
 import time
@@ -60,6 +61,12 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
     assert runtime is not None
     homes = [each[1:].partition("/")[0] for each in runtime.directories if each.startswith("$")]
     env = {name: os.environ[name] for name in (*_CARRIED, *homes) if os.environ.get(name)}
+    # A preload and a workload need the SDK too, and sudo drops the path that leads to it.
+    sdk = [found for each in runtime.directories for found in glob.glob(os.path.expandvars(each))]
+    theirs = env.get(_LIBRARY_PATH, "").split(":")
+    folders = [*sdk, *theirs] if runtime.directories_first else [*theirs, *sdk]
+    if any(folders):
+        env[_LIBRARY_PATH] = ":".join(filter(None, folders))
     paths = [path for value in env.values() for path in value.split(":")]
     command = spec.command
     if _LIBRARY_PATH in env and _LIBRARY_PATH in spec.plan.env:  # The plan's replaces ours.
@@ -69,7 +76,7 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
         command=command,
         env=env,
         needed_paths=(sys.executable, sys.prefix, sys.base_prefix),
-        wanted_paths=(*paths, *runtime.directories),
+        wanted_paths=tuple(paths),
     )
 
 

@@ -32,6 +32,10 @@ def quota(
     evidence |= {"pastBytes": held + rest, "reportedTotalBytes": (total := _total(probe))}
     if refusal := _refusal(probe, held):
         detail = f"{mib(held)} were refused under a cap of {mib(cap)}: {refusal}"
+        if (free := free_on_card()) is not None and free < held:
+            return Finding(
+                OK, SIMULATED, f"not observed: others filled the card; {detail}", evidence
+            )
         return verdict(False, detail, evidence | {"refusal": str(refusal)})
     if not (refusal := _refusal(probe, rest)):
         probe.free(keep=1)

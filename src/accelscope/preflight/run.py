@@ -15,7 +15,7 @@ from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.preflight import by_hand, injection, rates, reading, rows
 from accelscope.preflight.brief import Brief, PreflightError, WrongBrief
 from accelscope.preflight.guard import guarded
-from accelscope.preflight.kept import keep
+from accelscope.preflight.kept import FILE_NAME, keep
 from accelscope.preflight.rows import (
     DECLARED,
     NOT_DECLARED,
@@ -42,9 +42,9 @@ def run_preflight(brief: Brief) -> Report:
     snapshot = reading.look(brief.settings, brief.manufacturers)
     cards = _chosen(brief, snapshot)
     report = Report(snapshot.node, snapshot.timestamp, tuple(_unlisted(brief, snapshot)))
-    if not cards:
-        return report
-    engine, obstacle = _means(brief)
+    if not (cards or os.path.exists(f"{brief.places.state}/{FILE_NAME}")):
+        return report  # Rows of cards that have gone must not stay behind.
+    engine, obstacle = _means(brief) if cards else (None, None)
     with contextlib.ExitStack() as stack:
         is_guarded = False
         if not brief.dry_run and _may_write(brief.places.state):
@@ -59,7 +59,8 @@ def run_preflight(brief: Brief) -> Report:
             report = report._replace(rows=(*report.rows, *found))
         if is_guarded:
             try:
-                keep(brief.places.state, report, not (brief.manufacturers or brief.devices))
+                makers = () if brief.devices else brief.manufacturers
+                keep(brief.places.state, report, not (makers or brief.devices), makers)
             except OSError as error:
                 brief.tell(f"the rows were not kept in {brief.places.state}: {error.strerror}")
     return report

@@ -29,6 +29,7 @@ Answer = Dict[str, Any]
 MARK = "accelscope-probe "
 GRACE_SECONDS = 60  # For a command that is still running when the input has ended.
 TEXT_LIMIT = 16384
+DEEPEST_NEED = 16
 # Each thread does 20,000 dependent multiply-adds, and stores the result so that they are kept.
 PTX = b"""
 .version 6.0
@@ -94,7 +95,7 @@ class Card:
         complaints = []
         for name in paths + sonames if self.runtime["directories_first"] else sonames + paths:
             try:
-                ctypes.CDLL(name, mode=os.RTLD_GLOBAL)
+                load_with_needs(name, folders)
                 return str(name)
             except OSError as error:
                 complaints.append((name, str(error)))
@@ -198,6 +199,23 @@ class Card:
         if self.memory()["freeBytes"] == before:  # Six makers call their device cuda.
             raise Refused("missing", "this PyTorch computes on another maker's card")
         return step
+
+
+def load_with_needs(name: str, folders: List[str], depth: int = 0) -> None:
+    """An SDK expects its folders in LD_LIBRARY_PATH, which sudo drops."""
+    tried = set()
+    while True:
+        try:
+            ctypes.CDLL(name, mode=os.RTLD_GLOBAL)
+            return
+        except OSError as error:
+            needed = str(error).partition(": cannot open")[0]
+            paths = (os.path.join(folder, needed) for folder in folders)
+            path = next(filter(os.path.exists, paths), None)
+            if path is None or needed == name or needed in tried or depth > DEEPEST_NEED:
+                raise
+        tried.add(needed)
+        load_with_needs(path, folders, depth + 1)
 
 
 def rate(step: Callable[[], None], seconds: float) -> float:

@@ -4,7 +4,12 @@ from accelscope.vendors.runtimes import ComputeRuntime, mapped
 
 RUNTIME = ComputeRuntime(
     sonames=("libascendcl.so",),
-    directories=("$ASCEND_HOME_PATH/lib64", "/usr/local/Ascend/ascend-toolkit/latest/lib64"),
+    directories=(
+        "$ASCEND_HOME_PATH/lib64",
+        "/usr/local/Ascend/ascend-toolkit/latest/lib64",
+        "/usr/local/Ascend/driver/lib64/common",
+        "/usr/local/Ascend/driver/lib64/driver",
+    ),
     open=("aclInit(NULL)", "aclrtSetDevice(ordinal)"),
     memory="aclrtGetMemInfo(1, &free, &total)",  # 1 is ACL_HBM_MEM.
     allocate="aclrtMalloc(&pointer, bytes, 0)",

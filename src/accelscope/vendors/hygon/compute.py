@@ -9,6 +9,7 @@ RUNTIME = ComputeRuntime(
         "/opt/hygondriver/lib",
         "/opt/dtk/hip/lib",
         "/opt/dtk/lib",
+        "/opt/hyhal/lib",
     ),
     open=("hipSetDevice(ordinal)",),
     memory="hipMemGetInfo(&free, &total)",
