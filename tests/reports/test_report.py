@@ -27,8 +27,10 @@ def changes(tmp_path, before, after):
 def write_nasty_runs(folder):
     details = {"warnings": [NASTY], "failures": [NASTY], "engine": {"versions": {NASTY: NASTY}}}
     why = type(NO_SENSOR)(NO_SENSOR.reason, NASTY)
-    for serial, when in (None, "2026-01-01T00:00:00Z"), (NASTY, LATER):
+    details["spreads"] = {"memory.bandwidth_read_bps": 0.5}
+    for serial, rate, when in (None, 3e12, "2026-01-01T00:00:00Z"), (NASTY, 2e12, LATER):
         figures = {"serial": serial, "driver_version": NASTY + when, "host_bps": why}
+        figures["bandwidth_read_bps"] = rate
         cards = [card(NASTY, name=NASTY, evidence=details, **figures), card(SECOND, name=NASTY)]
         write_run(folder / NASTY.replace("/", ""), cards=cards, hostname=NASTY, probed_at=when)
 
