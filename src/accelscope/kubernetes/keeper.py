@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 
+from accelscope.host.files import read_bytes
 from accelscope.kubernetes.pods import Claim
 from accelscope.kubernetes.units import record_name, unit_of
 from accelscope.model.plan import Card, SliceError
@@ -44,6 +45,18 @@ class Keeper:
         self._lock = threading.Lock()
         self._asked_for_at: dict[str, float] = {}
         self._unlisted_since: dict[str, float] = {}
+        self._parsed: tuple[bytes | None, list[Record]] = None, []
+
+    def records(self) -> list[Record]:
+        """For those who poll. Comparing the ledger's bytes costs far less than parsing them."""
+        try:
+            content = read_bytes(self._slicer.places.ledger)
+        except OSError:
+            return self._slicer.records()
+        if (known := self._parsed)[0] != content:
+            known = content, self._slicer.records()
+            self._parsed = known
+        return known[1]
 
     def hold_slice(self, order: Order, devices: frozenset[str], is_starting: bool) -> None:
         """A container that only restarts keeps its slice. Another pod gets a fresh one."""
@@ -85,7 +98,7 @@ class Keeper:
             whole = (each for each in claim.devices if unit_of(each).parts is None)
             by_devices |= {frozenset([card]): claim for card in whole}
         with self._lock:
-            records = [record for record in self._slicer.records() if devices_of(record)]
+            records = [record for record in self.records() if devices_of(record)]
             names = {record.name for record in records}
             self._unlisted_since = {n: t for n, t in self._unlisted_since.items() if n in names}
             self._asked_for_at = {n: t for n, t in self._asked_for_at.items() if t >= asked_at}
@@ -97,7 +110,8 @@ class Keeper:
                         self._bind(record, holder)
                     else:
                         self._let_go(record, asked_at, busy)
-                except SliceError as error:
+                except (SliceError, OSError) as error:
+                    self._unlisted_since[record.name] = asked_at
                     self._log(record.name, f"is kept: {error}")
 
     def start_grace_anew(self) -> None:

@@ -67,7 +67,6 @@ class Plugin:
         tell: Teller,
     ) -> None:
         self._terms = terms
-        self._slicer = slicer
         self._kubelet = kubelet
         self._labeller = labeller
         self._tell = tell
@@ -110,7 +109,7 @@ class Plugin:
         self._offers = {offer.card.id: offer for offer in offers}
         trouble = None
         try:
-            records = self._slicer.records()
+            records = self._keeper.records()
         except SliceError as error:  # Nothing can be handed out, so nothing is healthy.
             trouble = Absent(Reason.INVALID_DATA, str(error))
             records, offers = [], [offer._replace(is_healthy=False) for offer in offers]

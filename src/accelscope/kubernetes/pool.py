@@ -116,7 +116,9 @@ class Pool:
                 self._awaited.append(name)
                 self._tell(name, f"--sliced-cards: waiting for {name!r} to be read")
             else:
-                self._chosen.add(card.id if not fault_of(card) else str(card.bus_address))
+                self._chosen.add(card.id)
+                if fault_of(card) and isinstance(card.bus_address, str):
+                    self._chosen.add(card.bus_address)
 
     def _is_due(self, card: Accelerator) -> bool:
         if card.id in self.offers or time.monotonic() < self._retry_at.get(card.id, 0):

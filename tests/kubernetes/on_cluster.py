@@ -1,0 +1,396 @@
+"""The chart on a real kubelet, with simulated drivers. test_cluster.py runs these in order."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlencode
+from urllib.request import urlopen
+
+import pytest
+import yaml
+
+import clusters
+import images
+import nodes
+from accelscope.slicing import ledger
+from clusters import (
+    PodAgent,
+    allocatable,
+    container,
+    create_pod,
+    get,
+    helm,
+    kubectl,
+    status,
+    until,
+    wait_until_holding,
+)
+from reports.samples import PUBLIC, card, write_run
+from support import MIB, ROOT, why
+
+# What each maker's pod allocates, in MiB.
+HELD = {
+    "cambricon": 301,
+    "iluvatar": 402,
+    "metax": 503,
+    "mthreads": 604,
+    "hygon": 705,
+    "thead": 806,
+    "nvidia": 907,
+}
+UNITS = dict.fromkeys(HELD, 4) | {"mthreads": 5}
+TOKEN, INSTANCE = "opensesame", "accelscope_instance_"
+STATE, RUNTIME = Path("/var/lib/accelscope"), Path("/run/mthreads-runtime")
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("m")
+    sections = {maker: {"cards": [{}]} for maker in HELD}
+    sections["mthreads"]["cards"] = [{"sgpu_policy": 1}]
+    sections["nvidia"]["cards"] = [{}, {}, {}, {}, {"mig_instances": [{}]}]
+    with nodes.machine(folder, **sections) as machine:
+        load_images(machine, folder)
+        # Plans name these by the node's paths. The mount goes with the node.
+        layers = f"lowerdir={machine.root}/opt:/opt"
+        subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", "/opt"], check=True)
+        # Debian 12's crun refuses containerd's version of the OCI specification.
+        wrapper = (machine.folder / "bin/mthreads").read_text()
+        RUNTIME.write_text(wrapper.replace(shutil.which("crun"), shutil.which("runc")))
+        RUNTIME.chmod(0o755)
+        cards = machine.scenario["nvidia"]["cards"]
+        write_run(folder / "reports", cards=[card(c["address"], uuid=c["uuid"]) for c in cards])
+        values = {
+            "image": clusters.PLUGIN_IMAGE,
+            "slicesPerCard": "4,mthreads=5",
+            "slicedCards": [*(f"{maker}:0" for maker in HELD), "nvidia:1"],
+            "preloadLibraries": dict.fromkeys(
+                ("nvidia", "iluvatar", "thead"), str(machine.preloads)
+            ),
+            "reclaimAfterSeconds": 2,
+            "driver": {
+                "libraryFolders": [f"{machine.folder}/lib"],
+                "toolFolders": [f"{machine.folder}/bin"],
+                "otherPaths": [f"{machine.folder}/tools"],
+            },
+            "privileged": False,
+            "runtimeClasses": {"mthreads": "mthreads"},
+            "host": {"root": str(machine.root)},
+            "labels": {
+                "featuresDir": "/run/features.d",
+                "reportsDir": str(folder / "reports"),
+                "trustedKeys": PUBLIC.read_text(),
+            },
+            "tokenSecret": "token",
+            "extraArgs": ["--compat=gpustack", "--interval=2"],
+            "env": {"ACCELSCOPE_TIMEOUT": 60},
+        }
+        kubectl("create", "namespace", "accelscope")
+        kubectl(
+            "create", "secret", "generic", "token", "-naccelscope", f"--from-literal=token={TOKEN}"
+        )
+        helm("install", **values)
+        try:
+            agent = PodAgent(TOKEN)
+        except AssertionError:
+            clusters.account()
+            raise
+        yield SimpleNamespace(machine=machine, values=values, agent=agent, folder=folder)
+
+
+@pytest.fixture(autouse=True)
+def account_for_a_failure(request, node):
+    before = request.session.testsfailed
+    yield
+    if request.session.testsfailed > before:
+        clusters.account()
+
+
+def load_images(machine, folder):
+    images.build(clusters.PLUGIN_IMAGE, folder / "build")
+    load = f"podman save -q {clusters.PLUGIN_IMAGE} | ctr -n k8s.io images import -"
+    subprocess.run(load, shell=True, check=True)
+    images.with_shell(root := folder / "workload")
+    machine.install(root)
+    subprocess.run(
+        [nodes.CLUSTER, "image", nodes.folder(), clusters.WORKLOAD_IMAGE, root], check=True
+    )
+
+
+def slices_of(pod):
+    return [r for r in ledger.read(f"{STATE}/ledger.json") if r.notes.get("pod") == pod]
+
+
+def use_of(node, pod):
+    """What the simulated driver holds for the pod's one process."""
+    uid = get(f"pod/{pod}")["metadata"]["uid"]
+    (use,) = (u for u in node.machine.uses() if uid in Path(f"/proc/{u.pid}/cgroup").read_text())
+    return use
+
+
+def share_of(node, pod, mib, condition=lambda share: True):
+    return node.agent.share(f"default/{pod}", lambda s: s["memoryUsedMiB"] == mib and condition(s))
+
+
+def is_settled(share):
+    return share["absent"].get("coresUtilizationPercent", {}).get("reason") != "no_baseline"
+
+
+def test_the_node_offers_every_maker_and_no_card_in_mig_mode(node):
+    wanted = {f"{maker}.sliced": count for maker, count in UNITS.items()}
+    wanted |= {"nvidia.sliced": 8, "nvidia": 2}
+    until(lambda: all(allocatable(name) == count for name, count in wanted.items()))
+    spec = node.agent.pod["spec"]
+    assert not spec["automountServiceAccountToken"] and not spec.get("hostNetwork")
+    assert node.agent.get("/metrics", headers={}).status == 401
+    for maker, mib in HELD.items():
+        special = {"runtimeClassName": "mthreads"} if maker == "mthreads" else {}
+        create_pod(maker, container(f"{maker}.sliced", 2, mib), **special)
+
+
+@pytest.mark.parametrize("maker", HELD)
+def test_a_sliced_pod_is_read_back_through_every_surface(node, maker):
+    wait_until_holding(maker)
+    use, agent = use_of(node, maker), node.agent
+    assert use.memory_bytes == HELD[maker] * MIB
+    (record,) = until(lambda: slices_of(maker))
+    cap = record.plan.memory_limit_bytes
+    assert cap - 512 * MIB < use.memory_limit_bytes <= cap  # MetaX's runtime keeps a little.
+    assert cap == pytest.approx(record.card.memory_total_bytes * 2 / UNITS[maker], rel=0.01)
+    share = share_of(node, maker, HELD[maker], is_settled)
+    assert (share["mode"], share["memoryTotalMiB"] * MIB) == ("Sliced", cap)
+    scrape = agent.scrape(lambda scrape: scrape.find(f"{INSTANCE}memory_used_bytes", pod=maker))
+    assert (
+        scrape.value(f"{INSTANCE}memory_used_bytes", pod=maker, mode="Sliced") == use.memory_bytes
+    )
+    assert scrape.value("accelscope_workload_memory_used_bytes", pod=maker) == use.memory_bytes
+    theirs = "gpustack_instance_accelerator_memory_used_mib"
+    assert scrape.value(theirs, instance_name=maker) == HELD[maker]
+    snapshot = agent.snapshot()
+    (instance,) = (each for each in snapshot["instances"] if each["name"] == maker)
+    assert instance["uid"] == get(f"pod/{maker}")["metadata"]["uid"] == record.notes["pod_uid"]
+    assert instance["accelerators"][0]["memoryUsedMiB"] == HELD[maker]
+    (seen,) = (each for each in snapshot["accelerators"] if each["id"] == share["id"])
+    (part,), (process,) = seen["slices"], seen["processes"]
+    assert (part["memoryUsedBytes"], part["owner"]["pod"]) == (use.memory_bytes, maker)
+    assert (process["pid"], process["slice"]) == (use.pid, record.name)
+
+    cores = f"{INSTANCE}cores_utilization_ratio"
+    if maker in ("iluvatar", "mthreads"):  # From these, silence or a 0 is not known to mean idle.
+        assert why(share, "coresUtilizationPercent") == "unsupported"
+        assert not scrape.find(cores, pod=maker)
+        gap = {"figure": "coresUtilizationPercent", "reason": "unsupported"}
+        agent.scrape(lambda scrape: scrape.value(f"{INSTANCE}figure_absent", pod=maker, **gap))
+    else:
+        assert share["coresUtilizationPercent"] == 0
+        agent.scrape(lambda scrape: scrape.value(cores, pod=maker) == 0)
+    os.kill(use.pid, signal.SIGUSR1)
+    busy = until(lambda: use_of(node, maker).sm_percent)
+    of_cap = busy / record.plan.cores_limit_percent
+    working = share_of(node, maker, HELD[maker], lambda share: share["coresUtilizationPercent"])
+    assert working["coresUtilizationPercent"] == pytest.approx(100 * of_cap, abs=3)
+    scrape = agent.scrape(lambda scrape: scrape.value(cores, pod=maker))
+    assert scrape.value(cores, pod=maker) == pytest.approx(of_cap, abs=0.03)
+
+
+def test_the_capability_gauge_follows_each_entry_point(node):
+    """Every pod computes meanwhile."""
+    ids = [slices_of(maker)[0].card.id for maker in HELD]
+
+    def refusals(scrape, entry_point):
+        found = scrape.find("accelscope_accelerator_process_capability", entry_point=entry_point)
+        assert all(sample.value == (sample.labels["reason"] == "") for sample in found)
+        ours = [sample.labels for sample in found if sample.labels["id"] in ids]
+        assert len(ours) == len(HELD)
+        return {labels["manufacturer"]: labels["reason"] for labels in ours if labels["reason"]}
+
+    def expect(entry_point, **reasons):
+        node.agent.scrape(lambda scrape: refusals(scrape, entry_point) == reasons)
+
+    def refuse(**calls):
+        for maker in HELD:
+            symbol, code = calls.get(maker, (None, None))
+            fault = {"symbol": symbol, "action": "return", "code": code}
+            node.machine.scenario[maker]["faults"] = [fault] if symbol else []
+        node.machine.update()
+
+    expect("memory")
+    expect("cores", metax="unsupported")  # It measures slices, and no process.
+    samples, lists = "*DeviceGetProcess*Utilization*", "*RunningProcess*"
+    refuse(
+        nvidia=(samples, 3),
+        thead=(samples, 4),
+        iluvatar=(samples, 4),
+        cambricon=("cndevGetProcessUtilization*", 13),
+    )
+    forbidden = dict.fromkeys(("thead", "iluvatar", "cambricon"), "permission")
+    expect("cores", metax="unsupported", nvidia="unsupported", **forbidden)
+    expect("memory")
+    assert why(share_of(node, "nvidia", HELD["nvidia"]), "coresUtilizationPercent") == "unsupported"
+    refuse(
+        **dict.fromkeys(("nvidia", "thead", "iluvatar"), (lists, 4)),
+        cambricon=("cndevGetProcessInfo", 13),
+        metax=("mxSmlGetSingleGpuProcess*", 8),
+    )
+    expect("memory", nvidia="permission", metax="permission", **forbidden)
+    assert why(share_of(node, "nvidia", None), "memoryUsedMiB") == "permission"
+    refuse()
+    expect("memory")
+    for maker in HELD:
+        os.kill(use_of(node, maker).pid, signal.SIGUSR2)
+
+
+def test_two_pods_on_one_card_each_show_their_own_use(node):
+    init = container("nvidia.sliced", 2, 1, "init", command=["simulated-workload", "nvidia"])
+    user = {"securityContext": {"runAsUser": 1234}}
+    create_pod("second", container("nvidia.sliced", 1, 2000, **user), initContainers=[init])
+    wait_until_holding("second")
+    os.kill(use_of(node, "second").pid, signal.SIGUSR1)
+    second = share_of(node, "second", 2000, lambda share: share["coresUtilizationPercent"])
+    first = share_of(node, "nvidia", HELD["nvidia"], lambda s: s["coresUtilizationPercent"] == 0)
+    assert first["id"] == second["id"]
+    assert first["memoryTotalMiB"] // 2 == second["memoryTotalMiB"]
+    assert second["coresUtilizationPercent"] == 100
+
+
+def test_a_pod_that_does_not_fit_stays_pending_until_a_deleted_ones_slice_is_gone(node):
+    create_pod("large", container("cambricon.sliced", 3, 100))
+    (condition,) = until(lambda: status("large").get("conditions"))
+    assert "Insufficient accelscope.io/cambricon.sliced" in condition["message"]
+    assert status("large")["phase"] == "Pending"
+    gone = [slices_of(maker)[0] for maker in ("metax", "hygon", "cambricon")]
+    assert len(node.machine.driver_slices("metax")) == 1
+    kubectl("delete", "pod", "metax", "hygon", "cambricon")
+    until(lambda: not {r.tag for r in gone} & {r.tag for r in ledger.read(f"{STATE}/ledger.json")})
+    assert node.machine.driver_slices("metax") == []
+    for record in gone:
+        assert not (STATE / "slices" / record.tag).exists()
+        assert not list(Path("/run/cdi").glob(f"*{record.name}*"))
+    until(lambda: node.agent.get("/instances/default/metax/metrics").status == 404)
+    wait_until_holding("large")
+    assert [each["cores_percent"] for each in node.machine.driver_slices("cambricon")] == [75]
+
+
+def test_free_units_on_two_cards_fail_admission(node):
+    """One card has a unit left and the other will have one: the scheduler sees two."""
+    create_pod("most", container("nvidia.sliced", 3, 100))
+    wait_until_holding("most")
+    create_pod("spread", container("nvidia.sliced", 2, 100))
+    until(lambda: status("spread")["phase"] == "Failed")
+    assert status("spread")["reason"] == "UnexpectedAdmissionError"
+    assert "1 of nvidia:0 and 1 of nvidia:1" in status("spread")["message"]
+
+
+def test_a_whole_card_is_exclusive_with_or_without_a_process(node):
+    create_pod("whole", container("nvidia", 1, 50_000))
+    create_pod("idle", container("nvidia", 1, 0, command=["sleep", "infinity"]))
+    wait_until_holding("whole")
+    for pod, mib in (("whole", 50_000), ("idle", 0)):
+        share = share_of(node, pod, mib)
+        assert (share["mode"], share["memoryTotalMiB"]) == ("Exclusive", 81559)
+    assert use_of(node, "whole").memory_limit_bytes is None
+
+
+def test_prometheus_shows_a_sliced_pod_on_the_dashboard(node):
+    """With the PodMonitor's relabelings, after the labels that its operator gives a target."""
+    rendered = helm("template", **node.values, podMonitor={"enabled": True})
+    (monitor,) = (d for d in yaml.safe_load_all(rendered) if d and d["kind"] == "PodMonitor")
+    pod, (endpoint,) = node.agent.pod, monitor["spec"]["podMetricsEndpoints"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert endpoint["port"] == pod["spec"]["containers"][0]["ports"][0]["name"]
+    rules = json.dumps(endpoint["relabelings"]).replace("Label", "_label")
+    labels = {"namespace": "accelscope", "pod": "p", "__meta_kubernetes_pod_node_name": "node"}
+    job = {
+        "job_name": "accelscope",
+        "scrape_interval": "2s",
+        "authorization": {"credentials": TOKEN},
+        "static_configs": [{"targets": [f"{node.agent.address}:9479"], "labels": labels}],
+        "relabel_configs": json.loads(rules),
+    }
+    (node.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    panels = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]
+    (panel,) = (each for each in panels if each["title"] == "Memory of each pod, of its cap")
+    query = panel["targets"][0]["expr"].replace("$instance", "node").replace("$card", ".*")
+
+    def series():
+        try:
+            with urlopen(f"http://127.0.0.1:9090/api/v1/query?{urlencode({'query': query})}") as r:
+                found = json.load(r)["data"]["result"]
+        except OSError:
+            return None
+        return [each for each in found if each["metric"]["pod"] == "second"]
+
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--log.level=error"]
+    command = ["prometheus", *flags, "--web.listen-address=127.0.0.1:9090"]
+    with subprocess.Popen(command, cwd=node.folder) as prometheus:
+        try:
+            (found,) = until(series)
+        finally:
+            prometheus.kill()
+    assert (found["metric"]["namespace"], found["metric"]["mode"]) == ("default", "Sliced")
+    assert float(found["value"][1]) == pytest.approx(2000 / (81559 // 4))
+
+
+def test_restarting_the_kubelet_or_the_plugin_loses_nothing(node):
+    pods = {"second": 2000, "large": 100, "mthreads": HELD["mthreads"], "whole": 50_000}
+
+    def state():
+        return {pod: (use_of(node, pod).pid, until(lambda p=pod: slices_of(p))) for pod in pods}
+
+    def registrations():
+        log = kubectl("logs", "-naccelscope", node.agent.pod["metadata"]["name"])
+        return log.count("registered accelscope.io/metax.sliced")
+
+    before, count = state(), registrations()
+    os.kill(int(Path("/run/kubelet.pid").read_text()), signal.SIGTERM)
+    until(lambda: Path("/var/log/kubelet.log").read_text().count("Started kubelet") == 2)
+    until(lambda: subprocess.run(["kubectl", "logs", "whole"], capture_output=True).returncode == 0)
+    until(lambda: registrations() > count)
+    create_pod("after-kubelet", container("metax.sliced", 1, 64))
+    wait_until_holding("after-kubelet")
+    assert state() == before
+
+    helm("upgrade", **node.values | {"privileged": "auto"})
+    until(lambda: (pod := clusters.plugin_pod()) and pod["spec"] != node.agent.pod["spec"])
+    node.agent = PodAgent(TOKEN)
+    assert node.agent.pod["spec"]["containers"][0]["securityContext"]["privileged"]
+    create_pod("after-plugin", container("metax.sliced", 2, 64))
+    wait_until_holding("after-plugin")
+    for pod, mib in pods.items():
+        share_of(node, pod, mib)
+    assert state() == before
+
+
+def test_a_container_that_restarts_finds_its_slice(node):
+    (record,), old = slices_of("large"), use_of(node, "large").pid
+    os.kill(old, signal.SIGKILL)
+    until(lambda: [u for u in node.machine.uses() if u.vendor == "cambricon" and u.pid != old])
+    assert slices_of("large") == [record]
+
+
+def test_the_preflight_job_and_a_report_give_labels_that_kubernetes_takes(node):
+    def labels():
+        lines = Path("/run/features.d/accelscope").read_text().splitlines()
+        return [line for line in lines if not line.startswith("#")]
+
+    preflight = {"nodes": ["node"], "extraArgs": ["--manufacturer=hygon"]}
+    helm("upgrade", **node.values | {"privileged": "auto", "preflight": preflight})
+    conditions = until(lambda: get("jobs", "-naccelscope")["items"][0]["status"].get("conditions"))
+    print(kubectl("logs", "-naccelscope", "--tail=50", "-lapp.kubernetes.io/component=preflight"))
+    assert conditions[0]["type"] in ("SuccessCriteriaMet", "Complete")
+    until(lambda: "accelscope.io/hygon.preflight-depth=measured" in labels())
+    kubectl("label", "node/node", *labels())
+    wanted = "accelscope.io/nvidia.count=4,accelscope.io/nvidia.tops-bf16>600"
+    assert get("nodes", f"--selector={wanted}")["items"]
+
+
+def test_a_lost_card_leaves_the_allocatable_count(node):
+    node.machine.scenario["nvidia"]["cards"][1]["lost"] = True
+    node.machine.update()
+    until(lambda: allocatable("nvidia.sliced") == 4)
+    assert allocatable("nvidia") == 2
+    assert get("node/node")["status"]["capacity"]["accelscope.io/nvidia.sliced"] == "8"
