@@ -107,7 +107,7 @@ def _place(devices: list[Device], found: Survey, watch: Watch, start: Start, for
     for device in devices:
         card, found_by = certain[device], "its UUID or address"
         if card is None:
-            kin = [each for each in devices if each.engine == device.engine]
+            kin = [each for each in devices if each.versions == device.versions]
             taken = [each.id for each in map(certain.get, kin) if each]
             cards = [c for c in binding.candidates(device, found.cards) if c.id not in taken]
             rivals = [each for each in kin if each.makers == device.makers and not certain[each]]
@@ -130,7 +130,8 @@ def _add(device: Device, card: Accelerator | None, found_by: str, found: Survey)
             found.reachable.append(Target(own_name, [device]))
         return
     siblings = _targets_on(card, found)
-    if siblings and siblings[0].routes[0].engine != device.engine:
+    # Another engine, or another OpenCL driver, is a second way to the same card.
+    if siblings and siblings[0].routes[0].versions != device.versions:
         if len(siblings) == 1 and not siblings[0].is_partition:
             siblings[0].routes.append(device)
         return

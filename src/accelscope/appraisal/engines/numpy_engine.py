@@ -57,8 +57,8 @@ def open_engine(device: Device) -> Engine:
 class NumpyEngine(Engine):
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._threads = allowed_cores()
-        self._pool = ThreadPoolExecutor(self._threads)
+        self.threads = allowed_cores()
+        self._pool = ThreadPoolExecutor(self.threads)
 
     def work(self, order: Order) -> Work:
         if order.name == "Fp32":
@@ -78,11 +78,9 @@ class NumpyEngine(Engine):
         """numpy's loops use one core each, and let go of the interpreter's lock."""
         return list(self._pool.map(job, *parts))
 
-    def random_parts(self, size_bytes: int) -> list[Array]:
-        """One for each thread. Pages that were never written would read far too fast."""
-        words = size_bytes // self._threads // 8
-        tiles = [random_words(min(TILE_BYTES, 8 * words)).view(np.uint64)] * self._threads
-        return self.each(lambda tile: np.resize(tile, words), tiles)
+    def repeated(self, tile: Array, length: int) -> list[Array]:
+        """An array for each thread. Pages that were never written would read far too fast."""
+        return self.each(lambda each: np.resize(each, length), [tile] * self.threads)
 
 
 class Float32(Matrices):
@@ -112,25 +110,34 @@ class Float32(Matrices):
 class _Stream(Work):
     def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
         self._each = engine.each
-        self._parts = engine.random_parts(size_bytes)
+        words = size_bytes // engine.threads // 8
+        self._parts = engine.repeated(
+            random_words(min(TILE_BYTES, 8 * words)).view(np.uint64), words
+        )
         self.amount = sum(part.nbytes for part in self._parts)
         self.facts = {"buffer_bytes": self.amount}
 
 
-class _Read(_Stream):
+class _Read(Work):
+    """A dot product, whose two streams outrun a sum's one. Small whole numbers keep it exact."""
+
     def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
-        super().__init__(engine, size_bytes)
-        # From the first tile alone, which the rest of a part repeats.
-        tile = self._parts[0][: TILE_BYTES // 8]
-        whole, rest = divmod(len(self._parts[0]), len(tile))
-        self._expected = (whole * int(tile.sum()) + int(tile[:rest].sum())) % (1 << 64)
-        self._sums: list[int] = []
+        self._each = engine.each
+        words = size_bytes // engine.threads // 8
+        tiles = np.random.default_rng().choice([-2, -1, 1, 2], (2, min(words, _TILE_WORDS)))
+        whole, rest = divmod(words, tiles.shape[1])
+        products = tiles[0] * tiles[1]
+        self._expected = whole * int(products.sum()) + int(products[:rest].sum())
+        self._sides = [engine.repeated(tile.astype(np.float32), words) for tile in tiles]
+        self._sums: list[float] = []
+        self.amount = 8 * words * engine.threads
+        self.facts = {"buffer_bytes": self.amount}
 
     def spoil(self, calls: int) -> None:
         self._sums = []
 
     def submit(self) -> None:
-        self._sums += self._each(lambda part: int(np.einsum("i->", part)), self._parts)
+        self._sums += self._each(lambda left, right: float(np.dot(left, right)), *self._sides)
 
     def check(self) -> float:
         return require(set(self._sums) == {self._expected}, "memory summed to another value")

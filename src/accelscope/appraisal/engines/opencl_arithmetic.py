@@ -116,7 +116,7 @@ class _Chains(Work):
                 limit = self._kind.error_limit
                 raise wrong_result(f"a chain is off by {self._error:.2g}; the limit is {limit:g}")
             self._checked = self._results.copy()
-        elif not np.array_equal(self._results, self._checked):
+        elif not np.array_equal(self._results.view(np.uint16), self._checked.view(np.uint16)):
             raise wrong_result("a repeat of the chains gave other bits")
         return self._error
 

@@ -1,0 +1,63 @@
+"""An engine whose work is sleep. Its cards are at the buses in BUSES, each with a way to fail."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from accelscope.appraisal.terms import GIB, Device, unsupported
+
+BUSES = dict(each.partition("=")[::2] for each in os.environ["BUSES"].split())
+
+
+def devices():
+    facts = {"makers": ("nvidia",), "total_bytes": 8 * GIB}
+    return [
+        Device("torch", "cuda", index, "Idle", (), address=f"0000:{bus}:00", **facts)
+        for index, bus in enumerate(BUSES)
+    ]
+
+
+def open_engine(device):
+    manner = list(BUSES.values())[device.index_in_engine]
+    if manner == "refuses":
+        raise RuntimeError("no kernel image is available\nand more")
+    return Engine(manner)
+
+
+class Engine:
+    def __init__(self, manner):
+        self.manner = manner
+
+    def work(self, order):
+        if order.name == "Fp16" and self.manner == "crashes":
+            os.write(2, b"illegal memory access\n")
+            os.kill(os.getpid(), signal.SIGKILL)
+        if order.name == "Fp16" and self.manner == "hangs":
+            Path(os.environ["PID_FILE"]).write_text(str(os.getpid()))
+            time.sleep(3600)
+        if order.name not in ("Fp32", "read", "peer"):
+            raise unsupported("not here")
+        return SimpleNamespace(
+            amount=1e9,
+            facts={"buffer_bytes": order.size_bytes},
+            spoil=lambda calls: None,
+            submit=lambda: time.sleep(0.05),
+            check=lambda: 0.0,
+            kernel_names=list,
+        )
+
+    def blocks(self):
+        return SimpleNamespace(take=lambda _: True, write=lambda *_: None, mismatches=lambda *_: 0)
+
+    def timed(self, submit):
+        submit()
+
+    def free_bytes(self):
+        return 8 * GIB
+
+    def wait(self):
+        pass
+
+    release = wait

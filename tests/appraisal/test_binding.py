@@ -1,0 +1,104 @@
+from types import SimpleNamespace
+
+import pytest
+
+from accelscope.appraisal.rig import Rig
+from accelscope.appraisal.targets import survey
+from accelscope.appraisal.telemetry import Watch
+from accelscope.model.absent import Reason
+from accelscope.sampling.settings import Settings
+from appraisal.pretend import CARD, Pretend, fails
+
+A, B = "0000:10:00.0", "0001:20:00.0"
+UUID, MIG = "0badc0de-1111-2222-3333-444444444444", "feedface-1111-2222-3333-444444444444"
+
+
+def device(index=0, engine="torch", **facts):
+    facts = {"versions": ((engine, "1"),), **facts}
+    return CARD._replace(engine=engine, index_in_engine=index, makers=("nvidia",), **facts)
+
+
+@pytest.fixture
+def find(simulate, become):
+    def find(devices, cards=({"address": A}, {"address": B, "uuid": f"GPU-{UUID}"}), names=()):
+        machine = become(simulate(nvidia={"cards": list(cards)}))
+
+        def start(engine):
+            def ask(call, *arguments):
+                if call == "open":
+                    opened.append(arguments[0].index_in_engine)
+                if call == "take":  # The runtime counts the cards the other way round.
+                    card = machine.scenario["nvidia"]["cards"][1 - opened[-1]]
+                    card["memory_used_bytes"] = arguments[0]
+                    machine.update()
+                return [each for each in devices if each.engine == engine] or call == "take" or []
+
+            return SimpleNamespace(ask=ask, close=lambda: True)
+
+        opened = []
+        with Watch(Settings(str(machine.root), 30)) as watch:
+            return survey(watch, start, "auto", names, force=False), opened
+
+    return find
+
+
+@pytest.mark.parametrize(
+    "facts", [{"uuid": UUID.upper()}, {"address": B}, {"address": B[:-2]}, {"address": B[5:]}]
+)
+def test_a_device_is_placed_by_its_identity_and_not_its_index(find, facts):
+    found, opened = find([device(**facts)])
+    assert [each.address for each in found.chosen] == [B] and not opened
+    assert [card.bus_address for card in found.missed] == [A]
+
+
+def test_one_card_seen_by_two_engines_is_measured_once(find):
+    found, _ = find(
+        [device(address=B), device(0, "opencl", address=A), device(1, "opencl", uuid=UUID)]
+    )
+    routes = {each.address: [route.engine for route in each.routes] for each in found.chosen}
+    assert routes == {B: ["torch", "opencl"], A: ["opencl"]}
+
+
+def test_two_opencl_drivers_of_one_card_are_not_two_partitions(find):
+    drivers = [device(n, "opencl", address=A, versions=(("platform", n),)) for n in (0, 1)]
+    (target,) = find(drivers)[0].chosen
+    assert target.routes == drivers and not target.is_partition
+
+
+def test_the_next_engine_serves_when_the_first_will_not_open():
+    pretend = Pretend(trouble=fails(Reason.DRIVER_ERROR, lambda p, *_: p.starts == 1))
+    with Rig([device(), device(0, "opencl")], pretend.start) as rig:
+        assert rig.device.engine == "opencl" and rig.passed_over == ["torch cuda:0: as arranged"]
+
+
+def test_a_makers_only_card_needs_no_identity_but_another_address_rules_it_out(find):
+    assert find([device()], [{"address": A}])[0].chosen[0].address == A
+    (stranger,) = find([device(address=B)], [{"address": A}])[0].chosen
+    assert (stranger.address, stranger.card) == ("torch:0", None)
+
+
+def test_nameless_devices_are_placed_by_the_memory_they_take(find):
+    assert [each.address for each in find([device(0), device(1)])[0].chosen] == [B, A]
+
+
+def test_nothing_is_allocated_while_it_could_land_on_a_busy_card(find):
+    found, opened = find([device(0)], [{"address": A}, {"address": B, "processes": [{}]}])
+    assert not opened and found.chosen[0].card is None
+
+
+def test_a_mig_instance_is_a_partition_of_its_card(find):
+    cards = [{"address": A, "mig_instances": [{"uuid": f"MIG-{MIG}"}]}]
+    (target,) = find([device(uuid=MIG)], cards, [f"MIG-{MIG}"])[0].chosen
+    assert target.address == A and target.is_partition
+
+
+def test_amds_critical_temperature_comes_from_hwmon(simulate, become):
+    machine = become(simulate(amd={"cards": [{"address": A}]}))
+    chip = next((machine.root / "sys/bus/pci/devices" / A / "hwmon").iterdir())
+    sensor = sorted(chip.glob("temp*_input"))[0]
+    limit = chip / sensor.name.replace("input", "crit")
+    with Watch(Settings(str(machine.root), 30)) as watch:
+        for margin in (1000, 0):
+            limit.write_text(str(int(sensor.read_text()) + margin))
+            reading = watch.reading(watch.snapshot.accelerators[0].id, fresh=True)
+            assert reading.is_at_slowdown == (margin == 0)

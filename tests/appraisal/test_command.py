@@ -1,0 +1,121 @@
+"""Simulated cards, read by the real sampler, with an engine that only sleeps."""
+
+import json
+import signal
+
+import pytest
+
+from appraisal.harness import STAND_INS, appraise, bursts, payloads
+from support import eventually, is_running, run, started, text
+
+FIRST, SECOND = "0000:10:00.0", "0000:20:00.0"
+
+
+@pytest.fixture
+def box(simulate, monkeypatch, tmp_path):
+    def make(buses, first=None, second=None):
+        variables = {"PYTHONPATH": STAND_INS, "STAND_IN": "idle_engine", "BUSES": buses}
+        variables |= {"PID_FILE": str(tmp_path / "pid"), "XDG_CONFIG_HOME": str(tmp_path)}
+        variables |= {"ACCELSCOPE_ENGINE": "torch", "ACCELSCOPE_TIMEOUT": "20"}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        cards = [{"address": FIRST, **(first or {})}, {"address": SECOND, **(second or {})}]
+        return simulate(nvidia={"cards": cards})
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("card", "words"),
+    [
+        ({"processes": [{"pid": 4242}]}, "used by pid 4242"),
+        ({"utilization_percent": 6}, "6% busy"),
+        ({"memory_used_bytes": "9 GiB"}, "9.0 GiB of its memory"),
+        ({"utilization_percent": None}, "utilisation is unknown"),
+    ],
+)
+def test_a_busy_card_is_refused_before_it_is_opened(box, tmp_path, card, words):
+    done = appraise(box("10=refuses", card), tmp_path / "out", "--unsigned")
+    assert done.returncode == 1 and words in done.stderr and "--force" in done.stderr
+    assert "kernel image" not in done.stderr and not list((tmp_path / "out").iterdir())
+
+
+def test_force_is_recorded_and_a_card_that_was_left_out_is_no_empty_list(box, tmp_path):
+    machine = box("10 20", {"utilization_percent": 50})
+    (machine.root / "sys/bus/pci/devices" / FIRST / "subsystem_device").write_text("0x16c1\n")
+    assert appraise(machine, tmp_path, "--unsigned", "--force", "--device", 0).returncode == 0
+    ((address, payload),) = payloads(tmp_path).items()
+    assert address == FIRST and payload["evidence"]["forced"]
+    assert payload["evidence"]["absent"]["interconnect.peers"]["reason"] == "not_requested"
+    assert payload["capability"]["identity"]["pci_ids"] == "10de:2330:16c1"
+    assert json.loads((tmp_path / "box.json").read_text())["payload"]["present_devices"] == [
+        FIRST,
+        SECOND,
+    ]
+
+
+def test_a_card_that_will_not_open_or_a_figure_that_crashes_costs_nothing_else(box, tmp_path):
+    done = appraise(box("10=refuses 20=crashes"), tmp_path, "--unsigned")
+    assert done.returncode == 1 and "no kernel image is available" in done.stderr
+    ((address, payload),) = payloads(tmp_path).items()
+    why = payload["evidence"]["absent"]["throughput.Fp16"]
+    assert (address, why["reason"]) == (SECOND, "crashed") and "illegal memory" in why["detail"]
+    assert (
+        set(bursts(payload)) == {"Fp32"} and payload["capability"]["memory"]["bandwidth_read_bps"]
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interruption_keeps_the_finished_card_and_leaves_no_engine(box, tmp_path, number):
+    machine, out, pid_file = box("10 20=hangs"), tmp_path / "out", tmp_path / "pid"
+    with started(machine, "appraise", "--duration", 1, "--out", out) as process:
+        pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
+        if number == signal.SIGINT:
+            rival = appraise(machine, tmp_path / "rival", "--device", 1)
+            assert rival.returncode == 1 and "claimed" in rival.stderr
+        process.send_signal(number)
+        said = process.communicate()[1]
+    eventually(lambda: not is_running(pid))
+    assert number == signal.SIGKILL or (process.returncode == 130 and "kept" in said)
+    assert payloads(out)[FIRST]["capability"]["interconnect"]["peers"][0]["bps"] > 0
+    text(None, "verify", out, "--trust", tmp_path / "accelscope/signing-key.pem.pub")
+
+
+def test_the_slowdown_temperature_stops_a_card(box, tmp_path):
+    done = appraise(box("10", {"throttle_mask": 0x48}), tmp_path, "--unsigned")
+    assert (
+        done.returncode == 1 and "slowdown" in payloads(tmp_path)[FIRST]["evidence"]["failures"][0]
+    )
+
+
+def test_an_unsigned_run_needs_no_signing_package(box, tmp_path):
+    for name in ("cryptography", "rfc8785"):
+        (tmp_path / f"{name}.py").write_text(f"raise SystemExit('imported {name}')")
+    env = {"PYTHONPATH": f"{tmp_path}:{STAND_INS}"}
+    done = appraise(box("10"), tmp_path / "out", "--unsigned", env=env)
+    assert done.returncode == 0 and "no engine reaches nvidia:1" in done.stderr, done.stderr
+    assert payloads(tmp_path / "out")[FIRST]["box_report"] is None
+
+
+def test_a_named_card_without_an_engine_says_what_to_install(simulate, tmp_path):
+    for name in ("torch", "pyopencl"):
+        (tmp_path / f"{name}.py").write_text(f"raise ImportError('No module named {name}')")
+    machine, env = simulate(nvidia={"cards": [{}]}), {"PYTHONPATH": str(tmp_path)}
+    done = appraise(machine, tmp_path / "out", "--unsigned", "--device", 0, env=env)
+    assert done.returncode == 1 and "PyTorch" in done.stderr and "'.[opencl]'" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--duration", "nan"], "from 1 to 7200"),
+        (["--ambient", "warm"], "Celsius"),
+        (["--out", ""], "no folder"),
+        (["--device", "7"], "there is no device '7'"),
+        (["--engine", "cpu", "--device", "0"], "no other --device"),
+    ],
+)
+def test_wrong_usage(box, flags, words):
+    done = run(box("10"), "appraise", "--unsigned", *flags)
+    assert done.returncode == 2 and words in done.stderr

@@ -1,0 +1,161 @@
+"""Real engines on the processor. No test here judges speed."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+import support
+from accelscope.appraisal.child import Child
+from accelscope.appraisal.terms import ERROR_LIMITS, Order, Unmeasured
+from accelscope.model.absent import Reason
+from appraisal.harness import STAND_INS, appraise, bursts, need_engine, payloads
+from benchmarks.appraisal import LOOPS, compiled, native
+from support import ACCELSCOPE, MIB, PATIENCE, environment, need, text
+
+PRECISIONS = {"cpu": {"Fp32"}, "opencl": {"Fp32"}, "torch": set(ERROR_LIMITS) - {"Tf32"}}
+
+
+@pytest.fixture(autouse=True)
+def on_a_shared_machine(monkeypatch):
+    """BLAS threads spin while they wait for each other, which crawls beside other tests."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(support, "PATIENCE", 5 * PATIENCE)
+
+
+@pytest.fixture
+def altered(monkeypatch):
+    def start(engine, alteration):
+        need_engine(engine)
+        for name, value in {
+            "PYTHONPATH": STAND_INS,
+            "ENGINE": engine,
+            "ALTERATION": alteration,
+        }.items():
+            monkeypatch.setenv(name, value)
+        children.append(child := Child("altered_engine", PATIENCE))
+        child.ask("open", child.ask("devices")[0])
+        return child
+
+    children = []
+    yield start
+    for child in children:
+        child.close()
+
+
+@pytest.mark.parametrize("engine", PRECISIONS)
+def test_a_real_run_gives_a_report_that_verifies(engine, simulate, tmp_path):
+    need_engine(engine)
+    machine, key, out = simulate(hostname="box"), tmp_path / "key.pem", tmp_path / "out"
+    text(None, "keygen", key)
+    flags = "--engine", engine, "--device", "cpu", "--key", key, "--ambient", "21.5"
+    done = appraise(machine, out, *flags)
+    assert done.returncode == 0, done.stderr
+    assert "Read bandwidth" in done.stdout and " left " in done.stderr
+    text(None, "verify", out, "--trust", f"{key}.pub")
+    payload = payloads(out)["cpu:0"]
+    capability, absent = payload["capability"], payload["evidence"]["absent"]
+    assert set(bursts(payload)) >= PRECISIONS[engine] and capability["throughput"] == []
+    for name, notes in bursts(payload).items():
+        assert notes["burst_tops"] > 0 and notes["check_error"] <= notes["error_limit"], name
+    memory = capability["memory"]
+    assert 0 < memory["usable_bytes"] < memory["physical_bytes"] and memory["errors_observed"] == 0
+    assert memory["bandwidth_read_bps"] > 0 and memory["bandwidth_write_bps"] > 0
+    assert (capability["launch"]["null_launch_ns"] is None) == (engine == "cpu")
+    assert absent["throughput.Int4"]["reason"] == absent["interconnect.host_bps"]["reason"]
+    assert capability["environment"]["ambient_c"] == 21.5
+    assert json.loads((out / "box.json").read_text())["payload"]["host"]["hostname"] == "box"
+
+
+def test_pytorch_card_paths_on_a_stand_in_for_cuda(simulate, tmp_path):
+    need_engine("torch")
+    cards = [{"address": "0000:10:00.0"}, {"address": "0000:20:00.0", "serial": "second"}]
+    env = {"PYTHONPATH": STAND_INS, "STAND_IN": "cuda_on_cpu"}
+    flags = "--unsigned", "--engine", "torch", "--timeout", 20
+    done = appraise(simulate(nvidia={"cards": cards}), tmp_path, *flags, env=env)
+    assert done.returncode == 0, done.stderr
+    first, second = payloads(tmp_path).values()
+    assert second["evidence"]["engine"]["device"] == "torch cuda:0"
+    assert second["capability"]["identity"]["serial"] == "second"
+    rates = bursts(second)
+    assert set(rates) == set(ERROR_LIMITS)
+    assert rates["Fp32"]["check_error"] < 5e-5 < rates["Tf32"]["check_error"]
+    assert rates["Fp8E5M2"]["types"][:2] == ["float8_e5m2", "float8_e4m3fn"]
+    assert second["capability"]["memory"]["usable_bytes"] == int(0.98 * 192 * MIB)
+    assert second["evidence"]["thermal"]["curve"][0]["power_w"] in (71.5, None)
+    links = [each["capability"]["interconnect"] for each in (first, second)]
+    assert links[0]["peers"] == [] and links[0]["host_bps"] > 0
+    assert [peer["peer_bus_address"] for peer in links[1]["peers"]] == ["0000:10:00.0"]
+
+
+def test_opencl_kernels_in_their_layout_for_cards(altered):
+    child = altered("opencl", "as_a_card")
+    for name in ("Fp32", "read", "write", "copy", "upload", "download"):
+        child.ask("prepare", order := Order(name, 24 * MIB))
+        assert child.ask("batch", order, 3).device_seconds > 0
+
+
+@pytest.mark.parametrize("engine", ["numpy", "opencl", "torch"])
+def test_work_that_was_skipped_is_caught_and_so_is_another_pattern(altered, engine):
+    child = altered(engine, "skips")
+    for name in ("Fp32", "read", "write", "copy", *("upload", "download") * (engine != "numpy")):
+        child.ask("prepare", order := Order(name, 8 * MIB))
+        child.ask("batch", order, 20)
+        with pytest.raises(Unmeasured, match="wrong result"):
+            child.ask("batch", order, 2)
+    child.ask("begin_blocks")
+    assert child.ask("take", 32 * MIB)
+    child.ask("write", 0, 0xFFFF_FFF0)
+    assert [child.ask("mismatches", 0, key) for key in (0xFFFF_FFF0, 15)] == [0, 8 * MIB]
+
+
+@pytest.mark.parametrize("alteration", ["zeroed_tile", "rounded_inputs"])
+def test_a_product_that_is_always_wrong_is_never_timed(altered, alteration):
+    with pytest.raises(Unmeasured, match="a row of the Fp32 product is off"):
+        altered("numpy", alteration).ask("prepare", Order("Fp32", 8 * MIB))
+
+
+def test_one_flipped_bit_in_a_repeat_is_caught(altered):
+    child = altered("numpy", "later_flips_a_bit")
+    child.ask("prepare", order := Order("Fp32", 8 * MIB))
+    with pytest.raises(Unmeasured, match="other bits"):
+        child.ask("batch", order, 1)
+
+
+def test_a_product_that_never_repeats_exactly_is_projected_every_time(altered):
+    child = altered("numpy", "wobbles_and_later_errs")
+    assert not child.ask("prepare", order := Order("Fp32", 8 * MIB)).facts["repeats_exactly"]
+    assert child.ask("batch", order, 3).error < 5e-5
+    with pytest.raises(Unmeasured, match="is off by 1;"):
+        child.ask("batch", order, 2)
+
+
+def test_a_call_that_hangs_meets_its_deadline(monkeypatch, tmp_path):
+    (tmp_path / "sleeper.py").write_text("import time; time.sleep(3600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    child = Child("sleeper", 0.3)
+    with pytest.raises(Unmeasured) as caught:
+        child.ask("devices")
+    assert caught.value.absent.reason is Reason.TIMED_OUT and child.close()
+
+
+def test_a_host_with_little_memory_is_left_most_of_it(simulate, tmp_path):
+    need("unshare", "mount", root=True)
+    (tmp_path / "meminfo").write_text("MemTotal: 999999 kB\nMemAvailable: 400000 kB\n")
+    script = f'mount --bind {tmp_path}/meminfo /proc/meminfo && exec "$@"'
+    command = [*ACCELSCOPE, "appraise", "--engine", "cpu", "--duration", "1", "--unsigned"]
+    words = ["unshare", "--mount", "sh", "-c", script, "sh", *command, "--out", str(tmp_path)]
+    pid = os.spawnvpe(os.P_NOWAIT, "unshare", words, environment(simulate(hostname="box")))
+    _, status, usage = os.wait4(pid, 0)
+    assert status == 0 and usage.ru_maxrss < 300_000
+    assert payloads(tmp_path)["cpu:0"]["capability"]["memory"]["usable_bytes"] == 368_640_000
+
+
+def test_the_benchmarks_native_loops_build_and_run(tmp_path):
+    try:
+        program = compiled(str(tmp_path))
+    except subprocess.CalledProcessError:
+        pytest.skip("needs a compiler that takes -march=native")
+    for loop in LOOPS:
+        assert 0 < native(program, loop, MIB, 0.1).rate < 1e15

@@ -1,0 +1,132 @@
+import math
+
+import pytest
+from pytest import approx
+
+from accelscope.model.absent import Absent, Reason
+from appraisal.pretend import CPU, NOT_READ, Pretend
+
+
+def load_seconds(run):
+    return run.evidence["thermal"]["curve"][-1]["t_s"]
+
+
+def test_a_card_that_stays_cool_is_steady_after_a_minute_and_never_throttled():
+    run = Pretend(temperature=lambda _: 60).appraise()
+    assert run.thermal == {
+        "time_to_throttle_s": None,
+        "throttled_ratio": approx(1),
+        "sustained_power_w": 690,
+    }
+    assert run.evidence["thermal"]["steady"] and 60 <= load_seconds(run) < 62
+    assert run.evidence["thermal"]["precision"] == "Bf16"
+    assert len(run.evidence["thermal"]["curve"]) == 60
+    assert not run.trial.failures
+
+
+def test_every_precision_is_reported_at_its_hot_rate_and_never_its_burst():
+    run = Pretend(
+        speed=lambda at: 1 if at < 40 else 0.7,
+        reasons=lambda at: ("power_cap",) * (at > 4) + ("software_thermal",) * (at > 40),
+    ).appraise()
+    assert (run.tops["Bf16"], run.tops["Fp32"]) == approx((525, 35))
+    assert run.notes["Bf16"]["burst_tops"] == approx(750)
+    assert run.thermal["throttled_ratio"] == approx(0.7)
+    assert run.thermal["time_to_throttle_s"] == approx(41, abs=1)
+    assert run.evidence["thermal"]["time_to_power_cap_s"] == approx(5, abs=1)
+    assert load_seconds(run) > 64
+
+
+@pytest.mark.parametrize(
+    "reasons",
+    [lambda at: ("power_cap",), lambda at: ("software_thermal",) * (20 < at < 21.9)],
+    ids=["a power cap", "two samples"],
+)
+def test_what_is_no_throttle(reasons):
+    assert Pretend(reasons=reasons).appraise().thermal["time_to_throttle_s"] is None
+
+
+@pytest.mark.parametrize("reasons", [NOT_READ, ("0x20",)])
+def test_without_named_reasons_the_clock_shows_the_onset_and_then_the_rate(reasons):
+    def slowing(at):
+        return 0.9 if at > 30 or 10 < at < 13 else 1
+
+    run = Pretend(reasons=lambda _: reasons, clock_mhz=lambda at: 2000 * slowing(at)).appraise()
+    assert run.thermal["time_to_throttle_s"] == approx(31, abs=1.5)
+    assert run.evidence["thermal"]["throttle_grounds"] == "the clock"
+    run = Pretend(reasons=lambda _: reasons, clock_mhz=lambda _: NOT_READ, speed=slowing).appraise()
+    assert run.thermal["time_to_throttle_s"] == approx(31, abs=1.5)
+    assert run.evidence["thermal"]["throttle_grounds"] == "the rate"
+
+
+@pytest.mark.parametrize(
+    "drift", [{"temperature": lambda at: 40 + at / 10}, {"speed": lambda at: 1 - at / 1000}]
+)
+def test_a_run_that_never_settles_ends_at_its_limit_and_says_so(drift):
+    run = Pretend(**drift).appraise(duration=120)
+    assert 120 <= load_seconds(run) < 122 and run.evidence["thermal"]["steady"] is False
+    assert 600 < run.tops["Bf16"] <= 750.001 and "throughput.Bf16" in run.trial.spreads
+
+
+def test_a_processor_may_wander_more_than_a_card():
+    run = Pretend(CPU, speed=lambda at: 1 - at / 1000, temperature=lambda _: NOT_READ).appraise()
+    assert run.evidence["thermal"]["steady"] and load_seconds(run) < 62
+
+
+def test_the_load_waits_until_a_warm_card_has_cooled():
+    def cooling(pretend, reading):
+        return reading._replace(temperature_c=round(35 + 40 * math.exp(-pretend.now / 20)))
+
+    warm, cold = Pretend(sense=cooling).appraise(), Pretend().appraise()
+    assert warm.load_began > cold.load_began + 30
+    assert warm.evidence["thermal"]["idle_was_flat"] is True
+
+
+def test_a_quick_run_claims_nothing_sustained():
+    run = Pretend().appraise(duration=59)
+    for figure in (run.tops["Bf16"], *run.thermal.values()):
+        assert figure.reason is Reason.NOT_REQUESTED
+    assert run.notes["Bf16"]["burst_tops"] == approx(750)
+    assert run.memory["bandwidth_read_bps"] == approx(3e12)
+
+
+def test_power_that_was_not_read_is_absent():
+    run = Pretend(sense=lambda _, reading: reading._replace(power_w=NOT_READ)).appraise()
+    assert run.thermal["sustained_power_w"] == NOT_READ
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"is_at_slowdown": True}, "slowdown temperature"),
+        ({"ecc_uncorrected": 1}, "uncorrected ECC"),
+        ({"computing_pids": (7, 8)}, "another process"),
+    ],
+)
+def test_harm_stops_all_work_on_the_card_at_once(change, words):
+    run = Pretend(sense=lambda p, reading: reading._replace(**change) if p.loaded > 20 else reading)
+    run.appraise()
+    assert run.loaded < 22 and run.starts == 1 and len(run.trial.failures) == 1
+    for figure in (run.tops["Fp32"], run.thermal["throttled_ratio"], run.memory["usable_bytes"]):
+        assert words in figure.detail
+    assert load_seconds(run) > 20
+
+
+def test_force_bears_with_a_newcomer_and_records_it():
+    run = Pretend(sense=lambda _, reading: reading._replace(computing_pids=(7, 8)))
+    assert run.appraise(force=True).tops["Bf16"] == approx(750) and run.trial.is_contended
+
+
+def test_a_processor_that_others_slow_is_contended_and_not_throttled():
+    unread = {"reasons": lambda _: NOT_READ, "clock_mhz": lambda _: NOT_READ}
+    run = Pretend(CPU, cores=2, speed=lambda at: 1 if at < 10 else 0.5, **unread).appraise()
+    assert run.trial.is_contended and isinstance(run.thermal["time_to_throttle_s"], Absent)
+    assert run.evidence["processor"]["cpu_seconds_per_second"] == approx(2)
+    assert not Pretend(CPU, **unread).appraise().trial.is_contended
+
+
+def test_progress_names_each_step_and_counts_down():
+    lines = Pretend().appraise().said.getvalue().splitlines()
+    left = [60 * int(m) + int(s) for m, s in (x.split()[1][:-1].split("m") for x in lines)]
+    assert left == sorted(left, reverse=True) and left[0] > 300 > 20 > left[-1]
+    assert sum("Bf16 under load" in line for line in lines) > 1
