@@ -6,7 +6,7 @@ from shlex import join
 
 from accelscope.containers.commands import launch_of
 from accelscope.containers.engines import Engine
-from accelscope.preflight.brief import Brief
+from accelscope.preflight.brief import DEFAULT_SECONDS, Brief
 from accelscope.preflight.launching import slice_spec
 from accelscope.preflight.memory import under
 from accelscope.preflight.sizing import cap_of, excess_over
@@ -31,7 +31,8 @@ def from_the_start(brief: Brief, engine: Engine, order: Order, planned: Record) 
         probing = in_slice(brief, engine, planned)
     else:  # The slice's folder, and a node that the driver makes, have no names yet.
         later = _flags(print_commands=order.name, runtime=engine.name)
-        later += _flags(probe_image=brief.probe_image)
+        later += _flags(probe_image=brief.probe_image, workload=brief.workload)
+        later += _flags(seconds=None if brief.seconds == DEFAULT_SECONDS else brief.seconds)
         probing = [f"{join([*brief.program, 'preflight', *later, *where])} | sh"]
     return [join(create), *probing, join([*brief.program, "slice", "release", order.name, *where])]
 
