@@ -89,6 +89,8 @@ def read_surfaces(agent: Agent, since: str, seconds: float) -> Surfaces | Absent
         found = agent.get(SNAPSHOT, _snapshot, "snapshot")
         if isinstance(found, Absent):
             is_over = found.reason is not Reason.STALE
+        elif found[0].source != "live":
+            return Absent(Reason.INVALID_DATA, "the agent serves a recording")
         else:
             is_over = is_fresh = all(_is_newer(card, since) for card in found[0].accelerators)
         if is_over or time.monotonic() > give_up:
@@ -96,8 +98,6 @@ def read_surfaces(agent: Agent, since: str, seconds: float) -> Surfaces | Absent
         time.sleep(PAUSE_SECONDS)
     if isinstance(found, Absent):
         return Absent(found.reason, f"{SNAPSHOT}: {found.detail}")
-    if found[0].source != "live":
-        return Absent(Reason.INVALID_DATA, "the agent serves a recording")
     series = agent.get(METRICS, _series, "page of metrics")
     if isinstance(series, Absent):
         return Absent(series.reason, f"{METRICS}: {series.detail}")

@@ -22,9 +22,10 @@ from accelscope.crosscheck.rows import (
 from accelscope.crosscheck.weighing import excused, weigh, without_ours, without_theirs
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
-from accelscope.vendors.smi.listing import ListedCard, Listing, Tool
+from accelscope.vendors.smi.listing import ListedCard, Listing, Processes, Tool, not_understood
 
 _UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
+_ASTRAY = not_understood("a process is on a card that it does not list")
 _IN_PARTS = Absent(Reason.UNSUPPORTED, "it lists each partition as a card")
 # What we show for a card whose driver gave no name.
 _IDS_FOR_A_NAME = re.compile(r".* device \[[0-9a-f:]+\]")
@@ -36,6 +37,9 @@ def judge(
     ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
     theirs = [] if isinstance(listing.cards, Absent) else listing.cards
     by_id = matched(ours, theirs)
+    processes, keys = listing.processes, {listed.key for listed in theirs}
+    if isinstance(processes, Processes) and any(set(row.cards) - keys for row in processes.rows):
+        processes = processes._replace(doubt=processes.doubt or _ASTRAY)
     pairs = []
     for card in ours:
         listed = listing.cards if isinstance(listing.cards, Absent) else by_id.get(card.id)
@@ -44,7 +48,7 @@ def judge(
         pairs.append(Pair(same_card(before, card) or card, card, listed or _UNLISTED))
     return [
         *(finding for pair in pairs for finding in _card(tool, pair)),
-        *judge_processes(tool, listing.processes, pairs),
+        *judge_processes(tool, processes, pairs),
         *_missed(Subject(manufacturer, None, tool.name, "id"), theirs, after),
     ]
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 
 from accelscope.crosscheck.bench import Bench
+from accelscope.crosscheck.computing import Commands, Kernels
 from accelscope.crosscheck.processes import NOT_LISTED
 from accelscope.crosscheck.rows import (
     ABSENT,
@@ -20,56 +22,45 @@ from accelscope.crosscheck.rows import (
     subject_of,
     why_text,
 )
-from accelscope.crosscheck.workloads import Workload
+from accelscope.crosscheck.workloads import Workload, Workloads
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Snapshot
-from accelscope.probe.session import ProbeError
 
 Percent = float | Absent
 _IDLE_PERCENT = 5  # Drivers smooth the figure, and an allocation is work too.
 _BUSY_PERCENT = 20
-# It is stopped sooner. This bounds it if we are killed.
-_TIMEOUTS_OF_WORK = 12
+_FIRST_SAMPLE_SECONDS = 2.0
 
 
 def compare_load(
-    bench: Bench, cards: Sequence[Accelerator], workloads: Sequence[Workload], command: str | None
+    bench: Bench, cards: Sequence[Accelerator], workloads: Workloads, command: str | None
 ) -> list[Row]:
     """The workloads are left computing."""
-    held = bench.read_until(
-        lambda now: not any(_is_busy(_own(each, now, now)[1]) for each in workloads), bench.timeout
-    )
-    refusals = _start(workloads, command, _TIMEOUTS_OF_WORK * bench.timeout)
-    working = [each for each in workloads if each.probe.pid not in refusals]
-    busy = bench.read_until(
-        lambda now: all(_has_risen(each, held, now) for each in working), 2 * bench.timeout
-    )
+    running = workloads.running
+    held = bench.read_until(lambda now: all(_rests(each, now) for each in running), bench.timeout)
+    computing = Commands(workloads, command) if command else Kernels(running, bench.timeout)
+    risen: dict[int, Snapshot] = {}  # By the probe's pid. An instant's figure may fall back to 0.
+    patience = time.monotonic() + _FIRST_SAMPLE_SECONDS
+
+    def working() -> list[Workload]:
+        return [each for each in running if computing.why_not(each) is None]
+
+    def all_have_risen(now: Snapshot) -> bool:
+        for each in working():
+            if _has_risen(each, held, now, time.monotonic() > patience):
+                risen[each.probe.pid] = now
+        return all(each.probe.pid in risen for each in working())
+
+    busy = bench.read_until(all_have_risen, 2 * bench.timeout)
+    worked = working()
     theirs = bench.loads([same_card(busy, card) or card for card in cards])
-    rows = [row for each in working for row in _worked(each, held, busy, theirs)]
+    rows = [row for w in worked for row in _worked(w, held, risen.get(w.probe.pid, busy), theirs)]
     for card in (same_card(busy, card) or card for card in cards):
-        here = [each for each in workloads if each.card.id == card.id]
-        if not any(each in working for each in here):
-            why = refusals[here[0].probe.pid] if here else "it has none on this card"
-            rows.append(_watched(bench, card, theirs[card.id], why))
+        here = [each for each in running if each.card.id == card.id]
+        if not any(each in worked for each in here):
+            why = computing.why_not(here[0]) if here else None
+            rows.append(_watched(bench, card, theirs[card.id], why or "it has none on this card"))
     return rows
-
-
-def _start(workloads: Sequence[Workload], command: str | None, seconds: float) -> dict[int, str]:
-    """By each probe's pid, why it does not compute. All get ready at once: that takes seconds."""
-    refusals: dict[int, str] = {}
-    for step in ("prepare", "wait", "compute") if command is None else ("command",):
-        for probe in (each.probe for each in workloads if each.probe.pid not in refusals):
-            try:
-                if step == "command":
-                    loop = f'while [ "$(date +%s)" -lt $end ]; do (\n{command}\n) || exit; done'
-                    probe.start_workload(f"end=$(($(date +%s) + {round(seconds)})); {loop}")
-                elif step == "wait":
-                    probe.rate()
-                else:
-                    probe.start_computing(seconds if step == "compute" else 0)
-            except ProbeError as error:
-                refusals[probe.pid] = f"{error}; --workload names a command that computes"
-    return refusals
 
 
 def _own(workload: Workload, held: Snapshot, now: Snapshot) -> tuple[int | None, Percent]:
@@ -97,28 +88,32 @@ def _is_busy(percent: Percent) -> bool:
     return _or_less(percent) > _IDLE_PERCENT
 
 
-def _has_risen(workload: Workload, held: Snapshot, now: Snapshot) -> bool:
-    """A process's figure that is absent may come with its first sample, if the card's has not."""
-    own, whole = _own(workload, held, now)[1], _whole(workload, now)
-    return (_is_busy(own) or isinstance(own, Absent)) and _is_busy(whole)
+def _others(workload: Workload, now: Snapshot) -> bool:
+    return any(row.pid != workload.pid for row in processes_of(same_card(now, workload.card)))
+
+
+def _rests(workload: Workload, now: Snapshot) -> bool:
+    own, whole = _own(workload, now, now)[1], _whole(workload, now)
+    return not _is_busy(own) and (_others(workload, now) or not _is_busy(whole))
+
+
+def _has_risen(workload: Workload, held: Snapshot, now: Snapshot, has_waited: bool) -> bool:
+    """Some drivers have no figure until their first sample."""
+    loads = (_own(workload, held, now)[1], _whole(workload, now))
+    return all(has_waited if isinstance(load, Absent) else _is_busy(load) for load in loads)
 
 
 def _worked(
     workload: Workload, held: Snapshot, busy: Snapshot, theirs: dict[str, Percent]
 ) -> Iterator[Row]:
+    """Without a witness, two zeros may be a workload that does not run."""
     subject = subject_of(workload.card, WORKLOAD)
     idle, loaded = _whole(workload, held), _whole(workload, busy)
     tool = theirs.get(workload.card.id, NOT_LISTED)
     pid, own = _own(workload, held, busy)
-    # Without a witness, two zeros may be a workload that does not run.
-    witnessed = _is_busy(tool) or _is_busy(own)
-    row = _rise(subject.about(CORES), idle, loaded, tool, witnessed)
-    others = {each.pid for each in processes_of(same_card(held, workload.card))} - {workload.pid}
-    if row.verdict == DISAGREES and _is_busy(idle) and others:
-        row = row._replace(verdict=NO_SECOND_SOURCE, detail=f"others keep it busy: {row.detail}")
-    yield row
-    witnessed = not others and (_is_busy(tool) or _is_busy(loaded))
-    witnessed |= not _is_busy(idle) and _is_busy(loaded)
+    yield _rise(subject.about(CORES), idle, loaded, tool, _is_busy(tool) or _is_busy(own))
+    alone = not _is_busy(idle) and not _others(workload, held)
+    witnessed = (alone and _is_busy(tool)) or (not _is_busy(idle) and _is_busy(loaded))
     yield _rise(subject.about(CORES, pid), _own(workload, held, held)[1], own, None, witnessed)
 
 
@@ -129,9 +124,13 @@ def _rise(
         return subject.row(ABSENT, why_text(loaded), None, theirs)
     first = f"absent ({idle.reason})" if isinstance(idle, Absent) else f"{idle:g}%"
     detail = f"{first} while the workload only held memory, and {loaded:g}% while it computed"
-    if loaded > max(_or_less(idle), 0) and not (subject.pid and _is_busy(idle)):
+    if subject.pid and _is_busy(idle):
+        return subject.row(DISAGREES, f"{detail}: that load is not its own", loaded, theirs)
+    if loaded > max(_or_less(idle), 0):
         return subject.row(AGREES, detail, loaded, theirs)
-    if is_witnessed or _is_busy(idle):
+    if _is_busy(idle):
+        return subject.row(NO_SECOND_SOURCE, f"{detail}; it was busy already", loaded, theirs)
+    if is_witnessed:
         return subject.row(DISAGREES, f"{detail}: the call measures nothing", loaded, theirs)
     unseen = "nothing else saw it compute either"
     return subject.row(NO_SECOND_SOURCE, f"{detail}; {unseen}", loaded, theirs)

@@ -48,7 +48,7 @@ def judge_processes(
 ) -> Iterator[Finding]:
     if tool.gives_our_processes:
         theirs = OUR_SOURCE
-    placed: set[int] = set()
+    strays = [] if isinstance(theirs, Absent) else list(_on_no_card(tool, theirs, pairs))
     for pair in pairs:
         subject = subject_of(pair.after, tool.name)
         pids = {row.pid for card in pair[:2] for row in processes_of(card)}
@@ -62,11 +62,9 @@ def judge_processes(
                 _process(subject.about(USED, p), tool, theirs, pair, pairs) for p in sorted(pids)
             ]
             yield from filter(None, found)
-            if theirs.doubt or not any(found):
+            if theirs.doubt or not any([*found, *strays]):
                 yield _the_list(subject.about("processes"), pair.after, theirs)
-        placed |= pids
-    if pairs and not isinstance(theirs, Absent):
-        yield from _on_no_card(tool, theirs, pairs, placed)
+    yield from strays
 
 
 def _alone(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterator[Finding]:
@@ -147,15 +145,14 @@ def _excuse(
     return None
 
 
-def _on_no_card(
-    tool: Tool, theirs: Processes, pairs: Sequence[Pair], placed: set[int]
-) -> Iterator[Finding]:
+def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterator[Finding]:
     """Rows that name no card, and that we list on none."""
-    card = pairs[0].after
-    for row in theirs.rows:
+    placed = {row.pid for pair in pairs for card in pair[:2] for row in processes_of(card)}
+    for row in theirs.rows if pairs else ():
         size = row.memory_used
         if row.cards or row.pid in placed or isinstance(size, Absent) or not size.shown_bytes:
             continue
+        card = pairs[0].after
         only = card.id if len(pairs) == 1 else None
         subject = Subject(card.manufacturer, only, tool.name, USED, row.pid)
         ours = memory_of([pair.after for pair in pairs], row.pid)

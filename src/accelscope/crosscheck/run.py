@@ -66,19 +66,16 @@ def crosscheck(request: Request) -> Outcome:
         cards = list(request.narrow(bench.read()).accelerators)
         held = _cards_of_pod(request, cards)
         with Workloads(bench) as workloads:
-            refusals = [(card, _start(request, workloads, card)) for card in cards]
+            refusals = [_start(request, workloads, card) for card in cards]
             # A card that the workload woke has only now given its id.
             cards = [same_card(bench.readings[-1], card) or card for card in cards]
-            rows = [
-                no_workload(card, why)
-                for card, (_, why) in zip(cards, refusals, strict=True)
-                if why
-            ]
+            refused = zip(cards, refusals, strict=True)
+            rows = [no_workload(card, why) for card, why in refused if why]
             rows += [each.row for each in workloads.running]
             rows += _against_tools(request, bench, cards)
             if cards:
                 request.tell("reading compute, and then the agent")
-                rows += compare_load(bench, cards, workloads.running, request.workload)
+                rows += compare_load(bench, cards, workloads, request.workload)
                 rows += _through_agent(request, bench, cards)
             diagnosis = diagnose(sampler)
         if request.agent and request.pod:

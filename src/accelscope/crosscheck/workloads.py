@@ -22,7 +22,7 @@ from accelscope.crosscheck.rows import (
     subject_of,
 )
 from accelscope.crosscheck.weighing import in_unit, without_ours
-from accelscope.host.procfs import shows_initial_namespace
+from accelscope.host.procfs import runs_in_initial_namespace, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.picking.offers import offers_of
@@ -45,6 +45,7 @@ _UNFOUND = Absent(
 class Workload(NamedTuple):
     card: Accelerator
     probe: Probe
+    settings: dict[str, str]  # The variables that chose the card.
     pid: int | Absent  # As the driver numbers it.
     row: Row
 
@@ -77,7 +78,7 @@ class Workloads(contextlib.ExitStack):
                 on_failure.callback(_end, probe)
                 probe.open(0)
                 probe.allocate(_FIRST_BYTES)
-                self.running.append(self._loaded(card, probe, size, earlier))
+                self.running.append(self._loaded(card, probe, settings, size, earlier))
                 self.push(on_failure.pop_all())
         except ProbeError as error:
             if error.kind == "timed_out":
@@ -99,14 +100,22 @@ class Workloads(contextlib.ExitStack):
             refusals.append(refusal[0])
         return refusals[0] if refusals else "it has no partition to run in"
 
-    def _loaded(self, card: Accelerator, probe: Probe, size: int, earlier: Snapshot) -> Workload:
+    def _loaded(
+        self,
+        card: Accelerator,
+        probe: Probe,
+        settings: dict[str, str],
+        size: int,
+        earlier: Snapshot,
+    ) -> Workload:
         opened = self._bench.read()
         probe.allocate(size)
 
         def seen_in(loaded: Snapshot) -> Workload:
             here = _card_that_grew(card, probe.pid, size, opened, loaded)
             pid = self._pid(probe.pid, size, here, same_card(earlier, here))
-            return Workload(here, probe, pid, _row(pid, size, same_card(opened, here), here))
+            row = _row(pid, size, same_card(opened, here), here)
+            return Workload(here, probe, settings, pid, row)
 
         def shows(loaded: Snapshot) -> bool:
             return seen_in(loaded).row.verdict == AGREES
@@ -119,7 +128,12 @@ class Workloads(contextlib.ExitStack):
         """In a container or a sandbox, it is the one pid that came with it."""
         new = {row.pid for row in processes_of(card)} - {row.pid for row in processes_of(earlier)}
         local = any(v.gives_callers_pids for v in VENDORS if v.name == card.manufacturer)
-        if own in new or local or shows_initial_namespace(self._bench.host):
+        host = self._bench.host
+        if (
+            own in new
+            or local
+            or (runs_in_initial_namespace(host) and shows_initial_namespace(host))
+        ):
             return own
         if len(new) > 1:
             sizes = {pid: memory_of([card], pid) for pid in new}
