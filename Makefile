@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTEST_FLAGS ?= -n 4
 BIN := $(VENV)/bin
 
-.PHONY: run test lint benchmark generated
+.PHONY: run test lint benchmark generated zipapp
 
 # Shows this machine's cards. With none, it shows the demo as well.
 run: $(VENV)/.has-all
@@ -26,6 +26,10 @@ benchmark: $(VENV)/.has-test
 # Rewrites the files that are made from the code. A test fails when one is out of date.
 generated: $(VENV)/.has-test
 	$(BIN)/python -m tools.generate
+
+# One file for hosts that are offline. Building it needs nothing but Python either.
+zipapp:
+	$(PYTHON) -m tools.zipapp accelscope.pyz
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -19,6 +19,7 @@ from accelscope.model.usage import Summary, Usage
 from accelscope.sampling.recording import demo
 from accelscope.tui.keys import KEYS
 from accelscope.views.layout import Terminal
+from tools.matrix import matrix
 
 ROOT = Path(__file__).parent.parent
 _MODELS = (
@@ -47,6 +48,7 @@ def generated() -> dict[Path, str]:
         [
             (ROOT / "docs/snapshot.schema.json", json.dumps(snapshot_schema(), indent=2) + "\n"),
             _with_part("README.md", f"```text\n{example}```\n"),
+            _with_part("docs/vendors.md", matrix()),
             _with_part("docs/top.md", f"| Key | Does |\n|---|---|\n{keys}"),
             _with_part("docs/json.md", "\n".join(map(_keys, _MODELS))),
             _with_part("docs/metrics.md", "\n".join(_metrics(*table) for table in _METRICS)),

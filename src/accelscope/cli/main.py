@@ -37,6 +37,9 @@ def main(arguments: list[str] | None = None) -> int:
             return _fail(str(error), 2)
         if isinstance(error, Failed | RecordingError):
             return _fail(str(error), 1)
+        if isinstance(error, ModuleNotFoundError) and "accelscope" not in str(error.name):
+            needed = f"this command needs the module {error.name}"
+            return _fail(f"{needed}; in a clone, run: pip install '.[all]'", 1)
         if isinstance(error, OSError):
             _drop_unwritten_output()
             return _fail(f"{error.filename or 'input or output failed'}: {error.strerror}", 1)
