@@ -1,0 +1,77 @@
+"""Running a cross-check, and finding its rows."""
+
+import gzip
+import json
+import shlex
+from pathlib import Path
+
+from accelscope.crosscheck.stored import read_evidence
+from support import run
+
+TOOLS = {
+    "nvidia": "nvidia-smi",
+    "amd": "rocm-smi",
+    "thead": "ppu-smi",
+    "hygon": "hy-smi",
+    "metax": "mx-smi",
+    "iluvatar": "ixsmi",
+    "mthreads": "mthreads-gmi",
+    "cambricon": "cnmon",
+    "ascend": "npu-smi",
+}
+TOTAL, USED, CORES = "memoryTotalBytes", "memoryUsedBytes", "coresUtilizationPercent"
+KEYS = "manufacturer accelerator figure pid ours theirs source verdict detail"
+# The verdict on an agent is tested apart: it costs seconds in every run.
+WITHOUT_AGENT = {"PYTHONPATH": str(Path(__file__).parent / "without_agent")}
+
+
+class Check:
+    def __init__(self, machine, folder, *arguments, env=None, with_agent=False):
+        env = (env or {}) | ({} if with_agent else WITHOUT_AGENT)
+        self.done = run(machine, "crosscheck", "--json", "--out", folder, *arguments, env=env)
+        assert self.done.stdout, self.done.stderr
+        self.report, self.folder = json.loads(self.done.stdout), folder
+        self.rows = self.report["rows"]
+        assert list(self.report) == ["schema", "node", "onHardware", "rows"]
+        assert self.report["onHardware"] is False
+        assert all(list(row) == KEYS.split() and row["detail"] for row in self.rows)
+        assert self.done.returncode == bool(self.find(verdict="disagrees")), self.done.stderr
+        if self.rows:  # Whatever was redacted, the evidence still bears its rows out.
+            assert read_evidence(folder).no_longer_agreeing() == []
+
+    def find(self, **keys):
+        return [row for row in self.rows if all(row[key] == keys[key] for key in keys)]
+
+    def one(self, **keys):
+        found = self.find(**keys)
+        assert len(found) == 1, (keys, self.rows)
+        return found[0]
+
+    def verdicts(self, **keys):
+        return {row["verdict"] for row in self.find(**keys)}
+
+    def kept(self):
+        """All that the folder holds, with the recording unpacked."""
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        unpacked = {".recording": gzip.decompress}
+        return "".join(unpacked.get(p.suffix, bytes)(p.read_bytes()).decode() for p in files)
+
+
+def in_front(machine, folder, name, script):
+    """The environment in which this script is the tool. "$real" is the simulated one."""
+    path = folder / "front" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(
+        f"#!/bin/sh\nreal={shlex.quote(str(machine.folder / 'bin' / name))}\n{script}\n"
+    )
+    path.chmod(0o755)
+    return {"PATH": f"{path.parent}:{machine.env['PATH']}"}
+
+
+def tools_of(truth):
+    """The environment in which another machine's tools look at this one's cards."""
+    return {"PATH": truth.env["PATH"]}
+
+
+def returning(symbol, code):
+    return {"symbol": symbol, "action": "return", "code": code}

@@ -1,0 +1,170 @@
+"""The folder: what it hides, what it keeps, and what it may mark."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from accelscope.crosscheck.hardware import why_not_on_hardware
+from accelscope.crosscheck.redaction import Scrubber
+from accelscope.crosscheck.rows import CrosscheckError
+from accelscope.crosscheck.stored import read_evidence
+from accelscope.crosscheck.summary import escaped
+from accelscope.host.files import Host
+from accelscope.sampling.recording import demo
+from crosscheck.checks import TOOLS, in_front
+from support import ROOT, text, valid
+from tools.matrix import EVIDENCE, folders_in, matrix
+
+KEPT = ROOT / "tests/data/evidence/version-1"
+PRIVATE = ("lab-host-7", "mallory", "zebrafish", "hunter2", "48151623", "quokka", "acquisitions")
+
+
+def private_machine(simulate, vendor):
+    process = {
+        "name": "zebrafish",
+        "user": "mallory",
+        "command": ["/home/mallory/zebrafish", "hunter2", "48151623"],
+        "pod": "acquisitions/quokka/main",
+    }
+    card = {"processes": [process], **({} if vendor == "ascend" else {"serial": "abc0ffee0123"})}
+    users = {"mallory": 1500}
+    return simulate({"hostname": "lab-host-7", "users": users, vendor: {"cards": [card]}})
+
+
+@pytest.mark.parametrize("vendor", TOOLS)
+def test_names_serials_and_command_lines_are_redacted_everywhere(simulate, check, vendor):
+    machine = private_machine(simulate, vendor)
+    found = check(machine, "--no-workload")
+    kept = found.kept()
+    assert [word for word in (*PRIVATE, "c0ffee", str(machine.folder)) if word in kept] == []
+    assert str(machine.pids[0]) in kept and found.report["node"] == "lab-host-7"
+
+
+def test_output_that_is_not_understood_is_redacted_too(simulate, check, tmp_path):
+    machine = private_machine(simulate, "cambricon")
+    said = (
+        f"Hôte lab-host-7.corp.example; série abc0ffee0123\n卡0 {machine.pids[0]} zebraf 1024 MiB\n"
+        "  ...ory/zebrafish hunter2\nrun by mallory@lab-host-7 in /srv/secret-project"
+    )
+    env = in_front(machine, tmp_path, "cnmon", f"echo '{said}'; echo '{said}' >&2; exit $#")
+    found = check(machine, "--no-workload", env=env)
+    words = (*PRIVATE, "c0ffee", "corp", "zebraf", "secret")
+    assert [word for word in words if word in found.kept()] == []
+    assert "Hôte" in found.kept() and "1024 MiB" in found.kept()
+
+
+def test_no_redact_keeps_them_and_says_so(simulate, check):
+    found = check(private_machine(simulate, "cambricon"), "--no-workload", "--no-redact")
+    assert [word for word in PRIVATE if word not in found.kept()] == []
+    assert "Not redacted" in (found.folder / "summary.md").read_text()
+
+
+def test_a_user_named_after_the_maker_costs_no_figure(simulate, check):
+    card = {"processes": [{"user": "nvidia", "name": "nvidia-smi", "pid": 1}]}
+    found = check(simulate(hostname="GPU", users={"nvidia": 9}, nvidia={"cards": [card]}))
+    assert found.verdicts(source="nvidia-smi") == {"agrees"}
+
+
+@given(st.text(), st.booleans())
+def test_any_text_can_be_scrubbed_and_is_inert_in_markdown(words, is_understood):
+    scrubber = Scrubber([next(iter(demo()))], [], ["hunter2"])
+    assert "hunter2" not in scrubber.output(f"{words} hunter2 {words}", is_understood)
+    assert not set(escaped(words).replace("\\\\", "").replace("\\|", "")) & set("|<>@\n")
+
+
+@pytest.mark.parametrize("folder", [KEPT, *folders_in(EVIDENCE)], ids=lambda folder: folder.name)
+def test_kept_evidence_still_replays_and_still_agrees(folder):
+    stored = read_evidence(folder)
+    assert stored.no_longer_agreeing() == []
+    assert stored.judged_anew and stored.document["redacted"]
+    assert stored.document["onHardware"] or folder == KEPT
+    recording = folder / "readings.recording"
+    replayed = text(None, "--replay", recording, "--count", len(stored.readings)).splitlines()
+    assert len([valid(json.loads(line)) for line in replayed]) == len(stored.readings)
+    assert stored.readings[0].accelerators[0].name in text(None, "--replay", recording)
+
+
+@pytest.fixture
+def evidence(tmp_path):
+    """A folder with the kept sample in it, edited."""
+
+    def place(edit=lambda document: None, **keys):
+        folder = shutil.copytree(KEPT, tmp_path / "sample")
+        document = json.loads((folder / "evidence.json").read_text()) | keys
+        edit(document)
+        (folder / "evidence.json").write_text(json.dumps(document))
+        return tmp_path
+
+    return place
+
+
+REAL = {"onHardware": True, "whyNotOnHardware": None}
+
+
+def marks(folder):
+    rows = (line.split("|")[1:-1] for line in matrix(folder).splitlines() if line.startswith("| ["))
+    return {row[0].split("]")[0].strip(" ["): row[-1].strip() for row in rows if row[-1].strip()}
+
+
+def test_evidence_from_hardware_marks_only_what_agreed(evidence):
+    folder = evidence(**REAL)
+    found = marks(folder)
+    assert {maker: cell.rpartition(": ")[2] for maker, cell in found.items()} == {
+        "NVIDIA": "card memory, process memory, card compute, process compute",
+        "MetaX": "card memory, process memory",
+        "MThreads": "card memory",
+    }
+    assert "(../evidence/sample/summary.md)" in found["NVIDIA"]
+    assert "No vendor has been verified" not in matrix(folder)
+
+
+@pytest.mark.parametrize("keys", [{}, {"onHardware": True}, REAL | {"onHardware": "yes"}])
+def test_a_simulated_run_marks_nothing(evidence, capsys, keys):
+    assert marks(evidence(**keys)) == {}
+    assert "not from hardware" in capsys.readouterr().err
+
+
+def test_evidence_that_disagrees_marks_nothing(evidence):
+    folder = evidence(lambda document: document["rows"][0].update(verdict="disagrees"), **REAL)
+    assert marks(folder) == {}
+
+
+def test_rows_that_the_tools_output_does_not_bear_out_mark_nothing(evidence):
+    folder = evidence(**REAL)
+    for path in folder.glob("*/tools/*nvidia-smi.txt"):
+        path.write_text(path.read_text().replace("81559", "81000"))
+    assert read_evidence(folder / "sample").no_longer_agreeing()
+    assert marks(folder) == {}
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [({"version": 2}, "upgrade"), ({"format": "x"}, "is not"), ({"rows": [{}]}, "damaged")],
+)
+def test_evidence_that_cannot_be_read_is_named(evidence, keys, said):
+    with pytest.raises(CrosscheckError, match=said):
+        read_evidence(evidence(**keys) / "sample")
+
+
+def test_only_the_running_kernel_makes_a_card_real(tmp_path):
+    """Any PCI device of this machine will do for a card of a maker that has no backend."""
+    card = next(iter(demo())).accelerators[0]
+    assert "no card" in why_not_on_hardware([], Host())
+    assert "lists no" in why_not_on_hardware([replace(card, bus_address="ffff:00:00.0")], Host())
+    devices = Path("/sys/bus/pci/devices")
+    for device in sorted(devices.iterdir())[:1] if devices.exists() else ():
+        vendor = (device / "vendor").read_text().strip()
+        real = replace(card, manufacturer="x", bus_address=device.name, pci_id=f"{vendor[2:]}:0001")
+        assert why_not_on_hardware([real], Host()) is None
+        assert "lists no" in why_not_on_hardware(
+            [real, replace(real, manufacturer="metax")], Host()
+        )
+        os.makedirs(copy := tmp_path / device.relative_to("/"))
+        (copy / "vendor").write_text(vendor)
+        assert "not the kernel's" in why_not_on_hardware([real], Host(str(tmp_path)))

@@ -1,0 +1,3 @@
+import sys
+
+sys.modules["prometheus_client"] = None  # As if it were not installed.
