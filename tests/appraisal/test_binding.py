@@ -5,6 +5,7 @@ import pytest
 from accelscope.appraisal.rig import Rig
 from accelscope.appraisal.targets import survey
 from accelscope.appraisal.telemetry import Watch
+from accelscope.appraisal.terms import Unmeasured
 from accelscope.model.absent import Reason
 from accelscope.sampling.settings import Settings
 from appraisal.pretend import CARD, Pretend, fails
@@ -69,6 +70,13 @@ def test_the_next_engine_serves_when_the_first_will_not_open():
     pretend = Pretend(trouble=fails(Reason.DRIVER_ERROR, lambda p, *_: p.starts == 1))
     with Rig([device(), device(0, "opencl")], pretend.start) as rig:
         assert rig.device.engine == "opencl" and rig.passed_over == ["torch cuda:0: as arranged"]
+
+
+def test_no_other_engine_is_tried_while_the_first_is_stuck():
+    pretend = Pretend(trouble=fails(Reason.TIMED_OUT, lambda *_: True), leaves=False)
+    with pytest.raises(Unmeasured, match="stuck"), Rig([device(), device(1)], pretend.start):
+        pass
+    assert pretend.starts == 1
 
 
 def test_a_makers_only_card_needs_no_identity_but_another_address_rules_it_out(find):

@@ -2,9 +2,13 @@
 
 import json
 import signal
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+import accelscope
+from accelscope.appraisal.busy import why_busy
 from appraisal.harness import STAND_INS, appraise, bursts, payloads
 from support import eventually, is_running, run, started, text
 
@@ -38,6 +42,14 @@ def test_a_busy_card_is_refused_before_it_is_opened(box, tmp_path, card, words):
     done = appraise(box("10=refuses", card), tmp_path / "out", "--unsigned")
     assert done.returncode == 1 and words in done.stderr and "--force" in done.stderr
     assert "kernel image" not in done.stderr and not list((tmp_path / "out").iterdir())
+
+
+def test_a_card_with_a_slice_is_left_to_it(box, become):
+    become(box("10"))
+    card = accelscope.snapshot().accelerators[0]
+    assert why_busy([card]) is None
+    sliced = replace(card, slices=(SimpleNamespace(name="theirs"),))
+    assert why_busy([sliced]) == "it has the slice theirs"
 
 
 def test_force_is_recorded_and_a_card_that_was_left_out_is_no_empty_list(box, tmp_path):

@@ -125,7 +125,8 @@ def test_one_flipped_bit_in_a_repeat_is_caught(altered):
 
 def test_a_product_that_never_repeats_exactly_is_projected_every_time(altered):
     child = altered("numpy", "wobbles_and_later_errs")
-    assert not child.ask("prepare", order := Order("Fp32", 8 * MIB)).facts["repeats_exactly"]
+    order = Order("Fp32", 8 * MIB)
+    assert not child.ask("prepare", order).facts["repeats_exactly"]
     assert child.ask("batch", order, 3).error < 5e-5
     with pytest.raises(Unmeasured, match="is off by 1;"):
         child.ask("batch", order, 2)

@@ -33,6 +33,8 @@ def why_busy(looks: Sequence[Accelerator]) -> str | None:
     pids = computing_pids(card)
     if pids and not isinstance(pids, Absent):
         return f"it is used by pid {', '.join(map(str, pids))}"
+    if isinstance(card.slices, tuple) and card.slices:  # Their containers may start at any time.
+        return f"it has the slice {card.slices[0].name}"
     if doubt := pids if isinstance(pids, Absent) else card.processes_incomplete:
         return _unknown("who uses it", doubt)
     if isinstance(card.cores_utilization_percent, Absent):

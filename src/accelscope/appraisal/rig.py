@@ -27,7 +27,8 @@ class Rig:
         self._routes, self._start = routes, start
         self._link: Link | None = None
         self._prepared: dict[Order, Prepared] = {}
-        self._is_beyond_use: Unmeasured | None = None
+        self._will_not_open: Unmeasured | None = None
+        self._is_stuck = False
 
     def __enter__(self) -> Rig:
         """Takes the first engine that works."""
@@ -37,7 +38,7 @@ class Rig:
                 self._opened()
             except Unmeasured as problem:
                 self.passed_over.append(f"{self.device}: {problem.absent.detail}")
-                reason, self._is_beyond_use = problem.absent.reason, None
+                reason, self._will_not_open = problem.absent.reason, None
             except BaseException:
                 self.stop()
                 raise
@@ -75,17 +76,19 @@ class Rig:
         """Frees all that the engine holds. The next call starts it again."""
         link, self._link, self._prepared = self._link, None, {}
         if link and not link.close():
-            self._is_beyond_use = Unmeasured(Reason.TIMED_OUT, _STUCK)
+            self._is_stuck = True
 
     def _opened(self) -> Link:
-        if self._is_beyond_use:
-            raise self._is_beyond_use
+        if self._is_stuck:
+            raise Unmeasured(Reason.TIMED_OUT, _STUCK)
+        if self._will_not_open:
+            raise self._will_not_open
         if self._link is None:
             self._link = self._start(self.device.engine)
             try:
                 self._link.ask("open", self.device)
             except Unmeasured as problem:
                 self.stop()
-                self._is_beyond_use = problem
+                self._will_not_open = problem
                 raise
         return self._link

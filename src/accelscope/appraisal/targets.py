@@ -84,6 +84,8 @@ def survey(watch: Watch, start: Start, engine: str, names: Sequence[str], force:
             listed = _list("numpy", start, found)
         if routes := [device for device in listed if device.is_cpu]:
             found.chosen.append(Target(CPU, routes))
+        elif CPU in wanted and listed:
+            raise ValueError(f"--engine {engine} does not list the processor; --engine cpu does")
     return found
 
 

@@ -38,8 +38,10 @@ def heat(trial: Trial, meter: Meter) -> Facts:
     notes["throttle_grounds"] = onset.grounds
     notes["time_to_power_cap_s"] = envelope.power_cap_onset(curve)
     seconds: float | Absent | None = onset.seconds
-    if is_contended and onset.seconds is not None:
-        seconds = Absent(Reason.INVALID_DATA, "the rate fell while others used the processor")
+    if is_contended:
+        seconds = Absent(
+            Reason.INVALID_DATA, "others used the processor, so its rate proves nothing"
+        )
     figures = seconds, envelope.throttled_ratio(curve), envelope.sustained_power(curve)
     return dict(zip(FIELDS, figures, strict=True))
 
