@@ -74,6 +74,8 @@ def output_of(command: Sequence[str], seconds: float, what: str | None = None) -
 
 
 def _examined(name: str, seconds: float) -> Engine:
+    if name in BARE:  # Even `crun --version` makes a folder.
+        return Engine(name)
     if name == "docker":  # Its client is often there without a daemon.
         answer = output_of(["docker", "info", "--format", "{{json .}}"], seconds, "`docker info`")
         try:
@@ -84,7 +86,7 @@ def _examined(name: str, seconds: float) -> Engine:
             raise ContainerError(f"`docker info` failed: {errors[0]}")
         return Engine(name, tuple(info.get("CDISpecDirs") or ()))
     found = re.search(r"(\d+)\.(\d+)", output_of([name, "--version"], seconds))
-    has_cdi = found and name in _CDI_SINCE and tuple(map(int, found.groups())) >= _CDI_SINCE[name]
+    has_cdi = found and tuple(map(int, found.groups())) >= _CDI_SINCE[name]
     return Engine(name, _USUAL_CDI_DIRS if has_cdi else ())
 
 
