@@ -16,6 +16,7 @@ from accelscope.model.figure import json_keys
 from accelscope.model.instances import Instance, Share
 from accelscope.model.schema import snapshot_schema
 from accelscope.model.usage import Summary, Usage
+from accelscope.reports.schema import report_schema
 from accelscope.sampling.recording import demo
 from accelscope.tui.keys import KEYS
 from accelscope.views.layout import Terminal
@@ -47,6 +48,7 @@ def generated() -> dict[Path, str]:
     return dict(
         [
             (ROOT / "docs/snapshot.schema.json", json.dumps(snapshot_schema(), indent=2) + "\n"),
+            (ROOT / "docs/report.schema.json", json.dumps(report_schema(), indent=2) + "\n"),
             _with_part("README.md", f"```text\n{example}```\n"),
             _with_part("docs/vendors.md", matrix()),
             _with_part("docs/top.md", f"| Key | Does |\n|---|---|\n{keys}"),
