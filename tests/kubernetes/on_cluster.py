@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -245,9 +247,8 @@ def test_the_capability_gauge_follows_each_entry_point(node):
 
 
 def test_two_pods_on_one_card_each_show_their_own_use(node):
-    init = container("nvidia.sliced", 2, 1, "init", command=["simulated-workload", "nvidia"])
     user = {"securityContext": {"runAsUser": 1234}}
-    create_pod("second", container("nvidia.sliced", 1, 2000, **user), initContainers=[init])
+    create_pod("second", container("nvidia.sliced", 1, 2000, **user))
     wait_until_holding("second")
     os.kill(use_of(node, "second").pid, signal.SIGUSR1)
     second = share_of(node, "second", 2000, lambda share: share["coresUtilizationPercent"])
@@ -257,6 +258,15 @@ def test_two_pods_on_one_card_each_show_their_own_use(node):
     assert second["coresUtilizationPercent"] == 100
 
 
+def test_an_init_container_hands_its_units_on(node):
+    init = container("thead.sliced", 2, 0, "init", command=["simulated-workload", "thead"])
+    create_pod("staged", container("thead.sliced", 1, 77), initContainers=[init])
+    wait_until_holding("staged")
+    assert float(kubectl("logs", "staged", "--container=init").split()[-1]) == 500  # Half a card.
+    first, staged = share_of(node, "thead", HELD["thead"]), share_of(node, "staged", 77)
+    assert first["memoryTotalMiB"] // 2 == staged["memoryTotalMiB"]
+
+
 def test_a_pod_that_does_not_fit_stays_pending_until_a_deleted_ones_slice_is_gone(node):
     create_pod("large", container("cambricon.sliced", 3, 100))
     (condition,) = until(lambda: status("large").get("conditions"))
@@ -264,7 +274,7 @@ def test_a_pod_that_does_not_fit_stays_pending_until_a_deleted_ones_slice_is_gon
     assert status("large")["phase"] == "Pending"
     gone = [slices_of(maker)[0] for maker in ("metax", "hygon", "cambricon")]
     assert len(node.machine.driver_slices("metax")) == 1
-    kubectl("delete", "pod", "metax", "hygon", "cambricon")
+    kubectl("delete", "pod", "metax", "hygon", "cambricon", "staged")
     until(lambda: not {r.tag for r in gone} & {r.tag for r in ledger.read(f"{STATE}/ledger.json")})
     assert node.machine.driver_slices("metax") == []
     for record in gone:
@@ -394,3 +404,26 @@ def test_a_lost_card_leaves_the_allocatable_count(node):
     until(lambda: allocatable("nvidia.sliced") == 4)
     assert allocatable("nvidia") == 2
     assert get("node/node")["status"]["capacity"]["accelscope.io/nvidia.sliced"] == "8"
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"image": ""}, "set image"),
+        ({"slicesPercard": 4}, "slicesPercard"),
+        ({"driver": {"libraryFolders": ["/usr/lib/x86_64-linux-gnu"]}}, "would cover the image's"),
+        ({"preloadLibraries": {"nvidia": "/usr/lib64/libvgpu.so"}}, "would cover the image's"),
+        ({"labels": {"reportsDir": "/reports"}}, "needs labels.trustedKeys"),
+    ],
+)
+def test_the_chart_refuses_values_that_cannot_work(values, words):
+    with pytest.raises(AssertionError, match=words):
+        helm("template", **{"image": "i", **values})
+
+
+def test_the_manuals_values_and_pod_are_taken_by_the_api_server():
+    blocks = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text())
+    values, pod = (yaml.safe_load(textwrap.dedent(block)) for block in blocks)
+    rendered = helm("template", **values | {"podMonitor": {"enabled": False}})
+    for text in (rendered, json.dumps(pod)):
+        assert "created" in kubectl("create", "--dry-run=server", "--filename=-", given=text)

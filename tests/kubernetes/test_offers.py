@@ -58,6 +58,16 @@ def test_a_card_that_no_container_could_use_leaves_the_rest_on_offer(simulate, k
     assert "/dev/nvidia0" in agent.logged("nvidia:0 is not offered")[0]
 
 
+def test_a_card_that_crashes_its_driver_is_unhealthy_alone(simulate, kubelet):
+    machine = simulate(live=True, nvidia={"cards": [{}, {}]})
+    with plugin(machine, kubelet):
+        ids = kubelet.wait_for("nvidia", 2)
+        crash = {"symbol": "nvmlDeviceGetMemoryInfo*", "card": 0, "action": "crash"}
+        machine.scenario["nvidia"]["faults"] = [crash]
+        machine.update()
+        eventually(lambda: kubelet.healthy("nvidia") == ids[1:])
+
+
 def test_releasing_the_drivers_changes_no_health(simulate, kubelet):
     with plugin(simulate(live=True, nvidia={"cards": [{}]}), kubelet) as agent:
         kubelet.wait_for("nvidia", 1)

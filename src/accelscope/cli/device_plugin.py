@@ -83,7 +83,7 @@ def run(options: Options) -> int:
 
     async def offer(board: Board) -> None:
         try:
-            await plugin.run(board)
+            await plugin.run(board, options.timeout)
         except NoSuchCard as error:
             raise WrongUsage(str(error)) from None
         except Refused as error:

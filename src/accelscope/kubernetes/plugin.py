@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from accelscope.agent.board import Board
+from accelscope.agent.withdrawal import fault_of
 from accelscope.kubernetes import pods
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
 from accelscope.kubernetes.devices import devices_by_resource
@@ -26,7 +27,6 @@ from accelscope.model.snapshot import Owner, Snapshot
 from accelscope.slicing.slicer import Slicer
 
 _KUBELET_SECONDS = 10.0
-_FIRST_READINGS_SECONDS = 10.0
 _UNANSWERED = (Reason.STALE, Reason.NO_BASELINE, Reason.TIMED_OUT)
 _MAX_SUBJECTS = 4096
 _UNREGISTERED = Absent(Reason.NO_BASELINE, "the device plugin has not registered yet")
@@ -75,10 +75,10 @@ class Plugin:
         self._offers: dict[str, Offer] = {}
         self._endpoints: dict[str, Endpoint] = {}
 
-    async def run(self, board: Board) -> None:
+    async def run(self, board: Board, timeout: float) -> None:
         """Raises Refused before anything is registered. Slices are left standing at the end."""
         board.hinder(_UNREGISTERED)
-        await _in_thread(self._pool.admit, await _first_snapshot(board))
+        await _in_thread(self._pool.admit, await _first_snapshot(board, 2 * timeout))
         loop = asyncio.get_running_loop()
 
         def post(action: Callable[..., None], *arguments: object) -> None:
@@ -176,15 +176,16 @@ def _used_by_pods(snapshot: Snapshot) -> set[str]:
     }
 
 
-async def _first_snapshot(board: Board) -> Snapshot:
-    """Waits a little for slow cards, so that the flags are checked against all of them."""
-    while not (snapshot := board.current().snapshot):
+async def _first_snapshot(board: Board, patience: float) -> Snapshot:
+    """Waits for slow cards, so that the flags are checked against all of them."""
+    give_up = time.monotonic() + patience
+    while True:
+        if snapshot := board.current().snapshot:
+            reasons = {why.reason for why in map(fault_of, snapshot.accelerators) if why}
+            reasons |= {backend.reason for backend in snapshot.backends if backend.reason}
+            if time.monotonic() > give_up or reasons.isdisjoint(_UNANSWERED):
+                return snapshot
         await asyncio.sleep(0.05)
-    give_up = time.monotonic() + _FIRST_READINGS_SECONDS
-    while time.monotonic() < give_up and any(b.reason in _UNANSWERED for b in snapshot.backends):
-        await asyncio.sleep(0.05)
-        snapshot = board.current().snapshot or snapshot
-    return snapshot
 
 
 async def _in_thread(work: Callable[[Snapshot], None], snapshot: Snapshot) -> None:
