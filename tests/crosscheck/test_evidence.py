@@ -17,6 +17,8 @@ from accelscope.crosscheck.stored import read_evidence
 from accelscope.crosscheck.summary import escaped
 from accelscope.host.files import Host
 from accelscope.sampling.recording import demo
+from accelscope.vendors.smi.catalog import MAKERS
+from accelscope.vendors.support import SUPPORT
 from crosscheck.checks import TOOLS, in_front
 from support import ROOT, text, valid
 from tools.matrix import EVIDENCE, folders_in, matrix
@@ -128,6 +130,10 @@ def test_evidence_from_hardware_marks_only_what_agreed(evidence):
 def test_a_simulated_run_marks_nothing(evidence, capsys, keys):
     assert marks(evidence(**keys)) == {}
     assert "not from hardware" in capsys.readouterr().err
+
+
+def test_the_matrix_has_a_row_for_every_maker():
+    assert set(SUPPORT) == set(MAKERS)
 
 
 def test_evidence_that_disagrees_marks_nothing(evidence):

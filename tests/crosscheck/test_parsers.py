@@ -197,14 +197,15 @@ def test_damage_raises_no_error_and_never_empties_the_list(name, data):
     assert listing.cards
 
 
-@pytest.mark.parametrize("name", sorted(set(SIMULATED) - {"nvidia-smi"}))  # CSV has no end.
+# CSV has no end to miss, and npu-smi rules off every card as it does the last.
+@pytest.mark.parametrize("name", sorted(set(SIMULATED) - {"nvidia-smi", "npu-smi"}))
 def test_output_that_is_cut_never_passes_for_a_whole_list(name):
     answers, whole = printed(name)
     for struck, text in answers.items():
         for at in range(0, len(text), 7):
             cut = {struck: text[:at]}
             found = reread(name, cut.get).processes
-            if not isinstance(found, Absent) and not found.doubt and name != "npu-smi":
+            if not isinstance(found, Absent) and not found.doubt:
                 assert found.rows == whole.processes.rows, cut
 
 

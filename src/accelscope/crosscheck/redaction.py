@@ -19,7 +19,7 @@ _PUBLIC_FOLDERS = re.compile(
 )
 _PATH = re.compile(r"""(?<![\w./)])(?:\.\.\.[^\s.]|~/|\.{0,2}/(?=[^\W\d]|\.))[^\s"',;:|()]*""")
 _LIBRARY = re.compile(r"lib[\w+-]+\.so[.\d]*")
-_NAMED = re.compile(r'(?m)^(\s*"name"\s*: *").*(",?\s*)$|("name"\s*: *")(?:[^"\\\n]|\\.)*(")')
+_NAMED = re.compile(r'(?m)^([ \t]*"name" *: *").*(",?\r?)$|("name"\s*: *")(?:[^"\\\n]|\\.)*(")')
 _SERIAL = re.compile(r'(?i)(\b(?:SN|S/N|serial[ _]?(?:number|no)?)"? *[:=] *"?)[^\s",]+')
 _PROCESS_HEADING = re.compile(r"(?i)\bprocess(es)?\b|\bpid\b")
 _ADDRESS = re.compile(r"[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]")
