@@ -120,8 +120,11 @@ def _text(report: rows.Report, options: Options) -> str:
     commands = []
     for (maker, card), own in groupby(report.rows, lambda row: row[:2]):
         page.say(title := f"{maker} {card or ''}".strip(), "bold")
+        before = None
         for row in own:
-            _row(page, row)
+            is_repeated = terminal.width and row.detail == before
+            _row(page, row._replace(detail="as above") if is_repeated else row)
+            before = row.detail
             if "commands" in row.evidence:
                 commands += ["", f"# {title!a}, as root", *row.evidence["commands"]]
         page.gap()

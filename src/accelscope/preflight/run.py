@@ -45,6 +45,8 @@ def run_preflight(brief: Brief) -> Report:
     if not (cards or os.path.exists(f"{brief.places.state}/{FILE_NAME}")):
         return report  # Rows of cards that have gone must not stay behind.
     engine, obstacle = _means(brief) if cards else (None, None)
+    if obstacle and not brief.dry_run:
+        brief.tell(f"no slice will be observed: {obstacle}")
     with contextlib.ExitStack() as stack:
         is_guarded = False
         if not brief.dry_run and _may_write(brief.places.state):
