@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -87,6 +88,30 @@ def test_pytorch_card_paths_on_a_stand_in_for_cuda(simulate, tmp_path):
     links = [each["capability"]["interconnect"] for each in (first, second)]
     assert links[0]["peers"] == [] and links[0]["host_bps"] > 0
     assert [peer["peer_bus_address"] for peer in links[1]["peers"]] == ["0000:10:00.0"]
+
+
+_ON_A_PLUG_IN = """
+from types import SimpleNamespace
+import pytest, torch
+from accelscope.appraisal.engines.torch_products import product
+from accelscope.appraisal.terms import Device, Order, Unmeasured
+
+def made(kind, name):
+    device = Device("torch", kind, 0, "", ())
+    return product(SimpleNamespace(device=device, place="cpu", wait=list), Order(name, 1 << 20))
+
+for name in "Int8", "Fp8E4M3":
+    with pytest.raises(Unmeasured, match="_mm kernel for npu"):
+        made("npu", name)
+plug_in = torch.library.Library("aten", "IMPL")
+plug_in.impl("_int_mm.out", print, "PrivateUse1")
+assert made("npu", "Int8").error == 0
+"""
+
+
+def test_a_product_that_a_plug_in_would_leave_to_the_host_is_absent():
+    need_engine("torch")
+    subprocess.run([sys.executable, "-c", _ON_A_PLUG_IN], check=True)
 
 
 def test_opencl_kernels_in_their_layout_for_cards(altered):

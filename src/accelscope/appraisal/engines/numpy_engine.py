@@ -64,7 +64,7 @@ class NumpyEngine(Engine):
         if order.name == "Fp32":
             return Product(self, Float32(), order, self._device.cache_bytes)
         if order.name in ERROR_LIMITS:
-            raise unsupported(f"numpy has no fast {order.name} product; PyTorch may have one")
+            raise unsupported("numpy has a fast product for Fp32 alone; PyTorch may have others")
         streams: dict[str, Callable[[NumpyEngine, int], Work]]
         streams = {"read": _Read, "write": _Write, "copy": _Copy}
         if order.name not in streams:

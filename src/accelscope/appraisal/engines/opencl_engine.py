@@ -112,7 +112,7 @@ class OpenclEngine(Engine):
         if order.name not in ERROR_LIMITS:
             return memory_work(self, order)
         if order.name not in ("Fp32", "Fp16"):
-            raise unsupported(f"OpenCL C has no {order.name} arithmetic; PyTorch may have it")
+            raise unsupported("OpenCL C has no such arithmetic; PyTorch may have it")
         if order.name == "Fp16" and "cl_khr_fp16" not in self.handle.extensions.split():
             raise unsupported("the OpenCL driver lacks cl_khr_fp16")
         return fastest_chains(self, order)

@@ -84,7 +84,7 @@ def _describe(kind: str, runtime: Any, index: int) -> Device:
         total_bytes=told("total_memory") or None,
         cache_bytes=told("last_level_cache_size", "L2_cache_size") or None,
         is_integrated=None if integrated is None else bool(integrated),
-        driver_version=told("driver_version") or None,
+        driver_version=str(told("driver_version") or "") or None,
     )
 
 

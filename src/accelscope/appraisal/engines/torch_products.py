@@ -34,6 +34,7 @@ _TYPES = {
     ],
     "Int8": [("int8", "int8", "int32")],
 }
+_EIGHT_BIT_CALLS = {"Int": "_int_mm", "Fp8": "_scaled_mm"}
 # Where each kind of device is told to round Fp32 inputs, newest first. Mixing the two ways of one
 # backend is an error. Ascend's HF32 is another format, so it is only ever turned off.
 _TF32_SWITCHES = {
@@ -49,10 +50,21 @@ _TF32_SWITCHES = {
 def product(engine: TorchEngine, order: Order) -> Product:
     if order.name == "Tf32" and (engine.device.kind == "npu" or not _allow_tf32(engine, True)):
         raise unsupported(f"this PyTorch has no Tf32 switch for {engine.device.kind}")
+    if order.name[:3] in _EIGHT_BIT_CALLS:
+        _require_own_kernel(engine.device.kind, _EIGHT_BIT_CALLS[order.name[:3]])
     made = _Product(engine, _first_that_runs(engine, order.name), order)
     if order.name == "Tf32" and made.error <= ERROR_LIMITS["Fp32"]:
         raise unsupported("asked for Tf32, the device computed in full Fp32")
     return made
+
+
+def _require_own_kernel(kind: str, call: str) -> None:
+    """A plug-in runs an operator that it lacks on the host, and the result is right."""
+    if kind in ("cpu", "cuda"):
+        return
+    key = "XPU" if kind == "xpu" else "PrivateUse1"
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{call}.out", key):
+        raise unsupported(f"this PyTorch has no {call} kernel for {kind}")
 
 
 def _allow_tf32(engine: TorchEngine, allowed: bool) -> bool:
@@ -90,7 +102,7 @@ class _Tensors(Matrices):
         self._a, self._b, self._c = (getattr(torch, name) for name in types)
         self._one = torch.ones((), dtype=torch.float32, device=engine.place)
         self.input_bytes, self.output_bytes = self._a.itemsize, self._c.itemsize
-        self._call = {"Int": "_int_mm", "Fp8": "_scaled_mm"}.get(precision[:3], "mm")
+        self._call = _EIGHT_BIT_CALLS.get(precision[:3], "mm")
         self.facts = {"call": f"torch.{self._call}", "types": list(types)}
 
     def operands(self, size: int) -> tuple[Any, Any, Any]:
