@@ -59,6 +59,8 @@ class Pretend:
     links: dict = field(default_factory=dict)
     kernels: dict = field(default_factory=dict)
     device_clock: float = 1.0
+    host_delay: float = 0.0
+    check_seconds: float = 0.0
     cores: float = 4.0
     free_bytes: int | None = 15 * GIB
     grants_bytes: int = 15 * GIB
@@ -112,8 +114,9 @@ class Pretend:
         if self.load_began is None and "under load" in self.said.getvalue():
             self.load_began = self.now
         seconds = calls / 100 / self.speed(self.loaded)
-        self.now += seconds
-        return Batch(seconds, seconds * self.device_clock, seconds * self.cores, 1e-4)
+        on_host = seconds + self.host_delay
+        self.now += on_host + self.check_seconds
+        return Batch(on_host, seconds * self.device_clock, seconds * self.cores, 1e-4)
 
     def _round_trips(self, order, calls):
         return [8000] * (calls - 1) + [10**9]

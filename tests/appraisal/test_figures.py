@@ -68,6 +68,11 @@ def test_a_device_clock_that_flatters_is_refused():
     assert Pretend(device_clock=0.95).appraise().tops["Fp32"] == approx(50 / 0.95)
 
 
+def test_a_host_that_is_slow_to_wake_is_no_failure_of_the_card():
+    run = Pretend(host_delay=0.08).appraise()
+    assert run.tops["Fp32"] == approx(50) and not run.trial.failures
+
+
 def test_the_rate_is_the_median_window_and_the_spread_is_kept():
     speeds = iter([1, 1, 1.5, 1, 0.8] * 10_000)
     run = Pretend(speed=lambda _: next(speeds)).appraise()

@@ -82,6 +82,12 @@ def test_the_load_waits_until_a_warm_card_has_cooled():
     assert warm.evidence["thermal"]["idle_was_flat"] is True
 
 
+def test_a_load_that_slow_checks_keep_interrupting_is_said_to_be_light():
+    run = Pretend(check_seconds=0.75).appraise()
+    assert run.evidence["thermal"]["busy_ratio"] == approx(0.25, abs=0.02)
+    assert "a full one may run hotter" in run.trial.warnings[0]
+
+
 def test_a_quick_run_claims_nothing_sustained():
     run = Pretend().appraise(duration=59)
     for figure in (run.tops["Bf16"], *run.thermal.values()):

@@ -67,8 +67,9 @@ class Meter:
         amount = self._trial.rig.prepare(self.order).amount
         if not self._calls:
             self._batch(1)  # It warms up, and shows how many calls fill a window.
-        for _ in range(_CLOCK_TRIES):
-            calls = self._calls
+        for tried in range(_CLOCK_TRIES):
+            # A wait for the processor shrinks beside a longer window; a wrong clock's error stays.
+            calls = min(self._calls << tried, _MOST_CALLS)
             while (batch := self._batch(calls)).host_seconds < _SHORTEST_SECONDS:
                 if calls == _MOST_CALLS:
                     break

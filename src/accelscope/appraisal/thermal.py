@@ -17,6 +17,7 @@ QUICK = Absent(
 )
 _FLAT_SECONDS, _MOST_COOLING_SECONDS = 15, 120
 _STEADY_WITHIN = {"card": 0.01, "cpu": 0.03}
+_FULL_LOAD = 0.8  # Of the time. The device rests while the host checks a window.
 _FULL_USE = 0.85  # Of the engine's threads. BLAS itself loses a few percent between calls.
 
 
@@ -34,6 +35,9 @@ def heat(trial: Trial, meter: Meter) -> Facts:
     is_contended = note_contention(trial, windows)
     if trial.is_quick:
         return dict.fromkeys(FIELDS, QUICK)
+    busy = notes["busy_ratio"] = sum(w.batch.host_seconds for w in windows) / curve[-1].ended
+    if busy < _FULL_LOAD:
+        trial.warn(f"the load ran for only {busy:.0%} of its time, so a full one may run hotter")
     onset = envelope.throttle_onset(curve)
     notes["throttle_grounds"] = onset.grounds
     notes["time_to_power_cap_s"] = envelope.power_cap_onset(curve)
