@@ -2,10 +2,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from accelscope.appraisal import identity
 from accelscope.appraisal.rig import Rig
 from accelscope.appraisal.targets import survey
 from accelscope.appraisal.telemetry import Watch
 from accelscope.appraisal.terms import Unmeasured
+from accelscope.host.files import Host
 from accelscope.model.absent import Reason
 from accelscope.sampling.settings import Settings
 from appraisal.pretend import CARD, Pretend, fails
@@ -98,6 +100,12 @@ def test_a_mig_instance_is_a_partition_of_its_card(find):
     cards = [{"address": A, "mig_instances": [{"uuid": f"MIG-{MIG}"}]}]
     (target,) = find([device(uuid=MIG)], cards, [f"MIG-{MIG}"])[0].chosen
     assert target.address == A and target.is_partition
+
+
+@pytest.mark.parametrize("uuid", [f"GPU-{UUID}", None])
+def test_an_id_that_was_built_from_the_address_is_not_reported_as_a_uuid(find, uuid):
+    (target,) = find([device(address=A)], [{"address": A, "uuid": uuid}])[0].chosen
+    assert identity.evidence(Host(), target, target.routes[0])["device"]["uuid"] == uuid
 
 
 def test_amds_critical_temperature_comes_from_hwmon(simulate, become):

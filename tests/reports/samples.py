@@ -98,12 +98,13 @@ def box(addresses=(FIRST,), hostname="gpu-7", probed_at="2026-01-31T12:00:00Z", 
     }
 
 
-def write_run(folder, key_file=KEY, cards=None, **of_box):
+def write_run(folder, key_file=KEY, cards=None, chosen=None, **of_box):
     """Returns the cards' paths. With no key file, the run is unsigned."""
     cards = cards or [card()]
     addresses = dict.fromkeys(capability["identity"]["bus_address"] for capability, _ in cards)
     signer = key_file and Signer(key_file, "test key")
-    with RunWriter(folder, box(**{"addresses": addresses, **of_box}), signer) as run:
+    evidence = {"evidence": {"chosen_devices": chosen}} if chosen else {}
+    with RunWriter(folder, box(**{"addresses": addresses, **of_box}) | evidence, signer) as run:
         return [run.add(*each) for each in cards]
 
 

@@ -86,6 +86,14 @@ def test_a_tie_goes_to_bandwidth_and_never_to_a_name(tmp_path, trust):
     assert outcome(rank(trusted_cards(tmp_path, trust))) == (["c", "b", "a"], [])
 
 
+def test_rates_of_different_engines_are_not_ordered_without_a_word(tmp_path):
+    for name in "opencl", "torch":
+        write_run(tmp_path / name, cards=[card(evidence={"engine": {"name": name}})], hostname=name)
+    done = run(None, "rank", tmp_path, "--trust", PUBLIC, "--json")
+    assert done.returncode == 0 and "opencl, torch" in done.stderr
+    assert [each["engine"] for each in json.loads(done.stdout)["cards"]] == ["opencl", "torch"]
+
+
 def test_no_card_for_the_need_is_a_failure_that_still_lists_why(fleet):
     done = run(None, "rank", fleet, "--trust", PUBLIC, "--precision", "Int4", "--json")
     assert done.returncode == 1 and "no card qualifies" in done.stderr
@@ -177,6 +185,16 @@ def test_partitions_measured_in_turn_do_not_replace_each_other(tmp_path, trust):
         device = {"device": {"uuid": uuid, "is_partition": True}}
         write_run(tmp_path, cards=[card(evidence=device)], probed_at=when)
     assert {each.uuid for each in trusted_cards(tmp_path, trust).cards} == {"a", "b"}
+
+
+@pytest.mark.parametrize("is_split", [True, False])
+def test_a_card_is_never_ranked_both_whole_and_in_partitions(tmp_path, trust, is_split):
+    whole = [card(serial="7", uuid="whole")]
+    parts = [card(serial="7", evidence={"device": {"uuid": n, "is_partition": True}}) for n in "ab"]
+    write_run(tmp_path, cards=whole if is_split else parts)
+    write_run(tmp_path, cards=parts if is_split else whole, probed_at=LATER)
+    ranked = {each.uuid for each in trusted_cards(tmp_path, trust).cards}
+    assert ranked == ({"a", "b"} if is_split else {"whole"})
 
 
 def test_a_copy_counts_once(tmp_path, trust):

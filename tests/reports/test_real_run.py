@@ -6,8 +6,9 @@ from reports.samples import KEY, PUBLIC, load, words
 from support import ROOT, run, text
 
 
-def test_a_real_run_is_signed_elsewhere_verified_and_shown(tmp_path):
-    quick = ("--engine", "cpu", "--duration", 3, "--force")
+def test_a_real_run_is_signed_elsewhere_verified_and_shown(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Spinning BLAS threads crawl beside other tests.
+    quick = ("--engine", "cpu", "--duration", 1, "--force")
     text(None, "appraise", *quick, "--unsigned", "--out", tmp_path)
     text(None, "sign", tmp_path, "--key", KEY)
     assert "2 files verified" in text(None, "verify", tmp_path, "--trust", PUBLIC)

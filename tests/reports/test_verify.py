@@ -113,7 +113,21 @@ def test_a_missing_card_file_is_noted(tmp_path):
     write_run(tmp_path, cards=[card(FIRST), card(SECOND)])[1].unlink()
     done = run(None, "verify", tmp_path, "--trust", PUBLIC)
     assert done.returncode == 0
-    assert f"lists {SECOND}; no report of it was checked" in words(done.stdout)
+    assert f"lists {SECOND}, and this run has no report of it" in words(done.stdout)
+    assert "MISSING" not in done.stdout
+
+
+@pytest.mark.parametrize("chosen", [[FIRST, SECOND], [FIRST, FIRST]], ids=["cards", "partitions"])
+def test_a_missing_report_of_a_chosen_device_is_called_missing(tmp_path, trust, chosen):
+    cards = [card(address, uuid=str(n)) for n, address in enumerate(chosen)]
+    kept, lost = write_run(tmp_path, cards=cards, chosen=chosen)
+    assert not verify(tmp_path, trust).unreported
+    shutil.copy(kept, lost)  # A copy of the other is no stand-in.
+    for command in "verify", "report", "rank":
+        done = run(None, command, tmp_path, "--trust", PUBLIC)
+        assert done.returncode == 0 and f"{chosen[1]}, and a report is MISSING" in words(
+            done.stdout
+        )
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from accelscope.appraisal.terms import Device, Facts
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator
 
 # Raised whenever a method changes so that its figures no longer compare with earlier ones.
 PROBE_VERSION = "1"
@@ -36,6 +37,7 @@ def box(host: Host, found: Survey, started: float, ambient: float | Absent) -> F
         ],
         "ambient_c": ambient,
         "probe_suite_version": PROBE_VERSION,
+        "evidence": {"chosen_devices": [target.address for target in found.chosen]},
     }
 
 
@@ -62,7 +64,7 @@ def evidence(host: Host, target: Target, device: Device) -> Facts:
     described: Facts = {
         "name": name if isinstance(name, str) else target.name,
         "manufacturer": card.manufacturer if card else None,
-        "uuid": card.id if card and not target.is_partition else device.uuid,
+        "uuid": _uuid(card) if card and not target.is_partition else device.uuid,
         "is_partition": target.is_partition,
     }
     if card:
@@ -82,6 +84,11 @@ def cpu_model(host: Host) -> str | Absent:
         return text
     found = re.search(r"^(?:model name|cpu)\s*: (.+)", text, re.MULTILINE)
     return found[1].strip() if found else Absent(Reason.UNSUPPORTED, "cpuinfo names no model")
+
+
+def _uuid(card: Accelerator) -> str | None:
+    """An id that was built from the card's place is the same on every host."""
+    return None if card.id.startswith(f"{card.manufacturer}-") else card.id
 
 
 def _dmi_string(host: Host) -> str | Absent:

@@ -42,6 +42,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(options: Options) -> int:
+    from accelscope.reports.evidence import engine
     from accelscope.reports.fleet import rank, trusted_cards
 
     if not options.trust:
@@ -68,6 +69,8 @@ def run(options: Options) -> int:
         emit(ranking_text(ranked, options.precision, terminal_of(options)))
     if len(probes := sorted({card.probe_version for card in ranked.cards})) > 1:
         warn(f"these cards were measured by different probe versions: {', '.join(probes)}")
+    if len(engines := sorted({name for card in ranked.cards if (name := engine(card))})) > 1:
+        warn(f"these cards were measured by engines whose rates differ: {', '.join(engines)}")
     if not ranked.cards:
         warn("no card qualifies")
     return 0 if ranked.cards else 1
@@ -94,6 +97,7 @@ def _entry(position: int, card: Card, precision: str) -> dict[str, object]:
         **figures,
         **dict.fromkeys(absent),
         "spreadRatio": evidence.spread(card, f"throughput.{precision}"),
+        "engine": evidence.engine(card),
         "cautions": evidence.cautions(card),
         "probedAt": card.probed_at.isoformat().replace("+00:00", "Z"),
         "signer": card.signer,

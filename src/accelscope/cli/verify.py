@@ -70,8 +70,8 @@ def _text(verification: Verification, has_trust: bool, terminal: Terminal) -> st
             page.say(str(report.path), "green" if has_trust else "yellow", "ok      ")
         for problem in report.problems:
             page.say(f"{problem.reason}: {problem.detail}", lead=" " * 8)
-    for box, address in verification.unreported:
-        page.say(f"{box.path} lists {address}; no report of it was checked", "yellow", "note    ")
+    for gap in verification.unreported:
+        page.say(f"{gap.box.path}: {gap.detail}", "yellow", "note    ")
     for path in verification.ignored:
         page.say(f"{path} is not a report", "dim", "note    ")
     page.gap()
@@ -85,6 +85,8 @@ def _text(verification: Verification, has_trust: bool, terminal: Terminal) -> st
         page.say(f"{files} verified with trusted keys. {WHAT_A_SIGNATURE_SHOWS}", "green")
     else:
         page.say(f"{files} intact, but the SIGNER IS NOT CHECKED: give --trust.", "yellow")
+    if missing := sum(bool(gap.times_chosen) for gap in verification.unreported):
+        page.say(f"A report is MISSING for {counted(missing, 'chosen device')}.", "yellow")
     return page.text()
 
 
@@ -106,8 +108,9 @@ def _document(verification: Verification, has_trust: bool) -> dict[str, object]:
             for report in verification.reports
         ],
         "unreported": [
-            {"path": str(box.path), "busAddress": address}
-            for box, address in verification.unreported
+            {"path": str(gap.box.path), "busAddress": gap.bus_address}
+            | {"wasChosen": bool(gap.times_chosen)}
+            for gap in verification.unreported
         ],
         "ignored": [*map(str, verification.ignored)],
     }

@@ -51,7 +51,7 @@ def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
         chosen = next((card for card in history if not is_quick(card) or failures(card)), newest)
         successor = next((c for c in by_slot[slot_of(newest)] if has_replaced(c, newest)), None)
         if successor:
-            detail = f"another card was at this address on {_cited(successor)}"
+            detail = f"another device was at this address on {_cited(successor)}"
             left_out.append(_left(chosen, "superseded", detail))
         elif faults := failures(chosen):
             left_out.append(_left(chosen, "failed", "; ".join(faults)))

@@ -35,13 +35,16 @@ def slot_of(card: Card) -> tuple[str, str]:
 
 
 def has_replaced(newer: Card, older: Card) -> bool:
-    """Whether another card now sits where the older was. Partitions share a slot and a serial."""
+    """Whether another device now sits where the older was. Partitions share a slot and a serial."""
+    is_same_board = _real(newer.serial) and newer.serial == older.serial
+    are_siblings = is_partition(newer) == is_partition(older) and (
+        is_partition(newer) or is_same_board
+    )
     return (
         newer.probed_at > older.probed_at
         and _is_same_machine(newer, older)
         and slot_of(newer) == slot_of(older)
-        and not (is_partition(newer) and is_partition(older))
-        and not (_real(newer.serial) and newer.serial == older.serial)
+        and not are_siblings
     )
 
 
@@ -51,11 +54,10 @@ def gaps(unreported: Iterable[Unreported], cards: Iterable[Card]) -> list[tuple[
     found: dict[tuple[str, str], tuple[Unreported, str]] = {}
     for each in sorted(unreported, key=lambda each: started(each.box)):
         slot = host_of(each.box)["hostname"] or str(each.box.path.parent), each.bus_address.lower()
-        said = f"the box lists {each.bus_address}, and this run has no report of it"
-        if slot not in reported:
-            found[slot] = each, said
+        if slot not in reported or (each.times_chosen > 1 and reported[slot] == started(each.box)):
+            found[slot] = each, each.detail
         elif reported[slot] < started(each.box):
-            found[slot] = each, f"{said}; the newest is of {when(reported[slot])}"
+            found[slot] = each, f"{each.detail}; the newest is of {when(reported[slot])}"
     return [*found.values()]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from accelscope.reports.format import Json
+from accelscope.reports.format import Json, evidence_of
 
 
 def address_of(card: Json) -> str:
@@ -19,3 +19,10 @@ def strangers(card: Json, box: Json) -> list[str]:
         for who, address in named
         if address.lower() not in present
     ]
+
+
+def times_chosen(address: str, box: Json) -> int:
+    """How many reports of this address the run set out to write: one for each partition."""
+    chosen = evidence_of(box).get("chosen_devices")
+    listed = chosen if isinstance(chosen, list) else []
+    return sum(str(each).lower() == address.lower() for each in listed)

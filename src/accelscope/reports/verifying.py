@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelscope.reports.finding import Paths, beside, find, listed
-from accelscope.reports.links import address_of, strangers
+from accelscope.reports.links import address_of, strangers, times_chosen
 from accelscope.reports.opening import Problem, Report, open_report, with_problems
 
 
@@ -17,6 +17,20 @@ class Unreported(NamedTuple):
 
     box: Report
     bus_address: str
+
+    @property
+    def times_chosen(self) -> int:
+        return times_chosen(self.bus_address, self.box.payload or {})
+
+    @property
+    def detail(self) -> str:
+        if not self.times_chosen:
+            return f"the box lists {self.bus_address}, and this run has no report of it"
+        what = f"{self.times_chosen} partitions of " if self.times_chosen > 1 else ""
+        return (
+            f"the run was to measure {what}{self.bus_address}, and a report is MISSING: "
+            "it was never written, or is not among these paths"
+        )
 
 
 @dataclass(frozen=True)
@@ -117,17 +131,18 @@ def _is_run_of(box: Report, card: Report) -> bool:
 
 
 def _unreported(reports: list[Report]) -> Iterator[Unreported]:
-    covered = {
-        (run_of(card.box), address_of(card.payload).lower())
-        for card in reports
-        if card.box and card.payload
-    }
+    covered: dict[object, set[object]] = {}
+    for card in reports:
+        if card.box and card.payload:
+            device = run_of(card.box), address_of(card.payload).lower()
+            covered.setdefault(device, set()).add(card.digest or card.path)
+    told = set()
     for box in reports:
-        if box.kind == "box" and box.payload:
-            for address in box.payload["present_devices"]:
-                if (device := (run_of(box), address.lower())) not in covered:
-                    covered.add(device)
-                    yield Unreported(box, address)
+        for address in box.payload["present_devices"] if box.kind == "box" and box.payload else ():
+            gap, device = Unreported(box, address), (run_of(box), address.lower())
+            if device not in told and len(covered.get(device, ())) < max(gap.times_chosen, 1):
+                told.add(device)
+                yield gap
 
 
 def _empty_folders(given: list[Path], reports: list[Report]) -> Iterator[Report]:
