@@ -10,7 +10,7 @@ import pytest
 import accelscope
 from accelscope.appraisal.busy import why_busy
 from appraisal.harness import STAND_INS, appraise, bursts, payloads
-from support import eventually, is_running, run, started, text
+from support import PATIENCE, eventually, is_running, run, started, text
 
 FIRST, SECOND = "0000:10:00.0", "0000:20:00.0"
 
@@ -80,24 +80,30 @@ def test_a_card_that_will_not_open_or_a_figure_that_crashes_costs_nothing_else(b
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interruption_keeps_the_finished_card_and_leaves_no_engine(box, tmp_path, number):
     machine, out, pid_file = box("10 20=hangs"), tmp_path / "out", tmp_path / "pid"
-    with started(machine, "appraise", "--duration", 1, "--out", out) as process:
+    # A shell's background job inherits an ignored SIGINT.
+    hear = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with started(machine, "appraise", "--duration", 1, "--out", out, **hear) as process:
         pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
         if number == signal.SIGINT:
             rival = appraise(machine, tmp_path / "rival", "--device", 1)
             assert rival.returncode == 1 and "claimed" in rival.stderr
         process.send_signal(number)
-        said = process.communicate()[1]
+        said = process.communicate(timeout=PATIENCE)[1]
     eventually(lambda: not is_running(pid))
     assert number == signal.SIGKILL or (process.returncode == 130 and "kept" in said)
     assert payloads(out)[FIRST]["capability"]["interconnect"]["peers"][0]["bps"] > 0
-    text(None, "verify", out, "--trust", tmp_path / "accelscope/signing-key.pem.pub")
+    link = next(line for line in text(None, "report", out).splitlines() if "Link to" in line)
+    assert "%" in link  # Its spread.
+    checked = text(None, "verify", out, "--trust", tmp_path / "accelscope/signing-key.pem.pub")
+    assert "MISSING for 1 chosen device" in checked
 
 
 def test_the_slowdown_temperature_stops_a_card(box, tmp_path):
-    done = appraise(box("10", {"throttle_mask": 0x48}), tmp_path, "--unsigned")
-    assert (
-        done.returncode == 1 and "slowdown" in payloads(tmp_path)[FIRST]["evidence"]["failures"][0]
-    )
+    machine = box("10", {"throttle_mask": 0x48})
+    with started(machine, "appraise", "--out", tmp_path, "--unsigned") as process:
+        process.stdout.close()  # As `| head` does. The failure must still set the status.
+        assert process.wait(PATIENCE) == 1
+    assert "slowdown" in payloads(tmp_path)[FIRST]["evidence"]["failures"][0]
 
 
 def test_an_unsigned_run_needs_no_signing_package(box, tmp_path):

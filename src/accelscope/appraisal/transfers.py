@@ -56,7 +56,7 @@ def peer_links(trial: Trial, space: Space, peers: Peers) -> list[Facts] | Absent
     """An empty list says that no card can be reached, so it is given only if that is known."""
     rates: dict[str, float | Absent] = {}
     for address, peer in peers.items():
-        what, path = f"copy to {address}", f"interconnect.peers.{address}"
+        what, path = f"copy to {address}", f"interconnect.peers.{address}.bps"
         if isinstance(peer, Absent):
             rates[address] = peer
         else:
