@@ -5,8 +5,10 @@ import json
 import pytest
 
 import accelscope
+from accelscope.host.files import Host
 from accelscope.model.plan import Card, Enforcement, Plan
 from accelscope.slicing import ledger
+from accelscope.slicing.members import members_of
 from agent.harness import has_cards, serving
 from screens import in_a_loop, live
 from support import GIB, MIB, cards, text, why
@@ -109,3 +111,9 @@ def test_a_recording_keeps_slices_and_can_hide_their_names(sliced, tmp_path):
     assert card["slices"][0]["memoryUsedBytes"] == 1096 * MIB
     assert card["slices"][0]["name"] == card["processes"][0]["slice"] != "over"
     assert "greedy" not in json.dumps(card)
+
+
+def test_a_mount_that_has_spread_to_the_host_makes_no_members(sliced):
+    (sliced.root / "proc/1").mkdir(exist_ok=True)
+    (sliced.root / "proc/1/mountinfo").write_text((sliced.root / "proc/14/mountinfo").read_text())
+    assert members_of(Host(str(sliced.root)), "overtag") == [11, 12]

@@ -69,10 +69,9 @@ def created_text(slicer: Slicer, record: Record, is_dry_run: bool) -> str:
 
 
 def listed(slicer: Slicer, records: Sequence[Record], snapshot: Snapshot) -> list[Entry]:
-    cards = {card.id: card for card in snapshot.accelerators}
     entries = []
     for record in records:
-        card = cards.get(record.card.id)
+        card = next(filter(record.is_on, snapshot.accelerators), None)
         why = Absent(Reason.DEVICE_LOST, f"no driver lists the card {record.card.id}")
         uses: Sequence[Slice] = ()
         if card and isinstance(card.slices, Absent):

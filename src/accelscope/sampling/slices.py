@@ -45,7 +45,7 @@ class SliceBook:
             if not isinstance(processes, Absent):
                 processes = tuple(replace(process, slice=why) for process in processes)
             return replace(card, slices=why, processes=processes)
-        if not (records := [record for record in why if record.card.id == card.id]):
+        if not (records := [record for record in why if record.is_on(card)]):
             return card
         if not isinstance(processes, Absent):
             placed = (replace(each, slice=self._slice_of(each, records)) for each in processes)

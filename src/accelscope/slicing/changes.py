@@ -5,11 +5,21 @@ from __future__ import annotations
 import contextlib
 
 from accelscope.host.files import Host
-from accelscope.model.plan import SliceError
+from accelscope.model.plan import Card, SliceError
 from accelscope.slicing import files, ledger
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, Record
+from accelscope.slicing.members import members_of
 from accelscope.slicing.places import Places
 from accelscope.slicing.steps import Steps, Stuck
+
+
+class InUse(SliceError):
+    """A process is still in the slice."""
+
+
+def require_unused(places: Places, tag: str) -> None:
+    if pids := members_of(Host(places.host_root), tag):
+        raise InUse(f"it is in use by pid {', '.join(map(str, pids[:8]))}")
 
 
 def boot_id(places: Places) -> str | None:
@@ -56,10 +66,14 @@ class Changes:
                 ) from None
             raise
 
-    def take_down(self, record: Record) -> None:
+    def take_down(self, record: Record, force: bool = False) -> None:
         """Removes it from the host. The ledger then forgets it, unless it is to be restored."""
         if not record.is_whole:
+            # In this order, a container that is starting either fails or is seen.
             files.remove_cdi_file(self._places, record)
+            files.withdraw_marker(self._places, record.tag)
+            if not force:
+                require_unused(self._places, record.tag)
             self.steps.unmake(record.card, record.plan)
             files.remove_folder(self._places, record.tag)
         if record.state == RESTORING:
@@ -67,13 +81,23 @@ class Changes:
         else:
             self._write([each for each in self.records if each.tag != record.tag])
 
-    def release(self, record: Record) -> None:
-        self.take_down(self.save(record._replace(state=RELEASING)))
+    def release(self, record: Record, force: bool = False) -> None:
+        if not force:
+            require_unused(self._places, record.tag)
+        was_usable = record.state == READY and files.files_stand(self._places, record)
+        try:
+            self.take_down(self.save(record._replace(state=RELEASING)), force)
+        except InUse:  # A container started meanwhile.
+            if was_usable:
+                files.put_marker_back(self._places, record.tag)
+                files.write_cdi_file(self._places, record)
+                self.save(record)
+            raise
 
-    def roll_back_on(self, card_id: str, name: str) -> None:
+    def roll_back_on(self, card: Card, name: str) -> None:
         """Before a new slice: what a kill left must not be mistaken for it, or keep it out."""
         for record in self.half_made():
-            if record.card.id == card_id or record.name == name:
+            if record.is_on(card) or record.name == name:
                 with contextlib.suppress(SliceError):  # It then keeps its room.
                     self.take_down(record)
 

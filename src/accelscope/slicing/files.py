@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator
 
 from accelscope.model.plan import File, Mount, Plan, SliceError
@@ -15,7 +16,7 @@ from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import MARKERS
 from accelscope.slicing.places import Places
 
-_MARKER = "marker"
+_MARKER, _WITHDRAWN = "marker", "withdrawn"
 _MAX_CDI_BYTES = 1 << 20
 
 
@@ -43,13 +44,17 @@ def cdi_file(places: Places, record: Record) -> str:
 def write_files(places: Places, record: Record) -> None:
     """The CDI file comes last: with it, a container can start."""
     own = places.folder(record.tag)
-    for file in edits_of(places._replace(state_dir=places.state), record).files:
+    for file in _own_files(places, record):
         if file.text is None:
             make_folder(file.path, file.mode)
             os.chmod(file.path, file.mode)  # A kill may have come between the two.
         elif file.path.startswith(f"{own}/") or not os.path.lexists(file.path):
             make_folder(os.path.dirname(file.path))
             replace_file(file.path, file.text.encode(), file.mode)
+    write_cdi_file(places, record)
+
+
+def write_cdi_file(places: Places, record: Record) -> None:
     path = cdi_file(places, record)
     make_folder(os.path.dirname(path))
     replace_file(path, cdi.content(record.name, edits_of(places, record)))
@@ -63,16 +68,33 @@ def remove_cdi_file(places: Places, record: Record) -> None:
         remove_file(draft_of(path))
 
 
-def remove_folder(places: Places, tag: str) -> None:
+def withdraw_marker(places: Places, tag: str) -> None:
+    """An engine that has read the CDI file can then start nothing. What runs keeps its mount."""
     folder = places.folder(tag)
-    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(f"{folder}/{_MARKER}"):
+        shutil.rmtree(f"{folder}/{_WITHDRAWN}", ignore_errors=True)
+        os.rename(f"{folder}/{_MARKER}", f"{folder}/{_WITHDRAWN}")
+
+
+def put_marker_back(places: Places, tag: str) -> None:
+    os.rename(f"{places.folder(tag)}/{_WITHDRAWN}", f"{places.folder(tag)}/{_MARKER}")
+
+
+def remove_folder(places: Places, tag: str) -> None:
+    """Containers write in it. Neither way follows a link."""
+    folder = places.folder(tag)
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):  # Its folders may be nested too deeply for Python.
+        with contextlib.suppress(OSError):
+            subprocess.run(["rm", "-rf", "--", folder], capture_output=True)
     if os.path.lexists(folder):
         raise SliceError(f"{folder} could not be removed")
 
 
 def files_stand(places: Places, record: Record) -> bool:
-    marker = f"{places.folder(record.tag)}/{_MARKER}"
-    return os.path.isdir(marker) and os.path.exists(cdi_file(places, record))
+    paths = (file.path for file in _own_files(places, record))
+    return all(map(os.path.exists, (cdi_file(places, record), *paths)))
 
 
 def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
@@ -86,6 +108,11 @@ def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
     for tag in _names(f"{places.state}/slices"):
         if tag not in known and os.path.isdir(f"{places.folder(tag)}/{_MARKER}"):
             yield tag, places.folder(tag)
+
+
+def _own_files(places: Places, record: Record) -> tuple[File, ...]:
+    """At the paths where we see them, which in a pod are not the runtime's."""
+    return edits_of(places._replace(state_dir=places.state), record).files
 
 
 def _tag_in(places: Places, path: str) -> str | None:

@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from accelscope.model.plan import Card, Plan, SliceError
+from accelscope.model.snapshot import Accelerator
 from accelscope.slicing.disk import replace_file
 from accelscope.slicing.orders import checked_name
 
@@ -45,6 +46,19 @@ class Record(NamedTuple):
     @property
     def cdi_device(self) -> str:
         return f"{CDI_KIND}={self.name}"
+
+    def is_on(self, card: Card | Accelerator) -> bool:
+        """While its UUID cannot be read, a card's id is built from its place. It is still full."""
+        own, by_place = self.card, f"{card.manufacturer}-"
+        if own.id == card.id:
+            return True
+        if own.manufacturer != card.manufacturer:
+            return False
+        if not (own.id.startswith(by_place) or card.id.startswith(by_place)):
+            return False
+        if own.bus_address and isinstance(card.bus_address, str):
+            return own.bus_address == card.bus_address
+        return own.index == card.index
 
 
 def read(path: str) -> list[Record]:

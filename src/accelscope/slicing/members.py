@@ -33,5 +33,18 @@ def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
 
 def members_of(host: Host, tag: str) -> list[int]:
     """Every process of its containers, whether or not it has opened the card."""
-    found = ((pid, tags_of(host, int(pid))) for pid in host.names("/proc") if pid.isdecimal())
-    return sorted(int(pid) for pid, tags in found if not isinstance(tags, Absent) and tag in tags)
+    pids = (int(name) for name in host.names("/proc") if name.isdecimal())
+    found = sorted(pid for pid in pids if _shows(host, pid, tag))
+    if 1 not in found:
+        return found
+    # The mount has spread to the host's own table, so only its place tells who is inside.
+    tables = ((pid, tags_of(host, pid)) for pid in found)
+    return [pid for pid, tags in tables if not isinstance(tags, Absent) and tag in tags]
+
+
+def _shows(host: Host, pid: int, tag: str) -> bool:
+    """Under any folder: a container that is starting has not changed its root yet."""
+    try:
+        return f"{MARKERS}/{tag} ".encode() in read_bytes(host.path(f"/proc/{pid}/mountinfo"))
+    except OSError:
+        return False

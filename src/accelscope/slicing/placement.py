@@ -21,13 +21,9 @@ class Room(NamedTuple):
     cores_percent: int
 
 
-def is_on(record: Record, card: Card) -> bool:
-    return record.card.id == card.id
-
-
 def plans_on(card: Card, records: Iterable[Record]) -> list[Plan]:
     """In any state: a slice keeps its room until it is known to be gone."""
-    return [record.plan for record in records if is_on(record, card)]
+    return [record.plan for record in records if record.is_on(card)]
 
 
 def room_on(card: Card, records: Iterable[Record]) -> Room:

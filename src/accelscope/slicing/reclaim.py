@@ -6,13 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from accelscope.host.files import Host
 from accelscope.model.plan import NONE, Card, Request, SliceError
 from accelscope.slicing import files, placement
-from accelscope.slicing.changes import Changes, boot_id, words_of
+from accelscope.slicing.changes import Changes, boot_id, require_unused, words_of
 from accelscope.slicing.disk import Busy, locked, remove_file
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, Record
-from accelscope.slicing.members import members_of
 from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order
 from accelscope.slicing.places import Places
 from accelscope.slicing.steps import recipe_of
@@ -43,7 +41,7 @@ def reclaim(places: Places, changes: Changes, cards: Sequence[Card]) -> Iterator
             yield Outcome(record.name, FAILED, words_of(error))
     for tag, path in files.strays(places, changes.records):
         try:
-            _require_unused(places, tag)
+            require_unused(places, tag)
             files.remove_folder(places, tag) if os.path.isdir(path) else remove_file(path)
             yield Outcome(path, "removed")
         except (SliceError, OSError) as error:
@@ -57,7 +55,6 @@ def _settle(places: Places, changes: Changes, record: Record, cards: Sequence[Ca
     if record.holder == PREFLIGHT:
         if _preflight_runs(places):
             return None
-        _require_unused(places, record.tag)
         changes.release(record)
         return "released"
     if record.holder == DEVICE_PLUGIN:  # It mends its own, when the kubelet starts a container.
@@ -74,10 +71,14 @@ def _settle(places: Places, changes: Changes, record: Record, cards: Sequence[Ca
 
 def _restore(places: Places, changes: Changes, record: Record, cards: Sequence[Card]) -> None:
     """It is planned anew: device numbers and the driver's libraries may have changed."""
-    card = next((card for card in cards if placement.is_on(record, card)), None)
+    card = next(filter(record.is_on, cards), None)
     if card is None:
-        raise SliceError(f"it is lost, and its card {record.card.id} cannot be read")
-    _require_unused(places, record.tag)
+        files.remove_cdi_file(places, record)  # Its device numbers may be another card's by now.
+        raise SliceError(
+            f"it is lost, and its card {record.card.id} cannot be read; "
+            f"if that is gone for good, run `accelscope slice release {record.name}`"
+        )
+    require_unused(places, record.tag)
     record = record._replace(card=card, state=RESTORING)
     changes.take_down(changes.save(record))
     old, others = record.plan, [each for each in changes.records if each.tag != record.tag]
@@ -90,11 +91,6 @@ def _restore(places: Places, changes: Changes, record: Record, cards: Sequence[C
     if any(was != NONE == now for was, now in zip(old.enforcement, plan.enforcement, strict=True)):
         raise SliceError(f"its cap would no longer be enforced: {plan.unenforced}")
     changes.make(record._replace(plan=plan))
-
-
-def _require_unused(places: Places, tag: str) -> None:
-    if pids := members_of(Host(places.host_root), tag):
-        raise SliceError(f"pid {pids[0]} is still in it")
 
 
 def _preflight_runs(places: Places) -> bool:

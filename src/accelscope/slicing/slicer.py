@@ -11,7 +11,7 @@ from accelscope.host.files import Host
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Request, SliceError
 from accelscope.model.timestamps import utc_text
 from accelscope.slicing import files, ledger, placement
-from accelscope.slicing.changes import Changes, words_of
+from accelscope.slicing.changes import Changes, InUse, words_of
 from accelscope.slicing.disk import locked
 from accelscope.slicing.ledger import MAKING, READY, Record
 from accelscope.slicing.members import members_of
@@ -20,11 +20,9 @@ from accelscope.slicing.places import Places
 from accelscope.slicing.reclaim import Outcome, reclaim, state_of
 from accelscope.slicing.steps import Steps, recipe_of
 
+__all__ = ["InUse", "Slicer"]
+
 _LOCK_PATIENCE_SECONDS = 120
-
-
-class InUse(SliceError):
-    """A process is still in the slice."""
 
 
 class Slicer:
@@ -80,7 +78,7 @@ class Slicer:
     def create(self, order: Order) -> Record:
         recipe_of(checked(order).card.manufacturer)
         with self._changes() as changes:
-            changes.roll_back_on(order.card.id, order.name)
+            changes.roll_back_on(order.card, order.name)
             facts = changes.steps.survey(order.card, order.preload_library)
             record = self._placed(order, facts, changes.records)
             if os.path.lexists(path := self.cdi_file(record)):
@@ -95,7 +93,7 @@ class Slicer:
         order = checked(Order(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes))
         plan = Plan({}, (), memory_limit_bytes=order.memory_bytes, cores_limit_percent=100)
         with self._changes() as changes:
-            changes.roll_back_on(card.id, name)
+            changes.roll_back_on(card, name)
             _check_unused(name, changes.records)
             placement.check_fit(order, placement.room_on(card, changes.records))
             record = self._record(order, _new_tag(), plan)
@@ -105,13 +103,11 @@ class Slicer:
         self._existing(checked_name(name), self.records())
         with self._changes() as changes:
             record = self._existing(name, changes.records)
-            if not force and (pids := self.members(record)):
-                raise InUse(
-                    f"{name} is in use by pid {', '.join(map(str, pids[:8]))}; "
-                    "stop its container, or give --force"
-                )
             try:
-                changes.release(record)
+                changes.release(record, force)
+            except InUse as error:
+                remedy = "stop its container, or give --force"
+                raise InUse(f"{name} was not released: {error}; {remedy}") from None
             except SliceError as error:
                 raise SliceError(f"{name} was not released, and keeps its room: {error}") from None
 

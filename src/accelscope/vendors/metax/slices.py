@@ -119,7 +119,7 @@ class Metax(CardRecipe[Device]):
 
     def unmake(self, root: str, card: Card, plan: Plan) -> None:
         host = Host(root)
-        if device := self.find_unless_rebooted(host, card, plan.holds["boot"]):
+        if device := self.find_unless_gone(host, card, plan.holds["boot"]):
             steps.take_away(host, device.control, plan)
 
 

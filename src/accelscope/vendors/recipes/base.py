@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES
 from accelscope.model.plan import (
     Card,
     Facts,
@@ -95,17 +96,26 @@ class CardRecipe(Recipe, Generic[D]):
             set(self._for_slices(whole)) <= set(plan.nodes)
             and whole.env.items() <= plan.env.items()
             and all(os.path.exists(source) or host.exists(source) for source in sources)
+            and preload.is_sound(plan)
             and self.is_built(host, device, plan)
         )
 
-    def find_unless_rebooted(self, host: Host, card: Card, boot: str | None) -> D | None:
-        """For `unmake`. A card that did not come back from a reboot has no slice to take away."""
+    def find_unless_gone(self, host: Host, card: Card, boot: str | None) -> D | None:
+        """For `unmake`. A card keeps no slice through a reboot, or once it has left the bus."""
         try:
             return self.find(host, card)
-        except SliceError:
-            if boot_of(host) in (boot, None):
-                raise
-            return None
+        except SliceError as error:
+            if boot_of(host) not in (boot, None) or _has_left_the_bus(host, card):
+                return None
+            raise SliceError(
+                f"{error}; if the card is gone for good, release the slice after a reboot"
+            ) from None
 
     def _for_slices(self, whole: Plan) -> tuple[Node, ...]:
         return tuple(n for n in whole.nodes if not n.path.startswith(self.whole_card_nodes))
+
+
+def _has_left_the_bus(host: Host, card: Card) -> bool:
+    """An empty list proves nothing: sysfs may be missing."""
+    listed = host.names(DEVICES)
+    return bool(card.bus_address and listed) and card.bus_address not in listed

@@ -35,6 +35,17 @@ def check(path: str) -> None:
         )
 
 
+def is_sound(plan: Plan) -> bool:
+    """Whether its libraries still pass `check`. An upgrade may have left one cut short."""
+    try:
+        for mount in plan.mounts:
+            if mount.target in plan.preloads and os.path.exists(mount.source):
+                check(mount.source)
+    except SliceError:
+        return False
+    return True
+
+
 def preloaded(plan: Plan, paths: Mapping[str, str], folder: str, after: Sequence[str] = ()) -> Plan:
     """Mounts `paths` in the container's `folder`. `after` are libraries that must load first."""
     mounts = [Mount(path, f"{folder}/{name}") for name, path in paths.items()]
