@@ -73,7 +73,8 @@ def on_host(
 
 def reading(python: str, text: str) -> tuple[str, ...]:
     """The script comes ahead of the commands, so that it is on no disk and in no command line."""
-    return (python, "-c", f"import sys;exec(sys.stdin.read({len(text)}))")
+    no_working_folder = "sys.path=[p for p in sys.path if p]"  # Its queue.py is not Python's.
+    return (python, "-c", f"import sys;{no_working_folder};exec(sys.stdin.read({len(text)}))")
 
 
 class Probe:
