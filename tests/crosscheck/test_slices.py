@@ -19,7 +19,8 @@ def test_the_slice_rows_are_added(tmp_path, faults, verdict):
     assert found.one(figure=QUOTA)["verdict"] == verdict
 
 
-def test_a_slice_that_nothing_ran_in_is_no_agreement(simulate, check):
-    found = check(simulate(one_card("nvidia")), "--preflight", "--no-workload")
-    assert found.one(figure=QUOTA)["verdict"] != "agrees"
+def test_a_slice_that_nothing_ran_in_is_neither_agreement_nor_disagreement(simulate, check):
+    found = check(simulate(live=True, **one_card("nvidia")), "--preflight", "--no-workload")
+    assert found.verdicts(source="preflight") == {"absent"}
+    assert "--preload-library" in found.one(figure="slice-injection")["detail"]
     assert found.verdicts(source="nvidia-smi") == {"agrees"}

@@ -38,6 +38,7 @@ def slice_rows(brief: Brief, cards: Sequence[Accelerator]) -> list[Row]:
 
 def _verdict(row: rows.Row) -> str:
     """Only what was seen from inside a running container is a second source."""
+    is_seen = row.depth == rows.MEASURED
     if row.state == rows.OK:
-        return AGREES if row.depth == rows.MEASURED else NO_SECOND_SOURCE
-    return DISAGREES if row.state == rows.UNAVAILABLE else ABSENT
+        return AGREES if is_seen else NO_SECOND_SOURCE
+    return DISAGREES if is_seen and row.state == rows.UNAVAILABLE else ABSENT
