@@ -2,6 +2,8 @@
 
 import pytest
 
+from accelscope.crosscheck.load import judge_rise
+from accelscope.crosscheck.rows import Subject
 from crosscheck.checks import CORES, TOOLS, TOTAL, USED, in_front, returning, tools_of
 from support import GIB, MIB
 
@@ -115,3 +117,36 @@ def test_a_load_that_stays_at_0_shows_without_a_workload_too(simulate, check):
     machine = simulate(nvidia={"cards": [{"utilization_percent": 80}], "faults": faults})
     row = check(machine, "--no-workload").one(figure=CORES)
     assert (row["verdict"], row["ours"], row["theirs"]) == ("disagrees", 0, 80)
+
+
+@pytest.mark.parametrize(
+    ("pid", "idle", "loaded", "theirs", "verdict"),
+    [
+        (None, 0, 97, 100, "agrees"),
+        (None, 0, 1, 100, "disagrees"),  # A fraction where a percentage is meant.
+        (None, 1, 2, None, "no_second_source"),
+        (None, 60, 61, 61, "no_second_source"),
+        (900, 0, 2, None, "no_second_source"),  # Occupancy may truly be so low.
+        (900, 60, 100, None, "disagrees"),
+    ],
+)
+def test_only_a_clear_rise_from_rest_agrees(pid, idle, loaded, theirs, verdict):
+    subject = Subject("nvidia", "GPU-0", "workload", CORES, pid)
+    assert judge_rise(subject, idle, loaded, theirs, is_witnessed=True).verdict == verdict
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-workload",)])
+def test_a_load_that_is_refused_while_the_tool_has_it(simulate, check, flags):
+    faults = [returning("nvmlDeviceGetUtilizationRates", 3)]
+    found = check(simulate(live=True, nvidia={"cards": [{}], "faults": faults}), *flags)
+    row = found.one(figure=CORES, pid=None)
+    assert row["verdict"] == "disagrees" and "nvmlDeviceGetUtilizationRates" in row["detail"]
+
+
+def test_a_container_whose_driver_lists_nobody_is_no_idle_card(simulate, check):
+    """The runtime is another machine's, so the tool is as blind to the workload as we are."""
+    blind = simulate(pid_namespace="nested", nvidia={"cards": [{}]})
+    paths = (m.env["LD_LIBRARY_PATH"] for m in (blind, simulate(live=True, nvidia={"cards": [{}]})))
+    found = check(blind, "--workload", "false", env={"LD_LIBRARY_PATH": ":".join(paths)})
+    assert found.one(source="workload", figure=USED)["verdict"] == "disagrees"
+    assert found.one(figure="processes")["verdict"] == "no_second_source"

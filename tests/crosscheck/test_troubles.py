@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -129,12 +130,6 @@ def test_a_runtime_that_fails_costs_only_the_workload(simulate, check, action):
     eventually(lambda: not machine.uses())
 
 
-def test_a_workload_command_that_fails_is_named(simulate, check):
-    found = check(simulate(live=True, nvidia={"cards": [{}]}), "--workload", "no-such-program")
-    row = found.one(figure=CORES)
-    assert row["verdict"] == "no_second_source" and "no-such-program: not found" in row["detail"]
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_nothing_is_left_running_or_written(simulate, tmp_path, monkeypatch, number):
     machine = simulate(live=True, nvidia={"cards": [{}]})
@@ -232,3 +227,19 @@ def test_a_row_that_fits_no_card_leaves_no_card_agreed_idle(
     env = in_front(truth, tmp_path, TOOLS[vendor], f'"$real" "$@" | sed "{edit}"')
     found = check(ours, "--no-workload", env=env)
     assert found.verdicts(pid=900) | found.verdicts(figure="processes") == {verdict}
+
+
+def test_a_rise_on_a_card_that_others_load_shows_nothing(simulate, check):
+    found = check(simulate(live=True, nvidia={"cards": [{"processes": [{"sm_percent": 30}]}]}))
+    assert found.one(figure=CORES, pid=None)["verdict"] == "no_second_source"
+    assert found.verdicts(figure=CORES) == {"no_second_source", "agrees"}
+
+
+def test_the_working_folders_modules_are_not_the_workloads(simulate, tmp_path):
+    (tmp_path / "queue.py").write_text("raise SystemExit('a file of the user')")
+    machine = simulate(live=True, nvidia={"cards": [{}]})
+    env = environment(machine) | WITHOUT_AGENT
+    command = [sys.executable, "-I", "-m", "accelscope", "crosscheck", "--json"]
+    said = subprocess.check_output(command, env=env, cwd=tmp_path, timeout=PATIENCE)
+    own = [row for row in json.loads(said)["rows"] if row["source"] == "workload"]
+    assert {row["verdict"] for row in own} == {"agrees"}

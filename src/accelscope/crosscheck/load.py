@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from accelscope.crosscheck.bench import Bench
 from accelscope.crosscheck.computing import Commands, Kernels
 from accelscope.crosscheck.processes import NOT_LISTED
 from accelscope.crosscheck.rows import (
-    ABSENT,
     AGREES,
     CORES,
     DISAGREES,
@@ -20,16 +20,34 @@ from accelscope.crosscheck.rows import (
     processes_of,
     same_card,
     subject_of,
-    why_text,
 )
+from accelscope.crosscheck.weighing import without_ours
 from accelscope.crosscheck.workloads import Workload, Workloads
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.probe.session import Probe
 
 Percent = float | Absent
 _IDLE_PERCENT = 5  # Drivers smooth the figure, and an allocation is work too.
 _BUSY_PERCENT = 20
 _FIRST_SAMPLE_SECONDS = 2.0
+
+
+class _Peak(NamedTuple):
+    """The highest of each figure so far: one of an instant may fall back to 0."""
+
+    whole: Percent
+    pid: int | None
+    own: Percent
+
+    def raised_by(self, now: _Peak) -> _Peak:
+        best = max(now, self, key=lambda peak: _or_less(peak.own))
+        return best._replace(whole=max(now.whole, self.whole, key=_or_less))
+
+    def has_risen(self, has_waited: bool) -> bool:
+        """Some drivers have no figure until their first sample."""
+        loads = (self.own, self.whole)
+        return all(has_waited if isinstance(load, Absent) else _is_busy(load) for load in loads)
 
 
 def compare_load(
@@ -39,22 +57,22 @@ def compare_load(
     running = workloads.running
     held = bench.read_until(lambda now: all(_rests(each, now) for each in running), bench.timeout)
     computing = Commands(workloads, command) if command else Kernels(running, bench.timeout)
-    risen: dict[int, Snapshot] = {}  # By the probe's pid. An instant's figure may fall back to 0.
+    peaks: dict[Probe, _Peak] = {}
     patience = time.monotonic() + _FIRST_SAMPLE_SECONDS
 
     def working() -> list[Workload]:
         return [each for each in running if computing.why_not(each) is None]
 
     def all_have_risen(now: Snapshot) -> bool:
-        for each in working():
-            if _has_risen(each, held, now, time.monotonic() > patience):
-                risen[each.probe.pid] = now
-        return all(each.probe.pid in risen for each in working())
+        for each in running:
+            seen = _Peak(_whole(each, now), *_own(each, held if command else now, now))
+            peaks[each.probe] = peaks.get(each.probe, seen).raised_by(seen)
+        return all(peaks[each.probe].has_risen(time.monotonic() > patience) for each in working())
 
     busy = bench.read_until(all_have_risen, 2 * bench.timeout)
     worked = working()
     theirs = bench.loads([same_card(busy, card) or card for card in cards])
-    rows = [row for w in worked for row in _worked(w, held, risen.get(w.probe.pid, busy), theirs)]
+    rows = [row for each in worked for row in _worked(each, held, peaks[each.probe], theirs)]
     for card in (same_card(busy, card) or card for card in cards):
         here = [each for each in running if each.card.id == card.id]
         if not any(each in worked for each in here):
@@ -63,14 +81,14 @@ def compare_load(
     return rows
 
 
-def _own(workload: Workload, held: Snapshot, now: Snapshot) -> tuple[int | None, Percent]:
-    """The busiest of the probe and the processes that came later, as a --workload's do."""
+def _own(workload: Workload, earlier: Snapshot, now: Snapshot) -> tuple[int | None, Percent]:
+    """The busiest of the probe and the processes that came since, as a --workload's do."""
     card = same_card(now, workload.card) or workload.card
     if isinstance(workload.pid, Absent):
         return None, workload.pid
     if isinstance(card.processes, Absent):
         return workload.pid, card.processes
-    others = {row.pid for row in processes_of(same_card(held, card))} - {workload.pid}
+    others = {row.pid for row in processes_of(same_card(earlier, card))} - {workload.pid}
     loads = [(r.pid, r.cores_utilization_percent) for r in card.processes if r.pid not in others]
     unlisted = (workload.pid, card.processes_incomplete or NOT_LISTED)
     return max(loads, key=lambda one: _or_less(one[1]), default=unlisted)
@@ -97,43 +115,41 @@ def _rests(workload: Workload, now: Snapshot) -> bool:
     return not _is_busy(own) and (_others(workload, now) or not _is_busy(whole))
 
 
-def _has_risen(workload: Workload, held: Snapshot, now: Snapshot, has_waited: bool) -> bool:
-    """Some drivers have no figure until their first sample."""
-    loads = (_own(workload, held, now)[1], _whole(workload, now))
-    return all(has_waited if isinstance(load, Absent) else _is_busy(load) for load in loads)
-
-
 def _worked(
-    workload: Workload, held: Snapshot, busy: Snapshot, theirs: dict[str, Percent]
+    workload: Workload, held: Snapshot, peak: _Peak, theirs: dict[str, Percent]
 ) -> Iterator[Row]:
     """Without a witness, two zeros may be a workload that does not run."""
     subject = subject_of(workload.card, WORKLOAD)
-    idle, loaded = _whole(workload, held), _whole(workload, busy)
+    idle, (loaded, pid, own) = _whole(workload, held), peak
     tool = theirs.get(workload.card.id, NOT_LISTED)
-    pid, own = _own(workload, held, busy)
-    yield _rise(subject.about(CORES), idle, loaded, tool, _is_busy(tool) or _is_busy(own))
+    yield judge_rise(subject.about(CORES), idle, loaded, tool, _is_busy(tool) or _is_busy(own))
     alone = not _is_busy(idle) and not _others(workload, held)
     witnessed = (alone and _is_busy(tool)) or (not _is_busy(idle) and _is_busy(loaded))
-    yield _rise(subject.about(CORES, pid), _own(workload, held, held)[1], own, None, witnessed)
+    yield judge_rise(subject.about(CORES, pid), _own(workload, held, held)[1], own, None, witnessed)
 
 
-def _rise(
+def judge_rise(
     subject: Subject, idle: Percent, loaded: Percent, theirs: Percent | None, is_witnessed: bool
 ) -> Row:
     if isinstance(loaded, Absent):
-        return subject.row(ABSENT, why_text(loaded), None, theirs)
+        return without_ours(subject, loaded, theirs)
     first = f"absent ({idle.reason})" if isinstance(idle, Absent) else f"{idle:g}%"
+    if _is_busy(idle) and subject.pid:
+        verdict, remark = DISAGREES, ": that load is not its own"
+    elif _is_busy(idle):
+        verdict, remark = NO_SECOND_SOURCE, "; it was busy already"
+    elif _is_busy(loaded):
+        verdict, remark = AGREES, ""
+    elif loaded == 0 and is_witnessed:
+        verdict, remark = DISAGREES, ": the call measures nothing"
+    elif theirs is not None and _or_less(theirs) >= _BUSY_PERCENT:
+        verdict, remark = DISAGREES, f", where the vendor's tool has {theirs:g}%"
+    elif loaded:
+        verdict, remark = NO_SECOND_SOURCE, "; that is too little to tell from rest"
+    else:
+        verdict, remark = NO_SECOND_SOURCE, "; nothing else saw it compute either"
     detail = f"{first} while the workload only held memory, and {loaded:g}% while it computed"
-    if subject.pid and _is_busy(idle):
-        return subject.row(DISAGREES, f"{detail}: that load is not its own", loaded, theirs)
-    if loaded > max(_or_less(idle), 0):
-        return subject.row(AGREES, detail, loaded, theirs)
-    if _is_busy(idle):
-        return subject.row(NO_SECOND_SOURCE, f"{detail}; it was busy already", loaded, theirs)
-    if is_witnessed:
-        return subject.row(DISAGREES, f"{detail}: the call measures nothing", loaded, theirs)
-    unseen = "nothing else saw it compute either"
-    return subject.row(NO_SECOND_SOURCE, f"{detail}; {unseen}", loaded, theirs)
+    return subject.row(verdict, detail + remark, loaded, theirs)
 
 
 def _watched(bench: Bench, card: Accelerator, theirs: Percent, why: str) -> Row:
@@ -141,7 +157,7 @@ def _watched(bench: Bench, card: Accelerator, theirs: Percent, why: str) -> Row:
     subject = subject_of(card, WORKLOAD).about(CORES)
     ours = card.cores_utilization_percent
     if isinstance(ours, Absent):
-        return subject.row(ABSENT, why_text(ours), None, theirs)
+        return without_ours(subject, ours, theirs)
     if ours == 0 and _or_less(theirs) >= _BUSY_PERCENT:
 
         def load_in(now: Snapshot) -> float:

@@ -72,7 +72,7 @@ def crosscheck(request: Request) -> Outcome:
             refused = zip(cards, refusals, strict=True)
             rows = [no_workload(card, why) for card, why in refused if why]
             rows += [each.row for each in workloads.running]
-            rows += _against_tools(request, bench, cards)
+            rows += map(workloads.corrected, _against_tools(request, bench, cards))
             if cards:
                 request.tell("reading compute, and then the agent")
                 rows += compare_load(bench, cards, workloads, request.workload)

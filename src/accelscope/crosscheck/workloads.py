@@ -88,6 +88,14 @@ class Workloads(contextlib.ExitStack):
         is_here = same_card(earlier, landed) == same_card(earlier, card)
         return None if is_here else f"the runtime put it on {landed.id}"
 
+    def corrected(self, row: Row) -> Row:
+        """In a container a tool may be as blind as we are, and two empty lists are both wrong."""
+        is_ours = any(each.card.id == row.accelerator for each in self.running)
+        if is_ours and (row.figure, row.verdict) == ("processes", AGREES):
+            detail = f"{row.detail}, though our workload holds some"
+            return row._replace(verdict=NO_SECOND_SOURCE, detail=detail)
+        return row
+
     def _settings(self, card: Accelerator, snapshot: Snapshot) -> dict[str, str] | str:
         if card.manufacturer not in CHOOSING:
             return f"no compute runtime is known for {card.manufacturer}"
@@ -140,6 +148,8 @@ class Workloads(contextlib.ExitStack):
             new = {pid for pid, held in sizes.items() if isinstance(held, int) and held >= size}
         if isinstance(card.processes, Absent):
             return card.processes
+        if not card.processes:  # In whatever numbering, an empty list lacks it.
+            return card.processes_incomplete or NOT_LISTED
         return new.pop() if len(new) == 1 else _UNFOUND
 
 
