@@ -81,18 +81,19 @@ def _marks(maker: str, stored: Stored) -> Iterator[str]:
     for card in (card for card in stored.document["cards"] if card["manufacturer"] == maker):
         rows = [r for r in stored.rows if r.accelerator == card["id"] and r.verdict == AGREES]
         if shown := ", ".join(_shown(maker, rows)):
-            name = escaped(f"{card['name'] or card['pciId']}, driver {card['driverVersion']}")
+            driver = card["driverVersion"] or "unknown"
+            name = escaped(f"{card['name'] or card['pciId']}, driver {driver}")
             yield f"[{name}](../evidence/{quote(stored.folder.name)}/{SUMMARY}): {shown}"
 
 
 def _shown(maker: str, agreeing: Sequence[Row]) -> Iterator[str]:
-    """Our agent is no witness, and an empty card shows nothing of a process's memory."""
+    """Our agent is no witness, and a call that answers zeros agrees on an empty card."""
     tools = {tool.name for tool in tools_of(maker)}
-    by_tool = [row for row in agreeing if row.source in tools]
+    by_tool = [row for row in agreeing if row.source in tools and row.ours]
     computed = [row for row in agreeing if (row.source, row.figure) == (WORKLOAD, CORES)]
     claims = {
         "card memory": {TOTAL, USED} <= {row.figure for row in by_tool if row.pid is None},
-        "process memory": any(row.figure == USED and row.pid and row.ours for row in by_tool),
+        "process memory": any(row.figure == USED and row.pid for row in by_tool),
         "card compute": any(row.pid is None for row in computed),
         "process compute": any(row.pid for row in computed),
         "slice's memory cap": any((r.source, r.figure) == (PREFLIGHT, QUOTA) for r in agreeing),

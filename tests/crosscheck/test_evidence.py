@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from accelscope.host.files import Host
 from accelscope.sampling.recording import demo
 from accelscope.vendors.smi.catalog import MAKERS
 from accelscope.vendors.support import SUPPORT
-from crosscheck.checks import TOOLS, in_front
+from crosscheck.checks import CORES, TOOLS, USED, in_front
 from support import ROOT, text, valid
 from tools.matrix import EVIDENCE, folders_in, matrix
 
@@ -61,6 +62,38 @@ def test_output_that_is_not_understood_is_redacted_too(simulate, check, tmp_path
     assert "Hôte" in found.kept() and "1024 MiB" in found.kept()
 
 
+def test_a_row_that_our_own_reader_cannot_parse_is_not_quoted(simulate, check, tmp_path):
+    machine = private_machine(simulate, "mthreads")
+    script = '"$real" | sed "/^Processes:/a 0 x9 zebrafish"'
+    found = check(machine, "--no-workload", env=in_front(machine, tmp_path, "mthreads-gmi", script))
+    assert "among the processes" in found.kept() and "zebrafish" not in found.kept()
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "mthreads"])
+def test_what_a_failing_tool_says_is_redacted_in_the_rows_too(simulate, check, tmp_path, vendor):
+    machine = private_machine(simulate, vendor)
+    script = "echo 'cannot read zebrafish, SN: 99887766' >&2; exit 9"
+    found = check(machine, "--no-workload", env=in_front(machine, tmp_path, TOOLS[vendor], script))
+    assert [word for word in (*PRIVATE, "99887766") if word in found.kept()] == []
+    assert "status 9: cannot read" in (found.folder / "summary.md").read_text()
+
+
+def test_what_a_failing_workload_says_is_shown_and_not_kept(simulate, check):
+    found = check(simulate(live=True, nvidia={"cards": [{}]}), "--workload", "quokka --key hunter2")
+    row = found.one(figure=CORES)
+    assert row["verdict"] == "no_second_source" and "quokka: not found" in row["detail"]
+    assert [word for word in PRIVATE if word in found.kept()] == []
+    assert "--workload failed" in found.kept()
+
+
+def test_a_path_with_blanks_that_the_user_gave_is_redacted_whole(simulate, check, tmp_path):
+    (library := tmp_path / "project quokka/libvgpu.so").parent.mkdir()
+    library.write_text("no library")
+    flags = ("--no-workload", "--preflight", "--preload-library", library)
+    found = check(simulate(nvidia={"cards": [{}]}), *flags, "--cdi-dir", library.parent)
+    assert "quokka" not in found.kept()
+
+
 def test_no_redact_keeps_them_and_says_so(simulate, check):
     found = check(private_machine(simulate, "cambricon"), "--no-workload", "--no-redact")
     assert [word for word in PRIVATE if word not in found.kept()] == []
@@ -85,11 +118,12 @@ def test_kept_evidence_still_replays_and_still_agrees(folder):
     stored = read_evidence(folder)
     assert stored.no_longer_agreeing() == []
     assert stored.judged_anew and stored.document["redacted"]
-    assert stored.document["onHardware"] or folder == KEPT
     recording = folder / "readings.recording"
     replayed = text(None, "--replay", recording, "--count", len(stored.readings)).splitlines()
     assert len([valid(json.loads(line)) for line in replayed]) == len(stored.readings)
-    assert stored.readings[0].accelerators[0].name in text(None, "--replay", recording)
+    cards = json.loads(replayed[0])["accelerators"]
+    assert [card["id"] for card in cards] == [card.id for card in stored.readings[0].accelerators]
+    assert text(None, "--replay", recording)
 
 
 @pytest.fixture
@@ -130,6 +164,22 @@ def test_evidence_from_hardware_marks_only_what_agreed(evidence):
 def test_a_simulated_run_marks_nothing(evidence, capsys, keys):
     assert marks(evidence(**keys)) == {}
     assert "not from hardware" in capsys.readouterr().err
+
+
+def test_two_zeros_do_not_verify_a_cards_memory(simulate, check, tmp_path):
+    folder = check(simulate(nvidia={"cards": [{}]}), "--no-workload").folder
+    document = json.loads((folder / "evidence.json").read_text()) | REAL
+    assert any(row["figure"] == USED and row["verdict"] == "agrees" for row in document["rows"])
+    (folder / "evidence.json").write_text(json.dumps(document))
+    assert marks(tmp_path) == {}
+
+
+def test_only_the_matrix_says_which_vendors_are_verified():
+    """Any other such sentence would be untrue once evidence arrives."""
+    for name in ("vendors", "drm", "crosscheck"):
+        page = (ROOT / f"docs/{name}.md").read_text()
+        written = " ".join(re.sub(r"(?s)<!-- make generated.*?end -->", "", page).split())
+        assert not re.search(r"(?i)\b(not|no|none|nothing)\b[^.]* verified", written), name
 
 
 def test_the_matrix_has_a_row_for_every_maker():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import signal
 import sys
@@ -119,8 +120,11 @@ def _agent(options: Options) -> Agent | None:
 def _private(options: Options) -> list[str] | None:
     if options.no_redact:
         return None
-    given = (options.workload, options.probe_image, options.state_dir, options.host_root)
-    return [text for text in (*given, *(options.instance or ())) if text and text != "/"]
+    paths = [options.state_dir, options.cdi_dir, options.host_root]
+    paths += [re.sub(r"^\w+=", "", entry) for entry in options.preload_library]
+    given = [options.workload, options.probe_image, *(options.instance or ())]
+    given += [os.path.abspath(path) for path in paths if path]
+    return [text for text in given if text and text != "/"]
 
 
 def _text(outcome: Outcome, options: Options) -> str:

@@ -26,6 +26,9 @@ _ADDRESS = re.compile(r"[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]")
 # All that a row of a process holds, but for its name.
 _FIGURE = re.compile(r"[|/,-]|\d+(-s\d+|[KMG]i?B|%)?,?|[KMG]i?B|N/?A|UNKNOWN|[CGM](\+[CG])?")
 _LONGEST_WORD = 200
+# What follows these in a detail was printed by the user's command, or by a vendor's tool.
+_BY_WORKLOAD = re.compile(r"(?s)(--workload failed: |last line is not one rate above 0: ).*")
+_BY_TOOL = re.compile(r"(?s)((?:ended|exited) with status \d+: )(.*)")
 
 
 class Scrubber:
@@ -51,6 +54,8 @@ class Scrubber:
         self._odd_words = _any_of(word for word in words if not word.isalpha())
 
     def detail(self, text: str) -> str:
+        text = _BY_WORKLOAD.sub(rf"\1{MASK}", text)
+        text = _BY_TOOL.sub(lambda said: said[1] + self.output(said[2], False), text)
         return self._odd_words.sub(MASK, self._anywhere(text))
 
     def details_in(self, plain: Any) -> Any:

@@ -63,7 +63,7 @@ def parse(text: str) -> Overview | Absent:
     split = lines.index("Processes:") if "Processes:" in lines else len(lines)
     cards = [card for line in lines[:split] if (card := _card(line))]
     if not cards:
-        return _garbled(f"no table of cards, but {lines[0][:80]!r}" if lines else "nothing")
+        return _garbled("no table of cards" if lines else "nothing")
     found = _VERSION.search("\n".join(lines[:split]))
     version = found[1] if found else _garbled("no driver version")
     if split == len(lines):
@@ -72,6 +72,7 @@ def parse(text: str) -> Overview | Absent:
 
 
 def _garbled(what: str) -> Absent:
+    """It never quotes the output, which may hold a command line."""
     return Absent(Reason.INVALID_DATA, f"{NAME} printed {what}")
 
 
@@ -80,7 +81,7 @@ def _figure(pattern: re.Pattern[str], text: str, unit: int) -> int | Absent:
         return int(found[1]) * unit
     if text == "N/A":
         return Absent(Reason.UNSUPPORTED, f"{NAME} printed N/A")
-    return _garbled(f"{text[:40]!r} for a figure")
+    return _garbled("a figure that is no number with its unit")
 
 
 def _card(line: str) -> ToolCard | None:
@@ -108,7 +109,7 @@ def _processes(lines: list[str]) -> tuple[list[ToolProcess] | Absent, Absent | N
         if row := _process(line):
             rows.append(row)
         elif line.strip("+-") and line != _IDLE and line.split()[0] not in _HEADINGS:
-            gap = gap or _garbled(f"{line[:80]!r} among the processes")
+            gap = gap or _garbled("a line among the processes that is no row of one")
     # Only the idle sentence makes an empty list, and only the closing rule a whole one.
     if not rows:
         return (gap or ([] if _IDLE in lines else _garbled("an empty table of processes"))), None
@@ -128,7 +129,7 @@ def _process(line: str) -> ToolProcess | None:
 
 
 def read(ask: Ask, _: Sequence[str]) -> Listing:
-    """For a cross-check, whose details must not quote the output."""
+    """For a cross-check."""
     text = ask()
     if isinstance(text, Absent):
         return Listing(text, text)
