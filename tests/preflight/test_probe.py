@@ -134,3 +134,14 @@ def test_a_librarys_own_needs_are_looked_for_beside_it(tmp_path):
     env = {"ROCM_PATH": str(tmp_path)}
     with on_host("amd", env, PATIENCE) as probe, pytest.raises(ProbeError, match="returned 7"):
         probe.open()
+
+
+def test_a_kernels_rate_is_by_the_cards_clock(simulate):
+    machine = live(
+        simulate,
+        "nvidia",
+        faults=[{"symbol": "cuCtxSynchronize", "action": "delay", "seconds": 0.1}],
+    )
+    with on_host("nvidia", machine.env, PATIENCE) as probe:
+        probe.open()
+        assert probe.compute(0.2) == ("ptx", pytest.approx(25))

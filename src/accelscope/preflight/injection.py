@@ -39,8 +39,9 @@ def described(plan: Plan) -> str:
 def arrived(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
     """This shows that the engine did its part, and nothing of the slice."""
     targets = [mount.target for mount in edits.mounts]
-    seen = probe.ask(" ".join(["surroundings", *(node.path for node in edits.nodes), *targets]))
-    missing = [name for name in edits.env if name not in seen["variables"]]
+    names = [*edits.env, *(node.path for node in edits.nodes), *targets]
+    seen = probe.ask(" ".join(["surroundings", *names]))
+    missing = [f"{k}={value}" for k, value in edits.env.items() if seen["variables"][k] != value]
     missing += [
         node.path
         for node in edits.nodes

@@ -4,7 +4,7 @@ It is carried into any image, so it is one file, for the standard library of Pyt
 of standard input is a command, and each answer is a line of JSON after the word accelscope-probe.
 
     hello | open ORDINAL | memory | allocate BYTES | free [KEEP] | compute SECONDS [WARM_UP_SECONDS]
-    workload SHELL_COMMAND | libraries | surroundings PATH... | tool NAME... | sleep SECONDS
+    workload SHELL_COMMAND | libraries | surroundings NAME... | tool NAME... | sleep SECONDS
 """
 
 import ctypes
@@ -155,9 +155,29 @@ class Card:
         self.require_open()
         if "step" not in self.values:
             self.values["step"] = self.ptx() if self.runtime["runs_ptx"] else self.torch()
-        rate(self.values["step"], float(warm_up_seconds))
-        engine = "ptx" if self.runtime["runs_ptx"] else "torch"
-        return {"engine": engine, "rate": rate(self.values["step"], float(seconds))}
+        step = self.values["step"]
+        repeat(step, float(warm_up_seconds))
+        if self.runtime["runs_ptx"]:
+            return {"engine": "ptx", "rate": self.rate_by_events(step, float(seconds))}
+        began = time.monotonic()
+        steps = repeat(step, float(seconds))
+        return {"engine": "torch", "rate": steps / (time.monotonic() - began)}
+
+    def rate_by_events(self, step: Callable[[], None], seconds: float) -> float:
+        """By the card's clock. One pair spans all launches: a limit acts in the gaps between."""
+        start, end, milliseconds = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_float()
+        for event in (start, end):
+            self.invoke("cuEventCreate", ctypes.byref(event), 0)
+        self.invoke("cuEventRecord", start, None)
+        steps = repeat(step, seconds)
+        self.invoke("cuEventRecord", end, None)
+        self.invoke("cuEventSynchronize", end)
+        self.invoke("cuEventElapsedTime", ctypes.byref(milliseconds), start, end)
+        for event in (start, end):
+            self.invoke("cuEventDestroy_v2", event)
+        if not milliseconds.value > 0:
+            raise Refused("failed", f"the card's clock gave {milliseconds.value} ms for a kernel")
+        return steps * 1000 / milliseconds.value
 
     def ptx(self) -> Callable[[], None]:
         module, kernel, result = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_uint64()
@@ -218,13 +238,13 @@ def load_with_needs(name: str, folders: List[str], depth: int = 0) -> None:
         load_with_needs(path, folders, depth + 1)
 
 
-def rate(step: Callable[[], None], seconds: float) -> float:
-    """Steps a second. It makes at least one."""
+def repeat(step: Callable[[], None], seconds: float) -> int:
+    """How many steps it made: at least one."""
     began, steps = time.monotonic(), 0
     while steps == 0 or time.monotonic() - began < seconds:
         step()
         steps += 1
-    return steps / (time.monotonic() - began)
+    return steps
 
 
 def output_of(command: List[str]) -> "subprocess.CompletedProcess[str]":
@@ -268,12 +288,14 @@ def mount_id(path: str) -> str:
 
 
 def surroundings(*paths: str) -> Answer:
-    """Which of these paths exist, with their device numbers, and the names of the variables."""
+    """Which of these paths exist, with their device numbers. A word without a / is a variable."""
+    variables = {name: os.environ.get(name) for name in paths if "/" not in name}
+    paths = tuple(path for path in paths if "/" in path)
     numbers = {path: os.stat(path).st_rdev for path in paths if os.path.exists(path)}
     with open("/proc/self/mountinfo", errors="replace") as table:
         points = {line.split()[0]: line.split()[4] for line in table}
     mounted = [path for path in numbers if points.get(mount_id(path)) == os.path.realpath(path)]
-    return {"devices": numbers, "mounted": mounted, "variables": sorted(os.environ)}
+    return {"devices": numbers, "mounted": mounted, "variables": variables}
 
 
 def hello() -> Answer:
