@@ -134,3 +134,19 @@ def test_reclaim_withdraws_a_slice_whose_library_no_longer_loads(bench, tmp_path
     assert (node.listed()["a"]["state"], node.files()) == ("lost", [])
     shutil.copy(node.machine.preloads / "libvgpu.so", tmp_path)
     assert node.text("reclaim") == "Restored a.\n"
+
+
+def test_files_that_a_user_may_not_see_are_not_called_lost(bench, monkeypatch):
+    node = bench(nvidia={"cards": [{}]})
+    node.text("create", "a", "--memory", "1GiB")
+    slicer = Slicer(Places(str(node.machine.root), str(node.state), str(node.cdi)), PATIENCE)
+    stat = os.stat
+
+    def refusing(path, **options):  # No mode keeps root out.
+        if str(path).startswith(f"{node.state}/slices/"):
+            raise PermissionError(path)
+        return stat(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", refusing)
+        assert slicer.state_of(slicer.records()[0]) == "ready"

@@ -94,7 +94,7 @@ def remove_folder(places: Places, tag: str) -> None:
 
 def files_stand(places: Places, record: Record) -> bool:
     paths = (file.path for file in _own_files(places, record))
-    return all(map(os.path.exists, (cdi_file(places, record), *paths)))
+    return not any(map(_is_missing, (cdi_file(places, record), *paths)))
 
 
 def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
@@ -108,6 +108,15 @@ def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
     for tag in _names(f"{places.state}/slices"):
         if tag not in known and os.path.isdir(f"{places.folder(tag)}/{_MARKER}"):
             yield tag, places.folder(tag)
+
+
+def _is_missing(path: str) -> bool:
+    """A file that this user may not look for is not known to be."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
 
 
 def _own_files(places: Places, record: Record) -> tuple[File, ...]:
