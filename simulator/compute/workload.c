@@ -11,6 +11,7 @@ typedef struct {
     const char *vendor, *soname, *start, *retain, *choose, *allocate;
 } runtime;
 
+#define WHOLE_CARD 1000000
 #define CUDA "cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent", "cuMemAlloc_v2"
 static const runtime RUNTIMES[] = {
     {"nvidia", "libcuda.so.1", CUDA},
@@ -50,8 +51,9 @@ static int give_up(void) {
 
 int main(int count, char **words) {
     int holds = count >= 4 && !strcmp(words[2], "hold");
-    if (count != 2 && !(holds && (count == 4 || !strcmp(words[4], "compute")))) {
-        fputs("usage: simulated-workload VENDOR|auto [hold MIB [compute]]\n", stderr);
+    int contends = count == 3 && !strcmp(words[2], "contend");
+    if (count != 2 && !contends && !(holds && (count == 4 || !strcmp(words[4], "compute")))) {
+        fputs("usage: simulated-workload VENDOR|auto [contend | hold MIB [compute]]\n", stderr);
         return 2;
     }
     sigset_t orders;
@@ -69,7 +71,9 @@ int main(int count, char **words) {
     if (!compute) return give_up();
 
     if (!holds) {
-        long share = compute(1) < 0 ? -1 : (sleep(1), compute(0));
+        long share = compute(1);
+        for (; contends && share == WHOLE_CARD; share = compute(1)) usleep(20000);
+        if (share >= 0) share = (sleep(!contends), compute(0));
         strcpy(failure, "the launch was refused");
         return share < 0 ? give_up() : printf("%.1f\n", share / 1000.0) < 0;
     }

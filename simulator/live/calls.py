@@ -72,7 +72,7 @@ class Calls:
         seat = self.seats[ordinal]
         if seat.slice and seat.slice.refuses_all:
             return (NO_MEMORY,)
-        if is_busy:
+        if is_busy and seat.busy_until != math.inf:
             seat.lowest_share = 100.0
         seat.busy_until = math.inf if is_busy else 0.0
         settle(self.driver)

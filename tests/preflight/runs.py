@@ -27,11 +27,12 @@ def one_card(vendor, *slice_faults, **card):
 
 
 def flags(machine, workload=True):
-    words = ["--seconds", "0.5"]
+    """Weights show only while two workloads overlap, so there each waits for the other."""
+    words, until = ["--seconds", "0.1"], " contend" * bool(machine.scenario.get("mthreads"))
     for vendor in PRELOADED:
         if machine.scenario.get(vendor):
             words += ["--preload-library", f"{vendor}={machine.preloads}"]
-    return [*words, "--workload", f"{machine.workload} auto"] if workload else words
+    return [*words, "--workload", f"{machine.workload} auto{until}"] if workload else words
 
 
 def preflight(machine, *arguments, workload=True, **options):
@@ -40,6 +41,12 @@ def preflight(machine, *arguments, workload=True, **options):
     report = json.loads(done.stdout)
     assert done.returncode == any(row["state"] == "unavailable" for row in report["rows"])
     return report["rows"]
+
+
+def patched(folder, source):
+    """Variables under which accelscope runs `source` first."""
+    (folder / "sitecustomize.py").write_text(source)
+    return {"PYTHONPATH": str(folder)}
 
 
 def by_name(rows, manufacturer=None):

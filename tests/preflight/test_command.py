@@ -143,3 +143,17 @@ def test_the_kept_rows_of_cards_that_have_gone_are_dropped(simulate, tmp_path):
     for maker, left in (("amd", 10), ("nvidia", 0)):
         run(machine, "preflight", "--state-dir", tmp_path, "--manufacturer", maker, env=NO_ENGINE)
         assert len(last_report(tmp_path).rows) == left
+
+
+def test_the_kept_rows_are_readable_whatever_the_umask(simulate, tmp_path):
+    machine = simulate(one_card("cambricon") | {"live": True})
+    run(machine, "preflight", "--state-dir", tmp_path, env=NO_ENGINE, umask=0o077)
+    assert (tmp_path / "preflight.json").stat().st_mode & 0o777 == 0o644
+
+
+def test_a_run_on_one_card_keeps_the_rows_of_the_others(simulate, tmp_path):
+    machine = simulate(live=True, cambricon={"cards": [{}, {}]})
+    for device in ("1", "0"):
+        by_name(preflight(machine, "--device", device, "--state-dir", tmp_path, env=NO_ENGINE))
+    kept = last_report(tmp_path).rows
+    assert len({row.accelerator for row in kept}) * 10 == len(kept) == 20

@@ -166,7 +166,7 @@ def test_an_engine_that_drops_the_injection_fails_the_injection_row(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/crun").write_text(
         f"""#!/bin/sh
-[ "$1" = run ] && sed -i 's|"/etc/ld.so.preload"|"/etc/elsewhere"|' "$3/config.json"
+[ "$1" = run ] && sed -i 's|"/etc/ld.so.preload"|"/etc/elsewhere"|; s|=force|=off|' "$3/config.json"
 exec {shutil.which("crun")} "$@"
 """
     )
@@ -174,14 +174,16 @@ exec {shutil.which("crun")} "$@"
     with nodes.machine(tmp_path, one_card("nvidia")) as machine:
         path = {"PATH": f"{tmp_path}/bin:{machine.env['PATH']}"}
         rows = by_name(preflight(machine, "--runtime", "crun", env=path))
-    assert rows[INJECTION]["evidence"]["missing"] == ["/etc/ld.so.preload"]
-    # The variables arrived, and show nothing.
+    missing = ["GPU_CORE_UTILIZATION_POLICY=force", "/etc/ld.so.preload"]
+    assert rows[INJECTION]["evidence"]["missing"] == missing
+    # The caps' variables arrived, and show nothing.
     assert failed(rows) >= {INJECTION, LOADED, QUOTA, COMPUTE}
 
 
 def by_hand(machine, *arguments):
     """Runs the commands that a dry run prints, in a shell that has no variable of ours."""
-    done = run(machine, "preflight", "--dry-run", *flags(machine), *arguments)
+    words = [*flags(machine, workload=False), "--workload", f"{machine.workload} auto"]
+    done = run(machine, "preflight", "--dry-run", *words, *arguments)
     assert done.returncode == 0, done.stdout
     commands = done.stdout[done.stdout.index("\n# ") :]
     env = {name: value for name, value in environment(machine).items() if "ACCELSCOPE" not in name}

@@ -1,7 +1,6 @@
 """Preflight beside other people's work, and when it or a driver is cut short."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -27,6 +26,7 @@ from preflight.runs import (
     leftovers,
     one_card,
     outcome,
+    patched,
     preflight,
     slices,
     told,
@@ -99,8 +99,10 @@ def test_one_vendors_fault_stays_in_its_rows(vendor, symbol, action, row, words,
     scenario = one_card(vendor) | one_card("cambricon")
     scenario[vendor]["faults"] = [{"symbol": symbol, "action": action}]
     with nodes.machine(tmp_path, scenario) as machine:
-        soon = ["--timeout", "2"] if action == "hang" else []
-        rows = preflight(machine, "--runtime", "crun", *soon, workload=False)
+        # The probe's deadline alone is cut, to 15 s.
+        soon = "from accelscope.preflight import brief; brief._TIMEOUTS_PER_ANSWER = 0.5"
+        env = patched(tmp_path, soon) if action == "hang" else {}
+        rows = preflight(machine, "--runtime", "crun", workload=False, env=env)
         own, other = by_name(rows, vendor), by_name(rows, "cambricon")
         assert own[row]["state"] == "unavailable"
         assert words in own[row]["detail"], told(own)
@@ -133,6 +135,22 @@ def test_it_takes_only_what_the_ledger_leaves(tmp_path):
         assert {outcome(rows[name]) for name in SLICE_ROWS} == {("ok", "declared")}
         assert "too little is free" in rows[QUOTA]["detail"]
         assert [each["name"] for each in slices(machine)] == ["theirs", "more"]
+
+
+@nodes.on_node("bare")
+def test_room_that_is_taken_at_the_last_moment_is_no_failure(tmp_path):
+    rival = """
+from accelscope.slicing.slicer import Slicer
+create = Slicer.create
+def beaten(self, order):
+    create(self, order._replace(name="theirs", holder="user", cores_percent=90))
+    return create(self, order)
+Slicer.create = beaten
+"""
+    with nodes.machine(tmp_path, one_card("nvidia")) as machine:
+        rows = by_name(preflight(machine, "--runtime", "crun", env=patched(tmp_path, rival)))
+        assert {outcome(rows[name]) for name in SLICE_ROWS} == {("ok", "declared")}, told(rows)
+        assert [each["name"] for each in slices(machine)] == ["theirs"]
 
 
 @nodes.on_node("bare")
@@ -172,13 +190,3 @@ def test_a_workload_that_gives_no_rate_fails_its_row_alone(tmp_path):
         rows = by_name(preflight(machine, *given, workload=False))
     assert failed(rows) == {COMPUTE}
     assert "status 3" in rows[COMPUTE]["detail"]
-
-
-@nodes.on_node("bare")
-def test_a_run_on_one_card_keeps_the_rows_of_the_others(tmp_path):
-    with nodes.machine(tmp_path, cambricon={"cards": [{}, {}]}) as machine:
-        for device in ("1", "0"):
-            rows = preflight(machine, "--device", device, "--runtime", "crun", workload=False)
-            assert outcome(by_name(rows)[QUOTA]) == MEASURED
-    kept = json.loads(Path("/var/lib/accelscope/preflight.json").read_text())["rows"]
-    assert len({row["accelerator"] for row in kept}) * 10 == len(kept) == 20

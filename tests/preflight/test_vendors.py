@@ -75,7 +75,6 @@ FAULTS = [
     ("thead", "library_not_loaded", {LOADED} | EVERY_CAP),
     ("nvidia", "cap_not_enforced", {QUOTA, CO_TENANCY}),
     ("metax", "cap_not_enforced", {QUOTA, CO_TENANCY}),
-    ("ascend", "compute_not_limited", {COMPUTE}),
     ("cambricon", "compute_not_limited", {COMPUTE}),
     ("mthreads", "compute_not_limited", {COMPUTE}),
     ("amd", "shared_quota", {CO_TENANCY}),
@@ -103,6 +102,14 @@ def test_each_way_of_failing_is_caught_in_its_row(vendor, fault, wrong, tmp_path
 
 
 @nodes.on_node("bare")
+def test_the_kernel_catches_a_compute_limit_without_effect(tmp_path):
+    with nodes.machine(tmp_path, one_card("nvidia", "compute_not_limited")) as machine:
+        rows = by_name(preflight(machine, "--runtime", "crun", workload=False))
+    assert failed(rows) == {COMPUTE}, told(rows)
+    assert rows[COMPUTE]["evidence"]["ratio"] == pytest.approx(1)
+
+
+@nodes.on_node("bare")
 def test_where_no_card_has_shown_the_sign_the_allocation_decides(tmp_path):
     with nodes.machine(tmp_path, one_card("cambricon", "injection_ignored")) as machine:
         rows = by_name(preflight(machine, "--runtime", "crun", workload=False))
@@ -125,7 +132,8 @@ def test_nvidia_needs_no_workload_and_the_others_say_that_they_do(tmp_path):
     with nodes.machine(tmp_path, one_card("nvidia") | one_card("metax")) as machine:
         rows = preflight(machine, "--runtime", "crun", workload=False)
     kernel = by_name(rows, "nvidia")[COMPUTE]
-    assert (kernel["depth"], kernel["evidence"]["engine"]) == ("measured", "ptx")
+    assert (outcome(kernel), kernel["evidence"]["engine"]) == (MEASURED, "ptx")
+    assert kernel["evidence"]["ratio"] == pytest.approx(0.5)
     without = by_name(rows, "metax")[COMPUTE]
     assert outcome(without) == ("ok", "simulated")
     assert "--workload" in without["detail"]

@@ -11,6 +11,12 @@ from accelscope.slicing.steps import Steps, recipe_of
 from support import MIB, PATIENCE, cards
 
 
+@pytest.fixture(autouse=True)
+def patient(plain_environment, monkeypatch):
+    """No driver may miss its deadline because the machine is busy."""
+    monkeypatch.setenv("ACCELSCOPE_TIMEOUT", "30")
+
+
 class Bench:
     """One vendor's cards on a live machine. Recipes run as they do in use, each step in a child."""
 

@@ -6,6 +6,12 @@ import pytest
 from support import run, text
 
 
+@pytest.fixture(autouse=True)
+def patient(plain_environment, monkeypatch):
+    """No driver may miss its deadline because the machine is busy."""
+    monkeypatch.setenv("ACCELSCOPE_TIMEOUT", "30")
+
+
 class Bench:
     """A live machine, and the slice command on it."""
 

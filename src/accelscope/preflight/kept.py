@@ -6,6 +6,7 @@ import json
 import os
 
 from accelscope.preflight.rows import DEPTHS, SCHEMA_VERSION, STATES, Report, Row
+from accelscope.slicing.disk import replace_file
 
 FILE_NAME = "preflight.json"
 _LARGEST_BYTES = 16 << 20
@@ -49,9 +50,5 @@ def keep(state_dir: str, report: Report, is_whole_node: bool, makers: tuple[str,
         others = [row for row in before.rows if (row.manufacturer, row.accelerator) not in renewed]
         others = [row for row in others if row.manufacturer not in makers]
         report = report._replace(rows=(*others, *report.rows))
-    path = os.path.join(state_dir, FILE_NAME)
-    with open(f"{path}.new", "w", encoding="utf-8") as file:
-        json.dump(report.to_dict(), file, indent=2)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(f"{path}.new", path)
+    content = json.dumps(report.to_dict(), indent=2).encode()
+    replace_file(os.path.join(os.path.abspath(state_dir), FILE_NAME), content)

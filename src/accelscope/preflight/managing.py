@@ -12,9 +12,10 @@ from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.preflight.reading import failure
 from accelscope.preflight.rows import OK, UNAVAILABLE, Finding, mib, verdict
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.slicer import InUse, Slicer
 
 _PAUSE_SECONDS = 0.5
+_DRIVER_SECONDS = 3  # For a driver to let go of a process that has ended.
 _CONTEXT_BYTES = 2 << 30  # The most that a context and a workload's leftovers may add.
 
 
@@ -52,12 +53,14 @@ def reclaim(slicer: Slicer, records: Sequence[Record], depth: str, patience: flo
 
 
 def _left_of(slicer: Slicer, record: Record, patience: float) -> str | None:
-    give_up = time.monotonic() + patience
-    while True:  # A driver lets go of a process a moment after it has ended.
+    give_up, has_ended = time.monotonic() + patience, False
+    while True:
         try:
             slicer.release(record.name)
             break
         except SliceError as error:
+            if not (has_ended or isinstance(error, InUse)):
+                give_up, has_ended = time.monotonic() + _DRIVER_SECONDS, True
             if time.monotonic() >= give_up:
                 return str(error)
             time.sleep(_PAUSE_SECONDS)

@@ -52,13 +52,15 @@ class Trial:
         with self._containers:
             try:
                 self._observe(order, baseline)
+            except NoRoom:  # Somebody took the room since it was planned, which is no failure.
+                raise
             except FAILURES as error:
                 depth = MEASURED if self._probes else SIMULATED
                 self._findings.setdefault(self._at, Finding(UNAVAILABLE, depth, str(error)))
                 self._leave_the_rest(UNAVAILABLE, f"not tried, since {self._at} failed")
         if self._made:
-            depth, patience = MEASURED if self._probes else SIMULATED, self._brief.settings.timeout
-            finding = managing.reclaim(self._slicer, self._made, depth, patience)
+            depth = MEASURED if self._probes else SIMULATED
+            finding = managing.reclaim(self._slicer, self._made, depth, self._brief.deadline)
             self._findings[rows.RECLAIM] = finding
 
     def _observe(self, order: Order, baseline: Rate | Exception | None) -> None:
