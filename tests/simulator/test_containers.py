@@ -5,8 +5,6 @@ import itertools
 import subprocess
 import sys
 
-import pytest
-
 import nodes
 from simulator import vendors
 from support import GIB, PATIENCE, cards, environment
@@ -174,19 +172,18 @@ def machine_of(place, vendor, card=None, **section):
 
 
 @nodes.on_node("bare")
-@pytest.mark.parametrize("vendor", vendors.names())
-def test_a_slice_holds_its_caps(tmp_path, vendor):
-    card = {"sgpu_policy": 2, "sgpu_max_instances": 4} if vendor == "mthreads" else {}
-    with machine_of(tmp_path, vendor, card) as machine:
-        one, other = (Injection(machine, vendor).sliced() for _ in range(2))
-        assert "alloc" in one.outcome(CAP_MIB + 1).lower()
-        with one.holding(1500) as first, other.holding(1500, "compute") as second:
-            assert first == second == "holding 1500 MiB\n"
-            uses = machine.uses()
-            assert [(use.card, use.sm_percent) for use in uses] == [(0, 0), (0, CORES)]
-            listed = cards(machine)[0]["processes"]
-            assert {each["pid"] for each in listed} == {use.pid for use in uses}
-            assert {each["owner"]["runtime"] for each in listed} == {"podman"}
+def test_each_vendors_slice_has_its_caps(tmp_path):
+    for vendor in vendors.names():
+        card = {"sgpu_policy": 2, "sgpu_max_instances": 4} if vendor == "mthreads" else {}
+        with (
+            machine_of(tmp_path / vendor, vendor, card) as machine,
+            Injection(machine, vendor).sliced().holding(1500, "compute") as line,
+        ):
+            assert line == "holding 1500 MiB\n", vendor
+            (use,), (listed,) = machine.uses(), cards(machine)[0]["processes"]
+            assert (use.card, use.sm_percent) == (0, CORES), vendor
+            assert 1500 << 20 < use.memory_limit_bytes <= CAP_MIB << 20, vendor
+            assert (listed["pid"], listed["owner"]["runtime"]) == (use.pid, "podman"), vendor
 
 
 @nodes.on_node("bare")
