@@ -10,7 +10,7 @@ from typing import NamedTuple
 from accelscope.agent.withdrawal import fault_of
 from accelscope.kubernetes.units import caps_of
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.plan import Card, NotOffered, SliceError
+from accelscope.model.plan import Card, CardUnfit, NotOffered, SliceError
 from accelscope.model.selection import cards_named, one_card
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.slicing.orders import DEVICE_PLUGIN, Order, label_of
@@ -74,7 +74,7 @@ class Pool:
         for card, answer in answers:
             try:
                 offer = answer.result()
-            except (Refused, SliceError) as error:
+            except (Refused, SliceError, OSError) as error:
                 if is_first and isinstance(error, Refused):
                     raise
                 self._retry_at[card.id] = time.monotonic() + _RETRY_SECONDS
@@ -156,7 +156,7 @@ class Pool:
         orders: Sequence[Order] = [self._terms.order(name, card, 1, parts) for name in names]
         try:
             self._slicer.rehearse(orders, beside=())
-        except (NotOffered, DriverFault):
+        except (NotOffered, CardUnfit, DriverFault):
             raise
         except SliceError as error:
             raise Refused(f"{label_of(card)} cannot give {parts} slices: {error}") from None

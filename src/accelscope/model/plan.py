@@ -23,6 +23,10 @@ class SliceError(Exception):
     """A slice cannot be made or taken away. The text tells a person why."""
 
 
+class CardUnfit(SliceError):
+    """This card can give no slice as it is now, whatever is asked."""
+
+
 class NotOffered(SliceError):
     """This card or driver has no slicing at all, such as a card in MIG mode."""
 

@@ -10,6 +10,7 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.plan import (
     Card,
+    CardUnfit,
     Facts,
     Mount,
     Node,
@@ -76,7 +77,7 @@ class CardRecipe(Recipe, Generic[D]):
 
     def slice(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         if "refusal" in facts:
-            raise (SliceError if facts["is_offered"] else NotOffered)(facts["refusal"])
+            raise (CardUnfit if facts["is_offered"] else NotOffered)(facts["refusal"])
         whole = self.whole(request.card, facts)
         part = self.cut(request, facts["slicing"], neighbours)
         return part._replace(
