@@ -157,3 +157,25 @@ def test_without_grpc_it_names_the_extra(simulate, tmp_path):
     command = [sys.executable, "-m", "accelscope", "device-plugin"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 1 and "pip install '.[kubernetes]'" in done.stderr
+
+
+def test_a_card_that_can_give_no_slice_leaves_the_rest_on_offer(simulate, kubelet):
+    fault = {"symbol": "cndevGetAllSMluInstanceInfo", "card": 0, "action": "return", "code": 6}
+    machine = simulate(live=True, cambricon={"cards": [{"smlu_mode": 1}] * 2, "faults": [fault]})
+    with plugin(machine, kubelet, "--slices-per-card", 2) as agent:
+        kubelet.wait_for("cambricon.sliced", 2)
+    assert agent.logged("cambricon:0 is not offered")
+
+
+def test_a_held_card_is_not_offered_again_under_another_id(simulate, kubelet):
+    machine = simulate(live=True, nvidia={"cards": [{}]})
+    with plugin(machine, kubelet):
+        kubelet.admit("ml/a/main", "nvidia", ids := kubelet.wait_for("nvidia", 1))
+    fault = {"symbol": "nvmlDeviceGetUUID*", "action": "return", "code": 3}
+    machine.scenario["nvidia"]["faults"] = [fault]
+    machine.update()
+    with plugin(machine, kubelet):
+        listed = eventually(
+            lambda: (now := kubelet.devices["accelscope.io/nvidia"]).keys() != set(ids) and now
+        )
+    assert [health for health, _ in listed.values()] == ["Unhealthy"]

@@ -19,7 +19,7 @@ def devices_by_resource(
     resources: dict[str, list[Device]] = {}
     for offer in offers:
         ids = [unit.id for unit in units_of(offer.card.id, offer.parts)]
-        withheld = _withheld(offer, ids, [r for r in records if r.card.id == offer.card.id])
+        withheld = _withheld(offer, ids, [r for r in records if r.is_on(offer.card)])
         resource = resource_name(offer.card.manufacturer, offer.parts is not None)
         resources.setdefault(resource, []).extend(
             Device(each, offer.is_healthy and each not in withheld, offer.numa_node) for each in ids
