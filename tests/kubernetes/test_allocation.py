@@ -182,6 +182,21 @@ def test_whole_cards_are_reserved_while_a_pod_holds_them(machine, kubelet):
     assert refused.returncode == 1 and run(machine, *create).returncode == 0
 
 
+def test_a_whole_card_is_kept_while_its_list_fails_and_reclaimed_asleep(machine, kubelet):
+    with plugin(machine, kubelet, "--reclaim-after", 0.01) as agent:
+        name = kubelet.admit("ml/a/main", "nvidia", kubelet.wait_for("nvidia", 2)[:1])
+        bound(machine, name, "a")
+        fault = {"symbol": "*RunningProcess*", "action": "return", "code": 999}
+        machine.scenario["nvidia"]["faults"] = [fault]
+        machine.update()
+        agent.share("ml/a", lambda share: share["memoryUsedMiB"] is None)
+        kubelet.delete("a")
+        eventually(lambda: agent.logged("but one may be on the card"))
+        machine.scenario["nvidia"]["cards"][0]["suspended"] = True
+        machine.update()
+        eventually(lambda: not records(machine))
+
+
 def test_several_whole_cards_share_one_variable(simulate, kubelet):
     with plugin(simulate(live=True, mthreads={"cards": [{}, {}]}), kubelet):
         _, env = kubelet.allocate("mthreads", kubelet.wait_for("mthreads", 2)[::-1])

@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
 from accelscope.kubernetes.endpoint import Grant
-from accelscope.kubernetes.keeper import CARD_KIND, Keeper, NotYet
+from accelscope.kubernetes.keeper import CARD_KIND, Keeper
 from accelscope.kubernetes.pool import Offer, Terms
 from accelscope.kubernetes.preference import preferred_cards, preferred_units
+from accelscope.kubernetes.turns import NotYet
 from accelscope.kubernetes.units import Unit, record_name, unit_of
 from accelscope.model.plan import Card, SliceError
 from accelscope.slicing.ledger import CDI_KIND
@@ -27,18 +28,22 @@ class CardAllocator:
     def allocate(self, device_ids: Sequence[str]) -> Grant:
         cards = _cards(_units(device_ids, is_sliced=False), self._offers())
         values: dict[str, dict[str, None]] = {}
+        is_put_off = False
         for card in cards:
-            for name, value in self._keeper.hold_card(card).items():
+            plan = self._keeper.plan_card(card)
+            for name, value in plan.env.items():
                 values.setdefault(name, {})[value] = None
-            with contextlib.suppress(NotYet):
-                self._keeper.reserve_card(card)
+            if not is_put_off:  # The kubelet's patience is spent once, not on each card.
+                try:
+                    self._keeper.hold_card(card, plan)
+                except NotYet:
+                    is_put_off = True
         env = {name: ",".join(each) for name, each in values.items()}
         return Grant([f"{CARD_KIND}={record_name([card.id])}" for card in cards], env)
 
     def prepare(self, device_ids: Sequence[str]) -> None:
         for card in _cards(_units(device_ids, is_sliced=False), self._offers()):
-            self._keeper.hold_card(card)
-            self._keeper.reserve_card(card)
+            self._keeper.hold_card(card, self._keeper.plan_card(card))
 
 
 class SliceAllocator:

@@ -7,14 +7,16 @@ before its container starts, and whatever idle record has one of its ids gives w
 
 from __future__ import annotations
 
-import threading
+import contextlib
+import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator
 
 from accelscope.host.files import read_bytes
-from accelscope.kubernetes.pods import Claim
+from accelscope.kubernetes.pods import Claim, Listing
+from accelscope.kubernetes.turns import NotYet, Turns
 from accelscope.kubernetes.units import record_name, unit_of
-from accelscope.model.plan import Card, SliceError
+from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.slicing import cdi
 from accelscope.slicing.disk import make_folder, remove_file, replace_file
 from accelscope.slicing.ledger import READY, Record
@@ -24,10 +26,6 @@ from accelscope.slicing.slicer import InUse, Slicer
 CARD_KIND = "accelscope.io/card"
 _OWNER = ("namespace", "pod", "pod_uid", "container")
 _MIB = 1 << 20
-
-
-class NotYet(SliceError):
-    """The room is taken by something that will end."""
 
 
 def devices_of(record: Record) -> frozenset[str]:
@@ -42,9 +40,10 @@ class Keeper:
         self._slicer = slicer
         self._grace = grace
         self._tell = tell
-        self._lock = threading.Lock()
+        self._turns = Turns()
         self._asked_for_at: dict[str, float] = {}
         self._unlisted_since: dict[str, float] = {}
+        self._put_off: set[str] = set()  # A record of such a name is still an earlier pod's.
         self._parsed: tuple[bytes | None, list[Record]] = None, []
 
     def records(self) -> list[Record]:
@@ -60,71 +59,84 @@ class Keeper:
 
     def hold_slice(self, order: Order, devices: frozenset[str], is_starting: bool) -> None:
         """A container that only restarts keeps its slice. Another pod gets a fresh one."""
-        with self._lock:
-            self._note_request(order.name)
-            for record in self._slicer.records():
-                if devices_of(record) == devices and self._serves(record, is_starting):
-                    return
-            for record in self._slicer.records():
-                if devices_of(record) & devices:
-                    self._displace(record)
-            order = order._replace(notes={"devices": ",".join(sorted(devices))})
-            self._beside_preflight(order.card, lambda: self._create(order, devices))
-            self._log(order.name, f"made on {label_of(order.card)}")
+        try:
+            with self._requested(order.card, order.name):
+                self._hold_slice(order, devices, is_starting)
+        except NotYet:
+            if not is_starting:
+                self._put_off.add(order.name)
+            raise
 
-    def hold_card(self, card: Card) -> dict[str, str]:
-        """Returns its variables, which the CDI file lacks: those of several cards would clash."""
-        name, plan = record_name([card.id]), self._slicer.whole(card)
-        with self._lock:
-            self._note_request(name)
+    def _hold_slice(self, order: Order, devices: frozenset[str], is_starting: bool) -> None:
+        for record in self._slicer.records():
+            if devices_of(record) == devices and self._serves(record, is_starting):
+                return
+        for record in self._slicer.records():
+            if devices_of(record) & devices:
+                self._displace(record)
+        order = order._replace(notes={"devices": ",".join(sorted(devices))})
+        self._beside_preflight(order.card, lambda: self._create(order, devices))
+        self._put_off.discard(order.name)
+        self._log(order.name, f"made on {label_of(order.card)}")
+
+    def plan_card(self, card: Card) -> Plan:
+        return self._slicer.whole(card)
+
+    def hold_card(self, card: Card, plan: Plan) -> None:
+        """Reserves it, so that nobody slices it. The CDI file lacks the plan's variables, since
+        those of several cards would clash.
+        """
+        name, notes = record_name([card.id]), {"devices": card.id}
+        with self._requested(card, name):
             make_folder(self._slicer.places.cdi)
             content = cdi.content(name, plan._replace(env={}), CARD_KIND)
             replace_file(self._card_file(name), content)
-        return dict(plan.env)
-
-    def reserve_card(self, card: Card) -> None:
-        """So that nobody slices it."""
-        name, notes = record_name([card.id]), {"devices": card.id}
-        with self._lock:
             if all(record.name != name for record in self._slicer.records()):
                 self._beside_preflight(
                     card, lambda: self._slicer.reserve(name, card, DEVICE_PLUGIN, notes)
                 )
 
-    def reconcile(self, claims: Sequence[Claim], asked_at: float, busy: Collection[str]) -> None:
-        """`claims` is the answer to a question at `asked_at`. Pods may be on the `busy` cards."""
-        by_devices = {claim.devices: claim for claim in claims}
-        for claim in claims:
+    def reconcile(self, listing: Listing, busy: Callable[[Record], bool]) -> None:
+        """From one thread at a time. `busy` tells whether a pod may be on a record's card."""
+        by_devices = {claim.devices: claim for claim in listing.claims}
+        for claim in listing.claims:
             whole = (each for each in claim.devices if unit_of(each).parts is None)
             by_devices |= {frozenset([card]): claim for card in whole}
-        with self._lock:
-            records = [record for record in self.records() if devices_of(record)]
-            names = {record.name for record in records}
-            self._unlisted_since = {n: t for n, t in self._unlisted_since.items() if n in names}
-            self._asked_for_at = {n: t for n, t in self._asked_for_at.items() if t >= asked_at}
-            for record in records:
-                if record.name in self._asked_for_at:
-                    continue
-                try:
+        records = [record for record in self.records() if devices_of(record)]
+        names = {record.name for record in records}
+        self._unlisted_since = {n: t for n, t in self._unlisted_since.items() if n in names}
+        for name, when in self._asked_for_at.copy().items():
+            if name not in names and when < listing.asked_at - self._grace:
+                self._asked_for_at.pop(name, None)
+        for record in records:
+            try:
+                with self._turns.on(record.card, 0):
+                    asked_for_at = self._asked_for_at.get(record.name, -math.inf)
+                    if asked_for_at >= listing.asked_at or record not in self.records():
+                        continue
                     if holder := by_devices.get(devices_of(record)):
                         self._bind(record, holder)
                     else:
-                        self._let_go(record, asked_at, busy)
-                except (SliceError, OSError) as error:
-                    self._unlisted_since[record.name] = asked_at
-                    self._log(record.name, f"is kept: {error}")
+                        self._let_go(record, listing, asked_for_at, busy)
+            except NotYet:
+                continue  # The next round tries again.
+            except (SliceError, OSError) as error:
+                self._unlisted_since[record.name] = listing.asked_at
+                self._log(record.name, f"is kept: {error}")
 
-    def start_grace_anew(self) -> None:
-        """Silence from the kubelet is no evidence that a pod has ended."""
-        with self._lock:
-            self._unlisted_since.clear()
-
-    def _note_request(self, name: str) -> None:
-        self._asked_for_at[name] = time.monotonic()
-        self._unlisted_since.pop(name, None)
+    @contextlib.contextmanager
+    def _requested(self, card: Card, name: str) -> Iterator[None]:
+        """A listing from before the request's end cannot know of its pod."""
+        with self._turns.on(card, self._slicer.lock_patience):
+            try:
+                yield
+            finally:
+                self._asked_for_at[name] = time.monotonic()
 
     def _serves(self, record: Record, is_starting: bool) -> bool:
-        if "spent" in record.notes or (not is_starting and "pod" in record.notes):
+        if "spent" in record.notes or record.name in self._put_off:
+            return False
+        if not is_starting and "pod" in record.notes:
             return False
         slicer = self._slicer
         if slicer.state_of(record) != READY or not slicer.stands(record):
@@ -155,7 +167,7 @@ class Keeper:
     def _beside_preflight(self, card: Card, make: Callable[[], object]) -> None:
         def is_probed() -> bool:
             records = self._slicer.records()
-            return any(r.holder == PREFLIGHT and r.card.id == card.id for r in records)
+            return any(r.holder == PREFLIGHT and r.is_on(card) for r in records)
 
         if is_probed():
             self._slicer.reclaim()  # Its run may have been killed.
@@ -178,13 +190,19 @@ class Keeper:
             self._slicer.annotate(record.name, notes)
             self._log(record.name, f"belongs to {claim.namespace}/{claim.pod}/{claim.container}")
 
-    def _let_go(self, record: Record, asked_at: float, busy: Collection[str]) -> None:
+    def _let_go(
+        self, record: Record, listing: Listing, asked_for_at: float, busy: Callable[[Record], bool]
+    ) -> None:
         if "pod" in record.notes:
             notes = {"devices": record.notes["devices"], "spent": _owner_of(record)}
             self._slicer.annotate(record.name, notes)
-        if asked_at < self._unlisted_since.setdefault(record.name, asked_at) + self._grace:
+        asked_at = listing.asked_at
+        unlisted_since = self._unlisted_since.setdefault(record.name, asked_at)
+        # Silence from the kubelet is no evidence that a pod has ended.
+        if asked_at < max(unlisted_since, asked_for_at, listing.answers_since) + self._grace:
             return
-        if record.is_whole and record.card.id in busy:
+        if record.is_whole and busy(record):
+            self._log(record.name, "is kept: no pod is listed for it, but one may be on the card")
             return
         try:
             self._slicer.release(record.name)

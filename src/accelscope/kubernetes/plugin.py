@@ -1,4 +1,4 @@
-"""The device plugin: four rounds of work beside the agent, none of which waits for another."""
+"""The device plugin: five rounds of work beside the agent, none of which waits for another."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ from accelscope.kubernetes.pool import Offer, Pool, Terms
 from accelscope.kubernetes.units import unit_of
 from accelscope.kubernetes.wire import KubeletError
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.instances import Holding
+from accelscope.model.instances import Holding, why_shares_may_be_partial
 from accelscope.model.plan import SliceError
-from accelscope.model.snapshot import Owner, Snapshot
+from accelscope.model.snapshot import Accelerator, Owner, Snapshot
+from accelscope.slicing.ledger import Record
 from accelscope.slicing.slicer import Slicer
 
 _KUBELET_SECONDS = 10.0
@@ -74,6 +75,8 @@ class Plugin:
         self._keeper = Keeper(slicer, grace, tell)
         self._offers: dict[str, Offer] = {}
         self._endpoints: dict[str, Endpoint] = {}
+        self._listing: pods.Listing | None = None  # None while the kubelet is silent.
+        self._tended: pods.Listing | None = None
 
     async def run(self, board: Board, timeout: float) -> None:
         """Raises Refused before anything is registered. Slices are left standing at the end."""
@@ -96,7 +99,8 @@ class Plugin:
             await asyncio.gather(
                 repeat(1, self._pool.admit),
                 repeat(0.5, lambda snapshot: post(board.hinder, self._advertise(snapshot))),
-                repeat(1, lambda snapshot: self._tend(snapshot, lambda h: post(board.hold, h))),
+                repeat(1, lambda _: post(board.hold, self._list_pods())),
+                repeat(0.5, self._tend),
                 repeat(2, self._label),
             )
         finally:
@@ -133,9 +137,7 @@ class Plugin:
             self._endpoints[resource] = Endpoint(folder, resource, allocator, self._tell.log)
         return self._endpoints[resource]
 
-    def _tend(
-        self, snapshot: Snapshot, publish: Callable[[tuple[Holding, ...] | Absent], None]
-    ) -> None:
+    def _list_pods(self) -> tuple[Holding, ...] | Absent:
         folder, socket = self._kubelet
         asked_at = time.monotonic()
         try:
@@ -143,18 +145,28 @@ class Plugin:
         except KubeletError as error:
             why = f"the pod resources API does not answer: {error}"
             self._tell("pods", f"{why}; nothing is reclaimed until it does")
-            self._keeper.start_grace_anew()
-            publish(Absent(Reason.TIMED_OUT, why))
-            return
+            self._listing = None
+            return Absent(Reason.TIMED_OUT, why)
+        since = self._listing.answers_since if self._listing else asked_at
+        self._listing = pods.Listing(claims, asked_at, since)
         self._tell.recovered("pods", "the pod resources API answers")
         holdings = (
             Holding(claim.namespace, claim.pod, claim.pod_uid, unit.card_id, bool(unit.parts))
             for claim in claims
             for unit in map(unit_of, sorted(claim.devices))
         )
-        publish(tuple(dict.fromkeys(holdings)))
-        with contextlib.suppress(SliceError):  # A ledger that cannot be read fails /readyz.
-            self._keeper.reconcile(claims, asked_at, _used_by_pods(snapshot))
+        return tuple(dict.fromkeys(holdings))
+
+    def _tend(self, snapshot: Snapshot) -> None:
+        def is_busy(record: Record) -> bool:
+            return any(
+                _may_hold_a_pod(card) for card in snapshot.accelerators if record.is_on(card)
+            )
+
+        if (listing := self._listing) and listing is not self._tended:
+            self._tended = listing
+            with contextlib.suppress(SliceError):  # A ledger that cannot be read fails /readyz.
+                self._keeper.reconcile(listing, is_busy)
 
     def _label(self, snapshot: Snapshot) -> None:
         try:
@@ -166,14 +178,14 @@ class Plugin:
             self._tell.recovered("labels", "the labels are written")
 
 
-def _used_by_pods(snapshot: Snapshot) -> set[str]:
-    """A card that gives no list may be."""
-    return {
-        card.id
-        for card in snapshot.accelerators
-        if isinstance(card.processes, Absent)
-        or any(isinstance(p.owner, Owner) and p.owner.pod_uid for p in card.processes)
-    }
+def _may_hold_a_pod(card: Accelerator) -> bool:
+    """A card that sleeps has no process, and one that never lists any cannot be waited for."""
+    if isinstance(card.processes, Absent):
+        return card.processes.reason not in (Reason.SUSPENDED, Reason.UNSUPPORTED)
+    owners = (process.owner for process in card.processes)
+    return why_shares_may_be_partial(card) is not None or any(
+        isinstance(owner, Owner) and owner.pod_uid for owner in owners
+    )
 
 
 async def _first_snapshot(board: Board, patience: float) -> Snapshot:

@@ -22,6 +22,14 @@ class Claim(NamedTuple):
     devices: frozenset[str]
 
 
+class Listing(NamedTuple):
+    """One answer. Times are monotonic."""
+
+    claims: list[Claim]
+    asked_at: float
+    answers_since: float  # No question has failed since then.
+
+
 def claims(socket: str, plugin_dir: str, timeout: float) -> list[Claim]:
     """Raises KubeletError."""
     answer = wire.call(socket, wire.LIST_PODS, {}, timeout)

@@ -28,8 +28,11 @@ _LOCK_PATIENCE_SECONDS = 120
 class Slicer:
     """Safe between threads and processes. Every failure is a SliceError."""
 
-    def __init__(self, places: Places, timeout: float) -> None:
+    def __init__(
+        self, places: Places, timeout: float, lock_patience: float = _LOCK_PATIENCE_SECONDS
+    ) -> None:
         self.places = places
+        self.lock_patience = lock_patience
         self._timeout = timeout
         self._reader = Steps(places.host_root, timeout)
 
@@ -128,7 +131,7 @@ class Slicer:
     @contextlib.contextmanager
     def _changes(self) -> Iterator[Changes]:
         try:
-            with locked(f"{self.places.state}/ledger.lock", _LOCK_PATIENCE_SECONDS) as lock:
+            with locked(f"{self.places.state}/ledger.lock", self.lock_patience) as lock:
                 yield Changes(self.places, Steps(self.places.host_root, self._timeout, lock))
         except OSError as error:
             raise SliceError(words_of(error)) from error

@@ -1,0 +1,97 @@
+"""A driver that hangs, or a ledger that another holds, stops only what needs it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
+from accelscope.kubernetes.keeper import Keeper
+from accelscope.kubernetes.pods import Claim, Listing
+from accelscope.kubernetes.pool import Offer, Terms
+from accelscope.kubernetes.turns import NotYet
+from accelscope.model.plan import Card
+from accelscope.slicing.disk import locked
+from accelscope.slicing.places import Places
+from accelscope.slicing.slicer import Slicer
+from kubelets import plugin, record_of, records
+from support import GIB, eventually
+
+SLICED = "nvidia.sliced"
+# Longer than any wait here, so whatever queues behind the stall fails the test.
+FLAGS = ("--slices-per-card", 2, "--allow-unenforced", "--timeout", 1000)
+
+
+@pytest.fixture
+def machine(simulate):
+    cards = [{"memory_total_bytes": "80 GiB"}] * 2
+    return simulate(live=True, log_calls=True, nvidia={"cards": cards})
+
+
+def ledger_held(machine):
+    return locked(f"{Places(str(machine.root)).state}/ledger.lock", 120)
+
+
+def test_a_driver_that_hangs_on_one_card_holds_up_no_other(machine, kubelet):
+    symbol = "nvmlDeviceGetMinorNumber"
+    hang = {"symbol": symbol, "card": 0, "action": "hang", "until_cleared": True}
+
+    def times_asked():
+        return sum(symbol in str(call) for call in machine.calls())
+
+    with plugin(machine, kubelet, *FLAGS), ThreadPoolExecutor(1) as threads:
+        units = kubelet.wait_for(SLICED, 4)
+        before = times_asked()
+        machine.scenario["nvidia"]["faults"] = [hang]
+        machine.update()
+        stuck = threads.submit(kubelet.pre_start, SLICED, units[:1])
+        try:
+            eventually(lambda: times_asked() > before)
+            name = kubelet.admit("ml/a/main", SLICED, units[2:3])
+            eventually(lambda: record_of(machine, name).notes.get("pod") == "a")
+            assert not stuck.done()
+        finally:
+            machine.scenario["nvidia"]["faults"] = []
+            machine.update()
+
+
+def test_pods_are_still_listed_while_another_holds_the_ledger(machine, kubelet):
+    with plugin(machine, kubelet, *FLAGS) as agent:
+        units = kubelet.wait_for(SLICED, 4)
+        name = kubelet.admit("ml/a/main", SLICED, units[:1])
+        eventually(lambda: record_of(machine, name).notes.get("pod") == "a")
+        with ledger_held(machine):
+            kubelet.delete("a")
+            kubelet.wait_for_questions(2)
+            kubelet.pods = {("ml", "b", "u", "main"): (f"accelscope.io/{SLICED}", units[1:2])}
+            assert agent.share("ml/b")["mode"] == "Sliced"
+
+
+@pytest.mark.parametrize("parts", [None, 2])
+def test_a_held_ledger_delays_a_container_and_fails_no_pod(machine, monkeypatch, parts):
+    monkeypatch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
+    seen = machine.scenario["nvidia"]["cards"][0]
+    card = Card(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
+    offers = {card.id: Offer(card, parts, None, True)}
+    keeper = Keeper(Slicer(Places(str(machine.root)), 60, lock_patience=0), 60, print)
+    allocator, ids = CardAllocator(lambda: offers, keeper), [card.id]
+    if parts:
+        allocator = SliceAllocator(lambda: offers, keeper, Terms({}, (), {}, True))
+        ids = [f"{card.id}::1of2"]
+    with ledger_held(machine):
+        (name,) = allocator.allocate(ids).cdi_devices
+        with pytest.raises(NotYet, match=r"ledger\.lock"):
+            allocator.prepare(ids)
+    allocator.prepare(ids)
+    first = record_of(machine, name)
+
+    def list_pod(pod):
+        claim = Claim("ml", pod, None, "main", frozenset(ids))
+        keeper.reconcile(Listing([claim], float("inf"), 0), lambda record: False)
+
+    list_pod("a")
+    with ledger_held(machine):
+        allocator.allocate(ids)
+    list_pod("b")
+    allocator.prepare(ids)
+    (second,) = records(machine).values()
+    assert (second.tag == first.tag) == (parts is None)
