@@ -42,7 +42,10 @@ def main(arguments: list[str]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
     try:
         with Machine(options.scenario) as machine:
-            return _run(command, {**os.environ, **machine.env})
+            env = {**os.environ, **machine.env}
+            if machine.scenario["live"]:  # The folder's name is new each time.
+                env["ACCELSCOPE_PRELOAD_LIBRARY"] = str(machine.preloads)
+            return _run(command, env)
     except (ScenarioError, BuildError) as error:
         print(f"simulator: {error}", file=sys.stderr)
         return 2

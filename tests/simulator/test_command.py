@@ -36,6 +36,12 @@ def test_the_command_sees_the_machine_and_gives_the_exit_status() -> None:
     assert (done.returncode, done.stdout) == (7, "gpu-01\n")
 
 
+def test_the_live_scenario_gives_a_slice_its_enforcing_library() -> None:
+    create = ["slice", "create", "small", "--device", "nvidia:0", "--memory", "8GiB", "--json"]
+    done = run("live", "--", sys.executable, "-m", "accelscope", *create)
+    assert json.loads(done.stdout)["enforcement"]["memory"] == "preload"
+
+
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [(["idle"], 2), (["nowhere", "--", "true"], 2), (["idle", "--", "no-such-program"], 127)],
