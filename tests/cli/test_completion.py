@@ -16,6 +16,11 @@ TYPED = [
     ("accelscope --manufacturer camb", "cambricon"),
     ("accelscope top --replay nig", "night.rec"),
     ("accelscope completion zs", "zsh"),
+    ("accelscope slice recl", "reclaim"),
+    ("accelscope slice create a --preload-library nig", "night.rec"),
+    ("accelscope preflight --print-probe asc", "ascend"),
+    ("accelscope rank --precision bf", "bf16"),
+    ("accelscope verify nig", "night.rec"),
 ]
 
 

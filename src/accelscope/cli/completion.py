@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from accelscope.cli.commands import COMMANDS, parser_for
 from accelscope.cli.options import Options, Parser
-from accelscope.vendors.catalog import MANUFACTURERS
+from accelscope.reports.format import PRECISIONS
+from accelscope.vendors.catalog import MANUFACTURERS, VENDORS
 
 OPERANDS = "bash|zsh|fish"
 EXAMPLES = """\
@@ -22,6 +23,8 @@ _SPECIAL_WORDS = {
     "--manufacturer": MANUFACTURERS,
     "--format": ("csv", "csv,noheader", "csv,nounits", "csv,noheader,nounits"),
     "--compat": ("gpustack", "dcgm", "gpustack,dcgm"),
+    "--precision": tuple(name.lower() for name in PRECISIONS),
+    "--print-probe": tuple(vendor.name for vendor in VENDORS),
 }
 
 
@@ -46,7 +49,7 @@ def run(options: Options) -> int:
 def _options(parser: argparse.ArgumentParser) -> Iterator[_Option]:
     """From the parsers themselves, so that the script cannot fall behind them."""
     for action in parser._actions:
-        metavar = str(action.metavar)
+        metavar = str(action.metavar).removeprefix("[MANUFACTURER=]")
         for name in action.option_strings or [""]:
             words = _SPECIAL_WORDS.get(name, tuple(metavar.split("|")) if "|" in metavar else ())
             kinds = {"FILE": "file", "PATH": "file", "DIR": "directory"}
