@@ -89,10 +89,10 @@ def test_huaweis_other_devices_are_no_ascend_cards(simulate, device, kind):
 
 
 def test_every_vendor_has_its_section_in_the_docs():
-    sections = (ROOT / "docs/vendors.md").read_text("utf-8").split("\n## ")
+    page = (ROOT / "docs/vendors.md").read_text("utf-8")
     for vendor in VENDORS:
-        (section,) = (each for each in sections if each.startswith(f"{vendor.title}\n"))
-        assert "verified on hardware" in " ".join(section.split())
+        assert f"\n## {vendor.title}\n" in page
+        assert f"| [{vendor.title}](#{vendor.title.lower()}) |" in page
 
 
 @pytest.mark.parametrize(
