@@ -89,3 +89,18 @@ def test_a_pod_with_no_process_gives_the_tool_nothing_to_agree_with(simulate, ch
         flags = ("--agent", f"127.0.0.1:{agent.port}", "--instance", "ml/idle")
         found = check(machine, "--no-workload", *flags)
     assert found.verdicts(figure="memoryUsedMiB") == {"no_second_source"}
+
+
+@pytest.mark.parametrize("maker", ["iluvatar", "mthreads"])
+@pytest.mark.parametrize("loads", [(40, 0), (0, 40)])
+def test_a_gauge_that_only_work_proves_is_no_disagreement(simulate, check, maker, loads):
+    theirs, ours = (
+        simulate({maker: {"cards": [{"processes": [{"pid": 900, "sm_percent": load}]}]}})
+        for load in loads
+    )
+    with serving(theirs) as agent:
+        expected = "" if loads[0] else "unsupported"
+        agent.scrape(lambda scrape: scrape.capability(0).get("cores") == expected)
+        found = check(ours, "--no-workload", "--agent", f"127.0.0.1:{agent.port}")
+    row = found.one(figure="measuresProcessCores", source="agent")
+    assert row["verdict"] == "no_second_source" and "seen a process compute" in row["detail"]

@@ -26,6 +26,8 @@ from accelscope.crosscheck.weighing import excused, read_until_settled, weigh
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator
 from accelscope.sampling.remote import Agent
+from accelscope.vendors.mthreads.processes import READS_ZERO
+from accelscope.vendors.nvml.samples import NO_SAMPLE_YET
 from accelscope.vendors.smi.listing import sized
 
 GAUGE = "accelscope_accelerator_process_capability"
@@ -86,7 +88,16 @@ def _card(before: Accelerator, after: Accelerator, read: Surfaces | Absent) -> I
         answers = getattr(before, field), getattr(after, field)
         gauge = read.find(GAUGE, id=served.id, entry_point=entry_point)
         given = gauge and (gauge.value, gauge.labels.get("reason", ""))
-        yield _gauge(subject.about(figure), answers, given)
+        finding = _gauge(subject.about(figure), answers, given)
+        verdicts = (answers[-1], getattr(served, field))
+        if True in verdicts and any(map(_awaits_work, verdicts)):
+            finding = excused(finding, "only one of the agent and us has seen a process compute")
+        yield finding
+
+
+def _awaits_work(answer: bool | Absent) -> bool:
+    """These entry points show that they measure only to a reader that sees a busy process."""
+    return isinstance(answer, Absent) and answer.detail.endswith((NO_SAMPLE_YET, READS_ZERO.detail))
 
 
 def _size(

@@ -10,7 +10,7 @@ from accelscope.model.reading import ProcessReading
 from accelscope.vendors.mthreads.procfs import Load
 from accelscope.vendors.mthreads.tool import NAME, Overview, ToolProcess
 
-_ZERO = Absent(Reason.UNSUPPORTED, "proc_util reads 0, which it also does for a busy process")
+READS_ZERO = Absent(Reason.UNSUPPORTED, "proc_util reads 0, which it also does for a busy process")
 _NO_ROW = Absent(Reason.UNSUPPORTED, "proc_util has no row for the process")
 _NOT_IN_TOOL = Absent(Reason.UNSUPPORTED, f"proc_util lists the process, and {NAME} does not")
 
@@ -95,5 +95,5 @@ def _reading(pid: int, memory: int | Absent, load: Load | Absent, place: Place) 
     if isinstance(load, Absent):
         return ProcessReading(pid, memory, load, load, partition=place.partition)
     engines = {name: percent for name, percent in load.percents.items() if percent > 0}
-    cores = engines.pop("total", None) or engines.get("cmp") or _ZERO
-    return ProcessReading(pid, memory, cores, engines or _ZERO, partition=place.partition)
+    cores = engines.pop("total", None) or engines.get("cmp") or READS_ZERO
+    return ProcessReading(pid, memory, cores, engines or READS_ZERO, partition=place.partition)

@@ -14,6 +14,7 @@ from accelscope.vendors.nvml.dialect import Api, Handle
 
 Load = tuple[float | Absent, dict[str, float] | Absent]  # The cores, and the other engines.
 
+NO_SAMPLE_YET = "answers, but has given no sample for this card"
 _SECOND = 1_000_000
 # A busy process gets a sample at least once a second. A shorter look could miss it, and read idle.
 _PERIOD = 1_100_000
@@ -65,9 +66,8 @@ def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int, is_m
     # Only busy processes get a sample, so after a query that succeeded, no sample means idle.
     unsampled: Load = (0, dict.fromkeys(engines, 0) or _NO_ENGINES)
     if not (calls.dialect.samples_confirmed or last_seen or stamps):
-        answer = "answers, but has given no sample for this card"
-        calls.note(_OLDER, answer)
-        unproven = Absent(Reason.UNSUPPORTED, f"{calls.spelled(_OLDER)} {answer}")
+        calls.note(_OLDER, NO_SAMPLE_YET)
+        unproven = Absent(Reason.UNSUPPORTED, f"{calls.spelled(_OLDER)} {NO_SAMPLE_YET}")
         unsampled = (unproven, unproven)
     newest = max([last_seen, *stamps.values()])
     verdict = unsampled[0] if isinstance(unsampled[0], Absent) else True
