@@ -19,6 +19,7 @@ driver:
   # Host folders that hold the vendor's commands, such as mthreads-gmi. Each is put on PATH.
   toolFolders: []
   # Any other host files or folders to mount at their own paths, such as a single library.
+  # A library, or a command in a bin folder, must exist on every node that the plugin runs on.
   otherPaths: []
 
 # For the plugin's own pod, if a vendor's runtime is to bring it the cards and the libraries.

@@ -32,7 +32,7 @@ from clusters import (
     wait_until_holding,
 )
 from reports.samples import PUBLIC, card, write_run
-from support import MIB, ROOT, why
+from support import MIB, ROOT, run, why
 
 # What each maker's pod allocates, in MiB.
 HELD = {
@@ -233,17 +233,44 @@ def test_the_capability_gauge_follows_each_entry_point(node):
     expect("cores", metax="unsupported", nvidia="unsupported", **forbidden)
     expect("memory")
     assert why(share_of(node, "nvidia", HELD["nvidia"]), "coresUtilizationPercent") == "unsupported"
+    node.machine.scenario["mthreads"]["tool"] = "fail"
     refuse(
         **dict.fromkeys(("nvidia", "thead", "iluvatar"), (lists, 4)),
         cambricon=("cndevGetProcessInfo", 13),
         metax=("mxSmlGetSingleGpuProcess*", 8),
     )
-    expect("memory", nvidia="permission", metax="permission", **forbidden)
+    expect("memory", nvidia="permission", metax="permission", mthreads="driver_error", **forbidden)
     assert why(share_of(node, "nvidia", None), "memoryUsedMiB") == "permission"
+    node.machine.scenario["mthreads"]["tool"] = "present"
     refuse()
     expect("memory")
     for maker in HELD:
         os.kill(use_of(node, maker).pid, signal.SIGUSR2)
+
+
+@pytest.mark.parametrize("maker", HELD)
+def test_crosscheck_holds_a_scheduled_slice_against_the_vendors_tool(node, maker, tmp_path):
+    (token := tmp_path / "token").write_text(TOKEN)
+    card_id = share_of(node, maker, HELD[maker])["id"]
+    flags = ["--agent", f"http://{node.agent.address}:9479", "--token-file", token]
+    flags += ["--instance", f"default/{maker}", "--device", card_id, "--manufacturer", maker]
+    flags += ["--no-workload", "--timeout", 60, "--json", "--out", tmp_path / "evidence"]
+    done = run(node.machine, "crosscheck", *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = json.loads(done.stdout)["rows"]
+
+    def found(figure):
+        return [(r["verdict"], r["ours"], r["theirs"]) for r in rows if r["figure"] == figure]
+
+    used = ("agrees", HELD[maker], HELD[maker])
+    if maker == "mthreads":  # Its tool is our own source.
+        used = ("no_second_source", HELD[maker], None)
+    assert found("memoryUsedMiB") == [used] * 3, done.stdout
+    cap = slices_of(maker)[0].plan.memory_limit_bytes // MIB
+    assert found("memoryTotalMiB") == [("agrees", cap, cap)], done.stdout
+    unconfirmed = [r["figure"] for r in rows if r["source"] == "agent" and r["verdict"] != "agrees"]
+    # The plugin saw this pod compute. A reader that came later has had no sample from these.
+    assert unconfirmed in ([], ["measuresProcessCores"] * (maker in ("iluvatar", "mthreads")))
 
 
 def test_two_pods_on_one_card_each_show_their_own_use(node):
@@ -413,12 +440,28 @@ def test_a_lost_card_leaves_the_allocatable_count(node):
         ({"slicesPercard": 4}, "slicesPercard"),
         ({"driver": {"libraryFolders": ["/usr/lib/x86_64-linux-gnu"]}}, "would cover the image's"),
         ({"preloadLibraries": {"nvidia": "/usr/lib64/libvgpu.so"}}, "would cover the image's"),
+        ({"preloadLibraries": {"nvidia": "/opt/libvgpu.so"}}, "would cover the image's"),
+        ({"preloadLibraries": {"nvidia": "/opt/accelscope/libvgpu.so"}}, "would cover the image's"),
+        ({"driver": {"otherPaths": ["/usr/local/"]}}, "would cover the image's"),
         ({"labels": {"reportsDir": "/reports"}}, "needs labels.trustedKeys"),
     ],
 )
 def test_the_chart_refuses_values_that_cannot_work(values, words):
     with pytest.raises(AssertionError, match=words):
         helm("template", **{"image": "i", **values})
+
+
+def test_the_chart_mounts_a_path_once_and_makes_no_folder_of_a_missing_file():
+    files = ["/usr/bin/nvidia-smi", "/usr/lib64/libnvidia-ml.so.1"]
+    values = {
+        "driver": {"otherPaths": files, "libraryFolders": ["/opt/hami/"]},
+        "preloadLibraries": {"nvidia": "/opt/hami/libvgpu.so", "amd": f"{STATE}/libvrocm.so"},
+    }
+    (daemons,) = filter(None, yaml.safe_load_all(helm("template", image="i", **values)))
+    spec = daemons["spec"]["template"]["spec"]
+    paths = [volume["hostPath"] for volume in spec["volumes"] if "hostPath" in volume]
+    assert [each["path"] for each in paths if each["type"] == "File"] == files
+    assert len({os.path.normpath(each["path"]) for each in paths}) == len(paths)
 
 
 def test_the_manuals_values_and_pod_are_taken_by_the_api_server():

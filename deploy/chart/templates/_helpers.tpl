@@ -9,6 +9,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* A runtime makes a folder of any path that is missing, where the driver's file is to go. */}}
+{{- define "accelscope.kindOf" -}}
+{{- if regexMatch "(\\.so(\\.[0-9]+)*|/s?bin/[^/]+)$" . }}File{{ end }}
+{{- end }}
+
 {{/* The host's paths that the plugin and preflight both need, as a JSON list. */}}
 {{- define "accelscope.hostPaths" -}}
 {{- $paths := list }}
@@ -22,20 +27,23 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   {{- $paths = append $paths (dict "from" . "to" . "type" "DirectoryOrCreate" "writable" true) }}
 {{- end }}
 {{- $driver := .Values.driver }}
-{{- $own := concat $driver.libraryFolders $driver.toolFolders $driver.otherPaths }}
+{{- $own := list }}
+{{- range concat $driver.libraryFolders $driver.toolFolders $driver.otherPaths }}
+  {{- $own = append $own (clean .) }}
+{{- end }}
 {{- range values .Values.preloadLibraries }}
   {{- /* A library's folder, since some have companions beside them. */}}
-  {{- $own = append $own (ternary (dir .) . (contains ".so" (base .))) }}
+  {{- $own = append $own (ternary (dir .) (clean .) (contains ".so" (base .))) }}
 {{- end }}
-{{- range $own | sortAlpha | uniq }}
-  {{- if regexMatch "^(/usr)?(/local)?/(lib|lib64|s?bin)?(/[a-z0-9_]+-linux-gnu)?/?$" . }}
+{{- range without $own (clean .Values.host.stateDir) | sortAlpha | uniq }}
+  {{- if regexMatch "^((/usr)?(/local)?(/lib|/lib64|/s?bin)?(/[a-z0-9_]+-linux-gnu)?|/|/etc|/opt(/accelscope(/bin|/lib|/lib64)?)?)$" . }}
     {{- fail (printf "%s would cover the image's own files; copy the driver's files to a folder of their own, or list each in driver.otherPaths" .) }}
   {{- end }}
-  {{- $paths = append $paths (dict "from" . "to" . "type" "" "writable" false) }}
+  {{- $paths = append $paths (dict "from" . "to" . "type" (include "accelscope.kindOf" .) "writable" false) }}
 {{- end }}
 {{- range $driver.otherPaths | uniq }}
   {{- if not (regexMatch "^/(proc|sys|dev|etc|usr|opt|var/log)(/|$)" .) }}
-    {{- $paths = append $paths (dict "from" . "to" (print "/host" .) "type" "" "writable" false) }}
+    {{- $paths = append $paths (dict "from" . "to" (print "/host" .) "type" (include "accelscope.kindOf" .) "writable" false) }}
   {{- end }}
 {{- end }}
 {{- toJson $paths }}
