@@ -60,7 +60,7 @@ PARSER = _Parser
 def declare(parser: Parser) -> None:
     parser.add_argument("verb", metavar=VERBS, choices=VERBS.split("|"), type=str.lower)
     parser.add_argument("name", metavar="NAME", nargs="?", help="for create and release")
-    parser.value("--device", "D", str, None, "the card: id, bus address or [MANUFACTURER:]INDEX")
+    parser.value("--device", "D", str, None, "the card: id, bus address or [MAKER:]INDEX")
     parser.value("--memory", "SIZE", _memory, None, "the cap on memory, such as 8GiB or 50%%")
     parser.value("--cores", "PERCENT", _cores, None, "the cap on the card's compute")
     declare_preloads(parser)
