@@ -48,6 +48,15 @@ async def test_nodes_are_shown_together_and_a_dead_or_silent_one_is_marked(simul
                 assert "west PPU 0" in screen.text
 
 
+def test_an_agent_that_serves_a_recording_is_not_called_live():
+    with serving(None, "--demo") as agent:
+        agent.snapshot()
+        url = f"127.0.0.1:{agent.port}"
+        assert run(None, "top", url).stdout.startswith("REPLAY")
+        with pane(None, [*ACCELSCOPE, "top", url]) as top:
+            top.until("REPLAY 1s")
+
+
 def test_the_command_speaks_tls_with_a_token_and_sends_no_signals(simulate, tmp_path):
     chain, key = certificate(tmp_path)
     token = tmp_path / "token"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from accelscope.sampling.recording import Recording
 
 DEMO_BANNER = "DEMO: a recording of a simulated machine. These are not this machine's cards."
+REPLAY_BANNER = "REPLAY: a recording, not a live reading."
 
 
 def declare_sources(parser: Parser) -> None:
@@ -30,4 +31,4 @@ def recording_of(options: Options) -> Recording | None:
 
 
 def banner_of(recording: Recording) -> str:
-    return DEMO_BANNER if recording.is_simulated else "REPLAY: a recording, not a live reading."
+    return DEMO_BANNER if recording.is_simulated else REPLAY_BANNER

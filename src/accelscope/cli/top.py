@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, settings_of
-from accelscope.cli.sources import banner_of, declare_sources, recording_of
+from accelscope.cli.sources import REPLAY_BANNER, banner_of, declare_sources, recording_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import GROUPINGS
@@ -76,9 +76,8 @@ def run(options: Options) -> int:
                 slow_figures=True, manufacturers=narrow.manufacturers
             )
             stack.enter_context(source.reading_this_machine(settings))
-        run_screen(
-            Top(source, terminal_of(options), why_no_signals, Listing(options.by, narrow.flags))
-        )
+        terminal, listing = terminal_of(options), Listing(options.by, narrow.flags)
+        run_screen(lambda: Top(source, terminal, why_no_signals, listing))
     return 0
 
 
@@ -126,12 +125,13 @@ def _print_once(
     else:
         with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
             answers = [("", sampler.sample(BASELINE_SECONDS))]
-    banner, pages = banner_of(recording) if recording else None, []
+    replayed, pages = banner_of(recording) if recording else REPLAY_BANNER, []
     for name, answer in answers:
         if isinstance(answer, Absent):
             warn(f"{name} is unreachable ({answer.reason}): {answer.detail}")
         else:
             terminal = terminal_of(options)
+            banner = None if answer.source == "live" else replayed
             pages.append(
                 status_text(narrow(answer), terminal, options.by, banner, bool(narrow.flags))
             )

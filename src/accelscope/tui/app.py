@@ -338,10 +338,11 @@ class MainScreen(Screen[None]):
             kind = "DEMO (simulated)" if source.is_simulated else "REPLAY"
             mode = f"{kind} #{source.position + 1}{' PAUSED' if self._is_paused else ''}"
         else:
-            mode = "PAUSED" if self._is_paused else f"LIVE {source.interval:g}s"
+            kind = "REPLAY" if self.board.has_a_recording else "LIVE"
+            mode = "PAUSED" if self._is_paused else f"{kind} {source.interval:g}s"
         is_replay = isinstance(source, Replay)
         hints = keys.hints(self._why_no_signals is None, is_replay)
-        is_live = not is_replay and not self._is_paused
+        is_live = not (is_replay or self._is_paused or self.board.has_a_recording)
         status = Status(mode, is_live, source.recorded_interval, self._message, hints)
         painter = Painter(self._terminal, max(size.width, 1), self._footnotes)
         lines = frame(painter, self.board, self.listing, status, size.height)

@@ -43,6 +43,11 @@ class Board:
                 self._position = position
         return self.cards[min(self._position, len(self.cards) - 1)] if self.cards else None
 
+    @property
+    def has_a_recording(self) -> bool:
+        """An agent may serve one, too."""
+        return any(isinstance(n, Snapshot) and n.source != "live" for n in self.nodes.values())
+
     def choose(self, card: Card) -> None:
         self._chosen = card.key
 

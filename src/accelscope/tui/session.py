@@ -9,6 +9,7 @@ import select
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,10 +26,11 @@ class _Driver(linux_driver.LinuxDriver):
         self._file = sys.__stdout__
 
 
-def run_screen(app: Top) -> None:
+def run_screen(make_app: Callable[[], Top]) -> None:
     threading.Thread(target=_leave_with_the_terminal, daemon=True).start()
     for name in ("COLUMNS", "LINES"):  # Textual would believe them over the terminal.
         os.environ.pop(name, None)
+    app = make_app()  # Only now, since an app notes them as it is made.
     # One byte that is not UTF-8, as a Latin-1 terminal sends, would end Textual's input thread.
     vars(linux_driver)["getincrementaldecoder"] = lambda encoding: partial(
         codecs.getincrementaldecoder(encoding), errors="replace"
