@@ -22,7 +22,7 @@ def plan(duration: float, precisions: int, peers: int) -> dict[str, float]:
         "cool": 30 * is_full,
         "load": duration,
         "hot": throughput.HOT_SECONDS * precisions * is_full,
-        "transfers": 3 + each * (5 + peers),
+        "transfers": 3 + each * (3 * transfers.rounds_in(duration) + 2 + peers),
         "memory": 8,
     }
 

@@ -6,13 +6,19 @@ import statistics
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from accelscope.appraisal.rates import Meter
+from accelscope.appraisal.rates import Meter, Window
 from accelscope.appraisal.space import Space
 from accelscope.appraisal.terms import MIB, NO_LINK, Device, Facts, Order, Unmeasured
 from accelscope.appraisal.trial import Trial
 from accelscope.model.absent import Absent, Reason
 
 _ROUND_TRIPS, _WARM_UP_TRIPS = 1000, 50
+_ROUNDS, _SECONDS_FOR_ROUNDS = 3, 10
+_STREAMS = {
+    "read": "memory.bandwidth_read_bps",
+    "write": "memory.bandwidth_write_bps",
+    "copy": "evidence.copy_bps",
+}
 _NO_HOST_LINK = Absent(Reason.UNSUPPORTED, "the device shares the host's memory")
 
 # Each other card's address, with its device in our engine or why we may not copy to it.
@@ -23,16 +29,21 @@ def seconds_each(duration: float) -> float:
     return min(duration / 5, 3)
 
 
+def rounds_in(duration: float) -> int:
+    return _ROUNDS if duration >= _SECONDS_FOR_ROUNDS else 1
+
+
 def bandwidth(trial: Trial, space: Space) -> Facts:
-    figures = {
-        f"bandwidth_{name}_bps": _rate(
-            trial, f"{name} bandwidth", f"memory.bandwidth_{name}_bps", name, space.stream_bytes
-        )
-        for name in ("read", "write")
-    }
-    copy = _rate(trial, "copy bandwidth", "evidence.copy_bps", "copy", space.stream_bytes)
-    trial.evidence["copy_bps"] = copy
-    return figures
+    """They take turns, on fresh buffers: placement and a neighbour's traffic outlast a round."""
+    seen: dict[str, list[Window]] = {name: [] for name in _STREAMS}
+    rates: dict[str, float | Absent] = {}
+    for _ in range(rounds_in(trial.duration)):
+        for name, path in _STREAMS.items():
+            if not isinstance(rates.get(name), Absent):
+                what, size = f"{name} bandwidth", space.stream_bytes
+                rates[name] = _rate(trial, what, path, name, size, earlier=seen[name])
+    trial.evidence["copy_bps"] = rates["copy"]
+    return {f"bandwidth_{name}_bps": rates[name] for name in ("read", "write")}
 
 
 def host_link(trial: Trial, space: Space) -> float | Absent:
@@ -101,8 +112,13 @@ def _rate(
     name: str,
     size: Callable[[], int],
     peer: Device | None = None,
+    earlier: list[Window] | None = None,
 ) -> float | Absent:
+    """`earlier` holds the windows of other rounds, and gains this one's."""
+    windows = [] if earlier is None else earlier
+
     def measure() -> float:
+        trial.spreads.pop(path, None)
         trial.progress.step(what)
         order = Order(name, size(), peer)
         try:
@@ -111,6 +127,8 @@ def _rate(
             trial.rig.drop(order)
             raise
         trial.rig.drop(order)
+        windows.extend(rate.windows)
+        rate = rate._replace(windows=windows)
         trial.spreads[path] = rate.spread
         trial.evidence.setdefault("buffer_bytes", {})[name] = rate.facts["buffer_bytes"]
         return rate.median

@@ -144,18 +144,21 @@ class _Read(Work):
 
 
 class _Write(_Stream):
-    _value = 0
+    """A fill with one byte is the C library's memset, which outruns numpy's own loops."""
+
+    _byte = 0
 
     def spoil(self, calls: int) -> None:
-        """Each call writes a new value."""
+        self._each(lambda part: part.fill(0), self._parts)
 
     def submit(self) -> None:
-        self._value = (self._value * ODD + ODD) % (1 << 64)
-        self._each(lambda part: part.fill(self._value), self._parts)
+        self._byte = self._byte % 255 + 1
+        self._each(lambda part: part.view(np.uint8).fill(self._byte), self._parts)
 
     def check(self) -> float:
+        word = int.from_bytes(bytes([self._byte]) * 8, "little")
         ends = self._each(lambda part: (int(part.min()), int(part.max())), self._parts)
-        return require(set(ends) == {(self._value,) * 2}, "memory does not hold what was written")
+        return require(set(ends) == {(word, word)}, "memory does not hold what was written")
 
 
 class _Copy(_Stream):
