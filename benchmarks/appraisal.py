@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from benchmarks.measure import ACCELSCOPE, report
 
-RUNS = 3
+RUNS = 5
 # Each loop's name, its figure's path in a report, and the unit of a billion.
 LOOPS = {
     "fma": ("throughput.Fp32", "GFLOPS"),
@@ -35,18 +35,19 @@ class Native(NamedTuple):
 
 def run() -> Iterator[bool]:
     runs: dict[str, list[dict[str, Ours]]] = {"opencl": [], "cpu": []}
-    natives: list[dict[str, Native]] = []
+    natives: dict[str, list[dict[str, Native]]] = {engine: [] for engine in runs}
     with tempfile.TemporaryDirectory() as folder:
         program = compiled(folder)
         for _ in range(RUNS):  # They take turns, so that a busy moment strikes them all.
             for engine, figures in runs.items():
                 rates, size = _appraise(engine, folder)
                 figures.append(rates)
-            natives.append({loop: native(program, loop, size, 2) for loop in LOOPS})
+                after = {loop: native(program, loop, size, 3) for loop in reversed(LOOPS)}
+                natives[engine].append(after)
     for engine, loops in (("opencl", LOOPS), ("cpu", ("read", "write"))):
         for loop in loops:
-            ours, theirs = [each[loop] for each in runs[engine]], [each[loop] for each in natives]
-            yield from _compare(engine, loop, ours, theirs)
+            ours = [each[loop] for each in runs[engine]]
+            yield from _compare(engine, loop, ours, [each[loop] for each in natives[engine]])
 
 
 def compiled(folder: str) -> str:
@@ -82,10 +83,13 @@ def _compare(engine: str, loop: str, ours: list[Ours], theirs: list[Native]) -> 
     what, unit = f"--engine {engine}, {loop}", LOOPS[loop][1]
     rates = [each.rate for each in ours]
     median, loop_rate = statistics.median(rates), statistics.median(each.rate for each in theirs)
-    ratio = median / loop_rate
+    # Pair by pair, since a virtual machine's memory speeds up and slows down with its neighbours.
+    ratio = statistics.median(a.rate / b.rate for a, b in zip(ours, theirs, strict=True))
     print(f"{what}, over the native loop: {ratio:.2f}", end=" ")
     print(f"(at least 0.9: {'met' if ratio >= 0.9 else 'MISSED'})")
-    print(f"    {median / 1e9:.1f} {unit}; the loop {loop_rate / 1e9:.1f}", flush=True)
+    low, *_, high = sorted(each.rate / 1e9 for each in theirs)
+    print(f"    {median / 1e9:.1f} {unit}; the loop {loop_rate / 1e9:.1f}", end=" ")
+    print(f"({low:.1f} to {high:.1f})", flush=True)
     yield ratio >= 0.9
     if loop == "fma":
         best = max(each.best for each in theirs)
