@@ -3,6 +3,7 @@ import os
 import pty
 import re
 import subprocess
+import time
 from dataclasses import replace
 from datetime import datetime
 
@@ -159,11 +160,13 @@ def test_another_makers_driver_is_left_alone(simulate):
 
 
 def test_a_series_is_json_lines_at_least_an_interval_apart_on_average(simulate):
-    printed = text(simulate("demo"), "--count", 4, "--interval", 0.3)
+    machine = simulate("demo")
+    began = time.time()  # Not the first line's time, which a busy machine makes late.
+    printed = text(machine, "--count", 4, "--interval", 1)
     lines = [valid(json.loads(line)) for line in printed.splitlines()]
-    first, *_, last = (datetime.fromisoformat(line["timestamp"][:-1]) for line in lines)
+    last = datetime.fromisoformat(lines[-1]["timestamp"].replace("Z", "+00:00"))
     assert len(lines) == 4
-    assert (last - first).total_seconds() > 0.85
+    assert last.timestamp() - began > 3
     assert why(lines[0]["accelerators"][0]["processes"][0], "cpuPercent") == "no_baseline"
 
 
