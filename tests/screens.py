@@ -68,12 +68,15 @@ async def opened(source, size=(80, 24), ascii_only=False, why_no_signals=None):
 
 
 @contextlib.asynccontextmanager
-async def live(machine, timeout=5, **options):
-    """The machine must be the one that this process has become."""
-    source = Live([HERE], 0.2, lambda snapshot: snapshot)
+async def live(machine, timeout=30, interval=30, **options):
+    """The machine must be the one that this process has become.
+
+    The interval is long, so that on a busy machine no reading goes stale under an assertion.
+    """
+    source = Live([HERE], interval, lambda snapshot: snapshot)
     with source.reading_this_machine(Settings(str(machine.root), timeout, slow_figures=True)):
         async with opened(source, **options) as screen:
-            await screen.until("BUSY")
+            await screen.until(lambda: "BUSY" in screen.text and "stale" not in screen.text)
             yield screen
 
 

@@ -121,7 +121,7 @@ async def test_the_mouse_chooses_a_card_opens_a_row_and_presses_a_key(simulate, 
 async def test_the_cursor_stays_with_its_process_when_the_order_changes(simulate, become):
     rows = [{"memory_bytes": 3 * GIB}, {"memory_bytes": 2 * GIB}, {"memory_bytes": GIB}]
     machine = become(simulate(nvidia={"cards": [{"processes": rows}]}))
-    async with live(machine) as screen:
+    async with live(machine, interval=2) as screen:
         await screen.press("down")
         machine.scenario["nvidia"]["cards"][0]["processes"][1]["memory_bytes"] = 9 * GIB
         machine.update()
@@ -160,7 +160,7 @@ async def test_wide_characters_escapes_and_markup_stay_text(simulate, become, as
 async def test_a_hung_card_times_out_while_the_other_stays_live_and_leaves_a_gap(simulate, become):
     machine = become(simulate(nvidia={"cards": [{"utilization_percent": 100}] * 2}))
     section = machine.scenario["nvidia"]
-    async with live(machine, timeout=1, size=(200, 30)) as screen:
+    async with live(machine, timeout=1, interval=0.2, size=(200, 30)) as screen:
         await screen.until(lambda: "▇▇" in screen.line_with("GPU 1"))
         section["faults"] = [{"card": 1, "action": "hang"}]
         section["cards"][0]["temperature_celsius"] = 77
@@ -236,7 +236,7 @@ def sleeper():
 @in_a_loop
 async def test_a_signal_needs_a_menu_and_a_yes(simulate, become, sleeper):
     card = {"processes": [{"pid": sleeper.pid}]}
-    async with live(become(simulate(proc="real", nvidia={"cards": [card]}))) as screen:
+    async with live(become(simulate(proc="real", nvidia={"cards": [card]})), interval=1) as screen:
         await screen.press("k", "enter")
         assert f"Send SIGTERM to {sleeper.pid}?" in screen.text
         await screen.press("enter", "y")
