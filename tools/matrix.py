@@ -66,7 +66,7 @@ def matrix(evidence: Path = EVIDENCE) -> str:
 
 def _row(maker: str, accepted: Sequence[Stored]) -> tuple[str, ...]:
     support, reach = SUPPORT[maker], reach_of(maker)
-    page = "drm.md" if maker == "intel" else f"#{support.title.lower()}"
+    page = "drm.md" if maker == "intel" else f"vendors/{maker}.md"
     return (
         f"[{support.title}]({page})",
         support.read_through,

@@ -88,11 +88,12 @@ def test_huaweis_other_devices_are_no_ascend_cards(simulate, device, kind):
     assert backend(read(simulate(files=files)), "ascend")["state"] == "not_present"
 
 
-def test_every_vendor_has_its_section_in_the_docs():
+def test_every_vendor_has_its_page_in_the_docs():
     page = (ROOT / "docs/vendors.md").read_text("utf-8")
     for vendor in VENDORS:
-        assert f"\n## {vendor.title}\n" in page
-        assert f"| [{vendor.title}](#{vendor.title.lower()}) |" in page
+        own = f"vendors/{vendor.name}.md"
+        assert (ROOT / "docs" / own).read_text("utf-8").startswith(f"# {vendor.title}\n")
+        assert f"| [{vendor.title}]({own}) |" in page
 
 
 @pytest.mark.parametrize(
