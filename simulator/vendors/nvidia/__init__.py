@@ -8,7 +8,7 @@ from simulator import nvml
 from simulator.nvml.state import library_state
 from simulator.schema import Json, choose
 from simulator.vendor import Library
-from simulator.vendors.nvidia import smi
+from simulator.vendors.nvidia import details, smi
 
 _FIGURES: Json = {
     "memory_total_bytes": 81559 * nvml.MIB,
@@ -27,15 +27,6 @@ _FIGURES: Json = {
     "memory_max_clock_mhz": 2619,
     "video_clock_mhz": 1530,
     "video_max_clock_mhz": 1545,
-    "performance_state": 0,
-    "power_configured_limit_milliwatts": int,  # The enforced limit, unless it is given.
-    "memory_temperature_celsius": 41,
-    "vbios_version": "96.00.A5.00.01",
-    "compute_major": 9,
-    "compute_minor": 0,
-    "compute_mode": 0,
-    "persistence_mode": 1,
-    "display": 0,
 }
 # The size of a process row follows from the driver's age, and so do its exports.
 _EXPORTS_LACKING = {
@@ -60,6 +51,7 @@ class Nvidia(nvml.NvmlVendor):
             "serial": str(1650000000000 + index),
             **nvml.common_keys(index, "card"),
             **_FIGURES,
+            **details.KEYS,
             **nvml.ECC_KEYS,
             **nvml.MIG_KEYS,
             "xids": [],
@@ -75,13 +67,16 @@ class Nvidia(nvml.NvmlVendor):
                 "libnvidia-ml.so.1",
                 [Path(__file__).parent / "library.c"],
                 missing=_EXPORTS_LACKING[section["process_row_bytes"]],
-                includes=nvml.SHARED_SOURCES,
+                includes=[*nvml.SHARED_SOURCES, *sorted(Path(__file__).parent.glob("*.c"))],
             )
         ]
 
     def state(self, section: Json) -> Json:
         own = {"cuda_version": section["cuda_version"], "row_bytes": section["process_row_bytes"]}
-        return library_state(section) | own
+        state = library_state(section) | own
+        for given, card in zip(section["cards"], state["cards"], strict=True):
+            card["fields"] = details.fields(given)
+        return state
 
     def tools(self, section: Json) -> dict[str, str]:
         return {"nvidia-smi": smi.script(section)}
