@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from accelscope.model.absent import Absent, Reason
     from accelscope.model.snapshot import (
         Accelerator,
+        Activity,
         Backend,
         BackendState,
         ErrorEvent,
+        HealthIssue,
         Owner,
         Partition,
         Process,
@@ -24,9 +26,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Absent",
     "Accelerator",
+    "Activity",
     "Backend",
     "BackendState",
     "ErrorEvent",
+    "HealthIssue",
     "Monitor",
     "Owner",
     "Partition",

@@ -183,6 +183,7 @@ def test_every_listed_field_is_answered_for_every_vendor(simulate, vendor):
 
 def test_a_figure_of_the_model_is_a_field_by_its_own_name(simulate):
     lists = {"error_events", "partitions", "processes", "processes_incomplete", "slices"}
+    lists |= {"activity", "health_issues"}
     assert {f.name for f in fields(Accelerator)} - set(listed_fields("--help-query-gpu")) == lists
     machine = simulate(nvidia={"cards": [{"memory_used_bytes": GIB + 1, "throttle_mask": 0x44}]})
     names = "memory_used_bytes,unhealthy,throttle_reasons,fan_rpm,pcie_receive_bytes_per_second"

@@ -59,10 +59,11 @@ class Who(NamedTuple):
     start_time: str | Absent
     cpu_percent: float | Absent
     host_memory_bytes: int | Absent
+    parent_pid: int | Absent
 
 
 def nobody(why: Absent) -> Who:
-    return Who(why, why, why, why, why, why, why, why)
+    return Who(*[why] * len(Who._fields))
 
 
 class _Known(NamedTuple):
@@ -104,7 +105,7 @@ class Attributor:
                 to_name.append((pid, stat, found, _cpu_percent(old, stat, found.read_at)))
             else:
                 cpu = _cpu_percent(old, stat, found.read_at)
-                who = Who(*old.who[:6], cpu, stat.resident_bytes)
+                who = Who(*old.who[:6], cpu, stat.resident_bytes, stat.parent)
                 self._known[pid] = _Known(who, stat, found.read_at, old.named_at, old.devices)
         if to_name:
             self._name(to_name)
@@ -164,6 +165,7 @@ class Attributor:
                 start_text(booted, stat),
                 cpu,
                 stat.resident_bytes,
+                stat.parent,
             )
             self._known[pid] = _Known(who, stat, found.read_at, found.read_at, found.devices)
 

@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any, get_args, get_origin
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import PERCENT, checked, json_keys, within
-from accelscope.model.snapshot import SCHEMA_VERSION, Engines, Snapshot
-
-_NEWER_FIGURE = Absent(Reason.UNSUPPORTED, "the recording is older than this figure")
+from accelscope.model.snapshot import SCHEMA_VERSION, STORED_EARLIER, Engines, Snapshot
 
 
 def decode_snapshot(plain: Any) -> Snapshot:
@@ -33,7 +31,7 @@ def _decode_object(model: type, plain: dict[str, Any]) -> Any:
         elif shape.may_be_absent and key in reasons:
             values[name] = _decode_value(Absent, reasons[key])
         elif shape.may_be_absent and key not in plain:
-            values[name] = _NEWER_FIGURE
+            values[name] = STORED_EARLIER
         elif shape.may_not_apply:
             values[name] = None
         else:

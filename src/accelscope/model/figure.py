@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import field, fields
+from dataclasses import MISSING, field, fields
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,8 +22,8 @@ COUNT: Range = (0, 2**63 - 1)  # It only grows, so its metric is a counter.
 _SPELLED = {"mib": "MiB"}
 
 
-def figure(meaning: str, possible: Range | None = None) -> Any:
-    return field(metadata={"meaning": meaning, "possible": possible})
+def figure(meaning: str, possible: Range | None = None, default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "possible": possible})
 
 
 @cache

@@ -31,7 +31,7 @@ class Share:
     cores_utilization_percent: int | Absent = figure("Its own use of the cores, of its cap")
     temperature_celsius: float | Absent = figure("The whole card's temperature")
     power_usage_watts: float | Absent = figure("The power that the whole card draws")
-    unhealthy: bool | Absent = figure("The card is lost, or its driver reports damage")
+    unhealthy: bool | Absent = figure("The card has a health issue that is a fault")
 
 
 @dataclass(frozen=True, slots=True)

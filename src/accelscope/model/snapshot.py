@@ -1,9 +1,12 @@
-"""The one shape that every surface carries. None means "does not apply", never "unknown"."""
+"""The one shape that every surface carries. None means "does not apply", never "unknown".
+
+A new field goes at the end of its class, since a pickle holds the values in this order.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any
 
@@ -12,6 +15,8 @@ from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, S
 
 SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
+NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
+STORED_EARLIER = Absent(Reason.UNSUPPORTED, "the recording is older than this figure")
 
 
 class Engines(dict[str, float]):
@@ -41,6 +46,8 @@ class Owner:
     container: str | Absent | None = figure("The container's name")
     slurm_job: str | Absent | None = figure("The Slurm job's number")
     slurm_sluid: str | None = figure("The Slurm job's SLUID, if its cgroup is named by that")
+    job: str | Absent | None = figure("The batch job's id, under any scheduler", default=None)
+    scheduler: str | None = figure("slurm, pbs, lsf, sge or htcondor", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +69,21 @@ class Process:
     start_time: str | Absent = figure("When it started, in UTC")
     cpu_percent: float | Absent = figure("CPU use since the last reading; 100 is one core")
     host_memory_bytes: int | Absent = figure("Resident host memory")
+    parent_pid: int | Absent = figure("The parent's process id")
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """How busy each unit was since the last reading, from the card's profiling counters."""
+
+    engine_percent: float | Absent = figure("Time that any kernel or graphics work ran", PERCENT)
+    sm_percent: float | Absent = figure("Time that an SM had work, averaged over SMs", PERCENT)
+    sm_occupancy_percent: float | Absent = figure("Resident warps, of the most that fit", PERCENT)
+    tensor_percent: float | Absent = figure("Time that the tensor cores were active", PERCENT)
+    memory_percent: float | Absent = figure("Memory bandwidth in use, of the maximum", PERCENT)
+    fp64_percent: float | Absent = figure("Time that the FP64 units were active", PERCENT)
+    fp32_percent: float | Absent = figure("Time that the FP32 units were active", PERCENT)
+    fp16_percent: float | Absent = figure("Time that the FP16 units were active", PERCENT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +94,9 @@ class Partition:
     profile: str | Absent = figure("The vendor's name for its shape, such as 1g.10gb")
     memory_total_bytes: int | Absent = figure("Its memory, as read from the driver", SIZE)
     memory_used_bytes: int | Absent = figure("Memory in use", BYTES)
+    gpu_instance_id: int | Absent | None = figure("MIG's GPU instance id", default=None)
+    compute_instance_id: int | Absent | None = figure("MIG's compute instance id", default=None)
+    activity: Activity | Absent = figure("The activity of its GPU instance", default=NO_SOURCE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +129,15 @@ class ErrorEvent:
     code: int = figure("The vendor's code, such as NVIDIA's XID")
     count: int = figure("How many were seen")
     last_seen: str = figure("The time of the reading that found the newest, in UTC")
+
+
+@dataclass(frozen=True, slots=True)
+class HealthIssue:
+    """Something that is wrong with a card."""
+
+    code: str = figure("A stable name for the kind of issue, such as row_remap_pending")
+    severity: str = figure("fault, which keeps new work off the card, or warning")
+    detail: str = figure("What was seen, and what to do about it")
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +203,7 @@ class Accelerator:
         "Uncorrected errors since the driver loaded", COUNT
     )
     error_events: tuple[ErrorEvent, ...] | Absent = figure("Events seen by a long-running command")
-    unhealthy: bool | Absent = figure("The card is lost, or its driver reports damage")
+    unhealthy: bool | Absent = figure("The card has a health issue that is a fault")
     compute_mode: str | Absent = figure("default, exclusive_process or prohibited")
     persistence_mode: bool | Absent = figure("The driver stays loaded while nothing uses the card")
     display_active: bool | Absent = figure("A display is set up on the card")
@@ -180,6 +214,8 @@ class Accelerator:
     measures_process_cores: bool | Absent = figure("True if it gives a process's use of the cores")
     processes: tuple[Process, ...] | Absent = figure("Who uses the card")
     processes_incomplete: Absent | None = figure("Why the list may lack some processes")
+    health_issues: tuple[HealthIssue, ...] | Absent = figure("What is wrong with it, faults first")
+    activity: Activity | Absent = figure("Profiling figures, from a long-running command")
 
 
 class BackendState(str, Enum):
@@ -217,3 +253,15 @@ class Snapshot:
         from accelscope.model.encode import encode
 
         return {"schema": SCHEMA_VERSION, **encode(self)}
+
+
+def _unpickle(item: Any, values: list[Any]) -> None:
+    """Restores the fields, and fills in those that the pickle's release did not have yet."""
+    for position, declared in enumerate(fields(item)):
+        missing = None if declared.default is None else STORED_EARLIER
+        value = values[position] if position < len(values) else missing
+        object.__setattr__(item, declared.name, value)
+
+
+for _model in (Owner, Process, Partition, Accelerator):
+    _model.__setstate__ = _unpickle  # type: ignore[union-attr]

@@ -11,13 +11,13 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import BYTES, PERCENT, checked, within
 from accelscope.model.reading import CardReading, Figures, ProcessReading
-from accelscope.model.snapshot import Accelerator, Engines, Partition, Process
+from accelscope.model.snapshot import NO_SOURCE, Accelerator, Engines, Partition, Process
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import Sighting
+from accelscope.sampling.health import card_health
 from accelscope.vendors.catalog import Vendor
 
 _NAMES = tuple(declared.name for declared in fields(Accelerator))
-_NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
 _NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
 _UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
 _NO_EVIDENCE = Absent(Reason.NOT_REQUESTED, "the card has no process to ask the driver about")
@@ -35,16 +35,15 @@ def build_card(
     reading = sighting.reading
     if vendor and vendor.hides_other_namespaces and not attributor.runs_in_initial_namespace:
         reading = _seen_from_outside(reading)
-    values: Figures = dict.fromkeys(_NAMES, reading.fault or _NO_SOURCE)
+    values: Figures = dict.fromkeys(_NAMES, reading.fault or NO_SOURCE)
     values["manufacturer"] = vendor.name if vendor else "unknown"
     values |= _from_sysfs(vendor, sighting, host) | reading.figures | sighting.identity
     if not isinstance(values["id"], str):
         address = values["bus_address"]
         place = address if isinstance(address, str) else values["index"]
         values["id"] = f"{values['manufacturer']}-{place}"
-    if reading.fault and reading.fault.reason is Reason.DEVICE_LOST:
-        values["unhealthy"] = True
     values = _within_total(checked(Accelerator, values))
+    values |= card_health(values, reading.fault)
     if not isinstance(values["partitions"], Absent):
         values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
     values["slices"] = ()
@@ -152,4 +151,5 @@ def _process(
         who.start_time,
         who.cpu_percent,
         who.host_memory_bytes,
+        who.parent_pid,
     )

@@ -1,0 +1,53 @@
+"""How a vendor's code reports a card's health. docs/health.md lists every code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from accelscope.model.absent import Absent
+from accelscope.model.reading import Figures
+from accelscope.model.snapshot import Accelerator, HealthIssue
+
+FAULT, WARNING = "fault", "warning"
+
+
+def fault(code: str, detail: str) -> HealthIssue:
+    """An issue that keeps new work off the card. `detail` says what was seen and what to do."""
+    return HealthIssue(code, FAULT, detail)
+
+
+def warning(code: str, detail: str) -> HealthIssue:
+    """An issue that deserves a look, on a card that can still be used."""
+    return HealthIssue(code, WARNING, detail)
+
+
+def ecc_issues(uncorrected: int | Absent) -> list[HealthIssue]:
+    """The fault for a count of uncorrected errors that starts again when the card is reset."""
+    if isinstance(uncorrected, Absent) or uncorrected == 0:
+        return []
+    errors = f"{uncorrected} uncorrected ECC error{'s' if uncorrected > 1 else ''}"
+    return [fault("uncorrected_ecc", f"{errors} since the driver loaded; reset the card")]
+
+
+def health_report(issues: Iterable[HealthIssue], unknown: Absent | None = None) -> Figures:
+    """The figures `health_issues` and `unhealthy`.
+
+    `unknown` says why a card with no fault cannot be called healthy: a source did not answer.
+    """
+    found = tuple(sorted(issues, key=lambda issue: issue.severity != FAULT))
+    has_fault = bool(found) and found[0].severity == FAULT
+    return {"health_issues": found or unknown or (), "unhealthy": has_fault or unknown or False}
+
+
+def issues_of(card: Accelerator) -> tuple[HealthIssue, ...]:
+    """The issues that are known. No issue does not mean healthy: `unhealthy` may be absent."""
+    return () if isinstance(card.health_issues, Absent) else card.health_issues
+
+
+def why_unhealthy(card: Accelerator) -> str | None:
+    """The card's faults as one text, or None if it has no known fault."""
+    if card.unhealthy is not True:
+        return None
+    details = (issue.detail for issue in issues_of(card) if issue.severity == FAULT)
+    # A recording from before the list of issues has only the flag.
+    return ". ".join(details) or "the card is lost, or its driver reports damage"
