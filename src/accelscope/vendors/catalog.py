@@ -46,6 +46,9 @@ NVIDIA = Vendor(
     directories=("/usr/lib/wsl/lib",),
     install="the NVIDIA driver's utilities; in a container, the NVIDIA Container Toolkit",
     pci_classes=(DISPLAY,),
+    # From 535.113.01 the open kernel module lists only the caller's pid namespace, by its pids.
+    hides_other_namespaces=True,
+    gives_callers_pids=True,
 )
 AMD = Vendor(
     name="amd",
