@@ -1,11 +1,23 @@
 """An amdgpu card's identity and figures, from the kernel's files."""
 
+import errno
+import os
+
 import pytest
 
+from accelscope.host import files as host_files
+from accelscope.host.files import Host
+from accelscope.vendors.amd.monitor import open_driver
+from drm.bench import Bench
+from drm.tree import Tree, write
+from simulator.vendors.amd import VENDOR
+from simulator.vendors.amd.metrics import table_of
 from support import GIB, MIB, backend, cards, read, series, text, why
 
 ADDRESS = "0000:43:00.0"
 FOLDER = f"/sys/bus/pci/devices/{ADDRESS}"
+UNKNOWN_TABLE = "\x04\x00\x09\x01"
+RADEON = {"pci_device": 0x744C, "metrics_revision": "1.3"}
 BUSY = {
     "memory_used_bytes": 5 * GIB + 4096,
     "utilization_percent": 37,
@@ -52,6 +64,7 @@ def test_every_figure_has_its_unit(one):
         "driver": "amdgpu",
         "driverVersion": "6.12.12",
         "serial": "692351001100",
+        "vbiosVersion": "113-M3000100-102",
         "numaNode": 1,
         "memoryKind": "dedicated",
         "memoryTotalBytes": 196592 * MIB,
@@ -74,10 +87,31 @@ def test_every_figure_has_its_unit(one):
     assert {key: card[key] for key in expected} == expected
 
 
-@pytest.mark.parametrize("revision", ["1.0", "1.1", "1.2", "1.3", "1.4", "1.5"])
+@pytest.mark.parametrize("revision", [f"1.{minor}" for minor in range(10)])
 def test_gpu_metrics_serves_where_the_other_files_are_missing(one, revision):
     card = one(**BUSY, metrics_revision=revision, has_sensor_files=False)
     assert {key: card[key] for key in BUSY_FIGURES} == BUSY_FIGURES
+    assert card["energyJoules"] == (86_400_000 if revision >= "1.4" else None)
+
+
+@pytest.mark.parametrize(
+    ("revision", "load", "watts"),
+    [
+        ("2.0", 37, None),
+        ("2.1", 37, 9.5),
+        ("2.2", None, None),
+        ("2.3", None, 9.5),
+        ("2.4", 37, 9.5),
+        ("3.0", 37, 9.5),
+    ],
+)
+def test_an_apus_table_has_units_of_its_own(one, revision, load, watts):
+    card = one(
+        **BUSY | {"power_milliwatts": 9500}, metrics_revision=revision, has_sensor_files=False
+    )
+    assert (card["coresUtilizationPercent"], card["powerUsageWatts"]) == (load, watts)
+    assert (card["temperatureCelsius"], card["coresClockMegahertz"]) == (61, 1725)
+    assert card["memoryClockMegahertz"] == 1100
 
 
 def test_all_ones_and_a_power_of_zero_in_gpu_metrics_are_absent(one):
@@ -86,9 +120,9 @@ def test_all_ones_and_a_power_of_zero_in_gpu_metrics_are_absent(one):
 
 
 def test_an_unknown_revision_is_skipped_and_the_clock_tables_serve(one):
-    card = one(metrics_revision="2.1", has_sensor_files=False)
+    card = one({"gpu_metrics": UNKNOWN_TABLE}, has_sensor_files=False)
     assert why(card, "temperatureCelsius") == why(card, "energyJoules") == "unsupported"
-    assert "revision 2.1" in card["absent"]["throttleReasons"]["detail"]
+    assert "revision 9.1" in card["absent"]["throttleReasons"]["detail"]
     assert card["coresClockMegahertz"] == 132  # The line of deep sleep.
 
 
@@ -101,6 +135,114 @@ def test_a_file_that_failed_is_not_papered_over(one):
 )
 def test_throttle_reasons(one, mask, reasons):
     assert one(metrics_revision="1.3", throttle_mask=mask)["throttleReasons"] == reasons
+
+
+@pytest.mark.parametrize(
+    ("bit", "edge", "limit", "reasons"),
+    [
+        (36, 32, None, []),
+        (36, 91, 110, []),
+        (36, 91, 100, ["hardware_thermal"]),
+        (36, 101, None, ["hardware_thermal"]),
+        (35, 32, None, []),
+        (34, 101, None, []),
+        (44, 32, None, ["hardware_thermal"]),
+    ],
+)
+def test_a_sensors_throttle_bit_counts_only_near_its_limit(one, bit, edge, limit, reasons):
+    """The hotspot is 9 degrees above the edge. Bit 44 is a regulator's, which has no sensor."""
+    files = {"hwmon/hwmon0/temp2_crit": f"{limit}000"} if limit else {}
+    card = one(files, **RADEON, throttle_mask=1 << bit, temperature_celsius=edge)
+    assert card["throttleReasons"] == reasons
+
+
+def test_an_apus_cpu_limits_are_not_the_gpus(one):
+    card = one(metrics_revision="2.2", throttle_mask=1 << 4 | 1 << 21 | 1 << 33)
+    assert card["throttleReasons"] == ["power_cap"]
+
+
+@pytest.mark.parametrize(("revision", "power"), [("1.6", "ppt"), ("1.9", "ppt"), ("3.0", "spl")])
+def test_a_throttle_counter_counts_only_while_it_rises(tmp_path, revision, power):
+    tree, bench = Tree(tmp_path), Bench(tmp_path)
+    bench.driver = open_driver(Host(str(tmp_path)), {})
+    folder = tree.device("amdgpu", ids=("0x1002", "0x74a1"))
+
+    def reasons(cycles, **counters):
+        counters["cycles"] = cycles
+        card = VENDOR.card(0) | BUSY | {"metrics_revision": revision, "throttle_counters": counters}
+        write(folder, {"gpu_metrics": table_of(card)})
+        return bench.read().figures["throttle_reasons"]
+
+    assert reasons(10, prochot=7).reason == "no_baseline"
+    assert reasons(20, prochot=7) == ()
+    assert reasons(30, prochot=7, **{power: 4}) == ("power_cap",)
+    assert reasons(40, prochot=7, socket_thm=1, **{power: 4}) == ("hardware_thermal",)
+    assert reasons(5, prochot=1).reason == "no_baseline"
+    assert reasons(1) == ()
+
+
+@pytest.mark.parametrize(
+    ("now", "issues"), [((3, 8), []), ((1, 1), []), ((3, 4), ["pcie_link_narrow"])]
+)
+def test_the_driver_tells_the_slots_link_and_which_narrow_one_saves_power(one, now, issues):
+    link = {"pcie_max_generation": 3, "pcie_max_width": 8, "pcie_idle_width": 1}
+    card = one(**RADEON, **link, pcie_generation=now[0], pcie_width=now[1])
+    assert (card["pcieGeneration"], card["pcieWidthLanes"]) == now
+    assert (card["pcieGenerationMax"], card["pcieWidthMaxLanes"]) == (3, 8)
+    assert [issue["code"] for issue in card["healthIssues"]] == issues
+
+
+def test_the_link_inside_the_card_is_never_given_for_the_slots(one):
+    card = one(metrics_revision=None, pcie_idle_width=1, pcie_width=4)
+    assert why(card, "pcieWidthLanes") == why(card, "pcieGeneration") == "unsupported"
+
+
+def test_a_card_before_vega_has_no_switch_and_prints_fixed_widths(one):
+    files = {"pp_dpm_pcie": "0: 2.5GT/s, x8\n1: 8.0GT/s, x16 *\n"}
+    assert one(files, pci_device=0x67DF, pcie_width=4)["pcieWidthLanes"] == 4
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "is_fault"),
+    [
+        ({"uncorrected_by_block": {"xgmi_wafl": 1}}, "uncorrected_ecc", True),
+        ({"bad_pages": "RP"}, "page_retirement_pending", True),
+        ({"bad_pages": "FR"}, "page_retirement_failed", True),
+        ({"ecc_deferred": 2, "bad_pages": "RR"}, "deferred_ecc", False),
+    ],
+)
+def test_health_issues(one, keys, code, is_fault):
+    card = one(**keys)
+    assert [issue["code"] for issue in card["healthIssues"]] == [code]
+    assert card["unhealthy"] is is_fault
+
+
+def test_a_block_that_does_not_answer_hides_no_other_blocks_fault(one):
+    card = one({"ras/gfx_err_count": "Query currently inaccessible\n"}, ecc_uncorrected=1)
+    assert (card["unhealthy"], why(card, "eccUncorrectedErrors")) == (True, "driver_error")
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EBUSY])
+@pytest.mark.parametrize(("state", "is_resetting"), [("active", True), ("resuming", False)])
+def test_an_awake_card_that_refuses_is_resetting(tmp_path, monkeypatch, code, state, is_resetting):
+    def read_bytes(path):
+        if path.endswith("gpu_busy_percent"):
+            raise OSError(code, os.strerror(code))
+        return real(path)
+
+    real = host_files.read_bytes
+    monkeypatch.setattr(host_files, "read_bytes", read_bytes)
+    Tree(tmp_path).device("amdgpu", ids=("0x1002", "0x74a1"), files={"power/runtime_status": state})
+    bench = Bench(tmp_path)
+    bench.driver = open_driver(Host(str(tmp_path)), {})
+    assert (bench.read().figures["unhealthy"] is True) == is_resetting
+
+
+@pytest.mark.parametrize(("card_percent", "load"), [(25, 0), (100, None)])
+def test_no_occupancy_is_idle_only_if_the_others_explain_the_cards_load(one, card_percent, load):
+    processes = [{"sm_percent": 25}, {"sm_percent": 0}]
+    rows = one(utilization_percent=card_percent, processes=processes)["processes"]
+    assert [row["coresUtilizationPercent"] for row in rows] == [25, load]
 
 
 def test_health_is_known_only_with_ras(one):
@@ -164,8 +306,7 @@ def test_a_card_that_leaves_is_lost_and_keeps_its_id(simulate):
 
 
 def test_doctor_shows_what_each_file_answered(simulate):
-    report = text(
-        simulate(amd={"cards": [{"metrics_revision": "2.1", "processes": [{}]}]}), "doctor"
-    )
-    for expected in ("amd: ok", "revision 2.1 is not known", "cu_occupancy", "topology/nodes"):
+    section = {"cards": [{"address": ADDRESS, "processes": [{}]}]}
+    report = text(simulate(amd=section, files={f"{FOLDER}/gpu_metrics": UNKNOWN_TABLE}), "doctor")
+    for expected in ("amd: ok", "revision 9.1 is not known", "cu_occupancy", "topology/nodes"):
         assert expected in report

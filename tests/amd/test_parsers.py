@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
-from accelscope.vendors.amd.figures import clock_figures, health_figures
+from accelscope.vendors.amd.figures import clock_figures
+from accelscope.vendors.amd.health import parse_counts
+from accelscope.vendors.amd.link import link_levels
 from accelscope.vendors.amd.metrics import LAYOUTS, parse_metrics
 from accelscope.vendors.kfd.processes import OCCUPANCY_READS, PROCESSES, Place, compute_processes
 from accelscope.vendors.kfd.topology import parse_properties
@@ -19,7 +21,8 @@ from drm.tree import write
 def test_no_text_trips_a_parser(text):
     assert all(number >= 0 for number in parse_properties(text).values())
     assert "cores_clock_max_megahertz" in clock_figures("cores", text)
-    assert isinstance(health_figures(text)["unhealthy"], Absent)
+    assert isinstance(parse_counts("umc_err_count", text), Absent)
+    assert link_levels(text) == []
 
 
 @given(st.dictionaries(st.from_regex("[a-z_]+", fullmatch=True), st.integers(0, 2**64 - 1)))
@@ -27,15 +30,45 @@ def test_properties_come_back_as_written(properties):
     assert parse_properties("".join(f"{k} {v}\n" for k, v in properties.items())) == properties
 
 
-@given(st.sampled_from(sorted(LAYOUTS)), st.binary(max_size=8), st.integers(0, 400))
+@given(st.sampled_from(sorted(LAYOUTS)), st.binary(max_size=8), st.integers(0, 4000))
 def test_a_table_is_read_only_if_it_is_whole(revision, pattern, length):
     size = LAYOUTS[revision].size
-    content = (struct.pack("<HBB", size, *revision) + pattern * 400)[:length]
+    content = (struct.pack("<HBB", size, *revision) + pattern * 4000)[:length]
     assert isinstance(parse_metrics(content), Absent) == (len(content) < size)
 
 
 def test_a_table_of_another_size_is_another_layout():
     assert parse_metrics(struct.pack("<HBB", 368, 1, 5) + bytes(364)).reason == "invalid_data"
+
+
+def described(*attributes, count=None):
+    """A 1.9 table, from the unit, type, id, format and values of each attribute."""
+    body = b"".join(
+        struct.pack(
+            f"<Q{len(values)}{code}", unit << 24 | kind << 20 | id << 10 | len(values), *values
+        )
+        for unit, kind, id, code, values in attributes
+    )
+    return struct.pack("<HBBi", 8 + len(body), 1, 9, count or len(attributes)) + body
+
+
+def test_a_described_table_may_have_any_order_types_and_attributes():
+    unknown, power = (0, 0, 900, "B", [1, 2, 3]), (3, 4, 3, "I", [1400])
+    signed, in_another_unit = (2, 3, 0, "h", [-5]), (99, 2, 1, "H", [3600])
+    table = described(unknown, power, signed, in_another_unit)
+    assert parse_metrics(table) == {"power": 1400, "hotspot": -5}
+
+
+def test_a_damaged_described_table_is_refused():
+    power = (3, 2, 3, "H", [140])
+    tables = described(power)[:-1], described(power, count=-1), described((3, 9, 3, "H", [1]))
+    assert [parse_metrics(table).reason for table in tables] == ["invalid_data"] * 3
+
+
+@given(st.binary(max_size=80))
+def test_no_bytes_trip_a_described_table(body):
+    values = parse_metrics(struct.pack("<HBB", 4 + len(body), 1, 9) + body)
+    assert isinstance(values, Absent) or len(values) <= len(body) // 9
 
 
 class Changing(Host):

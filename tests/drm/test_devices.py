@@ -105,3 +105,13 @@ def test_an_unplugged_card_is_lost(tree: Tree, bench: Bench) -> None:
     shutil.rmtree(tree.root / "sys")
     (reading,) = bench.read_all(only=["0000:03:00.0"]).values()
     assert reason(reading.fault) is reason(reading.processes) is Reason.DEVICE_LOST
+
+
+def test_a_copy_of_the_class_folder_is_read_as_it_lies(tmp_path):
+    """Its files may be padded with NULs, and only uevent may have the device's id."""
+    uevent = "DRIVER=amdgpu\nPCI_ID=1002:73BF\nPCI_SLOT_NAME=0000:0c:00.0\n"
+    files = {"uevent": uevent, "vendor": "0x1002\n", "gpu_busy_percent": "3\n"}
+    write(tmp_path / "copy/card1/device", {n: text.ljust(4096, "\0") for n, text in files.items()})
+    figures = Bench(tmp_path / "copy").read_all()["0000:0c:00.0"].figures
+    assert (figures["pci_id"], figures["cores_utilization_percent"]) == ("1002:73bf", 3)
+    assert figures["driver_version"].reason == "unsupported"

@@ -127,6 +127,41 @@ def test_an_energy_counter_that_never_starts_is_not_zero_watts(tree: Tree, bench
         assert_figures(bench.read(), power_usage_watts=Reason.UNSUPPORTED)
 
 
+@pytest.mark.parametrize(("card", "joules"), [(0, 5040), (7_000_000, 7)])
+def test_the_packages_energy_serves_while_the_cards_stands_still(tree, bench, card, joules):
+    sensors = hwmon(energy1_label="card", energy1_input=card, energy2_label="pkg")
+    folder = tree.device("xe", files=sensors | hwmon(energy2_input=5_000_000_000))
+    bench.read()
+    write(folder, hwmon(energy2_input=5_040_000_000))
+    assert_figures(bench.read(), energy_joules=joules, power_usage_watts=40)
+    assert_figures(bench.read(), power_usage_watts=Reason.UNSUPPORTED)
+
+
+def test_a_sensor_that_reads_zero_is_missing(tree, bench):
+    sensors = hwmon(temp1_label="edge", temp1_input=0, temp2_label="junction", temp2_input=45000)
+    sensors |= hwmon(temp3_label="mem", temp3_input=0, power1_average=0, freq1_input=0)
+    tree.device("amdgpu", files=sensors | hwmon(pwm1=0, fan1_input=0, fan2_input=418))
+    assert_figures(
+        bench.read(),
+        temperature_celsius=45,
+        memory_temperature_celsius=Reason.UNSUPPORTED,
+        power_usage_watts=Reason.UNSUPPORTED,
+        fan_percent=Reason.UNSUPPORTED,
+        fan_rpm=418,
+        cores_clock_megahertz=0,
+    )
+
+
+def test_radeon_has_a_fan_and_a_clock(tree, bench):
+    tree.device("radeon", files=hwmon(pwm1=51, freq1_input=300_000_000))
+    assert_figures(bench.read(), fan_percent=20, cores_clock_megahertz=300)
+
+
+def test_an_arc_cards_inner_link_is_not_the_slots(tree, bench):
+    tree.device("xe", files={"current_link_speed": "2.5 GT/s PCIe", "current_link_width": 1})
+    assert_figures(bench.read(), pcie_width_lanes=Reason.UNSUPPORTED)
+
+
 def test_xe_channels_are_chosen_by_label(tree: Tree, bench: Bench) -> None:
     sensors = hwmon(energy1_label="pkg", energy1_input=1, energy2_label="card", energy2_input=10**6)
     sensors |= hwmon(temp2_label="vram", temp2_input=70000, temp3_label="pkg", temp3_input=50000)

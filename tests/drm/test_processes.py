@@ -205,3 +205,12 @@ def test_a_hung_node_of_no_known_card_makes_the_list_partial(tree: Tree, bench: 
     release(fifo)
     assert time.monotonic() - began < 2
     assert reason(reading.processes) is Reason.TIMED_OUT
+
+
+def test_an_idle_client_does_not_make_a_process_with_a_new_one_idle(tree, bench):
+    tree.device("i915")
+    tree.open(10, fdinfo(1, engine_render="5 ns"))
+    bench.read()
+    tree.open(10, fdinfo(2, engine_render="900000000 ns"), number=4)
+    assert reason(rows(bench.read())[10].cores_utilization_percent) is Reason.NO_BASELINE
+    assert rows(bench.read())[10].cores_utilization_percent == 0

@@ -7,7 +7,7 @@ import fnmatch
 from simulator.schema import AUTO, Json, ScenarioError, choose
 from simulator.tree import Folder, Hang, Tree
 from simulator.vendor import Vendor
-from simulator.vendors.amd import kfd, smi, sysfs
+from simulator.vendors.amd import kfd, metrics, smi, sysfs
 
 _PAGE_TABLE_BYTES = 12 << 10
 _OURS = "generated\n"  # A line that tells the descriptors which we add from a scenario's own.
@@ -64,6 +64,12 @@ class Amd(Vendor):
             "pcie_max_width": 16,
             "ecc_corrected": 0,
             "ecc_uncorrected": 0,
+            "ecc_deferred": 0,
+            "uncorrected_by_block": {},
+            "bad_pages": "",
+            "throttle_counters": {},
+            "pcie_idle_width": int,
+            "vbios_version": "113-M3000100-102",  # ROCm SMI 5 lists no card without one.
         }
 
     def complete(self, section: Json, where: str) -> None:
@@ -73,7 +79,7 @@ class Amd(Vendor):
         for index, card in enumerate(section["cards"]):
             here = f"{where}.cards[{index}]"
             choose(card["partition_count"], sysfs.MODES, f"{here}.partition_count")
-            choose(card["metrics_revision"], [None, *sysfs.TABLES], f"{here}.metrics_revision")
+            choose(card["metrics_revision"], [None, *metrics.REVISIONS], f"{here}.metrics_revision")
             for position, process in enumerate(card["processes"]):
                 partitions = range(card["partition_count"])
                 choose(process["partition"], partitions, f"{here}.processes[{position}].partition")
@@ -89,7 +95,9 @@ class Amd(Vendor):
         return smi.scripts(section)
 
     def files(self, section: Json) -> Tree:
-        tree = kfd.lines("/sys/module/amdgpu", {"version": section["driver_version"]})
+        tree = kfd.lines(
+            "/sys/module/amdgpu", {"version": section["driver_version"], "initstate": "live"}
+        )
         shown = [card for card in section["cards"] if card["in_sysfs"] or card["in_drm"]]
         for index, card in enumerate(section["cards"]):
             if card in shown:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from simulator.schema import AUTO, Json
 from simulator.tree import Folder, Link, Tree
 
+LINK_SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0"}
 KFD = "/sys/class/kfd/kfd"
 PROCESS: Json = {
     "memory_bytes": 1 << 30,
@@ -70,8 +71,7 @@ def lines(folder: str, files: Json) -> Tree:
 
 
 def link_files(card: Json) -> Json:
-    speeds = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0"}
-    now, top = (speeds.get(card[key]) for key in ("pcie_generation", "pcie_max_generation"))
+    now, top = (LINK_SPEEDS.get(card[key]) for key in ("pcie_generation", "pcie_max_generation"))
     return {
         "current_link_speed": now and f"{now} GT/s PCIe",
         "max_link_speed": top and f"{top} GT/s PCIe",

@@ -2,49 +2,27 @@
 
 from __future__ import annotations
 
-import struct
-
 from simulator.schema import Json
-from simulator.vendors.amd import kfd
+from simulator.vendors.amd import kfd, metrics
 
 MODES = {1: "SPX", 2: "DPX", 3: "TPX", 4: "QPX", 8: "CPX"}
 IDLE_BYTES = 284 << 20
-_TENTHS_OF_GT = {1: 25, 2: 50, 3: 80, 4: 160, 5: 320}
-
-# Each table as `name:format` in the order of the kernel's struct; the compiler's padding is ours.
-_HEAD = "edge:H hotspot:H memory:H -:3H gfx:H umc:H -:H power:H"
-_CLOCKS = "-:7H gfxclk:H -:H uclk:H -:4H -:I -:H"
-_V1 = f"{_HEAD} -:Q -:Q {_CLOCKS} lanes:H speed:H -:H -:2I -:4H"
-_MI300 = (
-    "hotspot:H memory:H -:H power:H gfx:H umc:H -:{}H energy:Q -:Q -:2I lanes:H speed:H -:2H -:2I"
-    " -:5Q -:{}I -:17Q gfxclk:H -:19H uclk:H -:H"
-)
-TABLES = {
-    "1.0": f"-:Q {_HEAD} -:I {_CLOCKS} lanes:B speed:B",
-    "1.1": _V1,
-    "1.2": f"{_V1} -:Q",
-    "1.3": f"{_V1} -:Q -:4H throttle:Q",
-    "1.4": _MI300.format(4, 0),
-    "1.5": _MI300.format(36, 2),
-    "2.1": "-:58H",  # An APU's, which shares no offset with these.
-}
 
 
 def card_files(card: Json) -> Json:
     files = {
         "product_name": card["name"],
         "serial_number": card["serial"],
-        "vbios_version": "113-M3000100-102",  # ROCm SMI 5 lists no card without it.
+        "vbios_version": card["vbios_version"],
         "unique_id": card["uuid"] and f"{kfd.unique_id(card):016x}",
         "mem_info_vram_total": card["memory_total_bytes"],
         "mem_info_vram_used": kfd.memory_used(card, IDLE_BYTES),
-        "gpu_metrics": card["metrics_revision"] and _metrics(card),
+        "gpu_metrics": card["metrics_revision"] and metrics.table_of(card),
         "pp_dpm_sclk": _levels(card["sm_clock_mhz"], card["sm_max_clock_mhz"]),
         "pp_dpm_mclk": _levels(card["memory_clock_mhz"], card["memory_max_clock_mhz"]),
     }
     if card["ecc_uncorrected"] is not None:
-        counts = f"ue: {card['ecc_uncorrected']}\nce: {card['ecc_corrected']}\nde: 0"
-        files["ras/umc_err_count"] = counts
+        files |= _ras(card)
     if card["memory_partition"]:
         files["current_compute_partition"] = MODES[card["partition_count"]]
         files["current_memory_partition"] = card["memory_partition"]
@@ -62,26 +40,41 @@ def _sensors(card: Json) -> Json:
         "fan1_input": card["fan_rpm"],
         "pwm1": None if card["fan_percent"] is None else round(card["fan_percent"] * 2.55),
     }
-    for number, (label, celsius) in enumerate(_temperatures(card).items(), 1):
+    for number, (label, celsius) in enumerate(metrics.temperatures(card).items(), 1):
         if celsius is not None:
             hwmon |= {f"temp{number}_label": label, f"temp{number}_input": celsius * 1000}
     return {
         "gpu_busy_percent": kfd.utilization(card),
         "mem_busy_percent": card["memory_activity_percent"],
-        **kfd.link_files(card),
+        **_link(card),
         **{f"hwmon/hwmon{card['minor']}/{name}": value for name, value in hwmon.items()},
     }
 
 
-def _temperatures(card: Json) -> Json:
-    """An MI300 has no edge sensor. Where there is one, the junction runs hotter."""
-    chip = card["temperature_celsius"]
-    has_edge = chip is not None and card["metrics_revision"] not in ("1.4", "1.5")
+def _ras(card: Json) -> Json:
+    """The memory controller is one RAS block of many, and alone counts deferred errors."""
+    umc = f"ue: {card['ecc_uncorrected']}\nce: {card['ecc_corrected']}\nde: {card['ecc_deferred']}"
+    blocks = {"gfx": 0, "sdma": 0} | card["uncorrected_by_block"]
+    pages = (f"{n:#010x} : 0x00001000 : {flag}\n" for n, flag in enumerate(card["bad_pages"]))
     return {
-        "edge": chip if has_edge else None,
-        "junction": chip + 9 if has_edge else chip,
-        "mem": card["memory_temperature_celsius"],
+        "ras/umc_err_count": umc,
+        "ras/gpu_vram_bad_pages": "".join(pages).encode(),
+        **{f"ras/{block}_err_count": f"ue: {count}\nce: 0" for block, count in blocks.items()},
     }
+
+
+def _link(card: Json) -> Json:
+    """A Radeon with link levels, as a virtual machine sees it: the GPU's own link is inside it."""
+    if card["pcie_idle_width"] is None:
+        return kfd.link_files(card)
+    now = card["pcie_generation"], card["pcie_width"]
+    top = card["pcie_max_generation"], card["pcie_max_width"]
+    levels = (
+        f"{n}: {kfd.LINK_SPEEDS[level[0]]}GT/s, x{level[1]} 619Mhz {'*' * (level == now)}"
+        for n, level in enumerate([(1, card["pcie_idle_width"]), top])
+    )
+    inside = {"pcie_generation": top[0], "pcie_width": 16, "pcie_max_width": 16}
+    return kfd.link_files(card | inside) | {"pp_dpm_pcie": "\n".join(levels)}
 
 
 def _levels(now: int | None, top: int | None) -> str | None:
@@ -91,28 +84,3 @@ def _levels(now: int | None, top: int | None) -> str | None:
         return f"S: {now}Mhz *\n0: 500Mhz\n1: {top}Mhz"
     clocks = sorted({500, now, top})
     return "\n".join(f"{n}: {mhz}Mhz {'*' * (mhz == now)}" for n, mhz in enumerate(clocks))
-
-
-def _metrics(card: Json) -> bytes:
-    """All ones, but for what the chip measures."""
-    power, energy = card["power_milliwatts"], card["energy_millijoules"]
-    values = dict(zip(("edge", "hotspot", "memory"), _temperatures(card).values(), strict=True)) | {
-        "gfx": kfd.utilization(card),
-        "umc": card["memory_activity_percent"],
-        "power": power and power // 1000,
-        "energy": energy and energy * 2**16 // 1000,
-        "gfxclk": card["sm_clock_mhz"],
-        "uclk": card["memory_clock_mhz"],
-        "lanes": card["pcie_width"],
-        "speed": _TENTHS_OF_GT.get(card["pcie_generation"]),
-        "throttle": card["throttle_mask"],
-    }
-    table = bytearray(4)
-    for name, code in (field.split(":") for field in TABLES[card["metrics_revision"]].split()):
-        table += b"\xff" * (-len(table) % struct.calcsize(code[-1]))
-        value = values.get(name)
-        size = struct.calcsize(code)
-        table += b"\xff" * size if value is None else (value % 256**size).to_bytes(size, "little")
-    table += b"\xff" * (-len(table) % 8)
-    struct.pack_into("<HBB", table, 0, len(table), *map(int, card["metrics_revision"].split(".")))
-    return bytes(table)

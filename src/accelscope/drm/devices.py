@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from accelscope.host.files import Host
-from accelscope.host.pci import driver_name, normal_address, uevent
+from accelscope.host.pci import DEVICES, driver_name, normal_address, uevent
 from accelscope.model.absent import Absent, Reason
 
 _CLASSES = ("/sys/class/drm", "/sys/class/accel")
@@ -16,6 +16,7 @@ _GPU_DRIVERS = (
     *("adreno", "msm", "msm_dpu", "panfrost", "panthor", "lima", "v3d", "etnaviv"),
 )
 _SOFTWARE = ("vgem", "vkms")
+_XE_DEVICES = "/sys/bus/pci/drivers/xe"
 
 
 class DrmDevice(NamedTuple):
@@ -48,10 +49,15 @@ def is_node(name: str) -> bool:
     return re.fullmatch(r"(card|renderD|accel)[0-9]+", name) is not None
 
 
+def is_class_copy(host: Host) -> bool:
+    """True if the host root is a copy of /sys/class/drm alone, as bug reports often include."""
+    return bool(host.root) and not host.exists("/sys") and any(map(is_node, host.names("")))
+
+
 def discover(host: Host) -> list[DrmDevice] | Absent:
     """Every device, in bus order, with those off PCI last. Nothing that is read wakes one."""
     found: dict[str, list[tuple[str, str]]] = {}
-    for parent in _CLASSES:
+    for parent in ("",) if is_class_copy(host) else _CLASSES:
         names = host.listing(parent)
         if isinstance(names, Absent):
             if names.reason is Reason.UNSUPPORTED:
@@ -67,6 +73,11 @@ def discover(host: Host) -> list[DrmDevice] | Absent:
         if twin := devices.get(device.key):
             device = twin._replace(nodes=twin.nodes + device.nodes)
         devices[device.key] = device
+    # A card whose firmware failed to boot has no node. It must not vanish from the list.
+    for address in filter(normal_address, host.names(_XE_DEVICES)):
+        folder = f"{DEVICES}/{address}"
+        if address not in devices and host.exists(f"{folder}/survivability_mode"):
+            devices[address] = DrmDevice(address, folder, (), "xe", address)
     return sorted(devices.values(), key=bus_order)
 
 

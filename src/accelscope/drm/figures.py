@@ -13,7 +13,7 @@ from accelscope.drm.fdinfo import quantity
 from accelscope.drm.hwmon import ENERGY, MICRO, SENSOR_FIGURES, Hwmon, Sensor, divided
 from accelscope.drm.rates import NO_BASELINE, SECOND_NS, Clock, Tick, per_second
 from accelscope.host.files import Host
-from accelscope.host.pci import link_figures
+from accelscope.host.pci import link_figures, upstream_port
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, Figures
 
@@ -21,16 +21,20 @@ LOAD = "cores_utilization_percent"
 _CLOCK, _TOP_CLOCK = "cores_clock_megahertz", "cores_clock_max_megahertz"
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
 _AMD_CLOCKS = {
-    _CLOCK: Sensor("freq", ("input",), ("sclk",), (1,)),
-    "memory_clock_megahertz": Sensor("freq", ("input",), ("mclk",), (2,)),
+    _CLOCK: Sensor("freq", ("input",), ("sclk",), (1,), can_be_zero=True),
+    "memory_clock_megahertz": Sensor("freq", ("input",), ("mclk",), (2,), can_be_zero=True),
 }
+_INSIDE_THE_CARD = Absent(
+    Reason.UNSUPPORTED, "sysfs shows only the link inside the card, and not the slot's"
+)
+_TURNING_RPM = 100  # A fan at rest can read a few rpm.
 _ADRENO = "/sys/bus/platform/drivers/adreno"
 
 
 class Memo(NamedTuple):
     """What one reading of a device leaves for the next."""
 
-    energy: Tick | None = None
+    energy: tuple[tuple[str, Tick], ...] = ()  # By hwmon channel.
     queues: tuple[tuple[str, Tick], ...] = ()
     npu_busy: Tick | None = None
     npu_load: float | Absent = NO_BASELINE
@@ -64,6 +68,10 @@ class DeviceReader:
     def read(self) -> Figures:
         own = _BY_DRIVER.get(self._device.driver or "", DeviceReader._devfreq)
         figures = self._sensors() | self._link() | own(self)
+        speed = figures.get("fan_rpm")
+        if figures.get("fan_percent") == 0 and isinstance(speed, int) and speed >= _TURNING_RPM:
+            detail = f"pwm1 reads 0 while the fan turns at {speed} rpm"
+            figures["fan_percent"] = Absent(Reason.UNSUPPORTED, detail)
         if self._device.driver == "amdgpu":
             return {name: amd_refusal(value) for name, value in figures.items()}
         return figures
@@ -74,43 +82,61 @@ class DeviceReader:
             expected = has_sensors or self._device.pci_address is not None
             return dict.fromkeys(SENSOR_FIGURES, self._hwmon) if expected else {}
         figures = self._hwmon.figures()
-        energy = self._hwmon.read(ENERGY)
-        if energy == 0 and self._before.energy is not None:
-            self.memo = self.memo._replace(energy=Tick(self._clock(), 0))
-            energy = Absent(Reason.UNSUPPORTED, "the energy counter stays at 0")
+        counters = list(self._hwmon.measurements(ENERGY))
+        energy = counters[0][1]
         figures["energy_joules"] = divided(energy, MICRO)
         power = figures["power_usage_watts"]
         if not (isinstance(power, Absent) and power.reason is Reason.UNSUPPORTED):
             return figures
-        if isinstance(energy, Absent):
-            if energy.reason is not Reason.UNSUPPORTED:
-                figures["power_usage_watts"] = energy
-            return figures
-        tick = Tick(self._clock(), energy)
-        self.memo = self.memo._replace(energy=tick)
-        rate = self._rate(self._before.energy, tick)
-        figures["power_usage_watts"] = rate if isinstance(rate, Absent) else round(rate / MICRO, 3)
+        if not isinstance(energy, Absent):
+            figures["power_usage_watts"] = self._power_from(counters)
+        elif energy.reason is not Reason.UNSUPPORTED:
+            figures["power_usage_watts"] = energy
         return figures
+
+    def _power_from(self, counters: list[tuple[str, int | Absent]]) -> float | Absent:
+        """The rate of the best energy counter that moves. A card that answers never draws 0 W."""
+        now, before = self._clock(), dict(self._before.energy)
+        ticks = tuple((name, Tick(now, n)) for name, n in counters if not isinstance(n, Absent))
+        self.memo = self.memo._replace(energy=ticks)
+        for channel, tick in ticks:
+            if (rate := self._rate(before.get(channel), tick)) != 0:
+                return rate if isinstance(rate, Absent) else round(rate / MICRO, 3)
+        return Absent(Reason.UNSUPPORTED, "the energy counter has not moved since the last reading")
 
     def _link(self) -> Figures:
         if self._device.pci_address is None:
             return dict.fromkeys(_LINK, Absent(Reason.UNSUPPORTED, "the device is not on PCI"))
         if self._sleeping:
             return dict.fromkeys(_LINK, self._sleeping)
-        return link_figures(self._host, self._device.folder)
+        figures: Figures = link_figures(self._host, self._device.folder)
+        # The link inside an Arc card always reads 2.5 GT/s x1. A virtual machine sees only that.
+        if (
+            self._device.driver in ("i915", "xe")
+            and all(isinstance(value, Absent) or value == 1 for value in figures.values())
+            and figures["pcie_width_lanes"] == 1
+            and not upstream_port(self._host, self._device.folder)
+        ):
+            return dict.fromkeys(_LINK, _INSIDE_THE_CARD)
+        return figures
 
     def _amdgpu(self) -> Figures:
         figures = memory.amd_memory(self._host, self._device, self._is_apu)
         figures[LOAD] = self._if_awake("gpu_busy_percent")
         figures["memory_controller_utilization_percent"] = self._if_awake("mem_busy_percent")
+        return figures | self._amd_fan_and_clocks()
+
+    def _amd_fan_and_clocks(self) -> Figures:
         if isinstance(self._hwmon, Absent):
-            return figures | dict.fromkeys((*_AMD_CLOCKS, "fan_percent"), self._hwmon)
+            return dict.fromkeys((*_AMD_CLOCKS, "fan_percent"), self._hwmon)
         duty = self._hwmon.integer("pwm1")
+        figures: Figures = {n: divided(self._hwmon.read(s), MICRO) for n, s in _AMD_CLOCKS.items()}
         figures["fan_percent"] = duty if isinstance(duty, Absent) else round(100 * duty / 255, 1)
-        return figures | {n: divided(self._hwmon.read(s), MICRO) for n, s in _AMD_CLOCKS.items()}
+        return figures
 
     def _i915(self) -> Figures:
-        card = f"/sys/class/drm/{self._device.node('card') or self._device.nodes[0]}"
+        nodes = self._device.folder.rsplit("/", 2)[0]  # The folder is CLASS/NODE/device.
+        card = f"{nodes}/{self._device.node('card') or self._device.nodes[0]}"
         return self._intel_memory() | {
             _CLOCK: self._host.integer(f"{card}/gt_act_freq_mhz"),
             _TOP_CLOCK: self._sleeping or self._host.integer(f"{card}/gt_RP0_freq_mhz"),
@@ -194,6 +220,7 @@ class DeviceReader:
 
 _BY_DRIVER: dict[str, Callable[[DeviceReader], Figures]] = {
     "amdgpu": DeviceReader._amdgpu,
+    "radeon": DeviceReader._amd_fan_and_clocks,
     "i915": DeviceReader._i915,
     "xe": DeviceReader._xe,
     "intel_vpu": DeviceReader._ivpu,
@@ -227,8 +254,9 @@ def _since(value: int | Absent, release: str) -> int | Absent:
 
 
 def amd_refusal(value: object) -> object:
-    """amdgpu answers EPERM while it sleeps or resets, even to root. A file's mode gives EACCES."""
-    if isinstance(value, Absent) and os.strerror(errno.EPERM) in value.detail:
+    """amdgpu answers EPERM or EBUSY while it sleeps or resets. A file's mode gives EACCES."""
+    refusals = (os.strerror(errno.EPERM), os.strerror(errno.EBUSY))
+    if isinstance(value, Absent) and any(refusal in value.detail for refusal in refusals):
         path = value.detail.partition(": ")[0]
         return Absent(Reason.SUSPENDED, f"{path}: the card is asleep, or is being reset")
     return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from accelscope.host.files import Host
@@ -21,13 +22,13 @@ class Sensor(NamedTuple):
     suffixes: tuple[str, ...]
     labels: tuple[str, ...]  # Best first.
     unlabelled: tuple[int, ...]  # The channels to try if they have no label.
+    can_be_zero: bool = False  # Otherwise 0 is what a driver writes for a sensor that is missing.
 
 
 _TEMPERATURE = Sensor("temp", ("input",), ("edge", "pkg", "junction"), (1, 2))
 _MEMORY_TEMPERATURE = Sensor("temp", ("input",), ("mem", "vram"), ())
 _POWER = Sensor("power", ("average", "input"), ("PPT", "slowPPT", "card", "pkg"), (1,))
 _POWER_LIMIT = _POWER._replace(suffixes=("max", "cap"))
-_FAN = Sensor("fan", ("input",), (), (1,))
 ENERGY = Sensor("energy", ("input",), ("card", "pkg"), (1, 2))
 
 
@@ -63,9 +64,6 @@ class Hwmon:
                 self._paths.setdefault(file, f"{chip}/{file}")
 
     def figures(self) -> Figures:
-        limit = self.read(_POWER_LIMIT)
-        if limit == 0:
-            limit = Absent(Reason.UNSUPPORTED, "the power limit is switched off")
         memory = _MEMORY_TEMPERATURE
         if self._driver in ("amdgpu", "xe"):
             memory = memory._replace(unlabelled=(3,))
@@ -73,17 +71,41 @@ class Hwmon:
             "temperature_celsius": divided(self.read(_TEMPERATURE), MILLI),
             "memory_temperature_celsius": divided(self.read(memory), MILLI),
             "power_usage_watts": divided(self.read(_POWER), MICRO),
-            "power_limit_watts": divided(limit, MICRO),
-            "fan_rpm": self.read(_FAN),
+            "power_limit_watts": divided(self.read(_POWER_LIMIT), MICRO),
+            "fan_rpm": self._fastest_fan(),
         }
 
     def read(self, sensor: Sensor) -> int | Absent:
-        """From the best channel that exists. If that fails, no other may stand in for it."""
-        for channel in self._channels(sensor):
+        """From the best channel that measures. If that fails, no other may stand in for it."""
+        return next(self.measurements(sensor))[1]
+
+    def measurements(self, sensor: Sensor) -> Iterator[tuple[str, int | Absent]]:
+        """Each channel that measures, best first, with its value. If none does, the reason."""
+        why: Absent | None = self._missing(f"{sensor.kind}*_{sensor.suffixes[0]} for this figure")
+        for channel in dict.fromkeys(self._channels(sensor)):
             files = [f"{channel}_{suffix}" for suffix in sensor.suffixes]
-            if values := [self.integer(file) for file in files if file in self._paths]:
-                return first_known(*values)
-        return self._missing(f"{sensor.kind}*_{sensor.suffixes[0]} for this figure")
+            values = [self.integer(file) for file in files if file in self._paths]
+            measured = [value for value in values if value != 0 or sensor.can_be_zero]
+            if measured:
+                why = None
+                yield channel, first_known(*measured)
+            elif values and why:
+                detail = f"{channel} reads 0, so it is missing or switched off"
+                why = Absent(Reason.UNSUPPORTED, f"{self._parent}: {detail}")
+        if why:
+            yield "", why
+
+    def temperature_and_limit(self, label: str) -> tuple[float | Absent, float | Absent]:
+        """One sensor's temperature and its critical temperature, in degrees."""
+        now, limit = (self.read(Sensor("temp", (end,), (label,), ())) for end in ("input", "crit"))
+        return divided(now, MILLI), divided(limit, MILLI)
+
+    def _fastest_fan(self) -> int | Absent:
+        """xe lists three fans on every board, and those that are not fitted read 0."""
+        speeds = [self.integer(f) for f in self._paths if re.fullmatch("fan[0-9]+_input", f)]
+        if turning := [speed for speed in speeds if isinstance(speed, int) and speed > 0]:
+            return max(turning)
+        return first_known(*speeds) if speeds else self._missing("fan*_input for this figure")
 
     def integer(self, file: str) -> int | Absent:
         return self._host.integer(self._paths[file]) if file in self._paths else self._missing(file)

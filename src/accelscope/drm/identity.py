@@ -6,13 +6,14 @@ import os
 import re
 from collections.abc import Sequence
 
-from accelscope.drm.devices import DrmDevice
+from accelscope.drm.devices import DrmDevice, is_class_copy
 from accelscope.host.files import Host
 from accelscope.host.pci import product_name, uevent
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 
 _UNKNOWN = "unknown"
+_UEVENT_IDS = r"(?P<vendor>[0-9A-F]{4}):(?P<device>[0-9A-F]{4})"
 _BY_PCI_VENDOR = {
     0x1002: "AMD",
     0x1022: "AMD",
@@ -44,13 +45,13 @@ def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
     placed = {}
     makers: list[str] = []
     for device in devices:
-        vendor = _pci_id(host, device, "vendor")
+        vendor = pci_id(host, device, "vendor")
         compatible = None if device.pci_address else _compatible(host, device)
         title = _title(device, vendor, compatible)
         maker = re.sub(r"[^a-z0-9]", "", title.lower()) or _UNKNOWN
         known_as = "PCI" if maker == _UNKNOWN else title
         if vendor is not None:
-            name = product_name(known_as, vendor, _pci_id(host, device, "device"))
+            name = product_name(known_as, vendor, pci_id(host, device, "device"))
         else:
             name = compatible or f"{title} {device.driver or device.key}"
         identity: Figures = {
@@ -82,7 +83,7 @@ def board_identity(host: Host, device: DrmDevice) -> Figures:
 
 def pci_ids(host: Host, device: DrmDevice) -> Figures:
     """From the device's own folder, which may be there when /sys/bus/pci is not."""
-    vendor, model = (_pci_id(host, device, file) for file in ("vendor", "device"))
+    vendor, model = (pci_id(host, device, file) for file in ("vendor", "device"))
     return {} if vendor is None or model is None else {"pci_id": f"{vendor:04x}:{model:04x}"}
 
 
@@ -91,13 +92,20 @@ def serial(host: Host, device: DrmDevice) -> str | Absent:
     return text or Absent(Reason.UNSUPPORTED, "the driver gives no serial number")
 
 
-def driver_version(host: Host, device: DrmDevice) -> str:
+def vbios_version(host: Host, device: DrmDevice) -> str | Absent:
+    text = host.text(f"{device.folder}/vbios_version") if device.driver == "amdgpu" else ""
+    return text or Absent(Reason.UNSUPPORTED, "the driver gives no VBIOS version")
+
+
+def driver_version(host: Host, device: DrmDevice) -> str | Absent:
     """A driver that is part of the kernel has no version but the kernel's."""
     module = (host.link(f"{device.folder}/driver/module") or "").rpartition("/")[2] or device.driver
     paths = [f"/sys/module/{module}/version"] if module else []
     for path in (*paths, "/proc/sys/kernel/osrelease"):
         if host.exists(path) and isinstance(text := host.text(path), str) and text:
             return text
+    if is_class_copy(host):
+        return Absent(Reason.UNSUPPORTED, "a copy of /sys/class/drm does not name its kernel")
     return os.uname().release
 
 
@@ -110,8 +118,11 @@ def _title(device: DrmDevice, vendor: int | None, compatible: str | None) -> str
     return _BY_DEVICE_TREE.get(prefix, prefix) if comma else _UNKNOWN
 
 
-def _pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
+def pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
     number = host.integer(f"{device.folder}/{file}") if device.pci_address else None
+    if isinstance(number, Absent):
+        ids = re.fullmatch(_UEVENT_IDS, uevent(host, device.folder).get("PCI_ID", ""))
+        return int(ids[file], 16) if ids else None
     return number if isinstance(number, int) and 0 <= number <= 0xFFFF else None
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accelscope.drm import identity
 from accelscope.drm.clients import Census, take_census
 from accelscope.drm.devices import DrmDevice
 from accelscope.drm.figures import LOAD, DeviceReader, Memo
+from accelscope.drm.health import device_health
 from accelscope.drm.legacy import legacy_census
 from accelscope.drm.memory import DEDICATED, UNIFIED, is_amd_apu
 from accelscope.drm.rates import Clock, Sample
@@ -27,6 +28,7 @@ Finder = Callable[[Host], list[DrmDevice] | Absent]
 class Baseline(NamedTuple):
     clients: Mapping[str, Sample]
     device: Memo
+    vendor: Any = None  # What `supplement` keeps.
 
 
 class _Listing(NamedTuple):
@@ -105,6 +107,8 @@ class DrmDriver:
         figures = reader.read() | identity.pci_ids(self._host, device)
         figures["driver_version"] = identity.driver_version(host, device)
         figures["serial"] = identity.serial(host, device)
+        figures["vbios_version"] = identity.vbios_version(host, device)
+        figures |= device_health(host, device.folder, figures.get("memory_used_bytes"))
         if LOAD not in figures:
             unknown = isinstance(usage.load_percent, Absent) and not usage.lacks_baseline
             figures[LOAD] = sleeping if sleeping and unknown else usage.load_percent

@@ -98,10 +98,14 @@ def _loads(before: Sample, now: Sample, driver: str | None) -> Loads:
 
 
 def _together(parts: list[Loads]) -> Loads:
-    known = [part for part in parts if not isinstance(part, Absent)]
-    if known:
-        return summed(known)
-    return NO_BASELINE if NO_BASELINE in parts else parts[0]
+    """The sum of the known parts, unless it is 0 and an unknown part may be busy."""
+    known = summed(part for part in parts if not isinstance(part, Absent))
+    if any(known.values()):
+        return known
+    if NO_BASELINE in parts:
+        return NO_BASELINE
+    gaps = (p for p in parts if isinstance(p, Absent) and p.reason is not Reason.UNSUPPORTED)
+    return next(gaps, known or parts[0])
 
 
 def _busiest(engines: Loads) -> float | Absent:
@@ -113,8 +117,5 @@ def _card_load(parts: list[Loads], incomplete: Absent | None) -> float | Absent:
     if not parts:
         return incomplete or _NO_CLIENT
     load = _busiest(_together(parts))
-    if load != 0:
-        return load
     # "At least 0" says nothing, and would read as idle.
-    gaps = (p for p in parts if isinstance(p, Absent) and p.reason is not Reason.UNSUPPORTED)
-    return incomplete or next(gaps, load)
+    return incomplete if incomplete and load == 0 else load

@@ -64,8 +64,9 @@ def parse_integer(text: str, what: str) -> int | Absent:
 class Host:
     """The machine's /proc, /sys, /dev, /etc, /run and /var. Paths are given as it sees them."""
 
-    def __init__(self, root: str = "/") -> None:
+    def __init__(self, root: str = "/", wakes_cards: bool = False) -> None:
         self.root = os.path.realpath(root).rstrip("/")
+        self.wakes_cards = wakes_cards  # A sleeping card is read like any other, which wakes it.
 
     def path(self, path: str) -> str:
         return self.root + path
@@ -75,7 +76,9 @@ class Host:
 
     def text(self, path: str) -> str | Absent:
         try:
-            return as_text(read_bytes(self.root + path)).removeprefix("\ufeff").strip()
+            # An archiver pads a copy of a sysfs file with NULs, to the size that sysfs claims.
+            content = read_bytes(self.root + path).rstrip(b"\0")
+            return as_text(content).removeprefix("\ufeff").strip()
         except OSError as error:
             return why_failed(path, error)
 
@@ -134,6 +137,7 @@ class NotingHost(Host):
 
     def __init__(self, host: Host, answers: Answers) -> None:
         self.root = host.root
+        self.wakes_cards = host.wakes_cards
         self.answers = answers
 
     def text(self, path: str) -> str | Absent:

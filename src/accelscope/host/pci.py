@@ -8,10 +8,16 @@ from typing import NamedTuple
 
 from accelscope.host.files import Host, as_text, read_bytes
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import warning
+from accelscope.model.snapshot import HealthIssue
 
 DEVICES = "/sys/bus/pci/devices"
 _NAME_TABLES = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids")
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}
+_ATI, _AMD, _INTEL = 0x1002, 0x1022, 0x8086
+_VEGA_10_PORT = 0x1471
+# A sound link corrects an error now and then.
+_MANY_CORRECTED_ERRORS = 1000
 
 
 class PciDevice(NamedTuple):
@@ -95,6 +101,8 @@ def address_from(domain: int, bus: int, device: int, function: int) -> str | Abs
 
 def asleep(host: Host, folder: str) -> Absent | None:
     """Ask this before anything that could wake the device. The question itself does not."""
+    if host.wakes_cards:
+        return None
     if host.text(f"{folder}/power/runtime_status") in ("suspended", "suspending"):
         return Absent(Reason.SUSPENDED, "the card is asleep, and reading it would wake it")
     return None
@@ -105,14 +113,61 @@ def numa_node(host: Host, folder: str) -> int | Absent:
     return Absent(Reason.UNSUPPORTED, "the firmware names no NUMA node") if node == -1 else node
 
 
+def upstream_port(host: Host, folder: str) -> str | None:
+    """The folder of the upstream port of the card's own PCIe switch, if sysfs shows one.
+
+    AMD's cards from Vega on and Intel's discrete cards have a switch. The GPU's link then ends
+    inside the card, and the link to the slot is this port's.
+    """
+    down = host.resolve(folder).removeprefix(host.root).rpartition("/")[0]
+    up = down.rpartition("/")[0]
+    if not all(normal_address(port.rpartition("/")[2]) for port in (down, up)):
+        return None
+    maker, down_maker, up_maker = (host.integer(f"{each}/vendor") for each in (folder, down, up))
+    if maker == _ATI and up_maker in (_ATI, _AMD):
+        # The switches in AMD's chipsets have the other vendor id, which Vega 10's shares.
+        is_vega_10 = down_maker == _AMD and host.integer(f"{down}/device") == _VEGA_10_PORT
+        return up if down_maker == _ATI or is_vega_10 else None
+    return up if maker == down_maker == up_maker == _INTEL else None
+
+
 def link_figures(host: Host, folder: str) -> dict[str, int | Absent]:
-    """These read the device's configuration space, which wakes it."""
+    """The link between the card and its slot. This reads configuration space, which wakes it."""
+    port = upstream_port(host, folder) or folder
     return {
-        "pcie_generation": _generation(host, f"{folder}/current_link_speed"),
-        "pcie_generation_max": _generation(host, f"{folder}/max_link_speed"),
-        "pcie_width_lanes": _width(host, f"{folder}/current_link_width"),
-        "pcie_width_max_lanes": _width(host, f"{folder}/max_link_width"),
+        "pcie_generation": _generation(host, f"{port}/current_link_speed"),
+        "pcie_generation_max": _generation(host, f"{port}/max_link_speed"),
+        "pcie_width_lanes": _width(host, f"{port}/current_link_width"),
+        "pcie_width_max_lanes": _width(host, f"{port}/max_link_width"),
     }
+
+
+def pci_issues(host: Host, folder: str) -> list[HealthIssue]:
+    """Warnings from the kernel's AER counters (ABI/testing/sysfs-bus-pci-devices-aer_stats).
+
+    The kernel keeps these counts itself, so reading them does not touch the card.
+    """
+    counts: dict[str, int] = {}
+    for port in filter(None, (folder, upstream_port(host, folder))):
+        for kind in ("fatal", "nonfatal", "correctable"):
+            text = host.text(f"{port}/aer_dev_{kind}")
+            if isinstance(text, Absent):
+                continue
+            for name, count in re.findall(r"(?m)^(\w+) ([0-9]{1,20})\s*$", text):
+                counts[f"{kind} {name}"] = counts.get(f"{kind} {name}", 0) + int(count)
+    # Software that probes for a feature causes unsupported requests on a sound link.
+    nonfatal = counts.get("nonfatal TOTAL_ERR_NONFATAL", 0) - counts.get("nonfatal UnsupReq", 0)
+    uncorrected = counts.get("fatal TOTAL_ERR_FATAL", 0) + max(nonfatal, 0)
+    corrected = counts.get("correctable TOTAL_ERR_COR", 0)
+    remedy = "if the count grows, reseat the card and check its slot or riser"
+    issues = []
+    if uncorrected:
+        errors = f"{uncorrected} uncorrected error{'s' if uncorrected > 1 else ''}"
+        issues.append(warning("pcie_errors", f"the PCIe link had {errors} since boot; {remedy}"))
+    if corrected >= _MANY_CORRECTED_ERRORS:
+        detail = f"the PCIe link corrected {corrected} errors since boot; {remedy}"
+        issues.append(warning("pcie_corrected_errors", detail))
+    return issues
 
 
 def generation_of(gigatransfers: str) -> int | Absent:

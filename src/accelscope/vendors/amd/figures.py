@@ -1,19 +1,28 @@
-"""What amdgpu offers beyond hwmon (Documentation/gpu/amdgpu/thermal.rst and ras.rst)."""
+"""What amdgpu offers beyond hwmon (Documentation/gpu/amdgpu/thermal.rst)."""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
-from accelscope.drm.figures import amd_refusal
-from accelscope.host.files import NotingHost, read_bytes, why_failed
+from accelscope.drm.devices import DrmDevice
+from accelscope.drm.figures import LOAD, amd_refusal
+from accelscope.drm.hwmon import Hwmon
+from accelscope.drm.identity import pci_id
+from accelscope.host.files import Host, NotingHost, read_bytes, why_failed
+from accelscope.host.pci import upstream_port
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import health_report
 from accelscope.model.reading import PENDING, Figures
-from accelscope.vendors.amd.metrics import parse_metrics
+from accelscope.vendors.amd.chips import has_pcie_switch, is_instinct
+from accelscope.vendors.amd.health import ECC, health_figures
+from accelscope.vendors.amd.link import link_levels, saves_power, slot_link
+from accelscope.vendors.amd.metrics import Metrics, metrics_figures, parse_metrics
+from accelscope.vendors.amd.throttling import throttle_reasons
 
 _LEVEL = re.compile(r"^(?:[0-9]+|S): *([0-9]{1,6}) ?mhz *(\*?)", re.IGNORECASE | re.MULTILINE)
 _TABLES = {"cores": "pp_dpm_sclk", "memory": "pp_dpm_mclk"}
 _ONLY_IN_METRICS = ("energy_joules", "throttle_reasons")
-_HEALTH = ("ecc_corrected_errors", "ecc_uncorrected_errors", "unhealthy")
 _TOP_CLOCKS = tuple(f"{part}_clock_max_megahertz" for part in _TABLES)
 _TRAFFIC = dict.fromkeys(
     ("pcie_receive_bytes_per_second", "pcie_transmit_bytes_per_second"),
@@ -21,23 +30,53 @@ _TRAFFIC = dict.fromkeys(
 )
 
 
-def completed(host: NotingHost, folder: str, known: Figures, sleeping: Absent | None) -> Figures:
+class Completed(NamedTuple):
+    figures: Figures
+    metrics: Metrics | None = None  # The baseline of the next reading's throttle counters.
+    link_saves_power: bool = False
+
+
+def completed(
+    host: NotingHost,
+    device: DrmDevice,
+    known: Figures,
+    sleeping: Absent | None,
+    before: Metrics | None,
+) -> Completed:
     """`known`, with what it lacks. A source that failed is not papered over with another."""
+    figures, folder = known | _TRAFFIC, device.folder
     if sleeping:
-        return (
-            known | _TRAFFIC | dict.fromkeys((*_ONLY_IN_METRICS, *_HEALTH, *_TOP_CLOCKS), sleeping)
-        )
-    figures = known | _TRAFFIC
+        figures |= dict.fromkeys((*_ONLY_IN_METRICS, *ECC, *_TOP_CLOCKS), sleeping)
+        return Completed(figures | health_report((), sleeping))
+    device_id = pci_id(host, device, "device")
+    metrics = _metrics(host, f"{folder}/gpu_metrics")
+    if isinstance(metrics, Absent):
+        from_metrics: Figures = dict.fromkeys(_ONLY_IN_METRICS, metrics)
+    else:
+
+        def thermometer(label: str) -> tuple[float | Absent, float | Absent]:
+            return Hwmon(host, folder, device.driver).temperature_and_limit(label)
+
+        reasons = throttle_reasons(metrics, before, None if is_instinct(device_id) else thermometer)
+        from_metrics = metrics_figures(metrics) | {"throttle_reasons": reasons}
     sources = (
-        _metrics(host, f"{folder}/gpu_metrics"),
+        from_metrics,
         *(clock_figures(part, host.text(f"{folder}/{file}")) for part, file in _TABLES.items()),
-        health_figures(host.text(f"{folder}/ras/umc_err_count")),
     )
     for source in sources:
         for name, value in source.items():
             if name not in figures or (_is_lacking(figures[name]) and not _is_lacking(value)):
                 figures[name] = amd_refusal(value)
-    return figures
+
+    levels = link_levels(host.text(f"{folder}/pp_dpm_pcie"))
+    if has_pcie_switch(device_id) and not upstream_port(host, folder):
+        figures |= slot_link(levels, from_metrics)
+    figures |= health_figures(host, folder, _is_resetting(host, folder, known[LOAD]))
+    return Completed(
+        figures,
+        None if isinstance(metrics, Absent) else metrics,
+        saves_power(levels, figures["pcie_width_lanes"]),
+    )
 
 
 def clock_figures(part: str, table: str | Absent) -> Figures:
@@ -50,29 +89,35 @@ def clock_figures(part: str, table: str | Absent) -> Figures:
     return current | {f"{part}_clock_max_megahertz": max(int(clock) for clock, _ in levels)}
 
 
-def health_figures(text: str | Absent) -> Figures:
-    """A card without the file has no RAS: it is unknown, not healthy."""
-    if isinstance(text, Absent):
-        return dict.fromkeys(_HEALTH, text)
-    counts = dict(re.findall(r"(?m)^(ue|ce): ([0-9]{1,20})\s*$", text))
-    if len(counts) < 2:  # "Query currently inaccessible", while the card recovers.
-        why = Absent(Reason.DRIVER_ERROR, f"ras/umc_err_count reads {text[:40]!r}")
-        return dict.fromkeys(_HEALTH, why)
-    corrected, uncorrected = int(counts["ce"]), int(counts["ue"])
-    return dict(zip(_HEALTH, (corrected, uncorrected, uncorrected > 0), strict=True))
+def _is_resetting(host: Host, folder: str, load: object) -> bool:
+    """True if the card is awake and the driver still refuses it (amdgpu_pm.c).
+
+    It is asked again, since the card may have been waking up when `load` was read.
+    """
+
+    def is_refused(value: object) -> bool:
+        return isinstance(value, Absent) and value.reason is Reason.SUSPENDED
+
+    def is_awake() -> bool:
+        return host.text(f"{folder}/power/runtime_status") in ("active", "unsupported")
+
+    return (
+        is_refused(load)
+        and is_awake()
+        and is_refused(amd_refusal(host.integer(f"{folder}/gpu_busy_percent")))
+        and is_awake()
+    )
 
 
-def _metrics(host: NotingHost, path: str) -> Figures:
+def _metrics(host: NotingHost, path: str) -> Metrics | Absent:
     host.answers[path] = PENDING
     try:
-        figures = parse_metrics(read_bytes(host.path(path)))
+        metrics = parse_metrics(read_bytes(host.path(path)))
     except OSError as error:
-        figures = why_failed(path, error)
-    if isinstance(figures, Absent):
-        host.answers[path] = figures.detail.removeprefix(f"{path}: ")
-        return dict.fromkeys(_ONLY_IN_METRICS, figures)
-    host.answers[path] = "ok"
-    return figures
+        metrics = why_failed(path, error)
+    failed = isinstance(metrics, Absent) and metrics.detail.removeprefix(f"{path}: ")
+    host.answers[path] = failed or "ok"
+    return metrics
 
 
 def _is_lacking(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""The binary gpu_metrics file of discrete cards (amd/include/kgd_pp_interface.h). No I/O."""
+"""Decodes the binary gpu_metrics file (amd/include/kgd_pp_interface.h). No I/O."""
 
 from __future__ import annotations
 
@@ -12,50 +12,118 @@ from accelscope.model.reading import Figures
 
 _HEADER = struct.Struct("<HBB")
 _ENERGY_STEPS_PER_JOULE = 2**16
-# The groups of the chip-independent throttle mask (pm/swsmu/inc/amdgpu_smu.h).
-_THROTTLERS = {
-    "power_cap": 0xFFFF,
-    "current_limit": 0xFFFF << 16,
-    "hardware_thermal": 0xFFFF << 32,
-    "other": 0xFFFF << 48,
-}
+
+# A table's fields by name, in degrees, percent, watts and MHz. Those that it leaves unset are out.
+Metrics = Mapping[str, float]
+
+
+class Field(NamedTuple):
+    offset: int
+    width: int = 2
+    divisor: int = 1
+    is_signed: bool = False
 
 
 class Layout(NamedTuple):
     size: int
-    fields: Mapping[str, tuple[int, int]]  # The offset and the width in bytes.
+    fields: Mapping[str, Field]
 
 
-def _words(**offsets: int) -> dict[str, tuple[int, int]]:
-    return {name: (offset, 2) for name, offset in offsets.items()}
+def _words(**offsets: int) -> dict[str, Field]:
+    return {name: Field(offset) for name, offset in offsets.items()}
+
+
+def _counters(**offsets: int) -> dict[str, Field]:
+    return {name: Field(offset, 4) for name, offset in offsets.items()}
 
 
 _CLOCKS = _words(gfx_clock=54, memory_clock=58)
-_V0 = _words(edge=16, hotspot=18, memory=20, gfx_busy=28, memory_busy=30, power=34) | _CLOCKS
-_V1 = _words(edge=4, hotspot=6, memory=8, gfx_busy=16, memory_busy=18, power=22, lanes=74, speed=76)
-_V4 = _words(hotspot=4, memory=6, power=10, gfx_busy=12, memory_busy=14)
-LAYOUTS = {
-    (1, 0): Layout(80, _V0 | {"lanes": (74, 1), "speed": (75, 1)}),
-    (1, 1): Layout(96, _V1 | _CLOCKS),
-    (1, 2): Layout(104, _V1 | _CLOCKS),
-    (1, 3): Layout(120, _V1 | _CLOCKS | {"throttle": (112, 8)}),
-    # The energy counter has a stated unit from here on. The clock is the first XCC's.
-    (1, 4): Layout(
-        288, _V4 | _words(lanes=48, speed=50, gfx_clock=240, memory_clock=280) | {"energy": (24, 8)}
-    ),
-    (1, 5): Layout(
-        360,
-        _V4 | _words(lanes=112, speed=114, gfx_clock=312, memory_clock=352) | {"energy": (88, 8)},
-    ),
+_V1_0 = _words(edge=16, hotspot=18, memory=20, gfx_busy=28, memory_busy=30, power=34) | _CLOCKS
+_V1_1 = _CLOCKS | _words(
+    edge=4, hotspot=6, memory=8, gfx_busy=16, memory_busy=18, power=22, lanes=74, speed=76
+)
+# The energy counter has a stated unit from 1.4 on. The clock is the first XCC's.
+_MI300 = _words(hotspot=4, memory=6, power=10, gfx_busy=12, memory_busy=14)
+_V1_4 = _words(lanes=48, speed=50, gfx_clock=240, memory_clock=280) | {"energy": Field(24, 8)}
+_V1_5 = _words(lanes=112, speed=114, gfx_clock=312, memory_clock=352) | {"energy": Field(88, 8)}
+_V1_6 = {
+    "energy": Field(16, 8),
+    **_counters(cycles=32, prochot=36, ppt=40, socket_thermal=44, vr_thermal=48, hbm_thermal=52),
+    **_words(lanes=60, speed=62, gfx_clock=264, memory_clock=304),
 }
+_V1_7 = {
+    "energy": Field(24, 8),
+    **_counters(cycles=40, prochot=44, ppt=48, socket_thermal=52, vr_thermal=56, hbm_thermal=60),
+    **_words(lanes=68, speed=70, gfx_clock=296, memory_clock=336),
+}
+# APUs. A field is left out of a revision where the chips that write it disagree on its unit.
+_V2_0 = {"edge": Field(16, 2, 100), "gfx_busy": Field(40, 2, 100)} | _words(
+    mean_gfx_clock=68, mean_memory_clock=72, gfx_clock=80, memory_clock=84
+)
+_V2_1 = {"edge": Field(4, 2, 100)} | _words(
+    mean_gfx_clock=64, mean_memory_clock=68, gfx_clock=76, memory_clock=80
+)
+_APU_BUSY = {"gfx_busy": Field(28, 2, 100)}
+_APU_POWER = {"power": Field(40, 2, 1000)}
+_APU_THROTTLE = {"apu_throttle": Field(120, 8)}
+_V3_0 = {
+    "edge": Field(4, 2, 100),
+    "power": Field(112, 4, 1000),
+    **_words(gfx_busy=42, mean_gfx_clock=174, mean_memory_clock=186),
+    **_counters(prochot=228, spl=232, fppt=236, sppt=240, gfx_thermal=248, socket_thermal=252),
+}
+LAYOUTS = {
+    (1, 0): Layout(80, _V1_0 | {"lanes": Field(74, 1), "speed": Field(75, 1)}),
+    (1, 1): Layout(96, _V1_1),
+    (1, 2): Layout(104, _V1_1),
+    (1, 3): Layout(120, _V1_1 | {"throttle": Field(112, 8)}),
+    (1, 4): Layout(288, _MI300 | _V1_4),
+    (1, 5): Layout(360, _MI300 | _V1_5),
+    (1, 6): Layout(1664, _MI300 | _V1_6),
+    (1, 7): Layout(2208, _MI300 | _V1_7),
+    (1, 8): Layout(3872, _MI300 | _V1_7),
+    (2, 0): Layout(120, _V2_0),
+    (2, 1): Layout(120, _V2_1 | _APU_BUSY | _APU_POWER),
+    (2, 2): Layout(128, _V2_1 | _APU_THROTTLE),
+    (2, 3): Layout(152, _V2_1 | _APU_THROTTLE | _APU_POWER),
+    (2, 4): Layout(168, _V2_1 | _APU_THROTTLE | _APU_POWER | _APU_BUSY),
+    (3, 0): Layout(264, _V3_0),
+}
+
+_SELF_DESCRIBING = (1, 9)
+# By `enum amdgpu_metrics_attr_id`: our name, and the expected `enum amdgpu_metrics_attr_unit`.
+_NO_UNIT, _MEGAHERTZ, _CELSIUS, _WATTS, _TENTHS_OF_GT, _PERCENT = 0, 1, 2, 3, 7, 10
+_ATTRIBUTES = {
+    0: ("hotspot", _CELSIUS),
+    1: ("memory", _CELSIUS),
+    3: ("power", _WATTS),
+    4: ("gfx_busy", _PERCENT),
+    5: ("memory_busy", _PERCENT),
+    7: ("energy", _NO_UNIT),
+    9: ("cycles", _NO_UNIT),
+    10: ("prochot", _NO_UNIT),
+    11: ("ppt", _NO_UNIT),
+    12: ("socket_thermal", _NO_UNIT),
+    13: ("vr_thermal", _NO_UNIT),
+    14: ("hbm_thermal", _NO_UNIT),
+    16: ("lanes", _NO_UNIT),
+    17: ("speed", _TENTHS_OF_GT),
+    33: ("gfx_clock", _MEGAHERTZ),
+    37: ("memory_clock", _MEGAHERTZ),
+}
+_TYPE_COUNT = 8  # u8, s8, u16, s16, u32, s32, u64 and s64.
+
+# Of two fields for one figure, the later wins.
 _AS_THEY_STAND = {
     "hotspot": "temperature_celsius",
-    "edge": "temperature_celsius",  # Later, so that it wins as it does in hwmon.
+    "edge": "temperature_celsius",
     "memory": "memory_temperature_celsius",
     "gfx_busy": "cores_utilization_percent",
     "memory_busy": "memory_controller_utilization_percent",
     "power": "power_usage_watts",
+    "mean_gfx_clock": "cores_clock_megahertz",
     "gfx_clock": "cores_clock_megahertz",
+    "mean_memory_clock": "memory_clock_megahertz",
     "memory_clock": "memory_clock_megahertz",
     "lanes": "pcie_width_lanes",
 }
@@ -63,27 +131,50 @@ _AS_THEY_STAND = {
 _NEVER_ZERO = ("edge", "hotspot", "memory", "power", "energy", "lanes", "speed")
 
 
-def parse_metrics(content: bytes) -> Figures | Absent:
-    """The figures that the table really holds."""
+def parse_metrics(content: bytes) -> Metrics | Absent:
+    """The fields that the table really holds."""
     if len(content) < _HEADER.size:
         return Absent(Reason.INVALID_DATA, "gpu_metrics is shorter than its header")
     size, major, minor = _HEADER.unpack_from(content)
-    if not (layout := LAYOUTS.get((major, minor))):
+    if (major, minor) == _SELF_DESCRIBING:
+        if not (layout := _described_layout(content[:size])):
+            return Absent(Reason.INVALID_DATA, "gpu_metrics 1.9 has a damaged list of attributes")
+    elif not (layout := LAYOUTS.get((major, minor))):
         return Absent(Reason.UNSUPPORTED, f"gpu_metrics revision {major}.{minor} is not known")
     if size != layout.size or len(content) < size:
         detail = f"gpu_metrics {major}.{minor} does not have the {layout.size} bytes of that layout"
         return Absent(Reason.INVALID_DATA, detail)
-    values = {}
-    for name, (offset, width) in layout.fields.items():
-        value = int.from_bytes(content[offset : offset + width], "little")
-        if value != 256**width - 1 and (value or name not in _NEVER_ZERO):
-            values[name] = value
+    values: dict[str, float] = {}
+    for name, (offset, width, divisor, is_signed) in layout.fields.items():
+        raw = content[offset : offset + width]
+        value = int.from_bytes(raw, "little", signed=is_signed)
+        if raw != b"\xff" * width and (value or name not in _NEVER_ZERO):
+            values[name] = value if divisor == 1 else value / divisor
+    return values
+
+
+def metrics_figures(values: Metrics) -> Figures:
     figures: Figures = {to: values[name] for name, to in _AS_THEY_STAND.items() if name in values}
     if "speed" in values:
         figures["pcie_generation"] = generation_of(str(values["speed"] / 10))
     if "energy" in values:
         figures["energy_joules"] = round(values["energy"] / _ENERGY_STEPS_PER_JOULE, 3)
-    if "throttle" in values:
-        active = (name for name, bits in _THROTTLERS.items() if values["throttle"] & bits)
-        figures["throttle_reasons"] = tuple(active)
     return figures
+
+
+def _described_layout(table: bytes) -> Layout | None:
+    """Walks a 1.9 table: a count, then for each attribute a 64-bit code and its packed values."""
+    fields = {}
+    offset = _HEADER.size + 4
+    for _ in range(int.from_bytes(table[_HEADER.size : offset], "little")):
+        code = int.from_bytes(table[offset : offset + 8], "little")
+        unit, kind = code >> 24 & 0xFF, code >> 20 & 0xF
+        attribute, instances = code >> 10 & 0x3FF, code & 0x3FF
+        width, start = 1 << kind // 2, offset + 8
+        offset = start + width * instances
+        if kind >= _TYPE_COUNT or offset > len(table):
+            return None
+        name, expected_unit = _ATTRIBUTES.get(attribute, ("", None))
+        if instances and unit == expected_unit:
+            fields[name] = Field(start, width, is_signed=kind % 2 == 1)
+    return Layout(max(offset, len(table)), fields)

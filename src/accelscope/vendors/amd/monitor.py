@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from accelscope.drm.devices import DrmDevice, bus_order, discover, is_node
+from accelscope.drm.figures import LOAD
 from accelscope.drm.identity import board_identity
 from accelscope.drm.memory import UNIFIED, memory_figures
 from accelscope.drm.monitor import DrmDriver
@@ -24,6 +25,7 @@ from accelscope.vendors.kfd.processes import (
     compute_processes,
     listed_pids,
     unplaced_use,
+    without_doubtful_zeros,
 )
 from accelscope.vendors.kfd.topology import Node, Topology, nodes_of, read_topology, unique_name
 from accelscope.vendors.presence import cards_on_bus, claimant
@@ -71,7 +73,10 @@ class AmdDriver(DrmDriver):
         nodes = nodes_of(self._host, topology, device.key, device.driver)
         card_id = self._identify(request, device, nodes)
         sleeping = asleep(host, device.folder)
-        figures = completed(host, device.folder, reading.figures, sleeping)
+        before = request.baseline and request.baseline.vendor
+        figures, metrics, _ = completed(host, device, reading.figures, sleeping, before)
+        baseline = reading.baseline._replace(vendor=metrics)
+        reading = reading._replace(baseline=baseline)
         partitions, places = division_of(host, device.folder, card_id, nodes, sleeping)
         figures |= {"partitions": partitions, "numa_node": numa_node(host, device.folder)}
         if len(nodes) == 1 and partitions == ():
@@ -86,6 +91,7 @@ class AmdDriver(DrmDriver):
         same_pids = shows_initial_namespace(self._host)
         at = Setting(survey.kfd_holders, same_pids, is_apu, is_partitioned)
         rows = merged(compute, [] if isinstance(clients, Absent) else clients, at)
+        rows = without_doubtful_zeros(rows, figures[LOAD])
         gap = unread_node or compute.incomplete or hidden
         if gap and not rows:
             return reading._replace(figures=figures, processes=gap, processes_incomplete=None)

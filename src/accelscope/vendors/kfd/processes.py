@@ -29,6 +29,12 @@ _NOT_COUNTED = Absent(
     Reason.UNSUPPORTED,
     "KFD has no cu_occupancy for this chip (RDNA has none), and fdinfo leaves out KFD's queues",
 )
+_UNEXPLAINED_PERCENT = 5
+_BETWEEN_KERNELS = Absent(
+    Reason.UNSUPPORTED,
+    "cu_occupancy read 0, as it does between two kernels, and the card is busier than its "
+    "processes account for",
+)
 # What sysfs answers for a file that was removed before, or after, it was opened.
 _VANISHED = (Reason.UNSUPPORTED, Reason.DEVICE_LOST)
 
@@ -103,6 +109,26 @@ def compute_processes(
     ]
     incomplete = next((gap for pid, gap in gaps.items() if pid in real), None)
     return Listed(rows, incomplete, frozenset(pids) - real, tuple(p for p in unknown if p in real))
+
+
+def without_doubtful_zeros(
+    rows: list[ProcessReading], card_percent: float | Absent
+) -> list[ProcessReading]:
+    """Makes a compute process's 0 absent while the card does work that no process accounts for.
+
+    A few instants of occupancy can all miss a busy process with short kernels.
+    """
+    loads = (row.cores_utilization_percent for row in rows)
+    explained = sum(load for load in loads if not isinstance(load, Absent))
+    if not isinstance(card_percent, Absent) and card_percent - explained <= _UNEXPLAINED_PERCENT:
+        return rows
+    why = card_percent if isinstance(card_percent, Absent) else _BETWEEN_KERNELS
+    return [
+        row._replace(cores_utilization_percent=why)
+        if row.cores_utilization_percent == 0 and "compute" in (row.kinds or ())
+        else row
+        for row in rows
+    ]
 
 
 def is_real(host: Host, pid: int) -> bool:
