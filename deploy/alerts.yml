@@ -51,12 +51,26 @@ groups:
         annotations:
           summary: "No {{ $labels.backend }} card on {{ $labels.instance }} can be read; run accelscope doctor there"
 
+      # One alert for each fault, by its code. An application's XID is a warning, and never gets here.
       - alert: AcceleratorUnhealthy
-        expr: accelscope_accelerator_unhealthy == 1 unless ignoring (figure, reason) accelscope_figure_absent{reason="device_lost"}
-        for: 5m
+        expr: |
+          (
+            accelscope_accelerator_health_issue{severity="fault"}
+            or ignoring (code, severity) accelscope_accelerator_unhealthy == 1
+          )
+          unless ignoring (code, severity, figure, reason) accelscope_figure_absent{reason="device_lost"}
+        for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The driver reports damage on {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
+          summary: "The driver reports damage on {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}{{ with $labels.code }}: {{ . }}; accelscope check there says what to do{{ end }}"
+
+      # AcceleratorErrorEvent reports XIDs at once.
+      - alert: AcceleratorHealthWarning
+        expr: accelscope_accelerator_health_issue{severity="warning", code!~"xid_.*"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }} has the warning {{ $labels.code }}; accelscope check there says what to do"
 
       - alert: AcceleratorUncorrectedEccErrors
         expr: accelscope_accelerator_ecc_uncorrected_errors_total > 0
@@ -88,12 +102,13 @@ groups:
         annotations:
           summary: "Heat or the power supply slows {{ $labels.manufacturer }} card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
 
+      # Both series are left out if the load of any of the workload's processes was not measured.
       - alert: AcceleratorMemoryHeldIdle
         expr: accelscope_workload_idle_memory_bytes{kind!="other"} > 2^30 and accelscope_workload_cores_utilization_ratio == 0
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.kind }} {{ or $labels.pod $labels.pod_uid $labels.container $labels.container_id $labels.slurm_job $labels.slurm_sluid $labels.user }} has held {{ humanize1024 $value }}B idle for an hour on card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
+          summary: "{{ $labels.kind }} {{ or $labels.pod $labels.pod_uid $labels.container $labels.container_id $labels.batch_job $labels.slurm_job $labels.slurm_sluid $labels.user }} has held {{ humanize1024 $value }}B idle for an hour on card {{ $labels.index }} ({{ $labels.id }}) on {{ $labels.instance }}"
 
       - alert: AcceleratorSliceOverMemoryCap
         expr: |

@@ -3,6 +3,9 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# device-plugin offers the cards to pods. watch runs the agent alone, beside another device plugin.
+mode: device-plugin
+
 # Empty offers whole cards. 4 offers quarters; "4,mthreads=5" gives one maker another count.
 slicesPerCard: ""
 # If any is listed, the other cards are offered whole.

@@ -22,6 +22,28 @@ tests:
           - exp_labels: {severity: critical, instance: n, manufacturer: amd, index: 0, id: c0}
             exp_annotations: {summary: The driver reports damage on amd card 0 (c0) on n}
 
+  - name: each fault pages by its code, and no warning does
+    interval: 1m
+    input_series:
+      - {series: 'accelscope_accelerator_unhealthy{instance="n",manufacturer="nvidia",index="0",id="c0"}', values: 1x20}
+      - {series: 'accelscope_accelerator_health_issue{instance="n",manufacturer="nvidia",index="0",id="c0",code="xid_48",severity="fault"}', values: 1x20}
+      - {series: 'accelscope_accelerator_unhealthy{instance="n",manufacturer="nvidia",index="1",id="c1"}', values: 0x20}
+      - {series: 'accelscope_accelerator_health_issue{instance="n",manufacturer="nvidia",index="1",id="c1",code="xid_13",severity="warning"}', values: 1x20}
+      - {series: 'accelscope_accelerator_health_issue{instance="n",manufacturer="nvidia",index="1",id="c1",code="pcie_link_narrow",severity="warning"}', values: 1x20}
+      - {series: 'accelscope_accelerator_health_issue{instance="n",manufacturer="nvidia",index="2",id="c2",code="lost",severity="fault"}', values: 1x20}
+      - {series: 'accelscope_figure_absent{instance="n",manufacturer="nvidia",index="2",id="c2",figure="fanRpm",reason="device_lost"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: AcceleratorUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n, manufacturer: nvidia, index: 0, id: c0, code: xid_48}
+            exp_annotations: {summary: "The driver reports damage on nvidia card 0 (c0) on n: xid_48; accelscope check there says what to do"}
+      - eval_time: 16m
+        alertname: AcceleratorHealthWarning
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n, manufacturer: nvidia, index: 1, id: c1, code: pcie_link_narrow}
+            exp_annotations: {summary: nvidia card 1 (c1) on n has the warning pcie_link_narrow; accelscope check there says what to do}
+
   - name: a hang fires though its reason changes, and released drivers do not
     interval: 1m
     input_series:

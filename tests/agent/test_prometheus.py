@@ -14,6 +14,7 @@ import pytest
 from accelscope import Accelerator
 from accelscope.agent import card_metrics, dcgm, edition, instance_metrics, workloads
 from accelscope.agent.families import Page
+from accelscope.model.snapshot import Activity
 from agent.harness import CARD, WORKLOAD, certificate, has_cards, one_card, serving
 from simulator import load
 from support import GIB, PATIENCE, ROOT, eventually, need
@@ -189,11 +190,13 @@ def test_every_field_of_a_card_has_a_place_among_the_metrics():
         *card_metrics.INFO.labels.split(),
         *card_metrics.ENTRY_POINTS.values(),
         *("id", "manufacturer", "index", "timestamp", "error_events", "processes_incomplete"),
+        "activity",
     }
     assert {declared.name for declared in fields(Accelerator)} == placed
 
 
 def test_a_card_stays_within_the_documented_bound():
     manual = (ROOT / "docs/metrics.md").read_text()
-    assert len(fields(Accelerator)) + 4 <= int(re.search(r"\| Card \| At most (\d+)", manual)[1])
+    most = len(fields(Accelerator)) + len(fields(Activity)) + 4
+    assert most <= int(re.search(r"\| Card \| At most (\d+)", manual)[1])
     assert f"| At most {len(dcgm.FAMILIES)} a card" in manual

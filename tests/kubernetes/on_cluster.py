@@ -444,6 +444,7 @@ def test_a_lost_card_leaves_the_allocatable_count(node):
         ({"preloadLibraries": {"nvidia": "/opt/accelscope/libvgpu.so"}}, "would cover the image's"),
         ({"driver": {"otherPaths": ["/usr/local/"]}}, "would cover the image's"),
         ({"labels": {"reportsDir": "/reports"}}, "needs labels.trustedKeys"),
+        ({"mode": "watch", "slicesPerCard": 4}, "need mode: device-plugin"),
     ],
 )
 def test_the_chart_refuses_values_that_cannot_work(values, words):
@@ -462,6 +463,17 @@ def test_the_chart_mounts_a_path_once_and_makes_no_folder_of_a_missing_file():
     paths = [volume["hostPath"] for volume in spec["volumes"] if "hostPath" in volume]
     assert [each["path"] for each in paths if each["type"] == "File"] == files
     assert len({os.path.normpath(each["path"]) for each in paths}) == len(paths)
+
+
+def test_the_chart_can_run_the_agent_alone_with_the_kubelets_list_of_pods():
+    rendered = helm("template", image="i", mode="watch", extraArgs=["--compat", "dcgm"])
+    (daemons,) = filter(None, yaml.safe_load_all(rendered))
+    (container,) = daemons["spec"]["template"]["spec"]["containers"]
+    socket = "--pod-resources-socket=/kubelet/pod-resources/kubelet.sock"
+    assert container["args"] == ["serve", "--listen=:9479", socket, "--compat", "dcgm"]
+    mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
+    assert "/kubelet/pod-resources" in mounts
+    assert mounts.isdisjoint({"/kubelet/device-plugins", "/features"})
 
 
 def test_the_manuals_values_and_pod_are_taken_by_the_api_server():

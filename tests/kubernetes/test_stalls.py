@@ -71,7 +71,7 @@ def test_a_held_ledger_delays_a_container_and_fails_no_pod(machine, monkeypatch,
     monkeypatch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
     seen = machine.scenario["nvidia"]["cards"][0]
     card = Card(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
-    offers = {card.id: Offer(card, parts, None, True)}
+    offers = {card.id: Offer(card, parts, None)}
     keeper = Keeper(Slicer(Places(str(machine.root)), 60, lock_patience=0), 60, print)
     allocator, ids = CardAllocator(lambda: offers, keeper), [card.id]
     if parts:

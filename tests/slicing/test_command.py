@@ -172,3 +172,19 @@ def test_reclaim_removes_our_strays_and_not_another_ledgers(bench, tmp_path):
     (node.state / "ledger.json").unlink()
     node.text("reclaim")
     assert node.files() == ["accelscope.io-slice_theirs.json"]
+
+
+def test_a_card_with_a_fault_gets_no_slice_until_it_recovers(bench):
+    node = bench(nvidia={"cards": [{"ecc_uncorrected": 2}, {"pcie_width": 4}]})
+    create = ("create", "a", "--memory", "1GiB", "--device")
+    for flags in ((), ("--dry-run",)):
+        done = node.run(*create, 0, *flags)
+        assert done.returncode == 1
+        assert "nvidia:0 has a fault" in done.stderr and "reset the card" in done.stderr
+    assert (node.records(), node.files()) == ([], [])
+    node.text(*create, 1)  # A narrow link is only a warning.
+    node.machine.scenario["nvidia"]["cards"][1]["ecc_uncorrected"] = 2
+    node.machine.scenario["nvidia"]["cards"][0]["ecc_uncorrected"] = 0
+    node.machine.update()
+    node.text("release", "a")
+    node.text(*create, 0)

@@ -1,11 +1,18 @@
 {{- $labels := .Values.labels }}
+{{- $offers := eq .Values.mode "device-plugin" }}
+{{- if and (not $offers) (or .Values.slicesPerCard .Values.slicedCards $labels.reportsDir) }}
+  {{- fail "slicesPerCard, slicedCards and labels.reportsDir need mode: device-plugin" }}
+{{- end }}
+{{- $hasLabels := and $offers $labels.enabled }}
 {{- $paths := include "accelscope.hostPaths" . | fromJsonArray }}
-{{- $paths = append $paths (dict "from" .Values.host.pluginDir "to" "/kubelet/device-plugins" "type" "Directory" "writable" true) }}
+{{- if $offers }}
+  {{- $paths = append $paths (dict "from" .Values.host.pluginDir "to" "/kubelet/device-plugins" "type" "Directory" "writable" true) }}
+{{- end }}
 {{- $paths = append $paths (dict "from" .Values.host.podResourcesDir "to" "/kubelet/pod-resources" "type" "Directory" "writable" false) }}
-{{- if $labels.enabled }}
+{{- if $hasLabels }}
   {{- $paths = append $paths (dict "from" $labels.featuresDir "to" "/features" "type" "DirectoryOrCreate" "writable" true) }}
 {{- end }}
-{{- $hasReports := and $labels.enabled $labels.reportsDir }}
+{{- $hasReports := and $hasLabels $labels.reportsDir }}
 {{- if $hasReports }}
   {{- $paths = append $paths (dict "from" $labels.reportsDir "to" "/reports" "type" "DirectoryOrCreate" "writable" false) }}
 apiVersion: v1
@@ -46,10 +53,11 @@ spec:
         - name: device-plugin
           {{- include "accelscope.container" . | nindent 10 }}
           args:
-            - device-plugin
+            - {{ ternary "device-plugin" "serve" $offers }}
             - --listen=:{{ int .Values.port }}
-            - --plugin-dir=/kubelet/device-plugins
             - --pod-resources-socket=/kubelet/pod-resources/kubelet.sock
+            {{- if $offers }}
+            - --plugin-dir=/kubelet/device-plugins
             - --reclaim-after={{ .Values.reclaimAfterSeconds }}
             {{- with .Values.slicesPerCard }}
             - {{ print "--slices-per-card=" . | quote }}
@@ -60,7 +68,8 @@ spec:
             {{- if .Values.allowUnenforced }}
             - --allow-unenforced
             {{- end }}
-            {{- if $labels.enabled }}
+            {{- end }}
+            {{- if $hasLabels }}
             - --labels-file=/features/accelscope
             {{- end }}
             {{- if $hasReports }}

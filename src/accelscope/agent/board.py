@@ -10,7 +10,7 @@ from dataclasses import replace
 from accelscope.agent.edition import Contents, Edition, PluginState
 from accelscope.agent.withdrawal import fault_of, withdrawn, withdrawn_card
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.instances import Holding
+from accelscope.model.instances import Assignment, Holding
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
 from accelscope.model.timestamps import epoch_seconds
 from accelscope.sampling.sampler import STALE_AFTER_INTERVALS
@@ -41,7 +41,7 @@ class Board:
         self._card_ends: list[float] = []
         self._listed: dict[str, tuple[float, tuple[Process, ...]]] = {}
         self._plugin = PluginState()
-        self._holdings_end = math.inf
+        self._holdings_end = self._assignments_end = math.inf
         self._edition: Edition | None = None
         self.changes_at = math.inf  # When the current edition expires.
 
@@ -67,6 +67,14 @@ class Board:
         else:
             self._holdings_end = now + PODS_KEPT_SECONDS
             self._become(self._plugin._replace(holdings=holdings, why_unlisted=None))
+
+    def assign(self, assignments: tuple[Assignment, ...] | None) -> None:
+        """Takes the devices of every plugin, or None while the kubelet is silent."""
+        now = self._clock()
+        if assignments is not None:
+            self._assignments_end = now + PODS_KEPT_SECONDS
+        if assignments is not None or now >= self._assignments_end:
+            self._become(self._plugin._replace(assignments=assignments or ()))
 
     def hinder(self, why: Absent | None) -> None:
         """Says why the device plugin cannot serve pods, or that it can."""

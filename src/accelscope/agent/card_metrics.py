@@ -10,7 +10,8 @@ from accelscope.agent.families import Family, Labels, Page, card_labels, labels_
 from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import COUNT, json_keys
-from accelscope.model.snapshot import Accelerator, Owner, Partition, Slice
+from accelscope.model.health import issues_of
+from accelscope.model.snapshot import Accelerator, Activity, Owner, Partition, Slice
 from accelscope.model.timestamps import epoch_seconds
 
 _CARD = "accelscope_accelerator_"
@@ -60,7 +61,11 @@ def _figures(model: type, prefix: str, but: tuple[str, ...], labels: str = "") -
 CARD_FIGURES = tuple(
     _figures(Accelerator, _CARD, (*_IN_EVERY_SERIES, *ENTRY_POINTS.values(), "error_events"))
 )
-_PARTITION_FIGURES = tuple(_figures(Partition, "accelscope_partition_", (), "partition profile"))
+_CARD_ACTIVITY = tuple(_figures(Activity, f"{_CARD}activity_", ()))
+_PARTITION, _PARTITION_LABELS = "accelscope_partition_", "partition profile"
+_PARTITION_IDS = ("gpu_instance_id", "compute_instance_id")
+_PARTITION_FIGURES = tuple(_figures(Partition, _PARTITION, _PARTITION_IDS, _PARTITION_LABELS))
+_PARTITION_ACTIVITY = tuple(_figures(Activity, f"{_PARTITION}activity_", (), _PARTITION_LABELS))
 _SLICE_FIGURES = tuple(_figures(Slice, "accelscope_slice_", (), "slice"))
 _TEXTS = tuple(
     name
@@ -70,6 +75,9 @@ _TEXTS = tuple(
 
 INFO = Family(f"{_CARD}info", "Always 1; the labels describe the card", " ".join(_TEXTS))
 THROTTLED = Family(f"{_CARD}throttled", "1 for each cause that holds the clocks down", "reason")
+HEALTH_ISSUE = Family(
+    f"{_CARD}health_issue", "1 for each issue; severity is fault or warning", "code severity"
+)
 EVENTS = Family(
     f"{_CARD}error_events_total", "Events such as XIDs since the agent began", "code", "counter"
 )
@@ -80,6 +88,11 @@ CAPABILITY = Family(
     f"{_CARD}process_capability",
     "1 if the driver measures this for each process, else 0 with its reason",
     "entry_point reason",
+)
+PARTITION_INFO = Family(
+    f"{_PARTITION}info",
+    "Always 1; partitions with the same gpu_instance_id share their memory and activity",
+    " ".join((_PARTITION_LABELS, *_PARTITION_IDS)),
 )
 SLICE_INFO = Family(
     "accelscope_slice_info",
@@ -92,8 +105,9 @@ ABSENT = Family(
     "figure reason partition profile slice",
 )
 FAMILIES = (
-    *(INFO, *(figure.family for figure in CARD_FIGURES), THROTTLED, EVENTS, LAST_EVENT),
-    *(CAPABILITY, *(figure.family for figure in _PARTITION_FIGURES)),
+    *(INFO, *(figure.family for figure in CARD_FIGURES + _CARD_ACTIVITY)),
+    *(HEALTH_ISSUE, THROTTLED, EVENTS, LAST_EVENT, CAPABILITY),
+    *(PARTITION_INFO, *(figure.family for figure in _PARTITION_FIGURES + _PARTITION_ACTIVITY)),
     *(SLICE_INFO, *(figure.family for figure in _SLICE_FIGURES), ABSENT),
 )
 
@@ -107,6 +121,10 @@ def add_card(page: Page, card: Accelerator) -> None:
         else:
             page.add(figure.family, labels, figure.of(card))
     _add_absences(page, labels, card)
+    _add_activity(page, labels, card.activity, _CARD_ACTIVITY)
+    for issue in issues_of(card):
+        kind = labels_of({"code": issue.code, "severity": issue.severity})
+        page.add(HEALTH_ISSUE, labels | kind, 1)
     for entry_point, reason in capabilities(card):
         page.add(CAPABILITY, labels | {"entry_point": entry_point, "reason": reason}, not reason)
     if not isinstance(card.throttle_reasons, Absent):
@@ -120,12 +138,28 @@ def add_card(page: Page, card: Accelerator) -> None:
     if not isinstance(card.partitions, Absent):
         for partition in card.partitions:
             own = labels | labels_of({"partition": partition.id, "profile": partition.profile})
-            for figure in _PARTITION_FIGURES:
-                page.add(figure.family, own, figure.of(partition))
-            _add_absences(page, own, partition)
+            _add_partition(page, own, partition)
     if not isinstance(card.slices, Absent):
         for share in card.slices:
             _add_slice(page, labels | labels_of({"slice": share.name}), share)
+
+
+def _add_partition(page: Page, labels: Labels, partition: Partition) -> None:
+    ids = labels_of({name: getattr(partition, name) for name in _PARTITION_IDS})
+    page.add(PARTITION_INFO, labels | ids, 1)
+    for figure in _PARTITION_FIGURES:
+        page.add(figure.family, labels, figure.of(partition))
+    _add_absences(page, labels, partition)
+    _add_activity(page, labels, partition.activity, _PARTITION_ACTIVITY)
+
+
+def _add_activity(
+    page: Page, labels: Labels, activity: Activity | Absent, figures: tuple[Figure, ...]
+) -> None:
+    if isinstance(activity, Activity):
+        for figure in figures:
+            page.add(figure.family, labels, figure.of(activity))
+        _add_absences(page, labels, activity, "activity.")
 
 
 def _add_slice(page: Page, labels: Labels, share: Slice) -> None:
@@ -152,9 +186,9 @@ def absence(key: str, why: Absent) -> Labels:
     return {"figure": key, "reason": why.reason.value}
 
 
-def _add_absences(page: Page, labels: Labels, holder: object) -> None:
+def _add_absences(page: Page, labels: Labels, holder: object, prefix: str = "") -> None:
     model: type = type(holder)
     for name, key in json_keys(model).items():
         value = getattr(holder, name)
         if isinstance(value, Absent) and shapes(model)[name].may_be_absent:
-            page.add(ABSENT, labels | absence(key, value), 1)
+            page.add(ABSENT, labels | absence(prefix + key, value), 1)

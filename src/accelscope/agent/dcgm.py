@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
 from accelscope.agent.families import Family, Labels, Page, labels_of
+from accelscope.agent.holders import Holders
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
-from accelscope.model.snapshot import Accelerator, Owner, Snapshot
+from accelscope.model.instances import Assignment
+from accelscope.model.snapshot import Accelerator, Activity, Partition, Snapshot
 
+T = TypeVar("T")
 _MIB = 1 << 20
 # Our field, the name, and the unit where it is not the field's.
 _NAMES = (
@@ -35,7 +42,20 @@ _NAMES = (
     ("ecc_corrected_errors", "DEV_ECC_SBE_VOL_TOTAL", ""),
     ("ecc_uncorrected_errors", "DEV_ECC_DBE_VOL_TOTAL", ""),
 )
+_ACTIVITY_NAMES = {
+    "engine_percent": "GR_ENGINE_ACTIVE",
+    "sm_percent": "SM_ACTIVE",
+    "sm_occupancy_percent": "SM_OCCUPANCY",
+    "tensor_percent": "PIPE_TENSOR_ACTIVE",
+    "memory_percent": "DRAM_ACTIVE",
+    "fp64_percent": "PIPE_FP64_ACTIVE",
+    "fp32_percent": "PIPE_FP32_ACTIVE",
+    "fp16_percent": "PIPE_FP16_ACTIVE",
+}
 _COUNTERS = ("energy_joules", "ecc_corrected_errors", "ecc_uncorrected_errors")
+# dcgm-exporter repeats each of a card's figures for every MIG instance. We repeat only those
+# that nobody sums: its own dashboard shows seven times the power of a card with seven instances.
+_REPEATED = ("_celsius", "_megahertz")
 
 
 def _family(field: str, name: str, unit: str) -> Family:
@@ -44,22 +64,88 @@ def _family(field: str, name: str, unit: str) -> Family:
 
 
 _FIGURES = [(field, _family(field, name, unit), unit) for field, name, unit in _NAMES]
+_ACTIVITY = {
+    field: Family(
+        f"DCGM_FI_PROF_{name}", f"The snapshot's activity.{json_keys(Activity)[field]}, from 0 to 1"
+    )
+    for field, name in _ACTIVITY_NAMES.items()
+}
 XID = Family("DCGM_FI_DEV_XID_ERRORS", "The newest error event's code; 0 if none has been seen")
-FAMILIES = (*(family for _, family, _ in _FIGURES), XID)
+FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID)
 
 
-def add_dcgm(page: Page, snapshot: Snapshot) -> None:
+def add_dcgm(page: Page, snapshot: Snapshot, assignments: Iterable[Assignment]) -> None:
+    holders = Holders(assignments)
     for card in snapshot.accelerators:
-        labels = _card_labels(card, snapshot.node) | _sole_holder(card)
+        identity = _card_labels(card, snapshot.node)
+        whole = identity | holders.of_card(card)
+        instances = [
+            (identity | _mig_labels(parts) | holders.of_gpu_instance(card, parts), parts)
+            for parts in _gpu_instances(card)
+        ]
+        repeated = [labels for labels, _ in instances] or [whole]
         for field, family, unit in _FIGURES:
-            if not isinstance(value := getattr(card, field), Absent):
-                page.add(family, labels, _in_unit(value, unit))
+            value = getattr(card, field)
+            if instances and unit == "MiB":
+                for labels, parts in instances:
+                    page.add(family, labels, _in_unit(_memory(parts).get(field), unit))
+            else:
+                for labels in repeated if field.endswith(_REPEATED) else [whole]:
+                    page.add(family, labels, _in_unit(value, unit))
+        for labels, parts in instances:
+            _add_activity(page, labels, _first_known(part.activity for part in parts))
+        if not instances:
+            _add_activity(page, whole, card.activity)
         if not isinstance(events := card.error_events, Absent):
-            page.add(XID, labels, events[-1].code if events else 0)
+            for labels in repeated:
+                page.add(XID, labels, events[-1].code if events else 0)
 
 
-def _in_unit(value: float, unit: str) -> float:
+def _add_activity(page: Page, labels: Labels, activity: Activity | Absent | None) -> None:
+    if isinstance(activity, Activity):
+        for field, family in _ACTIVITY.items():
+            page.add(family, labels, _in_unit(getattr(activity, field), "ratio"))
+
+
+def _gpu_instances(card: Accelerator) -> list[list[Partition]]:
+    """The partitions of each GPU instance. Empty unless every partition names its instance."""
+    instances: dict[int, list[Partition]] = {}
+    for partition in () if isinstance(card.partitions, Absent) else card.partitions:
+        if not isinstance(partition.gpu_instance_id, int):
+            return []
+        instances.setdefault(partition.gpu_instance_id, []).append(partition)
+    return list(instances.values())
+
+
+def _memory(partitions: Sequence[Partition]) -> dict[str, int | None]:
+    """Each compute instance reports the memory of its whole GPU instance, so none is added up."""
+    total = _first_known(partition.memory_total_bytes for partition in partitions)
+    used = _first_known(partition.memory_used_bytes for partition in partitions)
+    free = None if total is None or used is None or used > total else total - used
+    return {"memory_total_bytes": total, "memory_used_bytes": used, "memory_free_bytes": free}
+
+
+def _first_known(values: Iterable[T | Absent]) -> T | None:
+    return next((value for value in values if not isinstance(value, Absent)), None)
+
+
+def _in_unit(value: float | Absent | None, unit: str) -> float | None:
+    if value is None or isinstance(value, Absent):
+        return None
+    if unit == "ratio":
+        return round(value / 100, 12)
     return value // _MIB if unit == "MiB" else round(value * 1000) if unit == "mJ" else value
+
+
+def _mig_labels(partitions: Sequence[Partition]) -> Labels:
+    """The compute instance 1c.3g.40gb is part of a GPU instance with the profile 3g.40gb."""
+    profile: str | None = _first_known(partition.profile for partition in partitions)
+    return labels_of(
+        {
+            "GPU_I_PROFILE": profile and re.sub(r"^[0-9]+c\.", "", profile),
+            "GPU_I_ID": partitions[0].gpu_instance_id,
+        }
+    )
 
 
 def _card_labels(card: Accelerator, node: str) -> Labels:
@@ -77,22 +163,3 @@ def _card_labels(card: Accelerator, node: str) -> Labels:
             "DCGM_FI_DRIVER_VERSION": card.driver_version,
         }
     )
-
-
-def _sole_holder(card: Accelerator) -> Labels:
-    """These are the whole card's figures, so they name only an owner that has it to itself."""
-    if isinstance(card.processes, Absent) or card.processes_incomplete:
-        return {}
-    everyone = {process.owner for process in card.processes}
-    owners = [owner for owner in everyone if isinstance(owner, Owner)]
-    if not owners or len(owners) < len(everyone):
-        return {}
-    labels: Labels = {}
-    if owners[0].pod_uid and len({owner.pod_uid for owner in owners}) == 1:
-        for owner in owners:  # One container's files may name the pod, and another's not.
-            labels |= labels_of({"namespace": owner.namespace, "pod": owner.pod})
-        if len({owner.container_id for owner in owners}) == 1:
-            labels |= labels_of({"container": owners[0].container})
-    if len({owner.slurm_job for owner in owners}) == 1:
-        labels |= labels_of({"hpc_job": owners[0].slurm_job})
-    return labels

@@ -19,7 +19,13 @@ from accelscope.agent.withdrawal import fault_of
 from accelscope.agent.workloads import Workloads, add_workloads, workloads_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.encode import encode
-from accelscope.model.instances import Holding, Instance, instances_of, why_shares_may_be_partial
+from accelscope.model.instances import (
+    Assignment,
+    Holding,
+    Instance,
+    instances_of,
+    why_shares_may_be_partial,
+)
 from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
 from accelscope.model.timestamps import epoch_seconds
 
@@ -50,11 +56,12 @@ class Contents(NamedTuple):
 
 
 class PluginState(NamedTuple):
-    """What the device plugin adds, if it runs."""
+    """What is known from the kubelet. Only `assignments` does not need the device plugin."""
 
     holdings: tuple[Holding, ...] = ()
     why_unlisted: Absent | None = None
     why_not_ready: Absent | None = None
+    assignments: tuple[Assignment, ...] = ()
 
 
 class Body:
@@ -155,7 +162,7 @@ class Edition:
             if "gpustack" in self.contents.compat:
                 add_gpustack(page, self.snapshot, self.instances, self.contents.max_workloads)
             if "dcgm" in self.contents.compat:
-                add_dcgm(page, self.snapshot)
+                add_dcgm(page, self.snapshot, self._plugin.assignments)
         return Body(page.text())
 
     def _add_node(self, page: Page, snapshot: Snapshot) -> None:

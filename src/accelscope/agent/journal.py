@@ -9,6 +9,7 @@ from accelscope.agent.edition import Edition
 from accelscope.agent.withdrawal import fault_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
+from accelscope.model.health import issues_of
 from accelscope.model.snapshot import Accelerator, BackendState, Owner
 
 _HIDING = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)
@@ -32,10 +33,11 @@ class Journal:
         self._troubles: set[tuple[str, str]] = set()  # Logged since their subject last recovered.
         self._changed_at: dict[tuple[str, str], float] = {}
         self._told_of: set[str] = set()
+        self._issue_codes: dict[str, set[str]] = {}  # All that each card has had.
 
     def review(self, edition: Edition) -> None:
         now, before, self._changed_at = self._clock(), self._changed_at, {}
-        for subject, state, line in _findings(edition):
+        for subject, state, line in (*_findings(edition), *self._issue_findings(edition)):
             if self._states.get(subject, _FINE) == state:
                 continue
             change = (subject, state)
@@ -56,6 +58,22 @@ class Journal:
                 if (subject := f"{what} on {card.manufacturer} cards") not in self._told_of:
                     self._told_of.add(subject)
                     self._log(f"cannot see {subject} ({_because(why)})")
+
+    def _issue_findings(self, edition: Edition) -> Iterator[_Finding]:
+        """An issue has ended only if the card answers and its health is known."""
+        for card in edition.cards:
+            name, issues = _name(card), issues_of(card)
+            # Faults come first, so the graver of two issues with one code is the one that stays.
+            current = {issue.code: issue for issue in reversed(issues)}
+            codes = self._issue_codes.setdefault(card.id, set())
+            codes.update(current)
+            for code in sorted(codes):
+                subject = f"{card.id} issue {code}"
+                if issue := current.get(code):
+                    line = f"{name} has a {issue.severity} ({code}: {issue.detail})"
+                    yield subject, issue.severity, line
+                elif isinstance(card.unhealthy, bool) and not fault_of(card):
+                    yield subject, _FINE, f"{name} no longer has the issue {code}"
 
 
 def _findings(edition: Edition) -> Iterator[_Finding]:
@@ -89,7 +107,7 @@ def _findings(edition: Edition) -> Iterator[_Finding]:
 
 
 def _card_findings(card: Accelerator) -> Iterator[_Finding]:
-    name = f"card {card.manufacturer}:{card.index} ({card.id})"
+    name = _name(card)
     if fault := fault_of(card):
         yield card.id, fault.reason, f"{name} is not read ({_because(fault)})"
     else:
@@ -114,6 +132,10 @@ def _hidden(card: Accelerator) -> Iterator[tuple[str, Absent]]:
         for part in (owner.pod, owner.container) if isinstance(owner, Owner) else (owner,):
             if isinstance(part, Absent) and part.reason in _HIDING:
                 yield "the owner of every process", part
+
+
+def _name(card: Accelerator) -> str:
+    return f"card {card.manufacturer}:{card.index} ({card.id})"
 
 
 def _because(why: Absent) -> str:

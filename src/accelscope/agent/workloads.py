@@ -81,10 +81,9 @@ def add_workloads(page: Page, cards: Sequence[Accelerator], workloads: Workloads
 def owner_labels(owner: Owner) -> Labels:
     """Where a name is absent, the id still tells the workload from others."""
     short_id = owner.container_id and owner.container_id[:12]
-    kind = "pod" if owner.pod_uid else "container" if owner.container_id else "job"
     return labels_of(
         {
-            "kind": kind,
+            "kind": _kind(owner),
             "namespace": owner.namespace,
             "pod": owner.pod,
             "pod_uid": owner.pod_uid,
@@ -92,8 +91,17 @@ def owner_labels(owner: Owner) -> Labels:
             "container_id": short_id,
             "slurm_job": owner.slurm_job,
             "slurm_sluid": owner.slurm_sluid,
+            "scheduler": owner.scheduler,
+            "batch_job": owner.job,  # Prometheus keeps the label `job` for itself.
         }
     )
+
+
+def _kind(owner: Owner) -> str:
+    if owner.pod_uid:
+        return "pod"
+    is_job = owner.scheduler or owner.slurm_job or owner.slurm_sluid
+    return "job" if is_job and not owner.container_id else "container"
 
 
 def _absent_names(process: Process) -> list[tuple[str, Absent]]:

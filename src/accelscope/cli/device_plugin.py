@@ -24,7 +24,6 @@ EXAMPLES = """\
   accelscope device-plugin --slices-per-card 4,mthreads=5 --sliced-cards 0,1
 """
 _PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
-_POD_RESOURCES = "/var/lib/kubelet/pod-resources/kubelet.sock"
 
 
 def declare(parser: Parser) -> None:
@@ -39,9 +38,6 @@ def declare(parser: Parser) -> None:
     parser.value(
         "--plugin-dir", "DIR", os.path.abspath, None, "the kubelet's device-plugins folder"
     )
-    parser.value(
-        "--pod-resources-socket", "FILE", os.path.abspath, None, "the kubelet's pod resources API"
-    )
     parser.value("--labels-file", "FILE", str, None, "write labels for Node Feature Discovery")
     parser.values("--reports", "PATH", "label the node with these reports' figures")
     parser.values("--trust", "FILE", "the public keys that may have signed them")
@@ -53,8 +49,7 @@ def run(options: Options) -> int:
     if options.sliced_cards and not parts:
         raise WrongUsage("--sliced-cards needs --slices-per-card")
     preloads, load_reports = preloads_of(options), _reports_loader(options)
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We word its failures ourselves.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
+    serve.prepare_grpc()
     try:
         from accelscope.kubernetes.plugin import Kubelet, Plugin, Teller
     except ImportError as error:
@@ -67,10 +62,7 @@ def run(options: Options) -> int:
     from accelscope.slicing.slicer import Slicer
 
     root = os.path.abspath(options.host_root).rstrip("/")
-    kubelet = Kubelet(
-        options.plugin_dir or root + _PLUGIN_DIR,
-        options.pod_resources_socket or root + _POD_RESOURCES,
-    )
+    kubelet = Kubelet(options.plugin_dir or root + _PLUGIN_DIR, serve.pod_resources_socket(options))
     if not os.path.isdir(kubelet.plugin_dir):
         raise Failed(f"{kubelet.plugin_dir} is no folder; is this a node? See --plugin-dir")
     places, tell = places_of(options), Teller(warn)

@@ -33,6 +33,7 @@ EXAMPLES = """\
 """
 _COMPAT = ("gpustack", "dcgm")
 _INTERVAL = 1.0
+_POD_RESOURCES = "/var/lib/kubelet/pod-resources/kubelet.sock"
 _FILTERED = Absent(Reason.NOT_REQUESTED, "--user leaves out other users' processes")
 
 
@@ -71,7 +72,21 @@ def declare_agent(parser: Parser) -> None:
     parser.value(
         "--release-for", "S", checked_seconds, 60.0, "SIGHUP closes the drivers for this long (60)"
     )
+    parser.value(
+        "--pod-resources-socket", "FILE", os.path.abspath, None, "the kubelet's pod resources API"
+    )
     declare_filters(parser)
+
+
+def pod_resources_socket(options: Options) -> str:
+    root: str = os.path.abspath(options.host_root).rstrip("/")
+    return options.pod_resources_socket or root + _POD_RESOURCES
+
+
+def prepare_grpc() -> None:
+    """Sets the variables that gRPC reads when it is imported."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We word its failures ourselves.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
 
 
 def run(options: Options) -> int:
@@ -94,6 +109,8 @@ def run_agent(
     from accelscope.agent.service import Service
 
     compat = _checked_compat(options.compat)
+    if "dcgm" in compat and not recording:
+        jobs += (lambda board: _follow_kubelet(options, board),)
     certificate, key, token_file = options.tls_cert, options.tls_key, options.token_file
     if key is not None and certificate is None:
         raise WrongUsage("--tls-key needs --tls-cert")
@@ -117,6 +134,14 @@ def run_agent(
         greeting = _greeting(options, listener, recording)
         asyncio.run(service.run(greeting, server.run(), *(job(board) for job in jobs)))
     return 0
+
+
+async def _follow_kubelet(options: Options, board: Board) -> None:
+    from accelscope.kubernetes.assignments import follow_assignments
+
+    prepare_grpc()
+    is_named = options.pod_resources_socket is not None
+    await follow_assignments(board, pod_resources_socket(options), is_named, warn)
 
 
 def _source(options: Options, recording: Recording | None, interval: float) -> OpenSource:

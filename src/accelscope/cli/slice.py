@@ -13,6 +13,7 @@ from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.places import declare_places, declare_preloads, places_of, preloads_of
 from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.health import why_unhealthy
 from accelscope.model.plan import Card, SliceError
 from accelscope.model.selection import one_card
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
@@ -98,7 +99,12 @@ def _create(slicer: Slicer, options: Options) -> int:
     if options.memory is None:
         raise WrongUsage("`slice create` needs --memory, such as 8GiB or 50%")
     preloads = preloads_of(options)
-    card = card_of(_chosen(options.device, _snapshot(options, None)))
+    chosen = _chosen(options.device, _snapshot(options, None))
+    if why := why_unhealthy(chosen):
+        raise Failed(
+            f"{chosen.manufacturer}:{chosen.index} has a fault, so it gets no slice: {why}"
+        )
+    card = card_of(chosen)
     is_share = isinstance(options.memory, Fraction)
     size = int(card.memory_total_bytes * options.memory) if is_share else options.memory
     library = preloads.get(card.manufacturer)

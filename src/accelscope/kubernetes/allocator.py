@@ -22,8 +22,9 @@ class CardAllocator:
         self._keeper = keeper
 
     def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]:
-        numa = {name: offer.numa_node for name, offer in self._offers().items()}
-        return preferred_cards(free, required, count, numa)
+        offers = self._offers()
+        numa = {name: offer.numa_node for name, offer in offers.items()}
+        return preferred_cards(_healthy(free, offers), required, count, numa)
 
     def allocate(self, device_ids: Sequence[str]) -> Grant:
         cards = _cards(_units(device_ids, is_sliced=False), self._offers())
@@ -55,7 +56,7 @@ class SliceAllocator:
         self._terms = terms
 
     def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]:
-        return preferred_units(free, required, count)
+        return preferred_units(_healthy(free, self._offers()), required, count)
 
     def allocate(self, device_ids: Sequence[str]) -> Grant:
         """A refusal here ends the pod. One in `prepare` is tried again, so that waits."""
@@ -82,6 +83,12 @@ class SliceAllocator:
         self._keeper.hold_slice(order, frozenset(device_ids), is_starting)
 
 
+def _healthy(device_ids: Sequence[str], offers: Mapping[str, Offer]) -> list[str]:
+    """The kubelet's list of free devices may be older than a card's fault."""
+    unhealthy = {name for name, offer in offers.items() if not offer.is_healthy}
+    return [each for each in device_ids if unit_of(each).card_id not in unhealthy]
+
+
 def _units(device_ids: Sequence[str], is_sliced: bool) -> list[Unit]:
     units = [unit_of(each) for each in set(device_ids)]
     if not units:
@@ -98,4 +105,7 @@ def _cards(units: Sequence[Unit], offers: Mapping[str, Offer]) -> list[Card]:
     names = {unit.card_id for unit in units}
     if unknown := names - offers.keys():
         raise SliceError(f"the card {min(unknown)[:80]!r} is not offered on this node")
+    for offer in (offers[name] for name in sorted(names)):
+        if not offer.is_healthy:
+            raise SliceError(f"{label_of(offer.card)} is unhealthy: {offer.why_unhealthy}")
     return sorted((offers[name].card for name in names), key=lambda card: card.index)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from accelscope.kubernetes.endpoint import Allocator, Endpoint
 from accelscope.kubernetes.keeper import Keeper
 from accelscope.kubernetes.labeller import Labeller
 from accelscope.kubernetes.pool import Offer, Pool, Terms
+from accelscope.kubernetes.threads import in_thread
 from accelscope.kubernetes.units import unit_of
 from accelscope.kubernetes.wire import KubeletError
 from accelscope.model.absent import Absent, Reason
@@ -81,7 +81,7 @@ class Plugin:
     async def run(self, board: Board, timeout: float) -> None:
         """Raises Refused before anything is registered. Slices are left standing at the end."""
         board.hinder(_UNREGISTERED)
-        await _in_thread(self._pool.admit, await _first_snapshot(board, 2 * timeout))
+        await in_thread(self._pool.admit, await _first_snapshot(board, 2 * timeout))
         loop = asyncio.get_running_loop()
 
         def post(action: Callable[..., None], *arguments: object) -> None:
@@ -91,7 +91,7 @@ class Plugin:
         async def repeat(seconds: float, work: Callable[[Snapshot], None]) -> None:
             while True:
                 if snapshot := board.current().snapshot:
-                    await _in_thread(work, snapshot)
+                    await in_thread(work, snapshot)
                 await asyncio.sleep(seconds)
 
         self._offers = dict(self._pool.offers)
@@ -116,7 +116,7 @@ class Plugin:
             records = self._keeper.records()
         except SliceError as error:  # Nothing can be handed out, so nothing is healthy.
             trouble = Absent(Reason.INVALID_DATA, str(error))
-            records, offers = [], [offer._replace(is_healthy=False) for offer in offers]
+            records, offers = [], [offer._replace(why_unhealthy=str(error)) for offer in offers]
         for resource, devices in devices_by_resource(offers, records).items():
             endpoint = self._endpoint(resource)
             endpoint.offer(devices)
@@ -198,22 +198,3 @@ async def _first_snapshot(board: Board, patience: float) -> Snapshot:
             if time.monotonic() > give_up or reasons.isdisjoint(_UNANSWERED):
                 return snapshot
         await asyncio.sleep(0.05)
-
-
-async def _in_thread(work: Callable[[Snapshot], None], snapshot: Snapshot) -> None:
-    """Unlike asyncio's own threads, this one does not hold up the exit."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
-    failures: list[Exception] = []
-
-    def run() -> None:
-        try:
-            work(snapshot)
-        except Exception as error:
-            failures.append(error)
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(done.set)
-
-    threading.Thread(target=run, name="accelscope-plugin", daemon=True).start()
-    await done.wait()
-    if failures:
-        raise failures[0]

@@ -1,4 +1,4 @@
-"""Which container holds which of our devices, as the kubelet tells it."""
+"""Which container holds which devices, as the kubelet tells it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accelscope.host.files import read_bytes
 from accelscope.kubernetes import wire
 from accelscope.kubernetes.units import DOMAIN
+from accelscope.model.instances import Assignment
 
 _CHECKPOINT = "kubelet_internal_checkpoint"
 
@@ -45,6 +46,18 @@ def claims(socket: str, plugin_dir: str, timeout: float) -> list[Claim]:
                 uid = uids.get((container.name, devices))
                 found.append(Claim(pod.namespace, pod.name, uid, container.name, devices))
     return found
+
+
+def assignments(socket: str, timeout: float) -> tuple[Assignment, ...]:
+    """The devices of every plugin. Raises KubeletError."""
+    found = {
+        Assignment(pod.namespace, pod.name, container.name, row.resource, device)
+        for pod in wire.call(socket, wire.LIST_PODS, {}, timeout).pods
+        for container in pod.containers
+        for row in container.held
+        for device in row.ids
+    }
+    return tuple(sorted(found))
 
 
 def _uids(path: str) -> dict[tuple[str, frozenset[str]], str | None]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from accelscope.agent.withdrawal import fault_of
 from accelscope.kubernetes.units import caps_of
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import why_unhealthy
 from accelscope.model.plan import Card, CardUnfit, NotOffered, SliceError
 from accelscope.model.selection import cards_named, one_card
 from accelscope.model.snapshot import Accelerator, Snapshot
@@ -48,7 +49,11 @@ class Offer(NamedTuple):
     card: Card
     parts: int | None  # None for a whole card.
     numa_node: int | None
-    is_healthy: bool
+    why_unhealthy: str | None = None
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.why_unhealthy is None
 
 
 class Pool:
@@ -62,7 +67,10 @@ class Pool:
         self._chosen: set[str] = set()  # The ids and addresses that --sliced-cards stands for.
         self._awaited: list[str] | None = None
         self._retry_at: dict[str, float] = {}
-        self._health: dict[str, bool] = {}
+        self._why_unhealthy: dict[str, str | None] = {}
+        self._faults: dict[
+            str, str
+        ] = {}  # What each card's driver reported, until it takes it back.
 
     def admit(self, snapshot: Snapshot) -> None:
         """Takes in the cards that are new. Only the first call raises Refused."""
@@ -75,7 +83,8 @@ class Pool:
             try:
                 offer = answer.result()
             except (Refused, SliceError, OSError) as error:
-                if is_first and isinstance(error, Refused):
+                # A fault may be the cause, and one bad card must not stop the others' plugin.
+                if is_first and isinstance(error, Refused) and card.unhealthy is not True:
                     raise
                 self._retry_at[card.id] = time.monotonic() + _RETRY_SECONDS
                 self._leave_out(card, str(error))
@@ -90,15 +99,30 @@ class Pool:
         offers = []
         for name, offer in self.offers.items():
             card = seen.get(name)
-            fault = card and fault_of(card)
-            if card is None or card.unhealthy is True or card.mig_mode is True:
-                self._health[name] = False
-            elif not (fault and fault.reason in _NO_NEWS):
-                self._health[name] = fault is None
-            if card and not fault:  # Losing a card renumbers the others.
+            before = self._why_unhealthy.get(name, offer.why_unhealthy)
+            why = self._judge(card, before) if card else "its driver no longer lists it"
+            if card and not fault_of(card):  # Losing a card renumbers the others.
                 offer = offer._replace(card=offer.card._replace(index=card.index))
-            offers.append(offer._replace(is_healthy=self._health.get(name, offer.is_healthy)))
+            subject, label = f"{name} health", f"card {label_of(offer.card)} ({name})"
+            if why:
+                self._tell(subject, f"{label} takes no new pod: {why}")
+            elif before:
+                self._tell(subject, f"{label} takes pods again")
+            self._why_unhealthy[name] = why
+            offers.append(offer._replace(why_unhealthy=why))
         return offers
+
+    def _judge(self, card: Accelerator, before: str | None) -> str | None:
+        """Why the card cannot take a pod now. A health query that fails does not end a fault."""
+        unread, why = fault_of(card), why_unhealthy(card)
+        if unread:
+            is_news = unread.reason not in _NO_NEWS
+            return why or (f"it is not read ({unread.reason})" if is_news else before)
+        if why:
+            self._faults[card.id] = why
+        elif card.unhealthy is False:
+            self._faults.pop(card.id, None)
+        return "it is in MIG mode" if card.mig_mode is True else self._faults.get(card.id)
 
     def _resolve(self, snapshot: Snapshot) -> None:
         """A card that cannot be read has no id yet, so a name may have to wait for it."""
@@ -125,7 +149,8 @@ class Pool:
             return False
         if fault := fault_of(card):
             if fault.reason is Reason.SUSPENDED or fault.reason not in _NO_NEWS:
-                self._leave_out(card, f"it is not read ({fault.reason})")
+                advice = f": {why}" if (why := why_unhealthy(card)) else ""
+                self._leave_out(card, f"it is not read ({fault.reason}){advice}")
             return False
         if card.mig_mode is True:
             self._leave_out(card, "it is in MIG mode")
@@ -149,7 +174,7 @@ class Pool:
         if parts:
             self._rehearse(card, parts)
         numa_node = seen.numa_node if isinstance(seen.numa_node, int) else None
-        return Offer(card, parts, numa_node, seen.unhealthy is not True)
+        return Offer(card, parts, numa_node, why_unhealthy(seen))
 
     def _rehearse(self, card: Card, parts: int) -> None:
         names = (f"unit-{number + 1}" for number in range(parts))

@@ -55,6 +55,16 @@ class Holding(NamedTuple):
     is_sliced: bool
 
 
+class Assignment(NamedTuple):
+    """A device that the kubelet has given to a container, through any device plugin."""
+
+    namespace: str
+    pod: str
+    container: str
+    resource: str
+    device_id: str  # In the plugin's own form.
+
+
 @dataclass
 class _Stake:
     """All that ties one pod to one card."""

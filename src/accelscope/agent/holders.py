@@ -1,0 +1,99 @@
+"""Who has a card or a MIG instance to itself, from the kubelet's list and from processes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from accelscope.agent.families import Labels, labels_of
+from accelscope.model.absent import Absent
+from accelscope.model.instances import Assignment
+from accelscope.model.snapshot import Accelerator, Owner, Partition, Process
+
+# One of several replicas of a device: NVIDIA's plugin and ours write `::N`, and GKE's `/vgpuN`.
+_REPLICA = re.compile(r"(::[^:]+|/vgpu[0-9]+)$")
+_NVIDIA_RESOURCES = "nvidia.com/"
+
+
+class _Held(NamedTuple):
+    assignment: Assignment
+    is_shared: bool
+
+
+class Holders:
+    """Gives the labels `namespace`, `pod`, `container` and `hpc_job` for a device's figures."""
+
+    def __init__(self, assignments: Iterable[Assignment]) -> None:
+        self._by_device: dict[str, list[_Held]] = {}
+        for assignment in assignments:
+            device, suffixes = _REPLICA.subn("", assignment.device_id)
+            # Unlike a UUID, a name such as nvidia0 means a card only to NVIDIA's resources.
+            if not device.startswith("nvidia") or assignment.resource.startswith(_NVIDIA_RESOURCES):
+                self._by_device.setdefault(device, []).append(_Held(assignment, suffixes > 0))
+
+    def of_card(self, card: Accelerator) -> Labels:
+        held = self._holding(card.id, card.bus_address, _device_name(card))
+        return _labels(card, held, _processes(card))
+
+    def of_gpu_instance(self, card: Accelerator, partitions: Sequence[Partition]) -> Labels:
+        """`partitions` are the compute instances of one GPU instance."""
+        ids = [partition.id for partition in partitions]
+        held = self._holding(*ids, f"{_device_name(card)}/gi{partitions[0].gpu_instance_id}")
+        if len(ids) > 1:  # A pod may hold only one of them.
+            held = [each._replace(is_shared=True) for each in held]
+        inside = [process for process in _processes(card) if process.partition in ids]
+        unplaced = any(not isinstance(process.partition, str) for process in _processes(card))
+        return _labels(card, held, () if unplaced else inside)
+
+    def _holding(self, *names: str | Absent | None) -> list[_Held]:
+        known = (name for name in names if isinstance(name, str))
+        return [held for name in known for held in self._by_device.get(name, ())]
+
+
+def _device_name(card: Accelerator) -> str:
+    return f"{card.manufacturer}{card.index}"
+
+
+def _processes(card: Accelerator) -> Sequence[Process]:
+    return () if isinstance(card.processes, Absent) else card.processes
+
+
+def _labels(card: Accelerator, held: list[_Held], processes: Sequence[Process]) -> Labels:
+    """The figures are the whole device's, so a shared device names nobody."""
+    by_processes = {} if card.processes_incomplete else _sole_owner(processes)
+    pods = {(each.assignment.namespace, each.assignment.pod) for each in held}
+    if len(pods) != 1:
+        return by_processes
+    (pod,) = pods
+    if all(each.is_shared for each in held) and any(_is_in_another_pod(p, pod) for p in processes):
+        return by_processes
+    containers = {each.assignment.container for each in held}
+    container = containers.pop() if len(containers) == 1 else None
+    job = by_processes.get("hpc_job")
+    return labels_of({"namespace": pod[0], "pod": pod[1], "container": container, "hpc_job": job})
+
+
+def _is_in_another_pod(process: Process, pod: tuple[str, str]) -> bool:
+    """A process of the host, such as MPS's server, does not count."""
+    owner = process.owner
+    if not (isinstance(owner, Owner) and isinstance(owner.pod, str)):
+        return False
+    return (owner.namespace, owner.pod) != pod
+
+
+def _sole_owner(processes: Sequence[Process]) -> Labels:
+    everyone = {process.owner for process in processes}
+    owners = [owner for owner in everyone if isinstance(owner, Owner)]
+    if not owners or len(owners) < len(everyone):
+        return {}
+    labels: Labels = {}
+    if owners[0].pod_uid and len({owner.pod_uid for owner in owners}) == 1:
+        for owner in owners:  # One container's files may name the pod, and another's not.
+            labels |= labels_of({"namespace": owner.namespace, "pod": owner.pod})
+        if len({owner.container_id for owner in owners}) == 1:
+            labels |= labels_of({"container": owners[0].container})
+    jobs = {(owner.scheduler, owner.job or owner.slurm_job) for owner in owners}
+    if len(jobs) == 1:
+        labels |= labels_of({"hpc_job": jobs.pop()[1]})
+    return labels

@@ -1,0 +1,54 @@
+"""Keeps asking the kubelet which pod holds which device, for the labels of --compat dcgm."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from accelscope.agent.board import Board
+from accelscope.kubernetes.threads import in_thread
+from accelscope.model.instances import Assignment
+
+_INTERVAL_SECONDS = 2.0
+_TIMEOUT_SECONDS = 10.0
+
+
+async def follow_assignments(
+    board: Board, socket: str, is_expected: bool, log: Callable[[str], None]
+) -> None:
+    """Most machines have no kubelet, so a missing socket is logged only if it `is_expected`."""
+    logged = None
+    while True:
+        answer = await in_thread(_ask, socket) if is_expected or _may_exist(socket) else None
+        board.assign(answer if isinstance(answer, tuple) else None)
+        if answer is not None:
+            is_expected = True
+            line = "the kubelet tells which pod holds each card"
+            if isinstance(answer, str):
+                line = f"cannot ask the kubelet which pod holds each card: {answer}"
+            if line != logged:
+                log(logged := line)
+        await asyncio.sleep(_INTERVAL_SECONDS)
+
+
+def _may_exist(socket: str) -> bool:
+    try:
+        os.stat(socket)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _ask(socket: str) -> tuple[Assignment, ...] | str:
+    """The kubelet's answer, or why there is none. gRPC is imported only on a node."""
+    if _may_exist(socket) and not os.access(socket, os.W_OK):
+        return f"this user may not use {socket}"
+    try:
+        from accelscope.kubernetes import pods, wire
+    except ImportError as error:
+        return f"that needs grpcio and protobuf, from the `kubernetes` extra ({error})"
+    try:
+        return pods.assignments(socket, _TIMEOUT_SECONDS)
+    except wire.KubeletError as error:
+        return str(error)

@@ -1,0 +1,31 @@
+"""Runs a blocking call beside the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+
+async def in_thread(work: Callable[[Given], Result], argument: Given) -> Result:
+    """Unlike asyncio's own threads, this one does not hold up the exit."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(argument))
+        except Exception as error:
+            outcome.set_exception(error)
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(done.set)
+
+    threading.Thread(target=run, name="accelscope-plugin", daemon=True).start()
+    await done.wait()
+    return outcome.result()
