@@ -216,6 +216,13 @@ class Accelerator:
     processes_incomplete: Absent | None = figure("Why the list may lack some processes")
     health_issues: tuple[HealthIssue, ...] | Absent = figure("What is wrong with it, faults first")
     activity: Activity | Absent = figure("Profiling figures, from a long-running command")
+    power_limit_default_watts: float | Absent = figure(
+        "The power limit that the card starts with", (0.001, WATTS[1])
+    )
+    power_limit_min_watts: float | Absent = figure("The lowest power limit that can be set", WATTS)
+    power_limit_max_watts: float | Absent = figure(
+        "The highest power limit that can be set", (0.001, WATTS[1])
+    )
 
 
 class BackendState(str, Enum):

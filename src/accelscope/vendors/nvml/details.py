@@ -51,12 +51,30 @@ def card_details(calls: Api, card: Handle) -> Figures:
         "compute_capability": _compute_capability(calls, card),
         "memory_temperature_celsius": _memory_temperature(calls, card),
         "power_limit_configured_watts": scaled(number("PowerManagementLimit"), 1000),
+        "power_limit_default_watts": scaled(number("PowerManagementDefaultLimit"), 1000),
+        **_power_limit_range(calls, card),
         "graphics_clock_megahertz": number("ClockInfo", abi.CLOCK_GRAPHICS),
         "graphics_clock_max_megahertz": number("MaxClockInfo", abi.CLOCK_GRAPHICS),
         "performance_state": _performance_state(number("PerformanceState")),
         "compute_mode": _one_of(COMPUTE_MODES, number("ComputeMode")),
         "persistence_mode": _one_of((False, True), number("PersistenceMode")),
         "display_active": _one_of((False, True), number("DisplayActive")),
+    }
+
+
+def extra_figures(calls: Api, card: Handle, names: tuple[str, ...]) -> Figures:
+    from accelscope.vendors.nvidia.extra_figures import read  # No other reading pays for it.
+
+    return read(calls, card, names)
+
+
+def _power_limit_range(calls: Api, card: Handle) -> Figures:
+    least, most = c_uint(), c_uint()
+    symbol = "nvmlDeviceGetPowerManagementLimitConstraints"
+    failure = calls.call(symbol, card, byref(least), byref(most))
+    return {
+        "power_limit_min_watts": failure.why if failure else least.value / 1000,
+        "power_limit_max_watts": failure.why if failure else most.value / 1000,
     }
 
 
