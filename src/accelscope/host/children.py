@@ -2,14 +2,58 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import fcntl
 import os
 import select
 import signal
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 MAX_OUTPUT_BYTES = 4 << 20
+# Runs the command once a line arrives. If we die first, the input ends and nothing is run.
+_AFTER_A_LINE = ("/bin/sh", "-c", 'read -r _ && exec "$0" "$@"')
+
+
+def start_tied(
+    command: Sequence[str], environment: Mapping[str, str], lifeline: int
+) -> subprocess.Popen[bytes]:
+    """Starts a program, by its path, in a session that the kernel kills when we end (fcntl(2)).
+
+    `lifeline` is the reading end of a pipe whose writing end the caller keeps open. All three
+    standard streams are pipes. The parent-death signal would miss what a wrapper script starts,
+    and `preexec_fn` can deadlock in a process with threads, so the child waits while we arm it.
+    """
+    _check_is_a_program(command[0])
+    process = subprocess.Popen(
+        [*_AFTER_A_LINE, *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=environment,
+        pass_fds=[lifeline],
+        start_new_session=True,
+    )
+    assert process.stdin
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -process.pid)
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    with contextlib.suppress(BrokenPipeError):  # Its exit status will say why it has gone.
+        os.write(process.stdin.fileno(), b"\n")
+    return process
+
+
+def _check_is_a_program(path: str) -> None:
+    """Raises what exec would. The shell gives only a status, and runs any text as a script."""
+    if not os.access(path, os.X_OK):
+        os.stat(path)  # A missing file has its own error.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    if os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            if not file.read(4).startswith((b"\x7fELF", b"#!")):
+                raise OSError(errno.ENOEXEC, os.strerror(errno.ENOEXEC), path)
 
 
 def die_with(pipe: int) -> None:

@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from accelscope.host.children import MAX_OUTPUT_BYTES, die_with, drain
+from accelscope.host.children import MAX_OUTPUT_BYTES, drain, start_tied
 from accelscope.host.files import Host, as_text, why_failed
 from accelscope.model.absent import Absent, Reason
 
@@ -45,21 +45,11 @@ def run(path: str, seconds: float) -> tuple[str | Absent, Leftover | None]:
             lifeline = os.pipe()
             for end in lifeline:
                 cleanup.callback(os.close, end)
-            process = subprocess.Popen(
-                [path],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=os.environ | {"LC_ALL": "C"},
-                pass_fds=lifeline[:1],
-                start_new_session=True,
-                preexec_fn=lambda: die_with(lifeline[0]),
-            )
+            process = start_tied([path], os.environ | {"LC_ALL": "C"}, lifeline[0])
         except OSError as error:
             return why_failed(path, error, "run as a user who may execute it"), None
-        except subprocess.SubprocessError as error:
-            return Absent(Reason.DRIVER_ERROR, f"{path} could not be started: {error}"), None
-        assert process.stdout and process.stderr
+        assert process.stdin and process.stdout and process.stderr
+        process.stdin.close()
         pipes = [cleanup.enter_context(pipe).fileno() for pipe in (process.stdout, process.stderr)]
         printed = drain(pipes, deadline)
         if sum(map(len, printed)) > MAX_OUTPUT_BYTES:
