@@ -119,9 +119,9 @@ def test_an_answer_that_measures_nothing_is_absent(simulate, given, key, reason)
     assert why(npu(simulate, given), key) == reason
 
 
-def test_any_health_but_0_is_bad(simulate):
+def test_an_alarm_above_minor_is_a_fault(simulate):
     machine = simulate(ascend={"cards": [{"health": level} for level in range(4)]})
-    assert [chip["unhealthy"] for chip in cards(machine)] == [False, True, True, True]
+    assert [chip["unhealthy"] for chip in cards(machine)] == [False, False, True, True]
 
 
 @pytest.mark.parametrize("api", APIS)

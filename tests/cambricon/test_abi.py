@@ -18,3 +18,5 @@ def test_codes_and_constants_equal_the_table():
         assert names[getattr(abi, name)] == name
     for name in ("DEVICE_GOOD", "DRIVER_RUNNING"):
         assert CNDEV["constants"][f"CNDEV_HEALTH_STATE_{name}"] == getattr(abi, name)
+    for name in ("RESULT_PASS", "RESULT_WARN"):
+        assert CNDEV["constants"][f"CNDEV_HEALTH_{name}"] == getattr(abi, name)

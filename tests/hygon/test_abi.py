@@ -7,6 +7,7 @@ RSMI, HSA = table("rsmi"), table("hsa")
 NAMES = {
     abi.ProcessInfo: "rsmi_process_info_t",
     abi.ErrorCount: "rsmi_error_count_t",
+    abi.RetiredPage: "rsmi_retired_page_record_t",
     abi.Frequencies: "rsmi_frequencies_legacy_t",
 }
 

@@ -52,6 +52,7 @@ class Ascend(Vendor):
             "ecc_uncorrected": 0,
             "health": 0,
             "error_codes": [],
+            "error_text": str,
             "vnpus": [],
             "share_enabled": False,
         }

@@ -37,7 +37,7 @@ def _chip(chip: Json, flat: bool) -> Json:
     errors = [chip["ecc_enabled"], chip["ecc_corrected"], chip["ecc_uncorrected"]]
     power_call = "mcu_power" if "310P" in (chip["name"] or "") else "power"
     place = [int(part, 16) for part in re.split("[:.]", chip["address"])]
-    plain = ("name", "lost", "logic_id", "physical_id", "unit_type", "error_codes")
+    plain = ("name", "lost", "logic_id", "physical_id", "unit_type", "error_codes", "error_text")
     rows = [(process["pid"], process["memory_bytes"]) for process in chip["processes"]]
     return {
         **{key: chip[key] for key in plain},

@@ -6,23 +6,26 @@ import re
 import uuid
 from pathlib import Path
 
-from simulator.schema import AUTO, Json, ScenarioError, choose, fill
+from simulator.schema import AUTO, Json, ScenarioError, choose, fill, fill_each
 from simulator.vendor import Library, Vendor
 from simulator.vendors.cambricon import smi
 
 _MIB = 1 << 20
 _MAX_CARDS = 256
 _LOADS = ("sm_percent", "jpeg_percent", "decoder_percent", "encoder_percent")
+# The code is one of cndevHealthError_t. The result is 10 for a warning and 20 for a failure.
+_INCIDENT = {"code": 1, "result": 20, "message": ""}
 
 _AVERAGES = ("cndevGetProcessUtilizationInfo",)
 _SINCE_2025 = ("cndevGetPCIeInfoV2", "cndevGetDevicePowerInfo", *_AVERAGES)
+_INCIDENTS, _REPAIRS = "cndevGetCardHealthStateV2", "cndevGetRepairStatus"
 _SINCE_2024_10 = ("cndevGetMemoryUsageV2", *_SINCE_2025)
 _PARTITIONS = ("*Mim*", "*MluInstance*", "*SMlu*", "*SMLU*")
 # What cndev.h lacks, by the month in which Cambricon's exporter took it in.
 HEADERS = {
-    "2022-10": ("cndevGetDeviceHandleByIndex", *_PARTITIONS, *_SINCE_2024_10),
-    "2024-04": _SINCE_2024_10,
-    "2024-10": _SINCE_2025,
+    "2022-10": ("cndevGetDeviceHandleByIndex", *_PARTITIONS, *_SINCE_2024_10, _INCIDENTS, _REPAIRS),
+    "2024-04": (*_SINCE_2024_10, _INCIDENTS, _REPAIRS),
+    "2024-10": (*_SINCE_2025, _INCIDENTS),
     "2025-01": _AVERAGES,
     "2025-02": ("cndevGetMemoryUsage", "cndevGetPowerInfo", "cndevGetPCIeInfo"),
 }
@@ -64,6 +67,11 @@ class Cambricon(Vendor):
             "health": 1,
             "device_state": 1,
             "driver_state": 4,
+            "incidents": [],
+            "row_remap_pending": False,
+            "row_remap_failed": False,
+            "retirement_pending": False,
+            "retirement_failed": False,
             "mim_instances": [],
             "smlu_mode": 0,
         }
@@ -78,6 +86,7 @@ class Cambricon(Vendor):
             here = f"{where}.cards[{index}]"
             if card["serial"] is not None and not re.fullmatch("[0-9a-f]{1,16}", card["serial"]):
                 raise ScenarioError(f"{here}.serial: expected up to 16 hex digits")
+            card["incidents"] = fill_each(card["incidents"], _INCIDENT, f"{here}.incidents")
             card["mim_instances"] = [
                 _instance(given, card, n + 1, f"{here}.mim_instances[{n}]")
                 for n, given in enumerate(card["mim_instances"])
@@ -148,6 +157,10 @@ def _card(card: Json) -> Json:
         "link": _numbers(card, "pcie_generation", "pcie_width"),
         "ecc": _numbers(card, "ecc_corrected", "ecc_uncorrected"),
         "health": _numbers(card, "health", "device_state", "driver_state"),
+        "incidents": card["incidents"],
+        "overall_health": max((each["result"] for each in card["incidents"]), default=0),
+        "repairs": _numbers(card, "row_remap_pending", "row_remap_failed", "retirement_pending"),
+        "retirement": _numbers(card, "retirement_pending", "retirement_failed"),
         "processes": [n for p, k in zip(processes, kibibytes, strict=True) for n in (p["pid"], k)],
         "loads": [n for process in measured for n in _numbers(process, "pid", *_LOADS)],
         "mim_mode": bool(instances),

@@ -66,6 +66,11 @@ class Hygon(Vendor):
             "pcie_max_width": 16,
             "ecc_corrected": 0,
             "ecc_uncorrected": 0,
+            "gfx_ecc_uncorrected": 0,
+            "sdma_ecc_uncorrected": 0,
+            "retired_pages": 0,
+            "pending_pages": 0,
+            "unreservable_pages": 0,
             "mig_instances": [],
         }
 

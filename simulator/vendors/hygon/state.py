@@ -31,7 +31,8 @@ def _card(card: Json) -> Json:
     domain, place = kfd.location(card)
     energy, fan = card["energy_millijoules"], card["fan_percent"]
     sensors = ("temperature_celsius", "junction_celsius", "memory_temperature_celsius")
-    has_ecc = card["ecc_uncorrected"] is not None
+    blocks = _ras_blocks(card)
+    pages = [card[f"{status}_pages"] for status in ("retired", "pending", "unreservable")]
     return {
         "lost": card["lost"],
         "vendor": card["pci_vendor"],
@@ -62,9 +63,23 @@ def _card(card: Json) -> Json:
         },
         "fan_rpm": card["fan_rpm"],
         "fan_level": fan and round(fan * 2.55),
-        "ecc": [card["ecc_corrected"] or 0, card["ecc_uncorrected"]] if has_ecc else None,
+        "ecc": blocks,
+        "ras_blocks": sum(blocks) or None,
+        "bad_pages": None if None in pages else pages,
         "process": {process["pid"]: _row(card, process) for process in card["processes"]},
     }
+
+
+def _ras_blocks(card: Json) -> dict[int, list[int]]:
+    """The corrected and uncorrected errors of each block that counts them, by its bit."""
+    if card["ecc_uncorrected"] is None:
+        return {}
+    blocks = {
+        1: [card["ecc_corrected"] or 0, card["ecc_uncorrected"]],
+        2: [0, card["sdma_ecc_uncorrected"]],
+        4: [0, card["gfx_ecc_uncorrected"]],
+    }
+    return {bit: counts for bit, counts in blocks.items() if None not in counts}
 
 
 def _levels(now: int | None, top: int | None) -> list[int] | None:

@@ -20,6 +20,7 @@ _FLAT_NAMES = {
     "memory_info_v3": None,
     "memory_info_v2": None,
     "errorcode_v2": "error_code_list",
+    "errorcode_string": "error_info",
     "resource_info": "proc_mem_info",
 }
 
@@ -44,6 +45,9 @@ class Chip(NamedTuple):
         """The struct, filled in, or an `Absent`."""
         out = layout()
         return self.status(name, *arguments, byref(out)) or out
+
+    def text(self, name: str, *arguments: Any, size: int) -> str | Absent:
+        return self.calls.text(self._chain(name), *self.place, *arguments, size=size)
 
     def _chain(self, name: str) -> list[str]:
         if not self.is_flat:

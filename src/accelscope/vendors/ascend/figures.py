@@ -10,6 +10,7 @@ from accelscope.model.reading import Figures
 from accelscope.native.library import scaled
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip, is_not_offered, or_older
+from accelscope.vendors.zeros import unless_zero
 
 _MIB = 1 << 20
 _NO_SIZE = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 MiB")
@@ -33,11 +34,13 @@ def chip_figures(chip: Chip, name: str | Absent, chips_on_card: int) -> Figures:
         **memory,
         "cores_utilization_percent": chip.number("utilization_rate", abi.RATE_AICORE),
         "memory_controller_utilization_percent": chip.number("utilization_rate", kind.rate),
-        "temperature_celsius": chip.number("temperature", kind=c_int),
+        "temperature_celsius": unless_zero(chip.number("temperature", kind=c_int), "temperature"),
         "power_usage_watts": scaled(_tenths_of_a_watt(chip, name, chips_on_card) or _NO_POWER, 10),
         "cores_clock_megahertz": chip.number("frequency", abi.FREQ_AICORE),
-        "cores_clock_max_megahertz": chip.number("frequency", abi.FREQ_AICORE_MAX),
-        "memory_clock_megahertz": chip.number("frequency", kind.clock),
+        "cores_clock_max_megahertz": unless_zero(
+            chip.number("frequency", abi.FREQ_AICORE_MAX), "top core clock"
+        ),
+        "memory_clock_megahertz": unless_zero(chip.number("frequency", kind.clock), "memory clock"),
         **_ecc(chip, kind),
     }
 
@@ -48,7 +51,8 @@ def _memory(chip: Chip) -> tuple[_MemoryKind, Figures]:
         hbm = _NO_SIZE
     if not isinstance(hbm, Absent):
         sizes = _sizes(hbm.memory_size, hbm.memory_usage)
-        return _HBM, sizes | {"memory_temperature_celsius": hbm.temp}
+        celsius = unless_zero(hbm.temp, "memory temperature")
+        return _HBM, sizes | {"memory_temperature_celsius": celsius}
     # The first 910 has both kinds, so DDR must not stand in for HBM that merely failed.
     if chip.is_flat or not is_not_offered(hbm):
         return _HBM, _sizes(hbm, hbm) | {"memory_temperature_celsius": hbm}

@@ -7,17 +7,53 @@ from ctypes import byref, c_int, c_uint
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import ErrorEvent
+from accelscope.model.health import fault, health_report, warning
+from accelscope.model.reading import Figures
+from accelscope.model.snapshot import ErrorEvent, HealthIssue
 from accelscope.model.timestamps import utc_text
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip
+from accelscope.vendors.health import ecc_warning
+
+_CODES_SHOWN = 4
+_LOOK_UP = "look the codes up in Huawei's fault guide, or run `npu-smi info -t health`"
+_GONE = Absent(Reason.DEVICE_LOST, "the driver's health call says that the chip is gone")
+_FAULT_LEVELS = {abi.HEALTH_MAJOR: "major", abi.HEALTH_CRITICAL: "critical"}
 
 
-def unhealthy(chip: Chip) -> bool | Absent:
-    health = chip.number("health")
-    if health == abi.HEALTH_NO_DEVICE:
-        return Absent(Reason.DEVICE_LOST, "the driver's health call says that the chip is gone")
-    return health if isinstance(health, Absent) else health != 0
+def chip_health(chip: Chip, raised: frozenset[int] | Absent, uncorrected: int | Absent) -> Figures:
+    """The driver's alarm level decides, as in Huawei's exporter. The raised codes explain it."""
+    level = chip.number("health")
+    if level == abi.HEALTH_NO_DEVICE:
+        return health_report([], _GONE)
+    issues = ecc_warning(uncorrected)
+    codes = "" if isinstance(raised, Absent) else _described(chip, raised)
+    if isinstance(level, int) and level != 0:
+        issues.insert(0, _alarm(level, codes))
+    elif codes:
+        issues.insert(0, warning("error_code", f"the driver has raised {codes}; {_LOOK_UP}"))
+    return health_report(issues, level if isinstance(level, Absent) else None)
+
+
+def _alarm(level: int, codes: str) -> HealthIssue:
+    cause = f": {codes}" if codes else ""
+    advice = _LOOK_UP if codes else "run `npu-smi info -t health` for the cause"
+    if level == abi.HEALTH_MINOR:
+        return warning("minor_alarm", f"the chip has a minor alarm{cause}; {advice}")
+    advice += ", and reset the chip if the alarm stays"
+    if name := _FAULT_LEVELS.get(level):
+        return fault(f"{name}_alarm", f"the chip has a {name} alarm{cause}; {advice}")
+    return fault("driver_fault", f"the chip has the unknown alarm level {level}{cause}; {advice}")
+
+
+def _described(chip: Chip, raised: frozenset[int]) -> str:
+    """The first few codes, each with the driver's own text for it."""
+    parts = []
+    for code in sorted(raised)[:_CODES_SHOWN]:
+        text = chip.text("errorcode_string", c_uint(code), size=abi.ERROR_TEXT_SIZE)
+        parts.append(f"0x{code:08X}" + ("" if isinstance(text, Absent) else f" ({text})"))
+    more = len(raised) - len(parts)
+    return ", ".join(parts) + (f" and {more} more" if more else "")
 
 
 def raised_codes(chip: Chip) -> frozenset[int] | Absent:

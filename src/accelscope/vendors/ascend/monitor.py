@@ -7,13 +7,13 @@ from typing import NamedTuple
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
+from accelscope.model.reading import Answers, CardReading, CardRequest, unread
 from accelscope.native.library import Calls, load
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip, is_not_offered
 from accelscope.vendors.ascend.errand import Errand
 from accelscope.vendors.ascend.figures import chip_figures
-from accelscope.vendors.ascend.health import Alarms, raised_codes, unhealthy
+from accelscope.vendors.ascend.health import Alarms, chip_health, raised_codes
 from accelscope.vendors.ascend.identity import bus_address, chip_name, die_id, logic_id
 from accelscope.vendors.ascend.processes import NO_COMPUTE, chip_processes
 from accelscope.vendors.ascend.vnpu import vnpus
@@ -94,10 +94,13 @@ class DcmiDriver:
         name = chip_name(chip)
         request.identify({"name": name})
 
-        figures: Figures = {"unhealthy": unhealthy(chip), **chip_figures(chip, name, chips_on_card)}
+        figures = chip_figures(chip, name, chips_on_card)
         if isinstance(address, str) and self._host.exists(folder := f"{pci.DEVICES}/{address}"):
             figures |= pci.link_figures(self._host, folder)
-        raised = raised_codes(chip) if request.round.long_running else _NOT_WATCHED
+        raised = raised_codes(chip)
+        figures |= chip_health(chip, raised, figures["ecc_uncorrected_errors"])
+        if not request.round.long_running:
+            raised = _NOT_WATCHED
         if not isinstance(raised, Absent):
             baseline = baseline._replace(alarms=baseline.alarms.after(raised))
         figures["error_events"] = raised if isinstance(raised, Absent) else baseline.alarms.events

@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from ctypes import Structure, c_char, c_int, c_int64, c_uint, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import (
+    Structure,
+    c_bool,
+    c_char,
+    c_int,
+    c_int64,
+    c_uint,
+    c_uint8,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 from accelscope.model.absent import Reason
@@ -50,6 +61,8 @@ VERSIONS = (6, 5)
 FEATURE_ENABLED = 1
 DEVICE_GOOD = 1
 DRIVER_RUNNING = 4
+RESULT_PASS, RESULT_WARN = 0, 10
+MAX_INCIDENTS = 64
 SMLU_MAX, SMLU_USAGE = 0, 1
 
 _VERSION = ("version", c_int)
@@ -207,6 +220,44 @@ class ECCInfo(Structure):
 
 class CardHealthState(Structure):
     _fields_ = [_VERSION, ("health", c_int), ("deviceState", c_uint), ("driverState", c_uint)]
+
+
+class DiagErrorDetail(Structure):
+    _fields_ = [
+        ("msg", c_char * 512),
+        *((name, c_uint) for name in ("device_id", "bdf", "code", "category", "severity")),
+    ]
+
+
+class IncidentInfo(Structure):
+    _fields_ = [("system", c_uint), ("health", c_uint), ("error", DiagErrorDetail)]
+
+
+class CardHealthStateV2(Structure):
+    _fields_ = [
+        ("health", c_int),
+        ("deviceState", c_uint),
+        ("driverState", c_uint),
+        ("overallHealth", c_uint),
+        ("incident_count", c_uint),
+        ("incidents", IncidentInfo * MAX_INCIDENTS),
+        ("reserved", c_uint * 8),
+    ]
+
+
+class RepairStatus(Structure):
+    _fields_ = [_VERSION, ("isRetirePending", c_bool), ("isPending", c_bool), ("isFailure", c_bool)]
+
+
+class RemappedRow(Structure):
+    _fields_ = [
+        _VERSION,
+        *((name, c_uint) for name in ("correctRows", "uncorrectRows", "pendingRows", "failedRows")),
+    ]
+
+
+class RetiredPageStatus(Structure):
+    _fields_ = [_VERSION, ("isPending", c_uint), ("isFailure", c_uint)]
 
 
 class ProcessInfo(Structure):

@@ -9,6 +9,7 @@ from accelscope.model.figure import CELSIUS, within
 from accelscope.model.reading import Figures
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
+from accelscope.vendors.zeros import unless_zero
 
 _MIB = 1 << 20  # The header writes MB.
 _MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
@@ -28,19 +29,20 @@ def card_figures(calls: CndevCalls, card: int) -> Figures:
         **memory_figures(calls, card),
         "cores_utilization_percent": _field(load, "averageCoreUtilization"),
         **_temperatures(calls, card),
-        "power_usage_watts": _given(_field(power, "usage"), "power draw"),
-        "power_limit_watts": _given(_field(power, "cap"), "power cap"),
+        "power_usage_watts": unless_zero(_field(power, "usage"), "power draw"),
+        "power_limit_watts": unless_zero(_field(power, "cap"), "power cap"),
         **_clocks(calls, card),
         "ecc_corrected_errors": _field(ecc, "correctedError"),
         "ecc_uncorrected_errors": _field(ecc, "uncorrectedError"),
-        "unhealthy": _unhealthy(calls, card),
     }
 
 
 def memory_figures(calls: CndevCalls, device: int) -> Figures:
     memory = calls.query(_MEMORY, device)
     # Cambricon's exporter takes globalMemory for the total. Version 5 does not have it.
-    total = _given(_field(memory, "globalMemory") or memory.physicalMemoryTotal, "total memory")
+    total = unless_zero(
+        _field(memory, "globalMemory") or memory.physicalMemoryTotal, "total memory"
+    )
     if isinstance(total, Absent):
         return {f"memory_{figure}": total for figure in _MEMORY_FIGURES}
     used = memory.physicalMemoryUsed
@@ -62,8 +64,8 @@ def memory_figures(calls: CndevCalls, device: int) -> Figures:
 def link_figures(calls: CndevCalls, card: int) -> Figures:
     link = calls.query({"cndevGetCurrentPCIInfo": abi.CurrentPCIInfo}, card)
     return {
-        "pcie_generation": _given(_field(link, "currentSpeed"), "link speed"),
-        "pcie_width_lanes": _given(_field(link, "currentWidth"), "link width"),
+        "pcie_generation": unless_zero(_field(link, "currentSpeed"), "link speed"),
+        "pcie_width_lanes": unless_zero(_field(link, "currentWidth"), "link width"),
     }
 
 
@@ -76,21 +78,16 @@ def _field(struct: Any, name: str) -> int | Absent:
     return struct if isinstance(struct, Absent) else int(getattr(struct, name))
 
 
-def _given(value: int | Absent, what: str) -> int | Absent:
-    """For figures that are never 0 on a running card: the driver left the field alone."""
-    return Absent(Reason.UNSUPPORTED, f"the driver gave 0 for the {what}") if value == 0 else value
-
-
 def _driver_version(calls: CndevCalls, card: int) -> str | Absent:
     info = calls.query({"cndevGetVersionInfo": abi.VersionInfo}, card)
-    major = _given(_field(info, "driverMajorVersion"), "driver's version")
+    major = unless_zero(_field(info, "driverMajorVersion"), "driver's version")
     if isinstance(major, Absent):
         return major
     return f"{major}.{info.driverMinorVersion}.{info.driverBuildVersion}"
 
 
 def _serial(calls: CndevCalls, card: int) -> str | Absent:
-    serial = _given(_field(calls.query({"cndevGetCardSN": abi.CardSN}, card), "sn"), "serial")
+    serial = unless_zero(_field(calls.query({"cndevGetCardSN": abi.CardSN}, card), "sn"), "serial")
     return serial if isinstance(serial, Absent) else f"{serial:x}"
 
 
@@ -98,7 +95,7 @@ def _temperatures(calls: CndevCalls, card: int) -> Figures:
     sensors = calls.query({"cndevGetTemperatureInfo": abi.TemperatureInfo}, card)
 
     def celsius(sensor: str) -> int | Absent:
-        value = _given(_field(sensors, sensor), f"{sensor} temperature")
+        value = unless_zero(_field(sensors, sensor), f"{sensor} temperature")
         return value if isinstance(value, Absent) else within(_PLAUSIBLE_CELSIUS, value)
 
     return {"temperature_celsius": celsius("chip"), "memory_temperature_celsius": celsius("memory")}
@@ -108,19 +105,7 @@ def _clocks(calls: CndevCalls, card: int) -> Figures:
     clocks = calls.query({"cndevGetFrequencyInfo": abi.FrequencyInfo}, card)
     highest = clocks if isinstance(clocks, Absent) else clocks.boardFreqArange[1]
     return {
-        "cores_clock_megahertz": _given(_field(clocks, "boardFreq"), "core clock"),
-        "cores_clock_max_megahertz": _given(highest, "top core clock"),
-        "memory_clock_megahertz": _given(_field(clocks, "ddrFreq"), "memory clock"),
+        "cores_clock_megahertz": unless_zero(_field(clocks, "boardFreq"), "core clock"),
+        "cores_clock_max_megahertz": unless_zero(highest, "top core clock"),
+        "memory_clock_megahertz": unless_zero(_field(clocks, "ddrFreq"), "memory clock"),
     }
-
-
-def _unhealthy(calls: CndevCalls, card: int) -> bool | Absent:
-    def blank() -> abi.CardHealthState:
-        # Version 5 writes only `health`. The two states count only if the driver changes them.
-        return abi.CardHealthState(deviceState=abi.DEVICE_GOOD, driverState=abi.DRIVER_RUNNING)
-
-    state = calls.query({"cndevGetCardHealthState": blank}, card)
-    if isinstance(state, Absent):
-        return state
-    is_running = (state.deviceState, state.driverState) == (abi.DEVICE_GOOD, abi.DRIVER_RUNNING)
-    return state.health == 0 or not is_running

@@ -7,11 +7,13 @@ from ctypes import CDLL, c_int
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import health_report
 from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.native.library import decoded, load
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
 from accelscope.vendors.cambricon.figures import card_figures, link_figures, numa_node
+from accelscope.vendors.cambricon.health import IN_PROBLEM, card_health
 from accelscope.vendors.cambricon.mim import mim_instances
 from accelscope.vendors.cambricon.processes import SHORTEST_AVERAGE_SECONDS, ProcessMeter
 from accelscope.vendors.cambricon.smlu import slice_use
@@ -59,17 +61,12 @@ class CndevDriver:
 
     def read(self, request: CardRequest) -> CardReading:
         calls = CndevCalls(self.calls.library, abi.CODES, request.answers)
-        reading = self._read(calls, request)
-        if calls.met_a_faulty_device:
-            reading.figures["unhealthy"] = True
-        return reading
-
-    def _read(self, calls: CndevCalls, request: CardRequest) -> CardReading:
         index = int(request.card)
         request.identify({"index": index})
         card = self._why_not_to_wake(calls, index) or _handle(calls, index)
         if isinstance(card, Absent):
-            return unread(card)
+            health = health_report([IN_PROBLEM]) if calls.met_a_faulty_device else {}
+            return unread(card)._replace(figures=health)
         uuid = _uuid(calls, card)
         request.identify({"id": uuid})
         address = _address(calls, card)
@@ -83,15 +80,16 @@ class CndevDriver:
         listed = self._meters.setdefault(index, ProcessMeter()).read(
             calls, card, _NO_INSTANCE if partitions else None, bool(request.baseline)
         )
+        in_slices = slice_use(calls, card)
         return CardReading(
-            figures,
+            figures | card_health(calls, card, figures),
             listed.processes,
             listed.incomplete,
             baseline=True,  # Only that there was a reading: the library holds the rest.
             baseline_wait=SHORTEST_AVERAGE_SECONDS if listed.lacks_baseline else None,
             memory_answer=True,
             cores_answer=listed.cores_answer,
-            slice_use=slice_use(calls, card),
+            slice_use=in_slices,
         )
 
     def _bus_figures(self, calls: CndevCalls, card: int, address: str | Absent) -> Figures:

@@ -49,6 +49,9 @@ TEMP_CURRENT = 0
 TEMP_TYPE_EDGE, TEMP_TYPE_JUNCTION, TEMP_TYPE_MEMORY = 0, 1, 2
 CLK_TYPE_SYS, CLK_TYPE_MEM = 0, 4
 GPU_BLOCK_UMC = 1
+# The RAS blocks, from the lowest bit up.
+RAS_BLOCKS = "UMC SDMA GFX MMHUB ATHUB PCIE_BIF HDP XGMI_WAFL DF SMN SEM MP0 MP1 FUSE MCA"
+MEM_PAGE_STATUS_PENDING, MEM_PAGE_STATUS_UNRESERVABLE = 1, 2
 MAX_FAN_SPEED = 255
 # AMD has grown these structs under the same symbols, and a later fork may follow.
 ROOM_BYTES = 512
@@ -85,6 +88,10 @@ class ProcessInfo(Structure):
 
 class ErrorCount(Structure):
     _fields_ = [("correctable_err", c_uint64), ("uncorrectable_err", c_uint64)]
+
+
+class RetiredPage(Structure):
+    _fields_ = [("page_address", c_uint64), ("page_size", c_uint64), ("status", c_uint32)]
 
 
 class Frequencies(Structure):

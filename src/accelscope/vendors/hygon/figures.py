@@ -11,6 +11,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.native.library import Calls, Failure, scaled
 from accelscope.vendors.hygon import abi
+from accelscope.vendors.zeros import unless_zero
 
 S = TypeVar("S", bound=Structure)
 
@@ -32,8 +33,8 @@ def card_figures(calls: Calls, index: int) -> Figures:
         ),
         "temperature_celsius": chip,
         "memory_temperature_celsius": _temperature(calls, index, abi.TEMP_TYPE_MEMORY),
-        "power_usage_watts": scaled(_unless_zero(_power(calls, index), "a power"), MICRO),
-        "power_limit_watts": scaled(_unless_zero(limit, "a power limit"), MICRO),
+        "power_usage_watts": scaled(unless_zero(_power(calls, index), "power"), MICRO),
+        "power_limit_watts": scaled(unless_zero(limit, "power limit"), MICRO),
         "energy_joules": _energy(calls, index),
         **_clock(calls, index, "cores", abi.CLK_TYPE_SYS),
         **_clock(calls, index, "memory", abi.CLK_TYPE_MEM),
@@ -41,16 +42,11 @@ def card_figures(calls: Calls, index: int) -> Figures:
         "fan_percent": (
             level if isinstance(level, Absent) else round(100 * level / abi.MAX_FAN_SPEED, 1)
         ),
-        **_health(calls, index),
     }
 
 
 def roomy(struct: type[S]) -> S:
     return struct.from_buffer(bytearray(abi.ROOM_BYTES))
-
-
-def _unless_zero(value: int | Absent, what: str) -> int | Absent:
-    return value or Absent(Reason.UNSUPPORTED, f"the driver reported {what} of 0")
 
 
 def _memory(calls: Calls, index: int) -> Figures:
@@ -59,13 +55,14 @@ def _memory(calls: Calls, index: int) -> Figures:
         for what in ("total", "usage")
     )
     if total == 0:  # It answered without measuring.
-        total = used = _unless_zero(total, "a total memory")
+        total = used = unless_zero(total, "total memory")
     return memory_figures(DEDICATED, total, used)
 
 
 def _temperature(calls: Calls, index: int, sensor: int) -> float | Absent:
     symbol = "rsmi_dev_temp_metric_get"
-    return scaled(calls.number([symbol], index, sensor, abi.TEMP_CURRENT, kind=c_int64), MILLI)
+    millidegrees = calls.number([symbol], index, sensor, abi.TEMP_CURRENT, kind=c_int64)
+    return scaled(unless_zero(millidegrees, "temperature"), MILLI)
 
 
 def _power(calls: Calls, index: int) -> int | Absent:
@@ -100,16 +97,6 @@ def _clock(calls: Calls, index: int, part: str, clock: int) -> Figures:
         detail = f"{symbol} gave level {table.current} of {table.num_supported}"
         return dict.fromkeys(names, Absent(Reason.INVALID_DATA, detail))
     hertz = table.frequency[: table.num_supported]
+    if not any(hertz):
+        return dict.fromkeys(names, unless_zero(0, f"{part} clock at every level"))
     return dict(zip(names, (hertz[table.current] / MICRO, max(hertz) / MICRO), strict=True))
-
-
-def _health(calls: Calls, index: int) -> Figures:
-    names = ("ecc_corrected_errors", "ecc_uncorrected_errors", "unhealthy")
-    chain = {"rsmi_dev_ecc_count_get": lambda: roomy(abi.ErrorCount)}
-    counts = calls.struct(chain, index, c_uint64(abi.GPU_BLOCK_UMC))
-    if not isinstance(counts, Absent) and counts.uncorrectable_err >= 2**63:
-        counts = Absent(Reason.INVALID_DATA, f"the driver counts {counts.uncorrectable_err} errors")
-    if isinstance(counts, Absent):  # A card without ECC is unknown, not healthy.
-        return dict.fromkeys(names, counts)
-    values = (counts.correctable_err, counts.uncorrectable_err, counts.uncorrectable_err > 0)
-    return dict(zip(names, values, strict=True))

@@ -14,6 +14,7 @@ from accelscope.vendors.catalog import HYGON
 from accelscope.vendors.hygon import abi, identity
 from accelscope.vendors.hygon.agents import AgentProbe, agent_at
 from accelscope.vendors.hygon.figures import card_figures
+from accelscope.vendors.hygon.health import card_health
 from accelscope.vendors.hygon.hsa import Agent
 from accelscope.vendors.hygon.library import Opened, device_count, maker_of, open_library
 from accelscope.vendors.hygon.processes import card_processes
@@ -84,7 +85,7 @@ class HygonDriver:
             return unread(why)._replace(baseline=baseline)
 
         request.identify({"id": identity.card_id(calls, host, index, folder)})
-        figures = card_figures(calls, index)
+        figures = card_figures(calls, index) | card_health(calls, index)
         figures["driver_version"] = identity.driver_version(host)
         figures["partitions"] = partitions = identity.instances(host, address)
         if isinstance(device := identity.device_id(calls, index), int):

@@ -24,7 +24,10 @@ IXML = Dialect(
     samples_confirmed=False,
     link_from_sysfs=True,
     # One chip of a board has no power reading, and older drivers give a fanless card 0 percent.
-    absent_at_zero=("power_usage_watts", "power_limit_watts", "fan_percent"),
+    absent_at_zero=(
+        *("power_usage_watts", "power_limit_watts", "fan_percent", "temperature_celsius"),
+        *("cores_clock_max_megahertz", "memory_clock_megahertz", "memory_clock_max_megahertz"),
+    ),
     # The header says milliwatts, and the vendor's exporter shows watts.
     watts_below=1000,
     health=health_figures,

@@ -5,17 +5,16 @@ from __future__ import annotations
 from ctypes import byref, c_int, c_uint, c_uint64, create_string_buffer
 from typing import Any
 
-from accelscope.host.files import as_text
 from accelscope.host.pci import generation_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.native.library import Calls, Failure, decoded, scaled
 from accelscope.vendors.metax import abi
+from accelscope.vendors.zeros import unless_zero
 
 _SLOW = Absent(Reason.NOT_REQUESTED, "it is a slow figure; ask with --all")
 _NO_RESERVE = Absent(Reason.UNSUPPORTED, "the driver counts its reserve as used")
 _PWM = Absent(Reason.UNSUPPORTED, "the driver gives a PWM value, and not its scale")
-_ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is switched off")
 
 
 def card_figures(calls: Calls, card: int, brand: int, slow_figures: bool) -> Figures:
@@ -25,6 +24,7 @@ def card_figures(calls: Calls, card: int, brand: int, slow_figures: bool) -> Fig
         if brand == abi.BRAND_N
         else (abi.USAGE_XCORE, abi.OLD_CLOCK_XCORE, abi.OLD_CLOCK_MC0, abi.DPM_XCORE)
     )
+    limit = calls.number(["mxSmlGetBoardPowerLimit"], card)
     return {
         "driver_version": _text(calls, "mxSmlGetDeviceVersion", card, abi.VERSION_DRIVER),
         "serial": _text(calls, "mxSmlGetBoardSerial", card),
@@ -37,10 +37,12 @@ def card_figures(calls: Calls, card: int, brand: int, slow_figures: bool) -> Fig
             calls, card, abi.SENSOR_MEMORY, abi.OLD_SENSOR_MEMORY
         ),
         "power_usage_watts": _power(calls, card),
-        "power_limit_watts": scaled(calls.number(["mxSmlGetBoardPowerLimit"], card), 1000),
+        "power_limit_watts": scaled(unless_zero(limit, "power limit"), 1000),
         "cores_clock_megahertz": _clock(calls, card, abi.CLOCK_CORES, old_cores_clock),
         "cores_clock_max_megahertz": _top_clock(calls, card, levels),
-        "memory_clock_megahertz": _clock(calls, card, abi.CLOCK_MEMORY, old_memory_clock),
+        "memory_clock_megahertz": unless_zero(
+            _clock(calls, card, abi.CLOCK_MEMORY, old_memory_clock), "memory clock"
+        ),
         "memory_clock_max_megahertz": _top_clock(calls, card, abi.DPM_MC),
         "throttle_reasons": _throttle_reasons(calls, card),
         **_fan(calls, card),
@@ -49,29 +51,6 @@ def card_figures(calls: Calls, card: int, brand: int, slow_figures: bool) -> Fig
         **_traffic(calls, card, slow_figures),
         "partitions": (),  # A virtual function is listed as a card.
     }
-
-
-def health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
-    """The figures, and the driver's reason if it has taken the card out of service."""
-    corrected, uncorrected = _ecc_errors(calls, card)
-    state = calls.number(["mxSmlGetDeviceState"], card, kind=c_int)
-    is_damaged = isinstance(uncorrected, int) and uncorrected > 0
-    # Where the library has no state to give, a count of no errors is enough.
-    is_unknown = isinstance(state, Absent) and (
-        isinstance(uncorrected, Absent)
-        or state.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
-    )
-    figures: Figures = {
-        "ecc_corrected_errors": corrected,
-        "ecc_uncorrected_errors": uncorrected,
-        "unhealthy": is_damaged or (state if is_unknown else state == 0),
-    }
-    if state != 0:
-        return figures, None
-    why = calls.struct({"mxSmlGetDeviceUnavailableReason": abi.UnavailableReason}, card)
-    text = "" if isinstance(why, Absent) else as_text(why.unavailableReason).strip()
-    detail = f"the driver marks the card unavailable: {text or 'it gives no reason'}"
-    return figures, Absent(Reason.DRIVER_ERROR, detail)
 
 
 def _text(calls: Calls, symbol: str, *arguments: int) -> str | Absent:
@@ -113,7 +92,8 @@ def _celsius(calls: Calls, card: int, sensor: int, old_sensor: int) -> float | A
         hundredths = c_int()
         return calls.call(symbol, card, old_sensor, byref(hundredths)) or hundredths.value
 
-    return scaled(calls.first(("mxSmlGetTemperatureV", "mxSmlGetTemperatureInfo"), attempt), 100)
+    hundredths = calls.first(("mxSmlGetTemperatureV", "mxSmlGetTemperatureInfo"), attempt)
+    return scaled(unless_zero(hundredths, "temperature"), 100)
 
 
 def _power(calls: Calls, card: int) -> float | Absent:
@@ -144,7 +124,7 @@ def _top_clock(calls: Calls, card: int, domain: int) -> int | Absent:
     symbol = "mxSmlGetDpmIpClockInfo"
     room, size = (c_uint * abi.MAX_CLOCKS)(), c_uint(abi.MAX_CLOCKS)
     levels = calls.status([symbol], card, domain, room, byref(size)) or _filled(symbol, room, size)
-    return levels if isinstance(levels, Absent) else int(levels[-1])
+    return levels if isinstance(levels, Absent) else unless_zero(int(levels[-1]), "top clock")
 
 
 def _throttle_reasons(calls: Calls, card: int) -> tuple[str, ...] | Absent:
@@ -179,13 +159,3 @@ def _traffic(calls: Calls, card: int, wanted: bool) -> Figures:
     if isinstance(rates, Absent):
         return dict.fromkeys(names, rates)
     return dict(zip(names, (rates.rx * 10**6, rates.tx * 10**6), strict=True))
-
-
-def _ecc_errors(calls: Calls, card: int) -> tuple[int | Absent, int | Absent]:
-    counts = calls.struct({"mxSmlGetTotalEccErrors": abi.EccErrorCount}, card)
-    if isinstance(counts, Absent):
-        return counts, counts
-    errors = (counts.sramCE + counts.dramCE, counts.sramUE + counts.dramUE)
-    if errors == (0, 0) and calls.number(["mxSmlGetEccState"], card) == 0:
-        return _ECC_OFF, _ECC_OFF
-    return errors

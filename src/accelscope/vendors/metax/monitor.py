@@ -11,7 +11,8 @@ from accelscope.model.reading import PENDING, Answers, CardReading, CardRequest,
 from accelscope.native.library import Calls, Failure, decoded, load
 from accelscope.vendors.catalog import METAX
 from accelscope.vendors.metax import abi
-from accelscope.vendors.metax.figures import card_figures, health
+from accelscope.vendors.metax.figures import card_figures
+from accelscope.vendors.metax.health import LIMITED, card_health, limited_health
 from accelscope.vendors.metax.processes import NO_COMPUTE, card_processes
 from accelscope.vendors.metax.sgpu import slice_use
 from accelscope.vendors.presence import cards_on_bus
@@ -20,7 +21,6 @@ _MAX_CARDS = 1024
 _COUNT = "mxSmlGetDeviceCount"
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
 _NO_CARD = Absent(Reason.DEVICE_LOST, "the library finds no card")
-_LIMITED = Absent(Reason.DRIVER_ERROR, "the library lists the card as limited: its driver failed")
 
 _openings = itertools.count()
 
@@ -93,7 +93,7 @@ class MxsmlDriver:
             if isinstance(limited, Absent):
                 return unread(info)
             request.identify({"bus_address": _address(limited)})
-            return unread(_LIMITED)._replace(figures={"unhealthy": True})
+            return unread(LIMITED)._replace(figures=limited_health())
 
         address = _address(info)
         uuid, name = (decoded(raw, "mxSmlGetDeviceInfo") for raw in (info.uuid, info.deviceName))
@@ -107,7 +107,7 @@ class MxsmlDriver:
         if gaps and folder:
             in_sysfs = link_figures(self._host, folder)
             figures |= {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
-        health_figures, unavailable = health(calls, index)
+        health_figures, unavailable = card_health(calls, index)
         processes, incomplete = card_processes(calls, index, address)
         return CardReading(
             figures | health_figures,

@@ -5,10 +5,13 @@ from __future__ import annotations
 from ctypes import byref, c_int, c_uint, c_ulonglong, create_string_buffer
 
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import ecc_issues, fault, health_report
 from accelscope.model.reading import Figures
 from accelscope.native.library import decoded, scaled
+from accelscope.vendors.health import first_failure
 from accelscope.vendors.mthreads import abi
 from accelscope.vendors.mthreads.device import Handle
+from accelscope.vendors.zeros import unless_zero
 
 _LINK = {
     "pcie_generation": "pciCurGen",
@@ -35,12 +38,16 @@ def card_figures(card: Handle) -> Figures:
         **memory_figures(memory),
         "cores_utilization_percent": _utilization(gpu),
         **_codecs(card.child("mtmlDeviceInitVpu")),
-        "temperature_celsius": gpu.number("mtmlGpuGetTemperature", kind=c_int),
+        "temperature_celsius": unless_zero(
+            gpu.number("mtmlGpuGetTemperature", kind=c_int), "temperature"
+        ),
         "power_usage_watts": _power(card),
         "cores_clock_megahertz": gpu.number("mtmlGpuGetClock"),
-        "cores_clock_max_megahertz": gpu.number("mtmlGpuGetMaxClock"),
-        "memory_clock_megahertz": memory.number("mtmlMemoryGetClock"),
-        "memory_clock_max_megahertz": memory.number("mtmlMemoryGetMaxClock"),
+        "cores_clock_max_megahertz": unless_zero(gpu.number("mtmlGpuGetMaxClock"), "top clock"),
+        "memory_clock_megahertz": unless_zero(memory.number("mtmlMemoryGetClock"), "memory clock"),
+        "memory_clock_max_megahertz": unless_zero(
+            memory.number("mtmlMemoryGetMaxClock"), "top clock"
+        ),
         **_fan(card),
         **_health(memory),
         **_NOT_OFFERED,
@@ -119,13 +126,13 @@ def _health(memory: Handle) -> Figures:
         uncorrected = Absent(Reason.INVALID_DATA, "the driver gave 2^64-1 for an error count")
     # A retired page is damage that has been dealt with. One that waits for a reboot is not.
     waiting = memory.number("mtmlMemoryGetRetiredPagesPendingStatus")
-    unhealthy = waiting == 1 or (
-        uncorrected if isinstance(uncorrected, Absent) else uncorrected > 0
-    )
-    if unhealthy is False and isinstance(waiting, Absent) and waiting.reason not in _NO_CALL:
-        unhealthy = waiting
+    issues = ecc_issues(uncorrected)
+    if waiting == 1:
+        detail = "a damaged memory page is still in use; reboot to retire it"
+        issues.append(fault("page_retirement_pending", detail))
+    unknown = uncorrected if isinstance(uncorrected, Absent) else first_failure(waiting)
     return {
         "ecc_corrected_errors": errors(abi.CORRECTED),
         "ecc_uncorrected_errors": uncorrected,
-        "unhealthy": unhealthy,
+        **health_report(issues, unknown),
     }

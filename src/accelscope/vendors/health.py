@@ -1,0 +1,37 @@
+"""What the vendors' health checks have in common."""
+
+from __future__ import annotations
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import fault, warning
+from accelscope.model.snapshot import HealthIssue
+
+RESET_OR_REPLACE = "reset the card, and replace it if this comes back"
+_NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.VERSION_MISMATCH)
+
+
+def first_failure(*answers: object) -> Absent | None:
+    """The first source that exists and did not answer, and so may be hiding a fault."""
+    gaps = (answer for answer in answers if isinstance(answer, Absent))
+    return next((gap for gap in gaps if gap.reason not in _NOT_OFFERED), None)
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number} {thing}{'' if number == 1 else 's'}"
+
+
+def ecc_fault(uncorrected: int | Absent, where: str = "") -> list[HealthIssue]:
+    """The fault for a count of uncorrected errors, without a claim about when the count began."""
+    if isinstance(uncorrected, Absent) or uncorrected == 0:
+        return []
+    errors = f"{counted(uncorrected, 'uncorrected ECC error')} {where}".strip()
+    return [fault("uncorrected_ecc", f"the driver counts {errors}; {RESET_OR_REPLACE}")]
+
+
+def ecc_warning(uncorrected: int | Absent) -> list[HealthIssue]:
+    """The warning for such a count, where the driver itself says whether the card is usable."""
+    if isinstance(uncorrected, Absent) or uncorrected == 0:
+        return []
+    errors = counted(uncorrected, "uncorrected ECC error")
+    detail = f"the driver counts {errors}; replace the card if the count keeps growing"
+    return [warning("uncorrected_ecc", detail)]
