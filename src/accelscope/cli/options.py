@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from accelscope import __version__
-from accelscope.cli.errors import WrongUsage
+from accelscope.cli.errors import WrongUsage, warn
 from accelscope.sampling.settings import (
     DEFAULT_TIMEOUT,
     Settings,
@@ -47,7 +47,13 @@ class Parser(argparse.ArgumentParser):
         self.value(
             "--host-root", "DIR", checked_root, "/", "read /proc, /sys and the rest under DIR"
         )
-        self.value("--timeout", "S", checked_seconds, DEFAULT_TIMEOUT, "a driver's deadline (5)")
+        self.value(
+            "--timeout",
+            "S",
+            checked_seconds,
+            DEFAULT_TIMEOUT,
+            "a driver's deadline (5; 60 to start)",
+        )
         self.value("--state-dir", "DIR", checked_folder, None, "where the ledger of slices is kept")
 
     def switch(self, name: str, meaning: str, has_variable: bool = True) -> None:
@@ -97,7 +103,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def settings_of(options: Options) -> Settings:
-    return Settings(options.host_root, options.timeout, state_dir=options.state_dir)
+    tell = warn if os.isatty(2) else None  # Cron would mail every line.
+    return Settings(options.host_root, options.timeout, state_dir=options.state_dir, tell=tell)
 
 
 def positive_integer(text: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 from accelscope.model.absent import Absent, Reason
@@ -13,6 +14,10 @@ from accelscope.native.locate import candidates
 
 S = TypeVar("S", bound=ctypes.Structure)
 T = TypeVar("T")
+LOADING = "dlopen"
+
+# A process that calls a driver under a deadline wraps each call, given its name, in this.
+around_call: Callable[[str], AbstractContextManager[object]] = nullcontext
 
 
 class ReturnCodes(NamedTuple):
@@ -54,7 +59,8 @@ def _open(name: str, answers: Answers) -> ctypes.CDLL | str:
     answers[name] = PENDING
     # CDLL holds the interpreter's lock while it loads. If a constructor hung under it, the worker
     # could not notice that its parent has gone.
-    ctypes.CDLL(None).dlopen(os.fsencode(name), os.RTLD_NOW | os.RTLD_LOCAL)
+    with around_call(LOADING):
+        ctypes.CDLL(None).dlopen(os.fsencode(name), os.RTLD_NOW | os.RTLD_LOCAL)
     try:
         library = ctypes.CDLL(name, mode=os.RTLD_LOCAL)
     except OSError as error:
@@ -94,7 +100,8 @@ class Calls:
             self.answers[symbol] = "not exported"
             return Failure(None, Absent(Reason.NO_SYMBOL, f"{symbol} is not exported"))
         self.answers[symbol] = PENDING
-        code = function(*arguments)
+        with around_call(symbol):
+            code = function(*arguments)
         if code == 0:
             self.answers[symbol] = "ok"
             return None

@@ -80,9 +80,20 @@ class BackendWatch:
 
             module, s = self.vendor.module if self.vendor else DRM_MODULE, self._settings
             orders = Orders(
-                module, host.path("/"), s.timeout, s.slow_figures, s.long_running, s.fork
+                module,
+                host.path("/"),
+                s.timeout,
+                s.slow_figures,
+                s.long_running,
+                s.fork,
+                s.extra_figures,
+                self._tell_of_a_slow_start if s.tell else None,
             )
             self.crew = Crew(orders)
+
+    def _tell_of_a_slow_start(self, call: str, seconds: float) -> None:
+        if tell := self._settings.tell:
+            tell(f"the {self.name} driver is starting; waiting up to {seconds:.3g} s for {call}")
 
     def stand_down(self, why: Absent) -> None:
         self.released = why
@@ -143,7 +154,8 @@ class BackendWatch:
             return self.released
         listing = self.crew.listing
         if listing.fault is None and listing.is_open and not self.crew.cards:
-            return Absent(Reason.TIMED_OUT, f"{listing.call_in_progress()} has not answered yet")
+            call = listing.call_in_progress()
+            return Absent(Reason.TIMED_OUT, f"{call} has not answered yet; the driver is starting")
         return listing.fault
 
     def _placed_on_bus(self, sightings: list[Sighting]) -> list[Sighting]:

@@ -27,7 +27,7 @@ class Feed:
         publish: Callable[[Snapshot], None],
         fail: Callable[[Exception], None],
     ) -> None:
-        self._settings = settings._replace(long_running=True, fork=False)
+        self._settings = settings._replace(long_running=True, fork=False, tell=None)
         self._interval = interval
         self._publish = publish
         self._fail = fail
@@ -76,7 +76,8 @@ class Feed:
             self._publish(sampler.released(why))
             if select.select([self._bell], [], [], min(rest, self._interval))[0]:
                 return
-        for snapshot in sampler.series(self._interval):
+        # A screen or a scraper should hear that a driver is slow to start, and not wait for it.
+        for snapshot in sampler.series(self._interval, first_wait=2 * self._settings.timeout):
             self._publish(snapshot)
             if self._is_stopping or self._released_until > time.monotonic():
                 return

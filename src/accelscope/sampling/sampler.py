@@ -18,6 +18,7 @@ from accelscope.sampling.merging import Seen, merged
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.slicing.places import Places
 from accelscope.vendors.catalog import VENDORS
+from accelscope.workers.starting import start_timeout
 
 if TYPE_CHECKING:
     from accelscope.attribution.attributor import Attributor
@@ -28,6 +29,7 @@ STALE_AFTER_INTERVALS = 3
 _SHORT_WAIT_SECONDS = 1.0  # For what is likely not to answer at all.
 _LEAST_WAIT_SECONDS = 0.1
 _GATHER_SECONDS = 0.004
+_STARTS_PER_READING = 8  # Loading, opening, listing and attaching, and all again for a suspect.
 
 
 class Sampler:
@@ -43,6 +45,7 @@ class Sampler:
         self.sightings: list[tuple[Accelerator, BackendWatch, Sighting]] = []
         # Opening, listing and reading each have a deadline, and a suspect is read once more.
         self._longest_wait = (TIMEOUTS_PER_JOB + 4) * settings.timeout + _SHORT_WAIT_SECONDS
+        self._longest_wait += _STARTS_PER_READING * start_timeout(settings.timeout)
         self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
@@ -70,10 +73,13 @@ class Sampler:
             self._read_again_for_rates(baseline_seconds, self._longest_wait)
         return self._snapshot(Freshness(began, Reason.TIMED_OUT))
 
-    def series(self, interval: float) -> Iterator[Snapshot]:
-        """A snapshot at every interval, however slow a card is."""
+    def series(self, interval: float, first_wait: float | None = None) -> Iterator[Snapshot]:
+        """A snapshot at every interval, however slow a card is.
+
+        The first waits for a card, or with `first_wait` for at most that many seconds.
+        """
         wait = min(max(interval / 2, _LEAST_WAIT_SECONDS), _SHORT_WAIT_SECONDS)
-        began = self._ask(self._longest_wait, 0)
+        began = self._ask(first_wait or self._longest_wait, 0)
         self._listen(grace=self._short_wait)
         self._read_again_for_rates(min(interval, BASELINE_SECONDS), wait)
         due = time.monotonic()

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
-DEFAULT_TIMEOUT = 5.0
+from accelscope.workers import starting
+
+DEFAULT_TIMEOUT = starting.DEFAULT_TIMEOUT
 BASELINE_SECONDS = 0.2
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.001, 86_400.0
 
@@ -18,6 +21,8 @@ class Settings(NamedTuple):
     fork: bool = False  # Only for a program that holds no thread or driver.
     manufacturers: tuple[str, ...] = ()  # If any is given, other vendors' drivers are left alone.
     state_dir: str | None = None  # Where the ledger of slices is, if not in its usual place.
+    extra_figures: tuple[str, ...] = ()  # What a query asks for beyond the snapshot, by name.
+    tell: Callable[[str], None] | None = None  # Gets a line for a person who is kept waiting.
 
 
 def checked_seconds(value: float | str) -> float:

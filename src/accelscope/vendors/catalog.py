@@ -155,6 +155,14 @@ ASCEND = Vendor(
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
 
+# The calls that start a library or attach a card, by the start of their names. They can take many
+# seconds on a healthy machine, as NVML's do without persistence mode.
+START_CALLS = (
+    *("nvmlInit", "nvmlDeviceGetHandleBy", "hgmlInit", "hgmlDeviceGetHandleBy", "rsmi_init"),
+    *("mxSmlInit", "mtmlLibraryInit", "cndevInit", "cndevGetDeviceHandleBy"),
+    *("dcmi_init", "dcmiv2_init"),
+)
+
 # The kernel's own interface. It reads every DRM and accel device that no vendor above claims.
 DRM_BACKEND = "drm"
 DRM_MODULE = "accelscope.vendors.generic"

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Round
+from accelscope.model.reading import PENDING, Round
+from accelscope.vendors.catalog import START_CALLS
 from accelscope.workers import messages
 from accelscope.workers.jobs import Card, Job
 from accelscope.workers.process import Worker
+from accelscope.workers.starting import StartTimes
 from accelscope.workers.successor import Successor
 
 _STUCK_POLL_SECONDS = 0.02
 _HANDOVER_SECONDS = 1.0  # How long a successor waits for a moment with no job in flight.
+_TELL_AFTER_SECONDS = 2.0
 
 
 class Orders(NamedTuple):
@@ -27,6 +31,8 @@ class Orders(NamedTuple):
     slow_figures: bool
     long_running: bool
     fork: bool
+    extra_figures: tuple[str, ...] = ()
+    on_slow_start: Callable[[str, float], None] | None = None  # Gets the call and its deadline.
 
 
 class Crew:
@@ -35,7 +41,9 @@ class Crew:
         self.listing = Job()
         self.cards: dict[str, Card] = {}
         self._shared: Worker | None = None
-        self._successor = Successor(self._new_worker, orders.timeout)
+        self._start_times = StartTimes(orders.timeout)
+        self._on_slow_start = orders.on_slow_start
+        self._successor = Successor(self._new_worker, self._start_times, self._attaching_request)
         self._lasts = orders.long_running and not orders.fork
         self._round = 0
         self._new_cards_awaited_until = 0.0
@@ -47,7 +55,7 @@ class Crew:
 
     def reopen(self, only_for_other_cards: bool = False) -> None:
         """A library may count its cards only when it starts, so start it anew beside the old."""
-        if self._shared and self._lasts:
+        if self._shared and self._lasts and (self._shared.has_listed or not only_for_other_cards):
             self._successor.want(is_needed=not only_for_other_cards)
 
     def request(self, wait: float, wait_for_retry: float, only_rates: bool = False) -> None:
@@ -77,6 +85,8 @@ class Crew:
     def next_alarm(self) -> float:
         """When `advance` has something to do even if no worker speaks."""
         alarm = min(self._successor.alarm, *(job.deadline for job in self._jobs()))
+        if self._on_slow_start and (slow := self._longest_starting()):
+            alarm = min(alarm, slow.heard_at + _TELL_AFTER_SECONDS)
         if any(job.due and job.is_stuck() for job in self._jobs()):
             return min(alarm, time.monotonic() + _STUCK_POLL_SECONDS)
         return min(alarm, self._stall_deadline())
@@ -91,6 +101,8 @@ class Crew:
                     self._hear(worker, message)
             if worker.hung_up and not worker.was_killed:
                 self._handle_crash(worker)
+        self._allow_for_starts()
+        self._tell_of_a_slow_start(now)
         self._enforce_deadlines(now)
         self._successor.advance(now)
         self._hand_over(now)
@@ -187,13 +199,26 @@ class Crew:
             worker.send(messages.List())
         if cards:
             for card in cards:
-                card.answers = {}
-            keys = tuple(card.key for card in cards)
-            orders = self._orders
-            this_round = Round(
-                self._round, keys, orders.slow_figures, orders.long_running, orders.timeout
-            )
-            worker.send(messages.Read(this_round, {card.key: card.baseline for card in cards}))
+                card.answers, card.attaching_since = {}, None
+            worker.send(self._read_request(cards))
+
+    def _read_request(self, cards: list[Card]) -> messages.Read:
+        keys, orders = tuple(card.key for card in cards), self._orders
+        this_round = Round(
+            self._round,
+            keys,
+            orders.slow_figures,
+            orders.long_running,
+            orders.timeout,
+        )
+        return messages.Read(this_round, {card.key: card.baseline for card in cards})
+
+    def _attaching_request(self, keys: list[str]) -> messages.Read | None:
+        """A reading that makes a successor attach the healthy cards, if that takes long."""
+        if not self._start_times.attaches_slowly:
+            return None
+        cards = [card for card in self.cards.values() if card.key in keys and not card.fault]
+        return self._read_request(cards) if cards else None
 
     def _hear(self, worker: Worker, message: object) -> None:
         if type(message) is tuple:
@@ -203,6 +228,7 @@ class Crew:
             if card is None or card.runs_on is not worker:
                 return  # A call that we gave up on has returned after all.
             if isinstance(message, messages.Result):
+                self._hear_attached(worker, card)
                 self._hear_result(card, message)
             else:
                 card.identify(message.identity)
@@ -221,7 +247,56 @@ class Crew:
                 self.listing if worker is self._shared else next(iter(self._jobs_on(worker)), None)
             )
         if job is not None and job.runs_on is worker:
+            if isinstance(job, Card) and worker.opened and job.key not in worker.attached:
+                calls = [call for call, answer in answers.items() if answer == PENDING]
+                if calls and calls[-1].startswith(START_CALLS):
+                    job.attaching_since = job.attaching_since or time.monotonic()
+                elif job.attaching_since:
+                    self._hear_attached(worker, job, is_final=False)
+            elif job.start_allowance is not None:
+                self._start_times.opened(time.monotonic() - job.heard_at)
             job.hear(answers, thread, self._orders.timeout)
+
+    def _hear_attached(self, worker: Worker, card: Card, is_final: bool = True) -> None:
+        """A first reading may look up several handles. Its result ends the card's start."""
+        if card.attaching_since is not None:
+            self._start_times.attached(card.attaching_since, time.monotonic())
+            card.attaching_since = None
+        if is_final:
+            worker.attached.add(card.key)
+            card.missed_starts = 0
+
+    def _allow_for_starts(self) -> None:
+        """Replaces a call's deadline with the start's, for each job that waits for a start."""
+        times = self._start_times
+        for job in self._jobs():
+            if (worker := job.runs_on) is None:
+                continue
+            if not worker.opened or (job is self.listing and not worker.has_listed):
+                job.start_allowance = times.to_open(job.missed_starts)
+                job.wait_until(job.heard_at + job.start_allowance)
+            elif isinstance(job, Card) and job.attaching_since is not None:
+                job.start_allowance = times.to_attach(job.missed_starts)
+                job.wait_until(max(job.heard_at, times.last_attached) + job.start_allowance)
+        # The library may hold its lock while it attaches a card, and the other calls then wait.
+        if self._shared and (attaching := self._attaching_on(self._shared)):
+            for job in self._jobs_on(self._shared):
+                if job.start_allowance is None and times.attaches_slowly:
+                    job.wait_until(max(card.deadline for card in attaching) + self._orders.timeout)
+
+    def _attaching_on(self, worker: Worker) -> list[Card]:
+        cards = self.cards.values()
+        return [card for card in cards if card.runs_on is worker and card.attaching_since]
+
+    def _longest_starting(self) -> Job | None:
+        starting = (job for job in self._jobs() if job.start_allowance is not None)
+        return min(starting, key=lambda job: job.heard_at, default=None)
+
+    def _tell_of_a_slow_start(self, now: float) -> None:
+        slow = self._longest_starting() if self._on_slow_start else None
+        if self._on_slow_start and slow and now >= slow.heard_at + _TELL_AFTER_SECONDS:
+            self._on_slow_start(slow.call_in_progress(), slow.start_allowance or 0.0)
+            self._on_slow_start = None
 
     def _hear_opened(self, worker: Worker, refusal: Absent | None) -> None:
         waiting = self._jobs_on(worker)
@@ -232,7 +307,7 @@ class Crew:
             return
         worker.opened = True
         for job in waiting:
-            job.deadline = time.monotonic() + self._orders.timeout
+            job.hand_to(worker, time.monotonic() + self._orders.timeout)
         self._send_jobs(worker, waiting)
 
     def _hear_list(self, worker: Worker, keys: list[str] | Absent) -> None:
@@ -241,7 +316,7 @@ class Crew:
             self._fail(self.listing, keys)
             return
         recovered = self.listing.fault is not None
-        self.listing.fault = None
+        self.listing.fault, self.listing.missed_starts, worker.has_listed = None, 0, True
         self.listing.settle()
         known, self.cards = self.cards, {}
         for position, key in enumerate(keys):
@@ -287,8 +362,10 @@ class Crew:
         """Several silent jobs may be one hung card that holds a lock of the library."""
         if self._shared is None or len(self._jobs_on(self._shared)) < 2:
             return math.inf
-        newest_job = max(job.deadline for job in self._jobs_on(self._shared))
-        quiet_since = max(self._shared.last_heard, newest_job - self._orders.timeout)
+        newest_job = max(job.heard_at for job in self._jobs_on(self._shared))
+        quiet_since = max(self._shared.last_heard, newest_job)
+        if self._attaching_on(self._shared):
+            return quiet_since + self._start_times.to_stall()
         return quiet_since + self._orders.timeout / 2
 
     def _enforce_deadlines(self, now: float) -> None:
@@ -298,6 +375,7 @@ class Crew:
             self._single_out(jobs)
         for late in [job for job in self._jobs() if now >= job.deadline]:
             detail = late.why_late(self._orders.timeout)
+            late.missed_starts += late.start_allowance is not None
             if self._can_leave_behind(late):
                 late.lose_worker()
                 self.reopen()

@@ -37,6 +37,9 @@ class Job:
         self.awaited_until = 0.0
         self.fault: Absent | None = None
         self.retry_at = 0.0
+        self.heard_at = 0.0  # When it was handed out, or began its latest call.
+        self.start_allowance: float | None = None  # Set while it waits for the driver to start.
+        self.missed_starts = 0
         self._last_deadline = math.inf
         self._killed: Worker | None = None
         self._strikes = 0
@@ -48,25 +51,33 @@ class Job:
     def hand_to(self, worker: Worker, deadline: float) -> None:
         self.due, self.runs_on, self.thread, self.deadline = False, worker, None, deadline
         self._last_deadline = math.inf
+        self.heard_at, self.start_allowance = time.monotonic(), None
 
     def hear(self, answers: Answers, thread: int, timeout: float) -> None:
         """Each call has the whole timeout, until a job has used many."""
         now = time.monotonic()
         self.answers.update(answers)
-        self.thread = thread
+        self.thread, self.heard_at, self.start_allowance = thread, now, None
         self._last_deadline = min(self._last_deadline, now + TIMEOUTS_PER_JOB * timeout)
         self.deadline = min(now + timeout, self._last_deadline)
 
+    def wait_until(self, deadline: float) -> None:
+        """Moves the deadline for a driver's start, which is no part of a reading's time."""
+        self.deadline, self._last_deadline = deadline, math.inf
+
     def why_late(self, timeout: float) -> str:
+        if self.start_allowance is not None:
+            return f"{self.call_in_progress()} did not answer in {self.start_allowance:.3g} s"
         if self.deadline == self._last_deadline:
             return f"the calls took over {TIMEOUTS_PER_JOB * timeout:g} s in all"
         return f"{self.call_in_progress()} did not answer in {timeout:g} s"
 
     def settle(self) -> None:
         self.due, self.runs_on, self.deadline = False, None, math.inf
+        self.start_allowance = None
 
     def lose_worker(self) -> None:
-        self._killed, self.runs_on = self.runs_on, None
+        self._killed, self.runs_on, self.start_allowance = self.runs_on, None, None
 
     def is_stuck(self) -> bool:
         """Whether the last call is still in the driver, though we have given up on it."""
@@ -97,6 +108,7 @@ class Card(Job):
         self.result: Result | None = None
         self.alone = False  # Read in a worker of its own, where it can harm no other card.
         self.own_worker: Worker | None = None
+        self.attaching_since: float | None = None  # Set during its first handle look-up.
 
     def identify(self, identity: Figures) -> None:
         """The last known identity outlives a failed read of it, and no other figure does."""

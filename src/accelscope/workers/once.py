@@ -8,20 +8,26 @@ import os
 import pickle
 import resource
 import signal
+import struct
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from accelscope.native import library
+from accelscope.vendors.catalog import START_CALLS
 from accelscope.workers.process import PACKAGE_PARENT
 
 T = TypeVar("T")
 _BOOTSTRAP = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
-    "from accelscope.workers.once import answer; answer(int(sys.argv[2]))"
+    "from accelscope.workers.once import answer; answer(*map(int, sys.argv[2:]))"
 )
 _PR_SET_PDEATHSIG = 1
 _DYING_SECONDS = 2.0
+_POLL_SECONDS = 0.1
+_CREDIT = struct.Struct("d")  # The seconds by which the child's deadline is extended.
 
 
 class Unanswered(Exception):
@@ -33,24 +39,32 @@ class Unanswered(Exception):
 
 
 def call_in_child(
-    function: Callable[..., T], arguments: Sequence[Any], seconds: float, keep: Sequence[int] = ()
+    function: Callable[..., T],
+    arguments: Sequence[Any],
+    seconds: float,
+    keep: Sequence[int] = (),
+    start_seconds: float = 0.0,
 ) -> T:
-    """Raises what the function raised. The child holds the descriptors `keep` until it is gone."""
-    child = subprocess.Popen(
-        [sys.executable, "-S", "-c", _BOOTSTRAP, PACKAGE_PARENT, str(os.getpid())],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        pass_fds=keep,
-        start_new_session=True,
-    )
+    """Raises what the function raised. The child holds the descriptors `keep` until it is gone.
+
+    A call that starts the driver may take `start_seconds`, which do not count towards `seconds`.
+    """
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     try:
-        reply, _ = child.communicate(pickle.dumps((function, arguments)), seconds)
-    except subprocess.TimeoutExpired:
-        raise Unanswered(f"did not answer in {seconds:g} s", not _killed(child)) from None
-    except BaseException:
-        _killed(child)
-        raise
+        child = subprocess.Popen(
+            [sys.executable, "-S", "-c", _BOOTSTRAP, PACKAGE_PARENT, str(os.getpid()), str(writer)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(*keep, writer),
+            start_new_session=True,
+        )
+        reply = _reply_of(
+            child, pickle.dumps((function, arguments, start_seconds)), seconds, reader
+        )
+    finally:
+        os.close(reader)
+        os.close(writer)
     if not reply:
         code = child.returncode
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
@@ -60,6 +74,24 @@ def call_in_child(
     if error is not None:
         raise error
     return result
+
+
+def _reply_of(child: subprocess.Popen[bytes], request: bytes, seconds: float, pipe: int) -> bytes:
+    began, credit = time.monotonic(), 0.0
+    try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(request, seconds)[0]
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                credit = _CREDIT.unpack(os.read(pipe, 1 << 20)[-_CREDIT.size :])[0]
+            if time.monotonic() >= began + seconds + credit:
+                break
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return child.communicate(timeout=_POLL_SECONDS)[0]
+    except BaseException:
+        _killed(child)
+        raise
+    raise Unanswered(f"did not answer in {seconds + round(credit):g} s", not _killed(child))
 
 
 def _killed(child: subprocess.Popen[bytes]) -> bool:
@@ -74,12 +106,36 @@ def _killed(child: subprocess.Popen[bytes]) -> bool:
     return child.returncode is not None
 
 
-def answer(parent: int) -> NoReturn:
+def _extend_deadline_for_starts(pipe: int, start_seconds: float) -> None:
+    """Tells the parent of the time that the driver's start may take, and then of what it took."""
+    spent = 0.0
+
+    def send(credit: float) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(pipe, _CREDIT.pack(credit))
+
+    @contextlib.contextmanager
+    def around(call: str) -> Iterator[None]:
+        nonlocal spent
+        if not call.startswith((library.LOADING, *START_CALLS)):
+            yield
+            return
+        began = time.monotonic()
+        send(spent + start_seconds)
+        yield
+        spent += min(time.monotonic() - began, start_seconds)
+        send(spent)
+
+    library.around_call = around
+
+
+def answer(parent: int, credit_pipe: int) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    function, arguments = pickle.load(sys.stdin.buffer)
+    function, arguments, start_seconds = pickle.load(sys.stdin.buffer)
+    _extend_deadline_for_starts(credit_pipe, start_seconds)
     replies = os.dup(1)
     os.dup2(2, 1)  # Vendor libraries print.
     try:

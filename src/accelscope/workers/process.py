@@ -31,6 +31,8 @@ class Worker:
         """A fork is quick, and is safe only in a program that holds no thread or driver."""
         reap_the_killed()
         self.opened = False
+        self.has_listed = False
+        self.attached: set[str] = set()  # The cards whose first handle look-up has returned.
         self.last_heard = time.monotonic()
         self.hung_up = False
         self.was_killed = False
