@@ -159,3 +159,12 @@ def test_the_library_is_asked_about_a_pid_without_memory_files(simulate, faults)
         assert why(used, "processes") == why(idle, "processes") == "permission"
     else:
         assert (figures(used), idle["processes"]) == ([(HELD, 0)], [])
+
+
+@SOURCES
+def test_a_zero_is_absent_while_the_card_does_work_that_no_process_explains(simulate, has_kfd):
+    card = BW | {"utilization_percent": 95, "processes": [{"occupied_cus": 9}, {}]}
+    (found,) = cards(simulate(hygon={"has_kfd": has_kfd, "cards": [card]}))
+    seen, missed = found["processes"]
+    assert seen["coresUtilizationPercent"] > 0
+    assert why(missed, "coresUtilizationPercent") == "unsupported"

@@ -18,7 +18,7 @@ from accelscope.vendors.hygon.health import card_health
 from accelscope.vendors.hygon.hsa import Agent
 from accelscope.vendors.hygon.library import Opened, device_count, maker_of, open_library
 from accelscope.vendors.hygon.processes import card_processes
-from accelscope.vendors.kfd.processes import Place
+from accelscope.vendors.kfd.processes import Place, without_doubtful_zeros
 from accelscope.vendors.kfd.topology import nodes_of, packed_address, read_topology
 from accelscope.vendors.presence import cards_on_bus
 
@@ -108,6 +108,7 @@ class HygonDriver:
             return CardReading(figures, listed.incomplete, baseline=baseline)
         is_divided = isinstance(partitions, tuple) and partitions
         rows = [row._replace(partition=_NO_INSTANCE) if is_divided else row for row in listed.rows]
+        rows = without_doubtful_zeros(rows, figures["cores_utilization_percent"])
         return CardReading(figures, rows, listed.incomplete, baseline=baseline)
 
     def _any_card_sleeps(self) -> bool:
