@@ -11,6 +11,16 @@ typedef struct {
 
 static pthread_mutex_t sets_guard = PTHREAD_MUTEX_INITIALIZER;
 static event_set sets[MAX_SETS];
+static device *registered[MAX_CARDS];
+
+/* The header promises only that an event names its device, and not which sets it comes to. */
+enum { OWN_SET, EVERY_SET, FIRST_SET };
+
+static bool reaches(const sim_call *call, const event_set *set, int card) {
+    u64 reach = sim_number(call, OWN_SET, "events_reach");
+    if (reach == OWN_SET) return set->watched[card];
+    return registered[card] && (reach == EVERY_SET || set == sets);
+}
 
 static bool is_open(const event_set *set) {
     uintptr_t offset = (uintptr_t)set - (uintptr_t)sets;
@@ -49,7 +59,10 @@ API N(DeviceRegisterEvents)(handle_t given, u64 types, event_set *set) {
     pthread_mutex_lock(&sets_guard);
     if (types & XID_EVENT && !set->watched[handle->card]) {
         set->watched[handle->card] = handle;
-        sim_numbers(&call, &set->delivered[handle->card], "%s.xids", handle->key);
+        for (int card = 0; card < MAX_CARDS; card++)
+            if (card == handle->card || !set->watched[card])
+                sim_numbers(&call, &set->delivered[card], "cards.%d.xids", card);
+        registered[handle->card] = handle;
     }
     pthread_mutex_unlock(&sets_guard);
     return SUCCESS;
@@ -60,15 +73,15 @@ static int take(const sim_call *call, event_set *set, N(EventData_t) *event) {
     int code = ERROR(TIMEOUT);
     pthread_mutex_lock(&sets_guard);
     for (int card = 0; code && card < MAX_CARDS; card++) {
-        if (!set->watched[card]) continue;
+        if (!reaches(call, set, card)) continue;
         size_t count, *next = &set->delivered[card];
         const u64 *xids = sim_numbers(call, &count, "cards.%d.xids", card);
         if (*next > count) *next = count;
         if (*next < count) {
-            *event = (N(EventData_t)){set->watched[card], XID_EVENT, xids[(*next)++], NO_INSTANCE,
+            *event = (N(EventData_t)){registered[card], XID_EVENT, xids[(*next)++], NO_INSTANCE,
                                        NO_INSTANCE};
             code = SUCCESS;
-        } else if (sim_number(call, 1, "cards.%d.lost", card)) {
+        } else if (set->watched[card] && sim_number(call, 1, "cards.%d.lost", card)) {
             code = ERROR(GPU_IS_LOST);
         }
     }

@@ -19,6 +19,7 @@ _BARE_CARD: Json = {
     **dict.fromkeys(("encoder_percent", "decoder_percent", "mig_mode", *_REMAPPED)),
     "mig_instances": [],
     "xids": [],
+    "sample_ring": [],
 }
 _BARE_PROCESS: Json = {**dict.fromkeys(_ACTIVITIES, 0), "lists": ["compute"], "mig_slot": None}
 
@@ -74,6 +75,7 @@ def _card(card: Json, index: int) -> Json:
         or card.get("power_limit_milliwatts"),
         "event_types": _EVENT_TYPES,
         "xids": card["xids"],
+        "sample_ring": card["sample_ring"],
         "mig_mode": _together(mig, mig),
         "mig_slots": MIG_SLOTS if mig else 0,
         "mig": {each["slot"]: _instance(card, each) for each in instances},
@@ -122,10 +124,22 @@ def _rows(card: Json, name: str) -> list[int]:
 
 
 def _samples(card: Json) -> list[int]:
-    busy = [each for each in card["processes"] if any(each[key] for key in _ACTIVITIES)]
+    """The MPS server runs its clients' work, so the samples name it and not them."""
+    clients = [each for each in card["processes"] if "mps" in each["lists"]]
+    served = sum(client["sm_percent"] or 0 for client in clients)
+    others = [
+        each | {"sm_percent": each["sm_percent"] + served} if _is_mps_server(each) else each
+        for each in card["processes"]
+        if each not in clients
+    ]
+    busy = [each for each in others if any(each[key] for key in _ACTIVITIES)]
     table = []
     for sample in (*busy, *card["samples"]):
         table += [sample["pid"], round(sample.get("age_seconds", 0) * 1e6)]
         table += [sample[key] or 0 for key in _ACTIVITIES]
         table.append(sample.get("ignores_last_seen", False))
     return table
+
+
+def _is_mps_server(process: Json) -> bool:
+    return str(process.get("name")).startswith("nvidia-cuda-mps")
