@@ -31,6 +31,10 @@ class Reason(str, Enum):
         return self.value
 
 
+# The driver has no such figure, as opposed to having failed to give it.
+NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+
+
 @dataclass(frozen=True, slots=True)
 class Absent:
     """Has no arithmetic, `__int__` or `__bool__`, so that mypy refuses it as a number."""

@@ -39,6 +39,15 @@ def health_report(issues: Iterable[HealthIssue], unknown: Absent | None = None) 
     return {"health_issues": found or unknown or (), "unhealthy": has_fault or unknown or False}
 
 
+def with_issues(report: Figures, more: Iterable[HealthIssue]) -> Figures:
+    """Adds issues to a health report, except those of a code and severity that it has."""
+    known, unhealthy = report["health_issues"], report["unhealthy"]
+    issues = [] if isinstance(known, Absent) else list(known)
+    taken = {(issue.code, issue.severity) for issue in issues}
+    issues += [issue for issue in more if (issue.code, issue.severity) not in taken]
+    return health_report(issues, unhealthy if isinstance(unhealthy, Absent) else None)
+
+
 def issues_of(card: Accelerator) -> tuple[HealthIssue, ...]:
     """The issues that are known. No issue does not mean healthy: `unhealthy` may be absent."""
     return () if isinstance(card.health_issues, Absent) else card.health_issues

@@ -53,6 +53,9 @@ class CardReading(NamedTuple):
     cores_answer: bool | Absent | None = None
     # What a driver that holds slices itself says of each, by the plan's `driver_key`.
     slice_use: Mapping[str, SliceUse] | None = None
+    extra_figures: Figures | None = None  # The answers to the round's, where the driver has any.
+    # The driver has narrowed the PCIe link on purpose, so that is no health issue.
+    link_saves_power: bool = False
 
 
 def unread(why: Absent) -> CardReading:
@@ -67,6 +70,7 @@ class Round(NamedTuple):
     slow_figures: bool
     long_running: bool
     timeout: float = 5.0  # The seconds that the parent gives each call.
+    extra_figures: tuple[str, ...] = ()  # What a query asks for beyond the snapshot, by name.
 
 
 class CardRequest(NamedTuple):

@@ -15,6 +15,7 @@ from accelscope.model.snapshot import NO_SOURCE, Accelerator, Engines, Partition
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import Sighting
 from accelscope.sampling.health import card_health
+from accelscope.sampling.idle import checked_loads
 from accelscope.vendors.catalog import Vendor
 
 _NAMES = tuple(declared.name for declared in fields(Accelerator))
@@ -43,7 +44,8 @@ def build_card(
         place = address if isinstance(address, str) else values["index"]
         values["id"] = f"{values['manufacturer']}-{place}"
     values = _within_total(checked(Accelerator, values))
-    values |= card_health(values, reading.fault)
+    values |= card_health(values, reading)
+    values["throttle_reasons"] = _true_throttle_reasons(values)
     if not isinstance(values["partitions"], Absent):
         values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
     values["slices"] = ()
@@ -55,11 +57,13 @@ def build_card(
 
     total = values["memory_total_bytes"]
     room = total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
-    values["processes"] = tuple(
+    processes = tuple(
         _process(row, room, attributor, sighting.ended, vendor)
         for row in sorted(reading.processes, key=lambda row: row.pid)
     )
-    return Accelerator(**values | _capabilities(reading, values["processes"]))
+    counted = {row.pid for row in reading.processes if row.pid_is_local}
+    values["processes"] = checked_loads(values, processes, counted)
+    return Accelerator(**values | _capabilities(reading, processes))
 
 
 def _seen_from_outside(reading: CardReading) -> CardReading:
@@ -118,6 +122,20 @@ def _within_total(values: Figures) -> Figures:
         if isinstance(total, int) and isinstance(values.get(name), int):
             values[name] = within((0, total), values[name])
     return values
+
+
+def _true_throttle_reasons(values: Figures) -> tuple[str, ...] | Absent:
+    """Drops the power cap from an idle card's reasons. Drivers set it for their idle clocks too."""
+    reasons: tuple[str, ...] | Absent = values["throttle_reasons"]
+    if isinstance(reasons, Absent) or "power_cap" not in reasons:
+        return reasons
+    watts, limit = values["power_usage_watts"], values["power_limit_watts"]
+    busy = values["cores_utilization_percent"]
+    if isinstance(watts, Absent) or isinstance(limit, Absent):
+        is_idle = busy == 0
+    else:
+        is_idle = watts < limit / 2 and (isinstance(busy, Absent) or busy < 50)
+    return tuple(reason for reason in reasons if reason != "power_cap") if is_idle else reasons
 
 
 def _checked_partition(partition: Partition) -> Partition:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report, warning
-from accelscope.model.reading import Figures
+from accelscope.model.reading import CardReading, Figures
 
 
-def card_health(values: Figures, unread: Absent | None) -> Figures:
-    """`values` are the card's checked figures, and `unread` says why it gave no reading."""
+def card_health(values: Figures, reading: CardReading) -> Figures:
+    """`values` are the card's checked figures."""
+    unread = reading.fault
     reported, unhealthy = values["health_issues"], values["unhealthy"]
     issues = [] if isinstance(reported, Absent) else list(reported)
     if unhealthy is True and not issues:
@@ -17,7 +18,8 @@ def card_health(values: Figures, unread: Absent | None) -> Figures:
         remedy = "reboot, and if it is lost again, check its power and its seat in the slot"
         issues.append(fault("lost", f"the card is lost ({unread.detail}); {remedy}"))
     width, widest = values["pcie_width_lanes"], values["pcie_width_max_lanes"]
-    if isinstance(width, int) and isinstance(widest, int) and width < widest:
+    is_narrow = isinstance(width, int) and isinstance(widest, int) and width < widest
+    if is_narrow and not reading.link_saves_power:
         detail = (
             f"the PCIe link has {width} of {widest} lanes; if it stays so under load, "
             "reseat the card and check its slot or riser"

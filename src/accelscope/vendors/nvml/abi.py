@@ -7,12 +7,15 @@ from ctypes import Structure, c_char, c_int, c_uint, c_ulonglong, c_void_p, size
 from accelscope.model.absent import Reason
 from accelscope.native.library import ReturnCodes
 
+INVALID_ARGUMENT = 2
 NOT_SUPPORTED = 3
 ALREADY_INITIALIZED = 5
 NOT_FOUND = 6
 INSUFFICIENT_SIZE = 7
 TIMEOUT = 10
 FUNCTION_NOT_FOUND = 13
+GPU_IS_LOST = 15
+RESET_REQUIRED = 16
 ARGUMENT_VERSION_MISMATCH = 25
 
 CODES = ReturnCodes(

@@ -38,6 +38,9 @@ class Dialect(NamedTuple):
     is_imitated: bool = True
     has_unified_parts: bool = True
     has_engines: bool = True  # Its samples measure each process's encoder and decoder.
+    # Each sample of NVIDIA's ring names one process, so on a shared card a busy process may be
+    # in none for this long. 0 where every busy process is in every sample.
+    ring_seconds: int = 12
     # False if the sampling call may be a stub: silence then means idle only after a sample.
     samples_confirmed: bool = True
     # It says "no samples" for the whole card if one process has none since the given time.
@@ -51,6 +54,7 @@ class Dialect(NamedTuple):
     # For what data cannot say: in place of NVML's ECC calls, and of `fill_rows` for processes.
     health: Callable[[Api, Handle], Figures] | None = None
     details: Callable[[Api, Handle], Figures] | None = None  # Figures that only this vendor has.
+    extra_figures: Callable[[Api, Handle, tuple[str, ...]], Figures] | None = None
     fill_processes: Callable[..., list[Any] | Absent | Failure] = fill_rows
 
 
@@ -65,6 +69,7 @@ class Api(Calls):
     def __init__(self, library: ctypes.CDLL, dialect: Dialect, answers: Answers) -> None:
         super().__init__(library, abi.CODES, answers)
         self.dialect = dialect
+        self.failures: dict[int, str] = {}  # Each error code, and the first call that returned it.
 
     def has(self, symbol: str) -> bool:
         return self.dialect.symbols is None or symbol in self.dialect.symbols
@@ -78,7 +83,10 @@ class Api(Calls):
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
         if not self.has(symbol):
             return Failure(None, self.not_offered())
-        return super().call(symbol, *arguments)
+        failure = super().call(symbol, *arguments)
+        if failure and failure.code is not None:
+            self.failures.setdefault(failure.code, self.spelled(symbol))
+        return failure
 
     def first(self, chain: Iterable[str], attempt: Callable[[str], T | Failure]) -> T | Absent:
         offered = [symbol for symbol in chain if self.has(symbol)]

@@ -3,34 +3,46 @@
 from __future__ import annotations
 
 import ctypes
-from typing import NamedTuple
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.health import health_report
 from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
-from accelscope.model.snapshot import ErrorEvent
+from accelscope.model.snapshot import Activity, ErrorEvent
 from accelscope.native.library import Failure, load
-from accelscope.vendors.catalog import VENDORS
+from accelscope.vendors.catalog import NVIDIA, VENDORS
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Dialect, Handle
-from accelscope.vendors.nvml.events import EventWatch
+from accelscope.vendors.nvml.events import XidEvents, with_events
 from accelscope.vendors.nvml.figures import card_figures
+from accelscope.vendors.nvml.health import History, card_health, is_down, reported_issues
+from accelscope.vendors.nvml.kernel_log import KernelLog
 from accelscope.vendors.nvml.mig import explain_refused_memory, mig_instances, mig_mode
 from accelscope.vendors.nvml.processes import card_processes
+from accelscope.vendors.nvml.samples import Cursor
 from accelscope.vendors.presence import cards_on_bus
+
+if TYPE_CHECKING:
+    from accelscope.vendors.nvml.gpm import Profiler
 
 MAX_CARDS = 1024
 _VIRTUAL_ADAPTER = 0x1414  # The PCI id of Microsoft.
 _PCI_INFO = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
 _EVENTS_NOT_WATCHED = Absent(Reason.NOT_REQUESTED, "only a long-running command sees events")
+_NOT_PROFILED = Absent(Reason.NOT_REQUESTED, "only a long-running command reads GPM")
 
 
 class Baseline(NamedTuple):
     card: object = None  # Whose it is: an index names another card after one has gone.
-    newest_sample: int = 0
+    address: str | None = None
+    cursor: Cursor = Cursor()
     events: tuple[ErrorEvent, ...] = ()
+    history: History = History()
 
 
 def open_nvml(dialect: Dialect, host: Host, answers: Answers) -> NvmlDriver | Absent:
@@ -53,15 +65,18 @@ class NvmlDriver:
         self._host = host
         self.calls = calls
         self._on_bus = cards_on_bus(self._vendor, host)
-        self._watches: dict[int, EventWatch] = {}
+        self._events = XidEvents()
+        self._profilers: dict[int, Profiler] = {}
+        self._log = KernelLog(host, calls.answers) if self._vendor is NVIDIA else None
 
     def cards(self) -> list[str] | Absent:
         count = self._count(self.calls)
         return count if isinstance(count, Absent) else [str(index) for index in range(count)]
 
     def close(self) -> None:
-        for watch in self._watches.values():
-            watch.close(self.calls)
+        self._events.close(self.calls)
+        for profiler in self._profilers.values():
+            profiler.close(self.calls)
         self.calls.call("nvmlShutdown")
 
     def identify(self, index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
@@ -80,14 +95,7 @@ class NvmlDriver:
         request.identify({"index": index})
         handle = self._why_not_to_wake(calls, index) or self._handle(calls, index)
         if isinstance(handle, Absent):
-            # The event that says why a card is lost arrives just as its handle starts to fail.
-            watch = self._watches.get(index)
-            if watch and handle.reason is not Reason.SUSPENDED:
-                events = watch.drain(calls, baseline.events)
-                if not isinstance(events, Absent):
-                    baseline = baseline._replace(events=events)
-            figures: Figures = {"error_events": baseline.events} if baseline.events else {}
-            return unread(handle)._replace(figures=figures, baseline=baseline)
+            return self._without_handle(calls, index, handle, baseline)
 
         uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
         request.identify({"id": uuid})
@@ -115,30 +123,83 @@ class NvmlDriver:
         figures["partitions"] = (
             instances if isinstance(instances, Absent) else tuple(i.partition for i in instances)
         )
-        is_mig = figures["mig_mode"] is True
-        listed = card_processes(calls, handle, instances, baseline.newest_sample, is_mig)
-        baseline = baseline._replace(newest_sample=listed.newest_sample)
-        figures |= self._events(calls, index, handle, baseline, request.round.long_running)
-        if not isinstance(figures["error_events"], Absent):
-            baseline = baseline._replace(events=figures["error_events"])
+        listed = card_processes(calls, handle, instances, baseline.cursor, figures)
+        is_watching = request.round.long_running
+        figures |= self._activity(calls, index, handle, figures, is_watching)
+        codes = self._why_no_events(calls, index, handle, is_watching) or self._events.take(
+            calls, index
+        )
+        baseline = self._with_xids(baseline._replace(cursor=listed.cursor), codes, address)
+        # A lost card's events still stand: the last of them says why it was lost.
+        is_lost = isinstance(codes, Absent) and codes.reason is Reason.DEVICE_LOST
+        has_events = isinstance(codes, list) or (is_lost and baseline.events)
+        figures["error_events"] = baseline.events if has_events else codes
+        read_extra, asked = self._dialect.extra_figures, request.round.extra_figures
+        extra = read_extra(calls, handle, asked) if read_extra and asked else None
+        health, history = card_health(calls, handle, figures, baseline.history)
+        profiler = self._profilers.get(index)
         return CardReading(
-            figures,
+            figures | health,
             listed.processes,
             listed.incomplete,
-            baseline=baseline,
+            baseline=baseline._replace(history=history),
+            baseline_wait=profiler.baseline_wait if profiler else None,
             memory_answer=True,
             cores_answer=listed.cores_answer,
+            extra_figures=extra,
         )
 
-    def _events(
-        self, calls: Api, index: int, handle: Handle, baseline: Baseline, watching: bool
-    ) -> Figures:
+    def _without_handle(
+        self, calls: Api, index: int, why: Absent, baseline: Baseline
+    ) -> CardReading:
+        """The reading of a card that is asleep, lost or refused. Its XIDs may say what happened."""
+        codes = [] if why.reason is Reason.SUSPENDED else self._events.take(calls, index)
+        address = baseline.address
+        if address is None and self._log and self._count(calls) == len(self._on_bus):
+            address = self._on_bus[index].address  # NVML counts in bus order.
+        baseline = self._with_xids(baseline, codes, address)
+        history = baseline.history._replace(was_down=baseline.history.was_down or is_down(calls))
+        figures = health_report(reported_issues(calls, history, False), why)
+        if baseline.events:
+            figures["error_events"] = baseline.events
+        return unread(why)._replace(figures=figures, baseline=baseline._replace(history=history))
+
+    def _why_no_events(
+        self, calls: Api, index: int, handle: Handle, is_watching: bool
+    ) -> Absent | None:
         if not calls.has("nvmlEventSetCreate"):
-            return {"error_events": calls.not_offered()}
-        if not watching:
-            return {"error_events": _EVENTS_NOT_WATCHED}
-        watch = self._watches.setdefault(index, EventWatch())
-        return {"error_events": watch.start(calls, handle) or watch.drain(calls, baseline.events)}
+            return calls.not_offered()
+        return self._events.watch(calls, index, handle) if is_watching else _EVENTS_NOT_WATCHED
+
+    def _with_xids(
+        self, baseline: Baseline, codes: list[int] | Absent, address: str | Absent | None
+    ) -> Baseline:
+        """Adds the XIDs of new events, and those in the kernel's log."""
+        new = [] if isinstance(codes, Absent) else codes
+        xids = dict(baseline.history.xids) | dict.fromkeys(new, time.monotonic())
+        if self._log and isinstance(address, str):
+            baseline = baseline._replace(address=address)
+            for code, logged in self._log.xids(address).items():
+                xids[code] = max(logged, xids.get(code, logged))
+        history = baseline.history._replace(xids=xids)
+        return baseline._replace(events=with_events(baseline.events, new), history=history)
+
+    def _activity(
+        self, calls: Api, index: int, handle: Handle, figures: Figures, is_watching: bool
+    ) -> Figures:
+        if not calls.has("nvmlGpmSampleGet"):
+            return {}
+        partitions = () if isinstance(figures["partitions"], Absent) else figures["partitions"]
+        activity: Activity | Absent = _NOT_PROFILED
+        if is_watching:
+            from accelscope.vendors.nvml.gpm import Profiler
+
+            profiler = self._profilers.setdefault(index, Profiler())
+            is_mig = figures["mig_mode"] is True
+            activity, partitions = profiler.read(calls, handle, partitions, is_mig)
+        else:
+            partitions = tuple(replace(each, activity=activity) for each in partitions)
+        return {"activity": activity, "partitions": partitions or figures["partitions"]}
 
     def _link_from_sysfs(self, address: str, figures: Figures) -> Figures:
         gaps = [name for name in _LINK if _is_not_offered(figures[name])]
@@ -205,4 +266,4 @@ class NvmlDriver:
 
 
 def _is_not_offered(figure: object) -> bool:
-    return isinstance(figure, Absent) and figure.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+    return isinstance(figure, Absent) and figure.reason in NOT_OFFERED

@@ -1,11 +1,14 @@
-"""XID events. The driver queues them between readings, so no thread has to wait for them."""
+"""Collects XID events. The driver queues them between readings, so no thread has to wait."""
 
 from __future__ import annotations
 
+import threading
 import time
+from collections import Counter
 from ctypes import byref, c_ulonglong, c_void_p
+from dataclasses import dataclass, field
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent
 from accelscope.model.snapshot import ErrorEvent
 from accelscope.model.timestamps import utc_text
 from accelscope.native.library import Failure
@@ -15,14 +18,29 @@ from accelscope.vendors.nvml.dialect import Api, Handle
 _MAX_PER_READING = 256
 
 
-class EventWatch:
-    """One card's event set, so that a card's own thread is the only one to touch it."""
+@dataclass
+class _Watch:
+    event_set: c_void_p
+    handle: int | None
+    delivered: Counter[tuple[int, int]] = field(default_factory=Counter)  # By card and XID.
+    unread: list[int] = field(default_factory=list)
+
+
+class XidEvents:
+    """One event set for each card, so that a hung or lost card spoils no other card's set.
+
+    An event belongs to the device that it names, whichever set delivers it. If several sets
+    deliver it, it counts once.
+    """
 
     def __init__(self) -> None:
-        self._set: c_void_p | None = None
+        self._watches: dict[int, _Watch] = {}
+        self._counted: Counter[tuple[int, int]] = Counter()
+        self._lock = threading.Lock()
 
-    def start(self, calls: Api, card: Handle) -> Absent | None:
-        if self._set is not None:
+    def watch(self, calls: Api, index: int, card: Handle) -> Absent | None:
+        """Registers for a card's events, once."""
+        if index in self._watches:
             return None
         created = c_void_p()
         if refusal := calls.status(["nvmlEventSetCreate"], byref(created)):
@@ -31,39 +49,63 @@ class EventWatch:
         if refusal := calls.status(["nvmlDeviceRegisterEvents"], card, xid, created):
             calls.call("nvmlEventSetFree", created)
             return refusal
-        self._set = created
+        with self._lock:
+            # A set that is made late has missed what the others have delivered.
+            self._watches[index] = _Watch(created, card.value, self._counted.copy())
         return None
 
-    def drain(self, calls: Api, seen: tuple[ErrorEvent, ...]) -> tuple[ErrorEvent, ...] | Absent:
-        """`seen` with the queued events added, the most recent code last."""
-        if self._set is None:
-            return seen
-        events = {event.code: event for event in seen}
-        for drained in range(_MAX_PER_READING):
-            code = self._next(calls)
-            # A lost card's events still stand: the last of them says why it was lost.
-            is_lost = isinstance(code, Absent) and code.reason is Reason.DEVICE_LOST
-            if isinstance(code, Absent) and not drained and not (is_lost and seen):
-                return code
-            if not isinstance(code, int):
+    def take(self, calls: Api, index: int) -> list[int] | Absent:
+        """The card's XIDs since the last call, oldest first."""
+        if (watch := self._watches.get(index)) is None:
+            return []
+        event = None
+        for _ in range(_MAX_PER_READING):
+            event = _next_event(calls, watch.event_set)
+            if not isinstance(event, abi.EventData):
                 break
-            count = events.pop(code).count + 1 if code in events else 1
-            events[code] = ErrorEvent(code, count, utc_text(time.time()))
-        return tuple(events.values())
+            if event.eventType == abi.EVENT_XID:
+                self._route(watch, self._card_of(calls, event, index), int(event.eventData))
+        with self._lock:
+            codes, watch.unread = watch.unread, []
+        return event if isinstance(event, Absent) and not codes else codes
 
     def close(self, calls: Api) -> None:
-        if self._set is not None:
-            calls.call("nvmlEventSetFree", self._set)
-            self._set = None
+        while self._watches:
+            calls.call("nvmlEventSetFree", self._watches.popitem()[1].event_set)
 
-    def _next(self, calls: Api) -> int | Absent | None:
-        def attempt(symbol: str) -> int | Failure | None:
-            event = abi.EventData()
-            if failure := calls.call(symbol, self._set, byref(event), 0):
-                if failure.code != abi.TIMEOUT:
-                    return failure
-                calls.note(symbol, "ok, with no further event")
-                return None
-            return int(event.eventData) if event.eventType == abi.EVENT_XID else None
+    def _card_of(self, calls: Api, event: abi.EventData, reader: int) -> int:
+        with self._lock:
+            known = {watch.handle: index for index, watch in self._watches.items()}
+        if not event.device or event.device in known:
+            return known.get(event.device, reader)
+        index = calls.number(["nvmlDeviceGetIndex"], c_void_p(event.device))
+        return index if isinstance(index, int) else -1
 
-        return calls.first(("nvmlEventSetWait_v2", "nvmlEventSetWait"), attempt)
+    def _route(self, source: _Watch, index: int, code: int) -> None:
+        with self._lock:
+            source.delivered[index, code] += 1
+            if source.delivered[index, code] > self._counted[index, code]:
+                self._counted[index, code] += 1
+                if index in self._watches:
+                    self._watches[index].unread.append(code)
+
+
+def with_events(seen: tuple[ErrorEvent, ...], codes: list[int]) -> tuple[ErrorEvent, ...]:
+    """Adds new XIDs to the counts. The most recent code comes last."""
+    events = {event.code: event for event in seen}
+    for code in codes:
+        count = events.pop(code).count + 1 if code in events else 1
+        events[code] = ErrorEvent(code, count, utc_text(time.time()))
+    return tuple(events.values())
+
+
+def _next_event(calls: Api, event_set: c_void_p) -> abi.EventData | Absent | None:
+    def attempt(symbol: str) -> abi.EventData | Failure | None:
+        event = abi.EventData()
+        failure = calls.call(symbol, event_set, byref(event), 0)
+        if failure and failure.code == abi.TIMEOUT:
+            calls.note(symbol, "ok, with no further event")
+            return None
+        return failure or event
+
+    return calls.first(("nvmlEventSetWait_v2", "nvmlEventSetWait"), attempt)

@@ -55,7 +55,7 @@ def card_figures(calls: Api, card: Handle, slow_figures: bool) -> Figures:
         "fan_percent": _fan(calls, card),
         "pcie_receive_bytes_per_second": _traffic(calls, card, abi.PCIE_RX, slow_figures),
         "pcie_transmit_bytes_per_second": _traffic(calls, card, abi.PCIE_TX, slow_figures),
-        **(calls.dialect.health or _health)(calls, card),
+        **(calls.dialect.health or _ecc_figures)(calls, card),
     }
     return figures | {name: _ZERO for name in calls.dialect.absent_at_zero if figures[name] == 0}
 
@@ -158,21 +158,9 @@ def _ecc_errors(calls: Api, card: Handle, kind: int, is_off: bool) -> int | Abse
     return ECC_OFF if count == 0 and is_off else count
 
 
-def _health(calls: Api, card: Handle) -> Figures:
+def _ecc_figures(calls: Api, card: Handle) -> Figures:
     is_off = ecc_is_off(calls, card)
-    uncorrected = _ecc_errors(calls, card, abi.UNCORRECTED, is_off)
-    corrected_rows, uncorrected_rows, pending, failed = (c_uint() for _ in range(4))
-    outputs = map(byref, (corrected_rows, uncorrected_rows, pending, failed))
-    failure = calls.call("nvmlDeviceGetRemappedRows", card, *outputs)
-    unhealthy: bool | Absent
-    if (failure is None and failed.value) or (isinstance(uncorrected, int) and uncorrected > 0):
-        unhealthy = True
-    elif failure and failure.why.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL):
-        unhealthy = failure.why
-    else:  # A card without ECC is unknown, not healthy.
-        unhealthy = uncorrected if isinstance(uncorrected, Absent) else False
     return {
         "ecc_corrected_errors": _ecc_errors(calls, card, abi.CORRECTED, is_off),
-        "ecc_uncorrected_errors": uncorrected,
-        "unhealthy": unhealthy,
+        "ecc_uncorrected_errors": _ecc_errors(calls, card, abi.UNCORRECTED, is_off),
     }

@@ -13,12 +13,10 @@ from accelscope.vendors.nvml.dialect import Api, Handle
 from accelscope.vendors.nvml.figures import MEMORY_FIGURES, memory_figures
 
 _MAX_SLOTS = 256
-_INVALID_ARGUMENT = 2
 
 
 class Instance(NamedTuple):
     handle: Handle
-    ids: tuple[int | Absent, int | Absent]  # The GPU and compute instance that a process names.
     partition: Partition
 
 
@@ -48,7 +46,7 @@ def mig_instances(
             instances.append(_instance(calls, handle, f"{card_id}-mig{slot}"))
         elif failure.code == abi.NOT_SUPPORTED and calls.dialect.empty_slot_may_refuse:
             refusals.append(failure.why)
-        elif failure.code not in (abi.NOT_FOUND, _INVALID_ARGUMENT):  # Those mean an empty slot.
+        elif failure.code not in (abi.NOT_FOUND, abi.INVALID_ARGUMENT):  # Those mean an empty slot.
             return failure.why
     # A refusal of every slot may be one of the call itself.
     return refusals[0] if refusals and len(refusals) == slots else instances
@@ -74,12 +72,10 @@ def _instance(calls: Api, handle: Handle, fallback_id: str) -> Instance:
         profile=_profile(calls.text(["nvmlDeviceGetName"], handle, size=abi.TEXT_SIZE)),
         memory_total_bytes=memory["memory_total_bytes"],
         memory_used_bytes=memory["memory_used_bytes"],
+        gpu_instance_id=calls.number(["nvmlDeviceGetGpuInstanceId"], handle),
+        compute_instance_id=calls.number(["nvmlDeviceGetComputeInstanceId"], handle),
     )
-    ids = (
-        calls.number(["nvmlDeviceGetGpuInstanceId"], handle),
-        calls.number(["nvmlDeviceGetComputeInstanceId"], handle),
-    )
-    return Instance(handle, ids, partition)
+    return Instance(handle, partition)
 
 
 def _profile(name: str | Absent) -> str | Absent:

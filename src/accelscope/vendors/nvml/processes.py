@@ -6,12 +6,12 @@ from ctypes import Structure, byref
 from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import MAX_PID, ProcessReading
+from accelscope.model.reading import MAX_PID, Figures, ProcessReading
 from accelscope.native.library import Failure
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle
 from accelscope.vendors.nvml.mig import Instance
-from accelscope.vendors.nvml.samples import process_loads
+from accelscope.vendors.nvml.samples import Cursor, process_loads
 
 _LISTS = {
     "compute": "nvmlDeviceGetComputeRunningProcesses",
@@ -25,7 +25,7 @@ _NO_PARTITION = Absent(Reason.UNSUPPORTED, "the driver names no MIG instance tha
 class Listed(NamedTuple):
     processes: list[ProcessReading] | Absent
     incomplete: Absent | None
-    newest_sample: int
+    cursor: Cursor
     cores_answer: bool | Absent
 
 
@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
 
 def card_processes(
-    calls: Api, card: Handle, instances: list[Instance] | Absent, last_seen: int, is_mig: bool
+    calls: Api, card: Handle, instances: list[Instance] | Absent, cursor: Cursor, figures: Figures
 ) -> Listed:
     rows, gaps = _all_lists(calls, card, instances)
     if gaps and gaps[0].reason is Reason.PERMISSION and isinstance(instances, list) and instances:
@@ -49,10 +49,11 @@ def card_processes(
             rows += [row._replace(partition=instance.partition.id) for row in own_rows]
             gaps += own_gaps
     # Asked even with no process, so that the cursor moves on and doctor has the answer.
-    loads = process_loads(calls, card, {row.pid for row in rows}, last_seen, is_mig)
+    busy, is_mig = figures["cores_utilization_percent"], figures["mig_mode"] is True
+    loads = process_loads(calls, card, {row.pid for row in rows}, cursor, busy, is_mig)
     incomplete = gaps[0] if gaps else None
     if incomplete and not rows:
-        return Listed(incomplete, None, loads.newest_sample, loads.answer)
+        return Listed(incomplete, None, loads.cursor, loads.answer)
 
     merged: dict[tuple[int, object], list[_Row]] = {}
     for row in rows:
@@ -70,7 +71,7 @@ def card_processes(
                 partition=same[0].partition,
             )
         )
-    return Listed(processes, incomplete, loads.newest_sample, loads.answer)
+    return Listed(processes, incomplete, loads.cursor, loads.answer)
 
 
 def _all_lists(
@@ -123,7 +124,8 @@ def _partition(row: Any, instances: list[Instance] | Absent) -> str | Absent | N
         return _NO_PARTITION if isinstance(instances, list) and instances else None
     if isinstance(instances, Absent):
         return instances
-    for instance in instances:
-        if instance.ids == (row.gpuInstanceId, row.computeInstanceId):
-            return instance.partition.id
+    named = (row.gpuInstanceId, row.computeInstanceId)
+    for _, partition in instances:
+        if (partition.gpu_instance_id, partition.compute_instance_id) == named:
+            return partition.id
     return _NO_PARTITION if instances else None

@@ -1,8 +1,13 @@
-"""Each process's load, from the driver's ring of samples."""
+"""Reads each process's load from the driver's ring of samples.
+
+The driver gives a process's mean since the time that we pass, and nothing for a process that no
+sample names. A time of 0 asks for a mean of unknown length, so the window is always explicit.
+"""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from ctypes import addressof, byref, c_uint, c_ulonglong
 from typing import Any, NamedTuple
 
@@ -15,45 +20,89 @@ from accelscope.vendors.nvml.dialect import Api, Handle
 Load = tuple[float | Absent, dict[str, float] | Absent]  # The cores, and the other engines.
 
 NO_SAMPLE_YET = "answers, but has given no sample for this card"
-_SECOND = 1_000_000
-# A busy process gets a sample at least once a second. A shorter look could miss it, and read idle.
-_PERIOD = 1_100_000
-# The ring keeps old samples, and a first reading has no earlier one to tell them by.
-_TOO_OLD = 3 * _SECOND
-# Stamps are microseconds of the wall clock. One further back than this is from another clock.
-_OTHER_CLOCK = 30 * 86_400 * _SECOND
+_SECOND = 1_000_000  # Stamps are microseconds of the wall clock.
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 3 * _SECOND, 60 * _SECOND
 _FUTURE = 60 * _SECOND
+# Samples and the card's figure cover different times, so only a wide gap is a contradiction.
+_LEAST_EXPLAINED_SHARE = 0.25
 _NEWER, _OLDER = "nvmlDeviceGetProcessesUtilizationInfo", "nvmlDeviceGetProcessUtilization"
 _ENGINES = {"encoder": "encUtil", "decoder": "decUtil"}
 _NO_ENGINES = Absent(Reason.UNSUPPORTED, "the driver's samples are not known to measure engines")
 _IN_MIG_MODE = Absent(Reason.UNSUPPORTED, "the driver does not sample processes in MIG mode")
+_UNEXPLAINED = Absent(
+    Reason.UNSUPPORTED, "the card is busy, and the driver's samples do not say with which process"
+)
+
+
+class Cursor(NamedTuple):
+    """What one reading leaves for the next."""
+
+    asked_at: int = 0
+    has_sampled: bool = False
 
 
 class Loads(NamedTuple):
     by_pid: dict[int, Load]
-    newest_sample: int
+    cursor: Cursor
     answer: bool | Absent  # True if the entry point measures, even with no process to show it.
 
 
-def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int, is_mig: bool) -> Loads:
-    now = time.time_ns() // 1000
-    if last_seen > now + _FUTURE:  # The clock was set back.
-        last_seen = 0
-    since = min(last_seen, now - _PERIOD)
+def process_loads(
+    calls: Api,
+    card: Handle,
+    pids: Collection[int],
+    cursor: Cursor,
+    card_percent: float | Absent,
+    is_mig: bool,
+) -> Loads:
+    """A process with no sample is at 0, unless the card's own figure contradicts that."""
+    dialect, now = calls.dialect, time.time_ns() // 1000
+    window = now - cursor.asked_at if cursor.asked_at else 0
+    window = min(max(window, _SHORTEST_WINDOW), _LONGEST_WINDOW)
     # In MIG mode, "no samples" would pass for idle.
-    samples = _IN_MIG_MODE if is_mig else _samples(calls, card, since)
-    if samples == [] and since and pids and calls.dialect.stale_sample_hides_all:
+    loads = _IN_MIG_MODE if is_mig else _loads(calls, card, pids, now, window)
+    explained = _total(loads)
+    ring = dialect.ring_seconds * _SECOND
+    if isinstance(loads, dict) and len(loads) < len(pids) and card_percent != 0 and window < ring:
+        # All processes then take the longer window, so that their shares add up.
+        loads = _loads(calls, card, pids, now, ring)
+        explained = max(explained, _total(loads))
+    if isinstance(loads, Absent):
+        return Loads(dict.fromkeys(pids, (loads, loads)), cursor, loads)
+
+    has_sampled = cursor.has_sampled or any(not isinstance(v[0], Absent) for v in loads.values())
+    answer: bool | Absent = True
+    unsampled: Load = (0, dict.fromkeys(_ENGINES, 0) if dialect.has_engines else _NO_ENGINES)
+    if not (dialect.samples_confirmed or has_sampled):
+        calls.note(_OLDER, NO_SAMPLE_YET)
+        answer = Absent(Reason.UNSUPPORTED, f"{calls.spelled(_OLDER)} {NO_SAMPLE_YET}")
+        unsampled = (answer, answer)
+    elif not isinstance(card_percent, Absent) and explained < card_percent * _LEAST_EXPLAINED_SHARE:
+        unsampled = (_UNEXPLAINED, _UNEXPLAINED)
+    return Loads(dict.fromkeys(pids, unsampled) | loads, Cursor(now, has_sampled), answer)
+
+
+def _total(loads: dict[int, Load] | Absent) -> float:
+    percents = () if isinstance(loads, Absent) else (cores for cores, _ in loads.values())
+    return sum(percent for percent in percents if not isinstance(percent, Absent))
+
+
+def _loads(
+    calls: Api, card: Handle, pids: Collection[int], now: int, window: int
+) -> dict[int, Load] | Absent:
+    """The newest valid sample of each listed process that has one in the window."""
+    since = now - window
+    samples = _samples(calls, card, since)
+    if samples == [] and pids and calls.dialect.stale_sample_hides_all:
         samples = _samples(calls, card, 0)
     if isinstance(samples, Absent):
-        return Loads(dict.fromkeys(pids, (samples, samples)), last_seen, samples)
-
+        return samples
     engines = _ENGINES if calls.dialect.has_engines else {}
     loads: dict[int, Load] = {}
     stamps: dict[int, int] = {}
     for sample in samples:
         pid, stamp = sample.pid, sample.timeStamp
-        is_old = stamp <= since if since else _TOO_OLD < now - stamp < _OTHER_CLOCK
-        if pid not in pids or is_old:
+        if pid not in pids or stamp <= since:
             continue
         if flaw := _flaw(sample, now):
             if pid not in stamps:
@@ -62,16 +111,7 @@ def process_loads(calls: Api, card: Handle, pids: set[int], last_seen: int, is_m
             stamps[pid] = stamp
             percents = {name: getattr(sample, field) for name, field in engines.items()}
             loads[pid] = (sample.smUtil, percents or _NO_ENGINES)
-
-    # Only busy processes get a sample, so after a query that succeeded, no sample means idle.
-    unsampled: Load = (0, dict.fromkeys(engines, 0) or _NO_ENGINES)
-    if not (calls.dialect.samples_confirmed or last_seen or stamps):
-        calls.note(_OLDER, NO_SAMPLE_YET)
-        unproven = Absent(Reason.UNSUPPORTED, f"{calls.spelled(_OLDER)} {NO_SAMPLE_YET}")
-        unsampled = (unproven, unproven)
-    newest = max([last_seen, *stamps.values()])
-    verdict = unsampled[0] if isinstance(unsampled[0], Absent) else True
-    return Loads(dict.fromkeys(pids, unsampled) | loads, newest, verdict)
+    return loads
 
 
 def _flaw(sample: Any, now: int) -> Absent | None:

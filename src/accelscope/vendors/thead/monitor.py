@@ -21,6 +21,7 @@ HGML = Dialect(
     throttle_reasons=abi.THROTTLE_REASONS,
     is_imitated=False,
     has_unified_parts=False,
+    ring_seconds=0,
     stale_sample_hides_all=True,
     empty_slot_may_refuse=True,
     link_from_sysfs=True,

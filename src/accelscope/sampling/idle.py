@@ -1,0 +1,69 @@
+"""Holds each process's load against its card's, so that 0 is reported only on evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.reading import Figures
+from accelscope.model.snapshot import Activity, Process
+
+_MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts a name at 15 bytes.
+_CODECS = ("encoder_utilization_percent", "decoder_utilization_percent")
+_MPS_CLIENT = Absent(Reason.UNSUPPORTED, "the driver counts an MPS client's work as the server's")
+_CONTRADICTED = Absent(Reason.UNSUPPORTED, "the card is busy, and the driver names no busy process")
+
+
+def checked_loads(
+    card: Figures, processes: tuple[Process, ...], counted: Collection[int]
+) -> tuple[Process, ...]:
+    """Withdraws each 0 that the card contradicts, and fills in each 0 that the card proves.
+
+    `counted` holds the pids whose load comes from the kernel's own counters of their time. Their
+    0 stands on a busy card too, whose load is then that of a process which we cannot see.
+    """
+    doubted = _doubts(card["cores_utilization_percent"], processes, counted)
+    idle = _idle_places(card)
+    checked = []
+    for process in processes:
+        load = process.cores_utilization_percent
+        if process.partition in idle:
+            if isinstance(load, Absent) and load.reason in NOT_OFFERED:
+                process = replace(process, cores_utilization_percent=0)
+        elif load == 0 and (why := doubted.get(process.pid)):
+            process = replace(process, cores_utilization_percent=why)
+        checked.append(process)
+    return tuple(checked)
+
+
+def _doubts(
+    busy: float | Absent, processes: tuple[Process, ...], counted: Collection[int]
+) -> dict[int, Absent]:
+    """Why a 0 would not be believed, by pid."""
+    working = [p for p in processes if _is_above_zero(p.cores_utilization_percent)]
+    if _is_above_zero(busy) and not working:
+        return {p.pid: _CONTRADICTED for p in processes if p.pid not in counted}
+    clients = [p for p in processes if p.kinds and "mps" in p.kinds]
+    if not clients and any(p.name == _MPS_SERVER for p in working):
+        # Without the driver's list of clients, any compute process may be one.
+        clients = [p for p in processes if p.kinds and "compute" in p.kinds]
+    return {client.pid: _MPS_CLIENT for client in clients}
+
+
+def _idle_places(card: Figures) -> Collection[object]:
+    """The values of `Process.partition` that are proven idle."""
+    if any(_is_above_zero(card[name]) for name in _CODECS):
+        return ()  # A process with no figures of its own may be the one that transcodes.
+    partitions = () if isinstance(card["partitions"], Absent) else card["partitions"]
+    if card["cores_utilization_percent"] == 0:
+        return {None, *(partition.id for partition in partitions)}
+    return {
+        partition.id
+        for partition in partitions
+        if isinstance(partition.activity, Activity) and partition.activity.engine_percent == 0
+    }
+
+
+def _is_above_zero(percent: float | Absent) -> bool:
+    return not isinstance(percent, Absent) and percent > 0

@@ -1,0 +1,72 @@
+"""Reads NVIDIA's XID messages from the kernel's log, which holds those from before our start.
+
+The record's format is in the kernel's Documentation/ABI/testing/dev-kmsg, and the message's in
+kernel_rc.c of NVIDIA's open kernel module.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+
+from accelscope.host.files import Host
+from accelscope.model.reading import Answers
+
+_PATH = "/dev/kmsg"
+_READ_BYTES = 65_536
+# A priority of one digit is the kernel's own message. Programs cannot write such a record.
+_RECORD = re.compile(
+    rb"(?m)^[0-7],\d+,(\d{1,18}),[^;\n]*;NVRM: "
+    rb"(?:loading |Xid \((?:PCI:)?([0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2})[^)\n]*\): (\d{1,9}),(.*))"
+)
+_RECOVERED = re.compile(rb"GPU recovery action changed from .* to 0x0 ")
+_RECOVERY_ACTION_CHANGED = 154
+
+
+class KernelLog:
+    """Follows the log for all cards. A user who may not read the log finds no XID in it."""
+
+    def __init__(self, host: Host, answers: Answers) -> None:
+        self._xids: dict[str, dict[int, float]] = {}
+        self._lock = threading.Lock()
+        self._descriptor: int | None = None
+        try:
+            self._descriptor = os.open(host.path(_PATH), os.O_RDONLY | os.O_NONBLOCK)
+            answers[_PATH] = "ok"
+        except OSError as error:
+            answers[_PATH] = str(error.strerror)
+        self._read(is_backlog=True)
+
+    def xids(self, bus_address: str) -> dict[int, float]:
+        """When each of a card's XIDs was last logged, on the monotonic clock."""
+        with self._lock:
+            self._read(is_backlog=False)
+            return dict(self._xids.get(bus_address.partition(".")[0], {}))
+
+    def _read(self, is_backlog: bool) -> None:
+        now = time.monotonic()
+        for stamp, address, code, text in _RECORD.findall(self._new_records()):
+            if not address:  # The driver was loaded anew.
+                self._xids.clear()
+            elif int(code) == _RECOVERY_ACTION_CHANGED and _RECOVERED.search(text):
+                self._xids.pop(address.decode(), None)
+            else:
+                # The log's clock drifts from ours, so its stamps serve only for the backlog.
+                logged = min(int(stamp) / 1e6, now) if is_backlog else now
+                self._xids.setdefault(address.decode(), {})[int(code)] = logged
+
+    def _new_records(self) -> bytes:
+        records = []
+        while self._descriptor is not None:
+            try:
+                record = os.read(self._descriptor, _READ_BYTES)
+            except BrokenPipeError:  # Records were overwritten. The next read gives the oldest.
+                continue
+            except OSError:  # EAGAIN is the end of the log.
+                break
+            if not record:
+                break
+            records.append(record)
+        return b"".join(records)
