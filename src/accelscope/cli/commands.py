@@ -13,6 +13,7 @@ COMMANDS = {
     "top": "the live screen, of this node or of others",
     "query": "nvidia-smi's --query-gpu, --query-compute-apps and -L, for any vendor",
     "select": "pick the least used cards, and print them or run a command on them",
+    "check": "check every card's health, for cron, Slurm or a probe",
     "doctor": "where each backend looked, what it was told, and what to do about it",
     "serve": "run the node agent: Prometheus metrics and the snapshot over HTTP",
     "record": "write readings to a file, for --replay",
