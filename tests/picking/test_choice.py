@@ -4,7 +4,7 @@ import pytest
 
 from accelscope.picking.wishes import checked_size
 from picking.machines import nvidia, picked, refusal, used
-from support import GIB, PATIENCE, run, started
+from support import GIB, PATIENCE, cards, run, started
 
 
 def test_the_least_used_come_first_by_time_and_memory_alike(simulate):
@@ -37,9 +37,8 @@ def test_an_absent_figure_meets_no_limit_and_is_not_taken_for_idle(simulate):
 @pytest.mark.parametrize(
     ("card", "why"),
     [
-        ({"lost": True}, "device_lost"),
-        ({"suspended": True}, "suspended"),
-        ({"ecc_uncorrected": 1}, "unhealthy"),
+        ({"lost": True}, "the card is lost"),
+        ({"ecc_uncorrected": 1}, "it is unhealthy: "),
         ({"utilization_percent": 250}, "invalid_data"),
         ({"memory_total_bytes": None}, "shares the host's memory"),
         ({"compute_mode": 2}, "prohibits"),
@@ -99,6 +98,22 @@ def test_wait_ends_once_a_card_is_free(simulate):
         machine.scenario["nvidia"]["cards"][1]["utilization_percent"] = 0
         machine.update()
         assert (waiter.wait(PATIENCE), waiter.stdout.read()) == (0, "GPU-1\n")
+
+
+def test_a_fault_is_named_and_the_card_is_taken_back_when_it_recovers(simulate):
+    machine = nvidia(simulate, {"ecc_uncorrected": 2})
+    with started(machine, "select", "--wait", "--interval", 0.05) as waiter:
+        waiter.stderr.readline()
+        assert "it is unhealthy: 2 uncorrected ECC errors" in waiter.stderr.readline()
+        machine.scenario["nvidia"]["cards"][0]["ecc_uncorrected"] = 0
+        machine.update()
+        assert (waiter.wait(PATIENCE), waiter.stdout.read()) == (0, "GPU-0\n")
+
+
+def test_a_card_with_only_a_warning_qualifies(simulate):
+    machine = nvidia(simulate, {"pcie_width": 4})
+    assert [issue["severity"] for issue in cards(machine)[0]["healthIssues"]] == ["warning"]
+    assert picked(machine) == "GPU-0"
 
 
 def test_wait_gives_up_at_its_limit_or_when_it_cannot_help(simulate):

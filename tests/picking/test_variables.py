@@ -1,10 +1,12 @@
 import pytest
 
+import accelscope
 from drm.tree import Tree, fdinfo
 from picking.machines import nvidia, picked, refusal, used, variables
 from support import cards, run
 
 BUSY = {"processes": [{"memory_bytes": "4 GiB"}]}
+HIP = {"HIP_VISIBLE_DEVICES": "0"}  # Ray refuses ROCR_VISIBLE_DEVICES without it.
 
 # AMD and Hygon count as KFD does, and the simulator's KFD reverses the order of the bus.
 
@@ -26,7 +28,8 @@ BUSY = {"processes": [{"memory_bytes": "4 GiB"}]}
 def test_each_vendor_gets_its_own_variable(simulate, vendor, variable, for_container, takes_ids):
     machine = simulate({vendor: {"cards": [BUSY, {}]}})
     value = cards(machine)[1]["id"] if takes_ids else "1"
-    assert variables(machine) == {variable: "0" if vendor == "hygon" else value}
+    beside = HIP if vendor == "amd" else {}
+    assert variables(machine) == {variable: "0" if vendor == "hygon" else value} | beside
     if for_container:
         bare = value.removeprefix("GPU-") if vendor == "amd" else value
         assert variables(machine, "--container") == {for_container: bare}
@@ -74,17 +77,56 @@ def test_hip_counts_within_what_rocr_left_and_is_counted_anew(simulate):
     third = cards(machine)[0]["id"]
     for inner in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"):
         given = {"ROCR_VISIBLE_DEVICES": "1,2", inner: "1"}
-        assert variables(machine, **given) == {"ROCR_VISIBLE_DEVICES": third, inner: "0"}
+        assert variables(machine, **given) == {"ROCR_VISIBLE_DEVICES": third, inner: "0"} | HIP
 
 
 def test_an_amd_card_without_an_id_is_counted_as_kfd_counts(simulate):
     machine = simulate(amd={"cards": [{"uuid": None}, BUSY, BUSY]})
-    assert variables(machine) == {"ROCR_VISIBLE_DEVICES": "2"}
+    assert variables(machine) == {"ROCR_VISIBLE_DEVICES": "2"} | HIP
 
 
 def test_a_partitioned_amd_card_is_not_given_but_its_nodes_are_counted(simulate):
     machine = simulate(amd={"cards": [{"uuid": None, **BUSY}, {"partition_count": 2}]})
-    assert variables(machine) == {"ROCR_VISIBLE_DEVICES": "2"}
+    assert variables(machine) == {"ROCR_VISIBLE_DEVICES": "2"} | HIP
+
+
+def test_hips_variable_alone_says_that_the_job_is_for_amd(simulate):
+    machine = simulate(nvidia={"cards": [{}]}, amd={"cards": [BUSY]})
+    assert "ROCR_VISIBLE_DEVICES" in variables(machine, **HIP)
+
+
+@pytest.mark.parametrize("name", ["MIG-GPU-3d0c7a52/8/0", "MIG-GPU-3d/8/0", "0:1", "MIG-bb"])
+def test_every_name_of_a_mig_instance_is_accepted(simulate, name):
+    instances = [{"uuid": f"MIG-{letter * 4}"} for letter in "abc"]
+    machine = nvidia(simulate, {"uuid": "GPU-3d0c7a52", "mig_instances": instances})
+    assert picked(machine, CUDA_VISIBLE_DEVICES=name) == "MIG-bbbb"
+    if name != "MIG-bb":
+        assert picked(machine, "--device", name) == "MIG-bbbb"
+        assert "leaves it out" in refusal(machine, CUDA_VISIBLE_DEVICES=name + "9")
+
+
+def test_a_command_that_can_run_vllm_gets_numbers(simulate, tmp_path):
+    machine = nvidia(simulate, used(50), {})
+    show = ("--", "/bin/sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER")
+    assert picked(machine, *show, PATH=str(tmp_path)) == "GPU-1"
+    assert picked(machine, *show, "-m", "vllm.entrypoints.openai.api_server") == "1 PCI_BUS_ID"
+    (tmp_path / "vllm").touch()
+    assert picked(machine, *show, PATH=str(tmp_path)) == "1 PCI_BUS_ID"
+    assert picked(machine, "--names", "ids", *show, PATH=str(tmp_path)) == "GPU-1"
+    assert picked(machine, "--names", "numbers") == "1"
+
+
+def test_python_gets_numbers_where_vllm_is_installed(simulate, become, tmp_path, monkeypatch):
+    become(nvidia(simulate, used(50), {}))
+    (tmp_path / "vllm.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert accelscope.select().value == "1"
+    assert accelscope.select(numbers=False).value == "GPU-1"
+
+
+@pytest.mark.parametrize("first", [{"lost": True}, {"mig_mode": True}])
+def test_ids_stay_where_cudas_numbers_are_in_doubt(simulate, first):
+    assert picked(nvidia(simulate, first, {}), "--names", "numbers") == "GPU-1"
 
 
 def test_ascends_numbers_ascend(simulate):

@@ -16,7 +16,7 @@ from accelscope.model.text import inert
 from accelscope.picking.claims import Claims
 from accelscope.picking.picker import POLL_SECONDS, pick
 from accelscope.picking.selection import Selection, TooFewAccelerators
-from accelscope.picking.wishes import Wishes, checked_percent, checked_size
+from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent, checked_size
 from accelscope.sampling.settings import checked_seconds
 
 OPERANDS = "[-- COMMAND...]"
@@ -58,6 +58,7 @@ def declare(parser: Parser) -> None:
     parser.value("--max-wait", "S", checked_seconds, None, "wait, and give up after S seconds")
     parser.value("--interval", "S", checked_seconds, POLL_SECONDS, "between looks, if waiting (1)")
     parser.switch("--container", "use the variable of the maker's container runtime")
+    parser.choice("--names", ("ids", "numbers"), None, "name cards so (ids; numbers for vLLM)")
     parser.switch("--json", "print the variables and the cards as JSON")
 
 
@@ -72,6 +73,7 @@ def run(options: Options) -> int:
         tuple(name.lower() for name in options.manufacturer),
         options.device,
         options.container,
+        options.names == "numbers" if options.names else _needs_numbers(command),
     )
     patience = options.max_wait or (math.inf if options.wait else 0.0)
     claims = Claims(Host(options.host_root))
@@ -95,6 +97,18 @@ def run(options: Options) -> int:
         return _run_on(selection, claims, command)
     _print(selection, options.json)
     return 0
+
+
+def _needs_numbers(command: list[str]) -> bool:
+    """Whether the command names a package that fails on ids, or has one installed at hand."""
+    if not command:
+        return False  # A number is right only beside CUDA_DEVICE_ORDER, which printing cannot set.
+    folders = (os.path.dirname(command[0]), *os.get_exec_path())
+    return any(
+        any(name in word for word in command)
+        or any(os.path.isfile(os.path.join(folder, name)) for folder in folders if folder)
+        for name in NEED_NUMBERS
+    )
 
 
 def _name_the_maker(selection: Selection) -> None:

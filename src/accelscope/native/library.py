@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
+from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, Answers
-from accelscope.native.locate import candidates
+from accelscope.native.locate import candidates, is_stub, loader_paths
 
 S = TypeVar("S", bound=ctypes.Structure)
 T = TypeVar("T")
@@ -37,18 +38,33 @@ class Failure(NamedTuple):
 
 
 def load(
-    sonames: Sequence[str], directories: Sequence[str], answers: Answers, needs: Sequence[str] = ()
+    sonames: Sequence[str],
+    directories: Sequence[str],
+    answers: Answers,
+    needs: Sequence[str] = (),
+    host: Host | None = None,
 ) -> ctypes.CDLL | Absent:
-    """`needs` are libraries that lie beside it, where the loader would not look for them."""
+    """The first of `candidates` that loads and is no stub.
+
+    `needs` are libraries that lie beside it, where the loader would not look for them.
+    """
     errors = []
-    for name in candidates(sonames, directories):
+    names = candidates(sonames, directories, host)
+    while names:
+        name = names.pop(0)
         if "/" in name and os.path.exists(name):
             for needed in needs:
                 _open(os.path.join(os.path.dirname(name), needed), answers)
         library = _open(name, answers)
-        if not isinstance(library, str):
+        if isinstance(library, str):
+            errors.append(library)
+        elif is_stub(path := _file_of(library)):
+            answers[name] = f"{path} is a stub for linking, not the driver's library"
+            errors.append(answers[name])
+            if "/" not in name:  # The loader stops at the stub, and the driver's may come later.
+                names[:0] = filter(os.path.exists, loader_paths(name))
+        else:
             return library
-        errors.append(library)
     # A file that is there and broken says more than the names that were not found.
     broken = [e for e in errors if not any(f"{n}: cannot open shared" in e for n in sonames)]
     return Absent(Reason.NO_LIBRARY, f"{sonames[0]} does not load: {(broken or errors)[0]}")

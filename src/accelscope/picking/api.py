@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from importlib.machinery import PathFinder
 
 from accelscope.host.files import Host
 from accelscope.picking.claims import Claims
 from accelscope.picking.picker import pick
 from accelscope.picking.selection import Selection
-from accelscope.picking.wishes import Wishes, checked_percent, checked_size
+from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent, checked_size
 from accelscope.sampling.monitor import Path, settings_from
 
 
@@ -21,6 +22,7 @@ def select(
     manufacturer: str | None = None,
     devices: Iterable[str | int] | None = None,
     container: bool = False,
+    numbers: bool | None = None,
     claim: bool = False,
     wait: bool | float = False,
     host_root: Path | None = None,
@@ -31,7 +33,8 @@ def select(
     `min_free` is bytes, or text such as "20GiB", and `max_utilization` a percentage. With `claim`,
     no other select picks the cards until the selection is released or this process ends. `wait`
     is True to wait without end, or the seconds to wait for. It raises `TooFewAccelerators`, and
-    ValueError for a bad argument.
+    ValueError for a bad argument. `numbers` names cards by number instead of by id; by default it
+    does so where vLLM or SGLang is installed, as they need it.
     """
     if isinstance(count, bool) or not isinstance(count, int) or count < 1:
         raise ValueError(f"the count {count!r} is not a whole number from 1 up")
@@ -44,6 +47,7 @@ def select(
         () if manufacturer is None else (manufacturer.strip().lower(),),
         () if devices is None else _names(devices),
         container,
+        any(map(PathFinder.find_spec, NEED_NUMBERS)) if numbers is None else numbers,
     )
     settings = settings_from(host_root, timeout, slow_figures=False)
     patience = math.inf if wait is True else wait

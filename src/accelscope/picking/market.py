@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES, asleep
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.selection import cards_named, one_card
 from accelscope.model.snapshot import Accelerator
 from accelscope.picking.offers import Offer, Refusal, offers_of, why_not
-from accelscope.picking.runtime import Runtime
+from accelscope.picking.runtime import Runtime, mig_instance_named
 from accelscope.picking.wishes import Wishes
 from accelscope.sampling.sampler import Sampler
-from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS
+from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS, Choosing
 
 _INTEL_INTEGRATED = ("intel", "0000:00:02.0")
 _NO_VARIABLE = Refusal("no variable is known that hands it to a program", is_final=True)
@@ -28,6 +31,7 @@ class Stall(NamedTuple):
 class Market(NamedTuple):
     stalls: list[Stall]
     refused: list[tuple[Offer, Refusal]]
+    cards: list[Accelerator]
 
 
 def check_names(wishes: Wishes, cards: list[Accelerator]) -> None:
@@ -36,7 +40,31 @@ def check_names(wishes: Wishes, cards: list[Accelerator]) -> None:
         if name not in known:
             raise ValueError(f"the manufacturer {name!r} is not one of {', '.join(known)}")
     for name in wishes.devices:
-        one_card(name, [card for card in cards if _is_wanted_maker(card, wishes)])
+        wanted = [card for card in cards if _is_wanted_maker(card, wishes)]
+        if not mig_instance_named(name, wanted):
+            one_card(name, wanted)
+
+
+def backends_to_wake(sampler: Sampler, wishes: Wishes, market: Market) -> tuple[str, ...]:
+    """The backends with a sleeping card that cannot be judged or named until it is read."""
+    doubtful = [offer.card for offer, why in market.refused if why.needs_waking]
+    names_no_card = any(
+        not cards_named(name, market.cards) and not mig_instance_named(name, market.cards)
+        for name in wishes.devices
+    )
+    backends = set()
+    for card, watch, _ in sampler.sightings:
+        if card not in market.cards or not _is_asleep(card, sampler.host):
+            continue
+        vendor = watch.vendor
+        if vendor and not vendor.sonames:
+            continue  # The kernel's files say as much in sleep, and reading the rest fails.
+        # Such a library's numbers do not follow from the bus.
+        has_no_number = vendor and not vendor.counts_in_bus_order and len(watch.presence.on_bus) > 1
+        is_in_doubt = any(other.manufacturer == card.manufacturer for other in doubtful)
+        if is_in_doubt or has_no_number or names_no_card:
+            backends.add(watch.name)
+    return tuple(sorted(backends))
 
 
 def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> Market:
@@ -50,7 +78,15 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
             usable.setdefault(card.manufacturer, []).append(card)
     stalls = {
         maker: Stall(
-            Runtime(CHOOSING[maker], own, sampler.host, environment, wishes.for_container), []
+            Runtime(
+                CHOOSING[maker],
+                own,
+                sampler.host,
+                environment,
+                wishes.for_container,
+                wishes.numbers,
+            ),
+            [],
         )
         for maker, own in usable.items()
     }
@@ -58,11 +94,12 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
     # A second job would otherwise land on the display's chip once the real card is claimed.
     spares_integrated = not wishes.devices and not all(map(_is_integrated, driven))
     # A scheduler that has set one maker's variable has said whose cards the job is for.
-    meant = [maker for maker in stalls if CHOOSING[maker].variable in environment]
+    meant = [maker for maker in stalls if _variable_set(CHOOSING[maker], environment)]
     if wishes.manufacturers or wishes.devices:
         meant = []
     refused = []
     for offer in _asked_for(cards, wishes):
+        offer = offer._replace(is_asleep=_is_asleep(offer.card, sampler.host))
         refusal: Refusal | None = _NO_VARIABLE
         if offer.card in driven:
             stall = stalls[offer.card.manufacturer]
@@ -70,7 +107,7 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
             if spares_integrated and _is_integrated(offer.card):
                 refusal = _INTEGRATED
             if meant and offer.card.manufacturer not in meant:
-                named = CHOOSING[meant[0]].variable
+                named = _variable_set(CHOOSING[meant[0]], environment)
                 refusal = Refusal(f"{named} is set, and is not its maker's", is_final=True)
             if refusal is None:
                 stall.offers.append(offer)
@@ -78,7 +115,21 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
             refused.append((offer, refusal))
     for stall in stalls.values():
         stall.offers.sort(key=lambda offer: offer.use)
-    return Market(list(stalls.values()), refused)
+    return Market(list(stalls.values()), refused, cards)
+
+
+def _variable_set(choosing: Choosing, environment: Mapping[str, str]) -> str | None:
+    names = (choosing.variable, choosing.always_sets)
+    return next((name for name in names if name and name in environment), None)
+
+
+def _is_asleep(card: Accelerator, host: Host) -> bool:
+    """An awake card's figures may have the same reason, where asking for it could wake another."""
+    busy = card.cores_utilization_percent
+    if not isinstance(busy, Absent) or busy.reason is not Reason.SUSPENDED:
+        return False
+    address = card.bus_address
+    return isinstance(address, str) and asleep(host, f"{DEVICES}/{address}") is not None
 
 
 def _is_wanted_maker(card: Accelerator, wishes: Wishes) -> bool:
@@ -92,6 +143,7 @@ def _asked_for(cards: list[Accelerator], wishes: Wishes) -> list[Offer]:
     wanted = set()
     for name in wishes.devices:
         exact = [offer for offer in offers if offer.id.lower() == name.strip().lower()]
+        exact = exact or mig_instance_named(name, cards)
         named = exact or [offer for card in cards_named(name, cards) for offer in offers_of(card)]
         wanted |= {offer.id for offer in named}
     return [offer for offer in offers if offer.id in wanted]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import why_unhealthy
 from accelscope.model.snapshot import Accelerator, Partition
 from accelscope.picking.wishes import Wishes
 from accelscope.views.wording import size_text
@@ -17,15 +18,22 @@ _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilisation figure")
 class Refusal(NamedTuple):
     why: str
     is_final: bool = False  # Waiting would not help.
+    needs_waking: bool = False  # It rests on something that a sleeping card does not tell.
 
 
 class Offer(NamedTuple):
     card: Accelerator
     partition: Partition | None = None
+    is_asleep: bool = False  # The kernel has powered it down, which proves that it is idle.
 
     @property
     def id(self) -> str:
         return (self.partition or self.card).id
+
+    @property
+    def is_identified(self) -> bool:
+        """False if its id is a stand-in, as for a sleeping card whose driver was not asked."""
+        return not self.id.startswith(f"{self.card.manufacturer}-")
 
     @property
     def label(self) -> str:
@@ -43,10 +51,12 @@ class Offer(NamedTuple):
 
     @property
     def utilization_percent(self) -> float | Absent:
+        if self.is_asleep:
+            return 0.0
         return _NO_LOAD if self.partition else self.card.cores_utilization_percent
 
     @property
-    def use(self) -> tuple[int, float, int]:
+    def use(self) -> tuple[int, float, bool, int]:
         """Sorts the least used first, and what was measured in part after all that was in full.
 
         Time and memory count alike: an idle notebook that holds the memory is a user too.
@@ -56,10 +66,17 @@ class Offer(NamedTuple):
         shares = []
         if isinstance(total, int) and isinstance(used, int):
             shares.append(used / total)
+        elif self.is_asleep:
+            shares.append(0.0)  # Only for the order. A limit on memory needs the figure itself.
         if not isinstance(busy := self.utilization_percent, Absent):
             shares.append(busy / 100)
         free = self.free_bytes
-        return 2 - len(shares), sum(shares), 0 if isinstance(free, Absent) else -free
+        return (
+            2 - len(shares),
+            sum(shares),
+            not self.is_asleep,
+            0 if isinstance(free, Absent) else -free,
+        )
 
 
 def offers_of(card: Accelerator) -> list[Offer]:
@@ -75,17 +92,18 @@ def why_not(offer: Offer, wishes: Wishes) -> Refusal | None:
 
 def _unfit(offer: Offer) -> Refusal | None:
     card, free, busy = offer.card, offer.free_bytes, offer.utilization_percent
+    if faults := why_unhealthy(card):
+        return Refusal(f"it is unhealthy: {faults}")
     figures = {
         "its free memory": free,
         "its utilisation": busy,
         "its health": card.unhealthy,
         "whether it is partitioned": card.partitions,
     }
+    harmless = (*_NOT_OFFERED, Reason.SUSPENDED) if offer.is_asleep else _NOT_OFFERED
     for what, figure in figures.items():
-        if isinstance(figure, Absent) and figure.reason not in _NOT_OFFERED:
+        if isinstance(figure, Absent) and figure.reason not in harmless:
             return _unknown(what, figure)
-    if card.unhealthy is True:
-        return Refusal("it is unhealthy")
     if isinstance(free, Absent) and isinstance(busy, Absent):
         return _unknown("its use", free)
     if card.mig_mode is True and offer.partition is None:
@@ -128,4 +146,6 @@ def _too_busy(offer: Offer, wishes: Wishes) -> Refusal | None:
 
 def _unknown(what: str, why: Absent) -> Refusal:
     is_final = why.reason in (*_NOT_OFFERED, Reason.NO_LIBRARY)
-    return Refusal(f"{what} is unknown ({why.reason}: {why.detail})", is_final)
+    return Refusal(
+        f"{what} is unknown ({why.reason}: {why.detail})", is_final, why.reason is Reason.SUSPENDED
+    )

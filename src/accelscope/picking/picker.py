@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections import Counter
@@ -10,7 +11,7 @@ from collections.abc import Callable, Sequence
 from accelscope.model.snapshot import BackendState, Snapshot
 from accelscope.model.text import inert
 from accelscope.picking.claims import Claims
-from accelscope.picking.market import Market, Stall, check_names, survey
+from accelscope.picking.market import Market, Stall, backends_to_wake, check_names, survey
 from accelscope.picking.offers import Offer, Refusal
 from accelscope.picking.selection import Selection, TooFewAccelerators
 from accelscope.picking.wishes import Wishes
@@ -38,11 +39,22 @@ def pick(
     """`patience` is the seconds to wait for. No driver is open once it returns."""
     give_up = time.monotonic() + patience
     try:
-        with Sampler(settings._replace(manufacturers=wishes.manufacturers)) as sampler:
+        with contextlib.ExitStack() as open_drivers:
+            settings = settings._replace(manufacturers=wishes.manufacturers)
+            sampler = open_drivers.enter_context(Sampler(settings))
             snapshot = sampler.sample(BASELINE_SECONDS)
-            check_names(wishes, list(snapshot.accelerators))
+            are_names_checked = False
             while True:
                 market = survey(sampler, wishes, os.environ)
+                if asleep := set(backends_to_wake(sampler, wishes, market)) - set(settings.wake):
+                    open_drivers.close()
+                    settings = settings._replace(wake=(*settings.wake, *asleep))
+                    sampler = open_drivers.enter_context(Sampler(settings))
+                    snapshot = sampler.sample(BASELINE_SECONDS)
+                    continue
+                if not are_names_checked:
+                    check_names(wishes, list(snapshot.accelerators))
+                    are_names_checked = True
                 if selection := _contend(market, wishes.cards, claims, claim):
                     if on_several_makers and len(market.stalls) > 1 and not wishes.devices:
                         on_several_makers(selection)
@@ -70,7 +82,7 @@ def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selecti
         if attempt:
             time.sleep(os.urandom(1)[0] / 255 * _LONGEST_PAUSE_SECONDS)
         unclaimed = (
-            stall._replace(offers=[o for o in stall.offers if not claims.is_taken(o.id)])
+            stall._replace(offers=[o for o in stall.offers if not _is_claimed(o, market, claims)])
             for stall in stalls
         )
         enough = [stall for stall in unclaimed if len(stall.offers) >= count]
@@ -78,12 +90,25 @@ def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selecti
         for stall in sorted(enough, key=lambda stall: stall.offers[count - 1].use[:2]):
             taken = []
             for offer in stall.offers:
-                if not claim or claims.take(offer.id):
+                if not claim or all(map(claims.take, _claim_names(offer, market))):
                     taken.append(offer)
                 if len(taken) == count:
                     return _selection(stall, taken, claims)
             claims.release()
     return None
+
+
+def _claim_names(offer: Offer, market: Market) -> list[str]:
+    """A sleeping card may tell no id, so the stand-in id that it then has is claimed too."""
+    card = offer.card
+    alike = sum(other.bus_address == card.bus_address for other in market.cards)
+    if offer.partition or not isinstance(card.bus_address, str) or alike > 1:
+        return [offer.id]
+    return list(dict.fromkeys((f"{card.manufacturer}-{card.bus_address}", offer.id)))
+
+
+def _is_claimed(offer: Offer, market: Market, claims: Claims) -> bool:
+    return any(map(claims.is_taken, _claim_names(offer, market)))
 
 
 def _selection(stall: Stall, offers: Sequence[Offer], claims: Claims) -> Selection:
@@ -107,7 +132,9 @@ Verdicts = list[tuple[Offer, Refusal | None]]
 
 def _verdicts(market: Market, claims: Claims) -> Verdicts:
     fit = (offer for stall in market.stalls for offer in stall.offers)
-    verdicts: Verdicts = [(offer, _CLAIMED if claims.is_taken(offer.id) else None) for offer in fit]
+    verdicts: Verdicts = [
+        (offer, _CLAIMED if _is_claimed(offer, market, claims) else None) for offer in fit
+    ]
     verdicts += market.refused
     return sorted(verdicts, key=lambda one: (one[0].card.manufacturer, one[0].card.index))
 

@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 from accelscope.host.files import Host
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator
 from accelscope.picking.offers import Offer, Refusal, offers_of
 from accelscope.vendors.catalog import Choosing
 
 _SYCL_SELECTOR, _LEVEL_ZERO = "ONEAPI_DEVICE_SELECTOR", "level_zero:"
+_IN_TROUBLE = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.TIMED_OUT, Reason.CRASHED)
+_MIG_BY_IDS = re.compile("mig-(gpu-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
+_MIG_BY_INDEX = re.compile("([0-9]{1,9}):([0-9]{1,9})")
 # What one of the runtime's numbers stands for. Empty for a device that is none of our cards.
 Slot = list[Offer]
 
@@ -24,12 +27,14 @@ class Runtime:
         host: Host,
         environment: Mapping[str, str],
         for_container: bool,
+        wants_numbers: bool = False,
     ) -> None:
         self.variable = choosing.container_variable if for_container else choosing.variable
         self._choosing = choosing
         self._cards = cards
         self._environment = environment
         self._for_container = for_container
+        self._wants_numbers = wants_numbers
         # By position: a container or a Slurm job renumbers its cards from 0.
         self._slots = [offers_of(card) for card in cards]
         if choosing.counts_kfd_nodes:
@@ -47,7 +52,10 @@ class Runtime:
             why = "it is a partition, and no way to name one is known"
         elif offer.partition and count > 1:
             why = "it is a MIG instance, and a CUDA process uses only one"
-        return Refusal(why, is_final=True) if why else None
+        # The caller's list may name a sleeping card by the id that it has not told.
+        names_ids = "GPU-" in self._environment.get(self._choosing.variable, "").upper()
+        may_be_named = offer.is_asleep and not offer.is_identified and names_ids
+        return Refusal(why, is_final=True, needs_waking=may_be_named) if why else None
 
     def ordered(self, offers: Sequence[Offer]) -> list[Offer]:
         if self._choosing.is_ascending:
@@ -61,12 +69,22 @@ class Runtime:
             drops = choosing.container_id_drops
             names = [o.id.removeprefix(drops) if by_id else str(o.card.index) for o in offers]
             return {str(self.variable): ",".join(names)}
+        by_id = by_id and not (self._wants_numbers and self._numbers_are_sure())
         names = [offer.id if by_id else str(self._numbers[offer.id]) for offer in offers]
         settings = {choosing.variable: ",".join(names)} | dict(() if by_id else choosing.numbering)
         everything = ",".join(map(str, range(len(offers))))
-        for inner in self._inner_variables():  # Their old numbers would point past the new list.
+        # The old numbers of those that are set would point past the new list.
+        for inner in filter(None, (choosing.always_sets, *self._inner_variables())):
             settings[inner] = _LEVEL_ZERO + everything if inner == _SYCL_SELECTOR else everything
         return settings
+
+    def _numbers_are_sure(self) -> bool:
+        """CUDA numbers MIG instances in its own way, and may not count a failing card."""
+        for card in self._cards:
+            used = card.memory_used_bytes
+            if card.mig_mode is True or (isinstance(used, Absent) and used.reason in _IN_TROUBLE):
+                return False
+        return True
 
     def _has_id(self, offer: Offer) -> bool:
         return offer.id.startswith(self._choosing.id_prefixes)
@@ -115,6 +133,25 @@ class Runtime:
         )
 
 
+def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Offer]:
+    """The instance that MIG-GPU-UUID/GI/CI or GPU:MIG names, or none. The UUID may be a prefix."""
+    name = name.strip().lower()
+    divided = [card for card in cards if card.mig_mode is True]
+    if match := _MIG_BY_INDEX.fullmatch(name):
+        index, position = int(match[1]), int(match[2])
+        offers = [offer for card in divided if card.index == index for offer in offers_of(card)]
+        return offers[position : position + 1]
+    if not (match := _MIG_BY_IDS.fullmatch(name)):
+        return []
+    named = [card for card in divided if card.id.lower().startswith(match[1])]
+    wanted = int(match[2]), int(match[3])
+    return [
+        offer
+        for offer in (offers_of(named[0]) if len(named) == 1 else ())
+        if (part := offer.partition) and (part.gpu_instance_id, part.compute_instance_id) == wanted
+    ]
+
+
 def _narrowed(slots: list[Slot], entries: list[str]) -> list[Slot]:
     """As CUDA does it: in the list's order, up to the first entry that names no one device."""
     left = []
@@ -132,6 +169,8 @@ def _slot_named(slots: list[Slot], entry: str) -> Slot | None:
         return slots[int(entry)] if int(entry) < len(slots) else None
     if re.fullmatch(r"[0-9]+(\.[0-9]+)+", entry):
         return []  # One tile of an Intel card, which gives no right to the whole.
+    if instance := mig_instance_named(entry, [slot[0].card for slot in slots if slot]):
+        return instance
     start = entry.lower()
     found = [slot for slot in slots if slot and slot[0].card.id.lower().startswith(start)] or [
         [offer] for slot in slots for offer in slot if offer.id.lower().startswith(start)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+# Packages that call int() on each entry of CUDA_VISIBLE_DEVICES, and so fail on a UUID.
+NEED_NUMBERS = ("vllm", "sglang")
 _SIZE = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18}) ?(?:([kmgt])(ib|i|b)?|b)"
 
 
@@ -15,6 +17,7 @@ class Wishes(NamedTuple):
     manufacturers: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     for_container: bool = False
+    numbers: bool = False  # Name cards by number where that is safe, even if they have ids.
 
 
 def checked_size(value: int | str) -> int:

@@ -13,7 +13,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, Figures, unread
 from accelscope.model.snapshot import Backend, BackendState
 from accelscope.sampling.settings import Settings
-from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, Vendor
+from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, JETSON_MODULE, Vendor
 from accelscope.vendors.presence import Presence, drm_presence, unbound_cards, vendor_presence
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class BackendWatch:
         self.crew: Crew | None = None
         self.released: Absent | None = None  # Why its driver is kept closed.
         self._has_listed = False
-        self._host = host
+        self._host = Host(host.path("/"), wakes_cards=True) if self.name in settings.wake else host
         self._settings = settings
         self._surveyed_at = -math.inf
         self._reopen_at = 0.0
@@ -78,7 +78,8 @@ class BackendWatch:
         elif not self.crew and not self.presence.obstacle:
             from accelscope.workers.crew import Crew, Orders  # A machine with no card needs none.
 
-            module, s = self.vendor.module if self.vendor else DRM_MODULE, self._settings
+            s = self._settings
+            module = self.presence.module or (self.vendor.module if self.vendor else DRM_MODULE)
             orders = Orders(
                 module,
                 host.path("/"),
@@ -88,6 +89,7 @@ class BackendWatch:
                 s.fork,
                 s.extra_figures,
                 self._tell_of_a_slow_start if s.tell else None,
+                host.wakes_cards,
             )
             self.crew = Crew(orders)
 
@@ -123,10 +125,16 @@ class BackendWatch:
                 for n, d in enumerate(unlisted)
             ]
             unlisted = []
-        if len(unlisted) <= sum(not isinstance(address, str) for address in _places(sightings)):
+        unplaced = sum(not isinstance(address, str) for address in _places(sightings))
+        if len(unlisted) <= unplaced - self._is_jetson:
             unlisted = []  # They may be the very cards that gave no address.
         sightings += self._without_a_driver(sightings)
         return self._state(failure, sightings, unlisted), sightings
+
+    @property
+    def _is_jetson(self) -> bool:
+        """Then one card may be on no PCI bus, and rightly gives no address."""
+        return self.presence.module == JETSON_MODULE
 
     def _without_a_driver(self, sightings: list[Sighting]) -> list[Sighting]:
         """They are numbered last, since the vendor's tool does not count them."""
@@ -166,6 +174,7 @@ class BackendWatch:
         can_be_told = len(spare) == sum(not isinstance(address, str) for address in known)
         if self.vendor and not self.vendor.counts_in_bus_order and len(spare) > 1:
             can_be_told = False
+        can_be_told = can_be_told and not self._is_jetson
         placed = []
         for one, address in zip(sightings, known, strict=True):
             if not isinstance(address, str) and spare and can_be_told:

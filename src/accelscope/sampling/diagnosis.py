@@ -107,7 +107,7 @@ def _report(sampler: Sampler, watch: BackendWatch, backend: Backend) -> BackendR
 def _places(host: Host, watch: BackendWatch) -> Iterator[str]:
     if vendor := watch.vendor:
         yield f"{host.path(DEVICES)} for vendor {vendor.pci_vendor:#06x}"
-        for name in candidates(vendor.sonames, vendor.directories):
+        for name in candidates(vendor.sonames, vendor.directories, host):
             yield name if "/" in name else f"{name} on the loader's path"
     if not vendor or not vendor.sonames:
         yield from map(

@@ -37,13 +37,32 @@ class Vendor(NamedTuple):
         return f"accelscope.vendors.{self.name}.monitor"
 
 
+# Folders off the loader's path that hold NVIDIA's driver libraries, and none of the system's.
+NVIDIA_FOLDERS = (
+    "/usr/lib/wsl/lib",
+    "/run/opengl-driver/lib",  # NixOS.
+    *("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"),  # Inside a pod on GKE.
+    *("/home/kubernetes/bin/nvidia/lib64", "/var/lib/nvidia/lib64"),  # GKE's nodes, and COS.
+    *("/usr/lib/nvidia/tesla", "/usr/lib/nvidia/tesla/*"),  # Bottlerocket.
+    *("/usr/lib/x86_64-linux-gnu/nvidia/current", "/usr/lib/aarch64-linux-gnu/nvidia/current"),
+    "/usr/lib64/nvidia",
+    *("/usr/lib/aarch64-linux-gnu/nvidia", "/usr/lib/aarch64-linux-gnu/tegra"),  # Jetson.
+)
+_OPERATOR_LIBRARIES = "/run/nvidia/driver/usr"  # In the GPU Operator's driver container.
+
 NVIDIA = Vendor(
     name="nvidia",
     title="NVIDIA",
     pci_vendor=0x10DE,
     nodes=("/dev/nvidia", "/dev/dxg"),
     sonames=("libnvidia-ml.so.1", "libnvidia-ml.so"),
-    directories=("/usr/lib/wsl/lib",),
+    directories=(
+        *NVIDIA_FOLDERS,
+        f"{_OPERATOR_LIBRARIES}/lib64",
+        f"{_OPERATOR_LIBRARIES}/lib/x86_64-linux-gnu",
+        f"{_OPERATOR_LIBRARIES}/lib/aarch64-linux-gnu",
+        *("/usr/local/glibc/usr/lib", "/usr/local/glibc/lib", "/usr/local/lib"),  # Talos.
+    ),
     install="the NVIDIA driver's utilities; in a container, the NVIDIA Container Toolkit",
     pci_classes=(DISPLAY,),
     # From 535.113.01 the open kernel module lists only the caller's pid namespace, by its pids.
@@ -166,6 +185,8 @@ START_CALLS = (
 # The kernel's own interface. It reads every DRM and accel device that no vendor above claims.
 DRM_BACKEND = "drm"
 DRM_MODULE = "accelscope.vendors.generic"
+# NVIDIA's backend on a Jetson, where sysfs has what NVML lacks.
+JETSON_MODULE = "accelscope.vendors.jetson.monitor"
 
 # Names that a user may ask for, whether or not this machine has such a card.
 MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom", "qualcomm")
@@ -183,6 +204,7 @@ class Choosing(NamedTuple):
     counts_kfd_nodes: bool = False
     is_ascending: bool = False  # The list is no way to reorder cards.
     inner_variables: tuple[str, ...] = ()  # The first that is set counts within what is left.
+    always_sets: str | None = None  # An inner variable that programs need beside the main one.
     drm_drivers: tuple[str, ...] = ()  # For a maker without a backend: what the runtime drives.
 
 
@@ -201,6 +223,7 @@ CHOOSING = {
         container_id_drops="GPU-",
         counts_kfd_nodes=True,
         inner_variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+        always_sets="HIP_VISIBLE_DEVICES",  # Ray refuses ROCR_VISIBLE_DEVICES without it.
     ),
     "thead": Choosing("CUDA_VISIBLE_DEVICES"),
     "hygon": Choosing("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),

@@ -9,7 +9,8 @@ from accelscope.host.files import Host
 from accelscope.host.pci import PciBus, PciDevice, asleep, device_at
 from accelscope.model.absent import Absent, Reason
 from accelscope.native.locate import why_missing
-from accelscope.vendors.catalog import VENDORS, Vendor
+from accelscope.vendors.catalog import JETSON_MODULE, NVIDIA, VENDORS, Vendor
+from accelscope.vendors.jetson.device import find_gpu
 
 # A card that one of these drives is a virtual machine's, or is read through DRM.
 _OTHER_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nouveau", "NovaCore")
@@ -18,6 +19,7 @@ _OTHER_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nouveau", "NovaCore")
 class Presence(NamedTuple):
     on_bus: list[PciDevice]
     obstacle: Absent | None  # Why no worker should start.
+    module: str | None = None  # The reader, if it is not the vendor's usual one.
 
 
 def cards_on_bus(vendor: Vendor, host: Host, bus: PciBus | None = None) -> list[PciDevice]:
@@ -62,7 +64,9 @@ def vendor_presence(vendor: Vendor, host: Host, bus: PciBus) -> Presence:
         detail = f"no device on the PCI bus is driven by {' or '.join(vendor.kernel_drivers)}"
         none = Absent(Reason.UNSUPPORTED, detail + _driven_by_others(vendor, host, bus))
         return Presence(cards, None if cards or _has_drm_device(vendor, host) else none)
-    if missing := why_missing(vendor.sonames, vendor.directories):
+    if vendor is NVIDIA and find_gpu(host):
+        return Presence(cards, None, JETSON_MODULE)
+    if missing := why_missing(vendor.sonames, vendor.directories, host):
         addresses = ", ".join(card.address for card in cards)
         more = f". To read {addresses}, install {vendor.install}"
         more = more if cards else _driven_by_others(vendor, host, bus)
@@ -93,7 +97,11 @@ def unclaimed_drm_devices(host: Host) -> list[DrmDevice] | Absent:
     devices = discover(host)
     if isinstance(devices, Absent):
         return devices
-    return [device for device in devices if device.computes and not claimant(host, device)]
+    devices = [device for device in devices if device.computes and not claimant(host, device)]
+    if any(device.pci_address is None for device in devices) and find_gpu(host):
+        # A Jetson's display and video engines have render nodes, and are no further GPUs.
+        return [device for device in devices if device.pci_address]
+    return devices
 
 
 def claimant(host: Host, device: DrmDevice) -> Vendor | None:

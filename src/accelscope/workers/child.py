@@ -25,13 +25,13 @@ _CHECK_PARENT_SECONDS = 0.5
 _CLOSE_SECONDS = 1.0
 
 
-def serve(module: str, root: str, parent: int, die_with_thread: bool) -> NoReturn:
+def serve(module: str, host: Host, parent: int, die_with_thread: bool) -> NoReturn:
     """Requests arrive on descriptor 0, and answers leave on 1."""
     try:
         if die_with_thread:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         requests, replies = _detach()
-        _Worker(module, Host(root), replies).run(requests, parent)
+        _Worker(module, host, replies).run(requests, parent)
     finally:
         os._exit(0)
 

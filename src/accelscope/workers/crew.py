@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, Round
 from accelscope.vendors.catalog import START_CALLS
@@ -33,6 +34,7 @@ class Orders(NamedTuple):
     fork: bool
     extra_figures: tuple[str, ...] = ()
     on_slow_start: Callable[[str, float], None] | None = None  # Gets the call and its deadline.
+    wakes_cards: bool = False
 
 
 class Crew:
@@ -181,7 +183,8 @@ class Crew:
                     self._send_jobs(job.own_worker, [job])
 
     def _new_worker(self) -> Worker:
-        return Worker(self._orders.module, self._orders.root, self._orders.fork)
+        orders = self._orders
+        return Worker(orders.module, Host(orders.root, orders.wakes_cards), orders.fork)
 
     def _hire(self, job: Job) -> Worker | None:
         job.answers = {}

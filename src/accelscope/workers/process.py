@@ -12,14 +12,16 @@ import time
 from collections.abc import Iterable
 from functools import partial
 
+from accelscope.host.files import Host
 from accelscope.workers import messages
 
 PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # The empty entry of sys.path is the working folder, whose files must not stand in for ours.
 _BOOTSTRAP = (
-    "import sys; _, home, module, root, parent, tied = sys.argv;"
+    "import sys; _, home, module, root, wakes, parent, tied = sys.argv;"
     "sys.path[:] = [*filter(None, sys.path), home];"
-    "from accelscope.workers.child import serve; serve(module, root, int(parent), tied == 'True')"
+    "from accelscope.host.files import Host; from accelscope.workers.child import serve;"
+    "serve(module, Host(root, wakes == 'True'), int(parent), tied == 'True')"
 )
 _BRIEFLY_SECONDS = 0.05
 
@@ -27,7 +29,7 @@ _unreaped: list[Worker] = []
 
 
 class Worker:
-    def __init__(self, module: str, root: str, fork: bool) -> None:
+    def __init__(self, module: str, host: Host, fork: bool) -> None:
         """A fork is quick, and is safe only in a program that holds no thread or driver."""
         reap_the_killed()
         self.opened = False
@@ -46,7 +48,7 @@ class Worker:
             self._replies, reply_writer = os.pipe()
             childs_ends.callback(os.close, reply_writer)
             on_failure.callback(os.close, self._replies)
-            self.pid = (_fork if fork else _spawn)(module, root, request_reader, reply_writer)
+            self.pid = (_fork if fork else _spawn)(module, host, request_reader, reply_writer)
             on_failure.pop_all()
         self._open_pipes = [self._requests, self._replies]
         for descriptor in self._open_pipes:
@@ -150,7 +152,7 @@ def reap_the_killed(wait: bool = False) -> None:
                 _unreaped.remove(worker)
 
 
-def _fork(module: str, root: str, requests: int, replies: int) -> int:
+def _fork(module: str, host: Host, requests: int, replies: int) -> int:
     parent = os.getpid()
     if pid := os.fork():
         return pid
@@ -160,15 +162,20 @@ def _fork(module: str, root: str, requests: int, replies: int) -> int:
         os.dup2(replies, 1)
         from accelscope.workers.child import serve
 
-        serve(module, root, parent, die_with_thread=True)
+        serve(module, host, parent, die_with_thread=True)
     finally:
         os._exit(1)
 
 
-def _spawn(module: str, root: str, requests: int, replies: int) -> int:
+def _spawn(module: str, host: Host, requests: int, replies: int) -> int:
     # The kernel's parent-death signal follows the thread, and only the main one lasts.
     tied = threading.current_thread() is threading.main_thread()
-    arguments = [PACKAGE_PARENT, module, root, str(os.getpid()), str(tied)]
+    arguments = [
+        PACKAGE_PARENT,
+        module,
+        host.path("/"),
+        *map(str, (host.wakes_cards, os.getpid(), tied)),
+    ]
     spawn = partial(
         os.posix_spawn,
         sys.executable,

@@ -1,10 +1,11 @@
 """CUDA's driver API. The names without `_v2` are the old ABI."""
 
+from accelscope.vendors.catalog import NVIDIA_FOLDERS
 from accelscope.vendors.runtimes import ComputeRuntime, mapped
 
 RUNTIME = ComputeRuntime(
     sonames=("libcuda.so.1",),
-    directories=("/usr/lib/wsl/lib",),
+    directories=NVIDIA_FOLDERS,
     open=(
         "cuInit(0)",
         "cuDeviceGet(&device, ordinal)",

@@ -7,30 +7,25 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from accelscope.host.files import Host, read_bytes
+from accelscope.host.files import Host
 from accelscope.model.plan import Mount, SliceError
-from accelscope.native.locate import candidates
+from accelscope.native.locate import SYSTEM_FOLDERS, candidates, is_stub, loader_paths, under_root
 from accelscope.vendors.catalog import Vendor
 from accelscope.vendors.recipes.elf import SharedObject, shared_object
 
 # With no cache and no variable, glibc searches the first on Debian and the second on Red Hat.
 # Both come last, so an image's own copy wins. /lib is left out: it is mostly a link to /usr/lib.
 IMAGE_FOLDERS = ("/usr/lib", "/usr/lib64")
-_CACHE = "/etc/ld.so.cache"
-_TRIPLET = f"{os.uname().machine}-linux-gnu"
-_SYSTEM = (f"/lib/{_TRIPLET}", f"/usr/lib/{_TRIPLET}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 Libraries = Mapping[str, str]  # The path of each, by the name under which programs ask for it.
 
 
 def find(host: Host, sonames: Sequence[str], directories: Sequence[str] = ()) -> str | None:
     """In the loader's order, then in `directories`, and then in the same places of the host."""
-    given = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     names = candidates(sonames, directories)
-    ours = (path for name in names for path in _places(name, given, _CACHE))
-    hosts = (path for name in names for path in _places(name, (), host.path(_CACHE)))
+    ours = (path for name in names for path in ([name] if "/" in name else loader_paths(name)))
     # A link of ours is kept as it is, so that a plan outlives an upgrade of the driver.
-    return _first(ours) or _first(host.path(host.within_root(path)) for path in hosts)
+    return _first(ours) or _first(under_root(host, sonames, directories))
 
 
 def required(host: Host, vendor: Vendor, sonames: Sequence[str] = ()) -> str:
@@ -96,7 +91,9 @@ def tool(name: str, target: str, folders: Sequence[str] = ()) -> tuple[Mount, ..
 
 def _is_the_systems(host: Host, name: str) -> bool:
     return any(
-        os.path.lexists(each) for path in _in(_SYSTEM, name) for each in (path, host.path(path))
+        os.path.lexists(each)
+        for path in _in(SYSTEM_FOLDERS, name)
+        for each in (path, host.path(path))
     )
 
 
@@ -105,26 +102,10 @@ def _in(folders: Iterable[str], name: str) -> list[str]:
 
 
 def _first(paths: Iterable[str]) -> str | None:
-    """The loader too passes over a library of another architecture."""
+    """The loader too passes over a library of another architecture. A stub is of no use either."""
     usable = (path for path in paths if isinstance(shared_object(path), SharedObject))
-    return next(map(os.path.abspath, usable), None)
+    return next((os.path.abspath(path) for path in usable if not is_stub(path)), None)
 
 
 def _folders_of(path: str) -> list[str]:
     return [os.path.dirname(path), os.path.dirname(os.path.realpath(path))]
-
-
-def _places(name: str, given: Sequence[str], cache: str) -> list[str]:
-    return (
-        [name] if "/" in name else [*_in(given, name), *_cached(name, cache), *_in(_SYSTEM, name)]
-    )
-
-
-def _cached(name: str, cache: str) -> list[str]:
-    """Every format of the cache keeps its paths as C strings."""
-    try:
-        strings = read_bytes(cache).split(b"\0")
-    except OSError:
-        return []
-    ending = os.fsencode(f"/{name}")
-    return [os.fsdecode(s) for s in strings if s.endswith(ending) and s.startswith(b"/")]

@@ -1,0 +1,90 @@
+"""NVIDIA's backend on a Jetson: NVML where it answers, and sysfs for the rest."""
+
+from __future__ import annotations
+
+from accelscope.host.files import Host, NotingHost
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures, unread
+from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.jetson.device import JetsonGpu, find_gpu
+from accelscope.vendors.jetson.figures import gpu_figures
+from accelscope.vendors.nvidia import monitor as nvidia
+from accelscope.vendors.presence import cards_on_bus
+
+_IN_SYSFS = "jetson"  # The GPU's key where NVML does not list it.
+_NO_PROCESSES = Absent(Reason.UNSUPPORTED, "the Jetson's driver does not list the GPU's processes")
+_NOT_LISTED = Absent(Reason.DRIVER_ERROR, "NVML listed no cards when it was first asked")
+
+
+def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+    nvml, gpu = nvidia.open_driver(host, answers), find_gpu(host)
+    return JetsonDriver(host, gpu, nvml) if gpu else nvml
+
+
+class JetsonDriver:
+    """A board may have discrete cards beside its own GPU. Those are NVML's alone."""
+
+    def __init__(self, host: Host, gpu: JetsonGpu, nvml: Driver | Absent) -> None:
+        self._host = host
+        self._gpu = gpu
+        self._nvml = nvml
+        on_bus = cards_on_bus(NVIDIA, host)
+        self._discrete = [card.address for card in on_bus if card.address != gpu.bus_address]
+
+    def cards(self) -> list[str] | Absent:
+        keys = self._nvml if isinstance(self._nvml, Absent) else self._nvml.cards()
+        if isinstance(keys, Absent):
+            return [_IN_SYSFS, *self._discrete]
+        return keys if len(keys) > len(self._discrete) else [*keys, _IN_SYSFS]
+
+    def close(self) -> None:
+        if not isinstance(self._nvml, Absent):
+            self._nvml.close()
+
+    def read(self, request: CardRequest) -> CardReading:
+        if request.card == _IN_SYSFS:
+            request.identify(self._identity())
+            return self._completed(request, CardReading({}, _NO_PROCESSES))
+        if request.card in self._discrete:
+            request.identify({"bus_address": request.card})
+        if isinstance(self._nvml, Absent):
+            return unread(self._nvml)
+        if request.card in self._discrete:
+            return unread(_NOT_LISTED)
+        identity: Figures = {}
+
+        def identify(said: Figures) -> None:
+            identity.update(said)
+            request.identify(said)
+
+        reading = self._nvml.read(request._replace(identify=identify))
+        is_discrete = identity.get("bus_address") in self._discrete
+        if reading.foreign or is_discrete or (reading.fault and self._discrete):
+            return reading
+        if reading.fault:
+            if reading.fault.reason in (Reason.DEVICE_LOST, Reason.SUSPENDED):
+                return reading
+            reading = CardReading({}, reading.fault)
+        own = self._identity().items()
+        request.identify({key: text for key, text in own if not isinstance(identity.get(key), str)})
+        return self._completed(request, reading)
+
+    def _identity(self) -> Figures:
+        address = self._gpu.bus_address
+        return {"name": self._gpu.name, **({"bus_address": address} if address else {})}
+
+    def _completed(self, request: CardRequest, reading: CardReading) -> CardReading:
+        figures = dict(reading.figures)
+        for name, value in gpu_figures(NotingHost(self._host, request.answers), self._gpu).items():
+            if not isinstance(value, Absent) or _is_not_offered(figures.get(name)):
+                figures[name] = value
+        # Before Thor, NVML has not been seen to list a process, so its empty list proves nothing.
+        if reading.processes == [] and not self._gpu.bus_address:
+            return CardReading(figures, _NO_PROCESSES, baseline=reading.baseline)
+        return reading._replace(figures=figures)
+
+
+def _is_not_offered(figure: object) -> bool:
+    if isinstance(figure, Absent):
+        return figure.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+    return figure is None
