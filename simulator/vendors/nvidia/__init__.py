@@ -105,6 +105,7 @@ class Nvidia(nvml.NvmlVendor):
         for given, card in zip(section["cards"], state["cards"], strict=True):
             health = {144: "remapped_pending", 145: "remapped_failed", 230: "recovery_action"}
             card["fields"] = details.fields(given) | {n: given[key] for n, key in health.items()}
+            card |= details.state(given)
             if given["has_gpm"]:
                 card["gpm"] = _gpm(given, given["processes"])
                 card["mig_gpm"] = {

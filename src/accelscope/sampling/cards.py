@@ -27,6 +27,9 @@ _OUTSIDE = Absent(
     "outside the host's pid namespace the driver lists only some processes; "
     "run with the host's (--pid=host, hostPID: true)",
 )
+_UNNAMED_BITS = Absent(
+    Reason.UNSUPPORTED, "the driver's bits have no names, and may only say that the card is idle"
+)
 _PASSING = (Reason.NO_BASELINE, Reason.EXITED)  # These say more of a process than of the driver.
 
 
@@ -44,7 +47,7 @@ def build_card(
         place = address if isinstance(address, str) else values["index"]
         values["id"] = f"{values['manufacturer']}-{place}"
     values = _within_total(checked(Accelerator, values))
-    values |= card_health(values, reading)
+    values |= card_health(values, reading, host)
     values["throttle_reasons"] = _true_throttle_reasons(values)
     if not isinstance(values["partitions"], Absent):
         values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
@@ -125,12 +128,14 @@ def _within_total(values: Figures) -> Figures:
 
 
 def _true_throttle_reasons(values: Figures) -> tuple[str, ...] | Absent:
-    """Drops the power cap from an idle card's reasons. Drivers set it for their idle clocks too."""
+    """Drops what drivers also report for their idle clocks: the power cap, and unnamed bits."""
     reasons: tuple[str, ...] | Absent = values["throttle_reasons"]
-    if isinstance(reasons, Absent) or "power_cap" not in reasons:
+    if isinstance(reasons, Absent) or not reasons:
         return reasons
     watts, limit = values["power_usage_watts"], values["power_limit_watts"]
     busy = values["cores_utilization_percent"]
+    if busy == 0 and all(reason.startswith("0x") for reason in reasons):
+        return _UNNAMED_BITS
     if isinstance(watts, Absent) or isinstance(limit, Absent):
         is_idle = busy == 0
     else:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from accelscope.model.absent import Absent, Reason
-from accelscope.model.health import fault, health_report, warning
+from accelscope.host import pci
+from accelscope.host.files import Host
+from accelscope.model.absent import Reason
+from accelscope.model.health import fault, warning, with_issues
 from accelscope.model.reading import CardReading, Figures
 
 
-def card_health(values: Figures, reading: CardReading) -> Figures:
+def card_health(values: Figures, reading: CardReading, host: Host) -> Figures:
     """`values` are the card's checked figures."""
-    unread = reading.fault
-    reported, unhealthy = values["health_issues"], values["unhealthy"]
-    issues = [] if isinstance(reported, Absent) else list(reported)
-    if unhealthy is True and not issues:
-        issues.append(fault("driver_fault", "the driver reports damage; reset the card"))
+    issues, unread = [], reading.fault
     if unread and unread.reason is Reason.DEVICE_LOST:
         remedy = "reboot, and if it is lost again, check its power and its seat in the slot"
         issues.append(fault("lost", f"the card is lost ({unread.detail}); {remedy}"))
@@ -25,4 +23,8 @@ def card_health(values: Figures, reading: CardReading) -> Figures:
             "reseat the card and check its slot or riser"
         )
         issues.append(warning("pcie_link_narrow", detail))
-    return health_report(issues, unhealthy if isinstance(unhealthy, Absent) else unread)
+    if isinstance(address := values["bus_address"], str):
+        issues += pci.pci_issues(host, f"{pci.DEVICES}/{address}")
+    # A card that gave no reading is never called healthy.
+    is_unknown = unread and values["unhealthy"] is False
+    return with_issues(values | {"unhealthy": unread} if is_unknown else values, issues)

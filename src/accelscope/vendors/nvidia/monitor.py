@@ -6,10 +6,12 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.reading import Answers, Driver
 from accelscope.vendors.catalog import NVIDIA
-from accelscope.vendors.nvml.details import card_details
+from accelscope.vendors.nvml.details import card_details, extra_figures
 from accelscope.vendors.nvml.dialect import Dialect
 from accelscope.vendors.nvml.driver import open_nvml
 
 
 def open_driver(host: Host, answers: Answers) -> Driver | Absent:
-    return open_nvml(Dialect(NVIDIA, details=card_details), host, answers)
+    return open_nvml(
+        Dialect(NVIDIA, details=card_details, extra_figures=extra_figures), host, answers
+    )

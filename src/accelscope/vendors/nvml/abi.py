@@ -43,6 +43,7 @@ CODES = ReturnCodes(
         21: "NO_DATA",
         23: "INSUFFICIENT_RESOURCES",
         25: "ARGUMENT_VERSION_MISMATCH",
+        26: "DEPRECATED",
         999: "UNKNOWN",
     },
     reasons={
@@ -52,6 +53,7 @@ CODES = ReturnCodes(
         13: Reason.NO_SYMBOL,
         15: Reason.DEVICE_LOST,
         18: Reason.VERSION_MISMATCH,
+        26: Reason.UNSUPPORTED,
     },
     try_older=frozenset({NOT_SUPPORTED, FUNCTION_NOT_FOUND, ARGUMENT_VERSION_MISMATCH}),
     grant="run as root, or get access to the card's device nodes",

@@ -50,7 +50,8 @@ def field_value(
         # A driver that is older than the field calls its id an invalid argument.
         is_newer = code == abi.INVALID_ARGUMENT
         reason = abi.CODES.reasons.get(abi.NOT_SUPPORTED if is_newer else code, Reason.DRIVER_ERROR)
-        return Absent(reason, f"{_SYMBOL} gave the code {code} for {what}")
+        named = f"{code} ({abi.CODES.names[code]})" if code in abi.CODES.names else code
+        return Absent(reason, f"{_SYMBOL} gave the code {named} for {what}")
     if field.valueType >= len(Value._fields_):
         return Absent(Reason.INVALID_DATA, f"{_SYMBOL} gave the unknown type {field.valueType}")
     value: float = getattr(field.value, Value._fields_[field.valueType][0])
