@@ -17,7 +17,7 @@ from simulator.host import host_tree
 from simulator.live import software
 from simulator.live.books import Use
 from simulator.live.kernel import Kernel
-from simulator.pids import Pids
+from simulator.pids import Pids, as_listed
 from simulator.scenario import Source, load, rows, sections
 from simulator.schema import Json, ScenarioError
 from simulator.tree import Folder, Link, Mirror, Program, Tree
@@ -162,7 +162,9 @@ class Machine:
     def _write(self, scenario: Json) -> None:
         own: Tree = software.workload("bin") | {"preloads": Folder()} if self._kernel else {}
         for name, section in sections(scenario):
-            own |= self._vendor_files(name, section, scenario["log_calls"])
+            own |= self._vendor_files(
+                name, section, scenario["log_calls"], scenario["pid_namespace"]
+            )
         on_host = {path[4:]: own.pop(path) for path in list(own) if path.startswith("root/")}
         host = host_tree(scenario, self._started - scenario["uptime_seconds"], on_host)
         # The host comes first, so that no library lists a pid whose files are still to come.
@@ -171,9 +173,10 @@ class Machine:
         self._mirror.sync(tree)
         self._written = list(tree)
 
-    def _vendor_files(self, name: str, section: Json, logged: bool) -> Tree:
+    def _vendor_files(self, name: str, section: Json, logged: bool, namespace: str) -> Tree:
         vendor = vendors.find(name)
         driver = self._kernel and self._kernel.drivers[name]
+        section = as_listed(name, section, namespace)
         tools = vendor.tools(section)
         tree: Tree = {f"bin/{tool}": Program(script.encode()) for tool, script in tools.items()}
         libraries = [] if section["library"] == "absent" else vendor.libraries(section)

@@ -8,8 +8,8 @@ import os
 import signal
 from pathlib import Path
 
-from simulator.scenario import Row, rows
-from simulator.schema import Json
+from simulator.scenario import CONTAINERS, Row, rows
+from simulator.schema import AUTO, Json
 
 
 class Pids:
@@ -77,6 +77,38 @@ class Pids:
                     running.append(pid)
         for pid in running:
             os.waitpid(pid, 0)
+
+
+def as_listed(vendor: str, section: Json, namespace: str) -> Json:
+    """The section with the processes that its driver lists to a reader in a container."""
+    if namespace not in CONTAINERS or not _gives_callers_pids(vendor, section):
+        return section
+    cards = []
+    for card in section["cards"]:
+        inside = [each for each in card["processes"] if each["container_pid"] is not None]
+        listed = {"processes": [each | {"pid": each["container_pid"]} for each in inside]}
+        cards.append(card | _whole_cards_figures(card) | listed)
+    return section | {"cards": cards}
+
+
+def _gives_callers_pids(vendor: str, section: Json) -> bool:
+    """NVIDIA's open module drops a process that pid_vnr does not find (gpu_rmapi.c)."""
+    if section["pids"] is not None:
+        return bool(section["pids"] == "caller")
+    if vendor == "nvidia":
+        return [int(part) for part in section["driver_version"].split(".")[:2]] >= [535, 113]
+    return vendor == "thead"
+
+
+def _whole_cards_figures(card: Json) -> Json:
+    """The figures that are summed from processes still count those that are not listed."""
+    processes, figures = card["processes"], {}
+    if card.get("memory_used_bytes") == AUTO:
+        figures["memory_used_bytes"] = sum(each["memory_bytes"] or 0 for each in processes)
+    if card.get("utilization_percent") == AUTO:
+        load = sum(each.get("sm_percent") or 0 for each in processes)
+        figures["utilization_percent"] = min(100, load)
+    return figures
 
 
 def _exists(pid: int) -> bool:

@@ -10,7 +10,7 @@ from simulator.scenario import rows
 from simulator.schema import Json
 from simulator.tree import Link, Tree
 
-_NAMESPACES = {"initial": Link("pid:[4026531836]"), "nested": Link("pid:[4026532713]")}
+_INITIAL, _NESTED = Link("pid:[4026531836]"), Link("pid:[4026532713]")
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MOUNTS = "proc /proc proc rw,nosuid,nodev,noexec,relatime 0 0\nsysfs /sys sysfs rw 0 0\n"
@@ -18,12 +18,13 @@ _FDINFO = "pos:\t0\nflags:\t02100002\nmnt_id:\t24\nino:\t1\n"
 
 
 def described(scenario: Json, boot_time: int) -> Tree:
-    namespace = _NAMESPACES[scenario["pid_namespace"]]
+    view = scenario["pid_namespace"]
+    shown = _NESTED if view in ("nested", "container") else _INITIAL
     tree: Tree = {
         "/proc/stat": f"cpu  0 0 0 0 0 0 0 0 0 0\nbtime {boot_time}\n",
         "/proc/uptime": f"{time.time() - boot_time:.2f} 0.00\n",
-        "/proc/1/ns/pid": namespace,
-        "/proc/self/ns/pid": namespace,
+        "/proc/1/ns/pid": shown,
+        "/proc/self/ns/pid": _INITIAL if view == "initial" else _NESTED,
         "/proc/self/mounts": _MOUNTS,
         "/proc/mounts": Link("self/mounts"),
     }
@@ -33,10 +34,16 @@ def described(scenario: Json, boot_time: int) -> Tree:
         if process["exists"]:
             found.setdefault(process["pid"], (process, []))[1].extend(nodes)
     owners = Owners()
+    inside = {pid: p["container_pid"] for pid, (p, _) in found.items() if p["container_pid"]}
     for pid, (process, nodes) in found.items():
+        if view == "container":
+            if pid not in inside:
+                continue
+            parent = inside.get(process["parent"], 0)
+            process = process | {"pid": inside[pid], "parent": parent, "container_pid": None}
         files = _files(process, scenario) | _descriptors(process, nodes)
-        files |= {"cgroup": owners.cgroup(process), "ns/pid": namespace}
-        tree.update({f"/proc/{pid}/{name}": entry for name, entry in files.items()})
+        files |= {"cgroup": owners.cgroup(process), "ns/pid": _NESTED if pid in inside else shown}
+        tree.update({f"/proc/{process['pid']}/{name}": entry for name, entry in files.items()})
     return owners.files() | tree
 
 
@@ -48,9 +55,9 @@ def _files(process: Json, scenario: Json) -> Tree:
     # By their numbers in proc(5); the rest are 0.
     fields = {
         3: "S",
-        4: 1,
+        4: process["parent"],
         5: pid,
-        6: pid,
+        6: process["session"] or pid,
         14: process["cpu_ticks"],
         18: 20,
         20: 1,
@@ -63,10 +70,10 @@ def _files(process: Json, scenario: Json) -> Tree:
         "State": "S (sleeping)",
         "Tgid": pid,
         "Pid": pid,
-        "PPid": 1,
+        "PPid": process["parent"],
         "Uid": "\t".join([str(uid)] * 4),
         "Gid": "\t".join([str(uid)] * 4),
-        "NSpid": pid,
+        "NSpid": "\t".join(str(n) for n in (pid, process["container_pid"]) if n),
         "VmRSS": f"{pages * _PAGE_BYTES // 1024:8} kB",
         "Threads": 1,
     }
@@ -76,6 +83,7 @@ def _files(process: Json, scenario: Json) -> Tree:
         "statm": f"{2 * pages} {pages} 0 0 0 {pages} 0\n",
         "comm": f"{name}\n",
         "cmdline": "".join(f"{word}\0" for word in process["command"]),
+        "environ": "".join(f"{variable}\0" for variable in process["environment"]),
     }
 
 

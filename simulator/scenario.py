@@ -37,6 +37,7 @@ _SECTION: Json = {
     "faults": [],
     "slice_faults": [],
     "context_bytes": 0,
+    "pids": str,
     "cards": [],
 }
 _PROCESS: Json = {
@@ -54,8 +55,14 @@ _PROCESS: Json = {
     "podman": str,
     "docker": str,
     "slurm_job": int,
+    "parent": 1,
+    "session": int,
+    "environment": [],
+    "container_pid": int,
     "open_files": [],
 }
+# With these, `pid` is the host's, and `container_pid` puts a process in the reader's container.
+CONTAINERS = ("container", "container_with_host_proc")
 _OPEN_FILE: Json = {"path": "/dev/null", "fdinfo": ""}
 
 
@@ -80,7 +87,7 @@ def load(source: Source) -> Json:
     if scenario["live"]:
         scenario["proc"] = "real"
     real = scenario["proc"] == "real"
-    namespaces = ("initial",) if real else ("initial", "nested")
+    namespaces = ("initial",) if real else ("initial", "nested", *CONTAINERS)
     choose(scenario["pid_namespace"], namespaces, "pid_namespace")
     scenario["processes"] = _processes(scenario["processes"], {}, scenario, "processes")
     addresses = []
@@ -124,6 +131,7 @@ def _section(scenario: Json, name: str, position: int) -> Json:
     vendor = vendors.find(name)
     section = fill(scenario[name], {**_SECTION, **vendor.options}, name)
     choose(section["library"], ("present", "absent", "broken"), f"{name}.library")
+    choose(section["pids"] or "host", ("host", "caller"), f"{name}.pids")
     for pattern in section["missing"]:
         if not isinstance(pattern, str) or not _GLOB.fullmatch(pattern):
             raise ScenarioError(f"{name}.missing: {pattern!r} is not a symbol or a glob")

@@ -10,8 +10,12 @@ from datetime import datetime
 import pytest
 from wcwidth import wcswidth
 
+from accelscope.cli.table import status_text
+from accelscope.model.health import fault, warning
 from accelscope.model.selection import one_card
+from accelscope.model.snapshot import STORED_EARLIER
 from accelscope.sampling.recording import demo
+from accelscope.views.layout import Terminal
 from support import ACCELSCOPE, GIB, cards, environment, read, run, started, text, valid, why
 
 NASTY = "a\nb\x1b]0;owned\x07\x1b[2J\x9b\u202e"
@@ -86,6 +90,19 @@ def test_the_table_says_nobody_only_when_every_list_was_read(simulate):
     shown = text(simulate(nvidia={"cards": [{}, {"lost": True}]}))
     assert "No process is using" not in shown
     assert "The processes of card 1 could not be read¹" in shown
+
+
+def test_the_table_words_each_health_issue_and_an_old_recordings_damage():
+    def table(**figures):
+        snapshot = demo().reading(40)
+        card = replace(snapshot.accelerators[0], unhealthy=True, **figures)
+        snapshot = replace(snapshot, accelerators=(card,))
+        return status_text(snapshot, Terminal(None, True, False), None, None, False)
+
+    shown = table(health_issues=(fault("a", "reset the card"), warning("b", "reseat it")))
+    assert re.search(r"\[31m +! fault: reset the card.*\n.*\[33m +! warning: reseat it", shown)
+    assert "reports damage" not in shown
+    assert "! the driver reports damage" in table(health_issues=STORED_EARLIER)
 
 
 def test_with_no_card_it_says_so_and_succeeds(simulate):

@@ -8,6 +8,8 @@ import pytest
 from wcwidth import wcswidth
 
 import accelscope
+from accelscope.model.health import fault, warning
+from accelscope.model.snapshot import NO_SOURCE, Activity
 from accelscope.sampling.recording import demo, open_recording
 from accelscope.tui.board import Board
 from accelscope.tui.frame import Status, frame
@@ -253,3 +255,34 @@ def test_a_later_holder_of_the_pid_gets_no_signal(simulate, become, sleeper):
     (process,) = accelscope.snapshot().accelerators[0].processes
     assert send(process, signal.SIGKILL).startswith("Nothing was sent")
     assert sleeper.poll() is None
+
+
+def drawn(card, grouping=None):
+    board, listing = Board([""]), Listing(grouping)
+    board.update("", replace(demo().reading(40), accelerators=(card,)))
+    listing.rebuild(board.cards)
+    show = Painter(Terminal(None, False, False), 80, {})
+    lines = frame(show, board, listing, Status("LIVE", True, 1, "", []), 40)
+    assert all(width_of(line.spans) <= 80 for line in lines)
+    return "\n".join("".join(text for text, _ in line.spans) for line in lines)
+
+
+def test_the_chosen_card_shows_its_health_issues_and_its_activity():
+    lost = (
+        "XID 79: the card has fallen off the bus, and no longer answers; reboot the machine, then"
+    )
+    issues = (fault("xid_79", f"{lost} check its power"), *[warning("w", NASTY)] * 4)
+    activity = Activity(90, 81, 40, 63, 55, NO_SOURCE, 7, 0)
+    card = replace(demo().reading(40).accelerators[0], health_issues=issues, activity=activity)
+    shown = drawn(card)
+    assert shown.replace("\n", "").isprintable()
+    for expected in ("fault: XID 79", "check its power", "warning: [bold red]", "and 2 more"):
+        assert expected in shown
+    for expected in ("SM 81%", "tensor 63%", "bandwidth 55%", "FP16 0%", "FP64 n/a"):
+        assert expected in shown
+
+
+def test_groups_by_job_show_the_user(simulate, become):
+    row = {"cgroup": "/torque/48213.head01", "user": "bob"}
+    become(simulate(nvidia={"cards": [{"processes": [row]}]}))
+    assert re.search(r"48213 +bob +1 ", drawn(accelscope.snapshot().accelerators[0], "job"))

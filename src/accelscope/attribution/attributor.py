@@ -8,7 +8,15 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from accelscope.attribution.cgroup import NOWHERE, Placement
-from accelscope.attribution.owners import find_owner, nameless_owner
+from accelscope.attribution.jobs import Jobs
+from accelscope.attribution.namespaces import Namespaces, Numbering
+from accelscope.attribution.owners import (
+    Origin,
+    find_container,
+    find_origin,
+    has_names_on_disk,
+    whole_owner,
+)
 from accelscope.attribution.patience import Asker
 from accelscope.attribution.process import (
     TICKS_PER_SECOND,
@@ -20,13 +28,10 @@ from accelscope.attribution.process import (
     start_text,
 )
 from accelscope.attribution.runtimes import RuntimeFiles
+from accelscope.attribution.tree import Member, ProcessTree
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
-from accelscope.host.procfs import (
-    hidden_processes,
-    runs_in_initial_namespace,
-    shows_initial_namespace,
-)
+from accelscope.host.procfs import hidden_processes
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Owner
 
@@ -36,16 +41,6 @@ _CLOCK_SLACK_SECONDS = 3 / TICKS_PER_SECOND
 _FIRST_READING = Absent(Reason.NO_BASELINE, "CPU use needs two readings of the process")
 _REUSED = Absent(Reason.EXITED, "the process ended, and a later one has its pid")
 _ENDING = Absent(Reason.EXITED, "the process is a zombie, and has left its cgroup")
-_OTHER_NAMESPACE = Absent(
-    Reason.OTHER_NAMESPACE,
-    "the driver gives the host's pids, and this is another pid namespace; "
-    "run with the host's (--pid=host, hostPID: true)",
-)
-_OUR_NAMESPACE = Absent(
-    Reason.OTHER_NAMESPACE,
-    "the driver gives the pids of our own namespace, and /proc may be another's; "
-    "run with the host's (--pid=host, hostPID: true)",
-)
 
 
 class Who(NamedTuple):
@@ -77,22 +72,25 @@ class _Known(NamedTuple):
 class Attributor:
     def __init__(self, host: Host, patience: float) -> None:
         self._host = host
-        self._in_initial_namespace = shows_initial_namespace(host)
-        self.runs_in_initial_namespace = runs_in_initial_namespace(host)
+        self._namespaces = Namespaces(host)
+        self.runs_in_initial_namespace = self._namespaces.runs_on_the_host
         self._known: dict[int, _Known] = {}
         self._unknown: dict[int, Absent] = {}
         self._uptime_offset: float | None = None
-        self._files = RuntimeFiles(host)
+        self._tree = ProcessTree(host)
+        self._files, self._jobs = RuntimeFiles(self._tree), Jobs(self._tree)
+        self._placed: dict[int, tuple[Member, Placement]] = {}
         self._members: dict[Placement, int] = {}
         self._findings: dict[int, Findings] = {}
         self._processes = Asker("the process's files in /proc", self._read_process, patience)
         self._users = Asker("the user database", self._read_user, patience)
         self._owners = Asker("the container runtime's files", self._read_owner, patience)
+        self._origins = Asker("the files of the process's ancestors", self._read_origin, patience)
 
     def refresh(self, pids: Iterable[int]) -> None:
         """Reads these processes, and forgets all others."""
         late, is_stuck = self._processes.late, self._processes.is_stuck_on
-        self._findings = {pid: Findings(late) for pid in pids}
+        self._findings = {pid: Findings(late) for pid in self._namespaces.refresh(list(pids))}
         # The command line is the file that blocks, so a stuck process is asked again without it.
         self._processes.ask((pid, not is_stuck((pid, True))) for pid in self._findings)
         before, self._known, self._unknown = self._known, {}, {}
@@ -113,18 +111,33 @@ class Attributor:
         self._uptime_offset = self._read_uptime_offset()
 
     def who(
-        self, pid: int, listed_by: float, nodes: tuple[str, ...] | None, is_ours: bool = False
+        self,
+        pid: int,
+        listed_by: float,
+        nodes: tuple[str, ...] | None,
+        numbering: Numbering = Numbering.UNKNOWN,
     ) -> Who:
-        """`nodes` is given for a driver's pid, and None for one that was found in /proc.
+        """`nodes` is given for a driver's pid, and None for one that was found in /proc."""
+        if nodes is None:
+            return self._who(pid, listed_by)
+        found = self._namespaces.find(pid, numbering, lambda each: self._holds(each, nodes))
+        if isinstance(found, Absent):
+            return nobody(found)
+        who = self._who(found, listed_by)
+        if found != pid and isinstance(who.parent_pid, int):  # Both pids are in one namespace.
+            return who._replace(parent_pid=self._namespaces.own_pid(who.parent_pid))
+        return who
 
-        `is_ours` says that the driver's pid is one of our own namespace, and not the host's.
-        """
+    def _holds(self, pid: int, nodes: tuple[str, ...]) -> bool | None:
+        """Whether the process has one of these device nodes open, or None if that is unknown."""
+        if (known := self._known.get(pid)) is None:
+            return False if self._unknown[pid].reason is Reason.EXITED else None
+        if isinstance(known.devices, Absent):
+            return None
+        return any(path.startswith(nodes) for path in known.devices)
+
+    def _who(self, pid: int, listed_by: float) -> Who:
         known = self._known.get(pid)
-        is_nested = is_ours and not self.runs_in_initial_namespace
-        if nodes is not None and (is_nested or not self._in_initial_namespace):
-            held = known.devices if known else None
-            if not isinstance(held, frozenset) or not any(f.startswith(nodes) for f in held):
-                return nobody(_OUR_NAMESPACE if is_nested else _OTHER_NAMESPACE)
         if known is None:
             return nobody(self._unknown[pid])
         if self._uptime_offset is not None:
@@ -138,24 +151,27 @@ class Attributor:
         # Taken now, since a thread that was late may still fill them in.
         standings = {pid: (found.uid, found.placement) for pid, _, found, _ in processes}
         users = self._users.ask(uid for uid, _ in standings.values() if isinstance(uid, int))
-        self._files = RuntimeFiles(self._host)
-        self._members = {
-            place: pid
-            for pid, (_, place) in standings.items()
-            if isinstance(place, Placement) and place != NOWHERE
+        self._tree = ProcessTree(self._host)
+        self._files, self._jobs = RuntimeFiles(self._tree), Jobs(self._tree)
+        self._placed = {
+            pid: (Member(pid, stat), place)
+            for pid, stat, _, _ in processes
+            if isinstance(place := standings[pid][1], Placement)
         }
-        owners = self._owners.ask(self._members)
+        self._members = {
+            place: pid for pid, (_, place) in self._placed.items() if has_names_on_disk(place)
+        }
+        containers, origins = self._owners.ask(self._members), self._origins.ask(self._placed)
         booted = boot_time(self._host)
         for pid, stat, found, cpu in processes:
             uid, place = standings[pid]
             owner: Owner | Absent | None
             if isinstance(place, Absent):
                 owner = place
-            elif place == NOWHERE:
-                owner = _ENDING if stat.is_zombie else None
+            elif place == NOWHERE and stat.is_zombie:
+                owner = _ENDING
             else:
-                owner = owners[place]
-                owner = nameless_owner(place, owner) if isinstance(owner, Absent) else owner
+                owner = whole_owner(place, containers.get(place), origins[pid])
             who = Who(
                 stat.name or Absent(Reason.UNSUPPORTED, "the process gave itself an empty name"),
                 uid if isinstance(uid, Absent) else users[uid],
@@ -193,8 +209,7 @@ class Attributor:
             is_same = stat.start_ticks == old.stat.start_ticks and stat.name == old.stat.name
             return not is_same or stat.is_zombie
 
-        is_the_host = self._in_initial_namespace and self.runs_in_initial_namespace
-        wanted = Wanted(needs_names, not is_the_host, with_command)
+        wanted = Wanted(needs_names, not self._namespaces.is_the_host, with_command)
         read_process(self._host, pid, wanted, self._findings[pid])
 
     def _read_user(self, uid: int) -> str:
@@ -202,7 +217,10 @@ class Attributor:
         return found.name if found else str(uid)
 
     def _read_owner(self, place: Placement) -> Owner | None:
-        return find_owner(self._host, self._files, place, self._members[place])
+        return find_container(self._host, self._files, place, self._members[place])
+
+    def _read_origin(self, pid: int) -> Origin:
+        return find_origin(self._tree, self._jobs, *self._placed[pid])
 
 
 def _cpu_percent(old: _Known | None, stat: Stat, read_at: float) -> float | Absent:

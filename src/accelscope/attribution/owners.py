@@ -3,63 +3,103 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
+from typing import NamedTuple
 
-from accelscope.attribution.cgroup import NOWHERE, Placement
-from accelscope.attribution.process import ancestors, strings
+from accelscope.attribution.cgroup import Placement
+from accelscope.attribution.daemonless import STARTED_BY_A_STARTER, Container, container_of
+from accelscope.attribution.jobs import Job, Jobs
+from accelscope.attribution.process import ancestors
 from accelscope.attribution.runtimes import Names, RuntimeFiles
+from accelscope.attribution.tree import Member, ProcessTree
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
 from accelscope.host.procfs import status_of
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Owner
 
+_NAMED_BY_THE_CGROUP = ("lxc", "nspawn")
+_NOBODY = Owner(None, None, None, None, None, None, None, None)
 
-def find_owner(host: Host, files: RuntimeFiles, place: Placement, pid: int) -> Owner | None:
-    """`pid` is any process that is placed there."""
+
+class Origin(NamedTuple):
+    """What a process's ancestors add to its cgroup."""
+
+    job: Job | None = None
+    container: Container | None = None
+
+
+def has_names_on_disk(place: Placement) -> bool:
+    return bool(place.container_id or place.possible_id or place.pod_uid)
+
+
+def find_container(host: Host, files: RuntimeFiles, place: Placement, pid: int) -> Owner | None:
+    """The container and pod that the cgroup gives. `pid` is any process that is placed there."""
     identity = place.container_id or place.possible_id
     names: Names | Absent = Names()
-    if place.runtime == "lxc":
+    if place.runtime in _NAMED_BY_THE_CGROUP:
         names = Names(container=identity)
-    elif identity:
+    elif identity and place.runtime not in STARTED_BY_A_STARTER:
         names = files.container(place.runtime, identity, pid, lambda: _homes(host, pid))
     if place.container_id is None and isinstance(names, Names) and names.container:
         place = place._replace(runtime=names.runtime, container_id=identity)
-    if place._replace(possible_id=None) == NOWHERE:
-        return None
     pod: Names | Absent = Names()
     if place.pod_uid:
         is_named = isinstance(names, Names) and names.pod and names.namespace
         pod = names if is_named else files.pod(place.pod_uid)
+    return _contained(place, names, pod)
+
+
+def find_origin(tree: ProcessTree, jobs: Jobs, member: Member, place: Placement) -> Origin:
+    line = tree.lineage(member)
+    job = None if place.job else jobs.job_of(line, place)
+    if place.container_id and place.runtime not in STARTED_BY_A_STARTER:
+        return Origin(job)
+    return Origin(job, container_of(tree, line, place))
+
+
+def whole_owner(
+    place: Placement, contained: Owner | Absent | None, origin: Origin | Absent
+) -> Owner | Absent | None:
+    """Puts the parts together. Where one could not be read, what the cgroup says still holds."""
+    unread = next((part for part in (contained, origin) if isinstance(part, Absent)), None)
+    if isinstance(contained, Absent):
+        contained = _contained(place, contained, contained)
+    owner = contained
+    if isinstance(origin, Absent):
+        if owner and place.runtime in STARTED_BY_A_STARTER:
+            owner = replace(owner, container=origin)
+        origin = Origin(Job(place.scheduler, origin) if place.scheduler else None)
+    if inner := origin.container:
+        owner = replace(
+            owner or _NOBODY, runtime=inner.runtime, container_id=inner.id, container=inner.name
+        )
+    if job := Job(place.scheduler, place.job) if place.scheduler and place.job else origin.job:
+        owner = replace(
+            owner or _NOBODY,
+            job=job.id,
+            scheduler=job.scheduler,
+            slurm_job=job.id if job.scheduler == "slurm" else None,
+            slurm_sluid=place.sluid,
+        )
+    return owner or unread
+
+
+def _contained(place: Placement, names: Names | Absent, pod: Names | Absent) -> Owner | None:
+    if not (place.container_id or place.pod_uid):
+        return None
+    names = names if place.container_id else Names()
+    pod = pod if place.pod_uid else Names()
     return Owner(
         runtime=place.runtime,
         container_id=place.container_id,
         pod_uid=place.pod_uid,
         namespace=pod if isinstance(pod, Absent) else pod.namespace,
         pod=pod if isinstance(pod, Absent) else pod.pod,
-        container=_container_name(names) if place.container_id else None,
-        slurm_job=place.slurm_job or (_job_number(host, pid) if place.sluid else None),
-        slurm_sluid=place.sluid,
+        container=names if isinstance(names, Absent) else names.container,
+        slurm_job=None,
+        slurm_sluid=None,
     )
-
-
-def nameless_owner(place: Placement, why: Absent) -> Owner | Absent:
-    """What the cgroup alone says, for when the names cannot be read."""
-    if place._replace(possible_id=None) == NOWHERE:
-        return why
-    return Owner(
-        runtime=place.runtime,
-        container_id=place.container_id,
-        pod_uid=place.pod_uid,
-        namespace=why if place.pod_uid else None,
-        pod=why if place.pod_uid else None,
-        container=why if place.container_id else None,
-        slurm_job=place.slurm_job or (why if place.sluid else None),
-        slurm_sluid=place.sluid,
-    )
-
-
-def _container_name(names: Names | Absent) -> str | Absent | None:
-    return names if isinstance(names, Absent) else names.container
 
 
 def _homes(host: Host, pid: int) -> list[str]:
@@ -70,17 +110,3 @@ def _homes(host: Host, pid: int) -> list[str]:
         uids += re.findall("^[0-9]+", status_of(host, ancestor).get("Uid", ""))
     accounts = (account(host, uid) for uid in dict.fromkeys(map(int, uids)) if uid != 0)
     return [found.home for found in accounts if found]
-
-
-def _job_number(host: Host, pid: int) -> str | Absent:
-    """The step daemon's title comes first: a process can rewrite its own environment."""
-    for ancestor, stat in ancestors(host, pid):
-        if stat.name == "slurmstepd":
-            title = " ".join(strings(host, ancestor, "cmdline"))
-            if number := re.match(r"slurmstepd: \[([0-9]+)[.\]]", title):
-                return number[1]
-    for variable in strings(host, pid, "environ"):
-        if number := re.fullmatch("SLURM_JOB_ID=([0-9]+)", variable):
-            return number[1]
-    detail = "the cgroup has only the job's SLUID; CgroupJobIdPaths=yes puts its number there"
-    return Absent(Reason.UNSUPPORTED, detail)

@@ -30,6 +30,7 @@ class Stat(NamedTuple):
     cpu_ticks: int
     start_ticks: int  # With the pid, this names one process for good.
     resident_bytes: int
+    session: int
 
 
 class Findings:
@@ -65,6 +66,7 @@ def parse_stat(content: bytes) -> Stat | Absent:
             int(fields[11]) + int(fields[12]),
             int(fields[19]),
             int(fields[21]) * _PAGE_BYTES,
+            int(fields[3]),
         )
     except (IndexError, ValueError):
         return Absent(Reason.INVALID_DATA, "its stat file is not in the kernel's format")

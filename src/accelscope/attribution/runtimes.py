@@ -10,11 +10,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from accelscope.attribution.process import ancestors, strings
-from accelscope.host.files import Host
+from accelscope.attribution.tree import ProcessTree, option
+from accelscope.attribution.users import account
 from accelscope.model.absent import Absent, Reason
 
 _CONTAINERD_STATES = ("/run/containerd", "/run/k3s/containerd", "/run/k0s/containerd")
 _DOCKER_ROOTS = ("/var/lib/docker", "/var/snap/docker/common/var-lib-docker")
+_DOCKER_SETTINGS = ("/etc/docker/daemon.json", "/var/snap/docker/current/config/daemon.json")
 _STORAGE_DRIVERS = ("overlay", "vfs", "btrfs", "zfs")
 
 
@@ -28,8 +30,9 @@ class Names(NamedTuple):
 class RuntimeFiles:
     """One look at the disk. Lists that many containers share are read once."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, tree: ProcessTree) -> None:
+        self._tree = tree
+        self._host = tree.host
         self._podman_lists: dict[str, dict[str, str] | Absent] = {}
 
     def container(
@@ -111,20 +114,49 @@ class RuntimeFiles:
         yield config if isinstance(config, Absent) else _labelled("crio", config, "annotations")
 
     def _docker(self, identity: str, homes: Callable[[], list[str]]) -> Iterator[Names | Absent]:
-        def roots() -> Iterator[str]:
-            if moved := _text(self._json("/etc/docker/daemon.json"), "data-root"):
-                yield moved
-            yield from _DOCKER_ROOTS
-            yield from (f"{home}/.local/share/docker" for home in homes())
+        for root in filter(None, self._docker_roots(homes)):
+            yield from self._docker_names(root, identity)
+            # With userns-remap, the files are one folder down, in UID.GID.
+            for name in self._host.names(self._host.within_root(root)):
+                if re.fullmatch(r"[0-9]+\.[0-9]+", name):
+                    yield from self._docker_names(f"{root}/{name}", identity)
 
-        for root in roots():
-            config = self._json(f"{root}/containers/{identity}/config.v2.json")
-            if isinstance(config, Absent):
-                yield config
-                continue
-            yield _labelled("docker", config, "Config", "Labels")
-            if name := _text(config, "Name"):
-                yield Names("docker", name.removeprefix("/"))
+    def _docker_roots(self, homes: Callable[[], list[str]]) -> Iterator[str | None]:
+        """The system's folders come first, so that a user's files cannot rename its containers."""
+        yield from map(self._data_root, _DOCKER_SETTINGS)
+        yield from _DOCKER_ROOTS
+        daemons = [(self._tree.uid(pid), pid) for pid in self._tree.named("dockerd")]
+        yield from (self._data_root_of(pid) for uid, pid in daemons if uid == 0)
+        for home in homes():
+            yield self._data_root(f"{home}/.config/docker/daemon.json")
+            yield f"{home}/.local/share/docker"
+            for uid, pid in daemons:
+                if uid and (user := account(self._host, uid)) and user.home == home:
+                    yield self._data_root_of(pid)
+
+    def _data_root(self, settings: str) -> str | None:
+        document = self._json(settings)
+        return _absolute(_text(document, "data-root") or _text(document, "graph"))
+
+    def _data_root_of(self, daemon: int) -> str | None:
+        """From dockerd's flags, or from the folders that a rootless one's variables name."""
+        words, variables = self._tree.words(daemon), self._tree.environment(daemon)
+        if root := option(words, "--data-root", "--graph", "-g"):
+            return _absolute(root)
+        folders = {} if isinstance(variables, Absent) else variables
+        config, data = (_absolute(folders.get(f"XDG_{key}_HOME")) for key in ("CONFIG", "DATA"))
+        settings = _absolute(option(words, "--config-file"))
+        settings = settings or (config and f"{config}/docker/daemon.json")
+        return (settings and self._data_root(settings)) or (data and f"{data}/docker")
+
+    def _docker_names(self, root: str, identity: str) -> Iterator[Names | Absent]:
+        config = self._json(f"{root}/containers/{identity}/config.v2.json")
+        if isinstance(config, Absent):
+            yield config
+            return
+        yield _labelled("docker", config, "Config", "Labels")
+        if name := _text(config, "Name"):
+            yield Names("docker", name.removeprefix("/"))
 
     def _podman(
         self, identity: str, pid: int, homes: Callable[[], list[str]]
@@ -171,6 +203,10 @@ class RuntimeFiles:
             return text if isinstance(text, Absent) else json.loads(text)
         except (ValueError, RecursionError):
             return Absent(Reason.INVALID_DATA, f"{path} is not valid JSON")
+
+
+def _absolute(path: str | None) -> str | None:
+    return path if path and path.startswith("/") and "\0" not in path else None
 
 
 def _labelled(runtime: str, document: Any, *place: str) -> Names:

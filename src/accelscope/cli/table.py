@@ -101,7 +101,8 @@ def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
     for number, partition in enumerate(partitions_of(card)):
         place = Cell(f"{label}/{number}", "dim")
         rows.append([place, show.words(partition.profile), *show.memory(partition), *[Cell()] * 4])
-    return rows + [Note(Cell(f"! {text}", "red"), is_indented=True) for text in troubles(card)]
+    alarms = (Cell(f"! {trouble.text}", trouble.style) for trouble in troubles(card))
+    return rows + [Note(alarm, is_indented=True) for alarm in alarms]
 
 
 def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
@@ -134,6 +135,7 @@ def _held(process: Process) -> int:
 def _usage_columns(by: str) -> tuple[Column, ...]:
     return (
         Column(by.upper(), least=16),
+        *([Column("USER", least=10)] if by == "job" else []),
         Column("CARDS", least=8, drop=2),
         Column("PROCESSES", right=True, drop=3),
         Column("MEMORY", right=True),
@@ -147,6 +149,7 @@ def _usage_rows(show: Cells, by: str, cards: list[tuple[Accelerator, str]]) -> l
     return [
         [
             show.group_name(usage, by),
+            *([show.users(usage)] if by == "job" else []),
             Cell(",".join(labels[card] for card in usage.accelerators), "cyan"),
             Cell(str(len(usage.pids))),
             *show.sums(usage),

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import PERCENT, checked, json_keys, within
-from accelscope.model.snapshot import SCHEMA_VERSION, STORED_EARLIER, Engines, Snapshot
+from accelscope.model.snapshot import SCHEMA_VERSION, STORED_EARLIER, Engines, Owner, Snapshot
 
 
 def decode_snapshot(plain: Any) -> Snapshot:
@@ -36,6 +36,9 @@ def _decode_object(model: type, plain: dict[str, Any]) -> Any:
             values[name] = None
         else:
             raise ValueError(f"{key} has neither a value nor a reason")
+    if model is Owner and "job" not in plain:  # Stored when Slurm was the only scheduler.
+        values["job"] = values["slurm_job"]
+        values["scheduler"] = "slurm" if values["slurm_job"] or values["slurm_sluid"] else None
     return model(**checked(model, values))
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from accelscope.model.absent import Absent
 from accelscope.model.figure import figure
-from accelscope.model.snapshot import Accelerator, Process
+from accelscope.model.snapshot import NO_SOURCE, Accelerator, Process
 
 Number = TypeVar("Number", int, float)
 _Row = tuple[Accelerator, Process]
@@ -26,6 +26,7 @@ class Usage:
     idle_memory_bytes: int | Absent = figure("Memory of its processes that measured as idle")
     memory_incomplete: Absent | None = figure("Why the memory sum leaves out a process")
     cores_incomplete: Absent | None = figure("Why the cores sum leaves out a process")
+    users: tuple[str, ...] | Absent = figure("The users of its processes", default=NO_SOURCE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,17 +81,21 @@ def owner_of(grouping: str, process: Process) -> tuple[object, str | Absent | No
     if owner is None or isinstance(owner, str):
         return owner, owner
     if grouping == "job":
-        job = owner.slurm_job
+        job = owner.job
         if owner.slurm_sluid:
             return owner.slurm_sluid, job if isinstance(job, str) else owner.slurm_sluid
-        return (job.reason if isinstance(job, Absent) else job), job
+        if isinstance(job, Absent):  # Jobs of different users are at least known to differ.
+            return (owner.scheduler, job.reason, process.user), job
+        return job and (owner.scheduler, job), job
     pod = f"{owner.namespace}/{owner.pod}" if isinstance(owner.pod, str) else owner.pod_uid
     if grouping == "pod":
         return owner.pod_uid, pod
     if owner.container_id is None:
         return None, None
     name = owner.container if isinstance(owner.container, str) else owner.container_id[:12]
-    return owner.container_id, f"{pod}/{name}" if pod else name
+    # Without a daemon, names are each user's own, and two users' containers may share one.
+    identity = (owner.container_id, process.user) if owner.runtime == "enroot" else None
+    return identity or owner.container_id, f"{pod}/{name}" if pod else name
 
 
 def sum_up(name: str | Absent | None, rows: list[_Row], gap: Absent | None = None) -> Usage:
@@ -106,7 +111,14 @@ def sum_up(name: str | Absent | None, rows: list[_Row], gap: Absent | None = Non
         idle_memory_bytes=_idle_memory(processes),
         memory_incomplete=None if isinstance(memory, Absent) else memory_gap or gap,
         cores_incomplete=None if isinstance(cores, Absent) else cores_gap or gap,
+        users=_users(processes),
     )
+
+
+def _users(processes: list[Process]) -> tuple[str, ...] | Absent:
+    users = [process.user for process in processes]
+    known = tuple(sorted({user for user in users if isinstance(user, str)}))
+    return known or next(user for user in users if isinstance(user, Absent))
 
 
 def _idle_memory(processes: list[Process]) -> int | Absent:

@@ -74,6 +74,7 @@ class Redactor:
                 pod=self._stand_in(owner.pod, "pod-"),
                 container=self._stand_in(owner.container, "container-"),
                 slurm_job=self._stand_in(owner.slurm_job, "job-"),
+                job=self._stand_in(owner.job, "job-"),
                 slurm_sluid=self._stand_in(owner.slurm_sluid, "s", digits=13),
             )
         )

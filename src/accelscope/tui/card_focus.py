@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator
+from accelscope.model.snapshot import Accelerator, Activity
+from accelscope.model.text import inert, wrapped
 from accelscope.tui.board import Card
 from accelscope.tui.card_list import clock, condition, fan, link, traffic
 from accelscope.tui.history import Point, fractions
@@ -19,6 +20,16 @@ from accelscope.views.wording import duration_text, troubles
 _NARROWEST_CHART = 19
 _COMFORTABLE_CHART = 31
 _HEADROOM = 1.25
+_MOST_TROUBLES = 3
+_UNITS = {
+    "sm_percent": "SM",
+    "sm_occupancy_percent": "occupancy",
+    "tensor_percent": "tensor",
+    "memory_percent": "bandwidth",
+    "fp16_percent": "FP16",
+    "fp32_percent": "FP32",
+    "fp64_percent": "FP64",
+}
 
 
 class _Chart(NamedTuple):
@@ -55,9 +66,14 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
         return spans
 
     state = condition(show, card)
+    found = troubles(card)
     alarms = [
-        [show.span(Cell(show.terminal.cut(text, show.width - 1), "red"))] for text in troubles(card)
+        [show.span(Cell(line, trouble.style))]
+        for trouble in found[:_MOST_TROUBLES]
+        for line in _lines_of(show, trouble.text)
     ]
+    if more := found[_MOST_TROUBLES:]:
+        alarms.append([show.span(Cell(f"and {len(more)} more", more[0].style))])
     phrases = [
         *(alarms or [fact("throttling", state) if state.mark else [show.span(state)]]),
         fact("clock", clock(show, card.cores_clock_megahertz, card.cores_clock_max_megahertz)),
@@ -69,6 +85,9 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
         fact("encoder", show.percent(card.encoder_utilization_percent)),
         fact("decoder", show.percent(card.decoder_utilization_percent)),
     ]
+    if isinstance(activity := card.activity, Activity):
+        units = ((name, getattr(activity, figure)) for figure, name in _UNITS.items())
+        phrases += [fact(name, show.percent(percent)) for name, percent in units]
     lines = flowed(phrases, show.width - 1, show.dot)
     parts = [
         fact(f"/{number}", show.words(partition.profile), show.memory(partition)[1])
@@ -81,6 +100,13 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
     return [
         Line([(" ", None), *spans]) for spans in lines + flowed(parts, show.width - 1, show.dot)
     ]
+
+
+def _lines_of(show: Painter, text: str) -> list[str]:
+    """At most two lines. The card's details have the whole text."""
+    width = max(show.width - 1, 1)
+    lines = wrapped(inert(text, show.terminal.ascii_only), width, break_words=True)
+    return [*lines[:1], show.terminal.cut(" ".join(lines[1:]), width)][: len(lines)]
 
 
 def charts(show: Painter, card: Card, height: int) -> list[Line]:

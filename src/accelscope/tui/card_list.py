@@ -68,7 +68,7 @@ def traffic(show: Painter, rate: int | Absent) -> Cell:
 
 def condition(show: Painter, card: Accelerator) -> Cell:
     if found := troubles(card):
-        return Cell("; ".join(found), "red")
+        return Cell("; ".join(trouble.brief for trouble in found), found[0].style)
     reasons = card.throttle_reasons
     return show.absent(reasons) if isinstance(reasons, Absent) else Cell("not throttled", "dim")
 
@@ -173,7 +173,8 @@ def _name(card: Accelerator, width: int) -> str | Absent:
 
 
 def _label(text: str, card: Accelerator) -> Cell:
-    return Cell(text, "red", "!") if troubles(card) else Cell(text, "cyan")
+    found = troubles(card)
+    return Cell(text, found[0].style, "!") if found else Cell(text, "cyan")
 
 
 def _trend(card: Card, width: int) -> Cell:

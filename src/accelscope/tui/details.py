@@ -29,14 +29,14 @@ def entries(holder: Any, lead: str = "") -> list[Entry]:
         value = getattr(holder, declared.name)
         unit = next((unit for unit in _UNITS if declared.name.endswith(unit)), "")
         name = lead + declared.name.removesuffix(unit).replace("_", " ")
-        if value is None:
+        if value is None or declared.name == "slurm_job":  # `job` says the same.
             continue
         if isinstance(value, Absent):
             found.append((name, f"{value.reason}: {value.detail}", "dim"))
         elif declared.name == "processes":
             found.append((name, str(len(value)), None))
         elif is_dataclass(value):
-            found += entries(value, lead)
+            found += entries(value, f"{name} " if declared.name == "activity" else lead)
         elif isinstance(value, tuple) and value and is_dataclass(value[0]):
             for number, item in enumerate(value):
                 found += entries(item, f"{name.removesuffix('s')} {number} ")

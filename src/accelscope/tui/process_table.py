@@ -51,7 +51,9 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
     notes = gaps(show, board, listing)
     visible = listing.visible(max(height - 2 - len(notes), 1))
     rows = [listing.rows[position] for position in visible]
-    every = _GROUP_COLUMNS if listing.grouping else _COLUMNS
+    every: tuple[Column, ...] = _GROUP_COLUMNS if listing.grouping else _COLUMNS
+    if listing.grouping == "job":
+        every = (every[0], Column("USER", least=8), *every[1:])
     kept = [
         position
         for position, column in enumerate(every)
@@ -127,6 +129,7 @@ def _group(show: Painter, row: GroupRow, by: str) -> list[Cell]:
     cards = dict.fromkeys(member.card.label for member in row.members)
     return [
         show.group_name(row.usage, by),
+        *([show.users(row.usage)] if by == "job" else []),
         Cell(str(row.processes)),
         *show.sums(row.usage),
         Cell(", ".join(cards), "cyan"),

@@ -98,7 +98,7 @@ class Cells:
             return self.absent(owner)
         if owner is None:
             return Cell(owner_text(owner), "dim")
-        names = (owner.slurm_job, owner.pod if owner.pod_uid else owner.container)
+        names = (owner.job, owner.pod if owner.pod_uid else owner.container)
         marks = [self.mark(name) for name in names if isinstance(name, Absent)]
         return Cell(owner_text(owner), None, marks[0] if marks else "")
 
@@ -107,6 +107,10 @@ class Cells:
 
     def group_name(self, usage: Usage, by: str) -> Cell:
         return Cell(f"(no {by})", "dim") if usage.name is None else self.words(usage.name)
+
+    def users(self, usage: Usage) -> Cell:
+        users = usage.users
+        return self.absent(users) if isinstance(users, Absent) else Cell(",".join(users))
 
     def sums(self, usage: Usage) -> list[Cell]:
         """Memory, load, and memory held while idle."""

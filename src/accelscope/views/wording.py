@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator, Owner, Process, Slice
+from accelscope.model.health import FAULT, issues_of
+from accelscope.model.snapshot import Accelerator, HealthIssue, Owner, Process, Slice
 from accelscope.vendors.catalog import VENDORS
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 _NPU_DRIVERS = ("intel_vpu", "amdxdna", "rocket")
+_UNNAMED_JOBS = {
+    "slurm": "a Slurm job",
+    "pbs": "a PBS job",
+    "lsf": "an LSF job",
+    "sge": "a Grid Engine job",
+    "htcondor": "an HTCondor job",
+}
 _HARMLESS_THROTTLES = ("idle", "application_clocks", "display_clock", "sync_boost")
 
 
@@ -58,10 +68,10 @@ def owner_text(owner: Owner | None) -> str:
     if owner is None:
         return "host"
     parts = []
-    if isinstance(owner.slurm_job, str):
-        parts.append(f"job {owner.slurm_job}")
-    elif owner.slurm_job is not None:
-        parts.append("a Slurm job")
+    if isinstance(owner.job, str):
+        parts.append(f"job {owner.job}")
+    elif owner.job is not None:
+        parts.append(_UNNAMED_JOBS.get(owner.scheduler or "", "a job"))
     if owner.pod_uid or isinstance(owner.pod, str):
         named = f"{owner.namespace}/{owner.pod}"
         parts.append(f"pod {named if isinstance(owner.pod, str) else str(owner.pod_uid)[:8]}")
@@ -82,8 +92,36 @@ def command_text(process: Process, brief: bool) -> str | Absent:
     return command if isinstance(name, Absent) or name in command else f"{name}: {command}"
 
 
-def troubles(card: Accelerator) -> list[str]:
-    """What an operator should hear of without asking."""
+class Trouble(NamedTuple):
+    text: str
+    brief: str  # For a column of a table.
+    style: str = "red"
+
+
+def troubles(card: Accelerator) -> list[Trouble]:
+    """What an operator should hear of without asking, faults first."""
+    slices = () if isinstance(card.slices, Absent) else card.slices
+    found = [text for share in slices for text in overshoots(share)]
+    if isinstance(card.health_issues, Absent):
+        found += _signs_of_damage(card)
+    if not isinstance(card.throttle_reasons, Absent):
+        reasons = [
+            r.replace("_", " ") for r in card.throttle_reasons if r not in _HARMLESS_THROTTLES
+        ]
+        if reasons:
+            found.append(f"throttled by {', '.join(reasons)}")
+    every = [*map(_issue_trouble, issues_of(card)), *(Trouble(text, text) for text in found)]
+    return sorted(every, key=lambda trouble: trouble.style != "red")
+
+
+def _issue_trouble(issue: HealthIssue) -> Trouble:
+    style = "red" if issue.severity == FAULT else "yellow"
+    brief = f"{issue.severity}: {issue.code.replace('_', ' ')}"
+    return Trouble(f"{issue.severity}: {issue.detail}", brief, style)
+
+
+def _signs_of_damage(card: Accelerator) -> list[str]:
+    """For a recording, or another node's agent, that is older than the list of issues."""
     found = []
     errors = card.ecc_uncorrected_errors
     if isinstance(errors, int) and errors:
@@ -92,14 +130,7 @@ def troubles(card: Accelerator) -> list[str]:
         found.append("the driver reports damage")
     if not isinstance(card.error_events, Absent):
         found += [f"error event {event.code} (seen {event.count})" for event in card.error_events]
-    if not isinstance(card.throttle_reasons, Absent):
-        reasons = [
-            r.replace("_", " ") for r in card.throttle_reasons if r not in _HARMLESS_THROTTLES
-        ]
-        if reasons:
-            found.append(f"throttled by {', '.join(reasons)}")
-    slices = () if isinstance(card.slices, Absent) else card.slices
-    return [text for share in slices for text in overshoots(share)] + found
+    return found
 
 
 def overshoots(share: Slice) -> list[str]:

@@ -1,0 +1,78 @@
+"""Containers of the runtimes that keep no list and need no cgroup: Apptainer, nspawn and Enroot."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from accelscope.attribution.cgroup import Placement
+from accelscope.attribution.tree import Member, ProcessTree, option
+from accelscope.host.files import Host, as_text, read_bytes
+from accelscope.model.absent import Absent, Reason
+
+STARTED_BY_A_STARTER = ("apptainer", "singularity")
+_STARTERS = ("starter", "starter-suid")
+_TITLE = r"(Apptainer|Singularity) (?:runtime parent(?:: (.+))?|instance: \S+ \[(.+)\])"
+_FIRST_MOUNTS_BYTES = 1024
+
+
+class Container(NamedTuple):
+    runtime: str
+    id: str
+    name: str | Absent
+
+
+def container_of(tree: ProcessTree, line: list[Member], place: Placement) -> Container | None:
+    """`line` is the process and its ancestors."""
+    pid = line[0].pid
+    for member in line[1:]:
+        if member.stat.name in _STARTERS:
+            if title := re.fullmatch(_TITLE, " ".join(tree.words(member.pid)).strip()):
+                runtime = title[1].lower()
+                name = title[2] or title[3] or _image_name(tree, pid, runtime)
+                return Container(runtime, place.container_id or str(member.pid), name)
+        elif member.stat.name == "systemd-nspawn" and not place.runtime:
+            return _nspawn(tree.words(member.pid), member.pid)
+    if place.runtime and place.container_id:
+        return Container(place.runtime, place.container_id, _image_name(tree, pid, place.runtime))
+    return _enroot(tree.host, pid)
+
+
+def _image_name(tree: ProcessTree, pid: int, runtime: str) -> str | Absent:
+    variables = tree.environment(pid)
+    if isinstance(variables, Absent):
+        return variables
+    names = (variables.get(f"{runtime.upper()}_{key}") for key in ("NAME", "CONTAINER"))
+    name = os.path.basename(next(filter(None, names), "").rstrip("/"))
+    return name or Absent(Reason.UNSUPPORTED, f"{runtime} does not name the container's image")
+
+
+def _nspawn(words: list[str], pid: int) -> Container:
+    """As in systemd-nspawn(1), the name is by default that of the folder or the image."""
+    image = option(words, "-D", "--directory", "-i", "--image") or ""
+    name = option(words, "-M", "--machine") or os.path.basename(image.rstrip("/"))
+    if name in ("", ".", ".."):
+        unnamed = Absent(Reason.UNSUPPORTED, "systemd-nspawn's arguments do not name the container")
+        return Container("nspawn", str(pid), unnamed)
+    return Container("nspawn", name.removesuffix(".raw"), name.removesuffix(".raw"))
+
+
+def _enroot(host: Host, pid: int) -> Container | None:
+    """Enroot leaves no process of its own. It mounts a folder on /, and its .lock on /.lock."""
+    path = f"/proc/{pid}/mountinfo"
+    try:
+        first = _mounts(as_text(read_bytes(host.path(path), cut_at=_FIRST_MOUNTS_BYTES)))
+        if (folder := first.get("/", "/")) == "/":  # Nearly every process, at the cost of one read.
+            return None
+        if _mounts(as_text(read_bytes(host.path(path)))).get("/.lock") != f"{folder}/.lock":
+            return None
+    except OSError:
+        return None
+    return Container("enroot", name := os.path.basename(folder), name)
+
+
+def _mounts(table: str) -> dict[str, str]:
+    """By mount point, the folder of its file system that is mounted there."""
+    rows = (line.split(" ", 5) for line in table.split("\n"))
+    return {row[4]: row[3].replace("\\040", " ") for row in rows if len(row) == 6}

@@ -1,0 +1,84 @@
+"""The processes around a process. They tell of jobs and containers that have no cgroup."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from accelscope.attribution.process import Stat, read_stat, strings, why_unread
+from accelscope.host.files import Host, as_text, read_bytes
+from accelscope.host.procfs import status_of
+from accelscope.model.absent import Absent
+
+_MAX_GENERATIONS = 64
+
+
+class Member(NamedTuple):
+    pid: int
+    stat: Stat
+
+
+class ProcessTree:
+    """One look at /proc. Ancestors that many processes share are read once."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self._stats: dict[int, Stat | Absent] = {}
+
+    def lineage(self, member: Member) -> list[Member]:
+        """The process and its ancestors, nearest first, without init."""
+        line = [member]
+        while len(line) < _MAX_GENERATIONS and (parent := self._member(line[-1].stat.parent)):
+            line.append(parent)
+        return line
+
+    def lineage_of_session(self, line: list[Member]) -> list[Member]:
+        """A process whose parent has ended still belongs to the session that it was started in."""
+        eldest = line[-1]
+        leader = eldest.stat.session != eldest.pid and self._member(eldest.stat.session)
+        return line + self.lineage(leader) if leader else line
+
+    @cached_property
+    def everyone(self) -> list[Member]:
+        pids = (int(name) for name in self.host.names("/proc") if name.isdecimal())
+        return list(filter(None, map(self._member, pids)))
+
+    def named(self, name: str) -> Iterator[int]:
+        return (member.pid for member in self.everyone if member.stat.name == name)
+
+    def uid(self, pid: int) -> int | None:
+        """The real user, which a daemon keeps at root while it acts as another."""
+        found = re.match("[0-9]+", status_of(self.host, pid).get("Uid", ""))
+        return int(found[0]) if found else None
+
+    def words(self, pid: int) -> list[str]:
+        return strings(self.host, pid, "cmdline")
+
+    def environment(self, pid: int) -> dict[str, str] | Absent:
+        """The variables that the process started with. What it exports later is not there."""
+        try:
+            text = as_text(read_bytes(self.host.path(f"/proc/{pid}/environ")))
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            return why_unread(f"/proc/{pid}/environ", error)
+        return {name: value for name, _, value in (v.partition("=") for v in text.split("\0"))}
+
+    def _member(self, pid: int) -> Member | None:
+        if pid <= 1:
+            return None
+        if pid not in self._stats:
+            self._stats[pid] = read_stat(self.host, pid)
+        stat = self._stats[pid]
+        return None if isinstance(stat, Absent) else Member(pid, stat)
+
+
+def option(words: list[str], *names: str) -> str | None:
+    """The value of the first `NAME VALUE` or `NAME=VALUE` in a command line."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if name in names:
+            return (value if equals else following) or None
+    return None
