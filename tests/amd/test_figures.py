@@ -5,8 +5,10 @@ import os
 
 import pytest
 
+from accelscope.appraisal.telemetry import Watch
 from accelscope.host import files as host_files
 from accelscope.host.files import Host
+from accelscope.sampling.settings import Settings
 from accelscope.vendors.amd.monitor import open_driver
 from drm.bench import Bench
 from drm.tree import Tree, write
@@ -310,3 +312,10 @@ def test_doctor_shows_what_each_file_answered(simulate):
     report = text(simulate(amd=section, files={f"{FOLDER}/gpu_metrics": UNKNOWN_TABLE}), "doctor")
     for expected in ("amd: ok", "revision 9.1 is not known", "cu_occupancy", "topology/nodes"):
         assert expected in report
+
+
+def test_an_appraisal_sees_no_throttle_on_a_cool_radeon(simulate):
+    machine = simulate(amd={"cards": [RADEON | {"throttle_mask": 1 << 36}]})
+    with Watch(Settings(str(machine.root), 30)) as watch:
+        reading = watch.reading(watch.snapshot.accelerators[0].id, fresh=True)
+    assert (reading.throttle_reasons, reading.is_at_slowdown) == ((), False)

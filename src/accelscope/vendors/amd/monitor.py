@@ -74,9 +74,9 @@ class AmdDriver(DrmDriver):
         card_id = self._identify(request, device, nodes)
         sleeping = asleep(host, device.folder)
         before = request.baseline and request.baseline.vendor
-        figures, metrics, _ = completed(host, device, reading.figures, sleeping, before)
+        figures, metrics, saves_power = completed(host, device, reading.figures, sleeping, before)
         baseline = reading.baseline._replace(vendor=metrics)
-        reading = reading._replace(baseline=baseline)
+        reading = reading._replace(baseline=baseline, link_saves_power=saves_power)
         partitions, places = division_of(host, device.folder, card_id, nodes, sleeping)
         figures |= {"partitions": partitions, "numa_node": numa_node(host, device.folder)}
         if len(nodes) == 1 and partitions == ():
