@@ -8,8 +8,9 @@ import pytest
 from accelscope.agent.board import PODS_KEPT_SECONDS, Board
 from accelscope.agent.edition import Contents
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import fault
 from accelscope.model.instances import Assignment
-from accelscope.model.snapshot import Activity, Owner, Partition
+from accelscope.model.snapshot import Activity, ErrorEvent, Owner, Partition
 from accelscope.sampling.recording import demo
 from agent.harness import CARD, Scrape, has_cards, one_card, serving
 from kubelets import plugin, running_kubelet
@@ -73,6 +74,36 @@ def test_profiling_series_are_ratios_and_an_unmeasured_one_is_left_out():
     assert not scrape.find(f"{CARD}activity_fp64_ratio")
     assert scrape.value("accelscope_figure_absent", figure="activity.fp64Percent") == 1
     assert not scraped(activity=UNKNOWN).find(ENGINE)
+
+
+def test_an_xid_and_a_failed_remap_have_dcgm_exporters_series():
+    assert scraped().value("DCGM_FI_DEV_XID_ERRORS", err_code="0", err_msg="No Error") == 0
+    assert not scraped().find("DCGM_FI_DEV_ROW_REMAP_FAILURE")
+    events, issues = (ErrorEvent(79, 1, SNAPSHOT.timestamp),), (fault("row_remap_failed", ""),)
+    scrape = scraped(error_events=events, health_issues=issues)
+    (xid,) = scrape.find("DCGM_FI_DEV_XID_ERRORS", err_code="79")
+    assert xid.value == 79 and "off the bus" in xid.labels["err_msg"]
+    assert scrape.value("DCGM_FI_DEV_ROW_REMAP_FAILURE") == 1
+
+
+@pytest.mark.parametrize(
+    ("runtime", "scheduler", "kind"),
+    [
+        (None, "pbs", "job"),
+        (None, "slurm", "job"),
+        ("apptainer", "slurm", "job"),
+        ("docker", "htcondor", "container"),
+    ],
+)
+def test_a_job_of_any_scheduler_is_labelled(runtime, scheduler, kind):
+    slurm_job = "17" if scheduler == "slurm" else None
+    owner = Owner(
+        runtime, runtime and "42", None, None, None, None, slurm_job, None, "17", scheduler
+    )
+    scrape = scraped(processes=(replace(PROCESS, owner=owner),))
+    labels = {"scheduler": scheduler, "batch_job": "17", "slurm_job": slurm_job, "job": None}
+    assert scrape.value("accelscope_workload_processes", kind=kind, **labels) == 1
+    assert list(scrape.by("hpc_job", USED)) == ["17"]
 
 
 def test_sums_over_mig_series_count_nothing_twice():
@@ -198,9 +229,11 @@ def test_a_kubelet_that_cannot_be_asked_is_logged_and_costs_no_series(simulate, 
         assert agent.scrape(has_cards(1)).value(USED, pod="a") == 1024
 
 
-def test_a_mig_instances_memory_carries_its_id_and_its_pod(simulate):
+def test_a_mig_instances_memory_and_load_carry_its_id_and_its_pod(simulate):
     process = {"mig_slot": 1, "memory_bytes": "4 GiB", "pod": "search/embed-0/main"}
-    with serving(simulate(one_card(process, mig_instances=[{}, {}])), "--compat", "dcgm") as agent:
-        scrape = agent.scrape(has_cards(1))
+    scenario = one_card(process, mig_instances=[{}, {"gpm_engine_percent": 63}])
+    with serving(simulate(scenario), "--compat", "dcgm") as agent:
+        scrape = agent.scrape(lambda scrape: len(scrape.find(ENGINE)) == 2)
+    assert scrape.by("GPU_I_ID", ENGINE, GPU_I_PROFILE="1g.10gb") == {"7": 0, "8": 0.63}
     rows = [(s.labels["GPU_I_ID"], s.labels.get("pod"), s.value) for s in scrape.find(USED)]
     assert rows == [("7", None, 0), ("8", "embed-0", 4096)]

@@ -85,30 +85,17 @@ def holder(user, **keys):
 
 
 @pytest.mark.parametrize(
-    ("vendor", "cards", "idle"),
-    [
-        (
-            "ascend",
-            [
-                {"cores_percent": 0, "processes": [holder("alice")]},
-                {"cores_percent": 80, "processes": [holder("bob")]},
-            ],
-            {"alice": 1},
-        ),
-        (
-            "nvidia",
-            [
-                {"cores_percent": 0, "processes": [holder("alice")]},
-                {"cores_percent": 80, "processes": [holder("bob", lists=["mps"])]},
-            ],
-            {"alice": 1},
-        ),
-    ],
+    ("vendor", "unmeasured"),
+    [("ascend", {}), ("nvidia", {"lists": ["mps"]})],
     ids=["only the card measures", "an MPS client"],
 )
-def test_held_idle_fires_only_on_a_measured_zero(simulate, tmp_path, vendor, cards, idle):
+def test_held_idle_fires_only_on_a_measured_zero(simulate, tmp_path, vendor, unmeasured):
+    cards = [
+        {"utilization_percent": 0, "processes": [holder("alice")]},
+        {"utilization_percent": 80, "processes": [holder("bob", **unmeasured)]},
+    ]
     with serving(simulate({vendor: {"cards": cards}})) as agent:
         agent.wait_for_readings(3)
         scrape = agent.scrape(lambda s: s.find(f"{WORKLOAD}idle_memory_bytes", user="alice"))
     assert scrape.value(f"{WORKLOAD}figure_absent", user="bob", figure="idleMemoryBytes") == 1
-    assert_firing(tmp_path, scrape, 'alertname="AcceleratorMemoryHeldIdle"', "user", idle)
+    assert_firing(tmp_path, scrape, 'alertname="AcceleratorMemoryHeldIdle"', "user", {"alice": 1})

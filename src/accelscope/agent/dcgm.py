@@ -10,8 +10,10 @@ from accelscope.agent.families import Family, Labels, Page, labels_of
 from accelscope.agent.holders import Holders
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
+from accelscope.model.health import issues_of
 from accelscope.model.instances import Assignment
 from accelscope.model.snapshot import Accelerator, Activity, Partition, Snapshot
+from accelscope.vendors.nvml.xids import CATALOGUE
 
 T = TypeVar("T")
 _MIB = 1 << 20
@@ -70,8 +72,15 @@ _ACTIVITY = {
     )
     for field, name in _ACTIVITY_NAMES.items()
 }
-XID = Family("DCGM_FI_DEV_XID_ERRORS", "The newest error event's code; 0 if none has been seen")
-FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID)
+XID = Family(
+    "DCGM_FI_DEV_XID_ERRORS",
+    "The newest error event's code; 0 if none has been seen",
+    "err_code err_msg",
+)
+REMAP_FAILURE = Family(
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE", "1 while the card has the health issue row_remap_failed"
+)
+FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID, REMAP_FAILURE)
 
 
 def add_dcgm(page: Page, snapshot: Snapshot, assignments: Iterable[Assignment]) -> None:
@@ -97,8 +106,19 @@ def add_dcgm(page: Page, snapshot: Snapshot, assignments: Iterable[Assignment]) 
         if not instances:
             _add_activity(page, whole, card.activity)
         if not isinstance(events := card.error_events, Absent):
+            code = events[-1].code if events else 0
             for labels in repeated:
-                page.add(XID, labels, events[-1].code if events else 0)
+                page.add(XID, labels | _xid_labels(card, code), code)
+        # No issue does not show that the card can remap rows at all, so there is no 0.
+        if any(issue.code == "row_remap_failed" for issue in issues_of(card)):
+            page.add(REMAP_FAILURE, whole, 1)
+
+
+def _xid_labels(card: Accelerator, code: int) -> Labels:
+    meaning = "Unknown Error" if code else "No Error"
+    if card.manufacturer == "nvidia" and code in CATALOGUE:
+        meaning = CATALOGUE[code][0]
+    return labels_of({"err_code": code, "err_msg": meaning})
 
 
 def _add_activity(page: Page, labels: Labels, activity: Activity | Absent | None) -> None:

@@ -13,6 +13,8 @@ from accelscope.model.instances import whole_sum, why_shares_may_be_partial
 from accelscope.model.snapshot import Accelerator, Owner, Process
 from accelscope.model.usage import is_idle
 
+# A batch job runs these as its own child processes, so its use stays under the kind `job`.
+_PART_OF_THEIR_JOB = ("apptainer", "singularity", "enroot", "nspawn")
 _WORKLOAD = "accelscope_workload_"
 MEMORY = Family(f"{_WORKLOAD}memory_used_bytes", "Memory that its processes hold on the card")
 CORES = Family(f"{_WORKLOAD}cores_utilization_ratio", "Its own share of the card's time")
@@ -101,7 +103,8 @@ def _kind(owner: Owner) -> str:
     if owner.pod_uid:
         return "pod"
     is_job = owner.scheduler or owner.slurm_job or owner.slurm_sluid
-    return "job" if is_job and not owner.container_id else "container"
+    is_separate = owner.container_id and owner.runtime not in _PART_OF_THEIR_JOB
+    return "job" if is_job and not is_separate else "container"
 
 
 def _absent_names(process: Process) -> list[tuple[str, Absent]]:
