@@ -162,6 +162,16 @@ def test_dcgm_names_a_pod_that_uses_the_card_from_two_containers(simulate):
     assert scrape.value("DCGM_FI_DEV_FB_USED", namespace="ml", pod="a", container=None) == 2048
 
 
+def test_jobs_of_other_schedulers_are_workloads_of_their_own(simulate):
+    jobs = [{"cgroup": "/torque/48213.head01"}, {"cgroup": "/lsf/north/job.77315.1.1"}]
+    with serving(simulate(one_card(*jobs, {"slurm_job": 7}))) as agent:
+        found = agent.scrape(has_cards(1)).find(MEMORY, kind="job")
+    labels = {
+        s.labels["scheduler"]: (s.labels["batch_job"], s.labels.get("slurm_job")) for s in found
+    }
+    assert labels == {"pbs": ("48213.head01", None), "lsf": ("77315", None), "slurm": ("7", "7")}
+
+
 def test_jobs_without_a_number_are_told_apart_by_their_sluids(simulate, tmp_path):
     sluids = ["s5K1KKYAYG5D00", "s5K1KKYAYG5E00"]
     jobs = [{"cgroup": f"/system.slice/slurmstepd.scope/{sluid}/step_0"} for sluid in sluids]

@@ -65,3 +65,5 @@ def test_a_fault_outlasts_a_health_query_that_fails():
     assert why_after(fault("ecc", "reset it")) == "reset it"
     assert why_after(unknown=silent) == "reset it"
     assert why_after() is None
+    assert why_after(fault("xid_119", "reset it")) == "reset it"
+    assert why_after(unknown=Absent(Reason.UNSUPPORTED, "the card has no ECC")) is None

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from accelscope.agent.edition import Edition
-from accelscope.agent.withdrawal import fault_of
+from accelscope.agent.withdrawal import fault_of, is_health_current
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
 from accelscope.model.health import issues_of
@@ -60,7 +60,6 @@ class Journal:
                     self._log(f"cannot see {subject} ({_because(why)})")
 
     def _issue_findings(self, edition: Edition) -> Iterator[_Finding]:
-        """An issue has ended only if the card answers and its health is known."""
         for card in edition.cards:
             name, issues = _name(card), issues_of(card)
             # Faults come first, so the graver of two issues with one code is the one that stays.
@@ -72,7 +71,7 @@ class Journal:
                 if issue := current.get(code):
                     line = f"{name} has a {issue.severity} ({code}: {issue.detail})"
                     yield subject, issue.severity, line
-                elif isinstance(card.unhealthy, bool) and not fault_of(card):
+                elif is_health_current(card):
                     yield subject, _FINE, f"{name} no longer has the issue {code}"
 
 
@@ -114,8 +113,9 @@ def _card_findings(card: Accelerator) -> Iterator[_Finding]:
         yield card.id, _FINE, f"{name} is read again"
     if card.unhealthy is True:
         yield f"{card.id} health", "unhealthy", f"{name} is unhealthy"
-    elif card.unhealthy is False:
-        yield f"{card.id} health", _FINE, f"{name} is healthy again"
+    elif is_health_current(card):
+        verdict = "is healthy again" if card.unhealthy is False else "reports no fault any more"
+        yield f"{card.id} health", _FINE, f"{name} {verdict}"
     if not isinstance(card.error_events, Absent):
         for event in card.error_events:
             yield f"{card.id} {event.code}", "seen", f"{name} reported error event {event.code}"

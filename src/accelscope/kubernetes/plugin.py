@@ -26,6 +26,7 @@ from accelscope.model.plan import SliceError
 from accelscope.model.snapshot import Accelerator, Owner, Snapshot
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.slicer import Slicer
+from accelscope.workers.starting import start_timeout
 
 _KUBELET_SECONDS = 10.0
 _UNANSWERED = (Reason.STALE, Reason.NO_BASELINE, Reason.TIMED_OUT)
@@ -81,7 +82,7 @@ class Plugin:
     async def run(self, board: Board, timeout: float) -> None:
         """Raises Refused before anything is registered. Slices are left standing at the end."""
         board.hinder(_UNREGISTERED)
-        await in_thread(self._pool.admit, await _first_snapshot(board, 2 * timeout))
+        await in_thread(self._pool.admit, await _first_snapshot(board, timeout))
         loop = asyncio.get_running_loop()
 
         def post(action: Callable[..., None], *arguments: object) -> None:
@@ -188,13 +189,16 @@ def _may_hold_a_pod(card: Accelerator) -> bool:
     )
 
 
-async def _first_snapshot(board: Board, patience: float) -> Snapshot:
+async def _first_snapshot(board: Board, timeout: float) -> Snapshot:
     """Waits for slow cards, so that the flags are checked against all of them."""
-    give_up = time.monotonic() + patience
+    began = time.monotonic()
     while True:
         if snapshot := board.current().snapshot:
             reasons = {why.reason for why in map(fault_of, snapshot.accelerators) if why}
             reasons |= {backend.reason for backend in snapshot.backends if backend.reason}
-            if time.monotonic() > give_up or reasons.isdisjoint(_UNANSWERED):
+            details = (backend.detail or "" for backend in snapshot.backends)
+            is_starting = any(detail.endswith("the driver is starting") for detail in details)
+            patience = max(2 * timeout, start_timeout(timeout) if is_starting else 0)
+            if time.monotonic() > began + patience or reasons.isdisjoint(_UNANSWERED):
                 return snapshot
         await asyncio.sleep(0.05)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from accelscope.agent.withdrawal import fault_of
+from accelscope.agent.withdrawal import fault_of, is_health_current
 from accelscope.kubernetes.units import caps_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import why_unhealthy
@@ -120,7 +120,7 @@ class Pool:
             return why or (f"it is not read ({unread.reason})" if is_news else before)
         if why:
             self._faults[card.id] = why
-        elif card.unhealthy is False:
+        elif is_health_current(card):
             self._faults.pop(card.id, None)
         return "it is in MIG mode" if card.mig_mode is True else self._faults.get(card.id)
 

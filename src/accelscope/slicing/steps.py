@@ -10,6 +10,7 @@ from accelscope.model.plan import Card, Facts, NotOffered, Plan, Recipe, SliceEr
 from accelscope.slicing.orders import label_of
 from accelscope.vendors.catalog import VENDORS
 from accelscope.workers.once import Unanswered, call_in_child
+from accelscope.workers.starting import start_timeout
 
 _TIMEOUTS_PER_STEP = 4  # A step is several calls, and a wait for its postcondition.
 
@@ -34,6 +35,7 @@ class Steps:
         """The worker shares the lock, so nobody undoes a step that a killed command is still in."""
         self._root = root
         self._seconds = _TIMEOUTS_PER_STEP * timeout
+        self._start_seconds = start_timeout(timeout)
         self._keep = () if lock is None else (lock,)
 
     def survey(self, card: Card, preload_library: str | None) -> Facts:
@@ -55,7 +57,7 @@ class Steps:
         if getattr(type(recipe_of(card.manufacturer)), step) is getattr(Recipe, step):
             return _step(*arguments)  # This vendor has no such step.
         try:
-            return call_in_child(_step, arguments, self._seconds, self._keep)
+            return call_in_child(_step, arguments, self._seconds, self._keep, self._start_seconds)
         except Unanswered as error:
             kind = Stuck if error.is_stuck else DriverFault
             raise kind(f"the driver {error} while {doing} {label_of(card)}") from None
