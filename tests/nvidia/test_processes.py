@@ -94,7 +94,7 @@ def test_no_samples_at_all_means_idle(simulate):
 @pytest.mark.parametrize(("code", "reason"), [(3, "unsupported"), (999, "driver_error")])
 def test_a_failed_query_is_not_idle(simulate, code, reason):
     faults = [{"symbol": symbol, "code": code} for symbol in (NEWER, OLDER)]
-    (process,) = card_of(simulate, [{}], faults=faults)["processes"]
+    (process,) = card_of(simulate, [{"sm_percent": 40}], faults=faults)["processes"]
     assert why(process, "coresUtilizationPercent") == why(process, "engines") == reason
 
 

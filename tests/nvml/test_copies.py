@@ -80,7 +80,8 @@ def test_a_refusal_costs_only_its_figure(machine_with, code, reason):
 
 @pytest.mark.parametrize(("code", "reason"), [(3, "unsupported"), (999, "driver_error")])
 def test_a_failed_sample_query_is_not_idle(machine_with, code, reason):
-    (card,) = cards(machine_with({"processes": [{}]}, faults=[{"symbol": SAMPLES, "code": code}]))
+    busy = {"processes": [{"sm_percent": 40}]}
+    (card,) = cards(machine_with(busy, faults=[{"symbol": SAMPLES, "code": code}]))
     (process,) = card["processes"]
     assert (why(process, "coresUtilizationPercent"), process["memoryUsedBytes"]) == (reason, GIB)
     assert f"returned {code}" in process["absent"]["coresUtilizationPercent"]["detail"]

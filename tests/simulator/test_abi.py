@@ -63,5 +63,7 @@ def test_swapped_fields_are_noticed() -> None:
 @pytest.mark.parametrize("folder", SOURCES, ids=lambda p: p.name)
 def test_sources_compile_without_warnings(folder: Path) -> None:
     flags = ["-std=gnu11", "-Wall", "-Werror", "-fsyntax-only", *build.INCLUDES]
-    for source in folder.rglob("*.c"):
+    sources = list(folder.rglob("*.c"))
+    texts = "".join(source.read_text() for source in sources)
+    for source in (each for each in sources if f'#include "{each.name}"' not in texts):
         subprocess.run([*build.compiler(), *flags, source], check=True)

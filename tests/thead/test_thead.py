@@ -37,7 +37,7 @@ def test_every_figure_arrives_in_its_unit(simulate):
         ("decoder_percent", 7, "decoderUtilizationPercent", 7),
         ("temperature_celsius", 24, "temperatureCelsius", 24),
         ("power_milliwatts", 750, "powerUsageWatts", 0.75),
-        ("throttle_mask", 0x204, "throttleReasons", ["power_cap", "0x200"]),
+        ("throttle_mask", 0x208, "throttleReasons", ["hardware_slowdown", "0x200"]),
         ("fan_percent", 0, "fanPercent", 0),
         ("pcie_generation", 3, "pcieGeneration", 3),
         ("pcie_width", 8, "pcieWidthLanes", 8),
