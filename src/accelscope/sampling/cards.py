@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 from accelscope.attribution.attributor import Attributor
+from accelscope.attribution.namespaces import Numbering
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
@@ -16,6 +17,7 @@ from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import Sighting
 from accelscope.sampling.health import card_health
 from accelscope.sampling.idle import checked_loads
+from accelscope.sampling.namespaces import numbering_of
 from accelscope.vendors.catalog import Vendor
 
 _NAMES = tuple(declared.name for declared in fields(Accelerator))
@@ -60,8 +62,9 @@ def build_card(
 
     total = values["memory_total_bytes"]
     room = total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
+    numbering = numbering_of(vendor, values["driver_version"], host)
     processes = tuple(
-        _process(row, room, attributor, sighting.ended, vendor)
+        _process(row, room, attributor, sighting.ended, vendor, numbering)
         for row in sorted(reading.processes, key=lambda row: row.pid)
     )
     counted = {row.pid for row in reading.processes if row.pid_is_local}
@@ -149,11 +152,15 @@ def _checked_partition(partition: Partition) -> Partition:
 
 
 def _process(
-    row: ProcessReading, room: float, attributor: Attributor, ended: float, vendor: Vendor | None
+    row: ProcessReading,
+    room: float,
+    attributor: Attributor,
+    ended: float,
+    vendor: Vendor | None,
+    numbering: Numbering,
 ) -> Process:
     nodes = vendor.nodes if vendor else ("/dev/dri/", "/dev/accel/")
-    is_ours = vendor is not None and vendor.gives_callers_pids
-    who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, is_ours)
+    who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, numbering)
     memory, cores, engines = row.memory_used_bytes, row.cores_utilization_percent, row.engines
     if not isinstance(engines, Absent):
         flaws = (within(PERCENT, percent) for percent in engines.values())

@@ -46,7 +46,7 @@ class Baseline(NamedTuple):
 
 
 def open_nvml(dialect: Dialect, host: Host, answers: Answers) -> NvmlDriver | Absent:
-    library = load(dialect.vendor.sonames, dialect.vendor.directories, answers, dialect.needs)
+    library = load(dialect.vendor.sonames, dialect.vendor.directories, answers, dialect.needs, host)
     if isinstance(library, Absent):
         return library
     calls = Api(library, dialect, answers)
