@@ -3,7 +3,7 @@ import ctypes
 import pynvml
 import pytest
 
-from accelscope.vendors.nvml import abi, details
+from accelscope.vendors.nvml import abi, details, fields
 from support import cards, why
 
 
@@ -47,12 +47,12 @@ def test_a_refusal_or_a_sentinel_is_absent(simulate, given, key, reason):
 
 def test_the_field_struct_and_constants_equal_the_makers_own_binding():
     theirs = pynvml.c_nvmlFieldValue_t
-    assert ctypes.sizeof(details.FieldValue) == ctypes.sizeof(theirs)
-    for name, _ in details.FieldValue._fields_:
-        ours, other = getattr(details.FieldValue, name), getattr(theirs, name)
+    assert ctypes.sizeof(fields.FieldValue) == ctypes.sizeof(theirs)
+    for name, _ in fields.FieldValue._fields_:
+        ours, other = getattr(fields.FieldValue, name), getattr(theirs, name)
         assert (ours.offset, ours.size) == (other.offset, other.size)
-    assert dict(details.Value._fields_) == dict(pynvml.c_nvmlValue_t._fields_)
-    assert details.Value._fields_[pynvml.NVML_VALUE_TYPE_SIGNED_INT][0] == "siVal"
+    assert dict(fields.Value._fields_) == dict(pynvml.c_nvmlValue_t._fields_)
+    assert fields.Value._fields_[pynvml.NVML_VALUE_TYPE_SIGNED_INT][0] == "siVal"
     assert details.FIELD_MEMORY_TEMP == pynvml.NVML_FI_DEV_MEMORY_TEMP
     assert details.PSTATE_UNKNOWN == pynvml.NVML_PSTATE_UNKNOWN
     assert details.COMPUTE_MODES[pynvml.NVML_COMPUTEMODE_PROHIBITED] == "prohibited"

@@ -1,5 +1,10 @@
+import csv
+import random
+
 import pytest
 
+from accelscope.model.snapshot import Owner
+from accelscope.query.cells import one_cell
 from drm.tree import Tree, fdinfo
 from support import MIB, run, text
 
@@ -31,17 +36,64 @@ def test_no_process_is_the_heading_alone_and_graphics_is_not_compute(simulate):
 
 
 def test_there_is_no_index_field(simulate):
-    done = ask(simulate("idle"), "pid,index")
+    done = ask(simulate("idle"), "index")
     assert (done.returncode, done.stdout) == (2, 'Field "index" is not a valid field to query.\n\n')
 
 
 def test_a_name_is_the_first_argument_unquoted_and_on_one_row(simulate):
     commands = [["/opt/my app/train", "-x"], ["a, b"], ["x\n9, y\x1b[2J\u2028", "z"], ["训练"]]
     machine = with_processes(simulate, *({"command": command} for command in commands))
-    expected = ["process_name", "/opt/my app/train", "a, b", "x\\n9, y\\x1b[2J\\u2028", "训练"]
+    expected = [
+        "process_name",
+        "/opt/my app/train",
+        "a\\x2c b",
+        "x\\n9\\x2c y\\x1b[2J\\u2028",
+        "训练",
+    ]
     assert ask(machine, "process_name").stdout.splitlines() == expected
     narrow = ask(machine, "process_name", env={"PYTHONIOENCODING": "ascii"})
     assert narrow.stdout.splitlines()[-1] == "\\u8bad\\u7ec3"
+
+
+def test_users_text_stays_one_inert_cell(simulate):
+    names = {
+        "./a, 5 MiB": r"./a\x2c 5 MiB",
+        '=HYPERLINK("x")': r"\x3dHYPERLINK(\x22x\x22)",
+        "-bash": r"\x2dbash",
+        "a;@SUM(1)": r"a\x3b@SUM(1)",
+        "[N/A]": r"\x5bN/A]",
+    }
+    card = {"processes": [{"command": [name], "user": "+u,v"} for name in names]}
+    machine = simulate(nvidia={"cards": [card]}, users={"+u,v": 4321})
+    lines = ask(machine, "name,user,used_memory,command").stdout.splitlines()[1:]
+    assert lines == [rf"{cell}, \x2bu\x2cv, 1024 MiB, {cell}" for cell in names.values()]
+    assert text(machine, "query", "--query-gpu=user", "--format=csv,noheader") == "\\x2bu\\x2cv\n"
+
+
+def test_any_text_is_one_cell_for_every_kind_of_parser():
+    chance = random.Random(19)
+    for _ in range(2000):
+        name = "".join(
+            chance.choices(',;"=+-@ \t\r\n\x00\x85\u2028\uff1d\\a', k=chance.randint(1, 5))
+        )
+        cell = one_cell(name)
+        line = f"1, {cell}, 2"
+        assert line.splitlines() == [line]
+        assert line.split(",") == ["1", f" {cell}", " 2"]
+        assert next(csv.reader([line], skipinitialspace=True)) == ["1", cell, "2"]
+        assert cell[0] in "\\a"
+        assert ";" not in cell
+
+
+def test_a_job_has_its_scheduler_and_a_process_its_parent(simulate):
+    done = ask(with_processes(simulate, {"slurm_job": 7}, {}), "job,slurm_job,scheduler,parent_pid")
+    assert done.stdout.splitlines()[1:] == ["7, 7, slurm, 1", "[N/A], [N/A], [N/A], 1"]
+
+
+def test_an_owner_pickled_before_there_were_schedulers_keeps_its_job():
+    owner = Owner.__new__(Owner)
+    owner.__setstate__([None] * 6 + ["7", None])
+    assert (owner.job, owner.scheduler) == ("7", "slurm")
 
 
 def test_owners_are_fields_and_an_unknown_one_differs_from_none(simulate):

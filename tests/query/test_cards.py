@@ -6,7 +6,7 @@ import pytest
 
 from accelscope import Accelerator
 from accelscope.vendors.catalog import VENDORS
-from support import GIB, MIB, ROOT, cards, run, text
+from support import GIB, MIB, ROOT, cards, eventually, run, started, text
 
 CARD = {
     "uuid": "GPU-5717aaaa-0000-1111-2222-333344445555",
@@ -19,7 +19,7 @@ CARD = {
     "memory_activity_percent": 3,
     "encoder_percent": 4,
     "fan_percent": 30,
-    "power_milliwatts": 39_321,
+    "power_milliwatts": 439_321,
     "power_limit_milliwatts": 500_000,
     "power_configured_limit_milliwatts": 700_000,
     "throttle_mask": 0x844,
@@ -52,7 +52,7 @@ TABLE = [
     ("fan.speed", "%", "30"),
     ("temperature.gpu", None, "34"),
     ("temperature.memory", None, "41"),
-    ("power.draw", "W", "39.32"),
+    ("power.draw", "W", "439.32"),
     ("power.limit", "W", "700.00"),
     ("enforced.power.limit", "W", "500.00"),
     ("clocks.current.graphics clocks.gr", "MHz", "1740"),
@@ -183,12 +183,28 @@ def test_every_listed_field_is_answered_for_every_vendor(simulate, vendor):
 
 def test_a_figure_of_the_model_is_a_field_by_its_own_name(simulate):
     lists = {"error_events", "partitions", "processes", "processes_incomplete", "slices"}
-    lists |= {"activity", "health_issues"}
+    lists |= {"activity"}
     assert {f.name for f in fields(Accelerator)} - set(listed_fields("--help-query-gpu")) == lists
-    machine = simulate(nvidia={"cards": [{"memory_used_bytes": GIB + 1, "throttle_mask": 0x44}]})
+    card = {"memory_used_bytes": GIB + 1, "throttle_mask": 0x44, "utilization_percent": 99}
+    machine = simulate(nvidia={"cards": [card]})
     names = "memory_used_bytes,unhealthy,throttle_reasons,fan_rpm,pcie_receive_bytes_per_second"
     expected = f"{GIB + 1}, false, power_cap hardware_thermal, [N/A], {3400 * 1024}\n"
     assert ask(machine, names).stdout == expected
+
+
+def test_health_issues_are_their_codes(simulate):
+    machine = simulate(nvidia={"cards": [{}, {"remapped_failed": 1}]})
+    codes = " ".join(issue["code"] for issue in cards(machine)[1]["healthIssues"])
+    assert codes
+    assert ask(machine, "health_issues").stdout.splitlines() == ["none", codes]
+
+
+def test_activity_arrives_in_a_loop(simulate):
+    machine = simulate(nvidia={"cards": [{"has_gpm": True, "processes": [{"sm_percent": 40}]}]})
+    asked = ("query", "--query-gpu=activity.sm_percent", "--format=csv,noheader")
+    assert text(machine, *asked) == "[N/A]\n"
+    with started(machine, *asked, "-lms", 200) as process:
+        eventually(lambda: process.stdout.readline() == "40.0\n")
 
 
 def test_a_throttle_reason_that_nvml_lacks_never_reads_as_none(simulate):
@@ -207,6 +223,8 @@ def test_a_card_names_its_owners(simulate):
 def test_the_page_names_every_field_of_nvidia_smi_that_we_take():
     page = (ROOT / "docs/query.md").read_text("utf-8")
     dotted = [name for name in listed_fields("--help-query-gpu") if "." in name]
-    short = [re.sub(r"clocks_\w+_reasons", "", name) for name in dotted]
+    short = [re.sub(r"clocks_\w+_reasons\b", "", name) for name in dotted]
     assert len(short) > 50
-    assert [name for name in short if f"{name}`" not in page] == []
+    groups = tuple(re.findall(r"`([\w.]+\.)\*`", page))
+    short = [name.removeprefix("gpu.") if ".power." in name else name for name in short]
+    assert [n for n in short if f"{n}`" not in page and not n.startswith(groups)] == []

@@ -40,7 +40,7 @@ def test_gputil_works_unchanged_through_a_one_line_wrapper(simulate, tmp_path, v
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--query-gpu=name,x"], 'Field "x" is not a valid field to query.\n\n'),
+        (["--query-gpu=x,y"], 'Field "x" is not a valid field to query.\n\n'),
         (["--query-gpu=name,"], 'Field "" is not'),
         (["--query-gpu="], 'Field "" is not'),
         (["--query-gpu=\x1b[2J"], 'Field "\\x1b[2J" is not'),
@@ -53,13 +53,19 @@ def test_gputil_works_unchanged_through_a_one_line_wrapper(simulate, tmp_path, v
         (["-L", "-i", ""], "names nothing"),
         (["-L", "-pm", "1"], "unrecognized arguments"),
         (["-L", "-f", "/nonexistent/log"], "/nonexistent/log: No such file"),
-        ([], "--query-gpu"),
     ],
 )
 def test_a_bad_argument_is_told_on_stdout_with_status_2(simulate, arguments, message):
     done = run(simulate("idle"), "query", *arguments)
     assert (done.returncode, done.stderr) == (2, "")
     assert message in done.stdout
+
+
+def test_an_unknown_field_keeps_its_column_and_is_named_on_stderr(simulate):
+    done = run(simulate(nvidia={"cards": [{}]}), "query", "--query-gpu=index,new.one,=a b,fan_rpm")
+    rows = "index, new.one, \\x3da\\x20b, fan_rpm\n0, [N/A], [N/A], [N/A]\n"
+    assert (done.returncode, done.stdout) == (0, rows)
+    assert [line.split('"')[1] for line in done.stderr.splitlines()] == ["new.one", "=a b"]
 
 
 @pytest.mark.parametrize("name", ["2", "0,9", "GPU-nothing", "9" * 5000])

@@ -10,6 +10,8 @@ INTERRUPTED = 130
 
 def main(arguments: list[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
+    if arguments is None and os.path.basename(sys.argv[0]) == "nvidia-smi":  # A link to us.
+        words = ["query", *words]
     try:
         # Ahead of the imports: a reload waits for the agent's handler.
         if words[:1] in (["serve"], ["device-plugin"]):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import signal
 import sys
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
+from accelscope import __version__
 from accelscope.cli.errors import WrongUsage, warn
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
 from accelscope.host.files import Host
@@ -27,10 +29,23 @@ EXAMPLES = """\
   accelscope query -L
 """
 _LOOP_SECONDS = 5
+_MODES = (
+    *("--query-gpu", "--query-compute-apps", "-L", "--list-gpus"),
+    *("--help-query-gpu", "--help-query-compute-apps"),
+)
+_OWN_FLAGS = ("--host-root", "--timeout", "--state-dir")  # A wrapper may add them to every call.
 
 
 class QueryParser(Parser):
+    """A wrapper or an alias leaves no trace, so every query may have been called as nvidia-smi."""
+
     def parse(self, arguments: list[str]) -> Options:
+        theirs = _without_own_flags(arguments)
+        if theirs == ["--version"]:
+            _print_versions()
+        is_ours = any(word.partition("=")[0] in _MODES for word in theirs)
+        if not is_ours and theirs not in (["-h"], ["--help"]):
+            _hand_over(theirs)
         try:
             return super().parse(arguments)
         except WrongUsage as error:
@@ -38,6 +53,52 @@ class QueryParser(Parser):
 
 
 PARSER = QueryParser
+
+
+def _without_own_flags(arguments: list[str]) -> list[str]:
+    """Only those in front: a later one may belong to a command of the real tool."""
+    while arguments and arguments[0].partition("=")[0] in _OWN_FLAGS:
+        arguments = arguments[1 if "=" in arguments[0] else 2 :]
+    return arguments
+
+
+def _hand_over(arguments: list[str]) -> NoReturn:
+    """Becomes the real nvidia-smi, so its streams, signals and exit status are the caller's."""
+    from accelscope.query import real_tool
+
+    problem = "NVIDIA's nvidia-smi was not found"
+    # Python ignores these, and the tool would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    for path, environment in real_tool.candidates():
+        try:
+            os.execve(path, [path, *arguments], environment)
+        except OSError as error:
+            problem = f"{path} does not start ({error.strerror})"
+    # Not on stdout, where a script would take the text for a table with no process in it.
+    command = " ".join([real_tool.NAME, *arguments])
+    warn(
+        f"`{command}` is not offered, and {problem}. `accelscope query` answers --query-gpu, "
+        "--query-compute-apps and -L, and `accelscope` shows a table"
+    )
+    raise SystemExit(BAD_ARGUMENT)
+
+
+def _print_versions() -> NoReturn:
+    """Ours comes first and the status is 0, whatever the tool does: crosscheck knows us by it."""
+    import subprocess
+
+    from accelscope.query import real_tool
+
+    own = f"accelscope {__version__}\n".encode()
+    sys.stdout.buffer.write(own)
+    sys.stdout.flush()
+    for path, environment in real_tool.candidates():
+        with contextlib.suppress(OSError):
+            done = subprocess.run([path, "--version"], env=environment, stdout=subprocess.PIPE)
+            sys.stdout.buffer.write(done.stdout.removeprefix(own))
+            break
+    raise SystemExit(0)
 
 
 def declare(parser: Parser) -> None:
@@ -83,10 +144,15 @@ def _answer(options: Options) -> int:
     subject, names = CARDS, options.query_gpu
     if names is None:
         subject, names = APPS, options.query_compute_apps
-    fields = [] if options.list_gpus else parse_fields(subject, names)
+    fields, warnings = ([], []) if options.list_gpus else parse_fields(subject, names)
+    for warning in warnings:
+        warn(warning)
     host = Host(options.host_root)
     query = Query(None if options.list_gpus else subject, fields, options.format, options.id, host)
-    settings = settings_of(options)._replace(slow_figures=any(field.is_slow for field in fields))
+    settings = settings_of(options)._replace(
+        slow_figures=any(field.is_slow for field in fields),
+        extra_figures=tuple(dict.fromkeys(field.name for field in fields if field.is_extra)),
+    )
     interval = _interval(options)
     with contextlib.closing(_Output(options.filename)) as output:
         if interval is not None:
@@ -111,7 +177,7 @@ def _loop(query: Query, settings: Settings, interval: float, output: _Output) ->
 
 
 def _answer_from(query: Query, sampler: Sampler, snapshot: Snapshot) -> Answer:
-    return query.answer(snapshot, [sighting.reading.fault for *_, sighting in sampler.sightings])
+    return query.answer(snapshot, [sighting.reading for *_, sighting in sampler.sightings])
 
 
 def _interval(options: Options) -> float | None:

@@ -38,8 +38,10 @@ class Engines(dict[str, float]):
 class Owner:
     """The container, pod or job that a process runs in."""
 
-    runtime: str | None = figure("docker, podman, containerd, crio or lxc, if the cgroup names one")
-    container_id: str | None = figure("64 hex digits, or an LXC container's name")
+    runtime: str | None = figure(
+        "docker, podman, containerd, crio, lxc, nspawn, apptainer, singularity or enroot"
+    )
+    container_id: str | None = figure("64 hex digits; else a name, or Apptainer's pid")
     pod_uid: str | None = figure("The Kubernetes pod's UID")
     namespace: str | Absent | None = figure("The pod's namespace")
     pod: str | Absent | None = figure("The pod's name")
@@ -268,6 +270,10 @@ def _unpickle(item: Any, values: list[Any]) -> None:
         missing = None if declared.default is None else STORED_EARLIER
         value = values[position] if position < len(values) else missing
         object.__setattr__(item, declared.name, value)
+    is_before_jobs = isinstance(item, Owner) and len(values) < len(fields(item))
+    if is_before_jobs and (item.slurm_job or item.slurm_sluid):
+        object.__setattr__(item, "job", item.slurm_job)
+        object.__setattr__(item, "scheduler", "slurm")
 
 
 for _model in (Owner, Process, Partition, Accelerator):

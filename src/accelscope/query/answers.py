@@ -9,12 +9,13 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.reading import CardReading
 from accelscope.model.selection import cards_named
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
 from accelscope.model.text import inert
 from accelscope.model.timestamps import epoch_seconds
 from accelscope.query import faults
-from accelscope.query.cells import AppRow, CardRow, Field, marker
+from accelscope.query.cells import AppRow, CardRow, Field, marker, one_cell
 from accelscope.query.faults import Complaint, QueryError
 from accelscope.query.fields import APPS, PROCESS_NAME, Subject
 from accelscope.query.programs import Programs
@@ -43,15 +44,28 @@ def parse_style(text: str) -> Style:
     return Style("noheader" not in words, "nounits" not in words)
 
 
-def parse_fields(subject: Subject, text: str) -> list[Field]:
+def parse_fields(subject: Subject, text: str) -> tuple[list[Field], list[str]]:
+    """A field for each name, and a warning for each name that is unknown.
+
+    An unknown name is most likely a newer driver's, so it keeps its column and the row stands.
+    """
     if text.count(",") >= MAX_FIELDS:
         raise QueryError(f"A query takes at most {MAX_FIELDS} fields.", faults.BAD_ARGUMENT)
-    fields = []
-    for name in map(str.strip, text.split(",")):
-        if not (field := subject.find(name)):
-            raise QueryError(f'Field "{name}" is not a valid field to query.', faults.BAD_ARGUMENT)
-        fields.append(field)
-    return fields
+    names = [name.strip() for name in text.split(",")]
+    found = {name: subject.find(name) for name in names}
+    if "" in found or not any(found.values()):
+        name = "" if "" in found else names[0]
+        raise QueryError(f'Field "{name}" is not a valid field to query.', faults.BAD_ARGUMENT)
+    warnings = [
+        f'Field "{name}" is not a valid field to query, so its column is [N/A].'
+        for name, field in found.items()
+        if field is None
+    ]
+    return [found[name] or _unknown(name) for name in names], warnings
+
+
+def _unknown(name: str) -> Field:
+    return Field(one_cell(name).replace(" ", "\\x20"), "", lambda _: None)
 
 
 class Query:
@@ -69,18 +83,19 @@ class Query:
         self._fields = fields
         self._style = style
         self._ids = ids
+        self._host = host
         self._programs = Programs(host)
         self._is_first = True
 
-    def answer(self, snapshot: Snapshot, card_faults: Sequence[Absent | None]) -> Answer:
-        """`card_faults` says for each card why it could not be read at all.
+    def answer(self, snapshot: Snapshot, readings: Sequence[CardReading]) -> Answer:
+        """`readings` has the driver's own answer for each card of the snapshot.
 
         Only the first round raises: a log goes on through a fault, with markers.
         """
         cards = snapshot.accelerators
         named = [_numbers_for(name, cards) for name in self._ids]
         numbers = list(dict.fromkeys(n for found in named or [range(len(cards))] for n in found))
-        unread = {number: fault for number in numbers if (fault := card_faults[number])}
+        unread = {number: fault for number in numbers if (fault := readings[number].fault)}
         lines = []
         if self._is_first:
             if not cards or not all(named):
@@ -95,11 +110,16 @@ class Query:
             rows, complaints = self._apps(cards, numbers)
             return Answer(lines + rows, complaints)
         if self._subject:
-            read = (CardRow(cards[n], n, len(cards), _local_time(cards[n])) for n in numbers)
-            lines += map(self._line, read)
+            lines += (self._line(self._row(cards, n, readings[n])) for n in numbers)
         else:
             lines += [line for number in numbers for line in _listing(number, cards[number])]
         return Answer(lines, [faults.about_card(*pair) for pair in unread.items()])
+
+    def _row(self, cards: Sequence[Accelerator], number: int, reading: CardReading) -> CardRow:
+        card, extra = cards[number], reading.extra_figures or {}
+        return CardRow(
+            card, number, len(cards), _local_time(card), reading.fault, extra, self._host
+        )
 
     def _apps(self, cards: Sequence[Accelerator], numbers: list[int]) -> Answer:
         listed = {number: _compute_apps(cards[number]) for number in numbers}

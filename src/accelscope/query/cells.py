@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Process
 from accelscope.model.text import inert
 
 NOT_AVAILABLE = "[N/A]"
 UNKNOWN_ERROR = "[Unknown Error]"
+DEPRECATED = "[Requested functionality has been deprecated]"
 _MARKERS = {
     Reason.PERMISSION: "[Insufficient Permissions]",
     Reason.NO_SYMBOL: "[Function Not Found]",
@@ -23,6 +25,14 @@ _MARKERS = {
     Reason.TRUNCATED: UNKNOWN_ERROR,
     Reason.STALE: UNKNOWN_ERROR,
 }
+_ALL_MARKERS = {*_MARKERS.values(), NOT_AVAILABLE, DEPRECATED}
+_SEPARATORS = {ord(char): f"\\x{ord(char):02x}" for char in ',;"'}
+# A spreadsheet takes a cell that starts with one of these for a formula, also after spaces.
+_FORMULA_STARTS = ("=", "+", "-", "@", " ", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+class Written(str):
+    """Text that is ready for a cell: our own, or made of parts that `one_cell` has seen."""
 
 
 class CardRow(NamedTuple):
@@ -30,6 +40,9 @@ class CardRow(NamedTuple):
     number: int  # Across the node, where the card's own index counts within its maker.
     card_count: int
     timestamp: str
+    fault: Absent | None  # Why the card could not be read at all.
+    extra_figures: Mapping[str, Any]
+    host: Host
 
 
 class AppRow(NamedTuple):
@@ -47,6 +60,7 @@ class Field(NamedTuple):
     unit: str | None = None
     lacking: str = NOT_AVAILABLE
     is_slow: bool = False
+    is_extra: bool = False  # The driver reads it only if the query names it.
 
     @property
     def name(self) -> str:
@@ -62,11 +76,27 @@ class Field(NamedTuple):
             return NOT_AVAILABLE
         if isinstance(value, Absent):
             return marker(value, self.lacking)
-        text = inert(self.write(value))
+        text = self.write(value)
+        if not isinstance(value, int | float | Written):  # A number may be negative.
+            text = one_cell(text)
         return f"{text} {self.unit}" if self.unit and with_unit else text
 
 
+def one_cell(text: str) -> str:
+    """Escapes whatever would make other people's text a separator, a formula or a marker.
+
+    Quoting would not do: nvidia-smi never quotes, so most scripts split a row at each comma.
+    """
+    text = inert(text).translate(_SEPARATORS)
+    if text.startswith(_FORMULA_STARTS) or text in _ALL_MARKERS:
+        first = ord(text[0])
+        return (f"\\x{first:02x}" if first < 0x100 else f"\\u{first:04x}") + text[1:]
+    return text
+
+
 def marker(absent: Absent, lacking: str = NOT_AVAILABLE) -> str:
+    if "(DEPRECATED)" in absent.detail:  # The detail names the library's code.
+        return DEPRECATED
     return _MARKERS.get(absent.reason, lacking)
 
 

@@ -13,7 +13,6 @@ from accelscope.query.cells import CardRow, Field
 from accelscope.query.owners import APP_OWNERS, CARD_OWNERS
 from accelscope.query.throttling import THROTTLING
 
-_DEPRECATED = "[Requested functionality has been deprecated]"
 _MIB = (cells.mebibytes, "MiB")
 _PERCENT = (cells.percent, "%")
 _WATTS = (cells.hundredths, "W")
@@ -32,13 +31,18 @@ class Subject(NamedTuple):
     def fields(self) -> Iterator[Field]:
         """Where a figure of the model has the name of one of nvidia-smi's, theirs wins."""
         yield from self.named
-        from accelscope.query.declared import declared_fields  # Few queries get this far.
+        if self.model is Accelerator:
+            from accelscope.query.extra import EXTRA_FIELDS  # Few queries get this far.
+
+            yield from EXTRA_FIELDS
+        from accelscope.query.declared import declared_fields
 
         taken = {name for field in self.named for name in field.names.split()}
         yield from (f for f in declared_fields(self.model, self.holder) if f.name not in taken)
 
     def find(self, name: str) -> Field | None:
-        return next((field for field in self.fields() if name.lower() in field.names.split()), None)
+        wanted = name.lower()
+        return next((f for f in self.fields() if wanted in f.names.lower().split()), None)
 
     def help(self) -> str:
         """In nvidia-smi's layout, from which exporters learn the fields."""
@@ -93,6 +97,7 @@ _CARD_FIELDS = (
     _card("uuid gpu_uuid", "id"),
     _card("serial gpu_serial", "serial"),
     _card("driver_version", "driver_version"),
+    _card("kmd_version", "driver_version"),
     _card("vbios_version", "vbios_version"),
     _card("compute_cap", "compute_capability"),
     _BUS_ID,
@@ -113,11 +118,14 @@ _CARD_FIELDS = (
     _card("temperature.memory", "memory_temperature_celsius", cells.whole)._replace(lacking="N/A"),
     _card("power.draw", "power_usage_watts", *_WATTS),
     _split_on_nvidia(
-        _card("power.limit", "power_limit_configured_watts", *_WATTS),
+        _card("power.limit gpu.power.requested_limit", "power_limit_configured_watts", *_WATTS),
         "power_limit_watts",
         "The power limit set through the driver",
     ),
-    _card("enforced.power.limit", "power_limit_watts", *_WATTS),
+    _card("enforced.power.limit gpu.power.current_limit", "power_limit_watts", *_WATTS),
+    _card("power.default_limit gpu.power.default_limit", "power_limit_default_watts", *_WATTS),
+    _card("power.min_limit gpu.power.min_limit", "power_limit_min_watts", *_WATTS),
+    _card("power.max_limit gpu.power.max_limit", "power_limit_max_watts", *_WATTS),
     _split_on_nvidia(
         _card("clocks.current.graphics clocks.gr", "graphics_clock_megahertz", *_MHZ),
         "cores_clock_megahertz",
@@ -145,7 +153,9 @@ _CARD_FIELDS = (
     _card("persistence_mode", "persistence_mode", cells.enabled),
     _card("mig.mode.current", "mig_mode", cells.enabled),
     _card("display_active", "display_active", cells.enabled),
-    Field("display_mode", "Deprecated, as in nvidia-smi", lambda _: _DEPRECATED),
+    Field(
+        "display_mode", "Deprecated, as in nvidia-smi", lambda _: cells.Written(cells.DEPRECATED)
+    ),
     _card("ecc.errors.corrected.volatile.total", "ecc_corrected_errors"),
     _card("ecc.errors.uncorrected.volatile.total", "ecc_uncorrected_errors")._replace(
         meaning="Uncorrected errors since the driver loaded"

@@ -7,7 +7,7 @@ from functools import partial
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Owner, Process
-from accelscope.query.cells import UNKNOWN_ERROR, AppRow, CardRow, Field, marker
+from accelscope.query.cells import UNKNOWN_ERROR, AppRow, CardRow, Field, Written, marker, one_cell
 from accelscope.views.wording import owner_text
 
 Name = str | Absent | None
@@ -38,7 +38,9 @@ _PARTS: tuple[tuple[str, str, Reader], ...] = (
     ("pod", "The Kubernetes pod's name", _of_owner(lambda owner: owner.pod)),
     ("pod_uid", "The pod's UID", _of_owner(lambda owner: owner.pod_uid)),
     ("namespace", "The pod's namespace", _of_owner(lambda owner: owner.namespace)),
-    ("job slurm_job", "The Slurm job's number", _of_owner(lambda owner: owner.slurm_job)),
+    ("job", "The batch job's id, under any scheduler", _of_owner(lambda owner: owner.job)),
+    ("slurm_job", "The Slurm job's number", _of_owner(lambda owner: owner.slurm_job)),
+    ("scheduler", "slurm, pbs, lsf, sge or htcondor", _of_owner(lambda owner: owner.scheduler)),
     ("owner", "The job, pod or container in words, or host", _summary),
 )
 
@@ -52,8 +54,8 @@ def _of_card(read: Reader, row: CardRow) -> Name:
     if isinstance(card.processes, Absent):
         return card.processes
     names = (*map(read, card.processes), card.processes_incomplete)
-    texts = (marker(n, UNKNOWN_ERROR) if isinstance(n, Absent) else n for n in names)
-    return ";".join(dict.fromkeys(filter(None, texts))) or None
+    texts = (marker(n, UNKNOWN_ERROR) if isinstance(n, Absent) else one_cell(n) for n in names if n)
+    return Written(";".join(dict.fromkeys(texts))) or None
 
 
 # [N/A] means "in no pod" here, so an owner that is unknown must look different.

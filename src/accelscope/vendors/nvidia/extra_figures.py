@@ -22,7 +22,17 @@ from accelscope.vendors.nvml.fields import field_value
 Reader = Callable[["Card"], Any]
 
 _GET = "nvmlDeviceGet"
-_INVALID_ARGUMENT, _INSUFFICIENT_SIZE, _CORRUPTED_INFOROM, _ARGUMENT_VERSION_MISMATCH = 2, 7, 14, 25
+_INSUFFICIENT_SIZE, _CORRUPTED_INFOROM, _ARGUMENT_VERSION_MISMATCH, _DEPRECATED = 7, 14, 25, 26
+_CODES = abi.CODES._replace(
+    names={**abi.CODES.names, _DEPRECATED: "DEPRECATED"},
+    reasons={
+        **abi.CODES.reasons,
+        _DEPRECATED: Reason.UNSUPPORTED,
+        # A driver that is older than a struct or an enumeration's value simply lacks the figure.
+        abi.INVALID_ARGUMENT: Reason.NO_SYMBOL,
+        _ARGUMENT_VERSION_MISMATCH: Reason.NO_SYMBOL,
+    },
+)
 _NO_VALUE = (2**32 - 1, 2**64 - 1)
 _CLOCK_VIDEO = 3
 _SCOPE_MODULE, _SCOPE_GPU_BASE = 1, 3
@@ -64,9 +74,7 @@ class Card:
 
     def __init__(self, calls: Api, handle: Handle) -> None:
         self.calls = Api(calls.library, calls.dialect, calls.answers)
-        # A driver that is older than a struct or an enumeration's value simply lacks the figure.
-        too_new = dict.fromkeys((_INVALID_ARGUMENT, _ARGUMENT_VERSION_MISMATCH), Reason.NO_SYMBOL)
-        self.calls.codes = abi.CODES._replace(reasons={**abi.CODES.reasons, **too_new})
+        self.calls.codes = _CODES
         self.handle = handle
         self._answers: dict[object, Any] = {}
 
@@ -93,7 +101,11 @@ class Card:
         return self.once(key, lambda: self.calls.struct({_GET + stem: empty}, self.handle))
 
     def field(self, field_id: int, scope: int = 0) -> Any:
-        return field_value(self.calls, self.handle, field_id, f"field {field_id}", scope)
+        self.calls.failures.pop(_DEPRECATED, None)
+        value = field_value(self.calls, self.handle, field_id, f"field {field_id}", scope)
+        if _DEPRECATED in self.calls.failures:
+            return Absent(Reason.UNSUPPORTED, f"field {field_id} has the code 26 (DEPRECATED)")
+        return value
 
 
 def read(calls: Api, handle: Handle, names: Sequence[str]) -> Figures:

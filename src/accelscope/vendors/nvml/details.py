@@ -2,44 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
-from ctypes import byref, c_int, c_longlong, c_uint
+from ctypes import byref, c_int, c_uint
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.native.library import scaled
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle
+from accelscope.vendors.nvml.fields import field_value
 
 FIELD_MEMORY_TEMP = 82
 PSTATE_UNKNOWN = 32
 COMPUTE_MODES = ("default", "exclusive_thread", "prohibited", "exclusive_process")
-
-
-class Value(ctypes.Union):
-    """In the order of nvmlValueType_t, which says what member holds the value."""
-
-    _fields_ = [
-        ("dVal", ctypes.c_double),
-        ("uiVal", c_uint),
-        ("ulVal", ctypes.c_ulong),
-        ("ullVal", ctypes.c_ulonglong),
-        ("sllVal", c_longlong),
-        ("siVal", c_int),
-        ("usVal", ctypes.c_ushort),
-    ]
-
-
-class FieldValue(ctypes.Structure):
-    _fields_ = [
-        ("fieldId", c_uint),
-        ("scopeId", c_uint),
-        ("timestamp", c_longlong),
-        ("latencyUsec", c_longlong),
-        ("valueType", c_uint),
-        ("nvmlReturn", c_uint),
-        ("value", Value),
-    ]
 
 
 def card_details(calls: Api, card: Handle) -> Figures:
@@ -102,14 +76,5 @@ def _compute_capability(calls: Api, card: Handle) -> str | Absent:
 
 
 def _memory_temperature(calls: Api, card: Handle) -> float | Absent:
-    field = FieldValue(FIELD_MEMORY_TEMP)
-    symbol = "nvmlDeviceGetFieldValues"
-    if failure := calls.call(symbol, card, 1, byref(field)):
-        return failure.why
-    if code := field.nvmlReturn:  # The call succeeds as a whole, and each field has its own code.
-        reason = abi.CODES.reasons.get(code, Reason.DRIVER_ERROR)
-        return Absent(reason, f"{symbol} gave the code {code} for the memory's temperature")
-    if field.valueType >= len(Value._fields_):
-        return Absent(Reason.INVALID_DATA, f"{symbol} gave the unknown type {field.valueType}")
-    celsius: float = getattr(field.value, Value._fields_[field.valueType][0])
+    celsius = field_value(calls, card, FIELD_MEMORY_TEMP, "the memory's temperature")
     return celsius or Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does with no sensor")
