@@ -220,3 +220,9 @@ def test_after_the_hold_an_xid_stays_a_fault_only_where_no_source_could_clear_it
 def test_an_idle_card_is_not_held_down_by_its_power_cap(simulate, card, reasons):
     given = {"throttle_mask": 0x4, "power_limit_milliwatts": 250_000, **card}
     assert one_card(simulate, given)["throttleReasons"] == reasons
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "thead"])
+def test_a_temperature_of_zero_is_a_missing_sensor(simulate, vendor):
+    (card,) = cards(simulate({vendor: {"cards": [{"temperature_celsius": 0}]}}))
+    assert why(card, "temperatureCelsius") == "unsupported"

@@ -48,7 +48,8 @@ class Dialect(NamedTuple):
     empty_slot_may_refuse: bool = False  # An empty MIG slot may answer NOT_SUPPORTED.
     link_from_sysfs: bool = False  # Where the library refuses the PCIe link's figures.
     negative_temperature_is_absent: bool = False
-    absent_at_zero: tuple[str, ...] = ()  # Figures that read 0 where there is no sensor.
+    # Figures that read 0 where there is no sensor.
+    absent_at_zero: tuple[str, ...] = ("temperature_celsius",)
     watts_below: int = 0  # A smaller power figure is in watts, and any other in milliwatts.
 
     # For what data cannot say: in place of NVML's ECC calls, and of `fill_rows` for processes.

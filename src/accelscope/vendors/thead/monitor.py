@@ -26,7 +26,7 @@ HGML = Dialect(
     empty_slot_may_refuse=True,
     link_from_sysfs=True,
     negative_temperature_is_absent=True,
-    absent_at_zero=("power_usage_watts", "power_limit_watts"),
+    absent_at_zero=("power_usage_watts", "power_limit_watts", "temperature_celsius"),
 )
 
 
