@@ -8,7 +8,7 @@ def npu(simulate, processes, **section):
 
 
 @pytest.mark.parametrize("api", ["dcmi", "dcmiv2"])
-def test_memory_is_exact_and_compute_absent_whether_busy_or_not(simulate, api):
+def test_memory_is_exact_and_compute_absent_on_a_busy_chip(simulate, api):
     chip = npu(simulate, [{"memory_bytes": 5 * GIB + 1, "sm_percent": 80}, {}], api=api)
     assert [row["memoryUsedBytes"] for row in chip["processes"]] == [5 * GIB + 1, GIB]
     assert chip["coresUtilizationPercent"] == 80
@@ -50,3 +50,10 @@ def test_impossible_rows_are_told(simulate):
     chip = npu(simulate, [ghost, {"memory_bytes": None}])
     assert chip["processesIncomplete"]["reason"] == "invalid_data"
     assert [why(row, "memoryUsedBytes") for row in chip["processes"]] == ["invalid_data"]
+
+
+def test_only_a_chip_that_measures_0_proves_its_processes_idle(simulate):
+    given = [{"utilization_percent": busy, "processes": [{}, {}]} for busy in (0, 1, None)]
+    idle, busy, unmeasured = (c["processes"] for c in cards(simulate(ascend={"cards": given})))
+    assert [row["coresUtilizationPercent"] for row in idle] == [0, 0]
+    assert [why(row, "coresUtilizationPercent") for row in busy + unmeasured] == ["unsupported"] * 4

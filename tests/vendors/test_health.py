@@ -1,4 +1,4 @@
-"""Health issues and missing sensors on the vendors that have a library of their own."""
+"""Health issues, false alarms and false zeros on the vendors that have a library of their own."""
 
 import pytest
 
@@ -192,3 +192,19 @@ def test_the_zero_of_a_missing_sensor_is_absent(simulate, vendor):
 def test_hygons_junction_stands_in_for_an_edge_sensor_that_reads_0(simulate):
     (card,) = cards(simulate(hygon={"cards": [{"temperature_celsius": 0}]}))
     assert card["temperatureCelsius"] == 52
+
+
+def test_metax_names_the_power_cap_only_on_a_card_that_it_holds_back(simulate):
+    capped = {"throttle_mask": 0x4, "power_limit_milliwatts": 350_000}
+    idle = capped | {"power_milliwatts": 55_000, "utilization_percent": 0}
+    busy = capped | {"power_milliwatts": 348_000, "utilization_percent": 99}
+    listed = cards(simulate(metax={"cards": [idle, busy]}))
+    assert [card["throttleReasons"] for card in listed] == [[], ["power_cap"]]
+
+
+@pytest.mark.parametrize("vendor", ISSUES)
+def test_no_process_reads_0_on_a_busy_card_where_none_is_seen_to_work(simulate, vendor):
+    (card,) = cards(
+        simulate(**{vendor: {"cards": [{"utilization_percent": 90, "processes": [{}]}]}})
+    )
+    assert why(card["processes"][0], "coresUtilizationPercent") == "unsupported"

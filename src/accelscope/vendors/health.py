@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import HealthIssue
 
 RESET_OR_REPLACE = "reset the card, and replace it if this comes back"
-_NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.VERSION_MISMATCH)
+_NO_SUCH_SOURCE = (*NOT_OFFERED, Reason.VERSION_MISMATCH)  # The driver is older than the call.
 
 
 def first_failure(*answers: object) -> Absent | None:
     """The first source that exists and did not answer, and so may be hiding a fault."""
     gaps = (answer for answer in answers if isinstance(answer, Absent))
-    return next((gap for gap in gaps if gap.reason not in _NOT_OFFERED), None)
+    return next((gap for gap in gaps if gap.reason not in _NO_SUCH_SOURCE), None)
 
 
 def counted(number: int, thing: str) -> str:
