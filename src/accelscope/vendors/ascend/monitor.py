@@ -32,7 +32,7 @@ class Baseline(NamedTuple):
 
 
 def open_driver(host: Host, answers: Answers) -> DcmiDriver | Absent:
-    library = load(ASCEND.sonames, ASCEND.directories, answers)
+    library = load(ASCEND.sonames, ASCEND.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
     calls = Calls(library, abi.CODES, answers)

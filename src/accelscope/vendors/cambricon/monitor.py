@@ -27,7 +27,7 @@ _NO_INSTANCE = Absent(Reason.UNSUPPORTED, "the driver does not say which MIM ins
 
 
 def open_driver(host: Host, answers: Answers) -> CndevDriver | Absent:
-    library = load(CAMBRICON.sonames, CAMBRICON.directories, answers)
+    library = load(CAMBRICON.sonames, CAMBRICON.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
     failure = CndevCalls(library, abi.CODES, answers).call("cndevInit", 0)

@@ -32,7 +32,7 @@ def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
     tried = set()
     failures: list[Absent] = []
     others = []
-    for name in candidates(HYGON.sonames, HYGON.directories):
+    for name in candidates(HYGON.sonames, HYGON.directories, host):
         library = load([name], [], answers)
         if isinstance(library, Absent):
             if f"{name}: cannot open shared" not in library.detail:

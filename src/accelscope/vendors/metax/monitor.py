@@ -26,7 +26,7 @@ _openings = itertools.count()
 
 
 def open_driver(host: Host, answers: Answers) -> Driver | Absent:
-    library = load(METAX.sonames, METAX.directories, answers)
+    library = load(METAX.sonames, METAX.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
     calls = Calls(library, abi.CODES, answers)

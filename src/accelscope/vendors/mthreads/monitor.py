@@ -25,7 +25,7 @@ _WOULD_WAKE = Absent(Reason.SUSPENDED, f"{tool.NAME} reads every card, and would
 
 
 def open_driver(host: Host, answers: Answers) -> MtmlDriver | Absent:
-    library = load(MTHREADS.sonames, MTHREADS.directories, answers)
+    library = load(MTHREADS.sonames, MTHREADS.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
     calls, root = Calls(library, abi.CODES, answers), c_void_p()
