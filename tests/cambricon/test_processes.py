@@ -80,7 +80,7 @@ def test_a_new_worker_discards_its_own_first_answer(simulate):
 @pytest.mark.parametrize(("code", "reason"), [(10, "unsupported"), (7, "driver_error")])
 def test_a_failed_query_is_not_idle(simulate, code, reason):
     faults = [{"symbol": symbol, "code": code} for symbol in (AVERAGE, OLDER)]
-    (process,) = listed(simulate, [{}], faults=faults)
+    (process,) = listed(simulate, [{"sm_percent": 40}], faults=faults)
     assert (why(process, CORES), process["memoryUsedBytes"]) == (reason, GIB)
 
 

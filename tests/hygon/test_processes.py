@@ -54,7 +54,7 @@ def test_the_count_of_cus_comes_from_any_live_link(simulate, links, busy):
 
 @SOURCES
 def test_a_chip_that_counts_no_occupancy(simulate, has_kfd):
-    card = {"processes": [{"occupied_cus": None}]}
+    card = {"utilization_percent": 3, "processes": [{"occupied_cus": None}]}
     (row,) = cards(simulate(hygon={"has_kfd": has_kfd, "cards": [card]}))[0]["processes"]
     assert (row["memoryUsedBytes"], why(row, "coresUtilizationPercent")) == (GIB, "unsupported")
 
@@ -71,7 +71,8 @@ def test_a_container_that_was_given_one_card_leaves_the_other_idle(simulate):
 
 
 def test_the_host_wide_zeros_never_stand_in(simulate):
-    card = from_library(simulate, [{}, {"has_queue": False}], missing=["*_by_device_get"])
+    processes = [{"sm_percent": 40}, {"has_queue": False}]
+    card = from_library(simulate, processes, missing=["*_by_device_get"])
     (row,) = card["processes"]
     assert why(row, "memoryUsedBytes") == why(row, "coresUtilizationPercent") == "no_symbol"
     assert card["processesIncomplete"]["reason"] == "no_symbol"

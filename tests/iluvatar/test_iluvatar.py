@@ -175,7 +175,8 @@ def test_compute_is_measured_once_the_call_has_given_a_sample(simulate):
 
 @pytest.mark.parametrize(("samples", "load"), [("measured", 0), ("stub", 0), ("stub", 77)])
 def test_a_call_that_has_never_given_a_sample_does_not_mean_idle(simulate, samples, load):
-    section = {"cards": [{"processes": [{"sm_percent": load}]}], "process_samples": samples}
+    card = {"utilization_percent": load or None, "processes": [{"sm_percent": load}]}
+    section = {"cards": [card], "process_samples": samples}
     machine = simulate(iluvatar=section)
     assert why(cards(machine)[0]["processes"][0], CORES) == "unsupported"
     assert "has given no sample" in text(machine, "doctor")

@@ -46,11 +46,12 @@ def test_an_older_symbol_serves_when_the_newer_refuses(simulate):
 
 
 @pytest.mark.parametrize("percent", [0, 80], ids=["holding", "computing"])
-def test_a_process_has_memory_and_never_a_compute_figure(simulate, percent):
+def test_a_process_has_memory_and_only_an_idle_card_gives_it_a_load(simulate, percent):
     (card,) = read_cards(simulate, [{"sm_percent": percent, "sgpu_id": 0}])
     (process,) = card["processes"]
     assert (card["coresUtilizationPercent"], process["memoryUsedBytes"]) == (percent, GIB)
-    assert why(process, "coresUtilizationPercent") == why(process, "engines") == "unsupported"
+    assert process["coresUtilizationPercent"] == (None if percent else 0)
+    assert why(process, "engines") == "unsupported"
 
 
 @pytest.mark.parametrize("bad", [NOWHERE, {"pid": 0, "exists": False}])

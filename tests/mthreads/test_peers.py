@@ -12,7 +12,7 @@ m.mtmlLibraryInit()
 def partition(d):
     memory = m.mtmlDeviceInitMemory(d)
     name = m.mtmlDeviceGetMpcProfileInfo(d).name
-    return {"id": m.mtmlDeviceGetUUID(d), "profile": name, "absent": {},
+    return {"id": m.mtmlDeviceGetUUID(d), "profile": name,
             "memoryTotalBytes": m.mtmlMemoryGetTotal(memory),
             "memoryUsedBytes": m.mtmlMemoryGetUsed(memory)}
 def card(d):
@@ -57,6 +57,8 @@ def test_the_makers_binding_agrees(simulate):
     odd = {"encoder_percent": 3, "decoder_percent": 8, "pcie_generation": 3, "ecc_corrected": 6}
     machine = simulate(mthreads={"cards": [BUSY | odd, BUSY | {"mpc_instances": [{}, {}]}]})
     for theirs, ours in zip(printed(machine, PYMTML), cards(machine), strict=True):
+        for part, our_part in zip(theirs.pop("partitions"), ours["partitions"], strict=True):
+            assert part.items() <= our_part.items()
         assert theirs.items() <= ours.items()
 
 

@@ -208,3 +208,9 @@ def test_no_process_reads_0_on_a_busy_card_where_none_is_seen_to_work(simulate, 
         simulate(**{vendor: {"cards": [{"utilization_percent": 90, "processes": [{}]}]}})
     )
     assert why(card["processes"][0], "coresUtilizationPercent") == "unsupported"
+
+
+def test_iluvatars_unnamed_throttle_bits_mean_nothing_on_an_idle_chip(simulate):
+    given = [{"throttle_mask": 0x1, "utilization_percent": busy} for busy in (0, 90)]
+    idle, busy = cards(simulate(iluvatar={"cards": given}))
+    assert (why(idle, "throttleReasons"), busy["throttleReasons"]) == ("unsupported", ["0x1"])
