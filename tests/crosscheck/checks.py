@@ -7,6 +7,7 @@ from pathlib import Path
 
 from accelscope.crosscheck.stored import read_evidence
 from support import run
+from tools.matrix import matrix
 
 TOOLS = {
     "nvidia": "nvidia-smi",
@@ -23,6 +24,8 @@ TOTAL, USED, CORES = "memoryTotalBytes", "memoryUsedBytes", "coresUtilizationPer
 KEYS = "manufacturer accelerator figure pid ours theirs source verdict detail"
 # The verdict on an agent is tested apart: it costs seconds in every run.
 WITHOUT_AGENT = {"PYTHONPATH": str(Path(__file__).parent / "without_agent")}
+PRIVATE = ("lab-host-7", "mallory", "zebrafish", "hunter2", "48151623", "quokka", "acquisitions")
+REAL = {"onHardware": True, "whyNotOnHardware": None}
 
 
 class Check:
@@ -32,10 +35,12 @@ class Check:
         assert self.done.stdout, self.done.stderr
         self.report, self.folder = json.loads(self.done.stdout), folder
         self.rows = self.report["rows"]
-        assert list(self.report) == ["schema", "node", "onHardware", "rows"]
+        assert list(self.report) == ["schema", "node", "onHardware", "platform", "rows", "verdict"]
         assert self.report["onHardware"] is False
         assert all(list(row) == KEYS.split() and row["detail"] for row in self.rows)
-        assert self.done.returncode == bool(self.find(verdict="disagrees")), self.done.stderr
+        self.verdict = self.report["verdict"]
+        assert self.done.returncode == {"passed": 0, "failed": 1, "not_proven": 3}[self.verdict]
+        assert (self.verdict == "failed") == bool(self.find(verdict="disagrees")), self.done.stderr
         if self.rows:  # Whatever was redacted, the evidence still bears its rows out.
             assert read_evidence(folder).no_longer_agreeing() == []
 
@@ -75,3 +80,20 @@ def tools_of(truth):
 
 def returning(symbol, code):
     return {"symbol": symbol, "action": "return", "code": code}
+
+
+def private_machine(simulate, vendor):
+    process = {
+        "name": "zebrafish",
+        "user": "mallory",
+        "command": ["/home/mallory/zebrafish", "hunter2", "48151623"],
+        "pod": "acquisitions/quokka/main",
+    }
+    card = {"processes": [process], **({} if vendor == "ascend" else {"serial": "abc0ffee0123"})}
+    users = {"mallory": 1500}
+    return simulate({"hostname": "lab-host-7", "users": users, vendor: {"cards": [card]}})
+
+
+def marks(folder):
+    rows = (line.split("|")[1:-1] for line in matrix(folder).splitlines() if line.startswith("| ["))
+    return {row[0].split("]")[0].strip(" ["): row[-1].strip() for row in rows if row[-1].strip()}

@@ -1,43 +1,25 @@
 """The folder: what it hides, what it keeps, and what it may mark."""
 
 import json
-import os
 import re
 import shutil
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.crosscheck.hardware import why_not_on_hardware
 from accelscope.crosscheck.redaction import Scrubber
 from accelscope.crosscheck.rows import CrosscheckError
 from accelscope.crosscheck.stored import read_evidence
 from accelscope.crosscheck.summary import escaped
-from accelscope.host.files import Host
 from accelscope.sampling.recording import demo
 from accelscope.vendors.smi.catalog import MAKERS
 from accelscope.vendors.support import SUPPORT
-from crosscheck.checks import CORES, TOOLS, USED, in_front
+from crosscheck.checks import CORES, PRIVATE, REAL, TOOLS, USED, in_front, marks, private_machine
 from support import ROOT, text, valid
 from tools.matrix import EVIDENCE, folders_in, matrix
 
 KEPT = ROOT / "tests/data/evidence/version-1"
-PRIVATE = ("lab-host-7", "mallory", "zebrafish", "hunter2", "48151623", "quokka", "acquisitions")
-
-
-def private_machine(simulate, vendor):
-    process = {
-        "name": "zebrafish",
-        "user": "mallory",
-        "command": ["/home/mallory/zebrafish", "hunter2", "48151623"],
-        "pod": "acquisitions/quokka/main",
-    }
-    card = {"processes": [process], **({} if vendor == "ascend" else {"serial": "abc0ffee0123"})}
-    users = {"mallory": 1500}
-    return simulate({"hostname": "lab-host-7", "users": users, vendor: {"cards": [card]}})
 
 
 @pytest.mark.parametrize("vendor", TOOLS)
@@ -113,7 +95,9 @@ def test_any_text_can_be_scrubbed_and_is_inert_in_markdown(words, is_understood)
     assert not set(escaped(words).replace("\\\\", "").replace("\\|", "")) & set("|<>@\n")
 
 
-@pytest.mark.parametrize("folder", [KEPT, *folders_in(EVIDENCE)], ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", [*folders_in(KEPT.parent), *folders_in(EVIDENCE)], ids=lambda folder: folder.name
+)
 def test_kept_evidence_still_replays_and_still_agrees(folder):
     stored = read_evidence(folder)
     assert stored.no_longer_agreeing() == []
@@ -138,14 +122,6 @@ def evidence(tmp_path):
         return tmp_path
 
     return place
-
-
-REAL = {"onHardware": True, "whyNotOnHardware": None}
-
-
-def marks(folder):
-    rows = (line.split("|")[1:-1] for line in matrix(folder).splitlines() if line.startswith("| ["))
-    return {row[0].split("]")[0].strip(" ["): row[-1].strip() for row in rows if row[-1].strip()}
 
 
 def test_evidence_from_hardware_marks_only_what_agreed(evidence):
@@ -176,10 +152,11 @@ def test_two_zeros_do_not_verify_a_cards_memory(simulate, check, tmp_path):
 
 def test_only_the_matrix_says_which_vendors_are_verified():
     """Any other such sentence would be untrue once evidence arrives."""
-    for name in ("vendors", "drm", "crosscheck"):
-        page = (ROOT / f"docs/{name}.md").read_text()
-        written = " ".join(re.sub(r"(?s)<!-- make generated.*?end -->", "", page).split())
-        assert not re.search(r"(?i)\b(not|no|none|nothing)\b[^.]* verified", written), name
+    claim = r"(?i)\b(not|no|none|nothing)\b[^.|]* verified on|today is (none|nothing)|no real card"
+    claim += r"|not run on a real card"
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+        written = re.sub(r"(?s)<!-- make generated.*?end -->", "", page.read_text())
+        assert not re.search(claim, " ".join(written.split())), page
 
 
 def test_the_matrix_has_a_row_for_every_maker():
@@ -201,26 +178,8 @@ def test_rows_that_the_tools_output_does_not_bear_out_mark_nothing(evidence):
 
 @pytest.mark.parametrize(
     ("keys", "said"),
-    [({"version": 2}, "upgrade"), ({"format": "x"}, "is not"), ({"rows": [{}]}, "damaged")],
+    [({"version": 3}, "upgrade"), ({"format": "x"}, "is not"), ({"rows": [{}]}, "damaged")],
 )
 def test_evidence_that_cannot_be_read_is_named(evidence, keys, said):
     with pytest.raises(CrosscheckError, match=said):
         read_evidence(evidence(**keys) / "sample")
-
-
-def test_only_the_running_kernel_makes_a_card_real(tmp_path):
-    """Any PCI device of this machine will do for a card of a maker that has no backend."""
-    card = next(iter(demo())).accelerators[0]
-    assert "no card" in why_not_on_hardware([], Host())
-    assert "lists no" in why_not_on_hardware([replace(card, bus_address="ffff:00:00.0")], Host())
-    devices = Path("/sys/bus/pci/devices")
-    for device in sorted(devices.iterdir())[:1] if devices.exists() else ():
-        vendor = (device / "vendor").read_text().strip()
-        real = replace(card, manufacturer="x", bus_address=device.name, pci_id=f"{vendor[2:]}:0001")
-        assert why_not_on_hardware([real], Host()) is None
-        assert "lists no" in why_not_on_hardware(
-            [real, replace(real, manufacturer="metax")], Host()
-        )
-        os.makedirs(copy := tmp_path / device.relative_to("/"))
-        (copy / "vendor").write_text(vendor)
-        assert "not the kernel's" in why_not_on_hardware([real], Host(str(tmp_path)))

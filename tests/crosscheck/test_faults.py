@@ -148,5 +148,5 @@ def test_a_container_whose_driver_lists_nobody_is_no_idle_card(simulate, check):
     blind = simulate(pid_namespace="nested", nvidia={"cards": [{}]})
     paths = (m.env["LD_LIBRARY_PATH"] for m in (blind, simulate(live=True, nvidia={"cards": [{}]})))
     found = check(blind, "--workload", "false", env={"LD_LIBRARY_PATH": ":".join(paths)})
-    assert found.one(source="workload", figure=USED)["verdict"] == "disagrees"
-    assert found.one(figure="processes")["verdict"] == "no_second_source"
+    assert found.one(source="workload", figure=USED)["verdict"] == "absent"
+    assert found.one(figure="processes")["verdict"] == "absent"

@@ -215,3 +215,50 @@ def test_a_printed_size_covers_what_was_rounded_and_nothing_further_off(sizes, w
     total = added(sized(amount, MIB, way) for amount in amounts)
     assert total.covers(sum(sizes))
     assert not any(total.covers(total.shown_bytes + sign * len(sizes) * MIB) for sign in (1, -1))
+
+
+def test_cnmon_of_a_4_x_driver_has_no_address_and_a_column_of_virtual_memory():
+    listing = read("cnmon", fixture("cnmon-4.txt"))
+    assert (cards(listing), processes(listing)) == ([("0", None, 900, 23308)], [])
+    assert (listing.cards[0].name, listing.cards[0].cores_percent) == ("MLU370-S4", 7)
+
+
+def test_a_card_whose_address_is_not_printed_is_kept_beside_the_others():
+    listing = read("cnmon", fixture("cnmon-mlu590.txt").replace("0000:4F:00.0", "         N/A"))
+    assert cards(listing) == [("2", None, 9120, 81920), ("5", "0000:b1:00.0", 0, 81920)]
+
+
+def test_a_partitions_two_lines_are_no_card_without_an_address():
+    rule = "+" + "-" * 40 + "+"
+    rows = ("| 0  1 | 13 MiB/ 20096 MiB | 1 |", "|      |  0 MiB/ 32767 MiB |   |")
+    text = fixture("cnmon-mlu590.txt").replace("\n\n", "\n".join(["", *rows, rule, "", ""]))
+    assert len(read("cnmon", text).cards) == 2
+
+
+@pytest.mark.parametrize("address", ["NA    ", "0000:00:00.0"])
+@pytest.mark.parametrize("health", ["OK", "Alarm", "NA"])
+def test_npu_smi_on_a_310b_that_is_not_on_pci(address, health):
+    text = fixture("npu-smi-310b.txt").replace("NA    ", address).replace("OK", health)
+    assert cards(read("npu-smi", text)) == [("0 0", None, 2500, 11577)]
+
+
+def test_npu_smi_on_a_950_with_no_chip_number():
+    listing = read("npu-smi", fixture("npu-smi-950.txt"))
+    assert cards(listing) == [("0", "0000:21:00.0", 7000, 131072)]
+    assert processes(listing) == [(4321, ("0",), 1500, "python")]
+    assert (listing.cards[0].name, listing.cards[0].cores_percent) == ("Ascend950PR", 12)
+
+
+def test_npu_smi_on_a_950_that_is_not_on_pci():
+    listing = read("npu-smi", fixture("npu-smi-950.txt").replace("0000:21:00.0", "NA"))
+    assert cards(listing) == [("0", None, 7000, 131072)]
+
+
+def test_npu_smi_is_asked_for_the_die_of_each_chip_without_an_address():
+    answers = {
+        "info -t board -i 8 -c 0": "\tNDie ID : 9 9 9 9 9\n\tDie ID  : 1A 2 3 4 D2102003\n",
+        "info -t board -i 8 -c 1": "\tVDie ID : 00000000 00000000 00000000 00000000 00000000\n",
+        "info": fixture("npu-smi-310p.txt").replace("0000:41:00.0", "NA"),
+    }
+    found = [card.uuid for card in read("npu-smi", answers).cards]
+    assert found == ["0000001A-00000002-00000003-00000004-D2102003", None]

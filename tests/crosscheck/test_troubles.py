@@ -34,8 +34,18 @@ ONE_PROCESS = {"cards": [{"processes": [{"pid": 900}]}]}
         ("true", "not understood"),
         ("printf '\\377\\376 显存 1024\\n'", "not understood"),
         (f'exec {" ".join(ACCELSCOPE)} query "$@"', "accelscope itself"),
+        ('[ "$1" != --version ] || { echo accelscope 1; exit 4; }; "$real" "$@"', "itself"),
     ],
-    ids=["hangs", "prompts", "crashes", "floods", "is silent", "is garbled", "is ourselves"],
+    ids=[
+        "hangs",
+        "prompts",
+        "crashes",
+        "floods",
+        "is silent",
+        "is garbled",
+        "is ourselves",
+        "is ourselves and fails",
+    ],
 )
 def test_a_tool_that_gives_no_answer_is_no_agreement(simulate, check, tmp_path, script, said):
     machine = simulate(nvidia=ONE_PROCESS)
@@ -178,7 +188,7 @@ def test_by_default_it_prints_text_and_makes_a_folder_here(simulate, tmp_path):
 
 def test_with_no_card_nothing_is_checked_or_written(simulate, tmp_path):
     done = run(simulate(about="empty"), "crosscheck", "--json", cwd=tmp_path)
-    assert (done.returncode, json.loads(done.stdout)["rows"]) == (0, [])
+    assert (done.returncode, json.loads(done.stdout)["rows"]) == (3, [])
     assert "no card" in done.stderr and not list(tmp_path.iterdir())
 
 
@@ -205,7 +215,8 @@ def test_wrong_usage_is_refused_before_any_work(simulate, tmp_path, arguments, s
 def test_in_a_container_the_workload_is_the_pid_that_came_with_it(simulate, tmp_path):
     need("unshare", root=True)
     nested = {"/proc/self/ns/pid": "pid:[4026532999]"}
-    machine = simulate(live=True, links=nested, nvidia={"cards": [{"processes": [{}]}]})
+    with_hosts_pids = {"driver_version": "525.147.05", "cards": [{"processes": [{}]}]}
+    machine = simulate(live=True, links=nested, nvidia=with_hosts_pids)
     command = ["unshare", "-pf", *ACCELSCOPE, "crosscheck", "--json", "--out", tmp_path / "out"]
     env = environment(machine) | WITHOUT_AGENT
     rows = json.loads(subprocess.check_output(command, env=env, timeout=PATIENCE))["rows"]

@@ -1,4 +1,4 @@
-"""cnmon's two tables."""
+"""cnmon's two tables. With a 4.x driver it prints no bus address."""
 
 from __future__ import annotations
 
@@ -13,6 +13,12 @@ def script(section: Json) -> str:
         ["Card  VF  Name       Firmware", f"{'Bus-Id':>20}", "Util        Ecc-Error"],
         ["Fan   Temp      Pwr:Usage/Cap", f"{'Memory-Usage':>20}", "Mode     Compute-Mode"],
     ]
+    blocks = [_card(*one) for one in cards]
+    if version.startswith("4."):
+        heading[0] = [f"CNMON v{version}"]
+        heading[1][1], heading[2][2] = "Inited        Driver", f"{'vMemory-Usage':>21}"
+        for first, second in blocks:
+            first[1], second[2] = f"On{f'v{version}':>18}", "10240 MiB/1048576 MiB"
     titles = [["Processes:"], [f"{' Card  MI  PID     Command Line':<60}MLU Memory Usage"]]
     processes = [
         [
@@ -23,7 +29,7 @@ def script(section: Json) -> str:
         for p in card["processes"]
     ]
     tables = smi.text(
-        *smi.boxed((29, 20, 21), heading, *(_card(*one) for one in cards)),
+        *smi.boxed((29, 20, 21), heading, *blocks),
         "",
         *smi.boxed((76,), titles, processes or [[f" {smi.IDLE}"]]),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import signal
@@ -13,13 +12,15 @@ from typing import TYPE_CHECKING
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.filters import Filter
 from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import conclude, write
 from accelscope.cli.page import Page
 from accelscope.cli.preflight import brief_of, declare_probing
 from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.verdict import Outcome, Verdict
 from accelscope.sampling.settings import checked_folder
 
 if TYPE_CHECKING:
-    from accelscope.crosscheck.run import Outcome
+    from accelscope.crosscheck.run import Result
     from accelscope.sampling.remote import Agent
 
 EXAMPLES = """\
@@ -76,27 +77,26 @@ def run(options: Options) -> int:
     folder = options.out or evidence.default_folder()
     try:
         evidence.check_folder(folder)
-        outcome = crosscheck(request)
+        result = crosscheck(request)
     except CrosscheckError as error:
         raise Failed(str(error)) from None
-    if brief and outcome.cards:
+    if brief and result.cards:
         from accelscope.crosscheck.slices import slice_rows
 
         brief = brief._replace(manufacturers=narrow.manufacturers, devices=options.device)
-        outcome.rows.extend(slice_rows(brief, outcome.cards))
+        result.rows.extend(slice_rows(brief, result.cards))
+        result = result._replace(with_slices=True)
+    if result.rows and not options.json:
+        write(_text(result, options))
+    outcome = result.outcome
     try:
-        if outcome.rows:
-            folder = evidence.write_evidence(folder, outcome, _private(options))
-    finally:  # On a full disk, the rows at least are seen.
-        if options.json:
-            print(json.dumps(outcome.to_dict(), indent=2), flush=True)
-        elif outcome.rows:
-            print(_text(outcome, options), end="", flush=True)
-    if outcome.rows:
-        warn(f"the evidence is in {folder}; {evidence.SUMMARY} there is ready to paste")
-    else:
-        warn("no card was found, so nothing was checked; `accelscope doctor` says why")
-    return 0 if outcome.holds else 1
+        if result.rows:
+            folder = evidence.write_evidence(folder, result, _private(options))
+            warn(f"the evidence is in {folder}; {evidence.SUMMARY} there is ready to paste")
+    except OSError as error:  # On a full disk, the rows at least are seen.
+        why = f"the evidence was not kept: {error.filename or folder}: {error.strerror}"
+        outcome = Outcome(Verdict.FAILED, why)
+    return conclude(outcome, result.to_dict() if options.json else None)
 
 
 def _agent(options: Options) -> Agent | None:
@@ -127,15 +127,15 @@ def _private(options: Options) -> list[str] | None:
     return [text for text in given if text and text != "/"]
 
 
-def _text(outcome: Outcome, options: Options) -> str:
+def _text(result: Result, options: Options) -> str:
     from accelscope.crosscheck.summary import tally
 
     terminal = terminal_of(options)
     # In a pipe each row keeps to one line, for grep.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
-    names = {card.id: card.name for card in outcome.cards if isinstance(card.name, str)}
-    labels = {card.id: f"{card.manufacturer}:{card.index}" for card in outcome.cards}
-    for (maker, card), rows in groupby(outcome.ordered_rows(), lambda row: row[:2]):
+    names = {card.id: card.name for card in result.cards if isinstance(card.name, str)}
+    labels = {card.id: f"{card.manufacturer}:{card.index}" for card in result.cards}
+    for (maker, card), rows in groupby(result.ordered_rows(), lambda row: row[:2]):
         title = (labels.get(card or "", maker), names.get(card or ""), card)
         page.say(" ".join(filter(None, title)), "bold")
         for row in rows:
@@ -146,9 +146,11 @@ def _text(outcome: Outcome, options: Options) -> str:
             if is_narrow:
                 page.say(row.detail, lead="      ")
         page.gap()
-    page.say(tally(row.verdict for row in outcome.rows), "bold")
-    why = outcome.why_not_on_hardware
-    page.say("On hardware." if why is None else f"Not on hardware: {why}.")
+    page.say(tally(row.verdict for row in result.rows), "bold")
+    why = result.why_not_on_hardware
+    page.say(
+        f"On hardware, under {result.platform}." if why is None else f"Not on hardware: {why}."
+    )
     return page.text()
 
 

@@ -32,6 +32,7 @@ class Comparison(NamedTuple):
     before: int  # Places among the kept readings.
     after: int
     runs: tuple[Run, ...]
+    workloads: dict[str, int]
 
 
 def addresses_of(snapshot: Snapshot, manufacturer: str) -> list[str]:
@@ -47,6 +48,7 @@ class Bench:
         self.comparisons: list[Comparison] = []
         self.listings: list[Listing] = []
         self.tool_versions: dict[str, str | None] = {}
+        self.workloads: dict[str, int] = {}  # As `matched` takes them.
         self._sampler = sampler
         self._runners: dict[str, list[Runner]] = {}
 
@@ -90,8 +92,9 @@ class Bench:
             before = self.read()
             tool, listing, runs = self.listing(manufacturer)
             after, count = self.read(), len(self.readings)
-            self.comparisons.append(Comparison(manufacturer, tool.name, count - 2, count - 1, runs))
-            return judge(manufacturer, tool, listing, before, after)
+            given = count - 2, count - 1, runs, dict(self.workloads)
+            self.comparisons.append(Comparison(manufacturer, tool.name, *given))
+            return judge(manufacturer, tool, listing, before, after, self.workloads)
 
         return read_until_settled(once)
 
@@ -99,10 +102,9 @@ class Bench:
         """How busy the vendor's tool finds each of these cards, by id."""
         loads: dict[str, float | Absent] = {card.id: NOT_PRINTED for card in cards}
         for manufacturer in dict.fromkeys(card.manufacturer for card in cards):
-            theirs = self.listing(manufacturer)[1].cards
-            if not isinstance(theirs, Absent):
-                pairs = matched(self.readings[-1].accelerators, theirs)
-                loads |= {card_id: listed.cores_percent for card_id, listed in pairs.items()}
+            ours = [c for c in self.readings[-1].accelerators if c.manufacturer == manufacturer]
+            pairs = matched(ours, self.listing(manufacturer)[1], self.workloads)
+            loads |= {card_id: listed.cores_percent for card_id, listed in pairs.items()}
         return loads
 
     def _runners_of(self, manufacturer: str) -> list[Runner]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from accelscope.crosscheck.matching import is_part_of, matched
+from accelscope.crosscheck.matching import identified, is_part_of, matched
 from accelscope.crosscheck.processes import Pair, judge_processes
 from accelscope.crosscheck.rows import (
     AGREES,
@@ -25,6 +25,10 @@ from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.vendors.smi.listing import ListedCard, Listing, Processes, Tool, not_understood
 
 _UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
+_UNMATCHED = Absent(
+    Reason.UNSUPPORTED,
+    "it prints no bus address, and no workload of ours showed which of its cards this is",
+)
 _ASTRAY = not_understood("a process is on a card that it does not list")
 _IN_PARTS = Absent(Reason.UNSUPPORTED, "it lists each partition as a card")
 # What we show for a card whose driver gave no name.
@@ -32,11 +36,18 @@ _IDS_FOR_A_NAME = re.compile(r".* device \[[0-9a-f:]+\]")
 
 
 def judge(
-    manufacturer: str, tool: Tool, listing: Listing, before: Snapshot, after: Snapshot
+    manufacturer: str,
+    tool: Tool,
+    listing: Listing,
+    before: Snapshot,
+    after: Snapshot,
+    workloads: Mapping[str, int],
 ) -> list[Finding]:
     ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
     theirs = [] if isinstance(listing.cards, Absent) else listing.cards
-    by_id = matched(ours, theirs)
+    by_id = matched(ours, listing, workloads)
+    rest = [listed for listed in theirs if listed not in by_id.values()]
+    unlisted = _UNMATCHED if any(not each.bus_address for each in rest) else _UNLISTED
     processes, keys = listing.processes, {listed.key for listed in theirs}
     if isinstance(processes, Processes) and any(set(row.cards) - keys for row in processes.rows):
         processes = processes._replace(doubt=processes.doubt or _ASTRAY)
@@ -45,11 +56,11 @@ def judge(
         listed = listing.cards if isinstance(listing.cards, Absent) else by_id.get(card.id)
         if sum(is_part_of(each, card) for each in theirs) > 1:
             listed = _IN_PARTS
-        pairs.append(Pair(same_card(before, card) or card, card, listed or _UNLISTED))
+        pairs.append(Pair(same_card(before, card) or card, card, listed or unlisted))
     return [
         *(finding for pair in pairs for finding in _card(tool, pair)),
         *judge_processes(tool, processes, pairs),
-        *_missed(Subject(manufacturer, None, tool.name, "id"), theirs, after),
+        *_missed(Subject(manufacturer, None, tool.name, "id"), rest, len(ours) - len(by_id), after),
     ]
 
 
@@ -96,10 +107,15 @@ def _unread(card: Accelerator) -> Absent:
     return card.memory_total_bytes
 
 
-def _missed(subject: Subject, theirs: list[ListedCard], after: Snapshot) -> Iterator[Finding]:
-    """One maker's tool may list another's cards, which we show under their own maker."""
+def _missed(
+    subject: Subject, theirs: list[ListedCard], unmatched: int, after: Snapshot
+) -> Iterator[Finding]:
+    """Rows for the tool's cards that match none of ours, of which `unmatched` are left.
+
+    One maker's tool may list another's cards, which we show under their own maker.
+    """
     cards = after.accelerators
-    taken = list(matched(cards, theirs).values())
+    taken = list(identified(cards, theirs).values())
     unplaced = any(
         card.manufacturer == subject.manufacturer and not isinstance(card.bus_address, str)
         for card in cards
@@ -108,8 +124,12 @@ def _missed(subject: Subject, theirs: list[ListedCard], after: Snapshot) -> Iter
     for listed in theirs:
         if listed in taken or any(is_part_of(listed, card) for card in cards):
             continue
+        if not listed.bus_address and len(theirs) - len(taken) <= unmatched:
+            continue  # It may be any of those, whose own rows say so.
         mark = listed.uuid or listed.bus_address or listed.key
         detail = f"{subject.source} lists this card, and we do not"
+        if not listed.bus_address and unmatched:
+            detail = f"{subject.source} lists more cards than we do, and this may be one of those"
         if backend and backend.detail:
             detail += f" (our backend is {backend.state}: {backend.detail})"
         finding = Finding(subject.row(DISAGREES, detail, None, mark), part=listed.key)

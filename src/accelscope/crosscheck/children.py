@@ -8,7 +8,7 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 
-from accelscope.host.children import die_with
+from accelscope.host.children import start_tied
 
 _DYING_SECONDS = 1.0  # One that is stuck in a driver cannot be reaped.
 
@@ -22,19 +22,7 @@ def child(
         lifeline = os.pipe()
         for end in lifeline:
             cleanup.callback(os.close, end)
-        try:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=environment,
-                pass_fds=lifeline[:1],
-                start_new_session=True,
-                preexec_fn=lambda: die_with(lifeline[0]),
-            )
-        except subprocess.SubprocessError as error:
-            raise OSError(0, str(error)) from None
+        process = start_tied(command, environment, lifeline[0])
         assert process.stdin and process.stdout and process.stderr
         pipes = [cleanup.enter_context(pipe).fileno() for pipe in (process.stdout, process.stderr)]
         cleanup.callback(_end, process)

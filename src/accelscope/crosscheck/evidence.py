@@ -13,7 +13,7 @@ from typing import Any
 from accelscope import __version__
 from accelscope.crosscheck.redaction import Scrubber
 from accelscope.crosscheck.rows import CrosscheckError
-from accelscope.crosscheck.run import Outcome
+from accelscope.crosscheck.run import Result
 from accelscope.crosscheck.summary import summary_of
 from accelscope.crosscheck.tools import Run
 from accelscope.model.absent import Absent, Reason
@@ -23,7 +23,7 @@ from accelscope.sampling.recording import packed, packed_header
 from accelscope.sampling.redaction import Redactor
 from accelscope.vendors.smi.listing import Listing
 
-FORMAT, VERSION = "accelscope-evidence", 1
+FORMAT, VERSION = "accelscope-evidence", 2
 DOCUMENT, SUMMARY, RECORDING, OUTPUTS = "evidence.json", "summary.md", "readings.recording", "tools"
 
 
@@ -47,12 +47,12 @@ def check_folder(folder: str) -> None:
         raise CrosscheckError(f"cannot write evidence ({cause}); see --out") from None
 
 
-def write_evidence(folder: str, outcome: Outcome, private: Iterable[str] | None) -> str:
+def write_evidence(folder: str, result: Result, private: Iterable[str] | None) -> str:
     """Returns the folder, which is another if evidence came there meanwhile.
 
     `private` holds the user's own words that are to be redacted, or is None to redact nothing.
     """
-    files = _files(outcome, private)
+    files = _files(result, private)
     os.makedirs(folder, exist_ok=True)
     try:
         check_folder(folder)
@@ -66,14 +66,14 @@ def write_evidence(folder: str, outcome: Outcome, private: Iterable[str] | None)
     return folder
 
 
-def _files(outcome: Outcome, private: Iterable[str] | None) -> dict[str, bytes]:
+def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
     """The document comes last, so a folder that has it is whole."""
-    bench, readings = outcome.bench, outcome.bench.readings
+    bench, readings = result.bench, result.bench.readings
     scrubber = None if private is None else Scrubber(readings, bench.listings, private)
     is_understood = not any(map(_has_flaw, bench.listings))
     texts: dict[str, str] = {}
     runs = [_kept(n, run, texts, scrubber, is_understood) for n, run in enumerate(bench.runs, 1)]
-    document = _document(outcome, runs, scrubber)
+    document = _document(result, runs, scrubber)
     snapshots = [each.to_dict() for each in (map(Redactor(), readings) if scrubber else readings)]
     if scrubber:
         document, snapshots = scrubber.details_in(document), scrubber.details_in(snapshots)
@@ -105,27 +105,29 @@ def _kept(
 
 
 def _document(
-    outcome: Outcome, runs: list[dict[str, Any]], scrubber: Scrubber | None
+    result: Result, runs: list[dict[str, Any]], scrubber: Scrubber | None
 ) -> dict[str, Any]:
     scrub = scrubber.detail if scrubber else str
-    places = {id(run): at for at, run in enumerate(outcome.bench.runs)}
-    backends = (b for b in outcome.diagnosis.backends if b.state is not BackendState.NOT_PRESENT)
+    places = {id(run): at for at, run in enumerate(result.bench.runs)}
+    backends = (b for b in result.diagnosis.backends if b.state is not BackendState.NOT_PRESENT)
     return {
         "format": FORMAT,
         "version": VERSION,
         "timestamp": utc_text(time.time()),
         "redacted": scrubber is not None,
-        "node": "node" if scrubber else outcome.diagnosis.node,
-        "onHardware": outcome.why_not_on_hardware is None,
-        "whyNotOnHardware": outcome.why_not_on_hardware,
+        "node": "node" if scrubber else result.diagnosis.node,
+        "onHardware": result.why_not_on_hardware is None,
+        "whyNotOnHardware": result.why_not_on_hardware,
+        "platform": result.platform,
+        "verdict": result.outcome.verdict.value,
         "versions": {
             "accelscope": __version__,
             "python": platform.python_version(),
             "linux": scrub(f"{os.uname().release} {os.uname().machine}"),
-            **outcome.bench.tool_versions,
+            **result.bench.tool_versions,
         },
-        "cards": list(map(_card, outcome.cards)),
-        "rows": outcome.to_dict()["rows"],
+        "cards": list(map(_card, result.cards)),
+        "rows": result.to_dict()["rows"],
         "answers": [
             {"backend": b.name, "source": scrub(a.source), "detail": a.answer, "cards": [*a.cards]}
             for b in backends
@@ -134,7 +136,7 @@ def _document(
         "runs": runs,
         "comparisons": [
             each._asdict() | {"runs": [places[id(run)] for run in each.runs]}
-            for each in outcome.bench.comparisons
+            for each in result.bench.comparisons
         ],
     }
 

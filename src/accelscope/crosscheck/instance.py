@@ -147,8 +147,8 @@ def _tools_sum(
         return OUR_SOURCE
     if isinstance(listing.cards, Absent) or isinstance(listing.processes, Absent):
         return next(part for part in listing if isinstance(part, Absent))
-    cards = surfaces.snapshot.accelerators
-    if (listed := matched(cards, listing.cards).get(card.id)) is None:
+    cards = [c for c in surfaces.snapshot.accelerators if c.manufacturer == card.manufacturer]
+    if (listed := matched(cards, listing).get(card.id)) is None:
         return Absent(Reason.UNSUPPORTED, "it does not list the card")
     pids = {row.pid for row in processes_of(card) if pod.is_(row.owner)}
     if not pids:

@@ -1,15 +1,36 @@
-"""Which of a tool's cards is which of ours. Never by index: tools and libraries count apart."""
+"""Which of a tool's cards is which of ours.
+
+Never by index, since tools and libraries count apart, and never by the figures to be compared.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
-from accelscope.vendors.smi.listing import ListedCard
+from accelscope.vendors.smi.listing import ListedCard, Listing
 
 
-def matched(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dict[str, ListedCard]:
-    """By our id. Chips that share an address pair up in order, if both sides count as many."""
+def matched(
+    ours: Sequence[Accelerator], listing: Listing, workloads: Mapping[str, int] = {}
+) -> dict[str, ListedCard]:
+    """Pairs one maker's cards with its tool's, by our id, and leaves out those in doubt.
+
+    `workloads` has the pid of our own workload on each card where the card's memory showed it.
+    """
+    theirs = [] if isinstance(listing.cards, Absent) else listing.cards
+    pairs = identified(ours, theirs)
+    for card in (card for card in ours if card.id not in pairs):
+        is_only_card = len(ours) == len(theirs) == 1
+        found = theirs if is_only_card else _holding(workloads.get(card.id), listing)
+        if len(found) == 1 and found[0] not in pairs.values() and _may_be(found[0], card):
+            pairs[card.id] = found[0]
+    return pairs
+
+
+def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dict[str, ListedCard]:
+    """Pairs by UUID, then by address. Equally many chips at one address pair up in order."""
     pairs = {
         card.id: listed
         for card in ours
@@ -23,6 +44,20 @@ def matched(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dict[s
         if len(mine) == len(others):
             pairs |= zip(mine, others, strict=True)
     return pairs
+
+
+def _holding(pid: int | None, listing: Listing) -> list[ListedCard]:
+    """The cards on which the tool lists this pid, if its list can be trusted."""
+    cards, processes = listing
+    if isinstance(cards, Absent) or isinstance(processes, Absent) or processes.doubt:
+        return []
+    keys = {key for row in processes.rows if row.pid == pid for key in row.cards}
+    return [listed for listed in cards if listed.key in keys] if len(keys) == 1 else []
+
+
+def _may_be(listed: ListedCard, card: Accelerator) -> bool:
+    """False if the tool's card has a UUID or an address that shows it to be another."""
+    return not listed.uuid and not (listed.bus_address and isinstance(card.bus_address, str))
 
 
 def is_part_of(listed: ListedCard, card: Accelerator) -> bool:

@@ -21,6 +21,7 @@ _PATH = re.compile(r"""(?<![\w./)])(?:\.\.\.[^\s.]|~/|\.{0,2}/(?=[^\W\d]|\.))[^\
 _LIBRARY = re.compile(r"lib[\w+-]+\.so[.\d]*")
 _NAMED = re.compile(r'(?m)^([ \t]*"name" *: *").*(",?\r?)$|("name"\s*: *")(?:[^"\\\n]|\\.)*(")')
 _SERIAL = re.compile(r'(?i)(\b(?:SN|S/N|serial[ _]?(?:number|no)?)"? *[:=] *"?)[^\s",]+')
+_PRIVATE_KEYS = ("serial", "node", "hostname")
 _PROCESS_HEADING = re.compile(r"(?i)\bprocess(es)?\b|\bpid\b")
 _ADDRESS = re.compile(r"[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]")
 # All that a row of a process holds, but for its name.
@@ -57,6 +58,19 @@ class Scrubber:
         text = _BY_WORKLOAD.sub(rf"\1{MASK}", text)
         text = _BY_TOOL.sub(lambda said: said[1] + self.output(said[2], False), text)
         return self._odd_words.sub(MASK, self._anywhere(text))
+
+    def texts_in(self, plain: Any) -> Any:
+        """A copy of another command's JSON, with every text scrubbed and serials left out."""
+        if isinstance(plain, list):
+            return [self.texts_in(each) for each in plain]
+        if isinstance(plain, dict):
+            return {
+                self._anywhere(key) if "/" in key else key: (
+                    MASK if key in _PRIVATE_KEYS and isinstance(each, str) else self.texts_in(each)
+                )
+                for key, each in plain.items()
+            }
+        return self.detail(plain) if isinstance(plain, str) else plain
 
     def details_in(self, plain: Any) -> Any:
         """A copy of a document, with each `detail` scrubbed."""

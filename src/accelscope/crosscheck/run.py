@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from accelscope.crosscheck.agent import own_agent
 from accelscope.crosscheck.bench import Bench
-from accelscope.crosscheck.hardware import why_not_on_hardware
+from accelscope.crosscheck.hardware import LINUX, running_platform, why_not_on_hardware
 from accelscope.crosscheck.instance import Pod, ask_for, compare_instance, share_of
 from accelscope.crosscheck.load import compare_load
 from accelscope.crosscheck.read_back import read_back
-from accelscope.crosscheck.rows import DISAGREES, CrosscheckError, Row, same_card
+from accelscope.crosscheck.rows import CrosscheckError, Row, same_card
+from accelscope.crosscheck.verdict import verdict_of
 from accelscope.crosscheck.workloads import Workloads, no_workload
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.model.snapshot import Accelerator, Backend, Snapshot
+from accelscope.model.verdict import Outcome
 from accelscope.sampling.diagnosis import Diagnosis, diagnose
 from accelscope.sampling.remote import Agent
 from accelscope.sampling.sampler import Sampler
@@ -36,22 +38,26 @@ class Request(NamedTuple):
     tell: Callable[[str], None]
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     cards: list[Accelerator]
+    backends: list[Backend]  # Those whose cards were all to be checked.
     rows: list[Row]
     why_not_on_hardware: str | None
+    platform: str
     diagnosis: Diagnosis
     bench: Bench
+    with_slices: bool = False
 
     @property
-    def holds(self) -> bool:
-        return all(row.verdict != DISAGREES for row in self.rows)
+    def outcome(self) -> Outcome:
+        return verdict_of(self.cards, self.rows, self.backends, self.with_slices)
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA_VERSION,
             "node": self.diagnosis.node,
             "onHardware": self.why_not_on_hardware is None,
+            "platform": self.platform,
             "rows": [row._asdict() for row in self.ordered_rows()],
         }
 
@@ -60,12 +66,14 @@ class Outcome(NamedTuple):
         return sorted(self.rows, key=lambda row: places.get(row.accelerator, len(places)))
 
 
-def crosscheck(request: Request) -> Outcome:
+def crosscheck(request: Request) -> Result:
+    platform = running_platform()
     with Sampler(request.settings._replace(long_running=True)) as sampler:
         bench = Bench(sampler, request.settings.timeout)
         cards = list(request.narrow(bench.read()).accelerators)
         held = _cards_of_pod(request, cards)
-        with Workloads(bench) as workloads:
+        why_not_real = why_not_on_hardware(cards, bench.host, platform)
+        with Workloads(bench, platform) as workloads:
             refusals = [_start(request, workloads, card) for card in cards]
             # A card that the workload woke has only now given its id.
             cards = [same_card(bench.readings[-1], card) or card for card in cards]
@@ -80,7 +88,9 @@ def crosscheck(request: Request) -> Outcome:
             diagnosis = diagnose(sampler)
         if request.agent and request.pod:
             rows += compare_instance(bench, request.agent, request.pod, held)
-    return Outcome(cards, rows, why_not_on_hardware(cards, bench.host), diagnosis, bench)
+    backends = [] if request.names_cards else list(bench.readings[-1].backends)
+    name = platform.name if platform else LINUX
+    return Result(cards, backends, rows, why_not_real, name, diagnosis, bench)
 
 
 def _start(request: Request, workloads: Workloads, card: Accelerator) -> str | None:

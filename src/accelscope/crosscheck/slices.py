@@ -29,14 +29,14 @@ def slice_rows(brief: Brief, cards: Sequence[Accelerator]) -> list[Row]:
         return [subject.row(ABSENT, f"preflight did not run: {error}") for subject in subjects]
     return [
         Subject(row.manufacturer, row.accelerator, PREFLIGHT, row.capability).row(
-            _verdict(row), row.detail, row.state, row.depth
+            verdict_of_row(row), row.detail, row.state, row.depth
         )
         for row in report.rows
         if row.capability in rows.SLICING
     ]
 
 
-def _verdict(row: rows.Row) -> str:
+def verdict_of_row(row: rows.Row) -> str:
     """Only what was seen from inside a running container is a second source."""
     is_seen = row.depth == rows.MEASURED
     if row.state == rows.OK:

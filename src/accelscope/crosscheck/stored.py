@@ -46,9 +46,9 @@ def read_evidence(folder: Path) -> Stored:
         document = json.loads(read_bytes(str(folder / DOCUMENT)))
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise CrosscheckError(f"{folder / DOCUMENT} is not accelscope's evidence")
-        if document.get("version") != VERSION:
+        if document.get("version") not in range(1, VERSION + 1):
             found = f"{folder} has format version {document.get('version')!r}"
-            raise CrosscheckError(f"{found}, and this accelscope reads {VERSION}; upgrade it")
+            raise CrosscheckError(f"{found}, and this accelscope reads up to {VERSION}; upgrade it")
         rows = [Row(*(row[key] for key in Row._fields)) for row in document["rows"]]
         if unknown := {row.verdict for row in rows} - set(VERDICTS):
             raise ValueError(f"{unknown.pop()!r} is no verdict")
@@ -80,7 +80,9 @@ def _judged(folder: Path, document: Mapping[str, Any], readings: list[Snapshot])
                 lambda *arguments, kept=answers: kept.get(arguments, _NOT_KEPT),
                 addresses_of(before, maker),
             )
-            by_maker.setdefault(maker, []).append(judge(maker, tool, listing, before, after))
+            workloads = dict(each.get("workloads", {}))  # Version 1 has none.
+            findings = judge(maker, tool, listing, before, after, workloads)
+            by_maker.setdefault(maker, []).append(findings)
     return [row for findings in by_maker.values() for row in settled(findings)]
 
 

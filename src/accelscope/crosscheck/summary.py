@@ -18,7 +18,9 @@ def summary_of(document: Mapping[str, Any]) -> str:
     labels = {card["id"]: f"{card['manufacturer']}:{card['index']}" for card in document["cards"]}
     rows = document["rows"]
     worst_first = sorted(rows, key=lambda row: row["verdict"] != DISAGREES)
-    where = "On hardware" if document["onHardware"] else "**Not on hardware**"
+    on_hardware = f"On hardware, under {document['platform']}"
+    where = on_hardware if document["onHardware"] else "**Not on hardware**"
+    verdict = document["verdict"].replace("_", " ")
     why = "" if document["onHardware"] else f": {escaped(document['whyNotOnHardware'])}"
     versions = ", ".join(f"{name} {v or 'unknown'}" for name, v in document["versions"].items())
     cards = (
@@ -26,10 +28,10 @@ def summary_of(document: Mapping[str, Any]) -> str:
         for card in document["cards"]
     )
     parts = [
-        f"## accelscope crosscheck, {document['timestamp'][:10]}",
+        f"## accelscope crosscheck, {document['timestamp'][:10]}: {verdict}",
         f"{where}{why}. {tally(row['verdict'] for row in rows)}.",
         escaped(versions) + ("" if document["redacted"] else ". **Not redacted.**"),
-        _table(("Card", "Name", "PCI id", "Driver"), cards),
+        table(("Card", "Name", "PCI id", "Driver"), cards),
         _rows([row for row in worst_first if row["verdict"] != AGREES], labels),
         _folded("What agrees", _rows([row for row in rows if row["verdict"] == AGREES], labels)),
         _folded("Entry points that did not answer ok", _refusals(document["answers"])),
@@ -53,16 +55,16 @@ def escaped(value: object) -> str:
 def _rows(rows: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) -> str:
     keys = ("figure", "pid", "ours", "theirs", "source", "verdict", "detail")
     cells = ([labels.get(r["accelerator"], r["manufacturer"]), *map(r.get, keys)] for r in rows)
-    return _table(("Card", *map(str.capitalize, keys)), cells)
+    return table(("Card", *map(str.capitalize, keys)), cells)
 
 
 def _refusals(answers: Sequence[Mapping[str, Any]]) -> str:
     refused = (each for each in answers if not each["detail"].startswith(("ok", "loaded")))
     rows = ([each["backend"], each["source"], each["detail"]] for each in refused)
-    return _table(("Backend", "Entry point", "Answer"), rows)
+    return table(("Backend", "Entry point", "Answer"), rows)
 
 
-def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [f"| {' | '.join(map(escaped, row))} |" for row in rows]
     if not lines:
         return ""

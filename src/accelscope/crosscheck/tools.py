@@ -25,6 +25,7 @@ _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
 _LOADER_FAILED = 127
 _KEPT_OF_A_FLOOD = 1 << 16
 _OUR_VERSION = re.compile(r"accelscope [0-9]")
+_OURSELVES = Absent(Reason.UNSUPPORTED, "it is accelscope itself, under that name")
 
 
 class Run(NamedTuple):
@@ -59,10 +60,10 @@ class Runner:
             return None
         arguments, pattern = self.tool.version
         text = self.ask(*arguments)
-        if isinstance(text, Absent):
+        if self.runs and _OUR_VERSION.match(self.runs[-1].output):  # Whatever its status was.
+            self._path = _OURSELVES
+        if isinstance(text, Absent) or self._path is _OURSELVES:
             return None
-        if _OUR_VERSION.match(text):
-            self._path = Absent(Reason.UNSUPPORTED, "it is accelscope itself, under that name")
         found = re.search(pattern, text)
         return found[1][:80] if found else None
 

@@ -8,9 +8,12 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from accelscope.attribution.namespaces import Numbering
 from accelscope.crosscheck.bench import Bench
+from accelscope.crosscheck.hardware import Platform
 from accelscope.crosscheck.processes import NOT_LISTED, memory_of
 from accelscope.crosscheck.rows import (
+    ABSENT,
     AGREES,
     DISAGREES,
     NO_SECOND_SOURCE,
@@ -28,6 +31,7 @@ from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.picking.offers import offers_of
 from accelscope.picking.runtime import Runtime
 from accelscope.probe.session import Probe, ProbeError, on_host
+from accelscope.sampling.namespaces import numbering_of
 from accelscope.vendors.catalog import CHOOSING, VENDORS
 from accelscope.vendors.smi.listing import MIB
 
@@ -53,10 +57,11 @@ class Workload(NamedTuple):
 class Workloads(contextlib.ExitStack):
     """They hold their memory until this closes."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, platform: Platform | None) -> None:
         super().__init__()
         self.running: list[Workload] = []
         self._bench = bench
+        self._platform = platform
         self._hung: dict[str, str] = {}
 
     def start(self, card: Accelerator) -> str | None:
@@ -128,20 +133,30 @@ class Workloads(contextlib.ExitStack):
         def shows(loaded: Snapshot) -> bool:
             return seen_in(loaded).row.verdict == AGREES
 
-        return seen_in(self._bench.read_until(shows, self._bench.timeout / 2))
+        workload = seen_in(self._bench.read_until(shows, self._bench.timeout / 2))
+        if workload.row.verdict == AGREES and _grew(workload.card, size, opened):
+            assert isinstance(workload.pid, int)
+            self._bench.workloads[workload.card.id] = workload.pid
+        return workload._replace(row=self._excused(workload.row))
+
+    def _excused(self, row: Row) -> Row:
+        """Behind gVisor or WSL the driver itself may have no figure for a process."""
+        if self._platform and row.verdict == DISAGREES and row.ours is None:
+            detail = f"{self._platform.name} may withhold it; {row.detail}"
+            return row._replace(verdict=ABSENT, detail=detail)
+        return row
 
     def _pid(
         self, own: int, size: int, card: Accelerator, earlier: Accelerator | None
     ) -> int | Absent:
         """In a container or a sandbox, it is the one pid that came with it."""
         new = {row.pid for row in processes_of(card)} - {row.pid for row in processes_of(earlier)}
-        local = any(v.gives_callers_pids for v in VENDORS if v.name == card.manufacturer)
         host = self._bench.host
-        if (
-            own in new
-            or local
-            or (runs_in_initial_namespace(host) and shows_initial_namespace(host))
-        ):
+        vendor = next((each for each in VENDORS if each.name == card.manufacturer), None)
+        local = numbering_of(vendor, card.driver_version, host) is Numbering.CALLERS
+        is_on_host = runs_in_initial_namespace(host) and shows_initial_namespace(host)
+        # Behind gVisor or WSL, the driver's caller is the whole sandbox.
+        if own in new or (not self._platform and (local or is_on_host)):
             return own
         if len(new) > 1:
             sizes = {pid: memory_of([card], pid) for pid in new}
@@ -166,18 +181,18 @@ def _card_that_grew(
     """A runtime may number cards otherwise. Its rows alone are no proof: they may be the fault."""
 
     def grew(each: Accelerator) -> bool:
-        old = same_card(before, each)
-        sizes = (old and old.memory_used_bytes, each.memory_used_bytes)
-        return (
-            isinstance(sizes[0], int)
-            and isinstance(sizes[1], int)
-            and sizes[1] >= sizes[0] + size - MIB
-        )
+        return _grew(each, size, before)
 
     asked = same_card(after, card) or card
     others: Sequence[Accelerator] = () if grew(asked) else after.accelerators
     holders = (each for each in others if any(row.pid == pid for row in processes_of(each)))
     return next(filter(grew, holders), asked)
+
+
+def _grew(card: Accelerator, size: int, before: Snapshot) -> bool:
+    old = same_card(before, card)
+    then, now = old and old.memory_used_bytes, card.memory_used_bytes
+    return isinstance(then, int) and isinstance(now, int) and now >= then + size - MIB
 
 
 def _row(pid: int | Absent, size: int, before: Accelerator | None, after: Accelerator) -> Row:

@@ -8,7 +8,15 @@ from itertools import pairwise
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
-from accelscope.vendors.smi.cells import lines_of, name_of, percent_of, pid_of, size_of, whole
+from accelscope.vendors.smi.cells import (
+    address_of,
+    lines_of,
+    name_of,
+    percent_of,
+    pid_of,
+    size_of,
+    whole,
+)
 from accelscope.vendors.smi.listing import (
     MIB,
     Ask,
@@ -22,6 +30,8 @@ from accelscope.vendors.smi.tables import cells_of, processes_below
 
 # The blank before the slash goes when the first number has five digits.
 _PAIR = re.compile(r"(?<!\S)([0-9]{1,12}) */ *([0-9]{1,12})(?!\S)")
+_NO_ADDRESS = ("NA", "N/A", "-")
+_DIE = re.compile(r"V?Die ID *: *((?:[0-9A-F]{1,8} +){4}[0-9A-F]{1,8})", re.I)
 
 
 def read(ask: Ask, _: Sequence[str]) -> Listing:
@@ -31,39 +41,73 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
     lines = lines_of(text)
     # Rows of processes resemble those of chips, so the heading parts them first.
     heading = next((at for at, line in enumerate(lines) if "Process id" in cells_of(line)), None)
+    chips = _chips(lines[:heading])
+    if not isinstance(chips, Absent) and len(chips) > 1:
+        chips = [chip if chip.bus_address else _with_die_id(ask, chip) for chip in chips]
     if heading is None:
-        return Listing(_chips(lines), not_understood("there is no table of processes"))
-    if "Process memory(MB)" not in cells_of(lines[heading])[3:4]:
-        return Listing(_chips(lines[:heading]), not_understood("no column is a process's MB"))
-    width = len(cells_of(lines[heading]))
-    processes = processes_below(lines, heading, lambda line: _process(line, width))
-    return Listing(_chips(lines[:heading]), processes)
+        return Listing(chips, not_understood("there is no table of processes"))
+    titles = cells_of(lines[heading])
+    if "Process memory(MB)" not in titles[3:4]:
+        return Listing(chips, not_understood("no column is a process's MB"))
+    return Listing(chips, processes_below(lines, heading, lambda line: _process(line, titles)))
 
 
 def _chips(lines: list[str]) -> list[ListedCard] | Absent:
+    """A chip's second line ends with its bus address and its figures."""
     chips = []
     for first, second in pairwise(map(cells_of, lines)):
-        if len(second) != 3 or (address := normal_address(second[1])) is None:
+        if len(second) not in (3, 4) or not _is_second_line(second):
             continue
-        card, _, name = (first[0] if first else "").partition(" ")
-        chip = second[0].partition(" ")[0]
-        pairs = _PAIR.findall(second[2])
-        if whole(card) is None or whole(chip) is None or not pairs:
+        place, pairs = _place(first, second), _PAIR.findall(second[-1])
+        if place is None or not pairs:
             return not_understood("a chip's two lines do not fit together")
+        key, name = place
         # The last pair is HBM, where the chip has any.
         used, total = next((pair for pair in reversed(pairs) if int(pair[1])), ("N/A", "N/A"))
-        busy = percent_of(second[2].split()[0])
+        busy = percent_of(second[-1].split()[0])
         sizes = size_of(total, MIB), size_of(used, MIB)
-        chips.append(ListedCard(f"{card} {chip}", address, None, name_of(name), *sizes, busy))
+        chips.append(ListedCard(key, address_of(second[-2]), None, name_of(name), *sizes, busy))
     return chips or not_understood("there is no table of chips")
 
 
-def _process(line: str, width: int) -> ListedProcess | None:
-    cells = cells_of(line)
+def _is_second_line(cells: list[str]) -> bool:
+    """A first line may have NA in the same cell, for its health, but it also has a name."""
+    if normal_address(cells[-2]):
+        return True
+    places = " ".join(cells[:-2]).split()
+    return cells[-2] in _NO_ADDRESS and all(whole(w) is not None or w == "NA" for w in places)
+
+
+def _place(first: list[str], second: list[str]) -> tuple[str, str] | None:
+    """What the rows of processes call the chip, and its name."""
+    if len(first) != len(second):
+        return None
+    if len(first) == 4:  # The 950 generation gives the name a column, and has no chip number.
+        numbers, name = first[:1], first[1]
+    else:
+        card, _, name = first[0].partition(" ")
+        numbers = [card, second[0].partition(" ")[0]]
+    return None if None in map(whole, numbers) else (" ".join(numbers), name)
+
+
+def _with_die_id(ask: Ask, chip: ListedCard) -> ListedCard:
+    """Asks for the die id, which is our id of the chip, to tell apart chips with no address."""
+    card, _, number = chip.key.partition(" ")
+    if not number:  # No source shows the 950 generation's answer.
+        return chip
+    text = ask("info", "-t", "board", "-i", card, "-c", number)
+    for line in () if isinstance(text, Absent) else lines_of(text):
+        if (die := _DIE.fullmatch(line)) and die[1].strip("0 "):
+            return chip._replace(uuid="-".join(word.zfill(8) for word in die[1].split()))
+    return chip
+
+
+def _process(line: str, titles: list[str]) -> ListedProcess | None:
+    cells, width = cells_of(line), len(titles)
     if len(cells) < width or (pid := pid_of(cells[1])) is None:
         return None
     place = cells[0].split()
-    if len(place) != 2 or None in map(whole, place):
+    if len(place) != (2 if "Chip" in titles[0] else 1) or None in map(whole, place):
         return None
     memory = len(cells) - width + 3  # A name may hold the bar that parts the cells.
     name = "|".join(cells[2:memory])

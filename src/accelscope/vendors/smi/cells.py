@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID
 from accelscope.vendors.smi.listing import EITHER, Size, not_understood, sized
@@ -28,6 +29,12 @@ def whole(text: str) -> int | None:
 def pid_of(text: str) -> int | None:
     pid = whole(text)
     return pid if pid and pid <= MAX_PID else None
+
+
+def address_of(cell: str) -> str | None:
+    """The bus address that starts a cell. A chip that is not on PCI may print zeros for one."""
+    address = normal_address(cell.strip().partition(" ")[0])
+    return None if address == "0000:00:00.0" else address
 
 
 def size_of(text: str, unit: int, rounding: str = EITHER) -> Size | Absent:

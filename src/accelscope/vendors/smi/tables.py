@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
-from accelscope.vendors.smi.cells import lines_of, name_of, percent_of, pid_of, size_of, whole
+from accelscope.vendors.smi.cells import (
+    address_of,
+    lines_of,
+    name_of,
+    percent_of,
+    pid_of,
+    size_of,
+    whole,
+)
 from accelscope.vendors.smi.listing import (
     MIB,
     NOT_PRINTED,
@@ -20,6 +28,7 @@ from accelscope.vendors.smi.listing import (
 )
 
 _IDLE = ("No running processes found", "no process found")
+_MEMORY = "Memory-Usage"
 _TITLE = re.compile(r"\| *Process(es)?:")
 _USED_OF_TOTAL = re.compile(r"(\S{1,20}?) ?(?:MiB)? */ *(\S{1,20}?) ?MiB")
 
@@ -40,12 +49,20 @@ def is_rule(line: str) -> bool:
 
 
 def boxed_cards(text: str, name_in: Callable[[str], str]) -> list[ListedCard] | Absent:
-    """A card's first line is the one with a bus address: a second may start with a number too."""
+    """Reads the table of cards, in which each card takes two lines.
+
+    Both may start with a number. The first is the one with a bus address or, where the tool prints
+    none, the one between a rule and the card's memory.
+    """
     lines = lines_of(text)
     end = next((at for at, line in enumerate(lines) if _TITLE.match(line)), len(lines))
+    rows = list(map(cells_of, lines[:end]))
+    memory = next((cells.index(_MEMORY) for cells in rows if _MEMORY in cells), None)
     cards = []
-    for first, second in pairwise(map(cells_of, [*lines[:end], ""])):
+    for above, (first, second) in zip(["", *lines], pairwise([*rows, []]), strict=False):
         at = _address_cell(first)
+        if at is None and is_rule(above) and _is_above_memory(first, second, memory):
+            at = memory
         if at is None:
             continue
         number = first[0].partition(" ")[0]
@@ -58,7 +75,7 @@ def boxed_cards(text: str, name_in: Callable[[str], str]) -> list[ListedCard] | 
         cards.append(
             ListedCard(
                 number,
-                normal_address(first[at].split()[0]),
+                address_of(first[at]),
                 name=name_of(name_in(first[0])),
                 memory_total=size_of(total, MIB) if sizes else _no_size(total),
                 memory_used=size_of(used, MIB) if sizes else _no_size(used),
@@ -108,6 +125,14 @@ def processes_below(
 def _address_cell(cells: list[str]) -> int | None:
     starts = (cell.partition(" ")[0] for cell in cells)
     return next((at for at, word in enumerate(starts) if at and normal_address(word)), None)
+
+
+def _is_above_memory(first: list[str], second: list[str], column: int | None) -> bool:
+    """A partition's rows have sizes on both lines, and are no card."""
+    if column is None or len(first) != len(second) or column >= len(first):
+        return False
+    is_numbered = whole(first[0].partition(" ")[0]) is not None
+    return is_numbered and "MiB" not in first[column] and "/" in second[column]
 
 
 def _no_size(text: str) -> Absent:
