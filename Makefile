@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTEST_FLAGS ?= -n 4
 BIN := $(VENV)/bin
 
-.PHONY: run test lint benchmark generated zipapp
+.PHONY: run test lint benchmark generated zipapp hardware
 
 # Shows this machine's cards. With none, it shows the demo as well.
 run: $(VENV)/.has-all
@@ -30,6 +30,11 @@ generated: $(VENV)/.has-test
 # One file for hosts that are offline. Building it needs nothing but Python either.
 zipapp:
 	$(PYTHON) -m tools.zipapp accelscope.pyz
+
+# Checks this machine's real cards within 8 minutes, and leaves a folder of evidence. It installs
+# nothing. PYTHON should be the one that has your PyTorch; EVIDENCE names the folder.
+hardware:
+	@PYTHONPATH="src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tools.hardware $(if $(EVIDENCE),"$(EVIDENCE)")
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from accelscope.crosscheck.evidence import SUMMARY
+from accelscope.crosscheck.evidence import DOCUMENT, SUMMARY
+from accelscope.crosscheck.hardware import LINUX
 from accelscope.crosscheck.rows import (
     AGREES,
     CORES,
@@ -25,6 +26,7 @@ from accelscope.preflight.reach import reach_of
 from accelscope.preflight.rows import QUOTA
 from accelscope.vendors.smi.catalog import tools_of
 from accelscope.vendors.support import SUPPORT
+from tools.hardware_steps import Record, read_records
 
 EVIDENCE = Path(__file__).parent.parent / "evidence"
 _TITLES = (
@@ -51,20 +53,24 @@ def matrix(evidence: Path = EVIDENCE) -> str:
     accepted = []
     for folder in folders_in(evidence):
         try:
+            records = read_records(folder)
+            if records and not (folder / DOCUMENT).exists():
+                print(f"{folder} marks nothing: crosscheck left no result", file=sys.stderr)
+                continue
             stored = read_evidence(folder)
         except CrosscheckError as error:
             raise SystemExit(str(error)) from None
         if why := why_refused(stored):
             print(f"{folder} marks nothing: {why}", file=sys.stderr)
         else:
-            accepted.append(stored)
+            accepted.append((stored, records))
     rows = [_TITLES, ("---",) * len(_TITLES), *(_row(maker, accepted) for maker in SUPPORT)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     is_empty = not any(row[-1] for row in rows[2:])
     return "**No vendor has been verified on hardware.**\n\n" * is_empty + table
 
 
-def _row(maker: str, accepted: Sequence[Stored]) -> tuple[str, ...]:
+def _row(maker: str, accepted: Sequence[tuple[Stored, list[Record]]]) -> tuple[str, ...]:
     support, reach = SUPPORT[maker], reach_of(maker)
     page = "drm.md" if maker == "intel" else f"vendors/{maker}.md"
     return (
@@ -73,16 +79,19 @@ def _row(maker: str, accepted: Sequence[Stored]) -> tuple[str, ...]:
         support.process_memory,
         support.process_cores or "No",
         f"Up to `{reach.quota}`; compute `{reach.compute}`" if reach else "No slices",
-        "<br>".join(dict.fromkeys(mark for stored in accepted for mark in _marks(maker, stored))),
+        "<br>".join(dict.fromkeys(mark for each in accepted for mark in _marks(maker, *each))),
     )
 
 
-def _marks(maker: str, stored: Stored) -> Iterator[str]:
+def _marks(maker: str, stored: Stored, records: Sequence[Record]) -> Iterator[str]:
+    platform = stored.document.get("platform", LINUX)  # Version 1 could mark nothing elsewhere.
+    under = "" if platform == LINUX else f", under {platform}"
     for card in (card for card in stored.document["cards"] if card["manufacturer"] == maker):
         rows = [r for r in stored.rows if r.accelerator == card["id"] and r.verdict == AGREES]
-        if shown := ", ".join(_shown(maker, rows)):
+        by_steps = (each.verifies for each in records if each.has_verified(card["id"]))
+        if shown := ", ".join(dict.fromkeys([*_shown(maker, rows), *by_steps])):
             driver = card["driverVersion"] or "unknown"
-            name = escaped(f"{card['name'] or card['pciId']}, driver {driver}")
+            name = escaped(f"{card['name'] or card['pciId']}, driver {driver}{under}")
             yield f"[{name}](../evidence/{quote(stored.folder.name)}/{SUMMARY}): {shown}"
 
 
