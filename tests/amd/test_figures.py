@@ -136,7 +136,8 @@ def test_a_file_that_failed_is_not_papered_over(one):
     ("mask", "reasons"), [(0, []), (1 | 1 << 36, ["power_cap", "hardware_thermal"])]
 )
 def test_throttle_reasons(one, mask, reasons):
-    assert one(metrics_revision="1.3", throttle_mask=mask)["throttleReasons"] == reasons
+    card = one(**BUSY, metrics_revision="1.3", throttle_mask=mask)
+    assert card["throttleReasons"] == reasons
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_a_sensors_throttle_bit_counts_only_near_its_limit(one, bit, edge, limit
 
 
 def test_an_apus_cpu_limits_are_not_the_gpus(one):
-    card = one(metrics_revision="2.2", throttle_mask=1 << 4 | 1 << 21 | 1 << 33)
+    card = one(**BUSY, metrics_revision="2.2", throttle_mask=1 << 4 | 1 << 21 | 1 << 33)
     assert card["throttleReasons"] == ["power_cap"]
 
 

@@ -89,7 +89,8 @@ def test_on_rdna_compute_is_absent_and_never_fdinfos_zero(rows):
 
 def test_without_kfds_files_a_rocm_process_is_not_idle(simulate):
     processes = [{"engines": {"dma": 9}}, {"compute": False, "engines": {"gfx": 9}}]
-    (card,) = cards(simulate(amd={"has_kfd": False, "cards": [{"processes": processes}]}))
+    busy = {"utilization_percent": 60, "processes": processes}
+    (card,) = cards(simulate(amd={"has_kfd": False, "cards": [busy]}))
     rocm, graphics = card["processes"]
     assert why(rocm, "coresUtilizationPercent") == "unsupported"
     assert graphics["coresUtilizationPercent"] == 0
@@ -97,7 +98,8 @@ def test_without_kfds_files_a_rocm_process_is_not_idle(simulate):
 
 @pytest.mark.parametrize(("count", "reason"), [(305, "invalid_data"), (2**32 - 1, "unsupported")])
 def test_an_impossible_occupancy_is_absent(rows, count, reason):
-    assert why(rows({"occupied_cus": count})[0], "coresUtilizationPercent") == reason
+    (row,) = rows({"occupied_cus": count}, utilization_percent=60)
+    assert why(row, "coresUtilizationPercent") == reason
 
 
 def test_a_forked_child_with_a_lower_pid_does_not_take_the_memory_again(rows):
@@ -106,9 +108,10 @@ def test_a_forked_child_with_a_lower_pid_does_not_take_the_memory_again(rows):
     assert [(row["pid"], row["memoryUsedBytes"]) for row in listed] == [(900, GIB)]
 
 
-def test_in_a_pid_namespace_a_process_is_not_listed_under_both_its_pids(rows):
+@pytest.mark.parametrize("local_pid", [12, 900])
+def test_in_a_pid_namespace_a_process_is_listed_once_and_never_named(rows, local_pid):
     held = {"path": "/dev/dri/renderD128", "fdinfo": fdinfo(5, ADDRESS, memory_vram="1024 MiB")}
-    inside = {"pid": 12, "open_files": [{"path": "/dev/kfd"}, held]}
+    inside = {"pid": local_pid, "open_files": [{"path": "/dev/kfd"}, held]}
     host = {"pid_namespace": "nested", "processes": [inside]}
     (row,) = rows({"pid": 900, "exists": False}, host=host)
     assert (row["pid"], why(row, "name")) == (900, "other_namespace")

@@ -152,6 +152,17 @@ def test_a_sensor_that_reads_zero_is_missing(tree, bench):
     )
 
 
+def test_amdgpu_gives_the_range_of_its_power_limit(tree, bench):
+    limits = hwmon(power1_cap_default=255_000_000, power1_cap_min=0, power1_cap_max=293_000_000)
+    tree.device("amdgpu", files=limits)
+    assert_figures(
+        bench.read(),
+        power_limit_default_watts=255,
+        power_limit_min_watts=0,
+        power_limit_max_watts=293,
+    )
+
+
 def test_radeon_has_a_fan_and_a_clock(tree, bench):
     tree.device("radeon", files=hwmon(pwm1=51, freq1_input=300_000_000))
     assert_figures(bench.read(), fan_percent=20, cores_clock_megahertz=300)

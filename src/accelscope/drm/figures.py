@@ -24,6 +24,9 @@ _AMD_CLOCKS = {
     _CLOCK: Sensor("freq", ("input",), ("sclk",), (1,), can_be_zero=True),
     "memory_clock_megahertz": Sensor("freq", ("input",), ("mclk",), (2,), can_be_zero=True),
 }
+_AMD_POWER_LIMITS = {
+    f"power_limit_{end}_watts": f"power1_cap_{end}" for end in ("default", "min", "max")
+}
 _INSIDE_THE_CARD = Absent(
     Reason.UNSUPPORTED, "sysfs shows only the link inside the card, and not the slot's"
 )
@@ -124,6 +127,11 @@ class DeviceReader:
         figures = memory.amd_memory(self._host, self._device, self._is_apu)
         figures[LOAD] = self._if_awake("gpu_busy_percent")
         figures["memory_controller_utilization_percent"] = self._if_awake("mem_busy_percent")
+        for name, file in _AMD_POWER_LIMITS.items():
+            limit = self._hwmon if isinstance(self._hwmon, Absent) else self._hwmon.integer(file)
+            if limit == 0 and file != "power1_cap_min":
+                limit = Absent(Reason.UNSUPPORTED, f"{file} reads 0")
+            figures[name] = divided(limit, MICRO)
         return figures | self._amd_fan_and_clocks()
 
     def _amd_fan_and_clocks(self) -> Figures:

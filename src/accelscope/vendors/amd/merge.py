@@ -36,8 +36,7 @@ def merged(compute: Listed, clients: list[ProcessReading], at: Setting) -> list[
     rows = []
     for client in clients:
         holds_kfd = client.pid in at.kfd_holders
-        comparable = at.same_pids or holds_kfd
-        if comparable and client.pid in by_pid:
+        if at.same_pids and client.pid in by_pid:
             own = by_pid.pop(client.pid)
             # A client's figures cannot be divided between partitions.
             rows += own if len(own) > 1 else [_joined(own[0], client, at.is_apu)]
