@@ -213,6 +213,7 @@ class Crew:
             orders.slow_figures,
             orders.long_running,
             orders.timeout,
+            extra_figures=orders.extra_figures,
         )
         return messages.Read(this_round, {card.key: card.baseline for card in cards})
 
