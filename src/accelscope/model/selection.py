@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, Backend, BackendState
+
+
+class UnreadableDevice(LookupError):
+    """No card has the name, but one that could not be read may have it. That is no typo."""
 
 
 def cards_named(name: str, cards: Sequence[Accelerator]) -> list[Accelerator]:
@@ -23,6 +27,34 @@ def one_card(name: str, cards: Sequence[Accelerator]) -> Accelerator:
     if found:
         raise ValueError(f"the device {name!r} is ambiguous; it may be {choices}")
     raise ValueError(f"there is no device {name!r}; this machine has {choices or 'no card'}")
+
+
+def resolve_device(
+    name: str, cards: Sequence[Accelerator], backends: Sequence[Backend]
+) -> Accelerator:
+    """The card that `--device` names. Raises ValueError for a wrong name, or UnreadableDevice."""
+    try:
+        return one_card(name, cards)
+    except ValueError:
+        if not cards_named(name, cards) and (why := _why_unnamed(name, cards, backends)):
+            raise UnreadableDevice(f"the device {name!r} cannot be found: {why}") from None
+        raise
+
+
+def _why_unnamed(
+    name: str, cards: Sequence[Accelerator], backends: Sequence[Backend]
+) -> str | None:
+    """Why some card may lack its name: one that is not read cannot say its id."""
+    prefix = name.strip().lower().partition(":")[0]
+    for backend in [b for b in backends if b.name == prefix] or backends:
+        if backend.reason or (backend.state is BackendState.OK and backend.detail):
+            return f"{backend.name} is {backend.state}: {backend.detail}"
+    for card in cards if ":" not in name and not name.strip().isdecimal() else ():
+        why = card.memory_used_bytes
+        is_asleep = isinstance(why, Absent) and why.reason is Reason.SUSPENDED
+        if is_asleep and card.id.startswith(card.manufacturer):
+            return f"{card.manufacturer}:{card.index} is asleep and has not said its id"
+    return None
 
 
 def _names(card: Accelerator) -> set[str]:
