@@ -12,6 +12,7 @@ from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import NO_SOURCE, Activity
 from accelscope.sampling.recording import demo, open_recording
 from accelscope.tui.board import Board
+from accelscope.tui.details import entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, width_of
 from accelscope.tui.listing import Listing
@@ -274,6 +275,7 @@ def test_the_chosen_card_shows_its_health_issues_and_its_activity():
     issues = (fault("xid_79", f"{lost} check its power"), *[warning("w", NASTY)] * 4)
     activity = Activity(90, 81, 40, 63, 55, NO_SOURCE, 7, 0)
     card = replace(demo().reading(40).accelerators[0], health_issues=issues, activity=activity)
+    assert entries(card)[0] == ("fault", issues[0].detail, "red")
     shown = drawn(card)
     assert shown.replace("\n", "").isprintable()
     for expected in ("fault: XID 79", "check its power", "warning: [bold red]", "and 2 more"):

@@ -161,8 +161,8 @@ class Jobs:
         for member in everyone:
             if scheduler := daemons.get(member.stat.parent):
                 titled = self._from_title(scheduler, member.stat.parent)
-                if isinstance(found := titled or self._from_processes(scheduler, [member]), str):
-                    yield Job(scheduler.name, found), member.pid
+                if isinstance(job := titled or self._from_processes(scheduler, [member]), str):
+                    yield Job(scheduler.name, job), member.pid
 
 
 def _unnamed(place: Placement) -> Absent:

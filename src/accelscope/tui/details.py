@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from accelscope.model.absent import Absent
+from accelscope.model.health import FAULT
 from accelscope.views.wording import size_text
 
 Entry = tuple[str, str, str | None]  # A name, its value, and the value's style.
@@ -35,6 +36,11 @@ def entries(holder: Any, lead: str = "") -> list[Entry]:
             found.append((name, f"{value.reason}: {value.detail}", "dim"))
         elif declared.name == "processes":
             found.append((name, str(len(value)), None))
+        elif declared.name == "health_issues" and value:  # First: they are what to act on.
+            found[:0] = [
+                (issue.severity, issue.detail, "red" if issue.severity == FAULT else "yellow")
+                for issue in value
+            ]
         elif is_dataclass(value):
             found += entries(value, f"{name} " if declared.name == "activity" else lead)
         elif isinstance(value, tuple) and value and is_dataclass(value[0]):

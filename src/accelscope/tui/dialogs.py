@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 from accelscope.model.text import cells, inert, wrapped
 from accelscope.tui.details import Entry
@@ -84,13 +85,12 @@ class Sheet(Dialog):
         self.is_open = key not in ("escape", "q", "enter", "c", "h", "question_mark", "f1")
 
     def content(self, show: Painter, width: int, height: int) -> list[Line]:
-        names = min(max(len(name) for name, _, _ in self._entries), width // 2)
+        names = max(min(max(len(name) for name, _, _ in self._entries), width * 2 // 5), 1)
         lines = []
         for name, value, style in self._entries:
-            lead = show.terminal.cut(name, names)
-            for part in wrapped(inert(value, show.terminal.ascii_only), max(width - names - 2, 1)):
+            parts = wrapped(inert(value, show.terminal.ascii_only), max(width - names - 2, 1))
+            for lead, part in zip_longest(wrapped(name, names), parts, fillvalue=""):
                 lines.append(Line([(lead.ljust(names + 2), "cyan"), (part, style)]))
-                lead = ""
         self._top = max(min(self._top, len(lines) - height), 0)
         shown = lines[self._top : self._top + height]
         more = f"{self._top + 1}-{self._top + len(shown)} of {len(lines)}; arrows scroll, "
