@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from accelscope.attribution.cgroup import Placement
 from accelscope.attribution.tree import Member, ProcessTree, option
-from accelscope.host.files import Host, as_text, read_bytes
 from accelscope.model.absent import Absent, Reason
 
 STARTED_BY_A_STARTER = ("apptainer", "singularity")
 _STARTERS = ("starter", "starter-suid")
 _TITLE = r"(Apptainer|Singularity) (?:runtime parent(?:: (.+))?|instance: \S+ \[(.+)\])"
-_FIRST_MOUNTS_BYTES = 1024
 
 
 class Container(NamedTuple):
@@ -36,7 +34,7 @@ def container_of(tree: ProcessTree, line: list[Member], place: Placement) -> Con
             return _nspawn(tree.words(member.pid), member.pid)
     if place.runtime and place.container_id:
         return Container(place.runtime, place.container_id, _image_name(tree, pid, place.runtime))
-    return _enroot(tree.host, pid)
+    return _enroot(tree.mounts(pid))
 
 
 def _image_name(tree: ProcessTree, pid: int, runtime: str) -> str | Absent:
@@ -58,21 +56,9 @@ def _nspawn(words: list[str], pid: int) -> Container:
     return Container("nspawn", name.removesuffix(".raw"), name.removesuffix(".raw"))
 
 
-def _enroot(host: Host, pid: int) -> Container | None:
+def _enroot(mounts: dict[str, str]) -> Container | None:
     """Enroot leaves no process of its own. It mounts a folder on /, and its .lock on /.lock."""
-    path = f"/proc/{pid}/mountinfo"
-    try:
-        first = _mounts(as_text(read_bytes(host.path(path), cut_at=_FIRST_MOUNTS_BYTES)))
-        if (folder := first.get("/", "/")) == "/":  # Nearly every process, at the cost of one read.
-            return None
-        if _mounts(as_text(read_bytes(host.path(path)))).get("/.lock") != f"{folder}/.lock":
-            return None
-    except OSError:
+    folder = mounts.get("/", "/")
+    if mounts.get("/.lock") != f"{folder}/.lock":
         return None
     return Container("enroot", name := os.path.basename(folder), name)
-
-
-def _mounts(table: str) -> dict[str, str]:
-    """By mount point, the folder of its file system that is mounted there."""
-    rows = (line.split(" ", 5) for line in table.split("\n"))
-    return {row[4]: row[3].replace("\\040", " ") for row in rows if len(row) == 6}

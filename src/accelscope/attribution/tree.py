@@ -13,6 +13,7 @@ from accelscope.host.procfs import status_of
 from accelscope.model.absent import Absent
 
 _MAX_GENERATIONS = 64
+_FIRST_MOUNTS_BYTES = 1024
 
 
 class Member(NamedTuple):
@@ -25,6 +26,7 @@ class ProcessTree:
 
     def __init__(self, host: Host) -> None:
         self.host = host
+        self._mounts: dict[str, dict[str, str]] = {}
         self._stats: dict[int, Stat | Absent] = {}
 
     def lineage(self, member: Member) -> list[Member]:
@@ -66,6 +68,19 @@ class ProcessTree:
             return why_unread(f"/proc/{pid}/environ", error)
         return {name: value for name, _, value in (v.partition("=") for v in text.split("\0"))}
 
+    def mounts(self, pid: int) -> dict[str, str]:
+        """The folder behind each mount point, for a process whose / is a folder of a disk."""
+        key = self.host.link(f"/proc/{pid}/ns/mnt") or str(pid)
+        if key not in self._mounts:
+            path = self.host.path(f"/proc/{pid}/mountinfo")
+            try:
+                # A host's table is long, and its first lines show that it is of no interest.
+                root = _parse_mounts(read_bytes(path, cut_at=_FIRST_MOUNTS_BYTES)).get("/", "/")
+                self._mounts[key] = {} if root == "/" else _parse_mounts(read_bytes(path))
+            except OSError:
+                return {}
+        return self._mounts[key]
+
     def _member(self, pid: int) -> Member | None:
         if pid <= 1:
             return None
@@ -73,6 +88,11 @@ class ProcessTree:
             self._stats[pid] = read_stat(self.host, pid)
         stat = self._stats[pid]
         return None if isinstance(stat, Absent) else Member(pid, stat)
+
+
+def _parse_mounts(table: bytes) -> dict[str, str]:
+    rows = (line.split(" ", 5) for line in as_text(table).split("\n"))
+    return {row[4]: row[3].replace("\\040", " ") for row in rows if len(row) == 6}
 
 
 def option(words: list[str], *names: str) -> str | None:
