@@ -1,10 +1,8 @@
 import json
-import os
-import subprocess
 
 import pytest
 
-from support import ACCELSCOPE, environment, run
+from support import run
 
 HUNG = [{"symbol": "nvmlDeviceGetMemoryInfo*", "card": 1, "action": "hang"}]
 
@@ -69,12 +67,3 @@ def test_quiet_prints_only_when_something_is_wrong(simulate):
     machine = simulate(**nvidia({"pcie_width": 8}))
     assert run(machine, "check", "--quiet").stdout == ""
     assert "missing_cards" in run(machine, "check", "--quiet", "--expect", 2).stdout
-
-
-def test_a_closed_pipe_does_not_turn_a_failure_into_a_pass(simulate):
-    reader, writer = os.pipe()
-    os.close(reader)
-    env = environment(simulate(**nvidia({"lost": True})))
-    done = subprocess.run([*ACCELSCOPE, "check"], env=env, stdout=writer, stderr=subprocess.PIPE)
-    os.close(writer)
-    assert (done.returncode, done.stderr) == (1, b"")

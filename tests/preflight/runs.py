@@ -39,7 +39,14 @@ def preflight(machine, *arguments, workload=True, **options):
     done = run(machine, "preflight", "--json", *flags(machine, workload), *arguments, **options)
     assert done.stdout, done.stderr
     report = json.loads(done.stdout)
-    assert done.returncode == any(row["state"] == "unavailable" for row in report["rows"])
+    caps = {outcome(row) for row in report["rows"] if row["capability"] == "sliced-quota-in-force"}
+    if any(row["state"] == "unavailable" for row in report["rows"]):
+        expected = ("failed", 1)
+    elif caps - {("not-declared", "declared")} == {("ok", "measured")}:
+        expected = ("passed", 0)
+    else:
+        expected = ("not_proven", 0 if "--dry-run" in arguments else 3)
+    assert (report["verdict"], done.returncode) == expected
     return report["rows"]
 
 

@@ -30,9 +30,18 @@ NO_ENGINE = {"PATH": "/nowhere"}
 def test_a_machine_without_cards_says_so(simulate):
     machine = simulate("idle")
     done = run(machine, "preflight", "--manufacturer", "MetaX", "--json", env=NO_ENGINE)
-    assert done.returncode == 0
-    assert json.loads(done.stdout)["rows"] == []
-    assert "no card of metax was found" in done.stderr
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["verdict"], report["rows"]) == (3, "not_proven", [])
+    assert "no card was found" in done.stderr
+
+
+def test_the_table_of_a_run_that_observed_nothing_does_not_look_like_a_pass(simulate):
+    done = run(simulate(one_card("cambricon") | {"live": True}), "preflight", env=NO_ENGINE)
+    *lines, last = done.stdout.splitlines()
+    states = {line.split()[0]: line.split()[1] for line in lines if line.startswith("  ")}
+    assert {states[name] for name in SLICE_ROWS} == {"not-proven"}
+    assert done.returncode == 3
+    assert last.startswith("NOT PROVEN: ") and "install one of podman" in last
 
 
 def test_without_a_runtime_the_plan_is_rendered_and_nothing_is_called_measured(simulate):

@@ -1,4 +1,4 @@
-"""From a uid to a name."""
+"""Looks users up, by uid or by name."""
 
 from __future__ import annotations
 
@@ -17,10 +17,8 @@ class Account(NamedTuple):
 def account(host: Host, uid: int) -> Account | None:
     """Under a host root, our own user database is a container's and would give wrong names."""
     if host.root:
-        table = host.text("/etc/passwd")
-        for line in () if isinstance(table, Absent) else table.split("\n"):
-            fields = line.strip().split(":")
-            if len(fields) >= 6 and fields[0] and fields[2] == str(uid):
+        for fields in _passwd_rows(host):
+            if fields[2] == str(uid):
                 return Account(fields[0], fields[5])
         if uid != 0:
             return None
@@ -29,3 +27,20 @@ def account(host: Host, uid: int) -> Account | None:
     except (KeyError, OverflowError):
         return None
     return Account(entry.pw_name, entry.pw_dir)
+
+
+def has_account(host: Host, name: str) -> bool:
+    if host.root:
+        return name == "root" or any(fields[0] == name for fields in _passwd_rows(host))
+    try:
+        pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        return False
+    return True
+
+
+def _passwd_rows(host: Host) -> list[list[str]]:
+    table = host.text("/etc/passwd")
+    lines = () if isinstance(table, Absent) else table.split("\n")
+    rows = (line.strip().split(":") for line in lines)
+    return [fields for fields in rows if len(fields) >= 6 and fields[0]]

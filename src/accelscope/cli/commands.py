@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
@@ -30,8 +31,6 @@ COMMANDS = {
     "completion": "print a shell's completion script",
 }
 _DEFAULT = "status"
-# A word after any other flag may be that flag's value, as in `--user doctor`.
-_SWITCHES = ("--json", "--all", "--ascii", "--demo", "--help", "-h")
 
 
 def run(arguments: list[str]) -> int:
@@ -41,6 +40,7 @@ def run(arguments: list[str]) -> int:
     return status
 
 
+@cache
 def parser_for(name: str | None) -> Parser:
     command = _module(name)
     epilog = f"examples:\n{command.EXAMPLES}"
@@ -58,12 +58,18 @@ def _module(name: str | None) -> ModuleType:
 
 
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """Finds the command among flags, which may stand before it."""
     for position, word in enumerate(arguments):
-        before = arguments[position - 1] if position else ""
-        is_value = before.startswith("-") and "=" not in before and before not in _SWITCHES
-        if word.startswith("-") or is_value:
+        if word.startswith("-") or (position and _is_a_value(word, arguments[position - 1])):
             continue
         if word not in COMMANDS:
             raise WrongUsage(f"there is no command {word!r}; choose from {', '.join(COMMANDS)}")
         return word, arguments[:position] + arguments[position + 1 :]
     return None, arguments
+
+
+def _is_a_value(word: str, before: str) -> bool:
+    """`--user doctor` names a user, and `--dry-run preflight` a command: its parser tells which."""
+    if not before.startswith("-") or "=" in before:
+        return False
+    return not parser_for(word if word in COMMANDS else None).is_switch(before)

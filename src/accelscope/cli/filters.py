@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from accelscope.cli.errors import Failed, WrongUsage
 from accelscope.cli.options import Options, Parser
-from accelscope.model.absent import Reason
-from accelscope.model.selection import cards_named, of_users, one_card
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.selection import UnreadableDevice, cards_named, of_users, resolve_device
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.vendors.catalog import MANUFACTURERS
 
@@ -30,6 +32,7 @@ class Filter:
         self.flags = " ".join(
             f"--{flag} {','.join(names)}" for flag, names in named.items() if names
         )
+        self._host = Host(options.host_root)
         self._is_strict = is_strict
         self._can_wait = can_wait
         self._is_checked = not is_strict
@@ -47,6 +50,8 @@ class Filter:
             for name in self.manufacturers:
                 if name not in known:
                     raise WrongUsage(f"--manufacturer: {name!r} is not one of {', '.join(known)}")
+            if self._users:
+                self._check_users(snapshot)
         if self._devices:
             if self._is_strict:
                 self._check_devices(snapshot, cards)
@@ -61,10 +66,7 @@ class Filter:
         for name in self._devices:
             if name in self._found or (may_come and not cards_named(name, cards)):
                 continue
-            try:
-                one_card(name, cards)
-            except ValueError as error:
-                raise self._blamed(snapshot, cards, f"--device: {error}") from None
+            device_of(name, cards, snapshot)
             self._found.add(name)
 
     def _follow(self, name: str, snapshot: Snapshot, cards: list[Accelerator]) -> list[Accelerator]:
@@ -77,13 +79,27 @@ class Filter:
             self._followed[key] = named
         return named
 
-    def _blamed(self, snapshot: Snapshot, cards: list[Accelerator], message: str) -> Exception:
-        """A card that cannot be read cannot say its id, and that is no fault of the user's."""
-        is_missing = any(not cards_named(name, cards) for name in self._devices)
-        for backend in snapshot.backends if is_missing else ():
-            if backend.reason:
-                return Failed(f"{message}. {backend.name} is {backend.state}: {backend.detail}")
-        return WrongUsage(message)
+    def _check_users(self, snapshot: Snapshot) -> None:
+        """A mistyped name would otherwise read as a user who has no process."""
+        if self._can_wait and snapshot.source != "live":
+            return  # The user may appear later in a recording from another machine.
+        from accelscope.attribution.users import has_account
+
+        lists = (card.processes for card in snapshot.accelerators)
+        seen = {p.user for listed in lists if not isinstance(listed, Absent) for p in listed}
+        for name in self._users:
+            if not (name.isdecimal() or name in seen or has_account(self._host, name)):
+                raise WrongUsage(f"--user: no such user: {name!r}")
+
+
+def device_of(name: str, cards: Sequence[Accelerator], snapshot: Snapshot) -> Accelerator:
+    """Resolves `--device` among `cards`, and raises the error that has the right exit status."""
+    try:
+        return resolve_device(name, cards, snapshot.backends)
+    except UnreadableDevice as error:
+        raise Failed(f"--device: {error}") from None
+    except ValueError as error:
+        raise WrongUsage(f"--device: {error}") from None
 
 
 def _can_be_followed(card: Accelerator, snapshot: Snapshot) -> bool:

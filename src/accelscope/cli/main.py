@@ -19,20 +19,20 @@ def main(arguments: list[str] | None = None) -> int:
 
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         from accelscope.cli.commands import run
+        from accelscope.cli.output import ignore_closed_pipes
 
         if sys.stdout is None:
             return _fail("standard output is closed", 1)
+        ignore_closed_pipes()
         try:
             return run(words)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # Whoever read our output has had enough.
-        _drop_unwritten_output()
-        return 0
     except Exception as error:
         from accelscope.cli.errors import Failed, WrongUsage
+        from accelscope.cli.output import discard_output
         from accelscope.sampling.recording import RecordingError
 
         if isinstance(error, WrongUsage):
@@ -43,7 +43,7 @@ def main(arguments: list[str] | None = None) -> int:
             needed = f"this command needs the module {error.name}"
             return _fail(f"{needed}; in a clone, run: pip install '.[all]'", 1)
         if isinstance(error, OSError):
-            _drop_unwritten_output()
+            discard_output()
             return _fail(f"{error.filename or 'input or output failed'}: {error.strerror}", 1)
         if sys.flags.dev_mode:
             raise
@@ -55,8 +55,3 @@ def _fail(message: str, status: int) -> int:
 
     warn(message)
     return status
-
-
-def _drop_unwritten_output() -> None:
-    """Python flushes once more as it ends, and would print that failure too."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -82,6 +82,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(*names, metavar=metavar, action="append", help=meaning)
         self.flags.append(Flag(name, _words, (), is_list=True))
 
+    def is_switch(self, name: str) -> bool:
+        """Whether this command has the flag, and the flag needs no value."""
+        action = self._option_string_actions.get(name)
+        return action is not None and action.nargs in (0, "?")
+
     def parse(self, arguments: list[str]) -> Options:
         options = self.parse_args(arguments)
         for flag in self.flags:

@@ -2,42 +2,78 @@
 
 from __future__ import annotations
 
+import io
 import json
-import os
 import sys
 from typing import TYPE_CHECKING, Any
 
 from accelscope.cli.errors import warn
-from accelscope.model.text import inert
 
 if TYPE_CHECKING:
     from accelscope.model.verdict import Outcome
 
 
-def write(text: str) -> bool:
-    """Writes to stdout at once. If the reader has gone, drops the text and returns False."""
-    try:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        discard_output()
-        return False
-    return True
+class _Stream(io.FileIO):
+    """A standard stream that drops what is written once its reader has gone."""
+
+    is_abandoned = False
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return len(data) if self.is_abandoned else super().write(data)
+        except BrokenPipeError:
+            self.is_abandoned = True
+            return len(data)
+
+
+_streams: dict[str, _Stream] = {}
+
+
+def ignore_closed_pipes() -> None:
+    """Makes every write to stdout and stderr succeed after the reader has closed the pipe.
+
+    The command then runs to its end and returns its own status. One that prints without end
+    stops when `has_reader` turns false.
+    """
+    for name in ("stdout", "stderr"):
+        old = getattr(sys, name)
+        if old is not None and old is getattr(sys, f"__{name}__"):
+            raw = _streams[name] = _Stream(old.fileno(), "w", closefd=False)
+            by_line = old.line_buffering or old.write_through
+            new = io.TextIOWrapper(io.BufferedWriter(raw), old.encoding, old.errors, None, by_line)
+            setattr(sys, name, new)
+
+
+def has_reader() -> bool:
+    """False once a write to stdout has found the pipe closed."""
+    return "stdout" not in _streams or not _streams["stdout"].is_abandoned
 
 
 def discard_output() -> None:
-    """Sends all further output to /dev/null, since Python flushes stdout once more as it ends."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Drops all further output, since Python would repeat a failed write as it ends."""
+    if "stdout" in _streams:
+        _streams["stdout"].is_abandoned = True
 
 
-def conclude(outcome: Outcome, document: dict[str, Any] | None = None) -> int:
+def write(text: str) -> None:
+    """Writes to stdout at once, so that it stays in order with messages on stderr."""
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def conclude(
+    outcome: Outcome, document: dict[str, Any] | None = None, width: int | None = None
+) -> int:
     """Prints the verdict as the last line, and returns the exit status.
 
     With a `document`, stdout gets that as JSON with the key `verdict`, and the line goes to
-    stderr unless the command passed.
+    stderr unless the command passed. A `width` breaks the line between words.
     """
+    from accelscope.model.text import inert, wrapped
+
     if document is None:
-        write(inert(str(outcome), ascii_only=sys.stdout.encoding.lower() != "utf-8") + "\n")
+        line = inert(str(outcome), ascii_only=sys.stdout.encoding.lower() != "utf-8")
+        write("\n".join(wrapped(line, width) if width else [line]) + "\n")
     else:
         write(json.dumps(document | {"verdict": outcome.verdict.value}, indent=2) + "\n")
         if outcome.verdict.exit_status:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from itertools import groupby
@@ -10,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import conclude, write
 from accelscope.cli.page import Page
 from accelscope.cli.places import declare_places, declare_preloads, places_of, preloads_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.containers.engines import NAMES
+from accelscope.model.verdict import Verdict
 from accelscope.preflight import rows
 from accelscope.preflight.brief import DEFAULT_SECONDS, Brief, PreflightError, WrongBrief
 from accelscope.sampling.settings import checked_seconds
@@ -87,14 +88,14 @@ def run(options: Options) -> int:
         report = run_preflight(brief)
     except PreflightError as error:
         raise (WrongUsage if isinstance(error, WrongBrief) else Failed)(str(error)) from None
-    if not report.rows:
-        which = f" of {' or '.join(makers)}" if makers else ""
-        warn(f"no card{which} was found, so nothing was checked; `accelscope doctor` says why")
     if options.json:
-        print(json.dumps(report.to_dict(), indent=2))
-    elif report.rows:
-        sys.stdout.write(_text(report, options))
-    return 0 if report.holds else 1
+        status = conclude(report.outcome(), report.to_dict())
+    else:
+        write(_text(report, options))
+        status = conclude(report.outcome(), width=terminal_of(options).width)
+        write(_commands_by_hand(report))
+    # A dry run is asked to prove nothing.
+    return 0 if options.dry_run and status == Verdict.NOT_PROVEN.exit_status else status
 
 
 def _commands(brief: Brief, name: str) -> Sequence[str]:
@@ -117,40 +118,34 @@ def _text(report: rows.Report, options: Options) -> str:
     terminal = terminal_of(options)
     # In a pipe each row keeps to one line, for grep.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
-    commands = []
     for (maker, card), own in groupby(report.rows, lambda row: row[:2]):
-        page.say(title := f"{maker} {card or ''}".strip(), "bold")
+        page.say(f"{maker} {card or ''}".strip(), "bold")
         before = None
         for row in own:
             is_repeated = terminal.width and row.detail == before
             _row(page, row._replace(detail="as above") if is_repeated else row)
             before = row.detail
-            if "commands" in row.evidence:
-                commands += ["", f"# {title!a}, as root", *row.evidence["commands"]]
         page.gap()
-    page.say(_summary(report), "bold")
-    return page.text() + "".join(f"{line}\n" for line in commands)
+    return page.text() if report.rows else ""
+
+
+def _commands_by_hand(report: rows.Report) -> str:
+    """What a dry run prints after its rows."""
+    lines = []
+    for row in (row for row in report.rows if "commands" in row.evidence):
+        title = f"{row.manufacturer} {row.accelerator}"
+        lines += ["", f"# {title!a}, as root", *row.evidence["commands"]]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _row(page: Page, row: rows.Row) -> None:
-    is_shallow = row.capability in rows.SLICING and row.depth != rows.MEASURED
-    style = "yellow" if is_shallow and row.state == rows.OK else _STYLES[row.state]
-    lead = f"  {row.capability:<23}{row.state:<14}{row.depth:<11}"
+    state, style = ("not-proven", "yellow") if row.is_unproven else (row.state, _STYLES[row.state])
+    lead = f"  {row.capability:<23}{state:<14}{row.depth:<11}"
     if (page.terminal.width or sys.maxsize) >= len(lead) + _LEAST_DETAIL_WIDTH:
         page.say(row.detail, style, lead)
     else:
-        page.say(f"{row.capability}: {row.state}, {row.depth}", style, "  ")
+        page.say(f"{row.capability}: {state}, {row.depth}", style, "  ")
         page.say(row.detail, lead="      ")
-
-
-def _summary(report: rows.Report) -> str:
-    caps = [row for row in report.rows if row.capability == rows.QUOTA]
-    held = sum((row.state, row.depth) == (rows.OK, rows.MEASURED) for row in caps)
-    failed = sum(row.state == rows.UNAVAILABLE for row in report.rows)
-    return (
-        f"A memory cap was seen to hold on {held} of {len(caps)} card{'s' * (len(caps) != 1)}. "
-        f"{failed or 'No'} row{'s are' if failed > 1 else ' is'} unavailable."
-    )
 
 
 def _program() -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import BinaryIO, NoReturn
 from accelscope import __version__
 from accelscope.cli.errors import WrongUsage, warn
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.cli.output import has_reader
 from accelscope.host.files import Host
 from accelscope.model.snapshot import Snapshot
 from accelscope.model.text import inert
@@ -174,6 +175,8 @@ def _loop(query: Query, settings: Settings, interval: float, output: _Output) ->
     with contextlib.suppress(KeyboardInterrupt), Sampler(settings) as sampler:
         for snapshot in sampler.series(interval):
             output.write(_answer_from(query, sampler, snapshot))
+            if not has_reader():
+                return
 
 
 def _answer_from(query: Query, sampler: Sampler, snapshot: Snapshot) -> Answer:
@@ -196,8 +199,6 @@ def _refuse(error: QueryError) -> int:
     try:
         sys.stdout.buffer.write(_encoded(lines))
         sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
     except OSError:
         warn(lines[0])
     return error.status
@@ -221,7 +222,7 @@ class _Output:
             self._file.write(_encoded(answer.lines))
             self._file.flush()
         except OSError as error:
-            if self._path is None or isinstance(error, BrokenPipeError):
+            if self._path is None:
                 raise
             raise QueryError(f"{self._path}: {error.strerror}", self._status(error)) from None
         for complaint in answer.complaints:

@@ -11,6 +11,7 @@ from itertools import islice
 from accelscope.cli.errors import warn
 from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.cli.output import has_reader, write
 from accelscope.cli.sources import banner_of, declare_sources, recording_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.snapshot import GROUPINGS, BackendState, Snapshot
@@ -77,16 +78,16 @@ def _print_all(snapshots: Iterator[Snapshot], options: Options, banner: str | No
             from accelscope.model.usage import summary
 
             plain |= encode(summary(options.by, snapshot.accelerators))
-        sys.stdout.write(json.dumps(plain, indent=indent, check_circular=False) + "\n")
-        sys.stdout.flush()
+        write(json.dumps(plain, indent=indent, check_circular=False) + "\n")
+        if not has_reader():
+            return
 
 
 def _print_table(snapshot: Snapshot, options: Options, banner: str | None) -> None:
     from accelscope.cli.table import status_text
 
     is_narrowed = bool(options.manufacturer or options.device or options.user)
-    sys.stdout.write(status_text(snapshot, terminal_of(options), options.by, banner, is_narrowed))
-    sys.stdout.flush()
+    write(status_text(snapshot, terminal_of(options), options.by, banner, is_narrowed))
     for backend in snapshot.backends if snapshot.accelerators else ():
         if backend.state is BackendState.FAILED:
             warn(f"the {backend.name} backend failed ({backend.reason}); see `accelscope doctor`")

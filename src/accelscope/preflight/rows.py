@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from accelscope.model.verdict import Outcome, judge
+
 SCHEMA_VERSION = 1
 
 OK, NOT_DECLARED, UNAVAILABLE = STATES = ("ok", "not-declared", "unavailable")
@@ -39,15 +41,31 @@ class Row(NamedTuple):
     detail: str
     evidence: Mapping[str, Any]
 
+    @property
+    def is_unproven(self) -> bool:
+        """Whether it is about slices and nothing failed, but nothing was observed either."""
+        return self.capability in SLICING and self.state == OK and self.depth != MEASURED
+
+    def described(self) -> str:
+        return f"{self.capability} on {self.accelerator or self.manufacturer}: {self.detail}"
+
 
 class Report(NamedTuple):
     node: str
     timestamp: str
     rows: tuple[Row, ...]
 
-    @property
-    def holds(self) -> bool:
-        return all(row.state != UNAVAILABLE for row in self.rows)
+    def outcome(self) -> Outcome:
+        """Passed only if the memory cap was seen to hold on every card that offers slices."""
+        failures = [row.described() for row in self.rows if row.state == UNAVAILABLE]
+        caps = [row for row in self.rows if row.capability == QUOTA and row.state != NOT_DECLARED]
+        unproven = [row.described() for row in caps if row.is_unproven]
+        if not self.rows:
+            unproven = ["no card was found, so no cap was tried; `accelscope doctor` says why"]
+        elif not caps:
+            unproven = ["no card offers slices, so no cap was tried; the rows say why"]
+        cards = f"{len(caps)} card{'s' * (len(caps) != 1)}"
+        return judge(failures, unproven, f"the memory cap was seen to hold on {cards}")
 
     def to_dict(self) -> dict[str, Any]:
         rows = [row._asdict() for row in self.rows]

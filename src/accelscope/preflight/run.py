@@ -10,7 +10,7 @@ from accelscope.containers.engines import Engine, check_image, find_engine
 from accelscope.containers.spec import ContainerError
 from accelscope.model.absent import Absent
 from accelscope.model.plan import DRIVER, NONE, NotOffered, Plan
-from accelscope.model.selection import one_card
+from accelscope.model.selection import UnreadableDevice, resolve_device
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.preflight import by_hand, injection, rates, reading, rows
 from accelscope.preflight.brief import Brief, PreflightError, WrongBrief
@@ -103,7 +103,9 @@ def _chosen(brief: Brief, snapshot: Snapshot) -> list[Accelerator]:
     makers = brief.manufacturers
     cards = [card for card in snapshot.accelerators if not makers or card.manufacturer in makers]
     try:
-        named = [one_card(name, cards) for name in brief.devices]
+        named = [resolve_device(name, cards, snapshot.backends) for name in brief.devices]
+    except UnreadableDevice as error:
+        raise PreflightError(f"--device: {error}") from None
     except ValueError as error:
         raise WrongBrief(f"--device: {error}") from None
     return [card for card in cards if not named or card in named]
@@ -138,7 +140,7 @@ def _findings(
     except NotOffered as error:
         rest = Finding(NOT_DECLARED, DECLARED, str(error))
     except NoRoom as error:
-        rest = Finding(OK, DECLARED, f"not tried: {error}")
+        rest = Finding(OK, DECLARED, f"not tried: {error}; run it again when the card has room")
     except FAILURES as error:
         findings[rows.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
         rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.INJECTION} failed")
@@ -162,7 +164,11 @@ def _slices(
     findings.update(_settled_by(plan))
     if engine and not obstacle:
         if plan.enforcement.memory == DRIVER and plan.steps and _is_used_whole(card):
-            return Finding(OK, DECLARED, "not tried: a slice may change the mode of a card in use")
+            return Finding(
+                OK,
+                DECLARED,
+                "not tried: a slice may change the mode of a card in use; wait until it is free",
+            )
         if rows.COMPUTE not in findings and (others := rates.why_not_alone(card)):
             findings[rows.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
         Trial(brief, engine, card, findings).run(order, plan, whole)
