@@ -75,7 +75,8 @@ def test_a_process_that_cannot_be_placed_casts_doubt_on_its_card_alone(simulate)
 
 
 def test_a_pod_in_a_partition_is_measured_against_that(simulate):
-    scenario = one_card({"pod": "ml/a/main", "memory_bytes": 4992 * MIB}, mig_instances=[{}, {}])
+    busy = {"pod": "ml/a/main", "memory_bytes": 4992 * MIB, "sm_percent": 40}
+    scenario = one_card(busy, mig_instances=[{}, {}])
     with serving(simulate(scenario)) as agent:
         scrape, share = agent.scrape(), agent.share("ml/a")
     assert (share["memoryTotalMiB"], share["memoryUtilizationPercent"]) == (9984, 50)
@@ -169,7 +170,7 @@ def test_jobs_of_other_schedulers_are_workloads_of_their_own(simulate):
     labels = {
         s.labels["scheduler"]: (s.labels["batch_job"], s.labels.get("slurm_job")) for s in found
     }
-    assert labels == {"pbs": ("48213.head01", None), "lsf": ("77315", None), "slurm": ("7", "7")}
+    assert labels == {"pbs": ("48213", None), "lsf": ("77315", None), "slurm": ("7", "7")}
 
 
 def test_jobs_without_a_number_are_told_apart_by_their_sluids(simulate, tmp_path):
