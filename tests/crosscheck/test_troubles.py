@@ -22,6 +22,8 @@ from support import (
 )
 
 ONE_PROCESS = {"cards": [{"processes": [{"pid": 900}]}]}
+# Runs our query, though a wrapper's text does not show that.
+DISGUISED = f'{" ".join(ACCELSCOPE)} "qu"ery "$@"'
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,8 @@ ONE_PROCESS = {"cards": [{"processes": [{"pid": 900}]}]}
         ("yes", "more than 4 MiB"),
         ("true", "not understood"),
         ("printf '\\377\\376 显存 1024\\n'", "not understood"),
-        (f'exec {" ".join(ACCELSCOPE)} query "$@"', "accelscope itself"),
+        (f"exec {DISGUISED}", "accelscope itself"),
+        (f'case "$1" in --query*) exec {DISGUISED};; *) exec "$real" "$@";; esac', "itself"),
         ('[ "$1" != --version ] || { echo accelscope 1; exit 4; }; "$real" "$@"', "itself"),
     ],
     ids=[
@@ -44,6 +47,7 @@ ONE_PROCESS = {"cards": [{"processes": [{"pid": 900}]}]}
         "is silent",
         "is garbled",
         "is ourselves",
+        "sends us the queries",
         "is ourselves and fails",
     ],
 )
@@ -56,6 +60,14 @@ def test_a_tool_that_gives_no_answer_is_no_agreement(simulate, check, tmp_path, 
     if (pids := tmp_path / "front/nvidia-smi.pids").exists():
         assert len(pids.read_text().split()) == 2  # It was started once.
         eventually(lambda: not any(map(is_running, pids.read_text().split())))
+
+
+def test_the_real_tool_behind_our_stand_in_is_used(simulate, check, tmp_path):
+    machine = simulate(nvidia=ONE_PROCESS)
+    env = in_front(machine, tmp_path, "nvidia-smi", f'exec {" ".join(ACCELSCOPE)} query "$@"')
+    assert check(machine, "--no-workload", env=env).verdicts(source="nvidia-smi") == {"agrees"}
+    (machine.folder / "bin/nvidia-smi").unlink()
+    assert "itself" in check(machine, "--no-workload", env=env).one(pid=900)["detail"]
 
 
 def test_a_missing_tool_is_named(simulate, check):

@@ -17,6 +17,7 @@ from accelscope.host.children import MAX_OUTPUT_BYTES, drain
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.native.locate import candidates
+from accelscope.query import real_tool
 from accelscope.vendors.catalog import VENDORS
 from accelscope.vendors.smi.listing import Listing, Tool
 
@@ -60,12 +61,21 @@ class Runner:
             return None
         arguments, pattern = self.tool.version
         text = self.ask(*arguments)
-        if self.runs and _OUR_VERSION.match(self.runs[-1].output):  # Whatever its status was.
+        # Whatever its status was.
+        if (self.runs and _OUR_VERSION.match(self.runs[-1].output)) or self._queries_reach_us():
             self._path = _OURSELVES
         if isinstance(text, Absent) or self._path is _OURSELVES:
             return None
         found = re.search(pattern, text)
         return found[1][:80] if found else None
+
+    def _queries_reach_us(self) -> bool:
+        """A wrapper may send us the queries alone. Only we know this field."""
+        if self.tool.name != real_tool.NAME or isinstance(self._path, Absent):
+            return False
+        arguments = ("--query-gpu=manufacturer", "--format=csv")
+        run, _ = self._run(self._path, arguments, self._environment)
+        return run.output.startswith("manufacturer\n")
 
     def ask(self, *arguments: str) -> str | Absent:
         if isinstance(path := self._path, Absent):
@@ -120,6 +130,8 @@ def _find(tool: Tool) -> str | Absent:
     search = os.pathsep.join([*folders, *usual])
     # One that may not be run is worth a refusal with its own reason.
     found = shutil.which(tool.name, path=search) or shutil.which(tool.name, os.F_OK, search)
+    if found and tool.name == real_tool.NAME and real_tool.is_ours(found):
+        return next((path for path, _ in real_tool.candidates()), _OURSELVES)
     return found or Absent(Reason.NO_LIBRARY, f"it is not on PATH, or in {', '.join(usual)}")
 
 
