@@ -74,7 +74,8 @@ def for_every_card(expression):
 def test_prometheus_scrapes_the_agent_and_every_panel_has_data(simulate, tmp_path):
     scenario = load("demo")
     scenario["nvidia"]["cards"] += [{"lost": True}, {"ecc_uncorrected": 2}]
-    machine = simulate(scenario | {"metax": {"cards": [{"processes": [{"pod": "ml/m/main"}]}]}})
+    unmeasured = {"utilization_percent": 50, "processes": [{"pod": "ml/m/main"}]}
+    machine = simulate(scenario | {"metax": {"cards": [unmeasured]}})
     cert, key = certificate(tmp_path)
     (tmp_path / "token").write_text("s3cret\n")
     flags = ("--tls-cert", cert, "--tls-key", key, "--token-file", tmp_path / "token")
