@@ -198,7 +198,7 @@ def test_flags_go_before_or_after_the_command_and_win_over_variables(simulate):
     for arguments in (("--host-root", root, "status"), ("status", f"--host-root={root}")):
         assert read(simulate(hostname="other"), *arguments)["node"] == "chosen"
     assert len(cards(simulate("demo"), env={"ACCELSCOPE_DEVICE": "0,1"})) == 2
-    assert read(simulate("idle"), "--user", "doctor")["source"] == "live"
+    assert read(simulate(users={"doctor": 1000}), "--user", "doctor")["source"] == "live"
 
 
 @pytest.mark.parametrize(
