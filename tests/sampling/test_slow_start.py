@@ -6,6 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from accelscope import snapshot
+from accelscope.host.files import Host
+from accelscope.slicing.orders import card_of
+from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.nvml.device import find_device
+from accelscope.vendors.nvml.dialect import Dialect
+from accelscope.workers.once import Unanswered, call_in_child
 from accelscope.workers.starting import StartTimes, start_timeout
 from support import GIB, backend, read, series, started
 
@@ -26,8 +33,8 @@ def delay(symbol, seconds, **more):
     return {"symbol": symbol, "action": "delay", "seconds": seconds, **more}
 
 
-def is_read(snapshot):
-    return [card["memoryTotalBytes"] is not None for card in snapshot["accelerators"]]
+def is_read(line):
+    return [card["memoryTotalBytes"] is not None for card in line["accelerators"]]
 
 
 def test_every_vendor_is_read_after_a_start_longer_than_the_timeout(simulate):
@@ -114,3 +121,11 @@ def test_the_deadlines_follow_what_the_driver_was_seen_to_take():
     assert [times.to_attach(misses) for misses in range(3)] == [5, 10, 20]
     times.attached(began=200, now=240)
     assert (times.to_attach(), times.to_stall()) == (80, 80)
+
+
+def test_a_one_off_call_does_not_count_the_start(simulate, become):
+    machine = become(simulate(nvidia={"cards": [{}], "faults": [delay(INIT, 6)]}))
+    arguments = (Dialect(NVIDIA), Host(str(machine.root)), card_of(snapshot().accelerators[0]))
+    assert call_in_child(find_device, arguments, 5, start_seconds=60).index_now == 0
+    with pytest.raises(Unanswered, match="did not answer"):
+        call_in_child(find_device, arguments, 0.5, start_seconds=0.6)
