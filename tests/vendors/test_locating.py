@@ -23,6 +23,8 @@ def installed(machine, folder, is_this_machine=True):
     (root / folder).mkdir(parents=True, exist_ok=True)
     shutil.copy(Path(machine.folder) / "lib" / NVML, root / folder / "libnvidia-ml.so.570.1")
     (root / folder / NVML).symlink_to(f"/{folder}/libnvidia-ml.so.570.1")
+    state_file = Path(machine.folder) / "lib" / f"{NVML}.state"
+    (root / folder / "libnvidia-ml.so.570.1.state").symlink_to(state_file)
     if is_this_machine:
         (root / BOOT_ID).parent.mkdir(parents=True, exist_ok=True)
         (root / BOOT_ID).write_text(Path("/", BOOT_ID).read_text())
