@@ -26,7 +26,7 @@ ROOT = Path(__file__).parent.parent
 _MODELS = (
     *(model.Snapshot, model.Backend, model.Accelerator, model.Process),
     *(model.Owner, model.Partition, model.Slice, model.SliceEnforcement, model.ErrorEvent),
-    *(model.HealthIssue, model.Activity, Summary, Usage, Instance, Share),
+    *(model.HealthIssue, model.Activity, model.Claim, Summary, Usage, Instance, Share),
 )
 _METRICS = (
     ("The node", "", edition.FAMILIES),

@@ -182,7 +182,7 @@ def test_every_listed_field_is_answered_for_every_vendor(simulate, vendor):
 
 
 def test_a_figure_of_the_model_is_a_field_by_its_own_name(simulate):
-    lists = {"error_events", "partitions", "processes", "processes_incomplete", "slices"}
+    lists = {"claims", "error_events", "partitions", "processes", "processes_incomplete", "slices"}
     lists |= {"activity"}
     assert {f.name for f in fields(Accelerator)} - set(listed_fields("--help-query-gpu")) == lists
     card = {"memory_used_bytes": GIB + 1, "throttle_mask": 0x44, "utilization_percent": 99}

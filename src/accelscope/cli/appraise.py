@@ -45,7 +45,7 @@ def run(options: Options) -> int:
     from accelscope.appraisal.run import Run, starter
     from accelscope.appraisal.targets import survey
     from accelscope.appraisal.telemetry import Watch
-    from accelscope.picking.claims import Claims
+    from accelscope.host.claims import Claims
     from accelscope.reports.writing import RunWriter
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -11,9 +11,9 @@ from typing import NoReturn
 
 from accelscope.cli.errors import WrongUsage, warn
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.host.claims import Claims
 from accelscope.host.files import Host
 from accelscope.model.text import inert
-from accelscope.picking.claims import Claims
 from accelscope.picking.picker import POLL_SECONDS, pick
 from accelscope.picking.selection import Selection, TooFewAccelerators
 from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent, checked_size
@@ -52,9 +52,10 @@ def declare(parser: Parser) -> None:
     parser.value("--count", "N", positive_integer, 1, "how many cards (1)")
     parser.value("--min-free", "SIZE", checked_size, None, "free memory on each, such as 20GiB")
     parser.value("--max-utilization", "P", checked_percent, None, "the most percent busy")
+    parser.switch("--free", "only cards that nobody is on")
     parser.values("--manufacturer", "NAME", "only this maker's cards, such as nvidia or intel")
     parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
-    parser.switch("--wait", "wait until enough cards qualify")
+    parser.switch("--wait", "wait for cards that qualify; with no limit, for free ones")
     parser.value("--max-wait", "S", checked_seconds, None, "wait, and give up after S seconds")
     parser.value("--interval", "S", checked_seconds, POLL_SECONDS, "between looks, if waiting (1)")
     parser.switch("--container", "use the variable of the maker's container runtime")
@@ -74,6 +75,7 @@ def run(options: Options) -> int:
         options.device,
         options.container,
         options.names == "numbers" if options.names else _needs_numbers(command),
+        options.free,
     )
     patience = options.max_wait or (math.inf if options.wait else 0.0)
     claims = Claims(Host(options.host_root))

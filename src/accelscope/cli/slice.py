@@ -24,7 +24,8 @@ from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.slicing.orders import Order, card_of, checked_name, label_of
 
 if TYPE_CHECKING:
-    from accelscope.slicing.slicer import Slicer
+    from accelscope.slicing.placement import measured_use
+from accelscope.slicing.slicer import Slicer
 
 SCHEMA_VERSION = 1
 VERBS = "create|list|release|reclaim"
@@ -109,6 +110,7 @@ def _create(slicer: Slicer, options: Options) -> int:
     size = int(card.memory_total_bytes * options.memory) if is_share else options.memory
     library = preloads.get(card.manufacturer)
     order = Order(options.name, card, size, options.cores, library, options.allow_unenforced)
+    order = order._replace(use=measured_use(chosen))
     record = slicer.plan(order) if options.dry_run else slicer.create(order)
     if record.plan.unenforced:
         warn(f"a cap of {record.name} is not enforced: {record.plan.unenforced}")

@@ -9,7 +9,7 @@ from accelscope.model.usage import usage_by
 from accelscope.views.cells import Cells, card_labels, partitions_of, place_of
 from accelscope.views.layout import Cell, Column, Terminal
 from accelscope.views.slices import SLICE_COLUMNS, slice_cells, slices_of
-from accelscope.views.wording import troubles
+from accelscope.views.wording import claim_texts, troubles
 
 _CARD_COLUMNS = (
     Column("CARD"),
@@ -102,7 +102,8 @@ def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
         place = Cell(f"{label}/{number}", "dim")
         rows.append([place, show.words(partition.profile), *show.memory(partition), *[Cell()] * 4])
     alarms = (Cell(f"! {trouble.text}", trouble.style) for trouble in troubles(card))
-    return rows + [Note(alarm, is_indented=True) for alarm in alarms]
+    claims = (Cell(text, "dim") for text in claim_texts(card))
+    return rows + [Note(note, is_indented=True) for note in (*alarms, *claims)]
 
 
 def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:

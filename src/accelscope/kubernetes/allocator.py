@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
+from accelscope.kubernetes.devices import why_not_whole
 from accelscope.kubernetes.endpoint import Grant
 from accelscope.kubernetes.keeper import CARD_KIND, Keeper
 from accelscope.kubernetes.pool import Offer, Terms
@@ -28,6 +29,9 @@ class CardAllocator:
 
     def allocate(self, device_ids: Sequence[str]) -> Grant:
         cards = _cards(_units(device_ids, is_sliced=False), self._offers())
+        for card in cards:
+            if why := why_not_whole(self._offers()[card.id], self._keeper.records()):
+                raise SliceError(f"{label_of(card)} is not free: {why}")
         values: dict[str, dict[str, None]] = {}
         is_put_off = False
         for card in cards:
@@ -80,6 +84,7 @@ class SliceAllocator:
                 f"{' and '.join(given)}: the free units are spread over several cards"
             )
         order = self._terms.order(record_name(device_ids), card, len(units), units[0].parts or 1)
+        order = order._replace(use=self._offers()[card.id].use)
         self._keeper.hold_slice(order, frozenset(device_ids), is_starting)
 
 

@@ -14,6 +14,7 @@ from accelscope.model.health import why_unhealthy
 from accelscope.model.plan import Card, CardUnfit, NotOffered, SliceError
 from accelscope.model.selection import cards_named, one_card
 from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.slicing.capacity import Use, claimant_of, use_of
 from accelscope.slicing.orders import DEVICE_PLUGIN, Order, label_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.steps import DriverFault
@@ -50,6 +51,7 @@ class Offer(NamedTuple):
     parts: int | None  # None for a whole card.
     numa_node: int | None
     why_unhealthy: str | None = None
+    use: Use = Use()  # At the last reading that showed it.
 
     @property
     def is_healthy(self) -> bool:
@@ -68,9 +70,9 @@ class Pool:
         self._awaited: list[str] | None = None
         self._retry_at: dict[str, float] = {}
         self._why_unhealthy: dict[str, str | None] = {}
-        self._faults: dict[
-            str, str
-        ] = {}  # What each card's driver reported, until it takes it back.
+        self._use: dict[str, Use] = {}
+        # What each card's driver reported, until it takes it back.
+        self._faults: dict[str, str] = {}
 
     def admit(self, snapshot: Snapshot) -> None:
         """Takes in the cards that are new. Only the first call raises Refused."""
@@ -103,6 +105,10 @@ class Pool:
             why = self._judge(card, before) if card else "its driver no longer lists it"
             if card and not fault_of(card):  # Losing a card renumbers the others.
                 offer = offer._replace(card=offer.card._replace(index=card.index))
+            if card and isinstance(use := use_of(card), Use):
+                self._use[name] = use
+            use = self._use.get(name, Use())
+            offer = offer._replace(use=use._replace(claimed_by=claimant_of(card) if card else None))
             subject, label = f"{name} health", f"card {label_of(offer.card)} ({name})"
             if why:
                 self._tell(subject, f"{label} takes no new pod: {why}")

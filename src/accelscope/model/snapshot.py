@@ -143,6 +143,19 @@ class HealthIssue:
 
 
 @dataclass(frozen=True, slots=True)
+class Claim:
+    """A card, or a partition of it, that `select` has set aside for a command."""
+
+    pid: int | Absent = figure("The process that it was claimed for")
+    user: str | Absent = figure("Whose it is: a name, or the uid as text")
+    partition: str | None = figure("The id of the partition, if only that is claimed")
+
+    def __str__(self) -> str:
+        who = self.user if isinstance(self.user, str) else "an unknown user"
+        return f"{who} (pid {self.pid})" if isinstance(self.pid, int) else who
+
+
+@dataclass(frozen=True, slots=True)
 class Accelerator:
     """One card."""
 
@@ -225,6 +238,7 @@ class Accelerator:
     power_limit_max_watts: float | Absent = figure(
         "The highest power limit that can be set", (0.001, WATTS[1])
     )
+    claims: tuple[Claim, ...] | Absent = figure("Who has claimed it through select")
 
 
 class BackendState(str, Enum):

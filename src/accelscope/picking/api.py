@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from importlib.machinery import PathFinder
 
+from accelscope.host.claims import Claims
 from accelscope.host.files import Host
-from accelscope.picking.claims import Claims
 from accelscope.picking.picker import pick
 from accelscope.picking.selection import Selection
 from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent, checked_size
@@ -19,6 +19,7 @@ def select(
     *,
     min_free: int | str | None = None,
     max_utilization: float | None = None,
+    free: bool = False,
     manufacturer: str | None = None,
     devices: Iterable[str | int] | None = None,
     container: bool = False,
@@ -30,7 +31,8 @@ def select(
 ) -> Selection:
     """The `count` least used cards that qualify. It changes no variable of this process.
 
-    `min_free` is bytes, or text such as "20GiB", and `max_utilization` a percentage. With `claim`,
+    `min_free` is bytes, or text such as "20GiB", and `max_utilization` a percentage. `free`
+    takes only cards that nobody is on, as waiting does if neither limit is given. With `claim`,
     no other select picks the cards until the selection is released or this process ends. `wait`
     is True to wait without end, or the seconds to wait for. It raises `TooFewAccelerators`, and
     ValueError for a bad argument. `numbers` names cards by number instead of by id; by default it
@@ -48,6 +50,7 @@ def select(
         () if devices is None else _names(devices),
         container,
         any(map(PathFinder.find_spec, NEED_NUMBERS)) if numbers is None else numbers,
+        free,
     )
     settings = settings_from(host_root, timeout, slow_figures=False)
     patience = math.inf if wait is True else wait

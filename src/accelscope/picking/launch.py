@@ -12,10 +12,10 @@ from itertools import pairwise
 from typing import NoReturn
 
 from accelscope.attribution.process import read_stat
+from accelscope.host.claims import Claims
 from accelscope.host.environment import callers_environment
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
-from accelscope.picking.claims import Claims
 
 _POLL_SECONDS = 0.05
 _MOST_DESCRIPTORS = 65_536  # An older kernel closes them one by one, and the limit may be 2^30.

@@ -14,6 +14,8 @@ from accelscope.picking.offers import Offer, Refusal, offers_of, why_not
 from accelscope.picking.runtime import Runtime, mig_instance_named
 from accelscope.picking.wishes import Wishes
 from accelscope.sampling.sampler import Sampler
+from accelscope.slicing import ledger
+from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
 from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS, Choosing
 
 _INTEL_INTEGRATED = ("intel", "0000:00:02.0")
@@ -97,9 +99,10 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
     meant = [maker for maker in stalls if _variable_set(CHOOSING[maker], environment)]
     if wishes.manufacturers or wishes.devices:
         meant = []
-    refused = []
+    refused, promises = [], _promises(sampler)
     for offer in _asked_for(cards, wishes):
         offer = offer._replace(is_asleep=_is_asleep(offer.card, sampler.host))
+        offer = offer._replace(capacity=_capacity(offer, promises))
         refusal: Refusal | None = _NO_VARIABLE
         if offer.card in driven:
             stall = stalls[offer.card.manufacturer]
@@ -116,6 +119,25 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
     for stall in stalls.values():
         stall.offers.sort(key=lambda offer: offer.use)
     return Market(list(stalls.values()), refused, cards)
+
+
+def _promises(sampler: Sampler) -> list[ledger.Record] | Absent:
+    try:
+        return ledger.read(sampler.places.ledger)
+    except ledger.Unreadable as error:
+        return Absent(Reason.INVALID_DATA, str(error))
+
+
+def _capacity(offer: Offer, promises: list[ledger.Record] | Absent) -> FreeCapacity | Absent | None:
+    """What slices and pods leave of the card, or None if it is promised to nobody."""
+    if isinstance(promises, Absent):
+        return promises
+    if not (own := [record for record in promises if record.is_on(offer.card)]):
+        return None
+    # Claims are looked at later, just as they are taken. A sleeping card tells no use.
+    use = use_of(offer.card)
+    use = Use() if isinstance(use, Absent) else use._replace(claimed_by=None)
+    return free_capacity(own[0].card, [record._replace(card=own[0].card) for record in own], use)
 
 
 def _variable_set(choosing: Choosing, environment: Mapping[str, str]) -> str | None:

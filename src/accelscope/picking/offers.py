@@ -8,10 +8,15 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import why_unhealthy
 from accelscope.model.snapshot import Accelerator, Partition
 from accelscope.picking.wishes import Wishes
+from accelscope.slicing.capacity import FreeCapacity, computes, overhead_limit
+from accelscope.vendors.catalog import CHOOSING
 from accelscope.views.wording import size_text
 
 # The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
 _NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.PERMISSION)
+_LEAST_USEFUL_BYTES = 1 << 30
+_LEAST_CONTEXT_BYTES = 64 << 20  # No program computes on a card with less than this in use.
+_MOST_DISPLAY_PERCENT = 10
 _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilisation figure")
 
 
@@ -25,6 +30,7 @@ class Offer(NamedTuple):
     card: Accelerator
     partition: Partition | None = None
     is_asleep: bool = False  # The kernel has powered it down, which proves that it is idle.
+    capacity: FreeCapacity | Absent | None = None  # None if none of it is promised to anyone.
 
     @property
     def id(self) -> str:
@@ -42,8 +48,12 @@ class Offer(NamedTuple):
 
     @property
     def free_bytes(self) -> int | Absent:
+        """Neither used nor promised."""
         if self.partition is None:
-            return self.card.memory_free_bytes
+            free = self.card.memory_free_bytes
+            if isinstance(self.capacity, FreeCapacity) and not isinstance(free, Absent):
+                return min(free, self.capacity.memory_bytes)
+            return free
         total, used = self.partition.memory_total_bytes, self.partition.memory_used_bytes
         if isinstance(total, Absent):
             return total
@@ -60,6 +70,7 @@ class Offer(NamedTuple):
         """Sorts the least used first, and what was measured in part after all that was in full.
 
         Time and memory count alike: an idle notebook that holds the memory is a user too.
+        What is promised to a slice counts as used.
         """
         holder = self.partition or self.card
         total, used = holder.memory_total_bytes, holder.memory_used_bytes
@@ -68,8 +79,12 @@ class Offer(NamedTuple):
             shares.append(used / total)
         elif self.is_asleep:
             shares.append(0.0)  # Only for the order. A limit on memory needs the figure itself.
+        left = self.capacity if isinstance(self.capacity, FreeCapacity) else None
+        if left and shares:
+            taken = left.promised_bytes + left.used_by_others_bytes
+            shares[0] = max(shares[0], taken / (taken + left.memory_bytes))
         if not isinstance(busy := self.utilization_percent, Absent):
-            shares.append(busy / 100)
+            shares.append(max(busy, 100 - left.cores_percent if left else 0) / 100)
         free = self.free_bytes
         return (
             2 - len(shares),
@@ -87,7 +102,52 @@ def offers_of(card: Accelerator) -> list[Offer]:
 
 
 def why_not(offer: Offer, wishes: Wishes) -> Refusal | None:
-    return _unfit(offer) or _too_full(offer, wishes.min_free_bytes) or _too_busy(offer, wishes)
+    return (
+        _unfit(offer)
+        or _promised(offer, wishes.free)
+        or _too_full(offer, wishes.min_free_bytes)
+        or _too_busy(offer, wishes)
+        or (_occupied(offer) if wishes.free else None)
+    )
+
+
+def _promised(offer: Offer, must_be_free: bool) -> Refusal | None:
+    if isinstance(left := offer.capacity, Absent):
+        return _unknown("what is promised to slices", left)
+    if left is None:
+        return None
+    if must_be_free or left.memory_bytes < _LEAST_USEFUL_BYTES or not left.cores_percent:
+        share = f"{size_text(left.promised_bytes)} and {100 - left.cores_percent}% of its cores"
+        return Refusal(f"{share} are promised to slices or pods")
+    return None
+
+
+def _occupied(offer: Offer) -> Refusal | None:
+    """Why it is not established that nobody is on the card."""
+    if offer.is_asleep:
+        return None
+    card, holder, busy = offer.card, offer.partition or offer.card, offer.utilization_percent
+    for process in () if isinstance(card.processes, Absent) else card.processes:
+        is_elsewhere = isinstance(process.partition, str) and process.partition != offer.id
+        if computes(process) and not is_elsewhere:
+            whose = f" of {process.user}" if isinstance(process.user, str) else ""
+            return Refusal(f"pid {process.pid}{whose} is on it")
+    if not isinstance(busy, Absent) and busy > _MOST_DISPLAY_PERCENT:
+        return Refusal(f"it is {busy:g}% busy")
+    used, total = holder.memory_used_bytes, holder.memory_total_bytes
+    is_dedicated = card.memory_kind == "dedicated"
+    if is_dedicated and isinstance(used, int) and isinstance(total, int):
+        if used > overhead_limit(total):
+            return Refusal(f"{size_text(used)} of it is in use")
+        if used < _LEAST_CONTEXT_BYTES:
+            return None
+    hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
+    # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
+    has_kfd = CHOOSING[card.manufacturer].counts_kfd_nodes
+    if hidden is None or (has_kfd and hidden.reason is Reason.PERMISSION):
+        return None
+    refusal = _unknown("who is on it", hidden)
+    return refusal._replace(why=f"{refusal.why}; a limit such as --min-free needs no list")
 
 
 def _unfit(offer: Offer) -> Refusal | None:
@@ -120,7 +180,7 @@ def _taken_exclusively(card: Accelerator) -> Refusal | None:
         return _unknown("who holds it in exclusive mode", card.processes)
     if card.processes_incomplete:
         return _unknown("who holds it in exclusive mode", card.processes_incomplete)
-    holder = next((p for p in card.processes if p.kinds != ("graphics",)), None)
+    holder = next((p for p in card.processes if computes(p)), None)
     return Refusal(f"pid {holder.pid} holds it in exclusive mode") if holder else None
 
 

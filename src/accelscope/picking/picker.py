@@ -8,9 +8,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from accelscope.host.claims import Claims, claimed_ids
+from accelscope.model.absent import Absent
 from accelscope.model.snapshot import BackendState, Snapshot
 from accelscope.model.text import inert
-from accelscope.picking.claims import Claims
 from accelscope.picking.market import Market, Stall, backends_to_wake, check_names, survey
 from accelscope.picking.offers import Offer, Refusal
 from accelscope.picking.selection import Selection, TooFewAccelerators
@@ -20,7 +21,6 @@ from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.views.wording import size_text
 
 POLL_SECONDS = 1.0
-_CLAIMED = Refusal("another accelscope select has claimed it")
 _ATTEMPTS = 6
 _LONGEST_PAUSE_SECONDS = 0.08
 
@@ -38,6 +38,8 @@ def pick(
 ) -> Selection:
     """`patience` is the seconds to wait for. No driver is open once it returns."""
     give_up = time.monotonic() + patience
+    if patience and wishes.min_free_bytes is None and wishes.max_utilization_percent is None:
+        wishes = wishes._replace(free=True)  # Any card meets no limit, so none would be waited for.
     try:
         with contextlib.ExitStack() as open_drivers:
             settings = settings._replace(manufacturers=wishes.manufacturers)
@@ -99,12 +101,7 @@ def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selecti
 
 
 def _claim_names(offer: Offer, market: Market) -> list[str]:
-    """A sleeping card may tell no id, so the stand-in id that it then has is claimed too."""
-    card = offer.card
-    alike = sum(other.bus_address == card.bus_address for other in market.cards)
-    if offer.partition or not isinstance(card.bus_address, str) or alike > 1:
-        return [offer.id]
-    return list(dict.fromkeys((f"{card.manufacturer}-{card.bus_address}", offer.id)))
+    return [offer.id] if offer.partition else claimed_ids(offer.card, market.cards)
 
 
 def _is_claimed(offer: Offer, market: Market, claims: Claims) -> bool:
@@ -133,10 +130,17 @@ Verdicts = list[tuple[Offer, Refusal | None]]
 def _verdicts(market: Market, claims: Claims) -> Verdicts:
     fit = (offer for stall in market.stalls for offer in stall.offers)
     verdicts: Verdicts = [
-        (offer, _CLAIMED if _is_claimed(offer, market, claims) else None) for offer in fit
+        (offer, _claimed(offer) if _is_claimed(offer, market, claims) else None) for offer in fit
     ]
     verdicts += market.refused
     return sorted(verdicts, key=lambda one: (one[0].card.manufacturer, one[0].card.index))
+
+
+def _claimed(offer: Offer) -> Refusal:
+    listed = () if isinstance(offer.card.claims, Absent) else offer.card.claims
+    place = offer.partition and offer.partition.id
+    who = "".join(f", for {claim}" for claim in listed if claim.partition == place)
+    return Refusal(f"another accelscope select has claimed it{who}")
 
 
 def _is_hopeless(verdicts: Verdicts, count: int) -> bool:
@@ -147,7 +151,7 @@ def _is_hopeless(verdicts: Verdicts, count: int) -> bool:
 
 
 def _report(wishes: Wishes, verdicts: Verdicts, snapshot: Snapshot) -> str:
-    limits = []
+    limits = ["nobody on it" if wishes.cards == 1 else "nobody on them"] * wishes.free
     if wishes.min_free_bytes is not None:
         limits.append(f"{size_text(wishes.min_free_bytes)} free")
     if wishes.max_utilization_percent is not None:

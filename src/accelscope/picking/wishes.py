@@ -18,6 +18,7 @@ class Wishes(NamedTuple):
     devices: tuple[str, ...] = ()
     for_container: bool = False
     numbers: bool = False  # Name cards by number where that is safe, even if they have ids.
+    free: bool = False  # Only cards that nobody is on.
 
 
 def checked_size(value: int | str) -> int:

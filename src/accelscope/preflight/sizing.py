@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from accelscope.model.absent import Absent
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.model.snapshot import Accelerator
 from accelscope.preflight.brief import Brief
-from accelscope.preflight.reading import free_bytes
 from accelscope.preflight.rows import mib
+from accelscope.slicing.capacity import free_capacity
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.orders import PREFLIGHT, Order, card_of
-from accelscope.slicing.placement import NoRoom
+from accelscope.slicing.placement import NoRoom, measured_use
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.steps import DriverFault
 
@@ -39,11 +38,11 @@ def fitting(
     A cap that fails lets the probe past it, so that much must be free too: of the ledger, and
     of the card itself.
     """
-    card = card_of(seen)
-    total, room, free = card.memory_total_bytes, slicer.room(card), free_bytes(seen)
-    if isinstance(free, Absent):
-        raise NoRoom(f"the card's free memory is {free}")
-    context = min(_CONTEXT_BYTES, total // 16)
+    card, use = card_of(seen), measured_use(seen)
+    total, room = card.memory_total_bytes, free_capacity(card, slicer.records(), use)
+    if room.claimed_by:
+        raise NoRoom(f"{room.claimed_by} has claimed the card through `accelscope select`")
+    free, context = total - use.taken_bytes, min(_CONTEXT_BYTES, total // 16)
     left = free - context - (cap_of(beside) + context if beside else 0)
     library = brief.preloads.get(card.manufacturer)
     parts = [n for n in _PARTS if not beside or total // n < cap_of(beside)]
@@ -52,7 +51,7 @@ def fitting(
     refusal = None
     for part in [n for n in parts if n == 2 or total // n >= _SMALLEST_BYTES]:
         size = total // part // _MIB * _MIB
-        order = Order(name, card, size, 100 // part, library, True, PREFLIGHT)
+        order = Order(name, card, size, 100 // part, library, True, PREFLIGHT, use=use)
         try:
             record = slicer.plan(order)
         except NoRoom:
@@ -60,14 +59,15 @@ def fitting(
         except (NotOffered, DriverFault):
             raise
         except SliceError as error:
-            if room.memory_bytes == total:
+            if not room.promised_bytes:
                 raise
             refusal = error  # Its neighbours may have taken the last pipe or the last CUs.
             continue
         if cap_of(record) + excess_over(cap_of(record)) <= min(left, room.memory_bytes):
             return order, record
     raise NoRoom(
-        f"too little is free for {'a second' if beside else 'a'} slice: the ledger leaves "
-        f"{mib(room.memory_bytes)} and {room.cores_percent}% of the cores, and the card has "
+        f"too little is free for {'a second' if beside else 'a'} slice: "
+        f"{mib(room.memory_bytes)} and {room.cores_percent}% of the cores are neither used nor "
+        "promised, and the card has "
         f"{mib(free)} of {mib(total)} free" + (f"; {refusal}" if refusal else "")
     )

@@ -53,7 +53,7 @@ def build_card(
     values["throttle_reasons"] = _true_throttle_reasons(values)
     if not isinstance(values["partitions"], Absent):
         values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
-    values["slices"] = ()
+    values["slices"] = values["claims"] = ()
     values["timestamp"] = utc_text(sighting.wall_time)
     values["processes_incomplete"] = reading.processes_incomplete
     if isinstance(reading.processes, Absent):

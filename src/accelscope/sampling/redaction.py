@@ -43,6 +43,9 @@ class Redactor:
         slices = card.slices
         if not isinstance(slices, Absent):
             slices = tuple(map(self._slice, slices))
+        if not isinstance(card.claims, Absent):
+            claims = (replace(one, user=self._stand_in(one.user, "user-")) for one in card.claims)
+            card = replace(card, claims=tuple(claims))
         return _without_paths(replace(card, serial=REDACTED, processes=processes, slices=slices))
 
     def _slice(self, share: Slice) -> Slice:

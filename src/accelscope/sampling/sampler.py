@@ -49,7 +49,7 @@ class Sampler:
         self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
-        self._ledger = Places(settings.host_root, settings.state_dir).ledger
+        self.places = Places(settings.host_root, settings.state_dir)
         self._book: SliceBook | None = None
 
     def __enter__(self) -> Sampler:
@@ -165,20 +165,21 @@ class Sampler:
         """A machine that has never had a slice is spared the imports."""
         if self._book is None:
             try:
-                os.stat(self._ledger)
+                os.stat(self.places.ledger)
             except (FileNotFoundError, NotADirectoryError):
                 return None
             except OSError:
                 pass  # The book gives the reason.
             from accelscope.sampling.slices import SliceBook
 
-            self._book = SliceBook(self.host, self._ledger)
+            self._book = SliceBook(self.host, self.places.ledger)
         self._book.refresh()
         return self._book
 
     def _build(self, seen: list[Seen]) -> list[tuple[Accelerator, BackendWatch, Sighting]]:
         from accelscope.attribution.attributor import Attributor
         from accelscope.sampling.cards import build_card
+        from accelscope.sampling.claims import with_claims
 
         if self._attributor is None:
             self._attributor = Attributor(self.host, self._short_wait)
@@ -192,5 +193,7 @@ class Sampler:
         ]
         if book := self._slice_book():
             built = [(book.on(card, seen.reading), watch, seen) for card, watch, seen in built]
+        claimed = with_claims(self.host, [card for card, _, _ in built])
+        built = [(card, *old[1:]) for card, old in zip(claimed, built, strict=True)]
         makers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))
         return sorted(built, key=lambda one: (makers.index(one[0].manufacturer), one[0].index))

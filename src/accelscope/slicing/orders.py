@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.model.plan import Card, SliceError
 from accelscope.model.snapshot import Accelerator
+
+if TYPE_CHECKING:
+    from accelscope.slicing.capacity import Use
 
 USER, PREFLIGHT, DEVICE_PLUGIN = "user", "preflight", "device-plugin"
 _NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # CDI's rule, without the colon.
@@ -23,6 +26,7 @@ class Order(NamedTuple):
     allow_unenforced: bool = False
     holder: str = USER
     notes: Mapping[str, str] = {}
+    use: Use | None = None  # What is on the card now. None plans for an empty card.
 
 
 def checked_name(name: str) -> str:

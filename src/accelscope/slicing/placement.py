@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from accelscope.model.absent import Absent
 from accelscope.model.plan import NONE, Card, Plan, SliceError
+from accelscope.model.snapshot import Accelerator
+from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.orders import Order, label_of
 
@@ -13,12 +15,7 @@ _MIB = 1 << 20
 
 
 class NoRoom(SliceError):
-    """The card's other slices leave too little."""
-
-
-class Room(NamedTuple):
-    memory_bytes: int
-    cores_percent: int
+    """Too little of the card is free."""
 
 
 def plans_on(card: Card, records: Iterable[Record]) -> list[Plan]:
@@ -26,20 +23,29 @@ def plans_on(card: Card, records: Iterable[Record]) -> list[Plan]:
     return [record.plan for record in records if record.is_on(card)]
 
 
-def room_on(card: Card, records: Iterable[Record]) -> Room:
-    plans = plans_on(card, records)
-    return Room(
-        max(card.memory_total_bytes - sum(plan.memory_limit_bytes or 0 for plan in plans), 0),
-        max(100 - sum(plan.cores_limit_percent or 0 for plan in plans), 0),
-    )
+def room_for(order: Order, records: Iterable[Record]) -> FreeCapacity:
+    return free_capacity(order.card, records, order.use or Use())
 
 
-def check_fit(order: Order, room: Room, plan: Plan | None = None) -> None:
+def measured_use(card: Accelerator) -> Use:
+    """Raises NoRoom for a card whose use is unknown, since none of it is known to be free."""
+    if isinstance(use := use_of(card), Absent):
+        raise NoRoom(f"the free memory of {card.manufacturer}:{card.index} is {use}")
+    return use
+
+
+def check_fit(order: Order, room: FreeCapacity, plan: Plan | None = None) -> None:
     """With a plan, by what the vendor's rounding makes of the order."""
     memory = (plan and plan.memory_limit_bytes) or order.memory_bytes
     cores = (plan.cores_limit_percent if plan else order.cores_percent) or 0
     if memory <= room.memory_bytes and cores <= room.cores_percent:
         return
+    if room.claimed_by:
+        raise NoRoom(
+            f"{order.name} does not fit on {label_of(order.card)}: {room.claimed_by} has claimed "
+            "the card through `accelscope select`, until that command ends"
+        )
+    others = room.used_by_others_bytes // _MIB
     asked = _share(order.memory_bytes, order.cores_percent)
     if (granted := _share(memory, cores)) != asked:
         asked += f", which this card gives as {granted}"
@@ -47,6 +53,7 @@ def check_fit(order: Order, room: Room, plan: Plan | None = None) -> None:
         f"{order.name} does not fit on {label_of(order.card)}: it asks for {asked}; "
         f"{room.memory_bytes // _MIB} of {order.card.memory_total_bytes // _MIB} MiB and "
         f"{room.cores_percent}% of the cores are free"
+        + (f", with {others} MiB in use outside slices" if others else "")
     )
 
 

@@ -87,7 +87,7 @@ def _restore(places: Places, changes: Changes, record: Record, cards: Sequence[C
     facts = changes.steps.survey(card, library)
     request = Request(card, record.tag, order.memory_bytes, cores, library)
     plan = recipe_of(card.manufacturer).slice(request, facts, placement.plans_on(card, others))
-    placement.check_fit(order, placement.room_on(card, others), plan)
+    placement.check_fit(order, placement.room_for(order, others), plan)
     if any(was != NONE == now for was, now in zip(old.enforcement, plan.enforcement, strict=True)):
         raise SliceError(f"its cap would no longer be enforced: {plan.unenforced}")
     changes.make(record._replace(plan=plan))

@@ -39,9 +39,6 @@ class Slicer:
     def records(self) -> list[Record]:
         return ledger.read(self.places.ledger)
 
-    def room(self, card: Card) -> placement.Room:
-        return placement.room_on(card, self.records())
-
     def whole(self, card: Card) -> Plan:
         return recipe_of(card.manufacturer).whole(card, self._reader.survey(card, None))
 
@@ -98,7 +95,7 @@ class Slicer:
         with self._changes() as changes:
             changes.roll_back_on(card, name)
             _check_unused(name, changes.records)
-            placement.check_fit(order, placement.room_on(card, changes.records))
+            placement.check_fit(order, placement.room_for(order, changes.records))
             record = self._record(order, _new_tag(), plan)
             return changes.save(record._replace(state=READY, is_whole=True))
 
@@ -145,7 +142,7 @@ class Slicer:
     def _placed(self, order: Order, facts: Facts, records: list[Record]) -> Record:
         _check_unused(order.name, records)
         card, tag = order.card, _new_tag()
-        room = placement.room_on(card, records)
+        room = placement.room_for(order, records)
         if not room.memory_bytes:
             placement.check_fit(order, room)
         request = Request(card, tag, order.memory_bytes, order.cores_percent, order.preload_library)

@@ -114,6 +114,11 @@ def troubles(card: Accelerator) -> list[Trouble]:
     return sorted(every, key=lambda trouble: trouble.style != "red")
 
 
+def claim_texts(card: Accelerator) -> list[str]:
+    claims = () if isinstance(card.claims, Absent) else card.claims
+    return [f"{one.partition or ''} claimed by {one}".lstrip() for one in claims]
+
+
 def _issue_trouble(issue: HealthIssue) -> Trouble:
     style = "red" if issue.severity == FAULT else "yellow"
     brief = f"{issue.severity}: {issue.code.replace('_', ' ')}"

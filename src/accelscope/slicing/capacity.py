@@ -1,0 +1,90 @@
+"""Counts what is free on a card: neither used, nor promised to a slice, nor claimed.
+
+`select`, `slice create`, preflight and the device plugin all count with this.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent
+from accelscope.model.plan import Card
+from accelscope.model.snapshot import Accelerator, Process
+from accelscope.slicing.ledger import Record
+
+_MOST_OVERHEAD_BYTES = 4 << 30
+
+
+class Use(NamedTuple):
+    """What one reading shows of a card's memory. The default is a card that nothing uses."""
+
+    taken_bytes: int = 0  # All that is not free, the driver's reserve included.
+    by_slice: Mapping[str, int] = {}
+    has_other_programs: bool = False  # Some program computes on it outside every slice.
+    claimed_by: str | None = None
+
+
+class FreeCapacity(NamedTuple):
+    memory_bytes: int
+    cores_percent: int
+    promised_bytes: int  # To slices, and to pods that hold the whole card.
+    used_by_others_bytes: int
+    claimed_by: str | None
+
+
+def use_of(card: Accelerator) -> Use | Absent:
+    """Memory that no slice is known to hold counts as used by others."""
+    total, used, free = card.memory_total_bytes, card.memory_used_bytes, card.memory_free_bytes
+    taken = used if isinstance(total, Absent) or isinstance(free, Absent) else total - free
+    if isinstance(taken, Absent):
+        return taken
+    processes = () if isinstance(card.processes, Absent) else card.processes
+    by_slice: Counter[str] = Counter()
+    for process in processes:
+        if isinstance(process.slice, str) and isinstance(process.memory_used_bytes, int):
+            by_slice[process.slice] += process.memory_used_bytes
+    for share in () if isinstance(card.slices, Absent) else card.slices:
+        if isinstance(share.memory_used_bytes, int):  # A driver may count it by itself.
+            by_slice[share.name] = share.memory_used_bytes
+    others = any(computes(p) and not isinstance(p.slice, str) for p in processes)
+    return Use(taken, by_slice, others, claimant_of(card))
+
+
+def claimant_of(card: Accelerator) -> str | None:
+    claims = () if isinstance(card.claims, Absent) else card.claims
+    return str(claims[0]) if claims else None
+
+
+def computes(process: Process) -> bool:
+    """False for a process that only draws, as the display server does on every card."""
+    return process.kinds != ("graphics",)
+
+
+def overhead_limit(total_bytes: int) -> int:
+    """The most memory that a driver and a display are taken to hold on an otherwise empty card."""
+    return min(total_bytes // 10, _MOST_OVERHEAD_BYTES)
+
+
+def free_capacity(card: Card, records: Iterable[Record], use: Use) -> FreeCapacity:
+    """A record in any state keeps its promise until it is known to be gone.
+
+    The driver's own memory is not counted while nothing else is on the card, so that two halves
+    still fit on an empty one.
+    """
+    total, own = card.memory_total_bytes, [record for record in records if record.is_on(card)]
+    promised, others = 0, use.taken_bytes - sum(use.by_slice.values())
+    for record in own:
+        cap, used = record.plan.memory_limit_bytes or 0, use.by_slice.get(record.name, 0)
+        promised += max(cap, used)
+        if record.is_whole:
+            others = 0
+        elif record.plan.driver_key and not use.has_other_programs:
+            others -= max(cap - used, 0)  # A driver that holds a slice may count all of it as used.
+    if others < 0 or not (use.has_other_programs or others > overhead_limit(total)):
+        others = 0
+    cores = 100 - sum(record.plan.cores_limit_percent or 0 for record in own)
+    if use.claimed_by:
+        return FreeCapacity(0, 0, promised, others, use.claimed_by)
+    return FreeCapacity(max(total - promised - others, 0), max(cores, 0), promised, others, None)
