@@ -82,8 +82,8 @@ def test_in_a_pipe_it_prints_one_reading_without_escapes(simulate):
 
 
 def test_a_filter_of_the_command_line_is_named_and_is_no_empty_machine(simulate):
-    with pane(simulate("demo"), [*TOP, "--user", "dora"]) as terminal:
-        assert "Processes (--user dora)" in terminal.until("No process matches")
+    with pane(simulate("demo"), [*TOP, "--user", "4242"]) as terminal:
+        assert "Processes (--user 4242)" in terminal.until("No process matches")
 
 
 def test_it_is_whole_again_after_ctrl_z_and_ignores_a_wrong_size_and_stderr(tmp_path):

@@ -15,7 +15,7 @@ from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
 from accelscope.views.slices import cores_cell, memory_cell, slices_of
-from accelscope.views.wording import duration_text, troubles
+from accelscope.views.wording import claim_texts, duration_text, troubles
 
 _NARROWEST_CHART = 19
 _COMFORTABLE_CHART = 31
@@ -76,6 +76,8 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
         alarms.append([show.span(Cell(f"and {len(more)} more", more[0].style))])
     phrases = [
         *(alarms or [fact("throttling", state) if state.mark else [show.span(state)]]),
+        # With no alarm, `state` names the claims.
+        *([show.span(Cell(text, "dim"))] for text in claim_texts(card) if alarms),
         fact("clock", clock(show, card.cores_clock_megahertz, card.cores_clock_max_megahertz)),
         fact("memory", clock(show, card.memory_clock_megahertz)),
         fact("PCIe", link(show, card)),

@@ -10,7 +10,7 @@ from accelscope.tui.board import Board, Card
 from accelscope.tui.history import fractions
 from accelscope.tui.lines import Line, Painter, Target, exactly
 from accelscope.views.layout import Cell, Column, Grid, Span
-from accelscope.views.wording import percent_text, size_text, troubles
+from accelscope.views.wording import claim_texts, percent_text, size_text, troubles
 
 _ROOMY, _WIDE = 116, 160
 _SHORT_ENTRY = 39
@@ -69,6 +69,8 @@ def traffic(show: Painter, rate: int | Absent) -> Cell:
 def condition(show: Painter, card: Accelerator) -> Cell:
     if found := troubles(card):
         return Cell("; ".join(trouble.brief for trouble in found), found[0].style)
+    if claims := claim_texts(card):
+        return Cell("; ".join(claims), "dim")
     reasons = card.throttle_reasons
     return show.absent(reasons) if isinstance(reasons, Absent) else Cell("not throttled", "dim")
 
