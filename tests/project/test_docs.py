@@ -7,7 +7,12 @@ from accelscope.cli.commands import COMMANDS, parser_for
 from support import ROOT
 from tools.generate import generated
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 
 
 def test_generated_files_are_up_to_date():
