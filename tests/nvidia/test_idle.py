@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import GIB, cards, read, series, why
+from support import GIB, cards, read, series, text, why
 
 LOAD = "coresUtilizationPercent"
 SERVER = {"pid": 700, "name": "nvidia-cuda-mps-server"}
@@ -91,3 +91,8 @@ def test_a_mig_instance_at_zero_proves_its_processes_idle(simulate):
             lambda line: any(p["activity"] for p in line["accelerators"][0]["partitions"] or ())
         )
     assert [process[LOAD] for process in line["accelerators"][0]["processes"]] == [0, None]
+
+
+def test_the_table_never_says_that_nobody_uses_a_busy_card(simulate):
+    table = text(simulate(nvidia={"cards": [{"utilization_percent": 97}]}))
+    assert table.endswith("A card is busy, but its driver lists no process.\n")

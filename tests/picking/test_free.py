@@ -1,6 +1,6 @@
 import pytest
 
-from support import GIB, run, started
+from support import GIB, eventually, run, started
 
 BUSY = {"processes": [{"sm_percent": 96}]}
 
@@ -43,5 +43,14 @@ def test_waiting_with_no_limit_waits_for_a_free_card(simulate):
     with started(machine, "select", "--wait", "--interval", 0.05, "--", "echo", "ran") as job:
         assert "waiting: asked for 1 card with nobody on it" in job.stderr.readline()
         machine.scenario["nvidia"]["cards"][0]["processes"] = []
+        machine.update()
+        assert job.communicate()[0] == "ran\n"
+
+
+def test_a_waiter_closes_the_driver_so_that_a_faulty_card_can_be_reset(simulate):
+    machine = simulate(nvidia={"cards": [{"recovery_action": 1}]}, log_calls=True)
+    with started(machine, "select", "--wait", "--interval", 0.05, "--", "echo", "ran") as job:
+        eventually(lambda: [call.symbol for call in machine.calls()].count("nvmlInit_v2") > 3)
+        machine.scenario["nvidia"]["cards"][0]["recovery_action"] = 0
         machine.update()
         assert job.communicate()[0] == "ran\n"

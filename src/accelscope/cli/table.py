@@ -57,10 +57,17 @@ def status_text(
             rows.append(Note(gap))
     if rows:
         page.table(_usage_columns(by) if by else _PROCESS_COLUMNS, rows)
+    elif not is_narrowed and any(map(_is_busy, snapshot.accelerators)):
+        page.say("A card is busy, but its driver lists no process.", "dim")
     else:
         subject = "No matching process" if is_narrowed else "No process"
         page.say(f"{subject} is using {'this card' if len(cards) == 1 else 'these cards'}.", "dim")
     return page.text()
+
+
+def _is_busy(card: Accelerator) -> bool:
+    load = card.cores_utilization_percent
+    return not isinstance(load, Absent) and load > 0
 
 
 def _heading(snapshot: Snapshot, terminal: Terminal) -> str:

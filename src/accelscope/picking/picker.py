@@ -21,6 +21,7 @@ from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.views.wording import size_text
 
 POLL_SECONDS = 1.0
+_INTERVALS_FOR_A_RESET = 5
 _ATTEMPTS = 6
 _LONGEST_PAUSE_SECONDS = 0.08
 
@@ -70,7 +71,11 @@ def pick(
                 if on_wait:
                     on_wait(report)
                     on_wait = None
-                time.sleep(max(min(interval, give_up - time.monotonic()), 0))
+                pause = interval
+                if any(card.unhealthy is True for card in market.cards):
+                    sampler.close()  # An open driver would block the reset that the card needs.
+                    pause *= _INTERVALS_FOR_A_RESET
+                time.sleep(max(min(pause, give_up - time.monotonic()), 0))
                 snapshot = sampler.sample(BASELINE_SECONDS)
     except BaseException:
         claims.release()
