@@ -9,6 +9,7 @@ import pytest
 
 import accelscope
 from accelscope.appraisal.busy import why_busy
+from accelscope.appraisal.run import starter
 from appraisal.harness import STAND_INS, appraise, bursts, payloads
 from support import PATIENCE, eventually, is_running, run, started, text
 
@@ -40,7 +41,7 @@ def box(simulate, monkeypatch, tmp_path):
 )
 def test_a_busy_card_is_refused_before_it_is_opened(box, tmp_path, card, words):
     done = appraise(box("10=refuses", card), tmp_path / "out", "--unsigned")
-    assert done.returncode == 1 and words in done.stderr and "--force" in done.stderr
+    assert done.returncode == 3 and words in done.stderr and "--force" in done.stderr
     assert "kernel image" not in done.stderr and not list((tmp_path / "out").iterdir())
 
 
@@ -86,7 +87,7 @@ def test_an_interruption_keeps_the_finished_card_and_leaves_no_engine(box, tmp_p
         pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
         if number == signal.SIGINT:
             rival = appraise(machine, tmp_path / "rival", "--device", 1)
-            assert rival.returncode == 1 and "claimed" in rival.stderr
+            assert rival.returncode == 3 and "claimed" in rival.stderr
         process.send_signal(number)
         said = process.communicate(timeout=PATIENCE)[1]
     eventually(lambda: not is_running(pid))
@@ -94,8 +95,8 @@ def test_an_interruption_keeps_the_finished_card_and_leaves_no_engine(box, tmp_p
     assert payloads(out)[FIRST]["capability"]["interconnect"]["peers"][0]["bps"] > 0
     link = next(line for line in text(None, "report", out).splitlines() if "Link to" in line)
     assert "%" in link  # Its spread.
-    checked = text(None, "verify", out, "--trust", tmp_path / "accelscope/signing-key.pem.pub")
-    assert "MISSING for 1 chosen device" in checked
+    checked = run(None, "verify", out)
+    assert checked.returncode == 1 and "MISSING for 1 chosen device" in checked.stdout
 
 
 def test_the_slowdown_temperature_stops_a_card(box, tmp_path):
@@ -111,7 +112,8 @@ def test_an_unsigned_run_needs_no_signing_package(box, tmp_path):
         (tmp_path / f"{name}.py").write_text(f"raise SystemExit('imported {name}')")
     env = {"PYTHONPATH": f"{tmp_path}:{STAND_INS}"}
     done = appraise(box("10"), tmp_path / "out", "--unsigned", env=env)
-    assert done.returncode == 0 and "no engine reaches nvidia:1" in done.stderr, done.stderr
+    assert done.returncode == 3, done.stderr
+    assert done.stdout.splitlines()[-1].startswith("NOT PROVEN: nvidia:1: no engine reaches it")
     assert payloads(tmp_path / "out")[FIRST]["box_report"] is None
 
 
@@ -120,8 +122,70 @@ def test_a_named_card_without_an_engine_says_what_to_install(simulate, tmp_path)
         (tmp_path / f"{name}.py").write_text(f"raise ImportError('No module named {name}')")
     machine, env = simulate(nvidia={"cards": [{}]}), {"PYTHONPATH": str(tmp_path)}
     done = appraise(machine, tmp_path / "out", "--unsigned", "--device", 0, env=env)
-    assert done.returncode == 1 and "PyTorch" in done.stderr and "'.[opencl]'" in done.stderr
+    assert done.returncode == 3 and "PyTorch" in done.stderr and "'.[opencl]'" in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def verdicts(done):
+    document = json.loads(done.stdout)
+    return document["verdict"], {each["device"]: each["verdict"] for each in document["devices"]}
+
+
+def test_a_run_passes_and_verifies_with_the_users_own_key(box, tmp_path):
+    done = appraise(box("10", None, {"lost": True}), tmp_path / "out", "--json", "--device", 0)
+    assert (done.returncode, verdicts(done)) == (0, ("passed", {FIRST: "passed"}))
+    assert "PASSED" in text(None, "verify", *json.loads(done.stdout)["reports"])
+
+
+def test_a_health_fault_fails_a_card_whose_results_are_right(box, tmp_path):
+    machine = box("10", {"ecc_uncorrected": 2})
+    done = appraise(machine, tmp_path, "--json", "--unsigned", "--device", 0)
+    assert (done.returncode, verdicts(done)) == (1, ("failed", {FIRST: "failed"}))
+    (failure,) = payloads(tmp_path)[FIRST]["evidence"]["failures"]
+    assert "2 uncorrected ECC errors" in failure
+
+
+@pytest.mark.parametrize("buses", ["10", "10 20"], ids=["unlisted", "listed"])
+def test_a_lost_card_fails_the_run_and_its_report_is_missing(box, tmp_path, buses):
+    done = appraise(box(buses, None, {"lost": True}), tmp_path / "out", "--json")
+    verdict, devices = verdicts(done)
+    assert (done.returncode, verdict, devices[FIRST]) == (1, "failed", "passed")
+    assert "MISSING" in run(None, "verify", tmp_path / "out").stdout
+
+
+@pytest.mark.parametrize("name", ["1", SECOND, "GPU-0badc0de-1111-2222-3333-444444444444"])
+def test_naming_a_lost_card_is_no_typo(box, tmp_path, name):
+    lost = {"lost": True, "uuid": "GPU-0badc0de-1111-2222-3333-444444444444"}
+    done = appraise(box("10", None, lost), tmp_path / "out", "--unsigned", "--device", name)
+    assert done.returncode == 1 and done.stdout.startswith("FAILED"), done.stderr
+
+
+def test_a_hung_card_fails(box, tmp_path):
+    machine = box("10")
+    hang = {"symbol": "nvmlDeviceGetMemoryInfo*", "card": 1, "action": "hang"}
+    machine.scenario["nvidia"]["faults"] = [hang]
+    machine.update()
+    done = appraise(machine, tmp_path, "--unsigned", "--device", 1, "--timeout", 2)
+    assert done.returncode == 1 and "hung" in done.stdout, done.stderr
+
+
+def test_the_processor_is_no_stand_in_for_a_card(simulate, tmp_path):
+    for name in ("torch", "pyopencl"):
+        (tmp_path / f"{name}.py").write_text(f"raise ImportError('No module named {name}')")
+    env = {"PYTHONPATH": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    done = appraise(
+        simulate(intel={"cards": [{}]}), tmp_path / "out", "--unsigned", "--json", env=env
+    )
+    assert done.returncode == 3
+    assert verdicts(done) == ("not_proven", {"cpu:0": "passed", "intel:0": "not_proven"})
+
+
+def test_the_engine_imports_our_own_package(tmp_path, monkeypatch):
+    (tmp_path / "accelscope").mkdir()
+    (tmp_path / "accelscope/__init__.py").write_text("raise SystemExit('another copy')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with starter(PATIENCE)("numpy") as link:
+        assert link.ask("devices")[0].is_cpu
 
 
 @pytest.mark.parametrize(

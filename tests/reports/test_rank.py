@@ -86,12 +86,21 @@ def test_a_tie_goes_to_bandwidth_and_never_to_a_name(tmp_path, trust):
     assert outcome(rank(trusted_cards(tmp_path, trust))) == (["c", "b", "a"], [])
 
 
-def test_rates_of_different_engines_are_not_ordered_without_a_word(tmp_path):
-    for name in "opencl", "torch":
-        write_run(tmp_path / name, cards=[card(evidence={"engine": {"name": name}})], hostname=name)
-    done = run(None, "rank", tmp_path, "--trust", PUBLIC, "--json")
-    assert done.returncode == 0 and "opencl, torch" in done.stderr
-    assert [each["engine"] for each in json.loads(done.stdout)["cards"]] == ["opencl", "torch"]
+@pytest.mark.parametrize(
+    ("engines", "flags", "ranked"),
+    [
+        (["opencl", "torch"], (), ["torch"]),
+        (["opencl", "opencl", "numpy"], (), ["opencl", "opencl"]),
+        (["opencl", "torch", "theirs"], ("--method", "fma"), ["opencl", "theirs"]),
+    ],
+)
+def test_rates_of_different_methods_are_never_in_one_order(tmp_path, engines, flags, ranked):
+    for n, name in enumerate(engines):
+        cards = [card(evidence={"engine": {"name": name}})]
+        write_run(tmp_path / str(n), cards=cards, hostname=str(n))
+    document = json.loads(text(None, "rank", tmp_path, "--trust", PUBLIC, "--json", *flags))
+    assert [each["engine"] for each in document["cards"]] == ranked
+    assert [each["reason"] for each in document["leftOut"]] == ["not_comparable"]
 
 
 def test_no_card_for_the_need_is_a_failure_that_still_lists_why(fleet):
@@ -207,14 +216,6 @@ def test_an_untrusted_report_cannot_push_a_trusted_one_out(tmp_path, trust, othe
     write_run(tmp_path / "a")
     write_run(tmp_path / "b", other_key, [card(errors_observed=9)], probed_at=LATER)
     assert len(trusted_cards(tmp_path, trust).cards) == 1
-
-
-def test_it_is_said_when_an_older_report_stands_in_for_a_missing_one(tmp_path, trust):
-    write_run(tmp_path)
-    write_run(tmp_path, probed_at=LATER)[0].unlink()
-    fleet = trusted_cards(tmp_path, trust)
-    assert outcome(fleet) == (["gpu-7"], [("gpu-7", "no_report")])
-    assert "the newest is of 2026-01-31" in fleet.left_out[0].detail
 
 
 def test_the_manuals_python_example_runs(tmp_path, monkeypatch, capsys):

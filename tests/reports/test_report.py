@@ -74,14 +74,42 @@ def test_a_bad_or_missing_file_hides_no_other_card(tmp_path):
 def test_two_reports_of_one_card_show_what_changed(tmp_path):
     before = {"tops": {"Fp32": 50.0, "Bf16": 700.0, "Int8": 9.0}, "time_to_throttle_s": None}
     after = {"tops": {"Fp32": 52.0, "Bf16": 630.0}, "null_launch_ns": 4100, "vbios_hash": bytes(32)}
-    noisy = {"spreads": {"throughput.Fp32": 0.08}}
+    noisy = {"spreads": {"throughput.Fp32": 0.08, "throughput.Bf16": 0.02}}
     said = changes(tmp_path, before, after | {"evidence": noisy})
     assert "Fp32 50.0 TOPS 52.0 TOPS +4.0% within spread" in said
     assert "Bf16 700 TOPS 630 TOPS -10.0% worse Int8 9.00 TOPS absent" in said
-    assert "Empty launch 8.20 us 4.10 us -50.0% better" in said
-    assert "Time to throttle never 42 s worse" in said
+    assert "Empty launch 8.20 us 4.10 us -50.0% no spread" in said
+    assert "Time to throttle never 42 s no spread" in said
     assert "Firmware hash" in said
     assert "Warning" not in said and "Usable" not in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "engine", "word"),
+    [
+        (None, None, "none", "no spread"),
+        (0.001, None, "none", "no spread"),
+        (None, 0.001, "none", "no spread"),
+        (0.001, 0.02, "none", "within spread"),
+        (0.001, 0.001, "none", "worse"),
+        (0.001, 0.001, "opencl", "not comparable"),
+    ],
+)
+def test_a_change_is_worse_only_if_both_spreads_support_that(tmp_path, old, new, engine, word):
+    def measured(rate, spread, engine):
+        details = {"spreads": {"throughput.Fp32": spread}, "engine": {"name": engine}}
+        return {"tops": {"Fp32": rate}, "evidence": details}
+
+    said = changes(tmp_path, measured(100.0, old, "none"), measured(98.7, new, engine))
+    assert f"-1.3% {word}" in said
+    assert ("worse" in text(None, "report", tmp_path, "--html")) == (word == "worse")
+
+
+def test_a_report_from_the_future_does_not_hide_a_failure(tmp_path):
+    write_run(tmp_path / "a", probed_at="2999-01-01T00:00:00Z")
+    assert "which is in the future" in shown(tmp_path)
+    write_run(tmp_path / "b", cards=[card(errors_observed=3)])
+    assert "Failed: the memory test saw errors" in shown(tmp_path)
 
 
 @pytest.mark.parametrize(

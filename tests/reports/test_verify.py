@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
-from accelscope.reports import verify
+from accelscope.reports import load_public_keys, verify
 from reports.samples import (
     DATA,
     FIRST,
+    KEY,
     PUBLIC,
     SECOND,
     card,
@@ -19,7 +20,7 @@ from reports.samples import (
     words,
     write_run,
 )
-from support import run, started
+from support import run, started, text
 
 CARD = "card-0000-3b-00.0.json"
 
@@ -43,12 +44,66 @@ def test_kept_reports_of_each_version_verify_show_and_rank(folder):
     assert load(DATA / folder / CARD)["payload"]["report_version"] == folder.split("-no")[0]
 
 
-@pytest.mark.parametrize("flags", [(), ("--json",)])
-def test_no_trusted_key_is_said_loudly(flags):
-    done = run(None, "verify", DATA / "1", *flags)
-    assert done.returncode == 0
-    assert "WARNING: no --trust key" in done.stderr
-    assert ('"trustChecked": false' if flags else "SIGNER IS NOT CHECKED") in words(done.stdout)
+@pytest.mark.parametrize("env", [{}, {"ACCELSCOPE_TRUST": ""}], ids=["unset", "empty"])
+def test_figures_signed_again_by_an_unknown_key_are_not_proven(
+    tmp_path, other_key, own_config, env
+):
+    (path,) = write_run(tmp_path)
+    edit(path, lambda payload: payload["capability"]["throughput"][0].update(tops=999))
+    for each in tmp_path.iterdir():
+        sign_as_is(each, load(each)["payload"], other_key)
+    done = run(None, "verify", tmp_path, env=env)
+    last = done.stdout.splitlines()[-1]
+    assert done.returncode == 3 and last.startswith("NOT PROVEN") and "--trust" in last
+    assert not any(line.startswith(("ok", "Signed")) for line in done.stdout.splitlines())
+    done = run(None, "verify", tmp_path, "--json", env=env)
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["verdict"], document["holds"]) == (3, "not_proven", False)
+    assert (verify(tmp_path).verdict, verify(tmp_path, None).holds) == ("not_proven", False)
+    for flags in (), ("--html",):
+        shown = run(None, "report", tmp_path, *flags, env=env).stdout
+        assert "Signer not checked" in shown and "verified" not in shown.lower()
+    assert not list(own_config.iterdir())
+
+
+@pytest.mark.parametrize(("source", "name"), [(KEY, ""), (PUBLIC, ".pub")], ids=["key", "public"])
+def test_the_users_own_key_is_trusted_unless_others_are_named(
+    tmp_path, own_config, other_key, source, name
+):
+    (own_config / "accelscope").mkdir()
+    shutil.copy(source, own_config / f"accelscope/signing-key.pem{name}")
+    write_run(tmp_path / "own")
+    write_run(tmp_path / "theirs", other_key)
+    document = json.loads(text(None, "verify", tmp_path / "own", "--json"))
+    assert (document["verdict"], document["holds"]) == ("passed", True)
+    assert verify(tmp_path).verdict == "not_proven"
+    assert verify(tmp_path / "own", load_public_keys(f"{other_key}.pub")).verdict == "failed"
+
+
+def test_a_failure_outranks_an_unknown_signer(tmp_path):
+    edit(write_run(tmp_path)[0], lambda payload: payload.update(extra=1))
+    assert run(None, "verify", tmp_path).returncode == 1
+
+
+@pytest.mark.parametrize("chosen", [None, [FIRST, SECOND]], ids=["unsaid", "chosen"])
+@pytest.mark.parametrize("named", ["", "box.json"])
+def test_a_run_whose_card_files_were_all_deleted_fails(tmp_path, chosen, named):
+    for path in write_run(tmp_path, cards=[card(FIRST), card(SECOND)], chosen=chosen):
+        path.unlink()
+    done = run(None, "verify", tmp_path / named, "--trust", PUBLIC, "--json")
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["verdict"], document["holds"]) == (1, "failed", False)
+    assert "MISSING for 2 chosen devices" in done.stderr
+
+
+def test_naming_only_the_good_files_hides_no_missing_one(tmp_path, trust):
+    kept, other = write_run(tmp_path, cards=[card(FIRST), card(SECOND)], chosen=[FIRST, SECOND])
+    assert verify(kept, trust).holds
+    assert verify(tmp_path / "box.json", trust).verdict == "not_proven"
+    edit(other, lambda payload: payload.update(extra=1))
+    assert verify(kept, trust).verdict == "failed"
+    other.unlink()
+    assert verify(kept, trust).verdict == "failed"
 
 
 def test_an_empty_trust_value_does_not_turn_the_check_off():
@@ -58,7 +113,6 @@ def test_an_empty_trust_value_does_not_turn_the_check_off():
 
 def test_figures_signed_again_by_someone_else_are_untrusted(tmp_path, other_key, trust):
     write_run(tmp_path, other_key)
-    assert verify(tmp_path, None).holds
     assert reasons(tmp_path, trust) == {"box.json": ["untrusted"], CARD: ["untrusted"]}
     both = ("--trust", f"{other_key}.pub", tmp_path, "--trust", PUBLIC, DATA / "1")
     assert run(None, "verify", *both).returncode == 0
@@ -109,8 +163,8 @@ def test_the_card_and_its_peers_must_be_in_the_box(tmp_path, trust):
     assert reasons(tmp_path, trust)[CARD] == ["not_in_box", "not_in_box"]
 
 
-def test_a_missing_card_file_is_noted(tmp_path):
-    write_run(tmp_path, cards=[card(FIRST), card(SECOND)])[1].unlink()
+def test_a_device_that_was_not_chosen_is_only_noted(tmp_path):
+    write_run(tmp_path, addresses=(FIRST, SECOND), chosen=[FIRST])
     done = run(None, "verify", tmp_path, "--trust", PUBLIC)
     assert done.returncode == 0
     assert f"lists {SECOND}, and this run has no report of it" in words(done.stdout)
@@ -125,9 +179,8 @@ def test_a_missing_report_of_a_chosen_device_is_called_missing(tmp_path, trust, 
     shutil.copy(kept, lost)  # A copy of the other is no stand-in.
     for command in "verify", "report", "rank":
         done = run(None, command, tmp_path, "--trust", PUBLIC)
-        assert done.returncode == 0 and f"{chosen[1]}, and a report is MISSING" in words(
-            done.stdout
-        )
+        assert done.returncode == (command == "verify")
+        assert f"{chosen[1]}, and a report is MISSING" in words(done.stdout)
 
 
 @pytest.mark.parametrize(
@@ -239,14 +292,32 @@ def test_what_cannot_be_read_fails_without_hanging(tmp_path, trust):
     assert list(reasons(tmp_path, trust).values()) == [["invalid"]] * 4
 
 
-@pytest.mark.parametrize("command", ["verify", "report", "rank"])
-def test_a_failure_is_not_lost_when_the_reader_stops_early(other_key, command):
+def status_with_no_reader(*arguments):
+    """As in `2>&1 | true`."""
     reader, writer = os.pipe()
     os.close(reader)
-    with started(None, command, DATA, "--trust", f"{other_key}.pub", stdout=writer) as process:
+    with started(None, *arguments, stdout=writer, stderr=writer) as process:
         os.close(writer)
-        assert "Broken" not in process.stderr.read()
-        assert process.wait() == 1
+        return process.wait()
+
+
+@pytest.mark.parametrize(
+    "command", ["verify", "verify --json", "report", "report --html=/dev/stdout", "rank"]
+)
+def test_a_failure_is_not_lost_when_the_reader_stops_early(other_key, command):
+    assert status_with_no_reader(*command.split(), DATA, "--trust", f"{other_key}.pub") == 1
+
+
+def test_no_file_or_other_status_is_lost_when_the_reader_stops_early(tmp_path):
+    key, reports, page = tmp_path / "key.pem", tmp_path / "run", tmp_path / "page.html"
+    write_run(reports, None, [card(FIRST), card(SECOND)])
+    assert status_with_no_reader("keygen", key) == 0
+    assert status_with_no_reader("sign", reports, "--key", key) == 0
+    assert verify(reports, load_public_keys(f"{key}.pub")).holds
+    assert status_with_no_reader("sign", reports, "--key", KEY) == 1
+    assert status_with_no_reader("verify", reports) == 3
+    assert status_with_no_reader("report", reports, "--html", page) == 0
+    assert page.read_text().endswith("</html>\n")
 
 
 def test_nothing_to_check_is_a_failure(tmp_path):

@@ -18,7 +18,8 @@ _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspat
 # The empty entry of sys.path is the working folder, whose files must not stand in for ours.
 _BOOTSTRAP = (
     "import sys; _, home, module, link, parent = sys.argv;"
-    "sys.path[:] = [*filter(None, sys.path), home];"
+    "sys.path[:] = [home, *filter(None, sys.path)];"
+    "import accelscope; sys.path.append(sys.path.pop(0));"  # Ours, whatever PYTHONPATH holds.
     "from accelscope.appraisal.bench import serve; serve(module, int(link), int(parent))"
 )
 # These overrule the choice between Fp32 and Tf32. NVIDIA's own images set the first.

@@ -23,6 +23,8 @@ def box(host: Host, found: Survey, started: float, ambient: float | Absent) -> F
     drivers = {address_of(card): card.driver_version for card in found.cards}
     for target in (*found.reachable, *found.chosen):
         drivers[target.address] = driver_version(target, target.routes[0])
+    # No engine reaches a lost card. Its report is missing, so that no older one stands in for it.
+    chosen = [*(target.address for target in found.chosen), *map(address_of, found.faulty)]
     return {
         "probed_at": started,
         "host": {
@@ -37,7 +39,7 @@ def box(host: Host, found: Survey, started: float, ambient: float | Absent) -> F
         ],
         "ambient_c": ambient,
         "probe_suite_version": PROBE_VERSION,
-        "evidence": {"chosen_devices": [target.address for target in found.chosen]},
+        "evidence": {"chosen_devices": chosen},
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from accelscope.appraisal import card, identity
+from accelscope.appraisal import card, identity, judging
 from accelscope.appraisal.busy import busy_cards
 from accelscope.appraisal.child import Child
 from accelscope.appraisal.progress import Progress
@@ -48,7 +48,7 @@ class Run:
     duration: float
     ambient: float | Absent
     force: bool
-    is_whole: bool = True  # Every chosen device was measured, and without a failure.
+    judged: list[judging.Judged] = field(default_factory=list)  # Each device that had its turn.
     _claims: dict[str, bool] = field(default_factory=dict)
 
     def results(self) -> Iterator[Result]:
@@ -61,20 +61,25 @@ class Run:
             self.progress.begin(f"{target}{count}", plan, len(chosen) - number)
             self.progress.step("making sure that it is idle" if target.card else "starting")
             busy = self._why_busy([target]).get(target.address)
+            faults = judging.health_faults(self.watch, target.card)
             if busy and not self.force:
-                self._give_up(f"not measured: {busy}; --force measures it all the same")
+                self._give_up(target, faults, f"{busy}; --force measures it all the same")
                 continue
             try:
-                result = self._measure(target, busy)
+                result = self._measure(target, busy, faults)
             except Unmeasured as problem:
-                self._give_up(f"not measured: {problem.absent.detail}")
+                why = problem.absent.detail
+                self._give_up(target, [*faults, why] if problem.is_fault else faults, why)
             else:
-                self.is_whole &= not result.evidence["failures"]
+                self.judged.append(
+                    judging.measured(target.address, *result, self.watch, target.card)
+                )
                 yield result
 
-    def _give_up(self, message: str) -> None:
-        self.is_whole = False
-        self.progress.say(message)
+    def _give_up(self, target: Target, failures: list[str], why: str) -> None:
+        judged = judging.not_measured(target.address, failures, why)
+        self.judged.append(judged)
+        self.progress.say(f"not measured: {judged.outcome.summary}")
 
     def _why_busy(self, targets: list[Target]) -> dict[str, str]:
         busy = busy_cards(self.watch, [target.card.id for target in targets if target.card])
@@ -87,7 +92,7 @@ class Run:
                 reasons[target.address] = why
         return reasons
 
-    def _measure(self, target: Target, busy: str | None) -> Result:
+    def _measure(self, target: Target, busy: str | None, faults: list[str]) -> Result:
         began, host = self.clock.monotonic(), self.watch.host
         with Rig(target.routes, self.start) as rig:
             sensor = partial(self._reading, target)
@@ -98,6 +103,11 @@ class Run:
                 trial.warn(f"measured under --force: {busy}")
             peers = partial(self._peers, target, trial)
             figures = card.measure(trial, Space(trial, target, Host()), peers)
+            if target.card:
+                self.watch.fresh()
+        # In the report, a fault keeps the card out of `rank`.
+        for fault in dict.fromkeys(faults + judging.health_faults(self.watch, target.card)):
+            trial.fail(f"health: {fault}")
         capability = {
             "identity": identity.identity(host, target),
             "environment": {

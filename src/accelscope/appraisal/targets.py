@@ -12,8 +12,9 @@ from accelscope.appraisal.rig import Start
 from accelscope.appraisal.telemetry import Watch
 from accelscope.appraisal.terms import Device, Unmeasured
 from accelscope.model.absent import Reason
-from accelscope.model.selection import one_card
-from accelscope.model.snapshot import Accelerator
+from accelscope.model.health import FAULT
+from accelscope.model.selection import UnreadableDevice, resolve_device
+from accelscope.model.snapshot import Accelerator, Backend, BackendState
 
 CPU = "cpu:0"
 _ENGINES = {"auto": ("torch", "opencl"), "torch": ("torch",), "opencl": ("opencl",), "cpu": ()}
@@ -55,6 +56,9 @@ class Survey:
     chosen: list[Target] = field(default_factory=list)
     missed: list[Accelerator] = field(default_factory=list)
     excuses: list[str] = field(default_factory=list)  # Why engines list nothing.
+    faulty: list[Accelerator] = field(default_factory=list)  # Those of `missed` with a fault.
+    unfound: dict[str, str] = field(default_factory=dict)  # Names whose card may be lost, and why.
+    unlisted: dict[str, str] = field(default_factory=dict)  # Where more cards or partitions may be.
 
 
 def address_of(card: Accelerator) -> str:
@@ -75,10 +79,16 @@ def survey(watch: Watch, start: Start, engine: str, names: Sequence[str], force:
         _place([device for device in listed if not device.is_cpu], found, watch, start, force)
     if wanted:
         for name in wanted:
-            _choose(name, found)
+            _choose(name, found, watch.snapshot.backends)
     elif not is_cpu_alone:
         found.chosen = list(found.reachable)
         found.missed = [card for card in found.cards if not _targets_on(card, found)]
+        found.unlisted |= _unlisted(watch.snapshot.backends, found.cards)
+        for card in found.cards:
+            _note_unreached_partitions(card, found)
+    found.faulty = [
+        card for card in found.missed if any(one.severity == FAULT for one in watch.health(card))
+    ]
     if CPU in wanted or not (wanted or found.chosen):
         if engine in ("auto", "cpu"):
             listed = _list("numpy", start, found)
@@ -87,6 +97,30 @@ def survey(watch: Watch, start: Start, engine: str, names: Sequence[str], force:
         elif CPU in wanted and listed:
             raise ValueError(f"--engine {engine} does not list the processor; --engine cpu does")
     return found
+
+
+def _unlisted(backends: Sequence[Backend], cards: Sequence[Accelerator]) -> dict[str, str]:
+    """The backends that may have more cards than they listed, as `check` judges that."""
+    with_cards = {card.manufacturer for card in cards}
+    return {
+        each.name: f"some cards may not be listed ({each.detail}); see `accelscope doctor`"
+        for each in backends
+        if (each.state is BackendState.OK and each.detail)
+        or (
+            each.state is BackendState.FAILED
+            and each.name not in with_cards
+            and each.reason is not Reason.DRIVER_ERROR  # A library on a machine without its cards.
+        )
+    }
+
+
+def _note_unreached_partitions(card: Accelerator, found: Survey) -> None:
+    reached = len(_targets_on(card, found))
+    if isinstance(card.partitions, tuple) and 0 < reached < len(card.partitions):
+        found.unlisted[f"{card.manufacturer}:{card.index}"] = (
+            f"an engine reaches only {reached} of its {len(card.partitions)} partitions; "
+            "make each visible in turn, and name it with --device"
+        )
 
 
 def _list(engine: str, start: Start, found: Survey) -> list[Device]:
@@ -148,11 +182,14 @@ def _targets_on(card: Accelerator, found: Survey) -> list[Target]:
     return [each for each in found.reachable if each.card and each.card.id == card.id]
 
 
-def _choose(name: str, found: Survey) -> None:
+def _choose(name: str, found: Survey, backends: Sequence[Backend]) -> None:
     targets = [each for each in found.reachable if each.address == name]
     if not targets and name != CPU:
         try:
-            card = one_card(name, found.cards)
+            card = resolve_device(name, found.cards, backends)
+        except UnreadableDevice as problem:
+            found.unfound[name] = str(problem)
+            return
         except ValueError as problem:
             others = "".join(f", {each.address}" for each in found.reachable if not each.card)
             raise ValueError(f"{problem}; there is also cpu{others}") from None
@@ -160,6 +197,8 @@ def _choose(name: str, found: Survey) -> None:
         if name.startswith("mig-"):
             partitions = [(each, binding.partition_of(each.routes[0], card)) for each in targets]
             targets = [each for each, part in partitions if part and part.id.lower() == name]
+        else:
+            _note_unreached_partitions(card, found)
         if not targets and card not in found.missed:
             found.missed.append(card)
     found.chosen += [each for each in targets if each not in found.chosen]

@@ -10,12 +10,15 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import FAULT
 from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.sampling.checkup import Finding, findings
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 
 _INTERVAL_SECONDS = 0.5
 _STALE_SECONDS = 3.0
+_UNLISTED = "the driver no longer lists the card"
 
 
 class Reading(NamedTuple):
@@ -50,7 +53,7 @@ class Watch:
         self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
 
     def __enter__(self) -> Watch:
-        self._newest = self._sampler.sample(BASELINE_SECONDS), time.monotonic()
+        self._sample(BASELINE_SECONDS)
         if self.snapshot.accelerators:
             self._thread.start()
         return self
@@ -67,8 +70,21 @@ class Watch:
     def fresh(self) -> Snapshot:
         with self._lock:
             if not self._done.is_set():
-                self._newest = self._sampler.sample(), time.monotonic()
+                self._sample()
         return self.snapshot
+
+    def health(self, card: Accelerator) -> list[Finding]:
+        """What `check` would say of the card at the newest reading."""
+        if seen := self._seen.get(card.id):
+            return list(findings([seen], (), None))
+        subject = f"{card.manufacturer}:{card.index}"
+        return [Finding(subject, FAULT, "device_lost", _UNLISTED)]
+
+    def _sample(self, *baseline_seconds: float) -> None:
+        self._newest = self._sampler.sample(*baseline_seconds), time.monotonic()
+        self._seen = {
+            card.id: (card, seen.reading.fault) for card, _, seen in self._sampler.sightings
+        }
 
     def reading(self, card_id: str, fresh: bool = False) -> Reading:
         if fresh:
@@ -76,7 +92,7 @@ class Watch:
         snapshot, read_at = self._newest
         card = next((each for each in snapshot.accelerators if each.id == card_id), None)
         if card is None:
-            return unread(Absent(Reason.DEVICE_LOST, "the driver no longer lists the card"))
+            return unread(Absent(Reason.DEVICE_LOST, _UNLISTED))
         if (age := time.monotonic() - read_at) > _STALE_SECONDS:
             return unread(Absent(Reason.STALE, f"the newest reading is {age:.0f} s old"))
         return Reading(

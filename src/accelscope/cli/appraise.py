@@ -8,14 +8,15 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.errors import WrongUsage, warn
 from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import conclude
 from accelscope.cli.signers import declare_signer, plain_failures, signer_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 
 if TYPE_CHECKING:
+    from accelscope.appraisal.judging import Judged
     from accelscope.appraisal.run import Run
-    from accelscope.appraisal.targets import Survey
     from accelscope.reports.writing import RunWriter
 
 EXAMPLES = """\
@@ -36,11 +37,12 @@ def declare(parser: Parser) -> None:
     declare_signer(parser)
     parser.switch("--unsigned", "sign nothing; `accelscope sign` can do so elsewhere")
     parser.switch("--force", "measure a card that is busy, or may be", has_variable=False)
+    parser.switch("--json", "print the verdicts and the reports' paths as JSON")
     declare_looks(parser)
 
 
 def run(options: Options) -> int:
-    from accelscope.appraisal import identity
+    from accelscope.appraisal import identity, judging
     from accelscope.appraisal.progress import Progress
     from accelscope.appraisal.run import Run, starter
     from accelscope.appraisal.targets import survey
@@ -57,35 +59,37 @@ def run(options: Options) -> int:
             found = survey(watch, start, options.engine, options.device, options.force)
         except ValueError as problem:
             raise WrongUsage(str(problem)) from None
-        is_shortfall = _tell_of_missed(found, is_named=bool(options.device))
+        unreached = list(judging.unreached(found, watch))
+        for each in unreached:
+            warn(f"{each.device}: not measured: {each.outcome.summary}")
         progress, claim = Progress(sys.stderr, time.monotonic), Claims(watch.host).take
         limits = options.duration, ambient, options.force
         appraisal = Run(found, watch, start, claim, time, progress, *limits)
         box = identity.box(watch.host, found, started, ambient)
-        with RunWriter(options.out, box, signer) as writer:
-            paths = _write_each(appraisal, writer)
+        paths = []
+        if found.chosen:
+            with RunWriter(options.out, box, signer) as writer:
+                paths = _write_each(appraisal, writer)
+    devices = [*appraisal.judged, *unreached]
+    outcome = judging.outcome(devices, found.excuses)
+    if options.json:
+        return conclude(outcome, _document(devices, paths))
     if paths:
         from accelscope.cli.summary import print_summary
 
         print_summary(paths, terminal_of(options), signer.public_key if signer else None)
-    return 0 if appraisal.is_whole and not is_shortfall else 1
+    return conclude(outcome)
 
 
-def _tell_of_missed(found: Survey, is_named: bool) -> bool:
-    """Whether a card that must have been meant goes without a report.
-
-    Beside cards that were reached, one that was not is a display, or hidden on purpose.
-    """
-    excuses = f" ({'; '.join(found.excuses)})" if found.excuses else ""
-    if found.missed:
-        names = ", ".join(f"{card.manufacturer}:{card.index}" for card in found.missed)
-        warn(f"no engine reaches {names}{excuses}")
-        excuses = ""
-    if not found.chosen:
-        raise Failed(f"there is nothing to measure{excuses}")
-    is_cpu_alone = all(target.is_cpu for target in found.chosen)
-    has_own_memory = any(card.memory_kind == "dedicated" for card in found.missed)
-    return bool(found.missed) and (is_named or (is_cpu_alone and has_own_memory))
+def _document(devices: list[Judged], paths: list[Path]) -> dict[str, object]:
+    return {
+        "schema": 1,
+        "devices": [
+            {"device": name, "verdict": its.verdict.value, "detail": its.summary}
+            for name, its in devices
+        ],
+        "reports": [*map(str, paths)],
+    }
 
 
 def _write_each(appraisal: Run, writer: RunWriter) -> list[Path]:

@@ -6,6 +6,7 @@ import os
 
 from accelscope.cli.errors import WrongUsage
 from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import write
 from accelscope.cli.signers import plain_failures
 from accelscope.model.text import inert
 
@@ -29,7 +30,9 @@ def run(options: Options) -> int:
 
         public = generate_key(options.file)
         (key,) = load_public_keys(public)
-    print(f"Private key  {inert(options.file)} (keep it secret)")
-    print(f"Public key   {inert(str(public))} (for --trust)")
-    print(f"Fingerprint  {fingerprint(key)}")
+    write(
+        f"Private key  {inert(options.file)} (keep it secret)\n"
+        f"Public key   {inert(str(public))} (for --trust)\n"
+        f"Fingerprint  {fingerprint(key)}\n"
+    )
     return 0

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from typing import TYPE_CHECKING
 
 from accelscope.cli.errors import WrongUsage, warn
 from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import write
 from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_trust,
-    emit,
-    emit_json,
     paths_of,
     plain_failures,
     trust_of,
 )
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.picking.wishes import checked_size
-from accelscope.reports.format import DEFAULT_PRECISION, PRECISIONS, checked_precision
+from accelscope.reports.format import DEFAULT_PRECISION, METHODS, PRECISIONS, checked_precision
 
 if TYPE_CHECKING:
     from accelscope.reports.cards import Card
@@ -37,19 +38,19 @@ def declare(parser: Parser) -> None:
     meaning = f"one of {', '.join(PRECISIONS)} ({DEFAULT_PRECISION})"
     parser.value("--precision", "P", checked_precision, DEFAULT_PRECISION, meaning)
     parser.value("--min-memory", "SIZE", checked_size, 0, "usable memory, such as 40GiB")
+    parser.choice("--method", METHODS, None, "which kind of rate to order (the commonest)")
     parser.switch("--json", "print the order as JSON")
     declare_looks(parser)
 
 
 def run(options: Options) -> int:
-    from accelscope.reports.evidence import engine
     from accelscope.reports.fleet import rank, trusted_cards
 
     if not options.trust:
         raise WrongUsage("rank needs --trust FILE, since anyone can sign their own figures")
     with plain_failures():
         fleet = trusted_cards(paths_of(options), trust_of(options) or ())
-    ranked = rank(fleet, options.precision, options.min_memory)
+    ranked = rank(fleet, options.precision, options.min_memory, options.method)
     if options.json:
         document = {
             "schema": 1,
@@ -62,15 +63,13 @@ def run(options: Options) -> int:
                 for path, host, address, reason, detail in ranked.left_out
             ],
         }
-        emit_json(document)
+        write(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
     else:
         from accelscope.cli.ranking import ranking_text
 
-        emit(ranking_text(ranked, options.precision, terminal_of(options)))
+        write(ranking_text(ranked, options.precision, terminal_of(options)))
     if len(probes := sorted({card.probe_version for card in ranked.cards})) > 1:
         warn(f"these cards were measured by different probe versions: {', '.join(probes)}")
-    if len(engines := sorted({name for card in ranked.cards if (name := engine(card))})) > 1:
-        warn(f"these cards were measured by engines whose rates differ: {', '.join(engines)}")
     if not ranked.cards:
         warn("no card qualifies")
     return 0 if ranked.cards else 1

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import write
 from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_trust,
-    emit,
     paths_of,
     plain_failures,
     trust_of,
@@ -52,18 +53,18 @@ def run(options: Options) -> int:
             warn(gap)
         raise Failed("there is no card report to show")
     if options.html is None:
-        emit(summary_text(shown, terminal_of(options)))
+        write(summary_text(shown, terminal_of(options)))
     else:
         from accelscope.reports.showing.page import page
 
-        _write(page(shown), options.html)
+        _save(page(shown), options.html)
     failing = [
         report
         for report in verification.reports
         if standing(report).tone == "bad" or (trust and report.problems)
     ]
     for report in failing:
-        warn(f"{report.path} does not verify: {report.problems[0].detail}")
+        warn(f"{report.path} does not verify: {report.faults[0].detail}")
     return 1 if failing else 0
 
 
@@ -75,13 +76,14 @@ def _check_target(target: str) -> None:
         raise WrongUsage(f"--html: {target!r} is not a page's name, such as report.html")
 
 
-def _write(page: str, target: str) -> None:
+def _save(page: str, target: str) -> None:
     from accelscope.reports.storing import replace_file
 
     if target == "-":
-        emit(page)
+        write(page)
     elif os.path.exists(target) and not os.path.isfile(target):  # Such as /dev/stdout.
-        Path(target).write_text(page, "ascii")
+        with contextlib.suppress(BrokenPipeError):
+            Path(target).write_text(page, "ascii")
     else:
         replace_file(Path(os.path.realpath(target)), page.encode())
         warn(f"wrote {target}")

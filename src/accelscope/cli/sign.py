@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from accelscope.cli.errors import warn
 from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import write
 from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_signer,
-    emit,
     paths_of,
     signer_of,
 )
@@ -37,5 +37,5 @@ def run(options: Options) -> int:
         if refusal:
             warn(f"did not sign {path}: {refusal}")
         else:
-            emit(f"signed  {inert(str(path))}\n")
+            write(f"signed  {inert(str(path))}\n")
     return 1 if any(outcomes.values()) else 0

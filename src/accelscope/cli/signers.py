@@ -1,11 +1,9 @@
-"""What the commands that sign or read reports share: paths, keys and output."""
+"""What the commands that sign or read reports share: paths and keys."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.options import Flag, Options, Parser
 from accelscope.reports.errors import ReportError
+from accelscope.reports.trust import default_key_path
 
 if TYPE_CHECKING:
     from accelscope.reports.signatures import Signer
@@ -71,19 +70,6 @@ def plain_failures(otherwise: str = "") -> Iterator[None]:
         raise Failed(f"signatures need {package}: `{install}`{otherwise}") from None
 
 
-def emit(text: str) -> None:
-    """A reader that stops early, as `head` does, must not turn a failed check into status 0."""
-    try:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def emit_json(document: object) -> None:
-    emit(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
-
-
 def signer_of(options: Options) -> Signer:
     instead = ", or appraise with --unsigned and sign elsewhere"
     with plain_failures(instead if hasattr(options, "unsigned") else ""):
@@ -112,12 +98,8 @@ def _files(text: str) -> tuple[str, ...]:
 def _default_key() -> Path:
     from accelscope.reports.keys import generate_key
 
-    folder = os.environ.get("XDG_CONFIG_HOME", "")
-    if not os.path.isabs(folder):
-        folder = os.path.expanduser("~/.config")
-    if not os.path.isabs(folder):
+    if (key := default_key_path()) is None:
         raise Failed("there is no home folder to keep a key in; name one with --key")
-    key = Path(folder, "accelscope", "signing-key.pem")
     if not os.path.lexists(key):
         try:
             public = generate_key(key)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from accelscope.cli.output import write
 from accelscope.cli.page import Page
-from accelscope.cli.signers import emit
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence, units
 from accelscope.reports.cards import Card
@@ -36,7 +36,7 @@ _CHANGE_COLUMNS = (
 def print_summary(paths: Sequence[Path], terminal: Terminal, own_key: bytes | None = None) -> None:
     """For a run that has just been written, with the public key that signed it."""
     shown = facts.overview(verify(paths, [own_key] if own_key else None))
-    emit(summary_text(shown, terminal))
+    write(summary_text(shown, terminal))
 
 
 def summary_text(overview: facts.Overview, terminal: Terminal) -> str:

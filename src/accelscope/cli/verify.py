@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from accelscope.cli.errors import warn
 from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import conclude, write
 from accelscope.cli.signers import (
     PathsParser,
     declare_paths,
     declare_trust,
-    emit,
-    emit_json,
     paths_of,
     plain_failures,
     trust_of,
@@ -28,10 +26,6 @@ EXAMPLES = """\
   accelscope verify reports --trust seller.pem.pub
   accelscope verify fleet/ --trust east.pub --trust west.pub --json
 """
-_NO_TRUST = (
-    "WARNING: no --trust key was given, so this does NOT show who signed. Anyone can change "
-    "the figures and sign them again, under any name."
-)
 
 
 def declare(parser: Parser) -> None:
@@ -48,45 +42,41 @@ def run(options: Options) -> int:
         trust = trust_of(options)
         verification = verify(paths_of(options), trust)
     if options.json:
-        document = _document(verification, trust is not None)
-        emit_json(document)
-    else:
-        emit(_text(verification, trust is not None, terminal_of(options)))
-    if trust is None:
-        warn(_NO_TRUST)
-    return 0 if verification.holds else 1
+        return conclude(verification.outcome, _document(verification, trust is not None))
+    write(_text(verification, terminal_of(options)))
+    return conclude(verification.outcome)
 
 
-def _text(verification: Verification, has_trust: bool, terminal: Terminal) -> str:
+def _text(verification: Verification, terminal: Terminal) -> str:
     from accelscope.cli.page import Page
     from accelscope.reports.showing.facts import WHAT_A_SIGNATURE_SHOWS, signer_name
-    from accelscope.reports.units import counted
 
     page, reports = Page(terminal), verification.reports
     for report in reports:
-        if report.problems:
+        if report.faults:
             page.say(str(report.path), "red", "FAILED  ")
+        elif report.problems:
+            page.say(str(report.path), "yellow", "UNKNOWN ")
         else:
-            page.say(str(report.path), "green" if has_trust else "yellow", "ok      ")
+            page.say(str(report.path), "green", "ok      ")
         for problem in report.problems:
             page.say(f"{problem.reason}: {problem.detail}", lead=" " * 8)
     for gap in verification.unreported:
-        page.say(f"{gap.box.path}: {gap.detail}", "yellow", "note    ")
+        style, lead = ("red", "FAILED  ") if gap.times_chosen else ("yellow", "note    ")
+        page.say(f"{gap.box.path}: {gap.detail}", style, lead)
     for path in verification.ignored:
         page.say(f"{path} is not a report", "dim", "note    ")
     page.gap()
-    good = [report for report in reports if not report.problems]
-    for name, key in dict.fromkeys((signer_name(each), each.key_fingerprint) for each in good):
-        page.say(f"{'Signed by' if has_trust else 'The signer claims to be'} {name}, key {key}")
-    files = counted(len(reports), "file")
-    if not verification.holds:
-        page.say(f"{len(reports) - len(good)} of {files} failed.", "red")
-    elif has_trust:
-        page.say(f"{files} verified with trusted keys. {WHAT_A_SIGNATURE_SHOWS}", "green")
-    else:
-        page.say(f"{files} intact, but the SIGNER IS NOT CHECKED: give --trust.", "yellow")
-    if missing := sum(bool(gap.times_chosen) for gap in verification.unreported):
-        page.say(f"A report is MISSING for {counted(missing, 'chosen device')}.", "yellow")
+    signers = (
+        f"{'The signer claims to be' if each.problems else 'Signed by'} {signer_name(each)}, "
+        f"key {each.key_fingerprint}"
+        for each in reports
+        if not each.faults
+    )
+    for signer in dict.fromkeys(signers):
+        page.say(signer)
+    if verification.holds:
+        page.say(WHAT_A_SIGNATURE_SHOWS)
     return page.text()
 
 
@@ -94,7 +84,7 @@ def _document(verification: Verification, has_trust: bool) -> dict[str, object]:
     return {
         "schema": 1,
         "holds": verification.holds,
-        "trustChecked": has_trust,
+        "trustChecked": has_trust or all(each.has_trusted_key for each in verification.reports),
         "reports": [
             {
                 "path": str(report.path),

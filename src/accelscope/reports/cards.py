@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.reports.checking import moment
+from accelscope.reports.dating import started
 from accelscope.reports.format import (
     MOST_CHARACTERS,
     PRECISIONS,
@@ -114,12 +114,6 @@ def card_of(report: Report) -> Card:
         evidence=evidence,
         report=report,
     )
-
-
-def started(report: Report) -> datetime:
-    found = moment(report.payload["probed_at"]) if report.payload else None
-    assert found is not None
-    return found
 
 
 def host_of(box: Report | None) -> Json:

@@ -6,10 +6,11 @@ from typing import Any
 
 from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card, text_of
-from accelscope.reports.format import Json, mapping
+from accelscope.reports.format import FMA, MATMUL, Json, mapping
 
 Curve = list[tuple[float, float | None]]  # Seconds and a value; None is a gap.
 WIDE_SPREAD = 0.05
+_METHOD_OF_ENGINE = {"torch": MATMUL, "numpy": MATMUL, "opencl": FMA}
 
 
 def failures(card: Card) -> list[str]:
@@ -31,7 +32,8 @@ def cautions(card: Card) -> list[str]:
             thermal(card).get("steady") is False and not is_quick(card)
         ),
     }
-    return [doubt for doubt, holds in doubts.items() if holds] + texts(evidence.get("warnings"))
+    found = [doubt for doubt, holds in doubts.items() if holds]
+    return texts([card.report.misdated]) + found + texts(evidence.get("warnings"))
 
 
 def is_quick(card: Card) -> bool:
@@ -52,6 +54,11 @@ def is_derived(card: Card, path: str) -> bool:
 
 def engine(card: Card) -> str | None:
     return text_of(mapping(card.evidence.get("engine")).get("name"))
+
+
+def method_of(card: Card) -> str | None:
+    """How its rates were measured, if the report says. Rates of two methods do not compare."""
+    return _METHOD_OF_ENGINE.get(engine(card) or "")
 
 
 def versions(card: Card) -> dict[str, str]:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card, card_of, host_of
+from accelscope.reports.dating import now, was_set_aside
 from accelscope.reports.errors import ReportError
-from accelscope.reports.evidence import failures, is_quick
+from accelscope.reports.evidence import failures, is_quick, method_of
 from accelscope.reports.finding import Paths
-from accelscope.reports.format import DEFAULT_PRECISION, checked_precision
+from accelscope.reports.format import DEFAULT_PRECISION, METHODS, checked_precision
 from accelscope.reports.history import gaps, has_replaced, histories, slot_of
 from accelscope.reports.links import address_of
+from accelscope.reports.newer import Doubt, LaterRuns
 from accelscope.reports.units import exact_sizes, when
 from accelscope.reports.verifying import Verification, verify
 
@@ -34,43 +36,91 @@ class Fleet:
 
 
 def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
-    """The newest verified report of each card, unless it recorded a failure."""
+    """The newest verified report of each card, unless it failed or a later run casts doubt."""
     if not trust:
         raise ReportError("no key is trusted, and anyone can sign their own figures")
     verification = verify(paths, trust)
     verified = [card_of(r) for r in verification.reports if r.kind == "card" and not r.problems]
     left_out = [*_unverified(verification)]
-    by_card = histories(verified)
+    by_card, later_runs = histories(verified), LaterRuns(verification)
     by_slot: dict[object, list[Card]] = {}
     for newest, *_ in by_card:
         by_slot.setdefault(slot_of(newest), []).append(newest)
     cards = []
     for history in by_card:
-        newest = history[0]
-        # A clean quick run has no sustained rates to replace older ones, and clears no failure.
-        chosen = next((card for card in history if not is_quick(card) or failures(card)), newest)
+        newest, chosen = history[0], _report_that_counts(history)
         successor = next((c for c in by_slot[slot_of(newest)] if has_replaced(c, newest)), None)
         if successor:
             detail = f"another device was at this address on {_cited(successor)}"
             left_out.append(_left(chosen, "superseded", detail))
         elif faults := failures(chosen):
             left_out.append(_left(chosen, "failed", "; ".join(faults)))
+        elif doubt := _misdating(history) or later_runs.doubt_of(newest):
+            left_out.append(_left(chosen, *doubt))
         else:
             cards.append(chosen)
         detail = f"the card's report that counts is of {_cited(chosen)}"
-        left_out += [_left(card, "superseded", detail) for card in history if card is not chosen]
+        left_out += [
+            _left(card, "misdated", why)
+            if (why := card.report.misdated)
+            else _left(card, "superseded", detail)
+            for card in history
+            if card is not chosen
+        ]
     unreported = (each for each in verification.unreported if not each.box.problems)
-    left_out += [
-        LeftOut(box.path, host_of(box)["hostname"], address, "no_report", detail)
-        for (box, address), detail in gaps(unreported, verified)
-    ]
+    known = {(card.hostname, card.bus_address.lower()) for card in verified}
+    for gap, detail in gaps(unreported, verified):
+        hostname = host_of(gap.box)["hostname"]
+        if gap.times_chosen > 1 or (hostname, gap.bus_address.lower()) not in known:
+            left_out.append(LeftOut(gap.box.path, hostname, gap.bus_address, "no_report", detail))
     return Fleet(tuple(cards), tuple(left_out))
 
 
-def rank(fleet: Fleet, precision: str = DEFAULT_PRECISION, min_memory_bytes: int = 0) -> Fleet:
-    """By sustained rate, then read bandwidth, then usable memory. Absent never qualifies."""
+def _report_that_counts(history: list[Card]) -> Card:
+    """The newest, except that only a full run that is known to be later clears a failure."""
+
+    def clears(card: Card, failed: Card) -> bool:
+        if is_quick(card) or card.report.misdated:
+            return False
+        if was_set_aside(failed.path, by=card.path):
+            return True
+        return not failed.report.misdated and failed.probed_at < card.probed_at <= now()
+
+    for failed in filter(failures, history):
+        if not any(clears(card, failed) for card in history):
+            return failed
+    # A quick run has no sustained rates to replace older ones.
+    usable = (card for card in history if not (is_quick(card) or card.report.misdated))
+    return next(usable, history[0])
+
+
+def _misdating(history: list[Card]) -> Doubt | None:
+    """A report with a wrong date may be the newest, unless a later run has set it aside."""
+    for card in history:
+        is_replaced = any(was_set_aside(card.path, by=other.path) for other in history)
+        if card.report.misdated and not is_replaced:
+            remedy = "correct the host's clock, and appraise again into the same folder"
+            return Doubt("misdated", f"{card.path}: {card.report.misdated}; {remedy}")
+    return None
+
+
+def rank(
+    fleet: Fleet,
+    precision: str = DEFAULT_PRECISION,
+    min_memory_bytes: int = 0,
+    method: str | None = None,
+) -> Fleet:
+    """By sustained rate, then read bandwidth, then usable memory. Absent never qualifies.
+
+    Only rates of one method are ordered: by default, the one that most of the cards have.
+    """
     precision = checked_precision(precision)
+    if method not in (None, *METHODS):
+        raise ValueError(f"{method!r} is not one of {', '.join(METHODS)}")
     verdicts = [(card, _unfit(card, precision, min_memory_bytes)) for card in fleet.cards]
+    methods = [method_of(card) for card, unfit in verdicts if not unfit]
+    wanted = method or max(METHODS, key=methods.count)
+    verdicts = [(card, unfit or _incomparable(card, wanted)) for card, unfit in verdicts]
 
     def score(card: Card) -> list[float]:
         figures = (card.tops[precision], card.bandwidth_read_bps, card.usable_bytes)
@@ -78,6 +128,13 @@ def rank(fleet: Fleet, precision: str = DEFAULT_PRECISION, min_memory_bytes: int
 
     fit = sorted((card for card, unfit in verdicts if not unfit), key=score, reverse=True)
     return Fleet(tuple(fit), (*(unfit for _, unfit in verdicts if unfit), *fleet.left_out))
+
+
+def _incomparable(card: Card, method: str) -> LeftOut | None:
+    if (own := method_of(card)) in (None, method):
+        return None
+    detail = f"its rate is of the method {own}, and this order is of {method}; see --method"
+    return _left(card, "not_comparable", detail)
 
 
 def _unfit(card: Card, precision: str, min_memory_bytes: int) -> LeftOut | None:

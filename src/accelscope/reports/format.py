@@ -11,8 +11,10 @@ COMPLETE, PARTIAL = "1", "1-partial"
 ALGORITHM = "ed25519"
 PRECISIONS = ("Fp32", "Tf32", "Fp16", "Bf16", "Fp8E4M3", "Fp8E5M2", "Int8", "Int4")
 DEFAULT_PRECISION = "Fp32"  # The one that every engine measures.
+METHODS = MATMUL, FMA = "matmul", "fma"  # A matrix product, or the vector units' ceiling.
 NUMBER_LIMIT = 2**53  # From here on, a double no longer holds every integer.
 MOST_CHARACTERS = 1000
+EARLIER_FOLDER = "earlier"  # In a run's folder, with a folder for each run before it.
 THROTTLE_PATH = "thermal.time_to_throttle_s"
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from accelscope.reports.cards import Card, host_of, started
-from accelscope.reports.evidence import is_partition
+from accelscope.reports.cards import Card, host_of
+from accelscope.reports.dating import started
+from accelscope.reports.evidence import failures, is_partition
 from accelscope.reports.units import when
 from accelscope.reports.verifying import Unreported, run_of
 
@@ -15,11 +16,11 @@ _PLACEHOLDER = r"(?i)(gpu-|0x)?[-0 ]*|(0x)?f+|\[?n/?a\]?|none|null|unknown|not s
 
 
 def histories(cards: Iterable[Card]) -> list[list[Card]]:
-    """Each card's reports, the newest first. A copy of a report counts once."""
+    """Each card's reports, the newest first and the misdated last. A copy counts once."""
     found: list[list[Card]] = []
     by_mark: dict[object, list[list[Card]]] = {}
     for card in _newest_first(cards):
-        marks = [slot_of(card), _uuid_mark(card), _real(card.serial)]
+        marks = [slot_of(card), _uuid_mark(card), real_mark(card.serial)]
         candidates = (history for mark in marks if mark for history in by_mark.get(mark, ()))
         history = next((each for each in candidates if _belongs(card, each)), None)
         if history is None:
@@ -36,12 +37,13 @@ def slot_of(card: Card) -> tuple[str, str]:
 
 def has_replaced(newer: Card, older: Card) -> bool:
     """Whether another device now sits where the older was. Partitions share a slot and a serial."""
-    is_same_board = _real(newer.serial) and newer.serial == older.serial
+    is_same_board = real_mark(newer.serial) and newer.serial == older.serial
     are_siblings = is_partition(newer) == is_partition(older) and (
         is_partition(newer) or is_same_board
     )
     return (
         newer.probed_at > older.probed_at
+        and not newer.report.misdated
         and _is_same_machine(newer, older)
         and slot_of(newer) == slot_of(older)
         and not are_siblings
@@ -66,9 +68,11 @@ def _newest_first(cards: Iterable[Card]) -> list[Card]:
         cards,
         # Times are whole seconds. Of two runs in one second, the one set aside lies deeper.
         key=lambda card: (
+            bool(card.report.misdated),
             -card.probed_at.timestamp(),
             bool(card.report.problems),
             len(card.path.parts),
+            not failures(card),
         ),
     )
     distinct: dict[object, Card] = {}
@@ -99,8 +103,8 @@ def _is_same_card(older: Card, newer: Card) -> bool:
 
 def _uuid_mark(card: Card) -> object:
     """Some runtimes build a UUID from the model and the address, so it repeats across hosts."""
-    is_universal = (card.pci_ids or "").lower().startswith(_NVIDIA)
-    return (uuid := _real(card.uuid)) and (uuid, None if is_universal else slot_of(card)[0])
+    is_universal = has_universal_uuid(card)
+    return (uuid := real_mark(card.uuid)) and (uuid, None if is_universal else slot_of(card)[0])
 
 
 def _is_still_occupied(older: Card, newer: Card) -> bool:
@@ -116,11 +120,16 @@ def _is_same_machine(one: Card, other: Card) -> bool:
 
 
 def _agree(one: str | None, other: str | None) -> bool | None:
-    return _real(one) == _real(other) if _real(one) and _real(other) else None
+    return real_mark(one) == real_mark(other) if real_mark(one) and real_mark(other) else None
 
 
-def _real(mark: str | None) -> str | None:
+def real_mark(mark: str | None) -> str | None:
+    """A serial or UUID in lower case, or None for a placeholder such as N/A."""
     return None if mark is None or re.fullmatch(_PLACEHOLDER, mark) else mark.lower()
+
+
+def has_universal_uuid(card: Card) -> bool:
+    return (card.pci_ids or "").lower().startswith(_NVIDIA)
 
 
 def _place_order(card: Card) -> tuple[object, ...]:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import re
+
 from accelscope.reports.format import Json, evidence_of
 
 
 def address_of(card: Json) -> str:
     return str(card["capability"]["identity"]["bus_address"])
+
+
+def file_stem(address: str) -> str:
+    return f"card-{re.sub('[^0-9A-Za-z.]+', '-', address)[:100]}"
 
 
 def strangers(card: Json, box: Json) -> list[str]:
@@ -19,6 +25,10 @@ def strangers(card: Json, box: Json) -> list[str]:
         for who, address in named
         if address.lower() not in present
     ]
+
+
+def names_chosen_devices(box: Json) -> bool:
+    return isinstance(evidence_of(box).get("chosen_devices"), list)
 
 
 def times_chosen(address: str, box: Json) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,9 @@ from accelscope.reports.errors import ReportError
 from accelscope.reports.finding import Found
 from accelscope.reports.format import MOST_CHARACTERS, Json, evidence_of, is_card
 from accelscope.reports.parsing import brief, parse, read_text
+from accelscope.reports.trust import Trust
+
+UNKNOWN_SIGNER = "unknown_signer"  # No key was named, so the signer is neither trusted nor refused.
 
 
 class Problem(NamedTuple):
@@ -32,6 +34,7 @@ class Report:
     is_signer_signed: bool = False  # Otherwise anyone could have changed the name.
     has_trusted_key: bool = False
     box: Report | None = field(default=None, repr=False)
+    misdated: str | None = None  # Why its date cannot be right.
 
     @property
     def kind(self) -> str | None:
@@ -41,8 +44,13 @@ class Report:
     def is_unsigned(self) -> bool:
         return self.payload is not None and self.digest is None
 
+    @property
+    def faults(self) -> tuple[Problem, ...]:
+        """The problems that are failures, as opposed to a signer who could not be checked."""
+        return tuple(problem for problem in self.problems if problem.reason != UNKNOWN_SIGNER)
 
-def open_report(found: Found, trust: Collection[bytes] | None) -> Report | None:
+
+def open_report(found: Found, trust: Trust) -> Report | None:
     """None for JSON of another kind that lies in a folder of reports."""
     try:
         if found.trouble:
@@ -63,7 +71,7 @@ def with_problems(report: Report, *problems: Problem) -> Report:
     return replace(report, problems=report.problems + problems)
 
 
-def _signature_checked(report: Report, envelope: Json, trust: Collection[bytes] | None) -> Report:
+def _signature_checked(report: Report, envelope: Json, trust: Trust) -> Report:
     # A host that only measures may lack these packages, and can still read its unsigned reports.
     from accelscope.reports.keys import fingerprint
     from accelscope.reports.signatures import canonical_bytes, digest, signing_key
@@ -81,12 +89,15 @@ def _signature_checked(report: Report, envelope: Json, trust: Collection[bytes] 
         signer=signed[:MOST_CHARACTERS] if isinstance(signed, str) else claimed,
         key_fingerprint=fingerprint(key),
         is_signer_signed=isinstance(signed, str),
-        has_trusted_key=key in (trust or ()),
+        has_trusted_key=key in trust,
     )
     if report.is_signer_signed and signed != claimed:
         detail = f"its tenant_identity is {brief(claimed)}, but the signed name is {brief(signed)}"
         report = with_problems(report, Problem("renamed", detail))
-    if trust is not None and not report.has_trusted_key:
-        detail = f"its key {report.key_fingerprint} is not among the trusted keys"
-        report = with_problems(report, Problem("untrusted", detail))
-    return report
+    if report.has_trusted_key:
+        return report
+    if trust.is_default:
+        detail = f"its key {report.key_fingerprint} is not your own, and no other key was named"
+        return with_problems(report, Problem(UNKNOWN_SIGNER, detail))
+    detail = f"its key {report.key_fingerprint} is not among the trusted keys"
+    return with_problems(report, Problem("untrusted", detail))

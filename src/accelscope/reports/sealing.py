@@ -8,7 +8,6 @@ from pathlib import Path
 from accelscope.reports.errors import ReportError
 from accelscope.reports.finding import Paths
 from accelscope.reports.format import Json, evidence_of
-from accelscope.reports.keys import fingerprint
 from accelscope.reports.opening import Report
 from accelscope.reports.parsing import MOST_BYTES
 from accelscope.reports.signatures import Signer, file_bytes
@@ -21,7 +20,7 @@ def sign(paths: Paths, signer: Signer) -> dict[Path, str | None]:
 
     Returns each file with why it was refused, or with None if it now has this key's signature.
     """
-    reports = verify(paths, None).reports
+    reports = verify(paths, [signer.public_key]).reports
     outcomes: dict[Path, str | None] = {}
     boxes: dict[Path, Json] = {}
     for report in sorted(reports, key=lambda report: report.kind == "card"):
@@ -37,13 +36,13 @@ def sign(paths: Paths, signer: Signer) -> dict[Path, str | None]:
 
 
 def _signed(report: Report, boxes: dict[Path, Json], signer: Signer) -> Json:
+    if report.key_fingerprint and not report.has_trusted_key:
+        raise ReportError(f"it is already signed by another key, {report.key_fingerprint}")
     for problem in report.problems:
         if problem.reason != "unsigned":
             raise ReportError(problem.detail)
     assert report.payload is not None
     if not report.is_unsigned:
-        if report.key_fingerprint != fingerprint(signer.public_key):
-            raise ReportError(f"it is already signed by another key, {report.key_fingerprint}")
         return report.payload
     if report.payload.get("evidence") not in (None, evidence_of(report.payload)):
         raise ReportError("its evidence is not an object, so the signer cannot be named in it")

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from accelscope.model.verdict import Outcome, Verdict, judge
+from accelscope.reports.dating import with_dates_checked
 from accelscope.reports.finding import Paths, beside, find, listed
-from accelscope.reports.links import address_of, strangers, times_chosen
+from accelscope.reports.links import address_of, names_chosen_devices, strangers, times_chosen
 from accelscope.reports.opening import Problem, Report, open_report, with_problems
+from accelscope.reports.trust import Trust
+from accelscope.reports.units import counted
 
 
 class Unreported(NamedTuple):
@@ -17,10 +22,7 @@ class Unreported(NamedTuple):
 
     box: Report
     bus_address: str
-
-    @property
-    def times_chosen(self) -> int:
-        return times_chosen(self.bus_address, self.box.payload or {})
+    times_chosen: int  # How many reports of it the run was to write. Unless 0, one is missing.
 
     @property
     def detail(self) -> str:
@@ -29,7 +31,7 @@ class Unreported(NamedTuple):
         what = f"{self.times_chosen} partitions of " if self.times_chosen > 1 else ""
         return (
             f"the run was to measure {what}{self.bus_address}, and a report is MISSING: "
-            "it was never written, or is not among these paths"
+            "it was never written, or was deleted or damaged"
         )
 
 
@@ -40,23 +42,44 @@ class Verification:
     ignored: tuple[Path, ...]  # JSON of other kinds.
 
     @property
+    def outcome(self) -> Outcome:
+        files, failures, unproven = counted(len(self.reports), "file"), [], []
+        if failed := sum(bool(report.faults) for report in self.reports):
+            failures.append(f"{failed} of {files} failed")
+        if missing := sum(bool(gap.times_chosen) for gap in self.unreported):
+            failures.append(f"a report is MISSING for {counted(missing, 'chosen device')}")
+        if unknown := sum(not report.has_trusted_key for report in self.reports):
+            unproven.append(
+                f"the signer of {unknown} of {files} is not checked; "
+                "get the signer's public key, and give it with --trust"
+            )
+        if not any(report.kind == "card" for report in self.reports):
+            unproven.append("no card report was checked; name the run's folder")
+        return judge(failures, unproven, f"{files} verified with trusted keys")
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.outcome.verdict
+
+    @property
     def holds(self) -> bool:
-        return bool(self.reports) and not any(report.problems for report in self.reports)
+        return self.verdict is Verdict.PASSED
 
     def __bool__(self) -> bool:
         return self.holds
 
 
-def verify(paths: Paths, trust: Collection[bytes] | None) -> Verification:
-    """Checks every report under `paths`. With `trust=None` any key passes, a forger's too."""
-    given = listed(paths)
-    opened = [(found.path, open_report(found, trust)) for found in find(given)]
+def verify(paths: Paths, trust: Collection[bytes] | None = None) -> Verification:
+    """Checks every report under `paths`. With no `trust`, only the user's own key is trusted."""
+    given, keys = listed(paths), Trust(trust)
+    opened = [(found.path, open_report(found, keys)) for found in find(given)]
     named = [report for _, report in opened if report]
-    boxes = _Boxes(named, trust)
-    reports = [boxes.linked(report) if report.kind == "card" else report for report in named]
+    boxes = _Boxes(named, keys)
+    linked = [boxes.linked(report) if report.kind == "card" else report for report in named]
+    reports = [*with_dates_checked([*boxes.fetched.values(), *linked])]
     return Verification(
-        (*boxes.fetched.values(), *reports, *_empty_folders(given, reports)),
-        tuple(_unreported(reports)),
+        (*reports, *_empty_folders(given, reports, keys)),
+        tuple(_unreported(reports, boxes)),
         tuple(path for path, report in opened if not report),
     )
 
@@ -72,7 +95,7 @@ def run_of(report: Report) -> object:
 
 
 class _Boxes:
-    def __init__(self, named: list[Report], trust: Collection[bytes] | None) -> None:
+    def __init__(self, named: list[Report], trust: Trust) -> None:
         self._trust = trust
         self._named_paths = {report.path for report in named}
         self._by_run: dict[object, list[Report]] = {}
@@ -102,10 +125,23 @@ class _Boxes:
             problems.insert(0, Problem("bad_box", detail))
         return with_problems(replace(card, box=box), *problems)
 
+    def unnamed_cards(self, box: Report) -> list[Report]:
+        """The box's cards that lie beside it. Since they were not named, they are not missing."""
+        reasons = {problem.reason for problem in box.problems}
+        return [
+            card
+            for card in self._opened_beside(box)
+            if card.kind == "card" and card.path not in self._named_paths and _is_run_of(box, card)
+            if {problem.reason for problem in card.problems} <= reasons
+        ]
+
     def _beside(self, card: Report) -> list[Report]:
-        if (folder := card.path.parent) not in self._by_folder:
-            opened = (open_report(found, self._trust) for found in beside(card.path))
-            self._by_folder[folder] = [each for each in opened if each and each.kind != "card"]
+        return [each for each in self._opened_beside(card) if each.kind != "card"]
+
+    def _opened_beside(self, report: Report) -> list[Report]:
+        if (folder := report.path.parent) not in self._by_folder:
+            opened = (open_report(found, self._trust) for found in beside(report.path))
+            self._by_folder[folder] = [each for each in opened if each]
         return self._by_folder[folder]
 
     def _why_none(self, card: Report) -> str:
@@ -130,24 +166,32 @@ def _is_run_of(box: Report, card: Report) -> bool:
     return box.digest == run_of(card)
 
 
-def _unreported(reports: list[Report]) -> Iterator[Unreported]:
-    covered: dict[object, set[object]] = {}
+def _unreported(reports: list[Report], boxes: _Boxes) -> Iterator[Unreported]:
+    runs = {run_of(box): box for box in reversed(reports) if box.kind == "box"}
+    cards: dict[object, list[Report]] = {run: [] for run in runs}
     for card in reports:
-        if card.box and card.payload:
-            device = run_of(card.box), address_of(card.payload).lower()
-            covered.setdefault(device, set()).add(card.digest or card.path)
-    told = set()
-    for box in reports:
-        for address in box.payload["present_devices"] if box.kind == "box" and box.payload else ():
-            gap, device = Unreported(box, address), (run_of(box), address.lower())
-            if device not in told and len(covered.get(device, ())) < max(gap.times_chosen, 1):
-                told.add(device)
-                yield gap
+        if card.box:
+            cards[run_of(card.box)].append(card)
+    for run, box in reversed(runs.items()):
+        if any(_gaps(box, cards[run])):
+            yield from _gaps(box, cards[run] + boxes.unnamed_cards(box))
 
 
-def _empty_folders(given: list[Path], reports: list[Report]) -> Iterator[Report]:
+def _gaps(box: Report, cards: list[Report]) -> Iterator[Unreported]:
+    assert box.payload is not None
+    distinct = {card.digest or card.path: card.payload for card in cards}
+    reported = Counter(address_of(payload).lower() for payload in distinct.values() if payload)
+    # A box is written with its first card, so one that has no card at all has lost some.
+    is_all_lost = not (cards or names_chosen_devices(box.payload))
+    for address in dict.fromkeys(box.payload["present_devices"]):
+        chosen = 1 if is_all_lost else times_chosen(address, box.payload)
+        if reported[address.lower()] < max(chosen, 1):
+            yield Unreported(box, address, chosen)
+
+
+def _empty_folders(given: list[Path], reports: list[Report], trust: Trust) -> Iterator[Report]:
     """A folder that was named and holds nothing must not pass for one that verified."""
     filled = {path for report in reports for path in (report.path, *report.path.parents)}
     for path in given:
-        if path not in filled and not any(open_report(found, None) for found in find(path)):
+        if path not in filled and not any(open_report(found, trust) for found in find(path)):
             yield Report(path, (Problem("invalid", "it holds no reports"),))

@@ -7,7 +7,6 @@ import fcntl
 import itertools
 import json
 import os
-import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from accelscope.reports.checking import moment
 from accelscope.reports.composing import box_payload, card_payload
 from accelscope.reports.errors import ReportError
-from accelscope.reports.format import Json
-from accelscope.reports.links import strangers
+from accelscope.reports.format import EARLIER_FOLDER, Json
+from accelscope.reports.links import file_stem, strangers
 from accelscope.reports.parsing import MOST_BYTES, parse, read_text
 from accelscope.reports.storing import create_file
 
@@ -65,7 +64,7 @@ class RunWriter:
             raise ReportError(problems[0])
         content = self._encoded(self._envelope(payload, box))
         address = payload["capability"]["identity"]["bus_address"]
-        path = self._folder / f"card-{re.sub('[^0-9A-Za-z.]+', '-', address)[:100]}"
+        path = self._folder / file_stem(address)
         try:
             if not self._has_begun:
                 self._set_earlier_run_aside()
@@ -102,7 +101,7 @@ class RunWriter:
         with contextlib.suppress(ReportError, LookupError, TypeError):
             if started := moment(parse(read_text(files[-1]))["payload"]["probed_at"]):
                 name = f"{started:%Y%m%dT%H%M%SZ}"
-        self.earlier = _unused(self._folder / "earlier" / name, "")
+        self.earlier = _unused(self._folder / EARLIER_FOLDER / name, "")
         self.earlier.mkdir(parents=True)
         for file in files:
             file.rename(self.earlier / file.name)

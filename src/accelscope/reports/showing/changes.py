@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card
-from accelscope.reports.evidence import versions
+from accelscope.reports.evidence import engine, versions
 from accelscope.reports.showing import facts
 from accelscope.reports.showing.figures import Figure, compute_units, figures
 from accelscope.reports.units import counted
@@ -24,7 +24,7 @@ class Change(NamedTuple):
     before: str
     after: str
     amount: str = ""
-    verdict: str = ""  # "better", "worse", "within spread", or empty.
+    verdict: str = ""  # "better", "worse", why it is neither, or empty.
 
 
 class Comparison(NamedTuple):
@@ -44,7 +44,8 @@ class Comparison(NamedTuple):
 
 def compare(before: Card, after: Card) -> Comparison:
     old, new = ({figure.path: figure for figure in figures(card)} for card in (before, after))
-    changes = [_change(old.get(path), new.get(path)) for path in new | old]
+    methods = {(engine(card), card.probe_version) for card in (before, after)}
+    changes = [_change(old.get(path), new.get(path), len(methods) == 1) for path in new | old]
     found = [change for change in changes if change]
     unchanged = sum(
         not change and not isinstance(new[path].value, Absent)
@@ -59,7 +60,7 @@ def compare(before: Card, after: Card) -> Comparison:
     )
 
 
-def _change(old: Figure | None, new: Figure | None) -> Change | None:
+def _change(old: Figure | None, new: Figure | None, is_same_method: bool) -> Change | None:
     if old is None or new is None:
         label = next(figure.label for figure in (old, new) if figure)
         return Change(label, old.text if old else "no entry", new.text if new else "no entry")
@@ -74,10 +75,16 @@ def _change(old: Figure | None, new: Figure | None) -> Change | None:
     ratio = now / was - 1 if 0 < was < math.inf and now < math.inf else None
     if was == now or (ratio is not None and abs(ratio) < _LEAST_CHANGE):
         return None
-    if ratio is not None and abs(ratio) <= max(old.spread or 0, new.spread or 0):
+    if not is_same_method:
+        verdict = "not comparable"
+    elif ratio is not None and abs(ratio) <= max(old.spread or 0, new.spread or 0):
         verdict = "within spread"
+    elif not new.better:
+        verdict = ""
+    elif old.spread is None or new.spread is None:
+        verdict = "no spread"
     else:
-        verdict = "" if not new.better else "better" if (now > was) == (new.better > 0) else "worse"
+        verdict = "better" if (now > was) == (new.better > 0) else "worse"
     return Change(label, old.text, new.text, "" if ratio is None else f"{ratio:+,.1%}", verdict)
 
 

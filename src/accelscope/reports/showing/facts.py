@@ -36,19 +36,19 @@ def overview(verification: Verification) -> Overview:
         for report in reports
         if report.kind != "card" and (found := standing(report)).tone == "bad"
     ]
-    unshown += [f"{box.path}: {said}" for (box, _), said in gaps(verification.unreported, cards)]
+    unshown += [f"{box.path}: {said}" for (box, *_), said in gaps(verification.unreported, cards)]
     return Overview(sound + failing, unshown)
 
 
 def standing(report: Report) -> Standing:
-    faults = [problem.detail for problem in report.problems if problem.reason != "unsigned"]
+    faults = [problem.detail for problem in report.faults if problem.reason != "unsigned"]
     if faults:
         return Standing("bad", "Does not verify", "; ".join(faults))
     if report.is_unsigned:
         return Standing("doubtful", "Unsigned", "anyone could have written these figures")
     if report.has_trusted_key:
         return Standing("good", "Verified", f"signed by {signer_name(report)} with a trusted key")
-    detail = f"the signer claims to be {report.signer}, but no --trust key was given"
+    detail = f"the signer claims to be {report.signer}, but the key is not yours; give --trust"
     return Standing("doubtful", "Signer not checked", detail)
 
 

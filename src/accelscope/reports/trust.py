@@ -1,0 +1,40 @@
+"""Which keys are trusted: those that were named, or else the user's own default key."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+from accelscope.reports.errors import ReportError
+
+
+def default_key_path() -> Path | None:
+    """Where the user's private key is kept, or None if the user has no home folder."""
+    folder = os.environ.get("XDG_CONFIG_HOME", "")
+    if not os.path.isabs(folder):
+        folder = os.path.expanduser("~/.config")
+    return Path(folder, "accelscope", "signing-key.pem") if os.path.isabs(folder) else None
+
+
+class Trust:
+    def __init__(self, named: Collection[bytes] | None) -> None:
+        self._named = named
+        self.is_default = named is None
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in (self._own if self._named is None else self._named)
+
+    @cached_property
+    def _own(self) -> Collection[bytes]:
+        """Read on first use, since unsigned reports are shown without cryptography."""
+        from accelscope.reports.keys import load_private_key, load_public_keys
+
+        if path := default_key_path():
+            with contextlib.suppress(ReportError):
+                return [load_private_key(path).public_key().public_bytes_raw()]
+            with contextlib.suppress(ReportError):
+                return load_public_keys(f"{path}.pub")
+        return ()
