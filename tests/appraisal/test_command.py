@@ -174,10 +174,10 @@ def test_the_processor_is_no_stand_in_for_a_card(simulate, tmp_path):
         (tmp_path / f"{name}.py").write_text(f"raise ImportError('No module named {name}')")
     env = {"PYTHONPATH": str(tmp_path), "OMP_NUM_THREADS": "1"}
     done = appraise(
-        simulate(intel={"cards": [{}]}), tmp_path / "out", "--unsigned", "--json", env=env
+        simulate(amd={"cards": [{}]}), tmp_path / "out", "--unsigned", "--json", env=env
     )
     assert done.returncode == 3
-    assert verdicts(done) == ("not_proven", {"cpu:0": "passed", "intel:0": "not_proven"})
+    assert verdicts(done) == ("not_proven", {"cpu:0": "passed", "amd:0": "not_proven"})
 
 
 def test_the_engine_imports_our_own_package(tmp_path, monkeypatch):

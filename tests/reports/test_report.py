@@ -102,7 +102,7 @@ def test_a_change_is_worse_only_if_both_spreads_support_that(tmp_path, old, new,
 
     said = changes(tmp_path, measured(100.0, old, "none"), measured(98.7, new, engine))
     assert f"-1.3% {word}" in said
-    assert ("worse" in text(None, "report", tmp_path, "--html")) == (word == "worse")
+    assert (">worse<" in text(None, "report", tmp_path, "--html")) == (word == "worse")
 
 
 def test_a_report_from_the_future_does_not_hide_a_failure(tmp_path):

@@ -55,7 +55,7 @@ def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
             left_out.append(_left(chosen, "superseded", detail))
         elif faults := failures(chosen):
             left_out.append(_left(chosen, "failed", "; ".join(faults)))
-        elif doubt := _misdating(history) or later_runs.doubt_of(newest):
+        elif doubt := _misdating(history) or later_runs.doubt_of(chosen):
             left_out.append(_left(chosen, *doubt))
         else:
             cards.append(chosen)

@@ -48,7 +48,9 @@ class _Claim(NamedTuple):
 class LaterRuns:
     def __init__(self, verification: Verification) -> None:
         reports = verification.reports
-        beside = {folder_of(box.path): box for box in reports if box.kind == "box"}
+        # A folder's box, or failing that any of its cards, dates the files that cannot be read.
+        readable = sorted((each for each in reports if each.kind), key=lambda r: r.kind == "box")
+        beside = {folder_of(each.path): each for each in readable}
         self._claims = [
             _claim(report, report.box or beside.get(folder_of(report.path)))
             for report in reports
@@ -65,7 +67,7 @@ class LaterRuns:
         }
 
     def doubt_of(self, card: Card) -> Doubt | None:
-        """Takes a card's newest verified report."""
+        """Takes the verified report on which the card would be ranked."""
         return next(self._doubts(card), None)
 
     def _doubts(self, card: Card) -> Iterator[Doubt]:
@@ -94,11 +96,12 @@ class LaterRuns:
                 yield Doubt("no_report", f"it was no longer present in {run}")
 
 
-def _claim(report: Report, box: Report | None) -> _Claim:
+def _claim(report: Report, neighbour: Report | None) -> _Claim:
     said: dict[str, str] = {}
     with contextlib.suppress(ReportError):
         said = dict(reversed(_MEMBER.findall(read_text(report.path))))
-    dates = (moment(said.get("probed_at", "")), started(box) if box else None)
+    dates = (moment(said.get("probed_at", "")), started(neighbour) if neighbour else None)
+    box = neighbour if neighbour and neighbour.kind == "box" else None
     return _Claim(
         report,
         host_of(box).get("hostname") or said.get("hostname"),
