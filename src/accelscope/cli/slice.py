@@ -24,7 +24,6 @@ from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.slicing.orders import Order, card_of, checked_name, label_of
 
 if TYPE_CHECKING:
-    from accelscope.slicing.placement import measured_use
 from accelscope.slicing.slicer import Slicer
 
 SCHEMA_VERSION = 1
@@ -96,6 +95,7 @@ def run(options: Options) -> int:
 
 def _create(slicer: Slicer, options: Options) -> int:
     from accelscope.cli.slice_output import created_json, created_text
+    from accelscope.slicing.placement import measured_use
 
     if options.memory is None:
         raise WrongUsage("`slice create` needs --memory, such as 8GiB or 50%")
