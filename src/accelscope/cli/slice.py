@@ -24,7 +24,7 @@ from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.slicing.orders import Order, card_of, checked_name, label_of
 
 if TYPE_CHECKING:
-from accelscope.slicing.slicer import Slicer
+    from accelscope.slicing.slicer import Slicer
 
 SCHEMA_VERSION = 1
 VERBS = "create|list|release|reclaim"
