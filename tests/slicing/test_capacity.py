@@ -49,8 +49,8 @@ def test_two_halves_fit_beside_the_drivers_own_memory_and_a_display(simulate):
 
 
 def test_a_card_whose_use_is_unknown_is_not_sliced(simulate):
-    refused = create(nvidia(simulate, {"memory_used_bytes": 2**49}), "a", "1GiB")
-    assert (refused.returncode, "invalid_data" in refused.stderr) == (1, True)
+    refused = create(simulate(live=True, amd={"cards": [{"memory_used_bytes": None}]}), "a", "1GiB")
+    assert (refused.returncode, "free memory of amd:0 is absent" in refused.stderr) == (1, True)
 
 
 def test_select_counts_what_is_promised_to_a_slice(simulate):
