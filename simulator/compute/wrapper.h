@@ -5,6 +5,15 @@
 
 #include <dlfcn.h>
 
+/* glibc 2.34 gave these a new version, and a slice refuses a preload that older images lack. */
+#ifdef __x86_64__
+#define OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5");
+#else
+#define OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.17");
+#endif
+OLDEST(dlopen)
+OLDEST(dlsym)
+
 static __thread int depth;
 
 SIM_EXPORT int sim_is_wrapping(void) { return depth; }

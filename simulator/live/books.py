@@ -42,6 +42,8 @@ class Slice:
     # The line logged for a refusal, with {wanted}, {used}, {sum} and {limit}.
     refusal: str | None = None
     on_use: Callable[[int], None] | None = None
+    # For a library that keeps its own accounts: takes what this process holds, and gives the sum.
+    account: Callable[[int], int] | None = None
 
 
 @dataclass(eq=False)

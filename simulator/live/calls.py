@@ -38,6 +38,7 @@ class Calls:
                 return (NO_DEVICE,)
             seat.has_context = True
             seat.blocks[0] = (self.driver.section["context_bytes"] or 0, True)
+            self._note_account(seat)
         return OK, seat.card
 
     def memory(self, ordinal: int, is_seen: int) -> Answer:
@@ -102,10 +103,17 @@ class Calls:
         return free, total
 
     def _charged(self, seat: Seat) -> int:
+        if seat.slice and seat.slice.account and not self.driver.has(SHARED):
+            return seat.slice.account(seat.charged)
         key = None if self.driver.has(SHARED) else seat.key
         return sum(each.charged for each in self.driver.users(seat.card, key) if each.slice)
 
+    def _note_account(self, seat: Seat) -> None:
+        if seat.slice and seat.slice.account:
+            seat.slice.account(seat.charged)
+
     def _note_use(self, seat: Seat) -> None:
+        self._note_account(seat)
         if seat.slice and seat.slice.on_use:
             seat.slice.on_use(self._charged(seat))
 

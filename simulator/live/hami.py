@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
+import functools
 import json
 import os
 import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from simulator import compute
 from simulator.live.books import Slice
@@ -40,7 +45,8 @@ class HamiDriver(Driver):
             client.say(f"[HAMI-core ERROR {pid}]: cannot open {path}: {error.strerror}")
             raise NoDevice from None
         asked = [_limits(client, f"CUDA_DEVICE_{kind}_LIMIT") for kind in ("MEMORY", "SM")]
-        memory, cores = frozen = _freeze(cache, asked)
+        with _region(cache) as region:  # The first process's limits hold for every later one.
+            memory, cores = frozen = region.setdefault("limits", asked)
         if frozen != asked:
             client.say(f"[HAMI-core ERROR {pid}]: Limit inconsistency detected")
         throttles = (client.getenv("GPU_CORE_UTILIZATION_POLICY") or "").lower() != "disable"
@@ -50,6 +56,7 @@ class HamiDriver(Driver):
             cores_percent=cores[ordinal] if throttles and 0 < cores[ordinal] < 100 else None,
             by_preload=True,
             in_monitor=True,
+            account=functools.partial(_account, cache, client.pid, _inner_pid(client), ordinal),
             refusal=f"[HAMI-core ERROR {pid}]: Device {ordinal} OOM {{sum}} / {{limit}}",
         )
 
@@ -68,13 +75,31 @@ def _limits(client: Client, name: str) -> list[int]:
     return [parse(client.getenv(f"{name}_{i}") or "") or fallback for i in range(_MOST_CARDS)]
 
 
-def _freeze(cache: int, asked: list[list[int]]) -> list[list[int]]:
-    """The first process writes its limits, and every later one gets those."""
+def _inner_pid(client: Client) -> str:
+    status = Path(f"/proc/{client.pid}/status").read_text(errors="replace")
+    return status.partition("NSpid:")[2].partition("\n")[0].split()[-1]
+
+
+def _account(cache: int, pid: int, inner_pid: str, ordinal: int, held: int) -> int:
+    """Writes this process's row, and sums them all.
+
+    A row goes by the pid inside the container, and is dropped only when the caller sees no such
+    pid. So two containers overwrite each other's rows, and a killed one's may stay for ever.
+    """
+    with _region(cache) as region:
+        rows = region.get(str(ordinal), {})
+        rows = {p: size for p, size in rows.items() if os.path.exists(f"/proc/{pid}/root/proc/{p}")}
+        region[str(ordinal)] = rows = rows | {inner_pid: held}
+        return int(sum(rows.values()))
+
+
+@contextlib.contextmanager
+def _region(cache: int) -> Iterator[dict[str, Any]]:
+    """The content of the cache file, which outlives every process."""
     fcntl.flock(cache, fcntl.LOCK_EX)
     try:
-        if not os.fstat(cache).st_size:
-            os.pwrite(cache, json.dumps(asked).encode(), 0)
-        frozen: list[list[int]] = json.loads(os.pread(cache, 4096, 0))
-        return frozen
+        region = json.loads(os.pread(cache, os.fstat(cache).st_size, 0) or "{}")
+        yield region
+        os.ftruncate(cache, os.pwrite(cache, json.dumps(region).encode(), 0))
     finally:
         fcntl.flock(cache, fcntl.LOCK_UN)

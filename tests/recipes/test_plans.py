@@ -27,8 +27,6 @@ def text_at(plan, target):
 
 
 def writable(plan):
-    modes = {file.path: file.mode for file in plan.files if file.text is None}
-    assert all(modes[mount.source] == 0o777 for mount in plan.mounts if mount.writable)
     return {mount.target: mount.source for mount in plan.mounts if mount.writable}
 
 
@@ -45,7 +43,7 @@ def test_a_plan_is_made_of_the_hosts_nodes_and_files_and_changes_nothing(bench, 
     for node in (*whole.nodes, *part.nodes):
         device = os.stat(f"{on.machine.root}{node.host_path or node.path}").st_rdev
         assert (node.major, node.minor) == (os.major(device), os.minor(device))
-    made = {file.path for file in part.files}
+    made = {"tmpfs", *(file.path for file in part.files)}
     assert all(m.source in made or os.path.exists(m.source) for m in part.mounts)
 
 
@@ -110,7 +108,7 @@ def test_hami_core(bench, vendor):
     }
     assert text_at(plan, "/etc/ld.so.preload") == "/usr/local/vgpu/libvgpu.so\n"
     assert mounts(plan)[plan.preloads[0]].source == f"{on.machine.preloads}/libvgpu.so"
-    assert writable(plan) == {"/tmp/vgpu": "vgpu", "/tmp/vgpulock": "../../common/vgpulock"}
+    assert writable(plan) == {"/tmp/vgpu": "tmpfs", "/tmp/vgpulock": "tmpfs"}
     assert (plan.enforcement, limitless.enforcement) == (("preload",) * 2, ("preload", "none"))
     assert "CUDA_DEVICE_SM_LIMIT" not in limitless.env
 
@@ -124,12 +122,33 @@ def test_nvidia_brings_the_compilers_of_libcudas_own_version(bench, library, mon
         library(f"driver/libnvidia-{name}")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{cuda.parent}:{os.environ['LD_LIBRARY_PATH']}")
     plan = on.whole()
-    names = ["libcuda.so.1", "libcuda.so", *(f"libnvidia-{n}" for n in ("ml.so.1", *wanted))]
-    expected = {f"/usr/{folder}/{name}" for name in names for folder in ("lib", "lib64")}
+    names = ["libcuda.so.1", "libcuda.so"]
+    names += [f"libnvidia-{name}" for name in ("ml.so.1", "ml.so", *wanted)]
+    folders = ("lib", "lib64", "lib/accelscope")
+    expected = {f"/usr/{folder}/{name}" for name in names for folder in folders}
     assert mounts(plan).keys() - {"/usr/bin/nvidia-smi"} == expected
     assert mounts(plan)["/usr/lib/libcuda.so.1"].source == f"{cuda.parent}/libcuda.so.1"
     assert paths(plan)[:3] == ["/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm"]
     assert plan.env == {"NVIDIA_VISIBLE_DEVICES": "void"}
+
+
+def test_nvidia_brings_what_the_toolkit_gives_a_compute_workload(bench, library, monkeypatch):
+    wanted = {
+        "/lib/firmware/nvidia/580.65.06/gsp_ga10x.bin",
+        "/etc/OpenCL/vendors/nvidia.icd",
+        "/run/nvidia-fabricmanager/socket",
+    }
+    older = "/lib/firmware/nvidia/570.1/gsp_ga10x.bin"
+    on = bench("nvidia", files=dict.fromkeys((*wanted, older), ""))
+    cuda = library("driver/libcuda.so.580.65.06")
+    cuda.with_name("libcuda.so.1").symlink_to(cuda.name)
+    for name in ("libnvidia-opencl.so.1", "libnvidia-opticalflow.so.1", "nvidia-cuda-mps-control"):
+        library(f"driver/{name}")
+    for variable in ("LD_LIBRARY_PATH", "PATH"):
+        monkeypatch.setenv(variable, f"{cuda.parent}:{os.environ[variable]}")
+    given = mounts(on.whole()).keys()
+    assert given >= wanted and older not in given
+    assert given >= {"/usr/lib/libnvidia-opticalflow.so", "/usr/bin/nvidia-cuda-mps-control"}
 
 
 def test_a_slice_no_longer_stands_once_a_library_has_gone(bench, library, monkeypatch):
@@ -157,7 +176,7 @@ def test_thead(bench):
     both = ("/usr/local/vppu/hgml_dlsym_hook.so", "/usr/local/vppu/hggc_quota.so")
     assert tuple(text_at(plan, "/etc/ld.so.preload").split()) == plan.preloads == both
     assert mounts(plan).keys() == {*both, "/etc/ld.so.preload", "/var/run/vppu"}
-    assert writable(plan) == {"/var/run/vppu": "vppu"}
+    assert writable(plan) == {"/var/run/vppu": "tmpfs"}
 
 
 def test_thead_refuses_a_node_that_is_another_cards(bench):
@@ -181,7 +200,7 @@ def test_amd(bench):
     assert (quarter.env["HSA_CU_MASK"], quarter.cores_limit_percent) == ("0:152-223", 24)
     assert "HSA_CU_MASK" not in limitless.env
     assert text_at(half, "/etc/ld.so.preload") == "/usr/local/vrocm/libvrocm.so\n"
-    assert writable(half) == {"/var/run/vrocm": "vrocm"}
+    assert writable(half) == {"/var/run/vrocm": "tmpfs"}
     assert (half.enforcement, limitless.enforcement.cores) == (("preload", "driver"), "none")
 
 
@@ -283,7 +302,8 @@ def test_ascend(bench):
     dcmi, runtime = text_at(first, "/etc/ld.so.preload").split()
     assert mounts(first)[dcmi].source.endswith("/libdcmi.so")
     assert (runtime,) == first.preloads == ("/opt/enpu/vcann-rt/lib/libvruntime.so",)
-    assert writable(first) == writable(second) == {"/dev/shm": f"../../common/ascend-{on.card.id}"}
+    shared = {f"/dev/shm/{on.card.id}": f"../../common/ascend-{on.card.id}.shm"}
+    assert writable(first) == writable(second) == shared
     assert first.steps == ("npu-smi set -t device-share -i 4 -c 0 -d 1",)
 
 

@@ -13,6 +13,7 @@ from support import MIB, cards, eventually, run, text
 EDITS = {
     "deviceNodes": {"path", "hostPath", "type", "major", "minor", "fileMode", "permissions", "gid"},
     "mounts": {"hostPath", "containerPath", "options", "type"},
+    "hooks": {"hookName", "path", "args", "env", "timeout"},
 }
 
 
@@ -32,7 +33,10 @@ def check_cdi_rules(spec):
         assert all(type(node[key]) is int for key in ("major", "minor", "fileMode", "gid"))
     for mount in edits["mounts"]:
         assert mount.keys() <= EDITS["mounts"]
-        assert mount["hostPath"].startswith("/") and mount["containerPath"].startswith("/")
+        assert mount["hostPath"].startswith("/") or mount["type"] == "tmpfs"
+        assert mount["containerPath"].startswith("/")
+    for hook in edits["hooks"]:
+        assert hook.keys() <= EDITS["hooks"] and hook["path"].startswith("/")
     targets = [mount["containerPath"] for mount in edits["mounts"]]
     assert len(set(targets)) == len(targets)
 

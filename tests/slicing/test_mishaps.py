@@ -103,7 +103,7 @@ def test_a_half_done_slice_that_a_container_got_into_keeps_its_room(bench, state
 def test_a_release_removes_what_a_container_wrote_and_follows_no_link(bench, tmp_path):
     node = bench(nvidia={"cards": [{}]})
     node.text("create", "a", "--memory", "1GiB")
-    (cache,) = node.state.glob("slices/*/vgpu")
+    (cache,) = node.state.glob("slices/*/marker")
     (kept := tmp_path / "outside/kept").mkdir(parents=True)
     (cache / "link").symlink_to(kept.parent)
     subprocess.run(["mkdir", "-p", "d/" * 1500], cwd=cache, check=True)

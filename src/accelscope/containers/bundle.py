@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from accelscope.containers.spec import LABEL, Spec
+from accelscope.model.plan import TMPFS, TMPFS_NAME, TMPFS_OPTIONS, Mount
 
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KERNEL_MOUNTS = (
@@ -24,15 +25,7 @@ def configuration(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
         {"destination": target, "type": kind, "source": kind, "options": options.split(",")}
         for target, kind, options in _KERNEL_MOUNTS
     ]
-    mounts += [
-        {
-            "destination": mount.target,
-            "type": "bind",
-            "source": mount.source,
-            "options": ["rbind", "rprivate", "rw" if mount.writable else "ro"],
-        }
-        for mount in sorted(plan.mounts, key=lambda mount: mount.target.count("/"))
-    ]
+    mounts += map(_mount, sorted(plan.mounts, key=lambda mount: mount.target.count("/")))
     numbers = [{"type": "c", "major": node.major, "minor": node.minor} for node in plan.nodes]
     return {
         "ociVersion": "1.0.2",
@@ -47,6 +40,7 @@ def configuration(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), kept),
         },
         "mounts": mounts,
+        "hooks": {"createContainer": list(spec.hooks)},
         "linux": {
             "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts", "network")],
             "devices": [
@@ -63,3 +57,11 @@ def configuration(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
             "readonlyPaths": ["/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
         },
     }
+
+
+def _mount(mount: Mount) -> dict[str, Any]:
+    kind, source = "bind", mount.source
+    options = ["rbind", "rprivate", "rw" if mount.writable else "ro"]
+    if mount.source == TMPFS:
+        kind, source, options = TMPFS, TMPFS_NAME, list(TMPFS_OPTIONS)
+    return {"destination": mount.target, "type": kind, "source": source, "options": options}

@@ -12,7 +12,7 @@ from accelscope.containers import overlay
 from accelscope.containers.bundle import configuration
 from accelscope.containers.engines import BARE
 from accelscope.containers.spec import LABEL, ContainerError, Launch, Spec
-from accelscope.model.plan import Mount, Node
+from accelscope.model.plan import TMPFS, TMPFS_OPTIONS, Mount, Node
 
 
 def launch_of(engine: str, spec: Spec) -> Launch:
@@ -87,6 +87,8 @@ def _edits(spec: Spec) -> list[str]:
 
 def _as_we_see(mount: Mount, host_root: str) -> Mount:
     """A plan names the host's paths. In a pod, we and our children find them under the root."""
+    if mount.source == TMPFS:
+        return mount
     ours = os.path.abspath(host_root).rstrip("/") + mount.source
     is_elsewhere = not os.path.exists(mount.source) and os.path.exists(ours)
     return mount._replace(source=ours) if is_elsewhere else mount
@@ -102,6 +104,8 @@ def _on_the_host(node: Node, host_root: str) -> str:
 
 
 def _volume(mount: Mount) -> list[str]:
+    if mount.source == TMPFS:
+        return ["--tmpfs", f"{mount.target}:{','.join(TMPFS_OPTIONS)}"]
     if ":" in mount.source + mount.target:
         access = "" if mount.writable else ",readonly"
         return ["--mount", f"type=bind,source={mount.source},target={mount.target}{access}"]

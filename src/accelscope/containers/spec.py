@@ -25,6 +25,7 @@ class Spec(NamedTuple):
     needed_paths: tuple[str, ...] = ()  # Of the host's files: the first ones, which must be there.
     wanted_paths: tuple[str, ...] = ()
     host_root: str = "/"
+    hooks: tuple[Mapping[str, object], ...] = ()  # For a bundle. No engine has a flag for them.
 
     @property
     def lower(self) -> str | None:

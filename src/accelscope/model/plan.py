@@ -15,6 +15,15 @@ DRIVER, PRELOAD, WEIGHT, NONE = "driver", "preload", "weight", "none"
 # A folder that all slices share, as a path relative to each one's own.
 COMMON = "../../common"
 
+# As a mount's source: an empty folder in memory, which is one container's alone and ends with it.
+TMPFS = "tmpfs"
+# How mount tables name such a folder, and the options that let any user of the container in.
+TMPFS_NAME = "accelscope"
+TMPFS_OPTIONS = ("rw", "nosuid", "nodev", "noexec", "mode=0777", "size=64m")
+
+# Libraries that are mounted here come before an image's own copies, by the loader's cache.
+DRIVER_FOLDER = "/usr/lib/accelscope"
+
 # Plain JSON data, which only the vendor's own recipe reads.
 Facts = Mapping[str, Any]
 
@@ -107,6 +116,12 @@ class Recipe:
 
     # The file that `--preload-library` names, for a vendor whose memory cap needs one.
     preload_name: str | None = None
+    # Whether the containers of a slice draw on one cap. If not, a second one is refused.
+    shares_cap = False
+    # A glob for the node that each card has, if the cap could miss its card beside another one.
+    card_nodes: str | None = None
+    # The variable that names the card, if no node does.
+    card_variable: str | None = None
 
     def survey(self, root: str, card: Card, preload_library: str | None) -> Facts:
         """Reads all that a plan needs, and changes nothing. A whole card needs no privilege."""
@@ -126,6 +141,10 @@ class Recipe:
     def stands(self, root: str, card: Card, plan: Plan) -> bool:
         """Whether the driver still has what `make` made. A reboot takes it away."""
         return True
+
+    def standing(self, root: str, card: Card, plans: Sequence[Plan]) -> list[bool]:
+        """`stands` for each of a card's slices."""
+        return [self.stands(root, card, plan) for plan in plans]
 
     def unmake(self, root: str, card: Card, plan: Plan) -> None:
         """Safe to repeat, and given the plan from before `make` if that failed or was killed."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from accelscope.model.plan import Mount, Node, Plan
+from accelscope.model.plan import TMPFS, TMPFS_NAME, TMPFS_OPTIONS, Mount, Node, Plan
 from accelscope.slicing.ledger import CDI_KIND
+from accelscope.vendors.recipes.hooks import STAGE, hooks_of
 
 # Podman 4 takes no later version, and says only that the device is unresolvable.
 VERSION = "0.5.0"
@@ -23,6 +24,7 @@ def document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
         "env": [f"{key}={value}" for key, value in edits.env.items()],
         "deviceNodes": [_node(node) for node in edits.nodes],
         "mounts": [_mount(mount) for mount in edits.mounts],
+        "hooks": [{"hookName": STAGE, **hook} for hook in hooks_of(edits)],
     }
     device = {"name": name, "containerEdits": {key: part for key, part in parts.items() if part}}
     return {"cdiVersion": VERSION, "kind": kind, "devices": [device]}
@@ -39,5 +41,8 @@ def _node(node: Node) -> dict[str, Any]:
 
 
 def _mount(mount: Mount) -> dict[str, Any]:
+    if mount.source == TMPFS:
+        entry = {"hostPath": TMPFS_NAME, "containerPath": mount.target, "type": TMPFS}
+        return {**entry, "options": list(TMPFS_OPTIONS)}
     options = ["rw" if mount.writable else "ro", "nosuid", "nodev", "bind"]
     return {"hostPath": mount.source, "containerPath": mount.target, "options": options}

@@ -6,23 +6,32 @@ import contextlib
 import json
 import os
 import shutil
+import stat
 import subprocess
 from collections.abc import Iterator
+from typing import Any
 
-from accelscope.model.plan import File, Mount, Plan, SliceError
+from accelscope.model.plan import COMMON, TMPFS, File, Mount, Plan, SliceError
 from accelscope.slicing import cdi
 from accelscope.slicing.disk import draft_of, make_folder, remove_file, replace_file
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import MARKERS
 from accelscope.slicing.places import Places
+from accelscope.slicing.steps import recipe_of
+from accelscope.vendors.recipes import hooks
 
-_MARKER, _WITHDRAWN = "marker", "withdrawn"
+_MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
 _MAX_CDI_BYTES = 1 << 20
 
 
 def edits_of(places: Places, record: Record) -> Plan:
-    """The plan as a runtime takes it: with the marker, and every path absolute."""
-    plan, folder = record.plan, places.folder_for_runtime(record.tag)
+    """The plan as a runtime takes it: with the marker, every path absolute, and whom it admits."""
+    edits = _placed(places.folder_for_runtime(record.tag), record, _upgraded(record.plan))
+    recipe = recipe_of(record.card.manufacturer)
+    return hooks.guarded(edits, record.name, f"{MARKERS}/{record.tag}", recipe)
+
+
+def _placed(folder: str, record: Record, plan: Plan) -> Plan:
     caps = {
         "name": record.name,
         "accelerator": record.card.id,
@@ -33,8 +42,30 @@ def edits_of(places: Places, record: Record) -> Plan:
     mounts = (*plan.mounts, Mount(_MARKER, f"{MARKERS}/{record.tag}"))
     return plan._replace(
         files=tuple(file._replace(path=_under(folder, file.path)) for file in files),
-        mounts=tuple(mount._replace(source=_under(folder, mount.source)) for mount in mounts),
+        mounts=tuple(
+            mount if mount.source == TMPFS else mount._replace(source=_under(folder, mount.source))
+            for mount in mounts
+        ),
     )
+
+
+def _open_folders(plan: Plan) -> list[str]:
+    """Only plans that an earlier version stored have folders that every user can write to."""
+    return [file.path for file in plan.files if file.text is None and file.mode & stat.S_IWOTH]
+
+
+def _upgraded(plan: Plan) -> Plan:
+    """Replaces each open folder with what a recipe gives today."""
+    folders = _open_folders(plan)
+    files, mounts = [file for file in plan.files if file.path not in folders], []
+    for mount in plan.mounts:
+        if mount.source in folders and mount.target == "/dev/shm":  # Ascend's, named by its die.
+            files.append(File(f"{mount.source}.shm", "", 0o666))
+            mount = Mount(files[-1].path, f"/dev/shm/{mount.source.partition('-')[2]}", True)
+        elif mount.source in folders:
+            mount = mount._replace(source=TMPFS)
+        mounts.append(mount)
+    return plan._replace(files=tuple(files), mounts=tuple(mounts))
 
 
 def cdi_file(places: Places, record: Record) -> str:
@@ -44,7 +75,13 @@ def cdi_file(places: Places, record: Record) -> str:
 def write_files(places: Places, record: Record) -> None:
     """The CDI file comes last: with it, a container can start."""
     own = places.folder(record.tag)
-    for file in _own_files(places, record):
+    if any(file.path.startswith(COMMON) for file in record.plan.files):
+        _close(_under(own, COMMON))
+    for path in _open_folders(record.plan):
+        if not path.startswith(COMMON) and os.path.isdir(f"{own}/{path}"):
+            _close(f"{own}/{_CLOSED}")  # A container that is running keeps its mount.
+            os.rename(f"{own}/{path}", f"{own}/{_CLOSED}/{path}")
+    for file in _own_files(places, record, _upgraded(record.plan)):
         if file.text is None:
             make_folder(file.path, file.mode)
             os.chmod(file.path, file.mode)  # A kill may have come between the two.
@@ -52,6 +89,13 @@ def write_files(places: Places, record: Record) -> None:
             make_folder(os.path.dirname(file.path))
             replace_file(file.path, file.text.encode(), file.mode)
     write_cdi_file(places, record)
+
+
+def _close(folder: str) -> None:
+    """Keeps the host's other users out. An administrator may have opened it to a group since."""
+    make_folder(folder, 0o700)
+    if os.stat(folder).st_mode & stat.S_IRWXO:
+        os.chmod(folder, 0o700)
 
 
 def write_cdi_file(places: Places, record: Record) -> None:
@@ -93,8 +137,18 @@ def remove_folder(places: Places, tag: str) -> None:
 
 
 def files_stand(places: Places, record: Record) -> bool:
-    paths = (file.path for file in _own_files(places, record))
+    kept = tuple(file for file in _upgraded(record.plan).files if file in record.plan.files)
+    paths = (file.path for file in _own_files(places, record, record.plan._replace(files=kept)))
     return not any(map(_is_missing, (cdi_file(places, record), *paths)))
+
+
+def is_current(places: Places, record: Record) -> bool:
+    """Whether its CDI file has this version's hooks. If not, `write_files` upgrades the slice."""
+    wanted = cdi.document(record.name, edits_of(places, record))["devices"][0]["containerEdits"]
+    try:
+        return bool(_edits_in(cdi_file(places, record))["hooks"] == wanted["hooks"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
@@ -119,17 +173,20 @@ def _is_missing(path: str) -> bool:
     return False
 
 
-def _own_files(places: Places, record: Record) -> tuple[File, ...]:
+def _own_files(places: Places, record: Record, plan: Plan) -> tuple[File, ...]:
     """At the paths where we see them, which in a pod are not the runtime's."""
-    return edits_of(places._replace(state_dir=places.state), record).files
+    return _placed(places.folder(record.tag), record, plan).files
+
+
+def _edits_in(path: str) -> Any:
+    with open(path, "rb") as file:
+        return json.loads(file.read(_MAX_CDI_BYTES))["devices"][0]["containerEdits"]
 
 
 def _tag_in(places: Places, path: str) -> str | None:
     """The slice that a CDI file is for, if its marker is in our folder."""
     try:
-        with open(path, "rb") as file:
-            mounts = json.loads(file.read(_MAX_CDI_BYTES))["devices"][0]["containerEdits"]["mounts"]
-        for mount in mounts:
+        for mount in _edits_in(path)["mounts"]:
             parent, _, tag = mount["containerPath"].rpartition("/")
             ours = (places.folder_for_runtime(tag), places.folder(tag))
             if parent == MARKERS and _is_among(os.path.dirname(mount["hostPath"]), ours):

@@ -9,9 +9,9 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, driver_name
 from accelscope.model.plan import (
     DRIVER,
+    TMPFS,
     Card,
     Facts,
-    File,
     Mount,
     NotOffered,
     Plan,
@@ -27,7 +27,6 @@ from accelscope.vendors.recipes.masks import free_mask, ranges
 from accelscope.vendors.recipes.nodes import address_of, drm_nodes, node
 
 _SHIM = "libvrocm.so"
-_LEDGER = File("vrocm", None, 0o777)
 
 
 class Device(NamedTuple):
@@ -37,6 +36,8 @@ class Device(NamedTuple):
 
 class Amd(CardRecipe[Device]):
     preload_name = _SHIM
+    image_libraries = "lib(amd|hsa|roc).*"
+    card_nodes = "/dev/dri/renderD*"
 
     def find(self, host: Host, card: Card) -> Device:
         address, found = address_of(card), topology.read_topology(host, {})
@@ -72,8 +73,7 @@ class Amd(CardRecipe[Device]):
                 "VROCM_LEDGER_PATH": "/var/run/vrocm/ledger",
             },
             (),
-            (Mount(_LEDGER.path, "/var/run/vrocm", True),),
-            files=(_LEDGER,),
+            (Mount(TMPFS, "/var/run/vrocm", True),),
             memory_limit_bytes=memory * MIB,
             enforcement=preload.enforcement(paths, limits_cores=False),
         )

@@ -49,6 +49,8 @@ class Device(NamedTuple):
 
 class Ascend(CardRecipe[Device]):
     preload_name = _LIBRARY
+    image_libraries = r"(?!libnvidia-|libcuda|libc\.)lib.*"  # CANN's have no common prefix.
+    card_nodes = "/dev/davinci[0-9]*"
 
     def find(self, host: Host, card: Card) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
@@ -113,14 +115,15 @@ class Ascend(CardRecipe[Device]):
             "scheduling-policy": _FIXED_SHARE,
         }
         config = File("npu_info.config", "".join(f"{k}={v}\n" for k, v in settings.items()))
-        shared = File(f"{COMMON}/ascend-{facts['die']}", None, 0o777)
+        # The chip's slices take turns by this one file, which the library opens with shm_open.
+        shared = File(f"{COMMON}/ascend-{facts['die']}.shm", "", 0o666)
         step = "npu-smi set -t device-share -i {} -c {} -d 1"
         plan = Plan(
             {},
             (),
             (
                 Mount(config.path, f"/etc/enpu/vcann-rt/{config.path}"),
-                Mount(shared.path, "/dev/shm", True),
+                Mount(shared.path, f"/dev/shm/{facts['die']}", True),
             ),
             files=(config, shared),
             memory_limit_bytes=memory * MIB,

@@ -38,6 +38,7 @@ class Device(NamedTuple):
 
 
 class Cambricon(CardRecipe[Device]):
+    shares_cap = True
     whole_card_nodes = tuple(pattern.format("") for pattern in _FOR_WHOLE_CARDS)
 
     def find(self, host: Host, card: Card) -> Device:

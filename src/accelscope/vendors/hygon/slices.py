@@ -45,6 +45,8 @@ class Device(NamedTuple):
 
 
 class Hygon(CardRecipe[Device]):
+    card_nodes = "/dev/dri/renderD*"
+
     def find(self, host: Host, card: Card) -> Device:
         if identity.is_in_mig_mode(host):
             raise NotOffered("the host is in MIG mode, in which whole cards and slices do not work")

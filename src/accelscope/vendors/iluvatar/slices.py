@@ -16,6 +16,8 @@ from accelscope.vendors.recipes.nodes import node, optional
 
 class Iluvatar(CardRecipe[Device]):
     preload_name = hami.LIBRARY
+    image_libraries = r"lib(cuda|cudart|ix.*)\.so.*"
+    card_nodes = "/dev/iluvatar[0-9]*"
 
     def find(self, host: Host, card: Card) -> Device:
         return find_device(IXML, host, card)

@@ -37,6 +37,8 @@ class Device(NamedTuple):
 
 
 class Metax(CardRecipe[Device]):
+    shares_cap = True
+
     def find(self, host: Host, card: Card) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
         if not isinstance(driver, MxsmlDriver):

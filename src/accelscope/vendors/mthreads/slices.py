@@ -31,6 +31,7 @@ from accelscope.vendors.recipes.base import CardRecipe
 from accelscope.vendors.recipes.driver import must, the_card
 
 TIERS = (512 * MIB, *(gibibytes << 30 for gibibytes in (1, 2, 4, 8, 16, 32, 48, 64, 80)))
+_VISIBLE = "MTHREADS_VISIBLE_DEVICES"
 _MODULE = "/proc/sgpu_km"
 _BY_WEIGHT = 1
 _OTHER_POLICIES = {0: "does not divide the cores", 2: "divides the cores equally"}
@@ -42,6 +43,8 @@ class Device(NamedTuple):
 
 
 class Mthreads(CardRecipe[Device]):
+    card_variable = _VISIBLE
+
     def find(self, host: Host, card: Card) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
 
@@ -59,7 +62,7 @@ class Mthreads(CardRecipe[Device]):
         return Device(index, kind == abi.MPC_INSTANCE)
 
     def inject(self, host: Host, device: Device) -> Plan:
-        return Plan({"MTHREADS_VISIBLE_DEVICES": str(device.number)}, (), runtime="mthreads")
+        return Plan({_VISIBLE: str(device.number)}, (), runtime="mthreads")
 
     def look(self, host: Host, device: Device) -> Facts:
         folder = f"{_MODULE}/{device.number}"

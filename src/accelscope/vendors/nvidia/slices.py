@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 from collections.abc import Sequence
 
 from accelscope.host.files import Host
-from accelscope.model.plan import Card, Facts, Plan, Request
+from accelscope.model.plan import DRIVER_FOLDER, Card, Facts, Mount, Plan, Request
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.nvml.device import Device, find_device
 from accelscope.vendors.nvml.dialect import Dialect
 from accelscope.vendors.recipes import hami, libraries
 from accelscope.vendors.recipes.base import CardRecipe
+from accelscope.vendors.recipes.folders import optional_files
 from accelscope.vendors.recipes.nodes import node, optional
 
 _CUDA = "libcuda.so.1"
@@ -24,10 +26,22 @@ _BY_SONAME = (
     r"lib(cudadebugger|nvcuvid)\.so\.[0-9]",
 )
 _BY_VERSION = r"libnvidia-(gpucomp|fatbinaryloader|compiler|pkcs11|pkcs11-openssl3|tileiras)\.so"
+# Programs link with -lcuda and the like, and some open these names.
+_UNVERSIONED = (
+    "libcuda",
+    "libnvidia-ml",
+    "libnvidia-encode",
+    "libnvidia-opticalflow",
+    "libnvcuvid",
+)
+_TOOLS = ("nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
+_OPENCL = "/etc/OpenCL/vendors/nvidia.icd"
+_FABRIC_MANAGER = "/run/nvidia-fabricmanager/socket"
 
 
 class Nvidia(CardRecipe[Device]):
     preload_name = hami.LIBRARY
+    card_nodes = "/dev/nvidia[0-9]*"
 
     def find(self, host: Host, card: Card) -> Device:
         return find_device(Dialect(NVIDIA), host, card)
@@ -43,17 +57,36 @@ class Nvidia(CardRecipe[Device]):
         version = os.path.realpath(cuda).rpartition("libcuda.so")[2]
         found = {
             _CUDA: cuda,
-            "libcuda.so": cuda,  # Programs that compile kernels link with -lcuda.
             NVIDIA.sonames[0]: libraries.required(host, NVIDIA),
             **libraries.beside(cuda, (*_BY_SONAME, _BY_VERSION + re.escape(version))),
         }
-        mounts = libraries.mounts_of(host, found, family=("libnvidia-",))
+        found |= {f"{n}.so": found[f"{n}.so.1"] for n in _UNVERSIONED if f"{n}.so.1" in found}
+        usual = libraries.mounts_of(host, found, family=("libnvidia-",))
+        # An image's own libcuda is of another version than the kernel's module, and would not work.
+        first = (Mount(m.source, f"{DRIVER_FOLDER}/{os.path.basename(m.target)}") for m in usual)
+        mounts = (
+            *usual,
+            *dict.fromkeys(first),
+            *(mount for name in _TOOLS for mount in libraries.tool(name, f"/usr/bin/{name}")),
+            *optional_files(host, _FABRIC_MANAGER),
+            *(optional_files(host, _OPENCL) if "libnvidia-opencl.so.1" in found else ()),
+            *_firmware(host, version.lstrip(".")),
+        )
         # CUDA's images ask for `all`, which NVIDIA's runtime would grant where it is the default.
-        env = {"NVIDIA_VISIBLE_DEVICES": "void"}
-        return Plan(env, nodes, mounts + libraries.tool("nvidia-smi", "/usr/bin/nvidia-smi"))
+        return Plan({"NVIDIA_VISIBLE_DEVICES": "void"}, nodes, mounts)
 
     def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         return hami.capped(request, facts)
+
+
+def _firmware(host: Host, version: str) -> tuple[Mount, ...]:
+    """The GSP's firmware, which the driver loads when a program opens a card that was idle."""
+    for top in ("/lib/firmware/updates", "/lib/firmware", "/usr/lib/firmware"):
+        folder = f"{top}/nvidia/{version}"
+        names = fnmatch.filter(sorted(host.names(host.within_root(folder))), "gsp*.bin*")
+        if found := optional_files(host, *(f"{folder}/{name}" for name in names)):
+            return found
+    return ()
 
 
 RECIPE = Nvidia()

@@ -31,6 +31,8 @@ class CardRecipe(Recipe, Generic[D]):
     """A vendor fills in the methods up to `is_built`, and any host steps. D is one card."""
 
     preload_companions: tuple[str, ...] = ()  # Needed too, from the folder of `preload_name`.
+    # Matches the libraries of the vendor's SDK, which the image brings and a preload may link to.
+    image_libraries = ""
     whole_card_nodes: tuple[str, ...] = ()  # How the paths start of those that no slice gets.
 
     def find(self, host: Host, card: Card) -> D:
@@ -59,6 +61,8 @@ class CardRecipe(Recipe, Generic[D]):
         host = Host(root)
         device = self.find(host, card)
         whole = self.inject(host, device)
+        if paths:
+            preload.check_links(paths, whole.mounts, self.image_libraries)
         facts = {
             "env": dict(whole.env),
             "nodes": [list(node) for node in whole.nodes],
@@ -88,18 +92,23 @@ class CardRecipe(Recipe, Generic[D]):
         )
 
     def stands(self, root: str, card: Card, plan: Plan) -> bool:
+        return self.standing(root, card, [plan])[0]
+
+    def standing(self, root: str, card: Card, plans: Sequence[Plan]) -> list[bool]:
         """A reload of the driver may renumber its nodes, and an upgrade renames its files."""
         host = Host(root)
         device = self.find(host, card)
         whole = self.inject(host, device)
-        sources = [mount.source for mount in plan.mounts if os.path.isabs(mount.source)]
-        return (
-            set(self._for_slices(whole)) <= set(plan.nodes)
+        nodes = set(self._for_slices(whole))
+        alike = {(plan.mounts, plan.preloads): plan for plan in plans}
+        has_files = {key: _has_files(host, plan) for key, plan in alike.items()}
+        return [
+            nodes <= set(plan.nodes)
             and whole.env.items() <= plan.env.items()
-            and all(os.path.exists(source) or host.exists(source) for source in sources)
-            and preload.is_sound(plan)
+            and has_files[plan.mounts, plan.preloads]
             and self.is_built(host, device, plan)
-        )
+            for plan in plans
+        ]
 
     def find_unless_gone(self, host: Host, card: Card, boot: str | None) -> D | None:
         """For `unmake`. A card keeps no slice through a reboot, or once it has left the bus."""
@@ -114,6 +123,12 @@ class CardRecipe(Recipe, Generic[D]):
 
     def _for_slices(self, whole: Plan) -> tuple[Node, ...]:
         return tuple(n for n in whole.nodes if not n.path.startswith(self.whole_card_nodes))
+
+
+def _has_files(host: Host, plan: Plan) -> bool:
+    sources = {mount.source for mount in plan.mounts if os.path.isabs(mount.source)}
+    exist = all(os.path.exists(source) or host.exists(source) for source in sources)
+    return exist and preload.is_sound(plan)
 
 
 def _has_left_the_bus(host: Host, card: Card) -> bool:

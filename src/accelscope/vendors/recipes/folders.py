@@ -24,6 +24,12 @@ def optional_folders(host: Host, *paths: str) -> tuple[Mount, ...]:
     return tuple(mounts)
 
 
+def optional_files(host: Host, *paths: str) -> tuple[Mount, ...]:
+    """Those that the host has, read-only and at the same path."""
+    mounts = (Mount(host.path(host.within_root(path)), path) for path in paths)
+    return tuple(mount for mount in mounts if os.path.exists(mount.source))
+
+
 def as_runtime_sees(host: Host, path: str) -> str:
     """What is mounted under the host root is the host's own, where the runtime lives.
 

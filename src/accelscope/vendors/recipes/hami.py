@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from accelscope.model.plan import COMMON, Facts, File, Mount, Plan, Request
+from accelscope.model.plan import TMPFS, Facts, Mount, Plan, Request
 from accelscope.vendors.recipes import preload
 from accelscope.vendors.recipes.amounts import MIB, mebibytes
 
 LIBRARY = "libvgpu.so"
 _FOLDER = "/usr/local/vgpu"  # It opens itself again by this path.
-# The first process freezes its limits in the cache, so each slice has its own.
-_CACHE = File("vgpu", None, 0o777)
-_LOCKS = File(f"{COMMON}/vgpulock", None, 0o777)
+# Its accounts go by pid, so they must not outlive a container. Older builds also lock a file.
+_ACCOUNTS = (Mount(TMPFS, "/tmp/vgpu", True), Mount(TMPFS, "/tmp/vgpulock", True))
 
 
 def capped(request: Request, facts: Facts) -> Plan:
@@ -26,8 +25,7 @@ def capped(request: Request, facts: Facts) -> Plan:
     plan = Plan(
         env,
         (),
-        (Mount(_CACHE.path, "/tmp/vgpu", True), Mount(_LOCKS.path, "/tmp/vgpulock", True)),
-        files=(_CACHE, _LOCKS),
+        _ACCOUNTS,
         memory_limit_bytes=memory * MIB,
         cores_limit_percent=cores,
         enforcement=preload.enforcement(paths, cores is not None),

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import re
 import stat
 from collections.abc import Mapping, Sequence
 
 from accelscope.model.plan import NONE, PRELOAD, Enforcement, File, Mount, Plan, SliceError
-from accelscope.vendors.recipes.elf import shared_object
+from accelscope.vendors.recipes.elf import Imports, SharedObject, imports_of, shared_object
+
+_GLIBC_VARIABLE = "ACCELSCOPE_IMAGE_GLIBC"
+_OLDEST_GLIBC = "2.28"  # Red Hat 8 and manylinux. Ubuntu 20.04 has 2.31.
+# What Red Hat 8 has of the compiler's runtimes. They are judged only beside its glibc.
+_OLDEST_RUNTIMES = {"GLIBCXX": "3.4.25", "CXXABI": "1.3.11", "GCC": "7.0.0"}
+_GLIBC = r"lib(c|m)\.so\.6|libdl\.so\.2|libpthread\.so\.0|lib(rt|util)\.so\.1|ld-linux.*"
+_RUNTIMES = r"libresolv\.so\.2|libstdc\+\+\.so\.6|libgcc_s\.so\.1"
 
 
 def located(given: str, names: Sequence[str]) -> dict[str, str]:
@@ -33,6 +42,71 @@ def check(path: str) -> None:
             f"the preload library {path} is not readable by all, so a container's other users "
             f"would run without it; run chmod a+r on it"
         )
+
+
+def check_links(paths: Mapping[str, str], mounts: Sequence[Mount], image_libraries: str) -> None:
+    """A preload that the loader takes and then cannot link stops every program in the container.
+
+    `mounts` are what the container gets of the driver, and `image_libraries` matches the SDK's.
+    """
+    given = {*paths, *(os.path.basename(mount.target) for mount in mounts)}
+    usual = re.compile("|".join((_GLIBC, _RUNTIMES, image_libraries)))
+    for path in paths.values():
+        parsed, imports = shared_object(path), imports_of(path)
+        if not isinstance(parsed, SharedObject) or not isinstance(imports, Imports):
+            raise SliceError(f"the preload library {path} is damaged")
+        lacks = [name for name in parsed.needed if name not in given and not usual.fullmatch(name)]
+        if lacks:
+            fault = f"links to {lacks[0]}, which neither this card's driver nor its images bring"
+        else:
+            is_alone = len(paths) == 1 and all(re.fullmatch(_GLIBC, n) for n in parsed.needed)
+            fault = _too_new(imports.versions) or (_undefined(imports.symbols) if is_alone else "")
+        if fault:
+            raise SliceError(
+                f"the preload library {path} would stop every program in a container: it {fault}"
+            )
+
+
+def _too_new(versions: Sequence[str]) -> str:
+    glibc = os.environ.get(_GLIBC_VARIABLE, "").strip() or _OLDEST_GLIBC
+    if not re.fullmatch(r"2\.[0-9]{1,3}", glibc):
+        raise SliceError(f"{_GLIBC_VARIABLE} is {glibc!r}, and must be a version such as 2.35")
+    is_newer = _numbers(glibc) > _numbers(_OLDEST_GLIBC)
+    oldest = {"GLIBC": glibc} | ({} if is_newer else _OLDEST_RUNTIMES)
+    for version in sorted(versions, key=_numbers, reverse=True):
+        if version == "GLIBC_PRIVATE":
+            return "uses glibc's private symbols, which differ between images; use a newer release"
+        family, _, number = version.partition("_")
+        # GLIBC_ABI versions mark a feature of the loader's, and have no number.
+        number = {"ABI_DT_RELR": "2.36"}.get(number, "2.42" if number[:4] == "ABI_" else number)
+        is_numbered = family in oldest and number[:1].isdecimal()
+        if is_numbered and _numbers(number) > _numbers(oldest[family]):
+            return (
+                f"needs {version}, and images with glibc {glibc} lack it; build it on such an "
+                f"image, or set {_GLIBC_VARIABLE} to the oldest glibc of your own images"
+            )
+    return ""
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]+", version)))
+
+
+def _undefined(symbols: Sequence[str]) -> str:
+    """For a library that links to glibc alone. Ours stands for the image's."""
+    glibc = [ctypes.CDLL(name) for name in ("libc.so.6", "libm.so.6")] if symbols else []
+    for name in symbols:
+        if not (name.isascii() and any(_has(library, name) for library in glibc)):
+            return f"needs the symbol {name} as it loads, and links to no library that has it"
+    return ""
+
+
+def _has(library: ctypes.CDLL, symbol: str) -> bool:
+    try:
+        library[symbol]
+    except AttributeError:
+        return False
+    return True
 
 
 def is_sound(plan: Plan) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.host.files import Host
-from accelscope.model.plan import Card, Facts, File, Mount, Plan, Request, SliceError
+from accelscope.model.plan import TMPFS, Card, Facts, Mount, Plan, Request, SliceError
 from accelscope.vendors.nvml.device import Device, find_device
 from accelscope.vendors.recipes import preload
 from accelscope.vendors.recipes.amounts import MIB, mebibytes
@@ -14,13 +14,13 @@ from accelscope.vendors.recipes.nodes import node
 from accelscope.vendors.thead.monitor import HGML
 
 _ENFORCER, _HOOK = "hggc_quota.so", "hgml_dlsym_hook.so"
-# Its slots go by a container's own card numbers, so slices cannot share it.
-_LEDGER = File("vppu", None, 0o777)
 
 
 class Thead(CardRecipe[Device]):
     preload_name = _ENFORCER
     preload_companions = (_HOOK,)
+    image_libraries = "libhg.*"
+    card_nodes = "/dev/alixpu_ppu[0-9]*"
 
     def find(self, host: Host, card: Card) -> Device:
         return find_device(HGML, host, card)
@@ -45,8 +45,7 @@ class Thead(CardRecipe[Device]):
         plan = Plan(
             env,
             (),
-            (Mount(_LEDGER.path, "/var/run/vppu", True),),
-            files=(_LEDGER,),
+            (Mount(TMPFS, "/var/run/vppu", True),),
             memory_limit_bytes=memory * MIB,
             cores_limit_percent=cores,
             enforcement=preload.enforcement(paths, cores is not None),

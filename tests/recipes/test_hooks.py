@@ -1,0 +1,242 @@
+"""Which containers a slice admits, and what they leave behind, under real engines."""
+
+import contextlib
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import images
+import nodes
+from accelscope.model.plan import Card
+from accelscope.slicing import cdi
+from accelscope.slicing.places import Places
+from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.steps import recipe_of
+from accelscope.vendors.catalog import VENDORS
+from support import MIB, PATIENCE, cards, environment, eventually, need, text
+
+ENGINES = {
+    "crun": ("podman", "--runtime", "crun"),
+    "runc": ("podman", "--runtime", "runc"),
+    "docker": ("docker",),
+}
+SHARE_THEIR_CAP = ("metax", "cambricon")
+
+
+class Yard:
+    """Two cards of one vendor, an image, and an engine."""
+
+    def __init__(self, machine, vendor, engine, folder):
+        self.machine, self.vendor, self.state = machine, vendor, folder / "state"
+        self.engine = ("podman", "--runtime", vendor) if vendor == "mthreads" else ENGINES[engine]
+        self.started = []
+        images.with_shell(image := folder / "image")
+        machine.install(image)
+        self.image = ("--rootfs", f"{image}:O")
+        if engine == "docker":
+            tar = subprocess.check_output(["tar", "-C", image, "-c", "."])
+            subprocess.run(["docker", "import", "-", "localhost/app:1"], input=tar, check=True)
+            self.image = ("localhost/app:1",)
+
+    def slice(self, name, index=1):
+        flags = ["--state-dir", self.state, "--cdi-dir", "/run/cdi", "--memory", "8GiB"]
+        if recipe_of(self.vendor).preload_name:
+            flags += ["--preload-library", self.machine.preloads]
+        name = f"{self.vendor}-{name}"
+        text(self.machine, "slice", "create", name, "--device", f"{self.vendor}:{index}", *flags)
+        return f"--device=accelscope.io/slice={name}"
+
+    def whole(self, index):
+        """As the device plugin writes it, but with its variables."""
+        shown = cards(self.machine)[index]
+        keys = ("id", "manufacturer", "index", "busAddress", "memoryTotalBytes")
+        slicer = Slicer(Places(str(self.machine.root)), PATIENCE)
+        with mock.patch.dict(os.environ, self.machine.env):
+            plan = slicer.whole(Card(*(shown[key] for key in keys)))
+        content = cdi.content(self.vendor, plan, "accelscope.io/card")
+        Path(f"/run/cdi/card-{self.vendor}.json").write_bytes(content)
+        return f"--device=accelscope.io/card={self.vendor}"
+
+    def call(self, *words):
+        command, env = [*self.engine, *map(str, words)], environment(self.machine)
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+
+    def run(self, flags, script="true", how="--rm"):
+        def attempt():
+            done = self.call("run", how, "--network=none", *flags, *self.image, "sh", "-c", script)
+            return "unresolvable CDI" not in done.stderr and done  # Docker looks a moment later.
+
+        return eventually(attempt)
+
+    def start(self, flags, script):
+        done = self.run(flags, script, "--detach")
+        self.started += done.stdout.split()
+        return done
+
+    def holds(self, mib):
+        return eventually(lambda: [u for u in self.machine.uses() if u.memory_bytes == mib * MIB])
+
+    def kill(self):
+        while self.started:
+            self.call("kill", container := self.started.pop())
+            self.call("wait", container)
+            self.call("rm", "--force", container)
+
+
+@pytest.fixture
+def yard(tmp_path):
+    @contextlib.contextmanager
+    def start(vendor="nvidia", engine="crun"):
+        need(engine)
+        with nodes.machine(tmp_path / vendor, **{vendor: {"cards": [{}, {}]}}) as machine:
+            made = Yard(machine, vendor, engine, tmp_path / vendor)
+            try:
+                yield made
+            finally:
+                made.kill()
+
+    return start
+
+
+def is_refused(done, words):
+    assert done.returncode != 0 and words in done.stderr, done.stderr
+    return True
+
+
+def check_a_slices_life(on):
+    first, other = on.slice("a"), on.slice("b", 0)
+    # Not as pid 1, and the next container has a process with the same pid.
+    greedy = "simulated-workload nvidia hold 8000 & wait"
+    user = "--user=1000"
+    container = on.start([first, user], greedy).stdout.strip()
+    on.holds(8000)
+    assert is_refused(on.run([first]), "the slice nvidia-a is in use by another container")
+    assert on.run([other]).returncode == 0
+    on.call("kill", container)
+    on.call("wait", container)
+    eventually(lambda: not on.machine.uses())
+    assert on.call("start", container).returncode == 0
+    on.holds(8000)
+    on.kill()
+
+    on.start([first, user], "sleep 600 & simulated-workload nvidia hold 7000 & wait")
+    (use,) = on.holds(7000)
+    assert (use.card, use.memory_limit_bytes) == (1, 8192 * MIB)
+    on.kill()
+
+    assert is_refused(on.run([first, other]), "cannot be in one container with another slice")
+    whole = on.whole(0)
+    for devices in ([first, whole], [whole, first]):
+        assert is_refused(on.run(devices), "also has /dev/nvidia0")
+    assert on.run([whole]).returncode == on.run([first, "--read-only"]).returncode == 0
+
+
+@nodes.on_node("bare")
+@pytest.mark.parametrize("runtime", ["crun", "runc"])
+def test_a_slice_takes_one_container_and_one_card_and_forgets_a_killed_one(yard, runtime):
+    with yard(engine=runtime) as on:
+        check_a_slices_life(on)
+
+
+@nodes.on_node("docker")
+def test_the_same_holds_under_docker(yard):
+    with yard(engine="docker") as on:
+        check_a_slices_life(on)
+
+
+@nodes.on_node("bare")
+def test_every_vendors_cap_is_shared_or_exclusive_and_stays_on_its_card(yard):
+    for vendor in (vendor.name for vendor in VENDORS if vendor.name != "nvidia"):
+        print(vendor)
+        with yard(vendor) as on:
+            device, hold = on.slice("a"), f"exec simulated-workload {vendor} hold 5000"
+            on.start([device], hold)
+            on.holds(5000)
+            second = on.run([device], hold)
+            if vendor in SHARE_THEIR_CAP:
+                assert is_refused(second, "Malloc returned")
+            else:
+                assert is_refused(second, "in use by another container")
+            on.kill()
+            both = on.start([device, on.whole(0)], hold)
+            if vendor in SHARE_THEIR_CAP:
+                (use,) = on.holds(5000)
+                assert (use.memory_limit_bytes is None) == (use.card == 0)
+            else:
+                assert is_refused(both, "cannot hold its cap beside another card")
+
+
+@nodes.on_node("bare")
+def test_of_containers_that_start_together_one_runs(yard):
+    with yard() as on, ThreadPoolExecutor() as pool:
+        device = on.slice("a")
+        starts = list(pool.map(lambda _: on.start([device], "sleep 600"), range(4)))
+        refused = [done for done in starts if done.returncode]
+        assert len(refused) == 3 and all(is_refused(done, "one at a time") for done in refused)
+
+
+def open_to_others(folder):
+    """What another user could write to, judged by the modes from `folder` down."""
+    found = []
+    for path in folder.iterdir():
+        if path.stat().st_mode & 0o002:
+            found.append(path)
+        if path.is_dir() and path.stat().st_mode & 0o001:
+            found += open_to_others(path)
+    return found
+
+
+@pytest.mark.parametrize("vendor", [vendor.name for vendor in VENDORS])
+def test_no_other_user_can_write_to_a_slices_files(bench, vendor):
+    on = bench(vendor)
+    on.create()
+    assert open_to_others(on.state) == []
+
+
+RELEASED = {
+    "nvidia": {"/tmp/vgpu": "vgpu", "/tmp/vgpulock": "../../common/vgpulock"},
+    "amd": {"/var/run/vrocm": "vrocm"},
+    "thead": {"/var/run/vppu": "vppu"},
+    "ascend": {"/dev/shm": "../../common/ascend-{die}"},
+}
+
+
+@pytest.mark.parametrize("vendor", RELEASED)
+def test_reclaim_upgrades_a_slice_with_open_folders(bench, vendor):
+    on = bench(vendor)
+    on.create()
+    (record,) = on.slicer.records()
+    cdi_file = Path(on.slicer.cdi_file(record))
+    fresh = json.loads(cdi_file.read_text())
+
+    ledger = json.loads((on.state / "ledger.json").read_text())
+    plan, own = ledger["slices"][0]["plan"], on.state / "slices" / record.tag
+    plan["files"] = [file for file in plan["files"] if not file["path"].endswith(".shm")]
+    writable = [mount for mount in plan["mounts"] if mount["writable"]]
+    for mount, (target, source) in zip(writable, RELEASED[vendor].items(), strict=True):
+        source = source.format(die=os.path.basename(mount["target"]))
+        mount.update(source=source, target=target)
+        plan["files"].append({"path": source, "text": None, "mode": 0o777})
+        (own / source).mkdir(parents=True)
+        (own / source).chmod(0o777)
+        (own / source).parent.chmod(0o755)
+    for path in on.state.glob("common/*.shm"):
+        path.unlink()
+    (on.state / "ledger.json").write_text(json.dumps(ledger))
+    old = json.loads(cdi_file.read_text())
+    del old["devices"][0]["containerEdits"]["hooks"]
+    cdi_file.write_text(json.dumps(old))
+    assert open_to_others(on.state)
+
+    assert on.slicer.state_of(on.slicer.records()[0]) == "ready"
+    assert on.slicer.reclaim([on.card]) == [("a", "restored", None)]
+    assert json.loads(cdi_file.read_text()) == fresh
+    assert open_to_others(on.state) == []
+    assert on.slicer.reclaim([on.card]) == []
+    on.slicer.release("a")
+    assert not own.exists()
