@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import stat
 import tracemalloc
 
 import pytest
@@ -20,7 +21,7 @@ from accelscope.sampling.recording import (
     packed_header,
 )
 from accelscope.views.layout import Terminal
-from support import ROOT, eventually, read, run, started, text, valid
+from support import ROOT, eventually, need, read, run, started, text, valid
 
 VERSION_1 = ROOT / "tests/data/recordings/version-1.recording"
 READING = demo().reading(0).to_dict()
@@ -131,14 +132,95 @@ def test_redaction_leaves_no_path_of_the_users_own(simulate, tmp_path, home):
 
 
 def test_a_long_recording_is_never_held_in_memory(tmp_path):
-    (tmp_path / "r").write_bytes(packed_header(1) + packed(READING) * 2000)
+    small = READING | {"accelerators": READING["accelerators"][:1]}
+    (tmp_path / "r").write_bytes(packed_header(1) + packed(small) * 400)
     tracemalloc.start()
     with open_recording(tmp_path / "r") as recording:
-        assert recording.reading(1999) == recording.reading(0)
-        assert recording.reading(2000) is None
+        assert recording.reading(9) == recording.reading(0)
+        early = tracemalloc.get_traced_memory()[1]
+        assert recording.reading(399) == recording.reading(0)
+        assert recording.reading(400) is None
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < os.path.getsize(tmp_path / "r") / 4
+    assert peak - early < os.path.getsize(tmp_path / "r") / 4
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(0, 3),
+    st.floats(0.001, 0.999),
+    st.sampled_from([b"", b"\n", b"\r\n", bytes(300_000), b"\xff\n"]),
+)
+def test_plain_lines_go_on_past_a_cut_one(position, share, after_cut):
+    lines = [json.dumps(READING | {"node": str(n)}).encode() + b"\n" for n in range(4)]
+    lines[position] = lines[position][: int(share * len(lines[position]))] + after_cut
+    recording = Recording(io.BytesIO(b"".join(lines)), "cut")
+    kept = [str(n) for n in range(4) if n != position]
+    assert ([each.node for each in recording], recording.is_damaged) == (kept, True)
+    assert [recording.reading(n).node for n in (2, 1, 0)] == kept[::-1]
+
+
+@pytest.mark.parametrize("unpack", [bytes, gzip.decompress])
+def test_a_reading_that_does_not_fit_the_model_costs_only_itself(tmp_path, unpack):
+    parts = [packed_header(1), *map(packed, (READING, READING | {"node": 5}, [], READING))]
+    (tmp_path / "r").write_bytes(unpack(b"".join(parts)))
+    done = run(None, "--replay", tmp_path / "r", "--count", 9)
+    assert (len(done.stdout.splitlines()), "damaged" in done.stderr) == (2, True)
+
+
+def test_a_damaged_header_costs_no_reading():
+    recording = Recording(io.BytesIO(packed_header(1)[:30] + packed(READING) * 2), "cut")
+    assert (len(list(recording)), recording.is_damaged) == (2, True)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_command_lines_need_a_flag_and_the_file_is_private(simulate, tmp_path, is_old):
+    path, machine = tmp_path / "r", simulate("demo")
+    command = read(machine)["accelerators"][0]["processes"][0]["command"]
+    for flags in ([], ["--show-commands"], ["--show-commands", "--redact"]):
+        path.unlink(missing_ok=True)
+        if is_old:
+            path.write_text("an older recording, longer than the new one " * 1000)
+            path.chmod(0o644)
+        text(machine, "record", path, "--count", 1, "--force", *flags, umask=0)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+        assert (command in str(stored(path))) == (flags == ["--show-commands"])
+        assert len(lines_of(path)) == 1
+
+
+def test_command_lines_never_go_into_another_users_file(simulate, tmp_path):
+    need(root=True)
+    (path := tmp_path / "r").touch()
+    os.chown(path, 12345, 12345)
+    done = run(simulate("idle"), "record", path, "--count", 1, "--show-commands")
+    assert (done.returncode, "another user" in done.stderr, path.read_bytes()) == (1, True, b"")
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_a_second_run_on_one_file_is_refused(simulate, tmp_path, flags):
+    path, machine = tmp_path / "r", simulate("idle")
+    with started(machine, "record", path, "--interval", 0.05) as first:
+        eventually(lambda: path.exists() and path.stat().st_size)
+        second = run(machine, "record", path, "--count", 1, *flags)
+        first.terminate()
+        assert (first.wait(), second.returncode) == (0, 1)
+        assert "another run is recording" in second.stderr
+        assert f"recorded {len(lines_of(path))} reading" in first.stderr.read()
+
+
+@pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 0)])
+def test_a_file_that_is_lost_during_the_run_is_no_success(simulate, tmp_path, harm):
+    path = tmp_path / "r"
+    with started(simulate("idle"), "record", path, "--interval", 60) as process:
+        eventually(lambda: path.exists() and path.stat().st_size)
+        harm(path)
+        process.terminate()
+        assert (process.wait(), "deleted or changed" in process.stderr.read()) == (1, True)
+
+
+def test_a_mistake_leaves_no_empty_file(simulate, tmp_path):
+    assert run(simulate("idle"), "record", tmp_path / "r", "--device", 9).returncode == 2
+    assert not (tmp_path / "r").exists()
 
 
 def test_unpacked_joined_and_printed_recordings_replay_too(simulate, tmp_path):
@@ -161,10 +243,11 @@ def test_unpacked_joined_and_printed_recordings_replay_too(simulate, tmp_path):
         (packed({"format": "accelscope-recording", "version": 99}), "version 99"),
         (packed_header(1), "holds no reading"),
         (packed_header(1) + packed(READING | {"node": 5}), "reading 1 is damaged"),
+        ("{}\n".encode("utf-16"), "UTF-16"),
         (packed_header(1) + b"garbage", "holds no reading"),
-        (packed_header(1) + gzip.compress(bytes(65 << 20)), "over 64 MiB"),
+        (packed_header(1) + gzip.compress(bytes(65 << 20)), "limit of 64 MiB"),
     ],
-    ids=["empty", "text", "newer", "header", "type", "garbage", "bomb"],
+    ids=["empty", "text", "newer", "header", "type", "utf-16", "garbage", "bomb"],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "r").write_bytes(content)

@@ -82,7 +82,7 @@ def test_the_command_speaks_tls_with_a_token_and_sends_no_signals(simulate, tmp_
     [
         (200, gzip.compress(b"<html>"), "no snapshot"),
         (200, gzip.compress(b'{"schema": 2}'), "schema 2"),
-        (200, gzip.compress(bytes(65 << 20)), "over 64 MiB"),
+        (200, gzip.compress(bytes(65 << 20)), "limit of 64 MiB"),
         (302, b"", "HTTP 302"),
     ],
     ids=["page", "newer", "bomb", "redirect"],

@@ -26,8 +26,9 @@ from accelscope.model.instances import (
     instances_of,
     why_shares_may_be_partial,
 )
-from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
+from accelscope.model.snapshot import BackendState, Process, Snapshot
 from accelscope.model.timestamps import epoch_seconds
+from accelscope.sampling.redaction import without_commands
 
 _NO_COMMAND = Absent(Reason.NOT_REQUESTED, "the agent runs without --show-commands")
 
@@ -140,10 +141,10 @@ class Edition:
     def snapshot_json(self) -> Body | None:
         if self.snapshot is None:
             return None
-        cards = self.cards
+        snapshot = replace(self.snapshot, accelerators=self.cards)
         if not self.contents.show_commands:
-            cards = tuple(map(_without_commands, cards))
-        plain: dict[str, Any] = replace(self.snapshot, accelerators=cards).to_dict()
+            snapshot = without_commands(snapshot, _NO_COMMAND)
+        plain: dict[str, Any] = snapshot.to_dict()
         plain["instances"] = [encode(instance) for instance in self.instances]
         gap = self.instances_incomplete
         plain["instancesIncomplete"] = gap and {"reason": gap.reason.value, "detail": gap.detail}
@@ -178,9 +179,3 @@ class Edition:
                 page.add(UP, name, backend.state is not BackendState.FAILED)
                 state = labels_of({"state": backend.state, "reason": backend.reason})
                 page.add(STATE, name | state, 1)
-
-
-def _without_commands(card: Accelerator) -> Accelerator:
-    if isinstance(card.processes, Absent):
-        return card
-    return replace(card, processes=tuple(replace(p, command=_NO_COMMAND) for p in card.processes))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from accelscope.cli.errors import Failed, WrongUsage, warn
 from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import write
 from accelscope.cli.sources import REPLAY_BANNER, banner_of, declare_sources, recording_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import GROUPINGS
+from accelscope.model.snapshot import GROUPINGS, Snapshot
 from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _agents(options: Options) -> list[Agent]:
     import ssl
 
     from accelscope.agent.access import read_token
-    from accelscope.sampling.remote import Agent
+    from accelscope.sampling.remote import Agent, ask_together
 
     try:
         token = None if options.token_file is None else read_token(options.token_file).decode()
@@ -105,35 +105,48 @@ def _agents(options: Options) -> list[Agent]:
         raise Failed(f"--ca-file {options.ca_file}: {error.strerror}") from None
     except ValueError as error:
         raise WrongUsage(str(error)) from None
-    return list({agent.name: agent for agent in agents}.values())
+    agents = list({agent.name: agent for agent in agents}.values())
+    ask_together(agents)
+    return agents
 
 
 def _print_once(
     options: Options, narrow: Filter, recording: Recording | None, agents: list[Agent]
 ) -> int:
-    from concurrent.futures import ThreadPoolExecutor
-
-    from accelscope.cli.table import status_text
     from accelscope.sampling.sampler import Sampler
 
     warn("this is not a terminal that can show the live screen, so here is one reading")
     if agents:
-        with ThreadPoolExecutor(len(agents)) as pool:
-            answers = list(pool.map(lambda agent: (agent.name, agent.snapshot()), agents))
-    elif recording:
-        answers = [("", next(iter(recording)))]
-    else:
-        with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
-            answers = [("", sampler.sample(BASELINE_SECONDS))]
-    replayed, pages = banner_of(recording) if recording else REPLAY_BANNER, []
-    for name, answer in answers:
+        return _print_nodes(options, agents)
+    if recording:
+        write(_page(options, narrow, next(iter(recording)), banner_of(recording)))
+        return 0
+    with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
+        snapshot = sampler.sample(BASELINE_SECONDS)
+    write(_page(options, narrow, snapshot))
+    return 0
+
+
+def _print_nodes(options: Options, agents: list[Agent]) -> int:
+    """Prints each node that answers, in the order given. Returns 1 if any does not."""
+    from accelscope.sampling.remote import in_thread
+
+    shown, requests = 0, [in_thread(agent.snapshot) for agent in agents]
+    answers = [request.result() for request in requests]  # Printing would slow those in flight.
+    for agent, answer in zip(agents, answers, strict=True):
         if isinstance(answer, Absent):
-            warn(f"{name} is unreachable ({answer.reason}): {answer.detail}")
-        else:
-            terminal = terminal_of(options)
-            banner = None if answer.source == "live" else replayed
-            pages.append(
-                status_text(narrow(answer), terminal, options.by, banner, bool(narrow.flags))
-            )
-    sys.stdout.write("\n".join(pages))
-    return 0 if len(pages) == len(answers) else 1
+            warn(f"{agent.name} is unreachable ({answer.reason}): {answer.detail}")
+            continue
+        # A filter follows the cards that it named, and two nodes may have one host name.
+        write("\n" * bool(shown) + _page(options, Filter(options, is_strict=False), answer))
+        shown += 1
+    return 0 if shown == len(agents) else 1
+
+
+def _page(options: Options, narrow: Filter, snapshot: Snapshot, banner: str = REPLAY_BANNER) -> str:
+    from accelscope.cli.table import status_text
+
+    shown_banner = None if snapshot.source == "live" else banner
+    return status_text(
+        narrow(snapshot), terminal_of(options), options.by, shown_banner, bool(narrow.flags)
+    )

@@ -8,6 +8,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from accelscope import __version__
@@ -20,11 +21,12 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.recording import packed, packed_header
-from accelscope.sampling.redaction import Redactor
+from accelscope.sampling.redaction import Redactor, without_commands
 from accelscope.vendors.smi.listing import Listing
 
 FORMAT, VERSION = "accelscope-evidence", 2
 DOCUMENT, SUMMARY, RECORDING, OUTPUTS = "evidence.json", "summary.md", "readings.recording", "tools"
+_NO_COMMAND = Absent(Reason.NOT_REQUESTED, "evidence holds no command lines")
 
 
 def default_folder() -> str:
@@ -60,8 +62,9 @@ def write_evidence(folder: str, result: Result, private: Iterable[str] | None) -
     except (CrosscheckError, FileExistsError):
         folder = tempfile.mkdtemp(prefix=f"{default_folder()}-", dir=folder)
         os.mkdir(os.path.join(folder, OUTPUTS))
+    mode = 0o600 if private is None else 0o666  # A vendor's tool may print command lines.
     for name, content in files.items():
-        with open(os.path.join(folder, name), "xb") as file:
+        with open(os.path.join(folder, name), "xb", opener=partial(os.open, mode=mode)) as file:
             file.write(content)
     return folder
 
@@ -74,7 +77,8 @@ def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
     texts: dict[str, str] = {}
     runs = [_kept(n, run, texts, scrubber, is_understood) for n, run in enumerate(bench.runs, 1)]
     document = _document(result, runs, scrubber)
-    snapshots = [each.to_dict() for each in (map(Redactor(), readings) if scrubber else readings)]
+    withhold = Redactor() if scrubber else partial(without_commands, why=_NO_COMMAND)
+    snapshots = [withhold(each).to_dict() for each in readings]
     if scrubber:
         document, snapshots = scrubber.details_in(document), scrubber.details_in(snapshots)
     texts |= {SUMMARY: summary_of(document), DOCUMENT: json.dumps(document, indent=1) + "\n"}

@@ -9,12 +9,34 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 MAX_OUTPUT_BYTES = 4 << 20
 # Runs the command once a line arrives. If we die first, the input ends and nothing is run.
 _AFTER_A_LINE = ("/bin/sh", "-c", 'read -r _ && exec "$0" "$@"')
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# The package's folder may be site-packages, whose modules must not hide the standard library's.
+# So it leads the path only while the package is imported, which settles where its modules are.
+# The empty entry of the path is the working folder, whose files must not stand in for any module.
+_BOOTSTRAP = (
+    "import sys; home = sys.argv.pop(1); sys.path[:] = [home, *filter(None, sys.path)];"
+    "import accelscope; sys.path.append(sys.path.pop(0));"
+    "from {module} import {function}; sys.exit({function}(sys.argv[1:]))"
+)
+
+
+def python_command(module: str, function: str, site_packages: bool = False) -> list[str]:
+    """Returns a command that calls one of our functions in a fresh interpreter.
+
+    The function gets the list of words that the caller appends, and returns the exit status. The
+    child imports this copy of the package, also from a zip, whatever PYTHONPATH holds.
+    """
+    flags = {"-S": not site_packages, "-E": sys.flags.ignore_environment}
+    flags["-s"] = sys.flags.no_user_site
+    code = _BOOTSTRAP.format(module=module, function=function)
+    return [sys.executable, *(flag for flag in flags if flags[flag]), "-c", code, _PACKAGE_PARENT]
 
 
 def start_tied(
@@ -54,16 +76,6 @@ def _check_is_a_program(path: str) -> None:
         with open(path, "rb") as file:
             if not file.read(4).startswith((b"\x7fELF", b"#!")):
                 raise OSError(errno.ENOEXEC, os.strerror(errno.ENOEXEC), path)
-
-
-def die_with(pipe: int) -> None:
-    """In the child: the kernel kills its group when our end closes, however we end (fcntl(2)).
-
-    The parent-death signal would miss what a wrapper script starts.
-    """
-    fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def drain(

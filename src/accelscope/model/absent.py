@@ -26,6 +26,7 @@ class Reason(str, Enum):
     OTHER_NAMESPACE = "other_namespace"
     STALE = "stale"
     NOT_REQUESTED = "not_requested"
+    CONNECTION_FAILED = "connection_failed"
 
     def __str__(self) -> str:
         return self.value

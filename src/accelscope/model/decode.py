@@ -2,23 +2,48 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any, get_args, get_origin
 
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import PERCENT, checked, json_keys, within
-from accelscope.model.snapshot import SCHEMA_VERSION, STORED_EARLIER, Engines, Owner, Snapshot
+from accelscope.model.limits import MAX_CARDS, MAX_NAMES, MAX_ROWS, check_limit
+from accelscope.model.snapshot import (
+    SCHEMA_VERSION,
+    STORED_EARLIER,
+    Engines,
+    Owner,
+    Slice,
+    Snapshot,
+)
+
+_LARGEST_NUMBER = 2**64
+_ROWS_PER_CARD = 8  # A card has many more figures than a process, and the screen charts them.
 
 
 def decode_snapshot(plain: Any) -> Snapshot:
     """Files and other nodes are not trusted: whatever does not fit the model is a ValueError."""
     _expect(plain, dict)
     if plain.get("schema") != SCHEMA_VERSION:
-        raise ValueError(f"snapshot schema {plain.get('schema')!r} is not {SCHEMA_VERSION}")
+        found = reprlib.repr(plain.get("schema"))
+        raise ValueError(f"snapshot schema {found} is not {SCHEMA_VERSION}")
+    row_load(plain)
     snapshot: Snapshot = _decode_object(Snapshot, plain)
     return snapshot
+
+
+def row_load(plain: Any) -> float:
+    """Returns the fraction of the limit on rows that a parsed snapshot uses, or raises TooLarge."""
+    cards = _expect(_expect(plain, dict).get("accelerators") or [], list)
+    check_limit(len(cards), MAX_CARDS, "cards")
+    check_limit(len(_expect(plain.get("backends") or [], list)), MAX_NAMES, "backends")
+    parts = (part for card in cards for part in _expect(card, dict).values())
+    rows = sum(len(part) for part in parts if isinstance(part, list))
+    check_limit(rows, MAX_ROWS, "processes and other rows")
+    return min((rows + _ROWS_PER_CARD * len(cards)) / MAX_ROWS, 1)
 
 
 def _decode_object(model: type, plain: dict[str, Any]) -> Any:
@@ -29,7 +54,7 @@ def _decode_object(model: type, plain: dict[str, Any]) -> Any:
         if plain.get(key) is not None:
             values[name] = _decode_value(shape.kind, plain[key])
         elif shape.may_be_absent and key in reasons:
-            values[name] = _decode_value(Absent, reasons[key])
+            values[name] = _decode_absent(_expect(reasons[key], dict))
         elif shape.may_be_absent and key not in plain:
             values[name] = STORED_EARLIER
         elif shape.may_not_apply:
@@ -39,7 +64,19 @@ def _decode_object(model: type, plain: dict[str, Any]) -> Any:
     if model is Owner and "job" not in plain:  # Stored when Slurm was the only scheduler.
         values["job"] = values["slurm_job"]
         values["scheduler"] = "slurm" if values["slurm_job"] or values["slurm_sluid"] else None
-    return model(**checked(model, values))
+    values = checked(model, values)
+    for name, value in values.items():  # Some figures declare no range. NaN fails this too.
+        if type(value) in (int, float) and not abs(value) <= _LARGEST_NUMBER:
+            raise ValueError(f"{json_keys(model)[name]} is {reprlib.repr(value)}")
+    if model is Slice and values["memory_limit_bytes"] < 1:  # Its use is shown as a share of this.
+        raise ValueError("a slice's memoryLimitBytes is not above 0")
+    return model(**values)
+
+
+def _decode_absent(plain: dict[str, Any]) -> Absent:
+    """Skips the general decoder, since a large snapshot holds more of these than of anything."""
+    reason = _expect(plain.get("reason"), str)
+    return Absent(Reason(reason[:40]), _expect(plain.get("detail"), str))
 
 
 def _decode_value(kind: Any, value: Any) -> Any:
@@ -48,17 +85,21 @@ def _decode_value(kind: Any, value: Any) -> Any:
     if kind in (str, int, bool):
         return _expect(value, kind)
     if get_origin(kind) is tuple:
-        return tuple(_decode_value(get_args(kind)[0], element) for element in _expect(value, list))
+        element_kind = get_args(kind)[0]
+        if element_kind is str:
+            check_limit(len(_expect(value, list)), MAX_NAMES, "names in one list")
+        return tuple(_decode_value(element_kind, element) for element in _expect(value, list))
     if get_origin(kind) is Mapping:
+        check_limit(len(_expect(value, dict)), MAX_NAMES, "engines")
         percents = (_expect(percent, int, float) for percent in _expect(value, dict).values())
         flaws = (within(PERCENT, percent) for percent in percents)
         return next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(value))
     if isinstance(kind, type) and is_dataclass(kind):
         return _decode_object(kind, _expect(value, dict))
-    return kind(_expect(value, str))
+    return kind(_expect(value, str)[:40])
 
 
 def _expect(value: Any, *kinds: type) -> Any:
     if type(value) not in kinds:
-        raise ValueError(f"{str(value)[:40]!r} is not of the type {kinds[-1].__name__}")
+        raise ValueError(f"{reprlib.repr(value)[:40]} is not of the type {kinds[-1].__name__}")
     return value

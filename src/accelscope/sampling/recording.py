@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import reprlib
 import zlib
 from array import array
 from collections.abc import Iterator
@@ -14,16 +15,18 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from accelscope.model.decode import decode_snapshot
+from accelscope.model.limits import MAX_BYTES, TooLarge, parse_within_limits
 from accelscope.model.snapshot import Snapshot
 from accelscope.sampling.settings import LONGEST_SECONDS, SHORTEST_SECONDS
 
 FORMAT, VERSION = "accelscope-recording", 1
-MAX_READING_BYTES = 64 * 1024 * 1024
 _GZIP, _GZIP_MAGIC = 16 + zlib.MAX_WBITS, b"\x1f\x8b"
 _MEMBER_START = _GZIP_MAGIC + b"\x08"
 _CHUNK = 16_384
-_HEADER_START = b'{"format":'
+_LINE_STARTS = (b'{"format":', b'{"schema":')  # Inside a text, the quotes would be escaped.
+_MOST_BAD_LINES_FIRST = 100  # A file that starts with more is something else.
 _BOM = "\ufeff".encode()
+_UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 
 
 class RecordingError(ValueError):
@@ -43,7 +46,7 @@ def packed(document: dict[str, Any]) -> bytes:
 
 
 class Recording:
-    """Holds no reading, only the places of those that it has passed.
+    """Reads a recording one reading at a time, and remembers where each one starts.
 
     It also reads plain JSON Lines: an unpacked recording, or what `--count` printed.
     """
@@ -53,15 +56,20 @@ class Recording:
         self._name = name
         if not file.seekable():
             raise RecordingError(f"{name} is a pipe; save it to a file first")
-        self._is_packed = file.read(2) == _GZIP_MAGIC
+        start = file.read(2)
+        if start in _UTF16_BOMS:
+            raise RecordingError(f"{name} is in UTF-16; save it as UTF-8")
+        self._is_packed = start == _GZIP_MAGIC
         self._starts = array("q")
         self._frontier = 0
+        self._has_header = False
+        self._first_flaw: str | None = None
         self.interval = 1.0
         self.is_simulated = False
         self.is_damaged = False  # Whether a part that is no whole reading has been passed over.
-        self._read_header()
-        if self.reading(0) is None:
-            raise RecordingError(f"{name} holds no reading")
+        self._first = self._next_reading()  # Kept until it is asked for, to decode it only once.
+        if self._first is None:
+            raise RecordingError(self._why_empty())
 
     def __enter__(self) -> Recording:
         return self
@@ -77,74 +85,107 @@ class Recording:
 
     def reading(self, number: int) -> Snapshot | None:
         """None past the end."""
-        found = self._line_at(self._starts[number]) if number < len(self._starts) else None
+        snapshot, self._first = self._first, None
+        if snapshot and number == 0:
+            return snapshot
+        if number < len(self._starts):  # The file may have been emptied or replaced since.
+            found = self._line_at(self._starts[number])
+            return self._decode(found[0]) if found else None
         while len(self._starts) <= number:
-            if (found := self._line_at(self._frontier)) is None:
-                return None
-            # Recordings that were joined with cat have a header in the middle.
-            if found[0] and not found[0].startswith(_HEADER_START):
-                self._starts.append(self._frontier)
-            self._frontier = found[1]
-        if found is None:
-            return None
-        try:
-            return replace(decode_snapshot(json.loads(found[0])), source="recording")
-        except (ValueError, RecursionError) as error:
-            raise RecordingError(
-                f"{self._name}: reading {number + 1} is damaged: {error}"
-            ) from None
+            if (snapshot := self._next_reading()) is None:
+                break
+        return snapshot
 
-    def _read_header(self) -> None:
-        found = self._line_at(0)
+    def _next_reading(self) -> Snapshot | None:
+        """Moves the frontier past the next whole reading, and past any damage before it."""
+        bad_lines = 0
+        while found := self._line_at(start := self._frontier):
+            snapshot = self._decode(found[0])
+            self._frontier = found[1]
+            if snapshot:
+                self._starts.append(start)
+                return snapshot
+            bad_lines += bool(found[0])
+            if bad_lines > _MOST_BAD_LINES_FIRST and not (self._has_header or self._starts):
+                break
+        return None
+
+    def _decode(self, line: bytes) -> Snapshot | None:
+        """Returns None for a header, an empty line or a damaged one."""
+        if not line:
+            return None
+        plain = None
         try:
-            header = json.loads(found[0]) if found else None
-        except (ValueError, RecursionError):
-            header = None
-        if isinstance(header, dict) and "accelerators" in header:
-            return
-        if found is None or not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise RecordingError(f"{self._name} is not an accelscope recording")
+            plain = parse_within_limits(line)
+            if not (isinstance(plain, dict) and plain.get("format") == FORMAT):
+                return replace(decode_snapshot(plain), source="recording")
+        except TooLarge as error:
+            raise RecordingError(f"{self._name}: a reading is {error}") from None
+        except ValueError as error:
+            self.is_damaged = True
+            if self._has_header or (isinstance(plain, dict) and "accelerators" in plain):
+                self._first_flaw = self._first_flaw or str(error)
+            return None
+        self._read_header(plain)
+        return None
+
+    def _read_header(self, header: dict[str, Any]) -> None:
+        """Recordings that were joined with cat have several headers, and the first one counts."""
         if header.get("version") != VERSION:
             raise RecordingError(
-                f"{self._name} has format version {header.get('version')!r}, and this "
+                f"{self._name} has format version {reprlib.repr(header.get('version'))}, and this "
                 f"accelscope reads version {VERSION}; upgrade it"
             )
-        self._frontier = found[1]
+        if self._has_header or self._starts:
+            return
+        self._has_header = True
         self.is_simulated = header.get("simulated") is True
         interval = header.get("intervalSeconds")
         if isinstance(interval, int | float) and SHORTEST_SECONDS <= interval <= LONGEST_SECONDS:
             self.interval = interval
 
+    def _why_empty(self) -> str:
+        if self._first_flaw:
+            return f"{self._name} holds no reading: reading 1 is damaged: {self._first_flaw}"
+        if self._has_header:
+            return f"{self._name} holds no reading"
+        return f"{self._name} is not an accelscope recording, or JSON with one snapshot a line"
+
     def _line_at(self, start: int) -> tuple[bytes, int] | None:
         """The line, and where the next one starts."""
         self._file.seek(start)
-        found = self._unpack(start) if self._is_packed else self._plain_line()
+        found = self._unpack(start) if self._is_packed else self._plain_line(start)
         if found is None:
             self.is_damaged |= self._file.seek(0, os.SEEK_END) > start
             return None
-        if len(found[0]) > MAX_READING_BYTES:
-            raise RecordingError(f"{self._name}: a reading is over {MAX_READING_BYTES >> 20} MiB")
-        return found[0].removeprefix(_BOM).strip(), found[1]
+        if len(found[0]) > MAX_BYTES:
+            limit = f"the limit of {MAX_BYTES >> 20} MiB"
+            raise RecordingError(f"{self._name}: a reading is over {limit}")
+        return found[0].removeprefix(_BOM).strip(b" \t\r\n\0"), found[1]
 
-    def _plain_line(self) -> tuple[bytes, int] | None:
-        line = self._file.readline(MAX_READING_BYTES + 1)
-        if not line.endswith(b"\n") and len(line) <= MAX_READING_BYTES:
-            try:
-                json.loads(line)
-            except (ValueError, RecursionError):
-                return None
-        return line, self._file.tell()
+    def _plain_line(self, start: int) -> tuple[bytes, int] | None:
+        """A line also ends where another begins, as when a later run appended to a cut line."""
+        line = bytearray()
+        while len(line) <= MAX_BYTES and not line.endswith(b"\n"):
+            searched = max(len(line) - len(_LINE_STARTS[0]), 1)
+            if not (chunk := self._file.readline(_CHUNK)):
+                break
+            line += chunk
+            if starts := [at for mark in _LINE_STARTS if (at := line.find(mark, searched)) > 0]:
+                del line[min(starts) :]
+                break
+        return (bytes(line), start + len(line)) if line else None
 
     def _unpack(self, start: int) -> tuple[bytes, int] | None:
         unpacker, line = zlib.decompressobj(_GZIP), bytearray()
-        while not unpacker.eof and len(line) <= MAX_READING_BYTES:
+        while not unpacker.eof and len(line) <= MAX_BYTES:
             try:
                 chunk = self._file.read(_CHUNK)
-                line += unpacker.decompress(chunk, MAX_READING_BYTES + 1 - len(line))
+                line += unpacker.decompress(chunk, MAX_BYTES + 1 - len(line))
             except zlib.error:
                 chunk = b""
             if not chunk:
-                return self._skip_damage(start) if start else None
+                return self._skip_damage(start)
         if line.count(b"\n") > 1:
             raise RecordingError(f"{self._name} was compressed anew; unpack it with gunzip first")
         return bytes(line), self._file.tell() - len(unpacker.unused_data)

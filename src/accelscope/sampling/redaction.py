@@ -19,6 +19,17 @@ _USUAL_FOLDERS = frozenset(folder for vendor in VENDORS for folder in vendor.dir
 _KERNELS_FOLDERS = ("/sys/", "/proc/", "/dev/")
 
 
+def without_commands(snapshot: Snapshot, why: Absent) -> Snapshot:
+    """Withholds every command line, since they often hold secrets."""
+    cards = (
+        card
+        if isinstance(card.processes, Absent)
+        else replace(card, processes=tuple(replace(each, command=why) for each in card.processes))
+        for card in snapshot.accelerators
+    )
+    return replace(snapshot, accelerators=tuple(cards))
+
+
 class Redactor:
     """Owners get stand-in names, so that sums by owner still work. The key is never stored."""
 

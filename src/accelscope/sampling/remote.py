@@ -2,24 +2,58 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
-import json
+import io
+import socket
 import ssl
+import threading
 import time
 import zlib
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.decode import decode_snapshot
+from accelscope.model.decode import decode_snapshot, row_load
+from accelscope.model.limits import CHUNK_BYTES, JsonMeter, SizeMeter, TooLarge, parse_measured
 from accelscope.model.snapshot import Snapshot
-from accelscope.sampling.recording import MAX_READING_BYTES
 
 T = TypeVar("T")
 DEFAULT_PORT = 9479
 _ROUTE = "/monitor/snapshot"
-_TOO_LARGE = f"the answer is over {MAX_READING_BYTES >> 20} MiB"
+_MAX_HEAD_BYTES = 64 << 10
+_LONGEST_DETAIL = 200
+# In loads, where 1 is an answer at the limits of one snapshot.
+_SHARED_LOAD, _PEAK_LOAD, _SMALL_LOAD = 1.5, 2.0, 0.02
+_STACK_BYTES = 256 << 10
+_M_ARENA_MAX = -8  # mallopt(3)
+
+
+class Budget:
+    """The memory that several nodes' answers share. When it runs out, the largest are refused."""
+
+    def __init__(self, nodes: int = 1) -> None:
+        self._fair_share = _SHARED_LOAD / nodes
+        self._loads: dict[str, float] = {}
+        self._lock = threading.Lock()
+        self.parsing = threading.Lock()  # Parsing needs more memory, so large answers take turns.
+
+    def grow(self, node: str, load: float) -> None:
+        """Raises TooLarge, but never for a load within an equal share."""
+        with self._lock:
+            loads = (self._loads | {node: max(load, self._loads.get(node, 0))}).values()
+            # A larger answer counts only as much as this one, so it cannot crowd this one out.
+            is_full = sum(min(each, load) for each in loads) > _SHARED_LOAD
+            if load > self._fair_share and (is_full or sum(loads) > _PEAK_LOAD):
+                raise TooLarge("too large beside the other nodes' answers; ask fewer nodes")
+            self._loads[node] = max(load, self._loads.get(node, 0))
+
+    def settle(self, node: str, load: float) -> None:
+        """Records the load of the answer that replaces the node's last one."""
+        with self._lock:
+            self._loads[node] = load
 
 
 class Agent:
@@ -46,49 +80,184 @@ class Agent:
         self._headers = {"Accept-Encoding": "gzip"}
         if token is not None:
             self._headers["Authorization"] = f"Bearer {token}"
+        self._lookup: futures.Future[list[Any]] | None = None
+        self.budget = Budget()
 
     def snapshot(self) -> Snapshot | Absent:
-        return self.get(_ROUTE, lambda body: decode_snapshot(json.loads(body)), "snapshot")
+        meter, load = JsonMeter(), 0.0
 
-    def get(self, route: str, parse: Callable[[bytes], T], kind: str) -> T | Absent:
-        """`parse` raises ValueError for an answer that is not of this kind."""
-        port = self._port or (443 if self._tls else 80)
-        connection = (
-            http.client.HTTPSConnection(self._host, port, timeout=self._timeout, context=self._tls)
-            if self._tls
-            else http.client.HTTPConnection(self._host, port, timeout=self._timeout)
-        )
+        def parse(body: bytes) -> Snapshot:
+            nonlocal load
+            with self.budget.parsing if meter.load > _SMALL_LOAD else contextlib.nullcontext():
+                plain = parse_measured(body)
+                load = max(meter.load, row_load(plain))
+                self.budget.grow(self.name, load)
+                return decode_snapshot(plain)
+
+        answer = self.get(_ROUTE, parse, "snapshot", meter)
+        self.budget.settle(self.name, 0 if isinstance(answer, Absent) else load)
+        return answer
+
+    def get(
+        self, route: str, parse: Callable[[bytes], T], kind: str, meter: SizeMeter | None = None
+    ) -> T | Absent:
+        """Fetches a route, with one timeout from the name's look-up to the answer's last byte.
+
+        `parse` raises ValueError for an answer that is not of this kind.
+        """
         try:
-            connection.request("GET", self._prefix + route, headers=self._headers)
-            with connection.getresponse() as response:
-                return _refusal(response) or parse(self._body(response))
+            body = self._fetch(route, meter or SizeMeter())
+            return body if isinstance(body, Absent) else parse(body)
         except TimeoutError:
             return Absent(Reason.TIMED_OUT, f"no answer in {self._timeout:g} s")
-        except (OSError, http.client.HTTPException) as error:
-            return Absent(Reason.DRIVER_ERROR, getattr(error, "strerror", None) or repr(error))
+        except OSError as error:
+            reason, detail = Reason.CONNECTION_FAILED, error.strerror or str(error)
+        except http.client.IncompleteRead:
+            reason, detail = Reason.CONNECTION_FAILED, "the connection closed during the answer"
+        except http.client.HTTPException as error:
+            reason, detail = Reason.INVALID_DATA, f"its answer is not HTTP: {error!r}"
+        except TooLarge as error:
+            reason, detail = Reason.INVALID_DATA, f"its answer is {error}"
+        except MemoryError:
+            reason, detail = Reason.INVALID_DATA, "its answer is too large for the memory left"
         except (ValueError, RecursionError, zlib.error) as error:
-            return Absent(Reason.INVALID_DATA, f"its answer is no {kind}: {error}")
-        finally:
-            connection.close()
+            reason, detail = Reason.INVALID_DATA, f"its answer is no {kind}: {error}"
+        return Absent(reason, detail[:_LONGEST_DETAIL])
 
-    def _body(self, response: http.client.HTTPResponse) -> bytes:
-        body, give_up = bytearray(), time.monotonic() + self._timeout
-        while chunk := response.read1(1 << 16):
-            body += chunk
-            if len(body) > MAX_READING_BYTES:
-                raise ValueError(_TOO_LARGE)
-            if time.monotonic() > give_up:
-                raise TimeoutError
-        if response.getheader("Content-Encoding") != "gzip":
-            return bytes(body)
-        unpacked = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, MAX_READING_BYTES + 1)
-        if len(unpacked) > MAX_READING_BYTES:
-            raise ValueError(_TOO_LARGE)
-        return unpacked
+    def _fetch(self, route: str, meter: SizeMeter) -> bytes | Absent:
+        deadline = time.monotonic() + self._timeout
+        usual_port = 443 if self._tls else 80
+        connection = http.client.HTTPConnection(self._host, self._port or usual_port)
+        connection.default_port = usual_port
+        with contextlib.closing(connection):
+            connection.sock = self._connect(connection.port, deadline)
+            if self._tls:
+                connection.sock.settimeout(_seconds_left(deadline))
+                connection.sock = self._tls.wrap_socket(connection.sock, server_hostname=self._host)
+            connection.request("GET", self._prefix + route, headers=self._headers)
+            reader: Any = _TimedReader(connection.sock, deadline)
+            with http.client.HTTPResponse(reader) as response:
+                response.begin()
+                reader.is_in_head = False
+                if refusal := _refusal(response):
+                    return refusal
+                body = io.BytesIO()
+                for chunk in _unpacked_chunks(response):
+                    meter.add(chunk)
+                    self.budget.grow(self.name, meter.load)
+                    body.write(chunk)
+                return body.getvalue()
+
+    def _connect(self, port: int, deadline: float) -> socket.socket:
+        addresses = self._addresses(port, deadline)
+        while True:
+            *kind, _, address = addresses.pop(0)
+            try:
+                with contextlib.ExitStack() as on_failure:
+                    link = on_failure.enter_context(socket.socket(*kind))
+                    link.settimeout(_seconds_left(deadline) / (len(addresses) + 1))
+                    link.connect(address)
+                    on_failure.pop_all()
+                    return link
+            except OSError:
+                if not addresses:
+                    raise
+
+    def _addresses(self, port: int, deadline: float) -> list[Any]:
+        """Looks up a name in a thread, since the resolver takes no timeout."""
+
+        def look_up(flags: int = 0) -> list[Any]:
+            try:
+                return socket.getaddrinfo(self._host, port, type=socket.SOCK_STREAM, flags=flags)
+            except UnicodeError:
+                raise socket.gaierror(socket.EAI_NONAME, "not a valid host name") from None
+
+        with contextlib.suppress(socket.gaierror):
+            return look_up(socket.AI_NUMERICHOST)
+        lookup = self._lookup = self._lookup or in_thread(look_up)
+        if not futures.wait([lookup], _seconds_left(deadline)).done:
+            raise TimeoutError  # The next request waits for the same look-up.
+        self._lookup = None
+        return lookup.result()
+
+
+def ask_together(agents: Sequence[Agent]) -> None:
+    """Prepares this process to ask the agents side by side, in a thread each.
+
+    By default a thread reserves 8 MiB for its stack, and glibc up to 64 MiB for its heap. Under
+    `ulimit -v`, a dozen nodes would use up the address space before any of them had answered.
+    """
+    import ctypes
+
+    budget = Budget(len(agents))
+    for agent in agents:
+        agent.budget = budget
+    threading.stack_size(_STACK_BYTES)
+    with contextlib.suppress(AttributeError):  # musl has neither the call nor such heaps.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def in_thread(work: Callable[[], T]) -> futures.Future[T]:
+    """Runs `work` in a daemon thread. An executor's thread would hold up the program's exit."""
+    result: futures.Future[T] = futures.Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return result
+
+
+class _TimedReader(io.RawIOBase):
+    """Reads a socket until a deadline. The socket's own timeout starts again with every byte."""
+
+    def __init__(self, link: socket.socket, deadline: float) -> None:
+        self._link = link
+        self._deadline = deadline
+        self._received = 0
+        self.is_in_head = True
+
+    def makefile(self, _mode: str) -> io.BufferedReader:
+        """HTTPResponse calls this on what it takes for a socket."""
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self.is_in_head and self._received > _MAX_HEAD_BYTES:
+            raise TooLarge(f"over the limit of {_MAX_HEAD_BYTES >> 10} KiB of headers")
+        self._link.settimeout(_seconds_left(self._deadline))
+        count = self._link.recv_into(buffer)
+        self._received += count
+        return count
+
+
+def _seconds_left(deadline: float) -> float:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _unpacked_chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    is_packed = response.getheader("Content-Encoding") == "gzip"
+    unpacker = zlib.decompressobj(16 + zlib.MAX_WBITS)
+    while not unpacker.eof and (received := response.read1(CHUNK_BYTES)):
+        if not is_packed:
+            yield received
+            continue
+        while chunk := unpacker.decompress(received, CHUNK_BYTES):
+            yield chunk
+            received = unpacker.unconsumed_tail
+    if not unpacker.eof and (is_packed or response.length):
+        raise http.client.IncompleteRead(b"")
 
 
 def _refusal(response: http.client.HTTPResponse) -> Absent | None:
-    answer = f"HTTP {response.status} {response.reason}"
+    answer = f"HTTP {response.status} {response.reason[:_LONGEST_DETAIL]}"
     if response.status in (401, 403):
         return Absent(Reason.PERMISSION, f"{answer}; give its token with --token-file")
     if response.status == 503:

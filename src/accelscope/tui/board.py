@@ -13,6 +13,7 @@ from accelscope.views.cells import card_labels
 from accelscope.views.wording import device_word
 
 Key = tuple[str, str]  # The source of a node's snapshots, and a card's id there.
+_MOST_CARDS_GONE = 64  # For each node. One that keeps inventing ids must not fill our memory.
 
 
 class Card(NamedTuple):
@@ -82,6 +83,9 @@ class Board:
                 history.add(present.get(key))
                 if key not in present and history.is_blank():
                     del self._histories[key]
+        gone = [key for key in self._histories if key[0] == source and key not in present]
+        for key in gone[:-_MOST_CARDS_GONE]:
+            del self._histories[key]
         self._list_cards()
 
     def add_gap(self, readings: int) -> None:

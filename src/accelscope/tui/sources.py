@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from accelscope.sampling.settings import Settings
 Narrow = Callable[[Snapshot], Snapshot]
 HERE = ""  # The name of the source that is no URL.
 _SLACK_SECONDS = 3.0  # A feed may wait that long for blocked files in /proc.
+_REST_PER_WASTED_SECOND = 20  # So that a node with costly, bad answers does not slow the screen.
 
 
 class News(NamedTuple):
@@ -34,7 +36,8 @@ class Live:
         self.names = names
         self.interval = self.recorded_interval = interval
         self.wake: Callable[[], object] = lambda: None
-        self._narrow = narrow
+        # A filter follows the cards that it named, and two nodes may have one host name.
+        self._narrow = {name: narrow if name == HERE else copy.deepcopy(narrow) for name in names}
         self._lock = threading.Lock()
         self._waiting: dict[str, Snapshot | Absent] = {}
         self._heard: dict[str, float] = {}
@@ -52,7 +55,7 @@ class Live:
             if time.monotonic() > heard + limit:
                 waiting[name] = Absent(Reason.STALE, f"nothing new for more than {limit:g} s")
         return [
-            News(name, content if isinstance(content, Absent) else self._narrow(content))
+            News(name, content if isinstance(content, Absent) else self._narrow[name](content))
             for name, content in waiting.items()
         ]
 
@@ -68,9 +71,10 @@ class Live:
 
         def poll(agent: Agent) -> None:
             while True:
-                due = time.monotonic() + self.interval
-                self._put(agent.name, agent.snapshot())
-                if stop.wait(due - time.monotonic()):
+                due, cpu_before = time.monotonic() + self.interval, time.thread_time()
+                self._put(agent.name, answer := agent.snapshot())
+                wasted = time.thread_time() - cpu_before if isinstance(answer, Absent) else 0
+                if stop.wait(max(due - time.monotonic(), wasted * _REST_PER_WASTED_SECOND)):
                     return
 
         for agent in agents:
