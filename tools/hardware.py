@@ -25,7 +25,7 @@ from accelscope.crosscheck.children import child
 from accelscope.crosscheck.redaction import Scrubber
 from accelscope.crosscheck.rows import CrosscheckError
 from accelscope.crosscheck.summary import escaped, table
-from accelscope.host.children import drain
+from accelscope.host.children import drain, python_command
 from accelscope.host.files import as_text
 from accelscope.model.decode import decode_snapshot
 from accelscope.model.text import inert
@@ -160,7 +160,7 @@ def _execute(
     environment = {k: v for k, v in os.environ.items() if not _NOT_PASSED_ON.fullmatch(k)}
     paths = filter(None, [str(_SOURCE), environment.get("PYTHONPATH")])
     environment["PYTHONPATH"] = os.pathsep.join(paths)
-    command = [sys.executable, "-m", "accelscope", *arguments]
+    command = [*python_command("accelscope.cli.main", "main", site_packages=True), *arguments]
     deadline, status, outputs = time.monotonic() + seconds, None, [b"", b""]
     with child(command, environment) as (process, pipes):
         try:

@@ -168,6 +168,13 @@ def test_a_reading_that_does_not_fit_the_model_costs_only_itself(tmp_path, unpac
     assert (len(done.stdout.splitlines()), "damaged" in done.stderr) == (2, True)
 
 
+def test_whole_numbers_may_be_written_with_a_point():
+    pointed = json.loads(json.dumps(READING), parse_int=float)
+    snapshot = Recording(io.BytesIO(packed(pointed)), "pointed").reading(0)
+    assert snapshot == demo().reading(0)
+    assert repr(snapshot.accelerators[0].index) == "0"
+
+
 def test_a_damaged_header_costs_no_reading():
     recording = Recording(io.BytesIO(packed_header(1)[:30] + packed(READING) * 2), "cut")
     assert (len(list(recording)), recording.is_damaged) == (2, True)

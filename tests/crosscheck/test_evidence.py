@@ -1,5 +1,6 @@
 """The folder: what it hides, what it keeps, and what it may mark."""
 
+import gzip
 import json
 import re
 import shutil
@@ -80,6 +81,11 @@ def test_no_redact_keeps_them_and_says_so(simulate, check):
     found = check(private_machine(simulate, "cambricon"), "--no-workload", "--no-redact")
     assert [word for word in PRIVATE if word not in found.kept()] == []
     assert "Not redacted" in (found.folder / "summary.md").read_text()
+    files = [path for path in found.folder.rglob("*") if path.is_file()]
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+    readings = gzip.decompress((found.folder / "readings.recording").read_bytes())
+    assert b'"command":null' in readings
+    assert b'"command":"' not in readings
 
 
 def test_a_user_named_after_the_maker_costs_no_figure(simulate, check):

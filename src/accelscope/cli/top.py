@@ -120,6 +120,8 @@ def _print_once(
         return _print_nodes(options, agents)
     if recording:
         write(_page(options, narrow, next(iter(recording)), banner_of(recording)))
+        if recording.is_damaged:
+            warn("a part of the recording is cut off or damaged, and is left out")
         return 0
     with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
         snapshot = sampler.sample(BASELINE_SECONDS)

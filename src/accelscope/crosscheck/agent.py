@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -14,10 +12,11 @@ from typing import Any, NamedTuple
 
 from accelscope.crosscheck.bench import PAUSE_SECONDS
 from accelscope.crosscheck.children import child
-from accelscope.host.children import drain
+from accelscope.host.children import drain, python_command
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.decode import decode_snapshot
+from accelscope.model.limits import MAX_VALUES, check_limit, parse_within_limits
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.sampling.remote import Agent
 from accelscope.sampling.settings import Settings
@@ -27,11 +26,6 @@ _TIMEOUTS_TO_START = 12
 _LISTENING = re.compile(rb"listening on (http://\S+)\n")
 _SERIES = re.compile(r"(accelscope_\w+)\{(.*)\} (\S+)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
-# Our own copy of the package, which may be a zip, and never the working folder's files.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[1].split(':');"
-    "from accelscope.cli.main import main; sys.exit(main(sys.argv[2:]))"
-)
 _NOT_INSTALLED = Absent(
     Reason.NO_LIBRARY, "the agent needs prometheus-client; `pip install .` in a clone brings it"
 )
@@ -65,7 +59,7 @@ def own_agent(settings: Settings) -> Iterator[Agent | Absent]:
     flags += ["--timeout", str(settings.timeout), "--token-file", "/dev/stdin"]
     flags += ["--manufacturer", ",".join(settings.manufacturers)] * bool(settings.manufacturers)
     flags += ["--state-dir", settings.state_dir] if settings.state_dir else []
-    command = [sys.executable, "-c", _BOOTSTRAP, ":".join(filter(None, sys.path)), "serve", *flags]
+    command = [*python_command("accelscope.cli.main", "main", site_packages=True), "serve", *flags]
     plain = {name: text for name, text in os.environ.items() if not name.startswith("ACCELSCOPE_")}
     with contextlib.ExitStack() as running:
         try:
@@ -79,7 +73,7 @@ def own_agent(settings: Settings) -> Iterator[Agent | Absent]:
             yield Agent(found[1].decode(), settings.timeout, token, None)
         else:
             last = as_text(said).strip().rpartition("\n")[2][:200] or "it said nothing"
-            yield Absent(Reason.DRIVER_ERROR, f"our own agent did not start: {last}")
+            yield Absent(Reason.CRASHED, f"our own agent did not start: {last}")
 
 
 def read_surfaces(agent: Agent, since: str, seconds: float) -> Surfaces | Absent:
@@ -113,11 +107,12 @@ def _is_newer(card: Accelerator, since: str) -> bool:
 
 
 def _snapshot(body: bytes) -> tuple[Snapshot, list[Any]]:
-    plain = json.loads(body)
+    plain = parse_within_limits(body)
     snapshot, instances = decode_snapshot(plain), plain.get("instances")
     return snapshot, instances if isinstance(instances, list) else []
 
 
 def _series(body: bytes) -> list[Series]:
+    check_limit(body.count(b"\n") + body.count(b'="'), MAX_VALUES, "lines and labels")
     lines = filter(None, map(_SERIES.fullmatch, as_text(body).split("\n")))
     return [Series(line[1], dict(_LABEL.findall(line[2])), float(line[3])) for line in lines]

@@ -82,6 +82,8 @@ def _decode_absent(plain: dict[str, Any]) -> Absent:
 def _decode_value(kind: Any, value: Any) -> Any:
     if kind is float:
         return _expect(value, int, float)
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)  # Some JSON tools write every number with a point.
     if kind in (str, int, bool):
         return _expect(value, kind)
     if get_origin(kind) is tuple:

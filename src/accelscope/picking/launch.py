@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
+import json
 import os
 import select
 import signal
+import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from accelscope.attribution.process import read_stat
-from accelscope.host.claims import Claims
+
+if TYPE_CHECKING:
+    from accelscope.host.claims import Claims
+from accelscope.host.children import python_command
 from accelscope.host.environment import callers_environment
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 
 _POLL_SECONDS = 0.05
-_MOST_DESCRIPTORS = 65_536  # An older kernel closes them one by one, and the limit may be 2^30.
+_READY = b"!"
 
 
 def become(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
@@ -41,25 +44,32 @@ def keep_while_we_live(claims: Claims) -> None:
         for descriptor in claims.descriptors:
             os.set_inheritable(descriptor, True)
         return
-    ready, said_ready = os.pipe()
-    if (middle := os.fork()) == 0:
-        try:
-            os.setsid()
-            if os.fork() == 0:  # A command that waits for all its children must not find this one.
-                _detach([*claims.descriptors, said_ready, *([] if ending is None else [ending])])
-                os.write(said_ready, b"!")
-                os.close(said_ready)
-                _wait_for_end(pid, started, ending)
-        finally:
-            os._exit(0)
-    os.close(said_ready)
-    is_kept = os.read(ready, 1)
-    os.close(ready)
-    with contextlib.suppress(ChildProcessError):  # SIGCHLD was ignored when we started.
-        os.waitpid(middle, 0)
-    if not is_kept:
+    # A fresh interpreter, since the reading may have left threads that a fork must not copy.
+    keeper = subprocess.run(
+        [*python_command(__name__, "keep"), json.dumps([pid, started, ending])],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[*claims.descriptors, *([] if ending is None else [ending])],
+        start_new_session=True,
+    )
+    if keeper.stdout != _READY:  # Its exit status is lost if SIGCHLD was ignored when we started.
         raise OSError(0, "no process could be started to hold it", "the claim")
     claims.release()
+
+
+def keep(words: list[str]) -> None:
+    """The keeper's program. It holds the descriptors that it was given until the process ends."""
+    pid, started, ending = json.loads(words[0])
+    # It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    os.chdir("/")
+    if os.fork() == 0:  # A command that waits for all its children must not find this one.
+        os.write(1, _READY)
+        os.dup2(2, 1)
+        _wait_for_end(pid, started, ending)
+    os._exit(0)
 
 
 def _descriptor_of(pid: int) -> int | None:
@@ -72,16 +82,6 @@ def _descriptor_of(pid: int) -> int | None:
 def _start_of(pid: int) -> int | None:
     stat = read_stat(Host(), pid)
     return None if isinstance(stat, Absent) or stat.is_zombie else stat.start_ticks
-
-
-def _detach(kept: list[int]) -> None:
-    """It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim."""
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    os.chdir("/")
-    for low, high in pairwise([-1, *sorted(kept), _MOST_DESCRIPTORS]):
-        if high > low + 1:
-            os.closerange(low + 1, high)
 
 
 def _wait_for_end(pid: int, started: int | None, ending: int | None) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterator
-from typing import NoReturn
 
 from accelscope.containers.engines import is_same
 from accelscope.containers.yard import Yard
+from accelscope.host.children import python_command
 from accelscope.model.plan import SliceError
 from accelscope.preflight.brief import Brief, PreflightError
 from accelscope.slicing.disk import Busy, locked
@@ -28,7 +30,7 @@ def yard_of(brief: Brief) -> Yard:
 
 @contextlib.contextmanager
 def guarded(brief: Brief) -> Iterator[None]:
-    """Forks a process that sweeps if this one is killed. If both are, the next run does."""
+    """Starts a process that sweeps if this one is killed. If both are, the next run does."""
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locked(f"{brief.places.state}/preflight/running.lock", 0))
@@ -38,19 +40,25 @@ def guarded(brief: Brief) -> Iterator[None]:
         lock = stack.enter_context(locked(brief.places.preflight_lock, _SWEEP_PATIENCE_SECONDS))
         for news in sweep(brief):
             brief.tell(f"left by an earlier run: {news}")
-        reader, writer = os.pipe()
-        if (sweeper := os.fork()) == 0:
-            _sweep_when_orphaned(brief, reader, lock)
-        os.close(reader)
-        stack.callback(os.close, writer)
+        # A fresh interpreter, since the reading may have left threads that a fork must not copy.
+        sweeper = subprocess.Popen(
+            python_command(__name__, "sweep_when_orphaned"),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,  # Whoever reads our output must not wait for this process.
+            stderr=subprocess.DEVNULL,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+        assert sweeper.stdin
+        stack.callback(sweeper.stdin.close)
+        pickle.dump((brief.settings._replace(tell=None), brief.places), sweeper.stdin)
         try:
             yield
         except BaseException:
             sweep(brief)
             raise
-        with contextlib.suppress(BrokenPipeError):
-            os.write(writer, b"done")
-        os.waitpid(sweeper, 0)
+        sweeper.communicate(b"done")
 
 
 def sweep(brief: Brief) -> list[str]:
@@ -66,15 +74,8 @@ def sweep(brief: Brief) -> list[str]:
     return news
 
 
-def _sweep_when_orphaned(brief: Brief, reader: int, lock: int) -> NoReturn:
-    try:
-        os.setsid()
-        for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {reader, lock}:
-            with contextlib.suppress(OSError):
-                os.close(descriptor)
-        for _ in range(3):  # Whoever reads our output must not wait for this process.
-            os.open(os.devnull, os.O_RDWR)
-        if not os.read(reader, 1):
-            sweep(brief)
-    finally:
-        os._exit(0)
+def sweep_when_orphaned(_words: list[str]) -> None:
+    """The sweeper's program. It sweeps if its input ends before the run says that it is done."""
+    brief = Brief(*pickle.load(sys.stdin.buffer))
+    if not sys.stdin.buffer.read(1):
+        sweep(brief)

@@ -131,10 +131,11 @@ class Recording:
 
     def _read_header(self, header: dict[str, Any]) -> None:
         """Recordings that were joined with cat have several headers, and the first one counts."""
-        if header.get("version") != VERSION:
+        if (version := header.get("version")) != VERSION:
+            advice = "upgrade it" if isinstance(version, int) else "a version is a whole number"
             raise RecordingError(
-                f"{self._name} has format version {reprlib.repr(header.get('version'))}, and this "
-                f"accelscope reads version {VERSION}; upgrade it"
+                f"{self._name} has format version {reprlib.repr(version)}, and this "
+                f"accelscope reads version {VERSION}; {advice}"
             )
         if self._has_header or self._starts:
             return

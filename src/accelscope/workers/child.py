@@ -25,6 +25,11 @@ _CHECK_PARENT_SECONDS = 0.5
 _CLOSE_SECONDS = 1.0
 
 
+def main(words: list[str]) -> NoReturn:
+    module, root, wakes_cards, parent, is_tied = words
+    serve(module, Host(root, wakes_cards == "True"), int(parent), is_tied == "True")
+
+
 def serve(module: str, host: Host, parent: int, die_with_thread: bool) -> NoReturn:
     """Requests arrive on descriptor 0, and answers leave on 1."""
     try:

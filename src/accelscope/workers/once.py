@@ -15,15 +15,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from accelscope.host.children import python_command
 from accelscope.native import library
 from accelscope.vendors.catalog import START_CALLS
-from accelscope.workers.process import PACKAGE_PARENT
 
 T = TypeVar("T")
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
-    "from accelscope.workers.once import answer; answer(*map(int, sys.argv[2:]))"
-)
 _PR_SET_PDEATHSIG = 1
 _DYING_SECONDS = 2.0
 _POLL_SECONDS = 0.1
@@ -52,7 +48,7 @@ def call_in_child(
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     try:
         child = subprocess.Popen(
-            [sys.executable, "-S", "-c", _BOOTSTRAP, PACKAGE_PARENT, str(os.getpid()), str(writer)],
+            [*python_command(__name__, "answer"), str(os.getpid()), str(writer)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -129,7 +125,8 @@ def _extend_deadline_for_starts(pipe: int, start_seconds: float) -> None:
     library.around_call = around
 
 
-def answer(parent: int, credit_pipe: int) -> NoReturn:
+def answer(words: list[str]) -> NoReturn:
+    parent, credit_pipe = map(int, words)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)

@@ -15,14 +15,6 @@ from functools import partial
 from accelscope.host.files import Host
 from accelscope.workers import messages
 
-PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# The empty entry of sys.path is the working folder, whose files must not stand in for ours.
-_BOOTSTRAP = (
-    "import sys; _, home, module, root, wakes, parent, tied = sys.argv;"
-    "sys.path[:] = [*filter(None, sys.path), home];"
-    "from accelscope.host.files import Host; from accelscope.workers.child import serve;"
-    "serve(module, Host(root, wakes == 'True'), int(parent), tied == 'True')"
-)
 _BRIEFLY_SECONDS = 0.05
 
 _unreaped: list[Worker] = []
@@ -30,7 +22,8 @@ _unreaped: list[Worker] = []
 
 class Worker:
     def __init__(self, module: str, host: Host, fork: bool) -> None:
-        """A fork is quick, and is safe only in a program that holds no thread or driver."""
+        """Starts a worker. `fork` allows a quick fork, in a program that holds no driver."""
+        fork = fork and threading.active_count() == 1  # Another thread may hold a lock.
         reap_the_killed()
         self.opened = False
         self.has_listed = False
@@ -168,18 +161,15 @@ def _fork(module: str, host: Host, requests: int, replies: int) -> int:
 
 
 def _spawn(module: str, host: Host, requests: int, replies: int) -> int:
+    from accelscope.host.children import python_command  # A one-shot reading never gets here.
+
     # The kernel's parent-death signal follows the thread, and only the main one lasts.
     tied = threading.current_thread() is threading.main_thread()
-    arguments = [
-        PACKAGE_PARENT,
-        module,
-        host.path("/"),
-        *map(str, (host.wakes_cards, os.getpid(), tied)),
-    ]
+    arguments = [module, host.path("/"), *map(str, (host.wakes_cards, os.getpid(), tied))]
     spawn = partial(
         os.posix_spawn,
         sys.executable,
-        [sys.executable, "-S", "-c", _BOOTSTRAP, *arguments],
+        [*python_command("accelscope.workers.child", "main"), *arguments],
         os.environ,
         file_actions=[
             (os.POSIX_SPAWN_DUP2, requests, 0),

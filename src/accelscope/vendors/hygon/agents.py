@@ -25,10 +25,6 @@ _SONAMES = ("libhsa-runtime64.so.1", "libhsa-runtime64.so")
 _SOURCE = "the HSA runtime"
 # The parent takes half a deadline of silence for a hang, and the wait for KFD comes on top.
 _SHARE_OF_DEADLINE, _SHARE_FOR_RELEASE = 0.4, 0.04
-_BOOTSTRAP = (
-    "import json, sys; sys.path[:], libraries = json.loads(sys.argv[1]);"
-    "from accelscope.vendors.hygon.hsa import main; main(libraries)"
-)
 
 
 class AgentProbe:
@@ -85,15 +81,15 @@ class AgentProbe:
 
     def _run(self, libraries: list[str], timeout: float) -> bytes | str:
         """The child's line, or why there is none."""
-        # With the package's own folder, which an editable install's path may lack.
-        home = os.path.abspath(__file__).rsplit("/", 4)[0]
-        orders = json.dumps([[*filter(None, sys.path), home], libraries])
+        from accelscope.host.children import python_command
+
+        command = [*python_command("accelscope.vendors.hygon.hsa", "main"), *libraries]
         reader, writer = os.pipe()
         with open(reader, "rb", buffering=0):
             with open(writer, "wb", buffering=0):
                 self._child = os.posix_spawn(
                     sys.executable,
-                    [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, orders],
+                    command,
                     os.environ,
                     file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)],
                 )
