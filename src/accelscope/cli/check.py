@@ -8,7 +8,7 @@ from accelscope.model.encode import encode
 from accelscope.model.snapshot import SCHEMA_VERSION, Accelerator
 from accelscope.model.text import inert
 from accelscope.model.verdict import Verdict
-from accelscope.sampling.checkup import findings, outcome
+from accelscope.sampling.checkup import findings, kernel_log_findings, outcome
 from accelscope.sampling.sampler import Sampler
 
 EXAMPLES = """\
@@ -30,6 +30,7 @@ def run(options: Options) -> int:
         snapshot = sampler.sample()
         cards = [(card, seen.reading.fault) for card, _, seen in sampler.sightings]
     found = list(findings(cards, snapshot.backends, options.expect))
+    found += kernel_log_findings(sampler.host, snapshot.accelerators)
     result = outcome(found, len(cards))
     if options.quiet and result.verdict is Verdict.PASSED:
         return 0

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from accelscope.model.absent import Absent
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Accelerator, HealthIssue
 
 FAULT, WARNING = "fault", "warning"
+_SAYS_NOTHING_OF_THE_CARD = (*NOT_OFFERED, Reason.PERMISSION, Reason.SUSPENDED)
 
 
 def fault(code: str, detail: str) -> HealthIssue:
@@ -60,3 +61,11 @@ def why_unhealthy(card: Accelerator) -> str | None:
     details = (issue.detail for issue in issues_of(card) if issue.severity == FAULT)
     # A recording from before the list of issues has only the flag.
     return ". ".join(details) or "the card is lost, or its driver reports damage"
+
+
+def why_unusable(card: Accelerator) -> str | None:
+    """Why the card must get no new work: it has a fault, or its health query fails."""
+    why = card.unhealthy
+    if isinstance(why, Absent) and why.reason not in _SAYS_NOTHING_OF_THE_CARD:
+        return f"its health is unknown ({why.reason}: {why.detail})"
+    return why_unhealthy(card)

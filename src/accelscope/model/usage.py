@@ -65,6 +65,13 @@ def summary(grouping: str, cards: Sequence[Accelerator]) -> Summary:
     return Summary(grouping, groups, gap) if groups or gap is None else Summary(grouping, gap, None)
 
 
+def is_too_empty_for_a_process(holder: Accelerator | Partition) -> bool:
+    """Whether so little memory is in use that no program, listed or hidden, computes there."""
+    used = holder.memory_used_bytes
+    is_shared = isinstance(holder, Accelerator) and holder.memory_kind != "dedicated"
+    return not is_shared and isinstance(used, int) and used < _LEAST_CONTEXT_BYTES
+
+
 def is_idle(process: Process) -> bool | Absent:
     """Idle on every known engine: a transcoder leaves the cores at 0 and is not idle."""
     if isinstance(process.cores_utilization_percent, Absent):

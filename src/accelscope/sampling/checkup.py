@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from accelscope.host.files import Host
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import FAULT, issues_of
 from accelscope.model.snapshot import Accelerator, Backend, BackendState
 from accelscope.model.verdict import Outcome, judge
+from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.nvml.kernel_log import KernelLog
 
 NOT_PROVEN, NOTE = "not_proven", "note"  # Severities, beside those of a health issue.
 # The card or its driver does not work, as opposed to our not being able to look.
@@ -17,6 +21,13 @@ _BROKEN = {
     Reason.CRASHED: "the card crashes its driver; reset it or reboot",
     Reason.DRIVER_ERROR: "the driver cannot read the card; see `accelscope doctor`",
     Reason.VERSION_MISMATCH: "the library and the kernel driver differ; reboot after an upgrade",
+}
+_VITAL_FIGURES = {
+    "memory_used_bytes": "memory",
+    "cores_utilization_percent": "utilization",
+    "temperature_celsius": "temperature",
+    "power_usage_watts": "power",
+    "processes": "list of processes",
 }
 _ASLEEP = "run the check while the card is in use, or write `on` to its power/control in sysfs"
 _DOCTOR = "`accelscope doctor` says what would let it be read"
@@ -55,6 +66,15 @@ def findings(
             yield Finding(backend.name, NOT_PROVEN, "unlisted_cards", detail)
 
 
+def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]:
+    """Says so if past XIDs could not be looked for. Lasting damage has other sources too."""
+    if any(card.manufacturer == NVIDIA.name for card in cards):
+        with contextlib.closing(KernelLog(host)) as log:
+            if why := log.why_unread:
+                detail = f"the kernel's log was not searched for XIDs ({why.detail})"
+                yield Finding(NVIDIA.name, NOTE, str(why.reason), detail)
+
+
 def outcome(found: Sequence[Finding], cards: int) -> Outcome:
     def of(severity: str) -> list[str]:
         return [f"{one.subject}: {one.detail}" for one in found if one.severity == severity]
@@ -67,6 +87,10 @@ def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[Finding]:
     subject = f"{card.manufacturer}:{card.index}"
     for issue in issues_of(card):
         yield Finding(subject, issue.severity, issue.code, issue.detail)
+    for name, what in _VITAL_FIGURES.items() if unread is None else ():
+        if isinstance(gap := getattr(card, name), Absent) and gap.reason in _BROKEN:
+            detail = f"its {what} could not be read ({gap.detail}); {_DOCTOR}"
+            yield Finding(subject, NOT_PROVEN, str(gap.reason), detail)
     if not isinstance(why := card.unhealthy, Absent):
         return
     if unread and unread.reason in _BROKEN:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Reason
 from accelscope.model.health import fault, warning, with_issues
 from accelscope.model.reading import CardReading, Figures
+from accelscope.model.snapshot import HealthIssue
+from accelscope.vendors.catalog import NVIDIA
 
 
 def card_health(values: Figures, reading: CardReading, host: Host) -> Figures:
@@ -25,6 +29,18 @@ def card_health(values: Figures, reading: CardReading, host: Host) -> Figures:
         issues.append(warning("pcie_link_narrow", detail))
     if isinstance(address := values["bus_address"], str):
         issues += pci.pci_issues(host, f"{pci.DEVICES}/{address}")
+        if unread and values["manufacturer"] == NVIDIA.name and not reading.figures:
+            issues += _logged_xids(host, address, unread.reason is Reason.SUSPENDED)
     # A card that gave no reading is never called healthy.
     is_unknown = unread and values["unhealthy"] is False
     return with_issues(values | {"unhealthy": unread} if is_unknown else values, issues)
+
+
+def _logged_xids(host: Host, address: str, is_asleep: bool) -> list[HealthIssue]:
+    """The XIDs of a card that no worker could read, which often say why it hangs."""
+    from accelscope.vendors.nvml.kernel_log import KernelLog
+    from accelscope.vendors.nvml.xids import xid_issues
+
+    with contextlib.closing(KernelLog(host)) as log:
+        # A driver that could put the card to sleep has it in working order.
+        return list(xid_issues(log.xids(address), needs_no_recovery=is_asleep))

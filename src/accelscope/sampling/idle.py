@@ -11,8 +11,12 @@ from accelscope.model.snapshot import Activity, Process
 
 _MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts a name at 15 bytes.
 _CODECS = ("encoder_utilization_percent", "decoder_utilization_percent")
+# A process's figure and its card's cover different times, so only a wide gap is a contradiction.
+_LEAST_EXPLAINED_SHARE = 0.25
 _MPS_CLIENT = Absent(Reason.UNSUPPORTED, "the driver counts an MPS client's work as the server's")
-_CONTRADICTED = Absent(Reason.UNSUPPORTED, "the card is busy, and the driver names no busy process")
+_CONTRADICTED = Absent(
+    Reason.UNSUPPORTED, "the card is busy, and the driver does not say with whom"
+)
 
 
 def checked_loads(
@@ -23,7 +27,7 @@ def checked_loads(
     `counted` holds the pids whose load comes from the kernel's own counters of their time. Their
     0 stands on a busy card too, whose load is then that of a process which we cannot see.
     """
-    doubted = _doubts(card["cores_utilization_percent"], processes, counted)
+    doubted = _doubts(card, processes, counted)
     idle = _idle_places(card)
     checked = []
     for process in processes:
@@ -38,12 +42,12 @@ def checked_loads(
 
 
 def _doubts(
-    busy: float | Absent, processes: tuple[Process, ...], counted: Collection[int]
+    card: Figures, processes: tuple[Process, ...], counted: Collection[int]
 ) -> dict[int, Absent]:
     """Why a 0 would not be believed, by pid."""
-    working = [p for p in processes if _is_above_zero(p.cores_utilization_percent)]
-    if _is_above_zero(busy) and not working:
-        return {p.pid: _CONTRADICTED for p in processes if p.pid not in counted}
+    if why := _why_unexplained(card, processes):
+        return {p.pid: why for p in processes if p.pid not in counted}
+    working = (p for p in processes if _is_above_zero(p.cores_utilization_percent))
     clients = [p for p in processes if p.kinds and "mps" in p.kinds]
     if not clients and any(p.name == _MPS_SERVER for p in working):
         # Without the driver's list of clients, any compute process may be one.
@@ -51,9 +55,28 @@ def _doubts(
     return {client.pid: _MPS_CLIENT for client in clients}
 
 
+def _why_unexplained(card: Figures, processes: tuple[Process, ...]) -> Absent | None:
+    """Why the processes' figures may miss work that the card does."""
+    loads = (process.cores_utilization_percent for process in processes)
+    explained = sum(load for load in loads if not isinstance(load, Absent))
+    if isinstance(busy := card["cores_utilization_percent"], Absent):
+        if not explained and busy.reason not in NOT_OFFERED:
+            return busy
+    elif explained < busy * _LEAST_EXPLAINED_SHARE:
+        return _CONTRADICTED
+    engines = (p.engines for p in processes if not isinstance(p.engines, Absent))
+    if _transcodes(card) and not any(any(percents.values()) for percents in engines):
+        return _CONTRADICTED
+    return None
+
+
+def _transcodes(card: Figures) -> bool:
+    return any(_is_above_zero(card[name]) for name in _CODECS)
+
+
 def _idle_places(card: Figures) -> Collection[object]:
     """The values of `Process.partition` that are proven idle."""
-    if any(_is_above_zero(card[name]) for name in _CODECS):
+    if _transcodes(card):
         return ()  # A process with no figures of its own may be the one that transcodes.
     partitions = () if isinstance(card["partitions"], Absent) else card["partitions"]
     if card["cores_utilization_percent"] == 0:

@@ -67,7 +67,9 @@ class NvmlDriver:
         self._on_bus = cards_on_bus(self._vendor, host)
         self._events = XidEvents()
         self._profilers: dict[int, Profiler] = {}
-        self._log = KernelLog(host, calls.answers) if self._vendor is NVIDIA else None
+        self._log = KernelLog(host) if self._vendor is NVIDIA else None
+        if self._log:
+            calls.answers["/dev/kmsg"] = str(self._log.why_unread or "ok")
 
     def cards(self) -> list[str] | Absent:
         count = self._count(self.calls)
@@ -158,8 +160,11 @@ class NvmlDriver:
         if address is None and self._log and self._count(calls) == len(self._on_bus):
             address = self._on_bus[index].address  # NVML counts in bus order.
         baseline = self._with_xids(baseline, codes, address)
-        history = baseline.history._replace(was_down=baseline.history.was_down or is_down(calls))
-        figures = health_report(reported_issues(calls, history, False), why)
+        was_down = baseline.history.was_down or is_down(calls)
+        history = baseline.history._replace(read_at=time.monotonic(), was_down=was_down)
+        figures = health_report(
+            reported_issues(calls, history, why.reason is Reason.SUSPENDED), why
+        )
         if baseline.events:
             figures["error_events"] = baseline.events
         return unread(why)._replace(figures=figures, baseline=baseline._replace(history=history))

@@ -12,6 +12,7 @@ from accelscope.model.absent import NOT_OFFERED, Absent
 from accelscope.model.health import ecc_issues, fault, health_report, warning, with_issues
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import HealthIssue
+from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle
 from accelscope.vendors.nvml.fields import field_value
@@ -42,8 +43,8 @@ class History(NamedTuple):
     """What earlier readings tell of a card's XIDs and recoveries. Times are monotonic."""
 
     xids: Mapping[int, float] = {}
-    began: float = math.inf  # The first reading.
-    recovered: float = -math.inf
+    read_at: float = -math.inf
+    recovered: float = -math.inf  # The last reading before a recovery. A later XID may be new.
     was_down: bool = False  # The card was lost, or the driver asked for a recovery.
     energy_joules: float = 0.0
 
@@ -75,13 +76,13 @@ def reported_issues(calls: Api, history: History, needs_no_recovery: bool) -> li
         if code in calls.failures
     ]
     if history.xids:
-        from accelscope.vendors.nvml.xids import HOLD_SECONDS, xid_issues
+        from accelscope.vendors.nvml.xids import unclassed_issues, xid_issues
 
-        now = time.monotonic()
-        # After the hold, the driver's word counts. Where it has none, an XID stays a fault until
-        # we see a reset, unless it came before we began to look for one.
-        expired = min(now - HOLD_SECONDS, math.inf if needs_no_recovery else history.began)
-        issues += xid_issues(history.xids, now, max(history.recovered, expired))
+        if calls.dialect.vendor is NVIDIA:
+            needs_no_recovery = needs_no_recovery and not is_down(calls)
+            issues += xid_issues(history.xids, history.recovered, needs_no_recovery)
+        else:
+            issues += unclassed_issues(history.xids)
     return issues
 
 
@@ -99,12 +100,11 @@ def _after_reading(
         asks_for_recovery = action != 0
     down = asks_for_recovery or is_down(calls)
     joules = history.energy_joules if isinstance(energy, Absent) else energy
-    # The energy counter starts again when the card is reset.
+    # The energy counter starts again when the driver sets the card up anew.
     has_recovered = (history.was_down and not down) or joules < history.energy_joules
-    now = time.monotonic()
     return history._replace(
-        began=min(history.began, now),
-        recovered=now if has_recovered else history.recovered,
+        read_at=time.monotonic(),
+        recovered=history.read_at if has_recovered else history.recovered,
         was_down=down,
         energy_joules=joules,
     )

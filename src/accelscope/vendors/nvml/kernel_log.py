@@ -11,8 +11,8 @@ import re
 import threading
 import time
 
-from accelscope.host.files import Host
-from accelscope.model.reading import Answers
+from accelscope.host.files import Host, why_failed
+from accelscope.model.absent import Absent
 
 _PATH = "/dev/kmsg"
 _READ_BYTES = 65_536
@@ -28,15 +28,15 @@ _RECOVERY_ACTION_CHANGED = 154
 class KernelLog:
     """Follows the log for all cards. A user who may not read the log finds no XID in it."""
 
-    def __init__(self, host: Host, answers: Answers) -> None:
+    def __init__(self, host: Host) -> None:
         self._xids: dict[str, dict[int, float]] = {}
         self._lock = threading.Lock()
         self._descriptor: int | None = None
+        self.why_unread: Absent | None = None
         try:
             self._descriptor = os.open(host.path(_PATH), os.O_RDONLY | os.O_NONBLOCK)
-            answers[_PATH] = "ok"
         except OSError as error:
-            answers[_PATH] = str(error.strerror)
+            self.why_unread = why_failed(_PATH, error)
         self._read(is_backlog=True)
 
     def xids(self, bus_address: str) -> dict[int, float]:
@@ -44,6 +44,11 @@ class KernelLog:
         with self._lock:
             self._read(is_backlog=False)
             return dict(self._xids.get(bus_address.partition(".")[0], {}))
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     def _read(self, is_backlog: bool) -> None:
         now = time.monotonic()

@@ -23,15 +23,10 @@ NO_SAMPLE_YET = "answers, but has given no sample for this card"
 _SECOND = 1_000_000  # Stamps are microseconds of the wall clock.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 3 * _SECOND, 60 * _SECOND
 _FUTURE = 60 * _SECOND
-# Samples and the card's figure cover different times, so only a wide gap is a contradiction.
-_LEAST_EXPLAINED_SHARE = 0.25
 _NEWER, _OLDER = "nvmlDeviceGetProcessesUtilizationInfo", "nvmlDeviceGetProcessUtilization"
 _ENGINES = {"encoder": "encUtil", "decoder": "decUtil"}
 _NO_ENGINES = Absent(Reason.UNSUPPORTED, "the driver's samples are not known to measure engines")
 _IN_MIG_MODE = Absent(Reason.UNSUPPORTED, "the driver does not sample processes in MIG mode")
-_UNEXPLAINED = Absent(
-    Reason.UNSUPPORTED, "the card is busy, and the driver's samples do not say with which process"
-)
 
 
 class Cursor(NamedTuple):
@@ -55,18 +50,16 @@ def process_loads(
     card_percent: float | Absent,
     is_mig: bool,
 ) -> Loads:
-    """A process with no sample is at 0, unless the card's own figure contradicts that."""
+    """A process with no sample is at 0. sampling/idle.py holds that against the card's figure."""
     dialect, now = calls.dialect, time.time_ns() // 1000
     window = now - cursor.asked_at if cursor.asked_at else 0
     window = min(max(window, _SHORTEST_WINDOW), _LONGEST_WINDOW)
     # In MIG mode, "no samples" would pass for idle.
     loads = _IN_MIG_MODE if is_mig else _loads(calls, card, pids, now, window)
-    explained = _total(loads)
     ring = dialect.ring_seconds * _SECOND
     if isinstance(loads, dict) and len(loads) < len(pids) and card_percent != 0 and window < ring:
         # All processes then take the longer window, so that their shares add up.
         loads = _loads(calls, card, pids, now, ring)
-        explained = max(explained, _total(loads))
     if isinstance(loads, Absent):
         return Loads(dict.fromkeys(pids, (loads, loads)), cursor, loads)
 
@@ -77,14 +70,7 @@ def process_loads(
         calls.note(_OLDER, NO_SAMPLE_YET)
         answer = Absent(Reason.UNSUPPORTED, f"{calls.spelled(_OLDER)} {NO_SAMPLE_YET}")
         unsampled = (answer, answer)
-    elif not isinstance(card_percent, Absent) and explained < card_percent * _LEAST_EXPLAINED_SHARE:
-        unsampled = (_UNEXPLAINED, _UNEXPLAINED)
     return Loads(dict.fromkeys(pids, unsampled) | loads, Cursor(now, has_sampled), answer)
-
-
-def _total(loads: dict[int, Load] | Absent) -> float:
-    percents = () if isinstance(loads, Absent) else (cores for cores, _ in loads.values())
-    return sum(percent for percent in percents if not isinstance(percent, Absent))
 
 
 def _loads(

@@ -6,6 +6,8 @@ action is to reset the card, restart the machine or check the hardware.
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -24,7 +26,7 @@ class Advice(NamedTuple):
     warn_seconds: float = _WARN_SECONDS
 
 
-_RESET = Advice("stop the card's programs and reset it (nvidia-smi --gpu-reset)", True)
+_RESET = Advice("stop the card's programs and reset it (nvidia-smi --gpu-reset), or reboot", True)
 _REBOOT = Advice("reboot the machine", True)
 _POWER = Advice("shut down and check the card's power cables", True)
 _APPLICATION = Advice(
@@ -91,17 +93,30 @@ _UNKNOWN = ("an error that accelscope does not know", _LOOK_UP)
 
 
 def xid_issues(
-    last_seen: Mapping[int, float], now: float, cleared_until: float
+    last_seen: Mapping[int, float], recovered: float = -math.inf, needs_no_recovery: bool = False
 ) -> Iterator[HealthIssue]:
-    """An issue for each XID that still matters. All times are on the monotonic clock.
+    """An issue for each XID that still matters. Times are on the monotonic clock.
 
-    A fault from before `cleared_until` is only a warning: the card has recovered since.
+    A fault becomes a warning if the card was seen to recover after it, or after the hold if the
+    driver says that the card needs no recovery. The driver cannot know that of a power cable.
     """
+    now = time.monotonic()
     for code, seen in sorted(last_seen.items()):
         meaning, advice = CATALOGUE.get(code, _UNKNOWN)
-        name, what = f"xid_{code}", f"XID {code}: {meaning}"
-        if advice.is_fault and seen > cleared_until:
-            yield fault(name, f"{what}; {advice.text}")
-        elif now - seen < advice.warn_seconds:
-            over = "the driver reports no lasting damage; have the card checked if this recurs"
-            yield warning(name, f"{what}; {over if advice.is_fault else advice.text}")
+        text = advice.text
+        if advice.is_fault and seen <= recovered:
+            text = "the card has recovered since; have it checked if this recurs"
+        elif advice.is_fault:
+            if not needs_no_recovery or now - seen < HOLD_SECONDS or advice is _POWER:
+                yield fault(f"xid_{code}", f"XID {code}: {meaning}; {text}")
+                continue
+            text = "the driver now asks for no recovery; have the card checked if this recurs"
+        if now - seen < advice.warn_seconds:
+            yield warning(f"xid_{code}", f"XID {code}: {meaning}; {text}")
+
+
+def unclassed_issues(last_seen: Mapping[int, float]) -> Iterator[HealthIssue]:
+    """Warnings for the events of another vendor's library, whose numbers no source explains."""
+    for code, seen in sorted(last_seen.items()):
+        if time.monotonic() - seen < _WARN_SECONDS:
+            yield warning(f"xid_{code}", f"the driver reported error {code}; see the kernel's log")
