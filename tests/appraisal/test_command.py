@@ -10,6 +10,8 @@ import pytest
 import accelscope
 from accelscope.appraisal.busy import why_busy
 from accelscope.appraisal.run import starter
+from accelscope.host.claims import Claims
+from accelscope.host.files import Host
 from appraisal.harness import STAND_INS, appraise, bursts, payloads
 from support import PATIENCE, eventually, is_running, run, started, text
 
@@ -158,6 +160,17 @@ def test_naming_a_lost_card_is_no_typo(box, tmp_path, name):
     lost = {"lost": True, "uuid": "GPU-0badc0de-1111-2222-3333-444444444444"}
     done = appraise(box("10", None, lost), tmp_path / "out", "--unsigned", "--device", name)
     assert done.returncode == 1 and done.stdout.startswith("FAILED"), done.stderr
+
+
+def test_a_card_that_was_claimed_while_it_slept_is_refused(box, tmp_path):
+    machine = box("10")
+    claims = Claims(Host(str(machine.root)))
+    try:
+        assert claims.take(f"nvidia-{FIRST}")
+        done = appraise(machine, tmp_path, "--unsigned", "--device", 0)
+    finally:
+        claims.release()
+    assert done.returncode == 3 and "claimed" in done.stdout
 
 
 def test_a_hung_card_fails(box, tmp_path):

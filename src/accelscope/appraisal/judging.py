@@ -51,8 +51,7 @@ def unreached(found: Survey, watch: Watch) -> Iterator[Judged]:
         yield not_measured(name, [why], why)
     for card in found.missed:
         name = f"{card.manufacturer}:{card.index}"
-        excuses = f" ({'; '.join(found.excuses)})" if found.excuses else ""
-        why = f"no engine reaches it{excuses}; install one, or leave the card out with --device"
+        why = f"no engine reaches it{found.excuses_text}; install one, or choose with --device"
         yield not_measured(name, health_faults(watch, card), why)
     for name, why in found.unlisted.items():
         yield not_measured(name, (), why)

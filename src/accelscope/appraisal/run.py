@@ -18,6 +18,7 @@ from accelscope.appraisal.telemetry import Reading, Watch, unread
 from accelscope.appraisal.terms import Device, Facts, Unmeasured
 from accelscope.appraisal.transfers import Peers
 from accelscope.appraisal.trial import Clock, Trial
+from accelscope.host.claims import claimed_ids
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 
@@ -86,11 +87,16 @@ class Run:
         reasons = {}
         for target in targets:
             name = target.card.id if target.card else target.address
-            self._claims[name] = self._claims.get(name) or self.claim(name)
+            ids = claimed_ids(target.card, self.found.cards) if target.card else [name]
+            is_ours = all(map(self._take, ids))
             unbound = None if target.card or target.is_cpu else _UNBOUND
-            if why := busy.get(name) or unbound or (None if self._claims[name] else _CLAIMED):
+            if why := busy.get(name) or unbound or (None if is_ours else _CLAIMED):
                 reasons[target.address] = why
         return reasons
+
+    def _take(self, name: str) -> bool:
+        self._claims[name] = self._claims.get(name) or self.claim(name)
+        return self._claims[name]
 
     def _measure(self, target: Target, busy: str | None, faults: list[str]) -> Result:
         began, host = self.clock.monotonic(), self.watch.host

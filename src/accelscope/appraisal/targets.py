@@ -60,6 +60,10 @@ class Survey:
     unfound: dict[str, str] = field(default_factory=dict)  # Names whose card may be lost, and why.
     unlisted: dict[str, str] = field(default_factory=dict)  # Where more cards or partitions may be.
 
+    @property
+    def excuses_text(self) -> str:
+        return f" ({'; '.join(self.excuses)})" if self.excuses else ""
+
 
 def address_of(card: Accelerator) -> str:
     known = card.bus_address

@@ -17,6 +17,7 @@ from accelscope.cli.terminal import declare_looks, terminal_of
 if TYPE_CHECKING:
     from accelscope.appraisal.judging import Judged
     from accelscope.appraisal.run import Run
+    from accelscope.appraisal.targets import Survey
     from accelscope.reports.writing import RunWriter
 
 EXAMPLES = """\
@@ -60,8 +61,7 @@ def run(options: Options) -> int:
         except ValueError as problem:
             raise WrongUsage(str(problem)) from None
         unreached = list(judging.unreached(found, watch))
-        for each in unreached:
-            warn(f"{each.device}: not measured: {each.outcome.summary}")
+        _tell_of_unreached(found)
         progress, claim = Progress(sys.stderr, time.monotonic), Claims(watch.host).take
         limits = options.duration, ambient, options.force
         appraisal = Run(found, watch, start, claim, time, progress, *limits)
@@ -79,6 +79,17 @@ def run(options: Options) -> int:
 
         print_summary(paths, terminal_of(options), signer.public_key if signer else None)
     return conclude(outcome)
+
+
+def _tell_of_unreached(found: Survey) -> None:
+    """Said at once, since the verdict may be an hour away."""
+    if found.missed:
+        names = ", ".join(f"{card.manufacturer}:{card.index}" for card in found.missed)
+        warn(f"no engine reaches {names}{found.excuses_text}")
+    for why in found.unfound.values():
+        warn(why)
+    for name, why in found.unlisted.items():
+        warn(f"{name}: {why}")
 
 
 def _document(devices: list[Judged], paths: list[Path]) -> dict[str, object]:
