@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,12 +13,16 @@ import pytest
 
 import images
 import nodes
-from accelscope.model.plan import Card
+from accelscope.host.files import Host
+from accelscope.model.plan import TMPFS, Card, Mount, Plan, Recipe
 from accelscope.slicing import cdi
+from accelscope.slicing.members import MARKERS
 from accelscope.slicing.places import Places
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.steps import recipe_of
 from accelscope.vendors.catalog import VENDORS
+from accelscope.vendors.recipes import libraries
+from accelscope.vendors.recipes.hooks import guarded
 from support import MIB, PATIENCE, cards, environment, eventually, need, text
 
 ENGINES = {
@@ -178,6 +183,39 @@ def test_of_containers_that_start_together_one_runs(yard):
         starts = list(pool.map(lambda _: on.start([device], "sleep 600"), range(4)))
         refused = [done for done in starts if done.returncode]
         assert len(refused) == 3 and all(is_refused(done, "one at a time") for done in refused)
+
+
+@nodes.on_node("bare")
+def test_a_container_with_a_user_namespace_is_admitted_and_counted(tmp_path):
+    """The node's /dev has no card to bind, and its /proc cannot be mounted anew in there."""
+    images.with_shell(image := Path("/run/an image"))
+    shutil.copy(shutil.which("ldconfig.real") or "/sbin/ldconfig", image / "bin/ldconfig")
+    for folder in ("/run/marker", "/run/cdi", "/run/home/run"):
+        os.makedirs(folder, exist_ok=True)
+    subprocess.run(["chown", "-R", "65534:65534", "/run/home", image], check=True)
+    library = shutil.copy(libraries.find(Host(), ["libm.so.6"]), "/run")
+    marker = f"{MARKERS}/s1"
+    mounts = Mount(TMPFS, "/tmp/vgpu"), Mount("/run/marker", marker)
+    plan = Plan({}, (), (*mounts, Mount(library, "/usr/lib/libm.so.6")))
+    Path("/run/cdi/a.json").write_bytes(cdi.content("a", guarded(plan, "a", marker, Recipe())))
+
+    def run(engine, script, *flags):
+        flags = [*flags, "--network=none", "--pid=host", "--device=accelscope.io/slice=a"]
+        command = [*engine, *flags, "--rootfs", image, "sh", "-c", script]
+        return subprocess.run(command, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
+
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env"]
+    nobody += ["HOME=/run/home", "XDG_RUNTIME_DIR=/run/home/run", "XDG_CONFIG_HOME=/run/home"]
+    engines = []
+    for runtime in ("--runtime=crun", "--runtime=runc"):
+        engines.append([*nobody, "podman", runtime, "--storage-driver=vfs", "run", "--rm"])
+        engines.append(["podman", runtime, "run", "--rm", "--uidmap=0:65534:1000"])
+    for engine in engines:
+        done = run(engine, "touch /tmp/vgpu/a && ldconfig -p")
+        assert "/usr/lib/libm.so.6" in done.stdout, (engine, done.stderr)
+        (image / "etc/ld.so.cache").unlink()
+    assert run(engines[0], "sleep 600", "--detach").returncode == 0
+    assert all(is_refused(run(engine, "true"), "in use by another") for engine in engines)
 
 
 def open_to_others(folder):

@@ -40,7 +40,7 @@ def configuration(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), kept),
         },
         "mounts": mounts,
-        "hooks": {"createContainer": list(spec.hooks)},
+        "hooks": {"createRuntime": list(spec.hooks)},
         "linux": {
             "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts", "network")],
             "devices": [

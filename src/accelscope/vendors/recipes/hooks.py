@@ -1,8 +1,9 @@
 """The OCI hooks that admit a container to a slice, and update its loader's cache.
 
 They run on the host, which under Kubernetes may have neither accelscope nor Python. So each is a
-POSIX shell script that the CDI file carries whole. They run in the container's namespaces, once its
-mounts and nodes are made and before its root changes, so /proc and the commands are the host's.
+POSIX shell script that the CDI file carries whole. They run once the container's mounts and nodes
+are made, and before its root changes. `createContainer` would be in the container's user namespace,
+whose root may not be able to enter the bundle.
 """
 
 from __future__ import annotations
@@ -14,26 +15,27 @@ from typing import Any
 from accelscope.model.plan import DRIVER_FOLDER, TMPFS_NAME, Plan, Recipe
 from accelscope.vendors.recipes.libraries import IMAGE_FOLDERS
 
-STAGE = "createContainer"
+STAGE = "createRuntime"
 _ADMISSION = "admission"
 _TIMEOUT_SECONDS = 120
 
 _COMMON = r"""
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin
 tell() {
-  # crun discards a hook's output, so the container's own is used.
+  # crun discards a hook's output, so its own is used.
   if [ /proc/self/fd/2 -ef /dev/null ]; then
-    while read -r key parent; do [ "$key" = PPid: ] && break; done </proc/self/status
-    echo "accelscope: $*" >>"/proc/$parent/fd/2"
+    echo "accelscope: $*" >>"/proc/$PPID/fd/2"
     # podman shows that output unless crun's log is one line of JSON.
-    for log in "/proc/$parent"/fd/*; do
+    for log in "/proc/$PPID"/fd/*; do
       case $(readlink "$log") in */oci-log) echo "accelscope: $*" >>"$log" ;; esac
     done
   else
     echo "accelscope: $*" >&2
   fi
 }
-bundle=$(tr -d '\n' | sed -n 's/.*"bundle" *: *"\([^"]*\)".*/\1/p')
+state=$(tr -d '\n')
+bundle=$(printf %s "$state" | sed -n 's/.*"bundle" *: *"\([^"]*\)".*/\1/p')
+init=$(printf %s "$state" | sed -n 's/.*"pid" *: *\([0-9][0-9]*\).*/\1/p')
 """
 
 # It keeps no state, so a kill leaves none behind: a container is in a slice while a mount table has
@@ -44,20 +46,21 @@ name=$1 markers=$2 tag=$3 tmpfs=$4 shares_cap=$5 card_nodes=$6 own_node=$7 varia
 refuse() { tell "the slice $name $*"; exit 1; }
 unescaped() { printf %b "$(printf %s "$1" | sed 's/\\/\\0/g')"; }
 
-own=$(grep -F "$markers/$tag " /proc/self/mountinfo | tail -n 1 | cut -d ' ' -f 1,5)
+own=$(grep -F "$markers/$tag " "/proc/$init/mountinfo" | tail -n 1 | cut -d ' ' -f 1,5)
 [ -n "$own" ] || refuse "is not mounted where its hook can check the container"
 id=${own%% *} top=${own#* }
 top=${top%"$markers/$tag"}
-root=$(unescaped "$top")
+outside=/proc/$init/root
+root=$outside$(unescaped "$top")
 
 while read -r _ _ _ _ point rest; do
   case "$point $rest" in
     "$top$markers/$tag "*) ;;
     "$top$markers/"*) refuse "cannot be in one container with another slice" ;;
     # runc before 1.1.8 gives a tmpfs the mode of the folder that it covers.
-    "$top/"*" - tmpfs $tmpfs "*) chmod 777 "$(unescaped "$point")" || exit 1 ;;
+    "$top/"*" - tmpfs $tmpfs "*) chmod 777 "$outside$(unescaped "$point")" || exit 1 ;;
   esac
-done </proc/self/mountinfo
+done <"/proc/$init/mountinfo"
 
 if [ -n "$card_nodes" ]; then
   [ -e "$root$own_node" ] || refuse "has no $own_node in the container"
@@ -81,12 +84,13 @@ tries=100
 while :; do
   # Kernel threads have no VmSize. They are many, and each shows all of the host's mounts.
   tables=$(grep -ls '^VmSize' /proc/[0-9]*/status | sed 's/status$/mountinfo/')
-  found=$(grep -HsF "$markers/$tag " /proc/self/mountinfo $tables | cut -d ' ' -f 1,5)
+  found=$(grep -HsF "$markers/$tag " /dev/null $tables | cut -d ' ' -f 1,5)
   is_seen=no waits=no
   while IFS=': ' read -r table other point; do
+    [ -n "$table" ] || continue
     pid=${table#/proc/} && pid=${pid%/*}
     if [ "$other" = "$id" ]; then
-      [ "$pid" = self ] || is_seen=yes
+      is_seen=yes
     elif [ "$point" = "$markers/$tag" ]; then
       refuse "is in use by another container (pid $pid), and takes one at a time"
     elif [ $has_spread = no ]; then
@@ -104,35 +108,44 @@ END
 done
 """
 
-# The host's ldconfig is run, and nothing of the image's. It changes its root to the container's,
-# where a tmpfs covers /proc, so that no link of the image's leads out through /proc/1/root. The
-# libraries load without a cache too, so a failure here does not stop the container.
+# The libraries load without a cache too, so a failure here does not stop the container, unless it
+# leaves /proc covered.
 _UPDATE_CACHE = r"""
-first=$1 && shift
+script=$1 && shift
 root=$(tr -d '\n' <"$bundle/config.json" |
   sed -n 's/.*"root" *: *{[^}]*"path" *: *"\([^"]*\)".*/\1/p')
 case $root in /*) ;; *) root=$bundle/$root ;; esac
-[ -d "$root/etc" ] && [ ! -L "$root/etc" ] && [ ! "$root/etc" -ef /etc ] || exit 0
-ldconfig=$(command -v ldconfig.real || command -v ldconfig) &&
-  [ ! -L "$root/proc" ] && mount -t tmpfs tmpfs "$root/proc" ||
-  { tell "the loader's cache was not updated: the host needs ldconfig and mount"; exit 0; }
+said=$(nsenter -t "$init" -m sh -c "$script" sh "$root" "$@" 2>&1)
+status=$?
+[ $status = 0 ] || tell "the loader's cache was not updated: $said"
+[ $status != 99 ]
+"""
+
+# In the container's mount namespace. The host's ldconfig is run, and nothing of the image's. It
+# changes its root to the container's, where a tmpfs covers /proc, so that no link of the image's
+# leads out through /proc/1/root.
+_LDCONFIG = r"""
+root=$1 first=$2 && shift 2
+cd "$root" || exit 1
+[ -d etc ] && [ ! -L etc ] && [ ! -L proc ] && [ ! etc -ef /etc ] || exit 0
+ldconfig=$(command -v ldconfig.real || echo ldconfig)
+mount -t tmpfs tmpfs "$root/proc" || exit 1
 {
   printf '%s\n' "$first" 'include /etc/ld.so.conf'
   # A folder that was named to ldconfig when the image was built is in the cache alone.
   "$ldconfig" -r "$root" -p 2>/dev/null | sed -n 's|.* => \(/.*\)/[^/]*$|\1|p' |
     grep -vxE '(/usr)?/lib(64)?' | sort -u
   printf '%s\n' /lib64 "$@"
-} >"$root/proc/ld.so.conf"
-update() {
-  "$ldconfig" -r "$root" -f /proc/ld.so.conf -X && return
-  # crun may have made the root read-only already. The new cache then covers the image's.
-  cache=$root/etc/ld.so.cache
-  [ -f "$cache" ] && [ ! -L "$cache" ] &&
+} >proc/ld.so.conf
+"$ldconfig" -r "$root" -f /proc/ld.so.conf -X || {
+  # The root may be read-only already. The new cache then covers the image's.
+  [ -f etc/ld.so.cache ] && [ ! -L etc/ld.so.cache ] &&
     "$ldconfig" -r "$root" -f /proc/ld.so.conf -X -C /proc/ld.so.cache &&
-    mount --bind -o ro "$root/proc/ld.so.cache" "$cache"
+    mount --bind -o ro "$root/proc/ld.so.cache" "$root/etc/ld.so.cache"
 }
-said=$(update 2>&1) || tell "the loader's cache was not updated: $said"
-umount "$root/proc"
+status=$?
+umount "$root/proc" || exit 99
+exit $status
 """
 
 
@@ -162,7 +175,7 @@ def hooks_of(edits: Plan) -> tuple[dict[str, Any], ...]:
         hooks.append(_hook("accelscope-admit", _ADMIT, *edits.holds[_ADMISSION]))
     if any(os.path.dirname(mount.target) in IMAGE_FOLDERS for mount in edits.mounts):
         folders = (DRIVER_FOLDER, *reversed(IMAGE_FOLDERS))
-        hooks.append(_hook("accelscope-ldconfig", _UPDATE_CACHE, *folders))
+        hooks.append(_hook("accelscope-ldconfig", _UPDATE_CACHE, _LDCONFIG, *folders))
     return tuple(hooks)
 
 
