@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 _PR_SET_PDEATHSIG = 1
 
 
-def serve(module: str, descriptor: int, parent: int) -> NoReturn:
+def serve(words: list[str]) -> NoReturn:
+    module, descriptor, parent = words[0], int(words[1]), int(words[2])
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         # If the host runs out of memory after all, the kernel ends us and nobody else.

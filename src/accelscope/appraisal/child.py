@@ -6,22 +6,14 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from multiprocessing import Pipe
 from typing import Any
 
 from accelscope.appraisal.terms import Unmeasured
+from accelscope.host.children import python_command
 from accelscope.model.absent import Reason
 
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# The empty entry of sys.path is the working folder, whose files must not stand in for ours.
-_BOOTSTRAP = (
-    "import sys; _, home, module, link, parent = sys.argv;"
-    "sys.path[:] = [home, *filter(None, sys.path)];"
-    "import accelscope; sys.path.append(sys.path.pop(0));"  # Ours, whatever PYTHONPATH holds.
-    "from accelscope.appraisal.bench import serve; serve(module, int(link), int(parent))"
-)
 # These overrule the choice between Fp32 and Tf32. NVIDIA's own images set the first.
 _UNWANTED = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 _EXIT_SECONDS = 30.0
@@ -33,9 +25,12 @@ class Child:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._link, far_end = Pipe()
         with far_end:
-            words = [_PACKAGE_PARENT, module, str(far_end.fileno()), str(os.getpid())]
+            words = [module, str(far_end.fileno()), str(os.getpid())]
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, *words],
+                [
+                    *python_command("accelscope.appraisal.bench", "serve", site_packages=True),
+                    *words,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
