@@ -223,6 +223,14 @@ def test_a_name_is_looked_up_within_the_timeout_and_each_address_is_tried(monkey
         assert Agent(url, 60, None, None).snapshot().node == "good-node"
 
 
+def test_one_huge_name_is_printed_whole_and_pads_no_other_row():
+    plain = json.loads(with_processes(b'{"pid":1,"user":"u","command":"c"}', 100))
+    plain["accelerators"][0]["processes"][0]["user"] = name = "\u4e00" + "a" * 100_000
+    printed = status_text(decode_snapshot(plain), Terminal(None, False, False), None, None, False)
+    assert name in printed
+    assert len(printed) < 2 * len(name)
+
+
 def leaves(plain, path=()):
     if isinstance(plain, dict | list):
         for key in plain if isinstance(plain, dict) else range(len(plain)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from collections import Counter
 
 _SPELLED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -11,16 +12,14 @@ def inert(text: str, ascii_only: bool = False) -> str:
     """Control codes, line breaks and direction marks become visible escapes."""
     if text.isprintable() and (text.isascii() or not ascii_only):
         return text
-    return "".join(
-        char
-        if char.isprintable() and (char.isascii() or not ascii_only)
-        else _SPELLED.get(char) or ascii(char)[1:-1]
-        for char in text
-    )
+    odd = (c for c in set(text) if not c.isprintable() or (ascii_only and not c.isascii()))
+    return text.translate({ord(char): _SPELLED.get(char) or ascii(char)[1:-1] for char in odd})
 
 
 def cells(text: str) -> int:
-    return len(text) if text.isascii() else sum(map(_cells_of, text))
+    if text.isascii():
+        return len(text)
+    return sum(_cells_of(char) * count for char, count in Counter(text).items())
 
 
 def cut(text: str, width: int, ellipsis: str) -> str:
@@ -52,8 +51,8 @@ def wrapped(text: str, width: int, break_words: bool = True) -> list[str]:
             continue
         if lines[-1]:
             lines.append("")
-        while break_words and cells(word) > width:
-            lines[-1] = head(word, width) or word[0]
+        while break_words and (start := head(word, width)) != word:
+            lines[-1] = start or word[0]
             word = word[len(lines[-1]) :]
             lines.append("")
         lines[-1] = word

@@ -12,6 +12,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
+from contextlib import nullcontext
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -38,7 +39,17 @@ class Budget:
         self._fair_share = _SHARED_LOAD / nodes
         self._loads: dict[str, float] = {}
         self._lock = threading.Lock()
-        self.parsing = threading.Lock()  # Parsing needs more memory, so large answers take turns.
+        self._working = threading.Lock()
+
+    @contextlib.contextmanager
+    def turn(self, load: float) -> Iterator[float]:
+        """Lets one large answer be worked on at a time, and yields the seconds that it waited.
+
+        This bounds the memory of parsing, and leaves the interpreter free for the small answers.
+        """
+        began = time.monotonic()
+        with self._working if load > min(_SMALL_LOAD, self._fair_share / 2) else nullcontext():
+            yield time.monotonic() - began
 
     def grow(self, node: str, load: float) -> None:
         """Raises TooLarge, but never for a load within an equal share."""
@@ -88,7 +99,7 @@ class Agent:
 
         def parse(body: bytes) -> Snapshot:
             nonlocal load
-            with self.budget.parsing if meter.load > _SMALL_LOAD else contextlib.nullcontext():
+            with self.budget.turn(meter.load):
                 plain = parse_measured(body)
                 load = max(meter.load, row_load(plain))
                 self.budget.grow(self.name, load)
@@ -143,7 +154,9 @@ class Agent:
                     return refusal
                 body = io.BytesIO()
                 for chunk in _unpacked_chunks(response):
-                    meter.add(chunk)
+                    with self.budget.turn(meter.load) as waited:
+                        reader.deadline += waited  # The node is not to blame for that.
+                        meter.add(chunk)
                     self.budget.grow(self.name, meter.load)
                     body.write(chunk)
                 return body.getvalue()
@@ -216,7 +229,7 @@ class _TimedReader(io.RawIOBase):
 
     def __init__(self, link: socket.socket, deadline: float) -> None:
         self._link = link
-        self._deadline = deadline
+        self.deadline = deadline
         self._received = 0
         self.is_in_head = True
 
@@ -230,7 +243,7 @@ class _TimedReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self.is_in_head and self._received > _MAX_HEAD_BYTES:
             raise TooLarge(f"over the limit of {_MAX_HEAD_BYTES >> 10} KiB of headers")
-        self._link.settimeout(_seconds_left(self._deadline))
+        self._link.settimeout(_seconds_left(self.deadline))
         count = self._link.recv_into(buffer)
         self._received += count
         return count

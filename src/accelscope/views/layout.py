@@ -10,6 +10,7 @@ from accelscope.views.charts import sparkline
 
 USUAL_WIDTH = 80
 LEAST_WORDS = 4
+_WIDEST_IN_A_PIPE = 128  # A longer text sticks out. Every other row would be padded to its length.
 Span = tuple[str, str | None]  # Text, and the name of its style.
 _RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -73,7 +74,8 @@ class Grid:
             )
             for position, column in enumerate(columns)
         ]
-        self.widths = _fitted(columns, natural, terminal.width)
+        widest = _WIDEST_IN_A_PIPE if terminal.width is None else terminal.width + 1
+        self.widths = _fitted(columns, [min(width, widest) for width in natural], terminal.width)
 
     def header(self, style: str | None) -> list[Span]:
         return self.spans([Cell(column.title, style) for column in self.columns])
@@ -92,7 +94,10 @@ class Grid:
         if cell.fraction is not None:
             full = min(max(round(cell.fraction * width), cell.fraction > 0), width)
             return [(self._full * full, cell.style), (self._empty * (width - full), "dim")]
-        text = terminal.cut(cell.text, width - cells(cell.mark)) + cell.mark
+        if terminal.width is None:
+            text = inert(cell.text, terminal.ascii_only) + cell.mark
+        else:
+            text = terminal.cut(cell.text, width - cells(cell.mark)) + cell.mark
         padding: Span = (" " * (width - cells(text)), None)
         return [padding, (text, cell.style)] if column.right else [(text, cell.style), padding]
 
