@@ -148,6 +148,24 @@ def test_a_slice_takes_one_container_and_one_card_and_forgets_a_killed_one(yard,
         check_a_slices_life(on)
 
 
+@nodes.on_node("bare")
+def test_without_the_hook_and_the_tmpfs_the_simulated_library_fails_as_hami_core_does(yard):
+    with yard() as on:
+        device, path = on.slice("a"), Path("/run/cdi", cdi.file_name("nvidia-a"))
+        spec = json.loads(path.read_text())
+        edits = spec["devices"][0]["containerEdits"]
+        edits |= {"hooks": [], "mounts": [m for m in edits["mounts"] if "type" not in m]}
+        path.write_text(json.dumps(spec))
+        (on.state / "accounts").mkdir()
+        flags = [device, f"--volume={on.state}/accounts:/tmp/vgpu"]
+        for _ in range(2):
+            on.start(flags, "simulated-workload nvidia hold 8000 & wait")
+        eventually(lambda: len(on.holds(8000)) == 2)
+        on.kill()
+        after = on.run(flags, "sleep 600 & simulated-workload nvidia hold 7000 & wait $!")
+        assert is_refused(after, "Device 0 OOM")
+
+
 @nodes.on_node("docker")
 def test_the_same_holds_under_docker(yard):
     with yard(engine="docker") as on:
