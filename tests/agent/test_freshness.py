@@ -47,7 +47,7 @@ def test_a_hung_card_vanishes_alone_and_returns(simulate):
     left = {s.name for s in hung.samples if "1" in (s.labels.get("index"), s.labels.get("gpu"))}
     explaining = {f"{CARD}{name}" for name in ("process_capability", "workloads_incomplete")}
     explaining.add("accelscope_instance_figure_absent")
-    left.discard(f"{CARD}slices")  # The ledger's, and no reading of the card.
+    left -= {f"{CARD}slices", f"{CARD}claims"}  # These are no readings of the card.
     assert left - {f"{CARD}numa_node"} == {f"{CARD}info", "accelscope_figure_absent", *explaining}
     assert hung.capability(1) == {"memory": "stale", "cores": "stale"}
     assert why(share, "memoryUsedMiB") == "stale"

@@ -37,6 +37,13 @@ def nvidia(*cards, **section):
             "nvidia:0 not_proven perm",
         ),
         (nvidia({}, faults=[{"symbol": "*TotalEcc*", "code": 999}]), [], 3, "nvidia:0 not_proven"),
+        (
+            nvidia({}, faults=[{"symbol": "*MemoryInfo*", "code": 999}]),
+            [],
+            3,
+            "nvidia:0 not_proven",
+        ),
+        (nvidia({}), [], 0, "nvidia note unsupported: the kernel's log was not searched"),
         (nvidia({"suspended": True}, {}), [], 3, "nvidia:0 not_proven suspended: "),
         (nvidia({"suspended": True}, {"recovery_action": 2}), [], 1, "FAILED: nvidia:1: "),
     ],

@@ -1,11 +1,9 @@
 import time
-from types import SimpleNamespace
 
 import pytest
 
 import accelscope
-from accelscope.vendors.nvml.health import History, reported_issues
-from accelscope.vendors.nvml.xids import CATALOGUE, HOLD_SECONDS
+from accelscope.vendors.nvml.xids import CATALOGUE, HOLD_SECONDS, xid_issues
 from support import cards, series, why
 
 ADDRESS = "0000:3b:00.0"
@@ -196,16 +194,43 @@ def test_a_line_that_a_program_wrote_is_no_xid(simulate):
 
 
 @pytest.mark.parametrize(
-    ("was_watched", "needs_no_recovery", "severity"),
-    [(True, True, "warning"), (False, False, "warning"), (True, False, "fault")],
+    ("code", "needs_no_recovery", "severity"),
+    [(119, True, "warning"), (119, False, "fault"), (54, True, "fault")],
 )
-def test_after_the_hold_an_xid_stays_a_fault_only_where_no_source_could_clear_it(
-    was_watched, needs_no_recovery, severity
-):
+def test_after_the_hold_only_the_drivers_word_ends_an_xids_fault(code, needs_no_recovery, severity):
     seen = time.monotonic() - HOLD_SECONDS - 5
-    history = History({119: seen}, began=seen - 1 if was_watched else seen + 1)
-    (issue,) = reported_issues(SimpleNamespace(failures={}), history, needs_no_recovery)
+    (issue,) = xid_issues({code: seen}, needs_no_recovery=needs_no_recovery)
     assert issue.severity == severity
+
+
+def test_an_earlier_faults_recovery_does_not_end_a_new_xid(watched):
+    after = watched()
+    after(recovery_action=3)
+    assert after(recovery_action=0, xids=[119])[0].unhealthy is True
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        {"faults": [{"symbol": "nvmlInit*", "code": 999}]},
+        {"faults": [{"symbol": "*MemoryInfo*", "action": "crash"}]},
+        {"cards": [{"address": ADDRESS, "suspended": True}]},
+    ],
+)
+def test_the_log_says_what_happened_to_a_card_that_is_not_read(simulate, section):
+    given = {"cards": [{"address": ADDRESS}], **section}
+    (card,) = cards(simulate(nvidia=given, files={"/dev/kmsg": logged(119)}))
+    assert (issues(card), card["unhealthy"]) == ({"xid_119": "fault"}, True)
+
+
+def test_another_vendors_events_are_not_judged_by_nvidias_catalogue(simulate, become):
+    machine = become(simulate(iluvatar={"cards": [{}]}))
+    with accelscope.Monitor() as monitor:
+        monitor.sample()
+        machine.scenario["iluvatar"]["cards"][0]["xids"] = [48]
+        machine.update()
+        (issue,) = monitor.sample().accelerators[0].health_issues
+    assert (issue.code, issue.severity) == ("xid_48", "warning")
 
 
 @pytest.mark.parametrize(

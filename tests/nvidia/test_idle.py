@@ -96,3 +96,21 @@ def test_a_mig_instance_at_zero_proves_its_processes_idle(simulate):
 def test_the_table_never_says_that_nobody_uses_a_busy_card(simulate):
     table = text(simulate(nvidia={"cards": [{"utilization_percent": 97}]}))
     assert table.endswith("A card is busy, but its driver lists no process.\n")
+
+
+@pytest.mark.parametrize(
+    ("card", "section"),
+    [
+        ({"utilization_percent": 97}, {"faults": [{"symbol": "*UtilizationRates", "code": 999}]}),
+        ({"decoder_percent": 80}, {}),
+        ({"utilization_percent": 97, "samples": [{"pid": 700, "sm_percent": 0}]}, {}),
+    ],
+)
+def test_a_zero_is_not_believed_while_the_card_may_be_working(simulate, card, section):
+    assert loads(simulate, card | {"processes": [{"pid": 700}]}, **section) == [None]
+
+
+def test_in_a_container_a_card_with_no_memory_in_use_has_no_process(simulate):
+    machine = simulate(pid_namespace="nested", nvidia={"cards": [{"compute_mode": 3}]})
+    assert text(machine, "query", "--query-compute-apps=pid", "--format=csv,noheader") == ""
+    assert text(machine, "select").startswith("GPU-")

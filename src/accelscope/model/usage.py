@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from accelscope.model.absent import Absent
 from accelscope.model.figure import figure
-from accelscope.model.snapshot import NO_SOURCE, Accelerator, Process
+from accelscope.model.snapshot import NO_SOURCE, Accelerator, Partition, Process
 
 Number = TypeVar("Number", int, float)
+_LEAST_CONTEXT_BYTES = 64 << 20
 _Row = tuple[Accelerator, Process]
 
 

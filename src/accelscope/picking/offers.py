@@ -7,6 +7,7 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import why_unhealthy
 from accelscope.model.snapshot import Accelerator, Partition
+from accelscope.model.usage import is_too_empty_for_a_process
 from accelscope.picking.wishes import Wishes
 from accelscope.slicing.capacity import FreeCapacity, computes, overhead_limit
 from accelscope.vendors.catalog import CHOOSING
@@ -15,7 +16,6 @@ from accelscope.views.wording import size_text
 # The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
 _NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.PERMISSION)
 _LEAST_USEFUL_BYTES = 1 << 30
-_LEAST_CONTEXT_BYTES = 64 << 20  # No program computes on a card with less than this in use.
 _MOST_DISPLAY_PERCENT = 10
 _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilisation figure")
 
@@ -135,12 +135,11 @@ def _occupied(offer: Offer) -> Refusal | None:
     if not isinstance(busy, Absent) and busy > _MOST_DISPLAY_PERCENT:
         return Refusal(f"it is {busy:g}% busy")
     used, total = holder.memory_used_bytes, holder.memory_total_bytes
-    is_dedicated = card.memory_kind == "dedicated"
-    if is_dedicated and isinstance(used, int) and isinstance(total, int):
-        if used > overhead_limit(total):
-            return Refusal(f"{size_text(used)} of it is in use")
-        if used < _LEAST_CONTEXT_BYTES:
-            return None
+    is_own = card.memory_kind == "dedicated"
+    if is_own and isinstance(used, int) and isinstance(total, int) and used > overhead_limit(total):
+        return Refusal(f"{size_text(used)} of it is in use")
+    if is_too_empty_for_a_process(holder):
+        return None
     hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
     # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
     has_kfd = CHOOSING[card.manufacturer].counts_kfd_nodes
@@ -177,6 +176,8 @@ def _unfit(offer: Offer) -> Refusal | None:
 
 def _taken_exclusively(card: Accelerator) -> Refusal | None:
     if isinstance(card.processes, Absent):
+        if is_too_empty_for_a_process(card):
+            return None
         return _unknown("who holds it in exclusive mode", card.processes)
     if card.processes_incomplete:
         return _unknown("who holds it in exclusive mode", card.processes_incomplete)

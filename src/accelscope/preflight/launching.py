@@ -19,6 +19,7 @@ from accelscope.probe.session import Probe, ProbeError, reading, script
 from accelscope.slicing.files import edits_of
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.places import DEFAULT_CDI_DIR, DEFAULT_STATE_DIR
+from accelscope.vendors.recipes.hooks import hooks_of
 from accelscope.vendors.runtimes import runtime_of
 
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
@@ -52,7 +53,7 @@ def spec_of(brief: Brief, manufacturer: str, tag: str, plan: Plan, device: str |
     command = reading("python3" if brief.probe_image else sys.executable, script(manufacturer))
     folder = yard_of(brief).folder_of(name)
     spec = Spec(name, folder, command, plan, device, brief.probe_image)
-    spec = spec._replace(host_root=brief.places.host_root)
+    spec = spec._replace(host_root=brief.places.host_root, hooks=hooks_of(plan))
     return spec if brief.probe_image else _on_host_files(spec, manufacturer)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Backend, BackendState
+from accelscope.model.usage import is_too_empty_for_a_process
 
 BAD_ARGUMENT, NOT_AVAILABLE, NO_PERMISSION, NOT_FOUND, OTHER = 2, 3, 4, 6, 255
 NO_DEVICES = "No devices were found"
@@ -78,6 +79,8 @@ def about_processes(number: int, card: Accelerator, has_rows: bool) -> Complaint
     """CSV has no way to say that rows are missing, so no row and status 0 must mean no process."""
     if isinstance(card.processes, Absent):
         why, problem = card.processes, "could not be listed"
+        if why.reason is Reason.OTHER_NAMESPACE and is_too_empty_for_a_process(card):
+            return None
     elif card.processes_incomplete:
         why, problem = card.processes_incomplete, "could be listed only in part"
     else:
