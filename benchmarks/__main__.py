@@ -11,7 +11,7 @@ from importlib import import_module
 
 import accelscope
 
-NAMES = ("one_shot", "vendors", "top", "agent", "fleet", "appraisal")
+NAMES = ("one_shot", "vendors", "top", "agent", "fleet", "slices", "appraisal")
 
 if __name__ == "__main__":
     if [name for _, name in socket.if_nameindex()] != ["lo"]:

@@ -197,6 +197,21 @@ def test_a_whole_card_is_kept_while_its_list_fails_and_reclaimed_asleep(machine,
         eventually(lambda: not records(machine))
 
 
+def test_an_init_containers_card_stays_reserved_while_its_pod_runs(machine, kubelet):
+    uid, cgroup = "0a1b-2c3d", "/proc/9999999/cgroup"
+    machine.scenario["files"][cgroup] = "0::/kubepods.slice/kubepods-pod0a1b_2c3d.slice/pause\n"
+    machine.update()
+    with plugin(machine, kubelet, "--reclaim-after", 0.01) as agent:
+        name = kubelet.admit("ml/a/init", "nvidia", kubelet.wait_for("nvidia", 2)[:1], uid=uid)
+        bound(machine, name, "a")
+        kubelet.pods = {}  # The API lists no init container, and the checkpoint does.
+        eventually(lambda: agent.logged("but one may be on the card"))
+        assert edits_of(machine, name)
+        del machine.scenario["files"][cgroup]
+        machine.update()
+        eventually(lambda: not records(machine))
+
+
 def test_several_whole_cards_share_one_variable(simulate, kubelet):
     with plugin(simulate(live=True, mthreads={"cards": [{}, {}]}), kubelet):
         _, env = kubelet.allocate("mthreads", kubelet.wait_for("mthreads", 2)[::-1])

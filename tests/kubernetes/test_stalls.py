@@ -1,5 +1,6 @@
 """A driver that hangs, or a ledger that another holds, stops only what needs it."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +12,9 @@ from accelscope.kubernetes.pool import Offer, Terms
 from accelscope.kubernetes.turns import NotYet
 from accelscope.model.plan import Card
 from accelscope.slicing.disk import locked
+from accelscope.slicing.locks import Locks
+from accelscope.slicing.orders import Order
+from accelscope.slicing.placement import NoRoom
 from accelscope.slicing.places import Places
 from accelscope.slicing.slicer import Slicer
 from kubelets import plugin, record_of, records
@@ -52,6 +56,50 @@ def test_a_driver_that_hangs_on_one_card_holds_up_no_other(machine, kubelet):
         finally:
             machine.scenario["nvidia"]["faults"] = []
             machine.update()
+
+
+def card_held(machine, index):
+    seen = machine.scenario["nvidia"]["cards"][index]
+    card = Card(seen["uuid"], "nvidia", index, seen["address"], 80 * GIB)
+    return Locks(Places(str(machine.root)).lock, 120, "accelscope test", None).on_card(card)
+
+
+def test_pods_come_and_go_on_one_card_while_another_is_held(machine, kubelet):
+    with plugin(machine, kubelet, *FLAGS, "--reclaim-after", 0.1):
+        units = kubelet.wait_for(SLICED, 4)
+        first = kubelet.admit("ml/a/main", SLICED, units[:1])
+        eventually(lambda: record_of(machine, first).notes.get("pod") == "a")
+        with card_held(machine, 0):
+            kubelet.delete("a")
+            kubelet.wait_for_questions(2)
+            second = kubelet.admit("ml/b/main", SLICED, units[2:3])
+            eventually(lambda: record_of(machine, second).notes.get("pod") == "b")
+            kubelet.delete("b")
+            eventually(lambda: len(records(machine)) == 1)
+            assert record_of(machine, first)
+        eventually(lambda: not records(machine))
+
+
+@pytest.mark.parametrize("parts", [None, 2])
+def test_a_pod_keeps_its_room_when_the_ledger_is_deleted(machine, monkeypatch, parts):
+    monkeypatch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
+    seen, places = machine.scenario["nvidia"]["cards"][0], Places(str(machine.root))
+    card = Card(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
+    offers, slicer = {card.id: Offer(card, parts, None)}, Slicer(places, 60)
+    keeper = Keeper(slicer, 0, print)
+    allocator, ids = CardAllocator(lambda: offers, keeper), [card.id]
+    if parts:
+        allocator = SliceAllocator(lambda: offers, keeper, Terms({}, (), {}, True))
+        ids = [f"{card.id}::1of2"]
+    allocator.allocate(ids)
+    os.unlink(places.ledger)
+    with pytest.raises(NoRoom):
+        slicer.create(Order("mine", card, 60 * GIB, allow_unenforced=True))
+    allocator.prepare(ids)  # Its container restarts.
+    assert len(records(machine)) == 1
+    os.unlink(places.ledger)
+    keeper.reconcile(Listing([], float("inf"), 0), lambda record: False, [card])
+    assert os.listdir(places.cdi) == []
 
 
 def test_pods_are_still_listed_while_another_holds_the_ledger(machine, kubelet):

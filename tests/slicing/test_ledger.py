@@ -36,10 +36,15 @@ def test_a_ledger_that_an_editor_saved_reads_the_same(tmp_path, encoding):
         (KEPT.read_bytes()[:900], "damaged"),
         (b"[" * 100_000, "damaged"),
         (b'{"version": 2, "slices": []}', "upgrade"),
+        (b'{"version": 1, "slices": [], "leases": []}', "newer"),
+        (KEPT.read_bytes().replace(b'"tag": "', b'"lease": 1, "tag": "'), "newer"),
+        (KEPT.read_bytes().replace(b'"major": ', b'"type": "c", "major": '), "newer"),
+        (KEPT.read_bytes().replace(b'"ready"', b'"paused"'), "newer"),
+        (b'{"version": "1", "slices": []}', "damaged"),
         (b" " * (17 << 20), "16 MiB"),
         (KEPT.read_bytes().replace(b'"tag": "', b'"tag": "../'), "damaged"),
     ],
-    ids=["empty", "cut", "deep", "newer", "large", "path"],
+    ids=lambda value: value if isinstance(value, str) else str(len(value)),
 )
 def test_a_bad_ledger_is_named_and_left_alone(bench, content, cause):
     node = bench(nvidia={"cards": [{}]})

@@ -70,7 +70,8 @@ def run(options: Options) -> int:
     if options.labels_file:
         labeller = Labeller(options.labels_file, places.state, load_reports, tell)
     terms = Terms(parts, options.sliced_cards, preloads, options.allow_unenforced)
-    slicer = Slicer(places, options.timeout, lock_patience=options.timeout)  # The kubelet waits.
+    # The kubelet waits, so a card's lock is waited for no longer than a driver is.
+    slicer = Slicer(places, options.timeout, options.timeout, "accelscope device-plugin", warn)
     plugin = Plugin(terms, slicer, kubelet, options.reclaim_after, labeller, tell)
 
     async def offer(board: Board) -> None:

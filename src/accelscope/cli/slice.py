@@ -5,25 +5,27 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from accelscope.cli.errors import Failed, WrongUsage, warn
+from accelscope.cli.filters import device_of
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.places import declare_places, declare_preloads, places_of, preloads_of
 from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.host.files import Host
 from accelscope.model.health import why_unhealthy
-from accelscope.model.plan import Card, SliceError
-from accelscope.model.selection import one_card
+from accelscope.model.plan import SliceError
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.model.text import inert
 from accelscope.picking.wishes import checked_size
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
-from accelscope.slicing.orders import Order, card_of, checked_name, label_of
+from accelscope.slicing.orders import Order, card_of, cards_of, checked_name, label_of
 
 if TYPE_CHECKING:
+    from accelscope.slicing.ledger import Record
     from accelscope.slicing.slicer import Slicer
 
 SCHEMA_VERSION = 1
@@ -87,8 +89,10 @@ def run(options: Options) -> int:
         raise WrongUsage(str(error)) from None
     verbs: dict[str, Callable[[Slicer, Options], int]]
     verbs = {"create": _create, "list": _list, "release": _release, "reclaim": _reclaim}
+    command = f"accelscope slice {options.verb} {options.name or ''}".strip()
+    slicer = Slicer(places_of(options), options.timeout, command=command, tell=warn)
     try:
-        return verbs[options.verb](Slicer(places_of(options), options.timeout), options)
+        return verbs[options.verb](slicer, options)
     except SliceError as error:
         raise Failed(str(error)) from None
 
@@ -100,7 +104,7 @@ def _create(slicer: Slicer, options: Options) -> int:
     if options.memory is None:
         raise WrongUsage("`slice create` needs --memory, such as 8GiB or 50%")
     preloads = preloads_of(options)
-    chosen = _chosen(options.device, _snapshot(options, None))
+    chosen = _chosen(options.device, _snapshot(options, slicer))
     if why := why_unhealthy(chosen):
         raise Failed(
             f"{chosen.manufacturer}:{chosen.index} has a fault, so it gets no slice: {why}"
@@ -123,12 +127,20 @@ def _create(slicer: Slicer, options: Options) -> int:
 
 def _list(slicer: Slicer, options: Options) -> int:
     from accelscope.cli.slice_output import listed, listed_json, listed_text
+    from accelscope.slicing.promises import is_placed
 
-    whole = [record for record in slicer.records() if record.is_whole]
-    records = [record for record in slicer.records() if not record.is_whole]
-    entries = listed(slicer, records, _snapshot(options, BASELINE_SECONDS)) if records else []
-    for record in whole:
-        warn(f"{label_of(record.card)} is held whole, as {record.name}, by the {record.holder}")
+    records, entries = slicer.promised(), []
+    if not all(map(is_placed, records)):
+        records = slicer.identified(records, cards_of(_snapshot(options, slicer, []).accelerators))
+    if shown := [record for record in records if is_placed(record) and not record.is_whole]:
+        entries = listed(slicer, shown, _snapshot(options, slicer, shown, BASELINE_SECONDS))
+    for record in records:
+        if not is_placed(record):
+            warn(
+                f"{record.name} has a CDI file in {record.cdi_dir}, for a card that cannot be read"
+            )
+        elif record.is_whole:
+            warn(f"{label_of(record.card)} is held whole, as {record.name}, by the {record.holder}")
     if options.json:
         _print_json({"slices": [listed_json(entry) for entry in entries]})
     else:
@@ -137,7 +149,20 @@ def _list(slicer: Slicer, options: Options) -> int:
 
 
 def _release(slicer: Slicer, options: Options) -> int:
-    slicer.release(options.name, options.force)
+    from accelscope.slicing.members import may_hold_a_pod
+    from accelscope.slicing.promises import is_placed
+
+    record, seen = slicer.named(options.name), list[Accelerator]()
+    if not is_placed(record) or (record.is_whole and not options.force):
+        seen += _snapshot(options, slicer, []).accelerators
+        record = slicer.named(options.name, cards_of(seen))
+    # A whole card has no marker, so only its driver tells whether a pod is on it.
+    if record.is_whole and not options.force:
+        own = [card for card in seen if record.is_on(card)]
+        if not own or any(map(may_hold_a_pod, own)):
+            why = "a pod is on its card, or may be" if own else "its card cannot be read"
+            raise Failed(f"{record.name} was not released: {why}; stop the pod, or give --force")
+    slicer.release(options.name, options.force, cards_of(seen))
     if options.json:
         _print_json({"released": options.name})
     else:
@@ -148,8 +173,9 @@ def _release(slicer: Slicer, options: Options) -> int:
 def _reclaim(slicer: Slicer, options: Options) -> int:
     from accelscope.slicing.reclaim import FAILED
 
-    readable = _cards(_snapshot(options, None).accelerators) if slicer.records() else []
-    outcomes = slicer.reclaim(readable)
+    promised = slicer.promised()
+    readable = cards_of(_snapshot(options, slicer, []).accelerators) if promised else []
+    outcomes = slicer.reclaim(readable, promised)
     if options.json:
         _print_json({"outcomes": [outcome._asdict() for outcome in outcomes]})
     elif not outcomes:
@@ -162,8 +188,17 @@ def _reclaim(slicer: Slicer, options: Options) -> int:
     return int(any(outcome.action == FAILED for outcome in outcomes))
 
 
-def _snapshot(options: Options, baseline_seconds: float | None) -> Snapshot:
-    with Sampler(settings_of(options)._replace(fork=True)) as sampler:
+def _snapshot(
+    options: Options,
+    slicer: Slicer,
+    records: list[Record] | None = None,
+    baseline_seconds: float | None = None,
+) -> Snapshot:
+    """With the use of `records`, or by default of all slices."""
+    from accelscope.sampling.slices import SliceBook
+
+    book = SliceBook(Host(options.host_root), slicer.places, records)
+    with Sampler(settings_of(options)._replace(fork=True), book=book) as sampler:
         return sampler.sample(baseline_seconds)
 
 
@@ -175,14 +210,7 @@ def _chosen(device: str | None, snapshot: Snapshot) -> Accelerator:
         raise Failed(f"no accelerator {found}; `accelscope doctor` shows where it looked")
     if device is None and len(cards) > 1:
         raise WrongUsage(f"this machine has {len(cards)} cards; name one with --device")
-    try:
-        return cards[0] if device is None else one_card(device, cards)
-    except ValueError as error:
-        raise WrongUsage(f"--device: {error}") from None
-
-
-def _cards(accelerators: Sequence[Accelerator]) -> list[Card]:
-    return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]
+    return cards[0] if device is None else device_of(device, cards, snapshot)
 
 
 def _print_json(document: dict[str, Any]) -> None:

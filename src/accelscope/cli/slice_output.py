@@ -13,7 +13,7 @@ from accelscope.model.snapshot import Slice, Snapshot
 from accelscope.model.text import inert
 from accelscope.sampling.slices import unread_slice
 from accelscope.slicing import cdi
-from accelscope.slicing.ledger import MAKING, READY, Record
+from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
 from accelscope.slicing.orders import label_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.views.cells import Cells
@@ -101,7 +101,12 @@ def listed_text(entries: Sequence[Entry], terminal: Terminal) -> str:
     for record, state, use in entries:
         rows.append([Cell(label_of(record.card), "cyan"), *slice_cells(show, use)])
         notes = overshoots(use)
-        if state != READY:
+        if state == UNLISTED:
+            notes.append(
+                f"{record.name} is not in this ledger, and keeps its room while its CDI file "
+                f"stands; `accelscope slice release {record.name}` removes it"
+            )
+        elif state != READY:
             notes.append(f"{record.name} is {state}; `accelscope slice reclaim` mends that")
         rows += [Note(Cell(f"! {note}", "red"), is_indented=True) for note in notes]
         if record.plan.runtime:

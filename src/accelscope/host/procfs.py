@@ -28,6 +28,18 @@ def shows_initial_namespace(host: Host) -> bool:
     return any(flag.isdecimal() and int(flag) & _PF_KTHREAD for flag in flags)
 
 
+def nested_namespace(host: Host) -> str | None:
+    """Names the pid namespace whose processes this /proc shows. None is the initial one.
+
+    A /proc that is put together from links shows the namespace of the procfs that they lead to.
+    """
+    first = os.path.dirname(host.resolve("/proc/1/mountinfo"))
+    for name in (host.link("/proc/1/ns/pid"), Host().link(f"{first}/ns/pid")):
+        if name not in (None, _INITIAL_PID_NAMESPACE):
+            return name
+    return None if shows_initial_namespace(host) else host.link("/proc/self/ns/pid")
+
+
 def runs_in_initial_namespace(host: Host) -> bool:
     """Whether we ourselves do, whichever /proc this is. Unknown counts as yes."""
     return host.link("/proc/self/ns/pid") in (None, _INITIAL_PID_NAMESPACE)

@@ -11,10 +11,10 @@ from accelscope.kubernetes.keeper import CARD_KIND, Keeper
 from accelscope.kubernetes.pool import Offer, Terms
 from accelscope.kubernetes.preference import preferred_cards, preferred_units
 from accelscope.kubernetes.turns import NotYet
-from accelscope.kubernetes.units import Unit, record_name, unit_of
+from accelscope.kubernetes.units import Unit, unit_of
 from accelscope.model.plan import Card, SliceError
 from accelscope.slicing.ledger import CDI_KIND
-from accelscope.slicing.orders import label_of
+from accelscope.slicing.orders import label_of, record_name
 
 
 class CardAllocator:
@@ -30,7 +30,7 @@ class CardAllocator:
     def allocate(self, device_ids: Sequence[str]) -> Grant:
         cards = _cards(_units(device_ids, is_sliced=False), self._offers())
         for card in cards:
-            if why := why_not_whole(self._offers()[card.id], self._keeper.records()):
+            if why := why_not_whole(self._offers()[card.id], self._keeper.records([card])):
                 raise SliceError(f"{label_of(card)} is not free: {why}")
         values: dict[str, dict[str, None]] = {}
         is_put_off = False

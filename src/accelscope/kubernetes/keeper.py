@@ -9,19 +9,19 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from accelscope.host.files import read_bytes
 from accelscope.kubernetes.pods import Claim, Listing
 from accelscope.kubernetes.turns import NotYet, Turns
-from accelscope.kubernetes.units import record_name, unit_of
+from accelscope.kubernetes.units import unit_of
 from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.slicing import cdi
-from accelscope.slicing.disk import make_folder, remove_file, replace_file
-from accelscope.slicing.ledger import READY, Record
-from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order, label_of
-from accelscope.slicing.slicer import InUse, Slicer
+from accelscope.slicing.disk import DiskFull, make_folder, replace_file
+from accelscope.slicing.ledger import READY, UNLISTED, Record
+from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order, label_of, record_name
+from accelscope.slicing.slicer import InUse, Slicer, Unseen
 
 CARD_KIND = "accelscope.io/card"
 _OWNER = ("namespace", "pod", "pod_uid", "container")
@@ -44,18 +44,11 @@ class Keeper:
         self._asked_for_at: dict[str, float] = {}
         self._unlisted_since: dict[str, float] = {}
         self._put_off: set[str] = set()  # A record of such a name is still an earlier pod's.
-        self._parsed: tuple[bytes | None, list[Record]] = None, []
+        self._tending: dict[str, threading.Thread] = {}
 
-    def records(self) -> list[Record]:
-        """For those who poll. Comparing the ledger's bytes costs far less than parsing them."""
-        try:
-            content = read_bytes(self._slicer.places.ledger)
-        except OSError:
-            return self._slicer.records()
-        if (known := self._parsed)[0] != content:
-            known = content, self._slicer.records()
-            self._parsed = known
-        return known[1]
+    def records(self, cards: Sequence[Card] = ()) -> list[Record]:
+        """All that is promised, also by CDI files that the ledger does not list."""
+        return self._slicer.promised(cards)
 
     def hold_slice(self, order: Order, devices: frozenset[str], is_starting: bool) -> None:
         """A container that only restarts keeps its slice. Another pod gets a fresh one."""
@@ -71,9 +64,9 @@ class Keeper:
         for record in self._slicer.records():
             if devices_of(record) == devices and self._serves(record, is_starting):
                 return
-        for record in self._slicer.records():
-            if devices_of(record) & devices:
-                self._displace(record)
+        for record in self.records():
+            if devices_of(record) & devices or record.name == order.name:
+                self._displace(record, order.card)
         order = order._replace(notes={"devices": ",".join(sorted(devices))})
         self._beside_preflight(order.card, lambda: self._create(order, devices))
         self._put_off.discard(order.name)
@@ -88,46 +81,76 @@ class Keeper:
         """
         name, notes = record_name([card.id]), {"devices": card.id}
         with self._requested(card, name):
-            make_folder(self._slicer.places.cdi)
-            content = cdi.content(name, plan._replace(env={}), CARD_KIND)
-            replace_file(self._card_file(name), content)
             if all(record.name != name for record in self._slicer.records()):
                 self._beside_preflight(
-                    card, lambda: self._slicer.reserve(name, card, DEVICE_PLUGIN, notes)
+                    card, lambda: self._slicer.reserve(name, card, DEVICE_PLUGIN, notes, plan)
                 )
+            make_folder(self._slicer.places.cdi)
+            content = cdi.content(name, plan._replace(env={}), CARD_KIND)
+            replace_file(self._slicer.places.card_file(name), content)
 
-    def reconcile(self, listing: Listing, busy: Callable[[Record], bool]) -> None:
-        """From one thread at a time. `busy` tells whether a pod may be on a record's card."""
+    def reconcile(
+        self,
+        listing: Listing,
+        busy: Callable[[Record], bool],
+        cards: Sequence[Card] = (),
+        patience: float | None = None,
+    ) -> None:
+        """From one thread at a time. `busy` tells whether a pod may be on a record's card.
+
+        Each card has a thread of its own. One that outlasts `patience` goes on by itself.
+        """
         by_devices = {claim.devices: claim for claim in listing.claims}
         for claim in listing.claims:
             whole = (each for each in claim.devices if unit_of(each).parts is None)
             by_devices |= {frozenset([card]): claim for card in whole}
-        records = [record for record in self.records() if devices_of(record)]
+        records = [record for record in self.records(cards) if devices_of(record)]
         names = {record.name for record in records}
-        self._unlisted_since = {n: t for n, t in self._unlisted_since.items() if n in names}
+        for name in self._unlisted_since.copy().keys() - names:
+            self._unlisted_since.pop(name, None)
         for name, when in self._asked_for_at.copy().items():
             if name not in names and when < listing.asked_at - self._grace:
                 self._asked_for_at.pop(name, None)
-        for record in records:
-            try:
-                with self._turns.on(record.card, 0):
-                    asked_for_at = self._asked_for_at.get(record.name, -math.inf)
-                    if asked_for_at >= listing.asked_at or record not in self.records():
-                        continue
-                    if holder := by_devices.get(devices_of(record)):
-                        self._bind(record, holder)
-                    else:
-                        self._let_go(record, listing, asked_for_at, busy)
-            except NotYet:
-                continue  # The next round tries again.
-            except (SliceError, OSError) as error:
-                self._unlisted_since[record.name] = listing.asked_at
-                self._log(record.name, f"is kept: {error}")
+
+        def tend(card_id: str) -> None:
+            for record in records:
+                if record.card.id == card_id:
+                    self._tend(record, by_devices.get(devices_of(record)), listing, busy)
+
+        self._tending = {key: each for key, each in self._tending.items() if each.is_alive()}
+        due = {record.card.id for record in records} - self._tending.keys()
+        for card_id in due:
+            self._tending[card_id] = threading.Thread(target=tend, args=[card_id], daemon=True)
+            self._tending[card_id].start()
+        began = time.monotonic()
+        for card_id in due:
+            left = None if patience is None else max(began + patience - time.monotonic(), 0)
+            self._tending[card_id].join(left)
+
+    def _tend(
+        self, record: Record, holder: Claim | None, listing: Listing, busy: Callable[[Record], bool]
+    ) -> None:
+        try:
+            with self._turns.on(record.card, 0, f"checking or reclaiming {record.name}"):
+                asked_for_at = self._asked_for_at.get(record.name, -math.inf)
+                if asked_for_at >= listing.asked_at:
+                    return
+                if record.state != UNLISTED and record not in self._slicer.records():
+                    return
+                if holder:
+                    self._bind(record, holder)
+                else:
+                    self._let_go(record, listing, asked_for_at, busy)
+        except NotYet:
+            return  # The next round tries again.
+        except (SliceError, OSError) as error:
+            self._unlisted_since[record.name] = listing.asked_at
+            self._log(record.name, f"is kept: {error}")
 
     @contextlib.contextmanager
     def _requested(self, card: Card, name: str) -> Iterator[None]:
         """A listing from before the request's end cannot know of its pod."""
-        with self._turns.on(card, self._slicer.lock_patience):
+        with self._turns.on(card, self._slicer.lock_patience, f"preparing {name}"):
             try:
                 yield
             finally:
@@ -139,13 +162,17 @@ class Keeper:
         if not is_starting and "pod" in record.notes:
             return False
         slicer = self._slicer
-        if slicer.state_of(record) != READY or not slicer.stands(record):
+        if slicer.state_of(record) != READY or not (
+            slicer.is_current(record) and slicer.stands(record)
+        ):
             return False
         return not (is_starting and slicer.members(record))
 
-    def _displace(self, record: Record) -> None:
+    def _displace(self, record: Record, card: Card) -> None:
         try:
-            self._slicer.release(record.name)
+            self._slicer.release(record.name, cards=[card])
+        except Unseen as error:
+            raise NotYet(str(error)) from None
         except InUse:
             if "pod" in record.notes:
                 self._slicer.annotate(record.name, {**record.notes, "spent": _owner_of(record)})
@@ -170,7 +197,7 @@ class Keeper:
             return any(r.holder == PREFLIGHT and r.is_on(card) for r in records)
 
         if is_probed():
-            self._slicer.reclaim()  # Its run may have been killed.
+            self._slicer.release_preflight_leftovers(card)
         was_probed = is_probed()
         try:
             make()
@@ -186,7 +213,7 @@ class Keeper:
         spent = record.notes.get("spent")
         if spent and not record.is_whole and spent != _owner_of(record._replace(notes=notes)):
             return  # The new pod gets a slice of its own when it starts.
-        if notes != record.notes:
+        if notes != record.notes and record.state != UNLISTED:
             self._slicer.annotate(record.name, notes)
             self._log(record.name, f"belongs to {claim.namespace}/{claim.pod}/{claim.container}")
 
@@ -195,7 +222,8 @@ class Keeper:
     ) -> None:
         if "pod" in record.notes:
             notes = {"devices": record.notes["devices"], "spent": _owner_of(record)}
-            self._slicer.annotate(record.name, notes)
+            with contextlib.suppress(DiskFull):  # The release below needs no room.
+                self._slicer.annotate(record.name, notes)
         asked_at = listing.asked_at
         unlisted_since = self._unlisted_since.setdefault(record.name, asked_at)
         # Silence from the kubelet is no evidence that a pod has ended.
@@ -206,15 +234,13 @@ class Keeper:
             return
         try:
             self._slicer.release(record.name)
+        except Unseen:
+            raise
         except InUse:
             self._unlisted_since[record.name] = asked_at
             self._log(record.name, "is kept: no pod is listed for it, but a process is in it")
         else:
-            remove_file(self._card_file(record.name))
             self._log(record.name, "is reclaimed")
-
-    def _card_file(self, name: str) -> str:
-        return f"{self._slicer.places.cdi}/accelscope.io-card_{name}.json"
 
     def _log(self, name: str, what: str) -> None:
         self._tell(name, f"{name} {what}")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from accelscope.agent.board import Board
 from accelscope.agent.withdrawal import fault_of
+from accelscope.host.files import Host
 from accelscope.kubernetes import pods
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
 from accelscope.kubernetes.devices import devices_by_resource
@@ -21,14 +22,16 @@ from accelscope.kubernetes.threads import in_thread
 from accelscope.kubernetes.units import unit_of
 from accelscope.kubernetes.wire import KubeletError
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.instances import Holding, why_shares_may_be_partial
+from accelscope.model.instances import Holding
 from accelscope.model.plan import SliceError
-from accelscope.model.snapshot import Accelerator, Owner, Snapshot
+from accelscope.model.snapshot import Snapshot
 from accelscope.slicing.ledger import Record
+from accelscope.slicing.members import may_hold_a_pod
 from accelscope.slicing.slicer import Slicer
 from accelscope.workers.starting import start_timeout
 
 _KUBELET_SECONDS = 10.0
+_TENDING_SECONDS = 0.5
 _UNANSWERED = (Reason.STALE, Reason.NO_BASELINE, Reason.TIMED_OUT)
 _MAX_SUBJECTS = 4096
 _UNREGISTERED = Absent(Reason.NO_BASELINE, "the device plugin has not registered yet")
@@ -70,6 +73,7 @@ class Plugin:
     ) -> None:
         self._terms = terms
         self._kubelet = kubelet
+        self._host = Host(slicer.places.host_root)
         self._labeller = labeller
         self._tell = tell
         self._pool = Pool(terms, slicer, tell)
@@ -114,7 +118,7 @@ class Plugin:
         self._offers = {offer.card.id: offer for offer in offers}
         trouble = None
         try:
-            records = self._keeper.records()
+            records = self._keeper.records([offer.card for offer in offers])
         except SliceError as error:  # Nothing can be handed out, so nothing is healthy.
             trouble = Absent(Reason.INVALID_DATA, str(error))
             records, offers = [], [offer._replace(why_unhealthy=str(error)) for offer in offers]
@@ -160,14 +164,16 @@ class Plugin:
 
     def _tend(self, snapshot: Snapshot) -> None:
         def is_busy(record: Record) -> bool:
-            return any(
-                _may_hold_a_pod(card) for card in snapshot.accelerators if record.is_on(card)
+            own = filter(record.is_on, snapshot.accelerators)
+            return any(map(may_hold_a_pod, own)) or pods.is_held_by_a_running_pod(
+                self._host, self._kubelet.plugin_dir, record.card.id
             )
 
         if (listing := self._listing) and listing is not self._tended:
             self._tended = listing
             with contextlib.suppress(SliceError):  # A ledger that cannot be read fails /readyz.
-                self._keeper.reconcile(listing, is_busy)
+                cards = [offer.card for offer in self._offers.values()]
+                self._keeper.reconcile(listing, is_busy, cards, _TENDING_SECONDS)
 
     def _label(self, snapshot: Snapshot) -> None:
         try:
@@ -177,16 +183,6 @@ class Plugin:
             self._tell("labels", f"the labels are not written: {error.filename}: {error.strerror}")
         else:
             self._tell.recovered("labels", "the labels are written")
-
-
-def _may_hold_a_pod(card: Accelerator) -> bool:
-    """A card that sleeps has no process, and one that never lists any cannot be waited for."""
-    if isinstance(card.processes, Absent):
-        return card.processes.reason not in (Reason.SUSPENDED, Reason.UNSUPPORTED)
-    owners = (process.owner for process in card.processes)
-    return why_shares_may_be_partial(card) is not None or any(
-        isinstance(owner, Owner) and owner.pod_uid for owner in owners
-    )
 
 
 async def _first_snapshot(board: Board, timeout: float) -> Snapshot:

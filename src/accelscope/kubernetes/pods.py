@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from accelscope.host.files import read_bytes
+from accelscope.host.files import Host, read_bytes
 from accelscope.kubernetes import wire
 from accelscope.kubernetes.units import DOMAIN
 from accelscope.model.instances import Assignment
@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 def claims(socket: str, plugin_dir: str, timeout: float) -> list[Claim]:
     """Raises KubeletError."""
     answer = wire.call(socket, wire.LIST_PODS, {}, timeout)
-    uids = _uids(f"{plugin_dir}/{_CHECKPOINT}")
+    uids = _uids(plugin_dir)  # The API gives none.
     found = []
     for pod in answer.pods:
         for container in pod.containers:
@@ -60,14 +60,34 @@ def assignments(socket: str, timeout: float) -> tuple[Assignment, ...]:
     return tuple(sorted(found))
 
 
-def _uids(path: str) -> dict[tuple[str, frozenset[str]], str | None]:
-    """The API gives no UID. The kubelet's own file does, but its format is no promise."""
+def is_held_by_a_running_pod(host: Host, plugin_dir: str, device: str) -> bool:
+    """Finds the pod of an init container, which the API leaves out.
+
+    The kubelet's file also lists pods that have ended, so the pod must still have a process.
+    """
+    uids = [uid for _, devices, uid in _entries(plugin_dir) if uid and device in devices]
+    names = [*uids, *(uid.replace("-", "_") for uid in uids)]  # As systemd's cgroups have it.
+    pids = (name for name in host.names("/proc") if names and name.isdecimal())
+    groups = (host.text(f"/proc/{pid}/cgroup") for pid in pids)
+    return any(f"pod{name}" in text for text in groups if isinstance(text, str) for name in names)
+
+
+def _uids(plugin_dir: str) -> dict[tuple[str, frozenset[str]], str | None]:
     uids: dict[tuple[str, frozenset[str]], str | None] = {}
-    try:
-        for entry in json.loads(read_bytes(path))["Data"]["PodDeviceEntries"]:
-            devices = frozenset(each for ids in entry["DeviceIDs"].values() for each in ids)
-            key, uid = (entry["ContainerName"], devices), entry["PodUID"]
-            uids[key] = uid if isinstance(uid, str) and uid and key not in uids else None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return {}
+    for container, devices, uid in _entries(plugin_dir):
+        uids[container, devices] = None if (container, devices) in uids else uid
     return uids
+
+
+def _entries(plugin_dir: str) -> list[tuple[str, frozenset[str], str | None]]:
+    """Each container's name, devices and pod UID, from a file whose format is no promise."""
+    entries = []
+    try:
+        checkpoint = json.loads(read_bytes(f"{plugin_dir}/{_CHECKPOINT}"))
+        for entry in checkpoint["Data"]["PodDeviceEntries"]:
+            devices = frozenset(each for ids in entry["DeviceIDs"].values() for each in ids)
+            uid = entry["PodUID"] if isinstance(entry["PodUID"], str) else None
+            entries.append((str(entry["ContainerName"]), devices, uid or None))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+    return entries

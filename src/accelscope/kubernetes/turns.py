@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 
@@ -18,13 +19,18 @@ class NotYet(SliceError):
 class Turns:
     def __init__(self) -> None:
         self._locks: dict[str, threading.Lock] = {}
+        self._doing: dict[str, str] = {}
 
     @contextlib.contextmanager
-    def on(self, card: Card, patience: float) -> Iterator[None]:
-        """Raises NotYet if the turn does not come, or the ledger's lock does not during it."""
+    def on(self, card: Card, patience: float, doing: str) -> Iterator[None]:
+        """Raises NotYet if the turn does not come, or the card's lock does not during it."""
         lock = self._locks.setdefault(card.id, threading.Lock())
         if not lock.acquire(timeout=patience):
-            raise NotYet(f"an earlier change on {label_of(card)} is still under way")
+            raise NotYet(
+                f"{label_of(card)} is held by `accelscope device-plugin` (pid {os.getpid()}), "
+                f"which is still {self._doing.get(card.id, 'changing it')}"
+            )
+        self._doing[card.id] = doing
         try:
             yield
         except Busy as error:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 DOMAIN = "accelscope.io"
@@ -38,11 +36,6 @@ def units_of(card_id: str, parts: int | None) -> list[Unit]:
 
 def resource_name(manufacturer: str, is_sliced: bool) -> str:
     return f"{DOMAIN}/{manufacturer}{'.sliced' if is_sliced else ''}"
-
-
-def record_name(device_ids: Iterable[str]) -> str:
-    """The same for the same ids, in any order and in any run."""
-    return "k8s-" + hashlib.sha256("\n".join(sorted(set(device_ids))).encode()).hexdigest()[:16]
 
 
 def caps_of(count: int, parts: int, memory_total_bytes: int) -> tuple[int, int]:

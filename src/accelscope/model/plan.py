@@ -24,6 +24,9 @@ TMPFS_OPTIONS = ("rw", "nosuid", "nodev", "noexec", "mode=0777", "size=64m")
 # Libraries that are mounted here come before an image's own copies, by the loader's cache.
 DRIVER_FOLDER = "/usr/lib/accelscope"
 
+# A key of a plan's `holds`: no other slice of its vendor may be made at the same time.
+MADE_ALONE = "made_alone"
+
 # Plain JSON data, which only the vendor's own recipe reads.
 Facts = Mapping[str, Any]
 

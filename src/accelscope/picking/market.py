@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from accelscope.host.files import Host
@@ -16,6 +16,8 @@ from accelscope.picking.wishes import Wishes
 from accelscope.sampling.sampler import Sampler
 from accelscope.slicing import ledger
 from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
+from accelscope.slicing.orders import cards_of
+from accelscope.slicing.promises import promised
 from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS, Choosing
 
 _INTEL_INTEGRATED = ("intel", "0000:00:02.0")
@@ -99,7 +101,7 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
     meant = [maker for maker in stalls if _variable_set(CHOOSING[maker], environment)]
     if wishes.manufacturers or wishes.devices:
         meant = []
-    refused, promises = [], _promises(sampler)
+    refused, promises = [], _promises(sampler, cards)
     for offer in _asked_for(cards, wishes):
         offer = offer._replace(is_asleep=_is_asleep(offer.card, sampler.host))
         offer = offer._replace(capacity=_capacity(offer, promises))
@@ -121,9 +123,11 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
     return Market(list(stalls.values()), refused, cards)
 
 
-def _promises(sampler: Sampler) -> list[ledger.Record] | Absent:
+def _promises(sampler: Sampler, cards: Sequence[Accelerator]) -> list[ledger.Record] | Absent:
+    if not sampler.places.may_hold_slices():
+        return []
     try:
-        return ledger.read(sampler.places.ledger)
+        return promised(sampler.places, cards_of(cards))
     except ledger.Unreadable as error:
         return Absent(Reason.INVALID_DATA, str(error))
 

@@ -63,11 +63,13 @@ def guarded(brief: Brief) -> Iterator[None]:
 
 def sweep(brief: Brief) -> list[str]:
     news = [f"the container {name} was removed" for name in yard_of(brief).sweep()]
-    slicer = Slicer(brief.places, brief.settings.timeout)
+    slicer = Slicer(
+        brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+    )
     with contextlib.suppress(SliceError):  # The rows will tell of a ledger that cannot be read.
         for name in [record.name for record in slicer.records() if record.holder == PREFLIGHT]:
             try:
-                slicer.release(name, force=True)
+                slicer.release_when_unused(name)
                 news.append(f"the slice {name} was released")
             except SliceError as error:
                 news.append(str(error))

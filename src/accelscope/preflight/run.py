@@ -151,7 +151,9 @@ def _slices(
     brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None, findings: Findings
 ) -> Finding:
     """Adds to `findings`, and returns the finding of every row that it left out."""
-    slicer = Slicer(brief.places, brief.settings.timeout)
+    slicer = Slicer(
+        brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+    )
     order, planned = fitting(brief, slicer, card, f"preflight-{os.urandom(3).hex()}")
     plan, whole = planned.plan, slicer.whole(order.card)
     evidence = injection.rendered(slicer.edits(planned))

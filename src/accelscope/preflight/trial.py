@@ -40,7 +40,9 @@ class Trial:
         assert runtime is not None
         self._brief, self._engine, self._card, self._runtime = brief, engine, card, runtime
         self._findings = findings
-        self._slicer = Slicer(brief.places, brief.settings.timeout)
+        self._slicer = Slicer(
+            brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+        )
         self._containers = contextlib.ExitStack()
         self._made: list[Record] = []
         self._probes: list[Probe] = []

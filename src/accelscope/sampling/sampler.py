@@ -35,8 +35,13 @@ _STARTS_PER_READING = 8  # Loading, opening, listing and attaching, and all agai
 class Sampler:
     """Not safe between threads. Close it, or its workers stay until this process ends."""
 
-    def __init__(self, settings: Settings, bell: int | None = None) -> None:
-        """Any wait ends in InterruptedError once the descriptor `bell` can be read."""
+    def __init__(
+        self, settings: Settings, bell: int | None = None, book: SliceBook | None = None
+    ) -> None:
+        """Any wait ends in InterruptedError once the descriptor `bell` can be read.
+
+        `book` gives the slices, if not those in the usual places.
+        """
         self._bell = bell
         self.host = Host(settings.host_root)
         wanted = settings.manufacturers
@@ -49,8 +54,9 @@ class Sampler:
         self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
-        self.places = Places(settings.host_root, settings.state_dir)
-        self._book: SliceBook | None = None
+        cdi_dir = os.environ.get("ACCELSCOPE_CDI_DIR") or None  # Only slicing has a flag for it.
+        self.places = Places(settings.host_root, settings.state_dir, cdi_dir)
+        self._book = book
 
     def __enter__(self) -> Sampler:
         return self
@@ -164,15 +170,11 @@ class Sampler:
     def _slice_book(self) -> SliceBook | None:
         """A machine that has never had a slice is spared the imports."""
         if self._book is None:
-            try:
-                os.stat(self.places.ledger)
-            except (FileNotFoundError, NotADirectoryError):
+            if not self.places.may_hold_slices():
                 return None
-            except OSError:
-                pass  # The book gives the reason.
             from accelscope.sampling.slices import SliceBook
 
-            self._book = SliceBook(self.host, self.places.ledger)
+            self._book = SliceBook(self.host, self.places)
         self._book.refresh()
         return self._book
 

@@ -1,8 +1,7 @@
-"""Each slice of the ledger on its card, with its use against its caps."""
+"""Each slice on its card, with its use against its caps."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,29 +14,26 @@ from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, SliceE
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import tags_of
+from accelscope.slicing.places import Places
+from accelscope.slicing.promises import promised
 
 # A limit on the cores holds on average, and one reading may pass it by this many points.
 CORES_SLACK_PERCENT = 5
 
 
 class SliceBook:
-    def __init__(self, host: Host, path: str) -> None:
+    def __init__(self, host: Host, places: Places, records: list[Record] | None = None) -> None:
+        """Given `records`, it reports on those and reads no file."""
         self._host = host
-        self._path = path
-        self._version: tuple[int, ...] | None = None
+        self._places = places
+        self._given = records
         self._records: list[Record] | Absent = []
         self._tags: dict[tuple[int, str], frozenset[str]] = {}
         self._earlier_tags = self._tags
 
     def refresh(self) -> None:
         self._earlier_tags, self._tags = self._tags, {}
-        try:
-            status = os.stat(self._path)
-            version = (status.st_ino, status.st_size, status.st_ctime_ns)
-        except OSError:
-            version = None
-        if version is None or version != self._version or isinstance(self._records, Absent):
-            self._version, self._records = version, self._read()
+        self._records = self._read()
 
     def on(self, card: Accelerator, reading: CardReading) -> Accelerator:
         processes = card.processes
@@ -54,8 +50,9 @@ class SliceBook:
 
     def _read(self) -> list[Record] | Absent:
         try:
-            records = ledger.read(self._path)
-            return [each for each in records if each.state != ledger.MAKING and not each.is_whole]
+            records = promised(self._places) if self._given is None else self._given
+            capped = (each for each in records if each.plan.memory_limit_bytes)
+            return [each for each in capped if each.state != ledger.MAKING and not each.is_whole]
         except ledger.Unreadable as error:
             is_refused = isinstance(error.__cause__, PermissionError)
             return Absent(Reason.PERMISSION if is_refused else Reason.INVALID_DATA, str(error))

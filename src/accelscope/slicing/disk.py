@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import time
@@ -17,6 +18,14 @@ class Busy(SliceError):
     """Another process holds the lock."""
 
 
+class DiskFull(SliceError):
+    """A file could not be written for lack of room."""
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def make_folder(path: str, mode: int = 0o755) -> None:
     """Whatever the umask: a container's user and `status` both have to get in."""
     if not os.path.isdir(path):
@@ -29,7 +38,7 @@ def make_folder(path: str, mode: int = 0o755) -> None:
 
 
 def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:
-    """The caller holds the ledger's lock, so the name of the draft can be a fixed one."""
+    """The caller holds a lock that covers `path`, so the name of the draft can be a fixed one."""
     draft = draft_of(path)
     remove_file(draft)
     try:
@@ -59,25 +68,31 @@ def remove_file(path: str) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: str, patience: float) -> Iterator[int]:
-    """A child that is handed the descriptor holds the lock too, for as long as it lives."""
+def open_lock(path: str) -> Iterator[int]:
     make_folder(os.path.dirname(path))
     # Whoever can open the file can hold it, so other users cannot.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        give_up = time.monotonic() + patience
-        while not _took(descriptor):
-            if time.monotonic() >= give_up:
-                raise Busy(f"another accelscope, or a call stuck in a driver, holds {path}")
-            time.sleep(_POLL_SECONDS)
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _took(descriptor: int) -> bool:
+@contextlib.contextmanager
+def locked(path: str, patience: float) -> Iterator[int]:
+    """A child that is handed the descriptor holds the lock too, for as long as it lives."""
+    with open_lock(path) as descriptor:
+        give_up = time.monotonic() + patience
+        while not took_flock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() >= give_up:
+                raise Busy(f"another accelscope holds {path}")
+            time.sleep(_POLL_SECONDS)
+        yield descriptor
+
+
+def took_flock(descriptor: int, kind: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -8,13 +8,12 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
 from typing import Any
 
 from accelscope.model.plan import COMMON, TMPFS, File, Mount, Plan, SliceError
 from accelscope.slicing import cdi
 from accelscope.slicing.disk import draft_of, make_folder, remove_file, replace_file
-from accelscope.slicing.ledger import Record
+from accelscope.slicing.ledger import RECORD_VARIABLE, Record, summary
 from accelscope.slicing.members import MARKERS
 from accelscope.slicing.places import Places
 from accelscope.slicing.steps import recipe_of
@@ -28,7 +27,9 @@ def edits_of(places: Places, record: Record) -> Plan:
     """The plan as a runtime takes it: with the marker, every path absolute, and whom it admits."""
     edits = _placed(places.folder_for_runtime(record.tag), record, _upgraded(record.plan))
     recipe = recipe_of(record.card.manufacturer)
-    return hooks.guarded(edits, record.name, f"{MARKERS}/{record.tag}", recipe)
+    # The CDI file carries the record, so that the slice is known if its ledger is lost.
+    carried = [f"{RECORD_VARIABLE}={summary(record)}"]
+    return hooks.guarded(edits, record.name, f"{MARKERS}/{record.tag}", recipe, carried)
 
 
 def _placed(folder: str, record: Record, plan: Plan) -> Plan:
@@ -120,6 +121,14 @@ def withdraw_marker(places: Places, tag: str) -> None:
         os.rename(f"{folder}/{_MARKER}", f"{folder}/{_WITHDRAWN}")
 
 
+def has_marker(places: Places, tag: str) -> bool:
+    return os.path.isdir(f"{places.folder(tag)}/{_MARKER}")
+
+
+def is_marker_withdrawn(places: Places, tag: str) -> bool:
+    return os.path.isdir(f"{places.folder(tag)}/{_WITHDRAWN}")
+
+
 def put_marker_back(places: Places, tag: str) -> None:
     os.rename(f"{places.folder(tag)}/{_WITHDRAWN}", f"{places.folder(tag)}/{_MARKER}")
 
@@ -149,19 +158,6 @@ def is_current(places: Places, record: Record) -> bool:
         return bool(_edits_in(cdi_file(places, record))["hooks"] == wanted["hooks"])
     except (OSError, ValueError, LookupError, TypeError):
         return False
-
-
-def strays(places: Places, records: list[Record]) -> Iterator[tuple[str, str]]:
-    """The tag and path of each file of this ledger's that it no longer lists."""
-    known = {record.tag for record in records}
-    for name in _names(places.cdi):
-        path = f"{places.cdi}/{name}"
-        tag = _tag_in(places, path) if name.startswith(cdi.FILE_PREFIX) else None
-        if tag and tag not in known:
-            yield tag, path
-    for tag in _names(f"{places.state}/slices"):
-        if tag not in known and os.path.isdir(f"{places.folder(tag)}/{_MARKER}"):
-            yield tag, places.folder(tag)
 
 
 def _is_missing(path: str) -> bool:
@@ -198,10 +194,6 @@ def _tag_in(places: Places, path: str) -> str | None:
 
 def _is_among(path: str, others: tuple[str, ...]) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, others)
-
-
-def _names(folder: str) -> list[str]:
-    return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
 def _under(folder: str, path: str) -> str:

@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.model.snapshot import Accelerator
-from accelscope.slicing.disk import replace_file
+from accelscope.slicing.disk import is_disk_full, remove_file, replace_file
 from accelscope.slicing.orders import checked_name
 
 VERSION = 1
 MAX_BYTES = 16 << 20
 CDI_KIND = "accelscope.io/slice"
+RECORD_VARIABLE = "ACCELSCOPE_RECORD"  # In a CDI file's hook, it holds the `summary`.
 TAG = r"[a-z0-9]{1,24}"
 
 # A record is written before the steps that it stands for, and removed after they are undone.
 MAKING, READY, RELEASING = "making", "ready", "releasing"
 LOST, RESTORING = "lost", "restoring"  # A reboot took it from the host, and its room is kept.
 _STATES = (MAKING, READY, RELEASING, LOST, RESTORING)
+UNLISTED = "unlisted"  # Never stored: a CDI file stands for it, and the ledger does not list it.
+
+# Files beside the ledger. The first holds room for one rewrite. One of the second kind is empty,
+# and ends in the tag of a record that was released when even that room was not enough.
+_SPARE, _RELEASED = ".spare", ".released-"
+_SPARE_MARGIN_BYTES = 4096
+_INVALID = (ValueError, LookupError, TypeError, RecursionError, SliceError)
 
 
 class Unreadable(SliceError):
     """The ledger is left as it is, and nothing is changed until it can be read."""
+
+
+class _Newer(ValueError):
+    """Holds what a later version added."""
 
 
 class Record(NamedTuple):
@@ -62,9 +76,10 @@ class Record(NamedTuple):
 
 
 def read(path: str) -> list[Record]:
+    released = _released(path)  # First, because a rewrite removes these files last.
     try:
         with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES) + 1)
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
@@ -72,32 +87,89 @@ def read(path: str) -> list[Record]:
     if len(content) > MAX_BYTES:
         raise Unreadable(f"the ledger {path} is larger than {MAX_BYTES >> 20} MiB")
     try:
-        document = json.loads(content)
-        if (version := document["version"]) != VERSION:
-            raise Unreadable(f"the ledger {path} has version {version!r}; upgrade accelscope")
-        records = [_record(entry) for entry in _typed(document["slices"], list)]
-        if any(len({getattr(r, key) for r in records}) < len(records) for key in ("name", "tag")):
-            raise ValueError("a slice is in it twice")
-    except Unreadable:
-        raise
-    except (ValueError, LookupError, TypeError, RecursionError, SliceError) as error:
+        return [record for record in _parsed(content) if record.tag not in released]
+    except _Newer as error:
+        raise Unreadable(
+            f"the ledger {path} is from a newer accelscope ({error}); it is left as it is, so "
+            "upgrade accelscope"
+        ) from None
+    except _INVALID as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise Unreadable(f"the ledger {path} is damaged ({cause}); it is left as it is") from None
+
+
+def write(path: str, records: Iterable[Record], may_use_spare: bool = False) -> None:
+    """The caller holds the ledger's lock. Only a step towards a release `may_use_spare`."""
+    entries = [_plain(record) for record in records]
+    content = (json.dumps({"version": VERSION, "slices": entries}, indent=1) + "\n").encode()
+    if len(content) > MAX_BYTES:
+        raise SliceError(f"the ledger {path} would grow past {MAX_BYTES >> 20} MiB")
+    try:
+        _parsed(content)  # One that could not be read again would shut everybody out.
+    except _INVALID as error:
+        raise SliceError(f"the ledger cannot hold this slice: {error}") from None
+    try:
+        replace_file(path, content)
+    except OSError as error:
+        if not (may_use_spare and is_disk_full(error)):
+            raise
+        remove_file(f"{path}{_SPARE}")
+        replace_file(path, content)
+    for tag in _released(path):
+        remove_file(f"{path}{_RELEASED}{tag}")
+    with contextlib.suppress(OSError), open(f"{path}{_SPARE}", "ab") as spare:
+        size = len(content) + _SPARE_MARGIN_BYTES
+        os.posix_fallocate(spare.fileno(), 0, size)
+        spare.truncate(size)
+
+
+def mark_released(path: str, tag: str) -> None:
+    """Takes a record out without needing a block of the disk. The next `write` completes it."""
+    os.close(os.open(f"{path}{_RELEASED}{tag}", os.O_WRONLY | os.O_CREAT, 0o644))
+
+
+def summary(record: Record) -> str:
+    """What is needed to count and release a slice without its ledger. It never changes."""
+    plan = record.plan._replace(env={}, nodes=(), mounts=(), files=(), steps=(), undo_steps=())
+    notes = {key: value for key, value in record.notes.items() if key == "devices"}
+    brief = record._replace(plan=plan, state=READY, notes=notes, cdi_dir=None, boot=None)
+    return json.dumps(_plain(brief), separators=(",", ":"))
+
+
+def from_summary(text: str) -> Record | None:
+    try:
+        return _record(json.loads(text))
+    except _INVALID:
+        return None
+
+
+def _released(path: str) -> set[str]:
+    folder, name = os.path.split(path)
+    try:
+        names, start = os.listdir(folder), name + _RELEASED
+    except OSError:
+        return set()
+    return {each.removeprefix(start) for each in names if each.startswith(start)}
+
+
+@lru_cache(maxsize=2)
+def _parsed(content: bytes) -> tuple[Record, ...]:
+    """Cached, because comparing a ledger's bytes costs far less than parsing them."""
+    document = _typed(json.loads(content), dict)
+    if (version := _typed(document["version"], int)) > VERSION:
+        raise _Newer(f"it has version {version}")
+    if version != VERSION:
+        raise ValueError(f"there is no version {version}")
+    _check_known(document, ("version", "slices"))
+    records = tuple(_record(entry) for entry in _typed(document["slices"], list))
+    if any(len({getattr(r, key) for r in records}) < len(records) for key in ("name", "tag")):
+        raise ValueError("a slice is in it twice")
     return records
 
 
-def write(path: str, records: Iterable[Record]) -> None:
-    entries = [_plain(record) for record in records]
-    try:
-        for entry in entries:
-            _record(entry)  # One that could not be read again would shut everybody out.
-    except (ValueError, TypeError) as error:
-        raise SliceError(f"the ledger cannot hold this slice: {error}") from None
-    document = {"version": VERSION, "slices": entries}
-    content = (json.dumps(document, indent=1) + "\n").encode()
-    if len(content) > MAX_BYTES:
-        raise SliceError(f"the ledger {path} would grow past {MAX_BYTES >> 20} MiB")
-    replace_file(path, content)
+def _check_known(entry: dict[str, Any], keys: Iterable[str]) -> None:
+    if unknown := entry.keys() - keys:
+        raise _Newer(f"this one does not know the key {min(unknown)[:40]!r}")
 
 
 def _plain(value: Any) -> Any:
@@ -111,6 +183,8 @@ def _plain(value: Any) -> Any:
 def _record(entry: Any) -> Record:
     record: Record = _decoded(Record, entry)
     checked_name(record.name)
+    if record.state not in _STATES and re.fullmatch("[a-z_-]{1,40}", record.state):
+        raise _Newer(f"this one does not know the state {record.state!r}")
     if not re.fullmatch(TAG, record.tag) or record.state not in _STATES:
         raise ValueError(f"the tag or state of {record.name} is not valid")
     size, share = record.plan.memory_limit_bytes, record.plan.cores_limit_percent
@@ -121,7 +195,9 @@ def _record(entry: Any) -> Record:
 
 def _decoded(kind: Any, value: Any) -> Any:
     """By the annotations, so that a new field needs only a default."""
-    origin, inner = get_origin(kind), get_args(kind)
+    if type(value) is kind:
+        return value
+    origin, inner = _parts(kind)
     if kind is Any or (value is None and NoneType in inner):
         return value
     if origin is UnionType:
@@ -131,8 +207,7 @@ def _decoded(kind: Any, value: Any) -> Any:
     if origin is Mapping:
         return {key: _decoded(inner[1], each) for key, each in _typed(value, dict).items()}
     if hasattr(kind, "_fields"):
-        if unknown := _typed(value, dict).keys() - kind._fields:
-            raise ValueError(f"the key {min(unknown)[:40]!r} is unknown")
+        _check_known(_typed(value, dict), kind._fields)
         return kind(**{key: _decoded(_hints(kind)[key], each) for key, each in value.items()})
     return _typed(value, kind)
 
@@ -141,6 +216,11 @@ def _typed(value: Any, kind: type) -> Any:
     if type(value) is not kind:
         raise ValueError(f"{str(value)[:40]!r} is not of the type {kind.__name__}")
     return value
+
+
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
 
 
 _hints = cache(get_type_hints)

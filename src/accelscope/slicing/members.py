@@ -6,16 +6,24 @@ environment, and any user may read another's mount table.
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import re
 
 from accelscope.host.files import Host, read_bytes, why_failed
+from accelscope.host.procfs import hidden_processes, nested_namespace, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.instances import why_shares_may_be_partial
+from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.slicing.ledger import TAG
+from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT
 
 MARKERS = "/etc/accelscope/slices"
 # The fifth field of mountinfo is the mount point, as the process itself sees it.
 _MARKER = re.compile(rf"^(?:\S+ ){{4}}{MARKERS}/({TAG}) ".encode(), re.MULTILINE)
+_ENDED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # The last is a zombie's.
+_INITS = ("systemd", "init")
+_ENGINES = ("kubelet", "containerd", "crio", "dockerd")
 
 
 def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
@@ -23,7 +31,7 @@ def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
     try:
         table = read_bytes(host.path(path))
     except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ESRCH, errno.EINVAL):  # The last is a zombie's.
+        if error.errno in _ENDED:
             return Absent(Reason.EXITED, f"{path}: the process has ended")
         return why_failed(path, error)
     if MARKERS.encode() not in table:
@@ -32,19 +40,84 @@ def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
 
 
 def members_of(host: Host, tag: str) -> list[int]:
-    """Every process of its containers, whether or not it has opened the card."""
-    pids = (int(name) for name in host.names("/proc") if name.isdecimal())
-    found = sorted(pid for pid in pids if _shows(host, pid, tag))
-    if 1 not in found:
-        return found
-    # The mount has spread to the host's own table, so only its place tells who is inside.
-    tables = ((pid, tags_of(host, pid)) for pid in found)
-    return [pid for pid, tags in tables if not isinstance(tags, Absent) and tag in tags]
+    """Each process that is seen in its containers, whether or not it has opened the card."""
+    return find_members(host, tag)[0]
 
 
-def _shows(host: Host, pid: int, tag: str) -> bool:
-    """Under any folder: a container that is starting has not changed its root yet."""
+def find_members(host: Host, tag: str) -> tuple[list[int], Absent | None]:
+    """The members, and why some process's mount table could not be read, if so."""
+    found, unread, marker = [], None, f"{MARKERS}/{tag} ".encode()
+    if isinstance(names := host.listing("/proc"), Absent):
+        return [], names
+    for pid in sorted(int(name) for name in names if name.isdecimal()):
+        try:
+            # Under any folder: a container that is starting has not changed its root yet.
+            if marker in _mount_table(host, pid):
+                found.append(pid)
+        except OSError as error:
+            unread = unread or why_failed(f"/proc/{pid}/mountinfo", error)
+    if 1 in found:
+        # The mount has spread to the host's own table, so only its place tells who is inside.
+        found = [
+            pid for pid in found if tag.encode() in _MARKER.findall(_readable_table(host, pid))
+        ]
+    return found, unread
+
+
+def why_members_are_hidden(host: Host, made_in: str | None, holder: str) -> str | None:
+    """Why this /proc may lack a slice's processes. `made_in` is its maker's namespace, if known.
+
+    A nested namespace shows them only if the containers are started inside it, as on a node that
+    is itself a container. Preflight starts its own.
+    """
+    if hidden := hidden_processes(host):
+        return hidden.detail
+    if (shown := nested_namespace(host)) is None:
+        return None
+    if made_in in (shown, None) and shows_initial_namespace(host):
+        return None
+    if made_in == shown and (holder == PREFLIGHT or _is_a_node(host)):
+        return None
+    if made_in is None and holder == DEVICE_PLUGIN and _is_a_node(host):
+        return None
+    return (
+        f"{host.path('/proc')} shows only the processes of another pid namespace than the host's; "
+        "run this on the host, or in a container with the host's pids"
+    )
+
+
+def may_hold_a_pod(card: Accelerator) -> bool:
+    """A card that sleeps has no process, and one that never lists any cannot be waited for."""
+    if isinstance(card.processes, Absent):
+        return card.processes.reason not in (Reason.SUSPENDED, Reason.UNSUPPORTED)
+    owners = (process.owner for process in card.processes)
+    return why_shares_may_be_partial(card) is not None or any(
+        isinstance(owner, Owner) and owner.pod_uid for owner in owners
+    )
+
+
+def _is_a_node(host: Host) -> bool:
+    pids = (name for name in host.names("/proc") if name.isdecimal())
+    return host.text("/proc/1/comm") in _INITS or any(
+        host.text(f"/proc/{pid}/comm") in _ENGINES for pid in pids
+    )
+
+
+def _mount_table(host: Host, pid: int) -> bytes:
+    """Empty once the process has ended. Its other threads may outlive its first one."""
     try:
-        return f"{MARKERS}/{tag} ".encode() in read_bytes(host.path(f"/proc/{pid}/mountinfo"))
+        return read_bytes(host.path(f"/proc/{pid}/mountinfo"))
+    except OSError as error:
+        if error.errno not in _ENDED:
+            raise
+    for thread in host.names(f"/proc/{pid}/task"):
+        with contextlib.suppress(OSError):
+            return read_bytes(host.path(f"/proc/{pid}/task/{thread}/mountinfo"))
+    return b""
+
+
+def _readable_table(host: Host, pid: int) -> bytes:
+    try:
+        return _mount_table(host, pid)
     except OSError:
-        return False
+        return b""

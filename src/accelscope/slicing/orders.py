@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from accelscope.model.absent import Absent
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from accelscope.slicing.capacity import Use
 
 USER, PREFLIGHT, DEVICE_PLUGIN = "user", "preflight", "device-plugin"
-_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # CDI's rule, without the colon.
+NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # CDI's rule, without the colon.
 
 
 class Order(NamedTuple):
@@ -30,12 +30,19 @@ class Order(NamedTuple):
 
 
 def checked_name(name: str) -> str:
-    if not re.fullmatch(_NAME, name):
+    if not re.fullmatch(NAME, name):
         raise SliceError(
             f"{name[:80]!r} is no slice name: give up to 63 letters, digits, '-', '_' and '.', "
             "with a letter or digit at each end"
         )
     return name
+
+
+def record_name(device_ids: Iterable[str]) -> str:
+    """Names a pod's slice or card: the same for the same ids, in any order and in any run."""
+    import hashlib  # It is slow to load, and a plain reading seldom needs it.
+
+    return "k8s-" + hashlib.sha256("\n".join(sorted(set(device_ids))).encode()).hexdigest()[:16]
 
 
 def checked(order: Order) -> Order:
@@ -61,6 +68,11 @@ def card_of(accelerator: Accelerator) -> Card:
         address if isinstance(address, str) else None,
         total,
     )
+
+
+def cards_of(accelerators: Iterable[Accelerator]) -> list[Card]:
+    """Those whose memory is known."""
+    return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]
 
 
 def label_of(card: Card) -> str:

@@ -29,12 +29,35 @@ class Places(NamedTuple):
         return f"{self.state}/ledger.json"
 
     @property
+    def lock(self) -> str:
+        return f"{self.state}/ledger.lock"
+
+    @property
     def preflight_lock(self) -> str:
         """Held throughout a preflight, so its slices are leftovers while nobody holds it."""
         return f"{self.state}/preflight.lock"
 
+    @property
+    def cdi_folders(self) -> tuple[str, ...]:
+        """Ours, and those that runtimes read by default."""
+        return self.cdi, self._ours(None, DEFAULT_CDI_DIR), self._ours(None, "/etc/cdi")
+
+    def may_hold_slices(self) -> bool:
+        """A quick look, which is false on a machine that has never had one."""
+        try:
+            os.stat(self.ledger)
+        except (FileNotFoundError, NotADirectoryError):
+            return any(map(_has_our_files, self.cdi_folders))
+        except OSError:
+            pass  # Whoever reads it gives the reason.
+        return True
+
     def folder(self, tag: str) -> str:
         return f"{self.state}/slices/{tag}"
+
+    def card_file(self, name: str) -> str:
+        """The CDI file of a card that a pod holds whole."""
+        return f"{self.cdi}/accelscope.io-card_{name}.json"
 
     def folder_for_runtime(self, tag: str) -> str:
         return f"{os.path.abspath(self.state_dir or DEFAULT_STATE_DIR)}/slices/{tag}"
@@ -47,3 +70,10 @@ class Places(NamedTuple):
         if default.startswith("/var/run/") and os.path.islink(f"{root}/var/run"):
             default = default.removeprefix("/var")
         return os.path.abspath(root + default)
+
+
+def _has_our_files(folder: str) -> bool:
+    try:
+        return any(name.startswith("accelscope.io-") for name in os.listdir(folder))
+    except OSError:
+        return False

@@ -2,42 +2,74 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 
 from accelscope.host.files import Host
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Request, SliceError
 from accelscope.model.timestamps import utc_text
-from accelscope.slicing import files, ledger, placement
-from accelscope.slicing.changes import Changes, InUse, words_of
-from accelscope.slicing.disk import locked
-from accelscope.slicing.ledger import MAKING, READY, Record
+from accelscope.slicing import files, ledger, placement, promises
+from accelscope.slicing.changes import (
+    Changes,
+    InUse,
+    Overtaken,
+    Unseen,
+    changes_on,
+    check_name_is_free,
+    words_of,
+)
+from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
+from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import members_of
-from accelscope.slicing.orders import Order, checked, checked_name, label_of
+from accelscope.slicing.orders import PREFLIGHT, Order, checked, checked_name, label_of
 from accelscope.slicing.places import Places
-from accelscope.slicing.reclaim import Outcome, reclaim, state_of
+from accelscope.slicing.reclaim import Outcome, Reclaimer, preflight_runs, state_of
 from accelscope.slicing.steps import Steps, recipe_of
 
-__all__ = ["InUse", "Slicer"]
+__all__ = ["InUse", "Slicer", "Unseen"]
 
 _LOCK_PATIENCE_SECONDS = 120
+_ATTEMPTS_WHEN_OVERTAKEN = 8
+_DYING_SECONDS, _PAUSE_SECONDS = 10.0, 0.1
 
 
 class Slicer:
     """Safe between threads and processes. Every failure is a SliceError."""
 
     def __init__(
-        self, places: Places, timeout: float, lock_patience: float = _LOCK_PATIENCE_SECONDS
+        self,
+        places: Places,
+        timeout: float,
+        lock_patience: float = _LOCK_PATIENCE_SECONDS,
+        command: str = "accelscope",
+        tell: Callable[[str], None] | None = None,
     ) -> None:
+        """Those who wait for one of our cards are told of `command`. `tell` says why we wait."""
         self.places = places
         self.lock_patience = lock_patience
         self._timeout = timeout
+        self._command = command
+        self._tell = tell
         self._reader = Steps(places.host_root, timeout)
 
     def records(self) -> list[Record]:
+        """The ledger's alone. `promised` has all that takes room."""
         return ledger.read(self.places.ledger)
+
+    def promised(self, cards: Sequence[Card] = ()) -> list[Record]:
+        return promises.promised(self.places, cards)
+
+    def identified(self, records: Sequence[Record], cards: Sequence[Card]) -> list[Record]:
+        """Asks the drivers, if a CDI file tells its card only by its device nodes."""
+        records = [promises.named_among(cards, record) for record in records]
+        for card in cards:
+            if not all(map(promises.is_placed, records)):
+                with suppress(SliceError):
+                    records = _placed_by_nodes(records, card, self.whole(card))
+        return records
 
     def whole(self, card: Card) -> Plan:
         return recipe_of(card.manufacturer).whole(card, self._reader.survey(card, None))
@@ -54,6 +86,9 @@ class Slicer:
     def state_of(self, record: Record) -> str:
         return state_of(self.places, record)
 
+    def is_current(self, record: Record) -> bool:
+        return files.is_current(self.places, record)
+
     def stands(self, record: Record) -> bool:
         """Asks the driver."""
         return self._reader.stands(record.card, record.plan)
@@ -65,8 +100,8 @@ class Slicer:
     def rehearse(
         self, orders: Sequence[Order], beside: Sequence[Record] | None = None
     ) -> list[Record]:
-        """Whether all of these fit together, beside the ledger's slices unless others are given."""
-        records = self.records() if beside is None else list(beside)
+        """Whether all of these fit together, beside what is promised unless others are given."""
+        records = self.promised([each.card for each in orders]) if beside is None else list(beside)
         surveys: dict[tuple[Card, str | None], Facts] = {}
         for order in map(checked, orders):
             key = (order.card, order.preload_library)
@@ -77,84 +112,141 @@ class Slicer:
 
     def create(self, order: Order) -> Record:
         recipe_of(checked(order).card.manufacturer)
-        with self._changes() as changes:
+        with self._changes(order.card) as changes:
             changes.roll_back_on(order.card, order.name)
-            facts = changes.steps.survey(order.card, order.preload_library)
-            record = self._placed(order, facts, changes.records)
-            if os.path.lexists(path := self.cdi_file(record)):
-                raise SliceError(
-                    f"{path} exists, and is not in this ledger; choose another name, give the "
-                    "--state-dir that it was made with, or run `accelscope slice reclaim`"
-                )
-            return changes.make(record)
+            for _ in range(_ATTEMPTS_WHEN_OVERTAKEN - 1):
+                with suppress(Overtaken):
+                    return self._make(changes, order)
+                time.sleep(random.random())  # Both may have given way.
+            return self._make(changes, order)
 
-    def reserve(self, name: str, card: Card, holder: str, notes: Mapping[str, str]) -> Record:
+    def reserve(
+        self,
+        name: str,
+        card: Card,
+        holder: str,
+        notes: Mapping[str, str],
+        whole: Plan | None = None,
+    ) -> Record:
         """Takes all of a card's room, until `release`. The host is left as it is."""
         order = checked(Order(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes))
         plan = Plan({}, (), memory_limit_bytes=order.memory_bytes, cores_limit_percent=100)
-        with self._changes() as changes:
+        with self._changes(card) as changes:
             changes.roll_back_on(card, name)
-            _check_unused(name, changes.records)
-            placement.check_fit(order, placement.room_for(order, changes.records))
+            others = [  # The card's own CDI file may have outlived its record.
+                each
+                for each in changes.promised(card)
+                if not (each.state == UNLISTED and each.is_whole and each.name == name)
+            ]
+            others = _placed_by_nodes(others, card, whole) if whole else others
+            check_name_is_free(name, others)
+            _check_fit(order, others)
             record = self._record(order, _new_tag(), plan)
             return changes.save(record._replace(state=READY, is_whole=True))
 
-    def release(self, name: str, force: bool = False) -> None:
-        self._existing(checked_name(name), self.records())
-        with self._changes() as changes:
-            record = self._existing(name, changes.records)
+    def named(self, name: str, cards: Sequence[Card] = ()) -> Record:
+        """The ledger's slice of that name, else the one that a CDI file stands for."""
+        records = self.records()
+        if all(record.name != checked_name(name) for record in records):
+            records = promises.unlisted(self.places, records)
+        for record in records:
+            if record.name == name:
+                return self.identified([record], cards)[0]
+        raise SliceError(f"there is no slice {name!r} in {self.places.ledger}")
+
+    def release(self, name: str, force: bool = False, cards: Sequence[Card] = ()) -> None:
+        """`cards` are needed only for a slice whose card nothing else tells."""
+        record = self.named(name, cards)
+        try:
+            self._release(record, force)
+        except Unseen as error:
+            raise Unseen(f"{name} was not released: {error}; or give --force") from None
+        except InUse as error:
+            remedy = "stop its container, or give --force"
+            raise InUse(f"{name} was not released: {error}; {remedy}") from None
+        except SliceError as error:
+            raise type(error)(f"{name} was not released, and keeps its room: {error}") from None
+
+    def release_when_unused(self, name: str) -> None:
+        """For a slice whose container was just killed, and whose processes may take a moment."""
+        give_up = time.monotonic() + _DYING_SECONDS
+        while True:
             try:
-                changes.release(record, force)
+                return self.release(name)
             except InUse as error:
-                remedy = "stop its container, or give --force"
-                raise InUse(f"{name} was not released: {error}; {remedy}") from None
-            except SliceError as error:
-                raise SliceError(f"{name} was not released, and keeps its room: {error}") from None
+                if isinstance(error, Unseen) or time.monotonic() >= give_up:
+                    raise
+            time.sleep(_PAUSE_SECONDS)
+
+    def release_preflight_leftovers(self, card: Card) -> None:
+        """Releases the slices that a killed preflight left on the card, if they can be."""
+        with self._changes(card) as changes:
+            for record in changes.records:
+                if record.holder == PREFLIGHT and record.is_on(card):
+                    if preflight_runs(self.places):
+                        return
+                    with suppress(SliceError):
+                        changes.release(record)
 
     def annotate(self, name: str, notes: Mapping[str, str]) -> Record:
-        """Replaces the notes."""
-        with self._changes() as changes:
-            record = self._existing(name, changes.records)
+        """Replaces the notes. An unlisted slice has nowhere to keep any."""
+        if (seen := self.named(name)).state == UNLISTED:
+            return seen
+        with self._changes(seen.card) as changes:
+            if (record := changes.current(seen)) is None:
+                raise SliceError(f"the slice {name} was released meanwhile")
             kept = dict(notes)
             return record if kept == record.notes else changes.save(record._replace(notes=kept))
 
-    def reclaim(self, cards: Sequence[Card] = ()) -> list[Outcome]:
+    def reclaim(
+        self, cards: Sequence[Card] = (), promised: Sequence[Record] | None = None
+    ) -> list[Outcome]:
         """Finishes what was left half done, and restores lost slices on these cards."""
-        if not os.path.isdir(self.places.state):
-            return []
-        with self._changes() as changes:
-            return list(reclaim(self.places, changes, cards))
-
-    @contextlib.contextmanager
-    def _changes(self) -> Iterator[Changes]:
+        records = self.identified(self.promised() if promised is None else promised, cards)
         try:
-            with locked(f"{self.places.state}/ledger.lock", self.lock_patience) as lock:
-                yield Changes(self.places, Steps(self.places.host_root, self._timeout, lock))
+            return Reclaimer(self.places, self._reader, self._changes, cards).run(records)
         except OSError as error:
             raise SliceError(words_of(error)) from error
 
-    def _existing(self, name: str, records: list[Record]) -> Record:
-        for record in records:
-            if record.name == name:
-                return record
-        raise SliceError(f"there is no slice {name!r} in {self.places.ledger}")
+    def _changes(self, card: Card, places: Places | None = None) -> AbstractContextManager[Changes]:
+        places = places or self.places
+        locks = Locks(places.lock, self.lock_patience, self._command, self._tell)
+        return changes_on(card, places, locks, self._timeout)
+
+    def _release(self, seen: Record, force: bool) -> None:
+        """A slice that another state folder's ledger lists is released there, under its lock."""
+        home = promises.home_of(self.places, seen) if seen.state == UNLISTED else self.places
+        is_listed = any(each.tag == seen.tag for each in ledger.read(home.ledger))
+        with self._changes(seen.card, home if is_listed else self.places) as changes:
+            if record := changes.current(seen):
+                changes.release(record, force)
+            elif any(
+                (each.name, each.tag) == (seen.name, seen.tag)
+                for each in promises.unlisted(self.places, self.records())
+            ):
+                changes.release_unlisted(seen, force)
+
+    def _make(self, changes: Changes, order: Order) -> Record:
+        facts = changes.steps.survey(order.card, order.preload_library)
+        others = changes.promised(order.card)
+        return changes.make(self._placed(order, facts, others), others)
 
     def _placed(self, order: Order, facts: Facts, records: list[Record]) -> Record:
-        _check_unused(order.name, records)
-        card, tag = order.card, _new_tag()
-        room = placement.room_for(order, records)
-        if not room.memory_bytes:
-            placement.check_fit(order, room)
+        check_name_is_free(order.name, records)
+        card, tag, recipe = order.card, _new_tag(), recipe_of(order.card.manufacturer)
+        records = _placed_by_nodes(records, card, recipe.whole(card, facts))
+        if not placement.room_for(order, records).memory_bytes:
+            _check_fit(order, records)
         request = Request(card, tag, order.memory_bytes, order.cores_percent, order.preload_library)
         try:
-            recipe = recipe_of(card.manufacturer)
-            plan = recipe.slice(request, facts, placement.plans_on(card, records))
+            plan = recipe.slice(request, facts, promises.known_plans(card, records))
         except NotOffered:
             raise
         except SliceError:
-            placement.check_fit(order, room)  # Its numbers say more than a lack of free CUs does.
+            _check_fit(order, records)  # Its numbers say more than a lack of free CUs does.
             raise
-        placement.check_fit(order, room, plan)
+        _check_fit(order, records, plan)
+        promises.check_apart(plan, card, records)
         placement.check_enforcement(order, plan)
         if not (plan.env or plan.nodes or plan.mounts):
             raise SliceError(f"the plan for {label_of(card)} gives a container nothing")
@@ -175,10 +267,21 @@ class Slicer:
         )
 
 
-def _check_unused(name: str, records: list[Record]) -> None:
-    for record in records:
-        if record.name == name:
-            raise SliceError(f"the slice {name} exists, on {label_of(record.card)}")
+def _check_fit(order: Order, records: list[Record], plan: Plan | None = None) -> None:
+    try:
+        placement.check_fit(order, placement.room_for(order, records), plan)
+    except placement.NoRoom as error:
+        names = [r.name for r in records if r.state == UNLISTED and r.is_on(order.card)]
+        if not names:
+            raise
+        raise placement.NoRoom(
+            f"{error}. That counts {', '.join(names[:8])}, which this ledger does not list, for "
+            "as long as a CDI file stands; see `accelscope slice list`"
+        ) from None
+
+
+def _placed_by_nodes(records: Sequence[Record], card: Card, whole: Plan) -> list[Record]:
+    return [promises.placed_by_nodes(record, card, whole) for record in records]
 
 
 def _new_tag() -> str:

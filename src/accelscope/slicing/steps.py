@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +35,7 @@ class Steps:
     def __init__(self, root: str, timeout: float, lock: int | None = None) -> None:
         """The worker shares the lock, so nobody undoes a step that a killed command is still in."""
         self._root = root
+        self._timeout = timeout
         self._seconds = _TIMEOUTS_PER_STEP * timeout
         self._start_seconds = start_timeout(timeout)
         self._keep = () if lock is None else (lock,)
@@ -49,6 +51,21 @@ class Steps:
     def stands(self, card: Card, plan: Plan) -> bool:
         return bool(self._run("stands", "looking for a slice on", card, plan))
 
+    def standing(self, card: Card, plans: Sequence[Plan]) -> list[bool]:
+        """`stands` for each plan, in one worker."""
+        return list(self._run("standing", "looking for slices on", card, plans))
+
+    def standing_on_all(self, plans: Mapping[Card, Sequence[Plan]]) -> dict[Card, list[bool]]:
+        """`standing` for one vendor's cards in one worker, without the cards that gave no answer.
+
+        A card that hangs takes the others' answers with it, so the deadline is a short one.
+        """
+        try:
+            arguments = (self._root, plans)
+            return call_in_child(_standing, arguments, self._timeout, (), self._start_seconds)
+        except Unanswered:
+            return {}
+
     def unmake(self, card: Card, plan: Plan) -> None:
         self._run("unmake", "removing a slice from", card, plan)
 
@@ -61,6 +78,14 @@ class Steps:
         except Unanswered as error:
             kind = Stuck if error.is_stuck else DriverFault
             raise kind(f"the driver {error} while {doing} {label_of(card)}") from None
+
+
+def _standing(root: str, plans: Mapping[Card, Sequence[Plan]]) -> dict[Card, list[bool]]:
+    answers = {}
+    for card, own in plans.items():
+        with contextlib.suppress(SliceError):
+            answers[card] = _step(card.manufacturer, "standing", (root, card, own))
+    return answers
 
 
 def _step(manufacturer: str, step: str, arguments: Sequence[Any]) -> Any:

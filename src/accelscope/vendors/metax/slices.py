@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.model.plan import (
     DRIVER,
+    MADE_ALONE,
     NONE,
     Card,
     Enforcement,
@@ -96,6 +97,7 @@ class Metax(CardRecipe[Device]):
             "held_mib": facts["held_mib"],
             "owns_mode": not facts["is_on"] or any(each["owns_mode"] for each in ours),
             "class_before": next((each for each in classes if each is not None), None),
+            MADE_ALONE: bool(facts["sysfs"]),  # Its node is known only by being the new one.
         }
         to_make, to_undo = _in_words(facts, holds, sets_class)
         return Plan(

@@ -149,7 +149,7 @@ exit $status
 """
 
 
-def guarded(edits: Plan, name: str, marker: str, recipe: Recipe) -> Plan:
+def guarded(edits: Plan, name: str, marker: str, recipe: Recipe, env: list[str]) -> Plan:
     """Notes, for `hooks_of`, which containers this slice admits. The ledger never stores it."""
     pattern, variable = recipe.card_nodes or "", recipe.card_variable or ""
     own = next(iter(fnmatch.filter((node.path for node in edits.nodes), pattern)), "")
@@ -165,14 +165,15 @@ def guarded(edits: Plan, name: str, marker: str, recipe: Recipe) -> Plan:
         variable,
         value,
     )
-    return edits._replace(holds={**edits.holds, _ADMISSION: arguments})
+    return edits._replace(holds={**edits.holds, _ADMISSION: (arguments, env)})
 
 
 def hooks_of(edits: Plan) -> tuple[dict[str, Any], ...]:
     """As OCI's config.json has them. A whole card needs only the cache."""
     hooks = []
     if _ADMISSION in edits.holds:
-        hooks.append(_hook("accelscope-admit", _ADMIT, *edits.holds[_ADMISSION]))
+        arguments, env = edits.holds[_ADMISSION]
+        hooks.append({**_hook("accelscope-admit", _ADMIT, *arguments), "env": env})
     if any(os.path.dirname(mount.target) in IMAGE_FOLDERS for mount in edits.mounts):
         folders = (DRIVER_FOLDER, *reversed(IMAGE_FOLDERS))
         hooks.append(_hook("accelscope-ldconfig", _UPDATE_CACHE, _LDCONFIG, *folders))

@@ -23,6 +23,12 @@ def name_for(request: Request) -> str:
     return _PREFIX + request.tag
 
 
+def holds_by_name(tag: str, boot: str | None) -> Facts:
+    """Lets `unmake` remove a slice whose plan is lost. The card's mode and profiles stay."""
+    owns = {"owns_mode": False, "owns_profile": False, "class_before": None}
+    return {"name": _PREFIX + tag, "boot": boot, "made": None, "quota": [0, 0], **owns}
+
+
 def is_a_strangers(name: str | None) -> bool:
     """Ours are counted from the ledger. One that another ledger has is met in `make`."""
     return not (name or "").startswith(_PREFIX)

@@ -1,0 +1,215 @@
+"""Lists all that is promised on the cards: the ledger's records, and CDI files that it lacks.
+
+A container can use a slice for as long as its CDI file stands, whatever became of its ledger. So
+each such file counts, as a record in the state UNLISTED. It takes no lock and asks no driver.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from accelscope.host.files import read_bytes
+from accelscope.model.plan import NONE, PRELOAD, Card, Enforcement, Node, Plan, SliceError
+from accelscope.model.timestamps import utc_text
+from accelscope.slicing import ledger
+from accelscope.slicing.ledger import RECORD_VARIABLE, TAG, UNLISTED, Record
+from accelscope.slicing.members import MARKERS
+from accelscope.slicing.orders import DEVICE_PLUGIN, NAME, USER, record_name
+from accelscope.slicing.places import DEFAULT_STATE_DIR, Places
+
+UNKNOWN_CARD = Card("", "", 0, None, 0)
+_FILE = re.compile(rf"accelscope\.io-(slice|card)_({NAME})\.json")
+_MARKER_FOLDER = re.compile(rf"(/.*)/slices/({TAG})/marker")
+_MAX_BYTES = 1 << 20
+# The notes of an unlisted record: the state folder that made it, as the runtime sees it, and
+# whether only its CDI file and its marker tell of it.
+_STATE_DIR, _PARTIAL = "stateDir", "partial"
+# How version 0.1 gave caps to the vendors that take them from variables.
+_MEMORY = re.compile(r"(?:CUDA|VROCM|HGGC)_DEVICE_MEMORY_LIMIT_0=([1-9][0-9]{0,8})m?")
+_MEMORY_BYTES = re.compile(r"MTHREADS_QOS_MEMORY_LIMIT=([1-9][0-9]{0,15})")
+_CORES = re.compile(r"(?:CUDA|HGGC)_DEVICE_SM_LIMIT=([1-9][0-9]?)")
+_MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def promised(places: Places, cards: Sequence[Card] = ()) -> list[Record]:
+    """A file that names none of `cards`, nor carries its own, gets a card with no manufacturer."""
+    records = ledger.read(places.ledger)
+    return [*records, *unlisted(places, records, cards)]
+
+
+def unlisted(places: Places, records: Sequence[Record], cards: Sequence[Card] = ()) -> list[Record]:
+    listed, found = {record.name: record for record in records}, []
+    ledgers: dict[str, list[Record]] = {}
+    for folder, kind, name, content in _cdi_files(places, records):
+        own = listed.get(name)
+        if own and (own.is_whole if kind == "card" else f"/{own.tag}/marker".encode() in content):
+            continue
+        with contextlib.suppress(*_MALFORMED):  # No runtime could use it either.
+            edits = json.loads(content)["devices"][0]["containerEdits"]
+            record = _outline(name, edits, f"{folder}/accelscope.io-{kind}_{name}.json")
+            if kind == "slice":
+                record = _described(places, record, edits, ledgers)
+            else:
+                record = record._replace(is_whole=True, holder=DEVICE_PLUGIN)
+            found.append(named_among(cards, record._replace(state=UNLISTED, cdi_dir=folder)))
+    return found
+
+
+def is_partial(record: Record) -> bool:
+    """Whether its plan is unknown, but for what a container is given."""
+    return _PARTIAL in record.notes
+
+
+def is_placed(record: Record) -> bool:
+    """Whether its card is known."""
+    return bool(record.card.manufacturer)
+
+
+def home_of(places: Places, record: Record) -> Places:
+    """Where an unlisted slice was made."""
+    state = record.notes.get(_STATE_DIR)
+    if state is None or _is_own(places, state):
+        return places
+    return places._replace(state_dir=None if state == DEFAULT_STATE_DIR else state)
+
+
+def named_among(cards: Sequence[Card], record: Record) -> Record:
+    """Puts it on the card whose id its marker gives, or that its name is made from."""
+    for card in () if is_placed(record) else cards:
+        if record.name == record_name([card.id]) if record.is_whole else record.card.id == card.id:
+            return _on(card, record)
+    return record
+
+
+def placed_by_nodes(record: Record, card: Card, whole: Plan) -> Record:
+    """Puts a slice of no known card on `card`, if it gives a container what only `whole` does."""
+    if is_placed(record):
+        return record
+    numbers = {(node.major, node.minor) for node in record.plan.nodes}
+    # A card's first node, or its render node, is its own. The others may serve all cards.
+    own = [node for node in whole.nodes if "/renderD" in node.path] or whole.nodes[:1]
+    if own:
+        is_its = (own[0].major, own[0].minor) in numbers
+    else:
+        is_its = bool(whole.env) and whole.env.items() <= record.plan.env.items()
+    return _on(card, record) if is_its else record
+
+
+def known_plans(card: Card, records: Iterable[Record]) -> list[Plan]:
+    return [record.plan for record in records if record.is_on(card) and not is_partial(record)]
+
+
+def check_apart(plan: Plan, card: Card, records: Iterable[Record]) -> None:
+    """A plan that takes compute units or an id needs to know which ones the others have."""
+    for record in records:
+        if plan.holds and record.is_on(card) and is_partial(record):
+            raise SliceError(
+                f"the ledger of the slice {record.name} is gone, so what it holds of this card is "
+                f"not known; run `accelscope slice release {record.name}` first"
+            )
+
+
+def _cdi_files(places: Places, records: Sequence[Record]) -> Iterator[tuple[str, str, str, bytes]]:
+    """The folder, kind, name and content of each file of ours, wherever a runtime may look."""
+    folders = [*places.cdi_folders, *sorted({each.cdi_dir for each in records if each.cdi_dir})]
+    seen = set()
+    for folder in folders:
+        try:
+            status, names = os.stat(folder), sorted(os.listdir(folder))
+        except OSError:
+            continue
+        if (identity := (status.st_dev, status.st_ino)) in seen:
+            continue
+        seen.add(identity)
+        for found in filter(None, map(_FILE.fullmatch, names)):
+            with contextlib.suppress(OSError):
+                yield (
+                    folder,
+                    found[1],
+                    found[2],
+                    read_bytes(f"{folder}/{found[0]}", None, _MAX_BYTES),
+                )
+
+
+def _outline(name: str, edits: Any, path: str) -> Record:
+    """What any of our CDI files tells by itself."""
+    variables = edits.get("env", [])
+    nodes = (Node(n["path"], n["major"], n["minor"]) for n in edits.get("deviceNodes", []))
+    mebibytes, targets = _number(_MEMORY, variables), [m["containerPath"] for m in _mounts(edits)]
+    cores = _number(_CORES, variables)
+    held_by = PRELOAD if "/etc/ld.so.preload" in targets else NONE
+    plan = Plan(
+        dict(variable.split("=", 1) for variable in variables),
+        tuple(nodes),
+        memory_limit_bytes=mebibytes << 20 if mebibytes else _number(_MEMORY_BYTES, variables),
+        cores_limit_percent=cores,
+        enforcement=Enforcement(held_by, held_by if cores else NONE),
+    )
+    created = utc_text(os.stat(path).st_mtime)
+    return Record(name, "", UNKNOWN_CARD, plan, UNLISTED, USER, {_PARTIAL: "yes"}, created)
+
+
+def _described(
+    places: Places, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
+) -> Record:
+    """From the record that the file carries, else its own ledger, else its marker's slice.json."""
+    sources = (m["hostPath"] for m in _mounts(edits) if m["containerPath"].startswith(MARKERS))
+    (marker_folder,) = filter(None, map(_MARKER_FOLDER.fullmatch, sources))
+    state, tag = marker_folder.groups()
+    outline = outline._replace(tag=tag, notes={**outline.notes, _STATE_DIR: state})
+    home = home_of(places, outline)
+    for record in _candidates(edits, home.ledger, ledgers):
+        if (record.name, record.tag) == (outline.name, tag):
+            return record._replace(notes={**record.notes, _STATE_DIR: state})
+    for marker in ("marker", "withdrawn"):
+        with contextlib.suppress(*_MALFORMED):
+            caps = json.loads(read_bytes(f"{home.folder(tag)}/{marker}/slice.json"))
+            size, share = int(caps["memoryLimitBytes"]), caps["coresLimitPercent"]
+            plan = outline.plan._replace(
+                memory_limit_bytes=size if size > 0 else None,
+                cores_limit_percent=share if share in range(1, 101) else None,
+            )
+            card = UNKNOWN_CARD._replace(id=str(caps["accelerator"]))
+            return outline._replace(card=card, plan=plan)
+    return outline
+
+
+def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iterator[Record]:
+    for variable in (each for hook in edits.get("hooks", []) for each in hook.get("env", [])):
+        name, _, text = variable.partition("=")
+        if name == RECORD_VARIABLE and (record := ledger.from_summary(text)):
+            yield record
+    if path not in ledgers:
+        ledgers[path] = []
+        with contextlib.suppress(ledger.Unreadable):
+            ledgers[path] = ledger.read(path)
+    yield from ledgers[path]
+
+
+def _on(card: Card, record: Record) -> Record:
+    """A cap that nothing tells may be as large as the card."""
+    plan = record.plan._replace(
+        memory_limit_bytes=record.plan.memory_limit_bytes or card.memory_total_bytes
+    )
+    if record.is_whole:
+        plan = plan._replace(cores_limit_percent=100)
+        record = record._replace(notes={**record.notes, "devices": card.id})
+    return record._replace(card=card, plan=plan)
+
+
+def _is_own(places: Places, state: str) -> bool:
+    own = (places.state, os.path.abspath(places.state_dir or DEFAULT_STATE_DIR))
+    return state in own or os.path.realpath(state) in map(os.path.realpath, own)
+
+
+def _mounts(edits: Any) -> Any:
+    return edits.get("mounts", [])
+
+
+def _number(pattern: re.Pattern[str], variables: Iterable[str]) -> int | None:
+    return next((int(found[1]) for found in map(pattern.fullmatch, variables) if found), None)
