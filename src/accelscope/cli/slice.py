@@ -15,7 +15,7 @@ from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.places import declare_places, declare_preloads, places_of, preloads_of
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.host.files import Host
-from accelscope.model.health import why_unhealthy
+from accelscope.model.health import why_unusable
 from accelscope.model.plan import SliceError
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.model.text import inert
@@ -105,10 +105,9 @@ def _create(slicer: Slicer, options: Options) -> int:
         raise WrongUsage("`slice create` needs --memory, such as 8GiB or 50%")
     preloads = preloads_of(options)
     chosen = _chosen(options.device, _snapshot(options, slicer))
-    if why := why_unhealthy(chosen):
-        raise Failed(
-            f"{chosen.manufacturer}:{chosen.index} has a fault, so it gets no slice: {why}"
-        )
+    if why := why_unusable(chosen):
+        state = "has a fault" if chosen.unhealthy is True else "may have a fault"
+        raise Failed(f"{chosen.manufacturer}:{chosen.index} {state}, so it gets no slice: {why}")
     card = card_of(chosen)
     is_share = isinstance(options.memory, Fraction)
     size = int(card.memory_total_bytes * options.memory) if is_share else options.memory

@@ -39,7 +39,7 @@ def fitting(
     of the card itself.
     """
     card, use = card_of(seen), measured_use(seen)
-    total, room = card.memory_total_bytes, free_capacity(card, slicer.records(), use)
+    total, room = card.memory_total_bytes, free_capacity(card, slicer.promised([card]), use)
     if room.claimed_by:
         raise NoRoom(f"{room.claimed_by} has claimed the card through `accelscope select`")
     free, context = total - use.taken_bytes, min(_CONTEXT_BYTES, total // 16)

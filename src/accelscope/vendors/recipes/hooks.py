@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from accelscope.model.plan import DRIVER_FOLDER, TMPFS_NAME, Plan, Recipe
@@ -149,7 +150,7 @@ exit $status
 """
 
 
-def guarded(edits: Plan, name: str, marker: str, recipe: Recipe, env: list[str]) -> Plan:
+def guarded(edits: Plan, name: str, marker: str, recipe: Recipe, env: Sequence[str] = ()) -> Plan:
     """Notes, for `hooks_of`, which containers this slice admits. The ledger never stores it."""
     pattern, variable = recipe.card_nodes or "", recipe.card_variable or ""
     own = next(iter(fnmatch.filter((node.path for node in edits.nodes), pattern)), "")
@@ -173,7 +174,7 @@ def hooks_of(edits: Plan) -> tuple[dict[str, Any], ...]:
     hooks = []
     if _ADMISSION in edits.holds:
         arguments, env = edits.holds[_ADMISSION]
-        hooks.append({**_hook("accelscope-admit", _ADMIT, *arguments), "env": env})
+        hooks.append({**_hook("accelscope-admit", _ADMIT, *arguments), "env": list(env)})
     if any(os.path.dirname(mount.target) in IMAGE_FOLDERS for mount in edits.mounts):
         folders = (DRIVER_FOLDER, *reversed(IMAGE_FOLDERS))
         hooks.append(_hook("accelscope-ldconfig", _UPDATE_CACHE, _LDCONFIG, *folders))
