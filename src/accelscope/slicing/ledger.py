@@ -15,6 +15,7 @@ from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.model.snapshot import Accelerator
 from accelscope.slicing.disk import is_disk_full, remove_file, replace_file
 from accelscope.slicing.orders import checked_name
+from accelscope.vendors.catalog import MANUFACTURERS
 
 VERSION = 1
 MAX_BYTES = 16 << 20
@@ -187,6 +188,8 @@ def _record(entry: Any) -> Record:
         raise _Newer(f"this one does not know the state {record.state!r}")
     if not re.fullmatch(TAG, record.tag) or record.state not in _STATES:
         raise ValueError(f"the tag or state of {record.name} is not valid")
+    if (vendor := record.card.manufacturer) not in MANUFACTURERS:
+        raise _Newer(f"this one does not know the manufacturer {vendor[:40]!r}")
     size, share = record.plan.memory_limit_bytes, record.plan.cores_limit_percent
     if not (size and size > 0 and (share is None or 1 <= share <= 100)):
         raise ValueError(f"a cap of {record.name} is out of range")
