@@ -65,7 +65,9 @@ class Keeper:
             if devices_of(record) == devices and self._serves(record, is_starting):
                 return
         for record in self.records():
-            if devices_of(record) & devices or record.name == order.name:
+            # An earlier version's CDI file tells its devices only by its name.
+            is_namesake = record.state == UNLISTED and record.name == order.name
+            if devices_of(record) & devices or is_namesake:
                 self._displace(record, order.card)
         order = order._replace(notes={"devices": ",".join(sorted(devices))})
         self._beside_preflight(order.card, lambda: self._create(order, devices))
