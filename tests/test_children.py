@@ -75,4 +75,4 @@ def test_no_other_way_to_start_our_code_has_crept_in():
         return {str(path.relative_to(SOURCE)) for path in paths}
 
     assert files_with(r"preexec_fn=") == set()
-    assert files_with(r"sys\.path\[") <= {"host/children.py", "appraisal/child.py"}
+    assert files_with(r"sys\.path\[") == {"host/children.py"}

@@ -136,10 +136,8 @@ def test_partitions_without_mig_ids_leave_the_cards_own_series(unnamed):
         ([given("a", "GPU-a")], (in_pod("b"),), "a"),
         ([given("a", "GPU-a::3", "nvidia.com/gpu.shared")], (), "a"),
         ([given("a", "GPU-a::1of4", "accelscope.io/nvidia.sliced")], (), "a"),
-        ([given("a", "nvidia0")], (), "a"),
-        ([given("a", "nvidia0/vgpu2")], (), "a"),
+        ([given("a", "nvidia0")], (), None),
         ([given("a", "0000:19:00.0", "amd.com/gpu")], (), "a"),
-        ([given("a", "nvidia0", "example.com/nic")], (), None),
         ([given("a", "GPU-ab"), given("b", "0"), given("c", "nvidia1")], (), None),
         ([given("a", "GPU-a::0"), given("b", "GPU-a::1")], (), None),
         ([given("a", "GPU-a::0"), given("b", "GPU-a::1")], (in_pod("b"),), "b"),
@@ -158,7 +156,7 @@ def test_a_pod_that_holds_a_card_in_two_containers_has_no_container_label():
 def test_a_mig_instance_names_its_own_pod():
     parts = [partition(f"MIG-{n}", n) for n in range(4)]
     parts += [partition(f"MIG-c{n}", 5, "1c.2g.20gb", n) for n in range(2)]
-    held = [given("a", "MIG-0", "nvidia.com/mig-1g.10gb"), given("g", "nvidia0/gi1")]
+    held = [given("a", "MIG-0", "nvidia.com/mig-1g.10gb"), given("g", "0000:19:00.0/gi1")]
     held += [given("c", "MIG-c0"), given("d", "MIG-c1")]
     scrape = scraped(*held, partitions=tuple(parts), processes=(in_pod("p", "MIG-2"),))
     pods = {s.labels["GPU_I_ID"]: s.labels.get("pod") for s in scrape.find(ENGINE)}
@@ -198,6 +196,25 @@ def test_serve_finds_the_kubelet_and_follows_another_plugins_pods(simulate):
         agent.scrape(lambda s: len(s.find(USED, pod=None)) == 3)
     assert scrape.value(USED, gpu="0", namespace="ml", pod="a", container="main") == 0
     assert list(scrape.by("GPU_I_ID", USED, pod="b")) == ["8"]
+
+
+def test_gkes_ids_are_device_minors_and_not_indices(simulate):
+    machine = simulate(nvidia={"cards": [{"minor": 2}, {"minor": 0}, {"minor": 1}]})
+    for card in machine.scenario["nvidia"]["cards"]:
+        folder = machine.root / "proc/driver/nvidia/gpus" / card["bus_address"]
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "information").write_text(f"IRQ:   \t\t 1\nDevice Minor: \t {card['minor']}\n")
+    with running_kubelet() as kubelet:
+        kubelet.pods = {
+            ("ml", "a", "u1", "main"): ("nvidia.com/gpu", ["nvidia0"]),
+            ("ml", "b", "u2", "main"): ("nvidia.com/gpu", ["nvidia2/vgpu1"]),
+            ("ml", "c", "u3", "main"): ("example.com/nic", ["nvidia1"]),
+        }
+        flags = ("--compat", "dcgm", "--pod-resources-socket", kubelet.folder / "pods.sock")
+        with serving(machine, *flags) as agent:
+            scrape = agent.scrape(lambda s: len(s.find(USED)) == 3 and s.find(USED, pod="a"))
+    pods = {each.labels["gpu"]: each.labels.get("pod") for each in scrape.find(USED)}
+    assert pods == {"0": "b", "1": "a", "2": None}
 
 
 def test_the_device_plugin_names_a_pod_that_has_no_process(simulate):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from accelscope.agent.families import Labels, labels_of
+from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.instances import Assignment
 from accelscope.model.snapshot import Accelerator, Owner, Partition, Process
@@ -14,6 +15,36 @@ from accelscope.model.snapshot import Accelerator, Owner, Partition, Process
 # One of several replicas of a device: NVIDIA's plugin and ours write `::N`, and GKE's `/vgpuN`.
 _REPLICA = re.compile(r"(::[^:]+|/vgpu[0-9]+)$")
 _NVIDIA_RESOURCES = "nvidia.com/"
+_NODE_NAME = re.compile(r"nvidia[0-9]+")
+_NVIDIA_CARDS = "/proc/driver/nvidia/gpus"
+_MINOR = re.compile(r"(?m)^Device Minor:\s*([0-9]+)$")
+
+
+def with_bus_addresses(assignments: Iterable[Assignment], host: Host) -> tuple[Assignment, ...]:
+    """Rewrites ids such as `nvidia3/gi1` to start with the card's bus address. It may block.
+
+    GKE's plugin names a card by its device node, whose minor need not be the card's index.
+    """
+    addresses: dict[str, str] | None = None
+    rewritten = []
+    for each in assignments:
+        name, slash, rest = each.device_id.partition("/")
+        # Unlike a UUID, a name such as nvidia0 means a card only to NVIDIA's resources.
+        if _NODE_NAME.fullmatch(name) and each.resource.startswith(_NVIDIA_RESOURCES):
+            addresses = _addresses_by_node(host) if addresses is None else addresses
+            name = addresses.get(name, name)
+        rewritten.append(each._replace(device_id=name + slash + rest))
+    return tuple(rewritten)
+
+
+def _addresses_by_node(host: Host) -> dict[str, str]:
+    """Reads each card's minor as nv-procfs.c of NVIDIA's kernel module prints it."""
+    addresses = {}
+    for address in host.names(_NVIDIA_CARDS):
+        text = host.text(f"{_NVIDIA_CARDS}/{address}/information")
+        if isinstance(text, str) and (minor := _MINOR.search(text)):
+            addresses[f"nvidia{minor[1]}"] = address
+    return addresses
 
 
 class _Held(NamedTuple):
@@ -28,18 +59,16 @@ class Holders:
         self._by_device: dict[str, list[_Held]] = {}
         for assignment in assignments:
             device, suffixes = _REPLICA.subn("", assignment.device_id)
-            # Unlike a UUID, a name such as nvidia0 means a card only to NVIDIA's resources.
-            if not device.startswith("nvidia") or assignment.resource.startswith(_NVIDIA_RESOURCES):
-                self._by_device.setdefault(device, []).append(_Held(assignment, suffixes > 0))
+            self._by_device.setdefault(device, []).append(_Held(assignment, suffixes > 0))
 
     def of_card(self, card: Accelerator) -> Labels:
-        held = self._holding(card.id, card.bus_address, _device_name(card))
+        held = self._holding(card.id, card.bus_address)
         return _labels(card, held, _processes(card))
 
     def of_gpu_instance(self, card: Accelerator, partitions: Sequence[Partition]) -> Labels:
         """`partitions` are the compute instances of one GPU instance."""
         ids = [partition.id for partition in partitions]
-        held = self._holding(*ids, f"{_device_name(card)}/gi{partitions[0].gpu_instance_id}")
+        held = self._holding(*ids, f"{card.bus_address}/gi{partitions[0].gpu_instance_id}")
         if len(ids) > 1:  # A pod may hold only one of them.
             held = [each._replace(is_shared=True) for each in held]
         inside = [process for process in _processes(card) if process.partition in ids]
@@ -49,10 +78,6 @@ class Holders:
     def _holding(self, *names: str | Absent | None) -> list[_Held]:
         known = (name for name in names if isinstance(name, str))
         return [held for name in known for held in self._by_device.get(name, ())]
-
-
-def _device_name(card: Accelerator) -> str:
-    return f"{card.manufacturer}{card.index}"
 
 
 def _processes(card: Accelerator) -> Sequence[Process]:

@@ -137,11 +137,14 @@ def run_agent(
 
 
 async def _follow_kubelet(options: Options, board: Board) -> None:
+    from accelscope.host.files import Host
     from accelscope.kubernetes.assignments import follow_assignments
 
     prepare_grpc()
     is_named = options.pod_resources_socket is not None
-    await follow_assignments(board, pod_resources_socket(options), is_named, warn)
+    await follow_assignments(
+        board, pod_resources_socket(options), is_named, warn, Host(options.host_root)
+    )
 
 
 def _source(options: Options, recording: Recording | None, interval: float) -> OpenSource:

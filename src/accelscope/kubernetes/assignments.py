@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable
 
 from accelscope.agent.board import Board
+from accelscope.agent.holders import with_bus_addresses
+from accelscope.host.files import Host
 from accelscope.kubernetes.threads import in_thread
 from accelscope.model.instances import Assignment
 
@@ -15,12 +17,12 @@ _TIMEOUT_SECONDS = 10.0
 
 
 async def follow_assignments(
-    board: Board, socket: str, is_expected: bool, log: Callable[[str], None]
+    board: Board, socket: str, is_expected: bool, log: Callable[[str], None], host: Host
 ) -> None:
     """Most machines have no kubelet, so a missing socket is logged only if it `is_expected`."""
     logged = None
     while True:
-        answer = await in_thread(_ask, socket) if is_expected or _may_exist(socket) else None
+        answer = await in_thread(_ask, socket, host) if is_expected or _may_exist(socket) else None
         board.assign(answer if isinstance(answer, tuple) else None)
         if answer is not None:
             is_expected = True
@@ -40,7 +42,7 @@ def _may_exist(socket: str) -> bool:
     return True
 
 
-def _ask(socket: str) -> tuple[Assignment, ...] | str:
+def _ask(socket: str, host: Host) -> tuple[Assignment, ...] | str:
     """The kubelet's answer, or why there is none. gRPC is imported only on a node."""
     if _may_exist(socket) and not os.access(socket, os.W_OK):
         return f"this user may not use {socket}"
@@ -49,6 +51,6 @@ def _ask(socket: str) -> tuple[Assignment, ...] | str:
     except ImportError as error:
         return f"that needs grpcio and protobuf, from the `kubernetes` extra ({error})"
     try:
-        return pods.assignments(socket, _TIMEOUT_SECONDS)
+        return with_bus_addresses(pods.assignments(socket, _TIMEOUT_SECONDS), host)
     except wire.KubeletError as error:
         return str(error)
