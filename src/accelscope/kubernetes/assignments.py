@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable
+from functools import partial
 
 from accelscope.agent.board import Board
 from accelscope.agent.holders import with_bus_addresses
@@ -20,9 +21,9 @@ async def follow_assignments(
     board: Board, socket: str, is_expected: bool, log: Callable[[str], None], host: Host
 ) -> None:
     """Most machines have no kubelet, so a missing socket is logged only if it `is_expected`."""
-    logged = None
+    logged, ask = None, partial(_ask, host=host)
     while True:
-        answer = await in_thread(_ask, socket, host) if is_expected or _may_exist(socket) else None
+        answer = await in_thread(ask, socket) if is_expected or _may_exist(socket) else None
         board.assign(answer if isinstance(answer, tuple) else None)
         if answer is not None:
             is_expected = True
