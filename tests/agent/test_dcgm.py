@@ -14,7 +14,7 @@ from accelscope.model.snapshot import Activity, ErrorEvent, Owner, Partition
 from accelscope.sampling.recording import demo
 from agent.harness import CARD, Scrape, has_cards, one_card, serving
 from kubelets import plugin, running_kubelet
-from support import GIB, eventually
+from support import GIB, cards, eventually
 
 USED, ENGINE = "DCGM_FI_DEV_FB_USED", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 UNKNOWN = Absent(Reason.PERMISSION, "refused")
@@ -200,10 +200,10 @@ def test_serve_finds_the_kubelet_and_follows_another_plugins_pods(simulate):
 
 def test_gkes_ids_are_device_minors_and_not_indices(simulate):
     machine = simulate(nvidia={"cards": [{"minor": 2}, {"minor": 0}, {"minor": 1}]})
-    for card in machine.scenario["nvidia"]["cards"]:
-        folder = machine.root / "proc/driver/nvidia/gpus" / card["bus_address"]
+    for card, minor in zip(cards(machine), (2, 0, 1), strict=True):
+        folder = machine.root / "proc/driver/nvidia/gpus" / card["busAddress"]
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "information").write_text(f"IRQ:   \t\t 1\nDevice Minor: \t {card['minor']}\n")
+        (folder / "information").write_text(f"IRQ:   \t\t 1\nDevice Minor: \t {minor}\n")
     with running_kubelet() as kubelet:
         kubelet.pods = {
             ("ml", "a", "u1", "main"): ("nvidia.com/gpu", ["nvidia0"]),
