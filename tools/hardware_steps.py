@@ -174,14 +174,15 @@ def _appraisal(output: Output, context: Context) -> Result:
     reports = [each["payload"]["evidence"] for each in output.document]
     for failures in filter(None, (each["failures"] for each in reports)):
         return Result(FAILED, f"a measurement failed: {failures[0]}")
+    if output.status == 1 and not any("needs the module" in line for line in output.errors):
+        return Result(FAILED, output.last_error)
     if not reports:
         causes = (line for line in output.errors if "no engine" in line or "not measured" in line)
         return Result(NOT_RUN, next(causes, output.last_error))
     chosen = [flag.partition("=")[2] for flag in one_of_each_model(context)]
     if output.status or len(reports) != len(chosen):
-        state = FAILED if output.status == 1 and len(reports) == len(chosen) else NOT_PROVEN
         return Result(
-            state, f"cards measured: {len(reports)} of {len(chosen)}; {output.last_error}"
+            NOT_PROVEN, f"cards measured: {len(reports)} of {len(chosen)}; {output.last_error}"
         )
     return Result(PASSED, f"cards measured, with right results: {len(reports)}", chosen)
 
