@@ -1,6 +1,8 @@
+import compileall
 import contextlib
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -13,6 +15,16 @@ pytest.register_assert_rewrite("support")
 # A shell's background job ignores Ctrl-C, and the commands that we interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    """Caches bytecode even under PYTHONDONTWRITEBYTECODE, which many container images set.
+
+    Most tests start the command, and would otherwise compile its changed modules at every start.
+    """
+    sys.dont_write_bytecode = False
+    for folder in ("src", "simulator"):
+        compileall.compile_dir(config.rootpath / folder, quiet=2)
 
 
 @pytest.fixture(autouse=True)
