@@ -12,7 +12,7 @@ from simulator.schema import Json, ScenarioError
 from simulator.tree import Folder, Link, Tree
 
 
-def host_tree(scenario: Json, boot_time: int, more: Tree) -> Tree:
+def host_tree(scenario: Json, boot_time: int, boot_id: str, more: Tree) -> Tree:
     """The scenario's own files and links come last, and so outrank `more`."""
     tree: Tree = {
         "/etc/hostname": f"{scenario['hostname']}\n",
@@ -20,7 +20,7 @@ def host_tree(scenario: Json, boot_time: int, more: Tree) -> Tree:
         "/sys/bus/pci/devices": Folder(),
     }
     if scenario["live"]:
-        tree.update(pids.fixed())
+        tree.update(pids.fixed(boot_id))
     elif scenario["proc"] == "real":
         tree["/proc"] = Link("/proc")
     else:

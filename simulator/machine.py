@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -55,6 +56,7 @@ class Machine:
         self._log.write_bytes(b"")
         self._log.chmod(0o666 if self._temporary else 0o644)
         self._started = int(time.time())
+        self._boot_id = str(uuid.uuid4())
         self._mirror = Mirror(self.folder)
         self._faults = faults.Identities()
         self._pids = Pids(self.root)
@@ -166,7 +168,8 @@ class Machine:
                 name, section, scenario["log_calls"], scenario["pid_namespace"]
             )
         on_host = {path[4:]: own.pop(path) for path in list(own) if path.startswith("root/")}
-        host = host_tree(scenario, self._started - scenario["uptime_seconds"], on_host)
+        boot_time = self._started - scenario["uptime_seconds"]
+        host = host_tree(scenario, boot_time, self._boot_id, on_host)
         # The host comes first, so that no library lists a pid whose files are still to come.
         tree: Tree = {f"root{path}": entry for path, entry in host.items()}
         tree |= {"lib": Folder(), "bin": Folder(), "root/dev": Folder()} | own

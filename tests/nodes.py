@@ -95,7 +95,8 @@ def machine(place, scenario=None, **keys):
     """A live machine whose host tree has the node's /run, /var/lib and /var/log."""
     assert folder(), "this mounts the node's folders, so it runs only there"
     scenario = {**(scenario or keys), "live": True}
-    scenario["links"] = {"/var/run": "../run", **scenario.get("links", {})}
+    boot = "/proc/sys/kernel/random/boot_id"  # A pod loads libraries only from its own machine.
+    scenario["links"] = {"/var/run": "../run", boot: boot, **scenario.get("links", {})}
     # Mounts, because a link would lead a pod to its own folders.
     with Machine(scenario, Path(place) / "machine") as made, contextlib.ExitStack() as mounts:
         for path in _SHARED:

@@ -9,15 +9,17 @@ from pathlib import Path
 from simulator.tree import Folder, Link, Tree
 
 _INITIAL = Link("pid:[4026531836]")
-_WHOLE = ("stat", "uptime", "mounts", "meminfo", "loadavg", "sys/kernel/random/boot_id")
+_WHOLE = ("stat", "uptime", "mounts", "meminfo", "loadavg")
 _PUBLIC = ("stat", "status", "statm", "comm", "cmdline", "cgroup", "mounts", "mountinfo")
 _OWN = (*_PUBLIC, "fd", "fdinfo", "uid_map", "root", "ns/mnt")
 
 
-def fixed() -> Tree:
+def fixed(boot_id: str) -> Tree:
+    """Claims on cards go by the boot id, so a machine with its own shares none with another."""
     paths = [*_WHOLE, *(f"1/{name}" for name in _PUBLIC), *(f"self/{name}" for name in _OWN)]
     tree: Tree = {f"/proc/{path}": Link(f"/proc/{path}") for path in paths}
     return tree | {
+        "/proc/sys/kernel/random/boot_id": f"{boot_id}\n",
         "/proc/1/fd": Folder(),
         "/proc/1/ns/pid": _INITIAL,
         "/proc/self/ns/pid": _INITIAL,

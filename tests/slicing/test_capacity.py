@@ -85,6 +85,12 @@ def test_a_claimed_card_is_not_sliced_and_shows_who_has_it(simulate):
     assert create(machine, "a", "8GiB", device=1).returncode == 0
 
 
+def test_a_claim_does_not_reach_another_machine_with_the_same_card(simulate):
+    one, other = nvidia(simulate, {}), nvidia(simulate, {})
+    with claimed(one):
+        assert create(other, "a", "8GiB").returncode == 0
+
+
 sizes = st.integers(0, 40 * GIB)
 
 
