@@ -17,6 +17,10 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite tests/data/golden")
+
+
 def pytest_configure(config):
     """Caches bytecode even under PYTHONDONTWRITEBYTECODE, which many container images set.
 

@@ -77,7 +77,7 @@ def on_node(kind):
             run(kind, tmp_path_factory.mktemp("n"), request.node.nodeid)
 
         names = ["request", "tmp_path_factory"]
-        outside.pytestmark = getattr(test, "pytestmark", [])
+        outside.pytestmark = [*getattr(test, "pytestmark", []), pytest.mark.container.mark]
         for mark in outside.pytestmark:
             if mark.name == "parametrize":
                 given = mark.args[0]

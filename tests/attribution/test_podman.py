@@ -9,6 +9,8 @@ import pytest
 
 from support import ACCELSCOPE, ROOT, cards, eventually, need, why
 
+pytestmark = pytest.mark.container
+
 CLUSTER = ROOT / "tests/environment/cluster.sh"
 
 
