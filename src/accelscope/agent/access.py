@@ -10,6 +10,8 @@ from typing import NoReturn
 
 MAX_TOKEN_BYTES = 4096
 _BACKLOG = 512
+# The start of the line in which the agent gives its URL. `crosscheck` waits for that line.
+LISTENING_ON = "listening on "
 
 
 def listening_socket(host: str, port: int) -> socket.socket:

@@ -11,7 +11,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from accelscope.appraisal.terms import Unmeasured
-from accelscope.host.children import python_command
+from accelscope.host.children import describe_exit, python_command
 from accelscope.model.absent import Reason
 
 # These overrule the choice between Fp32 and Tf32. NVIDIA's own images set the first.
@@ -75,9 +75,7 @@ class Child:
 
     def _last_words(self) -> str:
         status = self._status()
-        end = f"ended with status {status}"
-        if status is not None and status < 0:
-            end = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        end = "stopped answering" if status is None else describe_exit(status)
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - 300, 0))
         said = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"the engine {end}{f' after saying: {said}' if said else ''}"

@@ -10,6 +10,7 @@ from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.page import Page
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.encode import encode
+from accelscope.model.reading import is_success
 from accelscope.model.snapshot import SCHEMA_VERSION, BackendState
 from accelscope.sampling.diagnosis import Answer, BackendReport, Diagnosis, diagnose
 from accelscope.sampling.sampler import Sampler
@@ -70,7 +71,7 @@ def _backend(page: Page, report: BackendReport) -> None:
         page.say("Answers:", lead="  ")
     width = min(max((len(answer.source) for answer in report.answers), default=0), 44)
     for answer in report.answers:
-        style = None if answer.answer.startswith(("ok", "loaded")) else "yellow"
+        style = None if is_success(answer.answer) else "yellow"
         text = answer.answer + _which_cards(answer, len(report.cards))
         if len(answer.source) <= width and answer.source.isascii() and answer.source.isprintable():
             page.say(text, style, lead=f"    {answer.source:<{width}}  ")

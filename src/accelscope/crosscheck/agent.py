@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from accelscope.agent.access import LISTENING_ON
 from accelscope.crosscheck.bench import PAUSE_SECONDS
 from accelscope.crosscheck.children import child
 from accelscope.host.children import drain, python_command
@@ -23,7 +24,7 @@ from accelscope.sampling.settings import Settings
 
 METRICS, SNAPSHOT = "/metrics", "/monitor/snapshot"
 _TIMEOUTS_TO_START = 12
-_LISTENING = re.compile(rb"listening on (http://\S+)\n")
+_LISTENING = re.compile(re.escape(LISTENING_ON).encode() + rb"(http://\S+)\n")
 _SERIES = re.compile(r"(accelscope_\w+)\{(.*)\} (\S+)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 _NOT_INSTALLED = Absent(

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from accelscope.crosscheck.children import child
+from accelscope.crosscheck.redaction import WORKLOAD_FAILED
 from accelscope.crosscheck.workloads import Workload, Workloads
 from accelscope.host.children import drain
 from accelscope.host.files import as_text
@@ -58,5 +59,5 @@ class Commands:
         process, pipes = self._loops[workload.probe]
         if workload.probe not in self._refusals and process.poll() is not None:
             said = as_text(drain(pipes[:1], time.monotonic() + 1)[0]).strip()
-            self._refusals[workload.probe] = f"--workload failed: {said or 'it said nothing'}"
+            self._refusals[workload.probe] = WORKLOAD_FAILED + (said or "it said nothing")
         return self._refusals.get(workload.probe)

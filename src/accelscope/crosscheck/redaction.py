@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from accelscope.crosscheck.rows import processes_of
+from accelscope.host.children import EXITED_WITH
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Owner, Snapshot
+from accelscope.probe.inside import NOT_A_RATE
 from accelscope.vendors.smi.listing import Listing
 
 MASK = "(redacted)"
+WORKLOAD_FAILED = "--workload failed: "
 _PUBLIC_FOLDERS = re.compile(
     r"/(sys|proc|dev|usr|lib|lib64|s?bin|monitor|metrics|instances"
     r"|opt/(rocm[-.\d]*|hyhal|dtk|maca|mxdriver|mxn100))(/|$)"
@@ -28,8 +31,8 @@ _ADDRESS = re.compile(r"[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]")
 _FIGURE = re.compile(r"[|/,-]|\d+(-s\d+|[KMG]i?B|%)?,?|[KMG]i?B|N/?A|UNKNOWN|[CGM](\+[CG])?")
 _LONGEST_WORD = 200
 # What follows these in a detail was printed by the user's command, or by a vendor's tool.
-_BY_WORKLOAD = re.compile(r"(?s)(--workload failed: |last line is not one rate above 0: ).*")
-_BY_TOOL = re.compile(r"(?s)((?:ended|exited) with status \d+: )(.*)")
+_BY_WORKLOAD = re.compile(f"(?s)({re.escape(WORKLOAD_FAILED)}|{re.escape(NOT_A_RATE)}).*")
+_BY_TOOL = re.compile(rf"(?s)({re.escape(EXITED_WITH)}\d+: )(.*)")
 
 
 class Scrubber:

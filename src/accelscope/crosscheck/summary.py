@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from accelscope.crosscheck.rows import AGREES, DISAGREES, VERDICTS
+from accelscope.model.reading import is_success
 from accelscope.model.text import inert
 
 _MOST_ROWS = 120  # A tracker takes only so much; the document has them all.
@@ -59,7 +60,7 @@ def _rows(rows: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) -> str:
 
 
 def _refusals(answers: Sequence[Mapping[str, Any]]) -> str:
-    refused = (each for each in answers if not each["detail"].startswith(("ok", "loaded")))
+    refused = (each for each in answers if not is_success(each["detail"]))
     rows = ([each["backend"], each["source"], each["detail"]] for each in refused)
     return table(("Backend", "Entry point", "Answer"), rows)
 

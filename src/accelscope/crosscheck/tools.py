@@ -6,14 +6,13 @@ import contextlib
 import os
 import re
 import shutil
-import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from accelscope.crosscheck.children import child
-from accelscope.host.children import MAX_OUTPUT_BYTES, drain
+from accelscope.host.children import MAX_OUTPUT_BYTES, describe_exit, drain
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.native.locate import candidates
@@ -112,7 +111,7 @@ class Runner:
         elif status is None and not self._has_said_enough(output):
             failure = f"it did not answer in {self._seconds:g} s"
         elif status:
-            failure = _failure(status, as_text(errors.strip() or output.strip()))
+            failure = f"it {describe_exit(status, as_text(errors.strip() or output))}"
         if failure and status is None:
             self._path = Absent(Reason.TIMED_OUT, failure)
         return Run(self.tool.name, arguments, as_text(output), as_text(errors), failure), status
@@ -133,10 +132,3 @@ def _find(tool: Tool) -> str | Absent:
     if found and tool.name == real_tool.NAME and real_tool.is_ours(found):
         return next((path for path, _ in real_tool.candidates()), _OURSELVES)
     return found or Absent(Reason.NO_LIBRARY, f"it is not on PATH, or in {', '.join(usual)}")
-
-
-def _failure(status: int, said: str) -> str:
-    if status < 0:
-        return f"it died of signal {-status} ({signal.strsignal(-status)})"
-    first = said.partition("\n")[0][:200].strip()
-    return f"it ended with status {status}" + (f": {first}" if first else "")

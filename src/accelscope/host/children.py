@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 MAX_OUTPUT_BYTES = 4 << 20
+EXITED_WITH = "exited with status "
 # Runs the command once a line arrives. If we die first, the input ends and nothing is run.
 _AFTER_A_LINE = ("/bin/sh", "-c", 'read -r _ && exec "$0" "$@"')
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -98,3 +99,14 @@ def drain(
         if is_enough and is_enough(received[pipes[0]]):
             break
     return [bytes(content) for content in received.values()]
+
+
+def describe_exit(status: int, said: str = "") -> str:
+    """Words a `Popen.returncode`, and adds the first line that a failed program printed.
+
+    The cross-check's redaction finds the program's own words by the `EXITED_WITH` before them.
+    """
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    first = said.strip().partition("\n")[0][:200].strip()
+    return f"{EXITED_WITH}{status}" + (f": {first}" if first else "")

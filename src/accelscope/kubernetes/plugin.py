@@ -25,6 +25,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.instances import Holding
 from accelscope.model.plan import SliceError
 from accelscope.model.snapshot import Snapshot
+from accelscope.sampling.backend import is_starting
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import may_hold_a_pod
 from accelscope.slicing.slicer import Slicer
@@ -192,9 +193,8 @@ async def _first_snapshot(board: Board, timeout: float) -> Snapshot:
         if snapshot := board.current().snapshot:
             reasons = {why.reason for why in map(fault_of, snapshot.accelerators) if why}
             reasons |= {backend.reason for backend in snapshot.backends if backend.reason}
-            details = (backend.detail or "" for backend in snapshot.backends)
-            is_starting = any(detail.endswith("the driver is starting") for detail in details)
-            patience = max(2 * timeout, start_timeout(timeout) if is_starting else 0)
+            starting = any(map(is_starting, snapshot.backends))
+            patience = max(2 * timeout, start_timeout(timeout) if starting else 0)
             if time.monotonic() > began + patience or reasons.isdisjoint(_UNANSWERED):
                 return snapshot
         await asyncio.sleep(0.05)

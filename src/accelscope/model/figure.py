@@ -22,8 +22,12 @@ COUNT: Range = (0, 2**63 - 1)  # It only grows, so its metric is a counter.
 _SPELLED = {"mib": "MiB"}
 
 
-def figure(meaning: str, possible: Range | None = None, default: Any = MISSING) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "possible": possible})
+def figure(
+    meaning: str, possible: Range | None = None, default: Any = MISSING, slow: bool = False
+) -> Any:
+    """Declares a field of the model. A `slow` figure is read only when it is asked for."""
+    meaning += " (slow)" if slow else ""
+    return field(default=default, metadata={"meaning": meaning, "possible": possible, "slow": slow})
 
 
 @cache

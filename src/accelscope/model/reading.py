@@ -13,10 +13,26 @@ Figures = dict[str, Any]
 Answers = dict[str, str]
 # Noted before a call, so that a hang or a crash can be put down to it.
 PENDING = "did not return"
+LOADED_FROM = "loaded from "  # A library's answer, followed by its path.
 
 # The timeout bounds each call, and this many of them a whole reading.
 TIMEOUTS_PER_JOB = 10
 MAX_PID = 4_194_304  # The kernel's PID_MAX_LIMIT.
+
+
+def is_success(answer: str) -> bool:
+    """Whether an entry of `Answers` says that the call, the read or the load worked."""
+    return answer.startswith(("ok", LOADED_FROM))
+
+
+def code_text(code: int, name: str | None) -> str:
+    """Writes a library's return code for a detail, in the form that `names_code` finds."""
+    return f"{code} ({name})" if name else str(code)
+
+
+def names_code(why: Absent, name: str) -> bool:
+    """Whether the detail holds the return code that the vendor's header calls `name`."""
+    return f"({name})" in why.detail
 
 
 class ProcessReading(NamedTuple):

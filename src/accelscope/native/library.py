@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers
+from accelscope.model.reading import LOADED_FROM, PENDING, Answers, code_text
 from accelscope.native.locate import candidates, is_stub, loader_paths
 
 S = TypeVar("S", bound=ctypes.Structure)
@@ -82,7 +82,7 @@ def _open(name: str, answers: Answers) -> ctypes.CDLL | str:
     except OSError as error:
         answers[name] = str(error).removeprefix(f"{name}: ")
         return str(error)
-    answers[name] = f"loaded from {_file_of(library)}"
+    answers[name] = LOADED_FROM + _file_of(library)
     return library
 
 
@@ -121,7 +121,7 @@ class Calls:
         if code == 0:
             self.answers[symbol] = "ok"
             return None
-        named = f"{code} ({self.codes.names[code]})" if code in self.codes.names else str(code)
+        named = code_text(code, self.codes.names.get(code))
         self.answers[symbol] = f"returned {named}"
         reason = self.codes.reasons.get(code, Reason.DRIVER_ERROR)
         advice = f"; {self.codes.grant}" if reason is Reason.PERMISSION else ""

@@ -27,6 +27,7 @@ from typing import Any, Callable, Dict, List, Optional  # noqa: UP035
 # ruff: noqa: UP006, UP045
 Answer = Dict[str, Any]
 MARK = "accelscope-probe "
+NOT_A_RATE = "the workload's last line is not one rate above 0: "
 GRACE_SECONDS = 60  # For a command that is still running when the input has ended.
 TEXT_LIMIT = 16384
 DEEPEST_NEED = 16
@@ -260,7 +261,7 @@ def workload(command: str) -> Answer:
     last = (done.stdout.strip().splitlines() or [""])[-1]
     numbers = re.findall(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", last)
     if len(numbers) != 1 or not 0 < float(numbers[0]) < float("inf"):
-        raise Refused("failed", f"the workload's last line is not one rate above 0: {last[:200]!r}")
+        raise Refused("failed", NOT_A_RATE + repr(last[:200]))
     return {"engine": "workload", "rate": float(numbers[0])}
 
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from accelscope.host.children import describe_exit
 from accelscope.vendors.runtimes import runtime_of
 
 DEFAULT_DEADLINE = 60.0  # A context on a cold card, or PyTorch's import, takes many seconds.
@@ -239,7 +240,7 @@ class Probe:
             pass
         self._wait(_LEAVING_SECONDS)
         status = self._child.returncode
-        how = "stopped answering" if status is None else f"ended with status {status}"
+        how = "stopped answering" if status is None else describe_exit(status)
         # A container engine passes a signal on as a shell does.
         with contextlib.suppress(ValueError, TypeError):
             how = f"died of {signal.Signals(-status if status < 0 else status - 128).name}"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import names_code
 from accelscope.model.snapshot import Accelerator, Process
 from accelscope.model.text import inert
 
@@ -95,7 +96,7 @@ def one_cell(text: str) -> str:
 
 
 def marker(absent: Absent, lacking: str = NOT_AVAILABLE) -> str:
-    if "(DEPRECATED)" in absent.detail:  # The detail names the library's code.
+    if names_code(absent, "DEPRECATED"):
         return DEPRECATED
     return _MARKERS.get(absent.reason, lacking)
 

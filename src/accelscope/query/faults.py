@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import names_code
 from accelscope.model.snapshot import Accelerator, Backend, BackendState
 from accelscope.model.usage import is_too_empty_for_a_process
 
@@ -22,10 +23,10 @@ _BY_REASON = {
 }
 # All of these are a driver_error, whose detail names the library's code.
 _BY_CODE_NAME = {
-    "(INSUFFICIENT_POWER)": 8,
-    "(DRIVER_NOT_LOADED)": _DRIVER_NOT_LOADED,
-    "(IRQ_ISSUE)": 10,
-    "(CORRUPTED_INFOROM)": 14,
+    "INSUFFICIENT_POWER": 8,
+    "DRIVER_NOT_LOADED": _DRIVER_NOT_LOADED,
+    "IRQ_ISSUE": 10,
+    "CORRUPTED_INFOROM": 14,
 }
 _NOT_SET_UP = (Reason.NO_LIBRARY, Reason.NO_SYMBOL, Reason.VERSION_MISMATCH, Reason.PERMISSION)
 
@@ -46,7 +47,7 @@ class Complaint(NamedTuple):
 
 
 def status_for(why: Absent) -> int:
-    named = (status for name, status in _BY_CODE_NAME.items() if name in why.detail)
+    named = (status for name, status in _BY_CODE_NAME.items() if names_code(why, name))
     return next(named, _BY_REASON.get(why.reason, OTHER))
 
 

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 
 _SURVEY_SECONDS = 2.0
 _LOOK_FOR_LOST_CARDS_SECONDS = 30.0
+_STARTING = "the driver is starting"
 _VANISHED = Absent(Reason.DEVICE_LOST, "the driver no longer lists the card")
+
+
+def is_starting(backend: Backend) -> bool:
+    """Whether the backend has no cards yet only because its driver is still starting."""
+    return (backend.detail or "").endswith(_STARTING)
 
 
 class Sighting(NamedTuple):
@@ -163,7 +169,7 @@ class BackendWatch:
         listing = self.crew.listing
         if listing.fault is None and listing.is_open and not self.crew.cards:
             call = listing.call_in_progress()
-            return Absent(Reason.TIMED_OUT, f"{call} has not answered yet; the driver is starting")
+            return Absent(Reason.TIMED_OUT, f"{call} has not answered yet; {_STARTING}")
         return listing.fault
 
     def _placed_on_bus(self, sightings: list[Sighting]) -> list[Sighting]:

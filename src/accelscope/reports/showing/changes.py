@@ -68,7 +68,7 @@ def _change(old: Figure | None, new: Figure | None, is_same_method: bool) -> Cha
     if isinstance(old.value, Absent) and isinstance(new.value, Absent):
         return None
     if old.is_burst != new.is_burst:
-        return Change(label.removesuffix(" burst"), old.brief, new.brief)
+        return Change(old.label if new.is_burst else label, old.brief, new.brief)
     if isinstance(old.value, Absent) or isinstance(new.value, Absent):
         return Change(label, old.text, new.text)
     was, now = (math.inf if value is None else value for value in (old.value, new.value))

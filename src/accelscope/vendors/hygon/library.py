@@ -8,7 +8,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers
+from accelscope.model.reading import LOADED_FROM, Answers
 from accelscope.native.library import Calls, load
 from accelscope.native.locate import candidates
 from accelscope.vendors.catalog import AMD, HYGON
@@ -41,7 +41,7 @@ def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
         if library._handle in tried:
             continue
         tried.add(library._handle)
-        calls, path = Calls(library, abi.CODES, answers), answers[name].removeprefix("loaded from ")
+        calls, path = Calls(library, abi.CODES, answers), answers[name].removeprefix(LOADED_FROM)
         verdict = _start(calls, _amd_devices(host, bus) if has_cards else MAX_CARDS)
         if verdict is True:
             return Opened(calls, path)

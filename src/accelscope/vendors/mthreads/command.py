@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from accelscope.host.children import MAX_OUTPUT_BYTES, drain, start_tied
+from accelscope.host.children import MAX_OUTPUT_BYTES, describe_exit, drain, start_tied
 from accelscope.host.files import Host, as_text, why_failed
 from accelscope.model.absent import Absent, Reason
 
@@ -83,9 +83,7 @@ def _start_time(pid: int) -> str | None:
 def _outcome(path: str, status: int, output: str, errors: str) -> str | Absent:
     if status == 0:
         return output
+    detail = f"{path} {describe_exit(status, errors.strip() or output)}"
     if status < 0:
-        detail = f"{path} died of signal {-status} ({signal.strsignal(-status)})"
         return Absent(Reason.CRASHED, detail)
-    said = (errors.strip() or output.strip()).partition("\n")[0][:200]
-    reason = Reason.NO_LIBRARY if status == _LOADER_FAILED else Reason.DRIVER_ERROR
-    return Absent(reason, f"{path} exited with status {status}" + (f": {said}" if said else ""))
+    return Absent(Reason.NO_LIBRARY if status == _LOADER_FAILED else Reason.DRIVER_ERROR, detail)

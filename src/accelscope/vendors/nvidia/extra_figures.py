@@ -12,7 +12,7 @@ from ctypes import byref, c_uint, c_ulonglong
 from typing import Any
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Figures
+from accelscope.model.reading import Figures, code_text
 from accelscope.native.library import decoded
 from accelscope.vendors.nvidia import extra_abi as structs
 from accelscope.vendors.nvml import abi
@@ -104,7 +104,8 @@ class Card:
         self.calls.failures.pop(_DEPRECATED, None)
         value = field_value(self.calls, self.handle, field_id, f"field {field_id}", scope)
         if _DEPRECATED in self.calls.failures:
-            return Absent(Reason.UNSUPPORTED, f"field {field_id} has the code 26 (DEPRECATED)")
+            code = code_text(_DEPRECATED, "DEPRECATED")
+            return Absent(Reason.UNSUPPORTED, f"field {field_id} has the code {code}")
         return value
 
 
