@@ -196,6 +196,16 @@ def test_a_recording_is_served_in_a_loop_with_its_capabilities(simulate, tmp_pat
     assert scrape.value("accelscope_agent_info", source="recording") == 1
 
 
+@pytest.mark.parametrize("where", [1, 2], ids=["middle", "end"])
+def test_a_damaged_part_of_a_recording_is_logged_once(simulate, tmp_path, where):
+    lines = [json.dumps(json.loads(text(simulate(one_card()), "--json")))] * 2
+    lines.insert(where, lines[0][:100])
+    (tmp_path / "r").write_text("\n".join(lines))
+    with serving(None, "--replay", tmp_path / "r") as agent:
+        agent.wait_for_readings(6)
+    assert len(agent.logged("cut off or damaged")) == 1
+
+
 def test_a_machine_with_no_card_is_ready(simulate):
     with serving(simulate(hostname="bare")) as agent:
         scrape = agent.scrape()

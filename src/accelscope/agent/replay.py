@@ -20,11 +20,14 @@ class Replay:
         interval: float,
         publish: Callable[[Snapshot], None],
         fail: Callable[[Exception], None],
+        warn: Callable[[str], None],
     ) -> None:
         self._recording = recording
         self._interval = interval
         self._publish = publish
         self._fail = fail
+        self._warn = warn
+        self._has_warned = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="accelscope-replay", daemon=True)
 
@@ -43,6 +46,7 @@ class Replay:
         try:
             while not self._stop.is_set():
                 for snapshot in self._recording:
+                    self._warn_of_damage()
                     self._publish(snapshot)
                     if self._stop.wait(self._interval):
                         return
@@ -50,3 +54,8 @@ class Replay:
                     raise EOFError("the recording holds no reading any more")
         except Exception as error:
             self._fail(error)
+
+    def _warn_of_damage(self) -> None:
+        if self._recording.is_damaged and not self._has_warned:
+            self._has_warned = True
+            self._warn("a part of the recording is cut off or damaged, and is left out")

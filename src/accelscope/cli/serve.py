@@ -163,7 +163,7 @@ def _source(options: Options, recording: Recording | None, interval: float) -> O
             publish(_marked(narrow(whole), whole) if options.user else narrow(whole))
 
         if recording:
-            return Replay(recording, interval, publish_narrowed, fail)
+            return Replay(recording, interval, publish_narrowed, fail, warn)
         return Feed(settings, interval, publish_narrowed, fail)
 
     return open_source
