@@ -72,7 +72,7 @@ def matrix(evidence: Path = EVIDENCE) -> str:
 
 def _row(maker: str, accepted: Sequence[tuple[Stored, list[Record]]]) -> tuple[str, ...]:
     support, reach = SUPPORT[maker], reach_of(maker)
-    page = "drm.md" if maker == "intel" else f"vendors/{maker}.md"
+    page = f"vendors/{maker}.md"
     return (
         f"[{support.title}]({page})",
         support.read_through,
