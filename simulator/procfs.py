@@ -15,13 +15,17 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MOUNTS = "proc /proc proc rw,nosuid,nodev,noexec,relatime 0 0\nsysfs /sys sysfs rw 0 0\n"
 _FDINFO = "pos:\t0\nflags:\t02100002\nmnt_id:\t24\nino:\t1\n"
+_CPUS = 16
+_MEMORY_GIB = {"MemTotal": 512, "MemFree": 96, "MemAvailable": 384, "SwapTotal": 8, "SwapFree": 8}
 
 
 def described(scenario: Json, boot_time: int) -> Tree:
     view = scenario["pid_namespace"]
     shown = _NESTED if view in ("nested", "container") else _INITIAL
     tree: Tree = {
-        "/proc/stat": f"cpu  0 0 0 0 0 0 0 0 0 0\nbtime {boot_time}\n",
+        "/proc/stat": f"{_cpu_times(time.time() - boot_time)}btime {boot_time}\n",
+        "/proc/meminfo": "".join(f"{key}: {gib << 20:12} kB\n" for key, gib in _MEMORY_GIB.items()),
+        "/proc/loadavg": "4.12 3.87 3.55 5/1490 41200\n",
         "/proc/uptime": f"{time.time() - boot_time:.2f} 0.00\n",
         "/proc/1/ns/pid": shown,
         "/proc/self/ns/pid": _INITIAL if view == "initial" else _NESTED,
@@ -45,6 +49,13 @@ def described(scenario: Json, boot_time: int) -> Tree:
         files |= {"cgroup": owners.cgroup(process), "ns/pid": _NESTED if pid in inside else shown}
         tree.update({f"/proc/{process['pid']}/{name}": entry for name, entry in files.items()})
     return owners.files() | tree
+
+
+def _cpu_times(uptime: float) -> str:
+    """Every CPU has been busy for a quarter of the time."""
+    busy = int(uptime * _TICKS_PER_SECOND / 4)
+    lines = [("cpu ", _CPUS * busy), *((f"cpu{number}", busy) for number in range(_CPUS))]
+    return "".join(f"{name} {ticks} 0 0 {3 * ticks} 0 0 0 0 0 0\n" for name, ticks in lines)
 
 
 def _files(process: Json, scenario: Json) -> Tree:
@@ -83,6 +94,7 @@ def _files(process: Json, scenario: Json) -> Tree:
         "statm": f"{2 * pages} {pages} 0 0 0 {pages} 0\n",
         "comm": f"{name}\n",
         "cmdline": "".join(f"{word}\0" for word in process["command"]),
+        "cwd": Link(process["directory"]),
         "environ": "".join(f"{variable}\0" for variable in process["environment"]),
     }
 

@@ -47,6 +47,7 @@ _PROCESS: Json = {
     "name": "python",
     "user": "alice",
     "command": ["python", "train.py"],
+    "directory": "/work",
     "rss_bytes": 512 << 20,
     "cpu_ticks": 0,
     "started_seconds_ago": 3600,

@@ -25,6 +25,7 @@ from tools.matrix import matrix
 ROOT = Path(__file__).parent.parent
 _MODELS = (
     *(model.Snapshot, model.Backend, model.Accelerator, model.Process),
+    *(model.Ancestor, model.HostUsage),
     *(model.Owner, model.Partition, model.Slice, model.SliceEnforcement, model.ErrorEvent),
     *(model.HealthIssue, model.Activity, model.Claim, Summary, Usage, Instance, Share),
 )

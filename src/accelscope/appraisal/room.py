@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from accelscope.host.files import Host
-from accelscope.model.absent import Absent, Reason
+from accelscope.host.usage import meminfo_entry
+from accelscope.model.absent import Absent
 
 _LIMITS = (
     ("memory.max", "memory.current"),
@@ -17,11 +18,7 @@ _LIMITS = (
 
 
 def meminfo_bytes(host: Host, key: str) -> int | Absent:
-    text = host.text("/proc/meminfo")
-    if isinstance(text, Absent):
-        return text
-    found = re.search(rf"^{key}:\s+(\d+) kB", text, re.MULTILINE)
-    return int(found[1]) * 1024 if found else Absent(Reason.UNSUPPORTED, f"meminfo has no {key}")
+    return meminfo_entry(host.text("/proc/meminfo"), key)
 
 
 def room_bytes(host: Host) -> int | Absent:

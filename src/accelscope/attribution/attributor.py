@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from accelscope.attribution.cgroup import NOWHERE, Placement
@@ -33,13 +33,17 @@ from accelscope.attribution.users import account
 from accelscope.host.files import Host
 from accelscope.host.procfs import hidden_processes
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import Owner
+from accelscope.model.snapshot import Ancestor, Owner
 
 # A name, user, command line or owner is read again after this long. Figures always are.
 NAMES_KEPT_SECONDS = 5.0
 _CLOCK_SLACK_SECONDS = 3 / TICKS_PER_SECOND
 _FIRST_READING = Absent(Reason.NO_BASELINE, "CPU use needs two readings of the process")
 _REUSED = Absent(Reason.EXITED, "the process ended, and a later one has its pid")
+_NO_NAME = Absent(Reason.UNSUPPORTED, "the process gave itself an empty name")
+_OTHER_NUMBERS = Absent(
+    Reason.OTHER_NAMESPACE, "the driver and /proc number the processes in different pid namespaces"
+)
 _ENDING = Absent(Reason.EXITED, "the process is a zombie, and has left its cgroup")
 
 
@@ -55,6 +59,7 @@ class Who(NamedTuple):
     cpu_percent: float | Absent
     host_memory_bytes: int | Absent
     parent_pid: int | Absent
+    working_directory: str | Absent
 
 
 def nobody(why: Absent) -> Who:
@@ -67,6 +72,7 @@ class _Known(NamedTuple):
     read_at: float
     named_at: float
     devices: frozenset[str] | Absent  # Read only outside the initial pid namespace.
+    ancestors: Sequence[Member]
 
 
 class Attributor:
@@ -82,6 +88,8 @@ class Attributor:
         self._placed: dict[int, tuple[Member, Placement]] = {}
         self._members: dict[Placement, int] = {}
         self._findings: dict[int, Findings] = {}
+        self._listed: set[int] = set()  # The processes that `who` has matched since the refresh.
+        self._has_renumbered = False
         self._processes = Asker("the process's files in /proc", self._read_process, patience)
         self._users = Asker("the user database", self._read_user, patience)
         self._owners = Asker("the container runtime's files", self._read_owner, patience)
@@ -94,6 +102,7 @@ class Attributor:
         # The command line is the file that blocks, so a stuck process is asked again without it.
         self._processes.ask((pid, not is_stuck((pid, True))) for pid in self._findings)
         before, self._known, self._unknown = self._known, {}, {}
+        self._listed, self._has_renumbered = set(), False
         to_name = []
         for pid, found in self._findings.items():
             stat, old = found.stat, before.get(pid)
@@ -103,8 +112,12 @@ class Attributor:
                 to_name.append((pid, stat, found, _cpu_percent(old, stat, found.read_at)))
             else:
                 cpu = _cpu_percent(old, stat, found.read_at)
-                who = Who(*old.who[:6], cpu, stat.resident_bytes, stat.parent)
-                self._known[pid] = _Known(who, stat, found.read_at, old.named_at, old.devices)
+                who = Who(
+                    *old.who[:6], cpu, stat.resident_bytes, stat.parent, old.who.working_directory
+                )
+                self._known[pid] = _Known(
+                    who, stat, found.read_at, old.named_at, old.devices, old.ancestors
+                )
         if to_name:
             self._name(to_name)
         self._explain_the_missing()
@@ -125,8 +138,20 @@ class Attributor:
             return nobody(found)
         who = self._who(found, listed_by)
         if found != pid and isinstance(who.parent_pid, int):  # Both pids are in one namespace.
+            self._has_renumbered = True
             return who._replace(parent_pid=self._namespaces.own_pid(who.parent_pid))
         return who
+
+    def ancestors(self) -> tuple[Ancestor, ...] | Absent:
+        """Returns the ancestors of the processes that `who` has matched since the refresh."""
+        if self._has_renumbered:
+            return _OTHER_NUMBERS
+        # Where two processes were named at different times, the newer look at an ancestor wins.
+        listed = sorted((self._known[pid] for pid in self._listed), key=lambda one: one.named_at)
+        stats = {pid: stat for known in listed for pid, stat in known.ancestors}
+        return tuple(
+            Ancestor(pid, stat.name or _NO_NAME, stat.parent) for pid, stat in sorted(stats.items())
+        )
 
     def _holds(self, pid: int, nodes: tuple[str, ...]) -> bool | None:
         """Whether the process has one of these device nodes open, or None if that is unknown."""
@@ -145,6 +170,7 @@ class Attributor:
             # A start in the future only shows that /proc/uptime is a container's own.
             if listed_by < started - _CLOCK_SLACK_SECONDS <= known.read_at:
                 return nobody(_REUSED)
+        self._listed.add(pid)
         return known.who
 
     def _name(self, processes: list[tuple[int, Stat, Findings, float | Absent]]) -> None:
@@ -173,7 +199,7 @@ class Attributor:
             else:
                 owner = whole_owner(place, containers.get(place), origins[pid])
             who = Who(
-                stat.name or Absent(Reason.UNSUPPORTED, "the process gave itself an empty name"),
+                stat.name or _NO_NAME,
                 uid if isinstance(uid, Absent) else users[uid],
                 uid,
                 owner,
@@ -182,8 +208,11 @@ class Attributor:
                 cpu,
                 stat.resident_bytes,
                 stat.parent,
+                found.directory,
             )
-            self._known[pid] = _Known(who, stat, found.read_at, found.read_at, found.devices)
+            origin = origins.get(pid)
+            line = origin.ancestors if isinstance(origin, Origin) else ()
+            self._known[pid] = _Known(who, stat, found.read_at, found.read_at, found.devices, line)
 
     def _explain_the_missing(self) -> None:
         missing = [pid for pid, why in self._unknown.items() if why.reason is Reason.EXITED]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Origin(NamedTuple):
 
     job: Job | None = None
     container: Container | None = None
+    ancestors: Sequence[Member] = ()  # The parent first.
 
 
 def has_names_on_disk(place: Placement) -> bool:
@@ -54,8 +56,8 @@ def find_origin(tree: ProcessTree, jobs: Jobs, member: Member, place: Placement)
     line = tree.lineage(member)
     job = None if place.job else jobs.job_of(line, place)
     if place.container_id and place.runtime not in STARTED_BY_A_STARTER:
-        return Origin(job)
-    return Origin(job, container_of(tree, line, place))
+        return Origin(job, None, line[1:])
+    return Origin(job, container_of(tree, line, place), line[1:])
 
 
 def whole_owner(

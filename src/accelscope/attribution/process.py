@@ -36,7 +36,16 @@ class Stat(NamedTuple):
 class Findings:
     """Filled in file by file, so that a file that blocks leaves what was read before it."""
 
-    __slots__ = ("command", "devices", "is_named", "placement", "read_at", "stat", "uid")
+    __slots__ = (
+        "command",
+        "devices",
+        "directory",
+        "is_named",
+        "placement",
+        "read_at",
+        "stat",
+        "uid",
+    )
 
     def __init__(self, until_read: Absent) -> None:
         self.stat: Stat | Absent = until_read
@@ -45,6 +54,7 @@ class Findings:
         self.uid: int | Absent = until_read
         self.placement: Placement | Absent = until_read
         self.devices: frozenset[str] | Absent = until_read
+        self.directory: str | Absent = until_read
         self.command: str | Absent = until_read
 
 
@@ -115,6 +125,7 @@ def read_process(host: Host, pid: int, wanted: Wanted, findings: Findings) -> No
         if findings.is_named:
             findings.uid = _uid(folder, pid)
             findings.placement = _placement(folder, pid)
+            findings.directory = _directory(folder, pid)
             if wanted.devices:
                 findings.devices = _devices(folder, pid)
             if wanted.command:
@@ -149,6 +160,14 @@ def _command(folder: int, pid: int) -> str | Absent:
         return why_unread(f"/proc/{pid}/cmdline", error, folder)
     text = as_text(command.replace(b"\0", b" ")).strip(" ")
     return text or Absent(Reason.UNSUPPORTED, "a zombie or a kernel thread has no command line")
+
+
+def _directory(folder: int, pid: int) -> str | Absent:
+    """Reads the link and never follows it, since a dead NFS mount would block."""
+    try:
+        return as_text(os.readlink(b"cwd", dir_fd=folder))
+    except OSError as error:
+        return why_unread(f"/proc/{pid}/cwd", error, folder)
 
 
 def _devices(folder: int, pid: int) -> frozenset[str] | Absent:

@@ -59,7 +59,12 @@ class Filter:
             cards = [card for card in cards if id(card) in chosen]
         if self._users:
             cards = [of_users(self._users, card) for card in cards]
-        return replace(snapshot, accelerators=tuple(cards))
+        ancestors = snapshot.ancestors
+        if self._users or len(cards) < len(snapshot.accelerators):
+            from accelscope.model.ancestry import only_of
+
+            ancestors = only_of(cards, ancestors)
+        return replace(snapshot, accelerators=tuple(cards), ancestors=ancestors)
 
     def _check_devices(self, snapshot: Snapshot, cards: list[Accelerator]) -> None:
         may_come = self._can_wait and any(b.reason in _UNANSWERED for b in snapshot.backends)

@@ -42,6 +42,7 @@ def row_load(plain: Any) -> float:
     check_limit(len(_expect(plain.get("backends") or [], list)), MAX_NAMES, "backends")
     parts = (part for card in cards for part in _expect(card, dict).values())
     rows = sum(len(part) for part in parts if isinstance(part, list))
+    rows += len(_expect(plain.get("ancestors") or [], list))
     check_limit(rows, MAX_ROWS, "processes and other rows")
     return min((rows + _ROWS_PER_CARD * len(cards)) / MAX_ROWS, 1)
 

@@ -17,6 +17,7 @@ SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
 NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
 STORED_EARLIER = Absent(Reason.UNSUPPORTED, "the recording is older than this figure")
+_LOAD = (0, 1e9)
 
 
 class Engines(dict[str, float]):
@@ -72,6 +73,18 @@ class Process:
     cpu_percent: float | Absent = figure("CPU use since the last reading; 100 is one core")
     host_memory_bytes: int | Absent = figure("Resident host memory")
     parent_pid: int | Absent = figure("The parent's process id")
+    working_directory: str | Absent = figure(
+        "Its working directory, which is withheld wherever its command line is", default=NO_SOURCE
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Ancestor:
+    """A parent, grandparent or earlier ancestor of a process that uses a card."""
+
+    pid: int = figure("The process id")
+    name: str | Absent = figure("The kernel's name for the process")
+    parent_pid: int = figure("The parent's process id")
 
 
 @dataclass(frozen=True, slots=True)
@@ -262,6 +275,23 @@ class Backend:
 
 
 @dataclass(frozen=True, slots=True)
+class HostUsage:
+    """The CPU, memory and load of the machine that holds the cards."""
+
+    cpu_percent: float | Absent = figure(
+        "CPU use since the last reading; 100 is all CPUs together", PERCENT
+    )
+    cpu_count: int | Absent = figure("Logical CPUs that are online", (1, 2**20))
+    memory_total_bytes: int | Absent = figure("The host's memory", BYTES)
+    memory_used_bytes: int | Absent = figure("The total, less what is available to programs", BYTES)
+    swap_total_bytes: int | Absent = figure("Swap space", BYTES)
+    swap_used_bytes: int | Absent = figure("Swap space in use", BYTES)
+    load_1_minute: float | Absent = figure("The load average over 1 minute", _LOAD)
+    load_5_minutes: float | Absent = figure("The load average over 5 minutes", _LOAD)
+    load_15_minutes: float | Absent = figure("The load average over 15 minutes", _LOAD)
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     """One reading of a machine."""
 
@@ -270,6 +300,10 @@ class Snapshot:
     source: str = figure("live, or recording")
     backends: tuple[Backend, ...] = figure("Every backend, present or not")
     accelerators: tuple[Accelerator, ...] = figure("Every card, once")
+    host: HostUsage | Absent = figure("The host's CPU, memory and load", default=NO_SOURCE)
+    ancestors: tuple[Ancestor, ...] | Absent = figure(
+        "The ancestors of the cards' processes, once each and without pid 1", default=NO_SOURCE
+    )
 
     def to_dict(self) -> dict[str, Any]:
         """The snapshot as `accelscope --json` prints it."""
@@ -290,5 +324,5 @@ def _unpickle(item: Any, values: list[Any]) -> None:
         object.__setattr__(item, "scheduler", "slurm")
 
 
-for _model in (Owner, Process, Partition, Accelerator):
+for _model in (Owner, Process, Partition, Accelerator, Snapshot):
     _model.__setstate__ = _unpickle  # type: ignore[union-attr]

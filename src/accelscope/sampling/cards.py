@@ -182,4 +182,5 @@ def _process(
         who.cpu_percent,
         who.host_memory_bytes,
         who.parent_pid,
+        who.working_directory,
     )

@@ -20,11 +20,16 @@ _KERNELS_FOLDERS = ("/sys/", "/proc/", "/dev/")
 
 
 def without_commands(snapshot: Snapshot, why: Absent) -> Snapshot:
-    """Withholds every command line, since they often hold secrets."""
+    """Withholds every command line and working directory, since they often hold secrets."""
     cards = (
         card
         if isinstance(card.processes, Absent)
-        else replace(card, processes=tuple(replace(each, command=why) for each in card.processes))
+        else replace(
+            card,
+            processes=tuple(
+                replace(each, command=why, working_directory=why) for each in card.processes
+            ),
+        )
         for card in snapshot.accelerators
     )
     return replace(snapshot, accelerators=tuple(cards))
@@ -37,8 +42,12 @@ class Redactor:
         self._key = os.urandom(16)
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
+        ancestors = snapshot.ancestors
+        if not isinstance(ancestors, Absent):
+            ancestors = tuple(replace(each, name=REDACTED) for each in ancestors)
         return replace(
             snapshot,
+            ancestors=ancestors,
             node="node",
             backends=tuple(
                 replace(each, detail=each.detail and redacted_detail(each.detail))
@@ -71,6 +80,7 @@ class Redactor:
                 process,
                 name=process.name if isinstance(process.name, Absent) else REDACTED,
                 command=process.command if isinstance(process.command, Absent) else REDACTED,
+                working_directory=REDACTED,
                 uid=process.uid if isinstance(process.uid, Absent) else REDACTED,
                 slice=self._stand_in(process.slice, "slice-"),
                 user=self._stand_in(process.user, "user-"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus
+from accelscope.host.usage import HostUsageReader
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import TIMEOUTS_PER_JOB
 from accelscope.model.snapshot import Accelerator, Snapshot
@@ -52,6 +53,7 @@ class Sampler:
         self._longest_wait = (TIMEOUTS_PER_JOB + 4) * settings.timeout + _SHORT_WAIT_SECONDS
         self._longest_wait += _STARTS_PER_READING * start_timeout(settings.timeout)
         self._short_wait = min(settings.timeout, _SHORT_WAIT_SECONDS)
+        self._host_usage = HostUsageReader(self.host)
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
         cdi_dir = os.environ.get("ACCELSCOPE_CDI_DIR") or None  # Only slicing has a flag for it.
@@ -165,6 +167,8 @@ class Sampler:
             source="live",
             backends=tuple(backend for backend, _ in looks),
             accelerators=tuple(card for card, _, _ in self.sightings),
+            host=self._host_usage.read(),
+            ancestors=self._attributor.ancestors() if seen and self._attributor else (),
         )
 
     def _slice_book(self) -> SliceBook | None:
