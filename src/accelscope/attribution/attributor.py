@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from accelscope.attribution.cgroup import NOWHERE, Placement
 from accelscope.attribution.jobs import Jobs
@@ -34,6 +33,7 @@ from accelscope.host.files import Host
 from accelscope.host.procfs import hidden_processes
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Ancestor, Owner
+from accelscope.model.tuples import NamedTuple
 
 # A name, user, command line or owner is read again after this long. Figures always are.
 NAMES_KEPT_SECONDS = 5.0

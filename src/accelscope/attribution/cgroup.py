@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+
+from accelscope.model.tuples import NamedTuple
 
 _ID = "[0-9a-f]{64}"
 _RUNTIMES = {

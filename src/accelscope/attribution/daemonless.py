@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import NamedTuple
 
 from accelscope.attribution.cgroup import Placement
 from accelscope.attribution.tree import Member, ProcessTree, option
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 
 STARTED_BY_A_STARTER = ("apptainer", "singularity")
 _STARTERS = ("starter", "starter-suid")

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from accelscope.attribution.cgroup import Placement
 from accelscope.attribution.tree import Member, ProcessTree
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 
 _Variables = dict[str, str]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from accelscope.attribution.cgroup import Placement
 from accelscope.attribution.daemonless import STARTED_BY_A_STARTER, Container, container_of
@@ -18,6 +17,7 @@ from accelscope.host.files import Host
 from accelscope.host.procfs import status_of
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Owner
+from accelscope.model.tuples import NamedTuple
 
 _NAMED_BY_THE_CGROUP = ("lxc", "nspawn")
 _NOBODY = Owner(None, None, None, None, None, None, None, None)

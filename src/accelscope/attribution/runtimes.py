@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from accelscope.attribution.process import ancestors, strings
 from accelscope.attribution.tree import ProcessTree, option
 from accelscope.attribution.users import account
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 
 _CONTAINERD_STATES = ("/run/containerd", "/run/k3s/containerd", "/run/k0s/containerd")
 _DOCKER_ROOTS = ("/var/lib/docker", "/var/snap/docker/common/var-lib-docker")
@@ -194,6 +194,8 @@ class RuntimeFiles:
         return self._podman_lists[path]
 
     def _json(self, path: str) -> Any:
+        import json  # A machine with no container is spared the import.
+
         # Some of these folders are a user's own, and a pipe in a file's place would hold us up.
         path = self._host.within_root(path.replace("\0", ""))
         if self._host.exists(path) and not os.path.isfile(self._host.path(path)):

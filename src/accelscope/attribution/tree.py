@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from accelscope.attribution.process import Stat, read_stat, strings, why_unread
 from accelscope.host.files import Host, as_text, read_bytes
 from accelscope.host.procfs import status_of
 from accelscope.model.absent import Absent
+from accelscope.model.tuples import NamedTuple
 
 _MAX_GENERATIONS = 64
 _FIRST_MOUNTS_BYTES = 1024

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import pwd
-from typing import NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
+from accelscope.model.tuples import NamedTuple
 
 
 class Account(NamedTuple):

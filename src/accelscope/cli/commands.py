@@ -8,6 +8,7 @@ from types import ModuleType
 
 from accelscope.cli.errors import WrongUsage
 from accelscope.cli.options import Parser
+from accelscope.cli.startup import resume_collecting
 
 COMMANDS = {
     "status": "each card, and who uses it (the default)",
@@ -36,6 +37,7 @@ _DEFAULT = "status"
 def run(arguments: list[str]) -> int:
     name, rest = _split(arguments)
     options = parser_for(name).parse(rest)
+    resume_collecting()
     status: int = _module(name).run(options)
     return status
 

@@ -18,6 +18,10 @@ def main(arguments: list[str] | None = None) -> int:
             import signal
 
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        if arguments is None:
+            from accelscope.cli.startup import prepare
+
+            prepare()
         from accelscope.cli.commands import run
         from accelscope.cli.output import ignore_closed_pipes
 

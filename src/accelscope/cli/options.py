@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from accelscope import __version__
 from accelscope.cli.errors import WrongUsage, warn
+from accelscope.model.tuples import NamedTuple
 from accelscope.sampling.settings import (
     DEFAULT_TIMEOUT,
     Settings,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +68,8 @@ def conclude(
     With a `document`, stdout gets that as JSON with the key `verdict`, and the line goes to
     stderr unless the command passed. A `width` breaks the line between words.
     """
+    import json  # A table is spared the import.
+
     from accelscope.model.text import inert, wrapped
 
     if document is None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.model.text import cells, inert, wrapped
+from accelscope.model.tuples import NamedTuple
 from accelscope.views.layout import LEAST_WORDS, USUAL_WIDTH, Cell, Column, Grid, Span, Terminal
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}

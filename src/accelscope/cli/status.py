@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import json
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -68,6 +67,8 @@ def _print_all(snapshots: Iterator[Snapshot], options: Options, banner: str | No
     if not options.json and options.count is None:
         _print_table(next(snapshots), options, banner)
         return
+    import json
+
     if banner:
         warn(banner)
     indent = 2 if options.count is None and sys.stdout.isatty() else None

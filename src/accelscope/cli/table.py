@@ -8,7 +8,6 @@ from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapsh
 from accelscope.model.usage import usage_by
 from accelscope.views.cells import Cells, card_labels, partitions_of, place_of
 from accelscope.views.layout import Cell, Column, Terminal
-from accelscope.views.slices import SLICE_COLUMNS, slice_cells, slices_of
 from accelscope.views.wording import claim_texts, troubles
 
 _CARD_COLUMNS = (
@@ -48,6 +47,8 @@ def status_text(
     page.table(_CARD_COLUMNS, [row for card in cards for row in _card_rows(show, *card)])
     page.gap()
     if rows := [row for card in cards for row in _slice_rows(show, *card)]:
+        from accelscope.views.slices import SLICE_COLUMNS
+
         page.table((Column("CARD"), *SLICE_COLUMNS), rows)
         page.gap()
     rows = _usage_rows(show, by, cards) if by else []
@@ -114,10 +115,16 @@ def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
 
 
 def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
-    why = card.slices
-    if isinstance(why, Absent) and why.reason in (Reason.PERMISSION, Reason.INVALID_DATA):
-        return [Note(Cell(f"The slices of card {label} could not be read", "dim", show.mark(why)))]
-    return [[Cell(label, "cyan"), *slice_cells(show, share)] for share in slices_of(card)]
+    slices = card.slices
+    if isinstance(slices, Absent) and slices.reason in (Reason.PERMISSION, Reason.INVALID_DATA):
+        return [
+            Note(Cell(f"The slices of card {label} could not be read", "dim", show.mark(slices)))
+        ]
+    if isinstance(slices, Absent) or not slices:
+        return []
+    from accelscope.views.slices import slice_cells  # A machine with no slice is spared the import.
+
+    return [[Cell(label, "cyan"), *slice_cells(show, share)] for share in slices]
 
 
 def _process_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:

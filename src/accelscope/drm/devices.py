@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, driver_name, normal_address, uevent
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 
 _CLASSES = ("/sys/class/drm", "/sys/class/accel")
 # These drive a GPU even where it has no render node. Any other such device only shows a picture.

@@ -114,7 +114,13 @@ class Host:
             if not rest:
                 return done if self.exists(done) else path
             step = os.path.normpath(f"{done}/{rest.pop()}").rstrip("/")
-            if (target := self.link(step) if step else None) is None:
+            try:
+                target = os.readlink(self.root + step) if step else None
+            except FileNotFoundError:
+                return path
+            except OSError:  # It is no link.
+                target = None
+            if target is None:
                 done = step
             else:
                 done = "" if target.startswith("/") else done

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import NamedTuple
 
 from accelscope.host.files import Host, as_text, read_bytes
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import warning
 from accelscope.model.snapshot import HealthIssue
+from accelscope.model.tuples import NamedTuple
 
 DEVICES = "/sys/bus/pci/devices"
 _NAME_TABLES = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids")
@@ -119,11 +119,13 @@ def upstream_port(host: Host, folder: str) -> str | None:
     AMD's cards from Vega on and Intel's discrete cards have a switch. The GPU's link then ends
     inside the card, and the link to the slot is this port's.
     """
+    if (maker := host.integer(f"{folder}/vendor")) not in (_ATI, _INTEL):
+        return None
     down = host.resolve(folder).removeprefix(host.root).rpartition("/")[0]
     up = down.rpartition("/")[0]
     if not all(normal_address(port.rpartition("/")[2]) for port in (down, up)):
         return None
-    maker, down_maker, up_maker = (host.integer(f"{each}/vendor") for each in (folder, down, up))
+    down_maker, up_maker = (host.integer(f"{each}/vendor") for each in (down, up))
     if maker == _ATI and up_maker in (_ATI, _AMD):
         # The switches in AMD's chipsets have the other vendor id, which Vega 10's shares.
         is_vega_10 = down_maker == _AMD and host.integer(f"{down}/device") == _VEGA_10_PORT

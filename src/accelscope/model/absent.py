@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
+
+from accelscope.model.frozen import frozen
 
 
 class Reason(str, Enum):
@@ -36,7 +37,7 @@ class Reason(str, Enum):
 NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Absent:
     """Has no arithmetic, `__int__` or `__bool__`, so that mypy refuses it as a number."""
 

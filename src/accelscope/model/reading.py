@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from accelscope.model.absent import Absent
+from accelscope.model.tuples import NamedTuple
 
 # Keyed by the field names of Accelerator. A figure that is left out is `unsupported`.
 Figures = dict[str, Any]

@@ -6,11 +6,12 @@ import ctypes
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import LOADED_FROM, PENDING, Answers, code_text
+from accelscope.model.tuples import NamedTuple
 from accelscope.native.locate import candidates, is_stub, loader_paths
 
 S = TypeVar("S", bound=ctypes.Structure)

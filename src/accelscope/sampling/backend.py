@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import time
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus, PciDevice
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, Figures, unread
 from accelscope.model.snapshot import Backend, BackendState
+from accelscope.model.tuples import NamedTuple
 from accelscope.sampling.settings import Settings
 from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, JETSON_MODULE, Vendor
 from accelscope.vendors.presence import Presence, drm_presence, unbound_cards, vendor_presence

@@ -76,7 +76,7 @@ class Sampler:
     def sample(self, baseline_seconds: float | None = None) -> Snapshot:
         """Waits for every card. With `baseline_seconds`, it reads twice where a rate needs it."""
         began = self._ask(self._longest_wait, self._short_wait)
-        self._listen()
+        self._listen(gather=_GATHER_SECONDS)
         if baseline_seconds is not None:
             self._read_again_for_rates(baseline_seconds, self._longest_wait)
         return self._snapshot(Freshness(began, Reason.TIMED_OUT))

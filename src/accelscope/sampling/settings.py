@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
 
+from accelscope.model.tuples import NamedTuple
 from accelscope.workers import starting
 
 DEFAULT_TIMEOUT = starting.DEFAULT_TIMEOUT

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from accelscope.drm.devices import DrmDevice, discover
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus, PciDevice, asleep, device_at
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 from accelscope.native.locate import why_missing
 from accelscope.vendors.catalog import JETSON_MODULE, NVIDIA, VENDORS, Vendor
 from accelscope.vendors.jetson.device import find_gpu

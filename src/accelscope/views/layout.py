@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from accelscope.model.text import cells, cut, inert
+from accelscope.model.tuples import NamedTuple
 from accelscope.views.charts import sparkline
 
 USUAL_WIDTH = 80

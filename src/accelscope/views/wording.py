@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from accelscope.model.absent import Absent
 from accelscope.model.health import FAULT, issues_of
 from accelscope.model.snapshot import Accelerator, HealthIssue, Owner, Process, Slice
+from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import VENDORS
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")

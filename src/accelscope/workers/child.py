@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import pickle
 import resource
 import select
 import signal
@@ -139,7 +140,7 @@ class _Worker:
         self._answers.flush()
         self._send(messages.Listed(cards))
 
-    def _read(self, card: str, this_round: Round, baseline: Any) -> None:
+    def _read(self, card: str, this_round: Round, baseline: bytes | None) -> None:
         driver = self._driver
         assert driver is not None
         began = time.monotonic()
@@ -148,13 +149,16 @@ class _Worker:
         request = CardRequest(
             card,
             this_round,
-            baseline,
+            None if baseline is None else pickle.loads(baseline),
             answers,
             lambda identity: self._send(messages.Identified(card, identity)),
         )
         reading = _guarded(lambda: driver.read(request))
         if isinstance(reading, Absent):
             reading = unread(reading)
+        if reading.baseline is not None:
+            # The parent only keeps it. As bytes, it needs no import of the vendor's classes there.
+            reading = reading._replace(baseline=pickle.dumps(reading.baseline))
         answers.flush()
         self._send(messages.Result(card, reading, began, time.monotonic(), time.time()))
 

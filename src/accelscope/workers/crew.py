@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, Round
+from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import START_CALLS
 from accelscope.workers import messages
 from accelscope.workers.jobs import Card, Job

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import (
@@ -104,7 +103,7 @@ class Card(Job):
         self.position = 0  # In the driver's list.
         self.identity: Figures = {}
         self._said: Figures = {}  # In the reading that is under way.
-        self.baseline: Any = None
+        self.baseline: bytes | None = None
         self.result: Result | None = None
         self.alone = False  # Read in a worker of its own, where it can harm no other card.
         self.own_worker: Worker | None = None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import pickle
-from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.model.reading import Answers, CardReading, Figures, Round
+from accelscope.model.tuples import NamedTuple
 
 _HEADER = 4
 
@@ -17,7 +17,7 @@ class List(NamedTuple):
 
 class Read(NamedTuple):
     round: Round
-    baselines: dict[str, Any]
+    baselines: dict[str, bytes | None]  # Each as the worker pickled it.
 
 
 class Opened(NamedTuple):

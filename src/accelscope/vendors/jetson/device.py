@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.tuples import NamedTuple
 
 _DEVFREQ = "/sys/class/devfreq"
 _THOR_CLOCK = f"{_DEVFREQ}/gpu-gpc-0"

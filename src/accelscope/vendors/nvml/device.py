@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from accelscope.host.files import Host
 from accelscope.model.plan import Card, NotOffered
+from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.nvml.dialect import Dialect
 from accelscope.vendors.nvml.driver import open_nvml
 from accelscope.vendors.nvml.mig import mig_mode

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, Figures
+from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Calls, Failure
 from accelscope.native.lists import fill_rows
 from accelscope.vendors.catalog import Vendor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
@@ -13,6 +13,7 @@ from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import health_report
 from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.model.snapshot import Activity, ErrorEvent
+from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Failure, load
 from accelscope.vendors.catalog import NVIDIA, VENDORS
 from accelscope.vendors.nvml import abi

@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from ctypes import byref, c_uint
-from typing import NamedTuple
 
 from accelscope.model.absent import NOT_OFFERED, Absent
 from accelscope.model.health import ecc_issues, fault, health_report, warning, with_issues
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import HealthIssue
+from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ctypes import byref, c_uint
-from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Partition
+from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle
 from accelscope.vendors.nvml.figures import MEMORY_FIGURES, memory_figures

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ctypes import Structure, byref
-from typing import Any, NamedTuple
+from typing import Any
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, Figures, ProcessReading
+from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Failure
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle

@@ -9,9 +9,10 @@ from __future__ import annotations
 import time
 from collections.abc import Collection
 from ctypes import addressof, byref, c_uint, c_ulonglong
-from typing import Any, NamedTuple
+from typing import Any
 
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Failure
 from accelscope.native.lists import fill_rows
 from accelscope.vendors.nvml import abi

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import HealthIssue
+from accelscope.model.tuples import NamedTuple
 
 # An event has no end of its own, so it is a fault for at least this long.
 HOLD_SECONDS = 600

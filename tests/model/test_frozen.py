@@ -1,0 +1,66 @@
+"""The quick forms of `dataclass` and `NamedTuple` behave as the standard library's do."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from accelscope.model.frozen import frozen
+from accelscope.model.tuples import NamedTuple
+
+
+@frozen
+class Point:
+    x: int
+    y: str = "up"
+
+
+class Pair(NamedTuple):
+    """Two things."""
+
+    left: int
+    right: int = 2
+
+    @property
+    def total(self) -> int:
+        return self.left + self.right
+
+
+def test_a_frozen_class_is_a_dataclass():
+    point = Point(1)
+    assert dataclasses.asdict(dataclasses.replace(point, x=2)) == {"x": 2, "y": "up"}
+    assert repr(point) == "Point(x=1, y='up')"
+    assert point == Point(x=1, y="up") == copy.deepcopy(point) == pickle.loads(pickle.dumps(point))
+    assert point != Point(2) and point != (1, "up")
+    assert len({point, Point(1), Point(2)}) == 2
+    assert not hasattr(point, "__dict__")
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        point.x = 2
+
+
+@pytest.mark.parametrize(
+    ("values", "named"), [((), {}), ((1, "a", 3), {}), ((1,), {"x": 1}), ((1,), {"z": 1})]
+)
+def test_a_frozen_class_refuses_wrong_arguments(values, named):
+    with pytest.raises(TypeError):
+        Point(*values, **named)
+
+
+def test_a_named_tuple_keeps_its_defaults_and_methods():
+    pair = pickle.loads(pickle.dumps(Pair(1)))
+    assert (type(pair), pair, pair.total, Pair.__doc__) == (Pair, (1, 2), 3, "Two things.")
+    assert pair._replace(right=5).total == 6
+
+
+def test_the_deferred_imports_of_dataclasses_work_when_they_are_needed():
+    code = (
+        "from accelscope.cli.startup import prepare; prepare(); import dataclasses, inspect;"
+        "made = dataclasses.make_dataclass('Made', ['x']);"
+        "print(inspect.__file__.endswith('inspect.py'), dataclasses.asdict(made({1})))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True {'x': {1}}\n"
