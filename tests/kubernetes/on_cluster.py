@@ -477,7 +477,8 @@ def test_the_chart_can_run_the_agent_alone_with_the_kubelets_list_of_pods():
 
 
 def test_the_manuals_values_and_pod_are_taken_by_the_api_server():
-    blocks = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text())
+    guide = (ROOT / "docs/guides/kubernetes.md").read_text()
+    blocks = re.findall(r"(?s)```yaml\n(.*?)```", guide)
     values, pod = (yaml.safe_load(textwrap.dedent(block)) for block in blocks)
     rendered = helm("template", **values | {"podMonitor": {"enabled": False}})
     for text in (rendered, json.dumps(pod)):
