@@ -172,8 +172,8 @@ def reread(name, change):
 
 
 @pytest.mark.parametrize("name", sorted(set(SIMULATED) - {"mthreads-gmi"}))
-def test_line_ends_and_a_byte_order_mark_change_nothing(name):
-    assert reread(name, lambda _, text: "\ufeff" + text.replace("\n", "\r\n")) == printed(name)[1]
+def test_line_ends_change_nothing(name):
+    assert reread(name, lambda _, text: text.replace("\n", "\r\n")) == printed(name)[1]
 
 
 @pytest.mark.parametrize("name", TOOLS)

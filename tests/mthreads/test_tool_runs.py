@@ -7,8 +7,7 @@ import pytest
 
 import accelscope
 from accelscope.model.reading import CardRequest, Round
-from accelscope.vendors.mthreads import command
-from accelscope.vendors.mthreads.runs import ToolRuns
+from accelscope.vendors.mthreads.runs import Leftover, ToolRuns, _start_time
 from support import GIB, backend, cards, eventually, is_running, read, series, started, why
 
 BUSY = {"processes": [{"sm_percent": 30}]}
@@ -142,7 +141,7 @@ def test_no_worker_starts_it_while_an_earlier_one_cannot_be_killed(simulate, bec
     machine, tool_runs = become(machine_of(simulate, {})), ToolRuns()
     # No test can put a process into uninterruptible sleep, so a living one stands in for it.
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
-        stuck = command.Leftover(process.pid, command._start_time(process.pid))
+        stuck = Leftover(process.pid, _start_time(process.pid))
         assert f"pid {process.pid}" in overview(tool_runs, 1, 60, stuck).detail
         assert runs(machine) == []
     overview(tool_runs, 2, 60, stuck)

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from accelscope.host.children import start_tied
+from accelscope.host.children import run_tool, start_tied
+from accelscope.model.absent import Reason
 
 
 @pytest.fixture
@@ -48,3 +49,22 @@ def test_a_file_that_cannot_be_run_raises_its_own_error(lifeline, tmp_path):
     (tmp_path / "tool").touch()
     with pytest.raises(PermissionError):
         start_tied([f"{tmp_path}/tool"], {}, lifeline[0])
+
+
+@pytest.mark.parametrize(
+    ("script", "reason", "detail"),
+    [
+        ("echo; echo no card >&2; exit 9", Reason.DRIVER_ERROR, "exited with status 9: no card"),
+        ("exit 127", Reason.NO_LIBRARY, "exited with status 127"),
+        ("kill -KILL $$", Reason.CRASHED, "died of signal 9 (Killed)"),
+        ("yes", Reason.INVALID_DATA, "printed more than 4 MiB"),
+    ],
+)
+def test_a_tools_failure_has_its_own_reason(script, reason, detail):
+    failure = run_tool(["/bin/sh", "-c", script], {"PATH": "/usr/bin:/bin"}, 60).failure
+    assert (failure.reason, failure.detail) == (reason, detail)
+
+
+def test_a_byte_order_mark_is_no_part_of_a_tools_output():
+    ran = run_tool(["/bin/sh", "-c", r"printf '\357\273\277{}'"], {}, 60)
+    assert (ran.output, ran.failure) == ("{}", None)

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from accelscope.agent.access import LISTENING_ON
 from accelscope.crosscheck.bench import PAUSE_SECONDS
-from accelscope.crosscheck.children import child
-from accelscope.host.children import drain, python_command
+from accelscope.host.children import drain, python_command, tied_child
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.decode import decode_snapshot
@@ -64,7 +63,7 @@ def own_agent(settings: Settings) -> Iterator[Agent | Absent]:
     plain = {name: text for name, text in os.environ.items() if not name.startswith("ACCELSCOPE_")}
     with contextlib.ExitStack() as running:
         try:
-            _, pipes = running.enter_context(child(command, plain, token.encode()))
+            _, pipes = running.enter_context(tied_child(command, plain, token.encode()))
         except OSError as error:
             said = str(error.strerror).encode()
         else:

@@ -7,10 +7,9 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 
-from accelscope.crosscheck.children import child
 from accelscope.crosscheck.redaction import WORKLOAD_FAILED
 from accelscope.crosscheck.workloads import Workload, Workloads
-from accelscope.host.children import drain
+from accelscope.host.children import drain, tied_child
 from accelscope.host.files import as_text
 from accelscope.probe.session import Probe, ProbeError
 
@@ -51,7 +50,7 @@ class Commands:
         loop = ["/bin/sh", "-c", _AGAIN_AND_AGAIN.format(command=shlex.quote(command))]
         self._refusals: dict[Probe, str] = {}
         self._loops = {
-            each.probe: workloads.enter_context(child(loop, os.environ | each.settings))
+            each.probe: workloads.enter_context(tied_child(loop, os.environ | each.settings))
             for each in workloads.running
         }
 

@@ -12,7 +12,7 @@ from accelscope.crosscheck.cards import judge
 from accelscope.crosscheck.evidence import DOCUMENT, FORMAT, OUTPUTS, RECORDING, VERSION
 from accelscope.crosscheck.rows import AGREES, VERDICTS, CrosscheckError, Finding, Row
 from accelscope.crosscheck.weighing import settled
-from accelscope.host.files import as_text, read_bytes
+from accelscope.host.files import read_bytes
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
 from accelscope.sampling.recording import RecordingError, open_recording
@@ -87,5 +87,7 @@ def _judged(folder: Path, document: Mapping[str, Any], readings: list[Snapshot])
 
 
 def _answer(folder: Path, run: Mapping[str, Any]) -> str | Absent:
-    text = as_text(read_bytes(str(folder / OUTPUTS / Path(run["output"]).name)))
+    text = read_bytes(str(folder / OUTPUTS / Path(run["output"]).name)).decode(
+        "utf-8-sig", "replace"
+    )
     return text if run["failure"] is None else Absent(Reason.DRIVER_ERROR, run["failure"])

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import shutil
-import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from accelscope.crosscheck.children import child
-from accelscope.host.children import MAX_OUTPUT_BYTES, describe_exit, drain
-from accelscope.host.files import as_text
+from accelscope.host.children import (
+    LOADER_FAILED,
+    find_tool,
+    run_tool,
+)
 from accelscope.model.absent import Absent, Reason
 from accelscope.native.locate import candidates
 from accelscope.query import real_tool
@@ -22,8 +20,6 @@ from accelscope.vendors.smi.listing import Listing, Tool
 
 _PLAIN = {"LC_ALL": "C", "LANG": "C", "LANGUAGE": "C", "NO_COLOR": "1", "TERM": "dumb"}
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
-_LOADER_FAILED = 127
-_KEPT_OF_A_FLOOD = 1 << 16
 _OUR_VERSION = re.compile(r"accelscope [0-9]")
 _OURSELVES = Absent(Reason.UNSUPPORTED, "it is accelscope itself, under that name")
 
@@ -80,7 +76,7 @@ class Runner:
         if isinstance(path := self._path, Absent):
             return path
         run, status = self._run(path, arguments, self._environment)
-        if status == _LOADER_FAILED and self._libraries:
+        if status == LOADER_FAILED and self._libraries:
             self._environment = self._with_libraries()
             run, status = self._run(path, arguments, self._environment)
         self.runs.append(run)
@@ -94,27 +90,14 @@ class Runner:
     def _run(
         self, path: str, arguments: tuple[str, ...], environment: Mapping[str, str]
     ) -> tuple[Run, int | None]:
-        deadline, status = time.monotonic() + self._seconds, None
         try:
-            with child([path, *arguments], environment) as (process, pipes):
-                output, errors = drain(pipes, deadline, self._has_said_enough)
-                is_flood = len(output) + len(errors) > MAX_OUTPUT_BYTES
-                if not (is_flood or self._has_said_enough(output)):
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        status = process.wait(max(deadline - time.monotonic(), 0))
+            ran = run_tool([path, *arguments], environment, self._seconds, self._has_said_enough)
         except OSError as error:
             return Run(self.tool.name, arguments, "", "", f"cannot start: {error.strerror}"), None
-        failure = None
-        if is_flood:
-            output, errors = output[:_KEPT_OF_A_FLOOD], errors[:_KEPT_OF_A_FLOOD]
-            failure = f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
-        elif status is None and not self._has_said_enough(output):
-            failure = f"it did not answer in {self._seconds:g} s"
-        elif status:
-            failure = f"it {describe_exit(status, as_text(errors.strip() or output))}"
-        if failure and status is None:
+        failure = f"it {ran.failure.detail}" if ran.failure else None
+        if failure and ran.status is None:
             self._path = Absent(Reason.TIMED_OUT, failure)
-        return Run(self.tool.name, arguments, as_text(output), as_text(errors), failure), status
+        return Run(self.tool.name, arguments, ran.output, ran.errors, failure), ran.status
 
     def _has_said_enough(self, output: bytes | bytearray) -> bool:
         mark, times = self.tool.stop_after or ("", 0)
@@ -122,13 +105,8 @@ class Runner:
 
 
 def _find(tool: Tool) -> str | Absent:
-    # A relative entry would run whatever lies in the working folder.
-    folders = [entry for entry in os.get_exec_path() if os.path.isabs(entry)]
-    usual = [os.path.dirname(path) for path in candidates(["."], tool.directories)[1:]]
-    usual += _USUAL_FOLDERS
-    search = os.pathsep.join([*folders, *usual])
-    # One that may not be run is worth a refusal with its own reason.
-    found = shutil.which(tool.name, path=search) or shutil.which(tool.name, os.F_OK, search)
-    if found and tool.name == real_tool.NAME and real_tool.is_ours(found):
+    own = [os.path.dirname(path) for path in candidates(["."], tool.directories)[1:]]
+    found = find_tool(tool.name, [*own, *_USUAL_FOLDERS])
+    if isinstance(found, str) and tool.name == real_tool.NAME and real_tool.is_ours(found):
         return next((path for path, _ in real_tool.candidates()), _OURSELVES)
-    return found or Absent(Reason.NO_LIBRARY, f"it is not on PATH, or in {', '.join(usual)}")
+    return found

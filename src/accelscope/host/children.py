@@ -7,14 +7,21 @@ import errno
 import fcntl
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from accelscope.model.absent import Absent, Reason
 
 MAX_OUTPUT_BYTES = 4 << 20
+LOADER_FAILED = 127  # The exit status of a program that lacks a shared library.
 EXITED_WITH = "exited with status "
+_KEPT_OF_A_FLOOD = 1 << 16
+_DYING_SECONDS = 0.1  # A process that is stuck in a driver cannot be reaped, so the wait is short.
 # Runs the command once a line arrives. If we die first, the input ends and nothing is run.
 _AFTER_A_LINE = ("/bin/sh", "-c", 'read -r _ && exec "$0" "$@"')
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -110,3 +117,84 @@ def describe_exit(status: int, said: str = "") -> str:
         return f"died of signal {-status} ({signal.strsignal(-status)})"
     first = said.strip().partition("\n")[0][:200].strip()
     return f"{EXITED_WITH}{status}" + (f": {first}" if first else "")
+
+
+@contextlib.contextmanager
+def tied_child(
+    command: Sequence[str], environment: Mapping[str, str], given: bytes = b""
+) -> Iterator[tuple[subprocess.Popen[bytes], list[int]]]:
+    """Starts a program with `given` as its input, and kills its session when the block ends.
+
+    Yields the process, and the pipes of its output and errors. Raises OSError if it cannot start.
+    """
+    with contextlib.ExitStack() as cleanup:
+        lifeline = os.pipe()
+        for end in lifeline:
+            cleanup.callback(os.close, end)
+        process = start_tied(command, environment, lifeline[0])
+        assert process.stdin and process.stdout and process.stderr
+        pipes = [cleanup.enter_context(pipe).fileno() for pipe in (process.stdout, process.stderr)]
+        cleanup.callback(_kill_session, process)
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(given)
+        yield process, pipes
+
+
+def _kill_session(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:  # Until it is reaped, no other process can have its pid.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_DYING_SECONDS)
+
+
+class ToolRun(NamedTuple):
+    """What a vendor's tool printed, and how it ended."""
+
+    output: str
+    errors: str
+    status: int | None  # None if the tool was killed.
+    failure: Absent | None  # Its detail lacks a subject, as in "did not answer in 3 s".
+    stuck_pid: int | None  # Set if the tool was still there shortly after it was killed.
+
+
+def find_tool(name: str, folders: Sequence[str]) -> str | Absent:
+    """Searches PATH and then `folders` for a program."""
+    # A relative entry would run whatever lies in the working folder.
+    search = os.pathsep.join([*filter(os.path.isabs, os.get_exec_path()), *folders])
+    # A file that may not be run is returned too, so that running it gives the true reason.
+    found = shutil.which(name, path=search) or shutil.which(name, os.F_OK, search)
+    missing = f"{name} was not found on PATH or in {', '.join(folders)}"
+    return found or Absent(Reason.NO_LIBRARY, missing)
+
+
+def run_tool(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    timeout: float,
+    is_enough: Callable[[bytes | bytearray], bool] = lambda output: False,
+) -> ToolRun:
+    """Runs a tool until it exits, times out, or prints too much. Raises OSError if it cannot start.
+
+    A tool that never exits by itself is killed, without a failure, once its output `is_enough`.
+    """
+    deadline, status = time.monotonic() + timeout, None
+    with tied_child(command, environment) as (process, pipes):
+        printed = drain(pipes, deadline, is_enough)
+        is_flood, is_done = sum(map(len, printed)) > MAX_OUTPUT_BYTES, is_enough(printed[0])
+        if not (is_flood or is_done):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = process.wait(max(deadline - time.monotonic(), 0))
+    kept = _KEPT_OF_A_FLOOD if is_flood else None
+    output, errors = (content[:kept].decode("utf-8-sig", "replace") for content in printed)
+    failure = None
+    if is_flood:
+        failure = Absent(Reason.INVALID_DATA, f"printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
+    elif status is None and not is_done:
+        failure = Absent(Reason.TIMED_OUT, f"did not answer in {timeout:g} s")
+    elif status:
+        reason = Reason.NO_LIBRARY if status == LOADER_FAILED else Reason.DRIVER_ERROR
+        how = describe_exit(status, errors.strip() or output)
+        failure = Absent(Reason.CRASHED if status < 0 else reason, how)
+    stuck_pid = process.pid if process.returncode is None else None
+    return ToolRun(output, errors, status, failure, stuck_pid)

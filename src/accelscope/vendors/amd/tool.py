@@ -87,7 +87,7 @@ def _by_card(ask: Ask, *arguments: str) -> dict[str, dict[str, Any]] | Absent:
     lines = lines_of(text)  # A warning about groups may come first.
     start = next((at for at, line in enumerate(lines) if line.startswith(("[", "{"))), 0)
     try:
-        document = json.loads("\n".join(text.split("\n")[start:]).removeprefix("\ufeff"))
+        document = json.loads("\n".join(text.split("\n")[start:]))
     except (ValueError, RecursionError):
         return not_understood(f"`{arguments[0]}` gave no JSON")
     entries = document.get("gpu_data", [document]) if isinstance(document, dict) else document

@@ -55,7 +55,6 @@ def read(ask: Ask, addresses: Sequence[str]) -> Listing:
 def _last_sample(text: str) -> dict[str, Any] | Absent:
     """The last one is cut where the tool was stopped. The first covers next to no time."""
     decoder, at, last = json.JSONDecoder(strict=False), 0, None
-    text = text.removeprefix("\ufeff")
     while between := _BETWEEN_SAMPLES.match(text, at):
         try:
             sample, at = decoder.raw_decode(text, between.end())

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
+from typing import NamedTuple
 
+from accelscope.host.children import find_tool, run_tool
+from accelscope.host.files import Host, why_failed
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, CardRequest
-from accelscope.vendors.mthreads import command, tool
-from accelscope.vendors.mthreads.command import Leftover
+from accelscope.vendors.mthreads import tool
 
 # Shares of the time that the parent gives a card. It takes silence for half of it as a stall.
 _TOOL_SHARE = 0.6
@@ -20,6 +23,16 @@ _HEARTBEAT_SHARE = 0.1
 _PACES = 1.5
 _LEAST_WAIT_SECONDS = 1.0
 _WAIT_AFTER_A_HANG_SECONDS = 0.1
+
+
+class Leftover(NamedTuple):
+    """A killed process that did not go at once, as one inside a hung driver does not."""
+
+    pid: int
+    started: str
+
+    def still_runs(self) -> bool:
+        return _start_time(self.pid) == self.started
 
 
 class _Run:
@@ -82,8 +95,24 @@ class ToolRuns:
         if self.leftover and self.leftover.still_runs():
             detail = f"an earlier {tool.NAME} (pid {self.leftover.pid}) is stuck in the kernel"
             return Absent(Reason.TIMED_OUT, detail)
-        path = command.find(tool.NAME)
+        path = find_tool(tool.NAME, ["/usr/bin"])
         if isinstance(path, Absent):
             return path
-        printed, self.leftover = command.run(path, seconds)
-        return printed if isinstance(printed, Absent) else tool.parse(printed)
+        self.leftover = None
+        try:
+            ran = run_tool([path], os.environ | {"LC_ALL": "C"}, seconds)
+        except OSError as error:
+            return why_failed(path, error, "run as a user who may execute it")
+        # `subprocess` reaps a stuck process when it next starts one.
+        if ran.stuck_pid and (started := _start_time(ran.stuck_pid)):
+            self.leftover = Leftover(ran.stuck_pid, started)
+        if ran.failure:
+            return Absent(ran.failure.reason, f"{path} {ran.failure.detail}")
+        return tool.parse(ran.output)
+
+
+def _start_time(pid: int) -> str | None:
+    """None once it has ended. The pid is of our own namespace, so the host root does not apply."""
+    stat = Host().text(f"/proc/{pid}/stat")
+    fields = [] if isinstance(stat, Absent) else stat.rpartition(")")[2].split()
+    return fields[19] if len(fields) > 19 and fields[0] not in "ZX" else None

@@ -18,7 +18,7 @@ _NO_FIGURE = re.compile(
 
 def lines_of(text: str) -> list[str]:
     """Line N of the output is at N - 1. Only a line feed ends a line: a name may hold others."""
-    plain = _COLOURS.sub("", text.removeprefix("\ufeff"))
+    plain = _COLOURS.sub("", text)
     return [line[:_LONGEST_LINE].strip() for line in plain.split("\n")]
 
 
