@@ -49,7 +49,7 @@ def _figures(model: type, prefix: str, but: tuple[str, ...], labels: str = "") -
             continue
         unit, base, power = next((u for u in _BASE_UNITS if name.endswith(u[0])), ("", "", 0))
         metric = prefix + name.removesuffix(unit) + base
-        text = meaning["meaning"].replace("pass 100", "pass 1") if power else meaning["meaning"]
+        text = meaning["meaning"]
         if is_list:
             text = f"The number of {name.replace('_', ' ')}"
         if meaning["possible"] is COUNT or name.endswith("_joules"):

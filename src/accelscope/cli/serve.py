@@ -182,9 +182,9 @@ def _marked(narrowed: Snapshot, whole: Snapshot) -> Snapshot:
 
 
 def _greeting(options: Options, listener: socket.socket, recording: Recording | None) -> list[str]:
-    from accelscope.agent.access import is_loopback, url_of
+    from accelscope.agent.access import LISTENING_ON, is_loopback, url_of
 
-    lines = [f"listening on {url_of(listener, options.tls_cert is not None)}"]
+    lines = [LISTENING_ON + url_of(listener, options.tls_cert is not None)]
     if not is_loopback(listener):
         if options.token_file is None:
             lines.append("whoever reaches this port sees who uses the cards; see --token-file")

@@ -216,15 +216,19 @@ class Accelerator:
     )
     performance_state: int | Absent = figure("From 0, the fastest, to 15", (0, 15))
     throttle_reasons: tuple[str, ...] | Absent = figure("What holds the clocks down now")
-    fan_percent: float | Absent = figure("The intended fan speed, which may pass 100", (0, 200))
+    fan_percent: float | Absent = figure(
+        "The intended fan speed, which may exceed the nominal maximum", (0, 200)
+    )
     fan_rpm: int | Absent = figure("The fan's speed", (0, 50_000))
     pcie_generation: int | Absent = figure("The link's generation now", (1, 10))
     pcie_generation_max: int | Absent = figure("The link's highest generation", (1, 10))
     pcie_width_lanes: int | Absent = figure("The link's width now", (1, 32))
     pcie_width_max_lanes: int | Absent = figure("The link's greatest width", (1, 32))
-    pcie_receive_bytes_per_second: int | Absent = figure("Traffic to the card (slow)", (0, 2**41))
+    pcie_receive_bytes_per_second: int | Absent = figure(
+        "Traffic to the card", (0, 2**41), slow=True
+    )
     pcie_transmit_bytes_per_second: int | Absent = figure(
-        "Traffic from the card (slow)", (0, 2**41)
+        "Traffic from the card", (0, 2**41), slow=True
     )
     ecc_corrected_errors: int | Absent = figure("Corrected errors since the driver loaded", COUNT)
     ecc_uncorrected_errors: int | Absent = figure(

@@ -19,7 +19,7 @@ def declared_fields(model: type, holder: str) -> Iterator[Field]:
         if shapes(model)[declared.name].kind in (str, int, float, bool, tuple[str, ...]):
             meaning = declared.metadata["meaning"]
             read = attrgetter(f"{holder}.{declared.name}")
-            yield Field(declared.name, meaning, read, _plain, is_slow=meaning.endswith("(slow)"))
+            yield Field(declared.name, meaning, read, _plain, is_slow=declared.metadata["slow"])
         elif declared.name == "activity":
             for part in fields(Activity):
                 meaning = f"{part.metadata['meaning']}, in a loop"
