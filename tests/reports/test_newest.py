@@ -135,3 +135,11 @@ def test_only_a_later_run_clears_a_failure(tmp_path, trust):
     assert ranked(tmp_path, trust) == []
     write_run(tmp_path / "c", probed_at=LATER)
     assert ranked(tmp_path, trust) == [("gpu-7", 6)]
+
+
+@pytest.mark.parametrize("damage", ["both empty", "box empty and card deleted"])
+def test_an_emptied_run_in_a_folder_that_names_no_host_may_be_any_hosts(tmp_path, trust, damage):
+    write_run(tmp_path / "january", chosen=[FIRST])
+    (path,) = write_run(tmp_path / "june", chosen=[FIRST], probed_at=LATER)
+    DAMAGE[damage](path, tmp_path / "june/box.json")
+    assert ranked(tmp_path, trust) == [] and "newer_unverified" in reasons(tmp_path, trust)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class _Claim(NamedTuple):
     address: str | None
     serial: str | None
     uuid: str | None
+    may_be_of_any_host: bool = False
 
 
 class LaterRuns:
@@ -51,15 +52,16 @@ class LaterRuns:
         # A folder's box, or failing that any of its cards, dates the files that cannot be read.
         readable = sorted((each for each in reports if each.kind), key=lambda r: r.kind == "box")
         beside = {folder_of(each.path): each for each in readable}
-        self._claims = [
-            _claim(report, report.box or beside.get(folder_of(report.path)))
-            for report in reports
-            if report.problems and report.kind != "box"
-        ]
         self._boxes: dict[str | None, list[Report]] = {}
         for box in reports:
             if box.kind == "box":
                 self._boxes.setdefault(host_of(box)["hostname"], []).append(box)
+        claims = [
+            _claim(report, report.box or beside.get(folder_of(report.path)))
+            for report in reports
+            if report.problems and report.kind != "box"
+        ]
+        self._claims = _with_hosts_narrowed(claims, self._boxes)
         self._missing = {
             (run_of(gap.box), gap.bus_address.lower()): gap
             for gap in verification.unreported
@@ -112,6 +114,21 @@ def _claim(report: Report, neighbour: Report | None) -> _Claim:
     )
 
 
+def _with_hosts_narrowed(
+    claims: list[_Claim], boxes: Mapping[str | None, list[Report]]
+) -> list[_Claim]:
+    """Marks the files that nothing ties to a host: not their text, their folder or its files."""
+    placed = {out_folder_of(box.path) for own in boxes.values() for box in own}
+    placed |= {out_folder_of(c.report.path) for c in claims if c.hostname or c.serial or c.uuid}
+    return [
+        claim._replace(
+            may_be_of_any_host=out_folder_of(claim.report.path) not in placed
+            and boxes.keys().isdisjoint(folder_of(claim.report.path).parts)
+        )
+        for claim in claims
+    ]
+
+
 def _is_of(claim: _Claim, card: Card) -> bool:
     serial, uuid, path = real_mark(card.serial), real_mark(card.uuid), claim.report.path
     if uuid and claim.uuid == uuid and has_universal_uuid(card):
@@ -120,7 +137,7 @@ def _is_of(claim: _Claim, card: Card) -> bool:
         is_same_host = claim.hostname == card.hostname
     else:
         is_same_host = _shares_folder(path, card) or card.hostname in folder_of(path).parts
-    if not is_same_host:
+    if not (is_same_host or claim.may_be_of_any_host):
         return serial is not None and claim.serial == serial
     name = path.name.lower()
     if name.startswith("box"):  # It no longer says which cards its run was to measure.
