@@ -8,8 +8,10 @@ import sys
 import pytest
 
 import accelscope
+from accelscope.host.claims import Claims
+from accelscope.host.files import Host
 from picking.machines import nvidia, picked, refusal, used
-from support import ACCELSCOPE, PATIENCE, environment, eventually, need, run, started, text
+from support import ACCELSCOPE, PATIENCE, cards, environment, eventually, need, run, started, text
 
 HOLD = ("--", "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES"; read _')
 INSPECT = """
@@ -79,13 +81,34 @@ def test_a_claim_lasts_where_python_has_no_pidfd(simulate):
     assert eventually(lambda: is_free(machine))
 
 
-def test_what_the_command_leaves_behind_holds_no_claim(simulate):
+@pytest.mark.parametrize("prefix", ["", "setsid"])
+def test_a_job_left_in_the_background_keeps_the_claim_and_is_named(simulate, prefix):
     machine = nvidia(simulate, {})
-    daemon = int(text(machine, "select", "--", "sh", "-c", "sleep 300 >&- 2>&- & echo $!"))
+    job = int(text(machine, "select", "--", "sh", "-c", f"{prefix} sleep 300 >&- 2>&- & echo $!"))
     try:
-        assert eventually(lambda: is_free(machine))
+        assert eventually(lambda: f"(pid {job})" in refusal(machine))
     finally:
-        os.kill(daemon, signal.SIGKILL)
+        os.kill(job, signal.SIGKILL)
+    assert eventually(lambda: is_free(machine))
+
+
+@pytest.mark.parametrize("is_pod", [False, True], ids=["container", "pod"])
+def test_a_claim_in_another_network_namespace_holds_unless_it_is_a_pods(simulate, is_pod):
+    need("unshare", root=True)
+    machine = nvidia(simulate, {})
+    command = ["unshare", "--net", *ACCELSCOPE, "select", *HOLD]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(machine), **pipes) as job:
+        assert job.stdout.readline() == b"GPU-0\n"
+        (folder := machine.root / f"proc/{job.pid}").mkdir()
+        (folder / "net").symlink_to(f"/proc/{job.pid}/net")
+        parent = "kubepods/pod0c1f7a52-93d4-4b6e-8a17-5e2d9c3b7f40" if is_pod else "docker"
+        (folder / "cgroup").write_text(f"0::/{parent}/{'a' * 64}\n")
+        assert is_free(machine) == is_pod
+        assert [each["pid"] for each in cards(machine)[0]["claims"]] == [job.pid] * (not is_pod)
+        claims = Claims(Host(str(machine.root)))
+        assert claims.take("GPU-0") == is_pod
+        claims.release()
 
 
 @pytest.mark.parametrize("wait", [(), ("--wait",)])

@@ -130,3 +130,19 @@ def test_a_file_that_is_no_slice_takes_no_room_and_is_not_overwritten(bench, con
     assert "exists" in node.run("create", "a", "--memory", "1GiB").stderr
     node.text("create", "b", "--memory", "100%")
     assert (path.read_text(), list(node.listed())) == (content, ["b"])
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["new", "old"])
+def test_a_slice_with_folders_of_its_own_is_seen_with_the_default_ones(bench, is_old):
+    node = bench(nvidia=CARDS)
+    node.text("create", "a", "--device", 0, "--memory", "100%")
+    if is_old:
+        shutil.rmtree(node.machine.root / "var/lib/accelscope/cdi-dirs")
+        node.text("reclaim")
+    del node.env["ACCELSCOPE_STATE_DIR"], node.env["ACCELSCOPE_CDI_DIR"]
+    done = node.run("create", "b", "--device", 0, "--memory", "50%")
+    assert done.returncode == 1 and "That counts a," in done.stderr
+    assert "promised to slices" in run(node.machine, "select", "--device", 0).stderr
+    node.text("release", "a")
+    assert (node.records(), node.files()) == ([], [])
+    node.text("create", "b", "--device", 0, "--memory", "50%")

@@ -124,9 +124,9 @@ def _name_the_maker(selection: Selection) -> None:
 def _run_on(selection: Selection, claims: Claims, command: list[str]) -> int:
     from accelscope.picking.launch import become, keep_while_we_live
 
-    keep_while_we_live(claims)
+    marks = keep_while_we_live(claims)
     try:
-        become(command, selection.environment)
+        become(command, {**selection.environment, **marks})
     except OSError as error:
         return _cannot_run(command[0], error.errno or errno.ENOEXEC)
 

@@ -99,6 +99,8 @@ def run(options: Options) -> int:
 
 def _create(slicer: Slicer, options: Options) -> int:
     from accelscope.cli.slice_output import created_json, created_text
+    from accelscope.sampling.slices import SliceBook
+    from accelscope.slicing.capacity import Use
     from accelscope.slicing.placement import measured_use
 
     if options.memory is None:
@@ -114,7 +116,20 @@ def _create(slicer: Slicer, options: Options) -> int:
     library = preloads.get(card.manufacturer)
     order = Order(options.name, card, size, options.cores, library, options.allow_unenforced)
     order = order._replace(use=measured_use(chosen))
-    record = slicer.plan(order) if options.dry_run else slicer.create(order)
+
+    def read_use() -> Use:
+        # A forked worker would share the card's lock, and keep it if another card hung.
+        settings = settings_of(options)._replace(manufacturers=(card.manufacturer,))
+        with Sampler(settings, book=SliceBook(Host(options.host_root), slicer.places)) as sampler:
+            cards = sampler.sample(None).accelerators
+        same = [each for each in cards if each.id == card.id]
+        # A card that has woken or gone to sleep may have another id.
+        same = same or [each for each in cards if each.bus_address == card.bus_address]
+        if len(same) != 1:
+            raise SliceError(f"{label_of(card)} can no longer be read")
+        return measured_use(same[0])
+
+    record = slicer.plan(order) if options.dry_run else slicer.create(order, read_use)
     if record.plan.unenforced:
         warn(f"a cap of {record.name} is not enforced: {record.plan.unenforced}")
     if options.json:

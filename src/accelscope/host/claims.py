@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from accelscope.host.files import Host, read_bytes, why_failed
+from accelscope.host.sockets import OUR_SOCKETS, sockets_elsewhere
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
 
-_OUR_SOCKETS, _HOSTS_SOCKETS = "/proc/self/net/unix", "/proc/1/net/unix"
+_SEARCH_SECONDS = 5.0  # A repeated reading searches all processes only this often.
+_CLAIMANT = b"\0accelscope/claimant/"
 _LISTED = b" @accelscope/claim"
 
 
@@ -38,23 +40,29 @@ class Claims:
     def descriptors(self) -> list[int]:
         return list(self._held)
 
-    def is_taken(self, card_id: str) -> bool:
-        """It does not bind, which would make the card look taken to another caller."""
+    def taken(self, card_ids: Iterable[str]) -> set[str]:
+        """Those that are claimed. It does not bind, which would make them look so to others."""
         import socket
 
-        digest = claim_digest(self._host, card_id)
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-            if probe.connect_ex(_name(card_id, digest)) != errno.ECONNREFUSED:
-                return True
-        return digest in _parse(_hosts_sockets(self._host))
+        found, elsewhere = set(), _parse(sockets_elsewhere(self._host, _LISTED))
+        for card_id in card_ids:
+            digest = claim_digest(self._host, card_id)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+                is_here = probe.connect_ex(_name(card_id, digest)) != errno.ECONNREFUSED
+            if is_here or digest in elsewhere:
+                found.add(card_id)
+        return found
 
     def take(self, card_id: str) -> bool:
         digest = claim_digest(self._host, card_id)
         try:
-            if not self._bind(_name(card_id, digest)):
+            if not _bind(_name(card_id, digest), self._held):
                 return False
-            who = (digest.encode(), os.getuid(), os.getpid(), _pid_namespace())
-            self._bind(b"\0accelscope/claimant/%s/%d/%d/%d" % who)
+            # Each network namespace has its own names. Both bind first, so one sees the other.
+            if digest in _parse(sockets_elsewhere(self._host, _LISTED)):
+                os.close(self._held.pop())
+                return False
+            _bind(_claimant_name(digest.encode(), os.getpid()), self._held)
         except OSError as error:
             raise OSError(error.errno, error.strerror, f"the claim on {card_id}") from None
         return True
@@ -63,18 +71,37 @@ class Claims:
         while self._held:
             os.close(self._held.pop())
 
-    def _bind(self, name: bytes) -> bool:
-        import socket
 
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as claim:
-            try:
-                claim.bind(name)
-            except OSError as error:
-                if error.errno == errno.EADDRINUSE:
-                    return False
-                raise
-            self._held.append(claim.detach())
-        return True
+def rename_claimant(descriptors: list[int], pid: int) -> None:
+    """Makes the claims that `descriptors` hold name another process. It updates the list."""
+    import socket
+
+    for descriptor in list(descriptors):
+        with socket.socket(fileno=os.dup(descriptor)) as held:
+            name = held.getsockname()
+        if name.startswith(_CLAIMANT):
+            digest = name.removeprefix(_CLAIMANT).partition(b"/")[0]
+            if _bind(_claimant_name(digest, pid), descriptors):
+                descriptors.remove(descriptor)
+                os.close(descriptor)
+
+
+def _bind(name: bytes, held: list[int]) -> bool:
+    import socket
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as claim:
+        try:
+            claim.bind(name)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return False
+            raise
+        held.append(claim.detach())
+    return True
+
+
+def stand_in_id(manufacturer: str, bus_address: str) -> str:
+    return f"{manufacturer}-{bus_address}"
 
 
 def claimed_ids(card: Accelerator, cards: Sequence[Accelerator]) -> list[str]:
@@ -85,15 +112,15 @@ def claimed_ids(card: Accelerator, cards: Sequence[Accelerator]) -> list[str]:
     alike = sum(other.bus_address == card.bus_address for other in cards)
     if not isinstance(card.bus_address, str) or alike > 1:
         return [card.id]
-    return list(dict.fromkeys((f"{card.manufacturer}-{card.bus_address}", card.id)))
+    return list(dict.fromkeys((stand_in_id(card.manufacturer, card.bus_address), card.id)))
 
 
 def list_claims(host: Host) -> dict[str, Claimant] | Absent:
-    """Every claim in our network namespace and in the host's, by its digest."""
+    """Every claim that we can see, by its digest. A container's may be listed a little late."""
     try:
-        return _parse(read_bytes(_OUR_SOCKETS) + _hosts_sockets(host))
+        return _parse(read_bytes(OUR_SOCKETS) + sockets_elsewhere(host, _LISTED, _SEARCH_SECONDS))
     except OSError as error:
-        return why_failed(_OUR_SOCKETS, error)
+        return why_failed(OUR_SOCKETS, error)
 
 
 def claim_digest(host: Host, card_id: str) -> str:
@@ -108,13 +135,8 @@ def _name(card_id: str, digest: str) -> bytes:
     return b"\0accelscope/claim/%s/%s" % (card_id.encode(errors="replace")[:64], digest.encode())
 
 
-def _hosts_sockets(host: Host) -> bytes:
-    """The sockets of pid 1's network namespace, if that is another than ours, as in a pod."""
-    path = host.path(_HOSTS_SOCKETS)
-    try:
-        return b"" if os.path.samefile(path, _OUR_SOCKETS) else read_bytes(path)
-    except OSError:
-        return b""
+def _claimant_name(digest: bytes, pid: int) -> bytes:
+    return _CLAIMANT + b"%s/%d/%d/%d" % (digest, os.getuid(), pid, _pid_namespace())
 
 
 def _parse(sockets: bytes) -> dict[str, Claimant]:

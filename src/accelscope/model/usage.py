@@ -11,7 +11,7 @@ from accelscope.model.figure import figure
 from accelscope.model.snapshot import NO_SOURCE, Accelerator, Partition, Process
 
 Number = TypeVar("Number", int, float)
-_LEAST_CONTEXT_BYTES = 64 << 20
+LEAST_CONTEXT_BYTES = 64 << 20
 _Row = tuple[Accelerator, Process]
 
 
@@ -70,7 +70,7 @@ def is_too_empty_for_a_process(holder: Accelerator | Partition) -> bool:
     """Whether so little memory is in use that no program, listed or hidden, computes there."""
     used = holder.memory_used_bytes
     is_shared = isinstance(holder, Accelerator) and holder.memory_kind != "dedicated"
-    return not is_shared and isinstance(used, int) and used < _LEAST_CONTEXT_BYTES
+    return not is_shared and isinstance(used, int) and used < LEAST_CONTEXT_BYTES
 
 
 def is_idle(process: Process) -> bool | Absent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import select
@@ -9,19 +10,20 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from accelscope.attribution.process import read_stat
-
-if TYPE_CHECKING:
-    from accelscope.host.claims import Claims
 from accelscope.host.children import python_command
+from accelscope.host.claims import Claims, rename_claimant
 from accelscope.host.environment import callers_environment
-from accelscope.host.files import Host
+from accelscope.host.files import Host, read_bytes
 from accelscope.model.absent import Absent
 
 _POLL_SECONDS = 0.05
+_EXEC_SECONDS = 0.005
+_MOST_PASSES = 8
 _READY = b"!"
+_MARKS = "ACCELSCOPE_CLAIM_MARKS"
 
 
 def become(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
@@ -31,22 +33,23 @@ def become(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
     os.execvpe(command[0], list(command), {**callers_environment(), **settings})
 
 
-def keep_while_we_live(claims: Claims) -> None:
-    """Moves the claims to a keeper, which ends when this process does, however it ends.
+def keep_while_we_live(claims: Claims) -> dict[str, str]:
+    """Moves the claims to a keeper, which ends when this process and all that it starts have.
 
-    Held by the command itself, they would end if it closed its files, as sudo and ssh do, and
-    would outlast it in any daemon that it left behind.
+    Returns the variable by which the keeper knows those processes. Held by the command itself,
+    the claims would end if it closed its files, as sudo and ssh do.
     """
-    pid = os.getpid()
+    pid, mark = os.getpid(), os.urandom(8).hex()
     ending = _descriptor_of(pid)
     started = _start_of(pid)
     if ending is None and started is None:  # Nothing could tell a keeper when to go.
         for descriptor in claims.descriptors:
             os.set_inheritable(descriptor, True)
-        return
+        return {}
     # A fresh interpreter, since the reading may have left threads that a fork must not copy.
+    brief = json.dumps([pid, started, ending, mark, claims.descriptors])
     keeper = subprocess.run(
-        [*python_command(__name__, "keep"), json.dumps([pid, started, ending])],
+        [*python_command(__name__, "keep"), brief],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -56,11 +59,12 @@ def keep_while_we_live(claims: Claims) -> None:
     if keeper.stdout != _READY:  # Its exit status is lost if SIGCHLD was ignored when we started.
         raise OSError(0, "no process could be started to hold it", "the claim")
     claims.release()
+    return {_MARKS: f"{os.environ.get(_MARKS, '')} {mark}".strip()}  # A job may select again.
 
 
 def keep(words: list[str]) -> None:
-    """The keeper's program. It holds the descriptors that it was given until the process ends."""
-    pid, started, ending = json.loads(words[0])
+    """The keeper's program. It holds the descriptors that it was given until the job ends."""
+    pid, started, ending, mark, held = json.loads(words[0])
     # It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -69,7 +73,38 @@ def keep(words: list[str]) -> None:
         os.write(1, _READY)
         os.dup2(2, 1)
         _wait_for_end(pid, started, ending)
+        while left := _left_behind(mark.encode(), started or 0):
+            with contextlib.suppress(OSError):
+                rename_claimant(held, left[0])
+            _wait_for_end(*left, ending := _descriptor_of(left[0]))
+            if ending is not None:
+                os.close(ending)
     os._exit(0)
+
+
+def _left_behind(mark: bytes, since: int) -> tuple[int, int] | None:
+    """The pid and start of a process that has the mark in its environment, if one still runs."""
+    seen: set[str] = set()
+    # One that forks and exits during a pass leaves a child that only the next listing has.
+    for _ in range(_MOST_PASSES):
+        if not (new := set(filter(str.isdecimal, os.listdir("/proc"))) - seen):
+            break
+        seen |= new
+        for pid in sorted(map(int, new)):
+            started = _start_of(pid)
+            if started is not None and started >= since and mark in _environment_of(pid):
+                return pid, started
+    return None
+
+
+def _environment_of(pid: int) -> bytes:
+    """It reads as empty for a moment during exec."""
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_PASSES):
+            if environment := read_bytes(f"/proc/{pid}/environ"):
+                return environment
+            time.sleep(_EXEC_SECONDS)
+    return b""
 
 
 def _descriptor_of(pid: int) -> int | None:

@@ -9,8 +9,12 @@ from accelscope.model.health import why_unhealthy
 from accelscope.model.snapshot import Accelerator, Partition
 from accelscope.model.usage import is_too_empty_for_a_process
 from accelscope.picking.wishes import Wishes
-from accelscope.slicing.capacity import FreeCapacity, computes, overhead_limit
-from accelscope.vendors.catalog import CHOOSING
+from accelscope.slicing.capacity import (
+    FreeCapacity,
+    computes,
+    overhead_limit,
+    why_programs_are_hidden,
+)
 from accelscope.views.wording import size_text
 
 # The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
@@ -140,10 +144,7 @@ def _occupied(offer: Offer) -> Refusal | None:
         return Refusal(f"{size_text(used)} of it is in use")
     if is_too_empty_for_a_process(holder):
         return None
-    hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
-    # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
-    has_kfd = CHOOSING[card.manufacturer].counts_kfd_nodes
-    if hidden is None or (has_kfd and hidden.reason is Reason.PERMISSION):
+    if (hidden := why_programs_are_hidden(card)) is None:
         return None
     refusal = _unknown("who is on it", hidden)
     return refusal._replace(why=f"{refusal.why}; a limit such as --min-free needs no list")

@@ -58,7 +58,12 @@ def pick(
                 if not are_names_checked:
                     check_names(wishes, list(snapshot.accelerators))
                     are_names_checked = True
-                if selection := _contend(market, wishes.cards, claims, claim):
+                selection = _contend(market, wishes.cards, claims, claim)
+                # `slice create` promises and then reads the claims, so one of us sees the other.
+                if selection and claim and not _still_qualifies(selection, sampler, wishes):
+                    claims.release()
+                    continue
+                if selection:
                     if on_several_makers and len(market.stalls) > 1 and not wishes.devices:
                         on_several_makers(selection)
                     return selection
@@ -88,8 +93,9 @@ def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selecti
     for attempt in range(_ATTEMPTS if stalls else 0):
         if attempt:
             time.sleep(os.urandom(1)[0] / 255 * _LONGEST_PAUSE_SECONDS)
+        claimed = _claimed_among(market, claims)
         unclaimed = (
-            stall._replace(offers=[o for o in stall.offers if not _is_claimed(o, market, claims)])
+            stall._replace(offers=[offer for offer in stall.offers if offer.id not in claimed])
             for stall in stalls
         )
         enough = [stall for stall in unclaimed if len(stall.offers) >= count]
@@ -109,8 +115,18 @@ def _claim_names(offer: Offer, market: Market) -> list[str]:
     return [offer.id] if offer.partition else claimed_ids(offer.card, market.cards)
 
 
-def _is_claimed(offer: Offer, market: Market, claims: Claims) -> bool:
-    return any(map(claims.is_taken, _claim_names(offer, market)))
+def _claimed_among(market: Market, claims: Claims) -> set[str]:
+    """The ids of the offers that qualify but for a claim."""
+    names = {o.id: _claim_names(o, market) for stall in market.stalls for o in stall.offers}
+    taken = claims.taken([name for own in names.values() for name in own])
+    return {offer_id for offer_id, own in names.items() if taken.intersection(own)}
+
+
+def _still_qualifies(selection: Selection, sampler: Sampler, wishes: Wishes) -> bool:
+    market = survey(sampler, wishes, os.environ)
+    picked = [selection.partition] if selection.partition else selection.accelerators
+    fit = {offer.id for stall in market.stalls for offer in stall.offers}
+    return all(each.id in fit for each in picked)
 
 
 def _selection(stall: Stall, offers: Sequence[Offer], claims: Claims) -> Selection:
@@ -134,9 +150,8 @@ Verdicts = list[tuple[Offer, Refusal | None]]
 
 def _verdicts(market: Market, claims: Claims) -> Verdicts:
     fit = (offer for stall in market.stalls for offer in stall.offers)
-    verdicts: Verdicts = [
-        (offer, _claimed(offer) if _is_claimed(offer, market, claims) else None) for offer in fit
-    ]
+    claimed = _claimed_among(market, claims)
+    verdicts: Verdicts = [(each, _claimed(each) if each.id in claimed else None) for each in fit]
     verdicts += market.refused
     return sorted(verdicts, key=lambda one: (one[0].card.manufacturer, one[0].card.index))
 

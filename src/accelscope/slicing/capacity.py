@@ -9,10 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.plan import Card
 from accelscope.model.snapshot import Accelerator, Process
+from accelscope.model.usage import LEAST_CONTEXT_BYTES
 from accelscope.slicing.ledger import Record
+from accelscope.vendors.catalog import CHOOSING, IDLE_MIB
 
 _MOST_OVERHEAD_BYTES = 4 << 30
 
@@ -24,6 +26,7 @@ class Use(NamedTuple):
     by_slice: Mapping[str, int] = {}
     has_other_programs: bool = False  # Some program computes on it outside every slice.
     claimed_by: str | None = None
+    may_hide_programs: bool = False  # Its list is incomplete, and unexplained memory is in use.
 
 
 class FreeCapacity(NamedTuple):
@@ -49,7 +52,18 @@ def use_of(card: Accelerator) -> Use | Absent:
         if isinstance(share.memory_used_bytes, int):  # A driver may count it by itself.
             by_slice[share.name] = share.memory_used_bytes
     others = any(computes(p) and not isinstance(p.slice, str) for p in processes)
-    return Use(taken, by_slice, others, claimant_of(card))
+    explained = sum(by_slice.values()) + (IDLE_MIB.get(card.manufacturer, 0) << 20)
+    unexplained = (taken if isinstance(used, Absent) else used) - explained
+    may_hide = why_programs_are_hidden(card) is not None and unexplained >= LEAST_CONTEXT_BYTES
+    return Use(taken, by_slice, others, claimant_of(card), may_hide)
+
+
+def why_programs_are_hidden(card: Accelerator) -> Absent | None:
+    """Why the card's list may lack a process that computes."""
+    hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
+    # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
+    has_kfd = card.manufacturer in CHOOSING and CHOOSING[card.manufacturer].counts_kfd_nodes
+    return None if hidden and has_kfd and hidden.reason is Reason.PERMISSION else hidden
 
 
 def claimant_of(card: Accelerator) -> str | None:
@@ -70,8 +84,8 @@ def overhead_limit(total_bytes: int) -> int:
 def free_capacity(card: Card, records: Iterable[Record], use: Use) -> FreeCapacity:
     """A record in any state keeps its promise until it is known to be gone.
 
-    The driver's own memory is not counted while nothing else is on the card, so that two halves
-    still fit on an empty one.
+    The driver's own memory is not counted while nothing else is known to be on the card, and
+    nothing can be hidden there, so that two halves still fit on an empty one.
     """
     total, own = card.memory_total_bytes, [record for record in records if record.is_on(card)]
     promised, others = 0, use.taken_bytes - sum(use.by_slice.values())
@@ -82,7 +96,8 @@ def free_capacity(card: Card, records: Iterable[Record], use: Use) -> FreeCapaci
             others = 0
         elif record.plan.driver_key and not use.has_other_programs:
             others -= max(cap - used, 0)  # A driver that holds a slice may count all of it as used.
-    if others < 0 or not (use.has_other_programs or others > overhead_limit(total)):
+    is_empty = not (use.has_other_programs or use.may_hide_programs)
+    if others < 0 or (is_empty and others <= overhead_limit(total)):
         others = 0
     cores = 100 - sum(record.plan.cores_limit_percent or 0 for record in own)
     if use.claimed_by:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from accelscope.host.files import Host
 from accelscope.host.procfs import nested_namespace
@@ -108,10 +108,19 @@ class Changes:
         self.records = records
         return record
 
-    def make(self, record: Record, beside: Sequence[Record]) -> Record:
-        """`record` is MAKING or RESTORING, and was planned with the promises `beside`."""
+    def make(
+        self,
+        record: Record,
+        beside: Sequence[Record],
+        confirm: Callable[[bool], None] = lambda is_made: None,
+    ) -> Record:
+        """`record` is MAKING or RESTORING, and was planned with the promises `beside`.
+
+        `confirm` runs once the ledger has it, and again once it is made. A SliceError rolls back.
+        """
         record = self.save(record._replace(boot=boot_id(self._places)))
         try:
+            confirm(False)
             with self._alone_if_needed(record):
                 record = record._replace(plan=self.steps.make(record.card, record.plan))
             self._note_namespace(record)
@@ -119,6 +128,7 @@ class Changes:
                 raise SliceError(f"{path} exists, and is not in this ledger")
             files.write_files(self._places, record)
             self._check_not_overtaken(record, beside)
+            confirm(True)
             return self.save(record._replace(state=READY))
         except Stuck as error:
             raise Stuck(f"{error}; `accelscope slice reclaim` will roll it back") from None

@@ -8,6 +8,7 @@ import os
 import shutil
 import stat
 import subprocess
+import zlib
 from typing import Any
 
 from accelscope.model.plan import COMMON, TMPFS, File, Mount, Plan, SliceError
@@ -102,7 +103,16 @@ def _close(folder: str) -> None:
 def write_cdi_file(places: Places, record: Record) -> None:
     path = cdi_file(places, record)
     make_folder(os.path.dirname(path))
+    link_cdi_folder(places, os.path.dirname(path))
     replace_file(path, cdi.content(record.name, edits_of(places, record)))
+
+
+def link_cdi_folder(places: Places, folder: str) -> None:
+    """Lets commands with other folders find the slices in this one. Only root may be able to."""
+    if folder not in places.standard_cdi_folders:
+        with contextlib.suppress(OSError, SliceError):
+            make_folder(places.cdi_links)
+            os.symlink(folder, f"{places.cdi_links}/{zlib.crc32(os.fsencode(folder)):08x}")
 
 
 def remove_cdi_file(places: Places, record: Record) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import NamedTuple
 
@@ -39,8 +40,22 @@ class Places(NamedTuple):
 
     @property
     def cdi_folders(self) -> tuple[str, ...]:
-        """Ours, and those that runtimes read by default."""
-        return self.cdi, self._ours(None, DEFAULT_CDI_DIR), self._ours(None, "/etc/cdi")
+        """Ours, those that runtimes read by default, and those that other commands have used."""
+        used = []
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(self.cdi_links)):
+                with contextlib.suppress(OSError):
+                    used.append(os.readlink(f"{self.cdi_links}/{name}"))
+        return self.cdi, *self.standard_cdi_folders, *used
+
+    @property
+    def standard_cdi_folders(self) -> tuple[str, str]:
+        return self._ours(None, DEFAULT_CDI_DIR), self._ours(None, "/etc/cdi")
+
+    @property
+    def cdi_links(self) -> str:
+        """Has a link to every other CDI folder. No flag moves it, so every command finds it."""
+        return f"{self._ours(None, DEFAULT_STATE_DIR)}/cdi-dirs"
 
     def may_hold_slices(self) -> bool:
         """A quick look, which is false on a machine that has never had one."""

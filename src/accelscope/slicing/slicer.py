@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 
+from accelscope.host.claims import Claims, stand_in_id
 from accelscope.host.files import Host
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Request, SliceError
 from accelscope.model.timestamps import utc_text
 from accelscope.slicing import files, ledger, placement, promises
+from accelscope.slicing.capacity import Use
 from accelscope.slicing.changes import (
     Changes,
     InUse,
@@ -110,15 +112,16 @@ class Slicer:
             records.append(self._placed(order, surveys[key], records))
         return records[len(records) - len(orders) :]
 
-    def create(self, order: Order) -> Record:
+    def create(self, order: Order, read_use: Callable[[], Use] | None = None) -> Record:
+        """`read_use` reads the card again, since a lock or a slow driver may have aged `order`."""
         recipe_of(checked(order).card.manufacturer)
         with self._changes(order.card) as changes:
             changes.roll_back_on(order.card, order.name)
             for _ in range(_ATTEMPTS_WHEN_OVERTAKEN - 1):
                 with suppress(Overtaken):
-                    return self._make(changes, order)
+                    return self._make(changes, order, read_use)
                 time.sleep(random.random())  # Both may have given way.
-            return self._make(changes, order)
+            return self._make(changes, order, read_use)
 
     def reserve(
         self,
@@ -142,7 +145,11 @@ class Slicer:
             check_name_is_free(name, others)
             _check_fit(order, others)
             record = self._record(order, _new_tag(), plan)
-            return changes.save(record._replace(state=READY, is_whole=True))
+            record = changes.save(record._replace(state=READY, is_whole=True))
+            if who := self._claimant(card):
+                changes.take_down(record)
+                _check_fit(order._replace(use=Use(claimed_by=who)), others)
+            return record
 
     def named(self, name: str, cards: Sequence[Card] = ()) -> Record:
         """The ledger's slice of that name, else the one that a CDI file stands for."""
@@ -203,6 +210,8 @@ class Slicer:
     ) -> list[Outcome]:
         """Finishes what was left half done, and restores lost slices on these cards."""
         records = self.identified(self.promised() if promised is None else promised, cards)
+        for folder in {record.cdi_dir for record in records if record.cdi_dir}:
+            files.link_cdi_folder(self.places, folder)  # An earlier version made no link.
         try:
             return Reclaimer(self.places, self._reader, self._changes, cards).run(records)
         except OSError as error:
@@ -226,10 +235,22 @@ class Slicer:
             ):
                 changes.release_unlisted(seen, force)
 
-    def _make(self, changes: Changes, order: Order) -> Record:
+    def _make(self, changes: Changes, order: Order, read_use: Callable[[], Use] | None) -> Record:
+        def confirm(is_made: bool) -> None:
+            # `select` claims and then reads the promises, so one of the two sees the other. One
+            # with another state folder sees only the CDI file, so claims are read after that too.
+            use = read_use() if read_use and not is_made else order.use or Use()
+            use = use._replace(claimed_by=self._claimant(order.card))
+            _check_fit(order._replace(use=use), others, record.plan)
+
         facts = changes.steps.survey(order.card, order.preload_library)
         others = changes.promised(order.card)
-        return changes.make(self._placed(order, facts, others), others)
+        record = self._placed(order, facts, others)
+        return changes.make(record, others, confirm)
+
+    def _claimant(self, card: Card) -> str | None:
+        names = [card.id, stand_in_id(card.manufacturer, card.bus_address or "")]
+        return "another command" if Claims(Host(self.places.host_root)).taken(names) else None
 
     def _placed(self, order: Order, facts: Facts, records: list[Record]) -> Record:
         check_name_is_free(order.name, records)

@@ -192,6 +192,10 @@ JETSON_MODULE = "accelscope.vendors.jetson.monitor"
 MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom", "qualcomm")
 
 
+# The memory that a maker's driver shows as used on a card with no program.
+IDLE_MIB = {"amd": 284, "ascend": 3400, "iluvatar": 257, "metax": 860}
+
+
 class Choosing(NamedTuple):
     """How a program is told which of a maker's cards to use."""
 
