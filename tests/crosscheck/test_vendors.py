@@ -46,6 +46,17 @@ def test_a_sound_driver_agrees_in_all_that_it_declares(simulate, check, vendor):
     assert not any(is_running(row["pid"]) for row in own)
 
 
+def test_a_workload_that_starts_late_does_not_make_an_unmeasured_load_disagree(simulate, check):
+    """Until it starts, the idle card proves a load of 0 that the driver itself never gives."""
+    machine = simulate(live=True, ascend={"cards": [{}]})
+    found = check(machine, "--workload", "sleep 1; exec simulated-workload ascend hold 64 compute")
+    loads = found.find(source="workload", figure=CORES)
+    assert {row["pid"] is None: row["verdict"] for row in loads} == {
+        True: "agrees",
+        False: "absent",
+    }
+
+
 def test_without_a_runtime_it_uses_the_processes_there_and_says_so(simulate, check):
     found = check(simulate(nvidia={"cards": [{"processes": [{"pid": 777}]}, {}]}))
     for row in found.find(source="workload", figure=USED):

@@ -39,10 +39,18 @@ class _Peak(NamedTuple):
     whole: Percent
     pid: int | None
     own: Percent
+    card_was_working: bool  # In the reading that gave `own`.
 
     def raised_by(self, now: _Peak) -> _Peak:
-        best = max(now, self, key=lambda peak: _or_less(peak.own))
+        best = max(now, self, key=_Peak._rank)
         return best._replace(whole=max(now.whole, self.whole, key=_or_less))
+
+    def _rank(self) -> tuple[float, bool, bool]:
+        """Orders readings by the process's load, then prefers one in which the card was working.
+
+        On an idle card every process reads 0, even if the driver cannot measure a process's load.
+        """
+        return max(_or_less(self.own), 0), self.card_was_working, not isinstance(self.own, Absent)
 
     def has_risen(self, has_waited: bool) -> bool:
         """Some drivers have no figure until their first sample."""
@@ -65,7 +73,8 @@ def compare_load(
 
     def all_have_risen(now: Snapshot) -> bool:
         for each in running:
-            seen = _Peak(_whole(each, now), *_own(each, held if command else now, now))
+            whole = _whole(each, now)
+            seen = _Peak(whole, *_own(each, held if command else now, now), _or_less(whole) > 0)
             peaks[each.probe] = peaks.get(each.probe, seen).raised_by(seen)
         return all(peaks[each.probe].has_risen(time.monotonic() > patience) for each in working())
 
@@ -120,7 +129,7 @@ def _worked(
 ) -> Iterator[Row]:
     """Without a witness, two zeros may be a workload that does not run."""
     subject = subject_of(workload.card, WORKLOAD)
-    idle, (loaded, pid, own) = _whole(workload, held), peak
+    idle, (loaded, pid, own, _) = _whole(workload, held), peak
     tool = theirs.get(workload.card.id, NOT_LISTED)
     yield judge_rise(subject.about(CORES), idle, loaded, tool, _is_busy(tool) or _is_busy(own))
     alone = not _is_busy(idle) and not _others(workload, held)
