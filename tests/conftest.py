@@ -15,6 +15,10 @@ pytest.register_assert_rewrite("support")
 # A shell's background job ignores Ctrl-C, and the commands that we interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+# Likewise under nohup. A handler that does nothing protects pytest, and is not inherited.
+for _number in (signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 def pytest_addoption(parser):
