@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from accelscope.slicing.disk import locked
+from accelscope.slicing.locks import locked
 from accelscope.slicing.orders import PREFLIGHT, Order
 from accelscope.slicing.places import Places
 from accelscope.slicing.slicer import Slicer

@@ -11,8 +11,7 @@ from accelscope.kubernetes.pods import Claim, Listing
 from accelscope.kubernetes.pool import Offer, Terms
 from accelscope.kubernetes.turns import NotYet
 from accelscope.model.plan import Card
-from accelscope.slicing.disk import locked
-from accelscope.slicing.locks import Locks
+from accelscope.slicing.locks import Locks, locked
 from accelscope.slicing.orders import Order
 from accelscope.slicing.placement import NoRoom
 from accelscope.slicing.places import Places

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from accelscope.slicing.disk import Busy, locked
+from accelscope.slicing.locks import Busy, locked
 from support import ACCELSCOPE, PATIENCE, environment, eventually
 
 # Prints how often the ledger was opened, and how many workers were started for a step.

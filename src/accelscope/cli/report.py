@@ -77,7 +77,7 @@ def _check_target(target: str) -> None:
 
 
 def _save(page: str, target: str) -> None:
-    from accelscope.reports.storing import replace_file
+    from accelscope.host.atomic import replace_file
 
     if target == "-":
         write(page)

@@ -13,12 +13,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from accelscope.host.atomic import make_folder, replace_state_file
 from accelscope.kubernetes.pods import Claim, Listing
 from accelscope.kubernetes.turns import NotYet, Turns
 from accelscope.kubernetes.units import unit_of
-from accelscope.model.plan import Card, Plan, SliceError
+from accelscope.model.plan import Card, DiskFull, Plan, SliceError
 from accelscope.slicing import cdi
-from accelscope.slicing.disk import DiskFull, make_folder, replace_file
 from accelscope.slicing.ledger import READY, UNLISTED, Record
 from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order, label_of, record_name
 from accelscope.slicing.slicer import InUse, Slicer, Unseen
@@ -89,7 +89,7 @@ class Keeper:
                 )
             make_folder(self._slicer.places.cdi)
             content = cdi.content(name, plan._replace(env={}), CARD_KIND)
-            replace_file(self._slicer.places.card_file(name), content)
+            replace_state_file(self._slicer.places.card_file(name), content)
 
     def reconcile(
         self,

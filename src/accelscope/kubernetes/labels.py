@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from accelscope.host.atomic import replace_file
 from accelscope.kubernetes.units import DOMAIN
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
@@ -64,10 +65,7 @@ def write_labels(path: str, labels: Mapping[str, str]) -> None:
     lines = [f"# +expiry-time={expiry}", *(f"{name}={value}" for name, value in labels.items())]
     folder, name = os.path.split(os.path.abspath(path))
     draft = f"{folder}/.{name}"  # Node Feature Discovery skips dot files.
-    with open(draft, "w", encoding="ascii") as file:
-        file.write("\n".join(lines) + "\n")
-        os.fchmod(file.fileno(), 0o644)
-    os.replace(draft, path)
+    replace_file(path, ("\n".join(lines) + "\n").encode("ascii"), 0o644, draft)
 
 
 def _measured(reports: Sequence[Appraised | None]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from accelscope.model.plan import Card, SliceError
-from accelscope.slicing.disk import Busy
+from accelscope.slicing.locks import Busy
 from accelscope.slicing.orders import label_of
 
 

@@ -39,6 +39,10 @@ class CardUnfit(SliceError):
     """This card can give no slice as it is now, whatever is asked."""
 
 
+class DiskFull(SliceError):
+    """A file could not be written for lack of room."""
+
+
 class NotOffered(SliceError):
     """This card or driver has no slicing at all, such as a card in MIG mode."""
 

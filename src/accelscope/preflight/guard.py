@@ -13,7 +13,7 @@ from accelscope.containers.yard import Yard
 from accelscope.host.children import python_command
 from accelscope.model.plan import SliceError
 from accelscope.preflight.brief import Brief, PreflightError
-from accelscope.slicing.disk import Busy, locked
+from accelscope.slicing.locks import Busy, locked
 from accelscope.slicing.orders import PREFLIGHT
 from accelscope.slicing.places import DEFAULT_STATE_DIR
 from accelscope.slicing.slicer import Slicer

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 
+from accelscope.host.atomic import replace_state_file
 from accelscope.preflight.rows import DEPTHS, SCHEMA_VERSION, STATES, Report, Row
-from accelscope.slicing.disk import replace_file
 
 FILE_NAME = "preflight.json"
 _LARGEST_BYTES = 16 << 20
@@ -51,4 +51,4 @@ def keep(state_dir: str, report: Report, is_whole_node: bool, makers: tuple[str,
         others = [row for row in others if row.manufacturer not in makers]
         report = report._replace(rows=(*others, *report.rows))
     content = json.dumps(report.to_dict(), indent=2).encode()
-    replace_file(os.path.join(os.path.abspath(state_dir), FILE_NAME), content)
+    replace_state_file(os.path.join(os.path.abspath(state_dir), FILE_NAME), content)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import stat
 from pathlib import Path
 
+from accelscope.host.atomic import replace_file
 from accelscope.reports.errors import ReportError
 from accelscope.reports.finding import Paths
 from accelscope.reports.format import Json, evidence_of
 from accelscope.reports.opening import Report
 from accelscope.reports.parsing import MOST_BYTES
 from accelscope.reports.signatures import Signer, file_bytes
-from accelscope.reports.storing import replace_file
 from accelscope.reports.verifying import verify
 
 

@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from accelscope.host.atomic import create_file
 from accelscope.reports.checking import moment
 from accelscope.reports.composing import box_payload, card_payload
 from accelscope.reports.errors import ReportError
 from accelscope.reports.format import EARLIER_FOLDER, Json
 from accelscope.reports.links import file_stem, strangers
 from accelscope.reports.parsing import MOST_BYTES, parse, read_text
-from accelscope.reports.storing import create_file
 
 if TYPE_CHECKING:
     from accelscope.reports.signatures import Signer

@@ -6,11 +6,11 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from accelscope.host.atomic import is_disk_full, make_folder, remove_file
 from accelscope.host.files import Host
 from accelscope.host.procfs import nested_namespace
-from accelscope.model.plan import MADE_ALONE, Card, SliceError
+from accelscope.model.plan import MADE_ALONE, Card, DiskFull, SliceError
 from accelscope.slicing import files, ledger, promises
-from accelscope.slicing.disk import DiskFull, is_disk_full, make_folder, remove_file
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
 from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import find_members, why_members_are_hidden

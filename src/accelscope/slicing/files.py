@@ -11,9 +11,9 @@ import subprocess
 import zlib
 from typing import Any
 
+from accelscope.host.atomic import draft_of, make_folder, remove_file, replace_state_file
 from accelscope.model.plan import COMMON, TMPFS, File, Mount, Plan, SliceError
 from accelscope.slicing import cdi
-from accelscope.slicing.disk import draft_of, make_folder, remove_file, replace_file
 from accelscope.slicing.ledger import RECORD_VARIABLE, Record, summary
 from accelscope.slicing.members import MARKERS
 from accelscope.slicing.places import Places
@@ -89,7 +89,7 @@ def write_files(places: Places, record: Record) -> None:
             os.chmod(file.path, file.mode)  # A kill may have come between the two.
         elif file.path.startswith(f"{own}/") or not os.path.lexists(file.path):
             make_folder(os.path.dirname(file.path))
-            replace_file(file.path, file.text.encode(), file.mode)
+            replace_state_file(file.path, file.text.encode(), file.mode)
     write_cdi_file(places, record)
 
 
@@ -104,7 +104,7 @@ def write_cdi_file(places: Places, record: Record) -> None:
     path = cdi_file(places, record)
     make_folder(os.path.dirname(path))
     link_cdi_folder(places, os.path.dirname(path))
-    replace_file(path, cdi.content(record.name, edits_of(places, record)))
+    replace_state_file(path, cdi.content(record.name, edits_of(places, record)))
 
 
 def link_cdi_folder(places: Places, folder: str) -> None:

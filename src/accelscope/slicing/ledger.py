@@ -11,9 +11,9 @@ from functools import cache, lru_cache
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
+from accelscope.host.atomic import is_disk_full, remove_file, replace_state_file
 from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.model.snapshot import Accelerator
-from accelscope.slicing.disk import is_disk_full, remove_file, replace_file
 from accelscope.slicing.orders import checked_name
 from accelscope.vendors.catalog import MANUFACTURERS
 
@@ -110,12 +110,12 @@ def write(path: str, records: Iterable[Record], may_use_spare: bool = False) -> 
     except _INVALID as error:
         raise SliceError(f"the ledger cannot hold this slice: {error}") from None
     try:
-        replace_file(path, content)
+        replace_state_file(path, content)
     except OSError as error:
         if not (may_use_spare and is_disk_full(error)):
             raise
         remove_file(f"{path}{_SPARE}")
-        replace_file(path, content)
+        replace_state_file(path, content)
     for tag in _released(path):
         remove_file(f"{path}{_RELEASED}{tag}")
     with contextlib.suppress(OSError), open(f"{path}{_SPARE}", "ab") as spare:

@@ -16,10 +16,10 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 
+from accelscope.host.atomic import make_folder
 from accelscope.host.files import Host
-from accelscope.model.plan import Card
+from accelscope.model.plan import Card, SliceError
 from accelscope.model.text import inert
-from accelscope.slicing.disk import Busy, open_lock, took_flock
 from accelscope.slicing.orders import label_of
 
 _POLL_SECONDS = 0.02
@@ -28,6 +28,10 @@ _WRITE_PATIENCE_SECONDS = 60  # Nobody calls a driver while holding that lock.
 _FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid.
 # A holder describes itself in one of the file's slots, for those who wait.
 _SLOTS, _SLOT_BYTES = 4096, 256
+
+
+class Busy(SliceError):
+    """Another process holds the lock."""
 
 
 class Locks:
@@ -137,3 +141,34 @@ def _flock_holder(descriptor: int) -> int | None:
         if row[1:4] == ["FLOCK", "ADVISORY", "WRITE"] and row[5].endswith(f":{inode}"):
             return max(int(row[4]), 0)
     return None
+
+
+@contextlib.contextmanager
+def open_lock(path: str) -> Iterator[int]:
+    make_folder(os.path.dirname(path))
+    # Whoever can open the file can hold it, so other users cannot.
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locked(path: str, patience: float) -> Iterator[int]:
+    """A child that is handed the descriptor holds the lock too, for as long as it lives."""
+    with open_lock(path) as descriptor:
+        give_up = time.monotonic() + patience
+        while not took_flock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() >= give_up:
+                raise Busy(f"another accelscope holds {path}")
+            time.sleep(_POLL_SECONDS)
+        yield descriptor
+
+
+def took_flock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

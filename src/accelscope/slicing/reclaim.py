@@ -22,8 +22,8 @@ from accelscope.slicing.changes import (
     require_unused,
     words_of,
 )
-from accelscope.slicing.disk import Busy, locked
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
+from accelscope.slicing.locks import Busy, locked
 from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, USER, Order
 from accelscope.slicing.places import Places
 from accelscope.slicing.steps import Steps, recipe_of
