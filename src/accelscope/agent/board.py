@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from accelscope.agent.edition import Contents, Edition, PluginState
-from accelscope.agent.withdrawal import fault_of, withdrawn, withdrawn_card
+from accelscope.agent.withdrawal import withdrawn, withdrawn_card
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import fault_of
 from accelscope.model.instances import Assignment, Holding
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
 from accelscope.model.timestamps import epoch_seconds

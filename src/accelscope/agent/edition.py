@@ -15,10 +15,10 @@ from accelscope.agent.dcgm import add_dcgm
 from accelscope.agent.families import Family, Page, labels_of
 from accelscope.agent.gpustack import add_gpustack
 from accelscope.agent.instance_metrics import add_instances
-from accelscope.agent.withdrawal import fault_of
 from accelscope.agent.workloads import Workloads, add_workloads, workloads_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.encode import encode
+from accelscope.model.health import fault_of
 from accelscope.model.instances import (
     Assignment,
     Holding,

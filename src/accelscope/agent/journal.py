@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from accelscope.agent.edition import Edition
-from accelscope.agent.withdrawal import fault_of, is_health_current
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
-from accelscope.model.health import issues_of
+from accelscope.model.health import fault_of, is_health_current, issues_of
 from accelscope.model.snapshot import Accelerator, BackendState, Owner
 
 _HIDING = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)

@@ -83,7 +83,7 @@ class Watch:
     def _sample(self, *baseline_seconds: float) -> None:
         self._newest = self._sampler.sample(*baseline_seconds), time.monotonic()
         self._seen = {
-            card.id: (card, seen.reading.fault) for card, _, seen in self._sampler.sightings
+            card.id: (card, reading.fault) for card, reading in self._sampler.card_readings()
         }
 
     def reading(self, card_id: str, fresh: bool = False) -> Reading:

@@ -28,7 +28,7 @@ def declare(parser: Parser) -> None:
 def run(options: Options) -> int:
     with Sampler(settings_of(options)._replace(fork=True)) as sampler:
         snapshot = sampler.sample()
-        cards = [(card, seen.reading.fault) for card, _, seen in sampler.sightings]
+        cards = [(card, reading.fault) for card, reading in sampler.card_readings()]
     found = list(findings(cards, snapshot.backends, options.expect))
     found += kernel_log_findings(sampler.host, snapshot.accelerators)
     result = outcome(found, len(cards))

@@ -180,7 +180,7 @@ def _loop(query: Query, settings: Settings, interval: float, output: _Output) ->
 
 
 def _answer_from(query: Query, sampler: Sampler, snapshot: Snapshot) -> Answer:
-    return query.answer(snapshot, [sighting.reading for *_, sighting in sampler.sightings])
+    return query.answer(snapshot, [reading for _, reading in sampler.card_readings()])
 
 
 def _interval(options: Options) -> float | None:

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from accelscope.agent.withdrawal import fault_of
 from accelscope.kubernetes.labels import LIFE_SECONDS, node_labels, write_labels
 from accelscope.kubernetes.pool import Offer
+from accelscope.model.health import fault_of
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.preflight.kept import last_report
 from accelscope.preflight.rows import Row

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from accelscope.agent.board import Board
-from accelscope.agent.withdrawal import fault_of
 from accelscope.host.files import Host
 from accelscope.kubernetes import pods
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
@@ -22,6 +21,7 @@ from accelscope.kubernetes.threads import in_thread
 from accelscope.kubernetes.units import unit_of
 from accelscope.kubernetes.wire import KubeletError
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.health import fault_of
 from accelscope.model.instances import Holding
 from accelscope.model.plan import SliceError
 from accelscope.model.snapshot import Snapshot

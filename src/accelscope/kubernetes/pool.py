@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from accelscope.agent.withdrawal import fault_of, is_health_current
 from accelscope.kubernetes.units import caps_of
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.health import why_unhealthy
+from accelscope.model.health import fault_of, is_health_current, why_unhealthy
 from accelscope.model.plan import Card, CardUnfit, NotOffered, SliceError
 from accelscope.model.selection import cards_named, one_card
 from accelscope.model.snapshot import Accelerator, Snapshot

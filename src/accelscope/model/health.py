@@ -9,6 +9,7 @@ from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Accelerator, HealthIssue
 
 FAULT, WARNING = "fault", "warning"
+_VITAL_SIGNS = ("memory_used_bytes", "cores_utilization_percent", "temperature_celsius")
 _SAYS_NOTHING_OF_THE_CARD = (*NOT_OFFERED, Reason.PERMISSION, Reason.SUSPENDED)
 
 
@@ -69,3 +70,24 @@ def why_unusable(card: Accelerator) -> str | None:
     if isinstance(why, Absent) and why.reason not in _SAYS_NOTHING_OF_THE_CARD:
         return f"its health is unknown ({why.reason}: {why.detail})"
     return why_unhealthy(card)
+
+
+def fault_of(card: Accelerator) -> Absent | None:
+    """Why the card as a whole gave no reading."""
+    why = card.processes
+    if not isinstance(why, Absent) or why.reason is Reason.UNSUPPORTED:
+        return None
+    # Each detail names its own call, so only the reasons can agree.
+    signs = (getattr(card, name) for name in _VITAL_SIGNS)
+    return why if all(isinstance(s, Absent) and s.reason is why.reason for s in signs) else None
+
+
+def is_health_current(card: Accelerator) -> bool:
+    """Whether an issue that the card no longer lists has ended.
+
+    A health query that failed proves nothing. One that can never answer, as for ECC on a card
+    without it, is no reason to keep an issue that another source reported.
+    """
+    verdict = card.unhealthy
+    is_final = isinstance(verdict, bool) or verdict.reason in (*NOT_OFFERED, Reason.PERMISSION)
+    return is_final and not fault_of(card)

@@ -57,7 +57,7 @@ def backends_to_wake(sampler: Sampler, wishes: Wishes, market: Market) -> tuple[
         for name in wishes.devices
     )
     backends = set()
-    for card, watch, _ in sampler.sightings:
+    for card, watch in sampler.card_backends():
         if card not in market.cards or not _is_asleep(card, sampler.host):
             continue
         vendor = watch.vendor
@@ -73,9 +73,9 @@ def backends_to_wake(sampler: Sampler, wishes: Wishes, market: Market) -> tuple[
 
 def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> Market:
     """Of the sampler's newest reading."""
-    cards = [card for card, *_ in sampler.sightings if _is_wanted_maker(card, wishes)]
+    cards = [card for card, _ in sampler.card_backends() if _is_wanted_maker(card, wishes)]
     usable: dict[str, list[Accelerator]] = {}
-    for card, watch, _ in sampler.sightings:
+    for card, watch in sampler.card_backends():
         # A maker's runtime does not drive what only DRM sees, such as nouveau's cards or an NPU.
         choosing = CHOOSING.get(card.manufacturer)
         if card in cards and choosing and (watch.vendor or card.driver in choosing.drm_drivers):

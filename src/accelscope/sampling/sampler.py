@@ -11,7 +11,7 @@ from accelscope.host.files import Host
 from accelscope.host.pci import PciBus
 from accelscope.host.usage import HostUsageReader
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import TIMEOUTS_PER_JOB
+from accelscope.model.reading import TIMEOUTS_PER_JOB, CardReading
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.timestamps import utc_text
 from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
@@ -152,6 +152,14 @@ class Sampler:
             for crew in self._crews():
                 crew.request(wait, 0, only_rates=True)
             self._listen()
+
+    def card_readings(self) -> list[tuple[Accelerator, CardReading]]:
+        """Each card of the newest snapshot with its driver's answer. `fault` says why none came."""
+        return [(card, sighting.reading) for card, _, sighting in self.sightings]
+
+    def card_backends(self) -> list[tuple[Accelerator, BackendWatch]]:
+        """Each card of the newest snapshot with the backend that reads it."""
+        return [(card, watch) for card, watch, _ in self.sightings]
 
     def _snapshot(self, freshness: Freshness) -> Snapshot:
         looks = [watch.look(freshness) for watch in self.watches]
