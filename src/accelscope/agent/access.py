@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import json
 import re
 import socket
 import ssl
@@ -47,8 +48,7 @@ def read_token(path: str) -> bytes:
         raise ValueError(f"the token file {path}: {error.strerror}") from None
     if len(content) > MAX_TOKEN_BYTES:
         raise ValueError(f"the token file {path} is over {MAX_TOKEN_BYTES} bytes")
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    token = content.decode(encoding, errors="replace").strip()
+    token = content.decode(json.detect_encoding(content), errors="replace").strip()
     if not token:
         raise ValueError(f"the token file {path} is empty")
     if not re.fullmatch("[!-~]+", token):

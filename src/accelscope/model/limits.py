@@ -104,4 +104,4 @@ def parse_within_limits(content: bytes) -> Any:
 
 def parse_measured(content: bytes) -> Any:
     """Parses JSON that a JsonMeter has passed, as UTF-8, since the meter took it for that."""
-    return json.loads(content.decode())
+    return json.loads(content.decode("utf-8-sig"))

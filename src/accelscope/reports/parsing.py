@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import re
@@ -36,9 +35,8 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES, may_be_pipe: bool = Fals
         raise ReportError(f"it cannot be read: {error.strerror}") from None
     if len(raw) > most_bytes:
         raise ReportError(f"it is larger than the limit of {most_bytes >> 20} MiB")
-    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell saves.
     try:
-        return raw.decode("utf-16" if is_wide else "utf-8-sig")
+        return raw.decode(json.detect_encoding(raw))  # PowerShell saves as UTF-16.
     except UnicodeDecodeError as error:
         raise ReportError(f"it is not UTF-8 text (byte {error.start})") from None
 

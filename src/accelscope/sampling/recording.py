@@ -25,8 +25,6 @@ _MEMBER_START = _GZIP_MAGIC + b"\x08"
 _CHUNK = 16_384
 _LINE_STARTS = (b'{"format":', b'{"schema":')  # Inside a text, the quotes would be escaped.
 _MOST_BAD_LINES_FIRST = 100  # A file that starts with more is something else.
-_BOM = "\ufeff".encode()
-_UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 
 
 class RecordingError(ValueError):
@@ -57,7 +55,7 @@ class Recording:
         if not file.seekable():
             raise RecordingError(f"{name} is a pipe; save it to a file first")
         start = file.read(2)
-        if start in _UTF16_BOMS:
+        if json.detect_encoding(start) == "utf-16":
             raise RecordingError(f"{name} is in UTF-16; save it as UTF-8")
         self._is_packed = start == _GZIP_MAGIC
         self._starts = array("q")
@@ -162,7 +160,7 @@ class Recording:
         if len(found[0]) > MAX_BYTES:
             limit = f"the limit of {MAX_BYTES >> 20} MiB"
             raise RecordingError(f"{self._name}: a reading is over {limit}")
-        return found[0].removeprefix(_BOM).strip(b" \t\r\n\0"), found[1]
+        return found[0].strip(b" \t\r\n\0"), found[1]
 
     def _plain_line(self, start: int) -> tuple[bytes, int] | None:
         """A line also ends where another begins, as when a later run appended to a cut line."""
