@@ -29,14 +29,18 @@ def declare_preloads(parser: Parser) -> None:
 
 def preloads_of(options: Options) -> dict[str, str]:
     """By manufacturer. A bare path serves each that has none of its own and needs one."""
-    from accelscope.slicing.steps import recipe_of
+    from accelscope.slicing.steps import find_recipe
+
+    def takes_library(manufacturer: str) -> bool:
+        recipe = find_recipe(manufacturer)
+        return recipe is not None and recipe.preload_name is not None
 
     given = _by_manufacturer(options.preload_library)
     for name in given.keys() - {""}:
-        if recipe_of(name).preload_name is None:
+        if not takes_library(name):
             raise WrongUsage(f"--preload-library: slices of {name} take no library")
     if bare := given.pop("", None):
-        given = {v.name: bare for v in VENDORS if recipe_of(v.name).preload_name} | given
+        given = {v.name: bare for v in VENDORS if takes_library(v.name)} | given
     return given
 
 

@@ -31,6 +31,7 @@ from accelscope.preflight.trial import FAILURES, Trial
 from accelscope.slicing.placement import NoRoom
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.steps import recipe_of
+from accelscope.vendors.runtimes import runtime_of
 
 __all__ = ["Brief", "PreflightError", "engine_for", "run_preflight"]
 
@@ -131,6 +132,8 @@ def _findings(
     findings = {rows.DETECTED: reading.detected(card), **reading.per_process(card)}
     try:
         recipe_of(card.manufacturer)
+        if runtime_of(card.manufacturer) is None:
+            raise NotOffered(f"the probe knows no compute runtime of {card.manufacturer}")
         if findings[rows.DETECTED].state != OK:
             rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.DETECTED} failed")
         elif isinstance(total := card.memory_total_bytes, Absent):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Recipe, SliceError
 from accelscope.slicing.orders import label_of
-from accelscope.vendors.catalog import VENDORS
+from accelscope.vendors.catalog import optional_part
 from accelscope.workers.once import Unanswered, call_in_child
 from accelscope.workers.starting import start_timeout
 
@@ -24,10 +23,14 @@ class Stuck(DriverFault):
     """A call is still in the driver. Nothing can be undone until it has ended."""
 
 
+def find_recipe(manufacturer: str) -> Recipe | None:
+    recipe: Recipe | None = optional_part(manufacturer, "slices", "RECIPE")
+    return recipe
+
+
 def recipe_of(manufacturer: str) -> Recipe:
-    if manufacturer not in (vendor.name for vendor in VENDORS):
+    if (recipe := find_recipe(manufacturer)) is None:
         raise NotOffered(f"there is no way to slice a card of {manufacturer}")
-    recipe: Recipe = import_module(f"accelscope.vendors.{manufacturer}.slices").RECIPE
     return recipe
 
 

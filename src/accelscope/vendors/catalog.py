@@ -1,10 +1,26 @@
-"""Every backend, as data. Nothing here loads a vendor's code."""
+"""Every vendor and backend, as data. A vendor's code is imported only when it is asked for."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 DISPLAY, PROCESSOR, ACCELERATOR = 0x03, 0x0B, 0x12  # PCI base classes.
+
+
+class Choosing(NamedTuple):
+    """How a program is told which of a maker's cards to use."""
+
+    variable: str  # Read inside the process.
+    container_variable: str | None = None  # Read by the maker's container runtime.
+    id_prefixes: tuple[str, ...] = ()  # Ids that the variables take. Any other card is a number.
+    container_id_drops: str = ""  # A prefix with which the container runtime injects nothing.
+    numbering: tuple[tuple[str, str], ...] = ()  # Settings that make its numbers ours.
+    counts_fastest_first: bool = False  # Without those settings.
+    counts_kfd_nodes: bool = False
+    is_ascending: bool = False  # The list is no way to reorder cards.
+    inner_variables: tuple[str, ...] = ()  # The first that is set counts within what is left.
+    always_sets: str | None = None  # An inner variable that programs need beside the main one.
+    drm_drivers: tuple[str, ...] = ()  # For a maker without a backend: what the runtime drives.
 
 
 class Vendor(NamedTuple):
@@ -31,6 +47,7 @@ class Vendor(NamedTuple):
     hides_other_namespaces: bool = False
     # Its pids are those of the caller's namespace, where other drivers give the host's.
     gives_callers_pids: bool = False
+    choosing: Choosing | None = None  # Without it, `select` passes the vendor's cards over.
 
     @property
     def module(self) -> str:
@@ -68,6 +85,13 @@ NVIDIA = Vendor(
     # From 535.113.01 the open kernel module lists only the caller's pid namespace, by its pids.
     hides_other_namespaces=True,
     gives_callers_pids=True,
+    choosing=Choosing(
+        "CUDA_VISIBLE_DEVICES",
+        "NVIDIA_VISIBLE_DEVICES",
+        id_prefixes=("GPU-", "MIG-"),
+        numbering=(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),),
+        counts_fastest_first=True,
+    ),
 )
 AMD = Vendor(
     name="amd",
@@ -80,6 +104,15 @@ AMD = Vendor(
     kernel_drivers=("amdgpu",),
     # Rage XL and ES1000, the console of older servers. amdgpu does not drive them.
     other_device_ids=(range(0x4752, 0x4753), range(0x515E, 0x515F)),
+    choosing=Choosing(
+        "ROCR_VISIBLE_DEVICES",
+        "AMD_VISIBLE_DEVICES",
+        id_prefixes=("GPU-",),
+        container_id_drops="GPU-",
+        counts_kfd_nodes=True,
+        inner_variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+        always_sets="HIP_VISIBLE_DEVICES",  # Ray refuses ROCR_VISIBLE_DEVICES without it.
+    ),
 )
 THEAD = Vendor(
     name="thead",
@@ -96,6 +129,7 @@ THEAD = Vendor(
     counts_in_bus_order=False,
     hides_other_namespaces=True,
     gives_callers_pids=True,
+    choosing=Choosing("CUDA_VISIBLE_DEVICES"),
 )
 HYGON = Vendor(
     name="hygon",
@@ -108,6 +142,7 @@ HYGON = Vendor(
     device_word="DCU",
     kernel_drivers=("hycu", "hydcu"),
     namesake=AMD.pci_vendor,
+    choosing=Choosing("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),
 )
 METAX = Vendor(
     name="metax",
@@ -117,6 +152,7 @@ METAX = Vendor(
     sonames=("libmxsml.so", "libmxsml.so.2"),
     directories=("/opt/mxdriver/lib", "/opt/maca/lib", "/opt/mxn100/lib"),
     install="MetaX's driver package or its MACA SDK",
+    choosing=Choosing("CUDA_VISIBLE_DEVICES"),
 )
 ILUVATAR = Vendor(
     name="iluvatar",
@@ -130,6 +166,7 @@ ILUVATAR = Vendor(
     ),
     install="Iluvatar's CoreX driver package",
     counts_in_bus_order=False,  # Its header promises no order.
+    choosing=Choosing("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
 )
 MTHREADS = Vendor(
     name="mthreads",
@@ -139,6 +176,7 @@ MTHREADS = Vendor(
     sonames=("libmtml.so.2", "libmtml.so"),
     directories=(),
     install="Moore Threads' MTML library, and mthreads-gmi for processes",
+    choosing=Choosing("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
 )
 CAMBRICON = Vendor(
     name="cambricon",
@@ -153,6 +191,7 @@ CAMBRICON = Vendor(
     install="Cambricon's driver package or its Neuware toolkit",
     device_word="MLU",
     hides_other_namespaces=True,
+    choosing=Choosing("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
 )
 ASCEND = Vendor(
     name="ascend",
@@ -170,6 +209,8 @@ ASCEND = Vendor(
     known_device_ids=(0xD100, 0xD105, 0xD200, 0xD500, 0xD501, *range(0xD801, 0xD80A)),
     counts_in_bus_order=False,  # npu-smi shows C1:00.0 before 81:00.0.
     hides_other_namespaces=True,
+    # ASCEND_VISIBLE_DEVICES takes a chip's physical id, and a card's index is its logic id.
+    choosing=Choosing("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
 )
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
@@ -196,56 +237,34 @@ MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom
 IDLE_MIB = {"amd": 284, "ascend": 3400, "iluvatar": 257, "metax": 860}
 
 
-class Choosing(NamedTuple):
-    """How a program is told which of a maker's cards to use."""
-
-    variable: str  # Read inside the process.
-    container_variable: str | None = None  # Read by the maker's container runtime.
-    id_prefixes: tuple[str, ...] = ()  # Ids that the variables take. Any other card is a number.
-    container_id_drops: str = ""  # A prefix with which the container runtime injects nothing.
-    numbering: tuple[tuple[str, str], ...] = ()  # Settings that make its numbers ours.
-    counts_fastest_first: bool = False  # Without those settings.
-    counts_kfd_nodes: bool = False
-    is_ascending: bool = False  # The list is no way to reorder cards.
-    inner_variables: tuple[str, ...] = ()  # The first that is set counts within what is left.
-    always_sets: str | None = None  # An inner variable that programs need beside the main one.
-    drm_drivers: tuple[str, ...] = ()  # For a maker without a backend: what the runtime drives.
-
-
-CHOOSING = {
-    "nvidia": Choosing(
-        "CUDA_VISIBLE_DEVICES",
-        "NVIDIA_VISIBLE_DEVICES",
-        id_prefixes=("GPU-", "MIG-"),
-        numbering=(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),),
-        counts_fastest_first=True,
+# By manufacturer. Intel has no `Vendor`, since the DRM backend reads its cards.
+CHOOSING = {vendor.name: vendor.choosing for vendor in VENDORS if vendor.choosing}
+CHOOSING["intel"] = Choosing(
+    "ZE_AFFINITY_MASK",
+    # By default Level Zero numbers tiles, and a card may have two.
+    numbering=(
+        ("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"),
+        ("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE"),
     ),
-    "amd": Choosing(
-        "ROCR_VISIBLE_DEVICES",
-        "AMD_VISIBLE_DEVICES",
-        id_prefixes=("GPU-",),
-        container_id_drops="GPU-",
-        counts_kfd_nodes=True,
-        inner_variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
-        always_sets="HIP_VISIBLE_DEVICES",  # Ray refuses ROCR_VISIBLE_DEVICES without it.
-    ),
-    "thead": Choosing("CUDA_VISIBLE_DEVICES"),
-    "hygon": Choosing("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),
-    "metax": Choosing("CUDA_VISIBLE_DEVICES"),
-    "iluvatar": Choosing("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
-    "mthreads": Choosing("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
-    "cambricon": Choosing("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
-    # ASCEND_VISIBLE_DEVICES takes a chip's physical id, and a card's index is its logic id.
-    "ascend": Choosing("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
-    "intel": Choosing(
-        "ZE_AFFINITY_MASK",
-        # By default Level Zero numbers tiles, and a card may have two.
-        numbering=(
-            ("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"),
-            ("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE"),
-        ),
-        is_ascending=True,
-        inner_variables=("ONEAPI_DEVICE_SELECTOR",),
-        drm_drivers=("i915", "xe"),
-    ),
-}
+    is_ascending=True,
+    inner_variables=("ONEAPI_DEVICE_SELECTOR",),
+    drm_drivers=("i915", "xe"),
+)
+
+
+def optional_part(manufacturer: str, module: str, name: str) -> Any:
+    """Imports `name` from a module in the vendor's folder. None if the vendor has no such module.
+
+    Only the driver is required. A vendor may lack a recipe, a compute runtime or a tool.
+    """
+    from importlib import import_module
+
+    if manufacturer not in MANUFACTURERS:
+        return None  # The name may come from a file.
+    folder = f"accelscope.vendors.{manufacturer}"
+    try:
+        return getattr(import_module(f"{folder}.{module}"), name)
+    except ModuleNotFoundError as error:
+        if error.name in (folder, f"{folder}.{module}"):
+            return None
+        raise

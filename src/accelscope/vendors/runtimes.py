@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import NamedTuple
 
-from accelscope.vendors.catalog import VENDORS
+from accelscope.vendors.catalog import optional_part
 
 # What can show that a process is in a slice.
 MAPPED = "mapped"  # The plan's preloaded libraries are in the process's memory map.
@@ -45,13 +44,12 @@ class ComputeRuntime(NamedTuple):
     comes_with_plan: bool = False  # It is the driver's, and no image brings it.
     runs_ptx: bool = False
     torch_device: str = "cuda"
+    torch_is_hip: bool = False  # Its `cuda` device needs a PyTorch that was built for HIP.
     torch_plugin: str | None = None  # The module that teaches PyTorch that device.
 
 
 def runtime_of(manufacturer: str) -> ComputeRuntime | None:
-    if all(vendor.name != manufacturer for vendor in VENDORS):
-        return None
-    runtime: ComputeRuntime = import_module(f"accelscope.vendors.{manufacturer}.compute").RUNTIME
+    runtime: ComputeRuntime | None = optional_part(manufacturer, "compute", "RUNTIME")
     return runtime
 
 

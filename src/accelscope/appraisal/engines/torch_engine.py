@@ -16,23 +16,19 @@ from accelscope.appraisal.room import last_cache_bytes
 from accelscope.appraisal.terms import ERROR_LIMITS, Device, Order, Unmeasured, first_line
 from accelscope.host.files import Host
 from accelscope.model.absent import Reason
+from accelscope.vendors.catalog import VENDORS
+from accelscope.vendors.runtimes import runtime_of
 
-# Several makers ship a PyTorch whose `cuda` is their own card.
-_MAKERS = {
-    "cuda": ("nvidia", "metax", "iluvatar", "thead"),
-    "xpu": ("intel",),
-    "npu": ("ascend",),
-    "mlu": ("cambricon",),
-    "musa": ("mthreads",),
-}
-_HIP_MAKERS = ("amd", "hygon")
-_PLUG_INS = {"npu": "torch_npu", "mlu": "torch_mlu", "musa": "torch_musa"}
+_RUNTIMES = {vendor.name: found for vendor in VENDORS if (found := runtime_of(vendor.name))}
+_PLUG_INS = {r.torch_device: r.torch_plugin for r in _RUNTIMES.values() if r.torch_plugin}
+_INTEL_KIND = "xpu"
+_KINDS = tuple(dict.fromkeys(["cuda", _INTEL_KIND, *(r.torch_device for r in _RUNTIMES.values())]))
 
 
 def devices() -> list[Device]:
     cache, threads = last_cache_bytes(Host()), torch.get_num_threads()
     found = [Device("torch", "cpu", 0, "CPU", _versions("cpu"), cache_bytes=cache, threads=threads)]
-    for kind in _MAKERS:
+    for kind in _KINDS:
         runtime = _runtime(kind)
         if runtime is not None and runtime.is_available():
             found += [_describe(kind, runtime, n) for n in range(runtime.device_count())]
@@ -41,6 +37,14 @@ def devices() -> list[Device]:
 
 def open_engine(device: Device) -> Engine:
     return TorchEngine(device)
+
+
+def _makers(kind: str) -> tuple[str, ...]:
+    """The vendors whose card this may be. Several ship a PyTorch whose `cuda` is their own card."""
+    if kind == _INTEL_KIND:
+        return ("intel",)
+    build = (kind, kind == "cuda" and bool(torch.version.hip))
+    return tuple(name for name, r in _RUNTIMES.items() if (r.torch_device, r.torch_is_hip) == build)
 
 
 def _runtime(kind: str) -> Any:
@@ -78,7 +82,7 @@ def _describe(kind: str, runtime: Any, index: int) -> Device:
         index,
         str(told("name") or kind),
         _versions(kind),
-        makers=_HIP_MAKERS if kind == "cuda" and torch.version.hip else _MAKERS[kind],
+        makers=_makers(kind),
         address="{:04x}:{:02x}:{:02x}".format(*place) if has_place else None,
         uuid=str(uuid) if uuid else None,
         total_bytes=told("total_memory") or None,

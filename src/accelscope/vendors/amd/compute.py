@@ -12,4 +12,5 @@ RUNTIME = ComputeRuntime(
     free="hipFree(pointer)",
     witnesses=mapped("libvrocm.so"),
     out_of_memory=(2,),
+    torch_is_hip=True,
 )

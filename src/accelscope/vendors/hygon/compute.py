@@ -26,4 +26,5 @@ RUNTIME = ComputeRuntime(
         Witness(TOTAL, "the cap as the total of hipMemGetInfo"),
     ),
     out_of_memory=(2,),
+    torch_is_hip=True,
 )
