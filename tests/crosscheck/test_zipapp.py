@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -10,6 +11,7 @@ import nodes
 from accelscope.cli.commands import COMMANDS
 from preflight.runs import QUOTA, flags, one_card
 from support import PATIENCE, ROOT, environment, need, valid
+from tools import zipapp
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +38,22 @@ def test_status_doctor_and_the_demo(simulate, pyz):
     assert [card["name"] for card in cards] == ["NVIDIA H100 80GB HBM3", "From HSA"]
     assert "nvidia: ok" in pyz(machine, "doctor").stdout
     assert "DEMO" in pyz(None, "--demo").stdout
+
+
+@pytest.mark.parametrize("is_for_this_python", [True, False])
+def test_bytecode_serves_its_own_python_and_sources_serve_others(tmp_path, is_for_this_python):
+    """The form that must not be used is spoiled, so using it would fail."""
+    built, changed = tmp_path / "built.pyz", tmp_path / "changed.pyz"
+    zipapp.build(built)
+    with zipfile.ZipFile(built) as old, zipfile.ZipFile(changed, "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if is_for_this_python and f"{name}c" in old.NameToInfo:
+                content = b"raise SystemExit(3)"
+            elif not is_for_this_python and name.endswith(".pyc"):
+                content = b"\0\0\r\n" + content[4:16]
+            new.writestr(name, content)
+    assert b"DEMO" in subprocess.check_output([sys.executable, "-I", "-S", changed, "--demo"])
 
 
 def test_crosscheck_has_its_workload_and_no_agent(simulate, pyz, tmp_path):
