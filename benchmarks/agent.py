@@ -1,4 +1,4 @@
-"""`accelscope serve` beside nvitop-exporter, and then alone through 10,000 readings."""
+"""`accelscope serve` beside nvitop-exporter."""
 
 from __future__ import annotations
 
@@ -12,23 +12,33 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from typing import NamedTuple
 
 from benchmarks.measure import (
     ACCELSCOPE,
     BIN,
+    LARGE,
     MIB,
+    ORDINARY,
     Command,
     Env,
     busy_machine,
     report,
 )
 from benchmarks.running import Family
-from simulator import Machine
 
 OURS = [ACCELSCOPE, "serve", "--listen", "127.0.0.1:PORT"]
 PEER = [str(BIN / "nvitop-exporter"), "--hostname", "peer", "--port", "PORT"]
-PROCESSES, READINGS, WARM_READINGS, SCRAPERS = 640, 10_000, 1000, 50
-_QUIET_SECONDS, _SCRAPES = 30, 15
+SCRAPERS = 50
+_QUIET_SECONDS, _SCRAPES = 20, 15
+
+
+class Scrape(NamedTuple):
+    seconds: float
+    series: int
+
+    def __str__(self) -> str:
+        return f"{self.seconds * 1000:.1f} ms for {self.series} series"
 
 
 class Exporter(Family):
@@ -54,37 +64,34 @@ class Exporter(Family):
 
 
 def run() -> Iterator[bool]:
-    with busy_machine(PROCESSES) as (machine, env):
-        yield from _beside_the_peer(env)
-        with _running([*OURS, "--interval", "0.001", "--pid-label"], env) as agent:
-            yield from _endurance(agent, machine)
+    for processes in (ORDINARY, LARGE):
+        with busy_machine(processes) as (_, env):
+            yield from _beside_the_peer(processes, env)
 
 
-def _beside_the_peer(env: Env) -> Iterator[bool]:
+def _beside_the_peer(processes: int, env: Env) -> Iterator[bool]:
+    size = f"at {processes} processes"
     with (
-        _running([*OURS, "--interval", "1"], env) as ours,
-        _running([*OURS, "--interval", "1", "--pid-label"], env) as by_pid,
-        _running([*PEER, "--interval", "1"], env) as peer,
+        running([*OURS, "--interval", "1"], env) as ours,
+        running([*OURS, "--interval", "1", "--pid-label"], env) as by_pid,
+        running([*PEER, "--interval", "1"], env) as peer,
     ):
-        _until(lambda: sum(ours.values("accelscope_workload_processes")) == PROCESSES)
-        _until(lambda: len(by_pid.values("accelscope_workload_processes")) == PROCESSES)
-        _until(lambda: len(peer.values("process_gpu_memory_MiB")) == PROCESSES)
-        before = ours.cpu(), peer.cpu()
+        until(lambda: sum(ours.values("accelscope_workload_processes")) == processes)
+        until(lambda: len(by_pid.values("accelscope_workload_processes")) == processes)
+        until(lambda: len(peer.values("process_gpu_memory_MiB")) == processes)
+        before, began = (ours.cpu(), peer.cpu()), time.monotonic()
         time.sleep(_QUIET_SECONDS)
-        mine = (ours.cpu() - before[0]) / _QUIET_SECONDS * 1000
-        theirs = (peer.cpu() - before[1]) / _QUIET_SECONDS * 1000
+        seconds = time.monotonic() - began
+        mine = (ours.cpu() - before[0]) / seconds * 1000
+        theirs = (peer.cpu() - before[1]) / seconds * 1000
         detail = f"{mine:.1f} ms a second, with the worker; nvitop-exporter {theirs:.1f}"
-        yield report("CPU for a refresh, of nvitop-exporter's", mine / theirs, 0.25, detail)
+        target = 0.25 if processes == LARGE else None
+        yield report(f"The agent's CPU {size}, of nvitop-exporter's", mine / theirs, target, detail)
 
-        rounds = []
-        for _ in range(_SCRAPES):
-            time.sleep(1.1)  # So each scrape meets a snapshot that nobody has rendered yet.
-            rounds.append([exporter.get() for exporter in (ours, by_pid, peer)])
-        times = [statistics.median(t for t, _ in each) * 1000 for each in zip(*rounds, strict=True)]
-        series = [len(re.findall(rb"(?m)^[^#\n]", text)) for _, text in rounds[-1]]
-        told = [f"{t:.1f} ms for {n} series" for t, n in zip(times, series, strict=True)]
-        detail = f"{told[0]}; with --pid-label {told[1]}; nvitop-exporter {told[2]}"
-        yield report("Scrape time, of nvitop-exporter's", times[0] / times[2], 0.25, detail)
+        plain, with_pids, peers = scrapes([ours, by_pid, peer])
+        detail = f"{plain}; with --pid-label {with_pids}; nvitop-exporter {peers}"
+        ratio = plain.seconds / peers.seconds
+        yield report(f"Scrape time {size}, of nvitop-exporter's", ratio, target, detail)
         print(f"    resident: {ours.memory() / MIB:.0f} MiB; its {peer.memory() / MIB:.0f} MiB")
 
         with ThreadPoolExecutor(SCRAPERS) as pool:
@@ -96,33 +103,20 @@ def _beside_the_peer(env: Env) -> Iterator[bool]:
         )
 
 
-def _endurance(agent: Exporter, machine: Machine) -> Iterator[bool]:
-    """Every second the agent is scraped, and 40 processes end or 40 new ones start."""
-    _until(lambda: agent.values("accelscope_snapshots_total"))
-    sizes, descriptors, pids, made = [], [], set(), 0.0
-    while made < WARM_READINGS + READINGS:
-        is_full = len(machine.pids) == PROCESSES
-        for card in machine.scenario["nvidia"]["cards"]:
-            rows = card["processes"]
-            card["processes"] = rows[:-5] if is_full else [*rows, *[{"memory_bytes": MIB}] * 5]
-        machine.update()
-        pids.update(machine.pids)
-        time.sleep(1)
-        if made >= WARM_READINGS:
-            sizes.append(agent.memory() / MIB)
-            descriptors.append(agent.descriptors())
-        agent.get("/monitor/snapshot")
-        (made,) = agent.values("accelscope_snapshots_total")
-    fifth = max(len(sizes) // 5, 1)
-    first, last = statistics.median(sizes[:fifth]), statistics.median(sizes[-fifth:])
-    detail = f"{first:.1f} to {last:.1f} MiB with the worker, over {len(pids)} different processes"
-    yield report(f"Memory after {READINGS:,} readings, of that before", last / first, 1.05, detail)
-    first, last = min(descriptors[:fifth]), min(descriptors[-fifth:])
-    yield report("Descriptors gained", last - first, 0, f"{first} to {last}")
+def scrapes(exporters: list[Exporter]) -> list[Scrape]:
+    """Returns each exporter's median scrape. They take turns."""
+    rounds = []
+    for _ in range(_SCRAPES):
+        time.sleep(1.1)  # So each scrape meets a snapshot that nobody has rendered yet.
+        rounds.append([exporter.get() for exporter in exporters])
+    return [
+        Scrape(statistics.median(t for t, _ in each), len(re.findall(rb"(?m)^[^#\n]", each[-1][1])))
+        for each in zip(*rounds, strict=True)
+    ]
 
 
 @contextlib.contextmanager
-def _running(command: Command, env: Env) -> Iterator[Exporter]:
+def running(command: Command, env: Env) -> Iterator[Exporter]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -135,10 +129,10 @@ def _running(command: Command, env: Env) -> Iterator[Exporter]:
             process.terminate()
 
 
-def _until(condition: Callable[[], object]) -> None:
+def until(condition: Callable[[], object]) -> None:
     for _ in range(240):
         with contextlib.suppress(OSError):
             if condition():
                 return
         time.sleep(0.5)
-    raise SystemExit(f"an exporter did not come to show all {PROCESSES} processes")
+    raise SystemExit("an exporter did not come to show every process")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from accelscope.model.plan import Card, Enforcement, Plan
 from accelscope.slicing import ledger
-from benchmarks.agent import OURS, _running, _until
+from benchmarks.agent import OURS, running, until
 from benchmarks.measure import MIB, report
 from simulator import Machine
 
@@ -43,10 +43,10 @@ def _one_node(pods_per_card: int) -> tuple[int, int, int, float]:
     with Machine({"nvidia": {"cards": [{"processes": rows(n)} for n in range(CARDS)]}}) as machine:
         _give_each_a_slice(machine)
         env = {**os.environ, **machine.env, "ACCELSCOPE_STATE_DIR": str(machine.folder)}
-        with _running(OURS, env) as agent:
-            _until(lambda: len(agent.values("accelscope_accelerator_power_usage_watts")) == CARDS)
+        with running(OURS, env) as agent:
+            until(lambda: len(agent.values("accelscope_accelerator_power_usage_watts")) == CARDS)
             busy = "accelscope_instance_cores_utilization_ratio"
-            _until(lambda: agent.values(busy) == [0.8] * CARDS * pods_per_card)
+            until(lambda: agent.values(busy) == [0.8] * CARDS * pods_per_card)
             scrapes = []
             for _ in range(_SCRAPES):
                 time.sleep(1.1)  # So each meets a snapshot that nobody has rendered yet.

@@ -19,6 +19,7 @@ from simulator import Machine
 BIN = Path(sys.executable).parent
 ACCELSCOPE = str(BIN / "accelscope")
 MIB = 1 << 20
+ORDINARY, LARGE = 16, 640  # Processes, on 8 cards.
 _PR_SET_CHILD_SUBREAPER = 36
 
 Command = list[str]
@@ -92,7 +93,11 @@ def peak_memory(command: Command, env: Env) -> list[int]:
     return list(peaks.values())
 
 
-def report(what: str, figure: float, target: float, detail: str) -> bool:
+def report(what: str, figure: float, target: float | None, detail: str) -> bool:
+    """Prints a figure, and returns whether it meets its target, if it has one."""
+    if target is None:
+        print(f"{what}: {figure:.2f}\n    {detail}", flush=True)
+        return True
     verdict = "met" if figure <= target else "MISSED"
     print(f"{what}: {figure:.2f} (at most {target:g}: {verdict})\n    {detail}", flush=True)
     return figure <= target

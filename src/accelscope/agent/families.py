@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
-from prometheus_client import generate_latest
-from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector
-from prometheus_client.samples import Sample
+from prometheus_client.utils import floatToGoString
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
@@ -16,6 +15,7 @@ from accelscope.model.text import inert
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_LABEL_CHARACTERS = 256
+_NEEDS_ESCAPE = re.compile(r'[\\\n"]')
 
 Labels = dict[str, str]
 
@@ -44,29 +44,47 @@ def card_labels(card: Accelerator) -> Labels:
     return labels_of({"manufacturer": card.manufacturer, "id": card.id, "index": card.index})
 
 
-class Page(Collector):
+class Page:
+    """Writes Prometheus's text format.
+
+    The client library escapes every label of every sample anew, which takes most of a scrape on
+    a node with hundreds of pods. Here each set of labels is written once.
+    """
+
     def __init__(self) -> None:
-        self._samples: dict[Family, dict[object, Sample]] = {}
+        self._samples: dict[Family, dict[str, float]] = {}
+        self._labels: Labels = {}
+        self._written = ""
 
     def add(self, family: Family, labels: Labels, value: float | Absent | None) -> None:
-        """An absent figure has no series, and no series appears twice: that fails a scrape."""
-        if value is not None and not isinstance(value, Absent):
-            samples = self._samples.setdefault(family, {})
-            samples[tuple(labels.items())] = Sample(family.name, labels, value)
+        """An absent figure has no series, and no series appears twice: that fails a scrape.
 
-    def collect(self) -> Iterator[Metric]:
-        for family, samples in self._samples.items():
-            name = family.name.removesuffix("_total") if family.kind == "counter" else family.name
-            metric = Metric(name, family.meaning, family.kind)
-            metric.samples = list(samples.values())
-            yield metric
+        The caller must not change `labels` afterwards.
+        """
+        if value is None or isinstance(value, Absent):
+            return
+        if labels is not self._labels:  # Several figures in a row have the same labels.
+            self._labels, self._written = labels, _written(labels)
+        self._samples.setdefault(family, {})[self._written] = value
 
     def text(self) -> bytes:
-        text = generate_latest(self)
-        # The library heads every counter with _total, which dcgm-exporter's names do not have.
-        for family in self._samples:
-            if family.kind == "counter" and not family.name.endswith("_total"):
-                for line in ("HELP", "TYPE"):
-                    head = f"# {line} {family.name}".encode()
-                    text = text.replace(head + b"_total ", head + b" ", 1)
-        return text
+        lines = []
+        number = cache(floatToGoString)
+        for (name, meaning, _, kind), samples in self._samples.items():
+            meaning = meaning.replace("\\", r"\\").replace("\n", r"\n")
+            lines.append(f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n")
+            lines += [f"{name}{labels} {number(value)}\n" for labels, value in samples.items()]
+        return "".join(lines).encode()
+
+
+def _written(labels: Labels) -> str:
+    values: Iterable[str] = labels.values()
+    if _NEEDS_ESCAPE.search("".join(values)):
+        values = [v.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") for v in values]
+    return _template(*labels).format(*values) if labels else ""
+
+
+@cache
+def _template(*names: str) -> str:
+    """Returns a format string that takes the values in this order, and sorts them by name."""
+    return "{{" + ",".join(f'{name}="{{{names.index(name)}}}"' for name in sorted(names)) + "}}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from accelscope.agent.card_metrics import absence
@@ -15,6 +16,7 @@ from accelscope.model.usage import is_idle
 
 # A batch job runs these as its own child processes, so its use stays under the kind `job`.
 _PART_OF_THEIR_JOB = ("apptainer", "singularity", "enroot", "nspawn")
+_OWNER_NAMES = attrgetter(*json_keys(Owner))
 _WORKLOAD = "accelscope_workload_"
 MEMORY = Family(f"{_WORKLOAD}memory_used_bytes", "Memory that its processes hold on the card")
 CORES = Family(f"{_WORKLOAD}cores_utilization_ratio", "Its own share of the card's time")
@@ -109,10 +111,10 @@ def _kind(owner: Owner) -> str:
 
 def _absent_names(process: Process) -> list[tuple[str, Absent]]:
     """By their keys in the snapshot."""
-    names: dict[str, object] = {"user": process.user, "owner": process.owner}
+    names: list[tuple[str, object]] = [("user", process.user), ("owner", process.owner)]
     if isinstance(process.owner, Owner):
-        names |= {key: getattr(process.owner, name) for name, key in json_keys(Owner).items()}
-    return [(key, name) for key, name in names.items() if isinstance(name, Absent)]
+        names += zip(json_keys(Owner).values(), _OWNER_NAMES(process.owner), strict=True)
+    return [(key, name) for key, name in names if type(name) is Absent]
 
 
 def _on_card(card: Accelerator, by_pid: bool) -> list[Workload]:

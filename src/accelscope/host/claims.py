@@ -10,12 +10,12 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from accelscope.host.files import Host, read_bytes, why_failed
 from accelscope.host.sockets import OUR_SOCKETS, sockets_elsewhere
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
+from accelscope.model.tuples import NamedTuple
 
 _SEARCH_SECONDS = 5.0  # A repeated reading searches all processes only this often.
 _CLAIMANT = b"\0accelscope/claimant/"

@@ -6,12 +6,13 @@ A new field goes at the end of its class, since a pickle holds the values in thi
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from enum import Enum
 from typing import Any
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, SIZE, WATTS, figure
+from accelscope.model.frozen import frozen
 
 SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
@@ -35,7 +36,7 @@ class Engines(dict[str, float]):
         return Engines, (dict(self),)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Owner:
     """The container, pod or job that a process runs in."""
 
@@ -53,7 +54,7 @@ class Owner:
     scheduler: str | None = figure("slurm, pbs, lsf, sge or htcondor", default=None)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Process:
     """One process's use of one card, or of one partition of it."""
 
@@ -78,7 +79,7 @@ class Process:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ancestor:
     """A parent, grandparent or earlier ancestor of a process that uses a card."""
 
@@ -87,7 +88,7 @@ class Ancestor:
     parent_pid: int = figure("The parent's process id")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Activity:
     """How busy each unit was since the last reading, from the card's profiling counters."""
 
@@ -101,7 +102,7 @@ class Activity:
     fp16_percent: float | Absent = figure("Time that the FP16 units were active", PERCENT)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Partition:
     """A hardware partition of a card, such as a MIG instance."""
 
@@ -114,7 +115,7 @@ class Partition:
     activity: Activity | Absent = figure("The activity of its GPU instance", default=NO_SOURCE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SliceEnforcement:
     """What holds each cap of a slice."""
 
@@ -122,7 +123,7 @@ class SliceEnforcement:
     cores: str = figure("driver, preload, weight or none")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Slice:
     """A capped share of a card. Its use is never clamped, so a cap that does not hold shows."""
 
@@ -137,7 +138,7 @@ class Slice:
     cores_over_limit: bool | Absent | None = figure("It is over 5 points above its share of time")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ErrorEvent:
     """All events of one code since this command began to watch the card."""
 
@@ -146,7 +147,7 @@ class ErrorEvent:
     last_seen: str = figure("The time of the reading that found the newest, in UTC")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HealthIssue:
     """Something that is wrong with a card."""
 
@@ -155,7 +156,7 @@ class HealthIssue:
     detail: str = figure("What was seen, and what to do about it")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Claim:
     """A card, or a partition of it, that `select` has set aside for a command."""
 
@@ -168,7 +169,7 @@ class Claim:
         return f"{who} (pid {self.pid})" if isinstance(self.pid, int) else who
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Accelerator:
     """One card."""
 
@@ -268,7 +269,7 @@ class BackendState(str, Enum):
         return self.value
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Backend:
     """One way of reading cards: a vendor's library, or the kernel's DRM files."""
 
@@ -278,7 +279,7 @@ class Backend:
     detail: str | None = figure("For people")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HostUsage:
     """The CPU, memory and load of the machine that holds the cards."""
 
@@ -295,7 +296,7 @@ class HostUsage:
     load_15_minutes: float | Absent = figure("The load average over 15 minutes", _LOAD)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Snapshot:
     """One reading of a machine."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from accelscope.model.absent import Absent
 from accelscope.model.figure import figure
+from accelscope.model.frozen import frozen
 from accelscope.model.snapshot import NO_SOURCE, Accelerator, Partition, Process
 
 Number = TypeVar("Number", int, float)
@@ -15,7 +15,7 @@ LEAST_CONTEXT_BYTES = 64 << 20
 _Row = tuple[Accelerator, Process]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     """What one owner holds, over all cards."""
 
@@ -30,7 +30,7 @@ class Usage:
     users: tuple[str, ...] | Absent = figure("The users of its processes", default=NO_SOURCE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summary:
     """What `--by` adds to a snapshot."""
 

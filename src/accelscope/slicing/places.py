@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import NamedTuple
+
+from accelscope.model.tuples import NamedTuple
 
 DEFAULT_STATE_DIR = "/var/lib/accelscope"
 DEFAULT_CDI_DIR = "/var/run/cdi"
