@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST_FLAGS ?= -n 4
 BIN := $(VENV)/bin
+NOT_FAST := slow or container or cluster
 
-.PHONY: run test lint benchmark generated zipapp hardware
+.PHONY: run test test-rest test-all golden lint benchmark generated zipapp hardware
 
 # Shows this machine's cards. With none, it shows the demo as well.
 run: $(VENV)/.has-all
@@ -11,8 +12,20 @@ run: $(VENV)/.has-all
 	@if $(BIN)/accelscope --json | grep -q '"accelerators": \[\]'; then \
 		echo; $(BIN)/accelscope --demo; fi
 
+# The fast suite. It needs only Python, a C compiler and common tools, and no root.
 test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -m "not ($(NOT_FAST))" $(PYTEST_FLAGS)
+
+# Every test that `make test` leaves out.
+test-rest: $(VENV)/.has-test
+	$(BIN)/python -m pytest -m "$(NOT_FAST)" $(PYTEST_FLAGS)
+
+test-all: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Rewrites the saved outputs in tests/data/golden, after a change that is meant to alter them.
+golden: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q tests/project/test_golden.py --update-golden
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -35,6 +35,17 @@ def pytest_configure(config):
         compileall.compile_dir(config.rootpath / folder, quiet=2)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    """Applies `slow_after_first`, so that the fast suite covers more tests in the same time."""
+    seen = set()
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        if test in seen and item.get_closest_marker("slow_after_first"):
+            item.add_marker(pytest.mark.slow)
+        seen.add(test)
+
+
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
     for name in list(os.environ):

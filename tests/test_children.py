@@ -13,6 +13,8 @@ from accelscope.workers.once import call_in_child
 from support import ROOT, environment
 from tools import zipapp
 
+pytestmark = pytest.mark.slow
+
 SOURCE = ROOT / "src/accelscope"
 FINDS_CARDS = "import accelscope; print(accelscope.snapshot().accelerators[0].memory_total_bytes)"
 

@@ -178,6 +178,7 @@ def test_a_silent_kubelets_pods_are_not_kept_for_good():
         assert list(scrape_of(board).by("pod", USED)) == [pod]
 
 
+@pytest.mark.slow
 def test_serve_finds_the_kubelet_and_follows_another_plugins_pods(simulate):
     machine = simulate(nvidia={"cards": [{}, {"mig_instances": [{}, {}]}]})
     whole, split = machine.scenario["nvidia"]["cards"]
@@ -217,6 +218,7 @@ def test_gkes_ids_are_device_minors_and_not_indices(simulate):
     assert pods == {"0": "b", "1": "a", "2": None}
 
 
+@pytest.mark.slow
 def test_the_device_plugin_names_a_pod_that_has_no_process(simulate):
     machine = simulate(live=True, nvidia={"cards": [{}]})
     with running_kubelet() as kubelet, plugin(machine, kubelet, "--compat", "dcgm") as agent:

@@ -22,6 +22,8 @@ from agent.harness import CARD, WORKLOAD, has_cards, one_card, serving
 from benchmarks.measure import children
 from support import PATIENCE, eventually, is_running, why
 
+pytestmark = pytest.mark.slow
+
 CONTENTS = Contents((), 1000, pid_label=False, show_commands=False)
 HANG = {"symbol": "nvmlDeviceGetMemoryInfo*", "card": 1, "action": "hang", "until_cleared": True}
 

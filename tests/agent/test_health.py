@@ -15,6 +15,8 @@ from agent.harness import CARD, WORKLOAD, has_cards, serving
 from agent.test_prometheus import ALERTS, promtool
 from support import eventually
 
+pytestmark = pytest.mark.slow
+
 ISSUE = f"{CARD}health_issue"
 
 

@@ -19,6 +19,8 @@ from agent.harness import CARD, WORKLOAD, certificate, has_cards, one_card, serv
 from simulator import load
 from support import GIB, PATIENCE, ROOT, eventually, need
 
+pytestmark = pytest.mark.slow
+
 ALERTS, DASHBOARD = ROOT / "deploy/alerts.yml", ROOT / "deploy/dashboard.json"
 OURS = (*edition.FAMILIES, *card_metrics.FAMILIES, *workloads.FAMILIES, workloads.INCOMPLETE)
 OURS += instance_metrics.FAMILIES

@@ -18,6 +18,8 @@ from accelscope.agent.http import refusal
 from agent.harness import CARD, Scrape, certificate, has_cards, one_card, serving
 from support import PATIENCE, eventually, run, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 PRIVATE = ("/metrics", "/monitor/snapshot", "/instances/ml/train-0/metrics")
 
 
@@ -151,6 +153,7 @@ def test_a_client_that_never_reads_is_dropped_and_holds_up_nobody():
         assert eventually(is_dropped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved", [b"s3cret\n", b"\xef\xbb\xbfs3cret\r\n", "s3cret".encode("utf-16")]
 )

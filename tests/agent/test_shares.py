@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from accelscope.model.decode import decode_snapshot
 from agent.harness import CARD, WORKLOAD, has_cards, one_card, serving
 from support import GIB, MIB, text, why
+
+pytestmark = pytest.mark.slow
 
 MEMORY, CORES = f"{WORKLOAD}memory_used_bytes", f"{WORKLOAD}cores_utilization_ratio"
 

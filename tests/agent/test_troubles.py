@@ -9,6 +9,8 @@ import pytest
 from agent.harness import CARD, has_cards, one_card, refusing, serving
 from support import eventually
 
+pytestmark = pytest.mark.slow
+
 TWO = [{"uuid": "GPU-a"}, {"uuid": "GPU-b"}]
 # Sends SIGHUP as the command line's parser is imported, long before the agent has a handler.
 EARLY_SIGHUP = """

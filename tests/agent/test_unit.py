@@ -12,6 +12,8 @@ from agent.harness import WORKLOAD, has_cards, one_card, serving
 from benchmarks.measure import children
 from support import ROOT, need, why
 
+pytestmark = pytest.mark.slow
+
 UNIT = ROOT / "deploy/accelscope.service"
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--no-new-privs")
 # Root with no capability is refused what any user is, and can still read a checkout in its home.

@@ -7,6 +7,8 @@ from agent.harness import CARD, WORKLOAD, has_cards, refusing, serving
 from drm.tree import Tree, fdinfo
 from support import GIB, eventually, why
 
+pytestmark = pytest.mark.slow
+
 NO_LOAD_BY_PROCESS = ("metax", "ascend")
 # What the gauge says of a card with no process: memory, cores.
 EMPTY = {

@@ -16,6 +16,8 @@ from simulator.vendors.amd import VENDOR
 from simulator.vendors.amd.metrics import table_of
 from support import GIB, MIB, backend, cards, read, series, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 ADDRESS = "0000:43:00.0"
 FOLDER = f"/sys/bus/pci/devices/{ADDRESS}"
 UNKNOWN_TABLE = "\x04\x00\x09\x01"
@@ -288,6 +290,7 @@ def test_a_sleeping_card_is_not_woken(simulate):
     assert card["memoryUsedBytes"] == 284 * MIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("action", "reason"), [("hang", "timed_out"), ("crash", "driver_error")])
 def test_a_faulty_card_costs_the_other_nothing(simulate, action, reason):
     section = {"cards": [{"processes": [{}]}, {}], "faults": [{"card": 1, "action": action}]}

@@ -7,6 +7,8 @@ import pytest
 from simulator.vendors.amd.kfd import KFD
 from support import MIB, cards, why
 
+pytestmark = pytest.mark.slow
+
 HIDDEN = {"pid": 900, "exists": False}  # Only KFD knows of it.
 
 

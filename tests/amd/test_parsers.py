@@ -3,6 +3,7 @@
 import shutil
 import struct
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +18,7 @@ from accelscope.vendors.kfd.topology import parse_properties
 from drm.tree import write
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_no_text_trips_a_parser(text):
     assert all(number >= 0 for number in parse_properties(text).values())
@@ -25,6 +27,7 @@ def test_no_text_trips_a_parser(text):
     assert link_levels(text) == []
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.from_regex("[a-z_]+", fullmatch=True), st.integers(0, 2**64 - 1)))
 def test_properties_come_back_as_written(properties):
     assert parse_properties("".join(f"{k} {v}\n" for k, v in properties.items())) == properties

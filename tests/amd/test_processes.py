@@ -10,6 +10,8 @@ from drm.tree import CASES, Case, Tree, fdinfo, hang
 from simulator.vendors.amd.kfd import KFD, gpu_id
 from support import GIB, MIB, cards, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 RDNA = {"gfx_target_version": 110001, "compute_units": 60, "metrics_revision": "1.3"}
 ADDRESS = "0000:43:00.0"
 

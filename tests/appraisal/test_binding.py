@@ -12,6 +12,8 @@ from accelscope.model.absent import Reason
 from accelscope.sampling.settings import Settings
 from appraisal.pretend import CARD, Pretend, fails
 
+pytestmark = pytest.mark.slow
+
 A, B = "0000:10:00.0", "0001:20:00.0"
 UUID, MIG = "0badc0de-1111-2222-3333-444444444444", "feedface-1111-2222-3333-444444444444"
 

@@ -15,6 +15,8 @@ from accelscope.host.files import Host
 from appraisal.harness import STAND_INS, appraise, bursts, payloads
 from support import PATIENCE, eventually, is_running, run, started, text
 
+pytestmark = pytest.mark.slow
+
 FIRST, SECOND = "0000:10:00.0", "0000:20:00.0"
 
 

@@ -15,6 +15,8 @@ from appraisal.harness import STAND_INS, appraise, bursts, need_engine, payloads
 from benchmarks.appraisal import LOOPS, compiled, native
 from support import ACCELSCOPE, MIB, PATIENCE, environment, need, text
 
+pytestmark = pytest.mark.slow
+
 PRECISIONS = {"cpu": {"Fp32"}, "opencl": {"Fp32"}, "torch": set(ERROR_LIMITS) - {"Tf32"}}
 
 

@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, MIB, cards, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 APIS = ["dcmi", "dcmiv2"]
 DIE = "0ABC0001-00000002-F0000003-00400004-00000005"
 DUO = {"name": "310P3", "memory_type": "ddr", "memory_total_bytes": 44280 * MIB, "card_id": 4}

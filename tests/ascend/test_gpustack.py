@@ -5,6 +5,8 @@ import pytest
 from subprocesses import detected
 from support import GIB, MIB, cards
 
+pytestmark = pytest.mark.slow
+
 DIE = "0ABC0001-00000002-F0000003-00400004-00000005"
 
 

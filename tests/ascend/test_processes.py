@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, MIB, cards, why
 
+pytestmark = pytest.mark.slow_after_first
+
 
 def npu(simulate, processes, **section):
     return cards(simulate(ascend={"cards": [{"processes": processes}], **section}))[0]

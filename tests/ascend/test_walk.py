@@ -7,6 +7,8 @@ import pytest
 from subprocesses import reopened
 from support import GIB, backend, cards, eventually, is_running, read, series, text, why
 
+pytestmark = pytest.mark.slow
+
 COUNT = "dcmi_get_device_num_in_card"
 FAULTS = {
     "device_lost": {"code": -8012},

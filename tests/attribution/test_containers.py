@@ -7,6 +7,8 @@ import pytest
 from accelscope.attribution.cgroup import parse_cgroup
 from support import cards, read, why
 
+pytestmark = pytest.mark.slow_after_first
+
 ID = "ab" * 32
 DOCKER = f"/system.slice/docker-{ID}.scope"
 ROOTLESS = f"/user.slice/user-1001.slice/user@1001.service/user.slice/docker-{ID}.scope"

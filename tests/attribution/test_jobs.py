@@ -14,6 +14,8 @@ from accelscope.model.decode import decode_snapshot
 from accelscope.sampling.redaction import Redactor
 from support import cards, read, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 SPOOL = "/var/spool/pbs/mom_priv/jobs"
 SCRATCH = "/var/lib/condor/execute/dir_800"
 AD = {f"{SCRATCH}/.job.ad": 'AutoClusterId = 4\nProcId = 3\nOwner = "alice"\nClusterId = 512\n'}

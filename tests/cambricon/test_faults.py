@@ -5,6 +5,8 @@ import pytest
 from subprocesses import reopened
 from support import GIB, backend, cards, read, text, why
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "strike", [{"symbol": "*"}, {"symbol": "cndevGetCardName*"}, {"symbol": "*", "lock": True}]

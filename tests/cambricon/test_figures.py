@@ -3,6 +3,8 @@ import pytest
 from simulator.vendors.cambricon import HEADERS
 from support import GIB, MIB, cards, why
 
+pytestmark = pytest.mark.slow_after_first
+
 FOLDER = "/sys/bus/pci/devices/0002:c1:00.3"
 LINK = {
     f"{FOLDER}/current_link_speed": "5.0 GT/s PCIe\n",

@@ -1,7 +1,11 @@
 """gpustack-runtime's detector, which we did not write, reads the same library."""
 
+import pytest
+
 from subprocesses import detected
 from support import GIB, MIB, cards
+
+pytestmark = pytest.mark.slow
 
 
 def both(simulate, *listed):

@@ -3,6 +3,8 @@ import pytest
 import accelscope
 from support import GIB, MIB, cards, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 LIST = "cndevGetProcessInfo"
 AVERAGE, OLDER = "cndevGetProcessUtilizationInfo", "cndevGetProcessUtilization"
 CORES = "coresUtilizationPercent"

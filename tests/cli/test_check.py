@@ -4,6 +4,8 @@ import pytest
 
 from support import run
 
+pytestmark = pytest.mark.slow_after_first
+
 HUNG = [{"symbol": "nvmlDeviceGetMemoryInfo*", "card": 1, "action": "hang"}]
 
 

@@ -8,6 +8,8 @@ from accelscope.cli.commands import COMMANDS
 from support import need, text
 from terminals import pane
 
+pytestmark = pytest.mark.slow
+
 TYPED = [
     ("accelscope doc", "doctor"),
     ("accelscope --js", "--json"),

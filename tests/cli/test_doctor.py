@@ -1,7 +1,11 @@
 import json
 import re
 
+import pytest
+
 from support import text
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_says_where_it_looked_and_what_each_entry_point_answered(simulate):

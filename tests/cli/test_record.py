@@ -23,6 +23,8 @@ from accelscope.sampling.recording import (
 from accelscope.views.layout import Terminal
 from support import ROOT, eventually, need, read, run, started, text, valid
 
+pytestmark = pytest.mark.slow
+
 VERSION_1 = ROOT / "tests/data/recordings/version-1.recording"
 READING = demo().reading(0).to_dict()
 

@@ -18,6 +18,8 @@ from accelscope.sampling.recording import demo
 from accelscope.views.layout import Terminal
 from support import ACCELSCOPE, GIB, cards, environment, read, run, started, text, valid, why
 
+pytestmark = pytest.mark.slow_after_first
+
 NASTY = "a\nb\x1b]0;owned\x07\x1b[2J\x9b\u202e"
 ESCAPE = re.compile(r"\x1b\[\d+m")
 
@@ -55,6 +57,7 @@ def test_colour_needs_a_terminal_and_obeys_no_color_unless_a_flag_says_otherwise
     assert "\x1b[" in on_a_terminal(machine, "--color", "always", NO_COLOR="1")
 
 
+@pytest.mark.slow
 def test_other_users_text_is_inert_on_one_row_and_fits_80_cells(simulate):
     rows = [{"name": NASTY[:9], "command": [NASTY]}, {"command": ["python", "训练模型" * 30]}]
     rows.append({"podman": NASTY, "command": ["python", "e\u0301" * 90]})
@@ -119,6 +122,7 @@ def test_the_demo_is_labelled_and_reads_nothing_of_this_machine(simulate):
     assert machine.calls() == []
 
 
+@pytest.mark.slow
 def test_use_is_summed_by_owner_with_idle_memory_and_without_sentinels(simulate):
     first = [
         {"user": "alice", "memory_bytes": 2 * GIB, "sm_percent": 30, "pod": "ml/a/main"},
@@ -176,6 +180,7 @@ def test_another_makers_driver_is_left_alone(simulate):
     assert len(cards(machine, "--manufacturer", "NVIDIA,intel")) == 1
 
 
+@pytest.mark.slow
 def test_a_series_is_json_lines_at_least_an_interval_apart_on_average(simulate):
     machine = simulate("demo")
     began = time.time()  # Not the first line's time, which a busy machine makes late.

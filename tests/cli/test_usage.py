@@ -9,6 +9,8 @@ import pytest
 from accelscope.cli.commands import COMMANDS, _split, parser_for
 from support import ACCELSCOPE, PATIENCE, ROOT, environment, run, text
 
+pytestmark = pytest.mark.slow_after_first
+
 LOST = {"nvidia": {"cards": [{}, {"lost": True, "uuid": "GPU-lost"}]}}
 
 

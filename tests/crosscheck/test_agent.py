@@ -9,6 +9,8 @@ from agent.test_instances import with_slices
 from crosscheck.checks import TOTAL, USED, returning, tools_of
 from support import GIB, MIB, run
 
+pytestmark = pytest.mark.slow
+
 
 def test_our_own_agent_takes_none_of_the_callers_settings(simulate, check):
     machine = simulate(one_card({"pid": 900}))

@@ -20,6 +20,8 @@ from crosscheck.checks import CORES, PRIVATE, REAL, TOOLS, USED, in_front, marks
 from support import ROOT, text, valid
 from tools.matrix import EVIDENCE, folders_in, matrix
 
+pytestmark = pytest.mark.slow
+
 KEPT = ROOT / "tests/data/evidence/version-1"
 
 

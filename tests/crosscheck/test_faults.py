@@ -7,6 +7,8 @@ from accelscope.crosscheck.rows import Subject
 from crosscheck.checks import CORES, TOOLS, TOTAL, USED, in_front, returning, tools_of
 from support import GIB, MIB
 
+pytestmark = pytest.mark.slow
+
 
 def test_rows_that_match_no_card_do_not_read_as_idle(simulate, check):
     process = {"pid": 900, "row_index": 17_000, "row_address": "0000:ff:00.0"}

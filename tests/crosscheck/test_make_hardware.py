@@ -16,6 +16,8 @@ from support import PATIENCE, ROOT, environment, need
 from tools import hardware
 from tools.hardware_steps import STEPS, Context, Output, read_records
 
+pytestmark = pytest.mark.slow
+
 KEPT = ROOT / "tests/data/evidence/version-2"
 BY_NAME = {step.name: step for step in STEPS}
 SNAPSHOT = next(iter(demo()))

@@ -5,6 +5,8 @@ import pytest
 from crosscheck.checks import TOTAL, USED, in_front, tools_of
 from support import GIB
 
+pytestmark = pytest.mark.slow
+
 OLD_CNMON = {"driver_version": "4.20.6"}
 # Each maker's section and card with which its tool prints no address.
 WITHOUT_ADDRESS = {

@@ -15,6 +15,8 @@ from accelscope.vendors.smi.listing import DOWN, EITHER, UP, added, sized
 from simulator import load, vendors
 from support import MIB, ROOT
 
+pytestmark = pytest.mark.slow_after_first
+
 REFUSED = Absent(Reason.DRIVER_ERROR, "unknown option")
 TOOLS = {tool.name: (maker, tool) for maker in MAKERS for tool in tools_of(maker)}
 SIMULATED = sorted(set(TOOLS) - {"intel_gpu_top"})

@@ -15,6 +15,8 @@ from accelscope.sampling.recording import demo
 from crosscheck.checks import USED, WITHOUT_AGENT
 from support import ACCELSCOPE, PATIENCE, environment, need
 
+pytestmark = pytest.mark.slow
+
 CARD = replace(next(iter(demo())).accelerators[0], bus_address="ffff:00:00.0")
 # A device that every kernel has, in place of one that only a machine with a card has.
 STAND_IN = Platform("WSL", "/dev/full", os.makedev(1, 7))

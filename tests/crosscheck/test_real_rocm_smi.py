@@ -10,6 +10,8 @@ import pytest
 from crosscheck.checks import TOTAL, USED, WITHOUT_AGENT
 from support import ACCELSCOPE, GIB, MIB, PATIENCE, ROOT, environment, need
 
+pytestmark = pytest.mark.slow
+
 TOOL = ROOT / ".cache/rocm-smi/bin/rocm-smi"  # Where .ci/run installs it.
 
 

@@ -6,6 +6,8 @@ import nodes
 from crosscheck.checks import Check
 from preflight.runs import QUOTA, SLICE_ROWS, flags, leftovers, one_card
 
+pytestmark = pytest.mark.slow
+
 
 @nodes.on_node("bare")
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ from support import (
     started,
 )
 
+pytestmark = pytest.mark.slow
+
 ONE_PROCESS = {"cards": [{"processes": [{"pid": 900}]}]}
 # Runs our query, though a wrapper's text does not show that.
 DISGUISED = f'{" ".join(ACCELSCOPE)} "qu"ery "$@"'

@@ -7,6 +7,8 @@ from crosscheck.checks import CORES, TOOLS, TOTAL, USED, in_front, tools_of
 from drm.tree import Tree, fdinfo
 from support import GIB, MIB, is_running
 
+pytestmark = pytest.mark.slow_after_first
+
 
 def two_cards(*sizes):
     return {"cards": [{"processes": [{"memory_bytes": size}]} for size in sizes]}
@@ -67,6 +69,7 @@ def test_without_a_runtime_it_uses_the_processes_there_and_says_so(simulate, che
     assert found.verdicts(figure=CORES) == {"no_second_source"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("driver", "shown"), [("535.129.03", 100), ("580.95.05", 101)])
 def test_nvidia_smi_is_held_to_the_way_that_it_rounds(simulate, check, driver, shown):
     def machine(used):

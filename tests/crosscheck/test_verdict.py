@@ -8,6 +8,8 @@ import pytest
 from crosscheck.checks import TOTAL, USED, WITHOUT_AGENT, in_front, tools_of
 from support import ACCELSCOPE, GIB, PATIENCE, environment, run
 
+pytestmark = pytest.mark.slow
+
 ONE_CARD = {"cards": [{"processes": [{}]}]}
 
 

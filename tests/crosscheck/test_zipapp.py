@@ -13,6 +13,8 @@ from preflight.runs import QUOTA, flags, one_card
 from support import PATIENCE, ROOT, environment, need, valid
 from tools import zipapp
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pyz(tmp_path_factory):

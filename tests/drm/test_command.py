@@ -11,6 +11,8 @@ import pytest
 
 from drm.tree import CASES, Case, Tree, fdinfo, hang
 
+pytestmark = pytest.mark.slow
+
 
 def snapshot(tree: Tree, *flags: str) -> Any:
     command = [sys.executable, "-m", "accelscope", "--json", "--host-root", str(tree.root), *flags]

@@ -28,7 +28,7 @@ assert os.listdir("/proc/self/fd") == before, "the node was left open"
 pickle.dump((figures, bench.answers), sys.stdout.buffer)
 """
 
-pytestmark = pytest.mark.parametrize("driver", ["i915", "xe"])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("driver", ["i915", "xe"])]
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,8 @@ import pytest
 
 from support import GIB, MIB, backend, cards, read, series, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 ADDRESS = "0001:43:02.1"
 UNKNOWN_ID = 0x6320
 
@@ -161,6 +163,7 @@ def test_a_sleeping_card_is_asked_only_its_address_and_hsa_stays_shut(simulate):
     assert not [call for call in machine.calls() if call.symbol.startswith("hsa")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faulty", [0, 1])
 @pytest.mark.parametrize(("action", "reason"), [("hang", "timed_out"), ("crash", "crashed")])
 def test_a_faulty_card_costs_the_other_nothing(simulate, faulty, action, reason):

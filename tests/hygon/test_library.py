@@ -8,6 +8,8 @@ import pytest
 
 from support import GIB, PATIENCE, backend, environment, read, text, why
 
+pytestmark = pytest.mark.slow
+
 AMD_ADDRESS = "0000:03:00.0"
 # An AMD card as the libraries list it. Its files are the `amd` section's.
 LISTED_AMD = {"address": AMD_ADDRESS, "pci_vendor": 0x1002, "in_sysfs": False}

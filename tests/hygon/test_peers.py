@@ -8,6 +8,8 @@ import pytest
 
 from support import GIB, MIB, cards, environment
 
+pytestmark = pytest.mark.slow
+
 # It takes these names from a module that comes with ROCm or DTK.
 BINDINGS = """
 from ctypes import Structure, c_uint64

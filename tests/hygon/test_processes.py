@@ -9,6 +9,8 @@ import pytest
 from simulator.vendors.amd.kfd import KFD
 from support import GIB, cards, eventually, is_running, series, text, why
 
+pytestmark = pytest.mark.slow
+
 HELD = 378146816
 BW = {"name": "BW", "compute_units": 80, "pci_device": 0x6320}
 SOURCES = pytest.mark.parametrize("has_kfd", [True, False], ids=["kernel", "library"])

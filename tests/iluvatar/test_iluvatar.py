@@ -10,6 +10,8 @@ from accelscope.model.reading import MAX_PID
 from accelscope.vendors.iluvatar.rows import FILLER, parse_rows
 from support import GIB, MIB, backend, cards, read, series, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 CORES = "coresUtilizationPercent"
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from kernel.machine import boot
 
+pytestmark = pytest.mark.slow
+
 VIRTIO, FIRST, SECOND = "0000:00:08.0", "0000:00:0a.0", "0000:00:0b.0"
 MIB = 2**20
 

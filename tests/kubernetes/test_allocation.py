@@ -11,6 +11,8 @@ from accelscope.slicing.slicer import Slicer
 from kubelets import Refusal, edits_of, plugin, process_in, record_of, records
 from support import GIB, MIB, eventually, run, why
 
+pytestmark = pytest.mark.slow
+
 SLICED = "nvidia.sliced"
 
 

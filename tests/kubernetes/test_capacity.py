@@ -1,7 +1,11 @@
 """The device plugin offers only what is neither used nor claimed."""
 
+import pytest
+
 from kubelets import plugin
 from support import GIB, eventually, started
+
+pytestmark = pytest.mark.slow
 
 SLICED = "nvidia.sliced"
 

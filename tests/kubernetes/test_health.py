@@ -12,6 +12,8 @@ from accelscope.slicing.orders import card_of
 from kubelets import Refusal, plugin, records
 from support import eventually
 
+pytestmark = pytest.mark.slow
+
 FAULTY = {"ecc_uncorrected": 2}
 NARROW = {"pcie_width": 4}
 

@@ -14,6 +14,8 @@ from kubelets import plugin
 from reports.samples import PUBLIC, card, write_run
 from support import GIB, eventually
 
+pytestmark = pytest.mark.slow
+
 VALID = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 
 

@@ -10,9 +10,12 @@ import pytest
 from kubelets import flags_for, plugin
 from support import environment, eventually, run, text
 
+pytestmark = pytest.mark.slow_after_first
+
 SLICED = "nvidia.sliced"
 
 
+@pytest.mark.slow
 def test_pools_are_fixed_by_the_flags_and_carry_numa_nodes(simulate, kubelet):
     cards = [{"numa_node": 0}, {"numa_node": 1}, {"numa_node": -1}, {"mig_instances": [{}]}]
     machine = simulate(live=True, nvidia={"cards": cards}, iluvatar={"cards": [{}]})
@@ -30,6 +33,7 @@ def test_pools_are_fixed_by_the_flags_and_carry_numa_nodes(simulate, kubelet):
     assert agent.logged("nvidia:3 is not offered: it is in MIG mode")
 
 
+@pytest.mark.slow
 def test_a_lost_card_is_unhealthy_and_one_lost_at_the_start_joins_later(simulate, kubelet):
     machine = simulate(live=True, nvidia={"cards": [{}, {}, {"lost": True}]})
     cards = machine.scenario["nvidia"]["cards"]
@@ -68,6 +72,7 @@ def test_a_card_that_crashes_its_driver_is_unhealthy_alone(simulate, kubelet):
         eventually(lambda: kubelet.healthy("nvidia") == ids[1:])
 
 
+@pytest.mark.slow
 def test_releasing_the_drivers_changes_no_health(simulate, kubelet):
     with plugin(simulate(live=True, nvidia={"cards": [{}]}), kubelet) as agent:
         kubelet.wait_for("nvidia", 1)
@@ -77,6 +82,7 @@ def test_releasing_the_drivers_changes_no_health(simulate, kubelet):
         assert len(kubelet.healthy("nvidia")) == 1
 
 
+@pytest.mark.slow
 def test_a_users_slice_withholds_its_room(simulate, kubelet):
     machine = simulate(live=True, nvidia={"cards": [{}, {}]})
     flags = ["--slices-per-card", 4, "--sliced-cards", 0, "--allow-unenforced"]
@@ -92,6 +98,7 @@ def test_a_users_slice_withholds_its_room(simulate, kubelet):
         kubelet.wait_for("nvidia", 1)
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_kubelet_and_registers_with_each_new_one(simulate, kubelet):
     kubelet.stop()
     with plugin(simulate(live=True, nvidia={"cards": [{}]}), kubelet) as agent:
@@ -167,6 +174,7 @@ def test_a_card_that_can_give_no_slice_leaves_the_rest_on_offer(simulate, kubele
     assert agent.logged("cambricon:0 is not offered")
 
 
+@pytest.mark.slow
 def test_a_held_card_is_not_offered_again_under_another_id(simulate, kubelet):
     machine = simulate(live=True, nvidia={"cards": [{}]})
     with plugin(machine, kubelet):

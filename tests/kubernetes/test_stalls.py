@@ -19,6 +19,8 @@ from accelscope.slicing.slicer import Slicer
 from kubelets import plugin, record_of, records
 from support import GIB, eventually
 
+pytestmark = pytest.mark.slow
+
 SLICED = "nvidia.sliced"
 # Longer than any wait here, so whatever queues behind the stall fails the test.
 FLAGS = ("--slices-per-card", 2, "--allow-unenforced", "--timeout", 1000)

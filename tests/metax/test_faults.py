@@ -7,6 +7,8 @@ import pytest
 
 from support import backend, cards, environment, read, text, why
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"processes": [{}]}
 OPEN_THREE_TIMES = """
 import os

@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, MIB, backend, cards, read, why
 
+pytestmark = pytest.mark.slow_after_first
+
 OLD_LIBRARY = ["mxSmlGetTemperatureV", "mxSmlGetClockInfo"]
 
 

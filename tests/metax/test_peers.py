@@ -4,7 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from support import MIB, cards, environment
+
+pytestmark = pytest.mark.slow
 
 # Its binding looks only under /opt, so it is handed the library.
 DETECT = """

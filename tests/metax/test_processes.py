@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, MIB, cards, why
 
+pytestmark = pytest.mark.slow_after_first
+
 LIST = "mxSmlGetSingleGpuProcess*"
 NOWHERE = {"row_index": 17_000, "row_address": "0000:ff:00.0"}
 

@@ -6,6 +6,8 @@ import pytest
 
 from support import GIB, backend, cards, environment, read, series, text, why
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"processes": [{}]}
 OPEN_AND_OVERLAP = """
 from accelscope.host.files import Host

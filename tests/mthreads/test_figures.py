@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, MIB, cards, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 PARTITIONED = {
     "uuid": "parent",
     "mpc_instances": [

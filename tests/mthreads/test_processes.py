@@ -3,6 +3,8 @@ import pytest
 from simulator.vendors.mthreads import gmi
 from support import GIB, MIB, cards, why
 
+pytestmark = pytest.mark.slow_after_first
+
 TABLE = "/proc/driver/musa/gpu00/proc_util"
 
 

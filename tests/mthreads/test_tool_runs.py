@@ -10,6 +10,8 @@ from accelscope.model.reading import CardRequest, Round
 from accelscope.vendors.mthreads.runs import Leftover, ToolRuns, _start_time
 from support import GIB, backend, cards, eventually, is_running, read, series, started, why
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"processes": [{"sm_percent": 30}]}
 
 

@@ -6,6 +6,8 @@ import pytest
 from accelscope.vendors.nvml import gpm
 from support import cards, series, why
 
+pytestmark = pytest.mark.slow
+
 
 def watch(machine, condition):
     with series(machine, interval=0.02) as lines:

@@ -6,6 +6,8 @@ import pytest
 from accelscope.vendors.nvml import abi, details, fields
 from support import cards, why
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_boards_details_arrive(simulate):
     given = {"power_configured_limit_milliwatts": 650_000, "power_limit_milliwatts": 500_000}

@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, MIB, backend, cards, read, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 
 def card_of(simulate, card=None, *arguments, **section):
     return cards(simulate(nvidia={"cards": [card or {}], **section}), *arguments)[0]

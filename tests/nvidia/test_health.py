@@ -6,6 +6,8 @@ import accelscope
 from accelscope.vendors.nvml.xids import CATALOGUE, HOLD_SECONDS, xid_issues
 from support import cards, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 ADDRESS = "0000:3b:00.0"
 
 

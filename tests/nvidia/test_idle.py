@@ -4,6 +4,8 @@ import pytest
 
 from support import GIB, cards, read, series, text, why
 
+pytestmark = pytest.mark.slow
+
 LOAD = "coresUtilizationPercent"
 SERVER = {"pid": 700, "name": "nvidia-cuda-mps-server"}
 

@@ -4,7 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from support import cards, environment
+
+pytestmark = pytest.mark.slow
 
 PYNVML = """
 import json, pynvml as n

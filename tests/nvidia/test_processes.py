@@ -3,6 +3,8 @@ import pytest
 import accelscope
 from support import GIB, MIB, cards, series, why
 
+pytestmark = pytest.mark.slow_after_first
+
 COMPUTE = "nvmlDeviceGetComputeRunningProcesses*"
 NEWER, OLDER = "nvmlDeviceGetProcessesUtilizationInfo", "nvmlDeviceGetProcessUtilization"
 
@@ -72,6 +74,7 @@ def test_one_failed_list_makes_the_others_incomplete(simulate):
     assert card["processesIncomplete"]["reason"] == "permission"
 
 
+@pytest.mark.slow
 def test_a_long_list_that_grows_a_little_is_read_whole(simulate):
     processes = [{"exists": False, "memory_bytes": MIB, "sm_percent": 1} for _ in range(700)]
     card = card_of(simulate, processes, faults=[{"symbol": COMPUTE, "action": "grow", "times": 2}])

@@ -8,6 +8,8 @@ import pytest
 
 from support import GIB, backend, cards, environment, read, run, series, text, why
 
+pytestmark = pytest.mark.slow
+
 LIBRARIES = {"thead": "libhgml.so", "iluvatar": "libixml.so"}
 HOMES = {"thead": "PPU_HOME", "iluvatar": "COREX_HOME"}
 FAULTS = {

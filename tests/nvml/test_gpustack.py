@@ -8,6 +8,8 @@ import pytest
 
 from support import GIB, MIB, cards, environment, why
 
+pytestmark = pytest.mark.slow_after_first
+
 DETECTORS = {
     "thead": ("THeadDetector", "libhgml.so"),
     "iluvatar": ("IluvatarDetector", "libixml.so"),

@@ -13,6 +13,8 @@ from accelscope.host.files import Host
 from picking.machines import nvidia, picked, refusal, used
 from support import ACCELSCOPE, PATIENCE, cards, environment, eventually, need, run, started, text
 
+pytestmark = pytest.mark.slow
+
 HOLD = ("--", "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES"; read _')
 INSPECT = """
 import json, os, sys

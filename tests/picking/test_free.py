@@ -2,6 +2,8 @@ import pytest
 
 from support import GIB, eventually, run, started
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"processes": [{"sm_percent": 96}]}
 
 

@@ -1,6 +1,10 @@
 """`select` on a machine with several makers' cards."""
 
+import pytest
+
 from support import run, text
+
+pytestmark = pytest.mark.slow
 
 BUSY = {"cards": [{"utilization_percent": 99}, {"uuid": "GPU-b", "utilization_percent": 9}]}
 

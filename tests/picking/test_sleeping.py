@@ -9,6 +9,8 @@ from accelscope.vendors.catalog import VENDORS
 from drm.tree import Tree
 from picking.machines import nvidia, picked, refusal, used, variables
 
+pytestmark = pytest.mark.slow
+
 ASLEEP = {"suspended": True}
 BUSY = {"processes": [{"memory_bytes": "4 GiB"}]}
 

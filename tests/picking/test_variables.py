@@ -5,6 +5,8 @@ from drm.tree import Tree, fdinfo
 from picking.machines import nvidia, picked, refusal, used, variables
 from support import cards, run
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"processes": [{"memory_bytes": "4 GiB"}]}
 HIP = {"HIP_VISIBLE_DEVICES": "0"}  # Ray refuses ROCR_VISIBLE_DEVICES without it.
 

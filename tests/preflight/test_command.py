@@ -24,6 +24,8 @@ from preflight.runs import (
 )
 from support import ROOT, run
 
+pytestmark = pytest.mark.slow_after_first
+
 NO_ENGINE = {"PATH": "/nowhere"}
 
 

@@ -12,6 +12,8 @@ from accelscope.probe.session import ProbeError, on_host, script
 from preflight.runs import VENDORS, one_card
 from support import GIB, PATIENCE, environment, eventually, is_running
 
+pytestmark = pytest.mark.slow
+
 
 def live(simulate, vendor, **section):
     return simulate({"live": True, vendor: one_card(vendor)[vendor] | section})

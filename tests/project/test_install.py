@@ -11,6 +11,8 @@ import pytest
 
 from support import ROOT, environment, need
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def source(tmp_path):

@@ -8,6 +8,8 @@ from accelscope.query.cells import one_cell
 from drm.tree import Tree, fdinfo
 from support import MIB, run, text
 
+pytestmark = pytest.mark.slow_after_first
+
 
 def ask(machine, names, *more, **options):
     return run(machine, "query", f"--query-compute-apps={names}", "--format=csv", *more, **options)

@@ -8,6 +8,8 @@ from accelscope import Accelerator
 from accelscope.vendors.catalog import VENDORS
 from support import GIB, MIB, ROOT, cards, eventually, run, started, text
 
+pytestmark = pytest.mark.slow_after_first
+
 CARD = {
     "uuid": "GPU-5717aaaa-0000-1111-2222-333344445555",
     "serial": "1650000000007",
@@ -139,6 +141,7 @@ def test_a_mig_card_has_memory_and_no_utilisation_and_lists_its_instances(simula
     )
 
 
+@pytest.mark.slow
 def test_cards_are_numbered_across_the_node(simulate):
     machine = simulate(nvidia={"cards": [{}, {}]}, amd={"cards": [{}]}, ascend={"cards": [{}]})
     names = "index,count,manufacturer,manufacturer_index"

@@ -8,6 +8,8 @@ import pytest
 
 from support import ACCELSCOPE, GIB, PATIENCE, cards, environment, eventually, run, started, text
 
+pytestmark = pytest.mark.slow
+
 INDEX = ("query", "--query-gpu=index", "--format=csv")
 # GPUtil imports distutils for Windows alone, and Python has had none since 3.12.
 GPUTIL = """

@@ -13,6 +13,8 @@ from accelscope.vendors.nvidia import extra_abi, extra_figures
 from layouts import structs_of
 from support import MIB, ROOT, cards, environment, run, text
 
+pytestmark = pytest.mark.slow
+
 DEPRECATED = "[Requested functionality has been deprecated]"
 BOARD = {
     "power_milliwatts": 71_504,

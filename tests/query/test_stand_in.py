@@ -14,6 +14,8 @@ from accelscope.query import real_tool
 from crosscheck.checks import Check
 from support import ACCELSCOPE, PATIENCE, environment
 
+pytestmark = pytest.mark.slow
+
 US = shlex.join(ACCELSCOPE)
 # The last hides its words, so only running it shows that it is ours.
 WRAPPERS = {

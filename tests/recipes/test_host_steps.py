@@ -9,6 +9,8 @@ import pytest
 from accelscope.model.plan import NotOffered, SliceError
 from support import GIB, MIB, cards, environment
 
+pytestmark = pytest.mark.slow
+
 OLD_LIBRARY = {"missing": ["*Sgpu*", "*SchedClass"]}
 NO_ALIAS = {"missing": ["*SgpuAlias"]}
 WAYS = {

@@ -10,6 +10,8 @@ from accelscope.slicing.steps import recipe_of
 from accelscope.vendors.catalog import VENDORS
 from support import GIB, MIB, need
 
+pytestmark = pytest.mark.slow_after_first
+
 NAMES = [vendor.name for vendor in VENDORS]
 PRELOADED = [name for name in NAMES if recipe_of(name).preload_name]
 
@@ -179,6 +181,7 @@ def test_thead(bench):
     assert writable(plan) == {"/var/run/vppu": "tmpfs"}
 
 
+@pytest.mark.slow
 def test_thead_refuses_a_node_that_is_another_cards(bench):
     need(root=True)  # Others cannot give nodes their numbers.
     on = bench("thead", cards=[{"node": 1}, {"node": 0}])
@@ -238,6 +241,7 @@ def test_hygon_asks_hsa_for_the_units_that_kfd_does_not_count(bench):
     assert plan.holds["compute_units"] == 40
 
 
+@pytest.mark.slow
 def test_hygon_counts_the_slices_of_others(bench):
     on = bench("hygon")
     theirs = on.plan(mib=30000, cores=10)

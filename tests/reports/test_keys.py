@@ -20,6 +20,8 @@ from reports.samples import (
 )
 from support import PATIENCE, ROOT, need, run, text
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -17,6 +17,8 @@ from accelscope.views.layout import Terminal
 from reports.samples import DATA, card, load, sign_as_is, write_run
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 CARD = "card-0000-3b-00.0.json"
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 _NUMBERS = st.integers(-(2**53) + 1, 2**53 - 1) | st.floats(-9e15, 9e15)

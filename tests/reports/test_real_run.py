@@ -1,9 +1,12 @@
 import json
 
 import jsonschema
+import pytest
 
 from reports.samples import KEY, PUBLIC, load, words
 from support import ROOT, run, text
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_real_run_is_signed_elsewhere_verified_and_shown(tmp_path, monkeypatch):

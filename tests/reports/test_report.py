@@ -10,6 +10,8 @@ from accelscope.model.text import cells
 from reports.samples import DATA, FIRST, NO_SENSOR, PUBLIC, SECOND, card, edit, words, write_run
 from support import PATIENCE, need, run, text
 
+pytestmark = pytest.mark.slow
+
 LATER = "2026-06-01T00:00:00Z"
 NASTY = '</title></style><img src=x><script>document.title="ran"</script>"\x1b[2J\u202e\n'
 

@@ -22,6 +22,8 @@ from reports.samples import (
 )
 from support import run, started, text
 
+pytestmark = pytest.mark.slow_after_first
+
 CARD = "card-0000-3b-00.0.json"
 
 

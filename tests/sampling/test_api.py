@@ -52,6 +52,7 @@ def test_a_monitor_keeps_one_driver_open_and_its_rates_continuous(simulate, beco
         monitor.sample()
 
 
+@pytest.mark.slow
 def test_a_monitor_recovers_and_outlives_the_thread_that_first_used_it(simulate, become):
     machine = become(simulate(nvidia=BUSY | {"faults": [{"card": 0, "action": "hang"}]}))
     with accelscope.Monitor(timeout=2) as monitor:

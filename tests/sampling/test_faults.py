@@ -4,6 +4,8 @@ import pytest
 
 from support import GIB, backend, cards, read, series, why
 
+pytestmark = pytest.mark.slow
+
 HANDLE, MEMORY = "nvmlDeviceGetHandleByIndex*", "nvmlDeviceGetMemoryInfo*"
 LIST = "nvmlDeviceGetComputeRunningProcesses*"
 FAULTS = {

@@ -16,6 +16,8 @@ from accelscope.workers.once import Unanswered, call_in_child
 from accelscope.workers.starting import StartTimes, start_timeout
 from support import GIB, backend, read, series, started
 
+pytestmark = pytest.mark.slow
+
 INIT, HANDLE = "nvmlInit*", "nvmlDeviceGetHandleByIndex*"
 INITS = {
     "nvidia": INIT,

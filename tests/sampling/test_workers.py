@@ -10,6 +10,8 @@ import pytest
 
 from support import environment, eventually, is_running, series, started
 
+pytestmark = pytest.mark.slow
+
 HANG = {"symbol": "nvmlDeviceGetMemoryInfo_v2", "card": 0, "action": "hang"}
 PTRACE_SEIZE, PTRACE_DETACH, PTRACE_O_TRACEEXIT, WALL = 0x4206, 17, 0x40, 0x40000000
 

@@ -12,6 +12,8 @@ import pytest
 
 from simulator import named
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).parents[2]
 SIMULATOR = [sys.executable, "-m", "simulator"]
 LOAD = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libnvidia-ml.so.1').nvmlInit_v2()"]

@@ -16,6 +16,8 @@ from simulator.live import hami
 from simulator.vendors.amd.driver import mask_of
 from support import GIB, MIB, PATIENCE, cards, environment, eventually, need
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import ctypes
 from ctypes import byref, c_float, c_size_t, c_void_p

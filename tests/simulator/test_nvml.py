@@ -14,6 +14,8 @@ import pytest
 
 from simulator import Machine
 
+pytestmark = pytest.mark.slow
+
 OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION = range(5)
 NOT_FOUND, TOO_SMALL, TIMEOUT, LOST, VERSION_MISMATCH = 6, 7, 10, 15, 25
 TWO_PROCESSES = {"processes": [{"pid": 11, "memory_bytes": 5}, {"pid": 22, "memory_bytes": None}]}

@@ -12,9 +12,12 @@ import pytest
 
 from simulator import Machine
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("pynvml") is None, reason="nvidia-ml-py is not installed"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        importlib.util.find_spec("pynvml") is None, reason="nvidia-ml-py is not installed"
+    ),
+]
 
 GIB = 1 << 30
 SCRIPT = """

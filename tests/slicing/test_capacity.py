@@ -13,6 +13,8 @@ from accelscope.slicing.ledger import READY, Record
 from support import ACCELSCOPE, GIB, cards, eventually, run, started, text
 from terminals import pane
 
+pytestmark = pytest.mark.slow
+
 CARD = Card("GPU-a", "nvidia", 0, None, 80 * GIB)
 
 

@@ -7,6 +7,8 @@ import pytest
 from preflight.runs import patched
 from support import ACCELSCOPE, GIB, MIB, environment
 
+pytestmark = pytest.mark.slow_after_first
+
 CARD = {"cards": [{"memory_total_bytes": "80 GiB"}]}
 
 
@@ -31,6 +33,7 @@ def test_a_slice_is_created_listed_and_released(bench):
     assert (node.listed(), node.files()) == ({}, [])
 
 
+@pytest.mark.slow
 def test_a_refusal_says_what_was_asked_and_what_is_free(bench):
     node = bench(nvidia=CARD)
     node.text("create", "a", "--memory", "75%", "--cores", "80")
@@ -43,6 +46,7 @@ def test_a_refusal_says_what_was_asked_and_what_is_free(bench):
     node.text("create", "b", "--memory", "25%", "--cores", "20")
 
 
+@pytest.mark.slow
 def test_room_is_counted_after_the_vendors_rounding(bench):
     node = bench(mthreads={"cards": [{"memory_total_bytes": "48 GiB", "sgpu_policy": 1}]})
     assert "podman run --runtime mthreads " in node.text("create", "a", "--memory", "24GiB")
@@ -100,6 +104,7 @@ def test_a_dry_run_changes_nothing(bench):
     assert node.machine.driver_slices("metax") == []
 
 
+@pytest.mark.slow
 def test_32_creates_at_once_never_overcommit(bench):
     node = bench(nvidia=CARD)
     create = [*ACCELSCOPE, "slice", "create", "--timeout", "60", "--memory", "7GiB"]
@@ -123,6 +128,7 @@ def test_a_failure_half_way_is_rolled_back(bench):
     assert node.records() == []
 
 
+@pytest.mark.slow
 def test_a_slice_that_the_driver_keeps_keeps_its_room(bench):
     node = bench(metax={"cards": [{}], "slice_faults": ["reclaim_does_nothing"]})
     node.text("create", "a", "--memory", "75%")
@@ -136,6 +142,7 @@ def test_a_slice_that_the_driver_keeps_keeps_its_room(bench):
     assert (node.machine.driver_slices("metax"), node.files()) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["hang", "crash"])
 def test_a_driver_that_hangs_or_crashes_costs_no_room(bench, action, tmp_path):
     node = bench(metax={"cards": [{}], "faults": [{"symbol": "mxSmlCreateSgpu", "action": action}]})
@@ -146,6 +153,7 @@ def test_a_driver_that_hangs_or_crashes_costs_no_room(bench, action, tmp_path):
     assert (node.records(), node.files()) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vendor", ["nvidia", "cambricon"])
 def test_reclaim_restores_a_slice_after_a_reboot(bench, vendor):
     node = bench(**{vendor: {"cards": [{}]}})
@@ -163,6 +171,7 @@ def test_reclaim_restores_a_slice_after_a_reboot(bench, vendor):
     assert node.text("reclaim") == "Nothing to reclaim.\n"
 
 
+@pytest.mark.slow
 def test_reclaim_removes_our_strays_and_not_another_ledgers(bench, tmp_path):
     node = bench(nvidia=CARD)
     other = {"ACCELSCOPE_STATE_DIR": str(tmp_path / "other")}
@@ -174,6 +183,7 @@ def test_reclaim_removes_our_strays_and_not_another_ledgers(bench, tmp_path):
     assert node.files() == ["accelscope.io-slice_theirs.json"]
 
 
+@pytest.mark.slow
 def test_a_card_with_a_fault_gets_no_slice_until_it_recovers(bench):
     node = bench(nvidia={"cards": [{"ecc_uncorrected": 2}, {"pcie_width": 4}]})
     create = ("create", "a", "--memory", "1GiB", "--device")

@@ -10,6 +10,8 @@ import nodes
 from accelscope.vendors.catalog import VENDORS
 from support import MIB, cards, eventually, run, text
 
+pytestmark = pytest.mark.slow
+
 EDITS = {
     "deviceNodes": {"path", "hostPath", "type", "major", "minor", "fileMode", "permissions", "gid"},
     "mounts": {"hostPath", "containerPath", "options", "type"},

@@ -7,6 +7,8 @@ import pytest
 
 from support import need
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def node(bench, tmp_path):

@@ -9,6 +9,8 @@ import pytest
 
 from support import PATIENCE, environment
 
+pytestmark = pytest.mark.slow
+
 # Dies at the Nth change to a file, or start of a worker, after the ledger's lock was asked for.
 DOOMED = """
 import os, sys

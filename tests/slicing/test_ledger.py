@@ -9,6 +9,8 @@ from accelscope.slicing import cdi, files, ledger
 from accelscope.slicing.places import Places
 from support import GIB, ROOT, cards, run, why
 
+pytestmark = pytest.mark.slow_after_first
+
 KEPT = ROOT / "tests/data/ledgers/version-1.json"
 
 

@@ -11,6 +11,8 @@ import pytest
 from accelscope.slicing.locks import Busy, locked
 from support import ACCELSCOPE, PATIENCE, environment, eventually
 
+pytestmark = pytest.mark.slow
+
 # Prints how often the ledger was opened, and how many workers were started for a step.
 COUNTING = """
 import sys

@@ -8,6 +8,8 @@ import pytest
 
 from support import ACCELSCOPE, GIB, cards, environment, run
 
+pytestmark = pytest.mark.slow
+
 CARDS = {"cards": [{"memory_total_bytes": "64 GiB"}] * 2}
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from support import ACCELSCOPE, PATIENCE, environment, eventually, need
 
+pytestmark = pytest.mark.slow
+
 NESTED = "pid:[4026532999]"
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc"]
 

@@ -13,6 +13,8 @@ from agent.harness import has_cards, serving
 from screens import in_a_loop, live
 from support import GIB, MIB, cards, text, why
 
+pytestmark = pytest.mark.slow
+
 UUID = "GPU-00000000-0000-4000-8000-000000000001"
 ROOTFS = "31 1 0:30 / / rw - overlay overlay rw\n"
 

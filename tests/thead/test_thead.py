@@ -6,6 +6,8 @@ import pytest
 
 from support import GIB, MIB, backend, cards, read, series, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 NEWER, OLDER = "hgmlDeviceGetProcessesUtilizationInfo", "hgmlDeviceGetProcessUtilization"
 CORES = "coresUtilizationPercent"
 

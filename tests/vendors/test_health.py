@@ -4,6 +4,8 @@ import pytest
 
 from support import cards, series, why
 
+pytestmark = pytest.mark.slow
+
 FAULT, WARNING = "fault", "warning"
 HBM_ERROR = {"error_codes": [0x80E01801], "error_text": "multi-bit ECC error"}
 

@@ -13,6 +13,8 @@ from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.recipes import libraries
 from support import backend, need, read
 
+pytestmark = pytest.mark.slow
+
 NVML = "libnvidia-ml.so.1"
 BOOT_ID = "proc/sys/kernel/random/boot_id"
 

@@ -8,6 +8,8 @@ import accelscope
 from accelscope.tui.signals import send
 from support import cards, text, why
 
+pytestmark = pytest.mark.slow
+
 PARTIAL = ["nvidia", "thead", "ascend", "cambricon"]
 CONTAINER = {"pid_namespace": "nested"}
 WITH_THE_HOSTS_PROC = {"links": {"/proc/self/ns/pid": "pid:[4026532999]"}}

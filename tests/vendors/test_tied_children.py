@@ -10,6 +10,8 @@ import pytest
 from accelscope.host.children import run_tool, start_tied
 from accelscope.model.absent import Reason
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lifeline():

@@ -7,6 +7,8 @@ import pytest
 from accelscope.vendors.catalog import VENDORS
 from support import GIB, ROOT, backend, read, run, text, why
 
+pytestmark = pytest.mark.slow_after_first
+
 NAMES = [vendor.name for vendor in VENDORS]
 WITH_A_LIBRARY = [vendor for vendor in VENDORS if vendor.sonames]
 NEEDING_A_DRIVER = [vendor for vendor in VENDORS if vendor.kernel_drivers]
@@ -43,13 +45,14 @@ def test_each_card_is_listed_once_under_its_own_maker(simulate):
     assert {backend(snapshot, name)["state"] for name in NAMES} == {"ok"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hanging", "crashing"), [("thead", "metax"), ("hygon", "nvidia"), ("ascend", "cambricon")]
 )
 def test_one_hangs_one_crashes_and_the_rest_are_reported(simulate, hanging, crashing):
     faults = {hanging: "hang", crashing: "crash"}
     sections = {name: {"faults": [{"action": action}]} for name, action in faults.items()}
-    snapshot = read(everything(simulate, **sections))
+    snapshot = read(everything(simulate, **sections), "--timeout", 4)
     assert held(snapshot) == HEALTHY | {hanging: [None, None], crashing: [None, None]}
     assert backend(snapshot, hanging)["reason"] == "timed_out"
     assert backend(snapshot, crashing)["reason"] == "crashed"

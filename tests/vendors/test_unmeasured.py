@@ -4,6 +4,8 @@ import pytest
 
 from support import cards, why
 
+pytestmark = pytest.mark.slow_after_first
+
 ECC_MODE = "*GetEccMode"
 HAVE_A_MODE = pytest.mark.parametrize("vendor", ["nvidia", "thead", "mthreads"])
 
