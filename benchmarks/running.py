@@ -18,9 +18,9 @@ from benchmarks.measure import Command, Env, children, status_bytes
 
 @contextlib.contextmanager
 def on_a_terminal(command: Command, env: Env) -> Iterator[subprocess.Popen[bytes]]:
-    """200 by 50, with everything that it draws read and thrown away."""
+    """160 by 60, with everything that it draws read and thrown away."""
     ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 60, 160, 0, 0))
 
     def drain() -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""`accelscope top` beside nvitop, and then alone through 10,000 refreshes."""
+"""Measures the CPU of `accelscope top` beside nvitop, and its memory over 10,000 refreshes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from collections.abc import Iterator
 
 from benchmarks.measure import ACCELSCOPE, BIN, MIB, busy_machine, report
 from benchmarks.running import Family, on_a_terminal
+from simulator import Machine
 
 REFRESHES, WARM_REFRESHES = 10_000, 1000
-_SETTLE_SECONDS, _MEASURED_SECONDS = 8, 30
+_SETTLE_SECONDS, _MEASURED_SECONDS = 10, 40
+_TARGETS = {16: 0.6, 640: 0.37}  # By the number of processes: the most CPU, as a share of nvitop's.
 # The command itself, which also adds a byte to a file for each snapshot that reaches the screen.
 _COUNTED = """
 import sys
@@ -24,27 +26,43 @@ sys.exit(main(["top", "--interval", "0.001"]))
 
 
 def run() -> Iterator[bool]:
+    for processes, target in _TARGETS.items():
+        yield _cpu_beside_nvitop(processes, target)
+    yield _memory_growth()
+
+
+def _stir(machine: Machine, turn: int) -> None:
+    """Changes every card's utilization, so that there is something new to draw, and waits 1 s."""
+    for index, card in enumerate(machine.scenario["nvidia"]["cards"]):
+        card["utilization_percent"] = (17 * turn + 31 * index) % 101
+    machine.update()
+    time.sleep(1)
+
+
+def _cpu_beside_nvitop(processes: int, target: float) -> bool:
+    """Runs both at the same time, so that a busy moment on the machine affects them alike."""
+    with (
+        busy_machine(processes) as (machine, env),
+        on_a_terminal([ACCELSCOPE, "top", "--interval", "1"], env) as ours,
+        on_a_terminal([str(BIN / "nvitop"), "--interval", "1"], env) as theirs,
+    ):
+        families = Family(ours.pid), Family(theirs.pid)
+        time.sleep(_SETTLE_SECONDS)
+        before, began = [family.cpu() for family in families], time.monotonic()
+        for turn in range(_MEASURED_SECONDS):
+            _stir(machine, turn)
+        seconds = time.monotonic() - began
+        top, nvitop = (
+            1000 * (family.cpu() - cpu) / seconds
+            for family, cpu in zip(families, before, strict=True)
+        )
+    what = f"CPU for a refresh with 8 cards and {processes} processes, of nvitop's"
+    detail = f"{top:.1f} ms a second, with the worker; nvitop {nvitop:.1f}"
+    return report(what, top / nvitop, target, detail)
+
+
+def _memory_growth() -> bool:
     with busy_machine(640) as (machine, env):
-
-        def stir(turn: int) -> None:
-            """So that there is something new to draw."""
-            for index, card in enumerate(machine.scenario["nvidia"]["cards"]):
-                card["utilization_percent"] = (17 * turn + 31 * index) % 101
-            machine.update()
-            time.sleep(1)
-
-        costs = []
-        for command in ([ACCELSCOPE, "top"], [str(BIN / "nvitop")]):
-            with on_a_terminal([*command, "--interval", "1"], env) as process:
-                family = Family(process.pid)
-                time.sleep(_SETTLE_SECONDS)
-                cpu, began = family.cpu(), time.monotonic()
-                for turn in range(_MEASURED_SECONDS):
-                    stir(turn)
-                costs.append(1000 * (family.cpu() - cpu) / (time.monotonic() - began))
-        detail = f"{costs[0]:.0f} ms a second, with the worker; nvitop {costs[1]:.0f}"
-        yield report("CPU for a refresh, of nvitop's", costs[0] / costs[1], 0.5, detail)
-
         tally = machine.folder / "refreshes"
         tally.touch()
         sizes = []
@@ -53,12 +71,12 @@ def run() -> Iterator[bool]:
                 process.poll() is None
                 and (made := tally.stat().st_size) < WARM_REFRESHES + REFRESHES
             ):
-                stir(made)
+                _stir(machine, made)
                 if made >= WARM_REFRESHES:
                     sizes.append(Family(process.pid).memory() / MIB)
     fifth = max(len(sizes) // 5, 1)
     first, last = statistics.median(sizes[:fifth]), statistics.median(sizes[-fifth:])
     detail = f"{first:.1f} to {last:.1f} MiB, with the worker"
-    yield report(
+    return report(
         f"Memory after {REFRESHES:,} refreshes, of that before", last / first, 1.05, detail
     )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from accelscope.cli.page import Note, Page, Row
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
+from accelscope.model.timestamps import epoch_seconds
 from accelscope.model.usage import usage_by
-from accelscope.views.cells import Cells, card_labels, partitions_of, place_of
+from accelscope.views.cells import Cells, age_of, card_labels, partitions_of, place_of
 from accelscope.views.layout import Cell, Column, Terminal
 from accelscope.views.wording import claim_texts, troubles
 
@@ -26,8 +27,9 @@ _PROCESS_COLUMNS = (
     Column("USER", least=10, drop=1),
     Column("MEMORY", right=True),
     Column("BUSY", right=True),
-    Column("OWNER", least=18, drop=2),
-    Column("COMMAND", least=14),
+    Column("TIME", right=True, drop=3),
+    Column("OWNER", least=14, drop=2),
+    Column("COMMAND", least=10),
 )
 
 
@@ -52,8 +54,9 @@ def status_text(
         page.table((Column("CARD"), *SLICE_COLUMNS), rows)
         page.gap()
     rows = _usage_rows(show, by, cards) if by else []
+    now = epoch_seconds(snapshot.timestamp)
     for card, label in cards:
-        rows += [] if by else _process_rows(show, card, label)
+        rows += [] if by else _process_rows(show, card, label, now)
         if gap := show.gap_in_list(card, label):
             rows.append(Note(gap))
     if rows:
@@ -127,7 +130,7 @@ def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
     return [[Cell(label, "cyan"), *slice_cells(show, share)] for share in slices]
 
 
-def _process_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
+def _process_rows(show: Cells, card: Accelerator, label: str, now: float | None) -> list[Row]:
     processes = () if isinstance(card.processes, Absent) else card.processes
     return [
         [
@@ -136,6 +139,7 @@ def _process_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
             show.words(process.user),
             show.size(process.memory_used_bytes),
             show.load(process),
+            show.duration(age_of(process, now)),
             show.owner(process),
             show.command(process),
         ]

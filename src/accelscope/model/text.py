@@ -6,6 +6,8 @@ import unicodedata
 from collections import Counter
 
 _SPELLED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_ONE_CELL: set[str] = set()  # The characters seen so far that take one cell, such as a chart's.
+_LAST_REMEMBERED = "\u28ff"  # The end of the Braille patterns, which bounds that set.
 
 
 def inert(text: str, ascii_only: bool = False) -> str:
@@ -17,7 +19,7 @@ def inert(text: str, ascii_only: bool = False) -> str:
 
 
 def cells(text: str) -> int:
-    if text.isascii():
+    if text.isascii() or _ONE_CELL.issuperset(text):
         return len(text)
     return sum(_cells_of(char) * count for char, count in Counter(text).items())
 
@@ -33,7 +35,7 @@ def cut(text: str, width: int, ellipsis: str) -> str:
 
 
 def head(text: str, width: int) -> str:
-    if text.isascii():
+    if text.isascii() or _ONE_CELL.issuperset(text):
         return text[:width]
     for position, char in enumerate(text):
         width -= _cells_of(char)
@@ -60,8 +62,12 @@ def wrapped(text: str, width: int, break_words: bool = True) -> list[str]:
 
 
 def _cells_of(char: str) -> int:
-    if char == "\ufe0f":  # Makes the symbol before it an emoji, of two cells.
+    if char in _ONE_CELL or char == "\ufe0f":  # That makes the symbol before it a wide emoji.
         return 1
     if unicodedata.category(char) in ("Mn", "Me") or "\u1160" <= char <= "\u11ff":
         return 0
-    return 2 if unicodedata.east_asian_width(char) in ("W", "F") else 1
+    if unicodedata.east_asian_width(char) in ("W", "F"):
+        return 2
+    if char <= _LAST_REMEMBERED:
+        _ONE_CELL.add(char)
+    return 1

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
+import signal
 import time
 
 from textual import events
@@ -17,11 +19,11 @@ from accelscope.sampling.recording import RecordingError
 from accelscope.tui import dialogs, keys
 from accelscope.tui.board import Board, Card
 from accelscope.tui.canvas import Canvas
-from accelscope.tui.details import entries
+from accelscope.tui.details import entries, process_entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, Target
-from accelscope.tui.listing import GroupRow, Listing, ProcessRow
-from accelscope.tui.signals import SIGNALS, send
+from accelscope.tui.listing import AncestorRow, GroupRow, Listing, ProcessRow
+from accelscope.tui.signals import SIGNALS, send, try_to_send
 from accelscope.tui.sources import Live, Replay
 from accelscope.views.layout import Terminal
 from accelscope.views.wording import command_text, owner_text
@@ -85,11 +87,11 @@ class MainScreen(Screen[None]):
     def on_mount(self) -> None:
         self.app.app_resume_signal.subscribe(self, lambda _: self.action_redraw())
         if isinstance(self._source, Live):
-            loop = asyncio.get_running_loop()
+            loop, context = asyncio.get_running_loop(), contextvars.copy_context()
 
             def wake() -> None:
                 with contextlib.suppress(RuntimeError):  # The screen has closed.
-                    loop.call_soon_threadsafe(self.call_later, self._tick)
+                    loop.call_soon_threadsafe(self._tick, context=context)
 
             self._source.wake = wake
         elif self._source.is_simulated:  # So that the demo's charts are full from the start.
@@ -152,6 +154,26 @@ class MainScreen(Screen[None]):
         self.listing.next_grouping()
         self._rebuild()
 
+    def action_tree(self) -> None:
+        self.listing.toggle_tree()
+        self._rebuild()
+
+    def action_tag(self) -> None:
+        if self._why_no_signals:
+            self._tell(self._why_no_signals)
+        elif row := self.listing.current:
+            self.listing.tags.toggle([member.process for member in row.members])
+            self.action_move(1)
+
+    def action_tag_all(self) -> None:
+        if not self._why_no_signals:
+            self.listing.tags.add(one.process for row in self.listing.rows for one in row.members)
+        self._tell(self._why_no_signals or "")
+
+    def action_untag_all(self) -> None:
+        self.listing.tags.clear()
+        self._draw()
+
     def action_sort(self, title: str) -> None:
         self.listing.sort(title)
         self._rebuild()
@@ -201,7 +223,10 @@ class MainScreen(Screen[None]):
         row, listing = self.listing.current, self.listing
         if isinstance(row, ProcessRow):
             heading = f"Process {row.process.pid} on {row.card.title}, {_as_of(row.card)}"
-            self._open(dialogs.Sheet(heading, entries(row.process)))
+            self._open(dialogs.Sheet(heading, process_entries(row.process, row.card.ancestors)))
+        elif isinstance(row, AncestorRow):
+            heading = f"Process {row.ancestor.pid}, {_as_of(row.members[0].card)}"
+            self._open(dialogs.Sheet(heading, entries(row.ancestor)))
         elif isinstance(row, GroupRow) and listing.grouping:
             name = row.usage.name
             shown = name if isinstance(name, str) else "(none)" if name is None else "(unknown)"
@@ -218,24 +243,29 @@ class MainScreen(Screen[None]):
         self._open(dialogs.Sheet("Keys", rows))
 
     def action_signal(self) -> None:
-        row = self.listing.current
-        if self._why_no_signals or not isinstance(row, ProcessRow):
-            self._tell(self._why_no_signals or "Choose a process first.")
-            return
         # Taken now: the table moves on behind the dialogs.
-        process, numbers = row.process, list(SIGNALS)
+        row, processes, numbers = self.listing.current, self.listing.tags.processes, list(SIGNALS)
+        if not processes and isinstance(row, ProcessRow):
+            processes = [row.process]
+        if self._why_no_signals or not processes:
+            self._tell(
+                self._why_no_signals or "Choose a process that uses a card, or tag some with x."
+            )
+            return
+        whom, subjects = str(processes[0].pid), [_described(processes[0])]
+        if len(processes) > 1:
+            whom = f"{len(processes)} tagged processes"
+            subjects = [f"{process.pid} {_described(process)}" for process in processes]
 
         def chosen(choice: int) -> None:
-            question = f"Send {numbers[choice].name} to {process.pid}?"
-            subject = _described(process)
+            number = numbers[choice]
+            question = f"Send {number.name} to {whom}?"
             self._open(
-                dialogs.Confirmation(
-                    question, subject, lambda: self._tell(send(process, numbers[choice]))
-                )
+                dialogs.Confirmation(question, subjects, lambda: self._send(processes, number))
             )
 
         choices = [f"{number.name:<8} {meaning}" for number, meaning in SIGNALS.items()]
-        self._open(dialogs.Menu(f"Signal for {process.pid}", choices, chosen))
+        self._open(dialogs.Menu(f"Signal for {whom}", choices, chosen))
 
     def action_pause(self) -> None:
         self._is_paused = not self._is_paused
@@ -256,6 +286,8 @@ class MainScreen(Screen[None]):
         self.refresh(layout=True)
 
     def _tick(self) -> None:
+        if not self.is_attached:  # A reading may arrive while the screen closes.
+            return
         try:
             if self._is_paused:
                 pass
@@ -269,6 +301,19 @@ class MainScreen(Screen[None]):
             self.app.exit(error)
         if self._message and time.monotonic() > self._message_until:
             self._tell("")
+
+    def _send(self, processes: list[Process], number: signal.Signals) -> None:
+        """Sends the signal, and lists each of several processes that did not get it."""
+        self.listing.tags.clear()
+        if len(processes) == 1:
+            self._tell(send(processes[0], number))
+            return
+        outcomes = [(process.pid, try_to_send(process, number)) for process in processes]
+        if failures := [(str(pid), why, "yellow") for pid, why in outcomes if why]:
+            sent = f"{len(processes) - len(failures)} of {len(processes)}"
+            self._open(dialogs.Sheet(f"Sent {number.name} to {sent} processes", failures))
+        else:
+            self._tell(f"Sent {number.name} to {len(processes)} processes.")
 
     def _replay(self, replay: Replay, step: int) -> None:
         was_whole = not replay.is_damaged
@@ -348,7 +393,7 @@ class MainScreen(Screen[None]):
         lines = frame(painter, self.board, self.listing, status, size.height)
         if self._dialog and self._dialog.is_open:
             lines = self._dialog.over(painter, lines)
-        self._canvas.show(lines)
+        self._canvas.show(lines, painter.width)
 
 
 def _as_of(card: Card) -> str:

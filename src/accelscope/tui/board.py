@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
+from accelscope.model.snapshot import Accelerator, Ancestor, BackendState, Snapshot
 from accelscope.model.timestamps import epoch_seconds
 from accelscope.tui.history import LENGTH, History
 from accelscope.views.cells import card_labels
@@ -24,6 +24,7 @@ class Card(NamedTuple):
     history: History
     now: float | None  # The time of its node's snapshot.
     spacing: float  # Between its node's snapshots, if we ask more often than it makes one.
+    ancestors: tuple[Ancestor, ...] | Absent  # Those of all processes of its node.
 
 
 class Board:
@@ -45,9 +46,21 @@ class Board:
         return self.cards[min(self._position, len(self.cards) - 1)] if self.cards else None
 
     @property
+    def chosen_source(self) -> str:
+        """The node of the chosen card. With no card, it is the first node that answers."""
+        if card := self.chosen:
+            return card.key[0]
+        return max(self.nodes, key=lambda source: isinstance(self.nodes[source], Snapshot))
+
+    @property
     def has_a_recording(self) -> bool:
         """An agent may serve one, too."""
         return any(isinstance(n, Snapshot) and n.source != "live" for n in self.nodes.values())
+
+    def node_label(self, source: str) -> str:
+        """Returns the node's host name, or its address if another node has the same name."""
+        names = {key: news.node for key, news in self.nodes.items() if isinstance(news, Snapshot)}
+        return names[source] if list(names.values()).count(names[source]) == 1 else source
 
     def choose(self, card: Card) -> None:
         self._chosen = card.key
@@ -75,7 +88,8 @@ class Board:
         cards = () if isinstance(news, Absent) else news.accelerators
         present = {(source, card.id): card for card in cards}
         for key in present:
-            self._histories.setdefault(key, History())
+            if key not in self._histories:
+                self._histories[key] = History()
         for key, history in list(self._histories.items()):
             if key[0] == source and step < 0:
                 history.forget_newest()
@@ -118,13 +132,13 @@ class Board:
         for source, news in nodes.items():
             node = news.node if names.count(news.node) == 1 else source
             lead = f"{node} " if len(self.nodes) > 1 else ""
-            now = epoch_seconds(news.timestamp)
+            now, spacing = epoch_seconds(news.timestamp), self._spacings[source]
             for card, label in zip(news.accelerators, card_labels(news.accelerators), strict=True):
                 word, key = device_word(card), (source, card.id)
                 title = f"{label} {word}" if ":" in label else f"{word} {label}"
                 history = self._histories.setdefault(key, History())
                 self.cards.append(
                     Card(
-                        key, card, lead + label, lead + title, history, now, self._spacings[source]
+                        key, card, lead + label, lead + title, history, now, spacing, news.ancestors
                     )
                 )

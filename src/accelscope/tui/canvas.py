@@ -1,18 +1,21 @@
-"""One widget draws the whole frame, and repaints only the lines that changed."""
+"""The one widget, which shows a whole frame and sends the terminal only the lines that changed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import zip_longest
+from collections.abc import Callable, Sequence
 
+from rich.color import ColorSystem
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual._compositor import CompositorUpdate
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from accelscope.tui.lines import Line, Target, exactly
+from accelscope.views.layout import Span
 
 # The terminal's own palette, so that the screen suits a light theme as well as a dark one.
 _COLOURS = ("red", "green", "yellow", "blue", "magenta", "cyan")
@@ -26,37 +29,82 @@ _COLOURED = {
 }
 
 
+class _RawUpdate(CompositorUpdate):
+    """Escape sequences that Textual writes to the terminal as they are."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def render_segments(self, console: Console) -> str:
+        return self._text
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Segment(self._text)
+
+
 class Canvas(Widget):
+    """Covers the screen.
+
+    Textual paints it whole at the start, and after a resize or a suspend. Every other frame is
+    written directly, since passing the lines through Textual's compositor costs more CPU than
+    making them does.
+    """
+
     ALLOW_SELECT = False
 
     def __init__(self, colour: bool, clicked: Callable[[Target | None, bool], None]) -> None:
         super().__init__()
         named = _PLAIN | _COLOURED if colour else _PLAIN
         self._palette: dict[str | None, Style] = {n: Style.parse(s) for n, s in named.items()}
+        self._templates = {
+            name: style.render("%s", color_system=ColorSystem.STANDARD)
+            for name, style in self._palette.items()
+        }
         self._clicked = clicked
+        self._width = 0
         self.lines: list[Line] = []
 
-    def show(self, lines: list[Line]) -> None:
+    def show(self, lines: list[Line], width: int) -> None:
         before, self.lines = self.lines, lines
-        changed = [
-            Region(0, y, self.size.width, 1)
-            for y, (old, new) in enumerate(zip_longest(before, lines, fillvalue=Line()))
+        if (width, len(lines)) != (self._width, len(before)):
+            self._width = width
+            self.refresh()
+        elif changed := [
+            f"\x1b[{row}H{self._escaped(new)}"
+            for row, (old, new) in enumerate(zip(before, lines, strict=True), 1)
             if old.spans != new.spans or old.style != new.style
-        ]
-        if changed:
-            self.refresh(*changed)
+        ]:
+            self.app._display(self.screen, _RawUpdate("".join(changed)))
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Goes around Textual's cache of lines, which knows nothing of the direct writes."""
+        return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
 
     def render_line(self, y: int) -> Strip:
         line = self.lines[y] if y < len(self.lines) else Line()
-        plain = Style.null()
+        plain, width = Style.null(), self.size.width
         segments = [
-            Segment(text, self._palette.get(line.style or style, plain))
-            for text, style in exactly(line.spans, self.size.width)
+            Segment(text, self._palette.get(style, plain))
+            for text, style in _filled(line, width)
             if text
         ]
-        return Strip(Segment.simplify(segments)).adjust_cell_length(self.size.width, plain)
+        return Strip(Segment.simplify(segments)).adjust_cell_length(width, plain)
 
     def on_click(self, event: events.Click) -> None:
         targets = self.lines[event.y].targets if event.y < len(self.lines) else ()
         hit = next((target for target in targets if target.start <= event.x < target.end), None)
         self._clicked(hit, event.chain > 1)
+
+    def _escaped(self, line: Line) -> str:
+        templates = self._templates
+        return "".join(
+            [
+                templates[style] % text if style in templates else text
+                for text, style in _filled(line, self._width)
+            ]
+        )
+
+
+def _filled(line: Line, width: int) -> Sequence[Span]:
+    spans = exactly(line.spans, width)
+    return [("".join([text for text, _ in spans]), line.style)] if line.style else spans

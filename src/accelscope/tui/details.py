@@ -6,7 +6,9 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from accelscope.model.absent import Absent
+from accelscope.model.ancestry import ancestors_of, by_pid
 from accelscope.model.health import FAULT
+from accelscope.model.snapshot import Ancestor, Process
 from accelscope.views.wording import size_text
 
 Entry = tuple[str, str, str | None]  # A name, its value, and the value's style.
@@ -48,6 +50,22 @@ def entries(holder: Any, lead: str = "") -> list[Entry]:
                 found += entries(item, f"{name.removesuffix('s')} {number} ")
         else:
             found.append((name, _worded(value, unit), None))
+    return found
+
+
+def process_entries(process: Process, ancestors: tuple[Ancestor, ...] | Absent) -> list[Entry]:
+    """Lists its fields, with the names of its ancestors after its parent's pid."""
+    found = entries(process)
+    if isinstance(ancestors, Absent):
+        entry: Entry = ("parents", f"{ancestors.reason}: {ancestors.detail}", "dim")
+    elif line := ancestors_of(process, by_pid(ancestors)):
+        names = (
+            f"{one.name} ({one.pid})" if isinstance(one.name, str) else str(one.pid) for one in line
+        )
+        entry = ("parents", ", child of ".join(names), None)
+    else:
+        return found
+    found.insert([name for name, _, _ in found].index("parent pid") + 1, entry)
     return found
 
 

@@ -141,9 +141,11 @@ class Confirmation(Dialog):
 
     keys = "y sends it, any other key cancels"
 
-    def __init__(self, heading: str, subject: str, confirmed: Callable[[], None]) -> None:
+    def __init__(
+        self, heading: str, subjects: Sequence[str], confirmed: Callable[[], None]
+    ) -> None:
         super().__init__(heading)
-        self._subject = subject
+        self._subjects = subjects
         self._confirmed = confirmed
 
     def press(self, key: str, text: str) -> None:
@@ -152,7 +154,12 @@ class Confirmation(Dialog):
             self._confirmed()
 
     def content(self, show: Painter, width: int, height: int) -> list[Line]:
-        parts = wrapped(inert(self._subject, show.terminal.ascii_only), width)
+        if len(self._subjects) == 1:
+            parts = wrapped(inert(self._subjects[0], show.terminal.ascii_only), width)
+        else:
+            parts = [show.terminal.cut(subject, width) for subject in self._subjects[:height]]
+            if len(self._subjects) > height:
+                parts[-1] = f"and {len(self._subjects) - height + 1} more"
         return [Line([(part, None)]) for part in parts[:height]]
 
 

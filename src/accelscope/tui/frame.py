@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from accelscope.model.snapshot import Snapshot
@@ -11,6 +12,7 @@ from accelscope.model.text import cells
 from accelscope.tui import card_focus
 from accelscope.tui.board import Board
 from accelscope.tui.card_list import card_list
+from accelscope.tui.host_line import host_line
 from accelscope.tui.lines import Line, Painter, Target, exactly, width_of
 from accelscope.tui.listing import Listing
 from accelscope.tui.process_table import process_table
@@ -20,6 +22,7 @@ from accelscope.views.wording import device_word
 _LEAST_TABLE = 6
 _LEAST_CHARTS, _TALLEST_CHARTS = 3, 13
 _PANEL = 8
+_LEAST_FOR_THE_HOST = 14
 
 
 class Hint(NamedTuple):
@@ -38,7 +41,8 @@ class Status(NamedTuple):
 
 def frame(show: Painter, board: Board, listing: Listing, status: Status, height: int) -> list[Line]:
     room = max(height - 3, 0) if height >= 8 else max(height - 1, 0)
-    body = _body(show, board, listing, room, status.interval)[:room]
+    body = host_line(show, board) if height >= _LEAST_FOR_THE_HOST else []
+    body = (body + _body(show, board, listing, room - len(body), status.interval))[:room]
     lines = [_title(show, board, status), *body, *[Line()] * (room - len(body))]
     legend = "  ".join(show.legend(body))
     lines.append(
@@ -46,7 +50,7 @@ def frame(show: Painter, board: Board, listing: Listing, status: Status, height:
         if status.message
         else show.say(f" {legend}", "dim")
     )
-    return [*lines, _hints(show, status.hints)][:height]
+    return [*lines, _hints(show.width, tuple(status.hints))][:height]
 
 
 def _body(
@@ -114,12 +118,14 @@ def _title(show: Painter, board: Board, status: Status) -> Line:
     return Line([*exactly(left, room), *right])
 
 
-def _hints(show: Painter, hints: Sequence[Hint]) -> Line:
+@lru_cache(maxsize=1)
+def _hints(width: int, hints: tuple[Hint, ...]) -> Line:
     spans: list[Span] = []
-    targets = []
+    targets, start = [], 0
     for hint in hints:
-        start, more = width_of(spans), [(f" {hint.key}", "key"), (f" {hint.meaning} ", None)]
-        if start + width_of(more) <= show.width:
+        more = [(f" {hint.key}", "key"), (f" {hint.meaning} ", None)]
+        if (end := start + width_of(more)) <= width:
             spans += more
-            targets.append(Target(start, width_of(spans), "action", hint.action))
+            targets.append(Target(start, end, "action", hint.action))
+            start = end
     return Line(spans, targets)

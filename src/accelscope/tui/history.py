@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent
@@ -37,7 +38,7 @@ class History:
         return len(self._points) == LENGTH and not any(point != Point() for point in self._points)
 
     def newest(self, figure: str, count: int) -> list[float | None]:
-        return [getattr(point, figure) for point in islice(reversed(self._points), count)][::-1]
+        return list(map(attrgetter(figure), islice(reversed(self._points), count)))[::-1]
 
 
 def fractions(values: list[float | None], top: float) -> list[float | None]:

@@ -37,6 +37,7 @@ KEYS = (
     KeyHelp("u", "only one user's processes", {"u": "user"}),
     KeyHelp("Esc", "show all processes again", {"escape": "widen"}),
     KeyHelp("g t F5", "group by user, pod, container or job", {"g,t,f5": "group"}),
+    KeyHelp("V", "show the processes as a tree, under their parents", {"V": "tree"}),
     KeyHelp("< > F6", "choose the order", {"less_than_sign,greater_than_sign,f6": "sort_menu"}),
     KeyHelp(
         "M P T N",
@@ -44,7 +45,13 @@ KEYS = (
         {"M": "sort('MEMORY')", "P": "sort('BUSY')", "T": "sort('TIME')", "N": "sort('PID')"},
     ),
     KeyHelp("I", "reverse the order", {"I": "invert"}),
-    KeyHelp("k F9", "send a signal, after a menu and a confirmation", {"k,f9": "signal"}),
+    KeyHelp("x", "tag or untag a process, or all those of a group or a parent", {"x": "tag"}),
+    KeyHelp("X U", "tag every process in the table; untag all", {"X": "tag_all", "U": "untag_all"}),
+    KeyHelp(
+        "k F9",
+        "signal the tagged processes or the chosen one, after a confirmation",
+        {"k,f9": "signal"},
+    ),
     KeyHelp("Space Z", "pause, and go on", {"space,Z": "pause"}),
     KeyHelp(
         ", .", "in a replay, step back and forward", {"comma": "step(-1)", "full_stop": "step(1)"}
@@ -78,6 +85,8 @@ def hints(can_signal: bool, is_replay: bool) -> list[Hint]:
         Hint("\\", "Filter", "filter"),
         *([Hint("k", "Signal", "signal")] if can_signal else ()),
         Hint("Enter", "Details", "open"),
+        Hint("V", "Tree", "tree"),
+        *([Hint("x", "Tag", "tag")] if can_signal else ()),
         Hint("c", "Card details", "card_details"),
         Hint("o", "Only this card", "only_card"),
         Hint("u", "User", "user"),

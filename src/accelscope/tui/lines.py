@@ -38,7 +38,7 @@ class Painter(Cells):
         self._numbers = numbers
 
     def legend(self, lines: Sequence[Line]) -> list[str]:
-        shown = "".join(text for line in lines for text, _ in line.spans)
+        shown = "".join([text for line in lines for text, _ in line.spans])
         marks = ((self.terminal.footnote_mark(n), reason) for reason, n in self._numbers.items())
         return [f"{mark}{reason}" for mark, reason in marks if mark in shown]
 
@@ -64,11 +64,13 @@ class Painter(Cells):
 
 
 def width_of(spans: Sequence[Span]) -> int:
-    return sum(cells(text) for text, _ in spans)
+    return cells("".join([text for text, _ in spans]))
 
 
 def exactly(spans: Sequence[Span], width: int) -> list[Span]:
     """Cut or padded to the width."""
+    if (room := width - width_of(spans)) >= 0:
+        return [*spans, (" " * room, None)]
     fitted = []
     for text, style in spans:
         part = head(text, width)
@@ -95,9 +97,13 @@ def after(spans: Sequence[Span], skipped: int) -> list[Span]:
 def flowed(phrases: Sequence[Sequence[Span]], width: int, separator: str) -> list[list[Span]]:
     """As many whole phrases to a line as fit."""
     lines: list[list[Span]] = []
+    used, gap = 0, cells(separator)
     for phrase in phrases:
-        if lines and width_of(lines[-1]) + cells(separator) + width_of(phrase) <= width:
+        needed = width_of(phrase)
+        if lines and used + gap + needed <= width:
             lines[-1] += [(separator, "dim"), *phrase]
-        elif width_of(phrase) <= width:
+            used += gap + needed
+        elif needed <= width:
             lines.append(list(phrase))
+            used = needed
     return lines

@@ -6,28 +6,31 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import GROUPINGS, Owner, Process
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.snapshot import GROUPINGS, Ancestor, Owner, Process
 from accelscope.model.usage import Usage, owner_of, sum_up
 from accelscope.tui.board import Card, Key
+from accelscope.tui.tags import Tags
+from accelscope.tui.tree import tree_of
+from accelscope.views.cells import age_of
 from accelscope.views.wording import command_text, owner_text
 
 
 class ProcessRow(NamedTuple):
     card: Card
     process: Process
+    lead: str = ""  # In the tree, the lines that lead to it.
+
+    @property
+    def members(self) -> list[ProcessRow]:
+        return [self]
 
     @property
     def identity(self) -> object:
         return self.card.key, self.process.pid, self.process.start_time, self.process.partition
 
     @property
-    def age(self) -> float | Absent | None:
-        start = self.process.start_time
-        if isinstance(start, Absent):
-            return start
-        began = epoch_seconds(start)
-        return None if began is None or self.card.now is None else self.card.now - began
+    def age(self) -> float | Absent:
+        return age_of(self.process, self.card.now)
 
     def matches(self, words: str) -> bool:
         process, owner = self.process, self.process.owner
@@ -49,6 +52,26 @@ class GroupRow(NamedTuple):
 
     def matches(self, words: str) -> bool:
         return any(row.matches(words) for row in self.members)
+
+
+class AncestorRow(NamedTuple):
+    """A process of the tree that is shown only because of the processes under it."""
+
+    ancestor: Ancestor
+    members: list[ProcessRow]
+    lead: str
+
+    @property
+    def identity(self) -> object:
+        return self.members[0].card.key[0], self.ancestor.pid
+
+    def matches(self, words: str) -> bool:
+        name = self.ancestor.name
+        haystack = f"{self.ancestor.pid} {name if isinstance(name, str) else ''}".casefold()
+        return all(word in haystack for word in words.casefold().split())
+
+
+Row = ProcessRow | GroupRow | AncestorRow
 
 
 class Order(NamedTuple):
@@ -94,7 +117,9 @@ class Listing:
         self.words = ""
         self.only_card: Card | None = None
         self.only_owner: tuple[str, object, str] | None = None  # A grouping, identity and name.
-        self.rows: list[ProcessRow] | list[GroupRow] = []
+        self.is_tree = False
+        self.tags = Tags()
+        self.rows: Sequence[Row] = []
         self.total = 0  # Rows of processes, before any filter.
         self.cursor = 0
         self.top = 0
@@ -109,7 +134,7 @@ class Listing:
         return self.orders[self.sort_by].greatest_first != self.is_inverted
 
     @property
-    def current(self) -> ProcessRow | GroupRow | None:
+    def current(self) -> Row | None:
         return self.rows[self.cursor] if self.rows else None
 
     def narrowings(self) -> list[str]:
@@ -133,8 +158,13 @@ class Listing:
         self._back_to_the_top()
 
     def group_by(self, grouping: str | None) -> None:
-        self.grouping = grouping
+        self.grouping, self.is_tree = grouping, self.is_tree and not grouping
         self.sort(self.sort_by if self.sort_by in self.orders else "MEMORY")
+
+    def toggle_tree(self) -> None:
+        if self.grouping:
+            self.group_by(None)
+        self.is_tree = not self.is_tree
 
     def next_grouping(self) -> None:
         cycle = (None, *GROUPINGS, None)
@@ -161,12 +191,13 @@ class Listing:
             for process in card.figures.processes
         ]
         self.total = len(rows)
+        self.tags.follow(cards)
         if self.narrowings():
             rows = [row for row in rows if self._passes(row)]
-        self.rows = self._sorted(_grouped(self.grouping, rows) if self.grouping else rows)
+        ordered = self._sorted(_grouped(self.grouping, rows) if self.grouping else rows)
+        self.rows = _as_tree(ordered) if self.is_tree else ordered
         if self._followed is not None:
-            rows_now: Sequence[ProcessRow | GroupRow] = self.rows
-            places = (n for n, row in enumerate(rows_now) if (row.identity,) == self._followed)
+            places = (n for n, row in enumerate(self.rows) if (row.identity,) == self._followed)
             self.cursor = next(places, self.cursor)
         self.cursor = max(min(self.cursor, len(self.rows) - 1), 0)
 
@@ -195,6 +226,20 @@ class Listing:
                 known.append((value, row))
         known.sort(key=lambda pair: pair[0], reverse=self.is_descending)
         return [row for _, row in known] + unknown
+
+
+def _as_tree(rows: list[ProcessRow]) -> list[Row]:
+    """Makes a tree for each node, since a pid means something only on its own node."""
+    nodes: dict[str, list[ProcessRow]] = {}
+    for row in rows:
+        nodes.setdefault(row.card.key[0], []).append(row)
+    tree: list[Row] = []
+    for listed in nodes.values():
+        for branch, lead in tree_of([row.process for row in listed], listed[0].card.ancestors):
+            if branch.ancestor and not branch.own:
+                tree.append(AncestorRow(branch.ancestor, [listed[n] for n in branch.below], lead))
+            tree += [ProcessRow(listed[n].card, listed[n].process, lead) for n in branch.own]
+    return tree
 
 
 def _grouped(grouping: str, rows: list[ProcessRow]) -> list[GroupRow]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from accelscope.model.absent import Absent
 from accelscope.tui.board import Board
 from accelscope.tui.lines import Line, Painter, Target
-from accelscope.tui.listing import GroupRow, Listing, ProcessRow
+from accelscope.tui.listing import AncestorRow, GroupRow, Listing, ProcessRow, Row
 from accelscope.views.cells import place_of
 from accelscope.views.layout import Cell, Column, Grid
-from accelscope.views.wording import duration_text
 
 _ROOMY = 110
 _COLUMNS = (
@@ -17,13 +16,15 @@ _COLUMNS = (
     Column("USER", least=8, drop=1, steady=6),
     Column("MEMORY", right=True, steady=8),
     Column("BUSY", right=True, steady=5),
-    Column("CPU", right=True, drop=3, steady=5),
+    Column("CPU", right=True, drop=4, steady=5),
     Column("HOST MEM", right=True, drop=5, steady=9),
-    Column("TIME", right=True, drop=4, steady=6),
-    Column("OWNER", least=16, drop=2),
-    Column("COMMAND", least=14),
+    Column("TIME", right=True, drop=3, steady=6),
+    Column("OWNER", least=12, drop=2),
+    Column("COMMAND", least=10),
 )
-_HOST_COLUMNS = ("CPU", "HOST MEM", "TIME")
+_TREE_COLUMNS = (*_COLUMNS[:-1], Column("COMMAND", least=28))  # The tree's lines need the room.
+_PLAIN_LINES = str.maketrans("├│└", "||`")
+_HOST_COLUMNS = ("CPU", "HOST MEM")
 _GROUP_COLUMNS = (
     Column("NAME", least=16, steady=16),
     Column("PROCESSES", right=True, drop=3),
@@ -48,11 +49,13 @@ def gaps(show: Painter, board: Board, listing: Listing) -> list[Line]:
 
 
 def process_table(show: Painter, board: Board, listing: Listing, height: int) -> list[Line]:
-    notes = gaps(show, board, listing)
+    notes = gaps(show, board, listing) + _unknown_ancestors(show, board, listing)
     visible = listing.visible(max(height - 2 - len(notes), 1))
     rows = [listing.rows[position] for position in visible]
     every: tuple[Column, ...] = _GROUP_COLUMNS if listing.grouping else _COLUMNS
-    if listing.grouping == "job":
+    if listing.is_tree:
+        every = _TREE_COLUMNS
+    elif listing.grouping == "job":
         every = (every[0], Column("USER", least=8), *every[1:])
     kept = [
         position
@@ -70,12 +73,7 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
         else column
         for column in (every[position] for position in kept)
     ]
-    worded = [
-        _group(show, row, listing.grouping or "")
-        if isinstance(row, GroupRow)
-        else _process(show, row)
-        for row in rows
-    ]
+    worded = [_cells(show, row, listing.grouping or "") for row in rows]
     cells = [[row[position] for position in kept] for row in worded]
     grid = Grid(columns, cells, show.terminal._replace(width=max(show.width - 1, 1)))
     targets, start = [], 1
@@ -86,7 +84,8 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
     for position, row in zip(visible, cells, strict=True):
         style = "cursor" if position == listing.cursor else None
         target = Target(0, show.width, "row", position)
-        lines.append(Line([(" ", None), *grid.spans(row)], [target], style))
+        tag = _tag(listing, listing.rows[position]) if listing.tags else " "
+        lines.append(Line([(tag, "yellow"), *grid.spans(row)], [target], style))
     if not rows and not notes and not board.complaints():
         text = (
             "No process matches."
@@ -97,8 +96,23 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
     return (lines + notes)[-height:] if height < 4 else lines + notes
 
 
+def _unknown_ancestors(show: Painter, board: Board, listing: Listing) -> list[Line]:
+    lists = (card.ancestors for card in board.cards if listing.is_tree)
+    if why := next((each for each in lists if isinstance(each, Absent)), None):
+        return [show.say(f" Parents that use no card may be missing{show.mark(why)}", "yellow")]
+    return []
+
+
+def _tag(listing: Listing, row: Row) -> str:
+    """Returns * if all of the row's processes are tagged, and + if only some are."""
+    tagged = [member.process in listing.tags for member in row.members]
+    return "*" if all(tagged) else "+" if any(tagged) else " "
+
+
 def _heading(show: Painter, listing: Listing, visible: range) -> Line:
     title = f"Use by {listing.grouping}" if listing.grouping else "Processes"
+    title = "Process tree" if listing.is_tree else title
+    title += f", {len(listing.tags)} tagged" if listing.tags else ""
     title += f" ({listing.flags})" if listing.flags else ""
     if narrowings := listing.narrowings():
         title += f": {', '.join(narrowings)} (Esc shows all {listing.total})"
@@ -107,8 +121,23 @@ def _heading(show: Painter, listing: Listing, visible: range) -> Line:
     return show.rule(title, f"{span}{count}" if count else "")
 
 
+def _cells(show: Painter, row: Row, by: str) -> list[Cell]:
+    if isinstance(row, GroupRow):
+        return _group(show, row, by)
+    cells = _process(show, row) if isinstance(row, ProcessRow) else _ancestor(show, row)
+    if row.lead:
+        lead = show.terminal.glyph(row.lead, row.lead.translate(_PLAIN_LINES))
+        cells[-1] = cells[-1]._replace(text=lead + cells[-1].text)
+    return cells
+
+
+def _ancestor(show: Painter, row: AncestorRow) -> list[Cell]:
+    name = show.words(row.ancestor.name)._replace(style="dim")
+    return [Cell(), Cell(str(row.ancestor.pid), "dim"), *[Cell()] * (len(_COLUMNS) - 3), name]
+
+
 def _process(show: Painter, row: ProcessRow) -> list[Cell]:
-    process, age = row.process, row.age
+    process = row.process
     return [
         Cell(place_of(process, row.card.figures, row.card.label), "cyan"),
         Cell(str(process.pid)),
@@ -117,9 +146,7 @@ def _process(show: Painter, row: ProcessRow) -> list[Cell]:
         show.load(process),
         show.percent(process.cpu_percent),
         show.size(process.host_memory_bytes),
-        show.absent(age)
-        if isinstance(age, Absent)
-        else Cell("" if age is None else duration_text(age)),
+        show.duration(row.age),
         show.owner(process),
         show.command(process),
     ]

@@ -25,6 +25,11 @@ SIGNALS = {
 
 def send(process: Process, number: signal.Signals) -> str:
     """Returns what happened, in words."""
+    return try_to_send(process, number) or f"Sent {number.name} to {process.pid}."
+
+
+def try_to_send(process: Process, number: signal.Signals) -> str | None:
+    """Returns why the signal was not sent, or None if it was."""
     if isinstance(process.start_time, Absent):
         return f"Nothing was sent: {process.start_time.detail}."
     gone = f"Nothing was sent: process {process.pid} has ended, or is of another pid namespace."
@@ -41,7 +46,7 @@ def send(process: Process, number: signal.Signals) -> str:
         return gone
     except OSError as error:
         return f"Nothing was sent to {process.pid}: {error.strerror}."
-    return f"Sent {number.name} to {process.pid}."
+    return None
 
 
 def _is_the_same(process: Process) -> bool:

@@ -6,9 +6,17 @@ from collections.abc import Callable, Sequence
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Partition, Process
+from accelscope.model.timestamps import epoch_seconds
 from accelscope.model.usage import Usage, is_idle
 from accelscope.views.layout import Cell, Terminal
-from accelscope.views.wording import command_text, owner_text, percent_text, share_text, size_text
+from accelscope.views.wording import (
+    command_text,
+    duration_text,
+    owner_text,
+    percent_text,
+    share_text,
+    size_text,
+)
 
 FAULTS = {
     Reason.DEVICE_LOST: "lost",
@@ -19,6 +27,7 @@ FAULTS = {
     Reason.SUSPENDED: "asleep",
 }
 _WARM, _HOT = 80, 90
+_ODD_TIME = Absent(Reason.INVALID_DATA, "the start time or the snapshot's time is not a date")
 
 
 def card_labels(cards: Sequence[Accelerator]) -> list[str]:
@@ -39,6 +48,14 @@ def place_of(process: Process, card: Accelerator, label: str) -> str:
     return label
 
 
+def age_of(process: Process, now: float | None) -> float | Absent:
+    """Returns the seconds from its start to `now`, which is the time of its snapshot."""
+    if isinstance(process.start_time, Absent):
+        return process.start_time
+    began = epoch_seconds(process.start_time)
+    return _ODD_TIME if began is None or now is None else now - began
+
+
 class Cells:
     def __init__(self, terminal: Terminal, mark: Callable[[Absent], str]) -> None:
         self.terminal = terminal
@@ -55,6 +72,9 @@ class Cells:
 
     def percent(self, percent: float | Absent) -> Cell:
         return self.absent(percent) if isinstance(percent, Absent) else Cell(percent_text(percent))
+
+    def duration(self, seconds: float | Absent) -> Cell:
+        return self.absent(seconds) if isinstance(seconds, Absent) else Cell(duration_text(seconds))
 
     def memory(self, holder: Accelerator | Partition) -> tuple[Cell, Cell]:
         """A bar and its figures. A card that cannot be read at all says here what ails it."""

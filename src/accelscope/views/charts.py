@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 Trend = Sequence[float | None]
 
@@ -27,20 +28,35 @@ def readings_in(width: int, ascii_only: bool) -> int:
 
 def chart(trend: Trend, width: int, height: int, ascii_only: bool) -> list[str]:
     levels = _levels(trend, readings_in(width, ascii_only), 4 * height)
-    rows = []
-    for floor in range(4 * (height - 1), -1, -4):
-        fills = [
-            0 if level <= floor else 4 if level > floor + 3 else level - floor for level in levels
-        ]
-        if ascii_only:
-            rows.append("".join([_PLAIN_FILLS[fill] for fill in fills]))
-        else:
-            pairs = zip(fills[::2], fills[1::2], strict=True)
-            rows.append("".join([_BRAILLE[left][right] for left, right in pairs]))
-    return rows
+    if ascii_only:
+        columns = "".join([_plain_column(level, height) for level in levels])
+    else:
+        columns = "".join(map(_column, levels[::2], levels[1::2], [height] * width))
+    return [columns[row::height] for row in range(height)]
+
+
+@lru_cache(maxsize=4096)
+def _column(left: int, right: int, height: int) -> str:
+    """Returns one column of characters from the top down, each two readings wide."""
+    pairs = zip(_fills(left, height), _fills(right, height), strict=True)
+    return "".join([_BRAILLE[left_dots][right_dots] for left_dots, right_dots in pairs])
+
+
+@lru_cache(maxsize=1024)
+def _plain_column(level: int, height: int) -> str:
+    return "".join([_PLAIN_FILLS[fill] for fill in _fills(level, height)])
+
+
+def _fills(level: int, height: int) -> list[int]:
+    """Returns how many of each row's four dots are set, from the top row down."""
+    return [min(max(level - floor, 0), 4) for floor in range(4 * (height - 1), -1, -4)]
 
 
 def _levels(trend: Trend, count: int, top: int) -> list[int]:
     shown = trend[len(trend) - min(count, len(trend)) :]
-    levels = [0 if part is None else min(max(round(part * top), 1), top) for part in shown]
+    lowest = 1 / top
+    levels = [
+        0 if part is None else top if part >= 1 else round(part * top) if part > lowest else 1
+        for part in shown
+    ]
     return [0] * (count - len(levels)) + levels

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from accelscope.model.text import cells, cut, inert
 from accelscope.model.tuples import NamedTuple
@@ -61,7 +62,7 @@ class Grid:
         terminal: Terminal,
         bars: str = "█░",
     ) -> None:
-        self._full, self._empty = terminal.glyph(bars, "#.")[0], terminal.glyph(bars, "#.")[1]
+        self._bars = terminal.glyph(bars, "#.")
         self.columns = columns
         self._terminal = terminal
         plain = terminal.ascii_only
@@ -70,39 +71,62 @@ class Grid:
             or max(
                 column.steady,
                 cells(column.title),
-                *(cells(inert(row[position].text, plain) + row[position].mark) for row in rows),
+                *[cells(inert(text, plain) + mark) for text, mark in _texts(rows, position)],
             )
             for position, column in enumerate(columns)
         ]
         widest = _WIDEST_IN_A_PIPE if terminal.width is None else terminal.width + 1
-        self.widths = _fitted(columns, [min(width, widest) for width in natural], terminal.width)
+        wanted = tuple([min(width, widest) for width in natural])
+        self.widths: Mapping[int, int] = _fitted(tuple(columns), wanted, terminal.width)
+        self._places = [
+            (position, width, columns[position].right, columns[position].gap)
+            for position, width in self.widths.items()
+        ]
 
     def header(self, style: str | None) -> list[Span]:
         return self.spans([Cell(column.title, style) for column in self.columns])
 
     def spans(self, row: Sequence[Cell]) -> list[Span]:
         spans: list[Span] = []
-        for position, width in self.widths.items():
-            column = self.columns[position]
-            spans += [*self._drawn(row[position], column, width), (" " * column.gap, None)]
-        return spans[:-1]
+        terminal, blanks = self._terminal, 0  # Padding and gaps in a row become one span.
+        for position, width, is_right, gap in self._places:
+            text, style, mark, fraction, trend = row[position]
+            if trend is not None:
+                spans += (" " * blanks, None), (sparkline(trend, width, terminal.ascii_only), style)
+                blanks = gap
+                continue
+            if fraction is not None:
+                spans += (" " * blanks, None), *bar(fraction, width, self._bars, style)
+                blanks = gap
+                continue
+            padding = width - len(text)
+            if mark or padding < 0 or not (text.isascii() and text.isprintable()):
+                text = self._fit(text, mark, width)
+                padding = max(width - cells(text), 0)
+            spans += (" " * (blanks + padding if is_right else blanks), None), (text, style)
+            blanks = gap if is_right else gap + padding
+        return [*spans, (" " * (blanks - self._places[-1][3]), None)]
 
-    def _drawn(self, cell: Cell, column: Column, width: int) -> list[Span]:
-        terminal = self._terminal
-        if cell.trend is not None:
-            return [(sparkline(cell.trend, width, terminal.ascii_only), cell.style)]
-        if cell.fraction is not None:
-            full = min(max(round(cell.fraction * width), cell.fraction > 0), width)
-            return [(self._full * full, cell.style), (self._empty * (width - full), "dim")]
-        if terminal.width is None:
-            text = inert(cell.text, terminal.ascii_only) + cell.mark
-        else:
-            text = terminal.cut(cell.text, width - cells(cell.mark)) + cell.mark
-        padding: Span = (" " * (width - cells(text)), None)
-        return [padding, (text, cell.style)] if column.right else [(text, cell.style), padding]
+    def _fit(self, text: str, mark: str, width: int) -> str:
+        if self._terminal.width is None:
+            return inert(text, self._terminal.ascii_only) + mark
+        return self._terminal.cut(text, width - cells(mark)) + mark
 
 
-def _fitted(columns: Sequence[Column], natural: list[int], limit: int | None) -> dict[int, int]:
+def bar(fraction: float, width: int, glyphs: str, style: str | None) -> list[Span]:
+    """Draws a bar with a full and an empty glyph. Anything above 0 fills at least one cell."""
+    full = min(max(round(fraction * width), fraction > 0), width)
+    return [(glyphs[0] * full, style), (glyphs[1] * (width - full), "dim")]
+
+
+def _texts(rows: Sequence[Sequence[Cell]], position: int) -> set[tuple[str, str]]:
+    return {(row[position].text, row[position].mark) for row in rows}
+
+
+@lru_cache(maxsize=16)  # The live screen asks the same at nearly every frame.
+def _fitted(
+    columns: tuple[Column, ...], natural: tuple[int, ...], limit: int | None
+) -> dict[int, int]:
     """The width of each column that stays. With no limit, only bars give way."""
     kept = list(range(len(columns)))
     while True:
