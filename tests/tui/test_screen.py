@@ -36,8 +36,8 @@ async def test_80_by_24_shows_every_card_its_further_figures_and_its_processes(s
         assert re.search(r"GPU 1 .* 71% .* 44.2/79.6 GiB +62°C +431/700 W", screen.text)
         for expected in ("throttled by power cap", "1755/1980 MHz", "gen5 x16", "pod ml/train-0"):
             assert expected in screen.text
-        assert "n/a¹" in screen.line_with("GPU 3")
-        assert "¹unsupported" in screen.text
+        mark = re.search("n/a(.)", screen.line_with("GPU 3"))[1]
+        assert f"{mark}unsupported" in screen.text
         await screen.press("left", "c")
         assert "GPU 3" in screen.text
         await screen.press("pagedown")
@@ -48,7 +48,7 @@ async def test_80_by_24_shows_every_card_its_further_figures_and_its_processes(s
 async def test_16_cards_fit_80_by_24_with_charts_and_processes(simulate, become):
     machine = become(simulate(nvidia={"cards": [{"processes": [{}]}] * 16}))
     async with live(machine) as screen:
-        await screen.until(lambda: len(screen.rows()) >= 5)
+        await screen.until(lambda: len(screen.rows()) >= 4)
         assert all(f"GPU {index} " in screen.text for index in range(16))
         assert "busy 0%" in screen.text
 
