@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.attribution.attributor import Attributor
-from accelscope.attribution.process import parse_stat
 from accelscope.host.files import Host
+from accelscope.host.procfs import parse_stat
 from support import GIB, cards, eventually, series, why
 
 ID, UID = "ab" * 32, "cdc41290-4c33-4e47-be33-1730d6db5c14"

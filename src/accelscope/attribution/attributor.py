@@ -20,7 +20,6 @@ from accelscope.attribution.patience import Asker
 from accelscope.attribution.process import (
     TICKS_PER_SECOND,
     Findings,
-    Stat,
     Wanted,
     boot_time,
     read_process,
@@ -30,7 +29,7 @@ from accelscope.attribution.runtimes import RuntimeFiles
 from accelscope.attribution.tree import Member, ProcessTree
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
-from accelscope.host.procfs import hidden_processes
+from accelscope.host.procfs import Stat, hidden_processes
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Ancestor, Owner
 from accelscope.model.tuples import NamedTuple

@@ -11,26 +11,15 @@ from collections.abc import Callable, Iterator
 
 from accelscope.attribution.cgroup import Placement, parse_cgroup
 from accelscope.host.files import Host, as_text, read_bytes, why_failed
-from accelscope.host.procfs import SEE_OTHERS, open_files
+from accelscope.host.procfs import SEE_OTHERS, Stat, open_files, parse_stat
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.timestamps import utc_text
 from accelscope.model.tuples import NamedTuple
 
 MAX_COMMAND_BYTES = 4096
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MAX_STAT_BYTES = 4096
 _MAX_CGROUP_BYTES = 65_536
-
-
-class Stat(NamedTuple):
-    name: str
-    is_zombie: bool
-    parent: int
-    cpu_ticks: int
-    start_ticks: int  # With the pid, this names one process for good.
-    resident_bytes: int
-    session: int
 
 
 class Findings:
@@ -62,24 +51,6 @@ class Wanted(NamedTuple):
     names: Callable[[Stat], bool]  # Whether to read more than the stat file.
     devices: bool
     command: bool
-
-
-def parse_stat(content: bytes) -> Stat | Absent:
-    """The name may hold blanks and parentheses, so it ends at the last one."""
-    head, _, tail = content.rpartition(b")")
-    fields = tail.split(None, 22)
-    try:
-        return Stat(
-            as_text(head.partition(b"(")[2]),
-            fields[0] in (b"Z", b"X"),
-            int(fields[1]),
-            int(fields[11]) + int(fields[12]),
-            int(fields[19]),
-            int(fields[21]) * _PAGE_BYTES,
-            int(fields[3]),
-        )
-    except (IndexError, ValueError):
-        return Absent(Reason.INVALID_DATA, "its stat file is not in the kernel's format")
 
 
 def read_stat(host: Host, pid: int) -> Stat | Absent:

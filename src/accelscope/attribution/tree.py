@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from accelscope.attribution.process import Stat, read_stat, strings, why_unread
+from accelscope.attribution.process import read_stat, strings, why_unread
 from accelscope.host.files import Host, as_text, read_bytes
-from accelscope.host.procfs import status_of
+from accelscope.host.procfs import Stat, status_of
 from accelscope.model.absent import Absent
 from accelscope.model.tuples import NamedTuple
 

@@ -38,7 +38,7 @@ def terminal_of(options: Options) -> Terminal:
 
 def _takes_unicode() -> bool:
     """Python writes UTF-8 in the C locale too. We do if none is named, as in a container."""
-    from accelscope.host.environment import callers_environment
+    from accelscope.host.procfs import callers_environment
 
     given = callers_environment()
     locale = next(filter(None, map(given.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "UTF-8")

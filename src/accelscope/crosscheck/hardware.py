@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
+from accelscope.host.procfs import stat_of
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
 from accelscope.vendors.catalog import NVIDIA, VENDORS
@@ -101,9 +102,8 @@ def _misc_number(name: str) -> int | None:
 def _descendants() -> list[str]:
     kernel, children = Host(), dict[str, list[str]]()
     for pid in filter(str.isdecimal, kernel.names("/proc")):
-        text = kernel.text(f"/proc/{pid}/stat")
-        for parent in () if isinstance(text, Absent) else text.rpartition(")")[2].split()[1:2]:
-            children.setdefault(parent, []).append(pid)
+        if stat := stat_of(kernel, pid):
+            children.setdefault(str(stat.parent), []).append(pid)
     found = children.pop(str(os.getpid()), [])
     for pid in found:
         found += children.pop(pid, [])

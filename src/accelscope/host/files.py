@@ -128,6 +128,11 @@ class Host:
                 rest += target.split("/")[::-1]
         return path
 
+    def boot_id(self) -> str | None:
+        """The kernel's random id of this boot, which containers share with their host."""
+        text = self.text("/proc/sys/kernel/random/boot_id")
+        return text if isinstance(text, str) else None
+
     def node_name(self) -> str:
         # The kernel's file answers for the reader's UTS namespace: a container's own name.
         if self.root:

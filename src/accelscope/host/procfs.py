@@ -1,18 +1,60 @@
-"""What this /proc can and cannot show (Documentation/filesystems/proc.rst)."""
+"""Reads /proc, and says what it cannot show (Documentation/filesystems/proc.rst)."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 
-from accelscope.host.files import Host
+from accelscope.host.files import Host, as_text, read_bytes
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.tuples import NamedTuple
 
 SEE_OTHERS = "run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 _INITIAL_PID_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO, fixed in the kernel.
 _CAP_SYS_PTRACE = 19
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PF_KTHREAD = 0x00200000
 _HIDING = ("2", "4", "invisible", "ptraceable")
+
+
+class Stat(NamedTuple):
+    name: str
+    is_zombie: bool
+    parent: int
+    cpu_ticks: int
+    start_ticks: int  # With the pid, this names one process for good.
+    resident_bytes: int
+    session: int
+    is_kernel_thread: bool
+
+
+def parse_stat(content: bytes) -> Stat | Absent:
+    """Parses /proc/PID/stat. The name may hold blanks and parentheses, so the last ) ends it."""
+    head, _, tail = content.rpartition(b")")
+    fields = tail.split(None, 22)
+    try:
+        return Stat(
+            as_text(head.partition(b"(")[2]),
+            fields[0] in (b"Z", b"X"),
+            int(fields[1]),
+            int(fields[11]) + int(fields[12]),
+            int(fields[19]),
+            int(fields[21]) * _PAGE_BYTES,
+            int(fields[3]),
+            bool(int(fields[6]) & _PF_KTHREAD),
+        )
+    except (IndexError, ValueError):
+        return Absent(Reason.INVALID_DATA, "its stat file is not in the kernel's format")
+
+
+def stat_of(host: Host, pid: int | str) -> Stat | None:
+    """A process's stat file. None if the process has ended, or the file cannot be read."""
+    try:
+        stat = parse_stat(read_bytes(host.path(f"/proc/{pid}/stat")))
+    except OSError:
+        return None
+    return None if isinstance(stat, Absent) else stat
 
 
 def shows_initial_namespace(host: Host) -> bool:
@@ -23,9 +65,8 @@ def shows_initial_namespace(host: Host) -> bool:
     if runs_in_initial_namespace(host):
         return True
     # We are in a container, and may have the host's /proc. Only that one has kernel threads.
-    stat = host.text("/proc/2/stat")
-    flags = [] if isinstance(stat, Absent) else stat.rpartition(")")[2].split()[6:7]
-    return any(flag.isdecimal() and int(flag) & _PF_KTHREAD for flag in flags)
+    stat = stat_of(host, 2)
+    return stat is not None and stat.is_kernel_thread
 
 
 def nested_namespace(host: Host) -> str | None:
@@ -102,3 +143,15 @@ def _mount_options(host: Host) -> dict[str, str]:
             if len(row) > 3 and row[1:3] == [point, "proc"]:
                 return {k: v for k, _, v in (o.partition("=") for o in row[3].split(","))}
     return {}
+
+
+def callers_environment() -> dict[str, str]:
+    """The environment without the LC_CTYPE that Python sets in the C locale (PEP 538)."""
+    environment = dict(os.environ)
+    with contextlib.suppress(OSError):
+        entries = read_bytes("/proc/self/environ").split(b"\0")
+        environment.pop("LC_CTYPE", None)
+        for entry in entries:
+            if entry.startswith(b"LC_CTYPE="):
+                environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return environment

@@ -16,7 +16,6 @@ SYSTEM_FOLDERS = (
     *("/lib64", "/usr/lib64", "/lib", "/usr/lib"),
 )
 _CACHE = "/etc/ld.so.cache"
-_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _STUB_WARNING = b"is a stub library"  # NVML's stub prints this when it is called.
 _LARGEST_STUB_BYTES = 512 * 1024
 _MOST_FOLDERS_NAMED = 8
@@ -111,8 +110,8 @@ def _is_this_machine(host: Host) -> bool:
     """A root may be a copy of another machine's files, and none of its code may run here."""
     if not host.root:
         return False
-    boot = host.text(_BOOT_ID)
-    return isinstance(boot, str) and boot == Host().text(_BOOT_ID)
+    boot = host.boot_id()
+    return boot is not None and boot == Host().boot_id()
 
 
 def _in_folders(host: Host, sonames: Sequence[str], directories: Sequence[str]) -> list[str]:

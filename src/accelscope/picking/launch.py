@@ -15,8 +15,8 @@ from typing import NoReturn
 from accelscope.attribution.process import read_stat
 from accelscope.host.children import python_command
 from accelscope.host.claims import Claims, rename_claimant
-from accelscope.host.environment import callers_environment
 from accelscope.host.files import Host, read_bytes
+from accelscope.host.procfs import callers_environment
 from accelscope.model.absent import Absent
 
 _POLL_SECONDS = 0.05

@@ -48,8 +48,7 @@ def require_unused(places: Places, tag: str, holder: str, may_have_started: bool
 
 
 def boot_id(places: Places) -> str | None:
-    text = Host(places.host_root).text("/proc/sys/kernel/random/boot_id")
-    return text if isinstance(text, str) else None
+    return Host(places.host_root).boot_id()
 
 
 def check_name_is_free(name: str, records: Sequence[Record]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from accelscope.host.files import Host
+from accelscope.host.procfs import stat_of
 
 PROBE_NAME = "accelscope-hsa"
 
@@ -14,13 +15,7 @@ def is_our_probe(pid: int) -> bool:
 
     The name alone would let any process hide by taking it.
     """
-    name, worker = _name_and_parent(pid)
-    return name == PROBE_NAME and _name_and_parent(worker)[1] == str(os.getppid())
-
-
-def _name_and_parent(pid: int | str) -> tuple[str, str]:
-    stat = Host().text(f"/proc/{pid}/stat")  # Our own /proc, whatever the host root is.
-    if not isinstance(stat, str):
-        return "", ""
-    head, _, tail = stat.rpartition(")")
-    return head.partition("(")[2], "".join(tail.split()[1:2])
+    host = Host()  # Our own /proc, whatever the host root is.
+    probe = stat_of(host, pid)
+    worker = stat_of(host, probe.parent) if probe and probe.name == PROBE_NAME else None
+    return worker is not None and worker.parent == os.getppid()

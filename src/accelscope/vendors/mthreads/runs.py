@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from accelscope.host.children import find_tool, run_tool
 from accelscope.host.files import Host, why_failed
+from accelscope.host.procfs import stat_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, CardRequest
 from accelscope.vendors.mthreads import tool
@@ -29,7 +30,7 @@ class Leftover(NamedTuple):
     """A killed process that did not go at once, as one inside a hung driver does not."""
 
     pid: int
-    started: str
+    started: int
 
     def still_runs(self) -> bool:
         return _start_time(self.pid) == self.started
@@ -104,15 +105,14 @@ class ToolRuns:
         except OSError as error:
             return why_failed(path, error, "run as a user who may execute it")
         # `subprocess` reaps a stuck process when it next starts one.
-        if ran.stuck_pid and (started := _start_time(ran.stuck_pid)):
+        if ran.stuck_pid and (started := _start_time(ran.stuck_pid)) is not None:
             self.leftover = Leftover(ran.stuck_pid, started)
         if ran.failure:
             return Absent(ran.failure.reason, f"{path} {ran.failure.detail}")
         return tool.parse(ran.output)
 
 
-def _start_time(pid: int) -> str | None:
+def _start_time(pid: int) -> int | None:
     """None once it has ended. The pid is of our own namespace, so the host root does not apply."""
-    stat = Host().text(f"/proc/{pid}/stat")
-    fields = [] if isinstance(stat, Absent) else stat.rpartition(")")[2].split()
-    return fields[19] if len(fields) > 19 and fields[0] not in "ZX" else None
+    stat = stat_of(Host(), pid)
+    return stat.start_ticks if stat and not stat.is_zombie else None
