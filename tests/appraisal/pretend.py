@@ -10,18 +10,11 @@ from accelscope.appraisal.rig import Rig
 from accelscope.appraisal.space import Space
 from accelscope.appraisal.targets import Target
 from accelscope.appraisal.telemetry import Reading
-from accelscope.appraisal.terms import (
-    GIB,
-    NO_LINK,
-    Batch,
-    Device,
-    Prepared,
-    Unmeasured,
-    unsupported,
-)
+from accelscope.appraisal.terms import NO_LINK, Batch, Device, Prepared, Unmeasured, unsupported
 from accelscope.appraisal.trial import Trial
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.units import GIB
 
 NOT_READ = Absent(Reason.UNSUPPORTED, "no such sensor")
 CARD = Device("torch", "cuda", 0, "Pretend", (), total_bytes=16 * GIB, is_integrated=False)

@@ -1,8 +1,8 @@
 import pytest
 
 from accelscope.appraisal import judging
-from accelscope.appraisal.terms import GIB
 from accelscope.model.absent import Reason
+from accelscope.model.units import GIB
 from appraisal.pretend import Pretend, fails
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from accelscope.picking.wishes import checked_size
+from accelscope.model.units import checked_size
 from picking.machines import nvidia, picked, refusal, used
 from support import GIB, PATIENCE, cards, run, started
 

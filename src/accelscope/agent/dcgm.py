@@ -13,10 +13,10 @@ from accelscope.model.figure import json_keys
 from accelscope.model.health import issues_of
 from accelscope.model.instances import Assignment
 from accelscope.model.snapshot import Accelerator, Activity, Partition, Snapshot
+from accelscope.model.units import MIB
 from accelscope.vendors.nvml.xids import CATALOGUE
 
 T = TypeVar("T")
-_MIB = 1 << 20
 # Our field, the name, and the unit where it is not the field's.
 _NAMES = (
     ("cores_utilization_percent", "DEV_GPU_UTIL", ""),
@@ -154,7 +154,7 @@ def _in_unit(value: float | Absent | None, unit: str) -> float | None:
         return None
     if unit == "ratio":
         return round(value / 100, 12)
-    return value // _MIB if unit == "MiB" else round(value * 1000) if unit == "mJ" else value
+    return value // MIB if unit == "MiB" else round(value * 1000) if unit == "mJ" else value
 
 
 def _mig_labels(partitions: Sequence[Partition]) -> Labels:

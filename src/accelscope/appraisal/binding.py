@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from accelscope.appraisal.rig import Rig, Start
 from accelscope.appraisal.telemetry import Watch
-from accelscope.appraisal.terms import GIB, Device, Unmeasured
+from accelscope.appraisal.terms import Device, Unmeasured
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Partition, Snapshot
+from accelscope.model.units import GIB
 
 
 def by_identity(device: Device, cards: Sequence[Accelerator]) -> Accelerator | None:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from accelscope.appraisal import integrity, throughput, transfers
 from accelscope.appraisal.space import Space
-from accelscope.appraisal.terms import ERROR_LIMITS, GIB, Facts
+from accelscope.appraisal.terms import ERROR_LIMITS, Facts
 from accelscope.appraisal.trial import STEADY_SECONDS, Trial
 from accelscope.model.absent import Absent
+from accelscope.model.units import GIB
 
 _MOST_PRODUCT_BYTES = 4 * GIB
 

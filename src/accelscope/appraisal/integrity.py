@@ -6,9 +6,10 @@ import zlib
 
 from accelscope.appraisal.space import Space
 from accelscope.appraisal.telemetry import Reading
-from accelscope.appraisal.terms import GIB, MIB, Facts, unsupported
+from accelscope.appraisal.terms import Facts, unsupported
 from accelscope.appraisal.trial import Trial
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.units import GIB, MIB
 
 FIELDS = ("usable_bytes", "errors_observed")
 _SMALLEST_BYTES = 16 * MIB

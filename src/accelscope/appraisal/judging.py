@@ -11,8 +11,8 @@ from accelscope.appraisal.terms import Facts
 from accelscope.model.absent import Absent
 from accelscope.model.health import FAULT
 from accelscope.model.snapshot import Accelerator
+from accelscope.model.units import counted
 from accelscope.model.verdict import Outcome, Verdict, judge
-from accelscope.reports.units import counted
 from accelscope.sampling.checkup import NOT_PROVEN
 
 _MEASURED = "measured, with right results"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from accelscope.appraisal.room import meminfo_bytes, room_bytes
 from accelscope.appraisal.targets import Target
-from accelscope.appraisal.terms import GIB, MIB, Unmeasured, unsupported
+from accelscope.appraisal.terms import Unmeasured, unsupported
 from accelscope.appraisal.trial import Trial
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.units import GIB, MIB
 from accelscope.views.wording import size_text
 
 _GRAIN_BYTES = 8 * MIB

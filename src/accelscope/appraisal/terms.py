@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 
-MIB, GIB = 1 << 20, 1 << 30
-
 # The largest relative error that a healthy product shows in its worst row.
 ERROR_LIMITS = {
     "Fp32": 5e-5,

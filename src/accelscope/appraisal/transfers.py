@@ -8,9 +8,10 @@ from functools import partial
 
 from accelscope.appraisal.rates import Meter, Window
 from accelscope.appraisal.space import Space
-from accelscope.appraisal.terms import MIB, NO_LINK, Device, Facts, Order, Unmeasured
+from accelscope.appraisal.terms import NO_LINK, Device, Facts, Order, Unmeasured
 from accelscope.appraisal.trial import Trial
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.units import MIB
 
 _ROUND_TRIPS, _WARM_UP_TRIPS = 1000, 50
 _ROUNDS, _SECONDS_FOR_ROUNDS = 3, 10

@@ -18,7 +18,7 @@ from accelscope.cli.signers import (
     trust_of,
 )
 from accelscope.cli.terminal import declare_looks, terminal_of
-from accelscope.picking.wishes import checked_size
+from accelscope.model.units import checked_size
 from accelscope.reports.format import DEFAULT_PRECISION, METHODS, PRECISIONS, checked_precision
 
 if TYPE_CHECKING:

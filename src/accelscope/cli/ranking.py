@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from accelscope.cli.page import Note, Page, Row
+from accelscope.model import units
 from accelscope.model.absent import Absent
-from accelscope.reports import evidence, units
+from accelscope.reports import evidence
 from accelscope.reports.fleet import Fleet
 from accelscope.reports.showing.figures import Figure, figures
 from accelscope.views.layout import Cell, Column, Terminal

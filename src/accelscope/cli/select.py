@@ -14,9 +14,10 @@ from accelscope.cli.options import Options, Parser, positive_integer, settings_o
 from accelscope.host.claims import Claims
 from accelscope.host.files import Host
 from accelscope.model.text import inert
+from accelscope.model.units import checked_size
 from accelscope.picking.picker import POLL_SECONDS, pick
 from accelscope.picking.selection import Selection, TooFewAccelerators
-from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent, checked_size
+from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent
 from accelscope.sampling.settings import checked_seconds
 
 OPERANDS = "[-- COMMAND...]"

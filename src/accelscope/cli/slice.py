@@ -19,7 +19,7 @@ from accelscope.model.health import why_unusable
 from accelscope.model.plan import SliceError
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.model.text import inert
-from accelscope.picking.wishes import checked_size
+from accelscope.model.units import checked_size
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.slicing.orders import Order, card_of, cards_of, checked_name, label_of

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from accelscope.cli.output import write
 from accelscope.cli.page import Page
+from accelscope.model import units
 from accelscope.model.absent import Absent
-from accelscope.reports import evidence, units
+from accelscope.reports import evidence
 from accelscope.reports.cards import Card
 from accelscope.reports.showing import facts
 from accelscope.reports.showing.changes import compare

@@ -30,8 +30,9 @@ from accelscope.crosscheck.weighing import excused, read_until_settled, weigh, w
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.model.timestamps import utc_text
+from accelscope.model.units import MIB
 from accelscope.sampling.remote import Agent
-from accelscope.vendors.smi.listing import MIB, Listing, Size, Tool, added
+from accelscope.vendors.smi.listing import Listing, Size, Tool, added
 
 USED_MIB, TOTAL_MIB = "memoryUsedMiB", "memoryTotalMiB"
 _ROUTE = "/instances/NAMESPACE/NAME/metrics"

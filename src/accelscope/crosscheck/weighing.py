@@ -15,13 +15,14 @@ from accelscope.crosscheck.rows import (
     Value,
     why_text,
 )
-from accelscope.model.absent import Absent, Reason
-from accelscope.vendors.smi.listing import KIB, MIB, Size
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.units import KIB, MIB
+from accelscope.vendors.smi.listing import Size
 
 MAX_READINGS = 3
 # With these we say that the driver does not give a figure. A source that has it proves us wrong.
 _DENIALS = (
-    *(Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.DRIVER_ERROR),
+    *(*NOT_OFFERED, Reason.DRIVER_ERROR),
     *(Reason.INVALID_DATA, Reason.CRASHED),
 )
 _UNITS = {1: "B", KIB: "KiB", MIB: "MiB"}

@@ -28,12 +28,12 @@ from accelscope.crosscheck.weighing import in_unit, without_ours
 from accelscope.host.procfs import runs_in_initial_namespace, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.model.units import MIB
 from accelscope.picking.offers import offers_of
 from accelscope.picking.runtime import Runtime
 from accelscope.probe.session import Probe, ProbeError, on_host
 from accelscope.sampling.namespaces import numbering_of
 from accelscope.vendors.catalog import CHOOSING, VENDORS
-from accelscope.vendors.smi.listing import MIB
 
 # Each card gets another amount, so that rows that are put on the wrong card cannot agree.
 _LEAST_BYTES, _STEP_BYTES = 256 * MIB, 16 * MIB

@@ -18,6 +18,7 @@ from accelscope.kubernetes.pods import Claim, Listing
 from accelscope.kubernetes.turns import NotYet, Turns
 from accelscope.kubernetes.units import unit_of
 from accelscope.model.plan import Card, DiskFull, Plan, SliceError
+from accelscope.model.units import MIB
 from accelscope.slicing import cdi
 from accelscope.slicing.ledger import READY, UNLISTED, Record
 from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order, label_of, record_name
@@ -25,7 +26,6 @@ from accelscope.slicing.slicer import InUse, Slicer, Unseen
 
 CARD_KIND = "accelscope.io/card"
 _OWNER = ("namespace", "pod", "pod_uid", "container")
-_MIB = 1 << 20
 
 
 def devices_of(record: Record) -> frozenset[str]:
@@ -185,10 +185,10 @@ class Keeper:
     def _create(self, order: Order, devices: frozenset[str]) -> None:
         """A vendor that rounds up would otherwise take the room of units that are still free."""
         granted = self._slicer.plan(order).plan.memory_limit_bytes or 0
-        if granted >= order.memory_bytes + _MIB:
+        if granted >= order.memory_bytes + MIB:
             raise SliceError(
-                f"{len(devices)} units are {order.memory_bytes // _MIB} MiB, which "
-                f"{label_of(order.card)} would round up to {granted // _MIB} MiB; "
+                f"{len(devices)} units are {order.memory_bytes // MIB} MiB, which "
+                f"{label_of(order.card)} would round up to {granted // MIB} MiB; "
                 "ask for a number of units that makes one of its sizes"
             )
         self._slicer.create(order)

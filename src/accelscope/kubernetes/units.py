@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from accelscope.model.units import MIB
+
 DOMAIN = "accelscope.io"
 MAX_SLICES_PER_CARD = 100  # A compute cap is a whole percentage.
-_MIB = 1 << 20
 
 
 class Unit(NamedTuple):
@@ -40,4 +41,4 @@ def resource_name(manufacturer: str, is_sliced: bool) -> str:
 
 def caps_of(count: int, parts: int, memory_total_bytes: int) -> tuple[int, int]:
     """Bytes and percent, rounded down so that any split of the card fits."""
-    return memory_total_bytes * count // parts // _MIB * _MIB, 100 * count // parts
+    return memory_total_bytes * count // parts // MIB * MIB, 100 * count // parts

@@ -46,3 +46,8 @@ class Absent:
 
     def __str__(self) -> str:
         return f"absent ({self.reason}: {self.detail})"
+
+
+def is_not_offered(answer: object) -> bool:
+    """Whether the answer says that the driver has no such figure."""
+    return isinstance(answer, Absent) and answer.reason in NOT_OFFERED

@@ -8,9 +8,10 @@ from importlib.machinery import PathFinder
 
 from accelscope.host.claims import Claims
 from accelscope.host.files import Host
+from accelscope.model.units import checked_size
 from accelscope.picking.picker import pick
 from accelscope.picking.selection import Selection
-from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent, checked_size
+from accelscope.picking.wishes import NEED_NUMBERS, Wishes, checked_percent
 from accelscope.sampling.monitor import Path, settings_from
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import why_unhealthy
 from accelscope.model.snapshot import Accelerator, Partition
 from accelscope.model.usage import is_too_empty_for_a_process
@@ -18,7 +18,7 @@ from accelscope.slicing.capacity import (
 from accelscope.views.wording import size_text
 
 # The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
-_NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.PERMISSION)
+_NOT_AVAILABLE = (*NOT_OFFERED, Reason.PERMISSION)
 _LEAST_USEFUL_BYTES = 1 << 30
 _MOST_DISPLAY_PERCENT = 10
 _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilisation figure")
@@ -160,7 +160,7 @@ def _unfit(offer: Offer) -> Refusal | None:
         "its health": card.unhealthy,
         "whether it is partitioned": card.partitions,
     }
-    harmless = (*_NOT_OFFERED, Reason.SUSPENDED) if offer.is_asleep else _NOT_OFFERED
+    harmless = (*_NOT_AVAILABLE, Reason.SUSPENDED) if offer.is_asleep else _NOT_AVAILABLE
     for what, figure in figures.items():
         if isinstance(figure, Absent) and figure.reason not in harmless:
             return _unknown(what, figure)
@@ -207,7 +207,7 @@ def _too_busy(offer: Offer, wishes: Wishes) -> Refusal | None:
 
 
 def _unknown(what: str, why: Absent) -> Refusal:
-    is_final = why.reason in (*_NOT_OFFERED, Reason.NO_LIBRARY)
+    is_final = why.reason in (*_NOT_AVAILABLE, Reason.NO_LIBRARY)
     return Refusal(
         f"{what} is unknown ({why.reason}: {why.detail})", is_final, why.reason is Reason.SUSPENDED
     )

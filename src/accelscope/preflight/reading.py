@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.preflight import rows
 from accelscope.preflight.rows import DECLARED, MEASURED, NOT_DECLARED, OK, UNAVAILABLE, Finding
@@ -12,7 +12,6 @@ from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.vendors.runtimes import runtime_of
 
-NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 _NOT_ASKED = (Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
 
 

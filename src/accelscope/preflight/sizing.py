@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.model.snapshot import Accelerator
+from accelscope.model.units import MIB
 from accelscope.preflight.brief import Brief
 from accelscope.preflight.rows import mib
 from accelscope.slicing.capacity import free_capacity
@@ -13,11 +14,10 @@ from accelscope.slicing.placement import NoRoom, measured_use
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.steps import DriverFault
 
-_MIB = 1 << 20
 _PARTS = (2, 4, 8, 16)  # A slice is one in so many of the card.
-_SMALLEST_BYTES = 1024 * _MIB  # A context alone takes hundreds of MiB of the cap.
-_EXCESS_BYTES = 256 * _MIB
-_CONTEXT_BYTES = 1024 * _MIB
+_SMALLEST_BYTES = 1024 * MIB  # A context alone takes hundreds of MiB of the cap.
+_EXCESS_BYTES = 256 * MIB
+_CONTEXT_BYTES = 1024 * MIB
 
 
 def excess_over(cap_bytes: int) -> int:
@@ -50,7 +50,7 @@ def fitting(
         parts = [n for n in parts if 100 // n * 3 <= share * 2]
     refusal = None
     for part in [n for n in parts if n == 2 or total // n >= _SMALLEST_BYTES]:
-        size = total // part // _MIB * _MIB
+        size = total // part // MIB * MIB
         order = Order(name, card, size, 100 // part, library, True, PREFLIGHT, use=use)
         try:
             record = slicer.plan(order)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from accelscope.model.units import when
 from accelscope.reports.checking import moment
 from accelscope.reports.format import EARLIER_FOLDER
 from accelscope.reports.opening import Report
-from accelscope.reports.units import when
 
 _CLOCK_SKEW = timedelta(minutes=5)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent
+from accelscope.model.units import exact_sizes, when
 from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.dating import now, was_set_aside
 from accelscope.reports.errors import ReportError
@@ -17,7 +18,6 @@ from accelscope.reports.format import DEFAULT_PRECISION, METHODS, checked_precis
 from accelscope.reports.history import gaps, has_replaced, histories, slot_of
 from accelscope.reports.links import address_of
 from accelscope.reports.newer import Doubt, LaterRuns
-from accelscope.reports.units import exact_sizes, when
 from accelscope.reports.verifying import Verification, verify
 
 

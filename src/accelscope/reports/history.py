@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from accelscope.model.units import when
 from accelscope.reports.cards import Card, host_of
 from accelscope.reports.dating import started
 from accelscope.reports.evidence import failures, is_partition
-from accelscope.reports.units import when
 from accelscope.reports.verifying import Unreported, run_of
 
 _NVIDIA = "10de:"

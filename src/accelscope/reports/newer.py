@@ -14,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from accelscope.model.units import when
 from accelscope.reports.cards import Card, host_of
 from accelscope.reports.checking import moment
 from accelscope.reports.dating import folder_of, out_folder_of, started, was_set_aside
@@ -22,7 +23,6 @@ from accelscope.reports.history import has_universal_uuid, real_mark
 from accelscope.reports.links import file_stem
 from accelscope.reports.opening import Report
 from accelscope.reports.parsing import read_text
-from accelscope.reports.units import when
 from accelscope.reports.verifying import Verification, run_of
 
 _MEMBER = re.compile(r'"(bus_address|serial|uuid|probed_at|hostname)"\s*:\s*"([^"]*)"')

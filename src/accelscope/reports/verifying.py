@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from accelscope.model.units import counted
 from accelscope.model.verdict import Outcome, Verdict, judge
 from accelscope.reports.dating import with_dates_checked
 from accelscope.reports.finding import Paths, beside, find, listed
 from accelscope.reports.links import address_of, names_chosen_devices, strangers, times_chosen
 from accelscope.reports.opening import Problem, Report, open_report, with_problems
 from accelscope.reports.trust import Trust
-from accelscope.reports.units import counted
 
 
 class Unreported(NamedTuple):

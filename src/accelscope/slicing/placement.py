@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from accelscope.model.absent import Absent
 from accelscope.model.plan import NONE, Card, Plan, SliceError
 from accelscope.model.snapshot import Accelerator
+from accelscope.model.units import MIB
 from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.orders import Order, label_of
-
-_MIB = 1 << 20
 
 
 class NoRoom(SliceError):
@@ -45,13 +44,13 @@ def check_fit(order: Order, room: FreeCapacity, plan: Plan | None = None) -> Non
             f"{order.name} does not fit on {label_of(order.card)}: {room.claimed_by} has claimed "
             "the card through `accelscope select`, until that command ends"
         )
-    others = room.used_by_others_bytes // _MIB
+    others = room.used_by_others_bytes // MIB
     asked = _share(order.memory_bytes, order.cores_percent)
     if (granted := _share(memory, cores)) != asked:
         asked += f", which this card gives as {granted}"
     raise NoRoom(
         f"{order.name} does not fit on {label_of(order.card)}: it asks for {asked}; "
-        f"{room.memory_bytes // _MIB} of {order.card.memory_total_bytes // _MIB} MiB and "
+        f"{room.memory_bytes // MIB} of {order.card.memory_total_bytes // MIB} MiB and "
         f"{room.cores_percent}% of the cores are free"
         + (f", with {others} MiB in use outside slices" if others else "")
     )
@@ -70,4 +69,4 @@ def check_enforcement(order: Order, plan: Plan) -> None:
 
 
 def _share(memory: int, cores: int | None) -> str:
-    return f"{-(-memory // _MIB)} MiB" + (f" and {cores}% of the cores" if cores else "")
+    return f"{-(-memory // MIB)} MiB" + (f" and {cores}% of the cores" if cores else "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import HealthIssue
+from accelscope.model.units import counted
 
 RESET_OR_REPLACE = "reset the card, and replace it if this comes back"
 _NO_SUCH_SOURCE = (*NOT_OFFERED, Reason.VERSION_MISMATCH)  # The driver is older than the call.
@@ -14,10 +15,6 @@ def first_failure(*answers: object) -> Absent | None:
     """The first source that exists and did not answer, and so may be hiding a fault."""
     gaps = (answer for answer in answers if isinstance(answer, Absent))
     return next((gap for gap in gaps if gap.reason not in _NO_SUCH_SOURCE), None)
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number} {thing}{'' if number == 1 else 's'}"
 
 
 def ecc_fault(uncorrected: int | Absent, where: str = "") -> list[HealthIssue]:

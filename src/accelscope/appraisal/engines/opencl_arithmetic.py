@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from accelscope.appraisal.engines.base import CALL_SECONDS, Array, Work
-from accelscope.appraisal.terms import MIB, Order, unsupported, wrong_result
+from accelscope.appraisal.terms import Order, unsupported, wrong_result
+from accelscope.model.units import MIB
 
 if TYPE_CHECKING:
     from accelscope.appraisal.engines.opencl_engine import OpenclEngine

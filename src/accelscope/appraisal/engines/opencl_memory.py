@@ -16,7 +16,8 @@ from accelscope.appraisal.engines.base import (
     random_words,
     require,
 )
-from accelscope.appraisal.terms import MIB, Order, unsupported
+from accelscope.appraisal.terms import Order, unsupported
+from accelscope.model.units import MIB
 
 if TYPE_CHECKING:
     from accelscope.appraisal.engines.opencl_engine import OpenclEngine

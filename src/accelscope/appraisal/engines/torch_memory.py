@@ -8,7 +8,8 @@ import numpy as np
 
 from accelscope.appraisal.engines.base import ODD, TILE_BYTES, Blocks, Work, random_words, require
 from accelscope.appraisal.engines.torch_module import torch
-from accelscope.appraisal.terms import MIB, NO_LINK, Order, Unmeasured, unsupported
+from accelscope.appraisal.terms import NO_LINK, Order, Unmeasured, unsupported
+from accelscope.model.units import MIB
 
 if TYPE_CHECKING:
     from accelscope.appraisal.engines.torch_engine import TorchEngine

@@ -6,11 +6,11 @@ import math
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent
+from accelscope.model.units import counted
 from accelscope.reports.cards import Card
 from accelscope.reports.evidence import engine, versions
 from accelscope.reports.showing import facts
 from accelscope.reports.showing.figures import Figure, compute_units, figures
-from accelscope.reports.units import counted
 
 _LEAST_CHANGE = 0.01
 _SAME_AIR_CELSIUS = 2

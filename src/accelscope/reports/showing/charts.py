@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from accelscope.reports import units
+from accelscope.model import units
 from accelscope.reports.evidence import Curve
 from accelscope.reports.showing.markup import Markup, tag
 

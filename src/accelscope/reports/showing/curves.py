@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from accelscope.model import units
 from accelscope.model.absent import Absent
-from accelscope.reports import evidence, units
+from accelscope.reports import evidence
 from accelscope.reports.cards import Card, text_of, why_absent
 from accelscope.reports.format import PRECISIONS, Json, mapping
 from accelscope.reports.showing.charts import Line, chart

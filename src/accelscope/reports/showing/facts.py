@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from accelscope.model import units
 from accelscope.model.absent import Absent
-from accelscope.reports import evidence, units
+from accelscope.reports import evidence
 from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.history import gaps, histories
 from accelscope.reports.opening import Report

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from accelscope.model import units
 from accelscope.model.absent import Absent
-from accelscope.reports import evidence, units
+from accelscope.reports import evidence
 from accelscope.reports.cards import Card, text_of
 from accelscope.reports.format import PRECISIONS, THROTTLE_PATH
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import groupby
 
+from accelscope.model import units
 from accelscope.model.absent import Absent
-from accelscope.reports import evidence, units
+from accelscope.reports import evidence
 from accelscope.reports.cards import Card
 from accelscope.reports.showing import facts
 from accelscope.reports.showing.changes import compare

@@ -8,11 +8,11 @@ from typing import Any
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import lines_of, percent_of, pid_of, size_of
 from accelscope.vendors.smi.keyed import keyed_cards
 from accelscope.vendors.smi.listing import (
     DOWN,
-    MIB,
     Ask,
     ListedCard,
     ListedProcess,

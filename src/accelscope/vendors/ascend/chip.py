@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import Structure, byref, c_uint
 from typing import Any, NamedTuple
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.native.library import Calls
 
 # What follows `get_device_` in the flat API, where it differs. None: it has no such call.
@@ -54,10 +54,6 @@ class Chip(NamedTuple):
             return [f"dcmi_get_device_{name}"]
         flat_name = _FLAT_NAMES.get(name, name)
         return [f"dcmiv2_get_device_{flat_name}"] if flat_name else []
-
-
-def is_not_offered(answer: object) -> bool:
-    return isinstance(answer, Absent) and answer.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 
 
 def or_older(newer: Any, older: Callable[[], Any]) -> Any:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from ctypes import c_int
 from typing import NamedTuple
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.reading import Figures
+from accelscope.model.units import MIB
 from accelscope.native.library import scaled
 from accelscope.vendors.ascend import abi
-from accelscope.vendors.ascend.chip import Chip, is_not_offered, or_older
+from accelscope.vendors.ascend.chip import Chip, or_older
 from accelscope.vendors.zeros import unless_zero
 
-_MIB = 1 << 20
 _NO_SIZE = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 MiB")
 _NO_POWER = Absent(Reason.UNSUPPORTED, "the driver reported 0 W, which no running chip draws")
 _ON_CHIP_0 = Absent(Reason.UNSUPPORTED, "the card's power is given for its first chip alone")
@@ -75,7 +75,7 @@ def _sizes(total: int | Absent, used: int | Absent) -> Figures:
     mebibytes = {"memory_total_bytes": total, "memory_used_bytes": used, "memory_free_bytes": free}
     return {
         "memory_kind": total if isinstance(total, Absent) else "dedicated",
-        **{name: n if isinstance(n, Absent) else n * _MIB for name, n in mebibytes.items()},
+        **{name: n if isinstance(n, Absent) else n * MIB for name, n in mebibytes.items()},
     }
 
 

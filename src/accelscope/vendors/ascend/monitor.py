@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from accelscope.host import pci
 from accelscope.host.files import Host
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.reading import Answers, CardReading, CardRequest, unread
 from accelscope.native.library import Calls, load
 from accelscope.vendors.ascend import abi
-from accelscope.vendors.ascend.chip import Chip, is_not_offered
+from accelscope.vendors.ascend.chip import Chip
 from accelscope.vendors.ascend.errand import Errand
 from accelscope.vendors.ascend.figures import chip_figures
 from accelscope.vendors.ascend.health import Alarms, chip_health, raised_codes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import byref, c_int
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import MAX_PID, ProcessReading
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip
@@ -24,7 +24,7 @@ def chip_processes(
     """The processes, and why some may be missing."""
     rows, count = (abi.ProcMemInfo * _ROOM)(), c_int(-1)
     refusal = chip.status("resource_info", rows, byref(count))
-    if refusal and refusal.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL, Reason.PERMISSION):
+    if refusal and refusal.reason not in (*NOT_OFFERED, Reason.PERMISSION):
         # A process that exits while the library reads it fails the whole call.
         refusal = chip.status("resource_info", rows, byref(count))
     if refusal:

@@ -9,7 +9,7 @@ from ctypes import c_int
 from typing import NamedTuple
 
 from accelscope.host.files import Host
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import (
     COMMON,
     Card,
@@ -21,15 +21,16 @@ from accelscope.model.plan import (
     Plan,
     Request,
 )
+from accelscope.model.units import MIB
 from accelscope.vendors.ascend.chip import Chip
 from accelscope.vendors.ascend.identity import bus_address, die_id, logic_id
 from accelscope.vendors.ascend.monitor import is_an_npu, open_driver
 from accelscope.vendors.ascend.vnpu import vnpus
 from accelscope.vendors.catalog import ASCEND
 from accelscope.vendors.recipes import libraries, preload
-from accelscope.vendors.recipes.amounts import MIB, cores_or_share, mebibytes
+from accelscope.vendors.recipes.amounts import cores_or_share, mebibytes
 from accelscope.vendors.recipes.base import CardRecipe
-from accelscope.vendors.recipes.driver import is_not_offered, must, settled, the_card
+from accelscope.vendors.recipes.driver import must, settled, the_card
 from accelscope.vendors.recipes.folders import folder, optional_folders
 from accelscope.vendors.recipes.nodes import node, optional
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import (
     address_of,
     lines_of,
@@ -18,7 +19,6 @@ from accelscope.vendors.smi.cells import (
     whole,
 )
 from accelscope.vendors.smi.listing import (
-    MIB,
     Ask,
     ListedCard,
     ListedProcess,

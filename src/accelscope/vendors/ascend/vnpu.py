@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from ctypes import Structure, byref, c_uint, sizeof
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.snapshot import Partition
+from accelscope.model.units import KIB
 from accelscope.native.library import decoded
 from accelscope.vendors.ascend import abi
-from accelscope.vendors.ascend.chip import Chip, is_not_offered
+from accelscope.vendors.ascend.chip import Chip
 
-_KIB = 1024
 _NOT_MEASURED = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 KiB")
 
 
@@ -32,8 +32,8 @@ def _partition(chip: Chip, chip_id: str, number: int) -> Partition:
     memory = use.query_info.computing
     if gap := refusal or (None if memory.vdev_memory_total else _NOT_MEASURED):
         return Partition(own_id, template, gap, gap)
-    total = memory.vdev_memory_total * _KIB
-    return Partition(own_id, template, total, total - memory.vdev_memory_free * _KIB)
+    total = memory.vdev_memory_total * KIB
+    return Partition(own_id, template, total, total - memory.vdev_memory_free * KIB)
 
 
 def _ask(chip: Chip, question: int, out: Structure) -> Absent | None:

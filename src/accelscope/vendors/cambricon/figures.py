@@ -7,11 +7,11 @@ from typing import Any
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import CELSIUS, within
 from accelscope.model.reading import Figures
+from accelscope.model.units import MIB
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
 from accelscope.vendors.zeros import unless_zero
 
-_MIB = 1 << 20  # The header writes MB.
 _MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
 _POWER = {"cndevGetDevicePowerInfo": abi.DevicePowerInfo, "cndevGetPowerInfo": abi.PowerInfo}
 _MEMORY_FIGURES = ("kind", "total_bytes", "used_bytes", "free_bytes", "reserved_bytes")
@@ -45,18 +45,18 @@ def memory_figures(calls: CndevCalls, device: int) -> Figures:
     )
     if isinstance(total, Absent):
         return {f"memory_{figure}": total for figure in _MEMORY_FIGURES}
-    used = memory.physicalMemoryUsed
+    used = memory.physicalMemoryUsed  # In MiB, which the header writes as MB.
     reserved: int | Absent
     if isinstance(memory, abi.MemoryInfoV2):
-        reserved, free = memory.reservedMemory * _MIB, total - used - memory.reservedMemory
+        reserved, free = memory.reservedMemory * MIB, total - used - memory.reservedMemory
     else:
         reserved = Absent(Reason.UNSUPPORTED, "cndevGetMemoryUsage does not give the reserve")
         free = memory.physicalMemoryTotal - used
     return {
         "memory_kind": "dedicated",
-        "memory_total_bytes": total * _MIB,
-        "memory_used_bytes": used * _MIB,
-        "memory_free_bytes": free * _MIB,
+        "memory_total_bytes": total * MIB,
+        "memory_used_bytes": used * MIB,
+        "memory_free_bytes": free * MIB,
         "memory_reserved_bytes": reserved,
     }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import byref, c_int
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent
 from accelscope.model.snapshot import Partition
 from accelscope.native.library import decoded
 from accelscope.vendors.cambricon import abi
@@ -17,7 +17,7 @@ _LIST = "cndevGetAllMluInstanceInfo"
 def mim_instances(calls: CndevCalls, card: int, card_id: str) -> tuple[Partition, ...] | Absent:
     mode = calls.query({"cndevGetMimMode": abi.MimMode}, card)
     if isinstance(mode, Absent):
-        return () if mode.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL) else mode
+        return () if mode.reason in NOT_OFFERED else mode
     if mode.mimMode != abi.FEATURE_ENABLED:
         return ()
     rows = calls.first([_LIST], lambda symbol: calls.rows(symbol, abi.MluInstanceInfo, card))

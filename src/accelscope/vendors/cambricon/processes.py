@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, ProcessReading
+from accelscope.model.units import KIB
 from accelscope.native.library import Failure
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
 
 SHORTEST_AVERAGE_SECONDS = 0.1
 
-_KIB = 1024
 _LIST = "cndevGetProcessInfo"
 _AVERAGE, _OLDER = "cndevGetProcessUtilizationInfo", "cndevGetProcessUtilization"
 _FIRST_ANSWER = Absent(Reason.NO_BASELINE, f"{_AVERAGE} averages between two calls; this is one")
@@ -50,7 +50,7 @@ class ProcessMeter:
         processes, flaw = [], None
         for row in rows:
             if 0 < row.pid <= MAX_PID:
-                memory = row.physicalMemoryUsed * _KIB
+                memory = row.physicalMemoryUsed * KIB
                 load = _load_of(row.pid, loads)
                 processes.append(ProcessReading(row.pid, memory, *load, partition=partition))
             else:

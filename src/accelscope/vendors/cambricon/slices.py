@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.host.files import Host, as_text
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import (
     DRIVER,
     Card,
@@ -16,14 +16,14 @@ from accelscope.model.plan import (
     Plan,
     Request,
 )
+from accelscope.model.units import MIB
 from accelscope.vendors.cambricon import abi, steps
 from accelscope.vendors.cambricon.monitor import open_driver
 from accelscope.vendors.cambricon.smlu import Smlu, name_of
 from accelscope.vendors.catalog import CAMBRICON
 from accelscope.vendors.recipes import libraries, quotas
-from accelscope.vendors.recipes.amounts import MIB
 from accelscope.vendors.recipes.base import CardRecipe
-from accelscope.vendors.recipes.driver import boot_of, is_not_offered, must, the_card
+from accelscope.vendors.recipes.driver import must, the_card
 from accelscope.vendors.recipes.nodes import node, optional
 
 _STEP_MIB = 256  # The unit of Cambricon's plugin. The driver's own is not known.
@@ -71,7 +71,7 @@ class Cambricon(CardRecipe[Device]):
         strangers = [i for i in steps.instances(smlu) if quotas.is_a_strangers(name_of(i))]
         return {
             "number": device.number,
-            "boot": boot_of(host),
+            "boot": host.boot_id(),
             "is_on": steps.is_on(smlu),
             "total_mib": max(memory.physicalMemoryTotal, 0),
             "strangers": [list(steps.quota_of(each)) for each in strangers],

@@ -6,10 +6,10 @@ from typing import Any
 
 from accelscope.host.files import Host, as_text
 from accelscope.model.plan import Card, Plan, SliceError
+from accelscope.model.units import MIB
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.smlu import Smlu, name_of
-from accelscope.vendors.recipes.amounts import MIB
-from accelscope.vendors.recipes.driver import boot_of, must, settled
+from accelscope.vendors.recipes.driver import must, settled
 from accelscope.vendors.recipes.nodes import new_node
 from accelscope.vendors.recipes.quotas import Quota, check_room, left_of
 
@@ -38,8 +38,8 @@ def own_instance(smlu: Smlu, plan: Plan) -> Any:
 
 def build(host: Host, smlu: Smlu, card: Card, plan: Plan) -> Plan:
     holds = dict(plan.holds)
-    if holds["boot"] != boot_of(host):
-        holds |= {"boot": boot_of(host), "owns_mode": False, "owns_profile": False}
+    if holds["boot"] != host.boot_id():
+        holds |= {"boot": host.boot_id(), "owns_mode": False, "owns_profile": False}
     quota = Quota(*holds["quota"])
     if not is_on(smlu):
         must(smlu.switch(True), "turn sMLU mode on")
@@ -66,7 +66,7 @@ def take_away(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
             lambda: own_instance(smlu, plan) is None,
             "cndevDestroySMluInstanceByHandle succeeded, and the driver still lists the instance",
         )
-    if plan.holds["boot"] != boot_of(host):
+    if plan.holds["boot"] != host.boot_id():
         return  # Whoever set the mode and made the profiles since, it was not this slice.
     in_use, quota = {each.profileId for each in instances(smlu)}, Quota(*plan.holds["quota"])
     for profile in profiles(smlu) if plan.holds["owns_profile"] else ():

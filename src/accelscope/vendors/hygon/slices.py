@@ -20,13 +20,14 @@ from accelscope.model.plan import (
     Request,
     SliceError,
 )
+from accelscope.model.units import MIB
 from accelscope.vendors.catalog import HYGON
 from accelscope.vendors.hygon import identity, vdev
 from accelscope.vendors.hygon.agents import AgentProbe, agent_at
 from accelscope.vendors.hygon.vdev import Vdev
 from accelscope.vendors.kfd import topology
 from accelscope.vendors.recipes import libraries
-from accelscope.vendors.recipes.amounts import MIB, cores_or_share, mebibytes, percent_held
+from accelscope.vendors.recipes.amounts import cores_or_share, mebibytes, percent_held
 from accelscope.vendors.recipes.base import CardRecipe
 from accelscope.vendors.recipes.driver import awaited
 from accelscope.vendors.recipes.folders import as_runtime_sees, folder, optional_folders

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import lines_of, pid_of, size_of
 from accelscope.vendors.smi.keyed import keyed_cards
 from accelscope.vendors.smi.listing import (
-    MIB,
     Ask,
     ListedProcess,
     Listing,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import normal_address
-from accelscope.vendors.recipes.amounts import MIB
+from accelscope.model.units import MIB
 
 MAX_UNITS = 128  # Two masks of 64 bits.
 _LIVE = "/sys/devices/virtual/kfd/kfd/vgpu"

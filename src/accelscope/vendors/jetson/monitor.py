@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accelscope.host.files import Host, NotingHost
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures, unread
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.jetson.device import JetsonGpu, find_gpu
@@ -86,5 +86,5 @@ class JetsonDriver:
 
 def _is_not_offered(figure: object) -> bool:
     if isinstance(figure, Absent):
-        return figure.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
+        return figure.reason in NOT_OFFERED
     return figure is None

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from accelscope.host.files import Host, why_failed
 from accelscope.host.pci import DEVICES
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.native.library import Calls
 from accelscope.vendors.metax import abi, sgpu
-from accelscope.vendors.recipes.driver import is_not_offered, must, settled
+from accelscope.vendors.recipes.driver import must, settled
 from accelscope.vendors.recipes.quotas import Quota
 
 _CALLS = (

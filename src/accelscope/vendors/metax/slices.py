@@ -18,14 +18,14 @@ from accelscope.model.plan import (
     Request,
     SliceError,
 )
+from accelscope.model.units import MIB
 from accelscope.vendors.catalog import METAX
 from accelscope.vendors.metax import abi, steps
 from accelscope.vendors.metax.controls import BySysfs, Control, control_of
 from accelscope.vendors.metax.monitor import MxsmlDriver, open_driver
 from accelscope.vendors.recipes import libraries, quotas
-from accelscope.vendors.recipes.amounts import MIB
 from accelscope.vendors.recipes.base import CardRecipe
-from accelscope.vendors.recipes.driver import boot_of, must, the_card
+from accelscope.vendors.recipes.driver import must, the_card
 from accelscope.vendors.recipes.nodes import drm_nodes, node, optional
 
 _STEP_MIB = 128
@@ -63,7 +63,7 @@ class Metax(CardRecipe[Device]):
         is_on, slices = control.is_on(), control.slices()
         total, free = control.room() if is_on else (0, quotas.Quota(0, 0))
         return {
-            "boot": boot_of(host),
+            "boot": host.boot_id(),
             "sysfs": control.folder if isinstance(control, BySysfs) else None,
             "is_on": is_on,
             "class": control.sched_class() if is_on else None,

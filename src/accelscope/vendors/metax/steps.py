@@ -10,7 +10,7 @@ from accelscope.model.plan import DRIVER, Card, Facts, Plan, SliceError
 from accelscope.vendors.metax import abi
 from accelscope.vendors.metax.controls import Control, Sgpu
 from accelscope.vendors.metax.sgpu import key_of
-from accelscope.vendors.recipes.driver import boot_of, settled
+from accelscope.vendors.recipes.driver import settled
 from accelscope.vendors.recipes.nodes import new_node
 from accelscope.vendors.recipes.quotas import Quota, check_room
 
@@ -25,7 +25,7 @@ def own_slice(host: Host, slices: dict[int, Sgpu], holds: Facts) -> int | None:
     for number, each in slices.items():
         # Where the driver keeps no name. After a reboot the same id is someone else's.
         if not each.name and [number, each.mark] == holds.get("made"):
-            return number if holds["boot"] == boot_of(host) else None
+            return number if holds["boot"] == host.boot_id() else None
     return None
 
 
@@ -33,8 +33,8 @@ def build(host: Host, control: Control, card: Card, plan: Plan) -> Plan:
     holds = dict(plan.holds)
     if (number := own_slice(host, control.slices(), holds)) is not None:
         _remove(control, number)  # What is left of an earlier making.
-    if holds["boot"] != boot_of(host):
-        holds |= {"boot": boot_of(host), "owns_mode": False, "class_before": None}
+    if holds["boot"] != host.boot_id():
+        holds |= {"boot": host.boot_id(), "owns_mode": False, "class_before": None}
     holds["owns_mode"] |= not control.is_on()
     if (earlier := _prepare(control, plan)) is not None:
         holds["class_before"] = earlier
@@ -64,7 +64,7 @@ def build(host: Host, control: Control, card: Card, plan: Plan) -> Plan:
 
 def take_away(host: Host, control: Control, plan: Plan) -> None:
     holds, slices = plan.holds, control.slices()
-    number, is_same_boot = own_slice(host, slices, holds), holds["boot"] == boot_of(host)
+    number, is_same_boot = own_slice(host, slices, holds), holds["boot"] == host.boot_id()
     if number is None and "made" not in holds and is_same_boot:
         number = _half_made(control, slices, holds)
     if number is not None:

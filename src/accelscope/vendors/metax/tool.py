@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.units import KIB
 from accelscope.vendors.smi.cells import lines_of, name_of, size_of
 from accelscope.vendors.smi.listing import (
     DOWN,
-    KIB,
     NOT_PRINTED,
     Ask,
     ListedCard,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import byref, c_int, c_uint, c_ulonglong, create_string_buffer
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import ecc_issues, fault, health_report
 from accelscope.model.reading import Figures
 from accelscope.native.library import decoded, scaled
@@ -22,7 +22,6 @@ _LINK = {
 _NO_LINK = Absent(Reason.UNSUPPORTED, "mtmlDeviceGetPciInfo gave 0")
 _NO_FAN = Absent(Reason.UNSUPPORTED, "the card has no fan of its own")
 _ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is switched off")
-_NO_CALL = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 _NOT_OFFERED = {
     "power_limit_watts": Absent(Reason.UNSUPPORTED, "MTML has no call for the power limit"),
     "memory_controller_utilization_percent": Absent(
@@ -84,7 +83,7 @@ def _serial(card: Handle) -> str | Absent:
 
 def _utilization(gpu: Handle) -> int | Absent:
     percent = gpu.number("mtmlGpuGetUtilization")
-    if isinstance(percent, Absent) and percent.reason in _NO_CALL:
+    if isinstance(percent, Absent) and percent.reason in NOT_OFFERED:
         compute = gpu.number("mtmlGpuGetEngineUtilization", abi.ENGINE_COMPUTE)
         return percent if isinstance(compute, Absent) else compute
     return percent

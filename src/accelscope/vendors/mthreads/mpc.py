@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import c_void_p
 from typing import NamedTuple
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.snapshot import Partition
 from accelscope.native.library import decoded
 from accelscope.vendors.mthreads import abi
@@ -25,7 +25,7 @@ class Instance(NamedTuple):
 def mpc_type(card: Handle) -> int | Absent:
     found = card.struct("mtmlDeviceGetProperty", abi.DeviceProperty)
     if isinstance(found, Absent):
-        return abi.MPC_NONE if found.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL) else found
+        return abi.MPC_NONE if found.reason in NOT_OFFERED else found
     return int(found.bits & abi.MPC_TYPE_MASK) >> abi.MPC_TYPE_SHIFT
 
 

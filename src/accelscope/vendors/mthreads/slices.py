@@ -22,11 +22,12 @@ from accelscope.model.plan import (
     Request,
     SliceError,
 )
+from accelscope.model.units import MIB
 from accelscope.vendors.mthreads import abi
 from accelscope.vendors.mthreads.device import Handle
 from accelscope.vendors.mthreads.monitor import bus_address, open_driver
 from accelscope.vendors.mthreads.mpc import mpc_type
-from accelscope.vendors.recipes.amounts import MIB, cores_or_share
+from accelscope.vendors.recipes.amounts import cores_or_share
 from accelscope.vendors.recipes.base import CardRecipe
 from accelscope.vendors.recipes.driver import must, the_card
 

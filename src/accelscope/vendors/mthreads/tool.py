@@ -9,6 +9,7 @@ from typing import NamedTuple
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import name_of
 from accelscope.vendors.smi.listing import (
     Ask,
@@ -24,7 +25,6 @@ from accelscope.vendors.smi.listing import (
 
 NAME = "mthreads-gmi"
 
-_MIB = 1 << 20
 _NUMBER = re.compile(r"[0-9]{1,12}")
 _SIZE = re.compile(r"([0-9]{1,12})MiB")
 _PERCENT = re.compile(r"([0-9]{1,12})%")
@@ -97,8 +97,8 @@ def _card(line: str) -> ToolCard | None:
         " ".join(name),
         normal_address(address),
         _figure(_PERCENT, busy, 1),
-        _figure(_SIZE, used, _MIB),
-        _figure(_SIZE, total, _MIB),
+        _figure(_SIZE, used, MIB),
+        _figure(_SIZE, total, MIB),
     )
 
 
@@ -124,7 +124,7 @@ def _process(line: str) -> ToolProcess | None:
         return None
     if not 0 < int(words[1]) <= MAX_PID:
         return None
-    memory = _figure(_SIZE, words[-1], _MIB)
+    memory = _figure(_SIZE, words[-1], MIB)
     return ToolProcess(int(words[0]), int(words[1]), " ".join(words[2:-1]), memory)
 
 
@@ -160,7 +160,7 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
 
 def _listed(size: int | Absent) -> Size | Absent:
     if not isinstance(size, Absent):
-        return sized(size // _MIB, _MIB)
+        return sized(size // MIB, MIB)
     return size if size.reason is Reason.UNSUPPORTED else not_understood("a size is not in MiB")
 
 

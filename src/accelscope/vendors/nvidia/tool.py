@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import name_of, percent_of, size_of, whole
 from accelscope.vendors.smi.listing import (
     DOWN,
     EITHER,
-    MIB,
     UP,
     Ask,
     ListedCard,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from accelscope.host.files import Host
+from accelscope.model.absent import is_not_offered
 from accelscope.model.plan import Card, NotOffered
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.nvml.dialect import Dialect
 from accelscope.vendors.nvml.driver import open_nvml
 from accelscope.vendors.nvml.mig import mig_mode
-from accelscope.vendors.recipes.driver import is_not_offered, must, the_card
+from accelscope.vendors.recipes.driver import must, the_card
 
 
 class Device(NamedTuple):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
-from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.health import health_report
 from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
 from accelscope.model.snapshot import Activity, ErrorEvent
@@ -208,7 +208,7 @@ class NvmlDriver:
         return {"activity": activity, "partitions": partitions or figures["partitions"]}
 
     def _link_from_sysfs(self, address: str, figures: Figures) -> Figures:
-        gaps = [name for name in _LINK if _is_not_offered(figures[name])]
+        gaps = [name for name in _LINK if is_not_offered(figures[name])]
         in_sysfs = link_figures(self._host, f"{DEVICES}/{address}") if gaps else {}
         return {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
 
@@ -269,7 +269,3 @@ class NvmlDriver:
         # No card has shown how a copy of NVML fills this field, so an odd value hides nothing.
         counts = self._dialect.is_imitated or any(maker == other.pci_vendor for other in VENDORS)
         return address, maker if maker and counts else None
-
-
-def _is_not_offered(figure: object) -> bool:
-    return isinstance(figure, Absent) and figure.reason in NOT_OFFERED

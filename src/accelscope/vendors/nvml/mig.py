@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import byref, c_uint
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Partition
 from accelscope.model.tuples import NamedTuple
@@ -30,7 +30,7 @@ def mig_instances(
     calls: Api, card: Handle, card_id: str, is_on: bool | Absent
 ) -> list[Instance] | Absent:
     if isinstance(is_on, Absent):
-        return [] if is_on.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL) else is_on
+        return [] if is_on.reason in NOT_OFFERED else is_on
     if not is_on:
         return []
     slots = calls.number(["nvmlDeviceGetMaxMigDeviceCount"], card)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, byref
 from typing import Any
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import MAX_PID, Figures, ProcessReading
 from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Failure
@@ -83,7 +83,7 @@ def _all_lists(
         listed = _one_list(calls, handle, symbol)
         if isinstance(listed, Absent):
             # A driver that has no graphics or MPS list has no such processes to hide.
-            if kind == "compute" or listed.reason not in (Reason.UNSUPPORTED, Reason.NO_SYMBOL):
+            if kind == "compute" or listed.reason not in NOT_OFFERED:
                 gaps.append(listed)
             continue
         for raw in listed:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from accelscope.host.files import Host
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import Absent
 from accelscope.model.plan import Card, SliceError
 
 T = TypeVar("T")
@@ -19,10 +19,6 @@ def must(answer: T | Absent, purpose: str) -> T:
     if isinstance(answer, Absent):
         raise SliceError(f"cannot {purpose}: {answer.detail}")
     return answer
-
-
-def is_not_offered(answer: object) -> bool:
-    return isinstance(answer, Absent) and answer.reason in (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 
 
 def boot_of(host: Host) -> str | None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.model.plan import Card, Facts, Plan, Request, SliceError
-from accelscope.vendors.recipes.amounts import MIB, cores_or_share, mebibytes
+from accelscope.model.units import MIB
+from accelscope.vendors.recipes.amounts import cores_or_share, mebibytes
 
 _PREFIX = "accel-"  # With a tag, it fits MetaX's 32 bytes.
 

@@ -6,15 +6,9 @@ import re
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import lines_of, name_of, percent_of, size_of
-from accelscope.vendors.smi.listing import (
-    MIB,
-    NOT_PRINTED,
-    Ask,
-    ListedCard,
-    Size,
-    not_understood,
-)
+from accelscope.vendors.smi.listing import NOT_PRINTED, Ask, ListedCard, Size, not_understood
 
 _LINE = re.compile(r"(?:GPU|HCU|DCU)\[([0-9]{1,4})\]\s*: *([^:]*):(.*)")
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 
 from accelscope.model.absent import Absent, Reason
 
-KIB, MIB = 1 << 10, 1 << 20
 DOWN, UP, EITHER = "down", "up", "either"  # How a tool rounds. EITHER: no source says which way.
 
 

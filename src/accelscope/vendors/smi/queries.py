@@ -5,15 +5,9 @@ from __future__ import annotations
 import re
 
 from accelscope.model.absent import Absent
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import lines_of, pid_of, size_of
-from accelscope.vendors.smi.listing import (
-    MIB,
-    Ask,
-    ListedCard,
-    ListedProcess,
-    Processes,
-    not_understood,
-)
+from accelscope.vendors.smi.listing import Ask, ListedCard, ListedProcess, Processes, not_understood
 
 _UUID = re.compile(r"(GPU|PPU|MIG)-[0-9A-Za-z/-]{1,90}")
 _LOG_LINE = "[HAMI-core"  # What a slice's preloaded library adds to any program's output.

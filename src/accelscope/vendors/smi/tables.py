@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
+from accelscope.model.units import MIB
 from accelscope.vendors.smi.cells import (
     address_of,
     lines_of,
@@ -19,7 +20,6 @@ from accelscope.vendors.smi.cells import (
     whole,
 )
 from accelscope.vendors.smi.listing import (
-    MIB,
     NOT_PRINTED,
     ListedCard,
     ListedProcess,

@@ -1,8 +1,31 @@
-"""Figures as people read them."""
+"""Units of size and time, and the functions that parse them and write them for people."""
 
 from __future__ import annotations
 
-from datetime import datetime
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+_SIZE = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18}) ?(?:([kmgt])(ib|i|b)?|b)"
+
+
+def checked_size(value: int | str) -> int:
+    """Parses a size. Text needs a unit: a bare 20000 is MiB to one user and bytes to another."""
+    if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
+        return value
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if text == "0":
+        return 0
+    if not (found := re.fullmatch(_SIZE, text)):
+        raise ValueError(f"{value!r} is not a size with a unit, such as 20GiB or 500MiB")
+    number, prefix, suffix = found.groups()
+    unit: int = (1000 if suffix == "b" else 1024) ** ("kmgt".index(prefix) + 1 if prefix else 0)
+    whole, _, fraction = number.partition(".")
+    divisor: int = 10 ** len(fraction)
+    return -(-int(whole + fraction) * unit // divisor)
 
 
 def digits(value: float) -> str:
