@@ -21,11 +21,10 @@ from typing import Any
 from accelscope.cli.errors import warn
 from accelscope.cli.output import conclude, write
 from accelscope.crosscheck import evidence
-from accelscope.crosscheck.children import child
 from accelscope.crosscheck.redaction import Scrubber
 from accelscope.crosscheck.rows import CrosscheckError
 from accelscope.crosscheck.summary import escaped, table
-from accelscope.host.children import drain, python_command
+from accelscope.host.children import drain, python_command, tied_child
 from accelscope.host.files import as_text
 from accelscope.model.decode import decode_snapshot
 from accelscope.model.text import inert
@@ -162,7 +161,7 @@ def _execute(
     environment["PYTHONPATH"] = os.pathsep.join(paths)
     command = [*python_command("accelscope.cli.main", "main", site_packages=True), *arguments]
     deadline, status, outputs = time.monotonic() + seconds, None, [b"", b""]
-    with child(command, environment) as (process, pipes):
+    with tied_child(command, environment) as (process, pipes):
         try:
             # A worker that is stuck in a driver may keep the pipes open after the command ends.
             while process.poll() is None and time.monotonic() < deadline:
