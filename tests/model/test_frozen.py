@@ -41,6 +41,16 @@ def test_a_frozen_class_is_a_dataclass():
     assert not hasattr(point, "__dict__")
     with pytest.raises(dataclasses.FrozenInstanceError):
         point.x = 2
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        del point.x
+
+
+def test_an_ordinary_frozen_dataclass_can_extend_it():
+    @dataclasses.dataclass(frozen=True)
+    class Deeper(Point):
+        z: int = 0
+
+    assert dataclasses.astuple(Deeper(1, z=3)) == (1, "up", 3)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ as it starts. The methods here behave the same, and are compiled once, with this
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from collections.abc import Iterable
+from dataclasses import MISSING, FrozenInstanceError, dataclass, fields
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -23,11 +24,30 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True)
 def frozen(model: type[T]) -> type[T]:
-    """Does what `@dataclass(frozen=True, slots=True)` does, for a class of two or more fields."""
-    made: Any = dataclass(frozen=True, slots=True, repr=False, eq=False)(model)
+    """Does what `@dataclass(frozen=True, slots=True)` does, for a class of two or more fields.
+
+    A field may have a default, but no factory, and `__post_init__` is not called.
+    """
+    made: Any = dataclass(slots=True, init=False, repr=False, eq=False)(model)
     names = [declared.name for declared in fields(made)]
-    values_of = attrgetter(*names)
+    defaults = {each.name: each.default for each in fields(made) if each.default is not MISSING}
+    expected, in_order, values_of = set(names), itemgetter(*names), attrgetter(*names)
     setters = [getattr(made, name).__set__ for name in names]
+
+    def __init__(self: Any, /, *values: Any, **named: Any) -> None:
+        if named or len(values) != len(names):
+            given = defaults | dict(zip(names, values, strict=False), **named)
+            is_repeated = not named.keys().isdisjoint(names[: len(values)])
+            if is_repeated or len(values) > len(names) or given.keys() != expected:
+                raise TypeError(f"{made.__name__}() takes each of these once: {', '.join(names)}")
+            values = in_order(given)
+        __setstate__(self, values)
+
+    def __setattr__(self: Any, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __delattr__(self: Any, name: str) -> None:
+        raise FrozenInstanceError(f"cannot delete field {name!r}")
 
     def __repr__(self: Any) -> str:
         pairs = (f"{name}={getattr(self, name)!r}" for name in names)
@@ -42,11 +62,14 @@ def frozen(model: type[T]) -> type[T]:
     def __getstate__(self: Any) -> list[Any]:
         return list(values_of(self))
 
-    def __setstate__(self: Any, values: list[Any]) -> None:
+    def __setstate__(self: Any, values: Iterable[Any]) -> None:
         for setter, value in zip(setters, values, strict=False):
             setter(self, value)
 
-    for method in (__repr__, __eq__, __hash__, __getstate__, __setstate__):
+    changes = (__init__, __setattr__, __delattr__, __setstate__)
+    for method in (*changes, __repr__, __eq__, __hash__, __getstate__):
         setattr(made, method.__name__, method)
+    for option in ("frozen", "init", "repr", "eq"):  # A subclass's `dataclass` looks at these.
+        setattr(made.__dataclass_params__, option, True)
     result: type[T] = made
     return result

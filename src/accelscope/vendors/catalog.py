@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from accelscope.model.tuples import NamedTuple
 
 DISPLAY, PROCESSOR, ACCELERATOR = 0x03, 0x0B, 0x12  # PCI base classes.
 

@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter
 from ctypes import byref, c_ulonglong, c_void_p
-from dataclasses import dataclass, field
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import ErrorEvent
@@ -18,12 +17,14 @@ from accelscope.vendors.nvml.dialect import Api, Handle
 _MAX_PER_READING = 256
 
 
-@dataclass
 class _Watch:
-    event_set: c_void_p
-    handle: int | None
-    delivered: Counter[tuple[int, int]] = field(default_factory=Counter)  # By card and XID.
-    unread: list[int] = field(default_factory=list)
+    def __init__(
+        self, event_set: c_void_p, handle: int | None, delivered: Counter[tuple[int, int]]
+    ) -> None:
+        self.event_set = event_set
+        self.handle = handle
+        self.delivered = delivered  # By card and XID.
+        self.unread: list[int] = []
 
 
 class XidEvents:
