@@ -161,8 +161,7 @@ def _pid_namespace() -> int:
 
 def _machine_of(host: Host) -> bytes:
     """Containers share their host's boot id. A host root may also be another machine's."""
-    boot = host.text("/proc/sys/kernel/random/boot_id")
-    if isinstance(boot, str):
+    if (boot := host.boot_id()) is not None:
         return boot.encode()
     root = os.stat(host.path("/"))
     return b"%d:%d" % (root.st_dev, root.st_ino)
