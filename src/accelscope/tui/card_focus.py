@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent
+from accelscope.model.health import fault_of
 from accelscope.model.snapshot import Accelerator, Activity
 from accelscope.model.text import inert, wrapped
 from accelscope.tui.board import Card
@@ -55,8 +56,7 @@ def heading(show: Painter, card: Card, interval: float | None) -> Line:
 
 
 def facts(show: Painter, card: Accelerator) -> list[Line]:
-    why = card.memory_used_bytes
-    if isinstance(why, Absent) and why.reason in FAULTS and card.temperature_celsius == why:
+    if (why := fault_of(card)) and why.reason in FAULTS:
         return [show.say(f" {FAULTS[why.reason]}: {why.detail}", "red")]
 
     def fact(name: str, *cells: Cell) -> list[Span]:
