@@ -8,6 +8,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, Protocol
 
 from accelscope.agent.board import Board
@@ -88,10 +89,7 @@ class Service:
     async def _feed_until_it_fails(self) -> Exception:
         loop = asyncio.get_running_loop()
         failures: asyncio.Queue[Exception] = asyncio.Queue()
-
-        def post(action: Callable[..., None], *arguments: object) -> None:
-            with contextlib.suppress(RuntimeError):  # A stuck thread may outlive the loop.
-                loop.call_soon_threadsafe(action, *arguments)
+        post = partial(call_from_thread, loop)
 
         source = self._open_source(
             lambda snapshot: post(self._publish, snapshot, time.monotonic()),
@@ -122,3 +120,11 @@ class Service:
         self._log(f"SIGHUP: releasing the drivers for {self._release_seconds:g} s")
         if self._source:
             self._source.release_drivers(self._release_seconds)
+
+
+def call_from_thread(
+    loop: asyncio.AbstractEventLoop, action: Callable[..., None], *arguments: object
+) -> None:
+    """Schedules a call on the event loop, unless the loop has closed: a thread may outlive it."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(action, *arguments)

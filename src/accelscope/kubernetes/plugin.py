@@ -6,9 +6,11 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from accelscope.agent.board import Board
+from accelscope.agent.service import call_from_thread
 from accelscope.host.files import Host
 from accelscope.kubernetes import pods
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
@@ -89,10 +91,7 @@ class Plugin:
         board.hinder(_UNREGISTERED)
         await in_thread(self._pool.admit, await _first_snapshot(board, timeout))
         loop = asyncio.get_running_loop()
-
-        def post(action: Callable[..., None], *arguments: object) -> None:
-            with contextlib.suppress(RuntimeError):  # A thread may outlive the loop.
-                loop.call_soon_threadsafe(action, *arguments)
+        post = partial(call_from_thread, loop)
 
         async def repeat(seconds: float, work: Callable[[Snapshot], None]) -> None:
             while True:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
+
+from accelscope.agent.service import call_from_thread
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")
@@ -23,8 +24,7 @@ async def in_thread(work: Callable[[Given], Result], argument: Given) -> Result:
             outcome.set_result(work(argument))
         except Exception as error:
             outcome.set_exception(error)
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(done.set)
+        call_from_thread(loop, done.set)
 
     threading.Thread(target=run, name="accelscope-plugin", daemon=True).start()
     await done.wait()
