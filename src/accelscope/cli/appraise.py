@@ -1,4 +1,4 @@
-"""Measures what each card can do, and writes a signed report of it."""
+"""Benchmarks each card, and writes a signed report of the results."""
 
 from __future__ import annotations
 
@@ -21,24 +21,48 @@ if TYPE_CHECKING:
     from accelscope.reports.writing import RunWriter
 
 EXAMPLES = """\
-  accelscope appraise                          every card, or else the processor
-  accelscope appraise --duration 5             a quick look, with burst rates only
-  accelscope appraise --device 0 --ambient 22 --key fleet.pem --out reports/gpu-7
+  accelscope appraise                          every card, or the CPU if none
+  accelscope appraise --duration 5             a quick run: burst rates only
+  accelscope appraise --device 0 --ambient 22 --key fleet.pem --out gpu-7
 """
 _LONGEST_SECONDS = 7200
 
 
 def declare(parser: Parser) -> None:
-    parser.value("--out", "DIR", _folder, "appraisal", "where the reports go (appraisal)")
-    parser.values("--device", "D", "only this one: cpu, an id, a bus address or [MAKER:]INDEX")
+    parser.value(
+        "--out", "DIR", _folder, "appraisal", "the folder for the reports (default: appraisal)"
+    )
+    parser.values(
+        "--device",
+        "CARD",
+        "measure only this card: an id, a bus address, VENDOR:INDEX, an index, or cpu",
+    )
     engines = ("auto", "torch", "opencl", "cpu")
-    parser.choice("--engine", engines, "auto", "auto tries PyTorch, then OpenCL")
-    parser.value("--duration", "S", _duration, 300.0, "the longest load; under 60 is quick (300)")
-    parser.value("--ambient", "C", _celsius, None, "the temperature of the room's air")
-    declare_signer(parser)
-    parser.switch("--unsigned", "sign nothing; `accelscope sign` can do so elsewhere")
-    parser.switch("--force", "measure a card that is busy, or may be", has_variable=False)
+    parser.choice(
+        "--engine",
+        engines,
+        "auto",
+        "the library that runs the benchmark (default: auto, which tries PyTorch and then OpenCL)",
+    )
+    parser.value(
+        "--duration",
+        "SECONDS",
+        _duration,
+        300.0,
+        "the longest time to heat a card under load; less than 60 makes a quick run (default: 300)",
+    )
+    parser.value(
+        "--ambient",
+        "CELSIUS",
+        _celsius,
+        None,
+        "the room's air temperature, to record in the report",
+    )
+    parser.switch("--force", "measure a card even if it is, or may be, in use", has_variable=False)
     parser.switch("--json", "print the verdicts and the reports' paths as JSON")
+    parser.heading("signing")
+    declare_signer(parser)
+    parser.switch("--unsigned", "do not sign the reports; `accelscope sign` can sign them later")
     declare_looks(parser)
 
 

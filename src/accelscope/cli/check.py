@@ -1,4 +1,8 @@
-"""Checks every card's health: 0 passed, 1 failed, 3 not proven."""
+"""Checks the health of every card.
+
+The exit status is 0 if the check passed, 1 if it failed, and 3 if health could
+not be established.
+"""
 
 from __future__ import annotations
 

@@ -10,27 +10,36 @@ from accelscope.cli.errors import WrongUsage
 from accelscope.cli.options import Parser
 from accelscope.cli.startup import resume_collecting
 
-COMMANDS = {
-    "status": "each card, and who uses it (the default)",
-    "top": "the live screen, of this node or of others",
-    "query": "nvidia-smi's --query-gpu, --query-compute-apps and -L, for any vendor",
-    "select": "pick the least used cards, and print them or run a command on them",
-    "check": "check every card's health, for cron, Slurm or a probe",
-    "doctor": "where each backend looked, what it was told, and what to do about it",
-    "serve": "run the node agent: Prometheus metrics and the snapshot over HTTP",
-    "record": "write readings to a file, for --replay",
-    "slice": "create, list and release capped slices of a card, for containers",
-    "preflight": "observe a slice from inside a container: does its cap hold?",
-    "device-plugin": "offer cards and slices to Kubernetes; includes the node agent",
-    "crosscheck": "compare our figures with the vendor's own tool, and keep the evidence",
-    "appraise": "measure what each card can do, and write signed reports",
-    "keygen": "make a key for signing reports",
-    "sign": "sign reports that were measured elsewhere",
-    "verify": "check reports' signatures and links",
-    "report": "summarise or compare reports, in the terminal or as a page",
-    "rank": "order verified cards for a need, by measured figures",
-    "completion": "print a shell's completion script",
+_BY_TASK = {
+    "watch cards and processes": {
+        "status": "show each card and the processes on it (the default)",
+        "top": "show a live screen of this machine or of other nodes",
+        "query": "answer nvidia-smi queries for cards of any vendor",
+        "check": "check the health of every card, for cron, Slurm or a probe",
+        "doctor": "explain why a card or a metric is missing, and how to fix it",
+        "serve": "run the node agent, which serves Prometheus metrics and JSON",
+        "record": "record snapshots to a file, to replay them later",
+    },
+    "share cards": {
+        "select": "pick the least used cards, and run a command on them",
+        "slice": "create, list and release capped slices of a card",
+        "device-plugin": "offer cards and slices to Kubernetes, and run the node agent",
+    },
+    "prove that caps and metrics are right": {
+        "preflight": "test from inside a container that a slice's caps are enforced",
+        "crosscheck": "compare accelscope's metrics with the vendor's own tool",
+    },
+    "appraise cards": {
+        "appraise": "benchmark each card, and write signed reports",
+        "report": "summarize or compare reports, as text or as an HTML page",
+        "rank": "rank the cards in verified reports by measured speed",
+        "verify": "check that reports are signed and unchanged",
+        "sign": "sign reports that were written unsigned",
+        "keygen": "create a key for signing reports",
+    },
+    "set up your shell": {"completion": "print a tab completion script for bash, zsh or fish"},
 }
+COMMANDS = {name: summary for group in _BY_TASK.values() for name, summary in group.items()}
 _DEFAULT = "status"
 
 
@@ -45,14 +54,19 @@ def run(arguments: list[str]) -> int:
 @cache
 def parser_for(name: str | None) -> Parser:
     command = _module(name)
-    epilog = f"examples:\n{command.EXAMPLES}"
-    if name is None:
-        listing = "".join(f"  {known:<15}{job}\n" for known, job in COMMANDS.items())
-        epilog = f"commands:\n{listing}\n{epilog}"
+    description = str(command.__doc__) if name else _overview()
     kind: type[Parser] = getattr(command, "PARSER", Parser)
-    parser = kind(name, str(command.__doc__), epilog, getattr(command, "OPERANDS", ""))
+    parser = kind(name, description, command.EXAMPLES, getattr(command, "OPERANDS", ""))
     command.declare(parser)
     return parser
+
+
+def _overview() -> str:
+    """Lists the commands by task, for `accelscope --help`."""
+    lines = ["Monitors, shares, tests and benchmarks a node's GPUs and other accelerators."]
+    for task, commands in _BY_TASK.items():
+        lines += ["", f"{task}:", *(f"  {name:<15}{job}" for name, job in commands.items())]
+    return "\n".join([*lines, "", "Run `accelscope COMMAND --help` for the options of a command."])
 
 
 def _module(name: str | None) -> ModuleType:

@@ -36,7 +36,8 @@ class _Option(NamedTuple):
 
 
 def declare(parser: Parser) -> None:
-    parser.add_argument("shell", metavar=OPERANDS, choices=OPERANDS.split("|"), type=str.lower)
+    shells, meaning = OPERANDS.split("|"), "the shell to print the script for"
+    parser.add_argument("shell", metavar=OPERANDS, choices=shells, type=str.lower, help=meaning)
 
 
 def run(options: Options) -> int:
@@ -49,14 +50,15 @@ def run(options: Options) -> int:
 def _options(parser: argparse.ArgumentParser) -> Iterator[_Option]:
     """From the parsers themselves, so that the script cannot fall behind them."""
     for action in parser._actions:
-        metavar = str(action.metavar).removeprefix("[MANUFACTURER=]")
+        metavar = str(action.metavar).removeprefix("[VENDOR=]")
         for name in action.option_strings or [""]:
             words = _SPECIAL_WORDS.get(name, tuple(metavar.split("|")) if "|" in metavar else ())
             kinds = {"FILE": "file", "PATH": "file", "DIR": "directory"}
             takes = (
                 "words" if words else "user" if name == "--user" else kinds.get(metavar, "other")
             )
-            yield _Option(name, action.help or name, None if action.nargs == 0 else takes, words)
+            meaning = (action.help or name).replace("%%", "%")
+            yield _Option(name, meaning, None if action.nargs == 0 else takes, words)
 
 
 def _bash(known: dict[str, list[_Option]]) -> Iterator[str]:

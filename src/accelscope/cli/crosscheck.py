@@ -1,4 +1,4 @@
-"""Compares our figures with the vendor's own tool, and keeps the evidence."""
+"""Compares accelscope's metrics with the vendor's tool, and saves the evidence."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = """\
   accelscope crosscheck                    every card; evidence in a new folder
-  sudo accelscope crosscheck --preflight --out my-card       slices as well
+  sudo accelscope crosscheck --preflight --out my-card       also test slices
   accelscope crosscheck --agent localhost --instance ml/train-0 --no-workload
 """
 _STYLES = {"agrees": "green", "disagrees": "red", "no_second_source": "yellow", "absent": "dim"}
@@ -33,18 +33,43 @@ _LEAST_DETAIL_WIDTH = 40
 
 
 def declare(parser: Parser) -> None:
-    parser.value("--out", "DIR", _folder, None, "where the evidence goes (a new folder here)")
-    parser.switch("--json", "print the rows as JSON")
-    parser.switch("--no-redact", "keep names and serials in the evidence", has_variable=False)
-    parser.switch("--no-workload", "start nothing on the cards; use the processes there")
-    parser.values("--manufacturer", "NAME", "only this maker's cards")
-    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
-    parser.value("--agent", "URL", str, None, "read back through this node's running agent")
-    parser.value("--instance", "NAMESPACE/NAME", _pod, None, "check this pod's share too")
-    parser.value("--token-file", "FILE", str, None, "the agent's bearer token")
-    parser.value("--ca-file", "FILE", str, None, "trust these certificates for https")
-    parser.switch("--preflight", "add preflight's rows about slices")
+    parser.value(
+        "--out",
+        "DIR",
+        _folder,
+        None,
+        "the folder for the evidence (default: a new folder in the current one)",
+    )
+    parser.switch("--json", "print the results as JSON")
+    parser.switch(
+        "--no-redact", "keep names and serial numbers in the evidence", has_variable=False
+    )
+    parser.switch(
+        "--no-workload", "start no test workload; compare the processes that are already running"
+    )
+    parser.heading("checking a running agent")
+    parser.value(
+        "--agent",
+        "URL",
+        str,
+        None,
+        "compare with the agent that runs on this node, instead of starting a temporary one",
+    )
+    parser.value(
+        "--instance", "NAMESPACE/NAME", _pod, None, "also check the agent's metrics for this pod"
+    )
+    parser.value("--token-file", "FILE", str, None, "the file that holds the agent's bearer token")
+    parser.value("--ca-file", "FILE", str, None, "the CA certificates to trust for HTTPS")
+    parser.heading("testing slices")
+    parser.switch("--preflight", "also run the tests of `accelscope preflight`")
     declare_probing(parser)
+    parser.heading("filters (each can be repeated, or take a list with commas)")
+    parser.values(
+        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
+    )
+    parser.values(
+        "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
+    )
     declare_looks(parser)
     parser.set_defaults(user=())
 

@@ -1,4 +1,4 @@
-"""Offers cards and slices to Kubernetes, and runs the node agent beside that."""
+"""Offers cards and slices to Kubernetes, and also runs the node agent."""
 
 from __future__ import annotations
 
@@ -27,20 +27,36 @@ _PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
 
 
 def declare(parser: Parser) -> None:
-    parser.values("--slices-per-card", "[MANUFACTURER=]N", "offer each card as N equal units")
-    parser.values("--sliced-cards", "D", "slice only these, and offer the others whole")
+    parser.values(
+        "--slices-per-card",
+        "[VENDOR=]N",
+        "divide each card into N equal units that pods can request (default: offer whole cards)",
+    )
+    parser.values("--sliced-cards", "CARD", "slice only these cards, and offer the others whole")
     declare_preloads(parser)
-    parser.switch("--allow-unenforced", "offer slices whose caps nothing would enforce")
+    parser.switch("--allow-unenforced", "offer slices even if nothing would enforce their caps")
     parser.value(
-        "--reclaim-after", "S", checked_seconds, 60.0, "keep an ended pod's slice this long (60)"
+        "--reclaim-after",
+        "SECONDS",
+        checked_seconds,
+        60.0,
+        "wait this long before releasing the slice of a pod that has ended (default: 60)",
     )
     declare_places(parser)
+    parser.heading("kubelet and node labels")
     parser.value(
-        "--plugin-dir", "DIR", os.path.abspath, None, "the kubelet's device-plugins folder"
+        "--plugin-dir",
+        "DIR",
+        os.path.abspath,
+        None,
+        "the kubelet's folder for plugins (default: /var/lib/kubelet/device-plugins)",
     )
-    parser.value("--labels-file", "FILE", str, None, "write labels for Node Feature Discovery")
-    parser.values("--reports", "PATH", "label the node with these reports' figures")
-    parser.values("--trust", "FILE", "the public keys that may have signed them")
+    parser.value(
+        "--labels-file", "FILE", str, None, "write node labels to FILE, for Node Feature Discovery"
+    )
+    parser.values("--reports", "PATH", "add node labels from these appraisal reports")
+    parser.values("--trust", "FILE", "trust reports that are signed by these public keys")
+    parser.heading("node agent")
     serve.declare_agent(parser)
 
 

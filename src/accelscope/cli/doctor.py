@@ -1,4 +1,7 @@
-"""Shows where each backend looked, what it was told, and what to do about it."""
+"""Explains why a card or a metric is missing, and how to fix it.
+
+For each vendor, it shows where accelscope looked and what the driver answered.
+"""
 
 from __future__ import annotations
 

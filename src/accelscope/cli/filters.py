@@ -17,9 +17,14 @@ _UNANSWERED = (Reason.TIMED_OUT, Reason.STALE, Reason.NOT_REQUESTED)
 
 
 def declare_filters(parser: Parser) -> None:
-    parser.values("--manufacturer", "NAME", "only this maker's cards, such as nvidia or intel")
-    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
-    parser.values("--user", "NAME", "only this user's processes, by name or uid")
+    parser.heading("filters (each can be repeated, or take a list with commas)")
+    parser.values(
+        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
+    )
+    parser.values(
+        "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
+    )
+    parser.values("--user", "USER", "include only this user's processes; give a name or a uid")
 
 
 class Filter:

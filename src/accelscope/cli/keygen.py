@@ -1,4 +1,7 @@
-"""Makes an Ed25519 key for signing reports: FILE, which is secret, and FILE.pub."""
+"""Creates an Ed25519 key pair for signing reports.
+
+The private key goes to FILE, and the public key to FILE.pub.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,11 @@ EXAMPLES = """\
 
 
 def declare(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="where the private key goes; never replaced")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="the file for the private key; an existing file is never replaced",
+    )
 
 
 def run(options: Options) -> int:

@@ -31,31 +31,44 @@ class Flag(NamedTuple):
 
 
 class Parser(argparse.ArgumentParser):
+    """Parses one command's flags, and falls back on their environment variables."""
+
     def __init__(
-        self, command: str | None, description: str, epilog: str, operands: str = ""
+        self, command: str | None, description: str, examples: str, operands: str = ""
     ) -> None:
         super().__init__(
             prog=f"accelscope {command}" if command else "accelscope",
             usage=f"%(prog)s {'' if command else '[COMMAND] '}[OPTIONS] {operands}".rstrip(),
             description=description,
-            epilog=f"{epilog}\nA variable can stand in for a flag: ACCELSCOPE_HOST_ROOT=/host.",
             # A fixed width spares the import of shutil.
-            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=79),
+            formatter_class=lambda prog: argparse.HelpFormatter(prog, width=79),
             allow_abbrev=False,  # An abbreviation would break with the next new flag.
         )
+        self.examples = examples
         self.flags: list[Flag] = []
-        self.add_argument("--version", action="version", version=f"accelscope {__version__}")
-        self.value(
-            "--host-root", "DIR", checked_root, "/", "read /proc, /sys and the rest under DIR"
+        self.headings = {0: "common options"}  # By the position of the first argument under each.
+        self.add_argument(
+            "--version",
+            action="version",
+            version=f"accelscope {__version__}",
+            help="show the version and exit",
         )
-        self.value(
-            "--timeout",
-            "S",
-            checked_seconds,
-            DEFAULT_TIMEOUT,
-            "a driver's deadline (5; 60 to start)",
-        )
-        self.value("--state-dir", "DIR", checked_folder, None, "where the ledger of slices is kept")
+        meaning = "read the host's /proc, /sys, /dev, /etc, /run and /var under DIR (default: /)"
+        self.value("--host-root", "DIR", checked_root, "/", meaning)
+        meaning = "timeout for each driver call (default: 5, or 60 for starting a driver)"
+        self.value("--timeout", "SECONDS", checked_seconds, DEFAULT_TIMEOUT, meaning)
+        meaning = "the folder in which slices are recorded (default: /var/lib/accelscope)"
+        self.value("--state-dir", "DIR", checked_folder, None, meaning)
+        self.heading("options" if command else "options of status, the default command")
+
+    def heading(self, title: str) -> None:
+        """Puts the flags that are declared from here on under this heading in `--help`."""
+        self.headings[len(self._actions)] = title
+
+    def format_help(self) -> str:
+        from accelscope.cli.help import help_text
+
+        return help_text(self, str(self.usage), str(self.description), self.examples)
 
     def switch(self, name: str, meaning: str, has_variable: bool = True) -> None:
         self.add_argument(name, action="store_const", const="1", help=meaning)

@@ -14,7 +14,11 @@ from accelscope.vendors.catalog import VENDORS
 
 def declare_places(parser: Parser) -> None:
     parser.value(
-        "--cdi-dir", "DIR", checked_folder, None, f"where CDI files go ({DEFAULT_CDI_DIR})"
+        "--cdi-dir",
+        "DIR",
+        checked_folder,
+        None,
+        f"the folder for CDI files (default: {DEFAULT_CDI_DIR})",
     )
 
 
@@ -23,8 +27,8 @@ def places_of(options: Options) -> Places:
 
 
 def declare_preloads(parser: Parser) -> None:
-    meaning = "the library that enforces a cap, where the driver does not"
-    parser.values("--preload-library", "[MANUFACTURER=]PATH", meaning)
+    meaning = "the library that enforces caps, for vendors whose driver cannot"
+    parser.values("--preload-library", "[VENDOR=]PATH", meaning)
 
 
 def preloads_of(options: Options) -> dict[str, str]:

@@ -1,4 +1,7 @@
-"""Observes a slice of each card from inside a container: is its cap really in force?"""
+"""Tests from inside a container that the caps of a slice are enforced.
+
+It creates a temporary slice of each card, probes it, and releases it.
+"""
 
 from __future__ import annotations
 
@@ -34,23 +37,57 @@ _LONGEST_WORKLOAD = 4096
 
 
 def declare(parser: Parser) -> None:
-    parser.values("--manufacturer", "NAME", "only this maker's cards")
-    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
-    parser.switch("--dry-run", "change nothing, and print the commands to run by hand")
+    parser.switch("--json", "print the results and their evidence as JSON")
     declare_probing(parser)
-    parser.switch("--json", "print the rows, with their evidence, as JSON")
-    parser.value("--print-probe", "MAKER", _vendor, None, "print the probe, a Python script")
-    parser.value("--print-commands", "SLICE", str, None, "print commands that probe this slice")
+    parser.heading("running the tests by hand")
+    parser.switch(
+        "--dry-run", "change nothing; print the commands that create, probe and release a slice"
+    )
+    parser.value(
+        "--print-probe",
+        "VENDOR",
+        _vendor,
+        None,
+        "print this vendor's probe, a Python script to run in a container",
+    )
+    parser.value(
+        "--print-commands", "SLICE", str, None, "print the commands that probe an existing slice"
+    )
+    parser.heading("filters (each can be repeated, or take a list with commas)")
+    parser.values(
+        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
+    )
+    parser.values(
+        "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
+    )
     declare_looks(parser)
 
 
 def declare_probing(parser: Parser) -> None:
-    parser.choice("--runtime", NAMES, None, "what starts the containers (the first one found)")
-    meaning = "an image, or a root folder, with python3 (an overlay of this host's files)"
+    parser.choice(
+        "--runtime", NAMES, None, "the container runtime to use (default: the first one found)"
+    )
+    meaning = (
+        "the image or root folder to run the probe in; it needs python3 (default: an overlay "
+        "of this host's files)"
+    )
     parser.value("--probe-image", "IMAGE", _image, None, meaning)
     declare_preloads(parser)
-    parser.value("--workload", "COMMAND", _workload, None, "prints one rate on its last line")
-    parser.value("--seconds", "S", checked_seconds, DEFAULT_SECONDS, "for each kernel's rate (3)")
+    parser.value(
+        "--workload",
+        "COMMAND",
+        _workload,
+        None,
+        "a shell command to load the card with; for the test of the compute cap, it must "
+        "print its speed as one number on its last line",
+    )
+    parser.value(
+        "--seconds",
+        "SECONDS",
+        checked_seconds,
+        DEFAULT_SECONDS,
+        "how long each measurement of compute speed lasts (default: 3)",
+    )
     declare_places(parser)
 
 

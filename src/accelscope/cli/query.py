@@ -1,4 +1,4 @@
-"""Answers nvidia-smi's queries, in its format, for every vendor's cards."""
+"""Answers nvidia-smi queries, in the same format, for cards of any vendor."""
 
 from __future__ import annotations
 
@@ -104,31 +104,53 @@ def _print_versions() -> NoReturn:
 
 def declare(parser: Parser) -> None:
     # No variable stands in for these: it would change what an unsuspecting script gets.
+    parser.heading("queries (give exactly one)")
     jobs = parser.add_mutually_exclusive_group(required=True)
-    jobs.add_argument("--query-gpu", metavar="FIELDS", help="a line for each card")
-    jobs.add_argument("--query-compute-apps", metavar="FIELDS", help="a line for each process")
-    jobs.add_argument("-L", "--list-gpus", action="store_true", help="list cards and partitions")
+    jobs.add_argument("--query-gpu", metavar="FIELDS", help="print these fields for each card")
+    jobs.add_argument(
+        "--query-compute-apps", metavar="FIELDS", help="print these fields for each process"
+    )
+    jobs.add_argument(
+        "-L", "--list-gpus", action="store_true", help="list the cards and their partitions"
+    )
     for flag in ("gpu", "compute-apps"):
-        meaning = f"list the fields of --query-{flag}"
+        meaning = f"list the fields that --query-{flag} accepts"
         jobs.add_argument(f"--help-query-{flag}", action="store_true", help=meaning)
+    parser.heading("options")
     loops = parser.add_mutually_exclusive_group()
     loops.add_argument(
         *("-l", "--loop"),
         nargs="?",
         const=str(_LOOP_SECONDS),
-        metavar="SEC",
-        help=f"repeat every SEC seconds ({_LOOP_SECONDS})",
+        metavar="SECONDS",
+        help=f"repeat the query at this interval (default: {_LOOP_SECONDS})",
     )
     loops.add_argument(
         *("-lms", "--loop-ms"),
         nargs="?",
         const=str(_LOOP_SECONDS * 1000),
-        metavar="MS",
-        help="the same in milliseconds",
+        metavar="MILLISECONDS",
+        help="like --loop, with the interval in milliseconds",
     )
-    parser.add_argument("-f", "--filename", metavar="FILE", help="overwrite FILE, not stdout")
-    parser.values("--id", "X", "only this card: an index, UUID, bus id or serial", short="-i")
-    parser.value("--format", "csv[,noheader][,nounits]", parse_style, Style(), "the output's form")
+    parser.add_argument(
+        "-f",
+        "--filename",
+        metavar="FILE",
+        help="write to FILE instead of standard output, replacing its contents",
+    )
+    parser.values(
+        "--id",
+        "CARD",
+        "show only these cards: indexes, UUIDs, bus ids, serial numbers or VENDOR:INDEX",
+        short="-i",
+    )
+    parser.value(
+        "--format",
+        "csv[,noheader][,nounits]",
+        parse_style,
+        Style(),
+        "noheader drops the header line, and nounits drops the units from values (default: csv)",
+    )
 
 
 def run(options: Options) -> int:

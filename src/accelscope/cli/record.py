@@ -1,4 +1,4 @@
-"""Writes readings to a file, for status, top and serve to replay."""
+"""Records snapshots to a file that status, top and serve can replay."""
 
 from __future__ import annotations
 
@@ -29,11 +29,18 @@ _PRIVATE = 0o600
 
 
 def declare(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="where to write")
-    parser.value("--count", "N", positive_integer, None, "stop after N readings")
-    parser.value("--interval", "S", checked_seconds, 1.0, "between readings (1)")
-    parser.switch("--all", "read the slow figures too (PCIe throughput)")
-    parser.switch("--show-commands", "record command lines, which often hold secrets")
+    parser.add_argument("file", metavar="FILE", help="the file to record to")
+    parser.value(
+        "--count", "N", positive_integer, None, "stop after N snapshots (default: run until Ctrl-C)"
+    )
+    parser.value(
+        "--interval", "SECONDS", checked_seconds, 1.0, "the time between snapshots (default: 1)"
+    )
+    parser.switch("--all", "also read PCIe throughput, which is slow to measure")
+    parser.switch(
+        "--show-commands",
+        "record command lines and working directories, which often contain secrets",
+    )
     parser.switch("--redact", "leave out names, command lines and serial numbers")
     parser.switch("--force", "replace FILE if it exists", has_variable=False)
     declare_filters(parser)

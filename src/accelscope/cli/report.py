@@ -1,4 +1,7 @@
-"""Summarises reports, in the terminal or as a page. Two of one card show what changed."""
+"""Summarizes appraisal reports, as text or as an HTML page.
+
+Given two reports of the same card, it shows what changed between them.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ _PAGE_SUFFIXES = (".html", ".htm")
 def declare(parser: Parser) -> None:
     declare_paths(parser)
     declare_trust(parser)
-    meaning = "write one self-contained page to FILE; with no FILE, to standard output"
+    meaning = "write a self-contained HTML page to FILE, or to standard output if FILE is left out"
     parser.add_argument("--html", metavar="FILE", nargs="?", const="-", help=meaning)
     declare_looks(parser)
 

@@ -1,4 +1,4 @@
-"""Runs the node agent: Prometheus metrics, the snapshot, and each pod's share."""
+"""Runs the node agent, which serves Prometheus metrics and JSON over HTTP."""
 
 from __future__ import annotations
 
@@ -44,36 +44,71 @@ def declare(parser: Parser) -> None:
 
 def declare_agent(parser: Parser) -> None:
     parser.value(
-        "--listen", "HOST:PORT", _address, ("127.0.0.1", 9479), "where to serve (127.0.0.1:9479)"
+        "--listen",
+        "HOST:PORT",
+        _address,
+        ("127.0.0.1", 9479),
+        "the address to listen on; :PORT means every address (default: 127.0.0.1:9479)",
     )
-    parser.value("--interval", "S", checked_seconds, None, "between readings (1)")
-    parser.values("--compat", "gpustack,dcgm", "publish these exporters' names too")
-    parser.switch("--all", "read the slow figures too (PCIe throughput)")
-    parser.switch("--show-commands", "put command lines in the snapshot")
-    parser.switch("--pid-label", "give each process series of its own")
+    parser.value(
+        "--interval", "SECONDS", checked_seconds, None, "the time between snapshots (default: 1)"
+    )
+    parser.values(
+        "--compat", "gpustack,dcgm", "also export metrics under the names that these exporters use"
+    )
+    parser.switch("--all", "also read PCIe throughput, which is slow to measure")
+    parser.switch(
+        "--show-commands",
+        "include command lines and working directories in the snapshot; they often contain secrets",
+    )
+    parser.switch("--pid-label", "add a pid label, so that each process has its own series")
     parser.value(
         "--max-workloads",
         "N",
         positive_integer,
         1000,
-        "sum any further workloads as `other` (1000)",
+        "export series for at most N workloads, and sum the rest as `other` (default: 1000)",
     )
+    parser.value(
+        "--release-for",
+        "SECONDS",
+        checked_seconds,
+        60.0,
+        "how long the drivers stay closed after SIGHUP (default: 60)",
+    )
+    parser.value(
+        "--pod-resources-socket",
+        "FILE",
+        os.path.abspath,
+        None,
+        "the socket of the kubelet's pod resources API (default: "
+        "/var/lib/kubelet/pod-resources/kubelet.sock)",
+    )
+    parser.heading("security and connections")
     parser.value("--tls-cert", "FILE", str, None, "serve HTTPS with this PEM certificate chain")
-    parser.value("--tls-key", "FILE", str, None, "its key, if that is in another file")
-    parser.value("--token-file", "FILE", str, None, "require the bearer token in this file")
-    parser.value("--max-connections", "N", positive_integer, 128, "clients served at once (128)")
+    parser.value(
+        "--tls-key", "FILE", str, None, "the certificate's private key, if it is in a separate file"
+    )
+    parser.value(
+        "--token-file",
+        "FILE",
+        str,
+        None,
+        "require clients to send the bearer token that is in FILE",
+    )
+    parser.value(
+        "--max-connections",
+        "N",
+        positive_integer,
+        128,
+        "the number of clients to serve at once (default: 128)",
+    )
     parser.value(
         "--client-timeout",
-        "S",
+        "SECONDS",
         checked_seconds,
         10.0,
-        "drop a client that is slower than this (10)",
-    )
-    parser.value(
-        "--release-for", "S", checked_seconds, 60.0, "SIGHUP closes the drivers for this long (60)"
-    )
-    parser.value(
-        "--pod-resources-socket", "FILE", os.path.abspath, None, "the kubelet's pod resources API"
+        "timeout for a client's TLS handshake, request and response, each (default: 10)",
     )
     declare_filters(parser)
 

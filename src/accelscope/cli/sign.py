@@ -1,4 +1,7 @@
-"""Signs, in place, reports that `appraise --unsigned` wrote. No signature is ever replaced."""
+"""Signs reports that `appraise --unsigned` wrote.
+
+The files are changed in place. An existing signature is never replaced.
+"""
 
 from __future__ import annotations
 

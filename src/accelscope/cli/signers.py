@@ -28,7 +28,7 @@ class PathsParser(Parser):
 
 
 def declare_paths(parser: Parser) -> None:
-    meaning = "a report, or a folder that is searched to any depth"
+    meaning = "a report, or a folder to search for reports, including its subfolders"
     parser.add_argument("paths", metavar="PATH", nargs="*", help=meaning)
 
 
@@ -46,12 +46,18 @@ def paths_of(options: Options) -> list[str]:
 
 
 def declare_signer(parser: Parser) -> None:
-    parser.value("--key", "FILE", str, None, "the private key (yours, made on first use)")
-    parser.value("--identity", "NAME", str, None, "the name to sign under (USER@HOST)")
+    parser.value(
+        "--key",
+        "FILE",
+        str,
+        None,
+        "the private key to sign with (default: your own key, which is created on first use)",
+    )
+    parser.value("--identity", "NAME", str, None, "the signer's name (default: USER@HOST)")
 
 
 def declare_trust(parser: Parser) -> None:
-    meaning = "a PEM file of public keys to trust; may be given more than once"
+    meaning = "trust the public keys in this PEM file; can be repeated"
     parser.add_argument("--trust", metavar="FILE", action="append", help=meaning)
     parser.flags.append(Flag("--trust", _files, (), is_list=True))
 

@@ -15,8 +15,9 @@ REPLAY_BANNER = "REPLAY: a recording, not a live reading."
 
 
 def declare_sources(parser: Parser) -> None:
-    parser.value("--replay", "FILE", str, None, "show a recording in place of this machine")
-    parser.switch("--demo", "show a recording of a simulated machine", has_variable=False)
+    parser.heading("recordings")
+    parser.value("--replay", "FILE", str, None, "use a recording instead of this machine")
+    parser.switch("--demo", "use a built-in recording of a simulated machine", has_variable=False)
 
 
 def recording_of(options: Options) -> Recording | None:

@@ -1,4 +1,4 @@
-"""Shows each accelerator, and the processes, users, pods and jobs on it."""
+"""Shows each card, and the processes, users, pods and jobs on it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
 
 EXAMPLES = """\
   accelscope                                 this machine, now
-  accelscope --by user                       who holds how much, and who is idle
+  accelscope --by user                       memory and utilization by user
   accelscope --json --count 60 --interval 1  a minute of JSON Lines
   accelscope --demo                          a simulated machine
 """
@@ -27,10 +27,17 @@ EXAMPLES = """\
 
 def declare(parser: Parser) -> None:
     parser.switch("--json", "print the snapshot as JSON")
-    parser.switch("--all", "read the slow figures too (PCIe throughput)")
+    parser.switch("--all", "also read PCIe throughput, which is slow to measure")
     parser.value("--count", "N", positive_integer, None, "print N snapshots as JSON Lines")
-    parser.value("--interval", "S", checked_seconds, BASELINE_SECONDS, "between readings (0.2)")
-    parser.choice("--by", GROUPINGS, None, "sum the processes by their owner")
+    parser.value(
+        "--interval",
+        "SECONDS",
+        checked_seconds,
+        BASELINE_SECONDS,
+        "the time between snapshots with --count; otherwise, the time over which rates are "
+        "measured (default: 0.2)",
+    )
+    parser.choice("--by", GROUPINGS, None, "show totals for each user, pod, container or job")
     declare_filters(parser)
     declare_looks(parser)
     declare_sources(parser)

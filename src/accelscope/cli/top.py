@@ -1,4 +1,4 @@
-"""Shows the live screen of this machine, of a recording, or of other nodes' agents."""
+"""Shows a live screen of this machine, of other nodes, or of a recording."""
 
 from __future__ import annotations
 
@@ -32,12 +32,25 @@ _INTERVAL = 1.0
 
 
 def declare(parser: Parser) -> None:
-    parser.add_argument("urls", metavar="URL", nargs="*", help="an agent: HOST[:PORT], or its URL")
-    parser.value("--interval", "S", checked_seconds, None, "between readings (1, or as recorded)")
-    parser.choice("--by", GROUPINGS, None, "start with the processes grouped by their owner")
-    parser.switch("--readonly", "send no signals")
-    parser.value("--token-file", "FILE", str, None, "the agents' bearer token")
-    parser.value("--ca-file", "FILE", str, None, "trust these certificates for https")
+    parser.add_argument(
+        "urls",
+        metavar="URL",
+        nargs="*",
+        help="a node that runs `accelscope serve`, as HOST[:PORT] or a URL (default: this machine)",
+    )
+    parser.value(
+        "--interval",
+        "SECONDS",
+        checked_seconds,
+        None,
+        "the time between updates (default: 1, or a recording's own interval)",
+    )
+    parser.choice(
+        "--by", GROUPINGS, None, "start with the processes grouped by user, pod, container or job"
+    )
+    parser.switch("--readonly", "do not allow sending signals to processes")
+    parser.value("--token-file", "FILE", str, None, "the file that holds the agents' bearer token")
+    parser.value("--ca-file", "FILE", str, None, "the CA certificates to trust for HTTPS")
     declare_filters(parser)
     declare_looks(parser)
     declare_sources(parser)

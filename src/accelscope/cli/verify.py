@@ -1,4 +1,7 @@
-"""Checks each report's signature and its link to its box, and says exactly what fails."""
+"""Checks each report's signature, and each card report's link to its machine.
+
+For a report that fails, it says which check failed.
+"""
 
 from __future__ import annotations
 
