@@ -30,13 +30,21 @@ _MODELS = (
     *(model.HealthIssue, model.Activity, model.Claim, Summary, Usage, Instance, Share),
 )
 _METRICS = (
-    ("The node", "", edition.FAMILIES),
-    ("Cards", "manufacturer id index", (*card_metrics.FAMILIES, workloads.INCOMPLETE)),
-    ("Workloads' figures", "manufacturer id index kind user", workloads.FAMILIES),
-    ("Instances", "manufacturer id index namespace pod pod_uid mode", instance_metrics.FAMILIES),
-    ("With `--compat gpustack`", "node manufacturer id", gpustack.FAMILIES),
+    ("Agent and backend metrics", "", edition.FAMILIES),
     (
-        "With `--compat dcgm`",
+        "Card, partition and slice metrics",
+        "manufacturer id index",
+        (*card_metrics.FAMILIES, workloads.INCOMPLETE),
+    ),
+    ("Workload metrics", "manufacturer id index kind user", workloads.FAMILIES),
+    (
+        "Pod (instance) metrics",
+        "manufacturer id index namespace pod pod_uid mode",
+        instance_metrics.FAMILIES,
+    ),
+    ("Metrics added by `--compat gpustack`", "node manufacturer id", gpustack.FAMILIES),
+    (
+        "Metrics added by `--compat dcgm`",
         "gpu UUID pci_bus_id device modelName Hostname hostname DCGM_FI_DRIVER_VERSION",
         dcgm.FAMILIES,
     ),
@@ -52,7 +60,7 @@ def generated() -> dict[Path, str]:
             (ROOT / "docs/report.schema.json", json.dumps(report_schema(), indent=2) + "\n"),
             _with_part("README.md", f"```text\n{example}```\n"),
             _with_part("docs/vendors.md", matrix()),
-            _with_part("docs/top.md", f"| Key | Does |\n|---|---|\n{keys}"),
+            _with_part("docs/top.md", f"| Key | Action |\n|---|---|\n{keys}"),
             _with_part("docs/json.md", "\n".join(map(_keys, _MODELS))),
             _with_part("docs/metrics.md", "\n".join(_metrics(*table) for table in _METRICS)),
         ]
@@ -68,9 +76,14 @@ def _metrics(title: str, shared_labels: str, families: tuple[Family, ...]) -> st
     def quoted(labels: str) -> str:
         return ", ".join(f"`{label}`" for label in labels.split())
 
-    lead = f"Each has the labels {quoted(shared_labels)}.\n\n" if shared_labels else ""
+    lead = (
+        f"Every metric in this table has the labels {quoted(shared_labels)}.\n\n"
+        if shared_labels
+        else ""
+    )
     rows = (f"| `{f.name}` | {f.kind} | {quoted(f.labels)} | {f.meaning} |\n" for f in families)
-    head = "| Name | Type | Labels | Meaning |\n|---|---|---|---|\n"
+    labels = "Other labels" if shared_labels else "Labels"
+    head = f"| Name | Type | {labels} | Meaning |\n|---|---|---|---|\n"
     return f"### {title}\n\n{lead}{head}{''.join(rows)}"
 
 

@@ -30,8 +30,8 @@ from tools.hardware_steps import Record, read_records
 
 EVIDENCE = Path(__file__).parent.parent / "evidence"
 _TITLES = (
-    *("Vendor", "Read through", "A process's memory", "A process's compute"),
-    *("Slice depth", "On hardware"),
+    *("Vendor", "Data source", "Memory per process", "Utilization per process"),
+    *("Preflight depth", "Verified on hardware"),
 )
 
 
@@ -78,7 +78,7 @@ def _row(maker: str, accepted: Sequence[tuple[Stored, list[Record]]]) -> tuple[s
         support.read_through,
         support.process_memory,
         support.process_cores or "No",
-        f"Up to `{reach.quota}`; compute `{reach.compute}`" if reach else "No slices",
+        f"Memory cap `{reach.quota}`; compute cap `{reach.compute}`" if reach else "No slices",
         "<br>".join(dict.fromkeys(mark for each in accepted for mark in _marks(maker, *each))),
     )
 

@@ -6,7 +6,7 @@ imagePullSecrets: []
 # device-plugin offers the cards to pods. watch runs the agent alone, beside another device plugin.
 mode: device-plugin
 
-# Empty offers whole cards. 4 offers quarters; "4,mthreads=5" gives one maker another count.
+# Empty offers whole cards. 4 offers quarters; "4,mthreads=5" gives one vendor another count.
 slicesPerCard: ""
 # If any is listed, the other cards are offered whole.
 slicedCards: []

@@ -40,7 +40,7 @@ def box(simulate, monkeypatch, tmp_path):
         ({"processes": [{"pid": 4242}]}, "used by pid 4242"),
         ({"utilization_percent": 6}, "6% busy"),
         ({"memory_used_bytes": "9 GiB"}, "9.0 GiB of its memory"),
-        ({"utilization_percent": None}, "utilisation is unknown"),
+        ({"utilization_percent": None}, "utilization is unknown"),
     ],
 )
 def test_a_busy_card_is_refused_before_it_is_opened(box, tmp_path, card, words):

@@ -143,7 +143,7 @@ def intel(tmp_path):
     tree.device("intel_vpu", "0000:00:0b.0", ["accel0"])
     tree.device("xe", "0000:03:00.0", ["card1", "renderD129"])
     tree.device("xe", "0000:04:00.0", ["card2", "renderD130"])
-    for n in range(3):  # Utilisation comes from a client's counters.
+    for n in range(3):  # Utilization comes from a client's counters.
         tree.open(10 + n, fdinfo(n, engine_render="5 ns"), f"/dev/dri/renderD{128 + n}")
     return ("--host-root", tmp_path, "--manufacturer", "intel")
 

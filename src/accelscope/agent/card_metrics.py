@@ -52,6 +52,10 @@ def _figures(model: type, prefix: str, but: tuple[str, ...], labels: str = "") -
         text = meaning["meaning"]
         if is_list:
             text = f"The number of {name.replace('_', ' ')}"
+        elif base == "_ratio":
+            text += " (1 means 100%)"
+        elif kind is bool:
+            text += " (1 means yes)"
         if meaning["possible"] is COUNT or name.endswith("_joules"):
             yield Figure(name, Family(f"{metric}_total", text, labels, "counter"), power)
         else:
@@ -73,35 +77,47 @@ _TEXTS = tuple(
     if shape.kind is str and name not in _IN_EVERY_SERIES
 )
 
-INFO = Family(f"{_CARD}info", "Always 1; the labels describe the card", " ".join(_TEXTS))
-THROTTLED = Family(f"{_CARD}throttled", "1 for each cause that holds the clocks down", "reason")
+INFO = Family(f"{_CARD}info", "Always 1. The labels describe the card", " ".join(_TEXTS))
+THROTTLED = Family(
+    f"{_CARD}throttled", "1 for each reason why the clocks are currently throttled", "reason"
+)
 HEALTH_ISSUE = Family(
-    f"{_CARD}health_issue", "1 for each issue; severity is fault or warning", "code severity"
+    f"{_CARD}health_issue",
+    "1 for each health issue. The severity is fault or warning",
+    "code severity",
 )
 EVENTS = Family(
-    f"{_CARD}error_events_total", "Events such as XIDs since the agent began", "code", "counter"
+    f"{_CARD}error_events_total",
+    "The number of error events, such as XIDs, since the agent started",
+    "code",
+    "counter",
 )
 LAST_EVENT = Family(
-    f"{_CARD}error_event_timestamp_seconds", "When the newest event of a code was seen", "code"
+    f"{_CARD}error_event_timestamp_seconds",
+    "When the latest error event with this code was seen, in Unix time",
+    "code",
 )
 CAPABILITY = Family(
     f"{_CARD}process_capability",
-    "1 if the driver measures this for each process, else 0 with its reason",
+    "1 if the driver reports the entry_point (memory or cores) for each process. "
+    "Otherwise 0, and the reason label says why",
     "entry_point reason",
 )
 PARTITION_INFO = Family(
     f"{_PARTITION}info",
-    "Always 1; partitions with the same gpu_instance_id share their memory and activity",
+    "Always 1. The labels describe the partition. Partitions with the same "
+    "gpu_instance_id share their memory and activity",
     " ".join((_PARTITION_LABELS, *_PARTITION_IDS)),
 )
 SLICE_INFO = Family(
     "accelscope_slice_info",
-    "Always 1; the labels say what holds each cap, and whose the slice is",
+    "Always 1. The labels say what enforces each cap, and which pod or container has the slice",
     "slice memory_enforcement cores_enforcement namespace pod container",
 )
 ABSENT = Family(
     "accelscope_figure_absent",
-    "1 for each figure that has no series, by its key in the snapshot",
+    "1 for each metric that could not be measured and so has no series. The figure label "
+    "is its JSON key, and the reason label says why",
     "figure reason partition profile slice",
 )
 FAMILIES = (

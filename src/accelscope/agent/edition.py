@@ -33,17 +33,39 @@ from accelscope.sampling.redaction import without_commands
 _NO_COMMAND = Absent(Reason.NOT_REQUESTED, "the agent runs without --show-commands")
 
 INFO = Family(
-    "accelscope_agent_info", "Always 1; source is live or recording", "version node source"
+    "accelscope_agent_info",
+    "Always 1. The labels describe the agent, and source is live or recording",
+    "version node source",
 )
-READY = Family("accelscope_agent_ready", "1 while /readyz succeeds")
-TAKEN = Family("accelscope_snapshot_timestamp_seconds", "When the newest snapshot was made")
-MADE = Family("accelscope_snapshots_total", "Snapshots made since the agent began", kind="counter")
-UP = Family("accelscope_backend_up", "0 if a backend that is present reads no card", "backend")
+READY = Family(
+    "accelscope_agent_ready", "1 if the agent is ready, as /readyz reports it, and otherwise 0"
+)
+TAKEN = Family(
+    "accelscope_snapshot_timestamp_seconds", "When the latest snapshot was taken, in Unix time"
+)
+MADE = Family(
+    "accelscope_snapshots_total",
+    "The number of snapshots taken since the agent started",
+    kind="counter",
+)
+UP = Family(
+    "accelscope_backend_up",
+    "1 if the backend works, and 0 if it is present but cannot read any card",
+    "backend",
+)
 STATE = Family(
-    "accelscope_backend_state", "Always 1, for each that is present", "backend state reason"
+    "accelscope_backend_state",
+    "Always 1. The labels give the state of each backend that is present",
+    "backend state reason",
 )
-LIMIT = Family("accelscope_workloads_limit", "The most workloads that get series of their own")
-OVER = Family("accelscope_workloads_over_limit", "The workloads that are summed as the kind other")
+LIMIT = Family(
+    "accelscope_workloads_limit",
+    "The maximum number of workloads that get their own series (--max-workloads)",
+)
+OVER = Family(
+    "accelscope_workloads_over_limit",
+    "The number of workloads beyond --max-workloads, which are summed under kind=other",
+)
 FAMILIES = (INFO, READY, TAKEN, MADE, UP, STATE, LIMIT, OVER)
 
 

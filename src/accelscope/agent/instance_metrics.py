@@ -17,17 +17,23 @@ _MIB = 1 << 20
 # A share's field, and its family.
 _FIGURES = {
     "memory_total_mib": Family(
-        f"{_INSTANCE}memory_total_bytes", "The cap of the pod's slices, or the card's memory"
+        f"{_INSTANCE}memory_total_bytes",
+        "The memory that the pod may use: the cap of its slices, or the total of its card or "
+        "partitions",
     ),
     "memory_used_mib": Family(
-        f"{_INSTANCE}memory_used_bytes", "What its own processes hold, rounded up to MiB"
+        f"{_INSTANCE}memory_used_bytes",
+        "Memory that the pod's own processes use, rounded up to a whole MiB",
     ),
     "cores_utilization_percent": Family(
-        f"{_INSTANCE}cores_utilization_ratio", "Its own use of the cores, of its cap; may pass 1"
+        f"{_INSTANCE}cores_utilization_ratio",
+        "The pod's own utilization, as a share of its compute cap. Above 1, it exceeds the cap",
     ),
 }
 ABSENT = Family(
-    f"{_INSTANCE}figure_absent", "1 for each of these that has no series", "figure reason"
+    f"{_INSTANCE}figure_absent",
+    "1 for each of the pod's metrics that could not be measured and so has no series",
+    "figure reason",
 )
 FAMILIES = (*_FIGURES.values(), ABSENT)
 

@@ -18,19 +18,31 @@ from accelscope.model.usage import is_idle
 _PART_OF_THEIR_JOB = ("apptainer", "singularity", "enroot", "nspawn")
 _OWNER_NAMES = attrgetter(*json_keys(Owner))
 _WORKLOAD = "accelscope_workload_"
-MEMORY = Family(f"{_WORKLOAD}memory_used_bytes", "Memory that its processes hold on the card")
-CORES = Family(f"{_WORKLOAD}cores_utilization_ratio", "Its own share of the card's time")
-IDLE = Family(f"{_WORKLOAD}idle_memory_bytes", "Memory of its processes that measured as idle")
-PROCESSES = Family(f"{_WORKLOAD}processes", "The number of its processes on the card")
+MEMORY = Family(
+    f"{_WORKLOAD}memory_used_bytes", "Memory that the workload's processes use on the card"
+)
+CORES = Family(
+    f"{_WORKLOAD}cores_utilization_ratio",
+    "The workload's utilization: its share of the card's time (1 means 100%)",
+)
+IDLE = Family(
+    f"{_WORKLOAD}idle_memory_bytes",
+    "Memory held by those of the workload's processes that were measured as idle",
+)
+PROCESSES = Family(
+    f"{_WORKLOAD}processes", "The number of processes that the workload has on the card"
+)
 ABSENT = Family(
     f"{_WORKLOAD}figure_absent",
-    "1 in place of a sum that would leave out a process, or of an owner's name",
+    "1 for each total that has no series because a process was not measured, and for each"
+    " owner's name that is unknown",
     "figure reason",
 )
 FAMILIES = (MEMORY, CORES, IDLE, PROCESSES, ABSENT)
 INCOMPLETE = Family(
     "accelscope_accelerator_workloads_incomplete",
-    "1 if a process is unseen or its owner unknown, so that the card's workloads may lack it",
+    "1 if the card's workload metrics may be missing a process, because the process is "
+    "not visible or its owner is unknown",
     "reason",
 )
 

@@ -38,7 +38,7 @@ def why_busy(looks: Sequence[Accelerator]) -> str | None:
     if doubt := pids if isinstance(pids, Absent) else card.processes_incomplete:
         return _unknown("who uses it", doubt)
     if isinstance(card.cores_utilization_percent, Absent):
-        return _unknown("its utilisation", card.cores_utilization_percent)
+        return _unknown("its utilization", card.cores_utilization_percent)
     loads = (each.cores_utilization_percent for each in looks)
     load = statistics.median(each for each in loads if not isinstance(each, Absent))
     if load > _IDLE_PERCENT:

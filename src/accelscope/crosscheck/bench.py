@@ -20,7 +20,7 @@ from accelscope.vendors.smi.listing import NOT_PRINTED, Listing, Tool
 
 PAUSE_SECONDS = 0.25
 _TIMEOUTS_PER_TOOL = 6  # A tool opens the driver anew, and visits every card.
-_UNKNOWN = Absent(Reason.UNSUPPORTED, "no tool is known for this maker")
+_UNKNOWN = Absent(Reason.UNSUPPORTED, "no tool is known for this vendor")
 _NO_TOOL = Tool("none", lambda *_: Listing(_UNKNOWN, _UNKNOWN))
 
 

@@ -26,7 +26,7 @@ def figure(
     meaning: str, possible: Range | None = None, default: Any = MISSING, slow: bool = False
 ) -> Any:
     """Declares a field of the model. A `slow` figure is read only when it is asked for."""
-    meaning += " (slow)" if slow else ""
+    meaning += " (slow to measure, so read only on request)" if slow else ""
     return field(default=default, metadata={"meaning": meaning, "possible": possible, "slow": slow})
 
 

@@ -24,14 +24,21 @@ class Share:
     """One pod's use of one card."""
 
     id: str = figure("The card's id")
-    mode: str | Absent = figure("Sliced, or Exclusive if no slice caps the pod")
-    memory_total_mib: int | Absent = figure("Its slices' cap, or its card's or partitions' memory")
-    memory_used_mib: int | Absent = figure("What the pod's own processes hold, rounded up")
-    memory_utilization_percent: int | Absent = figure("Memory used of the total, rounded up")
-    cores_utilization_percent: int | Absent = figure("Its own use of the cores, of its cap")
+    mode: str | Absent = figure("Sliced if a slice caps the pod, and otherwise Exclusive")
+    memory_total_mib: int | Absent = figure(
+        "The memory that the pod may use: the cap of its slices, or the total of its card or "
+        "partitions"
+    )
+    memory_used_mib: int | Absent = figure("Memory that the pod's own processes use, rounded up")
+    memory_utilization_percent: int | Absent = figure(
+        "The pod's used memory as a percentage of its total, rounded up"
+    )
+    cores_utilization_percent: int | Absent = figure(
+        "The pod's own utilization, as a percentage of its compute cap"
+    )
     temperature_celsius: float | Absent = figure("The whole card's temperature")
     power_usage_watts: float | Absent = figure("The power that the whole card draws")
-    unhealthy: bool | Absent = figure("The card has a health issue that is a fault")
+    unhealthy: bool | Absent = figure("Whether the card has a fault; a warning does not count")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +48,8 @@ class Instance:
     namespace: str | Absent = figure("The pod's namespace")
     name: str | Absent = figure("The pod's name")
     uid: str | Absent = figure("The pod's UID")
-    timestamp: str = figure("When the snapshot was put together, in UTC")
-    accelerators: tuple[Share, ...] = figure("Its share of each card that it holds")
+    timestamp: str = figure("When the snapshot was taken, in UTC")
+    accelerators: tuple[Share, ...] = figure("The pod's share of each card that it holds")
 
 
 class Holding(NamedTuple):

@@ -19,24 +19,40 @@ _Row = tuple[Accelerator, Process]
 class Usage:
     """What one owner holds, over all cards."""
 
-    name: str | Absent | None = figure("Null, and not absent, for the processes that are in none")
-    accelerators: tuple[str, ...] = figure("The ids of the cards that it uses")
-    pids: tuple[int, ...] = figure("Its processes")
-    memory_used_bytes: int | Absent = figure("The sum of the measured figures")
-    cores_utilization_percent: float | Absent = figure("The same; 100 is one whole card")
-    idle_memory_bytes: int | Absent = figure("Memory of its processes that measured as idle")
-    memory_incomplete: Absent | None = figure("Why the memory sum leaves out a process")
-    cores_incomplete: Absent | None = figure("Why the cores sum leaves out a process")
-    users: tuple[str, ...] | Absent = figure("The users of its processes", default=NO_SOURCE)
+    name: str | Absent | None = figure(
+        "The name of the user, pod, container or job. For the processes that belong to none, "
+        "this is null and is not listed as absent"
+    )
+    accelerators: tuple[str, ...] = figure("The ids of the cards that the group uses")
+    pids: tuple[int, ...] = figure("The ids of the group's processes")
+    memory_used_bytes: int | Absent = figure(
+        "The group's memory use, summed over the processes for which it was measured"
+    )
+    cores_utilization_percent: float | Absent = figure(
+        "The group's utilization, summed over the processes for which it was measured. 100 is"
+        " one whole card"
+    )
+    idle_memory_bytes: int | Absent = figure(
+        "Memory held by those of the group's processes that were measured as idle"
+    )
+    memory_incomplete: Absent | None = figure("Why a process may be missing from the memory total")
+    cores_incomplete: Absent | None = figure(
+        "Why a process may be missing from the utilization total"
+    )
+    users: tuple[str, ...] | Absent = figure(
+        "The users who run the group's processes", default=NO_SOURCE
+    )
 
 
 @frozen
 class Summary:
     """What `--by` adds to a snapshot."""
 
-    by: str = figure("user, pod, container or job")
-    groups: tuple[Usage, ...] | Absent = figure("The greatest holder of memory first")
-    groups_incomplete: Absent | None = figure("Why some owners or processes may be missing")
+    by: str = figure("What the processes are grouped by: user, pod, container or job")
+    groups: tuple[Usage, ...] | Absent = figure(
+        "The totals of each group, sorted by memory use, largest first"
+    )
+    groups_incomplete: Absent | None = figure("Why some groups or processes may be missing")
 
 
 def usage_by(grouping: str, cards: Iterable[Accelerator]) -> list[Usage]:

@@ -42,7 +42,7 @@ def check_names(wishes: Wishes, cards: list[Accelerator]) -> None:
     known = sorted({*MANUFACTURERS, *(card.manufacturer for card in cards)})
     for name in wishes.manufacturers:
         if name not in known:
-            raise ValueError(f"the manufacturer {name!r} is not one of {', '.join(known)}")
+            raise ValueError(f"the vendor {name!r} is not one of {', '.join(known)}")
     for name in wishes.devices:
         wanted = [card for card in cards if _is_wanted_maker(card, wishes)]
         if not mig_instance_named(name, wanted):
@@ -113,7 +113,7 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
                 refusal = _INTEGRATED
             if meant and offer.card.manufacturer not in meant:
                 named = _variable_set(CHOOSING[meant[0]], environment)
-                refusal = Refusal(f"{named} is set, and is not its maker's", is_final=True)
+                refusal = Refusal(f"{named} is set, and is not its vendor's", is_final=True)
             if refusal is None:
                 stall.offers.append(offer)
         if refusal is not None:

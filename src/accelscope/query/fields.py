@@ -91,7 +91,7 @@ _BUS_ID = _card("pci.bus_id gpu_bus_id", "bus_address", cells.bus_id)._replace(
 
 _CARD_FIELDS = (
     _TIMESTAMP,
-    Field("index", "The card's number, counted from 0 across all makers", attrgetter("number")),
+    Field("index", "The card's number, counted from 0 across all vendors", attrgetter("number")),
     Field("count", "How many cards the machine has", attrgetter("card_count")),
     _card("name gpu_name", "name"),
     _card("uuid gpu_uuid", "id"),
@@ -129,14 +129,14 @@ _CARD_FIELDS = (
     _split_on_nvidia(
         _card("clocks.current.graphics clocks.gr", "graphics_clock_megahertz", *_MHZ),
         "cores_clock_megahertz",
-        "The graphics clock",
+        "The current graphics clock speed",
     ),
     _card("clocks.current.sm clocks.sm", "cores_clock_megahertz", *_MHZ),
     _card("clocks.current.memory clocks.mem", "memory_clock_megahertz", *_MHZ),
     _split_on_nvidia(
         _card("clocks.max.graphics clocks.max.gr", "graphics_clock_max_megahertz", *_MHZ),
         "cores_clock_max_megahertz",
-        "The top graphics clock",
+        "The maximum graphics clock speed",
     ),
     _card("clocks.max.sm", "cores_clock_max_megahertz", *_MHZ),
     _card("clocks.max.memory clocks.max.mem", "memory_clock_max_megahertz", *_MHZ),

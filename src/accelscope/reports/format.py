@@ -38,73 +38,110 @@ def _figure(kind: str, meaning: str) -> Value:
     return Value(kind, meaning, is_figure=True)
 
 
-_ADDRESS = Value("text", "A PCI address such as 0000:3b:00.0; off PCI, cpu:0 or ENGINE:INDEX")
-_AMBIENT = _figure("temperature", "Room or inlet air in degrees Celsius, not the die")
-_DRIVER = _figure("text", "The driver in use")
+_ADDRESS = Value(
+    "text",
+    "A PCI address such as 0000:3b:00.0. A device that is not on PCI has cpu:0 or ENGINE:INDEX",
+)
+_AMBIENT = _figure(
+    "temperature",
+    "The temperature of the room or inlet air, in degrees Celsius. This is not the chip's"
+    " temperature",
+)
+_DRIVER = _figure("text", "The version of the driver in use")
 _COMMON = {
-    "report_version": Value("version", "1-partial if a required figure is null or unmeasured"),
-    "probed_at": Value("time", "The start of the run, in RFC 3339"),
+    "report_version": Value(
+        "version",
+        "The format's version: 1, or 1-partial if a required value is null or was not measured",
+    ),
+    "probed_at": Value("time", "When the run started, in RFC 3339 format"),
 }
 
 CAPABILITY: Mapping[str, Shape] = {
     "identity": {
         "bus_address": _ADDRESS,
-        "pci_ids": _figure("text", "Vendor, device and subsystem ids; empty off PCI"),
+        "pci_ids": _figure(
+            "text",
+            "The PCI vendor, device and subsystem ids. Empty for a device that is not on PCI",
+        ),
         "vbios_hash": Value("bytes32", "SHA-256 of the firmware image", is_optional=True),
-        "serial": Value("text", "The maker's serial number", is_optional=True),
+        "serial": Value(
+            "text", "The serial number that the vendor gave the card", is_optional=True
+        ),
     },
     "environment": {
         "driver_version": _DRIVER,
-        "probe_version": Value("text", "The version of the probes"),
+        "probe_version": Value("text", "The version of the benchmarks that measured the card"),
         "ambient_c": _AMBIENT,
         "duration_s": _figure("amount", "The length of the run, in seconds"),
     },
     "throughput": Items(
         {
             "precision": Value("precision", "The number format"),
-            "tops": Value("amount", "10^12 operations a second, sustained; never a burst rate"),
+            "tops": Value(
+                "amount",
+                "The sustained rate, in 10^12 operations per second. This is never a burst rate",
+            ),
             "matrix_engine": Value("truth", "Whether matrix units did the work"),
         },
-        "One entry for each precision that ran and gave right answers",
+        "One entry for each precision that ran and gave correct results",
     ),
     "memory": {
-        "physical_bytes": _figure("count", "Memory fitted to the device"),
-        "usable_bytes": _figure("count", "Memory that can be allocated, less a margin"),
-        "bandwidth_read_bps": _figure("amount", "Reading device memory, in bytes a second"),
-        "bandwidth_write_bps": _figure("amount", "Writing device memory, in bytes a second"),
-        "errors_observed": _figure("count", "Errors during the integrity test"),
+        "physical_bytes": _figure("count", "The memory installed on the card, in bytes"),
+        "usable_bytes": _figure(
+            "count", "The memory that can be allocated, minus a safety margin, in bytes"
+        ),
+        "bandwidth_read_bps": _figure(
+            "amount", "The read bandwidth of the card's memory, in bytes per second"
+        ),
+        "bandwidth_write_bps": _figure(
+            "amount", "The write bandwidth of the card's memory, in bytes per second"
+        ),
+        "errors_observed": _figure(
+            "count", "The number of errors that the memory integrity test found"
+        ),
     },
     "interconnect": {
-        "host_bps": _figure("amount", "Between host and device, in bytes a second"),
+        "host_bps": _figure(
+            "amount", "The bandwidth between the host and the card, in bytes per second"
+        ),
         "peers": Items(
             {
                 "peer_bus_address": _ADDRESS,
-                "bps": _figure("amount", "From this card to that one, in bytes a second"),
+                "bps": _figure(
+                    "amount", "The bandwidth from this card to the peer, in bytes per second"
+                ),
             },
             "One entry for each card that this one reaches directly",
             is_figure=True,
         ),
     },
     "launch": {
-        "null_launch_ns": _figure("amount", "An empty launch, in nanoseconds"),
-        "memcpy_1mib_ns": _figure("amount", "A copy of 1 MiB, in nanoseconds"),
+        "null_launch_ns": _figure("amount", "The time to launch an empty kernel, in nanoseconds"),
+        "memcpy_1mib_ns": _figure("amount", "The time to copy 1 MiB, in nanoseconds"),
     },
     "thermal": {
         "time_to_throttle_s": Value(
             "amount",
-            "Seconds from a cold start to the first throttle. Null means that it never "
-            "throttled, unless evidence.absent lists the field",
+            "The seconds from a cold start until the card first throttled. Null means that it "
+            "never throttled or, if evidence.absent lists this field, that it was not measured",
             is_optional=True,
         ),
-        "throttled_ratio": _figure("amount", "Hot rate over cold rate; 1 means no loss"),
-        "sustained_power_w": _figure("amount", "Watts under that load"),
+        "throttled_ratio": _figure(
+            "amount",
+            "The card's rate when hot, divided by its rate when cold. 1 means that it did not "
+            "slow down",
+        ),
+        "sustained_power_w": _figure("amount", "The power drawn under sustained load, in watts"),
     },
 }
 
 CARD: Mapping[str, Shape] = {
     **_COMMON,
     "box_report": Value(
-        "hash", "SHA-256 of the box's canonical payload; null until signed", is_optional=True
+        "hash",
+        "The SHA-256 hash of the canonical payload of the machine's report (box.json). Null "
+        "until the report is signed",
+        is_optional=True,
     ),
     "capability": CAPABILITY,
 }
@@ -113,20 +150,20 @@ BOX: Mapping[str, Shape] = {
     **_COMMON,
     "host": {
         "hostname": _figure("text", "The machine's name"),
-        "cpu_model": _figure("text", "Its processor"),
-        "dmi_string": Value("text", "Its SMBIOS system id", is_optional=True),
+        "cpu_model": _figure("text", "The machine's CPU model"),
+        "dmi_string": Value("text", "The machine's SMBIOS system id", is_optional=True),
     },
     "present_devices": Items(_ADDRESS, "Every device present, whether appraised or not"),
     "driver_versions": Items(
         {"bus_address": _ADDRESS, "driver_version": _DRIVER}, "The driver bound to each device"
     ),
     "ambient_c": _AMBIENT,
-    "probe_suite_version": Value("text", "The version of the whole suite"),
+    "probe_suite_version": Value("text", "The version of the whole benchmark suite"),
 }
 
 SIGNATURE: Mapping[str, Shape] = {
     "alg": Value("text", ALGORITHM),
-    "tenant_identity": Value("text", "The operator's own name for the key"),
+    "tenant_identity": Value("text", "The name that the signer chose to sign under"),
     "tenant_pubkey": Value("text", "The raw 32-byte public key, in base64"),
     "sig": Value("text", "The 64-byte signature of the payload's RFC 8785 bytes, in base64"),
 }

@@ -216,7 +216,7 @@ class BackendWatch:
             obstacle = self.presence.obstacle
             if failure and (failure is not obstacle or failure.reason is Reason.PERMISSION):
                 return Backend(self.name, BackendState.FAILED, failure.reason, failure.detail)
-            detail = obstacle.detail if obstacle else "the library lists no card of this maker"
+            detail = obstacle.detail if obstacle else "the library lists no card of this vendor"
             return Backend(self.name, BackendState.NOT_PRESENT, None, detail)
         faults = [
             (one.identity.get("index"), fault)

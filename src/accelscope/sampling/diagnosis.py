@@ -28,7 +28,7 @@ _REMEDIES = {
     Reason.TIMED_OUT: (
         f"A call did not return. Raise --timeout if the driver is only slow; else {_KERNEL_LOG}."
     ),
-    Reason.CRASHED: "The vendor's code crashed. Report the call named here to its maker.",
+    Reason.CRASHED: "The vendor's code crashed. Report the call named here to the vendor.",
     Reason.INVALID_DATA: "The driver gave an impossible value. Check for a newer driver.",
     Reason.TRUNCATED: "A list grew faster than it could be read. Try again.",
     Reason.SUSPENDED: "Nothing: a sleeping card is read again when something else wakes it.",

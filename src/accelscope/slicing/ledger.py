@@ -189,7 +189,7 @@ def _record(entry: Any) -> Record:
     if not re.fullmatch(TAG, record.tag) or record.state not in _STATES:
         raise ValueError(f"the tag or state of {record.name} is not valid")
     if (vendor := record.card.manufacturer) not in MANUFACTURERS:
-        raise _Newer(f"this one does not know the manufacturer {vendor[:40]!r}")
+        raise _Newer(f"this one does not know the vendor {vendor[:40]!r}")
     size, share = record.plan.memory_limit_bytes, record.plan.cores_limit_percent
     if not (size and size > 0 and (share is None or 1 <= share <= 100)):
         raise ValueError(f"a cap of {record.name} is out of range")

@@ -16,7 +16,7 @@ class KeyHelp(NamedTuple):
 KEYS = (
     KeyHelp(
         "Up Down PgUp PgDn Home End",
-        "move in the process table",
+        "move through the process table",
         {
             "up": "move(-1)",
             "down": "move(1)",
@@ -27,24 +27,28 @@ KEYS = (
         },
     ),
     KeyHelp(
-        "Left Right Tab", "choose a card", {"left,shift+tab": "card(-1)", "right,tab": "card(1)"}
+        "Left Right Tab", "select a card", {"left,shift+tab": "card(-1)", "right,tab": "card(1)"}
     ),
-    KeyHelp("Enter", "a process's details, or a group's processes", {"enter": "open"}),
-    KeyHelp("c", "the card's details, with each reason in full", {"c": "card_details"}),
-    KeyHelp("o", "only the chosen card's processes", {"o": "only_card"}),
-    KeyHelp("/ F3", "search; n finds the next", {"slash,f3": "search", "n": "find_next"}),
+    KeyHelp("Enter", "show a process's details, or a group's processes", {"enter": "open"}),
+    KeyHelp("c", "show the card's details, and why a metric is absent", {"c": "card_details"}),
+    KeyHelp("o", "show only the selected card's processes", {"o": "only_card"}),
+    KeyHelp("/ F3", "search; n finds the next match", {"slash,f3": "search", "n": "find_next"}),
     KeyHelp("\\ F4", "filter by pid, user, owner or command", {"backslash,f4": "filter"}),
-    KeyHelp("u", "only one user's processes", {"u": "user"}),
+    KeyHelp("u", "show only one user's processes", {"u": "user"}),
     KeyHelp("Esc", "show all processes again", {"escape": "widen"}),
     KeyHelp("g t F5", "group by user, pod, container or job", {"g,t,f5": "group"}),
     KeyHelp("V", "show the processes as a tree, under their parents", {"V": "tree"}),
-    KeyHelp("< > F6", "choose the order", {"less_than_sign,greater_than_sign,f6": "sort_menu"}),
+    KeyHelp(
+        "< > F6",
+        "choose the column to sort by",
+        {"less_than_sign,greater_than_sign,f6": "sort_menu"},
+    ),
     KeyHelp(
         "M P T N",
-        "sort by memory, load, time or pid",
+        "sort by memory, utilization, time or pid",
         {"M": "sort('MEMORY')", "P": "sort('BUSY')", "T": "sort('TIME')", "N": "sort('PID')"},
     ),
-    KeyHelp("I", "reverse the order", {"I": "invert"}),
+    KeyHelp("I", "reverse the sort order", {"I": "invert"}),
     KeyHelp("x", "tag or untag a process, or all those of a group or a parent", {"x": "tag"}),
     KeyHelp("X U", "tag every process in the table; untag all", {"X": "tag_all", "U": "untag_all"}),
     KeyHelp(
@@ -52,15 +56,15 @@ KEYS = (
         "signal the tagged processes or the chosen one, after a confirmation",
         {"k,f9": "signal"},
     ),
-    KeyHelp("Space Z", "pause, and go on", {"space,Z": "pause"}),
+    KeyHelp("Space Z", "pause or resume", {"space,Z": "pause"}),
     KeyHelp(
-        ", .", "in a replay, step back and forward", {"comma": "step(-1)", "full_stop": "step(1)"}
+        ", .", "step back or forward in a recording", {"comma": "step(-1)", "full_stop": "step(1)"}
     ),
-    KeyHelp("Ctrl-L", "draw the screen again", {"ctrl+l": "redraw"}),
-    KeyHelp("Ctrl-Z", "suspend, until fg", {}),
-    KeyHelp("h ? F1", "this help", {"h,question_mark,f1": "help"}),
+    KeyHelp("Ctrl-L", "redraw the screen", {"ctrl+l": "redraw"}),
+    KeyHelp("Ctrl-Z", "suspend; the shell's fg resumes", {}),
+    KeyHelp("h ? F1", "show this help", {"h,question_mark,f1": "help"}),
     KeyHelp("q F10 Ctrl-C", "quit", {"q,f10": "quit"}),
-    KeyHelp("Mouse", "click a card, a row, a column's title or a key below; scroll", {}),
+    KeyHelp("Mouse", "scroll, or click a card, row, column title or key hint", {}),
 )
 
 ACTIONS = {
