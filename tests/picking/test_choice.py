@@ -19,7 +19,7 @@ def test_limits_hold_and_a_shortage_says_why_for_each_card(simulate):
     limits = ("--min-free", "20GiB", "--max-utilization", "10")
     assert picked(machine, *limits) == "GPU-2"
     assert refusal(machine, *limits, "--count", 2).replace("accelscope: ", "") == (
-        "asked for 2 cards of one manufacturer with 20.0 GiB free and at most 10% utilisation, "
+        "asked for 2 cards of one vendor with 20.0 GiB free and at most 10% utilization, "
         "and found 1\n"
         "  nvidia:0: it is 11% busy\n"
         "  nvidia:1: only 9.2 GiB is free\n"
@@ -30,7 +30,7 @@ def test_limits_hold_and_a_shortage_says_why_for_each_card(simulate):
 def test_an_absent_figure_meets_no_limit_and_is_not_taken_for_idle(simulate):
     machine = nvidia(simulate, used(None), {"memory_total_bytes": None}, used(99, "70 GiB"))
     assert picked(machine) == "GPU-2"
-    assert "utilisation is unknown" in refusal(machine, "--device", 0, "--max-utilization", 100)
+    assert "utilization is unknown" in refusal(machine, "--device", 0, "--max-utilization", 100)
     assert "free memory is unknown" in refusal(machine, "--device", 1, "--min-free", 0)
 
 
@@ -74,7 +74,7 @@ def test_a_mig_card_gives_one_instance_and_never_itself(simulate):
     assert json.loads(picked(machine, "--json"))["partition"] == "MIG-b"
     assert "in all" in refusal(machine, "--min-free", "20G")
     assert "uses only one" in refusal(machine, "--count", 2)
-    assert "utilisation is unknown" in refusal(machine, "--max-utilization", 50)
+    assert "utilization is unknown" in refusal(machine, "--max-utilization", 50)
 
 
 def test_cards_are_of_one_manufacturer(simulate):

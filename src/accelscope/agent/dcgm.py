@@ -60,25 +60,30 @@ _COUNTERS = ("energy_joules", "ecc_corrected_errors", "ecc_uncorrected_errors")
 _REPEATED = ("_celsius", "_megahertz")
 
 
+def _meaning(model: type, field: str, unit: str) -> str:
+    """Returns a metric's HELP text: the field's meaning, its JSON key, and any change of unit."""
+    meaning = vars(model)["__dataclass_fields__"][field].metadata["meaning"]
+    return f"{meaning} ({json_keys(model)[field]} in JSON{unit and f'; here {unit}'})"
+
+
 def _family(field: str, name: str, unit: str) -> Family:
-    meaning = f"The snapshot's {json_keys(Accelerator)[field]}{unit and f', in {unit}'}"
+    meaning = _meaning(Accelerator, field, unit and f"in {unit}")
     return Family(f"DCGM_FI_{name}", meaning, kind="counter" if field in _COUNTERS else "gauge")
 
 
 _FIGURES = [(field, _family(field, name, unit), unit) for field, name, unit in _NAMES]
 _ACTIVITY = {
-    field: Family(
-        f"DCGM_FI_PROF_{name}", f"The snapshot's activity.{json_keys(Activity)[field]}, from 0 to 1"
-    )
+    field: Family(f"DCGM_FI_PROF_{name}", _meaning(Activity, field, "from 0 to 1"))
     for field, name in _ACTIVITY_NAMES.items()
 }
 XID = Family(
     "DCGM_FI_DEV_XID_ERRORS",
-    "The newest error event's code; 0 if none has been seen",
+    "The code of the latest error event (XID), or 0 if none has been seen",
     "err_code err_msg",
 )
 REMAP_FAILURE = Family(
-    "DCGM_FI_DEV_ROW_REMAP_FAILURE", "1 while the card has the health issue row_remap_failed"
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE",
+    "1 if the card has the health issue row_remap_failed, and otherwise 0",
 )
 FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID, REMAP_FAILURE)
 

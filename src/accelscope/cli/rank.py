@@ -1,4 +1,7 @@
-"""Orders verified cards for a need, by measured figures alone, and lists those left out."""
+"""Ranks the cards in verified reports by measured speed.
+
+It also lists the cards that it left out, each with the reason.
+"""
 
 from __future__ import annotations
 
@@ -27,19 +30,31 @@ if TYPE_CHECKING:
 PARSER = PathsParser
 OPERANDS = "PATH... --trust FILE"
 EXAMPLES = """\
-  accelscope rank fleet/ --trust fleet.pem.pub --precision bf16 --min-memory 40GiB
-  accelscope rank fleet/ --trust fleet.pem.pub --json | jq -r '.cards[0].hostname'
+  accelscope rank fleet/ --trust fleet.pub --precision bf16 --min-memory 40GiB
+  accelscope rank fleet/ --trust fleet.pub --json | jq -r '.cards[0].hostname'
 """
 
 
 def declare(parser: Parser) -> None:
     declare_paths(parser)
     declare_trust(parser)
-    meaning = f"one of {', '.join(PRECISIONS)} ({DEFAULT_PRECISION})"
-    parser.value("--precision", "P", checked_precision, DEFAULT_PRECISION, meaning)
-    parser.value("--min-memory", "SIZE", checked_size, 0, "usable memory, such as 40GiB")
-    parser.choice("--method", METHODS, None, "which kind of rate to order (the commonest)")
-    parser.switch("--json", "print the order as JSON")
+    meaning = f"rank by speed in one of {', '.join(PRECISIONS)} (default: {DEFAULT_PRECISION})"
+    parser.value("--precision", "PRECISION", checked_precision, DEFAULT_PRECISION, meaning)
+    parser.value(
+        "--min-memory",
+        "SIZE",
+        checked_size,
+        0,
+        "leave out cards with less usable memory than this, such as 40GiB",
+    )
+    parser.choice(
+        "--method",
+        METHODS,
+        None,
+        "rank by matrix multiplication (matmul) or by the vector units' peak rate (fma) "
+        "(default: the method that most cards have)",
+    )
+    parser.switch("--json", "print the ranking as JSON")
     declare_looks(parser)
 
 

@@ -50,18 +50,57 @@ PARSER = SelectParser
 
 
 def declare(parser: Parser) -> None:
-    parser.value("--count", "N", positive_integer, 1, "how many cards (1)")
-    parser.value("--min-free", "SIZE", checked_size, None, "free memory on each, such as 20GiB")
-    parser.value("--max-utilization", "P", checked_percent, None, "the most percent busy")
-    parser.switch("--free", "only cards that nobody is on")
-    parser.values("--manufacturer", "NAME", "only this maker's cards, such as nvidia or intel")
-    parser.values("--device", "D", "only this card: an id, a bus address, MAKER:INDEX or INDEX")
-    parser.switch("--wait", "wait for cards that qualify; with no limit, for free ones")
-    parser.value("--max-wait", "S", checked_seconds, None, "wait, and give up after S seconds")
-    parser.value("--interval", "S", checked_seconds, POLL_SECONDS, "between looks, if waiting (1)")
-    parser.switch("--container", "use the variable of the maker's container runtime")
-    parser.choice("--names", ("ids", "numbers"), None, "name cards so (ids; numbers for vLLM)")
+    parser.value("--count", "N", positive_integer, 1, "the number of cards to pick (default: 1)")
+    parser.value(
+        "--min-free",
+        "SIZE",
+        checked_size,
+        None,
+        "pick only cards with at least this much free memory, such as 20GiB",
+    )
+    parser.value(
+        "--max-utilization",
+        "PERCENT",
+        checked_percent,
+        None,
+        "pick only cards whose utilization is at most PERCENT",
+    )
+    parser.switch("--free", "pick only cards that nobody is using")
+    parser.heading("waiting for cards")
+    parser.switch(
+        "--wait", "wait until enough cards qualify; if you set no condition, wait for free cards"
+    )
+    parser.value(
+        "--max-wait", "SECONDS", checked_seconds, None, "like --wait, but give up after this long"
+    )
+    parser.value(
+        "--interval",
+        "SECONDS",
+        checked_seconds,
+        POLL_SECONDS,
+        "the time between checks while waiting (default: 1)",
+    )
+    parser.heading("output")
+    parser.switch(
+        "--container",
+        "set the variable that the vendor's container runtime reads, such as "
+        "NVIDIA_VISIBLE_DEVICES",
+    )
+    parser.choice(
+        "--names",
+        ("ids", "numbers"),
+        None,
+        "list the cards by id or by number (default: ids where the vendor accepts them, but "
+        "numbers for vLLM and SGLang)",
+    )
     parser.switch("--json", "print the variables and the cards as JSON")
+    parser.heading("filters (each can be repeated, or take a list with commas)")
+    parser.values(
+        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
+    )
+    parser.values(
+        "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
+    )
 
 
 def run(options: Options) -> int:
@@ -118,7 +157,7 @@ def _name_the_maker(selection: Selection) -> None:
     """A program that is built for another maker would misread the value, or ignore it."""
     warn(
         f"picked from {selection.manufacturer}'s cards, for {selection.variable}; "
-        "--manufacturer chooses among this machine's makers"
+        "--manufacturer chooses among this machine's vendors"
     )
 
 

@@ -1,11 +1,14 @@
-"""Hands out capped slices of a card, for any container runtime that takes CDI devices."""
+"""Manages slices: shares of a card with caps on memory and compute.
+
+Any container runtime that supports CDI devices can use a slice.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +38,8 @@ EXAMPLES = """\
   accelscope slice create small --device 0 --memory 8GiB --cores 25 \\
       --preload-library /opt/hami/libvgpu.so
   podman run --device accelscope.io/slice=small IMAGE
-  accelscope slice list           each slice's use against its cap
+  accelscope slice list
   accelscope slice release small
-  accelscope slice reclaim        after a kill, a failed release or a reboot
 """
 # The flags that only some verbs take.
 _OWN_FLAGS = {
@@ -47,8 +49,16 @@ _OWN_FLAGS = {
 
 
 class _Parser(Parser):
+    _arguments: Sequence[str] = ()
+
+    def format_help(self) -> str:
+        from accelscope.cli.slice_help import slice_help
+
+        return slice_help(self, self._arguments)
+
     def parse_args(self, arguments: Any = None, namespace: Any = None) -> Any:
         """A name may follow the flags. A flag of another verb is refused, and a variable is not."""
+        self._arguments = arguments
         options = self.parse_intermixed_args(arguments, namespace)
         for verb, flags in _OWN_FLAGS.items():
             for flag in flags:
@@ -62,15 +72,34 @@ PARSER = _Parser
 
 def declare(parser: Parser) -> None:
     parser.add_argument("verb", metavar=VERBS, choices=VERBS.split("|"), type=str.lower)
-    parser.add_argument("name", metavar="NAME", nargs="?", help="for create and release")
-    parser.value("--device", "D", str, None, "the card: id, bus address or [MAKER:]INDEX")
-    parser.value("--memory", "SIZE", _memory, None, "the cap on memory, such as 8GiB or 50%%")
-    parser.value("--cores", "PERCENT", _cores, None, "the cap on the card's compute")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the name of the slice")
+    parser.value(
+        "--device",
+        "CARD",
+        str,
+        None,
+        "the card to slice: an id, a bus address, VENDOR:INDEX or an index (default: the "
+        "machine's only card)",
+    )
+    parser.value(
+        "--memory",
+        "SIZE",
+        _memory,
+        None,
+        "the cap on memory, as a size such as 8GiB or a share of the card such as 50%% (required)",
+    )
+    parser.value(
+        "--cores", "PERCENT", _cores, None, "the cap on compute, from 1 to 100 (default: no cap)"
+    )
     declare_preloads(parser)
-    parser.switch("--allow-unenforced", "accept a cap that nothing would enforce")
-    parser.switch("--dry-run", "print the plan, and change nothing")
-    parser.switch("--force", "release a slice that a process is still in", has_variable=False)
-    parser.switch("--json", "print JSON")
+    parser.switch(
+        "--allow-unenforced", "create the slice even if nothing would enforce one of its caps"
+    )
+    parser.switch("--dry-run", "change nothing; print what would be done")
+    parser.switch(
+        "--force", "release the slice even if a process is still using it", has_variable=False
+    )
+    parser.switch("--json", "print the result as JSON")
     declare_places(parser)
     declare_looks(parser)
 

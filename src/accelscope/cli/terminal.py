@@ -14,8 +14,14 @@ if TYPE_CHECKING:
 
 
 def declare_looks(parser: Parser) -> None:
-    parser.choice("--color", ("auto", "always", "never"), "auto", "auto obeys NO_COLOR")
-    parser.switch("--ascii", "draw with ASCII characters alone")
+    parser.heading("appearance")
+    parser.choice(
+        "--color",
+        ("auto", "always", "never"),
+        "auto",
+        "when to use color (default: auto, which means on a terminal unless NO_COLOR is set)",
+    )
+    parser.switch("--ascii", "draw with ASCII characters only")
 
 
 def terminal_of(options: Options) -> Terminal:

@@ -21,7 +21,7 @@ from accelscope.views.wording import size_text
 _NOT_AVAILABLE = (*NOT_OFFERED, Reason.PERMISSION)
 _LEAST_USEFUL_BYTES = 1 << 30
 _MOST_DISPLAY_PERCENT = 10
-_NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilisation figure")
+_NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization figure")
 
 
 class Refusal(NamedTuple):
@@ -156,7 +156,7 @@ def _unfit(offer: Offer) -> Refusal | None:
         return Refusal(f"it is unhealthy: {faults}")
     figures = {
         "its free memory": free,
-        "its utilisation": busy,
+        "its utilization": busy,
         "its health": card.unhealthy,
         "whether it is partitioned": card.partitions,
     }
@@ -202,7 +202,7 @@ def _too_busy(offer: Offer, wishes: Wishes) -> Refusal | None:
     if most is None:
         return None
     if isinstance(busy, Absent):
-        return _unknown("its utilisation", busy)
+        return _unknown("its utilization", busy)
     return Refusal(f"it is {busy:g}% busy") if busy > most else None
 
 

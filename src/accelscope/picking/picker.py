@@ -175,8 +175,8 @@ def _report(wishes: Wishes, verdicts: Verdicts, snapshot: Snapshot) -> str:
     if wishes.min_free_bytes is not None:
         limits.append(f"{size_text(wishes.min_free_bytes)} free")
     if wishes.max_utilization_percent is not None:
-        limits.append(f"at most {wishes.max_utilization_percent:g}% utilisation")
-    asked = "1 card" if wishes.cards == 1 else f"{wishes.cards} cards of one manufacturer"
+        limits.append(f"at most {wishes.max_utilization_percent:g}% utilization")
+    asked = "1 card" if wishes.cards == 1 else f"{wishes.cards} cards of one vendor"
     asked += f" with {' and '.join(limits)}" if limits else ""
     fit = Counter(offer.card.manufacturer for offer, why in verdicts if why is None)
     found = max(fit.values()) if fit else "none"

@@ -18,7 +18,7 @@ _LIST = "cndevGetProcessInfo"
 _AVERAGE, _OLDER = "cndevGetProcessUtilizationInfo", "cndevGetProcessUtilization"
 _FIRST_ANSWER = Absent(Reason.NO_BASELINE, f"{_AVERAGE} averages between two calls; this is one")
 # Nothing says that idle processes are the ones left out.
-_LEFT_OUT = Absent(Reason.UNSUPPORTED, "the driver's list of utilisations leaves this pid out")
+_LEFT_OUT = Absent(Reason.UNSUPPORTED, "the driver's list of utilizations leaves this pid out")
 
 
 class Listed(NamedTuple):

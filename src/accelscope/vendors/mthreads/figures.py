@@ -25,7 +25,7 @@ _ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is switched off")
 _NOT_OFFERED = {
     "power_limit_watts": Absent(Reason.UNSUPPORTED, "MTML has no call for the power limit"),
     "memory_controller_utilization_percent": Absent(
-        Reason.UNSUPPORTED, "MTML does not say if its memory utilisation is time busy or space used"
+        Reason.UNSUPPORTED, "MTML does not say if its memory utilization is time busy or space used"
     ),
 }
 
