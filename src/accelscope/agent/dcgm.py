@@ -63,7 +63,8 @@ _REPEATED = ("_celsius", "_megahertz")
 def _meaning(model: type, field: str, unit: str) -> str:
     """Returns a metric's HELP text: the field's meaning, its JSON key, and any change of unit."""
     meaning = vars(model)["__dataclass_fields__"][field].metadata["meaning"]
-    return f"{meaning} ({json_keys(model)[field]} in JSON{unit and f'; here {unit}'})"
+    key = ("activity." if model is Activity else "") + json_keys(model)[field]
+    return f"{meaning} ({key} in JSON{unit and f'; here {unit}'})"
 
 
 def _family(field: str, name: str, unit: str) -> Family:

@@ -17,7 +17,7 @@ from accelscope.sampling.sampler import Sampler
 
 EXAMPLES = """\
   accelscope check                     one line for each issue, then the verdict
-  accelscope check --expect 8 --quiet  for cron: silent unless something is wrong
+  accelscope check --expect 8 --quiet  for cron: silent if the check passes
   accelscope check --json              the same, for a script
 """
 _CARD_KEYS = ("id", "manufacturer", "index", "name", "busAddress", "unhealthy", "healthIssues")
