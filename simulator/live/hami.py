@@ -24,7 +24,7 @@ _MOST_CARDS = 16
 
 class HamiDriver(Driver):
     runtimes = (compute.runtime("libcuda.so.1", compute.CUDA, "libcuda.so"),)
-    preloads = (compute.preload("libvgpu.so"),)
+    preloads = (compute.preload("libvgpu.so", compute.HERE / "vgpu.c"),)
     variables = ("CUDA_VISIBLE_DEVICES",)
     id_prefix = "GPU-"
 

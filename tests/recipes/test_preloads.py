@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.model.plan import SliceError
-from accelscope.vendors.recipes.elf import Imports, imports_of
+from accelscope.vendors.recipes.elf import Imports, functions_of, imports_of
 
 STOPS = "would stop every program in a container: it "
 
@@ -27,7 +27,7 @@ def preload(tmp_path):
             (script := tmp_path / "versions").write_text(f"{version or ''} {{ global: wanted; }};")
             options = f"-Wl,-soname,{soname},--version-script={script}"
             flags = (*flags, compile_(tmp_path / "other.so", b"void wanted(void) {}", options))
-        source = b"void wanted(void); void call(void) { wanted(); }"
+        source = b"void wanted(void); void hipMalloc(void) { wanted(); } void cuMemAlloc_v2() {}"
         return str(compile_(tmp_path / "preload.so", source, *flags))
 
     return build
@@ -96,6 +96,26 @@ def test_an_undefined_symbol_is_refused_just_when_it_stops_a_program(bench, prel
     assert starts(from_libc) and on.plan(preload_library=from_libc).preloads
 
 
+@pytest.mark.parametrize("vendor", ["nvidia", "iluvatar", "amd", "thead", "ascend"])
+def test_an_empty_library_is_refused(bench, library, vendor):
+    on = bench(vendor)
+    library("hgml_dlsym_hook.so")
+    empty = library("empty.so")
+    with pytest.raises(SliceError, match="would cap nothing: it does not define"):
+        on.create(preload_library=str(empty))
+    empty.write_bytes(b"")
+    with pytest.raises(SliceError, match="is not a 64-bit ELF shared object"):
+        on.create(preload_library=str(empty))
+
+
+@pytest.mark.parametrize("table", ["gnu", "sysv"])
+def test_a_library_must_define_its_vendors_allocator(bench, preload, table):
+    on, style = bench("nvidia"), f"-Wl,--hash-style={table}"
+    assert functions_of(preload(flags=[style])) == {"hipMalloc", "cuMemAlloc_v2"}
+    with pytest.raises(SliceError, match="does not define cuMemAlloc_v2"):
+        on.plan(preload_library=preload(flags=[style, "-DcuMemAlloc_v2=other"]))
+
+
 def test_damaged_tables_are_described_and_never_raise(preload, tmp_path):
     with open(preload("libc.so.6", "GLIBC_2.34", ["-Wl,-z,now"]), "rb") as file:
         content = file.read()
@@ -106,5 +126,6 @@ def test_damaged_tables_are_described_and_never_raise(preload, tmp_path):
         damaged = bytes(changes.get(at, byte) for at, byte in enumerate(content))
         (path := tmp_path / "damaged.so").write_bytes(damaged)
         assert isinstance(imports_of(str(path)), Imports | str)
+        assert isinstance(functions_of(str(path)), frozenset | str)
 
     check()

@@ -36,6 +36,7 @@ class Device(NamedTuple):
 
 class Amd(CardRecipe[Device]):
     preload_name = _SHIM
+    preload_replaces = "hipMalloc"
     image_libraries = "lib(amd|hsa|roc).*"
     card_nodes = "/dev/dri/renderD*"
 

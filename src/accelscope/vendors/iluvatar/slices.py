@@ -16,6 +16,7 @@ from accelscope.vendors.recipes.nodes import node, optional
 
 class Iluvatar(CardRecipe[Device]):
     preload_name = hami.LIBRARY
+    preload_replaces = hami.ALLOCATOR
     image_libraries = r"lib(cuda|cudart|ix.*)\.so.*"
     card_nodes = "/dev/iluvatar[0-9]*"
 

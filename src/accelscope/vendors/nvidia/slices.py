@@ -41,6 +41,7 @@ _FABRIC_MANAGER = "/run/nvidia-fabricmanager/socket"
 
 class Nvidia(CardRecipe[Device]):
     preload_name = hami.LIBRARY
+    preload_replaces = hami.ALLOCATOR
     card_nodes = "/dev/nvidia[0-9]*"
 
     def find(self, host: Host, card: Card) -> Device:

@@ -31,6 +31,7 @@ class CardRecipe(Recipe, Generic[D]):
     """A vendor fills in the methods up to `is_built`, and any host steps. D is one card."""
 
     preload_companions: tuple[str, ...] = ()  # Needed too, from the folder of `preload_name`.
+    preload_replaces: str | None = None  # An allocation call that `preload_name` must define.
     # Matches the libraries of the vendor's SDK, which the image brings and a preload may link to.
     image_libraries = ""
     whole_card_nodes: tuple[str, ...] = ()  # How the paths start of those that no slice gets.
@@ -63,6 +64,7 @@ class CardRecipe(Recipe, Generic[D]):
         whole = self.inject(host, device)
         if paths:
             preload.check_links(paths, whole.mounts, self.image_libraries)
+            preload.check_replaces(paths[str(self.preload_name)], self.preload_replaces)
         facts = {
             "env": dict(whole.env),
             "nodes": [list(node) for node in whole.nodes],

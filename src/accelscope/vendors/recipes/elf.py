@@ -23,9 +23,11 @@ _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_FLAGS_1 = 1, 5, 0x6FFFFFFB
 _DT_PLTRELSZ, _DT_SYMTAB, _DT_RELA, _DT_RELASZ, _DT_JMPREL = 2, 6, 7, 8, 23
 _DT_BIND_NOW, _DT_FLAGS, _DT_VERSYM, _DT_VERNEED = 24, 30, 0x6FFFFFF0, 0x6FFFFFFE
+_DT_HASH, _DT_GNU_HASH = 4, 0x6FFFFEF5
 _DF_BIND_NOW, _DF_1_NOW, _DF_1_PIE = 8, 1, 0x08000000
 _STB_GLOBAL, _VER_FLG_WEAK = 1, 2
-_MAX_VERSIONS, _MAX_RELOCATIONS = 128, 1 << 20
+_STT_FUNC, _STT_GNU_IFUNC = 2, 10
+_MAX_VERSIONS, _MAX_RELOCATIONS, _MAX_SYMBOLS = 128, 1 << 20, 1 << 20
 _MAX_DYNAMIC_BYTES = 1 << 16
 _MAX_NAME_BYTES = 256
 _NOT_ONE = "is not a 64-bit ELF shared object"
@@ -52,6 +54,11 @@ def imports_of(path: str) -> Imports | str:
     return _asked(path, _Dynamic.imports)
 
 
+def functions_of(path: str) -> frozenset[str] | str:
+    """The functions that it exports. Or, as from `shared_object`, why not."""
+    return _asked(path, _Dynamic.functions)
+
+
 def _asked(path: str, question: Callable[[_Dynamic], T]) -> T | str:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
@@ -67,7 +74,7 @@ def _asked(path: str, question: Callable[[_Dynamic], T]) -> T | str:
 
 
 @cache
-def _own_machine() -> int:
+def own_machine() -> int:
     with open("/proc/self/exe", "rb") as program:
         return int(_HEADER.unpack(program.read(_HEADER.size))[2])
 
@@ -76,7 +83,7 @@ def _parse(file: int) -> _Dynamic | str:
     magic, kind, machine, table, count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
     if magic != _MAGIC or kind != _ET_DYN:
         return _NOT_ONE
-    if machine != _own_machine():
+    if machine != own_machine():
         return "is built for another kind of processor"
     segments = list(_SEGMENT.iter_unpack(os.pread(file, _SEGMENT.size * count, table)))
     if any(offset + size > os.fstat(file).st_size for _, offset, _, size in segments):
@@ -106,6 +113,32 @@ class _Dynamic:
 
     def imports(self) -> Imports:
         return Imports(tuple(self._versions()), tuple(dict.fromkeys(self._bound_at_start())))
+
+    def functions(self) -> frozenset[str]:
+        size = min(self._symbol_count(), _MAX_SYMBOLS) * _SYMBOL.size
+        return frozenset(
+            self._name(name)
+            for name, info, section in _SYMBOL.iter_unpack(
+                self._read(self._values[_DT_SYMTAB], size)
+            )
+            if section and info >> 4 and info & 15 in (_STT_FUNC, _STT_GNU_IFUNC)
+        )
+
+    def _symbol_count(self) -> int:
+        """Only a hash table tells it. In GNU's, an odd word ends the last bucket's chain."""
+        if _DT_GNU_HASH not in self._values:
+            return self._words(self._values[_DT_HASH], 2)[1]
+        count, first, filters, _ = self._words(self._values[_DT_GNU_HASH], 4)
+        buckets = self._values[_DT_GNU_HASH] + 16 + 8 * filters
+        last = max(self._words(buckets, count), default=0)
+        if last < first:
+            return first
+        while not self._words(buckets + 4 * (count + last - first), 1)[0] & 1:
+            last += 1
+        return last + 1
+
+    def _words(self, at: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}I", self._read(at, 4 * min(count, _MAX_SYMBOLS)))
 
     def _versions(self) -> Iterator[str]:
         if _DT_VERNEED not in self._values:

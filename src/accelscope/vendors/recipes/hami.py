@@ -7,6 +7,7 @@ from accelscope.vendors.recipes import preload
 from accelscope.vendors.recipes.amounts import MIB, mebibytes
 
 LIBRARY = "libvgpu.so"
+ALLOCATOR = "cuMemAlloc_v2"
 _FOLDER = "/usr/local/vgpu"  # It opens itself again by this path.
 # Its accounts go by pid, so they must not outlive a container. Older builds also lock a file.
 _ACCOUNTS = (Mount(TMPFS, "/tmp/vgpu", True), Mount(TMPFS, "/tmp/vgpulock", True))

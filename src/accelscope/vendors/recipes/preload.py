@@ -9,8 +9,18 @@ import stat
 from collections.abc import Mapping, Sequence
 
 from accelscope.model.plan import NONE, PRELOAD, Enforcement, File, Mount, Plan, SliceError
-from accelscope.vendors.recipes.elf import Imports, SharedObject, imports_of, shared_object
+from accelscope.vendors.recipes import setenv
+from accelscope.vendors.recipes.elf import (
+    Imports,
+    SharedObject,
+    functions_of,
+    imports_of,
+    shared_object,
+)
 
+VARIABLES_FILE = "variables.so"  # In the slice's own folder.
+_VARIABLES_TARGET = "/usr/local/accelscope/variables.so"
+_LISTING = "ld.so.preload"
 _GLIBC_VARIABLE = "ACCELSCOPE_IMAGE_GLIBC"
 _OLDEST_GLIBC = "2.28"  # Red Hat 8 and manylinux. Ubuntu 20.04 has 2.31.
 # What Red Hat 8 has of the compiler's runtimes. They are judged only beside its glibc.
@@ -41,6 +51,18 @@ def check(path: str) -> None:
         raise SliceError(
             f"the preload library {path} is not readable by all, so a container's other users "
             f"would run without it; run chmod a+r on it"
+        )
+
+
+def check_replaces(path: str, function: str | None) -> None:
+    """A library caps by replacing the runtime's functions. `function` is one, if that is known."""
+    found = functions_of(path)
+    if isinstance(found, str):
+        raise SliceError(f"the preload library {path} {found}")
+    if not (function in found if function else found - {"_init", "_fini"}):
+        raise SliceError(
+            f"the preload library {path} would cap nothing: it does not define "
+            f"{function or 'any function'}"
         )
 
 
@@ -124,12 +146,46 @@ def preloaded(plan: Plan, paths: Mapping[str, str], folder: str, after: Sequence
     """Mounts `paths` in the container's `folder`. `after` are libraries that must load first."""
     mounts = [Mount(path, f"{folder}/{name}") for name, path in paths.items()]
     targets = tuple(mount.target for mount in mounts)
-    listing = File("ld.so.preload", "".join(f"{path}\n" for path in (*after, *targets)))
+    listing = File(_LISTING, "".join(f"{path}\n" for path in (*after, *targets)))
+    if plan.env and not setenv.is_available():
+        why = "on this processor the cap cannot reach a program that `podman exec` starts"
+        held = (NONE if holder == PRELOAD else holder for holder in plan.enforcement)
+        plan = plan._replace(enforcement=Enforcement(*held), unenforced=why)
     return plan._replace(
         mounts=(*plan.mounts, *mounts, Mount(listing.path, "/etc/ld.so.preload")),
         files=(*plan.files, listing),
         preloads=targets,
     )
+
+
+def with_variables(plan: Plan) -> Plan:
+    """Adds the library that sets the plan's variables. The ledger stores the plan without it.
+
+    It is listed last, because the loader starts preloads in reverse order, and an enforcing library
+    may read its settings as it starts.
+    """
+    if not variables_of(plan):
+        return plan
+    files = (
+        file._replace(text=f"{file.text}{_VARIABLES_TARGET}\n") if file.path == _LISTING else file
+        for file in plan.files
+    )
+    mounts = (*plan.mounts, Mount(VARIABLES_FILE, _VARIABLES_TARGET))
+    return plan._replace(files=tuple(files), mounts=mounts)
+
+
+def variables_of(plan: Plan) -> list[setenv.Variable]:
+    """What every program in the slice must have, if the plan has a preload to read it.
+
+    The nodes decide which cards a program sees, and a job's launcher may hide them from a child.
+    """
+    if not (plan.preloads and setenv.is_available()):
+        return []
+    return [
+        setenv.Variable(name, value, overwrites=not name.endswith("_LOG_LEVEL"))
+        for name, value in plan.env.items()
+        if not name.endswith("_VISIBLE_DEVICES")
+    ]
 
 
 def enforcement(paths: Mapping[str, str] | None, limits_cores: bool) -> Enforcement:

@@ -18,6 +18,7 @@ _ENFORCER, _HOOK = "hggc_quota.so", "hgml_dlsym_hook.so"
 
 class Thead(CardRecipe[Device]):
     preload_name = _ENFORCER
+    preload_replaces = "hgMemAlloc_v2"
     preload_companions = (_HOOK,)
     image_libraries = "libhg.*"
     card_nodes = "/dev/alixpu_ppu[0-9]*"
