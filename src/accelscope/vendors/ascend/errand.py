@@ -2,6 +2,13 @@
 
 The parent can single out a faulty card only in that card's own reading. A question that may touch
 a card and whose answer others need is asked here, where a hang or a crash harms nobody.
+
+The worker has threads, and a fork inherits their locks. That cannot stall the worker. The fork only
+makes one call and writes to its own pipe, so it needs no lock of ours, and Python and glibc reset
+theirs. The library's own locks are free in the usual case, since errands start before any card is
+read, and the other errands call it in forks of their own. Only for a card that appears later can
+another thread be inside the library. The fork may then block, which counts as a card that hangs:
+an alarm ends it, and the card's own reading asks again.
 """
 
 from __future__ import annotations
@@ -25,7 +32,7 @@ _LIFE_SECONDS = 60
 
 
 class Errand(Generic[T]):
-    """Start it before any card is read: a fork inherits the locks that other threads hold."""
+    """Asks at once, in a fork, and keeps the answer."""
 
     def __init__(
         self,
@@ -75,6 +82,7 @@ class Errand(Generic[T]):
 def _answer(writer: int, ask: Callable[[], object]) -> NoReturn:
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
         signal.alarm(_LIFE_SECONDS)
         _close_pipes(but=writer)
         os.write(writer, pickle.dumps(ask()))
