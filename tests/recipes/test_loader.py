@@ -43,9 +43,9 @@ def libcuda_dirs():
     return "\n".join([*lines, "print(*libcuda_dirs())"])
 
 
-def run(machine, image, *command, flags=(), runtime="crun"):
+def run(machine, image, *command, flags=(), runtime="crun", overlay=":O"):
     words = ["podman", "--runtime", runtime, "run", "--rm", "--network=none", *flags]
-    words += ["--device=accelscope.io/slice=a", "--rootfs", f"{image}:O", *command]
+    words += ["--device=accelscope.io/slice=a", "--rootfs", f"{image}{overlay}", *command]
     env = environment(machine)
     return subprocess.run(words, env=env, capture_output=True, text=True, timeout=PATIENCE)
 
@@ -99,3 +99,22 @@ def test_the_driver_comes_before_an_images_copy_and_the_images_libraries_stay(tm
         assert first["libcuda.so.1"] == f"{DRIVER_FOLDER}/libcuda.so.1"
         assert [first[os.path.basename(path)] for path in own] == [f"/{path}" for path in own]
         assert run(machine, image, "simulated-workload", "nvidia").returncode == 0
+
+
+@nodes.on_node("bare")
+def test_a_writable_root_keeps_its_own_cache(tmp_path, library):
+    images.with_shell(image := tmp_path / "image")
+    with_ldconfig(image)
+    library("image/usr/lib/libone.so.1")
+    subprocess.run(["ldconfig", "-r", image], check=True)
+    (image / "var/cache").mkdir(parents=True)
+    (image / "var/cache/kept").touch()
+    before = (image / "etc/ld.so.cache").read_bytes()
+    script = "/sbin/ldconfig -p && ls /var/cache/kept"
+    with nodes.machine(tmp_path, nvidia={"cards": [{}]}) as machine:
+        create(machine, tmp_path / "state")
+        for runtime in ("crun", "runc"):
+            done = run(machine, image, "sh", "-c", script, runtime=runtime, overlay="")
+            assert (done.returncode, DRIVER_FOLDER in done.stdout) == (0, True), done.stderr
+    assert (image / "etc/ld.so.cache").read_bytes() == before
+    assert os.listdir(image / "var/cache") == ["kept"]

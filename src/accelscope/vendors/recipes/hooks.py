@@ -110,7 +110,7 @@ done
 """
 
 # The libraries load without a cache too, so a failure here does not stop the container, unless it
-# leaves /proc covered.
+# leaves a folder covered.
 _UPDATE_CACHE = r"""
 script=$1 && shift
 root=$(tr -d '\n' <"$bundle/config.json" |
@@ -124,11 +124,13 @@ status=$?
 
 # In the container's mount namespace. The host's ldconfig is run, and nothing of the image's. It
 # changes its root to the container's, where a tmpfs covers /proc, so that no link of the image's
-# leads out through /proc/1/root.
+# leads out through /proc/1/root. The new cache is mounted over the image's: written into the root,
+# it would outlast the container, and name libraries that are then empty mount points.
 _LDCONFIG = r"""
 root=$1 first=$2 && shift 2
 cd "$root" || exit 1
 [ -d etc ] && [ ! -L etc ] && [ ! -L proc ] && [ ! etc -ef /etc ] || exit 0
+[ ! -L etc/ld.so.cache ] || { echo "/etc/ld.so.cache is a link"; exit 1; }
 ldconfig=$(command -v ldconfig.real || echo ldconfig)
 mount -t tmpfs tmpfs "$root/proc" || exit 1
 {
@@ -138,13 +140,14 @@ mount -t tmpfs tmpfs "$root/proc" || exit 1
     grep -vxE '(/usr)?/lib(64)?' | sort -u
   printf '%s\n' /lib64 "$@"
 } >proc/ld.so.conf
-"$ldconfig" -r "$root" -f /proc/ld.so.conf -X || {
-  # The root may be read-only already. The new cache then covers the image's.
-  [ -f etc/ld.so.cache ] && [ ! -L etc/ld.so.cache ] &&
-    "$ldconfig" -r "$root" -f /proc/ld.so.conf -X -C /proc/ld.so.cache &&
-    mount --bind -o ro "$root/proc/ld.so.cache" "$root/etc/ld.so.cache"
-}
+# ldconfig also keeps notes in /var/cache.
+[ -d var/cache ] && [ ! -L var ] && [ ! -L var/cache ] &&
+  mount -t tmpfs tmpfs "$root/var/cache" && covered=yes || covered=no
+"$ldconfig" -r "$root" -f /proc/ld.so.conf -X -C /proc/ld.so.cache && chmod 644 proc/ld.so.cache &&
+  { [ -e etc/ld.so.cache ] || true >etc/ld.so.cache; } && [ -f etc/ld.so.cache ] &&
+  mount --bind -o ro "$root/proc/ld.so.cache" "$root/etc/ld.so.cache"
 status=$?
+[ $covered = no ] || umount "$root/var/cache" || exit 99
 umount "$root/proc" || exit 99
 exit $status
 """
