@@ -20,6 +20,7 @@ from preflight.runs import (
     leftovers,
     one_card,
     outcome,
+    patched,
     preflight,
     slices,
     told,
@@ -64,6 +65,14 @@ def test_a_sound_slice_is_measured_in_every_row(vendor, tmp_path):
     assert rows[CO_TENANCY]["evidence"]["firstHeldBytes"] > 0.85 * cap
     assert rows[VISIBILITY]["evidence"]["containerId"]
     assert len(rows[RECLAIM]["evidence"]["slices"]) == 2
+
+
+@nodes.on_node("bare")
+def test_a_cap_that_only_the_first_process_gets_fails(tmp_path):
+    source = "from accelscope.vendors.recipes import preload\npreload.variables_of = lambda _: []"
+    with nodes.machine(tmp_path, one_card("nvidia")) as machine:
+        rows = by_name(preflight(machine, env=patched(tmp_path, source)))
+    assert QUOTA in failed(rows) and "as `podman exec` starts one" in rows[QUOTA]["detail"]
 
 
 EVERY_CAP = {QUOTA, CO_TENANCY, COMPUTE}

@@ -194,6 +194,33 @@ def test_every_vendors_cap_is_shared_or_exclusive_and_stays_on_its_card(yard):
                 assert is_refused(both, "cannot hold its cap beside another card")
 
 
+def check_the_cap_reaches_exec(on):
+    container = on.start([on.slice("a")], "sleep 600").stdout.strip()
+    hold = ("simulated-workload", on.vendor, "hold")
+    assert on.call("exec", "--detach", "--user=1000", container, *hold, 5000).returncode == 0
+    (use,) = on.holds(5000)
+    assert 7500 * MIB < use.memory_limit_bytes <= 8192 * MIB  # MetaX keeps a part.
+    # It would fit in a cap of its own. If it is given, it is held until the timeout.
+    for start in ((), ("env", "-i")):
+        done = on.call(
+            "exec", container, "timeout", 20, *start, f"/usr/bin/{hold[0]}", *hold[1:], 4000
+        )
+        assert is_refused(done, " returned ")
+
+
+@nodes.on_node("bare")
+@pytest.mark.parametrize("vendor", [vendor.name for vendor in VENDORS])
+def test_a_program_that_exec_starts_shares_the_cap(yard, vendor):
+    with yard(vendor) as on:
+        check_the_cap_reaches_exec(on)
+
+
+@nodes.on_node("docker")
+def test_a_program_that_docker_exec_starts_shares_the_cap(yard):
+    with yard(engine="docker") as on:
+        check_the_cap_reaches_exec(on)
+
+
 @nodes.on_node("bare")
 def test_of_containers_that_start_together_one_runs(yard):
     with yard() as on, ThreadPoolExecutor() as pool:
@@ -231,6 +258,7 @@ def test_a_container_with_a_user_namespace_is_admitted_and_counted(tmp_path):
     for engine in engines:
         done = run(engine, "touch /tmp/vgpu/a && ldconfig -p")
         assert "/usr/lib/libm.so.6" in done.stdout, (engine, done.stderr)
+        assert (image / "etc/ld.so.cache").read_bytes() == b""
         (image / "etc/ld.so.cache").unlink()
     assert run(engines[0], "sleep 600", "--detach").returncode == 0
     assert all(is_refused(run(engine, "true"), "in use by another") for engine in engines)
@@ -296,3 +324,18 @@ def test_reclaim_upgrades_a_slice_with_open_folders(bench, vendor):
     assert on.slicer.reclaim([on.card]) == []
     on.slicer.release("a")
     assert not own.exists()
+
+
+def test_reclaim_gives_an_earlier_slice_the_library_that_sets_its_variables(bench):
+    on = bench("amd")
+    on.create()
+    (record,) = on.slicer.records()
+    cdi_file, own = Path(on.slicer.cdi_file(record)), on.state / "slices" / record.tag
+    fresh = {path: path.read_bytes() for path in (cdi_file, own / "variables.so")}
+    old = json.loads(fresh[cdi_file])
+    edits = old["devices"][0]["containerEdits"]
+    edits["mounts"] = [m for m in edits["mounts"] if "variables.so" not in m["hostPath"]]
+    for undo in (lambda: cdi_file.write_text(json.dumps(old)), (own / "variables.so").unlink):
+        undo()
+        assert on.slicer.reclaim([on.card]) == [("a", "restored", None)]
+        assert {path: path.read_bytes() for path in fresh} == fresh

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from accelscope.preflight.rows import OK, SIMULATED, Finding, mib, verdict
+from accelscope.preflight.rows import MEASURED, OK, SIMULATED, Finding, mib, verdict
 from accelscope.preflight.sizing import excess_over
 from accelscope.probe.session import Probe, ProbeError
 from accelscope.vendors.runtimes import ComputeRuntime
@@ -54,6 +54,40 @@ def quota(
     return verdict(True, detail, evidence)
 
 
+def quota_after_exec(
+    first: Finding,
+    allocate: Callable[[int], None],
+    runtime: ComputeRuntime,
+    free_on_card: Callable[[], int | None],
+) -> Finding:
+    """Repeats the refused allocation of `quota`, in a process that lacks the plan's variables.
+
+    `podman exec` starts such a process. The first probe still holds its half, so a process with a
+    cap of its own is caught too.
+    """
+    if (first.state, first.depth) != (OK, MEASURED):
+        return first
+    evidence, who = dict(first.evidence), "a second process without the slice's variables"
+    cap, past = evidence["memoryLimitBytes"], evidence["pastBytes"]
+    try:
+        allocate(rest := past - evidence["underBytes"])
+    except ProbeError as error:
+        if error.is_fatal:
+            raise
+        refusal = error
+    else:
+        detail = f"{who}, as `podman exec` starts one, took the slice to {mib(past)}"
+        return verdict(False, f"{detail} under a cap of {mib(cap)}", evidence)
+    evidence["secondProcessRefusal"] = str(refusal)
+    codes = runtime.out_of_memory
+    if refusal.kind != "returned" or (codes and refusal.code not in codes):
+        return Finding(OK, SIMULATED, f"not observed in {who}: {refusal}", evidence)
+    if (free := free_on_card()) is None or free < rest:
+        detail = f"not observed in {who}: {refusal}, but the card itself may have been full by then"
+        return Finding(OK, SIMULATED, detail, evidence)
+    return verdict(True, f"{first.detail}, also to {who}", evidence)
+
+
 def co_tenancy(
     first: Probe,
     first_cap: int,
@@ -69,7 +103,7 @@ def co_tenancy(
     evidence = {"firstLimitBytes": first_cap, "firstHeldBytes": held, "second": own.evidence}
     first.free(keep=1)
     detail = f"beside a slice that holds {mib(held)} of its {mib(first_cap)}: {own.detail}"
-    if (own.state, own.depth) != (OK, "measured"):
+    if (own.state, own.depth) != (OK, MEASURED):
         return own._replace(detail=detail, evidence=evidence)
     # And the other way round: what the second holds must not come out of the first's cap.
     again = held - under(first_cap) - step

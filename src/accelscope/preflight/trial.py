@@ -19,7 +19,7 @@ from accelscope.preflight.launching import running, slice_spec, spec_of
 from accelscope.preflight.loaded import entries_of, loaded
 from accelscope.preflight.rows import MEASURED, OK, SIMULATED, UNAVAILABLE, Finding
 from accelscope.preflight.sizing import cap_of, fitting
-from accelscope.probe.session import Probe, ProbeError, Rate
+from accelscope.probe.session import Probe, ProbeError, Rate, script
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.orders import Order
 from accelscope.slicing.placement import NoRoom
@@ -87,7 +87,7 @@ class Trial:
         self._at = rows.QUOTA
         if refusal:
             raise refusal
-        self._ask(rows.QUOTA, self._quota, probe, record)
+        self._ask(rows.QUOTA, self._quota_for_all, probe, record)
         self._ask(rows.VISIBILITY, self._visibility, probe, record)
         self._ask(rows.CO_TENANCY, self._co_tenancy, probe, record)
         self._ask(rows.COMPUTE, self._compute, record.plan, baseline)
@@ -128,6 +128,13 @@ class Trial:
 
     def _quota(self, probe: Probe, record: Record) -> Finding:
         return memory.quota(probe, self._runtime, cap_of(record), self._free_on_card)
+
+    def _quota_for_all(self, probe: Probe, record: Record) -> Finding:
+        def allocate(size_bytes: int) -> None:
+            probe.allocate_in_child(script(self._card.manufacturer), size_bytes, [*record.plan.env])
+
+        first = self._quota(probe, record)
+        return memory.quota_after_exec(first, allocate, self._runtime, self._free_on_card)
 
     def _free_on_card(self) -> int | None:
         card = reading.look_again(self._brief.settings, self._card)

@@ -5,6 +5,7 @@ of standard input is a command, and each answer is a line of JSON after the word
 
     hello | open ORDINAL | memory | allocate BYTES | free [KEEP] | compute SECONDS [WARM_UP_SECONDS]
     workload SHELL_COMMAND | libraries | surroundings NAME... | tool NAME... | sleep SECONDS
+    child JSON
 """
 
 import ctypes
@@ -265,6 +266,19 @@ def workload(command: str) -> Answer:
     return {"engine": "workload", "rate": float(numbers[0])}
 
 
+def child(order: str) -> Answer:
+    """Runs this Python with `arguments` and `input`, and without the variables in `without`."""
+    asked = json.loads(order)
+    done = subprocess.run(
+        [sys.executable, *asked["arguments"]],
+        env={name: value for name, value in os.environ.items() if name not in asked["without"]},
+        input=asked["input"],
+        stdout=subprocess.PIPE,
+        errors="replace",
+    )
+    return {"status": done.returncode, "output": done.stdout[-TEXT_LIMIT:]}
+
+
 def tool(*names: str) -> Answer:
     for path in filter(None, map(shutil.which, names)):
         done = output_of([path])
@@ -311,13 +325,13 @@ def sleep(seconds: str) -> Answer:
 def answer_to(card: Card, line: str) -> Answer:
     verb, _, rest = line.strip().partition(" ")
     verbs: List[Callable[..., Answer]] = [hello, libraries, surroundings, sleep, tool, workload]
-    verbs += [card.open, card.memory, card.allocate, card.free, card.compute]
+    verbs += [child, card.open, card.memory, card.allocate, card.free, card.compute]
     try:
         for each in verbs:
             if each.__name__ == verb:
                 # A workload of several lines is given as a JSON string.
                 whole = json.loads(rest) if re.match(r'"(\\.|[^"\\])*"$', rest) else rest
-                return each(whole) if each is workload else each(*rest.split())
+                return each(whole) if each in (workload, child) else each(*rest.split())
         raise Refused("failed", f"there is no command {verb!r}")
     except Refused as refusal:
         return refusal.answer

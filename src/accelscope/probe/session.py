@@ -150,6 +150,27 @@ class Probe:
         """All allocations but the first `keep`."""
         self.ask(f"free {keep}")
 
+    def allocate_in_child(self, text: str, size_bytes: int, without: Sequence[str]) -> None:
+        """A second probe beside this one opens the card, allocates and ends.
+
+        `text` is its script, and it lacks the variables in `without`. Only a refusal of the
+        allocation itself has the kind `returned`.
+        """
+        order = {
+            "arguments": reading("", text)[1:],
+            "input": f"{text}open 0\nallocate {size_bytes}\n",
+            "without": list(without),
+        }
+        done = self.ask(f"child {json.dumps(order)}")
+        parts = (line.partition(_MARK.decode()) for line in done["output"].splitlines())
+        answers = [json.loads(answer) for _, mark, answer in parts if mark]
+        if answers and "error" in answers[0]:
+            raise ProbeError("failed", f"it could not open the card: {answers[0]['error']}")
+        if len(answers) < 2:
+            raise ProbeError("failed", f"it ended with status {done['status']} before it answered")
+        if "error" in answers[1]:
+            raise ProbeError(answers[1]["kind"], answers[1]["error"], answers[1]["code"])
+
     def start_computing(self, seconds: float, warm_up_seconds: float = 0.0) -> None:
         """Returns at once; `rate` waits. With 0 seconds it runs one kernel, and so gets ready."""
         self.send(f"compute {seconds} {warm_up_seconds}")

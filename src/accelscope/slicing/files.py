@@ -18,7 +18,7 @@ from accelscope.slicing.ledger import RECORD_VARIABLE, Record, summary
 from accelscope.slicing.members import MARKERS
 from accelscope.slicing.places import Places
 from accelscope.slicing.steps import recipe_of
-from accelscope.vendors.recipes import hooks
+from accelscope.vendors.recipes import hooks, preload, setenv
 
 _MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
 _MAX_CDI_BYTES = 1 << 20
@@ -34,6 +34,7 @@ def edits_of(places: Places, record: Record) -> Plan:
 
 
 def _placed(folder: str, record: Record, plan: Plan) -> Plan:
+    plan = preload.with_variables(plan)
     caps = {
         "name": record.name,
         "accelerator": record.card.id,
@@ -83,6 +84,11 @@ def write_files(places: Places, record: Record) -> None:
         if not path.startswith(COMMON) and os.path.isdir(f"{own}/{path}"):
             _close(f"{own}/{_CLOSED}")  # A container that is running keeps its mount.
             os.rename(f"{own}/{path}", f"{own}/{_CLOSED}/{path}")
+    if variables := preload.variables_of(record.plan):
+        make_folder(own)
+        replace_state_file(
+            f"{own}/{preload.VARIABLES_FILE}", setenv.shared_object(variables), 0o644
+        )
     for file in _own_files(places, record, _upgraded(record.plan)):
         if file.text is None:
             make_folder(file.path, file.mode)
@@ -162,12 +168,20 @@ def files_stand(places: Places, record: Record) -> bool:
 
 
 def is_current(places: Places, record: Record) -> bool:
-    """Whether its CDI file has this version's hooks. If not, `write_files` upgrades the slice."""
+    """Whether it has this version's hooks and files. If not, `write_files` upgrades the slice."""
+    library = f"{places.folder(record.tag)}/{preload.VARIABLES_FILE}"
+    if preload.variables_of(record.plan) and _is_missing(library):
+        return False
     wanted = cdi.document(record.name, edits_of(places, record))["devices"][0]["containerEdits"]
     try:
-        return bool(_edits_in(cdi_file(places, record))["hooks"] == wanted["hooks"])
+        found = _edits_in(cdi_file(places, record))
+        return bool(found["hooks"] == wanted["hooks"] and _targets(found) == _targets(wanted))
     except (OSError, ValueError, LookupError, TypeError):
         return False
+
+
+def _targets(edits: Any) -> list[str]:
+    return [mount["containerPath"] for mount in edits["mounts"]]
 
 
 def _is_missing(path: str) -> bool:

@@ -83,6 +83,8 @@ class Amd(CardRecipe[Device]):
         if paths:
             return preload.preloaded(plan, paths, "/usr/local/vrocm")
         why = preload.lacking(request.card.manufacturer, f"gpustack-operator's {_SHIM}")
+        if request.cores_percent is not None:
+            why += "; without it the mask also misses a program that `podman exec` starts"
         return plan._replace(unenforced=why)
 
 
