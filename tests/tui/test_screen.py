@@ -117,7 +117,7 @@ async def test_the_mouse_chooses_a_card_opens_a_row_and_presses_a_key(simulate, 
         await screen.click("HOST MEM")
         assert "HOST MEM▼" in screen.text
         await screen.click("Help")
-        assert "choose a card" in screen.text
+        assert "select a card" in screen.text
 
 
 @in_a_loop

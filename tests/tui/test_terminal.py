@@ -40,7 +40,7 @@ def test_no_color_ascii_and_readonly_are_obeyed(simulate):
         terminal.press("k")
         terminal.until("Signals are off with --readonly")
         terminal.press("h")
-        assert terminal.until("choose a card").isascii()
+        assert terminal.until("select a card").isascii()
         assert not re.search(r"\x1b\[(\d+;)*[349][0-8][;m]", terminal.text("-e"))
         terminal.press("C-c")
         terminal.until("ended with 0")
@@ -65,7 +65,7 @@ def test_it_ends_when_its_terminal_goes_away_or_it_is_told_to(simulate, ending):
             shown += os.read(ours, 65536)
         if ending == "SIGTERM":
             os.write(ours, b"\xe9a\x11h")  # Latin-1, and the Ctrl-Q that follows a Ctrl-S.
-            while b"choose a card" not in shown:
+            while b"select a card" not in shown:
                 shown += os.read(ours, 65536)
             process.send_signal(signal.SIGTERM)
             while b"\x1b[?1049l" not in shown:  # It gives the screen back.

@@ -164,7 +164,7 @@ def test_in_tmux_one_confirmed_signal_goes_to_the_tagged_processes_alone(simulat
         question = terminal.until("Send SIGTERM to 2 tagged processes?")
         assert re.findall(r"│ (\d+) python", question) == [str(one.pid) for one in sleepers[::2]]
         terminal.press("n", "h")
-        terminal.until("choose a card")
+        terminal.until("select a card")
         assert [one.poll() for one in sleepers] == [None] * 3
         terminal.press("q", "k", "Enter", "y")
         assert "tagged" not in terminal.until("Sent SIGTERM to 2 processes.")

@@ -219,7 +219,7 @@ class Card:
 
         step()
         if self.memory()["freeBytes"] == before:  # Six makers call their device cuda.
-            raise Refused("missing", "this PyTorch computes on another maker's card")
+            raise Refused("missing", "this PyTorch computes on another vendor's card")
         return step
 
 
