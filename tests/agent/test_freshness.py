@@ -14,7 +14,7 @@ from accelscope.agent.edition import Contents
 from accelscope.agent.journal import SETTLE_SECONDS, Journal
 from accelscope.agent.service import Service
 from accelscope.agent.withdrawal import withdrawn_card
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.sampling.feed import Feed
 from accelscope.sampling.recording import demo
 from accelscope.sampling.settings import Settings

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from accelscope.kubernetes.labels import label_value
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 from accelscope.preflight.kept import keep
 from accelscope.preflight.rows import QUOTA, Report, Row
 from accelscope.reports import generate_key

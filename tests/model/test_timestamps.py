@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 
 
 @given(st.datetimes())

@@ -13,7 +13,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of
 from accelscope.model.instances import Assignment, Holding
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 from accelscope.sampling.sampler import STALE_AFTER_INTERVALS
 
 # Under this, a busy machine's scheduling alone would withdraw sound readings.

@@ -12,7 +12,7 @@ from accelscope.model.annotations import shapes
 from accelscope.model.figure import COUNT, json_keys
 from accelscope.model.health import issues_of
 from accelscope.model.snapshot import Accelerator, Activity, Owner, Partition, Slice
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 
 _CARD = "accelscope_accelerator_"
 # A field's unit, the base unit, and the power of ten between them.

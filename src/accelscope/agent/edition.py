@@ -27,7 +27,7 @@ from accelscope.model.instances import (
     why_shares_may_be_partial,
 )
 from accelscope.model.snapshot import BackendState, Process, Snapshot
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 from accelscope.sampling.redaction import without_commands
 
 _NO_COMMAND = Absent(Reason.NOT_REQUESTED, "the agent runs without --show-commands")

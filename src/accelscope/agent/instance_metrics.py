@@ -11,9 +11,9 @@ from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import Instance, Share
 from accelscope.model.snapshot import Accelerator
+from accelscope.model.units import MIB
 
 _INSTANCE = "accelscope_instance_"
-_MIB = 1 << 20
 # A share's field, and its family.
 _FIGURES = {
     "memory_total_mib": Family(
@@ -50,4 +50,4 @@ def add_instances(
             if isinstance(value := getattr(share, name), Absent):
                 page.add(ABSENT, labels | absence(json_keys(Share)[name], value), 1)
             else:
-                page.add(family, labels, value * _MIB if name.endswith("_mib") else value / 100)
+                page.add(family, labels, value * MIB if name.endswith("_mib") else value / 100)

@@ -9,7 +9,7 @@ from accelscope.agent.edition import Edition
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
 from accelscope.model.health import fault_of, is_health_current, issues_of
-from accelscope.model.snapshot import Accelerator, BackendState, Owner
+from accelscope.model.snapshot import Accelerator, BackendState, Owner, label_of
 
 _HIDING = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)
 _FINE = ""
@@ -134,7 +134,7 @@ def _hidden(card: Accelerator) -> Iterator[tuple[str, Absent]]:
 
 
 def _name(card: Accelerator) -> str:
-    return f"card {card.manufacturer}:{card.index} ({card.id})"
+    return f"card {label_of(card)} ({card.id})"
 
 
 def _because(why: Absent) -> str:

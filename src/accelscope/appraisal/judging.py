@@ -10,7 +10,7 @@ from accelscope.appraisal.telemetry import Watch
 from accelscope.appraisal.terms import Facts
 from accelscope.model.absent import Absent
 from accelscope.model.health import FAULT
-from accelscope.model.snapshot import Accelerator
+from accelscope.model.snapshot import Accelerator, label_of
 from accelscope.model.units import counted
 from accelscope.model.verdict import Outcome, Verdict, judge
 from accelscope.sampling.checkup import NOT_PROVEN
@@ -50,7 +50,7 @@ def unreached(found: Survey, watch: Watch) -> Iterator[Judged]:
     for name, why in found.unfound.items():
         yield not_measured(name, [why], why)
     for card in found.missed:
-        name = f"{card.manufacturer}:{card.index}"
+        name = label_of(card)
         why = f"no engine reaches it{found.excuses_text}; install one, or choose with --device"
         yield not_measured(name, health_faults(watch, card), why)
     for name, why in found.unlisted.items():

@@ -14,7 +14,7 @@ from accelscope.appraisal.terms import Device, Unmeasured
 from accelscope.model.absent import Reason
 from accelscope.model.health import FAULT
 from accelscope.model.selection import UnreadableDevice, resolve_device
-from accelscope.model.snapshot import Accelerator, Backend, BackendState
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_of
 
 CPU = "cpu:0"
 _ENGINES = {"auto": ("torch", "opencl"), "torch": ("torch",), "opencl": ("opencl",), "cpu": ()}
@@ -67,7 +67,7 @@ class Survey:
 
 def address_of(card: Accelerator) -> str:
     known = card.bus_address
-    return known if isinstance(known, str) else f"{card.manufacturer}:{card.index}"
+    return known if isinstance(known, str) else label_of(card)
 
 
 def survey(watch: Watch, start: Start, engine: str, names: Sequence[str], force: bool) -> Survey:
@@ -121,7 +121,7 @@ def _unlisted(backends: Sequence[Backend], cards: Sequence[Accelerator]) -> dict
 def _note_unreached_partitions(card: Accelerator, found: Survey) -> None:
     reached = len(_targets_on(card, found))
     if isinstance(card.partitions, tuple) and 0 < reached < len(card.partitions):
-        found.unlisted[f"{card.manufacturer}:{card.index}"] = (
+        found.unlisted[label_of(card)] = (
             f"an engine reaches only {reached} of its {len(card.partitions)} partitions; "
             "make each visible in turn, and name it with --device"
         )

@@ -11,7 +11,7 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import FAULT
-from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.model.snapshot import Accelerator, Snapshot, label_of
 from accelscope.sampling.checkup import Finding, findings
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
@@ -77,7 +77,7 @@ class Watch:
         """What `check` would say of the card at the newest reading."""
         if seen := self._seen.get(card.id):
             return list(findings([seen], (), None))
-        subject = f"{card.manufacturer}:{card.index}"
+        subject = label_of(card)
         return [Finding(subject, FAULT, "device_lost", _UNLISTED)]
 
     def _sample(self, *baseline_seconds: float) -> None:

@@ -13,8 +13,8 @@ from accelscope.attribution.cgroup import Placement, parse_cgroup
 from accelscope.host.files import Host, as_text, read_bytes, why_failed
 from accelscope.host.procfs import SEE_OTHERS, Stat, open_files, parse_stat
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.timestamps import utc_text
 from accelscope.model.tuples import NamedTuple
+from accelscope.model.units import utc_text
 
 MAX_COMMAND_BYTES = 4096
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")

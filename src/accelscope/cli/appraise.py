@@ -13,6 +13,7 @@ from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import conclude
 from accelscope.cli.signers import declare_signer, plain_failures, signer_of
 from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.snapshot import label_of
 
 if TYPE_CHECKING:
     from accelscope.appraisal.judging import Judged
@@ -108,7 +109,7 @@ def run(options: Options) -> int:
 def _tell_of_unreached(found: Survey) -> None:
     """Said at once, since the verdict may be an hour away."""
     if found.missed:
-        names = ", ".join(f"{card.manufacturer}:{card.index}" for card in found.missed)
+        names = ", ".join(label_of(card) for card in found.missed)
         warn(f"no engine reaches {names}{found.excuses_text}")
     for why in found.unfound.values():
         warn(why)

@@ -16,6 +16,7 @@ from accelscope.cli.output import conclude, write
 from accelscope.cli.page import Page
 from accelscope.cli.preflight import brief_of, declare_probing
 from accelscope.cli.terminal import declare_looks, terminal_of
+from accelscope.model.snapshot import label_of
 from accelscope.model.verdict import Outcome, Verdict
 from accelscope.sampling.settings import checked_folder
 
@@ -159,7 +160,7 @@ def _text(result: Result, options: Options) -> str:
     # In a pipe each row keeps to one line, for grep.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
     names = {card.id: card.name for card in result.cards if isinstance(card.name, str)}
-    labels = {card.id: f"{card.manufacturer}:{card.index}" for card in result.cards}
+    labels = {card.id: label_of(card) for card in result.cards}
     for (maker, card), rows in groupby(result.ordered_rows(), lambda row: row[:2]):
         title = (labels.get(card or "", maker), names.get(card or ""), card)
         page.say(" ".join(filter(None, title)), "bold")

@@ -20,12 +20,12 @@ from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.host.files import Host
 from accelscope.model.health import why_unusable
 from accelscope.model.plan import SliceError
-from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
+from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label_of
 from accelscope.model.text import inert
 from accelscope.model.units import checked_size
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
-from accelscope.slicing.orders import Order, card_of, cards_of, checked_name, label_of
+from accelscope.slicing.orders import Order, card_of, cards_of, checked_name
 
 if TYPE_CHECKING:
     from accelscope.slicing.ledger import Record
@@ -138,7 +138,7 @@ def _create(slicer: Slicer, options: Options) -> int:
     chosen = _chosen(options.device, _snapshot(options, slicer))
     if why := why_unusable(chosen):
         state = "has a fault" if chosen.unhealthy is True else "may have a fault"
-        raise Failed(f"{chosen.manufacturer}:{chosen.index} {state}, so it gets no slice: {why}")
+        raise Failed(f"{label_of(chosen)} {state}, so it gets no slice: {why}")
     card = card_of(chosen)
     is_share = isinstance(options.memory, Fraction)
     size = int(card.memory_total_bytes * options.memory) if is_share else options.memory

@@ -9,12 +9,11 @@ from accelscope.cli.page import Note, Page
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.encode import encode
 from accelscope.model.plan import DRIVER, NONE, PRELOAD, WEIGHT
-from accelscope.model.snapshot import Slice, Snapshot
+from accelscope.model.snapshot import Slice, Snapshot, label_of
 from accelscope.model.text import inert
 from accelscope.sampling.slices import unread_slice
 from accelscope.slicing import cdi
 from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
-from accelscope.slicing.orders import label_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.views.cells import Cells
 from accelscope.views.layout import Cell, Column, Terminal

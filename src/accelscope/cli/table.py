@@ -5,7 +5,7 @@ from __future__ import annotations
 from accelscope.cli.page import Note, Page, Row
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 from accelscope.model.usage import usage_by
 from accelscope.views.cells import Cells, age_of, card_labels, partitions_of, place_of
 from accelscope.views.layout import Cell, Column, Terminal

@@ -19,7 +19,7 @@ from accelscope.crosscheck.summary import summary_of
 from accelscope.crosscheck.tools import Run
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.sampling.recording import packed, packed_header
 from accelscope.sampling.redaction import Redactor, without_commands
 from accelscope.vendors.smi.listing import Listing

@@ -29,8 +29,7 @@ from accelscope.crosscheck.rows import (
 from accelscope.crosscheck.weighing import excused, read_until_settled, weigh, without_ours
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Owner
-from accelscope.model.timestamps import utc_text
-from accelscope.model.units import MIB
+from accelscope.model.units import MIB, utc_text
 from accelscope.sampling.remote import Agent
 from accelscope.vendors.smi.listing import Listing, Size, Tool, added
 

@@ -16,7 +16,7 @@ from accelscope.crosscheck.rows import CrosscheckError, Row, same_card
 from accelscope.crosscheck.verdict import verdict_of
 from accelscope.crosscheck.workloads import Workloads, no_workload
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator, Backend, Snapshot
+from accelscope.model.snapshot import Accelerator, Backend, Snapshot, label_of
 from accelscope.model.verdict import Outcome
 from accelscope.sampling.diagnosis import Diagnosis, diagnose
 from accelscope.sampling.remote import Agent
@@ -96,7 +96,7 @@ def crosscheck(request: Request) -> Result:
 def _start(request: Request, workloads: Workloads, card: Accelerator) -> str | None:
     if not request.starts_workloads:
         return "--no-workload"
-    request.tell(f"starting a workload on {card.manufacturer}:{card.index}")
+    request.tell(f"starting a workload on {label_of(card)}")
     return workloads.start(card)
 
 

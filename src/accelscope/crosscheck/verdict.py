@@ -14,7 +14,7 @@ from accelscope.crosscheck.rows import (
     WORKLOAD,
     Row,
 )
-from accelscope.model.snapshot import Accelerator, Backend, BackendState
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_of
 from accelscope.model.verdict import Outcome, judge
 from accelscope.preflight.rows import NOT_DECLARED, QUOTA
 
@@ -31,7 +31,7 @@ def verdict_of(
 
     `backends` are those whose cards were all to be checked.
     """
-    labels: dict[str | None, str] = {c.id: f"{c.manufacturer}:{c.index}" for c in cards}
+    labels: dict[str | None, str] = {c.id: label_of(c) for c in cards}
     failures = [
         f"{labels.get(row.accelerator, row.manufacturer)}: {row.figure} disagrees: {row.detail}"
         for row in rows

@@ -13,8 +13,9 @@ from accelscope.kubernetes.preference import preferred_cards, preferred_units
 from accelscope.kubernetes.turns import NotYet
 from accelscope.kubernetes.units import Unit, unit_of
 from accelscope.model.plan import Card, SliceError
+from accelscope.model.snapshot import label_of
 from accelscope.slicing.ledger import CDI_KIND
-from accelscope.slicing.orders import label_of, record_name
+from accelscope.slicing.orders import record_name
 
 
 class CardAllocator:

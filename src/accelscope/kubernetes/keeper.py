@@ -18,10 +18,11 @@ from accelscope.kubernetes.pods import Claim, Listing
 from accelscope.kubernetes.turns import NotYet, Turns
 from accelscope.kubernetes.units import unit_of
 from accelscope.model.plan import Card, DiskFull, Plan, SliceError
+from accelscope.model.snapshot import label_of
 from accelscope.model.units import MIB
 from accelscope.slicing import cdi
 from accelscope.slicing.ledger import READY, UNLISTED, Record
-from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order, label_of, record_name
+from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, Order, record_name
 from accelscope.slicing.slicer import InUse, Slicer, Unseen
 
 CARD_KIND = "accelscope.io/card"

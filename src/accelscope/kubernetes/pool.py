@@ -12,9 +12,9 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of, is_health_current, why_unhealthy
 from accelscope.model.plan import Card, CardUnfit, NotOffered, SliceError
 from accelscope.model.selection import cards_named, one_card
-from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.model.snapshot import Accelerator, Snapshot, label_of
 from accelscope.slicing.capacity import Use, claimant_of, use_of
-from accelscope.slicing.orders import DEVICE_PLUGIN, Order, label_of
+from accelscope.slicing.orders import DEVICE_PLUGIN, Order
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.steps import DriverFault
 
@@ -162,7 +162,7 @@ class Pool:
         return card.mig_mode is not True
 
     def _leave_out(self, card: Accelerator, why: str) -> None:
-        self._tell(card.id, f"card {card.manufacturer}:{card.index} is not offered: {why}")
+        self._tell(card.id, f"card {label_of(card)} is not offered: {why}")
 
     def _offer_of(self, seen: Accelerator) -> Offer:
         terms, total = self._terms, seen.memory_total_bytes

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 
 from accelscope.model.plan import Card, SliceError
+from accelscope.model.snapshot import label_of
 from accelscope.slicing.locks import Busy
-from accelscope.slicing.orders import label_of
 
 
 class NotYet(SliceError):

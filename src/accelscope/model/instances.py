@@ -10,9 +10,9 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import figure
 from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, Snapshot
+from accelscope.model.units import MIB
 
 EXCLUSIVE, SLICED = "Exclusive", "Sliced"
-_MIB = 1 << 20
 _IN_A_PARTITION = Absent(Reason.UNSUPPORTED, "the pod runs in a hardware partition")
 _NAMELESS = Absent(Reason.UNSUPPORTED, "nothing names the pod")
 _NO_UID = Absent(Reason.UNSUPPORTED, "the kubelet gives no UID, and the pod has no process to tell")
@@ -229,7 +229,7 @@ def _size_of(partitions: Iterable[str | Absent | None], card: Accelerator) -> fl
 
 
 def _mib(size: float | Absent) -> int | Absent:
-    return size if isinstance(size, Absent) else math.ceil(size / _MIB)
+    return size if isinstance(size, Absent) else math.ceil(size / MIB)
 
 
 def _percent(part: float | Absent, whole: float | Absent) -> int | Absent:

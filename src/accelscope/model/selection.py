@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import Accelerator, Backend, BackendState
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_of
 
 
 class UnreadableDevice(LookupError):
@@ -23,7 +23,7 @@ def one_card(name: str, cards: Sequence[Accelerator]) -> Accelerator:
     found = cards_named(name, cards)
     if len(found) == 1:
         return found[0]
-    choices = ", ".join(f"{card.manufacturer}:{card.index}" for card in found or cards)
+    choices = ", ".join(label_of(card) for card in found or cards)
     if found:
         raise ValueError(f"the device {name!r} is ambiguous; it may be {choices}")
     raise ValueError(f"there is no device {name!r}; this machine has {choices or 'no card'}")
@@ -53,12 +53,12 @@ def _why_unnamed(
         why = card.memory_used_bytes
         is_asleep = isinstance(why, Absent) and why.reason is Reason.SUSPENDED
         if is_asleep and card.id.startswith(card.manufacturer):
-            return f"{card.manufacturer}:{card.index} is asleep and has not said its id"
+            return f"{label_of(card)} is asleep and has not said its id"
     return None
 
 
 def _names(card: Accelerator) -> set[str]:
-    names = {card.id.lower(), f"{card.manufacturer}:{card.index}", str(card.index)}
+    names = {card.id.lower(), label_of(card), str(card.index)}
     if isinstance(card.bus_address, str):
         domain, _, rest = card.bus_address.partition(":")
         names |= {card.bus_address, f"{domain:0>8}:{rest}"}  # The second is nvidia-smi's form.

@@ -8,11 +8,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import fields
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, SIZE, WATTS, figure
 from accelscope.model.frozen import frozen
+
+if TYPE_CHECKING:
+    from accelscope.model.plan import Card as CardOfSlice
 
 SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
@@ -435,6 +438,11 @@ class Snapshot:
         from accelscope.model.encode import encode
 
         return {"schema": SCHEMA_VERSION, **encode(self)}
+
+
+def label_of(card: Accelerator | CardOfSlice) -> str:
+    """The card's short name in messages and for `--device`, such as nvidia:0."""
+    return f"{card.manufacturer}:{card.index}"
 
 
 def _unpickle(item: Any, values: list[Any]) -> None:

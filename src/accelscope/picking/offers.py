@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import why_unhealthy
-from accelscope.model.snapshot import Accelerator, Partition
+from accelscope.model.snapshot import Accelerator, Partition, label_of
 from accelscope.model.usage import is_too_empty_for_a_process
 from accelscope.picking.wishes import Wishes
 from accelscope.slicing.capacity import (
@@ -47,7 +47,7 @@ class Offer(NamedTuple):
 
     @property
     def label(self) -> str:
-        name = f"{self.card.manufacturer}:{self.card.index}"
+        name = label_of(self.card)
         return f"{name} {self.partition.id}" if self.partition else name
 
     @property

@@ -11,7 +11,7 @@ from accelscope.containers.spec import ContainerError
 from accelscope.model.absent import Absent
 from accelscope.model.plan import DRIVER, NONE, NotOffered, Plan
 from accelscope.model.selection import UnreadableDevice, resolve_device
-from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
+from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label_of
 from accelscope.preflight import by_hand, injection, rates, reading, rows
 from accelscope.preflight.brief import Brief, PreflightError, WrongBrief
 from accelscope.preflight.guard import guarded
@@ -126,7 +126,7 @@ def _findings(
     brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None
 ) -> Findings:
     if not obstacle and reading.detected(card).state == OK:
-        brief.tell(f"trying {card.manufacturer}:{card.index}")
+        brief.tell(f"trying {label_of(card)}")
         # The cards before it took a while, and what is free may have changed.
         card = reading.look_again(brief.settings, card) or card
     findings = {rows.DETECTED: reading.detected(card), **reading.per_process(card)}

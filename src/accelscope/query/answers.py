@@ -13,7 +13,7 @@ from accelscope.model.reading import CardReading
 from accelscope.model.selection import cards_named
 from accelscope.model.snapshot import Accelerator, Process, Snapshot
 from accelscope.model.text import inert
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 from accelscope.query import faults
 from accelscope.query.cells import AppRow, CardRow, Field, marker, one_cell
 from accelscope.query.faults import Complaint, QueryError

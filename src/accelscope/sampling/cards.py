@@ -13,7 +13,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import BYTES, PERCENT, checked, within
 from accelscope.model.reading import CardReading, Figures, ProcessReading
 from accelscope.model.snapshot import NO_SOURCE, Accelerator, Engines, Partition, Process
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.sampling.backend import Sighting
 from accelscope.sampling.health import card_health
 from accelscope.sampling.idle import checked_loads

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import FAULT, issues_of
-from accelscope.model.snapshot import Accelerator, Backend, BackendState
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_of
 from accelscope.model.verdict import Outcome, judge
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.nvml.kernel_log import KernelLog
@@ -84,7 +84,7 @@ def outcome(found: Sequence[Finding], cards: int) -> Outcome:
 
 
 def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[Finding]:
-    subject = f"{card.manufacturer}:{card.index}"
+    subject = label_of(card)
     for issue in issues_of(card):
         yield Finding(subject, issue.severity, issue.code, issue.detail)
     for name, what in _VITAL_FIGURES.items() if unread is None else ():

@@ -10,7 +10,7 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.host.procfs import SEE_OTHERS, hidden_processes, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import Accelerator, Backend, BackendState, Owner, Process
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, Owner, Process, label_of
 from accelscope.native.locate import candidates
 from accelscope.sampling.backend import BackendWatch
 from accelscope.sampling.sampler import Sampler
@@ -86,7 +86,7 @@ def _report(sampler: Sampler, watch: BackendWatch, backend: Backend) -> BackendR
         asked[pair] = []
     for card, sighting in own:
         for pair in sighting.answers.items() if sighting.answers else ():
-            asked.setdefault(pair, []).append(_label(card))
+            asked.setdefault(pair, []).append(label_of(card))
     order = list(dict.fromkeys(source for source, _ in asked))
     answers = [Answer(source, answer, tuple(cards)) for (source, answer), cards in asked.items()]
     gaps = [gap for card, _ in own for gap in _gaps(card)]
@@ -139,10 +139,6 @@ def _advice(watch: BackendWatch, gaps: list[Absent]) -> Iterator[str]:
             yield _REMEDIES[reason]
 
 
-def _label(card: Accelerator) -> str:
-    return f"{card.manufacturer}:{card.index}"
-
-
 def _describe(card: Accelerator) -> str:
     facts = (card.name, card.bus_address, card.id)
-    return f"{_label(card)}: {', '.join(fact for fact in facts if isinstance(fact, str))}"
+    return f"{label_of(card)}: {', '.join(fact for fact in facts if isinstance(fact, str))}"

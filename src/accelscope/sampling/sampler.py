@@ -13,7 +13,7 @@ from accelscope.host.usage import HostUsageReader
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import TIMEOUTS_PER_JOB, CardReading
 from accelscope.model.snapshot import Accelerator, Snapshot
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
 from accelscope.sampling.merging import Seen, merged
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings

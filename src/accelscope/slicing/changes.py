@@ -10,11 +10,11 @@ from accelscope.host.atomic import is_disk_full, make_folder, remove_file
 from accelscope.host.files import Host
 from accelscope.host.procfs import nested_namespace
 from accelscope.model.plan import MADE_ALONE, Card, DiskFull, SliceError
+from accelscope.model.snapshot import label_of
 from accelscope.slicing import files, ledger, promises
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
 from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import find_members, why_members_are_hidden
-from accelscope.slicing.orders import label_of
 from accelscope.slicing.places import Places
 from accelscope.slicing.steps import Steps, Stuck
 from accelscope.vendors.recipes.quotas import holds_by_name

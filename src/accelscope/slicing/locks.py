@@ -19,8 +19,8 @@ from collections.abc import Callable, Iterator
 from accelscope.host.atomic import make_folder
 from accelscope.host.files import Host
 from accelscope.model.plan import Card, SliceError
+from accelscope.model.snapshot import label_of
 from accelscope.model.text import inert
-from accelscope.slicing.orders import label_of
 
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 1.0  # A shorter wait is not worth a message.

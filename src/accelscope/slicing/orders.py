@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.model.plan import Card, SliceError
-from accelscope.model.snapshot import Accelerator
+from accelscope.model.snapshot import Accelerator, label_of
 
 if TYPE_CHECKING:
     from accelscope.slicing.capacity import Use
@@ -58,8 +58,7 @@ def card_of(accelerator: Accelerator) -> Card:
     total, address = accelerator.memory_total_bytes, accelerator.bus_address
     if isinstance(total, Absent):
         raise SliceError(
-            f"the memory of {accelerator.manufacturer}:{accelerator.index} is not known "
-            f"({total.reason}: {total.detail})"
+            f"the memory of {label_of(accelerator)} is not known ({total.reason}: {total.detail})"
         )
     return Card(
         accelerator.id,
@@ -73,7 +72,3 @@ def card_of(accelerator: Accelerator) -> Card:
 def cards_of(accelerators: Iterable[Accelerator]) -> list[Card]:
     """Those whose memory is known."""
     return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]
-
-
-def label_of(card: Card) -> str:
-    return f"{card.manufacturer}:{card.index}"

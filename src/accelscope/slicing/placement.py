@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from accelscope.model.absent import Absent
 from accelscope.model.plan import NONE, Card, Plan, SliceError
-from accelscope.model.snapshot import Accelerator
+from accelscope.model.snapshot import Accelerator, label_of
 from accelscope.model.units import MIB
 from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.orders import Order, label_of
+from accelscope.slicing.orders import Order
 
 
 class NoRoom(SliceError):
@@ -29,7 +29,7 @@ def room_for(order: Order, records: Iterable[Record]) -> FreeCapacity:
 def measured_use(card: Accelerator) -> Use:
     """Raises NoRoom for a card whose use is unknown, since none of it is known to be free."""
     if isinstance(use := use_of(card), Absent):
-        raise NoRoom(f"the free memory of {card.manufacturer}:{card.index} is {use}")
+        raise NoRoom(f"the free memory of {label_of(card)} is {use}")
     return use
 
 

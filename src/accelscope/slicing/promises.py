@@ -15,7 +15,7 @@ from typing import Any
 
 from accelscope.host.files import read_bytes
 from accelscope.model.plan import NONE, PRELOAD, Card, Enforcement, Node, Plan, SliceError
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import RECORD_VARIABLE, TAG, UNLISTED, Record
 from accelscope.slicing.members import MARKERS

@@ -11,7 +11,8 @@ from contextlib import AbstractContextManager, suppress
 from accelscope.host.claims import Claims, stand_in_id
 from accelscope.host.files import Host
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Request, SliceError
-from accelscope.model.timestamps import utc_text
+from accelscope.model.snapshot import label_of
+from accelscope.model.units import utc_text
 from accelscope.slicing import files, ledger, placement, promises
 from accelscope.slicing.capacity import Use
 from accelscope.slicing.changes import (
@@ -26,7 +27,7 @@ from accelscope.slicing.changes import (
 from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
 from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import members_of
-from accelscope.slicing.orders import PREFLIGHT, Order, checked, checked_name, label_of
+from accelscope.slicing.orders import PREFLIGHT, Order, checked, checked_name
 from accelscope.slicing.places import Places
 from accelscope.slicing.reclaim import Outcome, Reclaimer, preflight_runs, state_of
 from accelscope.slicing.steps import Steps, recipe_of

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Recipe, SliceError
-from accelscope.slicing.orders import label_of
+from accelscope.model.snapshot import label_of
 from accelscope.vendors.catalog import optional_part
 from accelscope.workers.once import Unanswered, call_in_child
 from accelscope.workers.starting import start_timeout

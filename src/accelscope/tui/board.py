@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Ancestor, BackendState, Snapshot
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.units import epoch_seconds
 from accelscope.tui.history import LENGTH, History
 from accelscope.views.cells import card_labels
 from accelscope.views.wording import device_word

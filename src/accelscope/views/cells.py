@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.snapshot import Accelerator, Partition, Process
-from accelscope.model.timestamps import epoch_seconds
+from accelscope.model.snapshot import Accelerator, Partition, Process, label_of
+from accelscope.model.units import epoch_seconds
 from accelscope.model.usage import Usage, is_idle
 from accelscope.views.layout import Cell, Terminal
 from accelscope.views.wording import (
@@ -33,7 +33,7 @@ _ODD_TIME = Absent(Reason.INVALID_DATA, "the start time or the snapshot's time i
 def card_labels(cards: Sequence[Accelerator]) -> list[str]:
     """Each is a name that --device takes."""
     is_mixed = len({card.manufacturer for card in cards}) > 1
-    return [f"{c.manufacturer}:{c.index}" if is_mixed else str(c.index) for c in cards]
+    return [label_of(c) if is_mixed else str(c.index) for c in cards]
 
 
 def partitions_of(card: Accelerator) -> tuple[Partition, ...]:

@@ -10,7 +10,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report, warning
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import ErrorEvent, HealthIssue
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip
 from accelscope.vendors.health import ecc_warning

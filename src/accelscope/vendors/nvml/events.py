@@ -9,7 +9,7 @@ from ctypes import byref, c_ulonglong, c_void_p
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import ErrorEvent
-from accelscope.model.timestamps import utc_text
+from accelscope.model.units import utc_text
 from accelscope.native.library import Failure
 from accelscope.vendors.nvml import abi
 from accelscope.vendors.nvml.dialect import Api, Handle
