@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from accelscope.model.units import MIB
 from accelscope.preflight.rows import MEASURED, OK, SIMULATED, Finding, mib, verdict
 from accelscope.preflight.sizing import excess_over
 from accelscope.probe.session import Probe, ProbeError
 from accelscope.vendors.runtimes import ComputeRuntime
 
-_MIB = 1 << 20
 _FILLING_STEPS = 8
 
 
 def under(cap_bytes: int) -> int:
     """The context counts against a cap, and MetaX keeps 415 MiB of it."""
-    return cap_bytes // 2 // _MIB * _MIB
+    return cap_bytes // 2 // MIB * MIB
 
 
 def quota(

@@ -18,10 +18,11 @@ from accelscope.model.plan import (
     Request,
     SliceError,
 )
+from accelscope.model.units import MIB
 from accelscope.vendors.amd.cu_mask import layout_of
 from accelscope.vendors.kfd import topology
 from accelscope.vendors.recipes import preload
-from accelscope.vendors.recipes.amounts import MIB, mebibytes, percent_held
+from accelscope.vendors.recipes.amounts import mebibytes, percent_held
 from accelscope.vendors.recipes.base import CardRecipe
 from accelscope.vendors.recipes.masks import free_mask, ranges
 from accelscope.vendors.recipes.nodes import address_of, drm_nodes, node

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from accelscope.model.plan import Request, SliceError
-
-MIB = 1 << 20
+from accelscope.model.units import MIB
 
 
 def mebibytes(request: Request, step: int = 1) -> int:

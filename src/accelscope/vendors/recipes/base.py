@@ -21,7 +21,6 @@ from accelscope.model.plan import (
     SliceError,
 )
 from accelscope.vendors.recipes import preload
-from accelscope.vendors.recipes.driver import boot_of
 from accelscope.vendors.recipes.folders import as_runtime_sees
 
 D = TypeVar("D")
@@ -117,7 +116,7 @@ class CardRecipe(Recipe, Generic[D]):
         try:
             return self.find(host, card)
         except SliceError as error:
-            if boot_of(host) not in (boot, None) or _has_left_the_bus(host, card):
+            if host.boot_id() not in (boot, None) or _has_left_the_bus(host, card):
                 return None
             raise SliceError(
                 f"{error}; if the card is gone for good, release the slice after a reboot"

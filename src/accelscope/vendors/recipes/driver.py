@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.plan import Card, SliceError
 
@@ -19,12 +18,6 @@ def must(answer: T | Absent, purpose: str) -> T:
     if isinstance(answer, Absent):
         raise SliceError(f"cannot {purpose}: {answer.detail}")
     return answer
-
-
-def boot_of(host: Host) -> str | None:
-    """A driver hands its ids out afresh after a reboot, to anyone."""
-    boot = host.text("/proc/sys/kernel/random/boot_id")
-    return boot if isinstance(boot, str) else None
 
 
 def awaited(condition: Callable[[], T]) -> T:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from accelscope.model.plan import TMPFS, Facts, Mount, Plan, Request
+from accelscope.model.units import MIB
 from accelscope.vendors.recipes import preload
-from accelscope.vendors.recipes.amounts import MIB, mebibytes
+from accelscope.vendors.recipes.amounts import mebibytes
 
 LIBRARY = "libvgpu.so"
 ALLOCATOR = "cuMemAlloc_v2"

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from accelscope.host.files import Host
 from accelscope.model.plan import TMPFS, Card, Facts, Mount, Plan, Request, SliceError
+from accelscope.model.units import MIB
 from accelscope.vendors.nvml.device import Device, find_device
 from accelscope.vendors.recipes import preload
-from accelscope.vendors.recipes.amounts import MIB, mebibytes
+from accelscope.vendors.recipes.amounts import mebibytes
 from accelscope.vendors.recipes.base import CardRecipe
 from accelscope.vendors.recipes.nodes import node
 from accelscope.vendors.thead.monitor import HGML
