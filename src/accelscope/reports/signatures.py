@@ -72,7 +72,8 @@ def _decoded(signature: Json, name: str, size: int) -> bytes:
     """The format names no alphabet, so the URL-safe one and no padding are read too."""
     text = signature[name].rstrip("=")
     try:
-        raw = base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+        standard = text.replace("-", "+").replace("_", "/")
+        raw = base64.b64decode(standard + "=" * (-len(text) % 4), validate=True)
     except ValueError:
         raw = b""
     if len(raw) != size:
