@@ -182,14 +182,8 @@ def test_a_sliced_pod_is_read_back_through_every_surface(node, maker):
     assert (process["pid"], process["slice"]) == (use.pid, record.name)
 
     cores = f"{INSTANCE}cores_utilization_ratio"
-    if maker in ("iluvatar", "mthreads"):  # From these, silence or a 0 is not known to mean idle.
-        assert why(share, "coresUtilizationPercent") == "unsupported"
-        assert not scrape.find(cores, pod=maker)
-        gap = {"figure": "coresUtilizationPercent", "reason": "unsupported"}
-        agent.scrape(lambda scrape: scrape.value(f"{INSTANCE}figure_absent", pod=maker, **gap))
-    else:
-        assert share["coresUtilizationPercent"] == 0
-        agent.scrape(lambda scrape: scrape.value(cores, pod=maker) == 0)
+    assert share["coresUtilizationPercent"] == 0  # A card at 0% proves it on every vendor.
+    agent.scrape(lambda scrape: scrape.value(cores, pod=maker) == 0)
     os.kill(use.pid, signal.SIGUSR1)
     busy = until(lambda: use_of(node, maker).sm_percent)
     of_cap = busy / record.plan.cores_limit_percent
@@ -431,6 +425,23 @@ def test_a_lost_card_leaves_the_allocatable_count(node):
     until(lambda: allocatable("nvidia.sliced") == 4)
     assert allocatable("nvidia") == 2
     assert get("node/node")["status"]["capacity"]["accelscope.io/nvidia.sliced"] == "8"
+
+
+def test_in_watch_mode_the_kubelet_names_the_pod_of_a_card_without_a_process(node):
+    """The pods keep their cards after the plugin has gone, like those of another plugin."""
+    card_id = share_of(node, "idle", 0)["id"]
+    kept = {key: node.values[key] for key in ("image", "driver", "host", "tokenSecret", "env")}
+    helm("upgrade", **kept, mode="watch", privileged=False, extraArgs=["--compat=dcgm"])
+    until(
+        lambda: (pod := clusters.plugin_pod()) and "serve" in pod["spec"]["containers"][0]["args"]
+    )
+    used = "DCGM_FI_DEV_FB_USED"
+    scrape = PodAgent(TOKEN).scrape(
+        lambda s: s.find(used, pod="idle") and s.find(used, pod="whole")
+    )
+    assert scrape.value(used, UUID=card_id, namespace="default", pod="idle", container="main") == 0
+    assert scrape.value(used, pod="whole") >= 50_000
+    until(lambda: allocatable("nvidia") == 0)
 
 
 @pytest.mark.parametrize(
