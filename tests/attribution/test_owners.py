@@ -12,6 +12,8 @@ from accelscope.host.files import Host
 from accelscope.host.procfs import parse_stat
 from support import GIB, cards, eventually, series, why
 
+pytestmark = pytest.mark.slow
+
 ID, UID = "ab" * 32, "cdc41290-4c33-4e47-be33-1730d6db5c14"
 POD = f"/kubepods/burstable/pod{UID}/{ID}"
 PODMAN, DOCKER = f"/libpod_parent/libpod-{ID}", f"/docker/{ID}"

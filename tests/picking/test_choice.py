@@ -6,6 +6,8 @@ from accelscope.model.units import checked_size
 from picking.machines import nvidia, picked, refusal, used
 from support import GIB, PATIENCE, cards, run, started
 
+pytestmark = pytest.mark.slow_after_first
+
 
 def test_the_least_used_come_first_by_time_and_memory_alike(simulate):
     machine = nvidia(simulate, used(90), used(0, "60 GiB"), used(5, "1 GiB"), used(0), used(0))
@@ -65,6 +67,7 @@ def test_a_card_without_ecc_or_alone_in_exclusive_mode_qualifies(simulate):
     assert picked(machine, "--count", 2) == "GPU-0,GPU-1"
 
 
+@pytest.mark.slow
 def test_a_mig_card_gives_one_instance_and_never_itself(simulate):
     instances = [{"uuid": "MIG-a", "memory_used_bytes": "9 GiB"}, {"uuid": "MIG-b"}]
     machine = nvidia(simulate, {"mig_instances": instances})

@@ -25,6 +25,8 @@ from accelscope.vendors.recipes import libraries
 from accelscope.vendors.recipes.hooks import guarded
 from support import MIB, PATIENCE, cards, environment, eventually, need, text
 
+pytestmark = pytest.mark.slow
+
 ENGINES = {
     "crun": ("podman", "--runtime", "crun"),
     "runc": ("podman", "--runtime", "runc"),

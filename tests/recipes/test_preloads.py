@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from accelscope.model.plan import SliceError
 from accelscope.vendors.recipes.elf import Imports, functions_of, imports_of
 
+pytestmark = pytest.mark.slow
+
 STOPS = "would stop every program in a container: it "
 
 

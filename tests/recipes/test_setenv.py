@@ -10,6 +10,8 @@ from accelscope.model.plan import NONE, PRELOAD, Enforcement, Plan
 from accelscope.vendors.recipes import preload, setenv
 from accelscope.vendors.recipes.setenv import Variable
 
+pytestmark = pytest.mark.slow
+
 PRINTERS = {
     "env": [shutil.which("env")],
     # bash has a setenv of its own, which the loader prefers to glibc's.

@@ -17,6 +17,8 @@ from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.catalog import VENDORS
 from support import ACCELSCOPE, GIB, PATIENCE, environment, eventually, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("rival", ["claim", "program"])
 def test_a_slice_gives_way_to_what_came_while_it_waited(bench, become, rival):

@@ -26,6 +26,8 @@ from screens import in_a_loop, opened
 from support import ACCELSCOPE, MIB, run
 from terminals import pane
 
+pytestmark = pytest.mark.slow
+
 READING = demo().reading(0).to_dict() | {"node": "good-node", "source": "live"}
 CARD = READING["accelerators"][0]
 CAP = 768 * MIB

@@ -18,6 +18,8 @@ from screens import in_a_loop, opened
 from support import ACCELSCOPE, run
 from terminals import pane
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def silent_port():

@@ -22,6 +22,8 @@ from accelscope.views.layout import Terminal
 from screens import in_a_loop, live, replayed
 from support import GIB, cards, text
 
+pytestmark = pytest.mark.slow_after_first
+
 NASTY = "[bold red]x\n\x1b[2J\x1b]0;t\x07[/]"
 
 

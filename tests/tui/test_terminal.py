@@ -10,6 +10,8 @@ import pytest
 from support import ACCELSCOPE, PATIENCE, environment, eventually, is_running, need, run
 from terminals import pane
 
+pytestmark = pytest.mark.slow
+
 TOP = [*ACCELSCOPE, "top", "--interval", "0.2"]
 
 

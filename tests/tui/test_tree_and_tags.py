@@ -21,6 +21,8 @@ from screens import in_a_loop, live
 from support import ACCELSCOPE, GIB, PATIENCE, eventually, text
 from terminals import pane
 
+pytestmark = pytest.mark.slow
+
 SNAPSHOT = demo().reading(0)
 CARD = SNAPSHOT.accelerators[0]
 FAMILY = {

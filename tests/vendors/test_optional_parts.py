@@ -11,6 +11,8 @@ from accelscope.slicing.steps import recipe_of
 from accelscope.vendors.runtimes import runtime_of
 from accelscope.vendors.smi.catalog import tools_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bare_vendor(monkeypatch):
