@@ -11,19 +11,22 @@ import select
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers, CardRequest, Driver, Round, unread
+from accelscope.model.reading import PENDING, Answers, CardRequest, Driver, Figures, Round, unread
 from accelscope.workers import messages
 
 T = TypeVar("T")
 _PR_SET_PDEATHSIG = 1
 _CHECK_PARENT_SECONDS = 0.5
 _CLOSE_SECONDS = 1.0
+_LONGEST_BATCH_SECONDS = 0.1
+_BATCHES_PER_TIMEOUT = 10
 
 
 def main(words: list[str]) -> NoReturn:
@@ -66,7 +69,7 @@ def _detach() -> tuple[int, int]:
 class _StreamedAnswers(dict[str, str]):
     """Tells the parent of each call before it is made: afterwards may be too late."""
 
-    def __init__(self, card: str | None, send: Callable[[object], None]) -> None:
+    def __init__(self, card: str | None, send: Callable[..., None]) -> None:
         self._card = card
         self._send = send
         self._unsent: Answers = {}
@@ -77,10 +80,51 @@ class _StreamedAnswers(dict[str, str]):
         if answer == PENDING:
             self.flush()
 
-    def flush(self) -> None:
+    def identify(self, identity: Figures) -> None:
+        assert self._card is not None
+        self._send(messages.Identified(self._card, identity))
+
+    def flush(self, *then: object) -> None:
         unsent, self._unsent = self._unsent, {}
         answered: messages.Answered = (self._card, unsent, threading.get_native_id())
-        self._send(answered)
+        self._send(answered, *then)
+
+
+class _BatchedAnswers(dict[str, str]):
+    """Collects a card's calls, which are sent with its result, or sooner if it is slow.
+
+    A message for each call costs more than the calls do. A hang is still reported with its call,
+    because the main thread sends what has been collected. A crash loses the batch, which does no
+    harm where several cards share the worker: the parent then reads each again, alone.
+    """
+
+    def __init__(self, card: str, send: Callable[..., None]) -> None:
+        self._card = card
+        self._send = send
+        self._thread: int | None = None
+        self._identities: deque[Figures] = deque()
+        self._has_news = False
+        self._flushing = threading.Lock()
+
+    def __setitem__(self, source: str, answer: str) -> None:
+        dict.__setitem__(self, source, answer)
+        if self._thread is None:
+            self._thread = threading.get_native_id()
+        self._has_news = True
+
+    def identify(self, identity: Figures) -> None:
+        self._identities.append(identity)
+
+    def flush(self, *then: object) -> None:
+        """Repeats nothing while a call hangs, since each message extends the card's deadline."""
+        with self._flushing:
+            batch: list[object] = []
+            if self._has_news:
+                self._has_news = False
+                batch.append((self._card, dict.copy(self), self._thread))
+            while self._identities:
+                batch.append(messages.Identified(self._card, self._identities.popleft()))
+            self._send(*batch, *then)
 
 
 class _Worker:
@@ -89,13 +133,20 @@ class _Worker:
         self._sending = threading.Lock()
         self._answers = _StreamedAnswers(None, self._send)
         self._driver: Driver | None = None
+        self._has_read: set[str] = set()
+        self._batches: dict[int, _BatchedAnswers] = {}  # Of the readings under way, by their id().
+        self._batch_seconds = _LONGEST_BATCH_SECONDS
         self._jobs = [self._start(self._open, module, host)]
 
     def run(self, requests: int, parent: int) -> None:
         buffer = bytearray()
         # A fork of the parent may keep the pipe open, so its end is not the only sign.
         while os.getppid() == parent:
-            if not select.select([requests], [], [], _CHECK_PARENT_SECONDS)[0]:
+            wait = self._batch_seconds if self._batches else _CHECK_PARENT_SECONDS
+            has_request = select.select([requests], [], [], wait)[0]
+            for batch in self._batches.copy().values():
+                batch.flush()
+            if not has_request:
                 continue
             if not (received := os.read(requests, 1 << 16)):
                 break
@@ -103,11 +154,21 @@ class _Worker:
             self._jobs = [job for job in self._jobs if job.is_alive()]
             for request in messages.unpack(buffer):
                 if isinstance(request, messages.Read):
-                    for card, baseline in request.baselines.items():
-                        self._jobs.append(self._start(self._read, card, request.round, baseline))
+                    self._start_readings(request)
                 else:
                     self._jobs.append(self._start(self._list))
         self._close()
+
+    def _start_readings(self, request: messages.Read) -> None:
+        """A card's first reading is never batched: the parent times the driver's start by it."""
+        timeout = request.round.timeout
+        self._batch_seconds = min(timeout / _BATCHES_PER_TIMEOUT, _LONGEST_BATCH_SECONDS)
+        for card, baseline in request.baselines.items():
+            answers: _StreamedAnswers | _BatchedAnswers = _StreamedAnswers(card, self._send)
+            if len(request.baselines) > 1 and card in self._has_read:
+                answers = _BatchedAnswers(card, self._send)
+                self._batches[id(answers)] = answers
+            self._jobs.append(self._start(self._read, card, request.round, baseline, answers))
 
     def _close(self) -> None:
         for job in self._jobs:
@@ -122,8 +183,8 @@ class _Worker:
         thread.start()
         return thread
 
-    def _send(self, message: object) -> None:
-        unsent = memoryview(messages.pack(message))
+    def _send(self, *batch: object) -> None:
+        unsent = memoryview(b"".join(map(messages.pack, batch)))
         with self._sending, contextlib.suppress(BrokenPipeError):
             while unsent:
                 unsent = unsent[os.write(self._replies, unsent) :]
@@ -140,18 +201,23 @@ class _Worker:
         self._answers.flush()
         self._send(messages.Listed(cards))
 
-    def _read(self, card: str, this_round: Round, baseline: bytes | None) -> None:
+    def _read(
+        self,
+        card: str,
+        this_round: Round,
+        baseline: bytes | None,
+        answers: _StreamedAnswers | _BatchedAnswers,
+    ) -> None:
         driver = self._driver
         assert driver is not None
         began = time.monotonic()
-        answers = _StreamedAnswers(card, self._send)
         answers.flush()
         request = CardRequest(
             card,
             this_round,
             None if baseline is None else pickle.loads(baseline),
             answers,
-            lambda identity: self._send(messages.Identified(card, identity)),
+            answers.identify,
         )
         reading = _guarded(lambda: driver.read(request))
         if isinstance(reading, Absent):
@@ -159,8 +225,9 @@ class _Worker:
         if reading.baseline is not None:
             # The parent only keeps it. As bytes, it needs no import of the vendor's classes there.
             reading = reading._replace(baseline=pickle.dumps(reading.baseline))
-        answers.flush()
-        self._send(messages.Result(card, reading, began, time.monotonic(), time.time()))
+        self._has_read.add(card)
+        self._batches.pop(id(answers), None)
+        answers.flush(messages.Result(card, reading, began, time.monotonic(), time.time()))
 
 
 def _guarded(action: Callable[[], T]) -> T | Absent:
