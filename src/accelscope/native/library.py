@@ -117,8 +117,11 @@ class Calls:
             self.answers[symbol] = "not exported"
             return Failure(None, Absent(Reason.NO_SYMBOL, f"{symbol} is not exported"))
         self.answers[symbol] = PENDING
-        with around_call(symbol):
+        if around_call is nullcontext:  # Entering even that costs as much as a quick call.
             code = function(*arguments)
+        else:
+            with around_call(symbol):
+                code = function(*arguments)
         if code == 0:
             self.answers[symbol] = "ok"
             return None

@@ -4,26 +4,60 @@ from __future__ import annotations
 
 import asyncio
 import codecs
+import gc
 import os
 import select
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
+from textual._xterm_parser import XTermParser
 from textual.drivers import linux_driver
 
 from accelscope.tui.app import Top
 
+_ESCAPE_POLL_SECONDS = 0.05
+_TYPING_SECONDS = 5.0  # Far longer than Textual waits for the rest of an escape sequence.
+
 
 class _Driver(linux_driver.LinuxDriver):
-    """Draws on stdout, where Textual would use stderr, so that stderr can go to a file."""
+    """Textual's terminal driver, with another output file and another input loop."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._file = sys.__stdout__
+        self._file = sys.__stdout__  # Textual would use stderr, which the user may redirect.
+        self._stop_reader, self._stop_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def run_input_thread(self) -> None:
+        """Passes on keys and clicks until `disable_input` is called.
+
+        Textual's own loop wakes ten times a second for ever, and ends at a byte that is not
+        UTF-8, which a Latin-1 terminal sends.
+        """
+        parser = XTermParser()
+        decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
+        typed_at = time.monotonic()
+        while not self.exit_event.is_set():
+            # Only a pause tells the Escape key from the start of an escape sequence.
+            is_typing = time.monotonic() < typed_at + _TYPING_SECONDS
+            timeout = _ESCAPE_POLL_SECONDS if is_typing else None
+            ready = select.select([self.fileno, self._stop_reader], [], [], timeout)[0]
+            if self._stop_reader in ready:
+                return
+            if ready and (text := decode(os.read(self.fileno, 4096))):
+                typed_at = time.monotonic()
+                for message in parser.feed(text):
+                    self.process_message(message)
+            for message in parser.tick():
+                self.process_message(message)
+
+    def disable_input(self) -> None:
+        os.write(self._stop_writer, b".")
+        super().disable_input()  # Waits for the input thread to end.
+        os.read(self._stop_reader, 4096)
 
 
 def run_screen(make_app: Callable[[], Top]) -> None:
@@ -31,11 +65,8 @@ def run_screen(make_app: Callable[[], Top]) -> None:
     for name in ("COLUMNS", "LINES"):  # Textual would believe them over the terminal.
         os.environ.pop(name, None)
     app = make_app()  # Only now, since an app notes them as it is made.
-    # One byte that is not UTF-8, as a Latin-1 terminal sends, would end Textual's input thread.
-    vars(linux_driver)["getincrementaldecoder"] = lambda encoding: partial(
-        codecs.getincrementaldecoder(encoding), errors="replace"
-    )
     app.driver_class = _Driver
+    gc.freeze()  # Textual's many objects last for good, so no collection needs to visit them.
 
     async def run() -> Exception | None:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import ctypes
 import os
@@ -151,7 +152,7 @@ class _Worker:
             if not (received := os.read(requests, 1 << 16)):
                 break
             buffer += received
-            self._jobs = [job for job in self._jobs if job.is_alive()]
+            self._jobs = [job for job in self._jobs if job.locked()]
             for request in messages.unpack(buffer):
                 if isinstance(request, messages.Read):
                     self._start_readings(request)
@@ -172,16 +173,27 @@ class _Worker:
 
     def _close(self) -> None:
         for job in self._jobs:
-            job.join(0.01)
-            if job.is_alive():
+            if not job.acquire(timeout=0.01):
                 return  # Shutting a library down under a running call is not safe.
         if self._driver is not None:
-            self._start(self._driver.close).join(_CLOSE_SECONDS)
+            self._start(self._driver.close).acquire(timeout=_CLOSE_SECONDS)
 
-    def _start(self, job: Callable[..., None], *arguments: Any) -> threading.Thread:
-        thread = threading.Thread(target=job, args=arguments, daemon=True)
-        thread.start()
-        return thread
+    def _start(self, job: Callable[..., None], *arguments: Any) -> _thread.LockType:
+        """Runs the job in a new thread, and returns a lock that is held until the job ends.
+
+        `threading.Thread` would wait for each thread to start, which costs two context switches.
+        """
+        running = _thread.allocate_lock()
+        running.acquire()
+
+        def run() -> None:
+            try:
+                job(*arguments)
+            finally:
+                running.release()
+
+        _thread.start_new_thread(run, ())
+        return running
 
     def _send(self, *batch: object) -> None:
         unsent = memoryview(b"".join(map(messages.pack, batch)))

@@ -21,18 +21,26 @@ def card_details(calls: Api, card: Handle) -> Figures:
         return calls.number([f"nvmlDeviceGet{stem}"], card, *arguments)
 
     return {
-        "vbios_version": calls.text(["nvmlDeviceGetVbiosVersion"], card, size=abi.TEXT_SIZE),
-        "compute_capability": _compute_capability(calls, card),
+        **calls.constant(_constant_details, card),
         "memory_temperature_celsius": _memory_temperature(calls, card),
         "power_limit_configured_watts": scaled(number("PowerManagementLimit"), 1000),
-        "power_limit_default_watts": scaled(number("PowerManagementDefaultLimit"), 1000),
-        **_power_limit_range(calls, card),
         "graphics_clock_megahertz": number("ClockInfo", abi.CLOCK_GRAPHICS),
-        "graphics_clock_max_megahertz": number("MaxClockInfo", abi.CLOCK_GRAPHICS),
         "performance_state": _performance_state(number("PerformanceState")),
         "compute_mode": _one_of(COMPUTE_MODES, number("ComputeMode")),
         "persistence_mode": _one_of((False, True), number("PersistenceMode")),
         "display_active": _one_of((False, True), number("DisplayActive")),
+    }
+
+
+def _constant_details(calls: Api, card: Handle) -> Figures:
+    default_limit = calls.number(["nvmlDeviceGetPowerManagementDefaultLimit"], card)
+    top_clock = calls.number(["nvmlDeviceGetMaxClockInfo"], card, abi.CLOCK_GRAPHICS)
+    return {
+        "vbios_version": calls.text(["nvmlDeviceGetVbiosVersion"], card, size=abi.TEXT_SIZE),
+        "compute_capability": _compute_capability(calls, card),
+        "power_limit_default_watts": scaled(default_limit, 1000),
+        **_power_limit_range(calls, card),
+        "graphics_clock_max_megahertz": top_clock,
     }
 
 

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from accelscope.model.absent import Absent, Reason
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import Answers, Figures
 from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Calls, Failure
@@ -16,6 +16,7 @@ from accelscope.vendors.nvml import abi
 
 T = TypeVar("T")
 Handle = ctypes.c_void_p | ctypes.Structure
+Constants = dict[object, tuple[Figures, Answers]]  # By the function that read them.
 
 _NVML = "nvml"
 
@@ -72,6 +73,26 @@ class Api(Calls):
         super().__init__(library, abi.CODES, answers)
         self.dialect = dialect
         self.failures: dict[int, str] = {}  # Each error code, and the first call that returned it.
+        self.constants: Constants = {}
+        self._is_restricted = dialect.symbols is not None or bool(dialect.unreliable)
+
+    def constant(self, read: Callable[[Api, Handle], Figures], card: Handle) -> Figures:
+        """Reads figures that cannot change while the driver is loaded, or repeats them.
+
+        They are kept in `constants`, which the caller may carry over to the card's next reading.
+        After a failure that may pass, nothing is kept.
+        """
+        if read in self.constants:
+            figures, answers = self.constants[read]
+            for source, answer in answers.items():
+                self.answers[source] = answer
+            return figures
+        before = dict(self.answers)
+        figures = read(self, card)
+        if all(v.reason in NOT_OFFERED for v in figures.values() if isinstance(v, Absent)):
+            answers = {key: new for key, new in self.answers.items() if before.get(key) != new}
+            self.constants[read] = (figures, answers)
+        return figures
 
     def has(self, symbol: str) -> bool:
         return self.dialect.symbols is None or symbol in self.dialect.symbols
@@ -83,14 +104,16 @@ class Api(Calls):
         return self.has(symbol) and super().exports(symbol)
 
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
-        if not self.has(symbol):
+        if self._is_restricted and not self.has(symbol):
             return Failure(None, self.not_offered())
-        failure = super().call(symbol, *arguments)
+        failure = Calls.call(self, symbol, *arguments)
         if failure and failure.code is not None:
             self.failures.setdefault(failure.code, self.spelled(symbol))
         return failure
 
     def first(self, chain: Iterable[str], attempt: Callable[[str], T | Failure]) -> T | Absent:
+        if not self._is_restricted:
+            return Calls.first(self, chain, attempt)
         offered = [symbol for symbol in chain if self.has(symbol)]
         if not offered:
             return self.not_offered()

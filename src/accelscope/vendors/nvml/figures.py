@@ -25,12 +25,14 @@ _THROTTLE = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentCloc
 # Figures that are one unsigned number as they stand: the symbol, and its further arguments.
 _PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
     "cores_clock_megahertz": ("nvmlDeviceGetClockInfo", (abi.CLOCK_SM,)),
-    "cores_clock_max_megahertz": ("nvmlDeviceGetMaxClockInfo", (abi.CLOCK_SM,)),
     "memory_clock_megahertz": ("nvmlDeviceGetClockInfo", (abi.CLOCK_MEM,)),
-    "memory_clock_max_megahertz": ("nvmlDeviceGetMaxClockInfo", (abi.CLOCK_MEM,)),
     "pcie_generation": ("nvmlDeviceGetCurrPcieLinkGeneration", ()),
-    "pcie_generation_max": ("nvmlDeviceGetMaxPcieLinkGeneration", ()),
     "pcie_width_lanes": ("nvmlDeviceGetCurrPcieLinkWidth", ()),
+}
+_MAXIMA: dict[str, tuple[str, tuple[int, ...]]] = {
+    "cores_clock_max_megahertz": ("nvmlDeviceGetMaxClockInfo", (abi.CLOCK_SM,)),
+    "memory_clock_max_megahertz": ("nvmlDeviceGetMaxClockInfo", (abi.CLOCK_MEM,)),
+    "pcie_generation_max": ("nvmlDeviceGetMaxPcieLinkGeneration", ()),
     "pcie_width_max_lanes": ("nvmlDeviceGetMaxPcieLinkWidth", ()),
 }
 MEMORY_FIGURES = tuple(f"memory_{part}_bytes" for part in ("total", "used", "free", "reserved"))
@@ -42,8 +44,7 @@ _ZERO = Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does where it has n
 def card_figures(calls: Api, card: Handle, slow_figures: bool) -> Figures:
     energy = calls.number(["nvmlDeviceGetTotalEnergyConsumption"], card, kind=c_ulonglong)
     figures: Figures = {
-        "driver_version": calls.text(["nvmlSystemGetDriverVersion"], size=abi.TEXT_SIZE),
-        "serial": calls.text(["nvmlDeviceGetSerial"], card, size=abi.TEXT_SIZE),
+        **calls.constant(_constant_figures, card),
         **memory_figures(calls, card),
         **_utilization(calls, card),
         "temperature_celsius": _temperature(calls, card),
@@ -58,6 +59,14 @@ def card_figures(calls: Api, card: Handle, slow_figures: bool) -> Figures:
         **(calls.dialect.health or _ecc_figures)(calls, card),
     }
     return figures | {name: _ZERO for name in calls.dialect.absent_at_zero if figures[name] == 0}
+
+
+def _constant_figures(calls: Api, card: Handle) -> Figures:
+    return {
+        "driver_version": calls.text(["nvmlSystemGetDriverVersion"], size=abi.TEXT_SIZE),
+        "serial": calls.text(["nvmlDeviceGetSerial"], card, size=abi.TEXT_SIZE),
+        **{name: calls.number([symbol], card, *rest) for name, (symbol, rest) in _MAXIMA.items()},
+    }
 
 
 def memory_figures(calls: Api, card: Handle) -> Figures:
