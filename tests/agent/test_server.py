@@ -180,7 +180,7 @@ def test_tls_and_the_token(tmp_path, saved):
 
 
 def test_command_lines_are_left_out_unless_asked_for(simulate):
-    machine = simulate(one_card({"command": ["train", "--key=hunter2"]}))
+    machine = simulate(one_card({"command": ["train", "--key=hunter2"], "directory": "/hunter2"}))
     with serving(machine) as agent:
         snapshot = agent.snapshot()
         assert "hunter2" not in json.dumps(snapshot) + agent.scrape().text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,13 +12,13 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
 from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.health import health_report
-from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
+from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, Round, unread
 from accelscope.model.snapshot import Activity, ErrorEvent
 from accelscope.model.tuples import NamedTuple
 from accelscope.native.library import Failure, load
 from accelscope.vendors.catalog import NVIDIA, VENDORS
 from accelscope.vendors.nvml import abi
-from accelscope.vendors.nvml.dialect import Api, Dialect, Handle
+from accelscope.vendors.nvml.dialect import Api, Constants, Dialect, Handle
 from accelscope.vendors.nvml.events import XidEvents, with_events
 from accelscope.vendors.nvml.figures import card_figures
 from accelscope.vendors.nvml.health import History, card_health, is_down, reported_issues
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from accelscope.vendors.nvml.gpm import Profiler
 
 MAX_CARDS = 1024
+_CONSTANTS_KEPT_SECONDS = 10.0
 _VIRTUAL_ADAPTER = 0x1414  # The PCI id of Microsoft.
 _PCI_INFO = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
@@ -68,6 +70,9 @@ class NvmlDriver:
         self._on_bus = cards_on_bus(self._vendor, host)
         self._events = XidEvents()
         self._profilers: dict[int, Profiler] = {}
+        self._constants: dict[int, tuple[str, float, Constants]] = {}  # With a UUID and an expiry.
+        self._sleepers: tuple[Round | None, list[Absent | None]] = (None, [])
+        self._sleepers_lock = threading.Lock()
         self._log = KernelLog(host) if self._vendor is NVIDIA else None
         if self._log:
             calls.answers["/dev/kmsg"] = str(self._log.why_unread or "ok")
@@ -96,12 +101,14 @@ class NvmlDriver:
         calls = Api(self.calls.library, self._dialect, request.answers)
         baseline: Baseline = request.baseline or Baseline()
         request.identify({"index": index})
-        handle = self._why_not_to_wake(calls, index) or self._handle(calls, index)
+        handle = self._why_not_to_wake(calls, index, request.round) or self._handle(calls, index)
         if isinstance(handle, Absent):
             return self._without_handle(calls, index, handle, baseline)
 
         uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
         request.identify({"id": uuid})
+        if isinstance(uuid, str):
+            calls.constants = self._constants_of(index, uuid)
         pci = calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
         address, maker = self._place(pci)
         if maker not in (None, self._vendor.pci_vendor):
@@ -226,9 +233,23 @@ class NvmlDriver:
         chain = ("nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex")
         return calls.first(chain, attempt)
 
-    def _why_not_to_wake(self, calls: Api, index: int) -> Absent | None:
+    def _constants_of(self, index: int, uuid: str) -> Constants:
+        """Returns the constant figures that are kept of this card, until they expire."""
+        kept, now = self._constants.get(index), time.monotonic()
+        if kept is None or kept[0] != uuid or now >= kept[1]:
+            kept = self._constants[index] = (uuid, now + _CONSTANTS_KEPT_SECONDS, {})
+        return kept[2]
+
+    def _sleeping(self, this_round: Round) -> list[Absent | None]:
+        """Looks once for all the cards of a round, which are read at the same time."""
+        with self._sleepers_lock:
+            if self._sleepers[0] is not this_round:
+                self._sleepers = this_round, [asleep(self._host, c.folder) for c in self._on_bus]
+            return self._sleepers[1]
+
+    def _why_not_to_wake(self, calls: Api, index: int, this_round: Round) -> Absent | None:
         """Looking up a handle initialises the card, so a sleeper's index must be known before."""
-        sleeping = [asleep(self._host, card.folder) for card in self._on_bus]
+        sleeping = self._sleeping(this_round)
         if not any(sleeping):
             return None
         if self._vendor.counts_in_bus_order and self._count(calls) == len(sleeping):

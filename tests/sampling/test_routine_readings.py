@@ -1,0 +1,58 @@
+"""What a long-running command saves once a card's readings are routine, and what it must keep."""
+
+from collections import Counter
+
+import pytest
+
+import accelscope
+from accelscope.model.absent import Absent
+from support import eventually, series
+
+
+def set_faults(machine, *faults):
+    machine.scenario["nvidia"]["faults"] = list(faults)
+    machine.update()
+
+
+@pytest.mark.parametrize("action", ["hang", "crash"])
+def test_a_fault_in_a_batched_reading_still_names_its_call(simulate, action):
+    machine = simulate(nvidia={"cards": [{"processes": [{}]}] * 2})
+    with series(machine, "--timeout", 3) as lines:
+        for _ in range(3):
+            lines.until(lambda line: all(c["memoryUsedBytes"] for c in line["accelerators"]))
+        set_faults(machine, {"symbol": "nvmlDeviceGetPowerUsage", "card": 1, "action": action})
+
+        def why(line):
+            return line["accelerators"][1]["absent"].get("memoryUsedBytes", {})
+
+        line = lines.until(lambda line: why(line).get("reason") in ("timed_out", "crashed"))
+        assert "nvmlDeviceGetPowerUsage" in why(line)["detail"]
+
+
+def test_constants_are_not_asked_for_at_every_reading(simulate, become):
+    machine = become(simulate(nvidia={"cards": [{"serial": "1650"}]}, log_calls=True))
+    with accelscope.Monitor() as monitor:
+        assert {monitor.sample().accelerators[0].serial for _ in range(6)} == {"1650"}
+    calls = Counter(call.symbol for call in machine.calls())
+    assert calls["nvmlDeviceGetSerial"] < 6 <= calls["nvmlDeviceGetPowerUsage"]
+
+
+def test_a_constant_that_could_not_be_read_is_asked_for_again(simulate, become):
+    fault = {"symbol": "nvmlDeviceGetSerial", "code": 999}
+    machine = become(simulate(nvidia={"cards": [{"serial": "1650"}], "faults": [fault]}))
+    with accelscope.Monitor() as monitor:
+        assert isinstance(monitor.sample().accelerators[0].serial, Absent)
+        set_faults(machine)
+        assert monitor.sample().accelerators[0].serial == "1650"
+
+
+def test_a_card_that_takes_anothers_index_does_not_get_its_constants(simulate, become):
+    machine = become(simulate(nvidia={"cards": [{"uuid": "GPU-a", "serial": "1"}]}))
+    with accelscope.Monitor() as monitor:
+        monitor.sample()
+        machine.scenario["nvidia"]["cards"][0] |= {"uuid": "GPU-b", "serial": "2"}
+        machine.update()
+        card = eventually(
+            lambda: next((c for c in monitor.sample().accelerators if c.id == "GPU-b"), None)
+        )
+    assert card.serial == "2"
