@@ -50,8 +50,11 @@ labels:
   trustedKeys: ""
 
 port: 9479
-# A Secret whose key `token` every client but the probes must present.
+# Every client but the probes must present the key `token` of this Secret. If you name none, the
+# chart makes RELEASE-token and keeps it across upgrades.
 tokenSecret: ""
+# Requires no token. Every pod can then see who uses the cards.
+allowAnonymous: false
 # Further flags, such as [--compat, dcgm], and variables.
 extraArgs: []
 env: {}

@@ -1,5 +1,6 @@
 """The chart on a real kubelet, with simulated drivers. test_cluster.py runs these in order."""
 
+import base64
 import json
 import os
 import re
@@ -87,21 +88,22 @@ def node(tmp_path_factory):
                 "reportsDir": str(folder / "reports"),
                 "trustedKeys": PUBLIC.read_text(),
             },
-            "tokenSecret": "token",
             "extraArgs": ["--compat=gpustack", "--interval=2"],
             "env": {"ACCELSCOPE_TIMEOUT": 60},
         }
         kubectl("create", "namespace", "accelscope")
-        kubectl(
-            "create", "secret", "generic", "token", "-naccelscope", f"--from-literal=token={TOKEN}"
-        )
         helm("install", **values)
+        token = base64.b64decode(
+            get("secret/accelscope-token", "-naccelscope")["data"]["token"]
+        ).decode()
         try:
-            agent = PodAgent(TOKEN)
+            agent = PodAgent(token)
         except AssertionError:
             clusters.account()
             raise
-        yield SimpleNamespace(machine=machine, values=values, agent=agent, folder=folder)
+        yield SimpleNamespace(
+            machine=machine, values=values, agent=agent, folder=folder, token=token
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -244,7 +246,7 @@ def test_the_capability_gauge_follows_each_entry_point(node):
 
 @pytest.mark.parametrize("maker", HELD)
 def test_crosscheck_holds_a_scheduled_slice_against_the_vendors_tool(node, maker, tmp_path):
-    (token := tmp_path / "token").write_text(TOKEN)
+    (token := tmp_path / "token").write_text(node.token)
     card_id = share_of(node, maker, HELD[maker])["id"]
     flags = ["--agent", f"http://{node.agent.address}:9479", "--token-file", token]
     flags += ["--instance", f"default/{maker}", "--device", card_id, "--manufacturer", maker]
@@ -333,12 +335,13 @@ def test_prometheus_shows_a_sliced_pod_on_the_dashboard(node):
     pod, (endpoint,) = node.agent.pod, monitor["spec"]["podMetricsEndpoints"]
     assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
     assert endpoint["port"] == pod["spec"]["containers"][0]["ports"][0]["name"]
+    assert endpoint["authorization"]["credentials"] == {"name": "accelscope-token", "key": "token"}
     rules = json.dumps(endpoint["relabelings"]).replace("Label", "_label")
     labels = {"namespace": "accelscope", "pod": "p", "__meta_kubernetes_pod_node_name": "node"}
     job = {
         "job_name": "accelscope",
         "scrape_interval": "2s",
-        "authorization": {"credentials": TOKEN},
+        "authorization": {"credentials": node.token},
         "static_configs": [{"targets": [f"{node.agent.address}:9479"], "labels": labels}],
         "relabel_configs": json.loads(rules),
     }
@@ -387,7 +390,7 @@ def test_restarting_the_kubelet_or_the_plugin_loses_nothing(node):
 
     helm("upgrade", **node.values | {"privileged": "auto"})
     until(lambda: (pod := clusters.plugin_pod()) and pod["spec"] != node.agent.pod["spec"])
-    node.agent = PodAgent(TOKEN)
+    node.agent = PodAgent(node.token)
     assert node.agent.pod["spec"]["containers"][0]["securityContext"]["privileged"]
     create_pod("after-plugin", container("metax.sliced", 2, 64))
     wait_until_holding("after-plugin")
@@ -430,8 +433,16 @@ def test_a_lost_card_leaves_the_allocatable_count(node):
 def test_in_watch_mode_the_kubelet_names_the_pod_of_a_card_without_a_process(node):
     """The pods keep their cards after the plugin has gone, like those of another plugin."""
     card_id = share_of(node, "idle", 0)["id"]
-    kept = {key: node.values[key] for key in ("image", "driver", "host", "tokenSecret", "env")}
-    helm("upgrade", **kept, mode="watch", privileged=False, extraArgs=["--compat=dcgm"])
+    kept = {key: node.values[key] for key in ("image", "driver", "host", "env")}
+    kubectl("create", "secret", "generic", "own", "-naccelscope", f"--from-literal=token={TOKEN}")
+    helm(
+        "upgrade",
+        **kept,
+        tokenSecret="own",
+        mode="watch",
+        privileged=False,
+        extraArgs=["--compat=dcgm"],
+    )
     until(
         lambda: (pod := clusters.plugin_pod()) and "serve" in pod["spec"]["containers"][0]["args"]
     )
@@ -455,6 +466,7 @@ def test_in_watch_mode_the_kubelet_names_the_pod_of_a_card_without_a_process(nod
         ({"preloadLibraries": {"nvidia": "/opt/accelscope/libvgpu.so"}}, "would cover the image's"),
         ({"driver": {"otherPaths": ["/usr/local/"]}}, "would cover the image's"),
         ({"labels": {"reportsDir": "/reports"}}, "needs labels.trustedKeys"),
+        ({"allowAnonymous": True, "tokenSecret": "own"}, "not both"),
         ({"mode": "watch", "slicesPerCard": 4}, "need mode: device-plugin"),
     ],
 )
@@ -469,7 +481,7 @@ def test_the_chart_mounts_a_path_once_and_makes_no_folder_of_a_missing_file():
         "driver": {"otherPaths": files, "libraryFolders": ["/opt/hami/"]},
         "preloadLibraries": {"nvidia": "/opt/hami/libvgpu.so", "amd": f"{STATE}/libvrocm.so"},
     }
-    (daemons,) = filter(None, yaml.safe_load_all(helm("template", image="i", **values)))
+    _, daemons = filter(None, yaml.safe_load_all(helm("template", image="i", **values)))
     spec = daemons["spec"]["template"]["spec"]
     paths = [volume["hostPath"] for volume in spec["volumes"] if "hostPath" in volume]
     assert [each["path"] for each in paths if each["type"] == "File"] == files
@@ -477,7 +489,9 @@ def test_the_chart_mounts_a_path_once_and_makes_no_folder_of_a_missing_file():
 
 
 def test_the_chart_can_run_the_agent_alone_with_the_kubelets_list_of_pods():
-    rendered = helm("template", image="i", mode="watch", extraArgs=["--compat", "dcgm"])
+    rendered = helm(
+        "template", image="i", mode="watch", allowAnonymous=True, extraArgs=["--compat", "dcgm"]
+    )
     (daemons,) = filter(None, yaml.safe_load_all(rendered))
     (container,) = daemons["spec"]["template"]["spec"]["containers"]
     socket = "--pod-resources-socket=/kubelet/pod-resources/kubelet.sock"

@@ -103,3 +103,12 @@ env:
   - {name: {{ $name | quote }}, value: {{ $value | toString | quote }}}
 {{- end }}
 {{- end }}
+
+{{- /* The name of the Secret that holds the token, or nothing if clients need none. */}}
+{{- define "accelscope.tokenSecret" -}}
+{{- if and .Values.allowAnonymous .Values.tokenSecret }}
+  {{- fail "set allowAnonymous or tokenSecret, not both" }}
+{{- else if not .Values.allowAnonymous }}
+  {{- .Values.tokenSecret | default (print .Release.Name "-token") }}
+{{- end }}
+{{- end }}

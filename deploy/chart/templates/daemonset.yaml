@@ -24,6 +24,20 @@ data:
   keys.pub: {{ required "labels.reportsDir needs labels.trustedKeys" $labels.trustedKeys | quote }}
 ---
 {{- end }}
+{{- $tokenSecret := include "accelscope.tokenSecret" . }}
+{{- $token := "" }}
+{{- if and $tokenSecret (not .Values.tokenSecret) }}
+  {{- $kept := lookup "v1" "Secret" .Release.Namespace $tokenSecret }}
+  {{- $token = dig "data" "token" (randAlphaNum 40 | b64enc) $kept }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $tokenSecret }}
+  labels: {{- include "accelscope.labels" . | nindent 4 }}
+data:
+  token: {{ $token | quote }}
+---
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -41,9 +55,15 @@ spec:
       labels:
         {{- include "accelscope.labels" . | nindent 8 }}
         app.kubernetes.io/component: device-plugin
-      {{- if $hasReports }}
+      {{- if or $hasReports $token }}
+      # The keys and the token are read only at the start, so a change must replace the pods.
       annotations:
+        {{- if $hasReports }}
         accelscope.io/trust: {{ sha256sum $labels.trustedKeys | quote }}
+        {{- end }}
+        {{- with $token }}
+        accelscope.io/token: {{ sha256sum . | quote }}
+        {{- end }}
       {{- end }}
     spec:
       {{- include "accelscope.pod" . | nindent 6 }}
@@ -76,7 +96,7 @@ spec:
             - --reports=/reports
             - --trust=/trust/keys.pub
             {{- end }}
-            {{- if .Values.tokenSecret }}
+            {{- if $tokenSecret }}
             - --token-file=/token/token
             {{- end }}
             {{- range .Values.extraArgs }}
@@ -116,7 +136,7 @@ spec:
             {{- if $hasReports }}
             - {name: trust, mountPath: /trust, readOnly: true}
             {{- end }}
-            {{- if .Values.tokenSecret }}
+            {{- if $tokenSecret }}
             - {name: token, mountPath: /token, readOnly: true}
             {{- end }}
       volumes:
@@ -125,6 +145,6 @@ spec:
         {{- if $hasReports }}
         - {name: trust, configMap: {name: {{ .Release.Name }}-trust}}
         {{- end }}
-        {{- with .Values.tokenSecret }}
+        {{- with $tokenSecret }}
         - {name: token, secret: {secretName: {{ . | quote }}}}
         {{- end }}

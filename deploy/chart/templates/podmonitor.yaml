@@ -16,7 +16,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval | quote }}
-      {{- with .Values.tokenSecret }}
+      {{- with include "accelscope.tokenSecret" . }}
       authorization:
         credentials: {name: {{ . | quote }}, key: token}
       {{- end }}
