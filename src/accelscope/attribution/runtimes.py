@@ -162,7 +162,7 @@ class RuntimeFiles:
         self, identity: str, pid: int, homes: Callable[[], list[str]]
     ) -> Iterator[Names | Absent]:
         def roots() -> Iterator[str]:
-            settings = self._host.text("/etc/containers/storage.conf", "utf-8-sig")
+            settings = self._host.text("/etc/containers/storage.conf")
             if isinstance(settings, str):
                 yield from re.findall(r"""(?m)^\s*graphroot\s*=\s*["'](/[^"']*)""", settings)
             yield "/var/lib/containers/storage"
@@ -200,7 +200,7 @@ class RuntimeFiles:
         path = self._host.within_root(path.replace("\0", ""))
         if self._host.exists(path) and not os.path.isfile(self._host.path(path)):
             return Absent(Reason.INVALID_DATA, f"{path} is not a plain file")
-        text = self._host.text(path, "utf-8-sig")
+        text = self._host.text(path)
         try:
             return text if isinstance(text, Absent) else json.loads(text)
         except (ValueError, RecursionError):

@@ -40,7 +40,7 @@ def has_account(host: Host, name: str) -> bool:
 
 
 def _passwd_rows(host: Host) -> list[list[str]]:
-    table = host.text("/etc/passwd", "utf-8-sig")
+    table = host.text("/etc/passwd")
     lines = () if isinstance(table, Absent) else table.split("\n")
     rows = (line.strip().split(":") for line in lines)
     return [fields for fields in rows if len(fields) >= 6 and fields[0]]

@@ -74,12 +74,12 @@ class Host:
     def exists(self, path: str) -> bool:
         return os.path.exists(self.root + path)
 
-    def text(self, path: str, encoding: str = "utf-8") -> str | Absent:
-        """The file's stripped text. Give "utf-8-sig" for a file that a person may have saved."""
+    def text(self, path: str) -> str | Absent:
         try:
             # An archiver pads a copy of a sysfs file with NULs, to the size that sysfs claims.
             content = read_bytes(self.root + path).rstrip(b"\0")
-            return content.decode(encoding, "replace").strip()
+            # Nearly every file is ASCII, which spares a reading the import of the other codec.
+            return content.decode("utf-8" if content.isascii() else "utf-8-sig", "replace").strip()
         except OSError as error:
             return why_failed(path, error)
 
@@ -137,7 +137,7 @@ class Host:
         # The kernel's file answers for the reader's UTS namespace: a container's own name.
         if self.root:
             for path in ("/etc/hostname", "/proc/sys/kernel/hostname"):
-                text = self.text(path, "utf-8-sig")
+                text = self.text(path)
                 for line in () if isinstance(text, Absent) else text.splitlines():
                     if line.strip() and not line.startswith("#"):
                         return line.strip()
@@ -152,9 +152,9 @@ class NotingHost(Host):
         self.wakes_cards = host.wakes_cards
         self.answers = answers
 
-    def text(self, path: str, encoding: str = "utf-8") -> str | Absent:
+    def text(self, path: str) -> str | Absent:
         self.answers[path] = PENDING
-        text = super().text(path, encoding)
+        text = super().text(path)
         failed = isinstance(text, Absent) and text.detail.removeprefix(f"{path}: ")
         self.answers[path] = failed or "ok"
         return text
