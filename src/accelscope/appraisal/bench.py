@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
-import signal
 import time
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -13,17 +11,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from accelscope.appraisal.terms import Batch, Device, Order, Prepared, Unmeasured, first_line
 from accelscope.model.absent import Reason
+from accelscope.native.library import die_with_parent
 
 if TYPE_CHECKING:
     from accelscope.appraisal.engines.base import Blocks, Engine, Work
-
-_PR_SET_PDEATHSIG = 1
 
 
 def serve(words: list[str]) -> NoReturn:
     module, descriptor, parent = words[0], int(words[1]), int(words[2])
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        die_with_parent()
         # If the host runs out of memory after all, the kernel ends us and nobody else.
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from accelscope.native.locate import candidates, is_stub, loader_paths
 S = TypeVar("S", bound=ctypes.Structure)
 T = TypeVar("T")
 LOADING = "dlopen"
+_PR_SET_PDEATHSIG = 1
 
 # A process that calls a driver under a deadline wraps each call, given its name, in this.
 around_call: Callable[[str], AbstractContextManager[object]] = nullcontext
@@ -69,6 +71,11 @@ def load(
     # A file that is there and broken says more than the names that were not found.
     broken = [e for e in errors if not any(f"{n}: cannot open shared" in e for n in sonames)]
     return Absent(Reason.NO_LIBRARY, f"{sonames[0]} does not load: {(broken or errors)[0]}")
+
+
+def die_with_parent() -> None:
+    """Has the kernel kill this process when the thread that started it ends, even in a driver."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _open(name: str, answers: Answers) -> ctypes.CDLL | str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import pickle
 import resource
@@ -17,10 +16,10 @@ from typing import Any, NoReturn, TypeVar
 
 from accelscope.host.children import python_command
 from accelscope.native import library
+from accelscope.native.library import die_with_parent
 from accelscope.vendors.catalog import START_CALLS
 
 T = TypeVar("T")
-_PR_SET_PDEATHSIG = 1
 _DYING_SECONDS = 2.0
 _POLL_SECONDS = 0.1
 _CREDIT = struct.Struct("d")  # The seconds by which the child's deadline is extended.
@@ -127,7 +126,7 @@ def _extend_deadline_for_starts(pipe: int, start_seconds: float) -> None:
 
 def answer(words: list[str]) -> NoReturn:
     parent, credit_pipe = map(int, words)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    die_with_parent()
     if os.getppid() != parent:
         os._exit(1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -5,18 +5,17 @@ from __future__ import annotations
 import ctypes
 import json
 import os
-import signal
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, c_int, c_uint64, c_void_p
 from typing import NamedTuple, NoReturn
 
 from accelscope.model.absent import Absent
 from accelscope.model.reading import Answers
-from accelscope.native.library import Calls, load
+from accelscope.native.library import Calls, die_with_parent, load
 from accelscope.vendors.hygon import abi
 from accelscope.vendors.kfd.probe import PROBE_NAME
 
-_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_PR_SET_NAME = 15
 _GET = ["hsa_agent_get_info"]
 
 
@@ -32,9 +31,8 @@ class Agent(NamedTuple):
 
 def main(libraries: Sequence[str]) -> NoReturn:
     """Prints one line of JSON: the answers, and the agents."""
-    libc = ctypes.CDLL(None)
-    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    libc.prctl(_PR_SET_NAME, PROBE_NAME.encode())
+    die_with_parent()
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, PROBE_NAME.encode())
     with open(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # Vendor libraries print.
         answers: Answers = {}
