@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from accelscope.workers.jobs import Card
 
 _SURVEY_SECONDS = 2.0
+_SEARCH_SECONDS = 10.0  # For the library of a vendor that has no device on the PCI bus.
 _LOOK_FOR_LOST_CARDS_SECONDS = 30.0
 _STARTING = "the driver is starting"
 _VANISHED = Absent(Reason.DEVICE_LOST, "the driver no longer lists the card")
@@ -61,7 +62,7 @@ class BackendWatch:
         self._has_listed = False
         self._host = Host(host.path("/"), wakes_cards=True) if self.name in settings.wake else host
         self._settings = settings
-        self._surveyed_at = -math.inf
+        self._surveyed_at = self._searched_at = -math.inf
         self._reopen_at = 0.0
         self._seen: dict[object, Figures] = {}
         self._unbound: list[PciDevice] = []
@@ -72,12 +73,15 @@ class BackendWatch:
 
     def survey(self, bus: PciBus) -> None:
         """Cards and libraries come and go while a monitor runs."""
-        before, host = self.presence, self._host
+        before, host, now = self.presence, self._host, time.monotonic()
+        if now < self._searched_at + _SEARCH_SECONDS and self._is_not_installed(bus):
+            self._surveyed_at = now
+            return
         self.presence = (
             vendor_presence(self.vendor, host, bus) if self.vendor else drm_presence(host)
         )
         self._unbound = unbound_cards(self.vendor, host, bus) if self.vendor else []
-        self._surveyed_at = time.monotonic()
+        self._surveyed_at = self._searched_at = time.monotonic()
         if self.crew and (obstacle := self._obstacle()):
             self.crew.stand_down(obstacle)
         elif self.crew and before.on_bus != self.presence.on_bus:
@@ -99,6 +103,14 @@ class BackendWatch:
                 host.wakes_cards,
             )
             self.crew = Crew(orders)
+
+    def _is_not_installed(self, bus: PciBus) -> bool:
+        """Whether the vendor had no library at the last search, and has no device on the bus."""
+        why = self.presence.obstacle
+        if not self.vendor or self.crew or self.presence.on_bus or self._unbound:
+            return False
+        has_no_library = why is not None and why.reason is Reason.NO_LIBRARY
+        return has_no_library and not bus.made_by(self.vendor.pci_vendor)
 
     def _tell_of_a_slow_start(self, call: str, seconds: float) -> None:
         if tell := self._settings.tell:
