@@ -89,6 +89,7 @@ class Attributor:
         self._findings: dict[int, Findings] = {}
         self._listed: set[int] = set()  # The processes that `who` has matched since the refresh.
         self._has_renumbered = False
+        self._ancestors: tuple[set[int], tuple[Ancestor, ...]] | None = None  # With whose they are.
         self._processes = Asker("the process's files in /proc", self._read_process, patience)
         self._users = Asker("the user database", self._read_user, patience)
         self._owners = Asker("the container runtime's files", self._read_owner, patience)
@@ -118,6 +119,7 @@ class Attributor:
                     who, stat, found.read_at, old.named_at, old.devices, old.ancestors
                 )
         if to_name:
+            self._ancestors = None
             self._name(to_name)
         self._explain_the_missing()
         self._uptime_offset = self._read_uptime_offset()
@@ -145,6 +147,11 @@ class Attributor:
         """Returns the ancestors of the processes that `who` has matched since the refresh."""
         if self._has_renumbered:
             return _OTHER_NUMBERS
+        if self._ancestors is None or self._ancestors[0] != self._listed:
+            self._ancestors = self._listed.copy(), self._list_ancestors()
+        return self._ancestors[1]
+
+    def _list_ancestors(self) -> tuple[Ancestor, ...]:
         # Where two processes were named at different times, the newer look at an ancestor wins.
         listed = sorted((self._known[pid] for pid in self._listed), key=lambda one: one.named_at)
         stats = {pid: stat for known in listed for pid, stat in known.ancestors}

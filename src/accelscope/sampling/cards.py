@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import lru_cache
 
 from accelscope.attribution.attributor import Attributor
 from accelscope.attribution.namespaces import Numbering
@@ -151,6 +152,12 @@ def _checked_partition(partition: Partition) -> Partition:
     return replace(partition, **_within_total(checked(Partition, sizes)))
 
 
+@lru_cache(maxsize=256)  # Most processes have the same figures, which are zeros.
+def _checked_engines(percents: tuple[tuple[str, float], ...]) -> Engines | Absent:
+    flaws = (within(PERCENT, percent) for _, percent in percents)
+    return next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(percents))
+
+
 def _process(
     row: ProcessReading,
     room: float,
@@ -163,8 +170,7 @@ def _process(
     who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, numbering)
     memory, cores, engines = row.memory_used_bytes, row.cores_utilization_percent, row.engines
     if not isinstance(engines, Absent):
-        flaws = (within(PERCENT, percent) for percent in engines.values())
-        engines = next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(engines))
+        engines = _checked_engines(tuple(engines.items()))
     return Process(
         row.pid,
         who.name,
