@@ -199,6 +199,7 @@ def test_serve_finds_the_kubelet_and_follows_another_plugins_pods(simulate):
     assert list(scrape.by("GPU_I_ID", USED, pod="b")) == ["8"]
 
 
+@pytest.mark.slow
 def test_gkes_ids_are_device_minors_and_not_indices(simulate):
     machine = simulate(nvidia={"cards": [{"minor": 2}, {"minor": 0}, {"minor": 1}]})
     for card, minor in zip(cards(machine), (2, 0, 1), strict=True):

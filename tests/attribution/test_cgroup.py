@@ -51,6 +51,7 @@ def test_further_paths(path, expected):
     assert parse_cgroup(f"0::{path}\n")[:4] == expected
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_any_text_parses(text):
     assert parse_cgroup(text).container_id is None or "lxc" in text

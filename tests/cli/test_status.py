@@ -48,6 +48,7 @@ def test_the_table_shows_cards_owners_and_a_footnote_for_each_absent_figure(simu
     assert "\x1b" not in shown
 
 
+@pytest.mark.slow
 def test_colour_needs_a_terminal_and_obeys_no_color_unless_a_flag_says_otherwise(simulate):
     machine = simulate("idle")
     assert "\x1b[" in on_a_terminal(machine)

@@ -48,6 +48,7 @@ def test_a_sound_driver_agrees_in_all_that_it_declares(simulate, check, vendor):
     assert not any(is_running(row["pid"]) for row in own)
 
 
+@pytest.mark.slow
 def test_a_workload_that_starts_late_does_not_make_an_unmeasured_load_disagree(simulate, check):
     """Until it starts, the idle card proves a load of 0 that the driver itself never gives."""
     machine = simulate(live=True, ascend={"cards": [{}]})

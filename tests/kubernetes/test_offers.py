@@ -62,6 +62,7 @@ def test_a_card_that_no_container_could_use_leaves_the_rest_on_offer(simulate, k
     assert "/dev/nvidia0" in agent.logged("nvidia:0 is not offered")[0]
 
 
+@pytest.mark.slow
 def test_a_card_that_crashes_its_driver_is_unhealthy_alone(simulate, kubelet):
     machine = simulate(live=True, nvidia={"cards": [{}, {}]})
     with plugin(machine, kubelet):
@@ -166,6 +167,7 @@ def test_without_grpc_it_names_the_extra(simulate, tmp_path):
     assert done.returncode == 1 and "pip install '.[kubernetes]'" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_card_that_can_give_no_slice_leaves_the_rest_on_offer(simulate, kubelet):
     fault = {"symbol": "cndevGetAllSMluInstanceInfo", "card": 0, "action": "return", "code": 6}
     machine = simulate(live=True, cambricon={"cards": [{"smlu_mode": 1}] * 2, "faults": [fault]})

@@ -37,6 +37,7 @@ def test_a_machine_without_cards_says_so(simulate):
     assert "no card was found" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_table_of_a_run_that_observed_nothing_does_not_look_like_a_pass(simulate):
     done = run(simulate(one_card("cambricon") | {"live": True}), "preflight", env=NO_ENGINE)
     *lines, last = done.stdout.splitlines()
@@ -46,6 +47,7 @@ def test_the_table_of_a_run_that_observed_nothing_does_not_look_like_a_pass(simu
     assert last.startswith("NOT PROVEN: ") and "install one of podman" in last
 
 
+@pytest.mark.slow
 def test_without_a_runtime_the_plan_is_rendered_and_nothing_is_called_measured(simulate):
     rows = by_name(preflight(simulate(one_card("nvidia") | {"live": True}), env=NO_ENGINE))
     assert {outcome(rows[name]) for name in SLICE_ROWS} == {("ok", "simulated")}
@@ -162,6 +164,7 @@ def test_the_kept_rows_are_readable_whatever_the_umask(simulate, tmp_path):
     assert (tmp_path / "preflight.json").stat().st_mode & 0o777 == 0o644
 
 
+@pytest.mark.slow
 def test_a_run_on_one_card_keeps_the_rows_of_the_others(simulate, tmp_path):
     machine = simulate(live=True, cambricon={"cards": [{}, {}]})
     for device in ("1", "0"):

@@ -32,6 +32,7 @@ def writable(plan):
     return {mount.target: mount.source for mount in plan.mounts if mount.writable}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vendor", NAMES)
 def test_a_plan_is_made_of_the_hosts_nodes_and_files_and_changes_nothing(bench, vendor):
     on = bench(vendor, cards=[{}, {}], index=1)
@@ -67,6 +68,7 @@ def test_without_its_preload_a_cap_is_none_and_says_what_to_pass(bench, vendor):
     assert "/etc/ld.so.preload" not in mounts(plan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "vendor", ["nvidia", "iluvatar", "thead", "mthreads", "cambricon", "metax"]
 )
@@ -115,6 +117,7 @@ def test_hami_core(bench, vendor):
     assert "CUDA_DEVICE_SM_LIMIT" not in limitless.env
 
 
+@pytest.mark.slow
 def test_nvidia_brings_the_compilers_of_libcudas_own_version(bench, library, monkeypatch):
     on = bench("nvidia")
     cuda = library("driver/libcuda.so.580.65.06")

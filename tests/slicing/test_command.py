@@ -55,6 +55,7 @@ def test_room_is_counted_after_the_vendors_rounding(bench):
     assert "needs the OCI runtime mthreads" in node.text("list")
 
 
+@pytest.mark.slow
 def test_a_cap_that_nothing_enforces_needs_consent(bench):
     node = bench(nvidia=CARD)
     del node.env["ACCELSCOPE_PRELOAD_LIBRARY"]

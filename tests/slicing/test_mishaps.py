@@ -12,7 +12,7 @@ from accelscope.slicing.places import Places
 from accelscope.slicing.slicer import InUse, Slicer
 from support import PATIENCE, cards
 
-pytestmark = pytest.mark.slow_after_first
+pytestmark = pytest.mark.slow
 
 UNREAD_UUID = [{"symbol": "nvmlDeviceGetUUID", "action": "return", "code": 999}]
 PID = 4_500_000  # Above the kernel's highest.
@@ -36,7 +36,6 @@ def enter(node, root=""):
     return folder
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("faults", [([], UNREAD_UUID), (UNREAD_UUID, [])], ids=["lost", "found"])
 def test_a_card_whose_id_changes_keeps_its_slices(bench, faults):
     node = bench(nvidia={"cards": [{}, {}], "faults": faults[0]})
@@ -89,7 +88,6 @@ def test_a_container_that_starts_during_a_release_keeps_its_slice(bench, become,
     assert ((node.cdi / "accelscope.io-slice_a.json").read_text(), marker.stat().st_ino) == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("state", ["making", "releasing"])
 def test_a_half_done_slice_that_a_container_got_into_keeps_its_room(bench, state):
     node = bench(nvidia={"cards": [{}]})
@@ -128,7 +126,6 @@ def test_reclaim_mends_a_slice_that_has_lost_a_file(bench):
     assert "libvgpu.so" in listing.read_text()
 
 
-@pytest.mark.slow
 def test_reclaim_withdraws_a_slice_whose_library_no_longer_loads(bench, tmp_path):
     node = bench(nvidia={"cards": [{}]})
     library = shutil.copy(node.machine.preloads / "libvgpu.so", tmp_path)
