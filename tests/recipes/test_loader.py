@@ -99,6 +99,8 @@ def test_the_driver_comes_before_an_images_copy_and_the_images_libraries_stay(tm
         assert first["libcuda.so.1"] == f"{DRIVER_FOLDER}/libcuda.so.1"
         assert [first[os.path.basename(path)] for path in own] == [f"/{path}" for path in own]
         assert run(machine, image, "simulated-workload", "nvidia").returncode == 0
+        # A package manager runs ldconfig, which must be able to replace the cache.
+        assert run(machine, image, "/sbin/ldconfig").returncode == 0
 
 
 @nodes.on_node("bare")

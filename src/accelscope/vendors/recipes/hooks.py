@@ -124,8 +124,9 @@ status=$?
 
 # In the container's mount namespace. The host's ldconfig is run, and nothing of the image's. It
 # changes its root to the container's, where a tmpfs covers /proc, so that no link of the image's
-# leads out through /proc/1/root. The new cache is mounted over the image's: written into the root,
-# it would outlast the container, and name libraries that are then empty mount points.
+# leads out through /proc/1/root. An overlay's upper layer is the container's own, so the cache is
+# written there, where the container's package manager can replace it. On any other root it is
+# mounted: written, it would outlast the container, and name libraries that are then empty files.
 _LDCONFIG = r"""
 root=$1 first=$2 && shift 2
 cd "$root" || exit 1
@@ -143,9 +144,14 @@ mount -t tmpfs tmpfs "$root/proc" || exit 1
 # ldconfig also keeps notes in /var/cache.
 [ -d var/cache ] && [ ! -L var ] && [ ! -L var/cache ] &&
   mount -t tmpfs tmpfs "$root/var/cache" && covered=yes || covered=no
-"$ldconfig" -r "$root" -f /proc/ld.so.conf -X -C /proc/ld.so.cache && chmod 644 proc/ld.so.cache &&
-  { [ -e etc/ld.so.cache ] || true >etc/ld.so.cache; } && [ -f etc/ld.so.cache ] &&
-  mount --bind -o ro "$root/proc/ld.so.cache" "$root/etc/ld.so.cache"
+case $(stat -f -c %T etc) in
+overlay* | fuse*) "$ldconfig" -r "$root" -f /proc/ld.so.conf -X 2>/dev/null ;;
+*) false ;;
+esac || {
+  "$ldconfig" -r "$root" -f /proc/ld.so.conf -X -C /proc/ld.so.cache &&
+    chmod 644 proc/ld.so.cache && { [ -e etc/ld.so.cache ] || true >etc/ld.so.cache; } &&
+    [ -f etc/ld.so.cache ] && mount --bind -o ro "$root/proc/ld.so.cache" "$root/etc/ld.so.cache"
+}
 status=$?
 [ $covered = no ] || umount "$root/var/cache" || exit 99
 umount "$root/proc" || exit 99
