@@ -18,9 +18,9 @@ def main(arguments: list[str] | None = None) -> int:
             import signal
 
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
-        if arguments is None:
-            from accelscope.cli.startup import prepare
+        from accelscope.cli.startup import exit_if_clean, prepare
 
+        if arguments is None:
             prepare()
         from accelscope.cli.commands import run
         from accelscope.cli.output import ignore_closed_pipes
@@ -29,9 +29,12 @@ def main(arguments: list[str] | None = None) -> int:
             return _fail("standard output is closed", 1)
         ignore_closed_pipes()
         try:
-            return run(words)
+            status = run(words)
         finally:
             sys.stdout.flush()
+        if arguments is None:
+            exit_if_clean(status)
+        return status
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:

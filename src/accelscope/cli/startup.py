@@ -1,12 +1,14 @@
-"""Makes the start of a command cheap. Imports are most of what one reading costs."""
+"""Makes the start and the end of a command cheap. They are most of what one reading costs."""
 
 from __future__ import annotations
 
-import argparse
 import gc
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
+
+_is_cleanup_needed = True
 
 
 class _Deferred(ModuleType):
@@ -19,9 +21,11 @@ class _Deferred(ModuleType):
 def prepare() -> None:
     """Call this first, and only in a process that is ours alone. It turns the collector off."""
     gc.disable()  # Imports make many objects and little garbage.
-    _import_dataclasses()
+    _import_with("dataclasses", _Deferred("inspect"), _Deferred("copy"))  # It seldom uses them.
     # Our help is in English, and argparse's search for a translation of its few words is slow.
-    vars(argparse)["_"] = str
+    english = _Deferred("gettext")
+    vars(english).update(gettext=str, ngettext=lambda one, more, n: one if n == 1 else more)
+    _import_with("argparse", english)
 
 
 def resume_collecting() -> None:
@@ -31,15 +35,24 @@ def resume_collecting() -> None:
         gc.enable()
 
 
-def _import_dataclasses() -> None:
-    """Imports `dataclasses` without two large modules that it seldom uses.
+def skip_cleanup() -> None:
+    """Declares that the command has closed all that it opened, and has no exit handler to run."""
+    global _is_cleanup_needed
+    _is_cleanup_needed = False
 
-    Only `dataclasses` holds the stand-ins. Whoever else imports those modules gets the real ones.
-    """
-    deferred = [name for name in ("inspect", "copy") if name not in sys.modules]
-    sys.modules.update({name: _Deferred(name) for name in deferred})
+
+def exit_if_clean(status: int) -> None:
+    """After `skip_cleanup`, ends the process without freeing its objects one by one."""
+    if not _is_cleanup_needed and not (sys.gettrace() or sys.getprofile()):
+        os._exit(status)
+
+
+def _import_with(name: str, *stand_ins: ModuleType) -> None:
+    """Only this module gets the stand-ins. Whoever else imports those names gets the real ones."""
+    missing = {each.__name__: each for each in stand_ins if each.__name__ not in sys.modules}
+    sys.modules.update(missing)
     try:
-        import_module("dataclasses")
+        import_module(name)
     finally:
-        for name in deferred:
-            del sys.modules[name]
+        for each in missing:
+            del sys.modules[each]

@@ -12,6 +12,7 @@ from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
 from accelscope.cli.output import has_reader, write
 from accelscope.cli.sources import banner_of, declare_sources, recording_of
+from accelscope.cli.startup import skip_cleanup
 from accelscope.cli.terminal import declare_looks, terminal_of
 from accelscope.model.snapshot import GROUPINGS, BackendState, Snapshot
 from accelscope.sampling.sampler import Sampler
@@ -66,7 +67,7 @@ def run(options: Options) -> int:
             return 0
         snapshot = sampler.sample(options.interval)
     _print_all(iter([narrow(snapshot)]), options)  # A slow pager then holds no driver open.
-    gc.freeze()  # Python collects once more as it ends, even with the collector off.
+    skip_cleanup()
     return 0
 
 
