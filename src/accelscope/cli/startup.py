@@ -15,6 +15,8 @@ class _Deferred(ModuleType):
     """Stands in for a module, and imports the real one when it is first used."""
 
     def __getattr__(self, name: str) -> object:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
         return getattr(import_module(self.__name__), name)
 
 
@@ -23,7 +25,7 @@ def prepare() -> None:
     gc.disable()  # Imports make many objects and little garbage.
     _import_with("dataclasses", _Deferred("inspect"), _Deferred("copy"))  # It seldom uses them.
     # Our help is in English, and argparse's search for a translation of its few words is slow.
-    english = _Deferred("gettext")
+    english = ModuleType("gettext")
     vars(english).update(gettext=str, ngettext=lambda one, more, n: one if n == 1 else more)
     _import_with("argparse", english)
 
@@ -54,5 +56,6 @@ def _import_with(name: str, *stand_ins: ModuleType) -> None:
     try:
         import_module(name)
     finally:
-        for each in missing:
-            del sys.modules[each]
+        for key, stand_in in missing.items():
+            if sys.modules.get(key) is stand_in:
+                del sys.modules[key]

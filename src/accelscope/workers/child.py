@@ -20,6 +20,7 @@ from typing import Any, NoReturn, TypeVar
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, Answers, CardRequest, Driver, Figures, Round, unread
+from accelscope.vendors.catalog import START_CALLS
 from accelscope.workers import messages
 
 T = TypeVar("T")
@@ -97,13 +98,18 @@ class _BatchedAnswers(dict[str, str]):
     A message for each call costs more than the calls do. A hang is still reported with its call,
     because the main thread sends what has been collected. A crash loses the batch, which does no
     harm where several cards share the worker: the parent then reads each again, alone.
+
+    The parent times the driver's start by a card's first reading. So in that reading, a call that
+    attaches the card is sent at once, and so is the call after it.
     """
 
-    def __init__(self, card: str, send: Callable[..., None]) -> None:
+    def __init__(self, card: str, send: Callable[..., None], is_first: bool) -> None:
         self._card = card
         self._send = send
         self._thread: int | None = None
         self._identities: deque[Figures] = deque()
+        self._is_first = is_first
+        self._is_attaching = False
         self._has_news = False
         self._flushing = threading.Lock()
 
@@ -112,6 +118,10 @@ class _BatchedAnswers(dict[str, str]):
         if self._thread is None:
             self._thread = threading.get_native_id()
         self._has_news = True
+        if self._is_first and answer == PENDING:
+            was_attaching, self._is_attaching = self._is_attaching, source.startswith(START_CALLS)
+            if was_attaching or self._is_attaching:
+                self.flush()
 
     def identify(self, identity: Figures) -> None:
         self._identities.append(identity)
@@ -161,13 +171,12 @@ class _Worker:
         self._close()
 
     def _start_readings(self, request: messages.Read) -> None:
-        """A card's first reading is never batched: the parent times the driver's start by it."""
         timeout = request.round.timeout
         self._batch_seconds = min(timeout / _BATCHES_PER_TIMEOUT, _LONGEST_BATCH_SECONDS)
         for card, baseline in request.baselines.items():
             answers: _StreamedAnswers | _BatchedAnswers = _StreamedAnswers(card, self._send)
-            if len(request.baselines) > 1 and card in self._has_read:
-                answers = _BatchedAnswers(card, self._send)
+            if len(request.baselines) > 1:
+                answers = _BatchedAnswers(card, self._send, card not in self._has_read)
                 self._batches[id(answers)] = answers
             self._jobs.append(self._start(self._read, card, request.round, baseline, answers))
 
