@@ -93,15 +93,17 @@ def test_processes_and_samples() -> None:
         {"pid": 1, "memory_bytes": 10, "sm_percent": 30, "lists": ["compute", "graphics"]},
         {"pid": 2, "memory_bytes": None},
         {"pid": 3, "memory_bytes": 30, "sm_percent": 5, "lists": ["mps"]},
+        {"pid": 4, "memory_bytes": 40, "name": "nvidia-cuda-mps-server"},
     ]
     rows = "[(p.pid, p.usedGpuMemory) for p in nvmlDeviceGet{}RunningProcesses(card)]".format
     samples = "[(s.pid, s.smUtil) for s in nvmlDeviceGet{}(card, 0)]".format
     expected = {
-        rows("Compute"): [[1, 10], [2, None]],
+        rows("Compute"): [[1, 10], [2, None], [4, 40]],
         rows("Graphics"): [[1, 10]],
         rows("MPSCompute"): [[3, 30]],
-        samples("ProcessUtilization"): [[1, 30], [3, 5]],
-        samples("ProcessesUtilizationInfo"): [[1, 30], [3, 5]],
+        # The samples give an MPS client's work to the server.
+        samples("ProcessUtilization"): [[1, 30], [4, 5]],
+        samples("ProcessesUtilizationInfo"): [[1, 30], [4, 5]],
         "nvmlDeviceGetUtilizationRates(card).gpu": 35,
     }
     check({"processes": processes}, expected)
