@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from accelscope.slicing import files, ledger
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
 from benchmarks.measure import ACCELSCOPE, Env, report, side_by_side
 from simulator import Machine
 

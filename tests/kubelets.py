@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 
 from accelscope.slicing import ledger
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
 from agent.harness import Agent
 from support import ACCELSCOPE, PATIENCE, environment, eventually
 

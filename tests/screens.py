@@ -7,7 +7,7 @@ import time
 
 from accelscope.sampling.settings import Settings
 from accelscope.tui.app import Top
-from accelscope.tui.listing import Listing
+from accelscope.tui.process_list import Listing
 from accelscope.tui.sources import HERE, Live, Replay
 from accelscope.views.layout import Terminal
 from support import PATIENCE

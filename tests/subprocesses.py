@@ -20,7 +20,7 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.reading import CardRequest, Round
 vendor, key = sys.argv[1:]
-monitor, seen = importlib.import_module(f"accelscope.vendors.{vendor}.monitor"), []
+monitor, seen = importlib.import_module(f"accelscope.vendors.{vendor}.driver"), []
 for attempt in range(4):
     driver = monitor.open_driver(Host(os.environ["ACCELSCOPE_HOST_ROOT"]), {})
     if isinstance(driver, Absent):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from accelscope.workers.once import call_in_child
+from accelscope.workers.call import call_in_child
 from support import ROOT, environment
 from tools import zipapp
 

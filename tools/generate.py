@@ -7,20 +7,20 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from accelscope.agent import card_metrics, dcgm, edition, gpustack, instance_metrics, workloads
-from accelscope.agent.families import Family
-from accelscope.cli.sources import DEMO_BANNER
-from accelscope.cli.table import status_text
+from accelscope.agent import card_metrics, dcgm, gpustack, instance_metrics, responses, workloads
+from accelscope.agent.metrics import Family
+from accelscope.cli.shared_flags import DEMO_BANNER
 from accelscope.model import snapshot as model
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import Instance, Share
-from accelscope.model.schema import snapshot_schema
 from accelscope.model.usage import Summary, Usage
-from accelscope.reports.schema import report_schema
 from accelscope.sampling.recording import demo
 from accelscope.tui.keys import KEYS
 from accelscope.views.layout import Terminal
+from accelscope.views.status import status_text
 from tools.matrix import matrix
+from tools.report_schema import report_schema
+from tools.snapshot_schema import snapshot_schema
 
 ROOT = Path(__file__).parent.parent
 _MODELS = (
@@ -30,7 +30,7 @@ _MODELS = (
     *(model.HealthIssue, model.Activity, model.Claim, Summary, Usage, Instance, Share),
 )
 _METRICS = (
-    ("Agent and backend metrics", "", edition.FAMILIES),
+    ("Agent and backend metrics", "", responses.FAMILIES),
     (
         "Card, partition and slice metrics",
         "manufacturer id index",

@@ -18,12 +18,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from accelscope.cli.errors import warn
-from accelscope.cli.output import conclude, write
+from accelscope.cli.output import conclude, warn, write
 from accelscope.crosscheck import evidence
+from accelscope.crosscheck.evidence import escaped, table
 from accelscope.crosscheck.redaction import Scrubber
-from accelscope.crosscheck.rows import CrosscheckError
-from accelscope.crosscheck.summary import escaped, table
+from accelscope.crosscheck.verdicts import CrosscheckError
 from accelscope.host.children import drain, python_command, tied_child
 from accelscope.host.files import as_text
 from accelscope.model.decode import decode_snapshot

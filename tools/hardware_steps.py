@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelscope.crosscheck.rows import AGREES, DISAGREES, CrosscheckError
-from accelscope.crosscheck.slices import verdict_of_row
+from accelscope.crosscheck.run import verdict_of_row
+from accelscope.crosscheck.verdicts import AGREES, DISAGREES, CrosscheckError
 from accelscope.model.absent import Absent
 from accelscope.model.decode import decode_snapshot
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.verdict import Verdict
-from accelscope.preflight import rows as preflight
+from accelscope.preflight import results as preflight
 
 FORMAT, VERSION, RECORDS = "accelscope-steps", 1, "steps.json"
 PASSED, FAILED, NOT_PROVEN = (verdict.value for verdict in Verdict)

@@ -1,15 +1,21 @@
-"""The support matrix in docs/vendors.md, from the code's declarations and from evidence/."""
+"""The support matrix in docs/vendors.md, from the code's declarations and from evidence/.
+
+How deep preflight can get with each vendor, as data for the support matrix.
+
+What each maker's reader is built to measure of a process. None of it says that a card did.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
-from accelscope.crosscheck.evidence import DOCUMENT, SUMMARY
-from accelscope.crosscheck.hardware import LINUX
-from accelscope.crosscheck.rows import (
+from accelscope.crosscheck.evidence import DOCUMENT, SUMMARY, escaped
+from accelscope.crosscheck.platform import LINUX
+from accelscope.crosscheck.verdicts import (
     AGREES,
     CORES,
     DISAGREES,
@@ -20,13 +26,57 @@ from accelscope.crosscheck.rows import (
     CrosscheckError,
     Row,
 )
-from accelscope.crosscheck.stored import Stored, read_evidence
-from accelscope.crosscheck.summary import escaped
-from accelscope.preflight.reach import reach_of
-from accelscope.preflight.rows import QUOTA
-from accelscope.vendors.smi.catalog import tools_of
-from accelscope.vendors.support import SUPPORT
+from accelscope.preflight.results import MEASURED, QUOTA, SIMULATED
+from accelscope.vendors.common.compute import runtime_of
+from accelscope.vendors.common.listing import tools_of
 from tools.hardware_steps import Record, read_records
+from tools.stored_evidence import Stored, read_evidence
+
+
+class Reach(NamedTuple):
+    """What the code is built to observe. None of it says that a card has shown it."""
+
+    depth: str  # Of the slice as a whole, which the memory cap decides.
+    loaded: str  # Only `simulated` can be promised where no card has shown the evidence.
+    quota: str
+    compute: str  # With nothing added. PyTorch or a workload makes it `measured`.
+    evidence: str
+
+
+def reach_of(manufacturer: str) -> Reach | None:
+    if (runtime := runtime_of(manufacturer)) is None:
+        return None
+    is_confirmed = any(witness.confirmed for witness in runtime.witnesses)
+    signs = (w.what + ("" if w.confirmed else " (unconfirmed)") for w in runtime.witnesses)
+    return Reach(
+        depth=MEASURED,
+        loaded=MEASURED if is_confirmed else SIMULATED,
+        quota=MEASURED,
+        compute=MEASURED if runtime.runs_ptx else SIMULATED,
+        evidence=", or ".join(signs),
+    )
+
+
+class Support(NamedTuple):
+    title: str
+    read_through: str
+    process_memory: str  # The unit that the driver counts in.
+    process_cores: str | None  # None if the driver has no such figure.
+
+
+SUPPORT = {
+    "nvidia": Support("NVIDIA", "NVML", "Bytes", "Yes, except in MIG mode"),
+    "amd": Support("AMD", "sysfs, KFD and fdinfo", "Bytes", "Occupancy of CUs; not on RDNA"),
+    "thead": Support("T-Head", "HGML", "Bytes", "Yes, except in MIG mode"),
+    "hygon": Support("Hygon", "ROCm SMI, HSA and KFD", "Bytes", "Occupancy of CUs"),
+    "metax": Support("MetaX", "MXSML", "Bytes", None),
+    "iluvatar": Support("Iluvatar", "ixml", "Bytes", "Once the driver has given a sample"),
+    "mthreads": Support("MThreads", "MTML, `mthreads-gmi` and procfs", "MiB", "When it is not 0"),
+    "cambricon": Support("Cambricon", "CNDev", "KiB", "For the pids that the driver lists"),
+    "ascend": Support("Ascend", "DCMI", "Bytes", None),
+    "intel": Support("Intel", "fdinfo", "Bytes", "By engine"),
+}
+
 
 EVIDENCE = Path(__file__).parent.parent / "evidence"
 _TITLES = (

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
         SliceEnforcement,
         Snapshot,
     )
-    from accelscope.picking.api import select
-    from accelscope.picking.selection import Selection, TooFewAccelerators
     from accelscope.sampling.monitor import Monitor, snapshot
+    from accelscope.selection.api import select
+    from accelscope.selection.request import Selection, TooFewAccelerators
 
 __all__ = [
     "Absent",
@@ -51,7 +51,13 @@ __all__ = [
     "snapshot",
 ]
 
-_HOMES = ("model.absent", "model.snapshot", "sampling.monitor", "picking.selection", "picking.api")
+_HOMES = (
+    "model.absent",
+    "model.snapshot",
+    "sampling.monitor",
+    "selection.request",
+    "selection.api",
+)
 
 if not TYPE_CHECKING:
 

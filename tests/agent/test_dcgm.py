@@ -5,8 +5,8 @@ from dataclasses import fields, replace
 
 import pytest
 
-from accelscope.agent.board import PODS_KEPT_SECONDS, Board
-from accelscope.agent.edition import Contents
+from accelscope.agent.cache import PODS_KEPT_SECONDS, Board
+from accelscope.agent.responses import Contents
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault
 from accelscope.model.instances import Assignment

@@ -9,11 +9,11 @@ from dataclasses import replace
 import pytest
 
 from accelscope import Absent, Reason
-from accelscope.agent.board import PODS_KEPT_SECONDS, Board
-from accelscope.agent.edition import Contents
-from accelscope.agent.journal import SETTLE_SECONDS, Journal
+from accelscope.agent.cache import PODS_KEPT_SECONDS, Board
+from accelscope.agent.responses import Contents
 from accelscope.agent.service import Service
-from accelscope.agent.withdrawal import withdrawn_card
+from accelscope.agent.staleness import withdrawn_card
+from accelscope.agent.state_log import SETTLE_SECONDS, Journal
 from accelscope.model.units import utc_text
 from accelscope.sampling.feed import Feed
 from accelscope.sampling.recording import demo

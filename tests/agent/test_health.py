@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from accelscope.agent.board import Board
-from accelscope.agent.edition import Contents
-from accelscope.agent.journal import SETTLE_SECONDS, Journal
+from accelscope.agent.cache import Board
+from accelscope.agent.responses import Contents
+from accelscope.agent.state_log import SETTLE_SECONDS, Journal
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report, warning
 from accelscope.sampling.recording import demo

@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 import pytest
 
 from accelscope import Accelerator
-from accelscope.agent import card_metrics, dcgm, edition, instance_metrics, workloads
-from accelscope.agent.families import Page
+from accelscope.agent import card_metrics, dcgm, instance_metrics, responses, workloads
+from accelscope.agent.metrics import Page
 from accelscope.model.snapshot import Activity
 from agent.harness import CARD, WORKLOAD, certificate, has_cards, one_card, serving
 from simulator import load
@@ -22,7 +22,7 @@ from support import GIB, PATIENCE, ROOT, eventually, need
 pytestmark = pytest.mark.slow
 
 ALERTS, DASHBOARD = ROOT / "deploy/alerts.yml", ROOT / "deploy/dashboard.json"
-OURS = (*edition.FAMILIES, *card_metrics.FAMILIES, *workloads.FAMILIES, workloads.INCOMPLETE)
+OURS = (*responses.FAMILIES, *card_metrics.FAMILIES, *workloads.FAMILIES, workloads.INCOMPLETE)
 OURS += instance_metrics.FAMILIES
 
 

@@ -9,7 +9,7 @@ from accelscope.appraisal.telemetry import Watch
 from accelscope.host import files as host_files
 from accelscope.host.files import Host
 from accelscope.sampling.settings import Settings
-from accelscope.vendors.amd.monitor import open_driver
+from accelscope.vendors.amd.driver import open_driver
 from drm.bench import Bench
 from drm.tree import Tree, write
 from simulator.vendors.amd import VENDOR

@@ -13,8 +13,13 @@ from accelscope.vendors.amd.figures import clock_figures
 from accelscope.vendors.amd.health import parse_counts
 from accelscope.vendors.amd.link import link_levels
 from accelscope.vendors.amd.metrics import LAYOUTS, parse_metrics
-from accelscope.vendors.kfd.processes import OCCUPANCY_READS, PROCESSES, Place, compute_processes
-from accelscope.vendors.kfd.topology import parse_properties
+from accelscope.vendors.common.kfd import (
+    OCCUPANCY_READS,
+    PROCESSES,
+    Place,
+    compute_processes,
+    parse_properties,
+)
 from drm.tree import write
 
 

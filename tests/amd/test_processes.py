@@ -4,7 +4,7 @@ import pytest
 
 from accelscope.host.files import Host
 from accelscope.model.reading import CardRequest, Round
-from accelscope.vendors.amd.monitor import open_driver
+from accelscope.vendors.amd.driver import open_driver
 from drm.bench import refused
 from drm.tree import CASES, Case, Tree, fdinfo, hang
 from simulator.vendors.amd.kfd import KFD, gpu_id

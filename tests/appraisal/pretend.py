@@ -4,14 +4,14 @@ import io
 import math
 from dataclasses import dataclass, field
 
-from accelscope.appraisal import card
+from accelscope.appraisal import run
+from accelscope.appraisal.context import Trial
+from accelscope.appraisal.engine_client import Rig
+from accelscope.appraisal.memory_budget import Space
 from accelscope.appraisal.progress import Progress
-from accelscope.appraisal.rig import Rig
-from accelscope.appraisal.space import Space
+from accelscope.appraisal.protocol import NO_LINK, Batch, Device, Prepared, Unmeasured, unsupported
 from accelscope.appraisal.targets import Target
 from accelscope.appraisal.telemetry import Reading
-from accelscope.appraisal.terms import NO_LINK, Batch, Device, Prepared, Unmeasured, unsupported
-from accelscope.appraisal.trial import Trial
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB
@@ -131,11 +131,11 @@ class Pretend:
     def appraise(self, duration=300, force=False, peers=None, host=None):
         self.said = io.StringIO()
         progress = Progress(self.said, self.monotonic)
-        progress.begin("pretend", card.plan(duration, 7, 0), 0)
+        progress.begin("pretend", run.planned_steps(duration, 7, 0), 0)
         with Rig([self.device], self.start) as rig:
             self.trial = Trial(rig, self, self.sensor, progress, duration, force)
             space = Space(self.trial, Target("x", [self.device]), host or Host())
-            self.figures = card.measure(self.trial, space, lambda: peers or {})
+            self.figures = run.measure(self.trial, space, lambda: peers or {})
         self.tops = {each["precision"]: each["tops"] for each in self.figures["throughput"]}
         self.thermal, self.memory = self.figures["thermal"], self.figures["memory"]
         self.evidence = self.trial.evidence

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from accelscope.appraisal import identity
-from accelscope.appraisal.rig import Rig
+from accelscope.appraisal.engine_client import Rig
+from accelscope.appraisal.protocol import Unmeasured
 from accelscope.appraisal.targets import survey
 from accelscope.appraisal.telemetry import Watch
-from accelscope.appraisal.terms import Unmeasured
 from accelscope.host.files import Host
 from accelscope.model.absent import Reason
 from accelscope.sampling.settings import Settings

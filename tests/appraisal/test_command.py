@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import accelscope
-from accelscope.appraisal.busy import why_busy
 from accelscope.appraisal.run import starter
+from accelscope.appraisal.telemetry import why_busy
 from accelscope.host.claims import Claims
 from accelscope.host.files import Host
 from appraisal.harness import STAND_INS, appraise, bursts, payloads

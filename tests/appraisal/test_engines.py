@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import support
-from accelscope.appraisal.child import Child
-from accelscope.appraisal.terms import ERROR_LIMITS, Order, Unmeasured
+from accelscope.appraisal.engine_client import Child
+from accelscope.appraisal.protocol import ERROR_LIMITS, Order, Unmeasured
 from accelscope.model.absent import Reason
 from appraisal.harness import STAND_INS, appraise, bursts, need_engine, payloads
 from benchmarks.appraisal import LOOPS, compiled, native
@@ -95,8 +95,8 @@ def test_pytorch_card_paths_on_a_stand_in_for_cuda(simulate, tmp_path):
 _ON_A_PLUG_IN = """
 from types import SimpleNamespace
 import pytest, torch
-from accelscope.appraisal.engines.torch_products import product
-from accelscope.appraisal.terms import Device, Order, Unmeasured
+from accelscope.appraisal.engines.torch_engine import product
+from accelscope.appraisal.protocol import Device, Order, Unmeasured
 
 def made(kind, name):
     device = Device("torch", kind, 0, "", ())

@@ -1,8 +1,8 @@
 import pytest
 from pytest import approx
 
-from accelscope.appraisal.matrix_units import verdict
-from accelscope.appraisal.room import room_bytes
+from accelscope.appraisal.memory_budget import room_bytes
+from accelscope.appraisal.throughput import verdict
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from appraisal.pretend import CARD, CPU, Pretend, fails, peer

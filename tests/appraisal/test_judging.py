@@ -1,6 +1,6 @@
 import pytest
 
-from accelscope.appraisal import judging
+from accelscope.appraisal import run_verdict
 from accelscope.model.absent import Reason
 from accelscope.model.units import GIB
 from appraisal.pretend import Pretend, fails
@@ -27,9 +27,9 @@ def corrects_errors(pretend, reading):
 def test_a_card_passes_only_if_a_product_and_its_memory_were_right(card, verdict, words):
     run = Pretend(**card).appraise(duration=5)
     evidence = run.evidence | {"failures": run.trial.failures}
-    outcome = judging.measured("x", run.figures, evidence, None, None).outcome
+    outcome = run_verdict.measured("x", run.figures, evidence, None, None).outcome
     assert outcome.verdict == verdict and words in outcome.summary
 
 
 def test_nothing_to_measure_is_no_pass():
-    assert judging.outcome([], ["numpy: not installed"]).verdict == "not_proven"
+    assert run_verdict.outcome([], ["numpy: not installed"]).verdict == "not_proven"

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
-from accelscope.cli.table import status_text
 from accelscope.model.text import cells, cut, inert, wrapped
 from accelscope.sampling.recording import demo
 from accelscope.views.layout import Terminal
+from accelscope.views.status import status_text
 from accelscope.views.wording import percent_text, share_text, size_text
 
 SNAPSHOT = next(iter(demo()))

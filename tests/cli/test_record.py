@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelscope.cli.table import status_text
 from accelscope.sampling.recording import (
     Recording,
     RecordingError,
@@ -21,6 +20,7 @@ from accelscope.sampling.recording import (
     packed_header,
 )
 from accelscope.views.layout import Terminal
+from accelscope.views.status import status_text
 from support import ROOT, eventually, need, read, run, started, text, valid
 
 pytestmark = pytest.mark.slow

@@ -10,12 +10,12 @@ from datetime import datetime
 import pytest
 from wcwidth import wcswidth
 
-from accelscope.cli.table import status_text
+from accelscope.model.filters import one_card
 from accelscope.model.health import fault, warning
-from accelscope.model.selection import one_card
 from accelscope.model.snapshot import STORED_EARLIER
 from accelscope.sampling.recording import demo
 from accelscope.views.layout import Terminal
+from accelscope.views.status import status_text
 from support import ACCELSCOPE, GIB, cards, environment, read, run, started, text, valid, why
 
 pytestmark = pytest.mark.slow_after_first

@@ -5,9 +5,9 @@ import json
 import shlex
 from pathlib import Path
 
-from accelscope.crosscheck.stored import read_evidence
 from support import run
 from tools.matrix import matrix
+from tools.stored_evidence import read_evidence
 
 TOOLS = {
     "nvidia": "nvidia-smi",

@@ -9,16 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelscope.crosscheck.evidence import escaped
 from accelscope.crosscheck.redaction import Scrubber
-from accelscope.crosscheck.rows import CrosscheckError
-from accelscope.crosscheck.stored import read_evidence
-from accelscope.crosscheck.summary import escaped
+from accelscope.crosscheck.verdicts import CrosscheckError
 from accelscope.sampling.recording import demo
-from accelscope.vendors.smi.catalog import MAKERS
-from accelscope.vendors.support import SUPPORT
+from accelscope.vendors.common.listing import MAKERS
 from crosscheck.checks import CORES, PRIVATE, REAL, TOOLS, USED, in_front, marks, private_machine
 from support import ROOT, text, valid
-from tools.matrix import EVIDENCE, folders_in, matrix
+from tools.matrix import EVIDENCE, SUPPORT, folders_in, matrix
+from tools.stored_evidence import read_evidence
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from accelscope.crosscheck.load import judge_rise
-from accelscope.crosscheck.rows import Subject
+from accelscope.crosscheck.compare_load import judge_rise
+from accelscope.crosscheck.verdicts import Subject
 from crosscheck.checks import CORES, TOOLS, TOTAL, USED, in_front, returning, tools_of
 from support import GIB, MIB
 

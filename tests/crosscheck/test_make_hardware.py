@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from accelscope.preflight.rows import INJECTION, QUOTA
+from accelscope.preflight.results import INJECTION, QUOTA
 from accelscope.sampling.recording import demo
 from crosscheck.checks import PRIVATE, REAL, marks, private_machine
 from support import PATIENCE, ROOT, environment, need

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope import Absent, Reason
-from accelscope.vendors.smi.catalog import MAKERS, tools_of
-from accelscope.vendors.smi.listing import DOWN, EITHER, UP, added, sized
+from accelscope.vendors.common.listing import DOWN, EITHER, MAKERS, UP, added, sized, tools_of
 from simulator import load, vendors
 from support import MIB, ROOT
 

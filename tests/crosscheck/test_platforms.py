@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from accelscope.crosscheck.hardware import Platform, running_platform, why_not_on_hardware
+from accelscope.crosscheck.platform import Platform, running_platform, why_not_on_hardware
 from accelscope.host.files import Host
 from accelscope.sampling.recording import demo
 from crosscheck.checks import USED, WITHOUT_AGENT
@@ -134,7 +134,7 @@ def test_a_simulated_card_in_real_gvisor_is_not_real(simulate, tmp_path, number,
 def test_real_gvisor_shows_which_device_a_worker_holds(tmp_path):
     code = """if True:
         import os, subprocess
-        from accelscope.crosscheck.hardware import running_platform, why_not_on_hardware
+        from accelscope.crosscheck.platform import running_platform, why_not_on_hardware
         from accelscope.host.files import Host
         from accelscope.sampling.recording import demo
         cards = next(iter(demo())).accelerators[:1]

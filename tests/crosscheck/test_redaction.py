@@ -4,12 +4,12 @@ import pytest
 
 from accelscope.crosscheck.redaction import MASK, WORKLOAD_FAILED, Scrubber
 from accelscope.host.children import describe_exit
-from accelscope.probe import inside
+from accelscope.probe import script
 
 
 def test_what_a_failed_workload_printed_is_masked():
-    with pytest.raises(inside.Refused) as refusal:
-        inside.workload("echo secret-project")
+    with pytest.raises(script.Refused) as refusal:
+        script.workload("echo secret-project")
     for detail in (repr(refusal.value.args), WORKLOAD_FAILED + "secret-project"):
         assert "secret-project" in detail
         scrubbed = Scrubber([], [], []).detail(detail)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from accelscope.vendors.support import SUPPORT
 from crosscheck.checks import CORES, TOOLS, TOTAL, USED, in_front, tools_of
 from drm.tree import Tree, fdinfo
 from support import GIB, MIB, is_running
+from tools.matrix import SUPPORT
 
 pytestmark = pytest.mark.slow_after_first
 

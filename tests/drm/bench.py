@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from accelscope.drm.devices import DrmDevice, discover
-from accelscope.drm.monitor import DrmDriver
+from accelscope.drm.driver import DrmDriver
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, CardRequest, ProcessReading, Round

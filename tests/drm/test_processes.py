@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from accelscope.drm import survey
+from accelscope.drm import shared_scan
 from accelscope.drm.scan import Scan, scan
 from accelscope.host.files import Host
 from accelscope.model.absent import Reason
@@ -122,7 +122,7 @@ def test_what_goes_away_in_mid_scan_is_skipped(
         tree.open(12, "pos:\t0\n", "/etc/passwd")
         return found
 
-    monkeypatch.setattr(survey, "scan", scan_and_change)
+    monkeypatch.setattr(shared_scan, "scan", scan_and_change)
     tree.device("i915")
     for pid in (10, 11, 12):
         tree.open(pid, fdinfo(pid))
@@ -180,7 +180,7 @@ def test_cards_share_one_scan_a_round(
         return scan(host)
 
     scans: list[int] = []
-    monkeypatch.setattr(survey, "scan", counted)
+    monkeypatch.setattr(shared_scan, "scan", counted)
     two_cards(tree)
     bench.read_all()
     bench.read_all()

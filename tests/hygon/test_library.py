@@ -27,7 +27,7 @@ TWICE = """
 import os
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
-from accelscope.vendors.hygon.monitor import open_driver
+from accelscope.vendors.hygon.driver import open_driver
 host = Host(os.environ["ACCELSCOPE_HOST_ROOT"])
 failed, first, second = (open_driver(host, {}) for _ in range(3))
 assert isinstance(failed, Absent), failed

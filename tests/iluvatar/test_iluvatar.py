@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.model.reading import MAX_PID
-from accelscope.vendors.iluvatar.rows import FILLER, parse_rows
+from accelscope.vendors.iluvatar.driver import FILLER, parse_rows
 from support import GIB, MIB, backend, cards, read, series, text, why
 
 pytestmark = pytest.mark.slow_after_first

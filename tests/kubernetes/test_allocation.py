@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from accelscope.slicing.locks import locked
-from accelscope.slicing.orders import PREFLIGHT, Order
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
+from accelscope.slicing.request import PREFLIGHT, Order
 from accelscope.slicing.slicer import Slicer
 from kubelets import Refusal, edits_of, plugin, process_in, record_of, records
 from support import GIB, MIB, eventually, run, why

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from accelscope.kubernetes.pool import Offer, Pool, Terms
+from accelscope.kubernetes.inventory import Offer, Pool, Terms
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report
 from accelscope.sampling.recording import demo
-from accelscope.slicing.orders import card_of
+from accelscope.slicing.request import card_of
 from kubelets import Refusal, plugin, records
 from support import eventually
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from accelscope.kubernetes.labels import label_value
 from accelscope.model.units import epoch_seconds
-from accelscope.preflight.kept import keep
-from accelscope.preflight.rows import QUOTA, Report, Row
+from accelscope.preflight.results import QUOTA, Report, Row, keep
 from accelscope.reports import generate_key
 from kubelets import plugin
 from reports.samples import PUBLIC, card, write_run

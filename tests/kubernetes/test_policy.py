@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.kubernetes.pods import claims
-from accelscope.kubernetes.preference import preferred_cards, preferred_units
-from accelscope.kubernetes.units import caps_of, unit_of, units_of
+from accelscope.kubernetes.allocator import preferred_cards, preferred_units
+from accelscope.kubernetes.device_ids import caps_of, unit_of, units_of
+from accelscope.kubernetes.pod_resources import claims
 
 UNITS = [unit.id for card in "abc" for unit in units_of(card, 4)]
 

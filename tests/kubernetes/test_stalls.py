@@ -6,15 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
-from accelscope.kubernetes.keeper import Keeper
-from accelscope.kubernetes.pods import Claim, Listing
-from accelscope.kubernetes.pool import Offer, Terms
-from accelscope.kubernetes.turns import NotYet
+from accelscope.kubernetes.inventory import Offer, Terms
+from accelscope.kubernetes.pod_resources import Claim, Listing
+from accelscope.kubernetes.reconciler import Keeper, NotYet
 from accelscope.model.plan import Card
+from accelscope.slicing.capacity import NoRoom
 from accelscope.slicing.locks import Locks, locked
-from accelscope.slicing.orders import Order
-from accelscope.slicing.placement import NoRoom
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
+from accelscope.slicing.request import Order
 from accelscope.slicing.slicer import Slicer
 from kubelets import plugin, record_of, records
 from support import GIB, eventually

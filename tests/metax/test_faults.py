@@ -15,7 +15,7 @@ import os
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.reading import CardRequest, Round
-from accelscope.vendors.metax.monitor import open_driver
+from accelscope.vendors.metax.driver import open_driver
 for _ in range(3):
     driver = open_driver(Host(os.environ["ACCELSCOPE_HOST_ROOT"]), {})
     if isinstance(driver, Absent):

@@ -12,7 +12,7 @@ BUSY = {"processes": [{}]}
 OPEN_AND_OVERLAP = """
 from accelscope.host.files import Host
 from accelscope.model.reading import CardRequest, Round
-from accelscope.vendors.mthreads.monitor import open_driver
+from accelscope.vendors.mthreads.driver import open_driver
 def used(driver):
     request = CardRequest("0", Round(1, ("0",), False, False), None, {}, lambda _: None)
     return driver.read(request).figures["memory_used_bytes"]

@@ -7,7 +7,7 @@ import pytest
 
 import accelscope
 from accelscope.model.reading import CardRequest, Round
-from accelscope.vendors.mthreads.runs import Leftover, ToolRuns, _start_time
+from accelscope.vendors.mthreads.processes import Leftover, ToolRuns, _start_time
 from support import GIB, backend, cards, eventually, is_running, read, series, started, why
 
 pytestmark = pytest.mark.slow

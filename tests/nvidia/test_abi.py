@@ -1,6 +1,6 @@
 import pytest
 
-from accelscope.vendors.nvml import abi
+from accelscope.vendors.common.nvml import abi
 from layouts import assert_layout, structs_of, table
 
 NVML = table("nvml")

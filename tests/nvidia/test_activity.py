@@ -3,7 +3,7 @@ import ctypes
 import pynvml
 import pytest
 
-from accelscope.vendors.nvml import gpm
+from accelscope.vendors.common.nvml import gpm
 from support import cards, series, why
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@ import ctypes
 import pynvml
 import pytest
 
-from accelscope.vendors.nvml import abi, details, fields
+from accelscope.vendors.common.nvml import abi, details, fields
 from support import cards, why
 
 pytestmark = pytest.mark.slow

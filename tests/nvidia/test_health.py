@@ -3,7 +3,7 @@ import time
 import pytest
 
 import accelscope
-from accelscope.vendors.nvml.xids import CATALOGUE, HOLD_SECONDS, xid_issues
+from accelscope.vendors.common.nvml.xids import CATALOGUE, HOLD_SECONDS, xid_issues
 from support import cards, series, why
 
 pytestmark = pytest.mark.slow_after_first

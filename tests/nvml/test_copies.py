@@ -30,7 +30,7 @@ def total(driver):
     request = CardRequest("0", Round(0, ("0",), False, False), None, {}, lambda identity: None)
     return driver.read(request).figures["memory_total_bytes"]
 
-module = importlib.import_module(f"accelscope.vendors.{sys.argv[1]}.monitor")
+module = importlib.import_module(f"accelscope.vendors.{sys.argv[1]}.driver")
 drivers = [module.open_driver(Host(sys.argv[2]), {}) for _ in range(3)]
 totals = [total(driver) for driver in drivers]
 drivers[1].close()

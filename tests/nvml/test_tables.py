@@ -4,11 +4,11 @@ import ctypes
 
 import pytest
 
+from accelscope.vendors.common.nvml import abi as nvml
 from accelscope.vendors.iluvatar import abi as ixml
-from accelscope.vendors.iluvatar.monitor import IXML
-from accelscope.vendors.nvml import abi as nvml
+from accelscope.vendors.iluvatar.driver import IXML
 from accelscope.vendors.thead import abi as hgml
-from accelscope.vendors.thead.monitor import HGML
+from accelscope.vendors.thead.driver import HGML
 from layouts import assert_layout, structs_of, table
 
 COMMON = {

@@ -7,10 +7,8 @@ import shutil
 import pytest
 
 from accelscope.model.plan import Mount, Node, Plan
-from accelscope.preflight.injection import is_empty
-from accelscope.preflight.kept import last_report
-from accelscope.preflight.reach import reach_of
-from accelscope.preflight.rows import slice_depth
+from accelscope.preflight.results import last_report, slice_depth
+from accelscope.preflight.slice_checks import is_empty
 from preflight.runs import (
     INJECTION,
     QUOTA,
@@ -23,6 +21,7 @@ from preflight.runs import (
     preflight,
 )
 from support import ROOT, run
+from tools.matrix import reach_of
 
 pytestmark = pytest.mark.slow_after_first
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 import nodes
-from accelscope.preflight.kept import last_report
-from accelscope.preflight.rows import slice_depth
+from accelscope.preflight.results import last_report, slice_depth
 from preflight.runs import (
     CO_TENANCY,
     COMPUTE,

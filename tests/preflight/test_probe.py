@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from accelscope.probe.session import ProbeError, on_host, script
+from accelscope.probe.client import ProbeError, on_host, script
 from preflight.runs import VENDORS, one_card
 from support import GIB, PATIENCE, environment, eventually, is_running
 
@@ -63,7 +63,7 @@ def test_a_driver_that_crashes_or_hangs_ends_the_probe_alone(action, kind, simul
 def test_a_probe_that_is_stuck_leaves_when_its_caller_is_killed(simulate):
     machine = live(simulate, "nvidia", faults=[{"symbol": "cuInit", "action": "hang"}])
     caller = (
-        "from accelscope.probe.session import on_host; probe = on_host('nvidia');"
+        "from accelscope.probe.client import on_host; probe = on_host('nvidia');"
         "pid = probe.ask('hello')['pid']; probe.send('open'); print(pid, flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

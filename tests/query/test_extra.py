@@ -8,7 +8,7 @@ import sys
 import pynvml
 import pytest
 
-from accelscope.query.extra import EXTRA_FIELDS
+from accelscope.query.extra_fields import EXTRA_FIELDS
 from accelscope.vendors.nvidia import extra_abi, extra_figures
 from layouts import structs_of
 from support import MIB, ROOT, cards, environment, run, text

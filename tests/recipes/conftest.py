@@ -4,10 +4,10 @@ import subprocess
 import pytest
 
 from accelscope.model.plan import Card
-from accelscope.slicing.orders import Order
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
+from accelscope.slicing.recipes import Steps, recipe_of
+from accelscope.slicing.request import Order
 from accelscope.slicing.slicer import Slicer
-from accelscope.slicing.steps import Steps, recipe_of
 from support import MIB, PATIENCE, cards
 
 

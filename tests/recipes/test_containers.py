@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import nodes
-from accelscope.slicing.steps import recipe_of
+from accelscope.slicing.recipes import recipe_of
 from accelscope.vendors.catalog import VENDORS
 from support import MIB, PATIENCE, cards, environment, eventually, text
 

@@ -15,14 +15,14 @@ import images
 import nodes
 from accelscope.host.files import Host
 from accelscope.model.plan import TMPFS, Card, Mount, Plan, Recipe
-from accelscope.slicing import cdi
+from accelscope.slicing import files
 from accelscope.slicing.members import MARKERS
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
+from accelscope.slicing.recipes import recipe_of
 from accelscope.slicing.slicer import Slicer
-from accelscope.slicing.steps import recipe_of
 from accelscope.vendors.catalog import VENDORS
-from accelscope.vendors.recipes import libraries
-from accelscope.vendors.recipes.hooks import guarded
+from accelscope.vendors.common import driver_files
+from accelscope.vendors.common.hooks import guarded
 from support import MIB, PATIENCE, cards, environment, eventually, need, text
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,7 @@ class Yard:
         slicer = Slicer(Places(str(self.machine.root)), PATIENCE)
         with mock.patch.dict(os.environ, self.machine.env):
             plan = slicer.whole(Card(*(shown[key] for key in keys)))
-        content = cdi.content(self.vendor, plan, "accelscope.io/card")
+        content = files.content(self.vendor, plan, "accelscope.io/card")
         Path(f"/run/cdi/card-{self.vendor}.json").write_bytes(content)
         return f"--device=accelscope.io/card={self.vendor}"
 
@@ -153,7 +153,7 @@ def test_a_slice_takes_one_container_and_one_card_and_forgets_a_killed_one(yard,
 @nodes.on_node("bare")
 def test_without_the_hook_and_the_tmpfs_the_simulated_library_fails_as_hami_core_does(yard):
     with yard() as on:
-        device, path = on.slice("a"), Path("/run/cdi", cdi.file_name("nvidia-a"))
+        device, path = on.slice("a"), Path("/run/cdi", files.file_name("nvidia-a"))
         spec = json.loads(path.read_text())
         edits = spec["devices"][0]["containerEdits"]
         edits |= {"hooks": [], "mounts": [m for m in edits["mounts"] if "type" not in m]}
@@ -240,11 +240,11 @@ def test_a_container_with_a_user_namespace_is_admitted_and_counted(tmp_path):
     for folder in ("/run/marker", "/run/cdi", "/run/home/run"):
         os.makedirs(folder, exist_ok=True)
     subprocess.run(["chown", "-R", "65534:65534", "/run/home", image], check=True)
-    library = shutil.copy(libraries.find(Host(), ["libm.so.6"]), "/run")
+    library = shutil.copy(driver_files.find(Host(), ["libm.so.6"]), "/run")
     marker = f"{MARKERS}/s1"
     mounts = Mount(TMPFS, "/tmp/vgpu"), Mount("/run/marker", marker)
     plan = Plan({}, (), (*mounts, Mount(library, "/usr/lib/libm.so.6")))
-    Path("/run/cdi/a.json").write_bytes(cdi.content("a", guarded(plan, "a", marker, Recipe())))
+    Path("/run/cdi/a.json").write_bytes(files.content("a", guarded(plan, "a", marker, Recipe())))
 
     def run(engine, script, *flags):
         flags = [*flags, "--network=none", "--pid=host", "--device=accelscope.io/slice=a"]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from accelscope.host.files import Host
 from accelscope.model.plan import SliceError
-from accelscope.vendors.recipes import libraries, preload
-from accelscope.vendors.recipes.elf import SharedObject, shared_object
-from accelscope.vendors.recipes.folders import as_runtime_sees
+from accelscope.vendors.common import driver_files, preload
+from accelscope.vendors.common.driver_files import as_runtime_sees
+from accelscope.vendors.common.elf import SharedObject, shared_object
 
 
 def foreign(path):
@@ -26,7 +26,7 @@ def test_the_loaders_path_comes_first_and_another_architecture_is_passed_over(
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{first.parent}:{second.parent}")
 
     def found():
-        return libraries.find(Host(), ["libacme.so.1"], [str(usual.parent)])
+        return driver_files.find(Host(), ["libacme.so.1"], [str(usual.parent)])
 
     assert found() == str(first)
     foreign(first)
@@ -40,7 +40,7 @@ def test_the_loaders_path_comes_first_and_another_architecture_is_passed_over(
 def test_a_system_library_is_the_one_that_the_loader_maps():
     with open("/proc/self/maps") as maps:
         mapped = {line.split()[-1] for line in maps}
-    assert os.path.realpath(libraries.find(Host(), ["libc.so.6"])) in mapped
+    assert os.path.realpath(driver_files.find(Host(), ["libc.so.6"])) in mapped
 
 
 def test_the_hosts_cache_and_links_are_followed_under_its_root(library, tmp_path):
@@ -48,7 +48,7 @@ def test_the_hosts_cache_and_links_are_followed_under_its_root(library, tmp_path
     (tmp_path / "host/opt/acme/libacme.so.1").symlink_to("/opt/acme/libacme.so.1.2")
     (tmp_path / "host/etc").mkdir()
     (tmp_path / "host/etc/ld.so.cache").write_bytes(b"\1\0/opt/acme/libacme.so.1\0")
-    assert libraries.find(Host(str(tmp_path / "host")), ["libacme.so.1"]) == str(real)
+    assert driver_files.find(Host(str(tmp_path / "host")), ["libacme.so.1"]) == str(real)
 
 
 def test_a_mounted_host_root_is_the_runtimes_own_and_a_plain_folder_is_not(tmp_path):
@@ -61,7 +61,7 @@ def test_what_a_library_links_to_comes_along_except_the_systems(library):
     own_libm = library("sdk/libm.so.6")
     inner = library("common/libinner.so")
     main = library("sdk/libacme.so.1", library("sdk/libmiddle.so", inner), own_libm)
-    mounts = libraries.mounts_of(Host(), {main.name: str(main)}, folders=[str(inner.parent)])
+    mounts = driver_files.mounts_of(Host(), {main.name: str(main)}, folders=[str(inner.parent)])
     names = ("libacme.so.1", "libmiddle.so", "libinner.so")
     assert [m.target for m in mounts] == [f"/usr/{d}/{n}" for n in names for d in ("lib", "lib64")]
     assert not any(mount.writable for mount in mounts)
@@ -72,7 +72,7 @@ def test_a_driver_that_lacks_one_of_its_own_is_an_error(library):
     main = library("libacme.so.1", core)
     core.unlink()
     with pytest.raises(SliceError, match="needs libacme-core"):
-        libraries.mounts_of(Host(), {main.name: str(main)}, family=("libacme-",))
+        driver_files.mounts_of(Host(), {main.name: str(main)}, family=("libacme-",))
 
 
 def program(path):

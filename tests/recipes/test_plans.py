@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from accelscope.model.plan import NotOffered, SliceError
-from accelscope.slicing.steps import recipe_of
+from accelscope.slicing.recipes import recipe_of
 from accelscope.vendors.catalog import VENDORS
 from support import GIB, MIB, need
 

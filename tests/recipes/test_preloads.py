@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.model.plan import SliceError
-from accelscope.vendors.recipes.elf import Imports, functions_of, imports_of
+from accelscope.vendors.common.elf import Imports, functions_of, imports_of
 
 pytestmark = pytest.mark.slow
 

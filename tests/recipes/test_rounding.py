@@ -3,12 +3,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from accelscope.model.plan import Card, Plan, Request, SliceError
-from accelscope.vendors.amd.cu_mask import layout_of
+from accelscope.vendors.amd.recipe import layout_of
+from accelscope.vendors.common import quotas
+from accelscope.vendors.common.quotas import free_mask, ranges
+from accelscope.vendors.common.steps import cores_or_share, mebibytes, percent_held
 from accelscope.vendors.hygon import vdev
-from accelscope.vendors.mthreads.slices import tier_of
-from accelscope.vendors.recipes import quotas
-from accelscope.vendors.recipes.amounts import cores_or_share, mebibytes, percent_held
-from accelscope.vendors.recipes.masks import free_mask, ranges
+from accelscope.vendors.mthreads.recipe import tier_of
 from support import GIB, MIB
 
 MI300X = {"gfx_target_version": 90402, "simd_count": 1216, "simd_per_cu": 4, "num_xcc": 8}

@@ -12,7 +12,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.reports.format import PRECISIONS
 from accelscope.reports.keys import load_private_key
 from accelscope.reports.signatures import Signer
-from accelscope.reports.writing import RunWriter
+from accelscope.reports.writer import RunWriter
 
 DATA = Path(__file__).parent.parent / "data" / "reports"
 KEY, PUBLIC = DATA / "test-key.pem", DATA / "test-key.pem.pub"

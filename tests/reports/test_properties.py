@@ -7,15 +7,14 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from accelscope.cli.ranking import ranking_text
-from accelscope.cli.summary import summary_text
 from accelscope.reports import rank, trusted_cards, verify
-from accelscope.reports.schema import report_schema
-from accelscope.reports.showing.facts import overview
-from accelscope.reports.showing.page import page
 from accelscope.views.layout import Terminal
+from accelscope.views.reports.facts import overview
+from accelscope.views.reports.page import page
+from accelscope.views.reports.text import ranking_text, summary_text
 from reports.samples import DATA, card, load, sign_as_is, write_run
 from support import ROOT
+from tools.report_schema import report_schema
 
 pytestmark = pytest.mark.slow
 

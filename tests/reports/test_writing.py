@@ -7,7 +7,7 @@ import rfc8785
 
 from accelscope import Absent, Reason
 from accelscope.reports import ReportError, Signer, trusted_cards, verify
-from accelscope.reports.writing import RunWriter
+from accelscope.reports.writer import RunWriter
 from reports.samples import FIRST, KEY, NO_SENSOR, SECOND, box, card, load, write_run
 from support import PATIENCE, ROOT
 
@@ -126,7 +126,7 @@ def test_an_unsigned_run_is_written_and_shown_with_the_standard_library_alone(tm
     program = f"""
 from accelscope.cli.main import main
 from accelscope.model.absent import Absent, Reason
-from accelscope.reports.writing import RunWriter
+from accelscope.reports.writer import RunWriter
 with RunWriter({str(tmp_path)!r}, {box()!r}, None) as run:
     run.add({card(tops={})[0] | {"throughput": []}!r}, {{}})
 print(main(["report", {str(tmp_path)!r}]), main(["sign", {str(tmp_path)!r}]))

@@ -8,12 +8,12 @@ import pytest
 
 from accelscope import snapshot
 from accelscope.host.files import Host
-from accelscope.slicing.orders import card_of
+from accelscope.slicing.request import card_of
 from accelscope.vendors.catalog import NVIDIA
-from accelscope.vendors.nvml.device import find_device
-from accelscope.vendors.nvml.dialect import Dialect
-from accelscope.workers.once import Unanswered, call_in_child
-from accelscope.workers.starting import StartTimes, start_timeout
+from accelscope.vendors.common.nvml.device import find_device
+from accelscope.vendors.common.nvml.dialect import Dialect
+from accelscope.workers.call import Unanswered, call_in_child
+from accelscope.workers.start_times import StartTimes, start_timeout
 from support import GIB, backend, read, series, started
 
 pytestmark = pytest.mark.slow

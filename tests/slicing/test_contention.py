@@ -11,8 +11,8 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.plan import SliceError
 from accelscope.slicing.capacity import free_capacity, use_of
-from accelscope.slicing.orders import DEVICE_PLUGIN, card_of
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
+from accelscope.slicing.request import DEVICE_PLUGIN, card_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.catalog import VENDORS
 from support import ACCELSCOPE, GIB, PATIENCE, environment, eventually, run

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.slicing import cdi, files, ledger
-from accelscope.slicing.places import Places
+from accelscope.slicing import files, ledger
+from accelscope.slicing.paths import Places
 from support import GIB, ROOT, cards, run, why
 
 pytestmark = pytest.mark.slow_after_first
@@ -79,5 +79,5 @@ def test_any_one_wrong_value_is_refused_or_harmless(tmp_path_factory, place, wro
         for record in ledger.read(path):
             assert "/" not in record.tag + record.name
             assert record.plan.memory_limit_bytes > 0
-            assert cdi.content(record.name, files.edits_of(Places(), record))
+            assert files.content(record.name, files.edits_of(Places(), record))
             assert files.cdi_file(Places(), record)

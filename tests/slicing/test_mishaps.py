@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from accelscope.slicing import files
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
 from accelscope.slicing.slicer import InUse, Slicer
 from support import PATIENCE, cards
 

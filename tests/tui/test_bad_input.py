@@ -13,7 +13,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.cli.table import status_text
 from accelscope.model import limits
 from accelscope.model.decode import decode_snapshot
 from accelscope.model.limits import JsonMeter, TooLarge, parse_within_limits
@@ -22,6 +21,7 @@ from accelscope.sampling.recording import demo, packed, packed_header
 from accelscope.sampling.remote import Agent, Budget
 from accelscope.tui.sources import Live
 from accelscope.views.layout import Terminal
+from accelscope.views.status import status_text
 from screens import in_a_loop, opened
 from support import ACCELSCOPE, MIB, run
 from terminals import pane

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.decode import decode_snapshot
-from accelscope.tui.card_focus import facts
+from accelscope.tui.card_detail import facts
 from accelscope.tui.lines import Painter
 from accelscope.views.layout import Terminal
 from support import read

@@ -11,8 +11,8 @@ import pytest
 
 from accelscope.sampling.recording import demo
 from accelscope.sampling.remote import Agent
-from accelscope.tui.board import Board
 from accelscope.tui.sources import Live
+from accelscope.tui.state import Board
 from agent.harness import certificate, one_card, serving
 from screens import in_a_loop, opened
 from support import ACCELSCOPE, run

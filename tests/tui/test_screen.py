@@ -11,12 +11,12 @@ import accelscope
 from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import NO_SOURCE, Activity
 from accelscope.sampling.recording import demo, open_recording
-from accelscope.tui.board import Board
-from accelscope.tui.details import entries
+from accelscope.tui.dialogs import entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, width_of
-from accelscope.tui.listing import Listing
+from accelscope.tui.process_list import Listing
 from accelscope.tui.signals import send
+from accelscope.tui.state import Board
 from accelscope.views.charts import chart, sparkline
 from accelscope.views.layout import Terminal
 from screens import in_a_loop, live, replayed

@@ -12,10 +12,10 @@ import pytest
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import STORED_EARLIER, Ancestor
 from accelscope.sampling.recording import demo
-from accelscope.tui.board import Board
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter
-from accelscope.tui.listing import Listing
+from accelscope.tui.process_list import Listing
+from accelscope.tui.state import Board
 from accelscope.views.layout import Terminal
 from screens import in_a_loop, live
 from support import ACCELSCOPE, GIB, PATIENCE, eventually, text

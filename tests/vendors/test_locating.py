@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from accelscope.host.files import Host
-from accelscope.native.locate import candidates
 from accelscope.vendors.catalog import NVIDIA
-from accelscope.vendors.recipes import libraries
+from accelscope.vendors.common import driver_files
+from accelscope.vendors.common.locate import candidates
 from support import backend, need, read
 
 pytestmark = pytest.mark.slow
@@ -54,7 +54,7 @@ def test_readings_and_slices_find_the_hosts_library(simulate, monkeypatch, folde
     path = installed(machine, folder)
     assert state(machine)["state"] == "ok"
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    assert libraries.required(Host(str(machine.root)), NVIDIA) == path
+    assert driver_files.required(Host(str(machine.root)), NVIDIA) == path
 
 
 def test_no_code_is_loaded_from_a_copy_of_another_machine(simulate):
@@ -83,4 +83,4 @@ def test_a_stub_earlier_on_the_path_is_passed_over(simulate, tmp_path, monkeypat
     assert state(machine, both)["state"] == "ok"
     assert "is a stub for linking" in state(machine, str(stubs))["detail"]
     monkeypatch.setenv("LD_LIBRARY_PATH", both)
-    assert libraries.required(Host(), NVIDIA) == f"{machine.folder}/lib/{NVML}"
+    assert driver_files.required(Host(), NVIDIA) == f"{machine.folder}/lib/{NVML}"

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from accelscope.cli.places import preloads_of
+from accelscope.cli.slice_flags import preloads_of
 from accelscope.model.plan import NotOffered
-from accelscope.slicing.steps import recipe_of
-from accelscope.vendors.runtimes import runtime_of
-from accelscope.vendors.smi.catalog import tools_of
+from accelscope.slicing.recipes import recipe_of
+from accelscope.vendors.common.compute import runtime_of
+from accelscope.vendors.common.listing import tools_of
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +35,6 @@ def test_a_preload_library_still_reaches_the_other_vendors(bare_vendor, tmp_path
 
 def test_a_part_that_fails_to_import_is_not_taken_for_a_missing_one(monkeypatch):
     monkeypatch.delitem(sys.modules, "accelscope.vendors.thead.tool", raising=False)
-    monkeypatch.setitem(sys.modules, "accelscope.vendors.smi.listing", None)
+    monkeypatch.setitem(sys.modules, "accelscope.vendors.common.listing", None)
     with pytest.raises(ModuleNotFoundError):
         tools_of("thead")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any, NamedTuple, get_origin
 
-from accelscope.agent.families import Family, Labels, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, Labels, Page, card_labels, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import COUNT, json_keys

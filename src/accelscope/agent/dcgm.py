@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from accelscope.agent.families import Family, Labels, Page, labels_of
 from accelscope.agent.holders import Holders
+from accelscope.agent.metrics import Family, Labels, Page, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.health import issues_of
 from accelscope.model.instances import Assignment
 from accelscope.model.snapshot import Accelerator, Activity, Partition, Snapshot
 from accelscope.model.units import MIB
-from accelscope.vendors.nvml.xids import CATALOGUE
+from accelscope.vendors.common.nvml.xids import CATALOGUE
 
 T = TypeVar("T")
 # Our field, the name, and the unit where it is not the field's.

@@ -7,7 +7,7 @@ from dataclasses import fields
 from itertools import islice
 
 from accelscope.agent import card_metrics
-from accelscope.agent.families import Family, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, Page, card_labels, labels_of
 from accelscope.model.instances import Instance, Share
 from accelscope.model.snapshot import Snapshot
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from accelscope.agent.families import Labels, labels_of
+from accelscope.agent.metrics import Labels, labels_of
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.instances import Assignment

@@ -6,7 +6,7 @@ import re
 from http import HTTPStatus
 from typing import NamedTuple
 
-from accelscope.agent.edition import Body, json_body
+from accelscope.agent.responses import Body, json_body
 
 MAX_HEAD_BYTES = 16_384
 JSON, TEXT = "application/json", "text/plain; charset=utf-8"

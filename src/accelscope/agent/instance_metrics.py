@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from accelscope.agent.card_metrics import absence
-from accelscope.agent.families import Family, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, Page, card_labels, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import Instance, Share

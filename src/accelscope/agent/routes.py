@@ -7,10 +7,10 @@ import re
 from http import HTTPStatus
 from urllib.parse import unquote
 
-from accelscope.agent.board import Board
-from accelscope.agent.edition import Body, Edition, json_body
-from accelscope.agent.families import CONTENT_TYPE
+from accelscope.agent.cache import Board
 from accelscope.agent.http import JSON, TEXT, Request, Response, refusal
+from accelscope.agent.metrics import CONTENT_TYPE
+from accelscope.agent.responses import Body, Edition, json_body
 from accelscope.model.absent import Absent
 from accelscope.model.encode import encode
 from accelscope.model.text import inert

@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Protocol
 
-from accelscope.agent.board import Board
-from accelscope.agent.journal import Journal
+from accelscope.agent.cache import Board
+from accelscope.agent.state_log import Journal
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
 

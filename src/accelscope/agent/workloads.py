@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from accelscope.agent.card_metrics import absence
-from accelscope.agent.families import Family, Labels, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, Labels, Page, card_labels, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import whole_sum, why_shares_may_be_partial

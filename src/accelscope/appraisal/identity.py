@@ -6,8 +6,8 @@ import platform
 import re
 
 from accelscope import __version__
+from accelscope.appraisal.protocol import Device, Facts
 from accelscope.appraisal.targets import Survey, Target, address_of
-from accelscope.appraisal.terms import Device, Facts
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason

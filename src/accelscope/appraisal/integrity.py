@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import zlib
 
-from accelscope.appraisal.space import Space
+from accelscope.appraisal.context import Trial
+from accelscope.appraisal.memory_budget import Space
+from accelscope.appraisal.protocol import Facts, unsupported
 from accelscope.appraisal.telemetry import Reading
-from accelscope.appraisal.terms import Facts, unsupported
-from accelscope.appraisal.trial import Trial
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB, MIB
 

@@ -1,4 +1,7 @@
-"""A run over the chosen devices, one at a time."""
+"""A run over the chosen devices, one at a time.
+
+One device's capability, figure by figure.
+"""
 
 from __future__ import annotations
 
@@ -7,20 +10,71 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from accelscope.appraisal import card, identity, judging
-from accelscope.appraisal.busy import busy_cards
-from accelscope.appraisal.child import Child
+from accelscope.appraisal import identity, integrity, run_verdict, throughput, transfers
+from accelscope.appraisal.context import STEADY_SECONDS, Clock, Trial
+from accelscope.appraisal.engine_client import Child, Rig, Start
+from accelscope.appraisal.memory_budget import Space
 from accelscope.appraisal.progress import Progress
-from accelscope.appraisal.rig import Rig, Start
-from accelscope.appraisal.space import Space
+from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Facts, Unmeasured
 from accelscope.appraisal.targets import Survey, Target, address_of
-from accelscope.appraisal.telemetry import Reading, Watch, unread
-from accelscope.appraisal.terms import Device, Facts, Unmeasured
+from accelscope.appraisal.telemetry import Reading, Watch, busy_cards, unread
 from accelscope.appraisal.transfers import Peers
-from accelscope.appraisal.trial import Clock, Trial
 from accelscope.host.claims import claimed_ids
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.units import GIB
+
+_MOST_PRODUCT_BYTES = 4 * GIB
+
+
+def planned_steps(duration: float, precisions: int, peers: int) -> dict[str, float]:
+    """Rough seconds for each stage. The load ends sooner if the device is steady."""
+    is_full = duration >= STEADY_SECONDS
+    each = max(transfers.seconds_each(duration), 1) + 1
+    return {
+        "burst": 5 + precisions * (3 + min(duration / 5, 2)),
+        "cool": 30 * is_full,
+        "load": duration,
+        "hot": throughput.HOT_SECONDS * precisions * is_full,
+        "transfers": 3 + each * (3 * transfers.rounds_in(duration) + 2 + peers),
+        "memory": 8,
+    }
+
+
+def precisions_of(engine: str) -> int:
+    return len(ERROR_LIMITS) if engine == "torch" else 1
+
+
+def measure(trial: Trial, space: Space, peers: Callable[[], transfers.Peers]) -> Facts:
+    """The measured members of `capability`. The thermal test is first, while the device is cold."""
+    share = trial.attempt("memory", space.share_bytes)
+    # All seven products are held at once, in less than half of what is free.
+    budget = 0 if isinstance(share, Absent) else min(share // 4, _MOST_PRODUCT_BYTES)
+    rates, envelope = throughput.measure(trial, budget)
+    trial.rig.stop()
+
+    trial.progress.stage("transfers")
+    others = peers()  # While no engine runs, since ours would count as a user of those cards.
+    launch = transfers.launch(trial)
+    bandwidth = transfers.bandwidth(trial, space)
+    host_bps = transfers.host_link(trial, space)
+    links = transfers.peer_links(trial, space, others)
+    if not space.is_shared:
+        trial.rig.stop()  # Loaded kernels, and mappings of peers, take some of the card's memory.
+
+    trial.progress.stage("memory")
+    trial.progress.step("usable memory, and errors")
+    tested = trial.attempt("memory", lambda: integrity.measure(trial, space))
+    if isinstance(tested, Absent):
+        tested = dict.fromkeys(integrity.FIELDS, tested)
+    return {
+        "throughput": rates,
+        "memory": {"physical_bytes": space.physical_bytes(), **tested, **bandwidth},
+        "interconnect": {"host_bps": host_bps, "peers": links},
+        "launch": launch,
+        "thermal": envelope,
+    }
+
 
 _UNBOUND = "it matches none of the cards that we can read, so nobody's use of it can be seen"
 _CLAIMED = "another accelscope command has claimed it"
@@ -49,20 +103,20 @@ class Run:
     duration: float
     ambient: float | Absent
     force: bool
-    judged: list[judging.Judged] = field(default_factory=list)  # Each device that had its turn.
+    judged: list[run_verdict.Judged] = field(default_factory=list)  # Each device that had its turn.
     _claims: dict[str, bool] = field(default_factory=dict)
 
     def results(self) -> Iterator[Result]:
         """A device that is refused or fails is named, and the next one has its turn."""
         chosen = self.found.chosen
         for number, target in enumerate(chosen, 1):
-            precisions = card.precisions_of(target.routes[0].engine)
-            plan = card.plan(self.duration, precisions, len(chosen) - 1)
+            precisions = precisions_of(target.routes[0].engine)
+            plan = planned_steps(self.duration, precisions, len(chosen) - 1)
             count = f" [{number}/{len(chosen)}]" if len(chosen) > 1 else ""
             self.progress.begin(f"{target}{count}", plan, len(chosen) - number)
             self.progress.step("making sure that it is idle" if target.card else "starting")
             busy = self._why_busy([target]).get(target.address)
-            faults = judging.health_faults(self.watch, target.card)
+            faults = run_verdict.health_faults(self.watch, target.card)
             if busy and not self.force:
                 self._give_up(target, faults, f"{busy}; --force measures it all the same")
                 continue
@@ -73,12 +127,12 @@ class Run:
                 self._give_up(target, [*faults, why] if problem.is_fault else faults, why)
             else:
                 self.judged.append(
-                    judging.measured(target.address, *result, self.watch, target.card)
+                    run_verdict.measured(target.address, *result, self.watch, target.card)
                 )
                 yield result
 
     def _give_up(self, target: Target, failures: list[str], why: str) -> None:
-        judged = judging.not_measured(target.address, failures, why)
+        judged = run_verdict.not_measured(target.address, failures, why)
         self.judged.append(judged)
         self.progress.say(f"not measured: {judged.outcome.summary}")
 
@@ -108,11 +162,11 @@ class Run:
             if busy:
                 trial.warn(f"measured under --force: {busy}")
             peers = partial(self._peers, target, trial)
-            figures = card.measure(trial, Space(trial, target, Host()), peers)
+            figures = measure(trial, Space(trial, target, Host()), peers)
             if target.card:
                 self.watch.fresh()
         # In the report, a fault keeps the card out of `rank`.
-        for fault in dict.fromkeys(faults + judging.health_faults(self.watch, target.card)):
+        for fault in dict.fromkeys(faults + run_verdict.health_faults(self.watch, target.card)):
             trial.fail(f"health: {fault}")
         capability = {
             "identity": identity.identity(host, target),

@@ -1,20 +1,96 @@
-"""What there is to measure on this machine, and through which engines."""
+"""What there is to measure on this machine, and through which engines.
+
+Which of the sampler's cards a runtime's device is. Never by index: variables reorder them.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from accelscope.appraisal import binding
-from accelscope.appraisal.busy import busy_cards
-from accelscope.appraisal.rig import Start
-from accelscope.appraisal.telemetry import Watch
-from accelscope.appraisal.terms import Device, Unmeasured
-from accelscope.model.absent import Reason
+from accelscope.appraisal.engine_client import Rig, Start
+from accelscope.appraisal.protocol import Device, Unmeasured
+from accelscope.appraisal.telemetry import Watch, busy_cards
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.filters import UnreadableDevice, resolve_device
 from accelscope.model.health import FAULT
-from accelscope.model.selection import UnreadableDevice, resolve_device
-from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_of
+from accelscope.model.snapshot import (
+    Accelerator,
+    Backend,
+    BackendState,
+    Partition,
+    Snapshot,
+    label_of,
+)
+from accelscope.model.units import GIB
+
+
+def by_identity(device: Device, cards: Sequence[Accelerator]) -> Accelerator | None:
+    found = [card for card in cards if _is_uuid_of(device, card) or partition_of(device, card)]
+    if len(found) != 1 and device.address:
+        found = [card for card in cards if _is_at(device.address, card)]
+    return found[0] if len(found) == 1 else None
+
+
+def partition_of(device: Device, card: Accelerator) -> Partition | None:
+    partitions = () if isinstance(card.partitions, Absent) else card.partitions
+    return next((each for each in partitions if _is_uuid_of(device, each)), None)
+
+
+def candidates(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:
+    """For a device that its identity did not place. Two known addresses that differ settle it."""
+    return [
+        card
+        for card in cards
+        if card.manufacturer in device.makers
+        and not (device.address and isinstance(card.bus_address, str))
+    ]
+
+
+def by_allocating(
+    device: Device, cards: Sequence[Accelerator], watch: Watch, start: Start
+) -> Accelerator | None:
+    """Takes 1 GiB, and sees whose memory in use rises by it."""
+    try:
+        with Rig([device], start) as rig:
+            rig.ask("begin_blocks")
+            before = _used(watch.fresh())
+            if not rig.ask("take", GIB):
+                return None
+            rig.ask("write", 0, 0)
+            after = _used(watch.fresh())
+    except Unmeasured:
+        return None
+    rises = {each: after[each] - used for each, used in before.items() if each in after}
+    risen = [card for card in cards if rises.get(card.id, 0) >= 0.9 * GIB]
+    return risen[0] if len(risen) == 1 else None
+
+
+def _used(snapshot: Snapshot) -> dict[str, int]:
+    sizes = {card.id: card.memory_used_bytes for card in snapshot.accelerators}
+    return {each: size for each, size in sizes.items() if isinstance(size, int)}
+
+
+def _is_uuid_of(device: Device, holder: Accelerator | Partition) -> bool:
+    digits = _digits(device.uuid or "")
+    return bool(digits.strip("0")) and digits == _digits(holder.id)
+
+
+def _digits(uuid: str) -> str:
+    return re.sub(r"^(gpu|mig)-|-", "", uuid.lower())
+
+
+def _is_at(address: str, card: Accelerator) -> bool:
+    """A runtime may leave out the function, or the domain."""
+    full = card.bus_address
+    return isinstance(full, str) and address in (
+        full,
+        full.rpartition(".")[0],
+        full.partition(":")[2],
+    )
+
 
 CPU = "cpu:0"
 _ENGINES = {"auto": ("torch", "opencl"), "torch": ("torch",), "opencl": ("opencl",), "cpu": ()}
@@ -143,18 +219,18 @@ def _list(engine: str, start: Start, found: Survey) -> list[Device]:
 
 
 def _place(devices: list[Device], found: Survey, watch: Watch, start: Start, force: bool) -> None:
-    certain = {device: binding.by_identity(device, found.cards) for device in devices}
+    certain = {device: by_identity(device, found.cards) for device in devices}
     for device in devices:
         card, found_by = certain[device], "its UUID or address"
         if card is None:
             kin = [each for each in devices if each.versions == device.versions]
             taken = [each.id for each in map(certain.get, kin) if each]
-            cards = [c for c in binding.candidates(device, found.cards) if c.id not in taken]
+            cards = [c for c in candidates(device, found.cards) if c.id not in taken]
             rivals = [each for each in kin if each.makers == device.makers and not certain[each]]
             if len(cards) == len(rivals) == 1:
                 card, found_by = cards[0], "being its maker's only card"
             elif cards and (force or not busy_cards(watch, [each.id for each in cards])):
-                card = binding.by_allocating(device, cards, watch, start)
+                card = by_allocating(device, cards, watch, start)
                 found_by = "the memory that it took"
         _add(device, card, found_by, found)
 
@@ -199,7 +275,7 @@ def _choose(name: str, found: Survey, backends: Sequence[Backend]) -> None:
             raise ValueError(f"{problem}; there is also cpu{others}") from None
         targets = _targets_on(card, found)
         if name.startswith("mig-"):
-            partitions = [(each, binding.partition_of(each.routes[0], card)) for each in targets]
+            partitions = [(each, partition_of(each.routes[0], card)) for each in targets]
             targets = [each for each, part in partitions if part and part.id.lower() == name]
         else:
             _note_unreached_partitions(card, found)

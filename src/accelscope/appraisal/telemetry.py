@@ -1,10 +1,15 @@
-"""What our own sampler sees of a card while it is measured."""
+"""What our own sampler sees of a card while it is measured.
+
+Whether somebody else uses a card. Containers hide processes, so three signs are read.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import statistics
 import threading
 import time
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from accelscope.host.files import Host
@@ -12,9 +17,10 @@ from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import FAULT
 from accelscope.model.snapshot import Accelerator, Snapshot, label_of
-from accelscope.sampling.checkup import Finding, findings
+from accelscope.sampling.health_check import Finding, findings
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
+from accelscope.views.wording import size_text
 
 _INTERVAL_SECONDS = 0.5
 _STALE_SECONDS = 3.0
@@ -128,3 +134,49 @@ class Watch:
                     if isinstance(limit, int) and isinstance(now, int) and now >= limit > 0:
                         return True
         return False
+
+
+_IDLE_PERCENT = 5
+_LOOKS, _BETWEEN_SECONDS = 5, 0.5
+
+
+def busy_cards(watch: Watch, ids: Collection[str]) -> dict[str, str]:
+    """Watches for 2 s, and says why of each that is busy."""
+    seen: dict[str, list[Accelerator]] = {each: [] for each in ids}
+    for look in range(_LOOKS if ids else 0):
+        time.sleep(_BETWEEN_SECONDS if look else 0)
+        for card in watch.fresh().accelerators:
+            seen.get(card.id, []).append(card)
+    return {each: why for each, looks in seen.items() if (why := why_busy(looks))}
+
+
+def why_busy(looks: Sequence[Accelerator]) -> str | None:
+    """What is unknown counts as busy."""
+    if not looks:
+        return "the driver no longer lists it"
+    card = looks[-1]
+    pids = computing_pids(card)
+    if pids and not isinstance(pids, Absent):
+        return f"it is used by pid {', '.join(map(str, pids))}"
+    if isinstance(card.slices, tuple) and card.slices:  # Their containers may start at any time.
+        return f"it has the slice {card.slices[0].name}"
+    if doubt := pids if isinstance(pids, Absent) else card.processes_incomplete:
+        return _unknown("who uses it", doubt)
+    if isinstance(card.cores_utilization_percent, Absent):
+        return _unknown("its utilization", card.cores_utilization_percent)
+    loads = (each.cores_utilization_percent for each in looks)
+    load = statistics.median(each for each in loads if not isinstance(each, Absent))
+    if load > _IDLE_PERCENT:
+        return f"it is {load:g}% busy"
+    if card.memory_kind == "unified":  # What is in use there is the host's.
+        return None
+    used, total = card.memory_used_bytes, card.memory_total_bytes
+    if isinstance(used, Absent):
+        return _unknown("its memory in use", used)
+    if isinstance(total, Absent):
+        return _unknown("its memory", total)
+    return f"{size_text(used)} of its memory is in use" if used > total * 0.05 else None
+
+
+def _unknown(what: str, why: Absent) -> str:
+    return f"{what} is unknown ({why.reason}: {why.detail})"

@@ -1,15 +1,138 @@
-"""Heating a device from a cold start until it is steady."""
+"""Heating a device from a cold start until it is steady.
+
+What a curve of samples under load says: whether it has settled, and when it throttled.
+"""
 
 from __future__ import annotations
 
 import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from accelscope.appraisal import envelope
-from accelscope.appraisal.envelope import Sample
-from accelscope.appraisal.rates import Meter, Window, cores_used
-from accelscope.appraisal.terms import Facts
-from accelscope.appraisal.trial import STEADY_SECONDS, Trial
+from accelscope.appraisal.context import STEADY_SECONDS, Trial
+from accelscope.appraisal.protocol import Facts
+from accelscope.appraisal.telemetry import Reading
+from accelscope.appraisal.timing import Meter, Window, cores_used
 from accelscope.model.absent import Absent, Reason
+
+_COLD_SECONDS, _SPAN_SECONDS, _HOT_SECONDS = 3, 10, 30
+_HARDWARE_REASONS = ("hardware_slowdown", "power_brake")  # And any that has "thermal" in its name.
+_REASON_SAMPLES, _DROP_SECONDS, _DROP = 3, 5, 0.95
+_ENOUGH_READ = 0.9  # With fewer samples read, a throttle could have gone unseen.
+
+
+class Sample(NamedTuple):
+    """About a second of load."""
+
+    began: float  # Seconds since the load began.
+    ended: float
+    rate: float
+    reading: Reading
+
+
+Curve = Sequence[Sample]
+Figure = Callable[[Sample], "float | Absent"]
+
+
+class Onset(NamedTuple):
+    seconds: float | None  # None if it never throttled.
+    grounds: str
+
+
+def is_steady(curve: Curve, tolerance: float) -> bool:
+    end = curve[-1].ended
+    spans = [
+        [s for s in curve if end - (n + 1) * _SPAN_SECONDS < s.ended <= end - n * _SPAN_SECONDS]
+        for n in range(3)
+    ]
+    if end < STEADY_SECONDS or not all(spans):
+        return False
+    rates = [statistics.median(sample.rate for sample in span) for span in spans]
+    heats = [_median(span, lambda sample: sample.reading.temperature_c) for span in spans]
+    known = [heat for heat in heats if not isinstance(heat, Absent)]
+    drift = max(known) - min(known) if known else 0
+    return max(rates) - min(rates) <= tolerance * max(rates) and drift < 1
+
+
+def throttled_ratio(curve: Curve) -> float:
+    hot, cold = (statistics.median(s.rate for s in part) for part in (_hot(curve), _cold(curve)))
+    return hot / cold
+
+
+def sustained_power(curve: Curve) -> float | Absent:
+    return _median(_hot(curve), lambda sample: sample.reading.power_w)
+
+
+def throttle_onset(curve: Curve) -> Onset:
+    if _has_reasons(curve):
+        return Onset(_first_with(curve, _is_throttle), "the driver's reasons")
+    if _mostly([not isinstance(sample.reading.clock_mhz, Absent) for sample in curve]):
+        clock: Figure = lambda sample: sample.reading.clock_mhz  # noqa: E731
+        if not isinstance(cold := _median(_cold(curve), clock), Absent):
+            return Onset(_first_drop(curve, clock, cold), "the clock")
+    cold = statistics.median(sample.rate for sample in _cold(curve))
+    return Onset(_first_drop(curve, lambda sample: sample.rate, cold), "the rate")
+
+
+def power_cap_onset(curve: Curve) -> float | Absent | None:
+    if not _has_reasons(curve):
+        return Absent(Reason.UNSUPPORTED, "the driver names no throttle reasons")
+    return _first_with(curve, lambda reason: reason == "power_cap")
+
+
+def _cold(curve: Curve) -> Curve:
+    return [sample for sample in curve if sample.began < _COLD_SECONDS]
+
+
+def _hot(curve: Curve) -> Curve:
+    return [sample for sample in curve if sample.ended > curve[-1].ended - _HOT_SECONDS]
+
+
+def _median(samples: Curve, figure: Figure) -> float | Absent:
+    values = [figure(sample) for sample in samples]
+    known = [value for value in values if not isinstance(value, Absent)]
+    return statistics.median(known) if 2 * len(known) >= len(values) else _a_gap(values)
+
+
+def _a_gap(values: Sequence[float | Absent]) -> Absent:
+    return next(value for value in reversed(values) if isinstance(value, Absent))
+
+
+def _mostly(answers: Sequence[bool]) -> bool:
+    return sum(answers) >= _ENOUGH_READ * len(answers)
+
+
+def _has_reasons(curve: Curve) -> bool:
+    """A bit that the vendor's header does not name, given in hex, may be the thermal one."""
+    reasons = [sample.reading.throttle_reasons for sample in curve]
+    return _mostly(
+        [isinstance(each, tuple) and not any(r.startswith("0x") for r in each) for each in reasons]
+    )
+
+
+def _is_throttle(reason: str) -> bool:
+    return "thermal" in reason or reason in _HARDWARE_REASONS
+
+
+def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
+    run: list[Sample] = []
+    for sample in curve:
+        if isinstance(reasons := sample.reading.throttle_reasons, tuple):
+            run = [*run, sample] if any(map(is_meant, reasons)) else []
+        if len(run) == _REASON_SAMPLES:
+            return run[0].ended
+    return None
+
+
+def _first_drop(curve: Curve, figure: Figure, cold: float) -> float | None:
+    run: list[Sample] = []
+    for sample in curve:
+        if not isinstance(value := figure(sample), Absent):
+            run = [*run, sample] if value < _DROP * cold else []
+        if run and run[-1].ended - run[0].began >= _DROP_SECONDS:
+            return run[0].ended
+    return None
+
 
 FIELDS = ("time_to_throttle_s", "throttled_ratio", "sustained_power_w")
 QUICK = Absent(
@@ -38,15 +161,15 @@ def heat(trial: Trial, meter: Meter) -> Facts:
     busy = notes["busy_ratio"] = sum(w.batch.host_seconds for w in windows) / curve[-1].ended
     if busy < _FULL_LOAD:
         trial.warn(f"the load ran for only {busy:.0%} of its time, so a full one may run hotter")
-    onset = envelope.throttle_onset(curve)
+    onset = throttle_onset(curve)
     notes["throttle_grounds"] = onset.grounds
-    notes["time_to_power_cap_s"] = envelope.power_cap_onset(curve)
+    notes["time_to_power_cap_s"] = power_cap_onset(curve)
     seconds: float | Absent | None = onset.seconds
     if is_contended:
         seconds = Absent(
             Reason.INVALID_DATA, "others used the processor, so its rate proves nothing"
         )
-    figures = seconds, envelope.throttled_ratio(curve), envelope.sustained_power(curve)
+    figures = seconds, throttled_ratio(curve), sustained_power(curve)
     return dict(zip(FIELDS, figures, strict=True))
 
 
@@ -97,7 +220,7 @@ def _load(trial: Trial, meter: Meter, points: list[Facts]) -> tuple[list[Sample]
 
 
 def _is_steady(trial: Trial, curve: list[Sample]) -> bool:
-    return envelope.is_steady(curve, _STEADY_WITHIN["cpu" if trial.rig.device.is_cpu else "card"])
+    return is_steady(curve, _STEADY_WITHIN["cpu" if trial.rig.device.is_cpu else "card"])
 
 
 def _point(sample: Sample) -> Facts:

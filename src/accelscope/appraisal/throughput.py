@@ -1,14 +1,37 @@
-"""Each precision's rate: first in a burst, then once more while the device is hot."""
+"""Each precision's rate: first in a burst, then once more while the device is hot.
+
+Whether matrix units did a product. True needs evidence.
+"""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from functools import partial
 
-from accelscope.appraisal import matrix_units, thermal
-from accelscope.appraisal.rates import Meter, Rate
-from accelscope.appraisal.terms import ERROR_LIMITS, Facts, Order, Unmeasured
-from accelscope.appraisal.trial import Trial
+from accelscope.appraisal import thermal
+from accelscope.appraisal.context import Trial
+from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, Order, Unmeasured
+from accelscope.appraisal.timing import Meter, Rate
 from accelscope.model.absent import Absent, Reason
+
+# `xmma` says nothing: NVIDIA's plain Fp32 kernels carry it too.
+_MATRIX = re.compile(r"tensorop|wmma|gmma|nvjet|_MI16|_MI32|_amx")
+_VECTOR = re.compile(r"simt|ffma")
+# Vector units gain less than this from a narrower type.
+_TIMES_FP32 = {"Tf32": 5, "Fp16": 5, "Bf16": 5, "Fp8E4M3": 10, "Fp8E5M2": 10, "Int8": 10}
+
+
+def verdict(precision: str, kernels: Sequence[str], times_fp32: float | None) -> tuple[bool, str]:
+    """`times_fp32` is None on a processor, whose Int8 outruns Fp32 on vector units alone."""
+    for words, answer in ((_MATRIX, True), (_VECTOR, False)):
+        for kernel in kernels:
+            if found := words.search(kernel):
+                return answer, f"the kernel's name has {found[0].strip('_')}"
+    if times_fp32 is not None and times_fp32 > _TIMES_FP32.get(precision, float("inf")):
+        return True, f"it ran at {times_fp32:.1f} times the card's Fp32 rate"
+    return False, "unknown"
+
 
 HOT_SECONDS = 10
 _LOADS = ("Bf16", "Fp16", "Fp32")
@@ -76,7 +99,7 @@ def _notes(trial: Trial, meter: Meter, burst: Rate, hot: Rate | Absent, fp32: Ra
     trial.spreads[f"throughput.{name}"] = shown.spread
     kernels = _kernel_names(trial, meter) if device.engine == "torch" else []
     times_fp32 = burst.median / fp32.median if fp32 and not device.is_cpu else None
-    is_matrix, grounds = matrix_units.verdict(name, kernels or [], times_fp32)
+    is_matrix, grounds = verdict(name, kernels or [], times_fp32)
     if device.engine == "opencl":
         is_matrix, grounds = False, "OpenCL C reaches vector units only"
     start = shown.windows[0].ended - shown.windows[0].batch.host_seconds

@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from accelscope.appraisal.rates import Meter, Window
-from accelscope.appraisal.space import Space
-from accelscope.appraisal.terms import NO_LINK, Device, Facts, Order, Unmeasured
-from accelscope.appraisal.trial import Trial
+from accelscope.appraisal.context import Trial
+from accelscope.appraisal.memory_budget import Space
+from accelscope.appraisal.protocol import NO_LINK, Device, Facts, Order, Unmeasured
+from accelscope.appraisal.timing import Meter, Window
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import MIB
 

@@ -16,7 +16,6 @@ from accelscope.attribution.owners import (
     has_names_on_disk,
     whole_owner,
 )
-from accelscope.attribution.patience import Asker
 from accelscope.attribution.process import (
     TICKS_PER_SECOND,
     Findings,
@@ -26,6 +25,7 @@ from accelscope.attribution.process import (
     start_text,
 )
 from accelscope.attribution.runtimes import RuntimeFiles
+from accelscope.attribution.timed_reads import Asker
 from accelscope.attribution.tree import Member, ProcessTree
 from accelscope.attribution.users import account
 from accelscope.host.files import Host

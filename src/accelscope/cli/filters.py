@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accelscope.cli.errors import Failed, WrongUsage
 from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import Failed, WrongUsage
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.selection import UnreadableDevice, cards_named, of_users, resolve_device
+from accelscope.model.filters import UnreadableDevice, cards_named, of_users, resolve_device
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.vendors.catalog import MANUFACTURERS
 

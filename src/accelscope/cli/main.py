@@ -38,8 +38,7 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:
-        from accelscope.cli.errors import Failed, WrongUsage
-        from accelscope.cli.output import discard_output
+        from accelscope.cli.output import Failed, WrongUsage, discard_output
         from accelscope.sampling.recording import RecordingError
 
         if isinstance(error, WrongUsage):
@@ -58,7 +57,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from accelscope.cli.errors import warn
+    from accelscope.cli.output import warn
 
     warn(message)
     return status

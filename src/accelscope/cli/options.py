@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from accelscope import __version__
-from accelscope.cli.errors import WrongUsage, warn
+from accelscope.cli.output import WrongUsage, warn
 from accelscope.model.tuples import NamedTuple
 from accelscope.sampling.settings import (
     DEFAULT_TIMEOUT,

@@ -1,15 +1,33 @@
-"""Prints a command's results, so that a closed pipe never changes its exit status."""
+"""Prints a command's results, so that a closed pipe never changes its exit status.
+
+How a command says that it cannot go on.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import sys
 from typing import TYPE_CHECKING, Any
 
-from accelscope.cli.errors import warn
-
 if TYPE_CHECKING:
     from accelscope.model.verdict import Outcome
+
+
+class WrongUsage(Exception):
+    """Exit status 2."""
+
+
+class Failed(Exception):
+    """Exit status 1."""
+
+
+def warn(message: str) -> None:
+    from accelscope.model.text import inert
+
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print(f"accelscope: {inert(message)}", file=sys.stderr, flush=True)
 
 
 class _Stream(io.FileIO):

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from accelscope.crosscheck.rows import processes_of
+from accelscope.crosscheck.verdicts import processes_of
 from accelscope.host.children import EXITED_WITH
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Owner, Snapshot
-from accelscope.probe.inside import NOT_A_RATE
-from accelscope.vendors.smi.listing import Listing
+from accelscope.probe.script import NOT_A_RATE
+from accelscope.vendors.common.listing import Listing
 
 MASK = "(redacted)"
 WORKLOAD_FAILED = "--workload failed: "

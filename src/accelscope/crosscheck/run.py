@@ -1,28 +1,138 @@
-"""One cross-check, from the first reading to the last row."""
+"""One cross-check, from the first reading to the last row.
+
+Preflight's rows about slices, as verdicts.
+
+The verdict of a whole cross-check, from its rows.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from accelscope.crosscheck.agent import own_agent
-from accelscope.crosscheck.bench import Bench
-from accelscope.crosscheck.hardware import LINUX, running_platform, why_not_on_hardware
-from accelscope.crosscheck.instance import Pod, ask_for, compare_instance, share_of
-from accelscope.crosscheck.load import compare_load
-from accelscope.crosscheck.read_back import read_back
-from accelscope.crosscheck.rows import CrosscheckError, Row, same_card
-from accelscope.crosscheck.verdict import verdict_of
+from accelscope.crosscheck.compare_agent import own_agent, read_back
+from accelscope.crosscheck.compare_instance import (
+    USED_MIB,
+    Pod,
+    ask_for,
+    compare_instance,
+    share_of,
+)
+from accelscope.crosscheck.compare_load import compare_load
+from accelscope.crosscheck.platform import LINUX, running_platform, why_not_on_hardware
+from accelscope.crosscheck.readings import Bench
+from accelscope.crosscheck.verdicts import (
+    ABSENT,
+    AGENT,
+    AGREES,
+    DISAGREES,
+    NO_SECOND_SOURCE,
+    PREFLIGHT,
+    USED,
+    WORKLOAD,
+    CrosscheckError,
+    Row,
+    Subject,
+    same_card,
+    subject_of,
+)
 from accelscope.crosscheck.workloads import Workloads, no_workload
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator, Backend, Snapshot, label_of
-from accelscope.model.verdict import Outcome
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, Snapshot, label_of
+from accelscope.model.verdict import Outcome, judge
+from accelscope.preflight import results
+from accelscope.preflight.options import Brief, PreflightError
+from accelscope.preflight.results import NOT_DECLARED, QUOTA
+from accelscope.preflight.run import run_preflight
 from accelscope.sampling.diagnosis import Diagnosis, diagnose
 from accelscope.sampling.remote import Agent
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import Settings
-from accelscope.vendors.smi.catalog import MAKERS
+from accelscope.vendors.common.listing import MAKERS
+
+
+def slice_rows(brief: Brief, cards: Sequence[Accelerator]) -> list[Row]:
+    """A preflight that cannot begin costs only its own rows."""
+    try:
+        report = run_preflight(brief)
+    except (PreflightError, OSError) as error:
+        subjects = (subject_of(card, PREFLIGHT).about(results.QUOTA) for card in cards)
+        return [subject.row(ABSENT, f"preflight did not run: {error}") for subject in subjects]
+    return [
+        Subject(row.manufacturer, row.accelerator, PREFLIGHT, row.capability).row(
+            verdict_of_row(row), row.detail, row.state, row.depth
+        )
+        for row in report.rows
+        if row.capability in results.SLICING
+    ]
+
+
+def verdict_of_row(row: results.Row) -> str:
+    """Only what was seen from inside a running container is a second source."""
+    is_seen = row.depth == results.MEASURED
+    if row.state == results.OK:
+        return AGREES if is_seen else NO_SECOND_SOURCE
+    return DISAGREES if is_seen and row.state == results.UNAVAILABLE else ABSENT
+
+
+_DOCTOR = "`accelscope doctor` says why"
+
+
+def verdict_of(
+    cards: Sequence[Accelerator],
+    rows: Sequence[Row],
+    backends: Sequence[Backend],
+    with_slices: bool,
+) -> Outcome:
+    """Passes only if each card's memory agreed with a source that is not ours.
+
+    `backends` are those whose cards were all to be checked.
+    """
+    labels: dict[str | None, str] = {c.id: label_of(c) for c in cards}
+    failures = [
+        f"{labels.get(row.accelerator, row.manufacturer)}: {row.figure} disagrees: {row.detail}"
+        for row in rows
+        if row.verdict == DISAGREES
+    ]
+    unproven = [] if cards else [f"no card was found, so nothing was checked; {_DOCTOR}"]
+    for card in cards:
+        own = [row for row in rows if row.accelerator == card.id]
+        unproven += (f"{labels[card.id]}: {why}" for why in _gaps(card, own))
+    unproven += (
+        f"the cards of {backend.name} could not be read; {_DOCTOR}"
+        for backend in backends
+        if backend.state is BackendState.FAILED
+    )
+    established = "each card's memory agrees with the vendor's tool or with the workload"
+    if with_slices:
+        caps = [r for r in rows if (r.source, r.figure) == (PREFLIGHT, QUOTA)]
+        unproven += (
+            f"{labels.get(row.accelerator, row.manufacturer)}: no memory cap was seen to hold: "
+            f"{row.detail}"
+            for row in caps
+            if row.verdict != AGREES and row.ours != NOT_DECLARED
+        )
+        if not any(row.verdict == AGREES for row in caps):
+            unproven.append("no memory cap was seen to hold; `accelscope preflight` says why")
+        established += ", and a slice's cap holds"
+    return judge(failures, unproven, established)
+
+
+def _gaps(card: Accelerator, rows: Sequence[Row]) -> Iterator[str]:
+    """A total alone is not enough: it is the memory in use that we report."""
+    outside = [row for row in rows if row.source != AGENT]
+    used = [row for row in outside if row.figure == USED]
+    if not any(row.verdict == AGREES for row in used):
+        used.sort(key=lambda row: row.source == WORKLOAD)
+        why = f" ({used[0].detail})" if used else ""
+        was_read = isinstance(card.memory_used_bytes, int)
+        remedy = "it needs the vendor's tool, or a workload that runs" if was_read else _DOCTOR
+        yield f"its memory was compared with no outside source{why}; {remedy}"
+    shares = [row for row in rows if row.figure == USED_MIB]
+    if shares and not any(row.verdict == AGREES and row in outside for row in shares):
+        yield f"the pod's memory was not compared with the vendor's tool ({shares[0].detail})"
+
 
 SCHEMA_VERSION = 1
 

@@ -13,10 +13,10 @@ from accelscope.host.children import (
     run_tool,
 )
 from accelscope.model.absent import Absent, Reason
-from accelscope.native.locate import candidates
 from accelscope.query import real_tool
 from accelscope.vendors.catalog import VENDORS
-from accelscope.vendors.smi.listing import Listing, Tool
+from accelscope.vendors.common.listing import Listing, Tool
+from accelscope.vendors.common.locate import candidates
 
 _PLAIN = {"LC_ALL": "C", "LANG": "C", "LANGUAGE": "C", "NO_COLOR": "1", "TERM": "dumb"}
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelscope.attribution.namespaces import Numbering
-from accelscope.crosscheck.bench import Bench
-from accelscope.crosscheck.hardware import Platform
-from accelscope.crosscheck.processes import NOT_LISTED, memory_of
-from accelscope.crosscheck.rows import (
+from accelscope.crosscheck.compare_processes import NOT_LISTED, memory_of
+from accelscope.crosscheck.platform import Platform
+from accelscope.crosscheck.readings import Bench
+from accelscope.crosscheck.verdicts import (
     ABSENT,
     AGREES,
     DISAGREES,
@@ -20,19 +20,20 @@ from accelscope.crosscheck.rows import (
     USED,
     WORKLOAD,
     Row,
+    in_unit,
     processes_of,
     same_card,
     subject_of,
+    without_ours,
 )
-from accelscope.crosscheck.weighing import in_unit, without_ours
 from accelscope.host.procfs import runs_in_initial_namespace, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.units import MIB
-from accelscope.picking.offers import offers_of
-from accelscope.picking.runtime import Runtime
-from accelscope.probe.session import Probe, ProbeError, on_host
+from accelscope.probe.client import Probe, ProbeError, on_host
 from accelscope.sampling.namespaces import numbering_of
+from accelscope.selection.candidates import offers_of
+from accelscope.selection.visible_devices import Runtime
 from accelscope.vendors.catalog import CHOOSING, VENDORS
 
 # Each card gets another amount, so that rows that are put on the wrong card cannot agree.

@@ -1,4 +1,7 @@
-"""The figures of a device as a whole, driver by driver."""
+"""The figures of a device as a whole, driver by driver.
+
+A device's own memory figures.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,107 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from accelscope.drm import memory
 from accelscope.drm.devices import DrmDevice
 from accelscope.drm.fdinfo import quantity
 from accelscope.drm.hwmon import ENERGY, MICRO, SENSOR_FIGURES, Hwmon, Sensor, divided
+from accelscope.drm.intel import device_regions
 from accelscope.drm.rates import NO_BASELINE, SECOND_NS, Clock, Tick, per_second
 from accelscope.host.files import Host
 from accelscope.host.pci import link_figures, upstream_port
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, Figures
+
+DEDICATED, UNIFIED = "dedicated", "unified"
+_NONE_OF_ITS_OWN = Absent(Reason.UNSUPPORTED, "the device has no memory of its own")
+_NEEDS_PERFMON = Absent(
+    Reason.PERMISSION, "the driver counts used memory only for root, or with CAP_PERFMON"
+)
+
+
+def memory_figures(kind: str | Absent, total: int | Absent, used: int | Absent) -> Figures:
+    free: int | Absent
+    if isinstance(total, Absent):
+        free = total
+    elif isinstance(used, Absent):
+        free = used
+    elif not 0 <= used <= total:
+        used = free = Absent(Reason.INVALID_DATA, f"the driver counts {used} of {total} bytes used")
+    else:
+        free = total - used
+    return {
+        "memory_kind": kind,
+        "memory_total_bytes": total,
+        "memory_used_bytes": used,
+        "memory_free_bytes": free,
+    }
+
+
+def unified_memory(used: int | Absent = _NONE_OF_ITS_OWN) -> Figures:
+    return memory_figures(UNIFIED, _NONE_OF_ITS_OWN, used)
+
+
+def is_amd_apu(host: Host, device: DrmDevice, is_asleep: bool) -> bool:
+    """An APU's fdinfo looks like a discrete card's. Only an APU has a northbridge voltage."""
+    if device.driver != "amdgpu":
+        return False
+    for chip in host.names(f"{device.folder}/hwmon"):
+        path = f"{device.folder}/hwmon/{chip}/in1_label"
+        if host.exists(path) and (is_asleep or host.text(path) == "vddnb"):
+            return True
+    return _amd_pools(host, device, is_apu=True) == ["gtt"]  # MI300A.
+
+
+def amd_memory(host: Host, device: DrmDevice, is_apu: bool) -> Figures:
+    """These files are safe while the card sleeps."""
+
+    def added(what: str) -> int | Absent:
+        total = 0
+        for pool in pools:
+            size = host.integer(f"{device.folder}/mem_info_{pool}_{what}")
+            if isinstance(size, Absent):
+                return size
+            total += size
+        return total
+
+    pools = _amd_pools(host, device, is_apu)
+    return memory_figures(UNIFIED if is_apu else DEDICATED, added("total"), added("used"))
+
+
+def _amd_pools(host: Host, device: DrmDevice, is_apu: bool) -> list[str]:
+    if not is_apu:
+        return ["vram"]
+    has_vram, has_gtt = (
+        host.exists(f"{device.folder}/mem_info_{p}_total") for p in ("vram", "gtt")
+    )
+    return ["gtt"] if has_gtt and not has_vram else ["vram", "gtt"]
+
+
+def intel_memory(
+    host: Host, device: DrmDevice, answers: Answers, sleeping: Absent | None
+) -> Figures:
+    regions = sleeping or device_regions(host, device, answers)
+    if isinstance(regions, Absent):
+        capacity = _cgroup_capacity(host, device)
+        if capacity is None:
+            return memory_figures(regions, regions, regions)
+        return memory_figures(DEDICATED, capacity, regions)
+    if not regions:
+        return unified_memory()
+    used = sum(region.used_bytes for region in regions)
+    total = sum(region.total_bytes for region in regions)
+    # The driver itself always holds some, so 0 is what it tells those who may not know.
+    return memory_figures(DEDICATED, total, _NEEDS_PERFMON if used == 0 else used)
+
+
+def _cgroup_capacity(host: Host, device: DrmDevice) -> int | None:
+    """Lines like `drm/0000:03:00.0/vram0 8514437120` (admin-guide/cgroup-v2.rst)."""
+    text = host.text("/sys/fs/cgroup/dmem.capacity")
+    lines = () if isinstance(text, Absent) else text.splitlines()
+    prefix = f"drm/{device.pci_address}/vram"
+    sizes = [quantity(line.partition(" ")[2]) for line in lines if line.startswith(prefix)]
+    known = [size for size in sizes if size is not None]
+    return sum(known) if known and known == sizes else None
+
 
 LOAD = "cores_utilization_percent"
 _CLOCK, _TOP_CLOCK = "cores_clock_megahertz", "cores_clock_max_megahertz"
@@ -124,7 +219,7 @@ class DeviceReader:
         return figures
 
     def _amdgpu(self) -> Figures:
-        figures = memory.amd_memory(self._host, self._device, self._is_apu)
+        figures = amd_memory(self._host, self._device, self._is_apu)
         figures[LOAD] = self._if_awake("gpu_busy_percent")
         figures["memory_controller_utilization_percent"] = self._if_awake("mem_busy_percent")
         for name, file in _AMD_POWER_LIMITS.items():
@@ -158,15 +253,15 @@ class DeviceReader:
 
     def _intel_memory(self) -> Figures:
         if self._before.is_integrated:
-            figures = memory.unified_memory()
+            figures = unified_memory()
         else:
-            figures = memory.intel_memory(self._host, self._device, self._answers, self._sleeping)
-        self.memo = self.memo._replace(is_integrated=figures["memory_kind"] == memory.UNIFIED)
+            figures = intel_memory(self._host, self._device, self._answers, self._sleeping)
+        self.memo = self.memo._replace(is_integrated=figures["memory_kind"] == UNIFIED)
         return figures
 
     def _ivpu(self) -> Figures:
         used = self._host.integer(f"{self._device.folder}/npu_memory_utilization")
-        return memory.unified_memory(_since(used, "6.15")) | {
+        return unified_memory(_since(used, "6.15")) | {
             LOAD: self._npu_load(),
             _CLOCK: self._if_awake("npu_current_frequency_mhz"),
             _TOP_CLOCK: self._if_awake("npu_max_frequency_mhz"),
@@ -187,7 +282,7 @@ class DeviceReader:
         return load
 
     def _v3d(self) -> Figures:
-        figures = memory.unified_memory()
+        figures = unified_memory()
         path = f"{self._device.folder}/gpu_stats"
         text = self._host.text(path)
         if isinstance(text, Absent):
@@ -204,7 +299,7 @@ class DeviceReader:
         return figures | {LOAD: gaps[0] if gaps and not any(known) else max(known)}
 
     def _soc(self) -> Figures:
-        return memory.unified_memory() | self._devfreq()
+        return unified_memory() | self._devfreq()
 
     def _devfreq(self) -> Figures:
         folders = [self._device.folder]

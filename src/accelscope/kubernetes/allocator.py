@@ -1,21 +1,52 @@
-"""The answers to the kubelet's requests for devices."""
+"""The answers to the kubelet's requests for devices.
+
+Which free devices a container should get. Pure policy: it knows nothing of the server.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from accelscope.kubernetes.devices import why_not_whole
-from accelscope.kubernetes.endpoint import Grant
-from accelscope.kubernetes.keeper import CARD_KIND, Keeper
-from accelscope.kubernetes.pool import Offer, Terms
-from accelscope.kubernetes.preference import preferred_cards, preferred_units
-from accelscope.kubernetes.turns import NotYet
-from accelscope.kubernetes.units import Unit, unit_of
+from accelscope.kubernetes.device_ids import Unit, unit_of
+from accelscope.kubernetes.inventory import Offer, Terms, why_not_whole
+from accelscope.kubernetes.reconciler import CARD_KIND, Keeper, NotYet
+from accelscope.kubernetes.server import Grant
 from accelscope.model.plan import Card, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.slicing.ledger import CDI_KIND
-from accelscope.slicing.orders import record_name
+from accelscope.slicing.request import record_name
+
+
+def preferred_units(free: Collection[str], required: Collection[str], count: int) -> list[str]:
+    """From the fullest card that can give them all, which keeps room for large requests.
+
+    Empty if no card can: the kubelet then picks, and Allocate refuses with the reason.
+    """
+    cards = {unit_of(device).card_id for device in required}
+    spare: dict[str, list[str]] = {card: [] for card in cards}
+    for unit in sorted(map(unit_of, set(free) - set(required))):
+        spare.setdefault(unit.card_id, []).append(unit.id)
+    lacking = count - len(required)
+    fitting = [ids for card, ids in spare.items() if cards <= {card} and len(ids) >= lacking]
+    return [*required, *min(fitting, key=len)[: max(lacking, 0)]] if fitting else []
+
+
+def preferred_cards(
+    free: Collection[str], required: Collection[str], count: int, numa: Mapping[str, int | None]
+) -> list[str]:
+    """From as few NUMA nodes as can be, and the fullest that will do."""
+    spare: dict[int | None, list[str]] = {}
+    for card in sorted(set(free) - set(required)):
+        spare.setdefault(numa.get(card), []).append(card)
+    chosen = list(required)
+    for node in dict.fromkeys(map(numa.get, required)):
+        chosen += spare.pop(node, [])
+    while len(chosen) < count and spare:
+        enough = [node for node, cards in spare.items() if len(chosen) + len(cards) >= count]
+        pick = min if enough else max
+        chosen += spare.pop(pick(enough or spare, key=lambda node: len(spare[node])))
+    return chosen[:count]
 
 
 class CardAllocator:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from accelscope.agent.board import Board
+from accelscope.agent.cache import Board
 from accelscope.agent.holders import with_bus_addresses
 from accelscope.host.files import Host
 from accelscope.kubernetes.threads import in_thread
@@ -48,10 +48,10 @@ def _ask(socket: str, host: Host) -> tuple[Assignment, ...] | str:
     if _may_exist(socket) and not os.access(socket, os.W_OK):
         return f"this user may not use {socket}"
     try:
-        from accelscope.kubernetes import pods, wire
+        from accelscope.kubernetes import pod_resources, protocol
     except ImportError as error:
         return f"that needs grpcio and protobuf, from the `kubernetes` extra ({error})"
     try:
-        return with_bus_addresses(pods.assignments(socket, _TIMEOUT_SECONDS), host)
-    except wire.KubeletError as error:
+        return with_bus_addresses(pod_resources.assignments(socket, _TIMEOUT_SECONDS), host)
+    except protocol.KubeletError as error:
         return str(error)

@@ -9,19 +9,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from accelscope.agent.board import Board
+from accelscope.agent.cache import Board
 from accelscope.agent.service import call_from_thread
 from accelscope.host.files import Host
-from accelscope.kubernetes import pods
+from accelscope.kubernetes import pod_resources
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
-from accelscope.kubernetes.devices import devices_by_resource
-from accelscope.kubernetes.endpoint import Allocator, Endpoint
-from accelscope.kubernetes.keeper import Keeper
-from accelscope.kubernetes.labeller import Labeller
-from accelscope.kubernetes.pool import Offer, Pool, Terms
+from accelscope.kubernetes.device_ids import unit_of
+from accelscope.kubernetes.inventory import Offer, Pool, Terms, devices_by_resource
+from accelscope.kubernetes.labels import Labeller
+from accelscope.kubernetes.protocol import KubeletError
+from accelscope.kubernetes.reconciler import Keeper
+from accelscope.kubernetes.server import Allocator, Endpoint
 from accelscope.kubernetes.threads import in_thread
-from accelscope.kubernetes.units import unit_of
-from accelscope.kubernetes.wire import KubeletError
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of
 from accelscope.model.instances import Holding
@@ -31,7 +30,7 @@ from accelscope.sampling.backend import is_starting
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import may_hold_a_pod
 from accelscope.slicing.slicer import Slicer
-from accelscope.workers.starting import start_timeout
+from accelscope.workers.start_times import start_timeout
 
 _KUBELET_SECONDS = 10.0
 _TENDING_SECONDS = 0.5
@@ -83,8 +82,8 @@ class Plugin:
         self._keeper = Keeper(slicer, grace, tell)
         self._offers: dict[str, Offer] = {}
         self._endpoints: dict[str, Endpoint] = {}
-        self._listing: pods.Listing | None = None  # None while the kubelet is silent.
-        self._tended: pods.Listing | None = None
+        self._listing: pod_resources.Listing | None = None  # None while the kubelet is silent.
+        self._tended: pod_resources.Listing | None = None
 
     async def run(self, board: Board, timeout: float) -> None:
         """Raises Refused before anything is registered. Slices are left standing at the end."""
@@ -146,14 +145,14 @@ class Plugin:
         folder, socket = self._kubelet
         asked_at = time.monotonic()
         try:
-            claims = pods.claims(socket, folder, _KUBELET_SECONDS)
+            claims = pod_resources.claims(socket, folder, _KUBELET_SECONDS)
         except KubeletError as error:
             why = f"the pod resources API does not answer: {error}"
             self._tell("pods", f"{why}; nothing is reclaimed until it does")
             self._listing = None
             return Absent(Reason.TIMED_OUT, why)
         since = self._listing.answers_since if self._listing else asked_at
-        self._listing = pods.Listing(claims, asked_at, since)
+        self._listing = pod_resources.Listing(claims, asked_at, since)
         self._tell.recovered("pods", "the pod resources API answers")
         holdings = (
             Holding(claim.namespace, claim.pod, claim.pod_uid, unit.card_id, bool(unit.parts))
@@ -165,7 +164,7 @@ class Plugin:
     def _tend(self, snapshot: Snapshot) -> None:
         def is_busy(record: Record) -> bool:
             own = filter(record.is_on, snapshot.accelerators)
-            return any(map(may_hold_a_pod, own)) or pods.is_held_by_a_running_pod(
+            return any(map(may_hold_a_pod, own)) or pod_resources.is_held_by_a_running_pod(
                 self._host, self._kubelet.plugin_dir, record.card.id
             )
 

@@ -116,7 +116,7 @@ class Request(NamedTuple):
 
 
 class Recipe:
-    """`RECIPE` in a vendor's `slices.py`. Each method raises SliceError.
+    """`RECIPE` in a vendor's `recipe.py`. Each method raises SliceError.
 
     Those that take `root`, the host root, run in a worker, under a deadline. The others are pure.
     """

@@ -6,18 +6,18 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from accelscope.containers.engines import Engine, check_image, find_engine
-from accelscope.containers.spec import ContainerError
 from accelscope.model.absent import Absent
+from accelscope.model.filters import UnreadableDevice, resolve_device
 from accelscope.model.plan import DRIVER, NONE, NotOffered, Plan
-from accelscope.model.selection import UnreadableDevice, resolve_device
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label_of
-from accelscope.preflight import by_hand, injection, rates, reading, rows
-from accelscope.preflight.brief import Brief, PreflightError, WrongBrief
-from accelscope.preflight.guard import guarded
-from accelscope.preflight.kept import FILE_NAME, keep
-from accelscope.preflight.rows import (
+from accelscope.preflight import launch, limit_checks, read_checks, results, slice_checks
+from accelscope.preflight.card_run import FAILURES, Trial
+from accelscope.preflight.cleanup import guarded
+from accelscope.preflight.engines import ContainerError, Engine, check_image, find_engine
+from accelscope.preflight.options import Brief, PreflightError, WrongBrief
+from accelscope.preflight.results import (
     DECLARED,
+    FILE_NAME,
     NOT_DECLARED,
     OK,
     SIMULATED,
@@ -25,13 +25,13 @@ from accelscope.preflight.rows import (
     Finding,
     Report,
     Row,
+    keep,
 )
 from accelscope.preflight.sizing import fitting
-from accelscope.preflight.trial import FAILURES, Trial
-from accelscope.slicing.placement import NoRoom
+from accelscope.slicing.capacity import NoRoom
+from accelscope.slicing.recipes import recipe_of
 from accelscope.slicing.slicer import Slicer
-from accelscope.slicing.steps import recipe_of
-from accelscope.vendors.runtimes import runtime_of
+from accelscope.vendors.common.compute import runtime_of
 
 __all__ = ["Brief", "PreflightError", "engine_for", "run_preflight"]
 
@@ -40,7 +40,7 @@ Findings = dict[str, Finding]
 
 def run_preflight(brief: Brief) -> Report:
     """It forks, so the caller holds no thread."""
-    snapshot = reading.look(brief.settings, brief.manufacturers)
+    snapshot = read_checks.look(brief.settings, brief.manufacturers)
     cards = _chosen(brief, snapshot)
     report = Report(snapshot.node, snapshot.timestamp, tuple(_unlisted(brief, snapshot)))
     if not (cards or os.path.exists(f"{brief.places.state}/{FILE_NAME}")):
@@ -58,7 +58,7 @@ def run_preflight(brief: Brief) -> Report:
             is_guarded = True
         for card in cards:
             findings = _findings(brief, card, engine, obstacle)
-            found = (Row(card.manufacturer, card.id, c, *findings[c]) for c in rows.CAPABILITIES)
+            found = (Row(card.manufacturer, card.id, c, *findings[c]) for c in results.CAPABILITIES)
             report = report._replace(rows=(*report.rows, *found))
         if is_guarded:
             try:
@@ -119,23 +119,23 @@ def _unlisted(brief: Brief, snapshot: Snapshot) -> Iterator[Row]:
         is_wanted = not brief.devices and backend.name in (brief.manufacturers or [backend.name])
         if is_wanted and backend.state is BackendState.FAILED and backend.name not in listed:
             detail, evidence = f"{backend.reason}: {backend.detail}", {"reason": backend.reason}
-            yield Row(backend.name, None, rows.DETECTED, UNAVAILABLE, DECLARED, detail, evidence)
+            yield Row(backend.name, None, results.DETECTED, UNAVAILABLE, DECLARED, detail, evidence)
 
 
 def _findings(
     brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None
 ) -> Findings:
-    if not obstacle and reading.detected(card).state == OK:
+    if not obstacle and read_checks.detected(card).state == OK:
         brief.tell(f"trying {label_of(card)}")
         # The cards before it took a while, and what is free may have changed.
-        card = reading.look_again(brief.settings, card) or card
-    findings = {rows.DETECTED: reading.detected(card), **reading.per_process(card)}
+        card = read_checks.look_again(brief.settings, card) or card
+    findings = {results.DETECTED: read_checks.detected(card), **read_checks.per_process(card)}
     try:
         recipe_of(card.manufacturer)
         if runtime_of(card.manufacturer) is None:
             raise NotOffered(f"the probe knows no compute runtime of {card.manufacturer}")
-        if findings[rows.DETECTED].state != OK:
-            rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.DETECTED} failed")
+        if findings[results.DETECTED].state != OK:
+            rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.DETECTED} failed")
         elif isinstance(total := card.memory_total_bytes, Absent):
             rest = Finding(NOT_DECLARED, DECLARED, f"a slice is a share of a size that is {total}")
         else:
@@ -145,9 +145,9 @@ def _findings(
     except NoRoom as error:
         rest = Finding(OK, DECLARED, f"not tried: {error}; run it again when the card has room")
     except FAILURES as error:
-        findings[rows.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
-        rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.INJECTION} failed")
-    return dict.fromkeys(rows.SLICING, rest) | findings
+        findings[results.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
+        rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
+    return dict.fromkeys(results.SLICING, rest) | findings
 
 
 def _slices(
@@ -159,12 +159,12 @@ def _slices(
     )
     order, planned = fitting(brief, slicer, card, f"preflight-{os.urandom(3).hex()}")
     plan, whole = planned.plan, slicer.whole(order.card)
-    evidence = injection.rendered(slicer.edits(planned))
-    failed = Finding(UNAVAILABLE, DECLARED, f"not tried, since {rows.INJECTION} failed")
-    if plan.enforcement == (NONE, NONE) or injection.is_empty(plan, whole):
+    evidence = slice_checks.rendered(slicer.edits(planned))
+    failed = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
+    if plan.enforcement == (NONE, NONE) or slice_checks.is_empty(plan, whole):
         why = plan.unenforced or "it adds nothing to a whole card"
         detail = f"the injection is empty, and would enforce nothing: {why}"
-        findings[rows.INJECTION] = Finding(UNAVAILABLE, SIMULATED, detail, evidence)
+        findings[results.INJECTION] = Finding(UNAVAILABLE, SIMULATED, detail, evidence)
         return failed
     findings.update(_settled_by(plan))
     if engine and not obstacle:
@@ -174,14 +174,14 @@ def _slices(
                 DECLARED,
                 "not tried: a slice may change the mode of a card in use; wait until it is free",
             )
-        if rows.COMPUTE not in findings and (others := rates.why_not_alone(card)):
-            findings[rows.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
+        if results.COMPUTE not in findings and (others := limit_checks.why_not_alone(card)):
+            findings[results.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
         Trial(brief, engine, card, findings).run(order, plan, whole)
         return failed
     if engine and brief.dry_run:
-        evidence["commands"] = by_hand.from_the_start(brief, engine, order, planned)
-    detail = f"rendered for {injection.described(plan)}"
-    findings[rows.INJECTION] = Finding(OK, SIMULATED, detail, evidence)
+        evidence["commands"] = launch.from_the_start(brief, engine, order, planned)
+    detail = f"rendered for {slice_checks.described(plan)}"
+    findings[results.INJECTION] = Finding(OK, SIMULATED, detail, evidence)
     return Finding(OK, SIMULATED, f"not observed: {obstacle}")
 
 
@@ -194,7 +194,7 @@ def _settled_by(plan: Plan) -> Findings:
     settled: Findings = {}
     if plan.enforcement.memory == NONE:
         nothing = Finding(UNAVAILABLE, DECLARED, f"nothing would cap memory: {plan.unenforced}")
-        settled = dict.fromkeys((rows.LOADED, rows.QUOTA, rows.CO_TENANCY), nothing)
+        settled = dict.fromkeys((results.LOADED, results.QUOTA, results.CO_TENANCY), nothing)
     if plan.enforcement.cores == NONE:
-        settled[rows.COMPUTE] = Finding(NOT_DECLARED, DECLARED, str(plan.unenforced))
+        settled[results.COMPUTE] = Finding(NOT_DECLARED, DECLARED, str(plan.unenforced))
     return settled

@@ -5,14 +5,13 @@ from __future__ import annotations
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.model.snapshot import Accelerator
 from accelscope.model.units import MIB
-from accelscope.preflight.brief import Brief
-from accelscope.preflight.rows import mib
-from accelscope.slicing.capacity import free_capacity
+from accelscope.preflight.options import Brief
+from accelscope.preflight.results import mib
+from accelscope.slicing.capacity import NoRoom, free_capacity, measured_use
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.orders import PREFLIGHT, Order, card_of
-from accelscope.slicing.placement import NoRoom, measured_use
+from accelscope.slicing.recipes import DriverFault
+from accelscope.slicing.request import PREFLIGHT, Order, card_of
 from accelscope.slicing.slicer import Slicer
-from accelscope.slicing.steps import DriverFault
 
 _PARTS = (2, 4, 8, 16)  # A slice is one in so many of the card.
 _SMALLEST_BYTES = 1024 * MIB  # A context alone takes hundreds of MiB of the cap.

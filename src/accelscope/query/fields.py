@@ -1,17 +1,173 @@
-"""The fields of --query-gpu and --query-compute-apps."""
+"""The fields of --query-gpu and --query-compute-apps.
+
+A field for each figure of the model, under the name that the Python API gives it.
+
+Fields that say whose a process is, or who is on a card. nvidia-smi has none.
+
+Throttle reasons as NVML's mask, and as one field for each bit.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import fields
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent
-from accelscope.model.snapshot import Accelerator, Process
+from accelscope.model.annotations import shapes
+from accelscope.model.snapshot import Accelerator, Activity, Owner, Process
 from accelscope.query import cells
-from accelscope.query.cells import CardRow, Field
-from accelscope.query.owners import APP_OWNERS, CARD_OWNERS
-from accelscope.query.throttling import THROTTLING
+from accelscope.query.cells import UNKNOWN_ERROR, AppRow, CardRow, Field, Written, marker, one_cell
+from accelscope.vendors.common.nvml.abi import THROTTLE_REASONS
+from accelscope.views.wording import owner_text
+
+
+def declared_fields(model: type, holder: str) -> Iterator[Field]:
+    """`holder` is the row's attribute that is a `model`."""
+    for declared in fields(model):
+        if shapes(model)[declared.name].kind in (str, int, float, bool, tuple[str, ...]):
+            meaning = declared.metadata["meaning"]
+            read = attrgetter(f"{holder}.{declared.name}")
+            yield Field(declared.name, meaning, read, _plain, is_slow=declared.metadata["slow"])
+        elif declared.name == "activity":
+            for part in fields(Activity):
+                meaning = f"{part.metadata['meaning']}, in a loop"
+                yield Field(f"activity.{part.name}", meaning, partial(_activity, part.name), _plain)
+        elif declared.name == "health_issues":
+            yield Field(declared.name, "The codes of its health issues", _health_codes, _plain)
+
+
+def _activity(name: str, row: CardRow) -> object:
+    activity = row.card.activity
+    return activity if isinstance(activity, Absent) else getattr(activity, name)
+
+
+def _health_codes(row: CardRow) -> tuple[str, ...] | Absent:
+    issues = row.card.health_issues
+    return issues if isinstance(issues, Absent) else tuple(issue.code for issue in issues)
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple):
+        return " ".join(value) or "none"
+    return str(round(value, 3) if isinstance(value, float) else value)
+
+
+Name = str | Absent | None
+Reader = Callable[[Process], Name]
+
+
+def _of_owner(read: Callable[[Owner], Name]) -> Reader:
+    return lambda process: (
+        read(process.owner) if isinstance(process.owner, Owner) else process.owner
+    )
+
+
+def _container(owner: Owner) -> Name:
+    if isinstance(owner.container, str) or owner.container_id is None:
+        return owner.container
+    return owner.container_id[:12]
+
+
+def _summary(process: Process) -> Name:
+    owner = process.owner
+    return owner if isinstance(owner, Absent) else owner_text(owner).replace(", ", " ")
+
+
+_PARTS: tuple[tuple[str, str, Reader], ...] = (
+    ("user", "The user's name", lambda process: process.user),
+    ("container", "The container's name, or the start of its id", _of_owner(_container)),
+    ("container_id", "The container's id", _of_owner(lambda owner: owner.container_id)),
+    ("pod", "The Kubernetes pod's name", _of_owner(lambda owner: owner.pod)),
+    ("pod_uid", "The pod's UID", _of_owner(lambda owner: owner.pod_uid)),
+    ("namespace", "The pod's namespace", _of_owner(lambda owner: owner.namespace)),
+    ("job", "The batch job's id, under any scheduler", _of_owner(lambda owner: owner.job)),
+    ("slurm_job", "The Slurm job's number", _of_owner(lambda owner: owner.slurm_job)),
+    ("scheduler", "slurm, pbs, lsf, sge or htcondor", _of_owner(lambda owner: owner.scheduler)),
+    ("owner", "The job, pod or container in words, or host", _summary),
+)
+
+
+def _of_process(read: Reader, row: AppRow) -> Name:
+    return read(row.process)
+
+
+def _of_card(read: Reader, row: CardRow) -> Name:
+    card = row.card
+    if isinstance(card.processes, Absent):
+        return card.processes
+    names = (*map(read, card.processes), card.processes_incomplete)
+    texts = (marker(n, UNKNOWN_ERROR) if isinstance(n, Absent) else one_cell(n) for n in names if n)
+    return Written(";".join(dict.fromkeys(texts))) or None
+
+
+# [N/A] means "in no pod" here, so an owner that is unknown must look different.
+APP_OWNERS = tuple(
+    Field(names, meaning, partial(_of_process, read), lacking=UNKNOWN_ERROR)
+    for names, meaning, read in _PARTS
+)
+CARD_OWNERS = tuple(
+    Field(names, f"{meaning}, of each process", partial(_of_card, read), lacking=UNKNOWN_ERROR)
+    for names, meaning, read in _PARTS
+)
+
+
+_BITS = {name: bit for bit, name in THROTTLE_REASONS.items()}
+_FLAGS = {
+    "gpu_idle": "idle",
+    "applications_clocks_setting": "application_clocks",
+    "sw_power_cap": "power_cap",
+    "hw_slowdown": "hardware_slowdown",
+    "hw_thermal_slowdown": "hardware_thermal",
+    "hw_power_brake_slowdown": "power_brake",
+    "sw_thermal_slowdown": "software_thermal",
+    "sync_boost": "sync_boost",
+}
+
+
+def _mask(row: CardRow) -> int | Absent | None:
+    """None if a reason has no bit in NVML: without it, a throttled card could read as free."""
+    reasons = row.card.throttle_reasons
+    if isinstance(reasons, Absent):
+        return reasons
+    mask = 0
+    for reason in reasons:
+        if reason in _BITS:
+            mask |= _BITS[reason]
+        elif reason.startswith("0x") and row.card.manufacturer == "nvidia":  # A newer driver's.
+            mask |= int(reason, 16)
+        else:
+            return None
+    return mask
+
+
+def _state(reason: str, row: CardRow) -> str | Absent | None:
+    reasons = row.card.throttle_reasons
+    if isinstance(reasons, Absent):
+        return reasons
+    if reason in reasons:
+        return "Active"
+    return None if _mask(row) is None else "Not Active"
+
+
+def _names(suffix: str) -> str:
+    return f"clocks_event_reasons.{suffix} clocks_throttle_reasons.{suffix}"
+
+
+THROTTLING = (
+    Field(
+        _names("active"), "What holds the clocks down, as NVML's mask", _mask, "0x{:016X}".format
+    ),
+    *(
+        Field(_names(flag), "Active or Not Active", partial(_state, reason))
+        for flag, reason in _FLAGS.items()
+    ),
+)
+
 
 _MIB = (cells.mebibytes, "MiB")
 _PERCENT = (cells.percent, "%")
@@ -32,10 +188,9 @@ class Subject(NamedTuple):
         """Where a figure of the model has the name of one of nvidia-smi's, theirs wins."""
         yield from self.named
         if self.model is Accelerator:
-            from accelscope.query.extra import EXTRA_FIELDS  # Few queries get this far.
+            from accelscope.query.extra_fields import EXTRA_FIELDS  # Few queries get this far.
 
             yield from EXTRA_FIELDS
-        from accelscope.query.declared import declared_fields
 
         taken = {name for field in self.named for name in field.names.split()}
         yield from (f for f in declared_fields(self.model, self.holder) if f.name not in taken)

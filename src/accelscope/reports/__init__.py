@@ -3,14 +3,13 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from accelscope.reports.cards import Card
-    from accelscope.reports.errors import ReportError
-    from accelscope.reports.fleet import Fleet, LeftOut, rank, trusted_cards
-    from accelscope.reports.format import PRECISIONS
+    from accelscope.reports.format import PRECISIONS, ReportError
     from accelscope.reports.keys import generate_key, load_public_keys
-    from accelscope.reports.opening import Problem, Report
-    from accelscope.reports.sealing import sign
+    from accelscope.reports.ranking import Fleet, LeftOut, rank, trusted_cards
+    from accelscope.reports.report_file import Problem, Report
     from accelscope.reports.signatures import Signer
-    from accelscope.reports.verifying import Verification, verify
+    from accelscope.reports.signing import sign
+    from accelscope.reports.verification import Verification, verify
 
 __all__ = [
     "PRECISIONS",
@@ -31,7 +30,7 @@ __all__ = [
 ]
 
 # Those that need cryptography come last.
-_HOMES = ("errors", "format", "opening", "verifying", "fleet", "keys", "sealing")
+_HOMES = ("format", "report_file", "verification", "ranking", "keys", "signing")
 
 if not TYPE_CHECKING:
 

@@ -18,7 +18,7 @@ from accelscope.reports.format import (
     evidence_of,
     mapping,
 )
-from accelscope.reports.opening import Report
+from accelscope.reports.report_file import Report
 
 _REASONS = {reason.value: reason for reason in Reason}
 

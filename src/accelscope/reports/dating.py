@@ -9,9 +9,9 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from accelscope.model.units import when
-from accelscope.reports.checking import moment
 from accelscope.reports.format import EARLIER_FOLDER
-from accelscope.reports.opening import Report
+from accelscope.reports.report_file import Report
+from accelscope.reports.validation import moment
 
 _CLOCK_SKEW = timedelta(minutes=5)
 

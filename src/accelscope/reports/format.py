@@ -1,9 +1,17 @@
-"""The report format, declared once. The checks and the JSON Schema follow from it."""
+"""The report format, declared once. The checks and the JSON Schema follow from it.
+
+How reports and keys are refused.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+
+class ReportError(Exception):
+    """A report, a key or a folder cannot be used. The message names the cause."""
+
 
 Json = dict[str, Any]
 

@@ -9,7 +9,7 @@ from accelscope.model.units import when
 from accelscope.reports.cards import Card, host_of
 from accelscope.reports.dating import started
 from accelscope.reports.evidence import failures, is_partition
-from accelscope.reports.verifying import Unreported, run_of
+from accelscope.reports.verification import Unreported, run_of
 
 _NVIDIA = "10de:"
 _PLACEHOLDER = r"(?i)(gpu-|0x)?[-0 ]*|(0x)?f+|\[?n/?a\]?|none|null|unknown|not specified"

@@ -14,9 +14,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from accelscope.host.atomic import create_file
-from accelscope.reports.errors import ReportError
-from accelscope.reports.finding import AnyPath, Paths, listed
-from accelscope.reports.parsing import read_text
+from accelscope.reports.files import AnyPath, Paths, listed, read_text
+from accelscope.reports.format import ReportError
 
 _MOST_BYTES = 1 << 20
 _BLOCK = re.compile(r"-----BEGIN ([A-Z ]{1,40})-----([^-]*)-----END \1-----")

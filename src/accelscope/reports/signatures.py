@@ -9,11 +9,9 @@ import rfc8785
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from accelscope.reports.errors import ReportError
-from accelscope.reports.finding import AnyPath
-from accelscope.reports.format import ALGORITHM, Json, evidence_of
+from accelscope.reports.files import AnyPath, brief
+from accelscope.reports.format import ALGORITHM, Json, ReportError, evidence_of
 from accelscope.reports.keys import load_private_key
-from accelscope.reports.parsing import brief
 
 _MOST_NAME_LENGTH = 200
 

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from accelscope.reports.errors import ReportError
+from accelscope.reports.format import ReportError
 
 
 def default_key_path() -> Path | None:

@@ -1,4 +1,7 @@
-"""One backend over time: whether it is there, which cards it has, and what state it is in."""
+"""One backend over time: whether it is there, which cards it has, and what state it is in.
+
+The cards of all backends as one list.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,13 @@ from accelscope.model.reading import Answers, CardReading, Figures, unread
 from accelscope.model.snapshot import Backend, BackendState
 from accelscope.model.tuples import NamedTuple
 from accelscope.sampling.settings import Settings
-from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, JETSON_MODULE, Vendor
+from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, JETSON_MODULE, NVIDIA, Vendor
 from accelscope.vendors.presence import Presence, drm_presence, unbound_cards, vendor_presence
 
 if TYPE_CHECKING:
-    from accelscope.workers.crew import Crew
     from accelscope.workers.jobs import Card
+    from accelscope.workers.supervisor import Crew
+
 
 _SURVEY_SECONDS = 2.0
 _SEARCH_SECONDS = 10.0  # For the library of a vendor that has no device on the PCI bus.
@@ -87,7 +91,10 @@ class BackendWatch:
         elif self.crew and before.on_bus != self.presence.on_bus:
             self.crew.reopen()
         elif not self.crew and not self.presence.obstacle:
-            from accelscope.workers.crew import Crew, Orders  # A machine with no card needs none.
+            from accelscope.workers.supervisor import (
+                Crew,
+                Orders,  # A machine with no card needs none.
+            )
 
             s = self._settings
             module = self.presence.module or (self.vendor.module if self.vendor else DRM_MODULE)
@@ -281,3 +288,46 @@ def _marks(identity: Figures) -> list[str]:
 
 def _addresses(devices: list[PciDevice]) -> str:
     return ", ".join(device.address for device in devices)
+
+
+Seen = tuple[BackendWatch, Sighting]
+
+
+def merged(seen: list[Seen]) -> list[Seen]:
+    return _numbered_apart(_each_card_once(seen))
+
+
+def _numbered_apart(seen: list[Seen]) -> list[Seen]:
+    """A maker's other DRM devices, such as an NPU, come after those that its own tool counts."""
+    taken = {watch.name: 0 for watch, _ in seen if watch.vendor}
+    for watch, sighting in seen:
+        if watch.vendor:
+            taken[watch.name] = max(taken[watch.name], sighting.identity["index"] + 1)
+    numbered = []
+    for watch, sighting in seen:
+        identity = sighting.identity
+        if not watch.vendor and identity.get("manufacturer") in taken:
+            index = identity["index"] + taken[identity["manufacturer"]]
+            sighting = sighting._replace(identity=identity | {"index": index})
+        numbered.append((watch, sighting))
+    return numbered
+
+
+def _precedence(one: Seen) -> tuple[bool, ...]:
+    """A reading beats a fault. Other makers ship libraries under NVIDIA's name, so theirs win."""
+    watch, sighting = one
+    return sighting.reading.fault is not None, watch.vendor is None, watch.vendor is NVIDIA
+
+
+def _each_card_once(seen: list[Seen]) -> list[Seen]:
+    holders: dict[str, Seen] = {}
+    dropped = set()
+    for watch, sighting in sorted(seen, key=_precedence):
+        for key in ("id", "bus_address"):
+            if isinstance(mark := sighting.identity.get(key), str):
+                other_watch, other = holders.setdefault(mark, (watch, sighting))
+                # One library may list several dies at one address. Those stay.
+                is_outdated = key == "id" and sighting.reading.fault is not None
+                if other is not sighting and (other_watch is not watch or is_outdated):
+                    dropped.add(id(sighting))
+    return [(watch, sighting) for watch, sighting in seen if id(sighting) not in dropped]

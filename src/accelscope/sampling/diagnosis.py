@@ -11,10 +11,10 @@ from accelscope.host.pci import DEVICES
 from accelscope.host.procfs import SEE_OTHERS, hidden_processes, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Backend, BackendState, Owner, Process, label_of
-from accelscope.native.locate import candidates
 from accelscope.sampling.backend import BackendWatch
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
+from accelscope.vendors.common.locate import candidates
 
 _KERNEL_LOG = "read the kernel's log (dmesg)"
 _REMEDIES = {

@@ -38,8 +38,8 @@ def card_health(values: Figures, reading: CardReading, host: Host) -> Figures:
 
 def _logged_xids(host: Host, address: str, is_asleep: bool) -> list[HealthIssue]:
     """The XIDs of a card that no worker could read, which often say why it hangs."""
-    from accelscope.vendors.nvml.kernel_log import KernelLog
-    from accelscope.vendors.nvml.xids import xid_issues
+    from accelscope.vendors.common.nvml.kernel_log import KernelLog
+    from accelscope.vendors.common.nvml.xids import xid_issues
 
     with contextlib.closing(KernelLog(host)) as log:
         # A driver that could put the card to sleep has it in working order.

@@ -14,17 +14,16 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import TIMEOUTS_PER_JOB, CardReading
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.units import utc_text
-from accelscope.sampling.backend import BackendWatch, Freshness, Sighting
-from accelscope.sampling.merging import Seen, merged
+from accelscope.sampling.backend import BackendWatch, Freshness, Seen, Sighting, merged
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
 from accelscope.vendors.catalog import VENDORS
-from accelscope.workers.starting import start_timeout
+from accelscope.workers.start_times import start_timeout
 
 if TYPE_CHECKING:
     from accelscope.attribution.attributor import Attributor
     from accelscope.sampling.slices import SliceBook
-    from accelscope.workers.crew import Crew
+    from accelscope.workers.supervisor import Crew
 
 STALE_AFTER_INTERVALS = 3
 _SHORT_WAIT_SECONDS = 1.0  # For what is likely not to answer at all.
@@ -69,7 +68,7 @@ class Sampler:
     def close(self) -> None:
         """Releases every driver. A later reading opens them again."""
         if crews := [watch.crew for watch in self.watches if watch.crew]:
-            from accelscope.workers.loop import disband
+            from accelscope.workers.poll import disband
 
             disband(crews)
 
@@ -136,7 +135,7 @@ class Sampler:
 
     def _listen(self, until: float = 0.0, grace: float | None = None, gather: float = 0.0) -> None:
         if (crews := self._crews()) or until:
-            from accelscope.workers.loop import listen
+            from accelscope.workers.poll import listen
 
             listen(crews, until, grace, self._bell, gather)
 

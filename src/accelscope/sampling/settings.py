@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 
 from accelscope.model.tuples import NamedTuple
-from accelscope.workers import starting
+from accelscope.workers import start_times
 
-DEFAULT_TIMEOUT = starting.DEFAULT_TIMEOUT
+DEFAULT_TIMEOUT = start_times.DEFAULT_TIMEOUT
 BASELINE_SECONDS = 0.2
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.001, 86_400.0
 

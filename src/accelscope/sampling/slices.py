@@ -14,7 +14,7 @@ from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, SliceE
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import tags_of
-from accelscope.slicing.places import Places
+from accelscope.slicing.paths import Places
 from accelscope.slicing.promises import promised
 
 # A limit on the cores holds on average, and one reading may pass it by this many points.

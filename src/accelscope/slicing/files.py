@@ -1,4 +1,7 @@
-"""A slice's files on the host: its own folder, and its CDI file."""
+"""A slice's files on the host: its own folder, and its CDI file.
+
+A plan as a Container Device Interface file.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,63 @@ import zlib
 from typing import Any
 
 from accelscope.host.atomic import draft_of, make_folder, remove_file, replace_state_file
-from accelscope.model.plan import COMMON, TMPFS, File, Mount, Plan, SliceError
-from accelscope.slicing import cdi
-from accelscope.slicing.ledger import RECORD_VARIABLE, Record, summary
+from accelscope.model.plan import (
+    COMMON,
+    TMPFS,
+    TMPFS_NAME,
+    TMPFS_OPTIONS,
+    File,
+    Mount,
+    Node,
+    Plan,
+    SliceError,
+)
+from accelscope.slicing.ledger import CDI_KIND, RECORD_VARIABLE, Record, summary
 from accelscope.slicing.members import MARKERS
-from accelscope.slicing.places import Places
-from accelscope.slicing.steps import recipe_of
-from accelscope.vendors.recipes import hooks, preload, setenv
+from accelscope.slicing.paths import Places
+from accelscope.slicing.recipes import recipe_of
+from accelscope.vendors.common import hooks, preload
+from accelscope.vendors.common.hooks import STAGE, hooks_of
+from accelscope.vendors.recipes import setenv
+
+# Podman 4 takes no later version, and says only that the device is unresolvable.
+VERSION = "0.5.0"
+FILE_PREFIX = "accelscope.io-slice_"
+
+
+def file_name(name: str) -> str:
+    return f"{FILE_PREFIX}{name}.json"
+
+
+def document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
+    """`edits` has absolute mount sources."""
+    parts = {
+        "env": [f"{key}={value}" for key, value in edits.env.items()],
+        "deviceNodes": [_node(node) for node in edits.nodes],
+        "mounts": [_mount(mount) for mount in edits.mounts],
+        "hooks": [{"hookName": STAGE, **hook} for hook in hooks_of(edits)],
+    }
+    device = {"name": name, "containerEdits": {key: part for key, part in parts.items() if part}}
+    return {"cdiVersion": VERSION, "kind": kind, "devices": [device]}
+
+
+def content(name: str, edits: Plan, kind: str = CDI_KIND) -> bytes:
+    return (json.dumps(document(name, edits, kind), indent=2) + "\n").encode()
+
+
+def _node(node: Node) -> dict[str, Any]:
+    entry = {"path": node.path, "hostPath": node.host_path or node.path, "type": "c"}
+    numbers = {"major": node.major, "minor": node.minor, "fileMode": node.mode, "gid": node.gid}
+    return {**entry, **numbers, "permissions": "rw"}
+
+
+def _mount(mount: Mount) -> dict[str, Any]:
+    if mount.source == TMPFS:
+        entry = {"hostPath": TMPFS_NAME, "containerPath": mount.target, "type": TMPFS}
+        return {**entry, "options": list(TMPFS_OPTIONS)}
+    options = ["rw" if mount.writable else "ro", "nosuid", "nodev", "bind"]
+    return {"hostPath": mount.source, "containerPath": mount.target, "options": options}
+
 
 _MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
 _MAX_CDI_BYTES = 1 << 20
@@ -72,7 +125,7 @@ def _upgraded(plan: Plan) -> Plan:
 
 
 def cdi_file(places: Places, record: Record) -> str:
-    return f"{places._replace(cdi_dir=record.cdi_dir).cdi}/{cdi.file_name(record.name)}"
+    return f"{places._replace(cdi_dir=record.cdi_dir).cdi}/{file_name(record.name)}"
 
 
 def write_files(places: Places, record: Record) -> None:
@@ -110,7 +163,7 @@ def write_cdi_file(places: Places, record: Record) -> None:
     path = cdi_file(places, record)
     make_folder(os.path.dirname(path))
     link_cdi_folder(places, os.path.dirname(path))
-    replace_state_file(path, cdi.content(record.name, edits_of(places, record)))
+    replace_state_file(path, content(record.name, edits_of(places, record)))
 
 
 def link_cdi_folder(places: Places, folder: str) -> None:
@@ -172,7 +225,7 @@ def is_current(places: Places, record: Record) -> bool:
     library = f"{places.folder(record.tag)}/{preload.VARIABLES_FILE}"
     if preload.variables_of(record.plan) and _is_missing(library):
         return False
-    wanted = cdi.document(record.name, edits_of(places, record))["devices"][0]["containerEdits"]
+    wanted = document(record.name, edits_of(places, record))["devices"][0]["containerEdits"]
     try:
         found = _edits_in(cdi_file(places, record))
         return bool(found["hooks"] == wanted["hooks"] and _targets(found) == _targets(wanted))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from accelscope.host.atomic import is_disk_full, remove_file, replace_state_file
 from accelscope.model.plan import Card, Plan, SliceError
 from accelscope.model.snapshot import Accelerator
-from accelscope.slicing.orders import checked_name
+from accelscope.slicing.request import checked_name
 from accelscope.vendors.catalog import MANUFACTURERS
 
 VERSION = 1

@@ -16,7 +16,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.instances import why_shares_may_be_partial
 from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.slicing.ledger import TAG
-from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT
+from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT
 
 MARKERS = "/etc/accelscope/slices"
 # The fifth field of mountinfo is the mount point, as the process itself sees it.

@@ -19,8 +19,8 @@ from accelscope.model.units import utc_text
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import RECORD_VARIABLE, TAG, UNLISTED, Record
 from accelscope.slicing.members import MARKERS
-from accelscope.slicing.orders import DEVICE_PLUGIN, NAME, USER, record_name
-from accelscope.slicing.places import DEFAULT_STATE_DIR, Places
+from accelscope.slicing.paths import DEFAULT_STATE_DIR, Places
+from accelscope.slicing.request import DEVICE_PLUGIN, NAME, USER, record_name
 
 UNKNOWN_CARD = Card("", "", 0, None, 0)
 _FILE = re.compile(rf"accelscope\.io-(slice|card)_({NAME})\.json")

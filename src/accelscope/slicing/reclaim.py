@@ -14,19 +14,19 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from accelscope.model.plan import NONE, Card, Plan, Request, SliceError
-from accelscope.slicing import files, ledger, placement, promises
-from accelscope.slicing.changes import (
+from accelscope.slicing import capacity, files, ledger, promises
+from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
+from accelscope.slicing.locks import Busy, locked
+from accelscope.slicing.paths import Places
+from accelscope.slicing.recipes import Steps, recipe_of
+from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, USER, Order
+from accelscope.slicing.transaction import (
     Changes,
     boot_id,
     check_name_is_free,
     require_unused,
     words_of,
 )
-from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
-from accelscope.slicing.locks import Busy, locked
-from accelscope.slicing.orders import DEVICE_PLUGIN, PREFLIGHT, USER, Order
-from accelscope.slicing.places import Places
-from accelscope.slicing.steps import Steps, recipe_of
 
 T = TypeVar("T")
 ChangesOn = Callable[[Card], AbstractContextManager[Changes]]
@@ -195,7 +195,7 @@ class Reclaimer:
         request = Request(card, record.tag, order.memory_bytes, order.cores_percent, library)
         neighbours = promises.known_plans(card, others)
         plan = recipe_of(card.manufacturer).slice(request, facts, neighbours)
-        placement.check_fit(order, placement.room_for(order, others), plan)
+        capacity.check_fit(order, capacity.room_for(order, others), plan)
         promises.check_apart(plan, card, others)
         pairs = zip(old.enforcement, plan.enforcement, strict=True)
         if any(was != NONE == now for was, now in pairs):

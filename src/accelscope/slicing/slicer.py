@@ -13,9 +13,16 @@ from accelscope.host.files import Host
 from accelscope.model.plan import Card, Facts, NotOffered, Plan, Request, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.model.units import utc_text
-from accelscope.slicing import files, ledger, placement, promises
+from accelscope.slicing import capacity, files, ledger, promises
 from accelscope.slicing.capacity import Use
-from accelscope.slicing.changes import (
+from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
+from accelscope.slicing.locks import Locks
+from accelscope.slicing.members import members_of
+from accelscope.slicing.paths import Places
+from accelscope.slicing.recipes import Steps, recipe_of
+from accelscope.slicing.reclaim import Outcome, Reclaimer, preflight_runs, state_of
+from accelscope.slicing.request import PREFLIGHT, Order, checked, checked_name
+from accelscope.slicing.transaction import (
     Changes,
     InUse,
     Overtaken,
@@ -24,13 +31,6 @@ from accelscope.slicing.changes import (
     check_name_is_free,
     words_of,
 )
-from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
-from accelscope.slicing.locks import Locks
-from accelscope.slicing.members import members_of
-from accelscope.slicing.orders import PREFLIGHT, Order, checked, checked_name
-from accelscope.slicing.places import Places
-from accelscope.slicing.reclaim import Outcome, Reclaimer, preflight_runs, state_of
-from accelscope.slicing.steps import Steps, recipe_of
 
 __all__ = ["InUse", "Slicer", "Unseen"]
 
@@ -257,7 +257,7 @@ class Slicer:
         check_name_is_free(order.name, records)
         card, tag, recipe = order.card, _new_tag(), recipe_of(order.card.manufacturer)
         records = _placed_by_nodes(records, card, recipe.whole(card, facts))
-        if not placement.room_for(order, records).memory_bytes:
+        if not capacity.room_for(order, records).memory_bytes:
             _check_fit(order, records)
         request = Request(card, tag, order.memory_bytes, order.cores_percent, order.preload_library)
         try:
@@ -269,7 +269,7 @@ class Slicer:
             raise
         _check_fit(order, records, plan)
         promises.check_apart(plan, card, records)
-        placement.check_enforcement(order, plan)
+        capacity.check_enforcement(order, plan)
         if not (plan.env or plan.nodes or plan.mounts):
             raise SliceError(f"the plan for {label_of(card)} gives a container nothing")
         return self._record(order, tag, plan)
@@ -291,12 +291,12 @@ class Slicer:
 
 def _check_fit(order: Order, records: list[Record], plan: Plan | None = None) -> None:
     try:
-        placement.check_fit(order, placement.room_for(order, records), plan)
-    except placement.NoRoom as error:
+        capacity.check_fit(order, capacity.room_for(order, records), plan)
+    except capacity.NoRoom as error:
         names = [r.name for r in records if r.state == UNLISTED and r.is_on(order.card)]
         if not names:
             raise
-        raise placement.NoRoom(
+        raise capacity.NoRoom(
             f"{error}. That counts {', '.join(names[:8])}, which this ledger does not list, for "
             "as long as a CDI file stands; see `accelscope slice list`"
         ) from None

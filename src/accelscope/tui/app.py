@@ -17,14 +17,14 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Process
 from accelscope.sampling.recording import RecordingError
 from accelscope.tui import dialogs, keys
-from accelscope.tui.board import Board, Card
 from accelscope.tui.canvas import Canvas
-from accelscope.tui.details import entries, process_entries
+from accelscope.tui.dialogs import entries, process_entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, Target
-from accelscope.tui.listing import AncestorRow, GroupRow, Listing, ProcessRow
+from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow
 from accelscope.tui.signals import SIGNALS, send, try_to_send
 from accelscope.tui.sources import Live, Replay
+from accelscope.tui.state import Board, Card
 from accelscope.views.layout import Terminal
 from accelscope.views.wording import command_text, owner_text
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
-from accelscope.tui.board import Board, Card
-from accelscope.tui.history import fractions
 from accelscope.tui.lines import Line, Painter, Target, exactly
+from accelscope.tui.state import Board, Card, fractions
 from accelscope.views.layout import Cell, Column, Grid, Span
 from accelscope.views.wording import claim_texts, percent_text, size_text, troubles
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from accelscope.model.snapshot import Snapshot
 from accelscope.model.text import cells
-from accelscope.tui import card_focus
-from accelscope.tui.board import Board
+from accelscope.tui import card_detail
 from accelscope.tui.card_list import card_list
 from accelscope.tui.host_line import host_line
 from accelscope.tui.lines import Line, Painter, Target, exactly, width_of
-from accelscope.tui.listing import Listing
+from accelscope.tui.process_list import Listing
 from accelscope.tui.process_table import process_table
+from accelscope.tui.state import Board
 from accelscope.views.layout import Span
 from accelscope.views.wording import device_word
 
@@ -71,18 +71,18 @@ def _panels(show: Painter, board: Board, height: int, interval: float) -> list[L
     cards = board.from_the_chosen()[: max(height // _PANEL, 1)]
     if height < 2:
         return []
-    facts = card_focus.facts(show, cards[0].figures)
+    facts = card_detail.facts(show, cards[0].figures)
     if height < 2 + _LEAST_CHARTS:
-        return [card_focus.heading(show, cards[0], None), *facts][:height]
+        return [card_detail.heading(show, cards[0], None), *facts][:height]
     # The charts are worth more than the last of the facts.
     facts = facts[: height - len(cards) * (1 + _LEAST_CHARTS)]
     each = min((height - len(facts)) // len(cards) - 1, _TALLEST_CHARTS)
     lines = []
     for card in cards:
         lines += [
-            card_focus.heading(show, card, interval),
+            card_detail.heading(show, card, interval),
             *facts,
-            *card_focus.charts(show, card, each),
+            *card_detail.charts(show, card, each),
         ]
         facts = []
     return lines

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import HostUsage, Snapshot
-from accelscope.tui.board import Board
 from accelscope.tui.lines import Line, Painter, flowed
+from accelscope.tui.state import Board
 from accelscope.views.layout import Cell, Span, bar
 from accelscope.views.wording import share_text
 

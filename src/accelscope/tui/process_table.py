@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from accelscope.model.absent import Absent
-from accelscope.tui.board import Board
 from accelscope.tui.lines import Line, Painter, Target
-from accelscope.tui.listing import AncestorRow, GroupRow, Listing, ProcessRow, Row
+from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
+from accelscope.tui.state import Board
 from accelscope.views.cells import place_of
 from accelscope.views.layout import Cell, Column, Grid
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Process
-from accelscope.tui.board import Card
+from accelscope.tui.state import Card
 
 _Key = tuple[int, str | Absent]
 

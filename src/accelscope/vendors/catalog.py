@@ -53,7 +53,7 @@ class Vendor(NamedTuple):
 
     @property
     def module(self) -> str:
-        return f"accelscope.vendors.{self.name}.monitor"
+        return f"accelscope.vendors.{self.name}.driver"
 
 
 # Folders off the loader's path that hold NVIDIA's driver libraries, and none of the system's.
@@ -229,7 +229,7 @@ START_CALLS = (
 DRM_BACKEND = "drm"
 DRM_MODULE = "accelscope.vendors.generic"
 # NVIDIA's backend on a Jetson, where sysfs has what NVML lacks.
-JETSON_MODULE = "accelscope.vendors.jetson.monitor"
+JETSON_MODULE = "accelscope.vendors.jetson.driver"
 
 # Names that a user may ask for, whether or not this machine has such a card.
 MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom", "qualcomm")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from accelscope.drm.monitor import DrmDriver
+from accelscope.drm.driver import DrmDriver
 from accelscope.host.files import Host
 from accelscope.model.reading import Answers, Driver
 from accelscope.vendors.presence import unclaimed_drm_devices

@@ -7,8 +7,8 @@ from accelscope.host.files import Host
 from accelscope.host.pci import PciBus, PciDevice, asleep, device_at
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.tuples import NamedTuple
-from accelscope.native.locate import why_missing
 from accelscope.vendors.catalog import JETSON_MODULE, NVIDIA, VENDORS, Vendor
+from accelscope.vendors.common.locate import why_missing
 from accelscope.vendors.jetson.device import find_gpu
 
 # A card that one of these drives is a virtual machine's, or is read through DRM.

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from accelscope.appraisal.terms import Device, unsupported
+from accelscope.appraisal.protocol import Device, unsupported
 from accelscope.model.units import GIB
 
 BUSES = dict(each.partition("=")[::2] for each in os.environ["BUSES"].split())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from accelscope.appraisal.terms import Facts, Order, wrong_result
+from accelscope.appraisal.protocol import Facts, Order, wrong_result
 from accelscope.model.units import MIB
 
 Array = NDArray[Any]

@@ -21,8 +21,8 @@ from accelscope.appraisal.engines.base import (
     require,
 )
 from accelscope.appraisal.engines.product import Matrices, Product
-from accelscope.appraisal.room import allowed_cores, last_cache_bytes
-from accelscope.appraisal.terms import ERROR_LIMITS, Device, Order, unsupported
+from accelscope.appraisal.memory_budget import allowed_cores, last_cache_bytes
+from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Order, unsupported
 from accelscope.host.files import Host
 
 T = TypeVar("T")

@@ -1,4 +1,9 @@
-"""Any device that has an OpenCL driver. It reaches vector units only."""
+"""Any device that has an OpenCL driver. It reaches vector units only.
+
+Chains of fused multiply-adds, whose end is known in closed form.
+
+Reading, writing, copying and launching with OpenCL.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +12,358 @@ import ctypes
 import uuid
 from collections.abc import Callable
 from importlib import import_module, resources
-from typing import Any
+from typing import Any, NamedTuple
 
-from accelscope.appraisal.engines.base import Blocks, Engine, Work
-from accelscope.appraisal.engines.opencl_arithmetic import fastest_chains
-from accelscope.appraisal.engines.opencl_memory import OpenclBlocks, memory_work
-from accelscope.appraisal.room import last_cache_bytes
-from accelscope.appraisal.terms import ERROR_LIMITS, Device, Order, unsupported
+import numpy as np
+
+from accelscope.appraisal.engines.base import (
+    CALL_SECONDS,
+    ODD,
+    TILE_BYTES,
+    Array,
+    Blocks,
+    Engine,
+    Work,
+    random_words,
+    require,
+)
+from accelscope.appraisal.memory_budget import last_cache_bytes
+from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Order, unsupported, wrong_result
 from accelscope.host.files import Host
+from accelscope.model.units import MIB
 from accelscope.vendors.catalog import VENDORS
+
+_CHAINS = (4, 8, 12)
+_MOST_BYTES = 16 * MIB  # Of results, which the host must read between two batches.
+_ROUNDS = 4
+
+
+class _Arithmetic(NamedTuple):
+    scalar: str
+    dtype: Any
+    factor: float
+    term: float
+    steps: tuple[int, int]  # The fewest that show skipped work, and the most that stay accurate.
+    error_limit: float
+
+    def starts(self, count: int) -> Array:
+        random = np.random.default_rng()
+        values = (
+            -random.integers(1024, size=count) if self.factor == 1 else random.random(count) + 1
+        )
+        return np.asarray(values, self.dtype)
+
+    def ends(self, starts: Array, steps: int) -> Array:
+        exact = starts.astype(np.float64)
+        return exact + steps if self.factor == 1 else 3 + (exact - 3) * self.factor**steps
+
+
+_ARITHMETIC = {
+    "Fp32": _Arithmetic("float", np.float32, 1 - 2**-17, 3 * 2**-17, (4096, 65_536), 1e-3),
+    # Half precision cannot hold that factor. It counts instead, which is exact up to 2,048.
+    "Fp16": _Arithmetic("half", np.float16, 1, 1, (2048, 2048), 0),
+}
+
+
+def fastest_chains(engine: OpenclEngine, order: Order) -> Work:
+    """The best width and number of chains depend on the registers and the pipeline."""
+    kind = _ARITHMETIC[order.name]
+    native = getattr(engine.handle, f"native_vector_width_{kind.scalar}")
+    budget = min(_MOST_BYTES, order.size_bytes // 18)  # Nine trials of two buffers.
+    trials = []
+    for width in sorted({1, 4, native if native in (2, 8, 16) else 1}):
+        vector = f"{kind.scalar}{width if width > 1 else ''}"
+        half = {"HALF": 1} if order.name == "Fp16" else {}
+        program = engine.program("chains.cl", T=vector, SCALAR=kind.scalar, **half)
+        for chains in _CHAINS:
+            trial = _Chains(engine, kind, getattr(program, f"chains_{chains}"), width, chains)
+            trial.grow(budget)
+            trials.append(trial)
+    # They take turns, so that a busy moment strikes them all.
+    rounds = [[trial.amount / trial.seconds() for trial in trials] for _ in range(_ROUNDS)]
+    return trials[int(np.argmax(np.max(rounds, axis=0)))]
+
+
+class _Chains(Work):
+    _ends: Any
+    _checked: Array | None
+
+    def __init__(
+        self, engine: OpenclEngine, kind: _Arithmetic, kernel: Any, width: int, chains: int
+    ) -> None:
+        self._engine, self._kind, self._kernel = engine, kind, kernel
+        self._lanes = width * chains
+        self._group = engine.group_items(kernel)
+        self.facts = {
+            "call": "chains of fma",
+            "vector_width": width,
+            "chains": chains,
+            "error_limit": kind.error_limit,
+        }
+
+    def grow(self, budget_bytes: int) -> None:
+        """Launches stay far under the 100 ms at which a display's watchdog may end them."""
+        engine, (steps, most_steps) = self._engine, self._kind.steps
+        items = engine.handle.max_compute_units * (64 if engine.is_cpu else self._group)
+        item_bytes = self._lanes * np.dtype(self._kind.dtype).itemsize
+        if items * item_bytes > 4 * budget_bytes:
+            raise unsupported("too little memory is free for the arithmetic")
+        self._resize(items, steps)
+        while self.seconds() < CALL_SECONDS or self.seconds() < CALL_SECONDS:  # The first compiles.
+            if steps < most_steps:
+                steps *= 2
+            elif 2 * items * item_bytes <= budget_bytes:
+                items *= 2
+            else:
+                break
+            self._resize(items, steps)
+
+    def seconds(self) -> float:
+        return max(self._engine.timed(self.submit), 1e-9)
+
+    def spoil(self, calls: int) -> None:
+        self._results.fill(np.nan)
+        self._engine.cl.enqueue_copy(self._engine.queue, self._ends, self._results)
+
+    def submit(self) -> None:
+        self._engine.launch(self._kernel, self._items, self._group)
+
+    def check(self) -> float:
+        self._engine.cl.enqueue_copy(self._engine.queue, self._results, self._ends)
+        if self._checked is None:
+            expected = self._kind.ends(self._values, self._steps)
+            self._error = float(np.max(np.abs(self._results - expected) / expected))
+            if not self._error <= self._kind.error_limit:
+                limit = self._kind.error_limit
+                raise wrong_result(f"a chain is off by {self._error:.2g}; the limit is {limit:g}")
+            self._checked = self._results.copy()
+        elif not np.array_equal(self._results.view(np.uint16), self._checked.view(np.uint16)):
+            raise wrong_result("a repeat of the chains gave other bits")
+        return self._error
+
+    def _resize(self, items: int, steps: int) -> None:
+        engine, kind = self._engine, self._kind
+        self._items, self._steps = items, steps
+        self._values = kind.starts(items * self._lanes)
+        self._results = np.empty_like(self._values)
+        self._checked = None
+        self._starts, self._ends = (engine.buffer(self._values.nbytes) for _ in range(2))
+        engine.cl.enqueue_copy(engine.queue, self._starts, self._values)
+        constants = np.float32(kind.factor), np.float32(kind.term), np.int32(steps)
+        self._kernel.set_args(self._starts, self._ends, *constants)
+        self.amount = 2.0 * len(self._values) * steps
+        self.facts |= {"items": items, "steps": steps}
+
+
+_WORD = 1 << 32
+
+
+def memory_work(engine: OpenclEngine, order: Order) -> Work:
+    if order.peer is not None:
+        raise unsupported("OpenCL has no direct copy between cards")
+    size = min(order.size_bytes, engine.handle.max_mem_alloc_size // TILE_BYTES * TILE_BYTES)
+    if order.name in ("upload", "download"):
+        return _Transfer(engine, size, is_upload=order.name == "upload")
+    kinds: dict[str, Callable[[_Passes, int], Work]]
+    kinds = {"read": _Read, "write": _Write, "copy": _Copy, "launch": _Launch}
+    return kinds[order.name](_Passes(engine), size)
+
+
+class _Passes:
+    """The kernels of memory.cl. Every buffer is a whole number of mebibytes."""
+
+    def __init__(self, engine: OpenclEngine) -> None:
+        self.engine = engine
+        program = engine.program(
+            "memory.cl", ODD=f"{ODD}u", **({"CPU": 1} if engine.is_cpu else {})
+        )
+        self.kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        self._group = min(map(engine.group_items, self.kernels.values()))
+        self._vector_bytes = 64 if engine.is_cpu else 16
+        units = engine.handle.max_compute_units
+        # A processor's items must divide a mebibyte. A card's must fill it several times over.
+        self._items = min(32 << (units - 1).bit_length(), 4096) if engine.is_cpu else units * 2048
+        self._sums = engine.buffer(4 * self._items)
+
+    def add_up(self, buffer: Any) -> None:
+        self._run("sum", buffer, self._sums)
+
+    def fill(self, buffer: Any, key: int) -> None:
+        self._run("fill", buffer, np.uint32(key))
+
+    def mismatches(self, buffer: Any, key: int) -> int:
+        self.preset(1)  # So that a kernel which does not run finds fault.
+        self._run("mismatches", buffer, np.uint32(key), self._sums)
+        return self.total()
+
+    def preset(self, value: int) -> None:
+        sums = np.full(self._items, value, np.uint32)
+        self.engine.cl.enqueue_copy(self.engine.queue, self._sums, sums)
+
+    def total(self) -> int:
+        sums = np.empty(self._items, np.uint32)
+        self.engine.cl.enqueue_copy(self.engine.queue, sums, self._sums)
+        return int(sums.sum(dtype=np.uint64))
+
+    def _run(self, name: str, buffer: Any, *arguments: Any) -> None:
+        self.kernels[name].set_args(
+            buffer, np.uint32(buffer.size // self._vector_bytes), *arguments
+        )
+        self.engine.launch(self.kernels[name], self._items, self._group)
+
+
+class _Stream(Work):
+    def __init__(self, passes: _Passes, size_bytes: int) -> None:
+        self._passes, self._engine = passes, passes.engine
+        self._buffer = self._engine.buffer(size_bytes)
+        self._key = 0
+        self.amount = size_bytes
+        self.facts = {"buffer_bytes": size_bytes}
+        passes.fill(self._buffer, self._key)
+
+
+class _Read(_Stream):
+    """The sums run on through a batch, so every call counts in the check."""
+
+    def __init__(self, passes: _Passes, size_bytes: int) -> None:
+        super().__init__(passes, size_bytes)
+        tile, engine = random_words(TILE_BYTES), passes.engine
+        for offset in range(0, size_bytes, TILE_BYTES):
+            engine.cl.enqueue_copy(engine.queue, self._buffer, tile, dst_offset=offset)
+        self._sum = int(tile.sum(dtype=np.uint64)) * (size_bytes // TILE_BYTES)
+
+    def spoil(self, calls: int) -> None:
+        self._passes.preset(0)
+        self._expected = calls * self._sum % _WORD
+
+    def submit(self) -> None:
+        self._passes.add_up(self._buffer)
+
+    def check(self) -> float:
+        is_right = self._passes.total() % _WORD == self._expected
+        return require(is_right, "memory summed to another value")
+
+
+class _Write(_Stream):
+    def spoil(self, calls: int) -> None:
+        """Each call writes a new pattern."""
+
+    def submit(self) -> None:
+        self._key = (self._key + ODD) % _WORD
+        self._passes.fill(self._buffer, self._key)
+
+    def check(self) -> float:
+        wrong = self._passes.mismatches(self._buffer, self._key)
+        return require(not wrong, "memory does not hold what was written")
+
+
+class _Copy(_Stream):
+    def __init__(self, passes: _Passes, size_bytes: int) -> None:
+        super().__init__(passes, size_bytes // 2)
+        self._target = self._engine.buffer(size_bytes // 2)
+        self.amount *= 2
+
+    def spoil(self, calls: int) -> None:
+        self._passes.fill(self._target, _WORD - 1)
+
+    def submit(self) -> None:
+        engine = self._engine
+        engine.note(engine.cl.enqueue_copy(engine.queue, self._target, self._buffer))
+
+    def check(self) -> float:
+        return require(not self._passes.mismatches(self._target, self._key), "a copy differs")
+
+
+class _Launch(Work):
+    amount = 1
+    facts = {"call": "an empty kernel"}
+
+    def __init__(self, passes: _Passes, _: int) -> None:
+        self._engine, self._kernel = passes.engine, passes.kernels["nothing"]
+        self._events: list[Any] = []
+
+    def spoil(self, calls: int) -> None:
+        self._events = []
+
+    def submit(self) -> None:
+        cl, queue = self._engine.cl, self._engine.queue
+        self._events.append(cl.enqueue_nd_range_kernel(queue, self._kernel, (1,), (1,)))
+
+    def check(self) -> float:
+        states = {event.command_execution_status for event in self._events}
+        complete = self._engine.cl.command_execution_status.COMPLETE
+        return require(states == {complete}, "not every launch ran")
+
+
+class _Transfer(Work):
+    """A mapped buffer of the driver's own is how OpenCL offers pinned memory."""
+
+    def __init__(self, engine: OpenclEngine, size_bytes: int, is_upload: bool) -> None:
+        cl = engine.cl
+        self._engine, self._is_upload = engine, is_upload
+        self._words = np.resize(random_words(min(size_bytes, MIB)), size_bytes // 4)
+        self._buffer = engine.buffer(size_bytes)
+        self._pinned = cl.Buffer(engine.context, cl.mem_flags.ALLOC_HOST_PTR, size_bytes)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        self._mapped: Array = cl.enqueue_map_buffer(
+            engine.queue, self._pinned, access, 0, self._words.shape, np.uint32
+        )[0]
+        self._mapped[:] = self._words
+        cl.enqueue_copy(engine.queue, self._buffer, self._mapped)
+        self._events: list[Any] = []
+        self.amount = size_bytes
+        self.facts = {"buffer_bytes": size_bytes}
+
+    def spoil(self, calls: int) -> None:
+        self._events = []
+        self._mapped.fill(0)
+        if self._is_upload:
+            self._engine.cl.enqueue_copy(self._engine.queue, self._buffer, self._mapped)
+            self._mapped[:] = self._words
+
+    def submit(self) -> None:
+        ends = (self._buffer, self._mapped) if self._is_upload else (self._mapped, self._buffer)
+        # pyopencl waits for a transfer whose event is dropped.
+        self._events.append(
+            self._engine.cl.enqueue_copy(self._engine.queue, *ends, is_blocking=False)
+        )
+        self._engine.note(self._events[-1])
+
+    def check(self) -> float:
+        if self._is_upload:
+            self._mapped.fill(0)
+            self._engine.cl.enqueue_copy(self._engine.queue, self._mapped, self._buffer)
+        return require(np.array_equal(self._mapped, self._words), "a copy differs from its source")
+
+
+class OpenclBlocks(Blocks):
+    def __init__(self, engine: OpenclEngine) -> None:
+        self._engine, self._passes = engine, _Passes(engine)
+        self._held: list[Any] = []
+
+    def take(self, size_bytes: int) -> bool:
+        """A driver finds the memory only when a kernel first uses the buffer."""
+        cl = self._engine.cl
+        if size_bytes > self._engine.handle.max_mem_alloc_size:
+            return False
+        try:
+            block = self._engine.buffer(size_bytes)
+            self._passes.fill(block, 0)
+            self._engine.wait()
+        except cl.Error as error:
+            codes = cl.status_code
+            if error.code in (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_RESOURCES):
+                return False
+            raise
+        self._held.append(block)
+        return True
+
+    def write(self, block: int, key: int) -> None:
+        self._passes.fill(self._held[block], key)
+
+    def mismatches(self, block: int, key: int) -> int:
+        return self._passes.mismatches(self._held[block], key)
+
 
 cl: Any = import_module("pyopencl")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from accelscope.appraisal.engines.base import CALL_SECONDS, Array, Engine, Work
-from accelscope.appraisal.terms import ERROR_LIMITS, Facts, Order, unsupported, wrong_result
+from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, Order, unsupported, wrong_result
 from accelscope.model.units import MIB
 
 SMALLEST, LARGEST = 256, 8192

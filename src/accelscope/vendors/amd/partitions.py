@@ -7,8 +7,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Partition
-from accelscope.vendors.kfd.processes import Place
-from accelscope.vendors.kfd.topology import Node, parse_properties
+from accelscope.vendors.common.kfd import Node, Place, parse_properties
 
 _WHOLE = "SPX"
 _NOT_COUNTED = Absent(Reason.UNSUPPORTED, "amdgpu counts used memory for the whole card only")

@@ -9,9 +9,7 @@ from typing import Any
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import MIB
-from accelscope.vendors.smi.cells import lines_of, percent_of, pid_of, size_of
-from accelscope.vendors.smi.keyed import keyed_cards
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     DOWN,
     Ask,
     ListedCard,
@@ -21,6 +19,13 @@ from accelscope.vendors.smi.listing import (
     Size,
     Tool,
     not_understood,
+)
+from accelscope.vendors.common.tool_parsers import (
+    keyed_cards,
+    lines_of,
+    percent_of,
+    pid_of,
+    size_of,
 )
 
 _HEADING = "PID PROCESS NAME GPU(s) VRAM USED SDMA USED CU OCCUPANCY"

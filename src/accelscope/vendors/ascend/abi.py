@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, c_char, c_float, c_int, c_uint, c_uint8, c_uint16, c_uint64
 
 from accelscope.model.absent import Reason
-from accelscope.native.library import ReturnCodes
+from accelscope.vendors.common.library import ReturnCodes
 
 NOT_SUPPORT = -8255
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.reading import Figures
 from accelscope.model.units import MIB
-from accelscope.native.library import scaled
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip, or_older
-from accelscope.vendors.zeros import unless_zero
+from accelscope.vendors.common.figures import unless_zero
+from accelscope.vendors.common.library import scaled
 
 _NO_SIZE = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 MiB")
 _NO_POWER = Absent(Reason.UNSUPPORTED, "the driver reported 0 W, which no running chip draws")

@@ -13,7 +13,7 @@ from accelscope.model.snapshot import ErrorEvent, HealthIssue
 from accelscope.model.units import utc_text
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip
-from accelscope.vendors.health import ecc_warning
+from accelscope.vendors.common.figures import ecc_warning
 
 _CODES_SHOWN = 4
 _LOOK_UP = "look the codes up in Huawei's fault guide, or run `npu-smi info -t health`"

@@ -9,16 +9,7 @@ from itertools import pairwise
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
 from accelscope.model.units import MIB
-from accelscope.vendors.smi.cells import (
-    address_of,
-    lines_of,
-    name_of,
-    percent_of,
-    pid_of,
-    size_of,
-    whole,
-)
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     Ask,
     ListedCard,
     ListedProcess,
@@ -26,7 +17,17 @@ from accelscope.vendors.smi.listing import (
     Tool,
     not_understood,
 )
-from accelscope.vendors.smi.tables import cells_of, processes_below
+from accelscope.vendors.common.tool_parsers import (
+    address_of,
+    cells_of,
+    lines_of,
+    name_of,
+    percent_of,
+    pid_of,
+    processes_below,
+    size_of,
+    whole,
+)
 
 # The blank before the slash goes when the first number has five digits.
 _PAIR = re.compile(r"(?<!\S)([0-9]{1,12}) */ *([0-9]{1,12})(?!\S)")

@@ -7,9 +7,9 @@ from ctypes import Structure, byref, c_uint, sizeof
 from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.snapshot import Partition
 from accelscope.model.units import KIB
-from accelscope.native.library import decoded
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip
+from accelscope.vendors.common.library import decoded
 
 _NOT_MEASURED = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 KiB")
 

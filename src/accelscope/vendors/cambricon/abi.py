@@ -17,7 +17,7 @@ from ctypes import (
 from typing import Any
 
 from accelscope.model.absent import Reason
-from accelscope.native.library import ReturnCodes
+from accelscope.vendors.common.library import ReturnCodes
 
 UNSUPPORTED_API_VERSION = 3
 INSUFFICIENT_SPACE = 9

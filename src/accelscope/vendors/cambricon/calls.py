@@ -8,9 +8,8 @@ from typing import Any
 
 from accelscope.model.absent import Absent
 from accelscope.model.reading import PENDING
-from accelscope.native.library import Calls, Failure, decoded
-from accelscope.native.lists import fill_rows
 from accelscope.vendors.cambricon import abi
+from accelscope.vendors.common.library import Calls, Failure, decoded, fill_rows
 
 
 class CndevCalls(Calls):

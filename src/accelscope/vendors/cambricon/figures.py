@@ -10,7 +10,7 @@ from accelscope.model.reading import Figures
 from accelscope.model.units import MIB
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
-from accelscope.vendors.zeros import unless_zero
+from accelscope.vendors.common.figures import unless_zero
 
 _MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
 _POWER = {"cndevGetDevicePowerInfo": abi.DevicePowerInfo, "cndevGetPowerInfo": abi.PowerInfo}

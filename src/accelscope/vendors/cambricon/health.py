@@ -12,7 +12,7 @@ from accelscope.model.reading import Figures
 from accelscope.model.snapshot import HealthIssue
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
-from accelscope.vendors.health import RESET_OR_REPLACE, ecc_warning, first_failure
+from accelscope.vendors.common.figures import RESET_OR_REPLACE, ecc_warning, first_failure
 
 _STARTING = {0: "starting", 1: "loading", 2: "booting", 3: "finishing its start", 6: "resetting"}
 _FAILED = {5: "failed to boot the card", 7: "failed to reset the card"}

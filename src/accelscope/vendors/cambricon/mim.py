@@ -6,10 +6,10 @@ from ctypes import byref, c_int
 
 from accelscope.model.absent import NOT_OFFERED, Absent
 from accelscope.model.snapshot import Partition
-from accelscope.native.library import decoded
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
 from accelscope.vendors.cambricon.figures import memory_figures
+from accelscope.vendors.common.library import decoded
 
 _LIST = "cndevGetAllMluInstanceInfo"
 

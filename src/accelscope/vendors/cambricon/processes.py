@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, ProcessReading
 from accelscope.model.units import KIB
-from accelscope.native.library import Failure
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
+from accelscope.vendors.common.library import Failure
 
 SHORTEST_AVERAGE_SECONDS = 0.1
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import SliceUse
-from accelscope.native.library import Failure
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
+from accelscope.vendors.common.library import Failure
 
 _LIST = "cndevGetAllSMluInstanceInfo"
 

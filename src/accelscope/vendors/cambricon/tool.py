@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
-from accelscope.vendors.smi.listing import Ask, Listing, Tool
-from accelscope.vendors.smi.tables import Columns, boxed_cards, boxed_processes
+from accelscope.vendors.common.listing import Ask, Listing, Tool
+from accelscope.vendors.common.tool_parsers import Columns, boxed_cards, boxed_processes
 
 
 def read(ask: Ask, _: Sequence[str]) -> Listing:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, c_uint32, c_uint64
 
 from accelscope.model.absent import Reason
-from accelscope.native.library import ReturnCodes
+from accelscope.vendors.common.library import ReturnCodes
 
 NOT_SUPPORTED = 2
 NOT_YET_IMPLEMENTED = 9

@@ -15,11 +15,10 @@ from collections.abc import Sequence
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 from accelscope.model.reading import PENDING, Answers
-from accelscope.native.locate import candidates, why_missing
 from accelscope.vendors.catalog import HYGON
+from accelscope.vendors.common.kfd import PROCESSES, packed_address
+from accelscope.vendors.common.locate import candidates, why_missing
 from accelscope.vendors.hygon.hsa import Agent
-from accelscope.vendors.kfd.processes import PROCESSES
-from accelscope.vendors.kfd.topology import packed_address
 
 _SONAMES = ("libhsa-runtime64.so.1", "libhsa-runtime64.so")
 _SOURCE = "the HSA runtime"

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ctypes import Structure, byref, c_float, c_int64, c_uint32, c_uint64
 from typing import TypeVar
 
+from accelscope.drm.figures import DEDICATED, memory_figures
 from accelscope.drm.hwmon import MICRO, MILLI
-from accelscope.drm.memory import DEDICATED, memory_figures
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
-from accelscope.native.library import Calls, Failure, scaled
+from accelscope.vendors.common.figures import unless_zero
+from accelscope.vendors.common.library import Calls, Failure, scaled
 from accelscope.vendors.hygon import abi
-from accelscope.vendors.zeros import unless_zero
 
 S = TypeVar("S", bound=Structure)
 

@@ -12,9 +12,8 @@ from accelscope.model.health import fault, health_report
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import HealthIssue
 from accelscope.model.units import counted
-from accelscope.native.library import Calls, Failure
-from accelscope.native.lists import fill_rows
-from accelscope.vendors.health import ecc_fault, first_failure
+from accelscope.vendors.common.figures import ecc_fault, first_failure
+from accelscope.vendors.common.library import Calls, Failure, fill_rows
 from accelscope.vendors.hygon import abi
 from accelscope.vendors.hygon.figures import roomy
 

@@ -11,9 +11,9 @@ from typing import NamedTuple, NoReturn
 
 from accelscope.model.absent import Absent
 from accelscope.model.reading import Answers
-from accelscope.native.library import Calls, die_with_parent, load
+from accelscope.vendors.common.kfd import PROBE_NAME
+from accelscope.vendors.common.library import Calls, die_with_parent, load
 from accelscope.vendors.hygon import abi
-from accelscope.vendors.kfd.probe import PROBE_NAME
 
 _PR_SET_NAME = 15
 _GET = ["hsa_agent_get_info"]

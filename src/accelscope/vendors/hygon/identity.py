@@ -9,11 +9,11 @@ from accelscope.host.files import Host
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Partition
-from accelscope.native.library import Calls
 from accelscope.vendors.catalog import HYGON
+from accelscope.vendors.common.kfd import unique_name
+from accelscope.vendors.common.library import Calls
 from accelscope.vendors.hygon import abi
 from accelscope.vendors.hygon.hsa import Agent
-from accelscope.vendors.kfd.topology import unique_name
 
 PLAIN_NAME = f"{HYGON.title} {HYGON.device_word}"
 _BY_DEVICE_ID = {0x54B7: "Z100", 0x55B7: "Z100L", 0x62B7: "K100", 0x6210: "K100_AI"}

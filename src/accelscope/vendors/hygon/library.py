@@ -9,11 +9,11 @@ from accelscope.host.files import Host
 from accelscope.host.pci import PciBus
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import LOADED_FROM, Answers
-from accelscope.native.library import Calls, load
-from accelscope.native.locate import candidates
 from accelscope.vendors.catalog import AMD, HYGON
+from accelscope.vendors.common.kfd import read_topology
+from accelscope.vendors.common.library import Calls, load
+from accelscope.vendors.common.locate import candidates
 from accelscope.vendors.hygon import abi
-from accelscope.vendors.kfd.topology import read_topology
 from accelscope.vendors.presence import cards_on_bus
 
 MAX_CARDS = 1024

@@ -9,21 +9,20 @@ from typing import Any
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, ProcessReading
-from accelscope.native.library import Calls, Failure
-from accelscope.native.lists import fill_rows
-from accelscope.vendors.hygon import abi
-from accelscope.vendors.hygon.figures import roomy
-from accelscope.vendors.hygon.library import MAX_CARDS
-from accelscope.vendors.kfd.probe import is_our_probe
-from accelscope.vendors.kfd.processes import (
+from accelscope.vendors.common.kfd import (
     COMPUTE,
     NO_ENGINES,
     NO_OCCUPANCY,
     Listed,
     Place,
     compute_processes,
+    is_our_probe,
     is_real,
 )
+from accelscope.vendors.common.library import Calls, Failure, fill_rows
+from accelscope.vendors.hygon import abi
+from accelscope.vendors.hygon.figures import roomy
+from accelscope.vendors.hygon.library import MAX_CARDS
 
 _LIST = "rsmi_compute_process_info_get"
 _MEASURE = "rsmi_compute_process_info_by_device_get"

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
 from accelscope.model.units import MIB
-from accelscope.vendors.smi.cells import lines_of, pid_of, size_of
-from accelscope.vendors.smi.keyed import keyed_cards
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     Ask,
     ListedProcess,
     Listing,
@@ -17,6 +15,7 @@ from accelscope.vendors.smi.listing import (
     Tool,
     not_understood,
 )
+from accelscope.vendors.common.tool_parsers import keyed_cards, lines_of, pid_of, size_of
 
 _IDLE = "No KFD PIDs currently running"
 _NO_LINE = not_understood("a process has no line of VRAM USED(MiB)")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from accelscope.vendors.nvml.dialect import nvml_names
+from accelscope.vendors.common.nvml.dialect import nvml_names
 
 HEALTH, ECC_ERRORS = "ixmlDeviceGetHealth", "ixmlDeviceGetEccErros"  # Spelled so.
 

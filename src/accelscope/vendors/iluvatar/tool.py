@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
-from accelscope.vendors.smi.listing import Ask, Listing, Tool
-from accelscope.vendors.smi.queries import queried_cards
-from accelscope.vendors.smi.tables import Columns, boxed_cards, boxed_processes, second_column
+from accelscope.vendors.common.listing import Ask, Listing, Tool
+from accelscope.vendors.common.tool_parsers import (
+    Columns,
+    boxed_cards,
+    boxed_processes,
+    queried_cards,
+    second_column,
+)
 
 
 def read(ask: Ask, _: Sequence[str]) -> Listing:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.vendors.smi.cells import percent_of, pid_of, size_of
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     NOT_PRINTED,
     Ask,
     ListedCard,
@@ -20,6 +19,7 @@ from accelscope.vendors.smi.listing import (
     Tool,
     not_understood,
 )
+from accelscope.vendors.common.tool_parsers import percent_of, pid_of, size_of
 
 _BETWEEN_SAMPLES = re.compile(r"[\s,\[\]]*")  # Versions differ in brackets and commas.
 _GO_BETWEENS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")

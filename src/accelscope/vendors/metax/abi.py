@@ -6,7 +6,7 @@ from ctypes import Structure, c_char, c_float, c_int, c_int64, c_uint, c_uint64
 from typing import Any
 
 from accelscope.model.absent import Reason
-from accelscope.native.library import ReturnCodes
+from accelscope.vendors.common.library import ReturnCodes
 
 NO_DEVICE = 2
 NOT_SUPPORTED = 3

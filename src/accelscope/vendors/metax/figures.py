@@ -8,9 +8,9 @@ from typing import Any
 from accelscope.host.pci import generation_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
-from accelscope.native.library import Calls, Failure, decoded, scaled
+from accelscope.vendors.common.figures import unless_zero
+from accelscope.vendors.common.library import Calls, Failure, decoded, scaled
 from accelscope.vendors.metax import abi
-from accelscope.vendors.zeros import unless_zero
 
 _SLOW = Absent(Reason.NOT_REQUESTED, "it is a slow figure; ask with --all")
 _NO_RESERVE = Absent(Reason.UNSUPPORTED, "the driver counts its reserve as used")

@@ -8,8 +8,8 @@ from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report
 from accelscope.model.reading import Figures
-from accelscope.native.library import Calls
-from accelscope.vendors.health import RESET_OR_REPLACE, ecc_fault, first_failure
+from accelscope.vendors.common.figures import RESET_OR_REPLACE, ecc_fault, first_failure
+from accelscope.vendors.common.library import Calls
 from accelscope.vendors.metax import abi
 
 _ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is switched off")

@@ -9,7 +9,7 @@ from accelscope.host.files import as_text
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, ProcessReading
-from accelscope.native.library import Calls, Failure
+from accelscope.vendors.common.library import Calls, Failure
 from accelscope.vendors.metax import abi
 
 _LAYOUTS: dict[str, type[Structure]] = {

@@ -7,7 +7,7 @@ from ctypes import byref, c_int, c_uint, create_string_buffer
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import SliceUse
-from accelscope.native.library import Calls
+from accelscope.vendors.common.library import Calls
 from accelscope.vendors.metax import abi
 
 

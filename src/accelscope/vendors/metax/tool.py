@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
 from accelscope.model.units import KIB
-from accelscope.vendors.smi.cells import lines_of, name_of, size_of
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     DOWN,
     NOT_PRINTED,
     Ask,
@@ -18,7 +17,15 @@ from accelscope.vendors.smi.listing import (
     Tool,
     not_understood,
 )
-from accelscope.vendors.smi.tables import Columns, boxed_cards, boxed_processes, second_column
+from accelscope.vendors.common.tool_parsers import (
+    Columns,
+    boxed_cards,
+    boxed_processes,
+    lines_of,
+    name_of,
+    second_column,
+    size_of,
+)
 
 _HEADING = re.compile(r"GPU#([0-9]{1,4}) (.*) (\S+)")
 _FIGURE = re.compile(r"vram (total|used) *: (\S+) KB")  # vis_vram is the part within the BAR.

@@ -6,7 +6,7 @@ from ctypes import Structure, byref, c_uint, c_void_p
 from typing import Any, NamedTuple, TypeVar
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.native.library import Calls
+from accelscope.vendors.common.library import Calls
 from accelscope.vendors.mthreads import abi
 
 S = TypeVar("S", bound=Structure)

@@ -7,11 +7,10 @@ from ctypes import byref, c_int, c_uint, c_ulonglong, create_string_buffer
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import ecc_issues, fault, health_report
 from accelscope.model.reading import Figures
-from accelscope.native.library import decoded, scaled
-from accelscope.vendors.health import first_failure
+from accelscope.vendors.common.figures import first_failure, unless_zero
+from accelscope.vendors.common.library import decoded, scaled
 from accelscope.vendors.mthreads import abi
 from accelscope.vendors.mthreads.device import Handle
-from accelscope.vendors.zeros import unless_zero
 
 _LINK = {
     "pcie_generation": "pciCurGen",

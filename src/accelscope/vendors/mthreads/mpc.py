@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.snapshot import Partition
-from accelscope.native.library import decoded
+from accelscope.vendors.common.library import decoded
 from accelscope.vendors.mthreads import abi
 from accelscope.vendors.mthreads.device import Handle
 from accelscope.vendors.mthreads.figures import memory_figures

@@ -10,8 +10,7 @@ from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID
 from accelscope.model.units import MIB
-from accelscope.vendors.smi.cells import name_of
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     Ask,
     ListedCard,
     ListedProcess,
@@ -22,6 +21,7 @@ from accelscope.vendors.smi.listing import (
     not_understood,
     sized,
 )
+from accelscope.vendors.common.tool_parsers import name_of
 
 NAME = "mthreads-gmi"
 

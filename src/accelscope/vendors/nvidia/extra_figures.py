@@ -13,11 +13,11 @@ from typing import Any
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures, code_text
-from accelscope.native.library import decoded
+from accelscope.vendors.common.library import decoded
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.fields import field_value
 from accelscope.vendors.nvidia import extra_abi as structs
-from accelscope.vendors.nvml import abi
-from accelscope.vendors.nvml.dialect import Api, Handle
-from accelscope.vendors.nvml.fields import field_value
 
 Reader = Callable[["Card"], Any]
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
 from accelscope.model.units import MIB
-from accelscope.vendors.smi.cells import name_of, percent_of, size_of, whole
-from accelscope.vendors.smi.listing import (
+from accelscope.vendors.common.listing import (
     DOWN,
     EITHER,
     UP,
@@ -18,7 +17,14 @@ from accelscope.vendors.smi.listing import (
     Tool,
     not_understood,
 )
-from accelscope.vendors.smi.queries import queried_processes, query
+from accelscope.vendors.common.tool_parsers import (
+    name_of,
+    percent_of,
+    queried_processes,
+    query,
+    size_of,
+    whole,
+)
 
 _CARDS = "uuid,pci.bus_id,memory.total,memory.used,utilization.gpu,name"
 _PARTS = "uuid,memory.total,memory.reserved,memory.used,memory.free"

@@ -16,7 +16,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from accelscope.vendors.recipes.elf import own_machine
+from accelscope.vendors.common.elf import own_machine
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ctypes import Structure, c_char, c_uint, c_void_p
 
-from accelscope.vendors.nvml import abi as nvml
-from accelscope.vendors.nvml.dialect import nvml_names
+from accelscope.vendors.common.nvml import abi as nvml
+from accelscope.vendors.common.nvml.dialect import nvml_names
 
 # Left out, though exported: the MPS list, which repeats the compute list, and the graphics list
 # and energy counter, which only refuse.

@@ -1,0 +1,203 @@
+"""One snapshot as every route shows it. Each form is made once, when first asked for."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from accelscope import __version__
+from accelscope.agent.card_metrics import add_card
+from accelscope.agent.dcgm import add_dcgm
+from accelscope.agent.gpustack import add_gpustack
+from accelscope.agent.instance_metrics import add_instances
+from accelscope.agent.metrics import Family, Page, labels_of
+from accelscope.agent.workloads import Workloads, add_workloads, workloads_of
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.encode import encode
+from accelscope.model.health import fault_of
+from accelscope.model.instances import (
+    Assignment,
+    Holding,
+    Instance,
+    instances_of,
+    why_shares_may_be_partial,
+)
+from accelscope.model.snapshot import BackendState, Process, Snapshot
+from accelscope.model.units import epoch_seconds
+from accelscope.sampling.redaction import without_commands
+
+_NO_COMMAND = Absent(Reason.NOT_REQUESTED, "the agent runs without --show-commands")
+
+INFO = Family(
+    "accelscope_agent_info",
+    "Always 1. The labels describe the agent, and source is live or recording",
+    "version node source",
+)
+READY = Family(
+    "accelscope_agent_ready", "1 if the agent is ready, as /readyz reports it, and otherwise 0"
+)
+TAKEN = Family(
+    "accelscope_snapshot_timestamp_seconds", "When the latest snapshot was taken, in Unix time"
+)
+MADE = Family(
+    "accelscope_snapshots_total",
+    "The number of snapshots taken since the agent started",
+    kind="counter",
+)
+UP = Family(
+    "accelscope_backend_up",
+    "1 if the backend works, and 0 if it is present but cannot read any card",
+    "backend",
+)
+STATE = Family(
+    "accelscope_backend_state",
+    "Always 1. The labels give the state of each backend that is present",
+    "backend state reason",
+)
+LIMIT = Family(
+    "accelscope_workloads_limit",
+    "The maximum number of workloads that get their own series (--max-workloads)",
+)
+OVER = Family(
+    "accelscope_workloads_over_limit",
+    "The number of workloads beyond --max-workloads, which are summed under kind=other",
+)
+FAMILIES = (INFO, READY, TAKEN, MADE, UP, STATE, LIMIT, OVER)
+
+
+class Contents(NamedTuple):
+    """What the operator has chosen to publish."""
+
+    compat: tuple[str, ...]
+    max_workloads: int
+    pid_label: bool
+    show_commands: bool
+
+
+class PluginState(NamedTuple):
+    """What is known from the kubelet. Only `assignments` does not need the device plugin."""
+
+    holdings: tuple[Holding, ...] = ()
+    why_unlisted: Absent | None = None
+    why_not_ready: Absent | None = None
+    assignments: tuple[Assignment, ...] = ()
+
+
+class Body:
+    def __init__(self, plain: bytes) -> None:
+        self.plain = plain
+
+    @cached_property
+    def gzipped(self) -> bytes:
+        return gzip.compress(self.plain, compresslevel=3, mtime=0)
+
+
+def json_body(document: object) -> Body:
+    return Body(json.dumps(document, separators=(",", ":"), check_circular=False).encode() + b"\n")
+
+
+class Edition:
+    def __init__(
+        self,
+        snapshot: Snapshot | None,
+        contents: Contents,
+        last_listed: Mapping[str, Sequence[Process]],
+        outage: Absent | None,
+        number: int,
+        plugin: PluginState,
+    ) -> None:
+        """`outage` says why no snapshots come. Before the first one, `snapshot` is None."""
+        self.snapshot = snapshot
+        self.contents = contents
+        self.outage = outage
+        self.cards = snapshot.accelerators if snapshot else ()
+        self._last_listed = last_listed
+        self._number = number
+        self._plugin = plugin
+
+    @cached_property
+    def why_not_ready(self) -> Absent | None:
+        return self._why_nothing_is_read() or self._plugin.why_not_ready
+
+    def _why_nothing_is_read(self) -> Absent | None:
+        """A machine that is known to have no card is ready, as is one whose cards are asleep."""
+        faults = [fault_of(card) for card in self.cards]
+        if faults and all(fault and fault.reason is not Reason.SUSPENDED for fault in faults):
+            return self.outage or faults[0]
+        backends = self.snapshot.backends if self.snapshot else ()
+        if self.cards and any(
+            b.state in (BackendState.OK, BackendState.DEGRADED) for b in backends
+        ):
+            return self.outage
+        return self.outage or self._why_cards_may_be_missing()
+
+    def _why_cards_may_be_missing(self) -> Absent | None:
+        """A degraded backend lists its cards, but --device may wait for one to say its id."""
+        for backend in self.snapshot.backends if self.snapshot else ():
+            if backend.reason and (backend.state is BackendState.FAILED or not self.cards):
+                detail = f"the {backend.name} backend is {backend.state}: {backend.detail}"
+                return Absent(backend.reason, detail)
+        return None
+
+    @cached_property
+    def workloads(self) -> Workloads:
+        return workloads_of(self.cards, self.contents.max_workloads, self.contents.pid_label)
+
+    @cached_property
+    def instances(self) -> tuple[Instance, ...]:
+        if self.snapshot is None:
+            return ()
+        return instances_of(self.snapshot, self._last_listed, self._plugin.holdings)
+
+    @cached_property
+    def instances_incomplete(self) -> Absent | None:
+        gaps = filter(None, map(why_shares_may_be_partial, self.cards))
+        unseen = self.outage or next(gaps, None) or self._why_cards_may_be_missing()
+        return unseen or self._plugin.why_unlisted
+
+    @cached_property
+    def snapshot_json(self) -> Body | None:
+        if self.snapshot is None:
+            return None
+        snapshot = replace(self.snapshot, accelerators=self.cards)
+        if not self.contents.show_commands:
+            snapshot = without_commands(snapshot, _NO_COMMAND)
+        plain: dict[str, Any] = snapshot.to_dict()
+        plain["instances"] = [encode(instance) for instance in self.instances]
+        gap = self.instances_incomplete
+        plain["instancesIncomplete"] = gap and {"reason": gap.reason.value, "detail": gap.detail}
+        return json_body(plain)
+
+    @cached_property
+    def metrics(self) -> Body:
+        page = Page()
+        page.add(READY, {}, self.why_not_ready is None)
+        if self.snapshot:
+            self._add_node(page, self.snapshot)
+            for card in self.cards:
+                add_card(page, card)
+            add_workloads(page, self.cards, self.workloads)
+            add_instances(page, self.cards, self.instances, self.contents.max_workloads)
+            if "gpustack" in self.contents.compat:
+                add_gpustack(page, self.snapshot, self.instances, self.contents.max_workloads)
+            if "dcgm" in self.contents.compat:
+                add_dcgm(page, self.snapshot, self._plugin.assignments)
+        return Body(page.text())
+
+    def _add_node(self, page: Page, snapshot: Snapshot) -> None:
+        about = {"version": __version__, "node": snapshot.node, "source": snapshot.source}
+        page.add(INFO, labels_of(about), 1)
+        page.add(TAKEN, {}, epoch_seconds(snapshot.timestamp))
+        page.add(MADE, {}, self._number)
+        page.add(LIMIT, {}, self.contents.max_workloads)
+        page.add(OVER, {}, self.outage or self.workloads.over_limit)
+        for backend in snapshot.backends:
+            if backend.state is not BackendState.NOT_PRESENT:
+                name = labels_of({"backend": backend.name})
+                page.add(UP, name, backend.state is not BackendState.FAILED)
+                state = labels_of({"state": backend.state, "reason": backend.reason})
+                page.add(STATE, name | state, 1)

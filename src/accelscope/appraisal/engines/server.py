@@ -1,0 +1,115 @@
+"""The child process: it holds one engine, and does what the parent asks of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from accelscope.appraisal.protocol import Batch, Device, Order, Prepared, Unmeasured, first_line
+from accelscope.model.absent import Reason
+from accelscope.vendors.common.library import die_with_parent
+
+if TYPE_CHECKING:
+    from accelscope.appraisal.engines.base import Blocks, Engine, Work
+
+
+def serve(words: list[str]) -> NoReturn:
+    module, descriptor, parent = words[0], int(words[1]), int(words[2])
+    try:
+        die_with_parent()
+        # If the host runs out of memory after all, the kernel ends us and nobody else.
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")
+        link, bench = Connection(descriptor), Bench(module)
+        while os.getppid() == parent:
+            name, arguments = link.recv()
+            link.send(_answer(bench, name, arguments))
+    finally:
+        os._exit(0)
+
+
+def _answer(bench: Bench, name: str, arguments: tuple[Any, ...]) -> Any:
+    try:
+        return getattr(bench, name)(*arguments)
+    except Unmeasured as problem:
+        return problem
+    except ImportError as error:
+        return Unmeasured(Reason.NO_LIBRARY, first_line(error))
+    except Exception as error:
+        return Unmeasured(Reason.DRIVER_ERROR, first_line(error))
+
+
+class Bench:
+    _engine: Engine
+    _blocks: Blocks
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._works: dict[Order, Work] = {}
+
+    def devices(self) -> list[Device]:
+        return list(import_module(self._module).devices())
+
+    def open(self, device: Device) -> None:
+        self._engine = import_module(self._module).open_engine(device)
+
+    def prepare(self, order: Order) -> Prepared:
+        work = self._works[order] = self._engine.work(order)
+        self._engine.release()
+        return Prepared(work.amount, work.facts)
+
+    def drop(self, order: Order) -> None:
+        self._works.pop(order, None)
+        self._engine.release()
+
+    def batch(self, order: Order, calls: int) -> Batch:
+        work = self._ready(order, calls)
+
+        def submit() -> None:
+            for _ in range(calls):
+                work.submit()
+
+        cpu, began = time.process_time(), time.perf_counter()
+        on_device = self._engine.timed(submit)
+        on_host, cpu = time.perf_counter() - began, time.process_time() - cpu
+        return Batch(on_host, on_device, cpu, work.check())
+
+    def round_trips(self, order: Order, calls: int) -> list[int]:
+        """Nanoseconds from each submission to its end, as the host sees it."""
+        work, times = self._ready(order, calls), []
+        for _ in range(calls):
+            began = time.perf_counter_ns()
+            work.submit()
+            self._engine.wait()
+            times.append(time.perf_counter_ns() - began)
+        work.check()
+        return times
+
+    def kernel_names(self, order: Order) -> list[str]:
+        return self._works[order].kernel_names()
+
+    def free_bytes(self) -> int | None:
+        return self._engine.free_bytes()
+
+    def begin_blocks(self) -> None:
+        self._blocks = self._engine.blocks()
+
+    def take(self, size_bytes: int) -> bool:
+        return self._blocks.take(size_bytes)
+
+    def write(self, block: int, key: int) -> None:
+        self._blocks.write(block, key)
+        self._engine.wait()
+
+    def mismatches(self, block: int, key: int) -> int:
+        return self._blocks.mismatches(block, key)
+
+    def _ready(self, order: Order, calls: int) -> Work:
+        work = self._works[order]
+        work.spoil(calls)
+        self._engine.wait()
+        return work

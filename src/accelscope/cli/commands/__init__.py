@@ -1,0 +1,91 @@
+"""The list of commands. Each is a module beside this one, imported only when called."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+from accelscope.cli.options import Parser
+from accelscope.cli.output import WrongUsage
+from accelscope.cli.startup import resume_collecting
+
+_BY_TASK = {
+    "watch cards and processes": {
+        "status": "show each card and the processes on it (the default)",
+        "top": "show a live screen of this machine or of other nodes",
+        "query": "answer nvidia-smi queries for cards of any vendor",
+        "check": "check the health of every card, for cron, Slurm or a probe",
+        "doctor": "explain why a card or a metric is missing, and how to fix it",
+        "serve": "run the node agent, which serves Prometheus metrics and JSON",
+        "record": "record snapshots to a file, to replay them later",
+    },
+    "share cards": {
+        "select": "pick the least used cards, and run a command on them",
+        "slice": "create, list and release capped slices of a card",
+        "device-plugin": "offer cards and slices to Kubernetes, and run the node agent",
+    },
+    "prove that caps and metrics are right": {
+        "preflight": "test from inside a container that a slice's caps are enforced",
+        "crosscheck": "compare accelscope's metrics with the vendor's own tool",
+    },
+    "appraise cards": {
+        "appraise": "benchmark each card, and write signed reports",
+        "report": "summarize or compare reports, as text or as an HTML page",
+        "rank": "rank the cards in verified reports by measured speed",
+        "verify": "check that reports are signed and unchanged",
+        "sign": "sign reports that were written unsigned",
+        "keygen": "create a key for signing reports",
+    },
+    "set up your shell": {"completion": "print a tab completion script for bash, zsh or fish"},
+}
+COMMANDS = {name: summary for group in _BY_TASK.values() for name, summary in group.items()}
+_DEFAULT = "status"
+
+
+def run(arguments: list[str]) -> int:
+    name, rest = _split(arguments)
+    options = parser_for(name).parse(rest)
+    resume_collecting()
+    status: int = _module(name).run(options)
+    return status
+
+
+@cache
+def parser_for(name: str | None) -> Parser:
+    command = _module(name)
+    description = str(command.__doc__) if name else _overview()
+    kind: type[Parser] = getattr(command, "PARSER", Parser)
+    parser = kind(name, description, command.EXAMPLES, getattr(command, "OPERANDS", ""))
+    command.declare(parser)
+    return parser
+
+
+def _overview() -> str:
+    """Lists the commands by task, for `accelscope --help`."""
+    lines = ["Monitors, shares, tests and benchmarks a node's GPUs and other accelerators."]
+    for task, commands in _BY_TASK.items():
+        lines += ["", f"{task}:", *(f"  {name:<15}{job}" for name, job in commands.items())]
+    return "\n".join([*lines, "", "Run `accelscope COMMAND --help` for the options of a command."])
+
+
+def _module(name: str | None) -> ModuleType:
+    return import_module(f"accelscope.cli.commands.{(name or _DEFAULT).replace('-', '_')}")
+
+
+def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """Finds the command among flags, which may stand before it."""
+    for position, word in enumerate(arguments):
+        if word.startswith("-") or (position and _is_a_value(word, arguments[position - 1])):
+            continue
+        if word not in COMMANDS:
+            raise WrongUsage(f"there is no command {word!r}; choose from {', '.join(COMMANDS)}")
+        return word, arguments[:position] + arguments[position + 1 :]
+    return None, arguments
+
+
+def _is_a_value(word: str, before: str) -> bool:
+    """`--user doctor` names a user, and `--dry-run preflight` a command: its parser tells which."""
+    if not before.startswith("-") or "=" in before:
+        return False
+    return not parser_for(word if word in COMMANDS else None).is_switch(before)

@@ -1,0 +1,170 @@
+"""Benchmarks each card, and writes a signed report of the results."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import WrongUsage, conclude, warn
+from accelscope.cli.report_flags import declare_signer, plain_failures, signer_of
+from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.model.snapshot import label_of
+
+if TYPE_CHECKING:
+    from accelscope.appraisal.run import Run
+    from accelscope.appraisal.run_verdict import Judged
+    from accelscope.appraisal.targets import Survey
+    from accelscope.reports.writer import RunWriter
+
+EXAMPLES = """\
+  accelscope appraise                          every card, or the CPU if none
+  accelscope appraise --duration 5             a quick run: burst rates only
+  accelscope appraise --device 0 --ambient 22 --key fleet.pem --out gpu-7
+"""
+_LONGEST_SECONDS = 7200
+
+
+def declare(parser: Parser) -> None:
+    parser.value(
+        "--out", "DIR", _folder, "appraisal", "the folder for the reports (default: appraisal)"
+    )
+    parser.values(
+        "--device",
+        "CARD",
+        "measure only this card: an id, a bus address, VENDOR:INDEX, an index, or cpu",
+    )
+    engines = ("auto", "torch", "opencl", "cpu")
+    parser.choice(
+        "--engine",
+        engines,
+        "auto",
+        "the library that runs the benchmark (default: auto, which tries PyTorch and then OpenCL)",
+    )
+    parser.value(
+        "--duration",
+        "SECONDS",
+        _duration,
+        300.0,
+        "the longest time to heat a card under load; less than 60 makes a quick run (default: 300)",
+    )
+    parser.value(
+        "--ambient",
+        "CELSIUS",
+        _celsius,
+        None,
+        "the room's air temperature, to record in the report",
+    )
+    parser.switch("--force", "measure a card even if it is, or may be, in use", has_variable=False)
+    parser.switch("--json", "print the verdicts and the reports' paths as JSON")
+    parser.heading("signing")
+    declare_signer(parser)
+    parser.switch("--unsigned", "do not sign the reports; `accelscope sign` can sign them later")
+    declare_looks(parser)
+
+
+def run(options: Options) -> int:
+    from accelscope.appraisal import identity, run_verdict
+    from accelscope.appraisal.progress import Progress
+    from accelscope.appraisal.run import Run, starter
+    from accelscope.appraisal.targets import survey
+    from accelscope.appraisal.telemetry import Watch
+    from accelscope.host.claims import Claims
+    from accelscope.reports.writer import RunWriter
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    started, start = time.time(), starter(options.timeout)
+    signer = None if options.unsigned else signer_of(options)
+    ambient = identity.NO_AMBIENT if options.ambient is None else options.ambient
+    with plain_failures(), Watch(settings_of(options)) as watch:
+        try:
+            found = survey(watch, start, options.engine, options.device, options.force)
+        except ValueError as problem:
+            raise WrongUsage(str(problem)) from None
+        unreached = list(run_verdict.unreached(found, watch))
+        _tell_of_unreached(found)
+        progress, claim = Progress(sys.stderr, time.monotonic), Claims(watch.host).take
+        limits = options.duration, ambient, options.force
+        appraisal = Run(found, watch, start, claim, time, progress, *limits)
+        box = identity.box(watch.host, found, started, ambient)
+        paths = []
+        if found.chosen:
+            with RunWriter(options.out, box, signer) as writer:
+                paths = _write_each(appraisal, writer)
+    devices = [*appraisal.judged, *unreached]
+    outcome = run_verdict.outcome(devices, found.excuses)
+    if options.json:
+        return conclude(outcome, _document(devices, paths))
+    if paths:
+        from accelscope.cli.output import write
+        from accelscope.reports.verification import verify
+        from accelscope.views.reports.facts import overview
+        from accelscope.views.reports.text import summary_text
+
+        written = verify(paths, [signer.public_key] if signer else None)
+        write(summary_text(overview(written), terminal_of(options)))
+    return conclude(outcome)
+
+
+def _tell_of_unreached(found: Survey) -> None:
+    """Said at once, since the verdict may be an hour away."""
+    if found.missed:
+        names = ", ".join(label_of(card) for card in found.missed)
+        warn(f"no engine reaches {names}{found.excuses_text}")
+    for why in found.unfound.values():
+        warn(why)
+    for name, why in found.unlisted.items():
+        warn(f"{name}: {why}")
+
+
+def _document(devices: list[Judged], paths: list[Path]) -> dict[str, object]:
+    return {
+        "schema": 1,
+        "devices": [
+            {"device": name, "verdict": its.verdict.value, "detail": its.summary}
+            for name, its in devices
+        ],
+        "reports": [*map(str, paths)],
+    }
+
+
+def _write_each(appraisal: Run, writer: RunWriter) -> list[Path]:
+    paths: list[Path] = []
+    try:
+        for result in appraisal.results():
+            paths.append(writer.add(*result))
+            appraisal.progress.say(f"wrote {paths[-1]}")
+            if writer.earlier and len(paths) == 1:
+                warn(f"the folder's previous run is now in {writer.earlier}")
+    except KeyboardInterrupt:
+        appraisal.progress.clear()
+        kept = f"kept {', '.join(map(str, paths))}" if paths else "no card had finished"
+        warn(f"interrupted; {kept}")
+        raise
+    return paths
+
+
+def _folder(text: str) -> str:
+    if not text:
+        raise ValueError("it names no folder")
+    return text
+
+
+def _duration(text: str) -> float:
+    return _within(text, 1, _LONGEST_SECONDS, "seconds")
+
+
+def _celsius(text: str) -> float:
+    return _within(text, -50, 70, "degrees Celsius")
+
+
+def _within(text: str, least: float, most: float, unit: str) -> float:
+    try:
+        if least <= (value := float(text)) <= most:
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a number from {least} to {most} {unit}")

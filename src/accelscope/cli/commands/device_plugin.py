@@ -1,0 +1,133 @@
+"""Offers cards and slices to Kubernetes, and also runs the node agent."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from accelscope.cli.commands import serve
+from accelscope.cli.options import Options, Parser, positive_integer
+from accelscope.cli.output import Failed, WrongUsage, warn
+from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.kubernetes.device_ids import MAX_SLICES_PER_CARD
+from accelscope.sampling.settings import checked_seconds
+from accelscope.vendors.catalog import VENDORS
+
+if TYPE_CHECKING:
+    from accelscope.agent.cache import Board
+    from accelscope.reports import Fleet
+
+EXAMPLES = """\
+  accelscope device-plugin                       whole cards
+  accelscope device-plugin --slices-per-card 4 --preload-library libvgpu.so
+  accelscope device-plugin --slices-per-card 4,mthreads=5 --sliced-cards 0,1
+"""
+_PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+
+
+def declare(parser: Parser) -> None:
+    parser.values(
+        "--slices-per-card",
+        "[VENDOR=]N",
+        "divide each card into N equal units that pods can request (default: offer whole cards)",
+    )
+    parser.values("--sliced-cards", "CARD", "slice only these cards, and offer the others whole")
+    declare_preloads(parser)
+    parser.switch("--allow-unenforced", "offer slices even if nothing would enforce their caps")
+    parser.value(
+        "--reclaim-after",
+        "SECONDS",
+        checked_seconds,
+        60.0,
+        "wait this long before releasing the slice of a pod that has ended (default: 60)",
+    )
+    declare_places(parser)
+    parser.heading("kubelet and node labels")
+    parser.value(
+        "--plugin-dir",
+        "DIR",
+        os.path.abspath,
+        None,
+        "the kubelet's folder for plugins (default: /var/lib/kubelet/device-plugins)",
+    )
+    parser.value(
+        "--labels-file", "FILE", str, None, "write node labels to FILE, for Node Feature Discovery"
+    )
+    parser.values("--reports", "PATH", "add node labels from these appraisal reports")
+    parser.values("--trust", "FILE", "trust reports that are signed by these public keys")
+    parser.heading("node agent")
+    serve.declare_agent(parser)
+
+
+def run(options: Options) -> int:
+    parts = _parts(options.slices_per_card)
+    if options.sliced_cards and not parts:
+        raise WrongUsage("--sliced-cards needs --slices-per-card")
+    preloads, load_reports = preloads_of(options), _reports_loader(options)
+    serve.prepare_grpc()
+    try:
+        from accelscope.kubernetes.plugin import Kubelet, Plugin, Teller
+    except ImportError as error:
+        raise Failed(
+            f"the device plugin needs grpcio and protobuf ({error}); "
+            "in a clone, run: pip install '.[kubernetes]'"
+        ) from None
+    from accelscope.kubernetes.inventory import NoSuchCard, Refused, Terms
+    from accelscope.kubernetes.labels import Labeller
+    from accelscope.slicing.slicer import Slicer
+
+    root = os.path.abspath(options.host_root).rstrip("/")
+    kubelet = Kubelet(options.plugin_dir or root + _PLUGIN_DIR, serve.pod_resources_socket(options))
+    if not os.path.isdir(kubelet.plugin_dir):
+        raise Failed(f"{kubelet.plugin_dir} is no folder; is this a node? See --plugin-dir")
+    places, tell = places_of(options), Teller(warn)
+    labeller = None
+    if options.labels_file:
+        labeller = Labeller(options.labels_file, places.state, load_reports, tell)
+    terms = Terms(parts, options.sliced_cards, preloads, options.allow_unenforced)
+    # The kubelet waits, so a card's lock is waited for no longer than a driver is.
+    slicer = Slicer(places, options.timeout, options.timeout, "accelscope device-plugin", warn)
+    plugin = Plugin(terms, slicer, kubelet, options.reclaim_after, labeller, tell)
+
+    async def offer(board: Board) -> None:
+        try:
+            await plugin.run(board, options.timeout)
+        except NoSuchCard as error:
+            raise WrongUsage(str(error)) from None
+        except Refused as error:
+            raise Failed(f"--slices-per-card: {error}") from None
+
+    return serve.run_agent(options, None, offer)
+
+
+def _parts(entries: Sequence[str]) -> dict[str, int]:
+    names, parts = [vendor.name for vendor in VENDORS], dict[str, int]()
+    try:
+        for entry in entries:
+            name, _, number = (word.strip() for word in entry.lower().rpartition("="))
+            if name and name not in names:
+                raise ValueError(f"{name!r} is not one of {', '.join(names)}")
+            if (count := positive_integer(number)) > MAX_SLICES_PER_CARD:
+                raise ValueError(f"{count} is over {MAX_SLICES_PER_CARD}")
+            if parts.setdefault(name, count) != count:
+                raise ValueError(f"{name or 'a bare number'} is given twice")
+    except ValueError as error:
+        raise WrongUsage(f"--slices-per-card: {error}") from None
+    return parts
+
+
+def _reports_loader(options: Options) -> Callable[[], Fleet] | None:
+    if not (options.reports or options.trust):
+        return None
+    if not options.trust:
+        raise WrongUsage("--reports needs --trust: anyone can sign their own figures")
+    if not (options.reports and options.labels_file):
+        raise WrongUsage("--trust needs --reports and --labels-file")
+    from accelscope.reports import ReportError, load_public_keys, trusted_cards
+
+    try:
+        keys = load_public_keys(options.trust)
+    except ReportError as error:
+        raise Failed(str(error)) from None
+    return lambda: trusted_cards(options.reports, keys)

@@ -1,0 +1,245 @@
+"""Runs the node agent, which serves Prometheus metrics and JSON over HTTP."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from accelscope.cli.filters import Filter, declare_filters
+from accelscope.cli.options import Options, Parser, positive_integer, settings_of
+from accelscope.cli.output import Failed, WrongUsage, warn
+from accelscope.cli.shared_flags import banner_of, declare_sources, recording_of
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Snapshot
+from accelscope.sampling.recording import Recording, RecordingError
+from accelscope.sampling.settings import checked_seconds
+
+if TYPE_CHECKING:
+    import socket
+
+    from accelscope.agent.cache import Board
+    from accelscope.agent.service import OpenSource, Source
+
+EXAMPLES = """\
+  accelscope serve                               on 127.0.0.1:9479
+  accelscope serve --listen :9400 --compat dcgm  in dcgm-exporter's place
+  accelscope serve --listen :9479 --tls-cert c.pem --tls-key k.pem \\
+      --token-file token
+  accelscope serve --demo                        a simulated machine
+"""
+_COMPAT = ("gpustack", "dcgm")
+_INTERVAL = 1.0
+_POD_RESOURCES = "/var/lib/kubelet/pod-resources/kubelet.sock"
+_FILTERED = Absent(Reason.NOT_REQUESTED, "--user leaves out other users' processes")
+
+
+def declare(parser: Parser) -> None:
+    declare_agent(parser)
+    declare_sources(parser)
+
+
+def declare_agent(parser: Parser) -> None:
+    parser.value(
+        "--listen",
+        "HOST:PORT",
+        _address,
+        ("127.0.0.1", 9479),
+        "the address to listen on; :PORT means every address (default: 127.0.0.1:9479)",
+    )
+    parser.value(
+        "--interval", "SECONDS", checked_seconds, None, "the time between snapshots (default: 1)"
+    )
+    parser.values(
+        "--compat", "gpustack,dcgm", "also export metrics under the names that these exporters use"
+    )
+    parser.switch("--all", "also read PCIe throughput, which is slow to measure")
+    parser.switch(
+        "--show-commands",
+        "include command lines and working directories in the snapshot; they often contain secrets",
+    )
+    parser.switch("--pid-label", "add a pid label, so that each process has its own series")
+    parser.value(
+        "--max-workloads",
+        "N",
+        positive_integer,
+        1000,
+        "export series for at most N workloads, and sum the rest as `other` (default: 1000)",
+    )
+    parser.value(
+        "--release-for",
+        "SECONDS",
+        checked_seconds,
+        60.0,
+        "how long the drivers stay closed after SIGHUP (default: 60)",
+    )
+    parser.value(
+        "--pod-resources-socket",
+        "FILE",
+        os.path.abspath,
+        None,
+        "the socket of the kubelet's pod resources API (default: "
+        "/var/lib/kubelet/pod-resources/kubelet.sock)",
+    )
+    parser.heading("security and connections")
+    parser.value("--tls-cert", "FILE", str, None, "serve HTTPS with this PEM certificate chain")
+    parser.value(
+        "--tls-key", "FILE", str, None, "the certificate's private key, if it is in a separate file"
+    )
+    parser.value(
+        "--token-file",
+        "FILE",
+        str,
+        None,
+        "require clients to send the bearer token that is in FILE",
+    )
+    parser.value(
+        "--max-connections",
+        "N",
+        positive_integer,
+        128,
+        "the number of clients to serve at once (default: 128)",
+    )
+    parser.value(
+        "--client-timeout",
+        "SECONDS",
+        checked_seconds,
+        10.0,
+        "timeout for a client's TLS handshake, request and response, each (default: 10)",
+    )
+    declare_filters(parser)
+
+
+def pod_resources_socket(options: Options) -> str:
+    root: str = os.path.abspath(options.host_root).rstrip("/")
+    return options.pod_resources_socket or root + _POD_RESOURCES
+
+
+def prepare_grpc() -> None:
+    """Sets the variables that gRPC reads when it is imported."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We word its failures ourselves.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
+
+
+def run(options: Options) -> int:
+    with recording_of(options) or contextlib.nullcontext() as recording:
+        return run_agent(options, recording)
+
+
+def run_agent(
+    options: Options,
+    recording: Recording | None,
+    *jobs: Callable[[Board], Coroutine[Any, Any, None]],
+) -> int:
+    import asyncio
+
+    from accelscope.agent import access
+    from accelscope.agent.cache import Board
+    from accelscope.agent.responses import Contents
+    from accelscope.agent.routes import Routes
+    from accelscope.agent.server import Limits, Server
+    from accelscope.agent.service import Service
+
+    compat = _checked_compat(options.compat)
+    if "dcgm" in compat and not recording:
+        jobs += (lambda board: _follow_kubelet(options, board),)
+    certificate, key, token_file = options.tls_cert, options.tls_key, options.token_file
+    if key is not None and certificate is None:
+        raise WrongUsage("--tls-key needs --tls-cert")
+    with contextlib.ExitStack() as held:
+        try:
+            token = None if token_file is None else access.read_token(token_file)
+            tls = (
+                None if certificate is None else access.tls_context(certificate, key or certificate)
+            )
+            listener = held.enter_context(access.listening_socket(*options.listen))
+        except ValueError as error:
+            raise Failed(str(error)) from None
+        interval = options.interval or (recording.interval if recording else _INTERVAL)
+        contents = Contents(compat, options.max_workloads, options.pid_label, options.show_commands)
+        board = Board(contents, interval)
+        limits = Limits(options.max_connections, options.client_timeout)
+        server = Server(listener, tls, limits, Routes(board, token), warn)
+        source = _source(options, recording, interval)
+        fatal = (WrongUsage, Failed, RecordingError)
+        service = Service(board, source, options.release_for, warn, fatal)
+        greeting = _greeting(options, listener, recording)
+        asyncio.run(service.run(greeting, server.run(), *(job(board) for job in jobs)))
+    return 0
+
+
+async def _follow_kubelet(options: Options, board: Board) -> None:
+    from accelscope.host.files import Host
+    from accelscope.kubernetes.assignments import follow_assignments
+
+    prepare_grpc()
+    is_named = options.pod_resources_socket is not None
+    await follow_assignments(
+        board, pod_resources_socket(options), is_named, warn, Host(options.host_root)
+    )
+
+
+def _source(options: Options, recording: Recording | None, interval: float) -> OpenSource:
+    from accelscope.sampling.feed import Feed, Replay
+
+    narrow = Filter(options, can_wait=True)
+    settings = settings_of(options)._replace(
+        slow_figures=options.all, manufacturers=narrow.manufacturers
+    )
+
+    def open_source(
+        publish: Callable[[Snapshot], None], fail: Callable[[Exception], None]
+    ) -> Source:
+        def publish_narrowed(whole: Snapshot) -> None:
+            publish(_marked(narrow(whole), whole) if options.user else narrow(whole))
+
+        if recording:
+            return Replay(recording, interval, publish_narrowed, fail, warn)
+        return Feed(settings, interval, publish_narrowed, fail)
+
+    return open_source
+
+
+def _marked(narrowed: Snapshot, whole: Snapshot) -> Snapshot:
+    """Whoever reads the agent does not know of its --user, and would take a part for the whole."""
+    lists = {card.id: card.processes for card in whole.accelerators}
+    cards = (
+        card
+        if card.processes_incomplete or card.processes == lists[card.id]
+        else replace(card, processes_incomplete=_FILTERED)
+        for card in narrowed.accelerators
+    )
+    return replace(narrowed, accelerators=tuple(cards))
+
+
+def _greeting(options: Options, listener: socket.socket, recording: Recording | None) -> list[str]:
+    from accelscope.agent.access import LISTENING_ON, is_loopback, url_of
+
+    lines = [LISTENING_ON + url_of(listener, options.tls_cert is not None)]
+    if not is_loopback(listener):
+        if options.token_file is None:
+            lines.append("whoever reaches this port sees who uses the cards; see --token-file")
+        elif options.tls_cert is None:
+            lines.append("the token crosses the network in the clear; see --tls-cert")
+    if recording:
+        lines.append(banner_of(recording))
+    elif os.geteuid() != 0:
+        lines.append("not running as root: whatever that hides is logged once, as it is met")
+    return lines
+
+
+def _address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:\[\]\s/]*)):([0-9]{1,5})", text.strip())
+    if not found or int(found[3]) > 65_535:
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9479, [::1]:9479 or :9479")
+    return found[1] or found[2], int(found[3])
+
+
+def _checked_compat(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name.lower() not in _COMPAT:
+            raise WrongUsage(f"--compat: {name!r} is not one of {', '.join(_COMPAT)}")
+    return tuple(name.lower() for name in names)

@@ -1,0 +1,279 @@
+"""Manages slices: shares of a card with caps on memory and compute.
+
+Any container runtime that supports CDI devices can use a slice.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from accelscope.cli.filters import device_of
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import Failed, WrongUsage, warn
+from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.host.files import Host
+from accelscope.model.health import why_unusable
+from accelscope.model.plan import SliceError
+from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label_of
+from accelscope.model.text import inert
+from accelscope.model.units import checked_size
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS
+from accelscope.slicing.request import Order, card_of, cards_of, checked_name
+
+if TYPE_CHECKING:
+    from accelscope.slicing.ledger import Record
+    from accelscope.slicing.slicer import Slicer
+
+SCHEMA_VERSION = 1
+VERBS = "create|list|release|reclaim"
+OPERANDS = f"{VERBS} [NAME]"
+EXAMPLES = """\
+  accelscope slice create small --device 0 --memory 8GiB --cores 25 \\
+      --preload-library /opt/hami/libvgpu.so
+  podman run --device accelscope.io/slice=small IMAGE
+  accelscope slice list
+  accelscope slice release small
+"""
+# The flags that only some verbs take.
+_OWN_FLAGS = {
+    "create": ("device", "memory", "cores", "dry_run", "allow_unenforced"),
+    "release": ("force",),
+}
+
+
+class _Parser(Parser):
+    _arguments: Sequence[str] = ()
+
+    def format_help(self) -> str:
+        from accelscope.cli.slice_help import slice_help
+
+        return slice_help(self, self._arguments)
+
+    def parse_args(self, arguments: Any = None, namespace: Any = None) -> Any:
+        """A name may follow the flags. A flag of another verb is refused, and a variable is not."""
+        self._arguments = arguments
+        options = self.parse_intermixed_args(arguments, namespace)
+        for verb, flags in _OWN_FLAGS.items():
+            for flag in flags:
+                if verb != options.verb and getattr(options, flag) is not None:
+                    self.error(f"--{flag.replace('_', '-')} goes only with `slice {verb}`")
+        return options
+
+
+PARSER = _Parser
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument("verb", metavar=VERBS, choices=VERBS.split("|"), type=str.lower)
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the name of the slice")
+    parser.value(
+        "--device",
+        "CARD",
+        str,
+        None,
+        "the card to slice: an id, a bus address, VENDOR:INDEX or an index (default: the "
+        "machine's only card)",
+    )
+    parser.value(
+        "--memory",
+        "SIZE",
+        _memory,
+        None,
+        "the cap on memory, as a size such as 8GiB or a share of the card such as 50%% (required)",
+    )
+    parser.value(
+        "--cores", "PERCENT", _cores, None, "the cap on compute, from 1 to 100 (default: no cap)"
+    )
+    declare_preloads(parser)
+    parser.switch(
+        "--allow-unenforced", "create the slice even if nothing would enforce one of its caps"
+    )
+    parser.switch("--dry-run", "change nothing; print what would be done")
+    parser.switch(
+        "--force", "release the slice even if a process is still using it", has_variable=False
+    )
+    parser.switch("--json", "print the result as JSON")
+    declare_places(parser)
+    declare_looks(parser)
+
+
+def run(options: Options) -> int:
+    from accelscope.slicing.slicer import Slicer
+
+    takes_name = options.verb in ("create", "release")
+    if takes_name != (options.name is not None):
+        raise WrongUsage(f"`slice {options.verb}` takes {'a' if takes_name else 'no'} NAME")
+    if options.dry_run and options.verb in ("release", "reclaim"):
+        raise WrongUsage("ACCELSCOPE_DRY_RUN is set, and --dry-run goes only with `slice create`")
+    try:
+        options.name = checked_name(options.name) if takes_name else None
+    except SliceError as error:
+        raise WrongUsage(str(error)) from None
+    verbs: dict[str, Callable[[Slicer, Options], int]]
+    verbs = {"create": _create, "list": _list, "release": _release, "reclaim": _reclaim}
+    command = f"accelscope slice {options.verb} {options.name or ''}".strip()
+    slicer = Slicer(places_of(options), options.timeout, command=command, tell=warn)
+    try:
+        return verbs[options.verb](slicer, options)
+    except SliceError as error:
+        raise Failed(str(error)) from None
+
+
+def _create(slicer: Slicer, options: Options) -> int:
+    from accelscope.sampling.slices import SliceBook
+    from accelscope.slicing.capacity import Use, measured_use
+    from accelscope.views.slice_list import created_json, created_text
+
+    if options.memory is None:
+        raise WrongUsage("`slice create` needs --memory, such as 8GiB or 50%")
+    preloads = preloads_of(options)
+    chosen = _chosen(options.device, _snapshot(options, slicer))
+    if why := why_unusable(chosen):
+        state = "has a fault" if chosen.unhealthy is True else "may have a fault"
+        raise Failed(f"{label_of(chosen)} {state}, so it gets no slice: {why}")
+    card = card_of(chosen)
+    is_share = isinstance(options.memory, Fraction)
+    size = int(card.memory_total_bytes * options.memory) if is_share else options.memory
+    library = preloads.get(card.manufacturer)
+    order = Order(options.name, card, size, options.cores, library, options.allow_unenforced)
+    order = order._replace(use=measured_use(chosen))
+
+    def read_use() -> Use:
+        # A forked worker would share the card's lock, and keep it if another card hung.
+        settings = settings_of(options)._replace(manufacturers=(card.manufacturer,))
+        with Sampler(settings, book=SliceBook(Host(options.host_root), slicer.places)) as sampler:
+            cards = sampler.sample(None).accelerators
+        same = [each for each in cards if each.id == card.id]
+        # A card that has woken or gone to sleep may have another id.
+        same = same or [each for each in cards if each.bus_address == card.bus_address]
+        if len(same) != 1:
+            raise SliceError(f"{label_of(card)} can no longer be read")
+        return measured_use(same[0])
+
+    record = slicer.plan(order) if options.dry_run else slicer.create(order, read_use)
+    if record.plan.unenforced:
+        warn(f"a cap of {record.name} is not enforced: {record.plan.unenforced}")
+    if options.json:
+        _print_json(created_json(slicer, record, options.dry_run))
+    else:
+        sys.stdout.write(created_text(slicer, record, options.dry_run))
+    return 0
+
+
+def _list(slicer: Slicer, options: Options) -> int:
+    from accelscope.slicing.promises import is_placed
+    from accelscope.views.slice_list import listed, listed_json, listed_text
+
+    records, entries = slicer.promised(), []
+    if not all(map(is_placed, records)):
+        records = slicer.identified(records, cards_of(_snapshot(options, slicer, []).accelerators))
+    if shown := [record for record in records if is_placed(record) and not record.is_whole]:
+        entries = listed(slicer, shown, _snapshot(options, slicer, shown, BASELINE_SECONDS))
+    for record in records:
+        if not is_placed(record):
+            warn(
+                f"{record.name} has a CDI file in {record.cdi_dir}, for a card that cannot be read"
+            )
+        elif record.is_whole:
+            warn(f"{label_of(record.card)} is held whole, as {record.name}, by the {record.holder}")
+    if options.json:
+        _print_json({"slices": [listed_json(entry) for entry in entries]})
+    else:
+        sys.stdout.write(listed_text(entries, terminal_of(options)))
+    return 0
+
+
+def _release(slicer: Slicer, options: Options) -> int:
+    from accelscope.slicing.members import may_hold_a_pod
+    from accelscope.slicing.promises import is_placed
+
+    record, seen = slicer.named(options.name), list[Accelerator]()
+    if not is_placed(record) or (record.is_whole and not options.force):
+        seen += _snapshot(options, slicer, []).accelerators
+        record = slicer.named(options.name, cards_of(seen))
+    # A whole card has no marker, so only its driver tells whether a pod is on it.
+    if record.is_whole and not options.force:
+        own = [card for card in seen if record.is_on(card)]
+        if not own or any(map(may_hold_a_pod, own)):
+            why = "a pod is on its card, or may be" if own else "its card cannot be read"
+            raise Failed(f"{record.name} was not released: {why}; stop the pod, or give --force")
+    slicer.release(options.name, options.force, cards_of(seen))
+    if options.json:
+        _print_json({"released": options.name})
+    else:
+        print(f"Released {options.name}.")
+    return 0
+
+
+def _reclaim(slicer: Slicer, options: Options) -> int:
+    from accelscope.slicing.reclaim import FAILED
+
+    promised = slicer.promised()
+    readable = cards_of(_snapshot(options, slicer, []).accelerators) if promised else []
+    outcomes = slicer.reclaim(readable, promised)
+    if options.json:
+        _print_json({"outcomes": [outcome._asdict() for outcome in outcomes]})
+    elif not outcomes:
+        print("Nothing to reclaim.")
+    for name, action, detail in outcomes:
+        if action == FAILED:
+            warn(f"{name} could not be reclaimed: {detail}")
+        elif not options.json:
+            print(inert(f"{action.capitalize()} {name}."))
+    return int(any(outcome.action == FAILED for outcome in outcomes))
+
+
+def _snapshot(
+    options: Options,
+    slicer: Slicer,
+    records: list[Record] | None = None,
+    baseline_seconds: float | None = None,
+) -> Snapshot:
+    """With the use of `records`, or by default of all slices."""
+    from accelscope.sampling.slices import SliceBook
+
+    book = SliceBook(Host(options.host_root), slicer.places, records)
+    with Sampler(settings_of(options)._replace(fork=True), book=book) as sampler:
+        return sampler.sample(baseline_seconds)
+
+
+def _chosen(device: str | None, snapshot: Snapshot) -> Accelerator:
+    cards = snapshot.accelerators
+    if not cards:
+        failed = any(backend.state is BackendState.FAILED for backend in snapshot.backends)
+        found = "could be read" if failed else "was found"
+        raise Failed(f"no accelerator {found}; `accelscope doctor` shows where it looked")
+    if device is None and len(cards) > 1:
+        raise WrongUsage(f"this machine has {len(cards)} cards; name one with --device")
+    return cards[0] if device is None else device_of(device, cards, snapshot)
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    indent = 2 if sys.stdout.isatty() else None
+    print(json.dumps({"schema": SCHEMA_VERSION, **document}, indent=indent))
+
+
+def _memory(text: str) -> int | Fraction:
+    """Bytes, or a share of the card."""
+    if not text.strip().endswith("%"):
+        if size := checked_size(text):
+            return size
+        raise ValueError("a slice needs some memory")
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,9})?) ?%", text.strip())
+    if not found or not 0 < Fraction(found[1]) <= 100:
+        raise ValueError(f"{text!r} is not a share above 0% and up to 100%")
+    return Fraction(found[1]) / 100
+
+
+def _cores(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,3}) ?%?", text.strip())
+    if not found or not 1 <= int(found[1]) <= 100:
+        raise ValueError(f"{text!r} is not a whole percentage from 1 to 100")
+    return int(found[1])

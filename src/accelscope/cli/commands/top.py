@@ -1,0 +1,172 @@
+"""Shows a live screen of this machine, of other nodes, or of a recording."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+from accelscope.cli.filters import Filter, declare_filters
+from accelscope.cli.options import Options, Parser, settings_of
+from accelscope.cli.output import Failed, WrongUsage, warn, write
+from accelscope.cli.shared_flags import (
+    REPLAY_BANNER,
+    banner_of,
+    declare_looks,
+    declare_sources,
+    recording_of,
+    terminal_of,
+)
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import GROUPINGS, Snapshot
+from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
+
+if TYPE_CHECKING:
+    from accelscope.sampling.recording import Recording
+    from accelscope.sampling.remote import Agent
+
+OPERANDS = "[URL...]"
+EXAMPLES = """\
+  accelscope top                      this machine; h lists the keys
+  accelscope top --demo               a simulated machine
+  accelscope top --replay night.rec   Space pauses, and , and . step
+  accelscope top gpu-1 gpu-2:9479     nodes that run `accelscope serve`
+"""
+MAX_NODES = 256
+_INTERVAL = 1.0
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument(
+        "urls",
+        metavar="URL",
+        nargs="*",
+        help="a node that runs `accelscope serve`, as HOST[:PORT] or a URL (default: this machine)",
+    )
+    parser.value(
+        "--interval",
+        "SECONDS",
+        checked_seconds,
+        None,
+        "the time between updates (default: 1, or a recording's own interval)",
+    )
+    parser.choice(
+        "--by", GROUPINGS, None, "start with the processes grouped by user, pod, container or job"
+    )
+    parser.switch("--readonly", "do not allow sending signals to processes")
+    parser.value("--token-file", "FILE", str, None, "the file that holds the agents' bearer token")
+    parser.value("--ca-file", "FILE", str, None, "the CA certificates to trust for HTTPS")
+    declare_filters(parser)
+    declare_looks(parser)
+    declare_sources(parser)
+
+
+def run(options: Options) -> int:
+    if options.urls and (options.replay or options.demo):
+        raise WrongUsage("a URL and a recording exclude each other")
+    agents = _agents(options)
+    narrow = Filter(options, is_strict=not agents, can_wait=_has_a_screen())
+    with contextlib.ExitStack() as stack:
+        recording = recording_of(options)
+        if recording:
+            stack.enter_context(recording)
+        if not _has_a_screen():
+            return _print_once(options, narrow, recording, agents)
+        if options.color == "always":
+            os.environ.pop("NO_COLOR", None)  # Textual would obey it over the flag.
+        from accelscope.tui.app import Top
+        from accelscope.tui.process_list import Listing
+        from accelscope.tui.session import run_screen
+        from accelscope.tui.sources import HERE, Live, Replay
+
+        source: Live | Replay
+        why_no_signals = "Signals are off with --readonly." if options.readonly else None
+        if recording:
+            source = Replay(recording, options.interval, narrow)
+            why_no_signals = "A recording's processes take no signals."
+        elif agents:
+            source = Live([agent.name for agent in agents], options.interval or _INTERVAL, narrow)
+            stack.enter_context(source.asking(agents))
+            why_no_signals = "Other nodes' processes take no signals from here."
+        else:
+            source = Live([HERE], options.interval or _INTERVAL, narrow)
+            settings = settings_of(options)._replace(
+                slow_figures=True, manufacturers=narrow.manufacturers
+            )
+            stack.enter_context(source.reading_this_machine(settings))
+        terminal, listing = terminal_of(options), Listing(options.by, narrow.flags)
+        run_screen(lambda: Top(source, terminal, why_no_signals, listing))
+    return 0
+
+
+def _has_a_screen() -> bool:
+    return all(map(os.isatty, (0, 1))) and os.environ.get("TERM") != "dumb"
+
+
+def _agents(options: Options) -> list[Agent]:
+    if not options.urls:
+        return []
+    if len(options.urls) > MAX_NODES:
+        raise WrongUsage(f"{len(options.urls)} URLs are more than the limit of {MAX_NODES}")
+    import ssl
+
+    from accelscope.agent.access import read_token
+    from accelscope.sampling.remote import Agent, ask_together
+
+    try:
+        token = None if options.token_file is None else read_token(options.token_file).decode()
+    except ValueError as error:
+        raise Failed(str(error)) from None
+    try:
+        agents = [Agent(url, options.timeout, token, options.ca_file) for url in options.urls]
+    except (ssl.SSLError, OSError) as error:
+        raise Failed(f"--ca-file {options.ca_file}: {error.strerror}") from None
+    except ValueError as error:
+        raise WrongUsage(str(error)) from None
+    agents = list({agent.name: agent for agent in agents}.values())
+    ask_together(agents)
+    return agents
+
+
+def _print_once(
+    options: Options, narrow: Filter, recording: Recording | None, agents: list[Agent]
+) -> int:
+    from accelscope.sampling.sampler import Sampler
+
+    warn("this is not a terminal that can show the live screen, so here is one reading")
+    if agents:
+        return _print_nodes(options, agents)
+    if recording:
+        write(_page(options, narrow, next(iter(recording)), banner_of(recording)))
+        if recording.is_damaged:
+            warn("a part of the recording is cut off or damaged, and is left out")
+        return 0
+    with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
+        snapshot = sampler.sample(BASELINE_SECONDS)
+    write(_page(options, narrow, snapshot))
+    return 0
+
+
+def _print_nodes(options: Options, agents: list[Agent]) -> int:
+    """Prints each node that answers, in the order given. Returns 1 if any does not."""
+    from accelscope.sampling.remote import in_thread
+
+    shown, requests = 0, [in_thread(agent.snapshot) for agent in agents]
+    answers = [request.result() for request in requests]  # Printing would slow those in flight.
+    for agent, answer in zip(agents, answers, strict=True):
+        if isinstance(answer, Absent):
+            warn(f"{agent.name} is unreachable ({answer.reason}): {answer.detail}")
+            continue
+        # A filter follows the cards that it named, and two nodes may have one host name.
+        write("\n" * bool(shown) + _page(options, Filter(options, is_strict=False), answer))
+        shown += 1
+    return 0 if shown == len(agents) else 1
+
+
+def _page(options: Options, narrow: Filter, snapshot: Snapshot, banner: str = REPLAY_BANNER) -> str:
+    from accelscope.views.status import status_text
+
+    shown_banner = None if snapshot.source == "live" else banner
+    return status_text(
+        narrow(snapshot), terminal_of(options), options.by, shown_banner, bool(narrow.flags)
+    )

@@ -1,0 +1,127 @@
+"""What the commands that sign or read reports share: paths and keys."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from accelscope.cli.options import Flag, Options, Parser
+from accelscope.cli.output import Failed, WrongUsage, warn
+from accelscope.reports.format import ReportError
+from accelscope.reports.trust import default_key_path
+
+if TYPE_CHECKING:
+    from accelscope.reports.signatures import Signer
+
+_SIGNING_PACKAGES = ("cryptography", "rfc8785")
+
+
+class PathsParser(Parser):
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Paths may come before, between and after the flags."""
+        if "--" in args:  # Which intermixed parsing mishandles before Python 3.13.
+            return super().parse_args(args, namespace)
+        return self.parse_intermixed_args(args, namespace)
+
+
+def declare_paths(parser: Parser) -> None:
+    meaning = "a report, or a folder to search for reports, including its subfolders"
+    parser.add_argument("paths", metavar="PATH", nargs="*", help=meaning)
+
+
+def paths_of(options: Options) -> list[str]:
+    """A mistyped path would otherwise leave a result that looks whole."""
+    paths: list[str] = options.paths
+    if not paths:
+        raise WrongUsage("name a report, or a folder of them")
+    for path in paths:
+        try:
+            os.lstat(path)
+        except OSError as error:
+            raise Failed(f"{path or repr(path)}: {error.strerror}") from None
+    return paths
+
+
+def declare_signer(parser: Parser) -> None:
+    parser.value(
+        "--key",
+        "FILE",
+        str,
+        None,
+        "the private key to sign with (default: your own key, which is created on first use)",
+    )
+    parser.value("--identity", "NAME", str, None, "the signer's name (default: USER@HOST)")
+
+
+def declare_trust(parser: Parser) -> None:
+    meaning = "trust the public keys in this PEM file; can be repeated"
+    parser.add_argument("--trust", metavar="FILE", action="append", help=meaning)
+    parser.flags.append(Flag("--trust", _files, (), is_list=True))
+
+
+@contextlib.contextmanager
+def plain_failures(otherwise: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ReportError as error:
+        raise Failed(str(error)) from None
+    except ImportError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _SIGNING_PACKAGES:
+            raise
+        install = f"pip install {' '.join(_SIGNING_PACKAGES)}"
+        raise Failed(f"signatures need {package}: `{install}`{otherwise}") from None
+
+
+def signer_of(options: Options) -> Signer:
+    instead = ", or appraise with --unsigned and sign elsewhere"
+    with plain_failures(instead if hasattr(options, "unsigned") else ""):
+        from accelscope.reports.signatures import Signer
+
+        identity = _default_identity() if options.identity is None else options.identity
+        return Signer(_default_key() if options.key is None else options.key, identity)
+
+
+def trust_of(options: Options) -> frozenset[bytes] | None:
+    if not options.trust:
+        return None
+    from accelscope.reports.keys import load_public_keys
+
+    return load_public_keys(options.trust)
+
+
+def _files(text: str) -> tuple[str, ...]:
+    """An empty value, as from an unset shell variable, must not turn the check off."""
+    files = (text,) if os.path.exists(text) else tuple(text.split(","))
+    if not all(files):
+        raise ValueError("it names no file")
+    return files
+
+
+def _default_key() -> Path:
+    from accelscope.reports.keys import generate_key
+
+    if (key := default_key_path()) is None:
+        raise Failed("there is no home folder to keep a key in; name one with --key")
+    if not os.path.lexists(key):
+        try:
+            public = generate_key(key)
+        except ReportError as error:
+            if not os.path.lexists(key):  # Otherwise another run has just made it.
+                raise Failed(f"{error}; name a key with --key") from None
+        else:
+            warn(f"made the signing key {key}; others verify with --trust {public}")
+    return key
+
+
+def _default_identity() -> str:
+    import pwd
+
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = str(os.getuid())
+    return f"{user}@{os.uname().nodename}"

@@ -1,0 +1,63 @@
+"""The flags of the commands that make slices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from accelscope.cli.options import Options, Parser
+from accelscope.cli.output import WrongUsage
+from accelscope.sampling.settings import checked_folder
+from accelscope.slicing.paths import DEFAULT_CDI_DIR, Places
+from accelscope.vendors.catalog import VENDORS
+
+
+def declare_places(parser: Parser) -> None:
+    parser.value(
+        "--cdi-dir",
+        "DIR",
+        checked_folder,
+        None,
+        f"the folder for CDI files (default: {DEFAULT_CDI_DIR})",
+    )
+
+
+def places_of(options: Options) -> Places:
+    return Places(options.host_root, options.state_dir, options.cdi_dir)
+
+
+def declare_preloads(parser: Parser) -> None:
+    meaning = "the library that enforces caps, for vendors whose driver cannot"
+    parser.values("--preload-library", "[VENDOR=]PATH", meaning)
+
+
+def preloads_of(options: Options) -> dict[str, str]:
+    """By manufacturer. A bare path serves each that has none of its own and needs one."""
+    from accelscope.slicing.recipes import find_recipe
+
+    def takes_library(manufacturer: str) -> bool:
+        recipe = find_recipe(manufacturer)
+        return recipe is not None and recipe.preload_name is not None
+
+    given = _by_manufacturer(options.preload_library)
+    for name in given.keys() - {""}:
+        if not takes_library(name):
+            raise WrongUsage(f"--preload-library: slices of {name} take no library")
+    if bare := given.pop("", None):
+        given = {v.name: bare for v in VENDORS if takes_library(v.name)} | given
+    return given
+
+
+def _by_manufacturer(entries: Sequence[str]) -> dict[str, str]:
+    names = [vendor.name for vendor in VENDORS]
+    given: dict[str, str] = {}
+    for entry in entries:
+        name, equals, path = entry.partition("=")
+        name, path = (name.strip().lower(), path) if equals and "/" not in name else ("", entry)
+        if name and name not in names:
+            raise WrongUsage(f"--preload-library: {name!r} is not one of {', '.join(names)}")
+        if not os.path.exists(path):
+            raise WrongUsage(f"--preload-library: {path!r} does not exist")
+        if given.setdefault(name, os.path.abspath(path)) != os.path.abspath(path):
+            raise WrongUsage(f"--preload-library: {name or 'a bare path'} is given twice")
+    return given

@@ -1,0 +1,162 @@
+"""A tool's rows of processes against ours, pid by pid. Both give the driver's pids."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from accelscope.crosscheck.verdicts import (
+    AGREES,
+    DISAGREES,
+    NO_SECOND_SOURCE,
+    USED,
+    Finding,
+    Subject,
+    excused,
+    processes_of,
+    subject_of,
+    weigh,
+    without_ours,
+    without_theirs,
+)
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.instances import whole_sum
+from accelscope.model.snapshot import Accelerator, Process
+from accelscope.vendors.common.listing import ListedCard, ListedProcess, Processes, Tool, added
+
+NOT_LISTED = Absent(Reason.INVALID_DATA, "our list of the card's processes lacks the pid")
+OUR_SOURCE = Absent(
+    Reason.UNSUPPORTED, "our figure comes from this tool, so it is no second source"
+)
+
+
+class Pair(NamedTuple):
+    before: Accelerator
+    after: Accelerator
+    listed: ListedCard | Absent
+
+
+def memory_of(cards: Sequence[Accelerator], pid: int) -> float | Absent:
+    """Over all of these cards, and their partitions."""
+    for card in cards:
+        if isinstance(card.processes, Absent):
+            return card.processes
+    rows = [row for card in cards for row in processes_of(card) if row.pid == pid]
+    gaps = (card.processes_incomplete for card in cards if card.processes_incomplete)
+    return whole_sum(row.memory_used_bytes for row in rows) if rows else next(gaps, NOT_LISTED)
+
+
+def judge_processes(
+    tool: Tool, theirs: Processes | Absent, pairs: Sequence[Pair]
+) -> Iterator[Finding]:
+    if tool.gives_our_processes:
+        theirs = OUR_SOURCE
+    strays = [] if isinstance(theirs, Absent) else list(_on_no_card(tool, theirs, pairs))
+    for pair in pairs:
+        subject = subject_of(pair.after, tool.name)
+        pids = {row.pid for card in pair[:2] for row in processes_of(card)}
+        if isinstance(theirs, Absent):
+            yield from _alone(subject, pair, pids, theirs)
+        elif isinstance(pair.listed, Absent):
+            yield from _alone(subject, pair, pids, pair.listed)
+        else:
+            pids |= {row.pid for row in theirs.rows if pair.listed.key in row.cards}
+            found = [
+                _process(subject.about(USED, p), tool, theirs, pair, pairs) for p in sorted(pids)
+            ]
+            yield from filter(None, found)
+            if theirs.doubt or not any([*found, *strays]):
+                yield _the_list(subject.about("processes"), pair.after, theirs)
+    yield from strays
+
+
+def _alone(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterator[Finding]:
+    for pid in sorted(pids):
+        sizes = memory_of([pair.before], pid), memory_of([pair.after], pid)
+        yield weigh(subject.about(USED, pid), *sizes, why)
+    if isinstance(pair.after.processes, Absent):
+        yield Finding(without_ours(subject.about("processes"), pair.after.processes, None))
+    elif not pids:
+        yield Finding(without_theirs(subject.about("processes"), 0, why))
+
+
+def _the_list(subject: Subject, card: Accelerator, theirs: Processes) -> Finding:
+    """For a card with no row of a process, or a list that is in doubt."""
+    if isinstance(card.processes, Absent):
+        return Finding(without_ours(subject, card.processes, None))
+    if theirs.doubt:
+        return Finding(without_theirs(subject, len(card.processes), theirs.doubt))
+    return Finding(subject.row(AGREES, "neither lists a process that holds memory", 0, 0))
+
+
+def _process(
+    subject: Subject, tool: Tool, theirs: Processes, pair: Pair, pairs: Sequence[Pair]
+) -> Finding | None:
+    """None for a process that one side lists with no memory, and the other leaves out."""
+    assert subject.pid is not None and not isinstance(pair.listed, Absent)
+    pid, key = subject.pid, pair.listed.key
+    own = [row for card in pair[:2] for row in processes_of(card) if row.pid == pid]
+    listed = [row for row in theirs.rows if row.pid == pid]
+    here = [row for row in listed if key in row.cards or not row.cards]
+    excuse = _excuse(tool, theirs, own, here)
+    if not here:
+        return _ours_only(subject, pair, bool(listed), excuse)
+    size = added(row.memory_used for row in here)
+    if not own and not isinstance(size, Absent) and size.shown_bytes == 0:
+        return None
+    scope = pairs if tool.sums_over_cards and own else [pair]
+    before = memory_of([each.before for each in scope], pid)
+    after = memory_of([each.after for each in scope], pid)
+    finding = excused(weigh(subject, before, after, size), excuse)
+    count = sum(any(row.pid == pid for row in processes_of(each.after)) for each in scope)
+    if count > 1:
+        detail = f"summed over {count} cards, {finding.row.detail}"
+        return finding._replace(row=finding.row._replace(detail=detail))
+    return finding
+
+
+def _ours_only(
+    subject: Subject, pair: Pair, is_elsewhere: bool, excuse: str | None
+) -> Finding | None:
+    assert subject.pid is not None
+    before, after = memory_of([pair.before], subject.pid), memory_of([pair.after], subject.pid)
+    if before == after == 0:
+        return None
+    if not all(any(row.pid == subject.pid for row in processes_of(card)) for card in pair[:2]):
+        return Finding(subject.row(NO_SECOND_SOURCE, "it began or ended meanwhile", after), True)
+    where = "lists it only on another card" if is_elsewhere else "does not list it"
+    return excused(Finding(subject.row(DISAGREES, f"{subject.source} {where}", after)), excuse)
+
+
+def _excuse(
+    tool: Tool, theirs: Processes, own: Sequence[Process], here: Sequence[ListedProcess]
+) -> str | None:
+    kinds = {kind for row in own for kind in row.kinds or ()}
+    if theirs.doubt:
+        return f"{tool.name}: {theirs.doubt.detail}"
+    if kinds - {"compute"} and not tool.lists_graphics:
+        return f"{tool.name} counts only a compute process's memory"
+    names = [row.name for row in own if isinstance(row.name, Absent)]
+    if not here and any(name.reason is Reason.OTHER_NAMESPACE for name in names):
+        return f"the pid is of another namespace, where {tool.name} may not look"
+    if len(here) > 1 and len({row.memory_used for row in here}) == 1:
+        size, ours = here[0].memory_used, {row.memory_used_bytes for row in own}
+        if not isinstance(size, Absent) and any(
+            isinstance(o, int) and size.covers(o) for o in ours
+        ):
+            return f"{tool.name} gives the pid {len(here)} equal rows, as parts or as repeats"
+    return None
+
+
+def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterator[Finding]:
+    """Rows that name no card, and that we list on none."""
+    placed = {row.pid for pair in pairs for card in pair[:2] for row in processes_of(card)}
+    for row in theirs.rows if pairs else ():
+        size = row.memory_used
+        if row.cards or row.pid in placed or isinstance(size, Absent) or not size.shown_bytes:
+            continue
+        card = pairs[0].after
+        only = card.id if len(pairs) == 1 else None
+        subject = Subject(card.manufacturer, only, tool.name, USED, row.pid)
+        ours = memory_of([pair.after for pair in pairs], row.pid)
+        yield excused(weigh(subject, ours, ours, size), _excuse(tool, theirs, (), [row]))

@@ -1,0 +1,182 @@
+"""One resource's socket: served, registered, and both again whenever the kubelet restarts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
+
+import grpc
+
+from accelscope.kubernetes import protocol
+from accelscope.model.plan import SliceError
+
+_ABILITIES = {"wants_pre_start": True, "has_preferences": True}
+_MAX_SOCKET_BYTES = 107  # sun_path
+_THREADS = 16
+# A kubelet that has not called back for this long has forgotten us.
+_UNWATCHED_SECONDS = 15.0
+
+
+class Device(NamedTuple):
+    id: str
+    is_healthy: bool
+    numa_node: int | None
+
+
+class Grant(NamedTuple):
+    cdi_devices: list[str]
+    env: dict[str, str]
+
+
+class Allocator(Protocol):
+    """The last two raise SliceError."""
+
+    def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]: ...
+
+    def allocate(self, device_ids: Sequence[str]) -> Grant: ...
+
+    def prepare(self, device_ids: Sequence[str]) -> None: ...
+
+
+class Endpoint:
+    def __init__(
+        self, folder: str, resource: str, allocator: Allocator, log: Callable[[str], None]
+    ) -> None:
+        self._resource = resource
+        self._kubelet = f"{folder}/kubelet.sock"
+        self._socket = f"{folder}/{resource.replace('.io/', '-')}.sock"
+        self._allocator = allocator
+        self._log = log
+        self._changed = threading.Condition()
+        self._devices: list[Device] = []
+        self._watchers = 0
+        self._watched_at = 0.0
+        self._threads = ThreadPoolExecutor(_THREADS, "accelscope-kubelet")
+        self._server: Any = None
+        self._served: object = None  # Our socket, as it was when we made it.
+        self._registered_with: object = None
+
+    def offer(self, devices: list[Device]) -> None:
+        with self._changed:
+            self._devices = devices
+            self._changed.notify_all()
+
+    def keep_registered(self, timeout: float) -> None:
+        """Raises KubeletError. A kubelet that starts deletes every socket in the folder."""
+        if self._server is None or _identity(self._socket) != self._served:
+            self._serve()
+        if self._watchers:
+            self._watched_at = time.monotonic()
+        kubelet = _identity(self._kubelet)
+        is_forgotten = time.monotonic() > self._watched_at + _UNWATCHED_SECONDS
+        if kubelet is None or kubelet != self._registered_with or is_forgotten:
+            self._registered_with = None
+            request = {
+                "version": protocol.VERSION,
+                "socket": os.path.basename(self._socket),
+                "resource": self._resource,
+                "abilities": _ABILITIES,
+            }
+            protocol.call(self._kubelet, protocol.REGISTER, request, timeout)
+            self._registered_with, self._watched_at = kubelet, time.monotonic()
+            self._log(f"registered {self._resource} with the kubelet")
+
+    def close(self) -> None:
+        if server := self._server:
+            self._server = self._registered_with = None
+            server.stop(0).wait(1)
+
+    def _serve(self) -> None:
+        self.close()
+        if len(os.fsencode(self._socket)) > _MAX_SOCKET_BYTES:
+            raise protocol.KubeletError(f"{self._socket} is too long for a socket's path")
+        methods: dict[str, Callable[[Any, Any], Any]] = {
+            "GetDevicePluginOptions": lambda *_: _ABILITIES,
+            "ListAndWatch": self._list_and_watch,
+            "GetPreferredAllocation": self._prefer,
+            "Allocate": self._allocate,
+            "PreStartContainer": self._prepare,
+        }
+        server = grpc.server(self._threads, [protocol.plugin_handler(methods)])
+        try:
+            server.add_insecure_port(f"unix:{self._socket}")
+        except RuntimeError:
+            raise protocol.KubeletError(f"cannot listen on {self._socket}") from None
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(self._socket, 0o600)
+        server.start()
+        self._server, self._served = server, _identity(self._socket) or object()
+
+    def _list_and_watch(self, _: Any, context: Any) -> Iterator[protocol.Plain]:
+        def leave() -> None:
+            with self._changed:
+                self._watchers -= 1
+                self._changed.notify_all()
+
+        with self._changed:
+            self._watchers += 1
+        if not context.add_callback(leave):
+            leave()
+        sent = None
+        while True:
+            with self._changed:
+                while context.is_active() and self._devices == sent:
+                    self._changed.wait()
+                sent = self._devices
+            if not context.is_active():
+                return
+            yield {"devices": [_plain(device) for device in sent]}
+
+    def _prefer(self, request: Any, _: Any) -> protocol.Plain:
+        prefer = self._allocator.prefer
+        chosen = (prefer(list(c.free), list(c.required), c.count) for c in request.containers)
+        return {"containers": [{"ids": ids} for ids in chosen]}
+
+    def _allocate(self, request: Any, context: Any) -> protocol.Plain:
+        with self._refusing(context):
+            grants = [self._allocator.allocate(list(each.ids)) for each in request.containers]
+        return {
+            "containers": [
+                {
+                    "env": [{"name": name, "value": value} for name, value in grant.env.items()],
+                    "cdi_devices": [{"name": name} for name in grant.cdi_devices],
+                }
+                for grant in grants
+            ]
+        }
+
+    def _prepare(self, request: Any, context: Any) -> protocol.Plain:
+        with self._refusing(context):
+            self._allocator.prepare(list(request.ids))
+        return {}
+
+    @contextlib.contextmanager
+    def _refusing(self, context: Any) -> Iterator[None]:
+        """The text reaches the pod's events."""
+        try:
+            yield
+        except (SliceError, OSError) as error:
+            self._log(f"refused a request for {self._resource}: {error}")
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+
+def _plain(device: Device) -> protocol.Plain:
+    plain: dict[str, Any] = {"id": device.id}
+    plain["health"] = protocol.HEALTHY if device.is_healthy else protocol.UNHEALTHY
+    if device.numa_node is not None:
+        plain["topology"] = {"nodes": [{"number": device.numa_node}]}
+    return plain
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """An inode's number alone is soon used again."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns

@@ -1,1 +1,0 @@
-"""Loading a vendor's library and calling into it."""

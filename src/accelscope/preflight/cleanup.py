@@ -1,0 +1,141 @@
+"""One run at a time, and nothing left of it however it ends.
+
+Containers' folders, each with a note that lets a later process clear it away.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from accelscope.host.children import python_command
+from accelscope.model.plan import SliceError
+from accelscope.preflight import container
+from accelscope.preflight.container import launch_of, removal
+from accelscope.preflight.engines import NAMES, ContainerError, Launch, Spec, is_same, output_of
+from accelscope.preflight.options import Brief, PreflightError
+from accelscope.slicing.locks import Busy, locked
+from accelscope.slicing.paths import DEFAULT_STATE_DIR
+from accelscope.slicing.request import PREFLIGHT
+from accelscope.slicing.slicer import Slicer
+
+_NOTE = ".json"
+
+
+class Yard:
+    def __init__(self, folder: str, seconds: float) -> None:
+        self._folder = os.path.abspath(folder)
+        self._seconds = seconds
+
+    def folder_of(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+    def prepare(self, engine: str, spec: Spec) -> Launch:
+        """The caller runs `Launch.run`, and calls `clear` whatever happens."""
+        launch = launch_of(engine, spec)
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        with open(spec.folder + _NOTE, "w", encoding="utf-8") as note:
+            json.dump({"schema": 1, "engine": engine, "ociRuntime": spec.plan.runtime}, note)
+        if launch.set_up:
+            script = "\n".join(launch.set_up)
+            output_of(["/bin/sh", "-ec", script], self._seconds, "making the container's overlay")
+        return launch
+
+    def clear(self, name: str, has_ended: bool = False) -> None:
+        """`has_ended` says that it left by itself, and so was removed by its engine."""
+        folder = self.folder_of(name)
+        lines = []
+        # A note is torn only by a kill before anything was started.
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, ContainerError):
+            with open(folder + _NOTE, encoding="utf-8") as file:
+                note = json.load(file)
+            if note["engine"] in NAMES and (note["engine"] == "docker" or not has_ended):
+                lines = removal(note["engine"], note["ociRuntime"], name)
+        for part in (lines, container.unmounting(folder) if os.path.isdir(folder) else []):
+            if part:
+                with contextlib.suppress(ContainerError):
+                    output_of(["/bin/sh", "-c", "\n".join(part)], self._seconds)
+        if not os.path.lexists(folder):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(folder + _NOTE)
+
+    def sweep(self) -> list[str]:
+        """Clears every container, and returns their names."""
+        try:
+            entries = os.listdir(self._folder)
+        except FileNotFoundError:
+            return []
+        names = sorted({entry.removesuffix(_NOTE) for entry in entries})
+        for name in names:
+            self.clear(name)
+        return names
+
+
+_SWEEP_PATIENCE_SECONDS = 120
+
+
+def yard_of(brief: Brief) -> Yard:
+    state = brief.places.state
+    if is_same(state, DEFAULT_STATE_DIR):  # A daemon knows nothing of our host root.
+        state = DEFAULT_STATE_DIR
+    return Yard(f"{state}/preflight/containers", brief.deadline)
+
+
+@contextlib.contextmanager
+def guarded(brief: Brief) -> Iterator[None]:
+    """Starts a process that sweeps if this one is killed. If both are, the next run does."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(f"{brief.places.state}/preflight/running.lock", 0))
+        except Busy:
+            raise PreflightError("another preflight is running on this node") from None
+        # A killed run's sweeper may still hold this one, and is worth waiting for.
+        lock = stack.enter_context(locked(brief.places.preflight_lock, _SWEEP_PATIENCE_SECONDS))
+        for news in sweep(brief):
+            brief.tell(f"left by an earlier run: {news}")
+        # A fresh interpreter, since the reading may have left threads that a fork must not copy.
+        sweeper = subprocess.Popen(
+            python_command(__name__, "sweep_when_orphaned"),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,  # Whoever reads our output must not wait for this process.
+            stderr=subprocess.DEVNULL,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+        assert sweeper.stdin
+        stack.callback(sweeper.stdin.close)
+        pickle.dump((brief.settings._replace(tell=None), brief.places), sweeper.stdin)
+        try:
+            yield
+        except BaseException:
+            sweep(brief)
+            raise
+        sweeper.communicate(b"done")
+
+
+def sweep(brief: Brief) -> list[str]:
+    news = [f"the container {name} was removed" for name in yard_of(brief).sweep()]
+    slicer = Slicer(
+        brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+    )
+    with contextlib.suppress(SliceError):  # The rows will tell of a ledger that cannot be read.
+        for name in [record.name for record in slicer.records() if record.holder == PREFLIGHT]:
+            try:
+                slicer.release_when_unused(name)
+                news.append(f"the slice {name} was released")
+            except SliceError as error:
+                news.append(str(error))
+    return news
+
+
+def sweep_when_orphaned(_words: list[str]) -> None:
+    """The sweeper's program. It sweeps if its input ends before the run says that it is done."""
+    brief = Brief(*pickle.load(sys.stdin.buffer))
+    if not sys.stdin.buffer.read(1):
+        sweep(brief)

@@ -1,0 +1,140 @@
+"""Finds a container engine, and asks what it can do. Nothing here changes the machine.
+
+What is asked of a container, and the shell commands that carry it out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from accelscope.model.plan import Plan
+
+LABEL = "accelscope.io/preflight"
+
+
+class ContainerError(Exception):
+    """The text tells a person why."""
+
+
+class Spec(NamedTuple):
+    name: str
+    folder: str  # Its own. While it runs on an overlay, a tmpfs is mounted here.
+    command: tuple[str, ...]
+    plan: Plan  # With absolute mount sources.
+    cdi_device: str | None  # If given, the engine takes the plan's edits from there.
+    image: str | None  # A name, a folder with a root filesystem, or None for the host's files.
+    env: Mapping[str, str] = {}
+    needed_paths: tuple[str, ...] = ()  # Of the host's files: the first ones, which must be there.
+    wanted_paths: tuple[str, ...] = ()
+    host_root: str = "/"
+    hooks: tuple[Mapping[str, object], ...] = ()  # For a bundle. No engine has a flag for them.
+
+    @property
+    def lower(self) -> str | None:
+        """The folder that the container gets an overlay of."""
+        if self.image is None:
+            return "/"
+        return self.image if self.image.startswith("/") else None
+
+    @property
+    def root(self) -> str:
+        return f"{self.folder}/root"
+
+
+class Launch(NamedTuple):
+    """The same lines are run, and printed for a person to run."""
+
+    set_up: tuple[str, ...]
+    run: tuple[str, ...]  # Arguments. It keeps standard input open.
+    tear_down: tuple[str, ...]
+    injected_by: str  # cdi, flags or bundle
+
+
+NAMES = ("podman", "docker", "nerdctl", "crun", "runc")  # In order of preference.
+BARE = ("crun", "runc")  # They have no images, and no CDI.
+_USUAL_CDI_DIRS = ("/etc/cdi", "/var/run/cdi")
+_CDI_SINCE = {"podman": (4, 3), "nerdctl": (2, 1)}
+
+
+class Engine(NamedTuple):
+    name: str
+    cdi_dirs: tuple[str, ...] = ()
+
+    def reads(self, cdi_dir: str) -> bool:
+        return any(is_same(cdi_dir, own) for own in self.cdi_dirs)
+
+
+def find_engine(name: str | None, needs_images: bool, seconds: float) -> Engine:
+    """The one that is named, or the first that answers."""
+    usable = [each for each in NAMES if not (needs_images and each in BARE)]
+    if name and name not in usable:
+        raise ContainerError(f"{name} has no images: name a folder with a root filesystem")
+    complaints = []
+    for each in filter(shutil.which, [name] if name else usable):
+        try:
+            return _examined(each, seconds)
+        except ContainerError as error:
+            complaints.append(str(error))
+    if name:
+        raise ContainerError(complaints[0] if complaints else f"{name} is not on PATH")
+    remedy = f"no container runtime was found: install one of {', '.join(usable)}"
+    raise ContainerError("; ".join([remedy, *complaints]))
+
+
+def check_image(engine: Engine, image: str, seconds: float) -> None:
+    """A pull can take an hour, and is the operator's to start."""
+    try:
+        output_of([engine.name, "image", "inspect", image], seconds)
+    except ContainerError as error:
+        raise ContainerError(f"{error}; `{engine.name} pull {image}` fetches it") from None
+
+
+def output_of(command: Sequence[str], seconds: float, what: str | None = None) -> str:
+    what = what or f"`{' '.join(command[:3])}`"
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=seconds,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise ContainerError(f"{what} did not finish in {seconds:g} s") from None
+    except OSError as error:
+        raise ContainerError(f"{what} did not start: {error.strerror}") from None
+    if done.returncode != 0:
+        said = " ".join(done.stderr.split())[-400:] or f"status {done.returncode}"
+        raise ContainerError(f"{what} failed: {said}")
+    return done.stdout
+
+
+def _examined(name: str, seconds: float) -> Engine:
+    if name in BARE:  # Even `crun --version` makes a folder.
+        return Engine(name)
+    if name == "docker":  # Its client is often there without a daemon.
+        answer = output_of(["docker", "info", "--format", "{{json .}}"], seconds, "`docker info`")
+        try:
+            info = dict(json.loads(answer))
+        except (ValueError, TypeError):
+            raise ContainerError("`docker info` printed no JSON") from None
+        if errors := info.get("ServerErrors"):
+            raise ContainerError(f"`docker info` failed: {errors[0]}")
+        return Engine(name, tuple(info.get("CDISpecDirs") or ()))
+    found = re.search(r"(\d+)\.(\d+)", output_of([name, "--version"], seconds))
+    has_cdi = found and tuple(map(int, found.groups())) >= _CDI_SINCE[name]
+    return Engine(name, _USUAL_CDI_DIRS if has_cdi else ())
+
+
+def is_same(one: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samefile(one, other)
+    return os.path.realpath(one) == os.path.realpath(other)

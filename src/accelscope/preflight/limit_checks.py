@@ -1,0 +1,206 @@
+"""Is the memory cap enforced, and is it each slice's own? Only allocations can tell.
+
+Does the compute limit take effect? No query shows it, so rates are compared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from accelscope.model.absent import Absent
+from accelscope.model.snapshot import Accelerator
+from accelscope.model.units import MIB
+from accelscope.preflight.options import Brief
+from accelscope.preflight.results import MEASURED, OK, SIMULATED, Finding, mib, verdict
+from accelscope.preflight.sizing import excess_over
+from accelscope.probe.client import Probe, ProbeError, Rate
+from accelscope.vendors.common.compute import ComputeRuntime
+
+_FILLING_STEPS = 8
+
+
+def under(cap_bytes: int) -> int:
+    """The context counts against a cap, and MetaX keeps 415 MiB of it."""
+    return cap_bytes // 2 // MIB * MIB
+
+
+def quota(
+    probe: Probe, runtime: ComputeRuntime, cap: int, free_on_card: Callable[[], int | None]
+) -> Finding:
+    """The second allocation would fit by itself, so a check of each one's size alone is caught.
+
+    The probe keeps the first.
+    """
+    held = under(cap)
+    rest = cap + excess_over(cap) - held
+    evidence: dict[str, Any] = {"memoryLimitBytes": cap, "underBytes": held}
+    evidence |= {"pastBytes": held + rest, "reportedTotalBytes": (total := _total(probe))}
+    if refusal := _refusal(probe, held):
+        detail = f"{mib(held)} were refused under a cap of {mib(cap)}: {refusal}"
+        if (free := free_on_card()) is not None and free < held:
+            return Finding(
+                OK, SIMULATED, f"not observed: others filled the card; {detail}", evidence
+            )
+        return verdict(False, detail, evidence | {"refusal": str(refusal)})
+    if not (refusal := _refusal(probe, rest)):
+        probe.free(keep=1)
+        detail = f"the probe holds {mib(held + rest)} under a cap of {mib(cap)}"
+        if total is not None and total <= cap:
+            detail += ": the cap is reported, and not enforced"
+        return verdict(False, detail, evidence)
+    free = free_on_card()
+    evidence |= {"refusal": str(refusal), "cardFreeBytes": free}
+    if runtime.out_of_memory and refusal.code not in runtime.out_of_memory:
+        return verdict(False, f"past the cap, {refusal}, which is not out of memory", evidence)
+    if free is None or free < rest:
+        detail = f"not observed: {refusal}, but the card itself may have been full by then"
+        return Finding(OK, SIMULATED, detail, evidence)
+    detail = f"under a cap of {mib(cap)}, {mib(held)} were given and {mib(held + rest)} refused"
+    return verdict(True, detail, evidence)
+
+
+def quota_after_exec(
+    first: Finding,
+    allocate: Callable[[int], None],
+    runtime: ComputeRuntime,
+    free_on_card: Callable[[], int | None],
+) -> Finding:
+    """Repeats the refused allocation of `quota`, in a process that lacks the plan's variables.
+
+    `podman exec` starts such a process. The first probe still holds its half, so a process with a
+    cap of its own is caught too.
+    """
+    if (first.state, first.depth) != (OK, MEASURED):
+        return first
+    evidence, who = dict(first.evidence), "a second process without the slice's variables"
+    cap, past = evidence["memoryLimitBytes"], evidence["pastBytes"]
+    try:
+        allocate(rest := past - evidence["underBytes"])
+    except ProbeError as error:
+        if error.is_fatal:
+            raise
+        refusal = error
+    else:
+        detail = f"{who}, as `podman exec` starts one, took the slice to {mib(past)}"
+        return verdict(False, f"{detail} under a cap of {mib(cap)}", evidence)
+    evidence["secondProcessRefusal"] = str(refusal)
+    codes = runtime.out_of_memory
+    if refusal.kind != "returned" or (codes and refusal.code not in codes):
+        return Finding(OK, SIMULATED, f"not observed in {who}: {refusal}", evidence)
+    if (free := free_on_card()) is None or free < rest:
+        detail = f"not observed in {who}: {refusal}, but the card itself may have been full by then"
+        return Finding(OK, SIMULATED, detail, evidence)
+    return verdict(True, f"{first.detail}, also to {who}", evidence)
+
+
+def co_tenancy(
+    first: Probe,
+    first_cap: int,
+    second: Probe,
+    second_cap: int,
+    test_second: Callable[[], Finding],
+) -> Finding:
+    """The first holds half of its cap. With all of it taken, the second must not notice."""
+    held, step = under(first_cap), under(first_cap) // _FILLING_STEPS
+    while held + step <= first_cap and not _refusal(first, step):
+        held += step
+    own = test_second()
+    evidence = {"firstLimitBytes": first_cap, "firstHeldBytes": held, "second": own.evidence}
+    first.free(keep=1)
+    detail = f"beside a slice that holds {mib(held)} of its {mib(first_cap)}: {own.detail}"
+    if (own.state, own.depth) != (OK, MEASURED):
+        return own._replace(detail=detail, evidence=evidence)
+    # And the other way round: what the second holds must not come out of the first's cap.
+    again = held - under(first_cap) - step
+    if again > 0 and (refusal := _refusal(first, again)):
+        lost = f"while the second holds {mib(under(second_cap))}, the first is refused its own"
+        return verdict(False, f"{lost}: {refusal}", evidence)
+    first.free(keep=1)
+    second.free()
+    return verdict(True, detail, evidence)
+
+
+def _total(probe: Probe) -> int | None:
+    try:
+        return probe.memory().total_bytes
+    except ProbeError as error:
+        if error.is_fatal:
+            raise
+        return None
+
+
+def _refusal(probe: Probe, size_bytes: int) -> ProbeError | None:
+    try:
+        probe.allocate(size_bytes)
+    except ProbeError as error:
+        if error.kind != "returned":
+            raise
+        return error
+    return None
+
+
+_IDLE_PERCENT = 10
+_WORKLOAD_DEADLINES = 5
+# Half of a Hygon card's CUs ran at 60% of the whole, and a quarter at 26%.
+_SLACK_FACTOR, _SLACK = 1.3, 0.05
+
+
+def why_not_alone(card: Accelerator) -> str | None:
+    """A whole card's rate takes time from its users, and theirs would spoil ours."""
+    if isinstance(card.slices, Absent) or card.slices:
+        return "other slices have a claim on the card's time"
+    load = card.cores_utilization_percent
+    if card.processes == () and not card.processes_incomplete:
+        return None
+    if isinstance(load, Absent):
+        return f"others may be computing: the card's load is {load}"
+    return f"others keep the card {load:g}% busy" if load > _IDLE_PERCENT else None
+
+
+def measure(brief: Brief, probes: Sequence[Probe]) -> list[Rate]:
+    """All at the same time."""
+    if brief.workload:
+        for probe in probes:
+            probe.start_workload(brief.workload)
+        return [probe.rate((_WORKLOAD_DEADLINES - 1) * brief.deadline) for probe in probes]
+    for probe in probes:
+        probe.compute(0)  # An import takes seconds, and would keep them from overlapping.
+    for probe in probes:
+        probe.start_computing(brief.seconds, brief.seconds)
+    return [probe.rate(2 * brief.seconds) for probe in probes]
+
+
+def limit(rate: Rate, percent: int, other: Rate, other_percent: int = 100) -> Finding:
+    """`other` is a whole card's, or else a larger slice's."""
+    ratio, share = rate.per_second / other.per_second, percent / other_percent
+    most = min(share * _SLACK_FACTOR + _SLACK, (share + 1) / 2)
+    whose = "a whole card's" if other_percent == 100 else f"a {other_percent}% slice's"
+    detail = f"a {percent}% slice ran at {ratio:.0%} of {whose} rate ({rate.engine})"
+    evidence = {
+        "engine": rate.engine,
+        "percents": [percent, other_percent],
+        "rates": [rate.per_second, other.per_second],
+        "ratio": ratio,
+        "highestRatio": most,
+    }
+    holds = ratio <= most
+    return verdict(holds, detail if holds else f"{detail}; at most {most:.0%} would pass", evidence)
+
+
+def weight(rates: Sequence[Rate], weights: Sequence[int]) -> Finding:
+    """It passes if the ratio is nearer to that of the weights than to 1."""
+    ratio, least = rates[0].per_second / rates[1].per_second, (weights[0] / weights[1]) ** 0.5
+    detail = (
+        f"competing slices of weights {weights[0]} and {weights[1]} ran at "
+        f"{ratio:.2f} to 1 ({rates[0].engine})"
+    )
+    evidence = {
+        "engine": rates[0].engine,
+        "weights": list(weights),
+        "rates": [rate.per_second for rate in rates],
+        "ratio": ratio,
+        "lowestRatio": least,
+    }
+    holds = ratio >= least
+    return verdict(holds, detail if holds else f"{detail}; {least:.2f} to 1 would pass", evidence)

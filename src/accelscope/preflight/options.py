@@ -1,0 +1,39 @@
+"""What one run of preflight is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from accelscope.sampling.settings import Settings
+from accelscope.slicing.paths import Places
+
+DEFAULT_SECONDS = 3.0
+_TIMEOUTS_PER_ANSWER = 12  # A container's start, a first context or PyTorch's import is slow.
+
+
+class PreflightError(Exception):
+    """The run cannot begin. The text tells a person why."""
+
+
+class WrongBrief(PreflightError):
+    """It names a card that is not there."""
+
+
+class Brief(NamedTuple):
+    settings: Settings
+    places: Places
+    manufacturers: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    runtime: str | None = None
+    probe_image: str | None = None  # A name, or the absolute path of a root filesystem.
+    preloads: Mapping[str, str] = {}
+    workload: str | None = None
+    seconds: float = DEFAULT_SECONDS  # For each rate, after as long again to warm up.
+    dry_run: bool = False
+    program: tuple[str, ...] = ("accelscope",)  # How a person starts us, for printed commands.
+    tell: Callable[[str], None] = lambda news: None
+
+    @property
+    def deadline(self) -> float:
+        return _TIMEOUTS_PER_ANSWER * self.settings.timeout

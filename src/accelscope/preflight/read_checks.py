@@ -1,0 +1,73 @@
+"""Can the card be read? The first three rows, from our own sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.snapshot import Accelerator, Snapshot
+from accelscope.preflight import results
+from accelscope.preflight.results import DECLARED, MEASURED, NOT_DECLARED, OK, UNAVAILABLE, Finding
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import BASELINE_SECONDS, Settings
+from accelscope.vendors.common.compute import runtime_of
+
+_NOT_ASKED = (Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
+
+
+def look(settings: Settings, manufacturers: tuple[str, ...]) -> Snapshot:
+    """No driver stays open: some refuse a change of mode while one is."""
+    with Sampler(settings._replace(fork=True, manufacturers=manufacturers)) as sampler:
+        return sampler.sample(BASELINE_SECONDS)
+
+
+def look_again(settings: Settings, card: Accelerator) -> Accelerator | None:
+    cards = look(settings, (card.manufacturer,)).accelerators
+    return next((each for each in cards if each.id == card.id), None)
+
+
+def free_bytes(card: Accelerator) -> int | Absent:
+    total, used = card.memory_total_bytes, card.memory_used_bytes
+    if isinstance(total, Absent) or isinstance(used, Absent):
+        return card.memory_free_bytes
+    free = card.memory_free_bytes
+    return total - used if isinstance(free, Absent) else free
+
+
+def detected(card: Accelerator) -> Finding:
+    name = card.name if isinstance(card.name, str) else "a card without a name"
+    total = card.memory_total_bytes
+    if not isinstance(total, Absent):
+        return Finding(OK, DECLARED, f"{name}, {results.mib(total)}", {"memoryTotalBytes": total})
+    # The kernel keeps an Intel card's size from ordinary users, and nothing here needs it.
+    is_needless = total.reason is Reason.PERMISSION and not runtime_of(card.manufacturer)
+    if is_needless or total.reason in NOT_OFFERED + _NOT_ASKED:
+        return Finding(OK, DECLARED, f"{name}; its size is {total}")
+    return failure(total)
+
+
+def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, Finding]:
+    """`slice_name` is the slice that a probe now holds memory in."""
+    listed = () if isinstance(card.processes, Absent) else card.processes
+    ours = [process for process in listed if slice_name and process.slice == slice_name]
+    memory = [process.memory_used_bytes for process in ours]
+    cores = [process.cores_utilization_percent for process in ours]
+    return {
+        results.PROCESS_MEMORY: _ability("memory", card.measures_process_memory, memory),
+        results.PROCESS_CORES: _ability("use of the cores", card.measures_process_cores, cores),
+    }
+
+
+def failure(why: Absent) -> Finding:
+    state = NOT_DECLARED if why.reason in NOT_OFFERED else UNAVAILABLE
+    return Finding(state, DECLARED, f"{why.reason}: {why.detail}", {"reason": why.reason.value})
+
+
+def _ability(what: str, answer: bool | Absent, probes: Sequence[float | Absent]) -> Finding:
+    if any(not isinstance(figure, Absent) for figure in probes):
+        return Finding(OK, MEASURED, f"the driver gave the probe's own {what}")
+    if not isinstance(answer, Absent):
+        return Finding(OK, DECLARED, f"the driver gives a process's {what}")
+    if answer.reason in _NOT_ASKED:
+        return Finding(OK, DECLARED, f"not tried: {answer.detail}", {"reason": answer.reason.value})
+    return failure(answer)

@@ -1,0 +1,145 @@
+"""What preflight answers: a row for each card and capability.
+
+The newest rows of each card, kept in the state folder for node labels.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from accelscope.host.atomic import replace_state_file
+from accelscope.model.verdict import Outcome, judge
+
+SCHEMA_VERSION = 1
+
+OK, NOT_DECLARED, UNAVAILABLE = STATES = ("ok", "not-declared", "unavailable")
+DECLARED, SIMULATED, MEASURED = DEPTHS = ("declared", "simulated", "measured")
+
+DETECTED, PROCESS_MEMORY, PROCESS_CORES = READING = ("detected", "process-memory", "process-cores")
+INJECTION, LOADED, QUOTA, COMPUTE, CO_TENANCY, VISIBILITY, RECLAIM = SLICING = (
+    "slice-injection",
+    "sliced-runtime-loaded",
+    "sliced-quota-in-force",
+    "sliced-compute-limit",
+    "co-tenancy",
+    "slice-visibility",
+    "slice-reclaim",
+)
+CAPABILITIES = READING + SLICING
+
+
+class Finding(NamedTuple):
+    state: str
+    depth: str
+    detail: str
+    evidence: Mapping[str, Any] = {}
+
+
+class Row(NamedTuple):
+    manufacturer: str
+    accelerator: str | None  # None if the vendor's cards could not be listed.
+    capability: str
+    state: str
+    depth: str
+    detail: str
+    evidence: Mapping[str, Any]
+
+    @property
+    def is_unproven(self) -> bool:
+        """Whether it is about slices and nothing failed, but nothing was observed either."""
+        return self.capability in SLICING and self.state == OK and self.depth != MEASURED
+
+    def described(self) -> str:
+        return f"{self.capability} on {self.accelerator or self.manufacturer}: {self.detail}"
+
+
+class Report(NamedTuple):
+    node: str
+    timestamp: str
+    rows: tuple[Row, ...]
+
+    def outcome(self) -> Outcome:
+        """Passed only if the memory cap was seen to hold on every card that offers slices."""
+        failures = [row.described() for row in self.rows if row.state == UNAVAILABLE]
+        caps = [row for row in self.rows if row.capability == QUOTA and row.state != NOT_DECLARED]
+        unproven = [row.described() for row in caps if row.is_unproven]
+        if not self.rows:
+            unproven = ["no card was found, so no cap was tried; `accelscope doctor` says why"]
+        elif not caps:
+            unproven = ["no card offers slices, so no cap was tried; the rows say why"]
+        cards = f"{len(caps)} card{'s' * (len(caps) != 1)}"
+        return judge(failures, unproven, f"the memory cap was seen to hold on {cards}")
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = [row._asdict() for row in self.rows]
+        return {"schema": SCHEMA_VERSION, **self._asdict(), "rows": rows}
+
+
+def verdict(holds: bool, detail: str, evidence: Mapping[str, Any]) -> Finding:
+    """Of something that was observed in a running container."""
+    return Finding(OK if holds else UNAVAILABLE, MEASURED, detail, evidence)
+
+
+def mib(size_bytes: int) -> str:
+    return f"{size_bytes >> 20} MiB"
+
+
+def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
+    """How far the memory cap was shown on every one of a maker's cards that offers slices.
+
+    It is `unavailable` if any row about slices failed, and None if there is nothing to go by.
+    """
+    own = [row for row in rows if row.manufacturer == manufacturer and row.capability in SLICING]
+    if any(row.state == UNAVAILABLE for row in own):
+        return UNAVAILABLE
+    depths = [row.depth for row in own if row.capability == QUOTA and row.state == OK]
+    return min(depths, key=DEPTHS.index, default=None)
+
+
+FILE_NAME = "preflight.json"
+_LARGEST_BYTES = 16 << 20
+
+
+def last_report(state_dir: str) -> Report | None:
+    """None if preflight has not run. Raises ValueError for a file that is not ours to read."""
+    path = os.path.join(state_dir, FILE_NAME)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    try:
+        plain = json.loads(data)
+        if plain["schema"] != SCHEMA_VERSION:
+            raise ValueError(f"its schema is {plain['schema']!r}, and ours is {SCHEMA_VERSION}")
+        rows = tuple(Row(*(row[key] for key in Row._fields)) for row in plain["rows"])
+        if any(row.state not in STATES or row.depth not in DEPTHS for row in rows):
+            raise ValueError("a row has an unknown state or depth")
+        return Report(plain["node"], plain["timestamp"], rows)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        why = error if isinstance(error, ValueError) else repr(error)
+        raise ValueError(f"{path} is not a preflight report: {why}") from None
+
+
+def keep(state_dir: str, report: Report, is_whole_node: bool, makers: tuple[str, ...] = ()) -> None:
+    """The caller holds preflight's lock.
+
+    After a run on some cards the others keep their rows, unless it was on all of their `makers`.
+    """
+    try:
+        before = None if is_whole_node else last_report(state_dir)
+    except ValueError:
+        before = None
+    if before:
+        renewed = {(row.manufacturer, row.accelerator) for row in report.rows}
+        renewed |= {(row.manufacturer, None) for row in report.rows}
+        others = [row for row in before.rows if (row.manufacturer, row.accelerator) not in renewed]
+        others = [row for row in others if row.manufacturer not in makers]
+        report = report._replace(rows=(*others, *report.rows))
+    content = json.dumps(report.to_dict(), indent=2).encode()
+    replace_state_file(os.path.join(os.path.abspath(state_dir), FILE_NAME), content)

@@ -1,0 +1,225 @@
+"""Is there something to inject, and did it arrive?
+
+Is the probe in a slice? Only what cannot exist outside one counts.
+
+Can a slice be managed: seen from outside, and taken away again?
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent
+from accelscope.model.plan import Plan, SliceError
+from accelscope.model.snapshot import Accelerator, Owner
+from accelscope.preflight.read_checks import failure
+from accelscope.preflight.results import OK, SIMULATED, UNAVAILABLE, Finding, mib, verdict
+from accelscope.preflight.sizing import cap_of
+from accelscope.probe.client import Probe, ProbeError
+from accelscope.slicing.ledger import Record
+from accelscope.slicing.slicer import InUse, Slicer
+from accelscope.vendors.common.compute import ENTRY, MAPPED, TOOL, ComputeRuntime, Witness
+
+
+def is_empty(plan: Plan, whole: Plan) -> bool:
+    """It gives no card, or just what a whole card gets. A host step may yet add a node."""
+    edits, usual = ((dict(p.env), set(p.nodes), set(p.mounts)) for p in (plan, whole))
+    return not (plan.nodes or plan.runtime) or (edits == usual and not plan.steps)
+
+
+def rendered(edits: Plan) -> dict[str, Any]:
+    return {
+        "memoryLimitBytes": edits.memory_limit_bytes,
+        "coresLimitPercent": edits.cores_limit_percent,
+        "enforcement": edits.enforcement._asdict(),
+        "env": dict(edits.env),
+        "deviceNodes": [node.path for node in edits.nodes],
+        "mounts": [mount.target for mount in edits.mounts],
+        "files": {os.path.basename(file.path): file.text for file in edits.files if file.text},
+        "hostSteps": list(edits.steps),
+        "ociRuntime": edits.runtime,
+    }
+
+
+def described(plan: Plan) -> str:
+    size = mib(plan.memory_limit_bytes or 0)
+    cores = "a weight of {}" if plan.enforcement.cores == "weight" else "{}% of the cores"
+    return f"{size} and {cores.format(plan.cores_limit_percent)}"
+
+
+def arrived(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
+    """This shows that the engine did its part, and nothing of the slice."""
+    targets = [mount.target for mount in edits.mounts]
+    names = [*edits.env, *(node.path for node in edits.nodes), *targets]
+    seen = probe.ask(" ".join(["surroundings", *names]))
+    missing = [f"{k}={value}" for k, value in edits.env.items() if seen["variables"][k] != value]
+    missing += [
+        node.path
+        for node in edits.nodes
+        if seen["devices"].get(node.path) != os.makedev(node.major, node.minor)
+    ]
+    missing += [target for target in targets if target not in seen["mounted"]]
+    how = f"{evidence['runtime']} ({evidence['injectedBy']})"
+    if missing:
+        detail = f"under {how}, the container lacks {', '.join(missing)}"
+        return verdict(False, detail, evidence | {"missing": missing})
+    return verdict(True, f"a container under {how} got {described(edits)}", evidence)
+
+
+Entries = dict[str, str]
+
+
+class Testimony(NamedTuple):
+    is_inside: bool | None  # None if the witness could not be asked.
+    said: str
+
+
+def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
+    """They are the whole host's, so only one that was not there before can be ours."""
+    root = glob.escape(host.root)
+    patterns = [witness.files for witness in runtime.witnesses if witness.kind == ENTRY]
+    paths = [path for pattern in patterns for path in glob.glob(root + pattern)]
+    texts = {path: Host().text(path) for path in paths}
+    return {path: text for path, text in texts.items() if isinstance(text, str)}
+
+
+def loaded(
+    probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
+) -> Finding:
+    heard = [(w, _hear(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
+    evidence = {witness.kind: testimony.said for witness, testimony in heard}
+    for _, testimony in heard:
+        if testimony.is_inside:
+            return verdict(True, testimony.said, evidence)
+    said = "; ".join(testimony.said for _, testimony in heard)
+    if any(witness.confirmed and testimony.is_inside is False for witness, testimony in heard):
+        return verdict(False, said, evidence)
+    why = "no card has shown this sign, so the allocation decides"
+    if all(testimony.is_inside is None for _, testimony in heard):
+        why = "there was nothing to ask"
+    return Finding(OK, SIMULATED, f"not observed: {said}; {why}", evidence)
+
+
+def _hear(
+    witness: Witness, probe: Probe, record: Record, is_open: bool, new_entries: Entries
+) -> Testimony:
+    try:
+        if witness.kind == MAPPED:
+            return _mapped(probe, record)
+        if witness.kind == TOOL:
+            return _tool(witness, probe, record)
+        if not is_open:
+            return Testimony(None, "the card was not opened")
+        if witness.kind == ENTRY:
+            return _entry(witness, record, new_entries)
+        return _sized("the runtime", probe.memory().total_bytes, record)
+    except ProbeError as error:
+        if error.is_fatal:
+            raise
+        return Testimony(None, str(error))
+
+
+def _mapped(probe: Probe, record: Record) -> Testimony:
+    """By name, since the map shows where a link leads."""
+    names = {os.path.basename(path) for path in probe.ask("libraries")["libraries"]}
+    wanted = [os.path.basename(path) for path in record.plan.preloads]
+    if not wanted:
+        return Testimony(False, "the plan preloads nothing")
+    if missing := [name for name in wanted if name not in names]:
+        complaint = next((f": {s}" for s in probe.log.splitlines() if "preload" in s), "")
+        return Testimony(False, f"the probe has not mapped {' or '.join(missing)}{complaint}")
+    return Testimony(True, f"the probe has mapped {' and '.join(wanted)}")
+
+
+def _tool(witness: Witness, probe: Probe, record: Record) -> Testimony:
+    name = witness.tools[0]
+    answer = probe.ask(f"tool {' '.join(witness.tools)}")
+    if found := re.search(witness.pattern, answer["output"]):
+        return _sized(name, int(found[1]) * witness.unit_bytes, record)
+    if answer["status"] != 0:
+        return Testimony(None, f"{name} ended with status {answer['status']}")
+    return Testimony(False, f"{name} shows no slice")
+
+
+def _entry(witness: Witness, record: Record, new_entries: Entries) -> Testimony:
+    try:
+        own = witness.own_name.format_map(record.plan.holds)
+    except TypeError:
+        return Testimony(None, "the driver's number for the card is not known")
+    for path, text in new_entries.items():
+        if own in path.split("/") and (found := re.search(witness.pattern, text)):
+            return _sized(f"the driver's new entry {own}", int(found[1]), record)
+    return Testimony(False, f"the driver has no new entry {own}")
+
+
+def _sized(who: str, size_bytes: int, record: Record) -> Testimony:
+    """A runtime keeps some of a quota for itself, so a size may be below the cap."""
+    cap = cap_of(record)
+    is_inside = cap * 0.5 < size_bytes <= cap + (1 << 20)
+    verb = "for" if is_inside else "and not"
+    return Testimony(is_inside, f"{who} gives {mib(size_bytes)}, {verb} the cap of {mib(cap)}")
+
+
+_PAUSE_SECONDS = 0.5
+_DRIVER_SECONDS = 3  # For a driver to let go of a process that has ended.
+_CONTEXT_BYTES = 2 << 30  # The most that a context and a workload's leftovers may add.
+
+
+def visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
+    if card is None:
+        return verdict(False, "the card left the driver's list while the probe ran", {})
+    if isinstance(card.slices, Absent):
+        return failure(card.slices)
+    if not (own := next((each for each in card.slices if each.name == name), None)):
+        return verdict(False, f"the card's snapshot does not list the slice {name}", {})
+    if isinstance(used := own.memory_used_bytes, Absent):
+        finding = failure(used)
+        return verdict(False, *finding[2:]) if finding.state == UNAVAILABLE else finding
+    listed = () if isinstance(card.processes, Absent) else card.processes
+    evidence = {
+        "heldBytes": held_bytes,
+        "memoryUsedBytes": used,
+        "pids": [process.pid for process in listed if process.slice == name],
+        "containerId": own.owner.container_id if isinstance(own.owner, Owner) else None,
+    }
+    detail = f"the probe holds {mib(held_bytes)}, and from outside its slice shows {mib(used)}"
+    return verdict(held_bytes <= used <= held_bytes + _CONTEXT_BYTES, detail, evidence)
+
+
+def reclaim(slicer: Slicer, records: Sequence[Record], depth: str, patience: float) -> Finding:
+    """As `slice release` does it, without force. Then the driver and the disk are asked again."""
+    left = [why for each in reversed(records) if (why := _left_of(slicer, each, patience))]
+    evidence = {"slices": [record.name for record in records], "left": left}
+    if left:
+        return Finding(UNAVAILABLE, depth, left[0], evidence)
+    asked = any(record.plan.driver_key for record in records)
+    places = "the driver, the ledger and the disk" if asked else "the ledger and the disk"
+    what = "both slices are" if len(records) > 1 else "the slice is"
+    return Finding(OK, depth, f"{what} gone from {places}", evidence)
+
+
+def _left_of(slicer: Slicer, record: Record, patience: float) -> str | None:
+    give_up, has_ended = time.monotonic() + patience, False
+    while True:
+        try:
+            slicer.release(record.name)
+            break
+        except SliceError as error:
+            if not (has_ended or isinstance(error, InUse)):
+                give_up, has_ended = time.monotonic() + _DRIVER_SECONDS, True
+            if time.monotonic() >= give_up:
+                return str(error)
+            time.sleep(_PAUSE_SECONDS)
+    try:
+        if record.plan.driver_key and slicer.stands(record):
+            return f"the driver still has {record.plan.driver_key}"
+    except SliceError as error:
+        return str(error)
+    paths = (slicer.cdi_file(record), slicer.places.folder(record.tag))
+    return next((f"{path} is still there" for path in paths if os.path.lexists(path)), None)

@@ -1,0 +1,274 @@
+"""Talks to a probe under deadlines, whether it is a plain child or a container's process."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from accelscope.host.children import describe_exit
+from accelscope.vendors.common.compute import runtime_of
+
+DEFAULT_DEADLINE = 60.0  # A context on a cold card, or PyTorch's import, takes many seconds.
+_MARK = b"accelscope-probe "
+_KEPT_BYTES = 1 << 16
+_LEAVING_SECONDS = 2.0
+
+
+class ProbeError(Exception):
+    """`kind` is one of these.
+
+    missing   there is no such library, symbol, tool or PyTorch
+    returned  the runtime answered with `code`
+    failed    any other refusal, after which the probe lives on
+    crashed, timed_out   the probe is gone
+    """
+
+    def __init__(self, kind: str, text: str, code: int | None = None) -> None:
+        super().__init__(text)
+        self.kind, self.code = kind, code
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.kind in ("crashed", "timed_out")
+
+
+class Memory(NamedTuple):
+    total_bytes: int
+    free_bytes: int
+
+
+class Rate(NamedTuple):
+    engine: str  # ptx, torch or workload
+    per_second: float
+
+
+def script(manufacturer: str) -> str:
+    """A whole program, for any Python from 3.6."""
+    if (runtime := runtime_of(manufacturer)) is None:
+        raise ProbeError("missing", f"no compute runtime is known for {manufacturer}")
+    data = {key: value for key, value in runtime._asdict().items() if key != "witnesses"}
+    source = files("accelscope.probe").joinpath("script.py").read_text(encoding="utf-8")
+    return f"{source}\n\nmain(json.loads({json.dumps(data)!r}))\n"
+
+
+def on_host(
+    manufacturer: str,
+    environment: Mapping[str, str] | None = None,
+    deadline: float = DEFAULT_DEADLINE,
+) -> Probe:
+    """A plain child. `environment` is added to ours, and is where a card is chosen."""
+    text = script(manufacturer)
+    probe = Probe(reading(sys.executable, text), deadline, os.environ | dict(environment or {}))
+    probe.begin(text)
+    return probe
+
+
+def reading(python: str, text: str) -> tuple[str, ...]:
+    """The script comes ahead of the commands, so that it is on no disk and in no command line."""
+    no_working_folder = "sys.path=[p for p in sys.path if p]"  # Its queue.py is not Python's.
+    return (python, "-c", f"import sys;{no_working_folder};exec(sys.stdin.read({len(text)}))")
+
+
+class Probe:
+    """Each method raises ProbeError. What it allocated stays held until `free` or `close`."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        deadline: float = DEFAULT_DEADLINE,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._deadline = deadline
+        self._output = self._log = b""
+        self._asked = ""
+        self._is_busy = False
+        self._ended: ProbeError | None = None
+        pipe = subprocess.PIPE
+        try:
+            # In a session of its own, so that Ctrl-C reaches us alone and we end it in order.
+            self._child = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise ProbeError("crashed", f"{command[0]} did not start: {error.strerror}") from None
+        assert self._child.stdin and self._child.stdout and self._child.stderr
+        self._streams = (self._child.stdin, self._child.stdout, self._child.stderr)
+        self._unended = [self._child.stdout.fileno(), self._child.stderr.fileno()]
+
+    def __enter__(self) -> Probe:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        """The child's: the probe itself on the host, and else the engine's client."""
+        return self._child.pid
+
+    @property
+    def log(self) -> str:
+        """The end of all that it printed besides answers."""
+        return self._log.decode(errors="replace")
+
+    @property
+    def has_left(self) -> bool:
+        """By itself, and in order."""
+        return self._child.returncode == 0
+
+    def begin(self, text: str) -> None:
+        """Gives the script to a command that was made by `reading`."""
+        self._write(text)
+
+    def open(self, ordinal: int = 0) -> str:
+        """Returns the library that was loaded."""
+        return str(self.ask(f"open {ordinal}")["library"])
+
+    def memory(self) -> Memory:
+        answer = self.ask("memory")
+        return Memory(answer["totalBytes"], answer["freeBytes"])
+
+    def allocate(self, size_bytes: int) -> None:
+        self.ask(f"allocate {size_bytes}")
+
+    def free(self, keep: int = 0) -> None:
+        """All allocations but the first `keep`."""
+        self.ask(f"free {keep}")
+
+    def allocate_in_child(self, text: str, size_bytes: int, without: Sequence[str]) -> None:
+        """A second probe beside this one opens the card, allocates and ends.
+
+        `text` is its script, and it lacks the variables in `without`. Only a refusal of the
+        allocation itself has the kind `returned`.
+        """
+        order = {
+            "arguments": reading("", text)[1:],
+            "input": f"{text}open 0\nallocate {size_bytes}\n",
+            "without": list(without),
+        }
+        done = self.ask(f"child {json.dumps(order)}")
+        parts = (line.partition(_MARK.decode()) for line in done["output"].splitlines())
+        answers = [json.loads(answer) for _, mark, answer in parts if mark]
+        if answers and "error" in answers[0]:
+            raise ProbeError("failed", f"it could not open the card: {answers[0]['error']}")
+        if len(answers) < 2:
+            raise ProbeError("failed", f"it ended with status {done['status']} before it answered")
+        if "error" in answers[1]:
+            raise ProbeError(answers[1]["kind"], answers[1]["error"], answers[1]["code"])
+
+    def start_computing(self, seconds: float, warm_up_seconds: float = 0.0) -> None:
+        """Returns at once; `rate` waits. With 0 seconds it runs one kernel, and so gets ready."""
+        self.send(f"compute {seconds} {warm_up_seconds}")
+
+    def start_workload(self, shell_command: str) -> None:
+        self.send(f"workload {json.dumps(shell_command)}")
+
+    def rate(self, seconds: float = 0.0) -> Rate:
+        """Waits `seconds` longer than the deadline."""
+        answer = self.receive(seconds)
+        return Rate(answer["engine"], answer["rate"])
+
+    def compute(self, seconds: float, warm_up_seconds: float = 0.0) -> Rate:
+        self.start_computing(seconds, warm_up_seconds)
+        return self.rate(seconds + warm_up_seconds)
+
+    def ask(self, line: str) -> dict[str, Any]:
+        self.send(line)
+        return self.receive()
+
+    def send(self, line: str) -> None:
+        if self._ended:
+            raise self._ended
+        self._asked, self._is_busy = line.partition(" ")[0], True
+        self._write(f"{line}\n")
+
+    def receive(self, extra_seconds: float = 0.0) -> dict[str, Any]:
+        if self._ended:
+            raise self._ended
+        seconds = self._deadline + extra_seconds
+        give_up = time.monotonic() + seconds
+        while (answer := self._next_answer()) is None:
+            if self._streams[1].fileno() not in self._unended:
+                raise self._end("crashed", self._last_words())
+            if not self._read(give_up - time.monotonic()):
+                late = f"the probe did not answer `{self._asked}` in {seconds:g} s"
+                raise self._end("timed_out", late)
+        self._is_busy = False
+        if "error" in answer:
+            self._read(0.001)
+            raise ProbeError(answer["kind"], answer["error"], answer["code"])
+        return answer
+
+    def close(self, seconds: float = _LEAVING_SECONDS) -> None:
+        """Never waits long: a process that is stuck in a driver cannot be reaped."""
+        if self._streams[0].closed:
+            return
+        self._streams[0].close()
+        if not self._wait(0 if self._ended or self._is_busy else seconds):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+            self._wait(_LEAVING_SECONDS)
+        self._ended = self._ended or ProbeError("crashed", "the probe was closed")
+        for stream in self._streams:
+            stream.close()
+
+    def _write(self, text: str) -> None:
+        with contextlib.suppress(BrokenPipeError):  # The answer's absence will tell why.
+            self._streams[0].write(text.encode())
+
+    def _wait(self, seconds: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(seconds)
+        return self._child.returncode is not None
+
+    def _read(self, seconds: float) -> bool:
+        ready = select.select(self._unended, [], [], seconds)[0] if seconds > 0 else []
+        for descriptor in ready:
+            if not (data := os.read(descriptor, _KEPT_BYTES)):
+                self._unended.remove(descriptor)
+            elif descriptor == self._streams[1].fileno():
+                self._output = (self._output + data)[-16 * _KEPT_BYTES :]
+            else:
+                self._log = (self._log + data)[-_KEPT_BYTES:]
+        return bool(ready)
+
+    def _next_answer(self) -> dict[str, Any] | None:
+        while b"\n" in self._output:
+            line, _, self._output = self._output.partition(b"\n")
+            with contextlib.suppress(ValueError):
+                return dict(json.loads(line.partition(_MARK)[2]))
+            self._log = (self._log + line + b"\n")[-_KEPT_BYTES:]
+        return None
+
+    def _last_words(self) -> str:
+        give_up = time.monotonic() + _LEAVING_SECONDS
+        while self._unended and self._read(give_up - time.monotonic()):
+            pass
+        self._wait(_LEAVING_SECONDS)
+        status = self._child.returncode
+        how = "stopped answering" if status is None else describe_exit(status)
+        # A container engine passes a signal on as a shell does.
+        with contextlib.suppress(ValueError, TypeError):
+            how = f"died of {signal.Signals(-status if status < 0 else status - 128).name}"
+        said = " / ".join(self.log.strip().splitlines()[-3:])[-600:]
+        return f"the probe {how} at `{self._asked}`" + (f": {said}" if said else "")
+
+    def _end(self, kind: str, text: str) -> ProbeError:
+        self._ended = ProbeError(kind, text)
+        self.close()
+        return self._ended

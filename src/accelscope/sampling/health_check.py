@@ -1,0 +1,105 @@
+"""Judges a machine's health from one reading, for `accelscope check`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.health import FAULT, issues_of
+from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_of
+from accelscope.model.verdict import Outcome, judge
+from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.common.nvml.kernel_log import KernelLog
+
+NOT_PROVEN, NOTE = "not_proven", "note"  # Severities, beside those of a health issue.
+# The card or its driver does not work, as opposed to our not being able to look.
+_BROKEN = {
+    Reason.TIMED_OUT: "the card is hung; reset it or reboot",
+    Reason.CRASHED: "the card crashes its driver; reset it or reboot",
+    Reason.DRIVER_ERROR: "the driver cannot read the card; see `accelscope doctor`",
+    Reason.VERSION_MISMATCH: "the library and the kernel driver differ; reboot after an upgrade",
+}
+_VITAL_FIGURES = {
+    "memory_used_bytes": "memory",
+    "cores_utilization_percent": "utilization",
+    "temperature_celsius": "temperature",
+    "power_usage_watts": "power",
+    "processes": "list of processes",
+}
+_ASLEEP = "run the check while the card is in use, or write `on` to its power/control in sysfs"
+_DOCTOR = "`accelscope doctor` says what would let it be read"
+
+
+class Finding(NamedTuple):
+    subject: str  # MANUFACTURER:INDEX, a backend's name, or `machine`.
+    severity: str
+    code: str
+    detail: str
+
+
+def findings(
+    cards: Sequence[tuple[Accelerator, Absent | None]],
+    backends: Sequence[Backend],
+    expected: int | None,
+) -> Iterator[Finding]:
+    """`cards` holds each card, and why it gave no reading if it gave none."""
+    if expected is not None and len(cards) < expected:
+        detail = f"{len(cards)} of {expected} expected cards were found; see the kernel's log"
+        yield Finding("machine", FAULT, "missing_cards", detail)
+    elif not cards:
+        detail = "no card was found; `accelscope doctor` shows where each backend looked"
+        yield Finding("machine", NOT_PROVEN, "no_card", detail)
+    for card, unread in cards:
+        yield from _of_card(card, unread)
+    with_cards = {card.manufacturer for card, _ in cards}
+    for backend in backends:
+        if backend.state is BackendState.FAILED and backend.name not in with_cards:
+            # A vendor's library on a machine without its cards answers "no driver".
+            severity = NOTE if backend.reason is Reason.DRIVER_ERROR else NOT_PROVEN
+            detail = f"its cards could not be listed ({backend.detail}); {_DOCTOR}"
+            yield Finding(backend.name, severity, str(backend.reason), detail)
+        elif backend.state is BackendState.OK and backend.detail and expected is None:
+            detail = f"{backend.detail}; if they are hidden on purpose, give --expect"
+            yield Finding(backend.name, NOT_PROVEN, "unlisted_cards", detail)
+
+
+def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]:
+    """Says so if past XIDs could not be looked for. Lasting damage has other sources too."""
+    if any(card.manufacturer == NVIDIA.name for card in cards):
+        with contextlib.closing(KernelLog(host)) as log:
+            if why := log.why_unread:
+                detail = f"the kernel's log was not searched for XIDs ({why.detail})"
+                yield Finding(NVIDIA.name, NOTE, str(why.reason), detail)
+
+
+def outcome(found: Sequence[Finding], cards: int) -> Outcome:
+    def of(severity: str) -> list[str]:
+        return [f"{one.subject}: {one.detail}" for one in found if one.severity == severity]
+
+    answer = "1 card answers" if cards == 1 else f"{cards} cards answer"
+    return judge(of(FAULT), of(NOT_PROVEN), f"{answer}, and no fault is reported")
+
+
+def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[Finding]:
+    subject = label_of(card)
+    for issue in issues_of(card):
+        yield Finding(subject, issue.severity, issue.code, issue.detail)
+    for name, what in _VITAL_FIGURES.items() if unread is None else ():
+        if isinstance(gap := getattr(card, name), Absent) and gap.reason in _BROKEN:
+            detail = f"its {what} could not be read ({gap.detail}); {_DOCTOR}"
+            yield Finding(subject, NOT_PROVEN, str(gap.reason), detail)
+    if not isinstance(why := card.unhealthy, Absent):
+        return
+    if unread and unread.reason in _BROKEN:
+        detail = f"{unread.detail}; {_BROKEN[unread.reason]}"
+        yield Finding(subject, FAULT, str(unread.reason), detail)
+    elif unread is None and why.reason in NOT_OFFERED:
+        detail = f"the card answers, but its driver does not report memory errors ({why.detail})"
+        yield Finding(subject, NOTE, str(why.reason), detail)
+    else:
+        remedy = _ASLEEP if why.reason is Reason.SUSPENDED else _DOCTOR
+        detail = f"its health was not read ({why.detail}); {remedy}"
+        yield Finding(subject, NOT_PROVEN, str(why.reason), detail)

@@ -1,0 +1,64 @@
+"""`accelscope.select`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from importlib.machinery import PathFinder
+
+from accelscope.host.claims import Claims
+from accelscope.host.files import Host
+from accelscope.model.units import checked_size
+from accelscope.sampling.monitor import Path, settings_from
+from accelscope.selection.choose import pick
+from accelscope.selection.request import NEED_NUMBERS, Selection, Wishes, checked_percent
+
+
+def select(
+    count: int = 1,
+    *,
+    min_free: int | str | None = None,
+    max_utilization: float | None = None,
+    free: bool = False,
+    manufacturer: str | None = None,
+    devices: Iterable[str | int] | None = None,
+    container: bool = False,
+    numbers: bool | None = None,
+    claim: bool = False,
+    wait: bool | float = False,
+    host_root: Path | None = None,
+    timeout: float | None = None,
+) -> Selection:
+    """The `count` least used cards that qualify. It changes no variable of this process.
+
+    `min_free` is bytes, or text such as "20GiB", and `max_utilization` a percentage. `free`
+    takes only cards that nobody is on, as waiting does if neither limit is given. With `claim`,
+    no other select picks the cards until the selection is released or this process ends. `wait`
+    is True to wait without end, or the seconds to wait for. It raises `TooFewAccelerators`, and
+    ValueError for a bad argument. `numbers` names cards by number instead of by id; by default it
+    does so where vLLM or SGLang is installed, as they need it.
+    """
+    if isinstance(count, bool) or not isinstance(count, int) or count < 1:
+        raise ValueError(f"the count {count!r} is not a whole number from 1 up")
+    if not isinstance(wait, int | float) or not wait >= 0:
+        raise ValueError(f"wait is {wait!r}, and neither True, False nor a number of seconds")
+    wishes = Wishes(
+        count,
+        None if min_free is None else checked_size(min_free),
+        None if max_utilization is None else checked_percent(max_utilization),
+        () if manufacturer is None else (manufacturer.strip().lower(),),
+        () if devices is None else _names(devices),
+        container,
+        any(map(PathFinder.find_spec, NEED_NUMBERS)) if numbers is None else numbers,
+        free,
+    )
+    settings = settings_from(host_root, timeout, slow_figures=False)
+    patience = math.inf if wait is True else wait
+    return pick(settings, wishes, Claims(Host(settings.host_root)), claim=claim, patience=patience)
+
+
+def _names(devices: Iterable[str | int]) -> tuple[str, ...]:
+    names = tuple(devices.split(",") if isinstance(devices, str) else map(str, devices))
+    if not names:
+        raise ValueError("devices names no card; None means any")
+    return names

@@ -1,0 +1,213 @@
+"""Whether a card, or a partition of one, qualifies, and how much it is used."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.health import why_unhealthy
+from accelscope.model.snapshot import Accelerator, Partition, label_of
+from accelscope.model.usage import is_too_empty_for_a_process
+from accelscope.selection.request import Wishes
+from accelscope.slicing.capacity import (
+    FreeCapacity,
+    computes,
+    overhead_limit,
+    why_programs_are_hidden,
+)
+from accelscope.views.wording import size_text
+
+# The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
+_NOT_AVAILABLE = (*NOT_OFFERED, Reason.PERMISSION)
+_LEAST_USEFUL_BYTES = 1 << 30
+_MOST_DISPLAY_PERCENT = 10
+_NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization figure")
+
+
+class Refusal(NamedTuple):
+    why: str
+    is_final: bool = False  # Waiting would not help.
+    needs_waking: bool = False  # It rests on something that a sleeping card does not tell.
+
+
+class Offer(NamedTuple):
+    card: Accelerator
+    partition: Partition | None = None
+    is_asleep: bool = False  # The kernel has powered it down, which proves that it is idle.
+    capacity: FreeCapacity | Absent | None = None  # None if none of it is promised to anyone.
+
+    @property
+    def id(self) -> str:
+        return (self.partition or self.card).id
+
+    @property
+    def is_identified(self) -> bool:
+        """False if its id is a stand-in, as for a sleeping card whose driver was not asked."""
+        return not self.id.startswith(f"{self.card.manufacturer}-")
+
+    @property
+    def label(self) -> str:
+        name = label_of(self.card)
+        return f"{name} {self.partition.id}" if self.partition else name
+
+    @property
+    def free_bytes(self) -> int | Absent:
+        """Neither used nor promised."""
+        if self.partition is None:
+            free = self.card.memory_free_bytes
+            if isinstance(self.capacity, FreeCapacity) and not isinstance(free, Absent):
+                return min(free, self.capacity.memory_bytes)
+            return free
+        total, used = self.partition.memory_total_bytes, self.partition.memory_used_bytes
+        if isinstance(total, Absent):
+            return total
+        return used if isinstance(used, Absent) else total - used
+
+    @property
+    def utilization_percent(self) -> float | Absent:
+        if self.is_asleep:
+            return 0.0
+        return _NO_LOAD if self.partition else self.card.cores_utilization_percent
+
+    @property
+    def use(self) -> tuple[int, float, bool, int]:
+        """Sorts the least used first, and what was measured in part after all that was in full.
+
+        Time and memory count alike: an idle notebook that holds the memory is a user too.
+        What is promised to a slice counts as used.
+        """
+        holder = self.partition or self.card
+        total, used = holder.memory_total_bytes, holder.memory_used_bytes
+        shares = []
+        if isinstance(total, int) and isinstance(used, int):
+            shares.append(used / total)
+        elif self.is_asleep:
+            shares.append(0.0)  # Only for the order. A limit on memory needs the figure itself.
+        left = self.capacity if isinstance(self.capacity, FreeCapacity) else None
+        if left and shares:
+            taken = left.promised_bytes + left.used_by_others_bytes
+            shares[0] = max(shares[0], taken / (taken + left.memory_bytes))
+        if not isinstance(busy := self.utilization_percent, Absent):
+            shares.append(max(busy, 100 - left.cores_percent if left else 0) / 100)
+        free = self.free_bytes
+        return (
+            2 - len(shares),
+            sum(shares),
+            not self.is_asleep,
+            0 if isinstance(free, Absent) else -free,
+        )
+
+
+def offers_of(card: Accelerator) -> list[Offer]:
+    """A partitioned card cannot be used whole."""
+    if isinstance(card.partitions, Absent) or not card.partitions:
+        return [Offer(card)]
+    return [Offer(card, partition) for partition in card.partitions]
+
+
+def why_not(offer: Offer, wishes: Wishes) -> Refusal | None:
+    return (
+        _unfit(offer)
+        or _promised(offer, wishes.free)
+        or _too_full(offer, wishes.min_free_bytes)
+        or _too_busy(offer, wishes)
+        or (_occupied(offer) if wishes.free else None)
+    )
+
+
+def _promised(offer: Offer, must_be_free: bool) -> Refusal | None:
+    if isinstance(left := offer.capacity, Absent):
+        return _unknown("what is promised to slices", left)
+    if left is None:
+        return None
+    if must_be_free or left.memory_bytes < _LEAST_USEFUL_BYTES or not left.cores_percent:
+        share = f"{size_text(left.promised_bytes)} and {100 - left.cores_percent}% of its cores"
+        return Refusal(f"{share} are promised to slices or pods")
+    return None
+
+
+def _occupied(offer: Offer) -> Refusal | None:
+    """Why it is not established that nobody is on the card."""
+    if offer.is_asleep:
+        return None
+    card, holder, busy = offer.card, offer.partition or offer.card, offer.utilization_percent
+    for process in () if isinstance(card.processes, Absent) else card.processes:
+        is_elsewhere = isinstance(process.partition, str) and process.partition != offer.id
+        if computes(process) and not is_elsewhere:
+            whose = f" of {process.user}" if isinstance(process.user, str) else ""
+            return Refusal(f"pid {process.pid}{whose} is on it")
+    if not isinstance(busy, Absent) and busy > _MOST_DISPLAY_PERCENT:
+        return Refusal(f"it is {busy:g}% busy")
+    used, total = holder.memory_used_bytes, holder.memory_total_bytes
+    is_own = card.memory_kind == "dedicated"
+    if is_own and isinstance(used, int) and isinstance(total, int) and used > overhead_limit(total):
+        return Refusal(f"{size_text(used)} of it is in use")
+    if is_too_empty_for_a_process(holder):
+        return None
+    if (hidden := why_programs_are_hidden(card)) is None:
+        return None
+    refusal = _unknown("who is on it", hidden)
+    return refusal._replace(why=f"{refusal.why}; a limit such as --min-free needs no list")
+
+
+def _unfit(offer: Offer) -> Refusal | None:
+    card, free, busy = offer.card, offer.free_bytes, offer.utilization_percent
+    if faults := why_unhealthy(card):
+        return Refusal(f"it is unhealthy: {faults}")
+    figures = {
+        "its free memory": free,
+        "its utilization": busy,
+        "its health": card.unhealthy,
+        "whether it is partitioned": card.partitions,
+    }
+    harmless = (*_NOT_AVAILABLE, Reason.SUSPENDED) if offer.is_asleep else _NOT_AVAILABLE
+    for what, figure in figures.items():
+        if isinstance(figure, Absent) and figure.reason not in harmless:
+            return _unknown(what, figure)
+    if isinstance(free, Absent) and isinstance(busy, Absent):
+        return _unknown("its use", free)
+    if card.mig_mode is True and offer.partition is None:
+        return Refusal("MIG is on, and no instance can be seen")
+    if card.compute_mode == "prohibited":
+        return Refusal("its compute mode prohibits all use")
+    if card.compute_mode == "exclusive_process" and offer.partition is None:
+        return _taken_exclusively(card)
+    return None
+
+
+def _taken_exclusively(card: Accelerator) -> Refusal | None:
+    if isinstance(card.processes, Absent):
+        if is_too_empty_for_a_process(card):
+            return None
+        return _unknown("who holds it in exclusive mode", card.processes)
+    if card.processes_incomplete:
+        return _unknown("who holds it in exclusive mode", card.processes_incomplete)
+    holder = next((p for p in card.processes if computes(p)), None)
+    return Refusal(f"pid {holder.pid} holds it in exclusive mode") if holder else None
+
+
+def _too_full(offer: Offer, least: int | None) -> Refusal | None:
+    free, total = offer.free_bytes, (offer.partition or offer.card).memory_total_bytes
+    if least is None:
+        return None
+    if isinstance(free, Absent):
+        return _unknown("its free memory", free)
+    if isinstance(total, int) and total < least:
+        return Refusal(f"it has only {size_text(total)} in all", is_final=True)
+    return Refusal(f"only {size_text(free)} is free") if free < least else None
+
+
+def _too_busy(offer: Offer, wishes: Wishes) -> Refusal | None:
+    busy, most = offer.utilization_percent, wishes.max_utilization_percent
+    if most is None:
+        return None
+    if isinstance(busy, Absent):
+        return _unknown("its utilization", busy)
+    return Refusal(f"it is {busy:g}% busy") if busy > most else None
+
+
+def _unknown(what: str, why: Absent) -> Refusal:
+    is_final = why.reason in (*_NOT_AVAILABLE, Reason.NO_LIBRARY)
+    return Refusal(
+        f"{what} is unknown ({why.reason}: {why.detail})", is_final, why.reason is Reason.SUSPENDED
+    )

@@ -1,0 +1,76 @@
+"""What is asked for, checked once for the command line and the Python API alike.
+
+What picking gives, or raises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from accelscope.model.encode import encode
+from accelscope.model.snapshot import SCHEMA_VERSION, Accelerator, Partition
+
+# Packages that call int() on each entry of CUDA_VISIBLE_DEVICES, and so fail on a UUID.
+NEED_NUMBERS = ("vllm", "sglang")
+
+
+class Wishes(NamedTuple):
+    cards: int = 1
+    min_free_bytes: int | None = None
+    max_utilization_percent: float | None = None
+    manufacturers: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    for_container: bool = False
+    numbers: bool = False  # Name cards by number where that is safe, even if they have ids.
+    free: bool = False  # Only cards that nobody is on.
+
+
+def checked_percent(value: float | str) -> float:
+    try:
+        percent = float(value.strip().removesuffix("%") if isinstance(value, str) else value)
+    except (ValueError, TypeError):
+        raise ValueError(f"{value!r} is not a percentage") from None
+    if not 0 <= percent <= 100:
+        raise ValueError(f"{value} is not from 0 to 100 percent")
+    return percent
+
+
+class TooFewAccelerators(RuntimeError):
+    """Fewer cards qualify than were asked for. The message says why, card by card."""
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Cards of one maker, and the variables that hand them to a program."""
+
+    manufacturer: str
+    accelerators: tuple[Accelerator, ...]  # In the order in which the program will count them.
+    partition: Partition | None  # Set if what was picked is one MIG instance of the card.
+    variable: str
+    value: str
+    environment: Mapping[str, str]  # That variable, and any that it needs beside it.
+    _release: Callable[[], None] = field(repr=False, compare=False)
+
+    def __enter__(self) -> Selection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Ends the claim, if there is one."""
+        self._release()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The selection as `accelscope select --json` prints it."""
+        return {
+            "schema": SCHEMA_VERSION,
+            "manufacturer": self.manufacturer,
+            "variable": self.variable,
+            "value": self.value,
+            "environment": dict(self.environment),
+            "partition": self.partition and self.partition.id,
+            "accelerators": [encode(card) for card in self.accelerators],
+        }

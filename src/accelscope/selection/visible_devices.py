@@ -1,0 +1,192 @@
+"""One maker's cards as its runtime sees them: their numbers, and the variables that hide some."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator
+from accelscope.selection.candidates import Offer, Refusal, offers_of
+from accelscope.vendors.catalog import Choosing
+
+_SYCL_SELECTOR, _LEVEL_ZERO = "ONEAPI_DEVICE_SELECTOR", "level_zero:"
+_IN_TROUBLE = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.TIMED_OUT, Reason.CRASHED)
+_MIG_BY_IDS = re.compile("mig-(gpu-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
+_MIG_BY_INDEX = re.compile("([0-9]{1,9}):([0-9]{1,9})")
+# What one of the runtime's numbers stands for. Empty for a device that is none of our cards.
+Slot = list[Offer]
+
+
+class Runtime:
+    def __init__(
+        self,
+        choosing: Choosing,
+        cards: Sequence[Accelerator],
+        host: Host,
+        environment: Mapping[str, str],
+        for_container: bool,
+        wants_numbers: bool = False,
+    ) -> None:
+        self.variable = choosing.container_variable if for_container else choosing.variable
+        self._choosing = choosing
+        self._cards = cards
+        self._environment = environment
+        self._for_container = for_container
+        self._wants_numbers = wants_numbers
+        # By position: a container or a Slurm job renumbers its cards from 0.
+        self._slots = [offers_of(card) for card in cards]
+        if choosing.counts_kfd_nodes:
+            self._slots = _kfd_slots(host, cards) or self._slots
+        self._numbers = {offer.id: n for n, slot in enumerate(self._slots) for offer in slot}
+        self._hidden = self._hidden_by_the_caller()
+
+    def why_not(self, offer: Offer, count: int) -> Refusal | None:
+        why = self._hidden.get(offer.id)
+        if self.variable is None:
+            why = "no variable is known that gives it to a container"
+        elif offer.id not in self._numbers:
+            why = "KFD does not show it, so no compute runtime can use it"
+        elif offer.partition and not self._is_mig(offer):
+            why = "it is a partition, and no way to name one is known"
+        elif offer.partition and count > 1:
+            why = "it is a MIG instance, and a CUDA process uses only one"
+        # The caller's list may name a sleeping card by the id that it has not told.
+        names_ids = "GPU-" in self._environment.get(self._choosing.variable, "").upper()
+        may_be_named = offer.is_asleep and not offer.is_identified and names_ids
+        return Refusal(why, is_final=True, needs_waking=may_be_named) if why else None
+
+    def ordered(self, offers: Sequence[Offer]) -> list[Offer]:
+        if self._choosing.is_ascending:
+            return sorted(offers, key=lambda offer: self._numbers[offer.id])
+        return list(offers)
+
+    def settings_for(self, offers: Sequence[Offer]) -> dict[str, str]:
+        """The variable that names the cards comes first."""
+        choosing, by_id = self._choosing, all(map(self._has_id, offers))
+        if self._for_container:
+            drops = choosing.container_id_drops
+            names = [o.id.removeprefix(drops) if by_id else str(o.card.index) for o in offers]
+            return {str(self.variable): ",".join(names)}
+        by_id = by_id and not (self._wants_numbers and self._numbers_are_sure())
+        names = [offer.id if by_id else str(self._numbers[offer.id]) for offer in offers]
+        settings = {choosing.variable: ",".join(names)} | dict(() if by_id else choosing.numbering)
+        everything = ",".join(map(str, range(len(offers))))
+        # The old numbers of those that are set would point past the new list.
+        for inner in filter(None, (choosing.always_sets, *self._inner_variables())):
+            settings[inner] = _LEVEL_ZERO + everything if inner == _SYCL_SELECTOR else everything
+        return settings
+
+    def _numbers_are_sure(self) -> bool:
+        """CUDA numbers MIG instances in its own way, and may not count a failing card."""
+        for card in self._cards:
+            used = card.memory_used_bytes
+            if card.mig_mode is True or (isinstance(used, Absent) and used.reason in _IN_TROUBLE):
+                return False
+        return True
+
+    def _has_id(self, offer: Offer) -> bool:
+        return offer.id.startswith(self._choosing.id_prefixes)
+
+    def _is_mig(self, offer: Offer) -> bool:
+        return offer.id.startswith("MIG-") and self._has_id(offer)
+
+    def _inner_variables(self) -> list[str]:
+        """A SYCL selector without a number, such as level_zero:gpu, hides no card of ours."""
+        return [
+            name
+            for name in self._choosing.inner_variables
+            if (value := self._environment.get(name)) is not None
+            and (name != _SYCL_SELECTOR or re.search("[0-9]", value))
+        ]
+
+    def _hidden_by_the_caller(self) -> dict[str, str]:
+        """A scheduler's variable says which cards are the caller's, so we choose among those."""
+        hidden: dict[str, str] = {}
+        slots = self._slots
+        for name in (self._choosing.variable, *self._inner_variables()[:1]):
+            if (value := self._environment.get(name)) is None:
+                continue
+            entries = [entry.strip() for entry in value.removeprefix(_LEVEL_ZERO).split(",")]
+            left, why = _narrowed(slots, entries), f"{name}={value[:200]} leaves it out"
+            if len(left) < len(slots) and entries[0].isdecimal() and self._order_is_unknown():
+                left = []
+                why = (
+                    f"{name}={value[:200]} counts unlike cards fastest first; "
+                    "use UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+                )
+            kept = {offer.id for slot in left for offer in slot}
+            hidden |= {offer.id: why for slot in slots for offer in slot if offer.id not in kept}
+            slots = left
+        return hidden
+
+    def _order_is_unknown(self) -> bool:
+        choosing = self._choosing
+        is_set = all(self._environment.get(name) == value for name, value in choosing.numbering)
+        if is_set or not choosing.counts_fastest_first:
+            return False
+        # A card that did not answer has a name from sysfs, which says nothing of a difference.
+        names = {c.name for c in self._cards if not isinstance(c.driver_version, Absent)}
+        return (
+            len(names) > 1 or len({c.pci_id for c in self._cards if isinstance(c.pci_id, str)}) > 1
+        )
+
+
+def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Offer]:
+    """The instance that MIG-GPU-UUID/GI/CI or GPU:MIG names, or none. The UUID may be a prefix."""
+    name = name.strip().lower()
+    divided = [card for card in cards if card.mig_mode is True]
+    if match := _MIG_BY_INDEX.fullmatch(name):
+        index, position = int(match[1]), int(match[2])
+        offers = [offer for card in divided if card.index == index for offer in offers_of(card)]
+        return offers[position : position + 1]
+    if not (match := _MIG_BY_IDS.fullmatch(name)):
+        return []
+    named = [card for card in divided if card.id.lower().startswith(match[1])]
+    wanted = int(match[2]), int(match[3])
+    return [
+        offer
+        for offer in (offers_of(named[0]) if len(named) == 1 else ())
+        if (part := offer.partition) and (part.gpu_instance_id, part.compute_instance_id) == wanted
+    ]
+
+
+def _narrowed(slots: list[Slot], entries: list[str]) -> list[Slot]:
+    """As CUDA does it: in the list's order, up to the first entry that names no one device."""
+    left = []
+    for entry in entries:
+        slot = _slot_named(slots, entry)
+        if slot is None:
+            break
+        if slot not in left:
+            left.append(slot)
+    return left
+
+
+def _slot_named(slots: list[Slot], entry: str) -> Slot | None:
+    if re.fullmatch("[0-9]{1,9}", entry):
+        return slots[int(entry)] if int(entry) < len(slots) else None
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)+", entry):
+        return []  # One tile of an Intel card, which gives no right to the whole.
+    if instance := mig_instance_named(entry, [slot[0].card for slot in slots if slot]):
+        return instance
+    start = entry.lower()
+    found = [slot for slot in slots if slot and slot[0].card.id.lower().startswith(start)] or [
+        [offer] for slot in slots for offer in slot if offer.id.lower().startswith(start)
+    ]
+    return found[0] if len(found) == 1 and "-" in entry else None
+
+
+def _kfd_slots(host: Host, cards: Sequence[Accelerator]) -> list[Slot]:
+    """ROCm counts KFD's nodes, which need not be in the order of the bus."""
+    from accelscope.vendors.common.kfd import nodes_of, read_topology
+
+    topology = read_topology(host, {})
+    slots: dict[str, Slot] = {node.folder: [] for node in topology.nodes}
+    for card in cards:
+        if isinstance(card.bus_address, str):
+            driver = card.driver if isinstance(card.driver, str) else None
+            for node in nodes_of(host, topology, card.bus_address, driver)[:1]:
+                slots[node.folder] = offers_of(card)
+    return list(slots.values())

@@ -1,0 +1,272 @@
+"""Changes to the host, in an order that a kill at any point leaves recoverable."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+from accelscope.host.atomic import is_disk_full, make_folder, remove_file
+from accelscope.host.files import Host
+from accelscope.host.procfs import nested_namespace
+from accelscope.model.plan import MADE_ALONE, Card, DiskFull, SliceError
+from accelscope.model.snapshot import label_of
+from accelscope.slicing import files, ledger, promises
+from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
+from accelscope.slicing.locks import Locks
+from accelscope.slicing.members import find_members, why_members_are_hidden
+from accelscope.slicing.paths import Places
+from accelscope.slicing.recipes import Steps, Stuck
+from accelscope.vendors.common.quotas import holds_by_name
+
+_MADE_IN = "pid-namespace"  # In a slice's folder: the one whose processes its maker saw.
+
+
+class InUse(SliceError):
+    """A process is still in the slice."""
+
+
+class Unseen(InUse):
+    """A process may be in the slice, where we cannot see it."""
+
+
+class Overtaken(SliceError):
+    """Another state folder's slice appeared on the card while this one was being made."""
+
+
+def require_unused(places: Places, tag: str, holder: str, may_have_started: bool = True) -> None:
+    """Finding no process counts only where all can be seen, unless no container ever started."""
+    host = Host(places.host_root)
+    pids, unread = find_members(host, tag)
+    if pids:
+        raise InUse(f"it is in use by pid {', '.join(map(str, pids[:8]))}")
+    if may_have_started:
+        noted = Host().text(f"{places.folder(tag)}/{_MADE_IN}")
+        made_in = noted if isinstance(noted, str) else None
+        if why := why_members_are_hidden(host, made_in, holder) or (unread and unread.detail):
+            raise Unseen(f"it may be in use, and its processes cannot be seen: {why}")
+
+
+def boot_id(places: Places) -> str | None:
+    return Host(places.host_root).boot_id()
+
+
+def check_name_is_free(name: str, records: Sequence[Record]) -> None:
+    for record in records:
+        if record.name == name and record.state == UNLISTED:
+            raise SliceError(
+                f"a CDI file in {record.cdi_dir} has the name {name}, and is not in this ledger; "
+                f"choose another name, or run `accelscope slice release {name}`"
+            )
+        if record.name == name:
+            raise SliceError(f"the slice {name} exists, on {label_of(record.card)}")
+
+
+@contextlib.contextmanager
+def changes_on(card: Card, places: Places, locks: Locks, timeout: float) -> Iterator[Changes]:
+    try:
+        with locks.on_card(card) as held:
+            yield Changes(places, locks, held, Steps(places.host_root, timeout, held))
+    except OSError as error:
+        raise (DiskFull if is_disk_full(error) else SliceError)(words_of(error)) from error
+
+
+class Changes:
+    """Lives only while a card's lock is held. Other cards' records may change meanwhile."""
+
+    def __init__(self, places: Places, locks: Locks, held: int, steps: Steps) -> None:
+        self.steps = steps
+        self.records = ledger.read(places.ledger)
+        self._places = places
+        self._locks = locks
+        self._held = held
+
+    def hold(self, card: Card) -> None:
+        """Takes a second card's lock, or that of the same card under another id, or raises Busy."""
+        self._locks.add_card(self._held, card)
+        self.records = ledger.read(self._places.ledger)
+
+    def current(self, record: Record) -> Record | None:
+        """The record as it is now, and ours to change. None if it has been released."""
+        self.hold(record.card)
+        return next((each for each in self.records if each.tag == record.tag), None)
+
+    def promised(self, card: Card) -> list[Record]:
+        self.records = ledger.read(self._places.ledger)
+        return [*self.records, *promises.unlisted(self._places, self.records, [card])]
+
+    def save(self, record: Record) -> Record:
+        with self._locks.on_name("the ledger"):
+            records = ledger.read(self._places.ledger)
+            if any(each.tag == record.tag for each in records):
+                records = [record if each.tag == record.tag else each for each in records]
+            else:
+                check_name_is_free(record.name, records)  # Another card may have got it since.
+                records.append(record)
+            ledger.write(self._places.ledger, records, record.state == RELEASING)
+        self.records = records
+        return record
+
+    def make(
+        self,
+        record: Record,
+        beside: Sequence[Record],
+        confirm: Callable[[bool], None] = lambda is_made: None,
+    ) -> Record:
+        """`record` is MAKING or RESTORING, and was planned with the promises `beside`.
+
+        `confirm` runs once the ledger has it, and again once it is made. A SliceError rolls back.
+        """
+        record = self.save(record._replace(boot=boot_id(self._places)))
+        try:
+            confirm(False)
+            with self._alone_if_needed(record):
+                record = record._replace(plan=self.steps.make(record.card, record.plan))
+            self._note_namespace(record)
+            if os.path.lexists(path := files.cdi_file(self._places, record)):
+                raise SliceError(f"{path} exists, and is not in this ledger")
+            files.write_files(self._places, record)
+            self._check_not_overtaken(record, beside)
+            confirm(True)
+            return self.save(record._replace(state=READY))
+        except Stuck as error:
+            raise Stuck(f"{error}; `accelscope slice reclaim` will roll it back") from None
+        except (SliceError, OSError) as error:
+            try:
+                self.take_down(record)
+            except (SliceError, OSError) as second:
+                raise SliceError(
+                    f"{words_of(error)}; rolling back failed too ({words_of(second)}), so "
+                    f"{record.name} keeps its room until `accelscope slice reclaim` succeeds"
+                ) from None
+            raise
+
+    def require_unused(self, record: Record) -> None:
+        if not record.is_whole:
+            require_unused(self._places, record.tag, record.holder, self._may_have_started(record))
+
+    def take_down(self, record: Record, force: bool = False) -> None:
+        """Removes it from the host. The ledger then forgets it, unless it is to be restored."""
+        if record.is_whole:
+            remove_file(self._places._replace(cdi_dir=record.cdi_dir).card_file(record.name))
+        else:
+            may_have_started = self._may_have_started(record)
+            # In this order, a container that is starting either fails or is seen.
+            files.remove_cdi_file(self._places, record)
+            files.withdraw_marker(self._places, record.tag)
+            if not force:
+                require_unused(self._places, record.tag, record.holder, may_have_started)
+            self.steps.unmake(record.card, record.plan)
+            files.remove_folder(self._places, record.tag)
+        if record.state == RESTORING:
+            self.save(record._replace(state=LOST))
+        else:
+            self._forget(record)
+
+    def release(self, record: Record, force: bool = False) -> None:
+        if not force:
+            self.require_unused(record)
+        was_usable = record.state == READY and files.files_stand(self._places, record)
+        releasing = record._replace(state=RELEASING)
+        try:
+            self.save(releasing)
+        except OSError as error:
+            # A kill would then leave it lost, and not releasing. It keeps its room either way.
+            if not is_disk_full(error):
+                raise
+        try:
+            self.take_down(releasing, force)
+        except InUse:  # A container started meanwhile.
+            if was_usable:
+                files.put_marker_back(self._places, record.tag)
+                files.write_cdi_file(self._places, record)
+                self.save(record)
+            raise
+
+    def release_unlisted(self, record: Record, force: bool = False) -> None:
+        """Its CDI file is all that keeps its room, so that goes last."""
+        if record.is_whole:
+            remove_file(self._places._replace(cdi_dir=record.cdi_dir).card_file(record.name))
+            return
+        home, plan = promises.home_of(self._places, record), record.plan
+        if not force:
+            require_unused(home, record.tag, record.holder)
+            if not promises.is_placed(record):
+                raise SliceError(
+                    "its card is not among those that can be read, and its driver may still hold "
+                    "it; if the card is gone for good, give --force"
+                )
+        files.withdraw_marker(home, record.tag)
+        try:
+            if not force:
+                require_unused(home, record.tag, record.holder)
+        except InUse:
+            with contextlib.suppress(FileNotFoundError):
+                files.put_marker_back(home, record.tag)
+            raise
+        if promises.is_partial(record):
+            plan = plan._replace(holds=holds_by_name(record.tag, boot_id(home)))
+        if promises.is_placed(record):
+            self.steps.unmake(record.card, plan)
+        files.remove_folder(home, record.tag)
+        remove_file(files.cdi_file(home, record))
+
+    def roll_back_on(self, card: Card, name: str) -> None:
+        """Before a new slice: what a kill left must not be mistaken for it, or keep it out."""
+        for seen in self.records:
+            if seen.state in (MAKING, RESTORING) and (seen.is_on(card) or seen.name == name):
+                with contextlib.suppress(SliceError):  # It then keeps its room.
+                    # With its card's lock ours, whoever was making it is gone.
+                    if (record := self.current(seen)) and record.state in (MAKING, RESTORING):
+                        self.take_down(record)
+
+    def _forget(self, record: Record) -> None:
+        path = self._places.ledger
+        with self._locks.on_name("the ledger"):
+            records = [each for each in ledger.read(path) if each.tag != record.tag]
+            try:
+                ledger.write(path, records, may_use_spare=True)
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                ledger.mark_released(path, record.tag)
+        self.records = records
+
+    def _may_have_started(self, record: Record) -> bool:
+        """False if no container can be in it, whether or not we see all processes."""
+        folder = self._places.folder(record.tag)
+        if os.path.lexists(files.cdi_file(self._places, record)):
+            return True
+        if record.boot != boot_id(self._places):
+            return False
+        if record.state == MAKING:  # An earlier rollback may have taken its CDI file.
+            return files.is_marker_withdrawn(self._places, record.tag)
+        return record.state == READY or os.path.isdir(folder)  # It goes once nobody is in it.
+
+    def _note_namespace(self, record: Record) -> None:
+        make_folder(folder := self._places.folder(record.tag))
+        with open(f"{folder}/{_MADE_IN}", "w") as file:
+            file.write(nested_namespace(Host(self._places.host_root)) or "initial")
+
+    def _alone_if_needed(self, record: Record) -> contextlib.AbstractContextManager[None]:
+        """Some drivers do not name a new slice's node, so it must be the only new one."""
+        if record.plan.holds.get(MADE_ALONE):
+            return self._locks.on_name(f"the {record.card.manufacturer} driver's next node")
+        return contextlib.nullcontext()
+
+    def _check_not_overtaken(self, record: Record, beside: Sequence[Record]) -> None:
+        """Two state folders share no lock. Each writes its file first, so one sees the other's."""
+        known = {(each.name, each.tag) for each in (record, *beside)}
+        for other in self.promised(record.card):
+            if other.is_on(record.card) and (other.name, other.tag) not in known:
+                raise Overtaken(
+                    f"another state folder's slice {other.name} was made on "
+                    f"{label_of(record.card)} at the same moment; try again"
+                )
+
+
+def words_of(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    advice = "; run as root, or give --state-dir and --cdi-dir"
+    return f"{error.filename}: {error.strerror}{advice * isinstance(error, PermissionError)}"

@@ -1,0 +1,167 @@
+"""A card is KFD and its render node. A mask caps its cores, and a preloaded shim its memory.
+
+ROCm's HIP.
+
+How many compute units a share is. ROCm drops a mask that it dislikes, and grants the card.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES, driver_name
+from accelscope.model.plan import (
+    DRIVER,
+    TMPFS,
+    Card,
+    Facts,
+    Mount,
+    NotOffered,
+    Plan,
+    Request,
+    SliceError,
+)
+from accelscope.model.units import MIB
+from accelscope.vendors.common import kfd, preload
+from accelscope.vendors.common.compute import ComputeRuntime, mapped
+from accelscope.vendors.common.device_nodes import address_of, drm_nodes, node
+from accelscope.vendors.common.quotas import free_mask, ranges
+from accelscope.vendors.common.recipe import CardRecipe
+from accelscope.vendors.common.steps import mebibytes, percent_held
+
+
+class Layout(NamedTuple):
+    units: int
+    quantum: int  # A mask starts at a multiple of it, and is a multiple of it long.
+    is_paired: bool  # RDNA's units work in pairs.
+
+    def length(self, percent: int) -> int:
+        group = 2 if self.is_paired else 1
+        nearest = (self.units // group * percent + 50) // 100 * group
+        length = nearest // self.quantum * self.quantum
+        if not length:
+            least = -(-self.quantum * 100 // self.units)
+            raise SliceError(
+                f"{percent}% of the cores round down to nothing: this card's {self.units} compute "
+                f"units are handed out {self.quantum} at a time, so ask for {least}% or more"
+            )
+        return length
+
+
+def layout_of(properties: Facts) -> Layout:
+    """From a KFD node's properties."""
+
+    def known(key: str) -> int:
+        if not properties.get(key):
+            raise SliceError(f"KFD gives no {key} for this card, so no mask of its cores is safe")
+        return int(properties[key])
+
+    family = known("gfx_target_version") // 10000
+    units = known("simd_count") // known("simd_per_cu")
+    if family == 9:  # Bit b belongs to XCC b % count, and an XCC with no bit is not limited.
+        layout = Layout(units, known("num_xcc"), False)
+    elif 10 <= family <= 12:
+        layout = Layout(units, 2 * (known("array_count") // known("simd_arrays_per_engine")), True)
+    else:
+        raise SliceError(f"no mask of the cores is known to hold on gfx{family}; leave out --cores")
+    if not 0 < layout.quantum <= units:
+        raise SliceError("KFD's counts of this card's compute units contradict each other")
+    return layout
+
+
+_SHIM = "libvrocm.so"
+
+
+class Device(NamedTuple):
+    address: str
+    nodes: list[kfd.Node]  # One for each partition.
+
+
+class Amd(CardRecipe[Device]):
+    preload_name = _SHIM
+    preload_replaces = "hipMalloc"
+    image_libraries = "lib(amd|hsa|roc).*"
+    card_nodes = "/dev/dri/renderD*"
+
+    def find(self, host: Host, card: Card) -> Device:
+        address, found = address_of(card), kfd.read_topology(host, {})
+        nodes = kfd.nodes_of(host, found, address, driver_name(host, f"{DEVICES}/{address}"))
+        if not nodes and found.unread:
+            raise SliceError(f"cannot find {card.id} in KFD: {found.unread.detail}")
+        if not nodes:
+            raise NotOffered(f"KFD does not list {card.id}, so ROCm cannot use it")
+        return Device(address, nodes)
+
+    def inject(self, host: Host, device: Device) -> Plan:
+        nodes = [node(host, "/dev/kfd"), *drm_nodes(host, device.address, needs_primary=False)]
+        if len(device.nodes) > 1:
+            minors = (each.properties.get("drm_render_minor") for each in device.nodes)
+            nodes += [node(host, f"/dev/dri/renderD{minor}") for minor in minors]
+            return Plan({}, tuple(dict.fromkeys(nodes)))
+        # Without an id it needs no variable: ROCm lists only the cards whose node it can open.
+        unique = device.nodes[0].properties.get("unique_id")
+        env = {"ROCR_VISIBLE_DEVICES": kfd.unique_name(unique)} if unique else {}
+        return Plan(env, tuple(nodes))
+
+    def look(self, host: Host, device: Device) -> Facts:
+        mode = host.text(f"{DEVICES}/{device.address}/current_compute_partition")
+        if len(device.nodes) > 1 or (isinstance(mode, str) and mode != "SPX"):
+            raise NotOffered("the card is divided into compute partitions; only SPX mode is sliced")
+        return {"properties": dict(device.nodes[0].properties)}
+
+    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+        memory, paths = mebibytes(request), facts["preload"]
+        plan = Plan(
+            {
+                "VROCM_DEVICE_MEMORY_LIMIT_0": str(memory),
+                "VROCM_LEDGER_PATH": "/var/run/vrocm/ledger",
+            },
+            (),
+            (Mount(TMPFS, "/var/run/vrocm", True),),
+            memory_limit_bytes=memory * MIB,
+            enforcement=preload.enforcement(paths, limits_cores=False),
+        )
+        if request.cores_percent is not None:
+            plan = _masked(plan, request.cores_percent, facts, neighbours)
+        if paths:
+            return preload.preloaded(plan, paths, "/usr/local/vrocm")
+        why = preload.lacking(request.card.manufacturer, f"gpustack-operator's {_SHIM}")
+        if request.cores_percent is not None:
+            why += "; without it the mask also misses a program that `podman exec` starts"
+        return plan._replace(unenforced=why)
+
+
+def _masked(plan: Plan, percent: int, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    layout = layout_of(facts["properties"])
+    length = layout.length(percent)
+    taken = 0
+    for other in neighbours:
+        taken |= int(other.holds.get("mask", "0"), 16)
+    mask = free_mask(layout.units, length, taken, layout.quantum)
+    # An image that set the second to 1 would lift the mask.
+    env = {"HSA_CU_MASK": f"0:{ranges(mask)}", "HSA_CU_MASK_SKIP_INIT": "0"}
+    return plan._replace(
+        env={**plan.env, **env},
+        cores_limit_percent=percent_held(length, layout.units, percent),
+        enforcement=plan.enforcement._replace(cores=DRIVER),
+        holds={"mask": f"{mask:x}", "compute_units": length},
+    )
+
+
+RECIPE = Amd()
+
+
+RUNTIME = ComputeRuntime(
+    # The name without a version comes only with the development package.
+    sonames=("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"),
+    directories=("$ROCM_PATH/lib", "/opt/rocm/lib"),
+    open=("hipSetDevice(ordinal)",),
+    memory="hipMemGetInfo(&free, &total)",
+    allocate="hipMalloc(&pointer, bytes)",
+    free="hipFree(pointer)",
+    witnesses=mapped("libvrocm.so"),
+    out_of_memory=(2,),
+    torch_is_hip=True,
+)

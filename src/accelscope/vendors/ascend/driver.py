@@ -1,0 +1,147 @@
+"""Opening DCMI, and one chip's reading from start to end. Each chip is a card of the snapshot."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accelscope.host import pci
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent, Reason, is_not_offered
+from accelscope.model.reading import Answers, CardReading, CardRequest, unread
+from accelscope.vendors.ascend import abi
+from accelscope.vendors.ascend.chip import (
+    CardWalk,
+    Chip,
+    bus_address,
+    chip_name,
+    count_chips,
+    die_id,
+    flat_chips,
+    logic_id,
+)
+from accelscope.vendors.ascend.figures import chip_figures
+from accelscope.vendors.ascend.forked_call import Errand
+from accelscope.vendors.ascend.health import Alarms, chip_health, raised_codes
+from accelscope.vendors.ascend.processes import NO_COMPUTE, chip_processes
+from accelscope.vendors.ascend.vnpu import vnpus
+from accelscope.vendors.catalog import ASCEND
+from accelscope.vendors.common.library import Calls, load
+
+_NOT_AN_NPU = CardReading({}, [], foreign=True)
+_NO_VNPU = Absent(Reason.UNSUPPORTED, "the driver does not say which vNPU it runs in")
+_NOT_WATCHED = Absent(Reason.NOT_REQUESTED, "only a long-running command counts error codes")
+
+
+class Baseline(NamedTuple):
+    die: str | None = None
+    address: str | None = None
+    alarms: Alarms = Alarms()
+
+
+def open_driver(host: Host, answers: Answers) -> DcmiDriver | Absent:
+    library = load(ASCEND.sonames, ASCEND.directories, answers, host=host)
+    if isinstance(library, Absent):
+        return library
+    calls = Calls(library, abi.CODES, answers)
+    refusal = calls.status(["dcmi_init"])
+    if refusal is None:
+        return DcmiDriver(host, calls, is_flat=False)
+    flat_refusal = calls.status(["dcmiv2_init"])
+    if flat_refusal is None:
+        return DcmiDriver(host, calls, is_flat=True)
+    # Each generation refuses the other's API, which says nothing of what is wrong.
+    why = refusal if is_not_offered(flat_refusal) else flat_refusal
+    if why.reason is Reason.DEVICE_LOST:  # Here "not ready" is said of the driver.
+        return Absent(Reason.DRIVER_ERROR, why.detail)
+    return why
+
+
+class DcmiDriver:
+    def __init__(self, host: Host, calls: Calls, is_flat: bool) -> None:
+        self._host = host
+        self.calls = calls
+        self._walk = None if is_flat else CardWalk(calls)
+        # The library asks the first chip for the version, so that chip could hang every reading.
+        symbol = "dcmiv2_get_driver_version" if is_flat else "dcmi_get_driver_version"
+        self._version = Errand(calls, symbol, lambda own: own.text([symbol], size=abi.TEXT_SIZE))
+
+    def cards(self) -> list[str] | Absent:
+        places = self._walk.chips() if self._walk else flat_chips(self.calls)
+        if isinstance(places, Absent):
+            return places
+        return [":".join(map(str, place)) for place in places]
+
+    def close(self) -> None:
+        """DCMI has no call for it."""
+
+    def read(self, request: CardRequest) -> CardReading:
+        calls = Calls(self.calls.library, abi.CODES, request.answers)
+        chip = Chip(calls, tuple(map(int, request.card.split(":"))))
+        baseline: Baseline = request.baseline or Baseline()
+        chips_on_card = self._asleep(baseline.address) or _chips_on_card(chip)
+        if isinstance(chips_on_card, Absent):
+            return unread(chips_on_card)
+        if not is_an_npu(chip, chips_on_card):
+            return _NOT_AN_NPU
+        if isinstance(index := logic_id(chip), int):
+            request.identify({"index": index})
+
+        # Cards are not counted in PCI order, so only the chip can say where it is.
+        address = bus_address(chip, self._host)
+        if isinstance(address, str):
+            baseline = baseline._replace(address=address)
+        sleeping = self._asleep(baseline.address)
+        die = sleeping or die_id(chip)
+        if isinstance(die, str) and die != baseline.die:
+            baseline = Baseline(die, baseline.address)
+        own_id = baseline.die or _id_without_a_die(chip, baseline.address)
+        request.identify({"id": own_id or die, "bus_address": address})
+        if sleeping:
+            return unread(sleeping)._replace(baseline=baseline)
+        name = chip_name(chip)
+        request.identify({"name": name})
+
+        figures = chip_figures(chip, name, chips_on_card)
+        if isinstance(address, str) and self._host.exists(folder := f"{pci.DEVICES}/{address}"):
+            figures |= pci.link_figures(self._host, folder)
+        raised = raised_codes(chip)
+        figures |= chip_health(chip, raised, figures["ecc_uncorrected_errors"])
+        if not request.round.long_running:
+            raised = _NOT_WATCHED
+        if not isinstance(raised, Absent):
+            baseline = baseline._replace(alarms=baseline.alarms.after(raised))
+        figures["error_events"] = raised if isinstance(raised, Absent) else baseline.alarms.events
+        figures["partitions"] = vnpus(chip, own_id or f"{ASCEND.name}-{request.card}")
+        listed = chip_processes(chip, _NO_VNPU if figures["partitions"] else None)
+        figures["driver_version"] = self._driver_version(request)
+        return CardReading(
+            figures, *listed, baseline=baseline, memory_answer=True, cores_answer=NO_COMPUTE
+        )
+
+    def _asleep(self, address: str | None) -> Absent | None:
+        return pci.asleep(self._host, f"{pci.DEVICES}/{address}") if address else None
+
+    def _driver_version(self, request: CardRequest) -> str | Absent:
+        version = self._version.outcome(self._version.started + request.round.timeout / 4)
+        for symbol, answer in self._version.answers.items():
+            request.answers[symbol] = answer
+        return version
+
+
+def _chips_on_card(chip: Chip) -> int | Absent:
+    return 1 if chip.is_flat else count_chips(chip.calls, chip.place[0])
+
+
+def is_an_npu(chip: Chip, chips_on_card: int) -> bool:
+    """A unit whose type cannot be read is kept, so that its fault shows."""
+    if not chip.is_flat and chip.place[1] >= chips_on_card:
+        return False
+    kind = chip.number("type")
+    return isinstance(kind, Absent) or kind == abi.NPU_TYPE
+
+
+def _id_without_a_die(chip: Chip, address: str | None) -> str | None:
+    """The usual stand-in, the bus address, may be the same for the chips of one card."""
+    if chip.is_flat or chip.place[1] == 0 or address is None:
+        return None
+    return f"{ASCEND.name}-{address}-chip{chip.place[1]}"

@@ -1,0 +1,252 @@
+"""A card is its nodes, and the image brings Neuware. A slice is an sMLU instance and its node.
+
+Neuware's CNRT. Nobody has reported what it, or cnmon, shows inside an sMLU.
+
+Making an sMLU instance, and taking it away with the profile and the mode that we brought.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from accelscope.host.files import Host, as_text
+from accelscope.model.absent import Absent, is_not_offered
+from accelscope.model.plan import (
+    DRIVER,
+    Card,
+    Enforcement,
+    Facts,
+    NotOffered,
+    Plan,
+    Request,
+    SliceError,
+)
+from accelscope.model.units import MIB
+from accelscope.vendors.cambricon import abi
+from accelscope.vendors.cambricon.driver import open_driver
+from accelscope.vendors.cambricon.smlu import Smlu, name_of
+from accelscope.vendors.catalog import CAMBRICON
+from accelscope.vendors.common import driver_files, quotas
+from accelscope.vendors.common.compute import TOTAL, ComputeRuntime, Witness
+from accelscope.vendors.common.device_nodes import new_node, node, optional
+from accelscope.vendors.common.quotas import Quota, check_room, left_of
+from accelscope.vendors.common.recipe import CardRecipe
+from accelscope.vendors.common.steps import must, settled, the_card
+
+
+def quota_of(row: Any) -> Quota:
+    """Of an instance or a profile."""
+    return Quota(-(-row.memorySize[abi.SMLU_MAX] // MIB), row.mluQuota[abi.SMLU_MAX])
+
+
+def is_on(smlu: Smlu) -> bool:
+    return must(smlu.is_on(), "read the card's sMLU mode")
+
+
+def instances(smlu: Smlu) -> list[Any]:
+    return must(smlu.instances(), "list the sMLU instances") if is_on(smlu) else []
+
+
+def profiles(smlu: Smlu) -> list[Any]:
+    return must(smlu.profiles(), "list the sMLU profiles") if is_on(smlu) else []
+
+
+def own_instance(smlu: Smlu, plan: Plan) -> Any:
+    """Known by its name alone: an id is handed out again."""
+    return next((each for each in instances(smlu) if name_of(each) == plan.holds["name"]), None)
+
+
+def build(host: Host, smlu: Smlu, card: Card, plan: Plan) -> Plan:
+    holds = dict(plan.holds)
+    if holds["boot"] != host.boot_id():
+        holds |= {"boot": host.boot_id(), "owns_mode": False, "owns_profile": False}
+    quota = Quota(*holds["quota"])
+    if not is_on(smlu):
+        must(smlu.switch(True), "turn sMLU mode on")
+        settled(lambda: is_on(smlu), "cndevSetSMLUMode succeeded, and the mode is still off")
+        holds["owns_mode"] = True
+    if (instance := own_instance(smlu, plan)) is None:
+        check_room(card, quota, left_of(holds["total_mib"], [*map(quota_of, instances(smlu))]))
+        profile = next((p.profileId for p in profiles(smlu) if quota_of(p) == quota), None)
+        if profile is None:
+            profile, holds["owns_profile"] = _new_profile(smlu, quota), True
+        instance = _new_instance(smlu, profile, plan)
+    if quota_of(instance) != quota:
+        raise SliceError(f"the driver made an instance with {quota_of(instance)}, not {quota}")
+    own = new_node(host, as_text(instance.devNodeName))
+    nodes = (*(node for node in plan.nodes if node.path != holds.get("node")), own)
+    return plan._replace(nodes=nodes, holds=holds | {"node": own.path}, driver_key=holds["name"])
+
+
+def take_away(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
+    if (instance := own_instance(smlu, plan)) is not None:
+        # As Cambricon's own plugin finds a handle again.
+        must(smlu.destroy(instance.instanceId << 8 | index), "destroy the sMLU instance")
+        settled(
+            lambda: own_instance(smlu, plan) is None,
+            "cndevDestroySMluInstanceByHandle succeeded, and the driver still lists the instance",
+        )
+    if plan.holds["boot"] != host.boot_id():
+        return  # Whoever set the mode and made the profiles since, it was not this slice.
+    in_use, quota = {each.profileId for each in instances(smlu)}, Quota(*plan.holds["quota"])
+    for profile in profiles(smlu) if plan.holds["owns_profile"] else ():
+        if quota_of(profile) == quota and profile.profileId not in in_use:
+            _destroy_profile(smlu, profile.profileId)
+    if plan.holds["owns_mode"] and is_on(smlu) and not in_use and not profiles(smlu):
+        smlu.switch(False)  # The slice's room is back even if the driver keeps the mode.
+
+
+def _new_profile(smlu: Smlu, quota: Quota) -> int:
+    size = quota.memory_mib * MIB
+    made = must(smlu.create_profile(quota.cores_percent, size), "make an sMLU profile")
+    try:
+        settled(
+            lambda: any(p.profileId == made and quota_of(p) == quota for p in profiles(smlu)),
+            f"cndevCreateSMluProfileInfo succeeded, and no profile has {quota}",
+        )
+    except SliceError:
+        smlu.destroy_profile(made)  # With another quota, `take_away` would not know it.
+        raise
+    return made
+
+
+def _new_instance(smlu: Smlu, profile: int, plan: Plan) -> Any:
+    handle = must(smlu.create(profile, plan.holds["name"]), "make an sMLU instance")
+    try:
+        return settled(
+            lambda: own_instance(smlu, plan),
+            "cndevCreateSMluInstanceByProfileId succeeded, and no instance has the name we gave",
+        )
+    except SliceError:
+        smlu.destroy(handle)  # Without the name, `take_away` would not know it.
+        raise
+
+
+def _destroy_profile(smlu: Smlu, profile: int) -> None:
+    must(smlu.destroy_profile(profile), "destroy the sMLU profile")
+    settled(
+        lambda: all(each.profileId != profile for each in profiles(smlu)),
+        "cndevDestroySMluProfileInfo succeeded, and the driver still lists the profile",
+    )
+
+
+_STEP_MIB = 256  # The unit of Cambricon's plugin. The driver's own is not known.
+_MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
+_FOR_ANY = ("/dev/cambricon_ipcm{}", "/dev/cambricon_gdr")
+_FOR_WHOLE_CARDS = ("/dev/cambr-msgq:{}", "/dev/cambr-rpc:{}", "/dev/cmsg_ctrl{}", "/dev/commu{}")
+
+
+class Device(NamedTuple):
+    smlu: Smlu
+    number: int
+
+
+class Cambricon(CardRecipe[Device]):
+    shares_cap = True
+    whole_card_nodes = tuple(pattern.format("") for pattern in _FOR_WHOLE_CARDS)
+
+    def find(self, host: Host, card: Card) -> Device:
+        driver = must(open_driver(host, {}), "open the driver")
+        indexes = map(int, must(driver.cards(), "list the cards"))
+        index, handle = the_card(card, indexes, driver.identify)
+        return Device(Smlu(driver.calls, handle), index)
+
+    def inject(self, host: Host, device: Device) -> Plan:
+        calls, handle = device.smlu
+        mim = calls.query({"cndevGetMimMode": abi.MimMode}, handle)
+        if not is_not_offered(mim) and must(mim, "read the card's MIM mode").mimMode:
+            raise NotOffered("the card is in MIM mode, and runs programs only in its instances")
+        others = (pattern.format(device.number) for pattern in _FOR_ANY + _FOR_WHOLE_CARDS)
+        nodes = (
+            node(host, f"/dev/cambricon_dev{device.number}"),
+            node(host, "/dev/cambricon_ctl"),
+            *optional(host, *others),
+        )
+        found = {CAMBRICON.sonames[0]: driver_files.required(host, CAMBRICON)}
+        tool = driver_files.tool("cnmon", "/usr/bin/cnmon")
+        return Plan({}, nodes, driver_files.mounts_of(host, found) + tool)
+
+    def look(self, host: Host, device: Device) -> Facts:
+        smlu = device.smlu
+        mode = smlu.is_on()
+        if isinstance(mode, Absent) and is_not_offered(mode):
+            raise NotOffered(f"this card or driver has no sMLU mode: {mode.detail}")
+        memory = must(smlu.calls.query(_MEMORY, smlu.card), "read the card's memory")
+        strangers = [i for i in instances(smlu) if quotas.is_a_strangers(name_of(i))]
+        return {
+            "number": device.number,
+            "boot": host.boot_id(),
+            "is_on": is_on(smlu),
+            "total_mib": max(memory.physicalMemoryTotal, 0),
+            "strangers": [list(quota_of(each)) for each in strangers],
+            "profiles": [list(quota_of(each)) for each in profiles(smlu)],
+        }
+
+    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+        quota, name = (
+            quotas.granted(request, facts, neighbours, _STEP_MIB),
+            quotas.name_for(request),
+        )
+        # The last of our slices to go takes away what the first one brought.
+        ours = [other.holds for other in neighbours if other.holds["boot"] == facts["boot"]]
+        is_new = list(quota) not in facts["profiles"]
+        alike = [holds for holds in ours if holds["quota"] == list(quota)]
+        owns_mode = not facts["is_on"] or any(holds["owns_mode"] for holds in ours)
+        owns_profile = is_new or any(holds["owns_profile"] for holds in alike)
+        switch = f"cnmon set -c {facts['number']} -smlu"
+        return Plan(
+            {},
+            (),
+            memory_limit_bytes=quota.memory_mib * MIB,
+            cores_limit_percent=quota.cores_percent,
+            enforcement=Enforcement(DRIVER, DRIVER),
+            steps=(
+                *([] if facts["is_on"] else [f"{switch} on"]),
+                *([f"cndevCreateSMluProfileInfo: {quota}"] if is_new else []),
+                f"cndevCreateSMluInstanceByProfileId: {name}, whose node the container also gets",
+            ),
+            undo_steps=(
+                f"cndevDestroySMluInstanceByHandle: {name}",
+                *(["cndevDestroySMluProfileInfo, if no instance uses it"] if owns_profile else []),
+                *([f"{switch} off  # if the card has no other instance"] if owns_mode else []),
+            ),
+            holds={
+                "name": name,
+                "quota": list(quota),
+                "total_mib": facts["total_mib"] or request.card.memory_total_bytes // MIB,
+                "boot": facts["boot"],
+                "owns_mode": owns_mode,
+                "owns_profile": owns_profile,
+            },
+        )
+
+    def make(self, root: str, card: Card, plan: Plan) -> Plan:
+        host = Host(root)
+        return build(host, self.find(host, card).smlu, card, plan)
+
+    def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
+        instance = own_instance(device.smlu, plan)
+        found = optional(host, as_text(instance.devNodeName)) if instance is not None else ()
+        return any(own in plan.nodes for own in found)
+
+    def unmake(self, root: str, card: Card, plan: Plan) -> None:
+        host = Host(root)
+        if device := self.find_unless_gone(host, card, plan.holds["boot"]):
+            take_away(host, device.smlu, device.number, plan)
+
+
+RECIPE = Cambricon()
+
+
+RUNTIME = ComputeRuntime(
+    sonames=("libcnrt.so",),
+    directories=("$NEUWARE_HOME/lib64", "/usr/local/neuware/lib64"),
+    open=("cnrtSetDevice(ordinal)",),
+    memory="cnrtMemGetInfo(&free, &total)",
+    allocate="cnrtMalloc(&pointer, bytes)",
+    free="cnrtFree(pointer)",
+    witnesses=(Witness(TOTAL, "the cap as the total of cnrtMemGetInfo", confirmed=False),),
+    torch_device="mlu",
+    torch_plugin="torch_mlu",
+)

@@ -1,0 +1,1 @@
+"""Code that several vendors share: loading libraries, NVML, KFD, recipes and tool parsers."""

@@ -1,0 +1,88 @@
+"""What only NVIDIA's own library is known to give: the board's versions, modes and settings."""
+
+from __future__ import annotations
+
+from ctypes import byref, c_int, c_uint
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import Figures
+from accelscope.vendors.common.library import scaled
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.fields import field_value
+
+FIELD_MEMORY_TEMP = 82
+PSTATE_UNKNOWN = 32
+COMPUTE_MODES = ("default", "exclusive_thread", "prohibited", "exclusive_process")
+
+
+def card_details(calls: Api, card: Handle) -> Figures:
+    def number(stem: str, *arguments: int) -> int | Absent:
+        return calls.number([f"nvmlDeviceGet{stem}"], card, *arguments)
+
+    return {
+        **calls.constant(_constant_details, card),
+        "memory_temperature_celsius": _memory_temperature(calls, card),
+        "power_limit_configured_watts": scaled(number("PowerManagementLimit"), 1000),
+        "graphics_clock_megahertz": number("ClockInfo", abi.CLOCK_GRAPHICS),
+        "performance_state": _performance_state(number("PerformanceState")),
+        "compute_mode": _one_of(COMPUTE_MODES, number("ComputeMode")),
+        "persistence_mode": _one_of((False, True), number("PersistenceMode")),
+        "display_active": _one_of((False, True), number("DisplayActive")),
+    }
+
+
+def _constant_details(calls: Api, card: Handle) -> Figures:
+    default_limit = calls.number(["nvmlDeviceGetPowerManagementDefaultLimit"], card)
+    top_clock = calls.number(["nvmlDeviceGetMaxClockInfo"], card, abi.CLOCK_GRAPHICS)
+    return {
+        "vbios_version": calls.text(["nvmlDeviceGetVbiosVersion"], card, size=abi.TEXT_SIZE),
+        "compute_capability": _compute_capability(calls, card),
+        "power_limit_default_watts": scaled(default_limit, 1000),
+        **_power_limit_range(calls, card),
+        "graphics_clock_max_megahertz": top_clock,
+    }
+
+
+def extra_figures(calls: Api, card: Handle, names: tuple[str, ...]) -> Figures:
+    from accelscope.vendors.nvidia.extra_figures import read  # No other reading pays for it.
+
+    return read(calls, card, names)
+
+
+def _power_limit_range(calls: Api, card: Handle) -> Figures:
+    least, most = c_uint(), c_uint()
+    symbol = "nvmlDeviceGetPowerManagementLimitConstraints"
+    failure = calls.call(symbol, card, byref(least), byref(most))
+    return {
+        "power_limit_min_watts": failure.why if failure else least.value / 1000,
+        "power_limit_max_watts": failure.why if failure else most.value / 1000,
+    }
+
+
+def _one_of(meanings: tuple[object, ...], code: int | Absent) -> object:
+    if isinstance(code, Absent):
+        return code
+    if code >= len(meanings):
+        return Absent(Reason.INVALID_DATA, f"the driver gave the unknown mode {code}")
+    return meanings[code]
+
+
+def _performance_state(state: int | Absent) -> int | Absent:
+    is_unknown = state == PSTATE_UNKNOWN
+    return Absent(Reason.UNSUPPORTED, "the driver calls the state unknown") if is_unknown else state
+
+
+def _compute_capability(calls: Api, card: Handle) -> str | Absent:
+    major, minor = c_int(), c_int()
+    symbol = "nvmlDeviceGetCudaComputeCapability"
+    if failure := calls.call(symbol, card, byref(major), byref(minor)):
+        return failure.why
+    if major.value < 1 or minor.value < 0:
+        return Absent(Reason.INVALID_DATA, f"{symbol} gave {major.value}.{minor.value}")
+    return f"{major.value}.{minor.value}"
+
+
+def _memory_temperature(calls: Api, card: Handle) -> float | Absent:
+    celsius = field_value(calls, card, FIELD_MEMORY_TEMP, "the memory's temperature")
+    return celsius or Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does with no sensor")

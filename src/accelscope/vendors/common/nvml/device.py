@@ -1,0 +1,30 @@
+"""One card of a library of NVML's shape, as a recipe for slices needs it."""
+
+from __future__ import annotations
+
+from accelscope.host.files import Host
+from accelscope.model.absent import is_not_offered
+from accelscope.model.plan import Card, NotOffered
+from accelscope.model.tuples import NamedTuple
+from accelscope.vendors.common.nvml.dialect import Dialect
+from accelscope.vendors.common.nvml.driver import open_nvml
+from accelscope.vendors.common.nvml.mig import mig_mode
+from accelscope.vendors.common.steps import must, the_card
+
+
+class Device(NamedTuple):
+    index_now: int
+    minor: int
+
+
+def find_device(dialect: Dialect, host: Host, card: Card) -> Device:
+    """In MIG mode a card runs nothing outside its instances, whole or sliced."""
+    driver = must(open_nvml(dialect, host, {}), "open the driver")
+    calls = driver.calls
+    indexes = map(int, must(driver.cards(), "list the cards"))
+    index, handle = the_card(card, indexes, driver.identify)
+    is_mig = mig_mode(calls, handle)
+    if not is_not_offered(is_mig) and must(is_mig, "tell whether the card is in MIG mode"):
+        raise NotOffered(f"{card.id} is in MIG mode, and runs programs only in its instances")
+    minor = calls.number(["nvmlDeviceGetMinorNumber"], handle)
+    return Device(index, must(minor, "tell which device node is the card's"))

@@ -1,0 +1,133 @@
+"""How one vendor's library differs from NVML. The defaults are NVML itself."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.reading import Answers, Figures
+from accelscope.model.tuples import NamedTuple
+from accelscope.vendors.catalog import Vendor
+from accelscope.vendors.common.library import Calls, Failure, fill_rows
+from accelscope.vendors.common.nvml import abi
+
+T = TypeVar("T")
+Handle = ctypes.c_void_p | ctypes.Structure
+Constants = dict[object, tuple[Figures, Answers]]  # By the function that read them.
+
+_NVML = "nvml"
+
+
+class Dialect(NamedTuple):
+    """Symbols are written as NVML spells them, here and throughout this folder."""
+
+    vendor: Vendor
+    prefix: str = _NVML
+    needs: tuple[str, ...] = ()  # Libraries to load first, from the same folder.
+    # All that may be called. A copy exports more, with no promise that it means the same.
+    symbols: frozenset[str] | None = None
+    # Symbols whose older form is tried after any error, not only after a refusal.
+    unreliable: frozenset[str] = frozenset()
+
+    handle: Callable[[], Handle] = ctypes.c_void_p
+    pci_info: Callable[[], ctypes.Structure] = abi.PciInfo
+    throttle_reasons: Mapping[int, str] = abi.THROTTLE_REASONS
+
+    # Other makers ship a library under this name, so a card of any other PCI id is theirs.
+    is_imitated: bool = True
+    has_unified_parts: bool = True
+    has_engines: bool = True  # Its samples measure each process's encoder and decoder.
+    # Each sample of NVIDIA's ring names one process, so on a shared card a busy process may be
+    # in none for this long. 0 where every busy process is in every sample.
+    ring_seconds: int = 12
+    # False if the sampling call may be a stub: silence then means idle only after a sample.
+    samples_confirmed: bool = True
+    # It says "no samples" for the whole card if one process has none since the given time.
+    stale_sample_hides_all: bool = False
+    empty_slot_may_refuse: bool = False  # An empty MIG slot may answer NOT_SUPPORTED.
+    link_from_sysfs: bool = False  # Where the library refuses the PCIe link's figures.
+    negative_temperature_is_absent: bool = False
+    # Figures that read 0 where there is no sensor.
+    absent_at_zero: tuple[str, ...] = ("temperature_celsius",)
+    watts_below: int = 0  # A smaller power figure is in watts, and any other in milliwatts.
+
+    # For what data cannot say: in place of NVML's ECC calls, and of `fill_rows` for processes.
+    health: Callable[[Api, Handle], Figures] | None = None
+    details: Callable[[Api, Handle], Figures] | None = None  # Figures that only this vendor has.
+    extra_figures: Callable[[Api, Handle, tuple[str, ...]], Figures] | None = None
+    fill_processes: Callable[..., list[Any] | Absent | Failure] = fill_rows
+
+
+def nvml_names(stems: str) -> frozenset[str]:
+    """From names without their prefix, parted by white space."""
+    return frozenset(_NVML + stem for stem in stems.split())
+
+
+class Api(Calls):
+    """Takes NVML's names, and calls what the dialect has under its own."""
+
+    def __init__(self, library: ctypes.CDLL, dialect: Dialect, answers: Answers) -> None:
+        super().__init__(library, abi.CODES, answers)
+        self.dialect = dialect
+        self.failures: dict[int, str] = {}  # Each error code, and the first call that returned it.
+        self.constants: Constants = {}
+        self._is_restricted = dialect.symbols is not None or bool(dialect.unreliable)
+
+    def constant(self, read: Callable[[Api, Handle], Figures], card: Handle) -> Figures:
+        """Reads figures that cannot change while the driver is loaded, or repeats them.
+
+        They are kept in `constants`, which the caller may carry over to the card's next reading.
+        After a failure that may pass, nothing is kept.
+        """
+        if read in self.constants:
+            figures, answers = self.constants[read]
+            for source, answer in answers.items():
+                self.answers[source] = answer
+            return figures
+        before = dict(self.answers)
+        figures = read(self, card)
+        if all(v.reason in NOT_OFFERED for v in figures.values() if isinstance(v, Absent)):
+            answers = {key: new for key, new in self.answers.items() if before.get(key) != new}
+            self.constants[read] = (figures, answers)
+        return figures
+
+    def has(self, symbol: str) -> bool:
+        return self.dialect.symbols is None or symbol in self.dialect.symbols
+
+    def spelled(self, symbol: str) -> str:
+        return symbol.replace(_NVML, self.dialect.prefix, 1)
+
+    def exports(self, symbol: str) -> bool:
+        return self.has(symbol) and super().exports(symbol)
+
+    def call(self, symbol: str, *arguments: Any) -> Failure | None:
+        if self._is_restricted and not self.has(symbol):
+            return Failure(None, self.not_offered())
+        failure = Calls.call(self, symbol, *arguments)
+        if failure and failure.code is not None:
+            self.failures.setdefault(failure.code, self.spelled(symbol))
+        return failure
+
+    def first(self, chain: Iterable[str], attempt: Callable[[str], T | Failure]) -> T | Absent:
+        if not self._is_restricted:
+            return Calls.first(self, chain, attempt)
+        offered = [symbol for symbol in chain if self.has(symbol)]
+        if not offered:
+            return self.not_offered()
+        if offered[0] not in self.dialect.unreliable:
+            return super().first(offered, attempt)
+        newer = attempt(offered[0])
+        if not isinstance(newer, Failure):
+            return newer
+        older = super().first(offered[1:], attempt)
+        has_no_older = isinstance(older, Absent) and older.reason is Reason.NO_SYMBOL
+        return newer.why if has_no_older else older
+
+    def note(self, symbol: str, answer: str) -> None:
+        self.answers[self.spelled(symbol)] = answer
+
+    def not_offered(self) -> Absent:
+        detail = f"{self.dialect.vendor.title}'s library has no call that is known to give this"
+        return Absent(Reason.UNSUPPORTED, detail)

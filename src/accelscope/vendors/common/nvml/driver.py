@@ -1,0 +1,292 @@
+"""Opening a library of NVML's shape, and one card's reading from start to end."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from accelscope.host.files import Host
+from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
+from accelscope.model.absent import Absent, Reason, is_not_offered
+from accelscope.model.health import health_report
+from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, Round, unread
+from accelscope.model.snapshot import Activity, ErrorEvent
+from accelscope.model.tuples import NamedTuple
+from accelscope.vendors.catalog import NVIDIA, VENDORS
+from accelscope.vendors.common.library import Failure, load
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Constants, Dialect, Handle
+from accelscope.vendors.common.nvml.events import XidEvents, with_events
+from accelscope.vendors.common.nvml.figures import card_figures
+from accelscope.vendors.common.nvml.health import History, card_health, is_down, reported_issues
+from accelscope.vendors.common.nvml.kernel_log import KernelLog
+from accelscope.vendors.common.nvml.mig import explain_refused_memory, mig_instances, mig_mode
+from accelscope.vendors.common.nvml.processes import card_processes
+from accelscope.vendors.common.nvml.samples import Cursor
+from accelscope.vendors.presence import cards_on_bus
+
+if TYPE_CHECKING:
+    from accelscope.vendors.common.nvml.gpm import Profiler
+
+MAX_CARDS = 1024
+_CONSTANTS_KEPT_SECONDS = 10.0
+_VIRTUAL_ADAPTER = 0x1414  # The PCI id of Microsoft.
+_PCI_INFO = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
+_LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
+_EVENTS_NOT_WATCHED = Absent(Reason.NOT_REQUESTED, "only a long-running command sees events")
+_NOT_PROFILED = Absent(Reason.NOT_REQUESTED, "only a long-running command reads GPM")
+
+
+class Baseline(NamedTuple):
+    card: object = None  # Whose it is: an index names another card after one has gone.
+    address: str | None = None
+    cursor: Cursor = Cursor()
+    events: tuple[ErrorEvent, ...] = ()
+    history: History = History()
+
+
+def open_nvml(dialect: Dialect, host: Host, answers: Answers) -> NvmlDriver | Absent:
+    library = load(dialect.vendor.sonames, dialect.vendor.directories, answers, dialect.needs, host)
+    if isinstance(library, Absent):
+        return library
+    calls = Api(library, dialect, answers)
+
+    def initialise(symbol: str) -> Failure | None:
+        failure = calls.call(symbol)
+        return None if failure and failure.code == abi.ALREADY_INITIALIZED else failure
+
+    return calls.first(("nvmlInit_v2", "nvmlInit"), initialise) or NvmlDriver(host, calls)
+
+
+class NvmlDriver:
+    def __init__(self, host: Host, calls: Api) -> None:
+        self._dialect = calls.dialect
+        self._vendor = calls.dialect.vendor
+        self._host = host
+        self.calls = calls
+        self._on_bus = cards_on_bus(self._vendor, host)
+        self._events = XidEvents()
+        self._profilers: dict[int, Profiler] = {}
+        self._constants: dict[int, tuple[str, float, Constants]] = {}  # With a UUID and an expiry.
+        self._sleepers: tuple[Round | None, list[Absent | None]] = (None, [])
+        self._sleepers_lock = threading.Lock()
+        self._log = KernelLog(host) if self._vendor is NVIDIA else None
+        if self._log:
+            calls.answers["/dev/kmsg"] = str(self._log.why_unread or "ok")
+
+    def cards(self) -> list[str] | Absent:
+        count = self._count(self.calls)
+        return count if isinstance(count, Absent) else [str(index) for index in range(count)]
+
+    def close(self) -> None:
+        self._events.close(self.calls)
+        for profiler in self._profilers.values():
+            profiler.close(self.calls)
+        self.calls.call("nvmlShutdown")
+
+    def identify(self, index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
+        """A card's handle, UUID and bus address."""
+        handle = self._handle(self.calls, index)
+        if isinstance(handle, Absent):
+            return handle
+        uuid = self.calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
+        pci = self.calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
+        return handle, uuid, self._place(pci)[0]
+
+    def read(self, request: CardRequest) -> CardReading:
+        index = int(request.card)
+        calls = Api(self.calls.library, self._dialect, request.answers)
+        baseline: Baseline = request.baseline or Baseline()
+        request.identify({"index": index})
+        handle = self._why_not_to_wake(calls, index, request.round) or self._handle(calls, index)
+        if isinstance(handle, Absent):
+            return self._without_handle(calls, index, handle, baseline)
+
+        uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
+        request.identify({"id": uuid})
+        if isinstance(uuid, str):
+            calls.constants = self._constants_of(index, uuid)
+        pci = calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
+        address, maker = self._place(pci)
+        if maker not in (None, self._vendor.pci_vendor):
+            return CardReading({}, [], foreign=True)
+        request.identify({"bus_address": address})
+        request.identify({"name": calls.text(["nvmlDeviceGetName"], handle, size=abi.TEXT_SIZE)})
+        if isinstance(uuid, str) and baseline.card != uuid:
+            baseline = Baseline(uuid)
+
+        figures = card_figures(calls, handle, request.round.slow_figures)
+        if self._dialect.link_from_sysfs and isinstance(address, str):
+            figures |= self._link_from_sysfs(address, figures)
+        if not isinstance(pci, Absent) and pci.pciDeviceId & 0xFFFF == self._vendor.pci_vendor:
+            figures["pci_id"] = f"{self._vendor.pci_vendor:04x}:{pci.pciDeviceId >> 16:04x}"
+        if self._dialect.details:
+            figures |= self._dialect.details(calls, handle)
+        figures["mig_mode"] = mig_mode(calls, handle)
+        card_id = uuid if isinstance(uuid, str) else request.card
+        instances = mig_instances(calls, handle, card_id, figures["mig_mode"])
+        if isinstance(instances, list) and instances:
+            figures |= explain_refused_memory(figures)
+        figures["partitions"] = (
+            instances if isinstance(instances, Absent) else tuple(i.partition for i in instances)
+        )
+        listed = card_processes(calls, handle, instances, baseline.cursor, figures)
+        is_watching = request.round.long_running
+        figures |= self._activity(calls, index, handle, figures, is_watching)
+        codes = self._why_no_events(calls, index, handle, is_watching) or self._events.take(
+            calls, index
+        )
+        baseline = self._with_xids(baseline._replace(cursor=listed.cursor), codes, address)
+        # A lost card's events still stand: the last of them says why it was lost.
+        is_lost = isinstance(codes, Absent) and codes.reason is Reason.DEVICE_LOST
+        has_events = isinstance(codes, list) or (is_lost and baseline.events)
+        figures["error_events"] = baseline.events if has_events else codes
+        read_extra, asked = self._dialect.extra_figures, request.round.extra_figures
+        extra = read_extra(calls, handle, asked) if read_extra and asked else None
+        health, history = card_health(calls, handle, figures, baseline.history)
+        profiler = self._profilers.get(index)
+        return CardReading(
+            figures | health,
+            listed.processes,
+            listed.incomplete,
+            baseline=baseline._replace(history=history),
+            baseline_wait=profiler.baseline_wait if profiler else None,
+            memory_answer=True,
+            cores_answer=listed.cores_answer,
+            extra_figures=extra,
+        )
+
+    def _without_handle(
+        self, calls: Api, index: int, why: Absent, baseline: Baseline
+    ) -> CardReading:
+        """The reading of a card that is asleep, lost or refused. Its XIDs may say what happened."""
+        codes = [] if why.reason is Reason.SUSPENDED else self._events.take(calls, index)
+        address = baseline.address
+        if address is None and self._log and self._count(calls) == len(self._on_bus):
+            address = self._on_bus[index].address  # NVML counts in bus order.
+        baseline = self._with_xids(baseline, codes, address)
+        was_down = baseline.history.was_down or is_down(calls)
+        history = baseline.history._replace(read_at=time.monotonic(), was_down=was_down)
+        figures = health_report(
+            reported_issues(calls, history, why.reason is Reason.SUSPENDED), why
+        )
+        if baseline.events:
+            figures["error_events"] = baseline.events
+        return unread(why)._replace(figures=figures, baseline=baseline._replace(history=history))
+
+    def _why_no_events(
+        self, calls: Api, index: int, handle: Handle, is_watching: bool
+    ) -> Absent | None:
+        if not calls.has("nvmlEventSetCreate"):
+            return calls.not_offered()
+        return self._events.watch(calls, index, handle) if is_watching else _EVENTS_NOT_WATCHED
+
+    def _with_xids(
+        self, baseline: Baseline, codes: list[int] | Absent, address: str | Absent | None
+    ) -> Baseline:
+        """Adds the XIDs of new events, and those in the kernel's log."""
+        new = [] if isinstance(codes, Absent) else codes
+        xids = dict(baseline.history.xids) | dict.fromkeys(new, time.monotonic())
+        if self._log and isinstance(address, str):
+            baseline = baseline._replace(address=address)
+            for code, logged in self._log.xids(address).items():
+                xids[code] = max(logged, xids.get(code, logged))
+        history = baseline.history._replace(xids=xids)
+        return baseline._replace(events=with_events(baseline.events, new), history=history)
+
+    def _activity(
+        self, calls: Api, index: int, handle: Handle, figures: Figures, is_watching: bool
+    ) -> Figures:
+        if not calls.has("nvmlGpmSampleGet"):
+            return {}
+        partitions = () if isinstance(figures["partitions"], Absent) else figures["partitions"]
+        activity: Activity | Absent = _NOT_PROFILED
+        if is_watching:
+            from accelscope.vendors.common.nvml.gpm import Profiler
+
+            profiler = self._profilers.setdefault(index, Profiler())
+            is_mig = figures["mig_mode"] is True
+            activity, partitions = profiler.read(calls, handle, partitions, is_mig)
+        else:
+            partitions = tuple(replace(each, activity=activity) for each in partitions)
+        return {"activity": activity, "partitions": partitions or figures["partitions"]}
+
+    def _link_from_sysfs(self, address: str, figures: Figures) -> Figures:
+        gaps = [name for name in _LINK if is_not_offered(figures[name])]
+        in_sysfs = link_figures(self._host, f"{DEVICES}/{address}") if gaps else {}
+        return {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
+
+    def _count(self, calls: Api) -> int | Absent:
+        count = calls.number(("nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"))
+        if isinstance(count, int) and count > MAX_CARDS:
+            return Absent(Reason.INVALID_DATA, f"the driver counts {count} cards")
+        return count
+
+    def _handle(self, calls: Api, index: int) -> Handle | Absent:
+        def attempt(symbol: str) -> Handle | Failure:
+            handle = self._dialect.handle()
+            return calls.call(symbol, index, ctypes.byref(handle)) or handle
+
+        chain = ("nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex")
+        return calls.first(chain, attempt)
+
+    def _constants_of(self, index: int, uuid: str) -> Constants:
+        """Returns the constant figures that are kept of this card, until they expire."""
+        kept, now = self._constants.get(index), time.monotonic()
+        if kept is None or kept[0] != uuid or now >= kept[1]:
+            kept = self._constants[index] = (uuid, now + _CONSTANTS_KEPT_SECONDS, {})
+        return kept[2]
+
+    def _sleeping(self, this_round: Round) -> list[Absent | None]:
+        """Looks once for all the cards of a round, which are read at the same time."""
+        with self._sleepers_lock:
+            if self._sleepers[0] is not this_round:
+                self._sleepers = this_round, [asleep(self._host, c.folder) for c in self._on_bus]
+            return self._sleepers[1]
+
+    def _why_not_to_wake(self, calls: Api, index: int, this_round: Round) -> Absent | None:
+        """Looking up a handle initialises the card, so a sleeper's index must be known before."""
+        sleeping = self._sleeping(this_round)
+        if not any(sleeping):
+            return None
+        if self._vendor.counts_in_bus_order and self._count(calls) == len(sleeping):
+            return sleeping[index]
+        # The order is another, or a container sees only some cards: ask those that are awake.
+        why = next(why for why in sleeping if why)
+        for card, is_asleep in zip(self._on_bus, sleeping, strict=True):
+            found = None if is_asleep else self._index_at(calls, card.address)
+            if found == index:
+                return None
+            if isinstance(found, Absent):
+                detail = f"the card cannot be told from one that is asleep: {found.detail}"
+                why = Absent(Reason.SUSPENDED, detail)
+        return why
+
+    def _index_at(self, calls: Api, address: str) -> int | Absent | None:
+        """None for a card that is hidden from us."""
+        handle = self._dialect.handle()
+        symbol = "nvmlDeviceGetHandleByPciBusId_v2"
+        if failure := calls.call(symbol, address.encode(), ctypes.byref(handle)):
+            is_hidden = failure.code == abi.NOT_FOUND or failure.why.reason is Reason.PERMISSION
+            return None if is_hidden else failure.why
+        return calls.number(["nvmlDeviceGetIndex"], handle)
+
+    def _place(self, info: ctypes.Structure | Absent) -> tuple[str | Absent, int | None]:
+        """The bus address, and the maker's id if known: T-Head ships a libnvidia-ml too."""
+        if isinstance(info, Absent):
+            return info, None
+        text = (info.busId or info.busIdLegacy).decode(errors="replace")
+        address = normal_address(text)
+        if address is None:
+            return Absent(Reason.INVALID_DATA, f"{text!r} is no PCI address"), None
+        # Under WSL and gVisor, sysfs lacks the card or shows a virtual adapter in its place.
+        in_sysfs = self._host.integer(f"{DEVICES}/{address}/vendor")
+        if not isinstance(in_sysfs, Absent) and in_sysfs != _VIRTUAL_ADAPTER:
+            return address, in_sysfs
+        maker = info.pciDeviceId & 0xFFFF
+        # No card has shown how a copy of NVML fills this field, so an odd value hides nothing.
+        counts = self._dialect.is_imitated or any(maker == other.pci_vendor for other in VENDORS)
+        return address, maker if maker and counts else None

@@ -1,0 +1,58 @@
+"""Reads the values that NVML offers by field id and not through a call of their own."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_int, c_longlong, c_uint
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Handle
+
+_SYMBOL = "nvmlDeviceGetFieldValues"
+
+
+class Value(ctypes.Union):
+    """In the order of nvmlValueType_t, which says what member holds the value."""
+
+    _fields_ = [
+        ("dVal", ctypes.c_double),
+        ("uiVal", c_uint),
+        ("ulVal", ctypes.c_ulong),
+        ("ullVal", ctypes.c_ulonglong),
+        ("sllVal", c_longlong),
+        ("siVal", c_int),
+        ("usVal", ctypes.c_ushort),
+    ]
+
+
+class FieldValue(ctypes.Structure):
+    _fields_ = [
+        ("fieldId", c_uint),
+        ("scopeId", c_uint),
+        ("timestamp", c_longlong),
+        ("latencyUsec", c_longlong),
+        ("valueType", c_uint),
+        ("nvmlReturn", c_uint),
+        ("value", Value),
+    ]
+
+
+def field_value(
+    calls: Api, card: Handle, field_id: int, what: str, scope: int = 0
+) -> float | Absent:
+    """One field's value. `what` names it in the reason for its absence."""
+    field = FieldValue(field_id, scope)
+    if failure := calls.call(_SYMBOL, card, 1, byref(field)):
+        return failure.why
+    if code := field.nvmlReturn:  # The call succeeds as a whole, and each field has its own code.
+        calls.failures.setdefault(code, _SYMBOL)
+        # A driver that is older than the field calls its id an invalid argument.
+        is_newer = code == abi.INVALID_ARGUMENT
+        reason = abi.CODES.reasons.get(abi.NOT_SUPPORTED if is_newer else code, Reason.DRIVER_ERROR)
+        named = f"{code} ({abi.CODES.names[code]})" if code in abi.CODES.names else code
+        return Absent(reason, f"{_SYMBOL} gave the code {named} for {what}")
+    if field.valueType >= len(Value._fields_):
+        return Absent(Reason.INVALID_DATA, f"{_SYMBOL} gave the unknown type {field.valueType}")
+    value: float = getattr(field.value, Value._fields_[field.valueType][0])
+    return value

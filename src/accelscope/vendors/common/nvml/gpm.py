@@ -1,0 +1,143 @@
+"""Reads SM, tensor and memory activity through GPM, NVML's profiling calls (Hopper and later)."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from ctypes import Structure, byref, c_char_p, c_double, c_uint, c_void_p
+from dataclasses import dataclass, replace
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.figure import checked
+from accelscope.model.snapshot import Activity, Partition
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Handle
+
+# nvml.h: two samples must be more than 100 ms apart.
+_SHORTEST_INTERVAL = 0.11
+_VERSION = 1
+_METRIC_MAX = 477
+_METRIC_IDS = {
+    "engine_percent": 1,
+    "sm_percent": 2,
+    "sm_occupancy_percent": 3,
+    "tensor_percent": 5,
+    "memory_percent": 10,
+    "fp64_percent": 11,
+    "fp32_percent": 12,
+    "fp16_percent": 13,
+}
+_NO_GPM = Absent(Reason.UNSUPPORTED, "the card has no GPM counters, which came with Hopper")
+_FIRST_SAMPLE = Absent(Reason.NO_BASELINE, "activity needs two samples of the counters")
+_IN_MIG_MODE = Absent(Reason.UNSUPPORTED, "in MIG mode, see the partitions")
+
+
+class Support(Structure):
+    _fields_ = [("version", c_uint), ("isSupportedDevice", c_uint)]
+
+
+class Metric(Structure):
+    _fields_ = [
+        ("metricId", c_uint),
+        ("nvmlReturn", c_uint),
+        ("value", c_double),
+        ("metricInfo", c_char_p * 3),
+    ]
+
+
+class MetricsGet(Structure):
+    _fields_ = [
+        ("version", c_uint),
+        ("numMetrics", c_uint),
+        ("sample1", c_void_p),
+        ("sample2", c_void_p),
+        ("metrics", Metric * _METRIC_MAX),
+    ]
+
+
+@dataclass
+class _Sample:
+    buffer: c_void_p
+    taken: float
+    activity: Activity | Absent  # Between the sample before and this one.
+
+
+class Profiler:
+    """Keeps the last sample of one card, or of each of its GPU instances.
+
+    Samples are the library's own buffers, so a new worker starts again with no baseline.
+    """
+
+    def __init__(self) -> None:
+        self._samples: dict[int | None, _Sample] = {}
+        self._partition_ids: list[str] = []
+
+    def read(
+        self, calls: Api, card: Handle, partitions: Sequence[Partition], is_mig: bool
+    ) -> tuple[Activity | Absent, tuple[Partition, ...]]:
+        """The card's activity, and the partitions with theirs filled in."""
+        if (ids := [partition.id for partition in partitions]) != self._partition_ids:
+            self.close(calls)  # A new instance may have an old one's number.
+            self._partition_ids = ids
+        support = calls.struct({"nvmlGpmQueryDeviceSupport": lambda: Support(_VERSION)}, card)
+        if isinstance(support, Absent) or not support.isSupportedDevice:
+            why = support if isinstance(support, Absent) else _NO_GPM
+            return why, tuple(replace(partition, activity=why) for partition in partitions)
+        if not is_mig:
+            return self._activity(calls, card, None), ()
+        # Compute instances of one GPU instance share its counters.
+        by_id = {
+            number: number if isinstance(number, Absent) else self._activity(calls, card, number)
+            for number in dict.fromkeys(partition.gpu_instance_id for partition in partitions)
+        }
+        return _IN_MIG_MODE, tuple(
+            replace(partition, activity=by_id[partition.gpu_instance_id])
+            for partition in partitions
+        )
+
+    @property
+    def baseline_wait(self) -> float | None:
+        """The seconds after which a second reading would give a figure that is still missing."""
+        is_first = any(sample.activity is _FIRST_SAMPLE for sample in self._samples.values())
+        return _SHORTEST_INTERVAL if is_first else None
+
+    def close(self, calls: Api) -> None:
+        while self._samples:
+            calls.call("nvmlGpmSampleFree", self._samples.popitem()[1].buffer)
+
+    def _activity(self, calls: Api, card: Handle, instance: int | None) -> Activity | Absent:
+        old = self._samples.get(instance)
+        if old and time.monotonic() < old.taken + _SHORTEST_INTERVAL:
+            return old.activity
+        new = c_void_p()
+        if refusal := calls.status(["nvmlGpmSampleAlloc"], byref(new)):
+            return refusal
+        if instance is None:
+            refusal = calls.status(["nvmlGpmSampleGet"], card, new)
+        else:
+            refusal = calls.status(["nvmlGpmMigSampleGet"], card, instance, new)
+        if refusal:
+            calls.call("nvmlGpmSampleFree", new)
+            return refusal
+        activity = _between(calls, old.buffer, new) if old else _FIRST_SAMPLE
+        self._samples[instance] = _Sample(new, time.monotonic(), activity)
+        if old:
+            calls.call("nvmlGpmSampleFree", old.buffer)
+        return activity
+
+
+def _between(calls: Api, first: c_void_p, second: c_void_p) -> Activity | Absent:
+    request = MetricsGet(_VERSION, len(_METRIC_IDS), first, second)
+    metrics = dict(zip(_METRIC_IDS, request.metrics, strict=False))
+    for name, metric in metrics.items():
+        metric.metricId = _METRIC_IDS[name]
+    if refusal := calls.status(["nvmlGpmMetricsGet"], byref(request)):
+        return refusal
+    return Activity(**checked(Activity, {name: _value(one) for name, one in metrics.items()}))
+
+
+def _value(metric: Metric) -> float | Absent:
+    if code := metric.nvmlReturn:
+        reason = abi.CODES.reasons.get(code, Reason.DRIVER_ERROR)
+        return Absent(reason, f"nvmlGpmMetricsGet gave the code {code} for this metric")
+    return round(float(metric.value), 2)

@@ -1,0 +1,155 @@
+"""Finds a card's health issues in what a library of NVML's shape reports."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from ctypes import byref, c_uint
+
+from accelscope.model.absent import NOT_OFFERED, Absent
+from accelscope.model.health import ecc_issues, fault, health_report, warning, with_issues
+from accelscope.model.reading import Figures
+from accelscope.model.snapshot import HealthIssue
+from accelscope.model.tuples import NamedTuple
+from accelscope.vendors.catalog import NVIDIA
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.fields import field_value
+
+_FIELD_REMAP_PENDING, _FIELD_REMAP_FAILED, _FIELD_RECOVERY_ACTION = 144, 145, 230
+_RETIREMENT_CAUSES = (0, 1)  # Repeated single-bit errors, and a double-bit error.
+_MOST_RETIRED_PAGES = 60  # From here on NVIDIA replaces the card. Its table holds 64.
+_RESET = "stop its programs and reset the card"
+_RECOVERY_ACTIONS: dict[float, tuple[str, str]] = {
+    1: ("reset_required", _RESET),
+    2: ("reboot_required", "reboot the machine"),
+    3: ("drain_required", "stop all peer-to-peer traffic of the card"),
+    4: ("reset_required", "let its programs finish, start no new ones, and reset the card"),
+    5: ("imex_recovery_required", "recover the card's IMEX domain"),
+    6: ("reset_required", "reset the card's PCIe bus"),
+    7: ("reboot_required", "reboot the whole system"),
+}
+# Any call may return these codes, and they describe the card and not the call.
+_CODES_OF_THE_CARD = {
+    8: (fault, "power_cables", "INSUFFICIENT_POWER; shut down and check the power cables"),
+    11: (fault, "interrupts", "IRQ_ISSUE; see the kernel's log, and reboot"),
+    14: (warning, "inforom_corrupt", "CORRUPTED_INFOROM; have the card checked"),
+    16: (fault, "reset_required", f"RESET_REQUIRED; {_RESET}"),
+}
+
+
+class History(NamedTuple):
+    """What earlier readings tell of a card's XIDs and recoveries. Times are monotonic."""
+
+    xids: Mapping[int, float] = {}
+    read_at: float = -math.inf
+    recovered: float = -math.inf  # The last reading before a recovery. A later XID may be new.
+    was_down: bool = False  # The card was lost, or the driver asked for a recovery.
+    energy_joules: float = 0.0
+
+
+def card_health(
+    calls: Api, card: Handle, figures: Figures, history: History
+) -> tuple[Figures, History]:
+    """The health figures. Call this last in a reading: it looks at what every call returned."""
+    action = field_value(calls, card, _FIELD_RECOVERY_ACTION, "the recovery action")
+    report = figures
+    if calls.dialect.health is None:
+        uncorrected = figures["ecc_uncorrected_errors"]
+        findings = [*_recovery(action), *_remapping(calls, card), *_retirement(calls, card)]
+        issues = [found for found in findings if isinstance(found, HealthIssue)]
+        gaps = (found for found in findings if isinstance(found, Absent))
+        failed = (why for why in gaps if why.reason not in NOT_OFFERED)
+        # A card without ECC is unknown, not healthy.
+        unknown = next(failed, uncorrected if isinstance(uncorrected, Absent) else None)
+        report = health_report([*issues, *ecc_issues(uncorrected)], unknown)
+    history = _after_reading(history, calls, action, figures["energy_joules"])
+    return with_issues(report, reported_issues(calls, history, action == 0)), history
+
+
+def reported_issues(calls: Api, history: History, needs_no_recovery: bool) -> list[HealthIssue]:
+    """The issues that need no further call: those of return codes, and XIDs."""
+    issues = [
+        make(name, f"{calls.failures[code]} returned {text}")
+        for code, (make, name, text) in _CODES_OF_THE_CARD.items()
+        if code in calls.failures
+    ]
+    if history.xids:
+        from accelscope.vendors.common.nvml.xids import unclassed_issues, xid_issues
+
+        if calls.dialect.vendor is NVIDIA:
+            needs_no_recovery = needs_no_recovery and not is_down(calls)
+            issues += xid_issues(history.xids, history.recovered, needs_no_recovery)
+        else:
+            issues += unclassed_issues(history.xids)
+    return issues
+
+
+def is_down(calls: Api) -> bool:
+    """Whether some call of this reading found the card lost or in need of a reset."""
+    return abi.GPU_IS_LOST in calls.failures or abi.RESET_REQUIRED in calls.failures
+
+
+def _after_reading(
+    history: History, calls: Api, action: float | Absent, energy: float | Absent
+) -> History:
+    if isinstance(action, Absent):
+        asks_for_recovery = history.was_down and action.reason not in NOT_OFFERED
+    else:
+        asks_for_recovery = action != 0
+    down = asks_for_recovery or is_down(calls)
+    joules = history.energy_joules if isinstance(energy, Absent) else energy
+    # The energy counter starts again when the driver sets the card up anew.
+    has_recovered = (history.was_down and not down) or joules < history.energy_joules
+    return history._replace(
+        read_at=time.monotonic(),
+        recovered=history.read_at if has_recovered else history.recovered,
+        was_down=down,
+        energy_joules=joules,
+    )
+
+
+def _recovery(action: float | Absent) -> Iterator[HealthIssue | Absent]:
+    if isinstance(action, Absent):
+        yield action
+    elif action:
+        unknown = ("recovery_required", f"see its action {action} in `nvidia-smi -q`")
+        code, advice = _RECOVERY_ACTIONS.get(action, unknown)
+        yield fault(code, f"the driver asks for a recovery; {advice}")
+
+
+def _remapping(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
+    outputs = [c_uint() for _ in range(4)]
+    pending: float | Absent
+    failed: float | Absent
+    refusal = calls.status(["nvmlDeviceGetRemappedRows"], card, *map(byref, outputs))
+    if refusal is None:
+        pending, failed = outputs[2].value, outputs[3].value
+    else:  # The call is refused in MIG mode, where the fields may still answer.
+        yield refusal
+        pending = field_value(calls, card, _FIELD_REMAP_PENDING, "pending row remaps")
+        failed = field_value(calls, card, _FIELD_REMAP_FAILED, "failed row remaps")
+    if not isinstance(failed, Absent) and failed:
+        yield fault("row_remap_failed", "a faulty memory row has no spare; replace the card")
+    if not isinstance(pending, Absent) and pending:
+        yield fault("row_remap_pending", f"a faulty memory row waits to be remapped; {_RESET}")
+
+
+def _retirement(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
+    pending = calls.number(["nvmlDeviceGetRetiredPagesPendingStatus"], card)
+    if isinstance(pending, Absent):
+        yield pending
+    elif pending:
+        detail = "a faulty memory page waits to be retired; reset the card or reboot"
+        yield fault("page_retirement_pending", detail)
+    pages = 0
+    for cause in _RETIREMENT_CAUSES:
+        count = c_uint()  # With no room for addresses, the call only counts.
+        failure = calls.call("nvmlDeviceGetRetiredPages", card, cause, byref(count), None)
+        if failure and failure.code != abi.INSUFFICIENT_SIZE:
+            yield failure.why
+            return
+        pages += count.value
+    if pages >= _MOST_RETIRED_PAGES:
+        yield fault("retired_pages_limit", f"{pages} memory pages are retired; replace the card")

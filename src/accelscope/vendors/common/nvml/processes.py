@@ -1,0 +1,132 @@
+"""Who is on a card: the compute, graphics and MPS lists as one."""
+
+from __future__ import annotations
+
+from ctypes import Structure, byref
+from typing import Any
+
+from accelscope.model.absent import NOT_OFFERED, Absent, Reason
+from accelscope.model.reading import MAX_PID, Figures, ProcessReading
+from accelscope.model.tuples import NamedTuple
+from accelscope.vendors.common.library import Failure
+from accelscope.vendors.common.nvml import abi
+from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.mig import Instance
+from accelscope.vendors.common.nvml.samples import Cursor, process_loads
+
+_LISTS = {
+    "compute": "nvmlDeviceGetComputeRunningProcesses",
+    "graphics": "nvmlDeviceGetGraphicsRunningProcesses",
+    "mps": "nvmlDeviceGetMPSComputeRunningProcesses",
+}
+_NO_MEMORY = Absent(Reason.INVALID_DATA, "the driver gave 2^64-1, its mark for no figure")
+_NO_PARTITION = Absent(Reason.UNSUPPORTED, "the driver names no MIG instance that we can see")
+
+
+class Listed(NamedTuple):
+    processes: list[ProcessReading] | Absent
+    incomplete: Absent | None
+    cursor: Cursor
+    cores_answer: bool | Absent
+
+
+class _Row(NamedTuple):
+    kind: str
+    pid: int
+    memory: int
+    partition: str | Absent | None
+
+
+def card_processes(
+    calls: Api, card: Handle, instances: list[Instance] | Absent, cursor: Cursor, figures: Figures
+) -> Listed:
+    rows, gaps = _all_lists(calls, card, instances)
+    if gaps and gaps[0].reason is Reason.PERMISSION and isinstance(instances, list) and instances:
+        # In MIG mode the card's list needs privilege, while an instance's own does not.
+        rows = []
+        gaps = [Absent(Reason.PERMISSION, f"only visible MIG instances count: {gaps[0].detail}")]
+        for instance in instances:
+            own_rows, own_gaps = _all_lists(calls, instance.handle, [])
+            rows += [row._replace(partition=instance.partition.id) for row in own_rows]
+            gaps += own_gaps
+    # Asked even with no process, so that the cursor moves on and doctor has the answer.
+    busy, is_mig = figures["cores_utilization_percent"], figures["mig_mode"] is True
+    loads = process_loads(calls, card, {row.pid for row in rows}, cursor, busy, is_mig)
+    incomplete = gaps[0] if gaps else None
+    if incomplete and not rows:
+        return Listed(incomplete, None, loads.cursor, loads.answer)
+
+    merged: dict[tuple[int, object], list[_Row]] = {}
+    for row in rows:
+        merged.setdefault((row.pid, row.partition), []).append(row)
+    processes = []
+    for same in merged.values():
+        # Each list gives the whole of a pid's memory, so they are never added.
+        known = [row.memory for row in same if row.memory != abi.NO_FIGURE]
+        processes.append(
+            ProcessReading(
+                same[0].pid,
+                max(known) if known else _NO_MEMORY,
+                *loads.by_pid[same[0].pid],
+                kinds=tuple(dict.fromkeys(row.kind for row in same)),
+                partition=same[0].partition,
+            )
+        )
+    return Listed(processes, incomplete, loads.cursor, loads.answer)
+
+
+def _all_lists(
+    calls: Api, handle: Handle, instances: list[Instance] | Absent
+) -> tuple[list[_Row], list[Absent]]:
+    rows, gaps = [], []
+    for kind, symbol in _LISTS.items():
+        listed = _one_list(calls, handle, symbol)
+        if isinstance(listed, Absent):
+            # A driver that has no graphics or MPS list has no such processes to hide.
+            if kind == "compute" or listed.reason not in NOT_OFFERED:
+                gaps.append(listed)
+            continue
+        for raw in listed:
+            if 0 < raw.pid <= MAX_PID:
+                rows.append(_Row(kind, raw.pid, raw.usedGpuMemory, _partition(raw, instances)))
+            else:
+                detail = f"the {kind} list has the impossible pid {raw.pid}"
+                gaps.append(Absent(Reason.INVALID_DATA, detail))
+    return rows, gaps
+
+
+def _one_list(calls: Api, handle: Handle, oldest: str) -> list[Any] | Absent:
+    layouts: dict[str, type[Structure]] = {
+        f"{oldest}_v3": abi.ProcessInfoR535 if _is_early_535(calls) else abi.ProcessInfoV2,
+        f"{oldest}_v2": abi.ProcessInfoV2,
+        oldest: abi.ProcessInfoV1,
+    }
+
+    def attempt(symbol: str) -> list[Any] | Absent | Failure:
+        return calls.dialect.fill_processes(
+            calls.spelled(symbol),
+            layouts[symbol],
+            abi.INSUFFICIENT_SIZE,
+            lambda rows, count: calls.call(symbol, handle, byref(count), rows),
+        )
+
+    return calls.first(layouts, attempt)
+
+
+def _is_early_535(calls: Api) -> bool:
+    """Those drivers grew the _v3 row without a new symbol. Only their other exports tell."""
+    return calls.exports("nvmlDeviceGetConfComputeMemSizeInfo") and not calls.exports(
+        "nvmlDeviceGetRunningProcessDetailList"
+    )
+
+
+def _partition(row: Any, instances: list[Instance] | Absent) -> str | Absent | None:
+    if isinstance(row, abi.ProcessInfoV1) or row.gpuInstanceId == abi.NO_INSTANCE:
+        return _NO_PARTITION if isinstance(instances, list) and instances else None
+    if isinstance(instances, Absent):
+        return instances
+    named = (row.gpuInstanceId, row.computeInstanceId)
+    for _, partition in instances:
+        if (partition.gpu_instance_id, partition.compute_instance_id) == named:
+            return partition.id
+    return _NO_PARTITION if instances else None

@@ -1,0 +1,244 @@
+"""The operator's enforcing library, loaded into every process through /etc/ld.so.preload.
+
+HAMi-core, which caps CUDA's driver calls from inside each process.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import stat
+from collections.abc import Mapping, Sequence
+
+from accelscope.model.plan import (
+    NONE,
+    PRELOAD,
+    TMPFS,
+    Enforcement,
+    Facts,
+    File,
+    Mount,
+    Plan,
+    Request,
+    SliceError,
+)
+from accelscope.model.units import MIB
+from accelscope.vendors.common.elf import (
+    Imports,
+    SharedObject,
+    functions_of,
+    imports_of,
+    shared_object,
+)
+from accelscope.vendors.common.steps import mebibytes
+from accelscope.vendors.recipes import setenv
+
+VARIABLES_FILE = "variables.so"  # In the slice's own folder.
+_VARIABLES_TARGET = "/usr/local/accelscope/variables.so"
+_LISTING = "ld.so.preload"
+_GLIBC_VARIABLE = "ACCELSCOPE_IMAGE_GLIBC"
+_OLDEST_GLIBC = "2.28"  # Red Hat 8 and manylinux. Ubuntu 20.04 has 2.31.
+# What Red Hat 8 has of the compiler's runtimes. They are judged only beside its glibc.
+_OLDEST_RUNTIMES = {"GLIBCXX": "3.4.25", "CXXABI": "1.3.11", "GCC": "7.0.0"}
+_GLIBC = r"lib(c|m)\.so\.6|libdl\.so\.2|libpthread\.so\.0|lib(rt|util)\.so\.1|ld-linux.*"
+_RUNTIMES = r"libresolv\.so\.2|libstdc\+\+\.so\.6|libgcc_s\.so\.1"
+
+
+def located(given: str, names: Sequence[str]) -> dict[str, str]:
+    """The path of each of `names`. `given` is the first of them, or the folder of them all."""
+    given = os.path.abspath(given)
+    is_folder = os.path.isdir(given)
+    folder = given if is_folder else os.path.dirname(given)
+    paths = {name: os.path.join(folder, name) for name in names}
+    if not is_folder and given not in paths.values():
+        paths[names[0]] = given
+    for path in paths.values():
+        check(path)
+    return paths
+
+
+def check(path: str) -> None:
+    """The loader skips a preload that it cannot use, and the program then runs with no cap."""
+    fault = shared_object(path)
+    if isinstance(fault, str):
+        raise SliceError(f"the preload library {path} {fault}")
+    if not os.stat(path).st_mode & stat.S_IROTH:
+        raise SliceError(
+            f"the preload library {path} is not readable by all, so a container's other users "
+            f"would run without it; run chmod a+r on it"
+        )
+
+
+def check_replaces(path: str, function: str | None) -> None:
+    """A library caps by replacing the runtime's functions. `function` is one, if that is known."""
+    found = functions_of(path)
+    if isinstance(found, str):
+        raise SliceError(f"the preload library {path} {found}")
+    if not (function in found if function else found - {"_init", "_fini"}):
+        raise SliceError(
+            f"the preload library {path} would cap nothing: it does not define "
+            f"{function or 'any function'}"
+        )
+
+
+def check_links(paths: Mapping[str, str], mounts: Sequence[Mount], image_libraries: str) -> None:
+    """A preload that the loader takes and then cannot link stops every program in the container.
+
+    `mounts` are what the container gets of the driver, and `image_libraries` matches the SDK's.
+    """
+    given = {*paths, *(os.path.basename(mount.target) for mount in mounts)}
+    usual = re.compile("|".join((_GLIBC, _RUNTIMES, image_libraries)))
+    for path in paths.values():
+        parsed, imports = shared_object(path), imports_of(path)
+        if not isinstance(parsed, SharedObject) or not isinstance(imports, Imports):
+            raise SliceError(f"the preload library {path} is damaged")
+        lacks = [name for name in parsed.needed if name not in given and not usual.fullmatch(name)]
+        if lacks:
+            fault = f"links to {lacks[0]}, which neither this card's driver nor its images bring"
+        else:
+            is_alone = len(paths) == 1 and all(re.fullmatch(_GLIBC, n) for n in parsed.needed)
+            fault = _too_new(imports.versions) or (_undefined(imports.symbols) if is_alone else "")
+        if fault:
+            raise SliceError(
+                f"the preload library {path} would stop every program in a container: it {fault}"
+            )
+
+
+def _too_new(versions: Sequence[str]) -> str:
+    glibc = os.environ.get(_GLIBC_VARIABLE, "").strip() or _OLDEST_GLIBC
+    if not re.fullmatch(r"2\.[0-9]{1,3}", glibc):
+        raise SliceError(f"{_GLIBC_VARIABLE} is {glibc!r}, and must be a version such as 2.35")
+    is_newer = _numbers(glibc) > _numbers(_OLDEST_GLIBC)
+    oldest = {"GLIBC": glibc} | ({} if is_newer else _OLDEST_RUNTIMES)
+    for version in sorted(versions, key=_numbers, reverse=True):
+        if version == "GLIBC_PRIVATE":
+            return "uses glibc's private symbols, which differ between images; use a newer release"
+        family, _, number = version.partition("_")
+        # GLIBC_ABI versions mark a feature of the loader's, and have no number.
+        number = {"ABI_DT_RELR": "2.36"}.get(number, "2.42" if number[:4] == "ABI_" else number)
+        is_numbered = family in oldest and number[:1].isdecimal()
+        if is_numbered and _numbers(number) > _numbers(oldest[family]):
+            return (
+                f"needs {version}, and images with glibc {glibc} lack it; build it on such an "
+                f"image, or set {_GLIBC_VARIABLE} to the oldest glibc of your own images"
+            )
+    return ""
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]+", version)))
+
+
+def _undefined(symbols: Sequence[str]) -> str:
+    """For a library that links to glibc alone. Ours stands for the image's."""
+    glibc = [ctypes.CDLL(name) for name in ("libc.so.6", "libm.so.6")] if symbols else []
+    for name in symbols:
+        if not (name.isascii() and any(_has(library, name) for library in glibc)):
+            return f"needs the symbol {name} as it loads, and links to no library that has it"
+    return ""
+
+
+def _has(library: ctypes.CDLL, symbol: str) -> bool:
+    try:
+        library[symbol]
+    except AttributeError:
+        return False
+    return True
+
+
+def is_sound(plan: Plan) -> bool:
+    """Whether its libraries still pass `check`. An upgrade may have left one cut short."""
+    try:
+        for mount in plan.mounts:
+            if mount.target in plan.preloads and os.path.exists(mount.source):
+                check(mount.source)
+    except SliceError:
+        return False
+    return True
+
+
+def preloaded(plan: Plan, paths: Mapping[str, str], folder: str, after: Sequence[str] = ()) -> Plan:
+    """Mounts `paths` in the container's `folder`. `after` are libraries that must load first."""
+    mounts = [Mount(path, f"{folder}/{name}") for name, path in paths.items()]
+    targets = tuple(mount.target for mount in mounts)
+    listing = File(_LISTING, "".join(f"{path}\n" for path in (*after, *targets)))
+    if plan.env and not setenv.is_available():
+        why = "on this processor the cap cannot reach a program that `podman exec` starts"
+        held = (NONE if holder == PRELOAD else holder for holder in plan.enforcement)
+        plan = plan._replace(enforcement=Enforcement(*held), unenforced=why)
+    return plan._replace(
+        mounts=(*plan.mounts, *mounts, Mount(listing.path, "/etc/ld.so.preload")),
+        files=(*plan.files, listing),
+        preloads=targets,
+    )
+
+
+def with_variables(plan: Plan) -> Plan:
+    """Adds the library that sets the plan's variables. The ledger stores the plan without it.
+
+    It is listed last, because the loader starts preloads in reverse order, and an enforcing library
+    may read its settings as it starts.
+    """
+    if not variables_of(plan):
+        return plan
+    files = (
+        file._replace(text=f"{file.text}{_VARIABLES_TARGET}\n") if file.path == _LISTING else file
+        for file in plan.files
+    )
+    mounts = (*plan.mounts, Mount(VARIABLES_FILE, _VARIABLES_TARGET))
+    return plan._replace(files=tuple(files), mounts=mounts)
+
+
+def variables_of(plan: Plan) -> list[setenv.Variable]:
+    """What every program in the slice must have, if the plan has a preload to read it.
+
+    The nodes decide which cards a program sees, and a job's launcher may hide them from a child.
+    """
+    if not (plan.preloads and setenv.is_available()):
+        return []
+    return [
+        setenv.Variable(name, value, overwrites=not name.endswith("_LOG_LEVEL"))
+        for name, value in plan.env.items()
+        if not name.endswith("_VISIBLE_DEVICES")
+    ]
+
+
+def enforcement(paths: Mapping[str, str] | None, limits_cores: bool) -> Enforcement:
+    holder = PRELOAD if paths else NONE
+    return Enforcement(holder, holder if limits_cores else NONE)
+
+
+def lacking(manufacturer: str, library: str) -> str:
+    return f"only {library} enforces this cap; pass --preload-library {manufacturer}=PATH"
+
+
+LIBRARY = "libvgpu.so"
+ALLOCATOR = "cuMemAlloc_v2"
+_FOLDER = "/usr/local/vgpu"  # It opens itself again by this path.
+# Its accounts go by pid, so they must not outlive a container. Older builds also lock a file.
+_ACCOUNTS = (Mount(TMPFS, "/tmp/vgpu", True), Mount(TMPFS, "/tmp/vgpulock", True))
+
+
+def capped(request: Request, facts: Facts) -> Plan:
+    memory, cores, paths = mebibytes(request), request.cores_percent, facts["preload"]
+    env = {
+        # A bare number, or one that ends in `Mi`, would be read as bytes.
+        "CUDA_DEVICE_MEMORY_LIMIT_0": f"{memory}m",
+        "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/tmp/vgpu/cudevshr.cache",
+        "LIBCUDA_LOG_LEVEL": "1",  # Errors, and so each refused allocation.
+    }
+    if cores is not None:
+        env |= {"CUDA_DEVICE_SM_LIMIT": str(cores), "GPU_CORE_UTILIZATION_POLICY": "force"}
+    plan = Plan(
+        env,
+        (),
+        _ACCOUNTS,
+        memory_limit_bytes=memory * MIB,
+        cores_limit_percent=cores,
+        enforcement=enforcement(paths, cores is not None),
+    )
+    if paths:
+        return preloaded(plan, paths, _FOLDER)
+    why = lacking(request.card.manufacturer, f"HAMi-core's {LIBRARY}")
+    return plan._replace(unenforced=why)

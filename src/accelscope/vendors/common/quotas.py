@@ -1,0 +1,99 @@
+"""Room on a card whose driver keeps the slices itself, and lets others make them too.
+
+Sets of compute units, as the bits of an integer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.model.plan import Card, Facts, Plan, Request, SliceError
+from accelscope.model.units import MIB
+from accelscope.vendors.common.steps import cores_or_share, mebibytes
+
+_PREFIX = "accel-"  # With a tag, it fits MetaX's 32 bytes.
+
+
+class Quota(NamedTuple):
+    memory_mib: int
+    cores_percent: int
+
+    def __str__(self) -> str:
+        return f"{self.memory_mib} MiB and {self.cores_percent}% of the cores"
+
+
+def name_for(request: Request) -> str:
+    return _PREFIX + request.tag
+
+
+def holds_by_name(tag: str, boot: str | None) -> Facts:
+    """Lets `unmake` remove a slice whose plan is lost. The card's mode and profiles stay."""
+    owns = {"owns_mode": False, "owns_profile": False, "class_before": None}
+    return {"name": _PREFIX + tag, "boot": boot, "made": None, "quota": [0, 0], **owns}
+
+
+def is_a_strangers(name: str | None) -> bool:
+    """Ours are counted from the ledger. One that another ledger has is met in `make`."""
+    return not (name or "").startswith(_PREFIX)
+
+
+def granted(request: Request, facts: Facts, neighbours: Sequence[Plan], step: int) -> Quota:
+    """`facts` has the MiB that the driver hands out in all, and the quotas of strangers."""
+    asked = Quota(mebibytes(request, step), cores_or_share(request))
+    taken = [Quota(*quota) for quota in facts["strangers"]] + [
+        Quota((plan.memory_limit_bytes or 0) // MIB, plan.cores_limit_percent or 0)
+        for plan in neighbours
+    ]
+    whole = request.card.memory_total_bytes // MIB
+    total = facts["total_mib"] or whole
+    free = left_of(total, taken)
+    # Shares count against all of the memory, so the last one gives up the driver's reserve.
+    rest = free.memory_mib // step * step
+    is_last = free.memory_mib < asked.memory_mib <= free.memory_mib + whole - total
+    if is_last and rest >= asked.memory_mib * 3 / 4:
+        asked = asked._replace(memory_mib=rest)
+    check_room(request.card, asked, free, len(facts["strangers"]))
+    return asked
+
+
+def left_of(total_mib: int, taken: Sequence[Quota]) -> Quota:
+    return Quota(
+        max(total_mib - sum(quota.memory_mib for quota in taken), 0),
+        max(100 - sum(quota.cores_percent for quota in taken), 0),
+    )
+
+
+def check_room(card: Card, asked: Quota, free: Quota, strangers: int = 0) -> None:
+    if asked.memory_mib > free.memory_mib or asked.cores_percent > free.cores_percent:
+        others = f", counting {strangers} that others made" if strangers else ""
+        raise SliceError(
+            f"{asked} are asked for, and beside its slices{others} the driver of {card.id} has "
+            f"{free} free"
+        )
+
+
+def free_mask(units: int, length: int, taken: int, quantum: int = 1) -> int:
+    """The lowest free window of `length` units, or else the lowest free quanta, apart."""
+    starts = range(0, units - quantum + 1, quantum)
+    for start in starts:
+        window = _run(start, length)
+        if start + length <= units and not window & taken:
+            return window
+    free = [_run(start, quantum) for start in starts if not _run(start, quantum) & taken]
+    if len(free) * quantum < length:
+        raise SliceError(
+            f"{length} compute units are asked for, and {len(free) * quantum} of {units} are free"
+        )
+    return sum(free[: length // quantum])
+
+
+def ranges(mask: int) -> str:
+    """Such as `0-7,16-23`."""
+    edges = mask ^ (mask << 1)
+    bits = [bit for bit in range(edges.bit_length()) if edges >> bit & 1]
+    return ",".join(f"{first}-{end - 1}" for first, end in zip(bits[::2], bits[1::2], strict=True))
+
+
+def _run(start: int, length: int) -> int:
+    return ((1 << length) - 1) << start

@@ -1,0 +1,160 @@
+"""Variables alone. Moore Threads' OCI runtime reads them, and has the module sgpu_km cap a slice.
+
+The plan has no nodes: a container that another runtime starts gets no card, not an uncapped one.
+
+MUSA's driver API. The slice's variables are there even where sGPU is not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelscope.host.files import Host
+from accelscope.model.absent import Absent
+from accelscope.model.plan import (
+    DRIVER,
+    NONE,
+    WEIGHT,
+    Card,
+    Enforcement,
+    Facts,
+    NotOffered,
+    Plan,
+    Request,
+    SliceError,
+)
+from accelscope.model.units import MIB
+from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, Witness
+from accelscope.vendors.common.recipe import CardRecipe
+from accelscope.vendors.common.steps import cores_or_share, must, the_card
+from accelscope.vendors.mthreads import abi
+from accelscope.vendors.mthreads.device import Handle
+from accelscope.vendors.mthreads.driver import bus_address, open_driver
+from accelscope.vendors.mthreads.mpc import mpc_type
+
+TIERS = (512 * MIB, *(gibibytes << 30 for gibibytes in (1, 2, 4, 8, 16, 32, 48, 64, 80)))
+_VISIBLE = "MTHREADS_VISIBLE_DEVICES"
+_MODULE = "/proc/sgpu_km"
+_BY_WEIGHT = 1
+_OTHER_POLICIES = {0: "does not divide the cores", 2: "divides the cores equally"}
+
+
+class Device(NamedTuple):
+    number: int
+    is_instance: bool
+
+
+class Mthreads(CardRecipe[Device]):
+    card_variable = _VISIBLE
+
+    def find(self, host: Host, card: Card) -> Device:
+        driver = must(open_driver(host, {}), "open the driver")
+
+        def identify(index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
+            device = driver.library.child("mtmlLibraryInitDeviceByIndex", index)
+            if isinstance(device.pointer, Absent):
+                return device.pointer
+            address = bus_address(device.struct("mtmlDeviceGetPciInfo", abi.PciInfo))
+            return device, device.text("mtmlDeviceGetUUID"), address
+
+        index, device = the_card(card, map(int, must(driver.cards(), "list the cards")), identify)
+        kind = must(mpc_type(device), "tell whether the card is in MPC mode")
+        if kind == abi.MPC_PARENT:
+            raise NotOffered(f"{card.id} is in MPC mode, and runs programs only in its instances")
+        return Device(index, kind == abi.MPC_INSTANCE)
+
+    def inject(self, host: Host, device: Device) -> Plan:
+        return Plan({_VISIBLE: str(device.number)}, (), runtime="mthreads")
+
+    def look(self, host: Host, device: Device) -> Facts:
+        folder = f"{_MODULE}/{device.number}"
+        if device.is_instance:
+            raise NotOffered("an MPC instance cannot be sliced")
+        if not host.exists(folder):
+            raise NotOffered(
+                f"the card is not bound to the module sgpu_km ({folder} is missing); "
+                "load it with this card in gpu_ids"
+            )
+        return {
+            "folder": folder,
+            "policy": must(host.integer(f"{folder}/policy"), "read the card's policy"),
+            "max_inst": must(host.integer(f"{folder}/max_inst"), "read the card's limit on slices"),
+        }
+
+    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+        folder, policy = facts["folder"], facts["policy"]
+        if len(neighbours) >= facts["max_inst"]:
+            raise SliceError(
+                f"{folder}/max_inst allows {facts['max_inst']} slices, "
+                f"and {request.card.id} has {len(neighbours)}"
+            )
+        # Left to its default of 1, a slice would starve beside one that has a weight.
+        memory, weight = tier_of(request), cores_or_share(request)
+        is_weighed, unenforced = policy == _BY_WEIGHT, None
+        if request.cores_percent is not None and not is_weighed:
+            unenforced = (
+                f"sgpu_km's policy {policy} {_OTHER_POLICIES.get(policy, 'is unknown')}; "
+                f"write {_BY_WEIGHT} to {folder}/policy while the card has no slices"
+            )
+        env = {
+            "MTHREADS_QOS_MEMORY_LIMIT": str(memory),
+            "MTHREADS_QOS_COMPUTING_POWER_WEIGHT": str(weight),
+        }
+        return Plan(
+            env,
+            (),
+            memory_limit_bytes=memory,
+            cores_limit_percent=weight if is_weighed else request.cores_percent,
+            enforcement=Enforcement(DRIVER, WEIGHT if is_weighed else NONE),
+            unenforced=unenforced,
+            holds={"policy": policy},
+        )
+
+    def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
+        """A reload of the module resets the policy, and may leave the card out."""
+        policy = host.integer(f"{_MODULE}/{device.number}/policy")
+        return isinstance(policy, int) and policy == plan.holds["policy"]
+
+
+def tier_of(request: Request) -> int:
+    """The runtime rounds up, so the tier is what the card gives up."""
+    possible = [tier for tier in TIERS if tier <= request.card.memory_total_bytes]
+    for tier in possible:
+        if tier >= request.memory_bytes:
+            return tier
+    raise SliceError(
+        f"{-(-request.memory_bytes // MIB)} MiB are asked for, and this card's slices have "
+        f"{', '.join(str(tier // MIB) for tier in possible) or 'no'} MiB"
+    )
+
+
+RECIPE = Mthreads()
+
+
+RUNTIME = ComputeRuntime(
+    sonames=("libmusa.so.1",),
+    directories=(),
+    open=(
+        "muInit(0)",
+        "muDeviceGet(&device, ordinal)",
+        "muDevicePrimaryCtxRetain(&context, device)",
+        "muCtxSetCurrent(context)",
+    ),
+    memory="muMemGetInfo_v2(&free, &total)",
+    allocate="muMemAlloc_v2(&pointer, bytes)",
+    free="muMemFree_v2(pointer)",
+    witnesses=(
+        Witness(
+            TOOL,
+            "the cap as the card's size in mthreads-gmi",
+            tools=("mthreads-gmi",),
+            pattern=r"\d+MiB\((\d+)MiB\)",
+            unit_bytes=1 << 20,
+        ),
+        Witness(TOTAL, "the cap as the total of muMemGetInfo_v2", confirmed=False),
+    ),
+    comes_with_plan=True,
+    torch_device="musa",
+    torch_plugin="torch_musa",
+)

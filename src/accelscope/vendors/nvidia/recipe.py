@@ -1,0 +1,116 @@
+"""A card is its nodes and the driver's libraries. HAMi-core caps it.
+
+CUDA's driver API. The names without `_v2` are the old ABI.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Sequence
+
+from accelscope.host.files import Host
+from accelscope.model.plan import DRIVER_FOLDER, Card, Facts, Mount, Plan, Request
+from accelscope.vendors.catalog import NVIDIA, NVIDIA_FOLDERS
+from accelscope.vendors.common import driver_files, preload
+from accelscope.vendors.common.compute import ComputeRuntime, mapped
+from accelscope.vendors.common.device_nodes import node, optional
+from accelscope.vendors.common.driver_files import optional_files
+from accelscope.vendors.common.nvml.device import Device, find_device
+from accelscope.vendors.common.nvml.dialect import Dialect
+from accelscope.vendors.common.recipe import CardRecipe
+
+_CUDA = "libcuda.so.1"
+# What libcuda opens as it runs, and what programs open beside it: the compute, utility and video
+# lists of libnvidia-container. These have a short soname, and the rest the driver's version.
+_BY_SONAME = (
+    r"libnvidia-(ptxjitcompiler|nvvm|allocator|cfg|opencl|encode|opticalflow)\.so\.[0-9]",
+    r"libnvidia-nvvm70\.so\.[0-9]",
+    r"lib(cudadebugger|nvcuvid)\.so\.[0-9]",
+)
+_BY_VERSION = r"libnvidia-(gpucomp|fatbinaryloader|compiler|pkcs11|pkcs11-openssl3|tileiras)\.so"
+# Programs link with -lcuda and the like, and some open these names.
+_UNVERSIONED = (
+    "libcuda",
+    "libnvidia-ml",
+    "libnvidia-encode",
+    "libnvidia-opticalflow",
+    "libnvcuvid",
+)
+_TOOLS = ("nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
+_OPENCL = "/etc/OpenCL/vendors/nvidia.icd"
+_FABRIC_MANAGER = "/run/nvidia-fabricmanager/socket"
+
+
+class Nvidia(CardRecipe[Device]):
+    preload_name = preload.LIBRARY
+    preload_replaces = preload.ALLOCATOR
+    card_nodes = "/dev/nvidia[0-9]*"
+
+    def find(self, host: Host, card: Card) -> Device:
+        return find_device(Dialect(NVIDIA), host, card)
+
+    def inject(self, host: Host, device: Device) -> Plan:
+        nodes = (
+            node(host, f"/dev/nvidia{device.minor}"),
+            node(host, "/dev/nvidiactl"),
+            node(host, "/dev/nvidia-uvm", "run nvidia-modprobe -u -c 0"),
+            *optional(host, "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"),
+        )
+        cuda = driver_files.required(host, NVIDIA, [_CUDA])
+        version = os.path.realpath(cuda).rpartition("libcuda.so")[2]
+        found = {
+            _CUDA: cuda,
+            NVIDIA.sonames[0]: driver_files.required(host, NVIDIA),
+            **driver_files.beside(cuda, (*_BY_SONAME, _BY_VERSION + re.escape(version))),
+        }
+        found |= {f"{n}.so": found[f"{n}.so.1"] for n in _UNVERSIONED if f"{n}.so.1" in found}
+        usual = driver_files.mounts_of(host, found, family=("libnvidia-",))
+        # An image's own libcuda is of another version than the kernel's module, and would not work.
+        first = (Mount(m.source, f"{DRIVER_FOLDER}/{os.path.basename(m.target)}") for m in usual)
+        mounts = (
+            *usual,
+            *dict.fromkeys(first),
+            *(mount for name in _TOOLS for mount in driver_files.tool(name, f"/usr/bin/{name}")),
+            *optional_files(host, _FABRIC_MANAGER),
+            *(optional_files(host, _OPENCL) if "libnvidia-opencl.so.1" in found else ()),
+            *_firmware(host, version.lstrip(".")),
+        )
+        # CUDA's images ask for `all`, which NVIDIA's runtime would grant where it is the default.
+        return Plan({"NVIDIA_VISIBLE_DEVICES": "void"}, nodes, mounts)
+
+    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+        return preload.capped(request, facts)
+
+
+def _firmware(host: Host, version: str) -> tuple[Mount, ...]:
+    """The GSP's firmware, which the driver loads when a program opens a card that was idle."""
+    for top in ("/lib/firmware/updates", "/lib/firmware", "/usr/lib/firmware"):
+        folder = f"{top}/nvidia/{version}"
+        names = fnmatch.filter(sorted(host.names(host.within_root(folder))), "gsp*.bin*")
+        if found := optional_files(host, *(f"{folder}/{name}" for name in names)):
+            return found
+    return ()
+
+
+RECIPE = Nvidia()
+
+
+RUNTIME = ComputeRuntime(
+    sonames=("libcuda.so.1",),
+    directories=NVIDIA_FOLDERS,
+    open=(
+        "cuInit(0)",
+        "cuDeviceGet(&device, ordinal)",
+        "cuDevicePrimaryCtxRetain(&context, device)",
+        "cuCtxSetCurrent(context)",
+    ),
+    memory="cuMemGetInfo_v2(&free, &total)",
+    allocate="cuMemAlloc_v2(&pointer, bytes)",
+    free="cuMemFree_v2(pointer)",
+    witnesses=mapped("libvgpu.so"),
+    out_of_memory=(2,),
+    comes_with_plan=True,
+    runs_ptx=True,
+)

@@ -1,1 +1,0 @@
-"""What the vendors' recipes for slices have in common."""

@@ -1,1 +1,0 @@
-"""What the readers of vendors' own command-line tools share."""

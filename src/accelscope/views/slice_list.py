@@ -1,0 +1,142 @@
+"""What `slice create` and `slice list` print."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.encode import encode
+from accelscope.model.plan import DRIVER, NONE, PRELOAD, WEIGHT
+from accelscope.model.snapshot import Slice, Snapshot, label_of
+from accelscope.model.text import inert
+from accelscope.sampling.slices import unread_slice
+from accelscope.slicing import files
+from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
+from accelscope.slicing.slicer import Slicer
+from accelscope.views.cells import Cells
+from accelscope.views.layout import Cell, Column, Note, Page, Terminal
+from accelscope.views.slices import SLICE_COLUMNS, slice_cells
+from accelscope.views.wording import overshoots, size_text
+
+_HELD_BY = {
+    DRIVER: "enforced by the driver",
+    PRELOAD: "enforced by a preloaded library, which is cooperative",
+    WEIGHT: "a weight among the card's slices, and no cap",
+    NONE: "NOT ENFORCED",
+}
+
+
+class Entry(NamedTuple):
+    record: Record
+    state: str
+    use: Slice
+
+
+def created_json(slicer: Slicer, record: Record, is_dry_run: bool) -> dict[str, Any]:
+    edits = slicer.edits(record)
+    return {
+        **_facts(record),
+        "dryRun": is_dry_run,
+        "cdiFile": slicer.cdi_file(record),
+        "cdi": files.document(record.name, edits),
+        "files": [{"path": file.path, "text": file.text} for file in edits.files],
+        "steps": list(edits.steps),
+    }
+
+
+def created_text(slicer: Slicer, record: Record, is_dry_run: bool) -> str:
+    plan = record.plan
+    size, share = plan.memory_limit_bytes or 0, plan.cores_limit_percent
+    cores = "no limit" if share is None else f"{share}%, {_HELD_BY[plan.enforcement.cores]}"
+    runtime = f" --runtime {plan.runtime}" if plan.runtime else ""
+    facts = [
+        ("memory", f"{size_text(size)} ({size >> 20} MiB), {_HELD_BY[plan.enforcement.memory]}"),
+        ("cores", "the whole card" if share == 100 and plan.enforcement.cores == NONE else cores),
+        *([("runtime", f"{plan.runtime}; the caps need this OCI runtime")] if runtime else []),
+        ("CDI file", slicer.cdi_file(record)),
+        *(_plan_facts(slicer, record) if is_dry_run else ()),
+    ]
+    lines = [
+        f"{'Would create' if is_dry_run else 'Created'} {record.name} on {label_of(record.card)}.",
+        *(f"  {name:<9} {value}" for name, value in facts),
+        "",
+        f"podman run{runtime} --device {record.cdi_device} IMAGE",
+    ]
+    return "".join(f"{inert(line)}\n" for line in lines)
+
+
+def listed(slicer: Slicer, records: Sequence[Record], snapshot: Snapshot) -> list[Entry]:
+    entries = []
+    for record in records:
+        card = next(filter(record.is_on, snapshot.accelerators), None)
+        why = Absent(Reason.DEVICE_LOST, f"no driver lists the card {record.card.id}")
+        uses: Sequence[Slice] = ()
+        if card and isinstance(card.slices, Absent):
+            why = card.slices
+        elif card and not isinstance(card.slices, Absent):
+            if record.state == MAKING:
+                why = Absent(Reason.NOT_REQUESTED, "the slice is not made yet")
+            else:
+                why = Absent(Reason.EXITED, "the slice was released during the reading")
+            uses, record = card.slices, record._replace(card=record.card._replace(index=card.index))
+        use = next((use for use in uses if use.name == record.name), unread_slice(record, why))
+        entries.append(Entry(record, slicer.state_of(record), use))
+    return entries
+
+
+def listed_json(entry: Entry) -> dict[str, Any]:
+    return {**_facts(entry.record), "state": entry.state, **encode(entry.use)}
+
+
+def listed_text(entries: Sequence[Entry], terminal: Terminal) -> str:
+    page = Page(terminal)
+    if not entries:
+        page.say("There is no slice. `accelscope slice create` makes one.")
+        return page.text()
+    show = Cells(terminal, page.mark)
+    rows: list[Sequence[Cell] | Note] = []
+    for record, state, use in entries:
+        rows.append([Cell(label_of(record.card), "cyan"), *slice_cells(show, use)])
+        notes = overshoots(use)
+        if state == UNLISTED:
+            notes.append(
+                f"{record.name} is not in this ledger, and keeps its room while its CDI file "
+                f"stands; `accelscope slice release {record.name}` removes it"
+            )
+        elif state != READY:
+            notes.append(f"{record.name} is {state}; `accelscope slice reclaim` mends that")
+        rows += [Note(Cell(f"! {note}", "red"), is_indented=True) for note in notes]
+        if record.plan.runtime:
+            note = f"{record.name} needs the OCI runtime {record.plan.runtime}"
+            rows.append(Note(Cell(note, "dim"), is_indented=True))
+    page.table((Column("CARD"), *SLICE_COLUMNS), rows)
+    return page.text()
+
+
+def _facts(record: Record) -> dict[str, Any]:
+    plan = record.plan
+    return {
+        "name": record.name,
+        "accelerator": record.card.id,
+        "manufacturer": record.card.manufacturer,
+        "memoryLimitBytes": plan.memory_limit_bytes,
+        "coresLimitPercent": plan.cores_limit_percent,
+        "enforcement": plan.enforcement._asdict(),
+        "cdiDevice": record.cdi_device,
+        "runtime": plan.runtime,
+        "holder": record.holder,
+        "created": record.created,
+    }
+
+
+def _plan_facts(slicer: Slicer, record: Record) -> Iterator[tuple[str, str]]:
+    edits = slicer.edits(record)
+    yield from (("host step", step) for step in edits.steps)
+    yield from (("variable", f"{key}={value}") for key, value in edits.env.items())
+    yield from (("node", f"{node.path} ({node.major}:{node.minor})") for node in edits.nodes)
+    for mount in edits.mounts:
+        yield "mount", f"{mount.source}:{mount.target}:{'rw' if mount.writable else 'ro'}"
+    for file in edits.files:
+        yield "folder" if file.text is None else "file", file.path
+        yield from (("", f"  {line}") for line in (file.text or "").splitlines())

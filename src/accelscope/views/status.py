@@ -1,0 +1,176 @@
+"""A snapshot as `status` shows it to people."""
+
+from __future__ import annotations
+
+from accelscope.model.absent import Absent, Reason
+from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
+from accelscope.model.units import epoch_seconds
+from accelscope.model.usage import usage_by
+from accelscope.views.cells import Cells, age_of, card_labels, partitions_of, place_of
+from accelscope.views.layout import Cell, Column, Note, Page, Row, Terminal
+from accelscope.views.wording import claim_texts, troubles
+
+_CARD_COLUMNS = (
+    Column("CARD"),
+    Column("NAME", least=12),
+    Column("MEMORY", least=6, drop=3, bar=12),
+    Column("USED/TOTAL", right=True),
+    Column("", least=4, drop=4, bar=10),
+    Column("BUSY", right=True),
+    Column("TEMP", right=True, drop=1),
+    Column("POWER", right=True, drop=2),
+)
+_PROCESS_COLUMNS = (
+    Column("CARD"),
+    Column("PID", right=True),
+    Column("USER", least=10, drop=1),
+    Column("MEMORY", right=True),
+    Column("BUSY", right=True),
+    Column("TIME", right=True, drop=3),
+    Column("OWNER", least=14, drop=2),
+    Column("COMMAND", least=10),
+)
+
+
+def status_text(
+    snapshot: Snapshot, terminal: Terminal, by: str | None, banner: str | None, is_narrowed: bool
+) -> str:
+    page = Page(terminal)
+    if banner:
+        page.say(banner, "yellow")
+    page.say(_heading(snapshot, terminal), "bold")
+    page.gap()
+    if not snapshot.accelerators:
+        _explain_no_card(page, snapshot, is_narrowed)
+        return page.text()
+    show = Cells(terminal, page.mark)
+    cards = list(zip(snapshot.accelerators, card_labels(snapshot.accelerators), strict=True))
+    page.table(_CARD_COLUMNS, [row for card in cards for row in _card_rows(show, *card)])
+    page.gap()
+    if rows := [row for card in cards for row in _slice_rows(show, *card)]:
+        from accelscope.views.slices import SLICE_COLUMNS
+
+        page.table((Column("CARD"), *SLICE_COLUMNS), rows)
+        page.gap()
+    rows = _usage_rows(show, by, cards) if by else []
+    now = epoch_seconds(snapshot.timestamp)
+    for card, label in cards:
+        rows += [] if by else _process_rows(show, card, label, now)
+        if gap := show.gap_in_list(card, label):
+            rows.append(Note(gap))
+    if rows:
+        page.table(_usage_columns(by) if by else _PROCESS_COLUMNS, rows)
+    elif not is_narrowed and any(map(_is_busy, snapshot.accelerators)):
+        page.say("A card is busy, but its driver lists no process.", "dim")
+    else:
+        subject = "No matching process" if is_narrowed else "No process"
+        page.say(f"{subject} is using {'this card' if len(cards) == 1 else 'these cards'}.", "dim")
+    return page.text()
+
+
+def _is_busy(card: Accelerator) -> bool:
+    load = card.cores_utilization_percent
+    return not isinstance(load, Absent) and load > 0
+
+
+def _heading(snapshot: Snapshot, terminal: Terminal) -> str:
+    versions = dict.fromkeys(
+        f"{c.driver if isinstance(c.driver, str) else c.manufacturer} {c.driver_version}"
+        for c in snapshot.accelerators
+        if isinstance(c.driver_version, str)
+    )
+    shown = versions if len(versions) == 1 else ()  # Several would crowd out the rest.
+    when = f"{snapshot.timestamp[:19].replace('T', ' ')} UTC"
+    return terminal.glyph(" · ", " | ").join([snapshot.node, when, *shown])
+
+
+def _explain_no_card(page: Page, snapshot: Snapshot, is_narrowed: bool) -> None:
+    failed = [backend for backend in snapshot.backends if backend.state is BackendState.FAILED]
+    if failed:
+        page.say("No accelerator could be read.")
+    else:
+        page.say(f"No {'matching ' if is_narrowed else ''}accelerator was found on this machine.")
+    for backend in failed:
+        page.say(f"{backend.name} failed ({backend.reason}): {backend.detail}", "red")
+    page.say("`accelscope doctor` shows where it looked, and `--demo` shows an example.", "dim")
+
+
+def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
+    load = card.cores_utilization_percent
+    rows: list[Row] = [
+        [
+            Cell(label, "cyan"),
+            show.words(card.name),
+            *show.memory(card),
+            Cell() if isinstance(load, Absent) else Cell(style="cyan", fraction=load / 100),
+            show.percent(load),
+            show.temperature(card.temperature_celsius),
+            show.power(card),
+        ]
+    ]
+    for number, partition in enumerate(partitions_of(card)):
+        place = Cell(f"{label}/{number}", "dim")
+        rows.append([place, show.words(partition.profile), *show.memory(partition), *[Cell()] * 4])
+    alarms = (Cell(f"! {trouble.text}", trouble.style) for trouble in troubles(card))
+    claims = (Cell(text, "dim") for text in claim_texts(card))
+    return rows + [Note(note, is_indented=True) for note in (*alarms, *claims)]
+
+
+def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
+    slices = card.slices
+    if isinstance(slices, Absent) and slices.reason in (Reason.PERMISSION, Reason.INVALID_DATA):
+        return [
+            Note(Cell(f"The slices of card {label} could not be read", "dim", show.mark(slices)))
+        ]
+    if isinstance(slices, Absent) or not slices:
+        return []
+    from accelscope.views.slices import slice_cells  # A machine with no slice is spared the import.
+
+    return [[Cell(label, "cyan"), *slice_cells(show, share)] for share in slices]
+
+
+def _process_rows(show: Cells, card: Accelerator, label: str, now: float | None) -> list[Row]:
+    processes = () if isinstance(card.processes, Absent) else card.processes
+    return [
+        [
+            Cell(place_of(process, card, label), "cyan"),
+            Cell(str(process.pid)),
+            show.words(process.user),
+            show.size(process.memory_used_bytes),
+            show.load(process),
+            show.duration(age_of(process, now)),
+            show.owner(process),
+            show.command(process),
+        ]
+        for process in sorted(processes, key=_held)
+    ]
+
+
+def _held(process: Process) -> int:
+    return 1 if isinstance(process.memory_used_bytes, Absent) else -process.memory_used_bytes
+
+
+def _usage_columns(by: str) -> tuple[Column, ...]:
+    return (
+        Column(by.upper(), least=16),
+        *([Column("USER", least=10)] if by == "job" else []),
+        Column("CARDS", least=8, drop=2),
+        Column("PROCESSES", right=True, drop=3),
+        Column("MEMORY", right=True),
+        Column("BUSY", right=True),
+        Column("HELD IDLE", right=True, drop=1),
+    )
+
+
+def _usage_rows(show: Cells, by: str, cards: list[tuple[Accelerator, str]]) -> list[Row]:
+    labels = {card.id: label for card, label in cards}
+    return [
+        [
+            show.group_name(usage, by),
+            *([show.users(usage)] if by == "job" else []),
+            Cell(",".join(labels[card] for card in usage.accelerators), "cyan"),
+            Cell(str(len(usage.pids))),
+            *show.sums(usage),
+        ]
+        for usage in usage_by(by, (card for card, _ in cards))
+    ]

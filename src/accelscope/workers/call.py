@@ -1,0 +1,143 @@
+"""One call of vendor code in a fresh interpreter, under a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import resource
+import signal
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from accelscope.host.children import python_command
+from accelscope.vendors.catalog import START_CALLS
+from accelscope.vendors.common import library
+from accelscope.vendors.common.library import die_with_parent
+
+T = TypeVar("T")
+_DYING_SECONDS = 2.0
+_POLL_SECONDS = 0.1
+_CREDIT = struct.Struct("d")  # The seconds by which the child's deadline is extended.
+
+
+class Unanswered(Exception):
+    """The call crashed or missed its deadline."""
+
+    def __init__(self, what: str, is_stuck: bool = False) -> None:
+        super().__init__(what)
+        self.is_stuck = is_stuck  # It outlived the kill, and may yet take effect.
+
+
+def call_in_child(
+    function: Callable[..., T],
+    arguments: Sequence[Any],
+    seconds: float,
+    keep: Sequence[int] = (),
+    start_seconds: float = 0.0,
+) -> T:
+    """Raises what the function raised. The child holds the descriptors `keep` until it is gone.
+
+    A call that starts the driver may take `start_seconds`, which do not count towards `seconds`.
+    """
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    try:
+        child = subprocess.Popen(
+            [*python_command(__name__, "answer"), str(os.getpid()), str(writer)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(*keep, writer),
+            start_new_session=True,
+        )
+        reply = _reply_of(
+            child, pickle.dumps((function, arguments, start_seconds)), seconds, reader
+        )
+    finally:
+        os.close(reader)
+        os.close(writer)
+    if not reply:
+        code = child.returncode
+        how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        raise Unanswered(f"crashed ({how})")
+    result: T
+    result, error = pickle.loads(reply)
+    if error is not None:
+        raise error
+    return result
+
+
+def _reply_of(child: subprocess.Popen[bytes], request: bytes, seconds: float, pipe: int) -> bytes:
+    began, credit = time.monotonic(), 0.0
+    try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(request, seconds)[0]
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                credit = _CREDIT.unpack(os.read(pipe, 1 << 20)[-_CREDIT.size :])[0]
+            if time.monotonic() >= began + seconds + credit:
+                break
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return child.communicate(timeout=_POLL_SECONDS)[0]
+    except BaseException:
+        _killed(child)
+        raise
+    raise Unanswered(f"did not answer in {seconds + round(credit):g} s", not _killed(child))
+
+
+def _killed(child: subprocess.Popen[bytes]) -> bool:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    for pipe in (child.stdin, child.stdout):
+        if pipe is not None:
+            with contextlib.suppress(OSError):
+                pipe.close()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(_DYING_SECONDS)
+    return child.returncode is not None
+
+
+def _extend_deadline_for_starts(pipe: int, start_seconds: float) -> None:
+    """Tells the parent of the time that the driver's start may take, and then of what it took."""
+    spent = 0.0
+
+    def send(credit: float) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(pipe, _CREDIT.pack(credit))
+
+    @contextlib.contextmanager
+    def around(call: str) -> Iterator[None]:
+        nonlocal spent
+        if not call.startswith((library.LOADING, *START_CALLS)):
+            yield
+            return
+        began = time.monotonic()
+        send(spent + start_seconds)
+        yield
+        spent += min(time.monotonic() - began, start_seconds)
+        send(spent)
+
+    library.around_call = around
+
+
+def answer(words: list[str]) -> NoReturn:
+    parent, credit_pipe = map(int, words)
+    die_with_parent()
+    if os.getppid() != parent:
+        os._exit(1)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    function, arguments, start_seconds = pickle.load(sys.stdin.buffer)
+    _extend_deadline_for_starts(credit_pipe, start_seconds)
+    replies = os.dup(1)
+    os.dup2(2, 1)  # Vendor libraries print.
+    try:
+        reply = pickle.dumps((function(*arguments), None))
+    except Exception as error:
+        reply = pickle.dumps((None, error))
+    with open(replies, "wb") as pipe:
+        pipe.write(reply)
+    os._exit(0)  # A library's own exit handlers may hang.
