@@ -9,7 +9,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from accelscope.model.plan import Card, Enforcement, Plan
+from accelscope.model.plan import CardRef, Enforcement, Plan
 from accelscope.slicing import ledger
 from benchmarks.agent import OURS, running, until
 from benchmarks.measure import MIB, report
@@ -62,7 +62,7 @@ def _give_each_a_slice(machine: Machine) -> None:
     caps = {"memory_limit_bytes": 20_000 * MIB, "cores_limit_percent": 25}
     plan, records = Plan({}, (), enforcement=Enforcement("preload", "preload"), **caps), []
     for index, described in enumerate(machine.scenario["nvidia"]["cards"]):
-        card = Card(described["uuid"], "nvidia", index, None, described["memory_total_bytes"])
+        card = CardRef(described["uuid"], "nvidia", index, None, described["memory_total_bytes"])
         for process in described["processes"]:
             tag = os.urandom(8).hex()
             records.append(ledger.Record(f"k8s-{tag}", tag, card, plan, "ready", "user", {}, ""))

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from accelscope.slicing import files, ledger
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from benchmarks.measure import ACCELSCOPE, Env, report, side_by_side
 from simulator import Machine
 
@@ -30,7 +30,7 @@ def run() -> Iterator[bool]:
 
 def _fill(machine: Machine, env: Env, count: int) -> None:
     """Creates one slice on each card, and copies those, with their files, under new names."""
-    places = Places(str(machine.root))
+    places = StatePaths(str(machine.root))
     for index in range(CARDS):
         create = [ACCELSCOPE, "slice", "create", f"s{index}", "--device", str(index)]
         create += ["--memory", "512MiB", "--preload-library", str(machine.preloads)]

@@ -24,9 +24,9 @@ def get(*words):
 
 def until(condition):
     """Like `eventually`, but a question here costs a process, and the node reports slowly."""
-    give_up = time.monotonic() + 2 * PATIENCE
+    deadline = time.monotonic() + 2 * PATIENCE
     while not (result := condition()):
-        assert time.monotonic() < give_up
+        assert time.monotonic() < deadline
         time.sleep(0.5)
     return result
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 
 from accelscope.slicing import ledger
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from agent.harness import Agent
 from support import ACCELSCOPE, PATIENCE, environment, eventually
 
@@ -234,7 +234,7 @@ def plugin(machine, kubelet, *arguments):
 
 def records(machine):
     """The ledger's, by name."""
-    return {each.name: each for each in ledger.read(Places(str(machine.root)).ledger)}
+    return {each.name: each for each in ledger.read(StatePaths(str(machine.root)).ledger)}
 
 
 def record_of(machine, cdi_name):
@@ -244,7 +244,7 @@ def record_of(machine, cdi_name):
 def edits_of(machine, cdi_name):
     """What a runtime would find under this name."""
     kind, _, name = cdi_name.partition("=")
-    for path in Path(Places(str(machine.root)).cdi).glob("*.json"):
+    for path in Path(StatePaths(str(machine.root)).cdi).glob("*.json"):
         spec = json.loads(path.read_text())
         if (spec["kind"], spec["devices"][0]["name"]) == (kind, name):
             return spec["devices"][0]["containerEdits"]

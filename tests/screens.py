@@ -47,9 +47,9 @@ class Screen:
         ]
 
     async def until(self, wanted):
-        give_up = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + PATIENCE
         while not (wanted() if callable(wanted) else wanted in self.text):
-            assert time.monotonic() < give_up, self.text
+            assert time.monotonic() < deadline, self.text
             await self.pilot.pause(0.02)
 
     async def click(self, text, times=1):

@@ -80,9 +80,9 @@ class Series:
         return json.loads(self.process.stdout.readline())
 
     def until(self, condition):
-        give_up = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + PATIENCE
         while not condition(snapshot := self.next()):
-            assert time.monotonic() < give_up, snapshot
+            assert time.monotonic() < deadline, snapshot
         return valid(snapshot)
 
 
@@ -105,9 +105,9 @@ def series(machine, *arguments, interval=0.1):
 
 
 def eventually(condition):
-    give_up = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
-        assert time.monotonic() < give_up
+        assert time.monotonic() < deadline
         time.sleep(0.02)
     return result
 

@@ -33,7 +33,7 @@ from tools.hardware_steps import Record, read_records
 from tools.stored_evidence import Stored, read_evidence
 
 
-class Reach(NamedTuple):
+class MaxDepth(NamedTuple):
     """What the code is built to observe. None of it says that a card has shown it."""
 
     depth: str  # Of the slice as a whole, which the memory cap decides.
@@ -43,12 +43,12 @@ class Reach(NamedTuple):
     evidence: str
 
 
-def reach_of(manufacturer: str) -> Reach | None:
+def reach_of(manufacturer: str) -> MaxDepth | None:
     if (runtime := runtime_of(manufacturer)) is None:
         return None
     is_confirmed = any(witness.confirmed for witness in runtime.witnesses)
     signs = (w.what + ("" if w.confirmed else " (unconfirmed)") for w in runtime.witnesses)
-    return Reach(
+    return MaxDepth(
         depth=MEASURED,
         loaded=MEASURED if is_confirmed else SIMULATED,
         quota=MEASURED,
@@ -114,40 +114,46 @@ def matrix(evidence: Path = EVIDENCE) -> str:
             print(f"{folder} marks nothing: {why}", file=sys.stderr)
         else:
             accepted.append((stored, records))
-    rows = [_TITLES, ("---",) * len(_TITLES), *(_row(maker, accepted) for maker in SUPPORT)]
+    rows = [
+        _TITLES,
+        ("---",) * len(_TITLES),
+        *(_row(manufacturer, accepted) for manufacturer in SUPPORT),
+    ]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     is_empty = not any(row[-1] for row in rows[2:])
     return "**No vendor has been verified on hardware.**\n\n" * is_empty + table
 
 
-def _row(maker: str, accepted: Sequence[tuple[Stored, list[Record]]]) -> tuple[str, ...]:
-    support, reach = SUPPORT[maker], reach_of(maker)
-    page = f"vendors/{maker}.md"
+def _row(manufacturer: str, accepted: Sequence[tuple[Stored, list[Record]]]) -> tuple[str, ...]:
+    support, reach = SUPPORT[manufacturer], reach_of(manufacturer)
+    page = f"vendors/{manufacturer}.md"
     return (
         f"[{support.title}]({page})",
         support.read_through,
         support.process_memory,
         support.process_cores or "No",
         f"Memory cap `{reach.quota}`; compute cap `{reach.compute}`" if reach else "No slices",
-        "<br>".join(dict.fromkeys(mark for each in accepted for mark in _marks(maker, *each))),
+        "<br>".join(
+            dict.fromkeys(mark for each in accepted for mark in _marks(manufacturer, *each))
+        ),
     )
 
 
-def _marks(maker: str, stored: Stored, records: Sequence[Record]) -> Iterator[str]:
+def _marks(manufacturer: str, stored: Stored, records: Sequence[Record]) -> Iterator[str]:
     platform = stored.document.get("platform", LINUX)  # Version 1 could mark nothing elsewhere.
     under = "" if platform == LINUX else f", under {platform}"
-    for card in (card for card in stored.document["cards"] if card["manufacturer"] == maker):
+    for card in (card for card in stored.document["cards"] if card["manufacturer"] == manufacturer):
         rows = [r for r in stored.rows if r.accelerator == card["id"] and r.verdict == AGREES]
         by_steps = (each.verifies for each in records if each.has_verified(card["id"]))
-        if shown := ", ".join(dict.fromkeys([*_shown(maker, rows), *by_steps])):
+        if shown := ", ".join(dict.fromkeys([*_shown(manufacturer, rows), *by_steps])):
             driver = card["driverVersion"] or "unknown"
             name = escaped(f"{card['name'] or card['pciId']}, driver {driver}{under}")
             yield f"[{name}](../evidence/{quote(stored.folder.name)}/{SUMMARY}): {shown}"
 
 
-def _shown(maker: str, agreeing: Sequence[Row]) -> Iterator[str]:
+def _shown(manufacturer: str, agreeing: Sequence[Row]) -> Iterator[str]:
     """Our agent is no witness, and a call that answers zeros agrees on an empty card."""
-    tools = {tool.name for tool in tools_of(maker)}
+    tools = {tool.name for tool in tools_of(manufacturer)}
     by_tool = [row for row in agreeing if row.source in tools and row.ours]
     computed = [row for row in agreeing if (row.source, row.figure) == (WORKLOAD, CORES)]
     claims = {

@@ -65,24 +65,24 @@ def read_evidence(folder: Path) -> Stored:
 
 
 def _judged(folder: Path, document: Mapping[str, Any], readings: list[Snapshot]) -> list[Row]:
-    by_maker: dict[str, list[list[Finding]]] = {}
+    by_manufacturer: dict[str, list[list[Finding]]] = {}
     for each in document["comparisons"]:
-        maker, before, after = (
+        manufacturer, before, after = (
             each["manufacturer"],
             readings[each["before"]],
             readings[each["after"]],
         )
         runs = (document["runs"][at] for at in each["runs"])
         answers = {tuple(run["arguments"]): _answer(folder, run) for run in runs}
-        for tool in (tool for tool in tools_of(maker) if tool.name == each["tool"]):
+        for tool in (tool for tool in tools_of(manufacturer) if tool.name == each["tool"]):
             listing = tool.read(
                 lambda *arguments, kept=answers: kept.get(arguments, _NOT_KEPT),
-                addresses_of(before, maker),
+                addresses_of(before, manufacturer),
             )
             workloads = dict(each.get("workloads", {}))  # Version 1 has none.
-            findings = judge(maker, tool, listing, before, after, workloads)
-            by_maker.setdefault(maker, []).append(findings)
-    return [row for findings in by_maker.values() for row in settled(findings)]
+            findings = judge(manufacturer, tool, listing, before, after, workloads)
+            by_manufacturer.setdefault(manufacturer, []).append(findings)
+    return [row for findings in by_manufacturer.values() for row in settled(findings)]
 
 
 def _answer(folder: Path, run: Mapping[str, Any]) -> str | Absent:

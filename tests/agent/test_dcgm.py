@@ -5,8 +5,8 @@ from dataclasses import fields, replace
 
 import pytest
 
-from accelscope.agent.cache import PODS_KEPT_SECONDS, Board
-from accelscope.agent.responses import Contents
+from accelscope.agent.cache import PODS_KEPT_SECONDS, SnapshotCache
+from accelscope.agent.responses import ExportOptions
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault
 from accelscope.model.instances import Assignment
@@ -43,7 +43,7 @@ def board_of(clock=lambda: 0, **figures):
     plain = {"id": "GPU-a", "manufacturer": "nvidia", "index": 0, "bus_address": "0000:19:00.0"}
     plain |= {"processes": (), "partitions": (), "activity": activity(50), "error_events": ()}
     card = replace(SNAPSHOT.accelerators[0], **plain | figures)
-    board = Board(Contents(("dcgm",), 1000, False, False), 1e6, clock)
+    board = SnapshotCache(ExportOptions(("dcgm",), 1000, False, False), 1e6, clock)
     board.publish(replace(SNAPSHOT, accelerators=(card,)), 0)
     return board
 

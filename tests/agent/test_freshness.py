@@ -9,11 +9,11 @@ from dataclasses import replace
 import pytest
 
 from accelscope import Absent, Reason
-from accelscope.agent.cache import PODS_KEPT_SECONDS, Board
-from accelscope.agent.responses import Contents
+from accelscope.agent.cache import PODS_KEPT_SECONDS, SnapshotCache
+from accelscope.agent.responses import ExportOptions
 from accelscope.agent.service import Service
 from accelscope.agent.staleness import withdrawn_card
-from accelscope.agent.state_log import SETTLE_SECONDS, Journal
+from accelscope.agent.state_log import SETTLE_SECONDS, StateLogger
 from accelscope.model.units import utc_text
 from accelscope.sampling.feed import Feed
 from accelscope.sampling.recording import demo
@@ -24,7 +24,7 @@ from support import PATIENCE, eventually, is_running, why
 
 pytestmark = pytest.mark.slow
 
-CONTENTS = Contents((), 1000, pid_label=False, show_commands=False)
+CONTENTS = ExportOptions((), 1000, pid_label=False, show_commands=False)
 HANG = {"symbol": "nvmlDeviceGetMemoryInfo*", "card": 1, "action": "hang", "until_cleared": True}
 
 
@@ -96,7 +96,7 @@ def test_a_stalled_feed_withdraws_every_route(simulate):
 
 def test_a_feed_that_dies_is_withdrawn_and_started_again(simulate, become):
     machine = become(simulate("idle"))
-    board, log, faults = Board(CONTENTS, 1000), [], []
+    board, log, faults = SnapshotCache(CONTENTS, 1000), [], []
 
     def open_feed(publish, fail):
         def faulty(snapshot):
@@ -130,7 +130,7 @@ def board_at(clock, *ages):
     pairs = zip(snapshot.accelerators, ages, strict=False)
     cards = tuple(replace(card, timestamp=utc_text(1000 - age)) for card, age in pairs)
     snapshot = replace(snapshot, source="live", timestamp=utc_text(1000), accelerators=cards)
-    board = Board(CONTENTS, 10, lambda: clock[0])
+    board = SnapshotCache(CONTENTS, 10, lambda: clock[0])
     board.publish(snapshot, clock[0])
     return board, snapshot
 
@@ -149,7 +149,7 @@ def test_a_card_that_flaps_is_logged_once_and_its_recovery_when_it_holds():
     clock, log = [0], []
     board, fresh = board_at(clock, 0)
     late = withdrawn_card(fresh.accelerators[0], Absent(Reason.STALE, "late"))
-    journal = Journal(log.append, lambda: clock[0])
+    journal = StateLogger(log.append, lambda: clock[0])
 
     def after(seconds, snapshot):
         clock[0] += seconds

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from accelscope.agent.cache import Board
-from accelscope.agent.responses import Contents
-from accelscope.agent.state_log import SETTLE_SECONDS, Journal
+from accelscope.agent.cache import SnapshotCache
+from accelscope.agent.responses import ExportOptions
+from accelscope.agent.state_log import SETTLE_SECONDS, StateLogger
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report, warning
 from accelscope.sampling.recording import demo
@@ -59,8 +59,8 @@ def test_an_applications_xid_does_not_page_and_the_log_says_what_each_means(simu
 
 def test_an_issue_is_logged_once_and_ends_only_when_health_is_known():
     clock, log, snapshot = [0], [], next(iter(demo()))
-    board = Board(Contents((), 1000, False, False), 1e6, lambda: clock[0])
-    journal = Journal(log.append, lambda: clock[0])
+    board = SnapshotCache(ExportOptions((), 1000, False, False), 1e6, lambda: clock[0])
+    journal = StateLogger(log.append, lambda: clock[0])
 
     def lines_after(*issues, unknown=None):
         card = replace(snapshot.accelerators[0], **health_report(issues, unknown))

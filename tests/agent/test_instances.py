@@ -1,6 +1,6 @@
 """Pods in slices, under plain `serve`."""
 
-from accelscope.model.plan import Card, Enforcement, Plan
+from accelscope.model.plan import CardRef, Enforcement, Plan
 from accelscope.slicing import ledger
 from agent.harness import has_cards, one_card, serving
 from support import GIB, MIB, why
@@ -15,7 +15,7 @@ def with_slices(machine, folder, *slices, maker="nvidia"):
     for number, (size, cores, pids, notes) in enumerate(slices):
         caps = {"memory_limit_bytes": size * MIB, "cores_limit_percent": cores}
         plan = Plan({}, (), **caps, enforcement=Enforcement("preload", "preload"))
-        card, name = Card(uuid, maker, 0, None, 80 * GIB), f"s{number}"
+        card, name = CardRef(uuid, maker, 0, None, 80 * GIB), f"s{number}"
         records.append(ledger.Record(name, name, card, plan, "ready", "user", notes, "2026"))
         for pid in pids:
             table = f"30 20 0:9 / /etc/accelscope/slices/{name} ro - tmpfs tmpfs ro\n"

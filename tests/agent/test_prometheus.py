@@ -13,7 +13,7 @@ import pytest
 
 from accelscope import Accelerator
 from accelscope.agent import card_metrics, dcgm, instance_metrics, responses, workloads
-from accelscope.agent.metrics import Page
+from accelscope.agent.metrics import MetricSet
 from accelscope.model.snapshot import Activity
 from agent.harness import CARD, WORKLOAD, certificate, has_cards, one_card, serving
 from simulator import load
@@ -170,7 +170,7 @@ def test_deployed_files_use_only_metrics_that_exist(file):
 
 
 def test_every_name_passes_promtool_whether_or_not_a_card_has_it():
-    page = Page()
+    page = MetricSet()
     for family in OURS:
         page.add(family, dict.fromkeys(family.labels.split(), "x"), 1)
     assert promtool("check", "metrics", text=page.text().decode()) == ""

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from accelscope.appraisal.telemetry import Watch
+from accelscope.appraisal.telemetry import Telemetry
 from accelscope.host import files as host_files
 from accelscope.host.files import Host
 from accelscope.sampling.settings import Settings
@@ -320,6 +320,6 @@ def test_doctor_shows_what_each_file_answered(simulate):
 
 def test_an_appraisal_sees_no_throttle_on_a_cool_radeon(simulate):
     machine = simulate(amd={"cards": [RADEON | {"throttle_mask": 1 << 36}]})
-    with Watch(Settings(str(machine.root), 30)) as watch:
+    with Telemetry(Settings(str(machine.root), 30)) as watch:
         reading = watch.reading(watch.snapshot.accelerators[0].id, fresh=True)
     assert (reading.throttle_reasons, reading.is_at_slowdown) == ((), False)

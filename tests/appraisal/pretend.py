@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass, field
 
 from accelscope.appraisal import run
-from accelscope.appraisal.context import Trial
-from accelscope.appraisal.engine_client import Rig
-from accelscope.appraisal.memory_budget import Space
+from accelscope.appraisal.context import RunContext
+from accelscope.appraisal.engine_client import EngineClient
+from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.progress import Progress
 from accelscope.appraisal.protocol import NO_LINK, Batch, Device, Prepared, Unmeasured, unsupported
 from accelscope.appraisal.targets import Target
@@ -132,9 +132,9 @@ class Pretend:
         self.said = io.StringIO()
         progress = Progress(self.said, self.monotonic)
         progress.begin("pretend", run.planned_steps(duration, 7, 0), 0)
-        with Rig([self.device], self.start) as rig:
-            self.trial = Trial(rig, self, self.sensor, progress, duration, force)
-            space = Space(self.trial, Target("x", [self.device]), host or Host())
+        with EngineClient([self.device], self.start) as rig:
+            self.trial = RunContext(rig, self, self.sensor, progress, duration, force)
+            space = MemoryBudget(self.trial, Target("x", [self.device]), host or Host())
             self.figures = run.measure(self.trial, space, lambda: peers or {})
         self.tops = {each["precision"]: each["tops"] for each in self.figures["throughput"]}
         self.thermal, self.memory = self.figures["thermal"], self.figures["memory"]

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from accelscope.appraisal import identity
-from accelscope.appraisal.engine_client import Rig
+from accelscope.appraisal.engine_client import EngineClient
 from accelscope.appraisal.protocol import Unmeasured
-from accelscope.appraisal.targets import survey
-from accelscope.appraisal.telemetry import Watch
+from accelscope.appraisal.targets import discover
+from accelscope.appraisal.telemetry import Telemetry
 from accelscope.host.files import Host
 from accelscope.model.absent import Reason
 from accelscope.sampling.settings import Settings
@@ -41,8 +41,8 @@ def find(simulate, become):
             return SimpleNamespace(ask=ask, close=lambda: True)
 
         opened = []
-        with Watch(Settings(str(machine.root), 30)) as watch:
-            return survey(watch, start, "auto", names, force=False), opened
+        with Telemetry(Settings(str(machine.root), 30)) as watch:
+            return discover(watch, start, "auto", names, force=False), opened
 
     return find
 
@@ -72,13 +72,16 @@ def test_two_opencl_drivers_of_one_card_are_not_two_partitions(find):
 
 def test_the_next_engine_serves_when_the_first_will_not_open():
     pretend = Pretend(trouble=fails(Reason.DRIVER_ERROR, lambda p, *_: p.starts == 1))
-    with Rig([device(), device(0, "opencl")], pretend.start) as rig:
+    with EngineClient([device(), device(0, "opencl")], pretend.start) as rig:
         assert rig.device.engine == "opencl" and rig.passed_over == ["torch cuda:0: as arranged"]
 
 
 def test_no_other_engine_is_tried_while_the_first_is_stuck():
     pretend = Pretend(trouble=fails(Reason.TIMED_OUT, lambda *_: True), leaves=False)
-    with pytest.raises(Unmeasured, match="stuck"), Rig([device(), device(1)], pretend.start):
+    with (
+        pytest.raises(Unmeasured, match="stuck"),
+        EngineClient([device(), device(1)], pretend.start),
+    ):
         pass
     assert pretend.starts == 1
 
@@ -115,7 +118,7 @@ def test_amds_critical_temperature_comes_from_hwmon(simulate, become):
     chip = next((machine.root / "sys/bus/pci/devices" / A / "hwmon").iterdir())
     sensor = sorted(chip.glob("temp*_input"))[0]
     limit = chip / sensor.name.replace("input", "crit")
-    with Watch(Settings(str(machine.root), 30)) as watch:
+    with Telemetry(Settings(str(machine.root), 30)) as watch:
         for margin in (1000, 0):
             limit.write_text(str(int(sensor.read_text()) + margin))
             reading = watch.reading(watch.snapshot.accelerators[0].id, fresh=True)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import support
-from accelscope.appraisal.engine_client import Child
-from accelscope.appraisal.protocol import ERROR_LIMITS, Order, Unmeasured
+from accelscope.appraisal.engine_client import EngineProcess
+from accelscope.appraisal.protocol import ERROR_LIMITS, Unmeasured, WorkSpec
 from accelscope.model.absent import Reason
 from appraisal.harness import STAND_INS, appraise, bursts, need_engine, payloads
 from benchmarks.appraisal import LOOPS, compiled, native
@@ -37,7 +37,7 @@ def altered(monkeypatch):
             "ALTERATION": alteration,
         }.items():
             monkeypatch.setenv(name, value)
-        children.append(child := Child("altered_engine", PATIENCE))
+        children.append(child := EngineProcess("altered_engine", PATIENCE))
         child.ask("open", child.ask("devices")[0])
         return child
 
@@ -119,7 +119,7 @@ def test_a_product_that_a_plug_in_would_leave_to_the_host_is_absent():
 def test_opencl_kernels_in_their_layout_for_cards(altered):
     child = altered("opencl", "as_a_card")
     for name in ("Fp32", "read", "write", "copy", "upload", "download"):
-        child.ask("prepare", order := Order(name, 24 * MIB))
+        child.ask("prepare", order := WorkSpec(name, 24 * MIB))
         assert child.ask("batch", order, 3).device_seconds > 0
 
 
@@ -127,7 +127,7 @@ def test_opencl_kernels_in_their_layout_for_cards(altered):
 def test_work_that_was_skipped_is_caught_and_so_is_another_pattern(altered, engine):
     child = altered(engine, "skips")
     for name in ("Fp32", "read", "write", "copy", *("upload", "download") * (engine != "numpy")):
-        child.ask("prepare", order := Order(name, 8 * MIB))
+        child.ask("prepare", order := WorkSpec(name, 8 * MIB))
         child.ask("batch", order, 20)
         with pytest.raises(Unmeasured, match="wrong result"):
             child.ask("batch", order, 2)
@@ -140,19 +140,19 @@ def test_work_that_was_skipped_is_caught_and_so_is_another_pattern(altered, engi
 @pytest.mark.parametrize("alteration", ["zeroed_tile", "rounded_inputs"])
 def test_a_product_that_is_always_wrong_is_never_timed(altered, alteration):
     with pytest.raises(Unmeasured, match="a row of the Fp32 product is off"):
-        altered("numpy", alteration).ask("prepare", Order("Fp32", 8 * MIB))
+        altered("numpy", alteration).ask("prepare", WorkSpec("Fp32", 8 * MIB))
 
 
 def test_one_flipped_bit_in_a_repeat_is_caught(altered):
     child = altered("numpy", "later_flips_a_bit")
-    child.ask("prepare", order := Order("Fp32", 8 * MIB))
+    child.ask("prepare", order := WorkSpec("Fp32", 8 * MIB))
     with pytest.raises(Unmeasured, match="other bits"):
         child.ask("batch", order, 1)
 
 
 def test_a_product_that_never_repeats_exactly_is_projected_every_time(altered):
     child = altered("numpy", "wobbles_and_later_errs")
-    order = Order("Fp32", 8 * MIB)
+    order = WorkSpec("Fp32", 8 * MIB)
     assert not child.ask("prepare", order).facts["repeats_exactly"]
     assert child.ask("batch", order, 3).error < 5e-5
     with pytest.raises(Unmeasured, match="is off by 1;"):
@@ -162,7 +162,7 @@ def test_a_product_that_never_repeats_exactly_is_projected_every_time(altered):
 def test_a_call_that_hangs_meets_its_deadline(monkeypatch, tmp_path):
     (tmp_path / "sleeper.py").write_text("import time; time.sleep(3600)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    child = Child("sleeper", 0.3)
+    child = EngineProcess("sleeper", 0.3)
     with pytest.raises(Unmeasured) as caught:
         child.ask("devices")
     assert caught.value.absent.reason is Reason.TIMED_OUT and child.close()

@@ -199,7 +199,7 @@ def test_a_process_that_started_after_the_drivers_list_is_not_the_listed_one(sim
 
     listed_by = time.monotonic() - 1
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as late:
-        attributor = Attributor(Host(), patience=60)
+        attributor = Attributor(Host(), timeout=60)
         attributor.refresh([late.pid])
         assert attributor.who(late.pid, listed_by, None).name.reason == "exited"
         assert attributor.who(late.pid, time.monotonic(), None).name == "cat"

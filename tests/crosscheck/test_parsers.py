@@ -45,7 +45,7 @@ def cards(listing):
 
 
 def processes(listing):
-    assert listing.processes.doubt is None
+    assert listing.processes.incomplete is None
     return [(p.pid, p.cards, mib(p.memory_used), p.name) for p in listing.processes.rows]
 
 
@@ -120,7 +120,7 @@ def test_amd_smi_that_gives_every_card_every_process_is_in_doubt():
     }
     warning = "WARNING: User is missing the following required groups: render\n"
     listing = read("amd-smi", {key: warning + json.dumps(each) for key, each in answers.items()})
-    assert "every card" in listing.processes.doubt.detail
+    assert "every card" in listing.processes.incomplete.detail
 
 
 def test_nvidia_smi_with_missing_figures_and_a_preloaded_librarys_log():
@@ -206,7 +206,7 @@ def test_output_that_is_cut_never_passes_for_a_whole_list(name):
         for at in range(0, len(text), 7):
             cut = {struck: text[:at]}
             found = reread(name, cut.get).processes
-            if not isinstance(found, Absent) and not found.doubt:
+            if not isinstance(found, Absent) and not found.incomplete:
                 assert found.rows == whole.processes.rows, cut
 
 

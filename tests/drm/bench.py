@@ -35,7 +35,7 @@ class Bench:
         self._rounds = 0
 
     def read_all(
-        self, after_ns: int = SECOND, only: list[str] | None = None, patience: float = 10
+        self, after_ns: int = SECOND, only: list[str] | None = None, timeout: float = 10
     ) -> dict[str, CardReading]:
         """One round. A card that does not answer within `patience` seconds is left out."""
         self.now_ns += after_ns
@@ -57,7 +57,7 @@ class Bench:
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join(patience)
+            thread.join(timeout)
         return dict(readings)
 
     def read(self, after_ns: int = SECOND) -> CardReading:

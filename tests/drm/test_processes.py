@@ -191,7 +191,7 @@ def test_a_hung_fdinfo_holds_up_its_own_card_only(tree: Tree, bench: Bench) -> N
     two_cards(tree)
     fifo = hang(tree.open(10, ""))
     tree.open(11, fdinfo(1), "/dev/dri/renderD129")
-    readings = bench.read_all(patience=1)
+    readings = bench.read_all(timeout=1)
     assert bench.answers[FIRST]["/proc/*/fdinfo"] == PENDING
     release(fifo)
     assert {card: list(rows(reading)) for card, reading in readings.items()} == {SECOND_CARD: [11]}

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from accelscope.slicing.locks import locked
-from accelscope.slicing.paths import Places
-from accelscope.slicing.request import PREFLIGHT, Order
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.request import PREFLIGHT, SliceRequest
 from accelscope.slicing.slicer import Slicer
 from kubelets import Refusal, edits_of, plugin, process_in, record_of, records
 from support import GIB, MIB, eventually, run, why
@@ -141,19 +141,19 @@ def test_a_restart_keeps_slices_even_with_another_count_and_a_reboot_remakes_the
         kubelet.wait_for(SLICED, 3)
         kubelet.wait_for_questions(3)
         assert record_of(machine, name) == before
-        shutil.rmtree(Places(str(machine.root)).cdi)
+        shutil.rmtree(StatePaths(str(machine.root)).cdi)
         kubelet.pre_start(SLICED, ids)
         assert "CUDA_DEVICE_MEMORY_LIMIT_0=20480m" in edits_of(machine, name)["env"]
 
 
 def test_a_container_waits_for_a_preflight_and_not_for_a_killed_one(machine, kubelet):
-    places = Places(str(machine.root))
+    places = StatePaths(str(machine.root))
     with quarters(machine, kubelet):
         ids = kubelet.wait_for(SLICED, 8)[:4]
         card = record_of(machine, kubelet.allocate(SLICED, ids[:1])[0][0]).card
         with pytest.MonkeyPatch.context() as patch, locked(places.preflight_lock, 0):
             patch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
-            order = Order("probe", card, GIB, allow_unenforced=True, holder=PREFLIGHT)
+            order = SliceRequest("probe", card, GIB, allow_unenforced=True, holder=PREFLIGHT)
             Slicer(places, 60).create(order)
             name = kubelet.admit("ml/a/main", SLICED, ids)
             with pytest.raises(Refusal, match="preflight is running on nvidia:0"):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from accelscope.kubernetes.inventory import Offer, Pool, Terms
+from accelscope.kubernetes.inventory import AdvertisedCard, Inventory, PluginConfig
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report
 from accelscope.sampling.recording import demo
@@ -55,8 +55,8 @@ def test_a_faulty_card_is_skipped_until_it_recovers(simulate, kubelet, tmp_path,
 
 def test_a_fault_outlasts_a_health_query_that_fails():
     snapshot = next(iter(demo()))
-    card, pool = snapshot.accelerators[0], Pool(Terms({}, (), {}, False), None, print)
-    pool.offers = {card.id: Offer(card_of(card), None, None)}
+    card, pool = snapshot.accelerators[0], Inventory(PluginConfig({}, (), {}, False), None, print)
+    pool.offers = {card.id: AdvertisedCard(card_of(card), None, None)}
 
     def why_after(*issues, unknown=None):
         now = replace(card, **health_report(issues, unknown))

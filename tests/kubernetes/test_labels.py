@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from accelscope.kubernetes.labels import label_value
 from accelscope.model.units import epoch_seconds
-from accelscope.preflight.results import QUOTA, Report, Row, keep
+from accelscope.preflight.results import QUOTA, Report, Row, save_results
 from accelscope.reports import generate_key
 from kubelets import plugin
 from reports.samples import PUBLIC, card, write_run
@@ -62,7 +62,7 @@ def test_labels_describe_the_cards_that_a_pod_can_get(simulate, kubelet, tmp_pat
         eventually(lambda: labels_in(path)["nvidia.count"] == "2")
         before = labels_in(path)
         row = Row("nvidia", "GPU-1", QUOTA, "ok", "measured", "", {})
-        keep(str(state), Report("n", "2026-01-31T12:00:00Z", (row,)), True)
+        save_results(str(state), Report("n", "2026-01-31T12:00:00Z", (row,)), True)
         machine.scenario["nvidia"]["cards"][1]["lost"] = True
         machine.update()
         eventually(lambda: labels_in(path)["nvidia.count"] == "1")

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
-from accelscope.kubernetes.inventory import Offer, Terms
-from accelscope.kubernetes.pod_resources import Claim, Listing
-from accelscope.kubernetes.reconciler import Keeper, NotYet
-from accelscope.model.plan import Card
-from accelscope.slicing.capacity import NoRoom
+from accelscope.kubernetes.inventory import AdvertisedCard, PluginConfig
+from accelscope.kubernetes.pod_resources import Listing, PodDevices
+from accelscope.kubernetes.reconciler import Reconciler, RetryLater
+from accelscope.model.plan import CardRef
+from accelscope.slicing.capacity import NoCapacity
 from accelscope.slicing.locks import Locks, locked
-from accelscope.slicing.paths import Places
-from accelscope.slicing.request import Order
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.request import SliceRequest
 from accelscope.slicing.slicer import Slicer
 from kubelets import plugin, record_of, records
 from support import GIB, eventually
@@ -32,7 +32,7 @@ def machine(simulate):
 
 
 def ledger_held(machine):
-    return locked(f"{Places(str(machine.root)).state}/ledger.lock", 120)
+    return locked(f"{StatePaths(str(machine.root)).state}/ledger.lock", 120)
 
 
 def test_a_driver_that_hangs_on_one_card_holds_up_no_other(machine, kubelet):
@@ -60,8 +60,8 @@ def test_a_driver_that_hangs_on_one_card_holds_up_no_other(machine, kubelet):
 
 def card_held(machine, index):
     seen = machine.scenario["nvidia"]["cards"][index]
-    card = Card(seen["uuid"], "nvidia", index, seen["address"], 80 * GIB)
-    return Locks(Places(str(machine.root)).lock, 120, "accelscope test", None).on_card(card)
+    card = CardRef(seen["uuid"], "nvidia", index, seen["address"], 80 * GIB)
+    return Locks(StatePaths(str(machine.root)).lock, 120, "accelscope test", None).on_card(card)
 
 
 def test_pods_come_and_go_on_one_card_while_another_is_held(machine, kubelet):
@@ -83,18 +83,18 @@ def test_pods_come_and_go_on_one_card_while_another_is_held(machine, kubelet):
 @pytest.mark.parametrize("parts", [None, 2])
 def test_a_pod_keeps_its_room_when_the_ledger_is_deleted(machine, monkeypatch, parts):
     monkeypatch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
-    seen, places = machine.scenario["nvidia"]["cards"][0], Places(str(machine.root))
-    card = Card(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
-    offers, slicer = {card.id: Offer(card, parts, None)}, Slicer(places, 60)
-    keeper = Keeper(slicer, 0, print)
+    seen, places = machine.scenario["nvidia"]["cards"][0], StatePaths(str(machine.root))
+    card = CardRef(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
+    offers, slicer = {card.id: AdvertisedCard(card, parts, None)}, Slicer(places, 60)
+    keeper = Reconciler(slicer, 0, print)
     allocator, ids = CardAllocator(lambda: offers, keeper), [card.id]
     if parts:
-        allocator = SliceAllocator(lambda: offers, keeper, Terms({}, (), {}, True))
+        allocator = SliceAllocator(lambda: offers, keeper, PluginConfig({}, (), {}, True))
         ids = [f"{card.id}::1of2"]
     allocator.allocate(ids)
     os.unlink(places.ledger)
-    with pytest.raises(NoRoom):
-        slicer.create(Order("mine", card, 60 * GIB, allow_unenforced=True))
+    with pytest.raises(NoCapacity):
+        slicer.create(SliceRequest("mine", card, 60 * GIB, allow_unenforced=True))
     allocator.prepare(ids)  # Its container restarts.
     assert len(records(machine)) == 1
     os.unlink(places.ledger)
@@ -118,22 +118,22 @@ def test_pods_are_still_listed_while_another_holds_the_ledger(machine, kubelet):
 def test_a_held_ledger_delays_a_container_and_fails_no_pod(machine, monkeypatch, parts):
     monkeypatch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
     seen = machine.scenario["nvidia"]["cards"][0]
-    card = Card(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
-    offers = {card.id: Offer(card, parts, None)}
-    keeper = Keeper(Slicer(Places(str(machine.root)), 60, lock_patience=0), 60, print)
+    card = CardRef(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
+    offers = {card.id: AdvertisedCard(card, parts, None)}
+    keeper = Reconciler(Slicer(StatePaths(str(machine.root)), 60, lock_timeout=0), 60, print)
     allocator, ids = CardAllocator(lambda: offers, keeper), [card.id]
     if parts:
-        allocator = SliceAllocator(lambda: offers, keeper, Terms({}, (), {}, True))
+        allocator = SliceAllocator(lambda: offers, keeper, PluginConfig({}, (), {}, True))
         ids = [f"{card.id}::1of2"]
     with ledger_held(machine):
         (name,) = allocator.allocate(ids).cdi_devices
-        with pytest.raises(NotYet, match=r"ledger\.lock"):
+        with pytest.raises(RetryLater, match=r"ledger\.lock"):
             allocator.prepare(ids)
     allocator.prepare(ids)
     first = record_of(machine, name)
 
     def list_pod(pod):
-        claim = Claim("ml", pod, None, "main", frozenset(ids))
+        claim = PodDevices("ml", pod, None, "main", frozenset(ids))
         keeper.reconcile(Listing([claim], float("inf"), 0), lambda record: False)
 
     list_pod("a")

@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from accelscope.model.plan import Card
-from accelscope.slicing.paths import Places
-from accelscope.slicing.recipes import Steps, recipe_of
-from accelscope.slicing.request import Order
+from accelscope.model.plan import CardRef
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.recipes import RecipeRunner, recipe_of
+from accelscope.slicing.request import SliceRequest
 from accelscope.slicing.slicer import Slicer
 from support import MIB, PATIENCE, cards
 
@@ -24,27 +24,27 @@ class Bench:
         self.machine, self.vendor = machine, vendor
         shown = cards(machine)[index]
         keys = ("id", "manufacturer", "index", "busAddress", "memoryTotalBytes")
-        self.card = Card(*(shown[key] for key in keys))
+        self.card = CardRef(*(shown[key] for key in keys))
         self.state = folder / "state"
         self.slicer = Slicer(
-            Places(str(machine.root), str(self.state), str(folder / "cdi")), PATIENCE
+            StatePaths(str(machine.root), str(self.state), str(folder / "cdi")), PATIENCE
         )
-        self.steps = Steps(str(machine.root), PATIENCE)
+        self.steps = RecipeRunner(str(machine.root), PATIENCE)
 
     def order(self, name="a", mib=4096, cores=None, **more):
         preload = str(self.machine.preloads) if recipe_of(self.vendor).preload_name else None
         more = {"preload_library": preload, "allow_unenforced": True} | more
-        return Order(name, self.card, int(mib * MIB), cores, **more)
+        return SliceRequest(name, self.card, int(mib * MIB), cores, **more)
 
     def whole(self):
-        return self.slicer.whole(self.card)
+        return self.slicer.plan_whole_card(self.card)
 
     def plan(self, *arguments, **more):
         return self.slicer.plan(self.order(*arguments, **more)).plan
 
     def plans(self, *shares):
         orders = [self.order(f"s{n}", *share) for n, share in enumerate(shares)]
-        return [record.plan for record in self.slicer.rehearse(orders)]
+        return [record.plan for record in self.slicer.plan_all(orders)]
 
     def create(self, *arguments, **more):
         return self.slicer.create(self.order(*arguments, **more)).plan
@@ -66,7 +66,7 @@ class Bench:
         self.put({"/proc/sys/kernel/random/boot_id": "00000000-0000-4000-8000-00000000beef\n"})
 
     def facts(self):
-        facts = self.steps.survey(self.card, self.order().preload_library)
+        facts = self.steps.inspect(self.card, self.order().preload_library)
         assert json.loads(json.dumps(facts)) == facts
         return facts
 

@@ -14,10 +14,10 @@ import pytest
 import images
 import nodes
 from accelscope.host.files import Host
-from accelscope.model.plan import TMPFS, Card, Mount, Plan, Recipe
+from accelscope.model.plan import TMPFS, CardRef, Mount, Plan, Recipe
 from accelscope.slicing import files
 from accelscope.slicing.members import MARKERS
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.recipes import recipe_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.catalog import VENDORS
@@ -62,9 +62,9 @@ class Yard:
         """As the device plugin writes it, but with its variables."""
         shown = cards(self.machine)[index]
         keys = ("id", "manufacturer", "index", "busAddress", "memoryTotalBytes")
-        slicer = Slicer(Places(str(self.machine.root)), PATIENCE)
+        slicer = Slicer(StatePaths(str(self.machine.root)), PATIENCE)
         with mock.patch.dict(os.environ, self.machine.env):
-            plan = slicer.whole(Card(*(shown[key] for key in keys)))
+            plan = slicer.plan_whole_card(CardRef(*(shown[key] for key in keys)))
         content = files.content(self.vendor, plan, "accelscope.io/card")
         Path(f"/run/cdi/card-{self.vendor}.json").write_bytes(content)
         return f"--device=accelscope.io/card={self.vendor}"

@@ -53,12 +53,12 @@ def test_slices_are_made_and_the_last_to_go_leaves_the_card_as_it_was(bench, ven
     assert made[0]["cores_percent"] == (25 if has_quota else 0)
     assert first.enforcement == ("driver", "driver" if has_quota else "none")
     assert json.loads(json.dumps(first.holds)) == first.holds
-    assert on.steps.stands(on.card, first)
+    assert on.steps.exists(on.card, first)
 
     on.slicer.release("a")
-    on.steps.unmake(on.card, first)
+    on.steps.destroy(on.card, first)
     assert on.in_driver() == made[1:]
-    assert (on.steps.stands(on.card, first), on.steps.stands(on.card, second)) == (False, True)
+    assert (on.steps.exists(on.card, first), on.steps.exists(on.card, second)) == (False, True)
     on.slicer.release("b")
     assert on.in_driver() == []
     assert on.facts() == before
@@ -138,10 +138,10 @@ def test_a_death_between_two_steps_leaves_nothing(bench, vendor, symbol):
     before, plan = on.facts(), on.plan()
     on.change(faults=[{"symbol": symbol, "action": "crash"}])
     with pytest.raises(SliceError, match="the driver"):
-        on.steps.make(on.card, plan)
+        on.steps.create(on.card, plan)
     assert on.facts() != before
     on.change(faults=[])
-    on.steps.unmake(on.card, plan)
+    on.steps.destroy(on.card, plan)
     assert (on.in_driver(), on.facts()) == ([], before)
 
 
@@ -151,11 +151,11 @@ def test_the_plan_from_before_make_finds_our_slice_and_spares_its_twin(bench, ve
     theirs = as_a_stranger(on)
     on.change(**section)
     plan = on.plan(cores=25)
-    on.steps.unmake(on.card, plan)
+    on.steps.destroy(on.card, plan)
     assert on.in_driver() == theirs
-    on.steps.make(on.card, plan)
+    on.steps.create(on.card, plan)
     assert len(on.in_driver()) == 2
-    on.steps.unmake(on.card, plan)
+    on.steps.destroy(on.card, plan)
     assert on.in_driver() == theirs
 
 
@@ -163,31 +163,31 @@ def test_the_plan_from_before_make_finds_our_slice_and_spares_its_twin(bench, ve
 def test_an_id_that_is_someone_elses_after_a_reboot_is_left_alone(bench, vendor, section):
     on = bench(vendor, **section)
     unmade = on.plan(cores=25)
-    plan = on.steps.make(on.card, unmade)
+    plan = on.steps.create(on.card, unmade)
     (ours,) = on.in_driver()
-    on.steps.unmake(on.card, plan)
+    on.steps.destroy(on.card, plan)
     on.reboot()
     on.change(missing=[])
     (theirs,) = as_a_stranger(on)
     on.change(**section)
     assert theirs["id"] == ours["id"]
-    assert not on.steps.stands(on.card, plan)
+    assert not on.steps.exists(on.card, plan)
     for stored in (plan, unmade):
-        on.steps.unmake(on.card, stored)
+        on.steps.destroy(on.card, stored)
     assert on.in_driver() == [theirs]
 
 
 @each_way
 def test_a_stored_plan_can_be_made_again(bench, vendor, section):
     on = bench(vendor, **section)
-    old = on.steps.make(on.card, on.plan())
-    on.steps.unmake(on.card, old)
+    old = on.steps.create(on.card, on.plan())
+    on.steps.destroy(on.card, old)
     on.reboot()
     on.create("first-this-time", 1024)
-    new = on.steps.make(on.card, old)
+    new = on.steps.create(on.card, old)
     assert new.nodes[:-1] == old.nodes[:-1]
     assert old.nodes[-1].path != new.nodes[-1].path == on.in_driver()[1]["node"]
-    assert on.steps.stands(on.card, new)
+    assert on.steps.exists(on.card, new)
 
 
 def test_two_nameless_twins_are_not_guessed_between(bench):
@@ -196,7 +196,7 @@ def test_two_nameless_twins_are_not_guessed_between(bench):
     as_a_stranger(on)
     theirs = as_a_stranger(on)
     with pytest.raises(SliceError, match="any may be the half-made one"):
-        on.steps.unmake(on.card, plan)
+        on.steps.destroy(on.card, plan)
     assert on.in_driver() == theirs
 
 
@@ -214,7 +214,7 @@ def test_a_strangers_slice_takes_room(bench, vendor):
 @pytest.mark.parametrize("vendor", STRANGERS)
 def test_a_slice_of_another_ledger_is_met_when_ours_is_made(bench, vendor):
     on = bench(vendor)
-    on.steps.make(on.card, on.plan(cores=60))
+    on.steps.create(on.card, on.plan(cores=60))
     with pytest.raises(SliceError, match="40% of the cores free"):
         on.create(cores=50)
     assert len(on.in_driver()) == 1
@@ -277,9 +277,9 @@ def test_a_card_that_is_gone_is_released_only_after_a_reboot(bench):
 def test_ascend_turns_sharing_on_once(bench):
     on = bench("ascend", cards=[{}, {}], index=1)
     unmade = on.plan()
-    assert not on.steps.stands(on.card, unmade)
+    assert not on.steps.exists(on.card, unmade)
     on.create()
-    assert on.steps.stands(on.card, unmade)
+    assert on.steps.exists(on.card, unmade)
     assert on.plan("b").steps == ()
 
 

@@ -74,9 +74,9 @@ def test_without_its_preload_a_cap_is_none_and_says_what_to_pass(bench, vendor):
 )
 def test_a_card_is_found_by_its_id_and_never_by_a_stale_index(bench, vendor):
     on = bench(vendor, cards=[{}, {}], index=1)
-    assert on.slicer.whole(on.card._replace(index=0)) == on.whole()
+    assert on.slicer.plan_whole_card(on.card._replace(index=0)) == on.whole()
     with pytest.raises(SliceError, match="does not list GPU-gone"):
-        on.slicer.whole(on.card._replace(id="GPU-gone"))
+        on.slicer.plan_whole_card(on.card._replace(id="GPU-gone"))
 
 
 @pytest.mark.parametrize(
@@ -162,11 +162,11 @@ def test_a_slice_no_longer_stands_once_a_library_has_gone(bench, library, monkey
     library("driver/libcuda.so.1")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{compiler.parent}:{os.environ['LD_LIBRARY_PATH']}")
     plan = on.create()
-    assert on.steps.stands(on.card, plan)
+    assert on.steps.exists(on.card, plan)
     renumbered = (plan.nodes[0]._replace(major=511), *plan.nodes[1:])
-    assert not on.steps.stands(on.card, plan._replace(nodes=renumbered))
+    assert not on.steps.exists(on.card, plan._replace(nodes=renumbered))
     compiler.unlink()
-    assert not on.steps.stands(on.card, plan)
+    assert not on.steps.exists(on.card, plan)
 
 
 def test_thead(bench):
@@ -282,8 +282,8 @@ def test_mthreads(bench):
         on.plans(*[(512,)] * 3)
     with pytest.raises(SliceError, match="gives as 49152 MiB"):
         on.plans(*[(40960,)] * 2)
-    assert on.steps.stands(on.card, plan)
-    assert not on.steps.stands(on.card, plan._replace(holds={"policy": 0}))
+    assert on.steps.exists(on.card, plan)
+    assert not on.steps.exists(on.card, plan._replace(holds={"policy": 0}))
 
 
 @pytest.mark.parametrize("policy", [0, 2])

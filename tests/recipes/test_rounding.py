@@ -2,7 +2,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from accelscope.model.plan import Card, Plan, Request, SliceError
+from accelscope.model.plan import CardRef, Plan, PlanRequest, SliceError
 from accelscope.vendors.amd.recipe import layout_of
 from accelscope.vendors.common import quotas
 from accelscope.vendors.common.quotas import free_mask, ranges
@@ -17,7 +17,7 @@ RX7800XT |= {"array_count": 6, "simd_arrays_per_engine": 2}
 
 
 def request(size, total=80 * GIB, cores=None):
-    return Request(Card("c", "acme", 0, None, total), "t", size, cores, None)
+    return PlanRequest(CardRef("c", "acme", 0, None, total), "t", size, cores, None)
 
 
 def bits_of(text):

@@ -12,7 +12,7 @@ from accelscope.slicing.request import card_of
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.common.nvml.device import find_device
 from accelscope.vendors.common.nvml.dialect import Dialect
-from accelscope.workers.call import Unanswered, call_in_child
+from accelscope.workers.call import NoAnswer, call_in_child
 from accelscope.workers.start_times import StartTimes, start_timeout
 from support import GIB, backend, read, series, started
 
@@ -129,5 +129,5 @@ def test_a_one_off_call_does_not_count_the_start(simulate, become):
     machine = become(simulate(nvidia={"cards": [{}], "faults": [delay(INIT, 6)]}))
     arguments = (Dialect(NVIDIA), Host(str(machine.root)), card_of(snapshot().accelerators[0]))
     assert call_in_child(find_device, arguments, 5, start_seconds=60).index_now == 0
-    with pytest.raises(Unanswered, match="did not answer"):
+    with pytest.raises(NoAnswer, match="did not answer"):
         call_in_child(find_device, arguments, 0.5, start_seconds=0.6)

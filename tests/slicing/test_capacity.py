@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.model.plan import Card, Plan
+from accelscope.model.plan import CardRef, Plan
 from accelscope.slicing.capacity import Use, free_capacity, overhead_limit
 from accelscope.slicing.ledger import READY, Record
 from support import ACCELSCOPE, GIB, cards, eventually, run, started, text
@@ -15,7 +15,7 @@ from terminals import pane
 
 pytestmark = pytest.mark.slow
 
-CARD = Card("GPU-a", "nvidia", 0, None, 80 * GIB)
+CARD = CardRef("GPU-a", "nvidia", 0, None, 80 * GIB)
 
 
 def nvidia(simulate, *given):

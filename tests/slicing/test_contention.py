@@ -11,7 +11,7 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.plan import SliceError
 from accelscope.slicing.capacity import free_capacity, use_of
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.request import DEVICE_PLUGIN, card_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.catalog import VENDORS
@@ -25,7 +25,7 @@ def test_a_slice_gives_way_to_what_came_while_it_waited(bench, become, rival):
     node = bench(nvidia={"cards": [{}]})
     machine = become(node.machine)
     card = card_of(accelscope.snapshot().accelerators[0])
-    slicer = Slicer(Places(str(machine.root), str(node.state), str(node.cdi)), 30)
+    slicer = Slicer(StatePaths(str(machine.root), str(node.state), str(node.cdi)), 30)
     command = [*ACCELSCOPE, "slice", "create", "a", "--memory", "90%"]
     claims = Claims(Host(str(machine.root)))
     with slicer._changes(card):
@@ -63,7 +63,7 @@ def test_select_gives_way_to_a_slice_that_came_just_before_its_claim(simulate, b
 
 def test_a_claimed_card_is_not_reserved_for_a_pod(simulate, become):
     machine = become(simulate(live=True, nvidia={"cards": [{}]}))
-    slicer = Slicer(Places(str(machine.root)), 30)
+    slicer = Slicer(StatePaths(str(machine.root)), 30)
     with accelscope.select(claim=True) as chosen, pytest.raises(SliceError, match="has claimed"):
         slicer.reserve("pod", card_of(chosen.accelerators[0]), DEVICE_PLUGIN, {})
     assert slicer.records() == []

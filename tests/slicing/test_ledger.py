@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.slicing import files, ledger
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from support import GIB, ROOT, cards, run, why
 
 pytestmark = pytest.mark.slow_after_first
@@ -79,5 +79,5 @@ def test_any_one_wrong_value_is_refused_or_harmless(tmp_path_factory, place, wro
         for record in ledger.read(path):
             assert "/" not in record.tag + record.name
             assert record.plan.memory_limit_bytes > 0
-            assert files.content(record.name, files.edits_of(Places(), record))
-            assert files.cdi_file(Places(), record)
+            assert files.content(record.name, files.edits_of(StatePaths(), record))
+            assert files.cdi_file(StatePaths(), record)

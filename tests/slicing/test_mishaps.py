@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 from accelscope.slicing import files
-from accelscope.slicing.paths import Places
-from accelscope.slicing.slicer import InUse, Slicer
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.transaction import InUse
 from support import PATIENCE, cards
 
 pytestmark = pytest.mark.slow
@@ -81,7 +82,7 @@ def test_a_container_that_starts_during_a_release_keeps_its_slice(bench, become,
     monkeypatch.setattr(
         files, "remove_cdi_file", lambda *given: (enter(node, "/merged"), remove(*given))
     )
-    places = Places(str(become(node.machine).root), str(node.state), str(node.cdi))
+    places = StatePaths(str(become(node.machine).root), str(node.state), str(node.cdi))
     with pytest.raises(InUse, match=f"pid {PID}"):
         Slicer(places, PATIENCE).release("a")
     assert node.listed()["a"]["state"] == "ready"
@@ -141,7 +142,7 @@ def test_reclaim_withdraws_a_slice_whose_library_no_longer_loads(bench, tmp_path
 def test_files_that_a_user_may_not_see_are_not_called_lost(bench, monkeypatch):
     node = bench(nvidia={"cards": [{}]})
     node.text("create", "a", "--memory", "1GiB")
-    slicer = Slicer(Places(str(node.machine.root), str(node.state), str(node.cdi)), PATIENCE)
+    slicer = Slicer(StatePaths(str(node.machine.root), str(node.state), str(node.cdi)), PATIENCE)
     stat = os.stat
 
     def refusing(path, **options):  # No mode keeps root out.

@@ -6,7 +6,7 @@ import pytest
 
 import accelscope
 from accelscope.host.files import Host
-from accelscope.model.plan import Card, Enforcement, Plan
+from accelscope.model.plan import CardRef, Enforcement, Plan
 from accelscope.slicing import ledger
 from accelscope.slicing.members import members_of
 from agent.harness import has_cards, serving
@@ -26,7 +26,7 @@ def mounts(tag):
 def record(name, mebibytes, cores, how="preload"):
     plan = Plan({}, (), memory_limit_bytes=mebibytes * MIB, cores_limit_percent=cores)
     plan = plan._replace(enforcement=Enforcement("preload", how))
-    card = Card(UUID, "nvidia", 0, None, 80 * GIB)
+    card = CardRef(UUID, "nvidia", 0, None, 80 * GIB)
     return ledger.Record(name, f"{name}tag", card, plan, "ready", "user", {}, "2026-01-01")
 
 

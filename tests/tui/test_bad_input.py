@@ -18,7 +18,7 @@ from accelscope.model.decode import decode_snapshot
 from accelscope.model.limits import JsonMeter, TooLarge, parse_within_limits
 from accelscope.model.snapshot import GROUPINGS
 from accelscope.sampling.recording import demo, packed, packed_header
-from accelscope.sampling.remote import Agent, Budget
+from accelscope.sampling.remote import AgentClient, Budget
 from accelscope.tui.sources import Live
 from accelscope.views.layout import Terminal
 from accelscope.views.status import status_text
@@ -192,12 +192,12 @@ def test_large_answers_never_crowd_out_a_smaller_one():
 )
 def test_a_slow_or_broken_answer_ends_with_its_true_reason(at_once, drip, reason):
     with server(at_once, drip) as address:
-        assert Agent(address, 0.3 if drip else 60, None, None).snapshot().reason == reason
+        assert AgentClient(address, 0.3 if drip else 60, None, None).snapshot().reason == reason
 
 
 def test_a_slow_tls_handshake_times_out():
     with server(b"\x16\x03\x03\x30\x00", b"\0") as address:
-        assert Agent(f"https://{address}", 0.3, None, None).snapshot().reason == "timed_out"
+        assert AgentClient(f"https://{address}", 0.3, None, None).snapshot().reason == "timed_out"
 
 
 def test_a_refused_connection_is_no_driver_error():
@@ -220,9 +220,9 @@ def test_a_name_is_looked_up_within_the_timeout_and_each_address_is_tried(monkey
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(socket, "getaddrinfo", resolver)
         url = address.replace("127.0.0.1", "localhost")
-        assert Agent(url, 0.1, None, None).snapshot().reason == "timed_out"
+        assert AgentClient(url, 0.1, None, None).snapshot().reason == "timed_out"
         answered.set()
-        assert Agent(url, 60, None, None).snapshot().node == "good-node"
+        assert AgentClient(url, 60, None, None).snapshot().node == "good-node"
 
 
 def test_one_huge_name_is_printed_whole_and_pads_no_other_row():

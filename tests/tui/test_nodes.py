@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from accelscope.sampling.recording import demo
-from accelscope.sampling.remote import Agent
+from accelscope.sampling.remote import AgentClient
 from accelscope.tui.sources import Live
-from accelscope.tui.state import Board
+from accelscope.tui.state import ScreenState
 from agent.harness import certificate, one_card, serving
 from screens import in_a_loop, opened
 from support import ACCELSCOPE, run
@@ -33,7 +33,8 @@ async def test_nodes_are_shown_together_and_a_dead_or_silent_one_is_marked(simul
     second = simulate(hostname="west", thead={"cards": [{"processes": [{"user": "bob"}]}]})
     with serving(first) as east, serving(second) as west, silent_port() as silent:
         agents = [
-            Agent(f"127.0.0.1:{port}", 3, None, None) for port in (east.port, silent, west.port)
+            AgentClient(f"127.0.0.1:{port}", 3, None, None)
+            for port in (east.port, silent, west.port)
         ]
         source = Live([agent.name for agent in agents], 0.2, lambda snapshot: snapshot)
         with source.asking(agents):
@@ -100,7 +101,7 @@ def test_an_answer_that_is_no_snapshot_is_named(status, body, detail):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         answering = threading.Thread(target=server.handle_request)
         answering.start()
-        why = Agent(f"http://127.0.0.1:{server.server_port}/", 60, None, None).snapshot()
+        why = AgentClient(f"http://127.0.0.1:{server.server_port}/", 60, None, None).snapshot()
         answering.join()
     assert (why.reason, detail in why.detail) == ("invalid_data", True)
 
@@ -112,7 +113,7 @@ def test_a_bad_url_is_wrong_usage(url):
 
 
 def test_a_reading_that_is_fetched_twice_is_charted_once():
-    board, recording = Board(["east", "west"]), demo()
+    board, recording = ScreenState(["east", "west"]), demo()
     for number in (0, 0, 0, 3, 3):
         board.update("east", recording.reading(number))
     assert len(board.chosen.history.newest("power_usage_watts", 9)) == 2

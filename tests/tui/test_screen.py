@@ -16,7 +16,7 @@ from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, width_of
 from accelscope.tui.process_list import Listing
 from accelscope.tui.signals import send
-from accelscope.tui.state import Board
+from accelscope.tui.state import ScreenState
 from accelscope.views.charts import chart, sparkline
 from accelscope.views.layout import Terminal
 from screens import in_a_loop, live, replayed
@@ -191,7 +191,7 @@ def test_a_chart_tells_zero_from_absent():
 def test_every_size_is_drawn(count):
     snapshot = demo().reading(40)
     many = [replace(snapshot.accelerators[n % 6], id=str(n), index=n) for n in range(count)]
-    board, listing = Board([""]), Listing()
+    board, listing = ScreenState([""]), Listing()
     board.update("", replace(snapshot, accelerators=tuple(many)))
     listing.rebuild(board.cards)
     for width in (1, 2, 3, 5, 19, 38, 39, 40, 78, 79, 116, 160, 401):
@@ -261,7 +261,7 @@ def test_a_later_holder_of_the_pid_gets_no_signal(simulate, become, sleeper):
 
 
 def drawn(card, grouping=None):
-    board, listing = Board([""]), Listing(grouping)
+    board, listing = ScreenState([""]), Listing(grouping)
     board.update("", replace(demo().reading(40), accelerators=(card,)))
     listing.rebuild(board.cards)
     show = Painter(Terminal(None, False, False), 80, {})

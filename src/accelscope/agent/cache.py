@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from accelscope.agent.responses import Contents, Edition, PluginState
+from accelscope.agent.responses import ExportOptions, PluginState, Responses
 from accelscope.agent.staleness import withdrawn, withdrawn_card
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of
@@ -23,14 +23,14 @@ PODS_KEPT_SECONDS = 300.0
 _STARTING = Absent(Reason.NO_BASELINE, "the first reading is under way")
 
 
-class Board:
+class SnapshotCache:
     """Age is judged at each request, so nothing old is served whatever becomes of the feed.
 
     Not safe between threads.
     """
 
     def __init__(
-        self, contents: Contents, interval: float, clock: Callable[[], float] = time.monotonic
+        self, contents: ExportOptions, interval: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._contents = contents
         self._life = max(STALE_AFTER_INTERVALS * interval, _SHORTEST_LIFE_SECONDS)
@@ -43,7 +43,7 @@ class Board:
         self._listed: dict[str, tuple[float, tuple[Process, ...]]] = {}
         self._plugin = PluginState()
         self._holdings_end = self._assignments_end = math.inf
-        self._edition: Edition | None = None
+        self._edition: Responses | None = None
         self.changes_at = math.inf  # When the current edition expires.
 
     def publish(self, snapshot: Snapshot, made_at: float) -> None:
@@ -59,7 +59,7 @@ class Board:
     def withdraw(self, why: Absent) -> None:
         self._outage, self._edition = why, None
 
-    def hold(self, holdings: tuple[Holding, ...] | Absent) -> None:
+    def set_allocations(self, holdings: tuple[Holding, ...] | Absent) -> None:
         """While the kubelet is silent its pods stay known, like those of a card that is."""
         now = self._clock()
         if isinstance(holdings, Absent):
@@ -77,7 +77,7 @@ class Board:
         if assignments is not None or now >= self._assignments_end:
             self._become(self._plugin._replace(assignments=assignments or ()))
 
-    def hinder(self, why: Absent | None) -> None:
+    def set_not_ready(self, why: Absent | None) -> None:
         """Says why the device plugin cannot serve pods, or that it can."""
         self._become(self._plugin._replace(why_not_ready=why))
 
@@ -85,7 +85,7 @@ class Board:
         if plugin != self._plugin:
             self._plugin, self._edition = plugin, None
 
-    def current(self) -> Edition:
+    def current(self) -> Responses:
         now = self._clock()
         if self._edition is None or now >= self.changes_at:
             self._listed = {card: kept for card, kept in self._listed.items() if now < kept[0]}
@@ -94,7 +94,7 @@ class Board:
             self._edition = self._edition_at(now)
         return self._edition
 
-    def _edition_at(self, now: float) -> Edition:
+    def _edition_at(self, now: float) -> Responses:
         snapshot, outage = self._snapshot, self._outage
         if outage is None and now >= self._snapshot_ends:
             outage = Absent(Reason.STALE, f"the agent has made no snapshot for {self._life:g} s")
@@ -106,7 +106,7 @@ class Board:
             cards = (withdrawn_card(card, old) if now >= end else card for card, end in pairs)
             snapshot = replace(snapshot, accelerators=tuple(cards))
         listed = {card: processes for card, (_, processes) in self._listed.items()}
-        return Edition(snapshot, self._contents, listed, outage, self._published, self._plugin)
+        return Responses(snapshot, self._contents, listed, outage, self._published, self._plugin)
 
 
 def _age(card: Accelerator, snapshot: Snapshot) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any, NamedTuple, get_origin
 
-from accelscope.agent.metrics import Family, Labels, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, Labels, MetricSet, card_labels, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.figure import COUNT, json_keys
@@ -128,7 +128,7 @@ FAMILIES = (
 )
 
 
-def add_card(page: Page, card: Accelerator) -> None:
+def add_card(page: MetricSet, card: Accelerator) -> None:
     labels = card_labels(card)
     page.add(INFO, labels | labels_of({name: getattr(card, name) for name in _TEXTS}), 1)
     for figure in CARD_FIGURES:
@@ -160,7 +160,7 @@ def add_card(page: Page, card: Accelerator) -> None:
             _add_slice(page, labels | labels_of({"slice": share.name}), share)
 
 
-def _add_partition(page: Page, labels: Labels, partition: Partition) -> None:
+def _add_partition(page: MetricSet, labels: Labels, partition: Partition) -> None:
     ids = labels_of({name: getattr(partition, name) for name in _PARTITION_IDS})
     page.add(PARTITION_INFO, labels | ids, 1)
     for figure in _PARTITION_FIGURES:
@@ -170,7 +170,7 @@ def _add_partition(page: Page, labels: Labels, partition: Partition) -> None:
 
 
 def _add_activity(
-    page: Page, labels: Labels, activity: Activity | Absent, figures: tuple[Figure, ...]
+    page: MetricSet, labels: Labels, activity: Activity | Absent, figures: tuple[Figure, ...]
 ) -> None:
     if isinstance(activity, Activity):
         for figure in figures:
@@ -178,7 +178,7 @@ def _add_activity(
         _add_absences(page, labels, activity, "activity.")
 
 
-def _add_slice(page: Page, labels: Labels, share: Slice) -> None:
+def _add_slice(page: MetricSet, labels: Labels, share: Slice) -> None:
     about: dict[str, object] = {
         "memory_enforcement": share.enforcement.memory,
         "cores_enforcement": share.enforcement.cores,
@@ -202,7 +202,7 @@ def absence(key: str, why: Absent) -> Labels:
     return {"figure": key, "reason": why.reason.value}
 
 
-def _add_absences(page: Page, labels: Labels, holder: object, prefix: str = "") -> None:
+def _add_absences(page: MetricSet, labels: Labels, holder: object, prefix: str = "") -> None:
     model: type = type(holder)
     for name, key in json_keys(model).items():
         value = getattr(holder, name)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from accelscope.agent.holders import Holders
-from accelscope.agent.metrics import Family, Labels, Page, labels_of
+from accelscope.agent.metrics import Family, Labels, MetricSet, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.health import issues_of
@@ -89,7 +89,7 @@ REMAP_FAILURE = Family(
 FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID, REMAP_FAILURE)
 
 
-def add_dcgm(page: Page, snapshot: Snapshot, assignments: Iterable[Assignment]) -> None:
+def add_dcgm(page: MetricSet, snapshot: Snapshot, assignments: Iterable[Assignment]) -> None:
     holders = Holders(assignments)
     for card in snapshot.accelerators:
         identity = _card_labels(card, snapshot.node)
@@ -127,7 +127,7 @@ def _xid_labels(card: Accelerator, code: int) -> Labels:
     return labels_of({"err_code": code, "err_msg": meaning})
 
 
-def _add_activity(page: Page, labels: Labels, activity: Activity | Absent | None) -> None:
+def _add_activity(page: MetricSet, labels: Labels, activity: Activity | Absent | None) -> None:
     if isinstance(activity, Activity):
         for field, family in _ACTIVITY.items():
             page.add(family, labels, _in_unit(getattr(activity, field), "ratio"))

@@ -7,7 +7,7 @@ from dataclasses import fields
 from itertools import islice
 
 from accelscope.agent import card_metrics
-from accelscope.agent.metrics import Family, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, MetricSet, card_labels, labels_of
 from accelscope.model.instances import Instance, Share
 from accelscope.model.snapshot import Snapshot
 
@@ -23,7 +23,9 @@ CAPABILITY = card_metrics.CAPABILITY._replace(name="gpustack_accelerator_process
 FAMILIES = (*_SHARES.values(), CAPABILITY)
 
 
-def add_gpustack(page: Page, snapshot: Snapshot, instances: Sequence[Instance], limit: int) -> None:
+def add_gpustack(
+    page: MetricSet, snapshot: Snapshot, instances: Sequence[Instance], limit: int
+) -> None:
     node = labels_of({"node": snapshot.node})
     for card in snapshot.accelerators:
         labels = node | labels_of({"manufacturer": card.manufacturer, "id": card.id})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from accelscope.agent.card_metrics import absence
-from accelscope.agent.metrics import Family, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, MetricSet, card_labels, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import Instance, Share
@@ -39,7 +39,7 @@ FAMILIES = (*_FIGURES.values(), ABSENT)
 
 
 def add_instances(
-    page: Page, cards: Sequence[Accelerator], instances: Sequence[Instance], limit: int
+    page: MetricSet, cards: Sequence[Accelerator], instances: Sequence[Instance], limit: int
 ) -> None:
     of_card = {card.id: card_labels(card) for card in cards}
     held = ((instance, share) for instance in instances for share in instance.accelerators)

@@ -44,7 +44,7 @@ def card_labels(card: Accelerator) -> Labels:
     return labels_of({"manufacturer": card.manufacturer, "id": card.id, "index": card.index})
 
 
-class Page:
+class MetricSet:
     """Writes Prometheus's text format.
 
     The client library escapes every label of every sample anew, which takes most of a scrape on

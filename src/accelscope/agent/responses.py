@@ -14,7 +14,7 @@ from accelscope.agent.card_metrics import add_card
 from accelscope.agent.dcgm import add_dcgm
 from accelscope.agent.gpustack import add_gpustack
 from accelscope.agent.instance_metrics import add_instances
-from accelscope.agent.metrics import Family, Page, labels_of
+from accelscope.agent.metrics import Family, MetricSet, labels_of
 from accelscope.agent.workloads import Workloads, add_workloads, workloads_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.encode import encode
@@ -69,7 +69,7 @@ OVER = Family(
 FAMILIES = (INFO, READY, TAKEN, MADE, UP, STATE, LIMIT, OVER)
 
 
-class Contents(NamedTuple):
+class ExportOptions(NamedTuple):
     """What the operator has chosen to publish."""
 
     compat: tuple[str, ...]
@@ -100,11 +100,11 @@ def json_body(document: object) -> Body:
     return Body(json.dumps(document, separators=(",", ":"), check_circular=False).encode() + b"\n")
 
 
-class Edition:
+class Responses:
     def __init__(
         self,
         snapshot: Snapshot | None,
-        contents: Contents,
+        contents: ExportOptions,
         last_listed: Mapping[str, Sequence[Process]],
         outage: Absent | None,
         number: int,
@@ -174,7 +174,7 @@ class Edition:
 
     @cached_property
     def metrics(self) -> Body:
-        page = Page()
+        page = MetricSet()
         page.add(READY, {}, self.why_not_ready is None)
         if self.snapshot:
             self._add_node(page, self.snapshot)
@@ -188,7 +188,7 @@ class Edition:
                 add_dcgm(page, self.snapshot, self._plugin.assignments)
         return Body(page.text())
 
-    def _add_node(self, page: Page, snapshot: Snapshot) -> None:
+    def _add_node(self, page: MetricSet, snapshot: Snapshot) -> None:
         about = {"version": __version__, "node": snapshot.node, "source": snapshot.source}
         page.add(INFO, labels_of(about), 1)
         page.add(TAKEN, {}, epoch_seconds(snapshot.timestamp))

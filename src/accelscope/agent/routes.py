@@ -7,10 +7,10 @@ import re
 from http import HTTPStatus
 from urllib.parse import unquote
 
-from accelscope.agent.cache import Board
+from accelscope.agent.cache import SnapshotCache
 from accelscope.agent.http import JSON, TEXT, Request, Response, refusal
 from accelscope.agent.metrics import CONTENT_TYPE
-from accelscope.agent.responses import Body, Edition, json_body
+from accelscope.agent.responses import Body, Responses, json_body
 from accelscope.model.absent import Absent
 from accelscope.model.encode import encode
 from accelscope.model.text import inert
@@ -21,7 +21,7 @@ _OK = Response(Body(b"ok\n"), TEXT)
 
 
 class Routes:
-    def __init__(self, board: Board, token: bytes | None) -> None:
+    def __init__(self, board: SnapshotCache, token: bytes | None) -> None:
         self._board = board
         self._token = token
 
@@ -50,7 +50,7 @@ class Routes:
             return _INDEX
         return refusal(HTTPStatus.NOT_FOUND, f"no such path; there are {', '.join(_PATHS)}")
 
-    def _readiness(self, edition: Edition, request: Request) -> Response:
+    def _readiness(self, edition: Responses, request: Request) -> Response:
         """A kubelet's probe has no token, so it gets the reason and not the detail."""
         if (why := edition.why_not_ready) is None:
             return _OK
@@ -66,7 +66,7 @@ class Routes:
         return matches and scheme.lower() == "bearer"
 
 
-def _instance(edition: Edition, namespace: str, name: str) -> Response:
+def _instance(edition: Responses, namespace: str, name: str) -> Response:
     for instance in edition.instances:
         if (instance.namespace, instance.name) == (namespace, name):
             return Response(json_body(encode(instance)), JSON)

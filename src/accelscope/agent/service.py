@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Protocol
 
-from accelscope.agent.cache import Board
-from accelscope.agent.state_log import Journal
+from accelscope.agent.cache import SnapshotCache
+from accelscope.agent.state_log import StateLogger
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
 
@@ -37,7 +37,7 @@ class Service:
 
     def __init__(
         self,
-        board: Board,
+        board: SnapshotCache,
         open_source: OpenSource,
         release_seconds: float,
         log: Callable[[str], None],
@@ -49,7 +49,7 @@ class Service:
         self._release_seconds = release_seconds
         self._log = log
         self._fatal = fatal
-        self._journal = Journal(log)
+        self._journal = StateLogger(log)
         self._source: Source | None = None
         self._released_until = 0.0
         self._alarm: asyncio.TimerHandle | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 
-from accelscope.agent.responses import Edition
+from accelscope.agent.responses import Responses
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
 from accelscope.model.health import fault_of, is_health_current, issues_of
@@ -20,7 +20,7 @@ SETTLE_SECONDS = 10.0
 _Finding = tuple[str, str, str]
 
 
-class Journal:
+class StateLogger:
     """New trouble is logged at once. Any other change must hold first, since a slow card flaps."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Journal:
         self._told_of: set[str] = set()
         self._issue_codes: dict[str, set[str]] = {}  # All that each card has had.
 
-    def review(self, edition: Edition) -> None:
+    def review(self, edition: Responses) -> None:
         now, before, self._changed_at = self._clock(), self._changed_at, {}
         for subject, state, line in (*_findings(edition), *self._issue_findings(edition)):
             if self._states.get(subject, _FINE) == state:
@@ -58,7 +58,7 @@ class Journal:
                     self._told_of.add(subject)
                     self._log(f"cannot see {subject} ({_because(why)})")
 
-    def _issue_findings(self, edition: Edition) -> Iterator[_Finding]:
+    def _issue_findings(self, edition: Responses) -> Iterator[_Finding]:
         for card in edition.cards:
             name, issues = _name(card), issues_of(card)
             # Faults come first, so the graver of two issues with one code is the one that stays.
@@ -74,7 +74,7 @@ class Journal:
                     yield subject, _FINE, f"{name} no longer has the issue {code}"
 
 
-def _findings(edition: Edition) -> Iterator[_Finding]:
+def _findings(edition: Responses) -> Iterator[_Finding]:
     if why := edition.why_not_ready:
         yield (
             "agent",

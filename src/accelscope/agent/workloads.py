@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from accelscope.agent.card_metrics import absence
-from accelscope.agent.metrics import Family, Labels, Page, card_labels, labels_of
+from accelscope.agent.metrics import Family, Labels, MetricSet, card_labels, labels_of
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import whole_sum, why_shares_may_be_partial
@@ -70,7 +70,7 @@ def workloads_of(cards: Sequence[Accelerator], limit: int, by_pid: bool) -> Work
     return Workloads([*found[:limit], *others.values()], len(found) - limit)
 
 
-def add_workloads(page: Page, cards: Sequence[Accelerator], workloads: Workloads) -> None:
+def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Workloads) -> None:
     of_card = {id(card): card_labels(card) for card in cards}
     for card in cards:
         if why := why_shares_may_be_partial(card):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
-from accelscope.appraisal.engine_client import Rig
+from accelscope.appraisal.engine_client import EngineClient
 from accelscope.appraisal.progress import Progress
 from accelscope.appraisal.protocol import Facts, Unmeasured
 from accelscope.appraisal.telemetry import Reading
@@ -29,8 +29,8 @@ class Sensor(Protocol):
 
 
 @dataclass
-class Trial:
-    rig: Rig
+class RunContext:
+    rig: EngineClient
     clock: Clock
     sensor: Sensor
     progress: Progress

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from typing import Any, Protocol
 
-from accelscope.appraisal.protocol import Device, Order, Prepared, Unmeasured
+from accelscope.appraisal.protocol import Device, Prepared, Unmeasured, WorkSpec
 from accelscope.host.children import describe_exit, python_command
 from accelscope.model.absent import Reason
 
@@ -30,17 +30,17 @@ class Link(Protocol):
 Start = Callable[[str], Link]  # Takes an engine's name.
 
 
-class Rig:
+class EngineClient:
     def __init__(self, routes: Sequence[Device], start: Start) -> None:
         self.device = routes[0]
         self.passed_over: list[str] = []
         self._routes, self._start = routes, start
         self._link: Link | None = None
-        self._prepared: dict[Order, Prepared] = {}
+        self._prepared: dict[WorkSpec, Prepared] = {}
         self._will_not_open: Unmeasured | None = None
         self._is_stuck = False
 
-    def __enter__(self) -> Rig:
+    def __enter__(self) -> EngineClient:
         """Takes the first engine that works."""
         for device in self._routes:
             self.device = device
@@ -73,12 +73,12 @@ class Rig:
                 self.stop()
             raise
 
-    def prepare(self, order: Order) -> Prepared:
+    def prepare(self, order: WorkSpec) -> Prepared:
         if order not in self._prepared:
             self._prepared[order] = self.ask("prepare", order)
         return self._prepared[order]
 
-    def drop(self, order: Order) -> None:
+    def drop(self, order: WorkSpec) -> None:
         if self._prepared.pop(order, None):
             self.ask("drop", order)
 
@@ -109,7 +109,7 @@ _UNWANTED = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 _EXIT_SECONDS = 30.0
 
 
-class Child:
+class EngineProcess:
     def __init__(self, module: str, deadline: float) -> None:
         self._deadline = deadline
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -131,7 +131,7 @@ class Child:
                 start_new_session=True,  # Ctrl-C is for the parent.
             )
 
-    def __enter__(self) -> Child:
+    def __enter__(self) -> EngineProcess:
         return self
 
     def __exit__(self, *_: object) -> None:

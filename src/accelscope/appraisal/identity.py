@@ -7,7 +7,7 @@ import re
 
 from accelscope import __version__
 from accelscope.appraisal.protocol import Device, Facts
-from accelscope.appraisal.targets import Survey, Target, address_of
+from accelscope.appraisal.targets import Discovery, Target, address_of
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason
@@ -19,7 +19,7 @@ NO_AMBIENT = Absent(Reason.NOT_REQUESTED, "no sensor reads the room's air; give 
 _NO_IMAGE = Absent(Reason.UNSUPPORTED, "the firmware's image is not read; evidence has its version")
 
 
-def box(host: Host, found: Survey, started: float, ambient: float | Absent) -> Facts:
+def box(host: Host, found: Discovery, started: float, ambient: float | Absent) -> Facts:
     drivers = {address_of(card): card.driver_version for card in found.cards}
     for target in (*found.reachable, *found.chosen):
         drivers[target.address] = driver_version(target, target.routes[0])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import zlib
 
-from accelscope.appraisal.context import Trial
-from accelscope.appraisal.memory_budget import Space
+from accelscope.appraisal.context import RunContext
+from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.protocol import Facts, unsupported
 from accelscope.appraisal.telemetry import Reading
 from accelscope.model.absent import Absent, Reason
@@ -19,7 +19,7 @@ _HOST_FLOOR_BYTES = 256 * MIB
 _INVERTED = 0xFFFF_FFFF
 
 
-def measure(trial: Trial, space: Space) -> Facts:
+def measure(trial: RunContext, space: MemoryBudget) -> Facts:
     """Memory shared with the host is never filled: a runtime may grant more than there is."""
     trial.rig.ask("begin_blocks")
     free = None if space.is_shared else space.free_bytes()
@@ -52,7 +52,7 @@ def measure(trial: Trial, space: Space) -> Facts:
     return dict(zip(FIELDS, (usable, counted + sum(wrong)), strict=True))
 
 
-def _take(trial: Trial, space: Space, goal: int, is_hosts: bool) -> list[int]:
+def _take(trial: RunContext, space: MemoryBudget, goal: int, is_hosts: bool) -> list[int]:
     blocks: list[int] = []
     size = GIB // 4 if is_hosts else GIB
     while size >= _SMALLEST_BYTES:
@@ -71,7 +71,7 @@ def _take(trial: Trial, space: Space, goal: int, is_hosts: bool) -> list[int]:
     return blocks
 
 
-def _mismatches(trial: Trial, count: int) -> list[int]:
+def _mismatches(trial: RunContext, count: int) -> list[int]:
     """All are written before any is read, so that two addresses of one cell show."""
     wrong = [trial.rig.ask("mismatches", block, _key(block)) for block in range(count)]
     for block in range(count):

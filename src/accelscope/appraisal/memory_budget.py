@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from accelscope.appraisal.context import Trial
+from accelscope.appraisal.context import RunContext
 from accelscope.appraisal.protocol import Unmeasured, unsupported
 from accelscope.appraisal.targets import Target
 from accelscope.host.files import Host
@@ -82,8 +82,8 @@ _GRAIN_BYTES = 8 * MIB
 _UNKNOWN_CACHE_BYTES = 32 * MIB
 
 
-class Space:
-    def __init__(self, trial: Trial, target: Target, host: Host) -> None:
+class MemoryBudget:
+    def __init__(self, trial: RunContext, target: Target, host: Host) -> None:
         """`host` is the machine as this process sees it, whose limits bind our engine."""
         self._trial, self._target, self._host = trial, target, host
         device, kind = trial.rig.device, target.card and target.card.memory_kind

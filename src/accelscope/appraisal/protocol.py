@@ -57,7 +57,7 @@ class Device(NamedTuple):
     index_in_engine: int
     name: str
     versions: tuple[tuple[str, str], ...]
-    makers: tuple[str, ...] = ()  # Those whose cards it may be.
+    manufacturers: tuple[str, ...] = ()  # Those whose cards it may be.
     address: str | None = None  # Without the function, if the runtime leaves that out.
     uuid: str | None = None
     total_bytes: int | None = None
@@ -74,7 +74,7 @@ class Device(NamedTuple):
         return f"{self.engine} {self.kind}:{self.index_in_engine}"
 
 
-class Order(NamedTuple):
+class WorkSpec(NamedTuple):
     """One kind of work: a precision, read, write, copy, upload, download, launch or peer."""
 
     name: str

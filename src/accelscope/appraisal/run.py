@@ -11,13 +11,13 @@ from functools import partial
 from typing import NamedTuple
 
 from accelscope.appraisal import identity, integrity, run_verdict, throughput, transfers
-from accelscope.appraisal.context import STEADY_SECONDS, Clock, Trial
-from accelscope.appraisal.engine_client import Child, Rig, Start
-from accelscope.appraisal.memory_budget import Space
+from accelscope.appraisal.context import STEADY_SECONDS, Clock, RunContext
+from accelscope.appraisal.engine_client import EngineClient, EngineProcess, Start
+from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.progress import Progress
 from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Facts, Unmeasured
-from accelscope.appraisal.targets import Survey, Target, address_of
-from accelscope.appraisal.telemetry import Reading, Watch, busy_cards, unread
+from accelscope.appraisal.targets import Discovery, Target, address_of
+from accelscope.appraisal.telemetry import Reading, Telemetry, busy_cards, unread
 from accelscope.appraisal.transfers import Peers
 from accelscope.host.claims import claimed_ids
 from accelscope.host.files import Host
@@ -45,7 +45,7 @@ def precisions_of(engine: str) -> int:
     return len(ERROR_LIMITS) if engine == "torch" else 1
 
 
-def measure(trial: Trial, space: Space, peers: Callable[[], transfers.Peers]) -> Facts:
+def measure(trial: RunContext, space: MemoryBudget, peers: Callable[[], transfers.Peers]) -> Facts:
     """The measured members of `capability`. The thermal test is first, while the device is cold."""
     share = trial.attempt("memory", space.share_bytes)
     # All seven products are held at once, in less than half of what is free.
@@ -87,15 +87,15 @@ class Result(NamedTuple):
 
 def starter(driver_timeout: float) -> Start:
     """An engine's call may have to load a library of gigabytes, or compile."""
-    return lambda engine: Child(
+    return lambda engine: EngineProcess(
         f"accelscope.appraisal.engines.{engine}_engine", 36 * driver_timeout
     )
 
 
 @dataclass
 class Run:
-    found: Survey
-    watch: Watch
+    found: Discovery
+    watch: Telemetry
     start: Start
     claim: Callable[[str], bool]  # Takes a card's id for as long as we run; False if it is taken.
     clock: Clock
@@ -118,20 +118,20 @@ class Run:
             busy = self._why_busy([target]).get(target.address)
             faults = run_verdict.health_faults(self.watch, target.card)
             if busy and not self.force:
-                self._give_up(target, faults, f"{busy}; --force measures it all the same")
+                self._deadline(target, faults, f"{busy}; --force measures it all the same")
                 continue
             try:
                 result = self._measure(target, busy, faults)
             except Unmeasured as problem:
                 why = problem.absent.detail
-                self._give_up(target, [*faults, why] if problem.is_fault else faults, why)
+                self._deadline(target, [*faults, why] if problem.is_fault else faults, why)
             else:
                 self.judged.append(
                     run_verdict.measured(target.address, *result, self.watch, target.card)
                 )
                 yield result
 
-    def _give_up(self, target: Target, failures: list[str], why: str) -> None:
+    def _deadline(self, target: Target, failures: list[str], why: str) -> None:
         judged = run_verdict.not_measured(target.address, failures, why)
         self.judged.append(judged)
         self.progress.say(f"not measured: {judged.outcome.summary}")
@@ -154,15 +154,15 @@ class Run:
 
     def _measure(self, target: Target, busy: str | None, faults: list[str]) -> Result:
         began, host = self.clock.monotonic(), self.watch.host
-        with Rig(target.routes, self.start) as rig:
+        with EngineClient(target.routes, self.start) as rig:
             sensor = partial(self._reading, target)
-            trial = Trial(rig, self.clock, sensor, self.progress, self.duration, self.force)
+            trial = RunContext(rig, self.clock, sensor, self.progress, self.duration, self.force)
             for warning in rig.passed_over:
                 trial.warn(f"an engine was passed over: {warning}")
             if busy:
                 trial.warn(f"measured under --force: {busy}")
             peers = partial(self._peers, target, trial)
-            figures = measure(trial, Space(trial, target, Host()), peers)
+            figures = measure(trial, MemoryBudget(trial, target, Host()), peers)
             if target.card:
                 self.watch.fresh()
         # In the report, a fault keeps the card out of `rank`.
@@ -196,7 +196,7 @@ class Run:
         why = "the sampler reads cards, not processors" if target.is_cpu else _UNBOUND
         return unread(Absent(Reason.UNSUPPORTED, why))
 
-    def _peers(self, target: Target, trial: Trial) -> Peers:
+    def _peers(self, target: Target, trial: RunContext) -> Peers:
         """A copy takes the other card's memory too, so that card must be ours and idle."""
         own = trial.rig.device
         if own.is_cpu:
@@ -210,7 +210,11 @@ class Run:
         wanted = []
         for other in self.found.reachable:
             route = next((r for r in other.routes if (r.engine, r.kind) == own[:2]), None)
-            if route is None or route.makers != own.makers or other.address == target.address:
+            if (
+                route is None
+                or route.manufacturers != own.manufacturers
+                or other.address == target.address
+            ):
                 continue
             if other in self.found.chosen:
                 wanted.append(other)

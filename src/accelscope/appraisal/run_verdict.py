@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from accelscope.appraisal.protocol import Facts
-from accelscope.appraisal.targets import Survey
-from accelscope.appraisal.telemetry import Watch
+from accelscope.appraisal.targets import Discovery
+from accelscope.appraisal.telemetry import Telemetry
 from accelscope.model.absent import Absent
 from accelscope.model.health import FAULT
 from accelscope.model.snapshot import Accelerator, label_of
@@ -23,7 +23,7 @@ class Judged(NamedTuple):
     outcome: Outcome
 
 
-def health_faults(watch: Watch, card: Accelerator | None) -> list[str]:
+def health_faults(watch: Telemetry, card: Accelerator | None) -> list[str]:
     return _health(watch, card, FAULT)
 
 
@@ -32,7 +32,7 @@ def not_measured(device: str, failures: Sequence[str], why: str) -> Judged:
 
 
 def measured(
-    device: str, capability: Facts, evidence: Facts, watch: Watch, card: Accelerator | None
+    device: str, capability: Facts, evidence: Facts, watch: Telemetry, card: Accelerator | None
 ) -> Judged:
     """Results are only known to be right if a product and the memory were both checked."""
     failures, unproven = list(evidence["failures"]), _health(watch, card, NOT_PROVEN)
@@ -45,7 +45,7 @@ def measured(
     return Judged(device, judge(failures, unproven, _MEASURED))
 
 
-def unreached(found: Survey, watch: Watch) -> Iterator[Judged]:
+def unreached(found: Discovery, watch: Telemetry) -> Iterator[Judged]:
     """What the run was meant to measure, and cannot even try."""
     for name, why in found.unfound.items():
         yield not_measured(name, [why], why)
@@ -57,15 +57,15 @@ def unreached(found: Survey, watch: Watch) -> Iterator[Judged]:
         yield not_measured(name, (), why)
 
 
-def outcome(devices: Sequence[Judged], excuses: Sequence[str]) -> Outcome:
+def outcome(devices: Sequence[Judged], why_empty: Sequence[str]) -> Outcome:
     def of(verdict: Verdict) -> list[str]:
         return [f"{name}: {its.summary}" for name, its in devices if its.verdict is verdict]
 
     unproven = of(Verdict.NOT_PROVEN)
     if not devices:
-        unproven.append(f"there is nothing to measure ({'; '.join(excuses) or 'no device'})")
+        unproven.append(f"there is nothing to measure ({'; '.join(why_empty) or 'no device'})")
     return judge(of(Verdict.FAILED), unproven, f"{counted(len(devices), 'device')} {_MEASURED}")
 
 
-def _health(watch: Watch, card: Accelerator | None, severity: str) -> list[str]:
+def _health(watch: Telemetry, card: Accelerator | None, severity: str) -> list[str]:
     return [one.detail for one in watch.health(card) if one.severity == severity] if card else []

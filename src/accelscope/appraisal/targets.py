@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from accelscope.appraisal.engine_client import Rig, Start
+from accelscope.appraisal.engine_client import EngineClient, Start
 from accelscope.appraisal.protocol import Device, Unmeasured
-from accelscope.appraisal.telemetry import Watch, busy_cards
+from accelscope.appraisal.telemetry import Telemetry, busy_cards
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.filters import UnreadableDevice, resolve_device
 from accelscope.model.health import FAULT
@@ -44,17 +44,17 @@ def candidates(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator
     return [
         card
         for card in cards
-        if card.manufacturer in device.makers
+        if card.manufacturer in device.manufacturers
         and not (device.address and isinstance(card.bus_address, str))
     ]
 
 
 def by_allocating(
-    device: Device, cards: Sequence[Accelerator], watch: Watch, start: Start
+    device: Device, cards: Sequence[Accelerator], watch: Telemetry, start: Start
 ) -> Accelerator | None:
     """Takes 1 GiB, and sees whose memory in use rises by it."""
     try:
-        with Rig([device], start) as rig:
+        with EngineClient([device], start) as rig:
             rig.ask("begin_blocks")
             before = _used(watch.fresh())
             if not rig.ask("take", GIB):
@@ -124,21 +124,21 @@ class Target:
 
 
 @dataclass
-class Survey:
+class Discovery:
     """`chosen` is what to measure. `missed` are cards that were wanted, and no engine reaches."""
 
     cards: tuple[Accelerator, ...]
     reachable: list[Target] = field(default_factory=list)
     chosen: list[Target] = field(default_factory=list)
     missed: list[Accelerator] = field(default_factory=list)
-    excuses: list[str] = field(default_factory=list)  # Why engines list nothing.
+    why_empty: list[str] = field(default_factory=list)  # Why engines list nothing.
     faulty: list[Accelerator] = field(default_factory=list)  # Those of `missed` with a fault.
     unfound: dict[str, str] = field(default_factory=dict)  # Names whose card may be lost, and why.
     unlisted: dict[str, str] = field(default_factory=dict)  # Where more cards or partitions may be.
 
     @property
     def excuses_text(self) -> str:
-        return f" ({'; '.join(self.excuses)})" if self.excuses else ""
+        return f" ({'; '.join(self.why_empty)})" if self.why_empty else ""
 
 
 def address_of(card: Accelerator) -> str:
@@ -146,9 +146,11 @@ def address_of(card: Accelerator) -> str:
     return known if isinstance(known, str) else label_of(card)
 
 
-def survey(watch: Watch, start: Start, engine: str, names: Sequence[str], force: bool) -> Survey:
+def discover(
+    watch: Telemetry, start: Start, engine: str, names: Sequence[str], force: bool
+) -> Discovery:
     """Raises ValueError for a name that fits no device."""
-    found = Survey(watch.snapshot.accelerators)
+    found = Discovery(watch.snapshot.accelerators)
     wanted = [CPU if name.lower() == "cpu" else name.lower() for name in names]
     is_cpu_alone = engine == "cpu" or set(wanted) == {CPU}
     if engine == "cpu" and set(wanted) - {CPU}:
@@ -194,7 +196,7 @@ def _unlisted(backends: Sequence[Backend], cards: Sequence[Accelerator]) -> dict
     }
 
 
-def _note_unreached_partitions(card: Accelerator, found: Survey) -> None:
+def _note_unreached_partitions(card: Accelerator, found: Discovery) -> None:
     reached = len(_targets_on(card, found))
     if isinstance(card.partitions, tuple) and 0 < reached < len(card.partitions):
         found.unlisted[label_of(card)] = (
@@ -203,22 +205,24 @@ def _note_unreached_partitions(card: Accelerator, found: Survey) -> None:
         )
 
 
-def _list(engine: str, start: Start, found: Survey) -> list[Device]:
+def _list(engine: str, start: Start, found: Discovery) -> list[Device]:
     try:
         with closing(start(engine)) as link:
             devices: list[Device] = link.ask("devices")
     except Unmeasured as problem:
         is_missing = problem.absent.reason is Reason.NO_LIBRARY
         advice = f"; it needs {_INSTALL[engine]}" if is_missing else ""
-        found.excuses.append(f"{engine}: {problem.absent.detail}{advice}")
+        found.why_empty.append(f"{engine}: {problem.absent.detail}{advice}")
         return []
     if engine != "numpy" and devices and all(device.is_cpu for device in devices):
         version = dict(devices[0].versions).get(engine)  # As in 2.13.0+cpu.
-        found.excuses.append(f"{engine}{f' {version}' if version else ''} lists no card")
+        found.why_empty.append(f"{engine}{f' {version}' if version else ''} lists no card")
     return devices
 
 
-def _place(devices: list[Device], found: Survey, watch: Watch, start: Start, force: bool) -> None:
+def _place(
+    devices: list[Device], found: Discovery, watch: Telemetry, start: Start, force: bool
+) -> None:
     certain = {device: by_identity(device, found.cards) for device in devices}
     for device in devices:
         card, found_by = certain[device], "its UUID or address"
@@ -226,7 +230,11 @@ def _place(devices: list[Device], found: Survey, watch: Watch, start: Start, for
             kin = [each for each in devices if each.versions == device.versions]
             taken = [each.id for each in map(certain.get, kin) if each]
             cards = [c for c in candidates(device, found.cards) if c.id not in taken]
-            rivals = [each for each in kin if each.makers == device.makers and not certain[each]]
+            rivals = [
+                each
+                for each in kin
+                if each.manufacturers == device.manufacturers and not certain[each]
+            ]
             if len(cards) == len(rivals) == 1:
                 card, found_by = cards[0], "being its maker's only card"
             elif cards and (force or not busy_cards(watch, [each.id for each in cards])):
@@ -235,13 +243,14 @@ def _place(devices: list[Device], found: Survey, watch: Watch, start: Start, for
         _add(device, card, found_by, found)
 
 
-def _add(device: Device, card: Accelerator | None, found_by: str, found: Survey) -> None:
+def _add(device: Device, card: Accelerator | None, found_by: str, found: Discovery) -> None:
     own_name = f"{device.engine}:{len(found.reachable)}"
     if card is None:
         # Two engines' nameless devices of one maker are most likely the same ones.
         others = (target.routes[0] for target in found.reachable)
         if not any(
-            o.engine != device.engine and set(o.makers) & set(device.makers) for o in others
+            o.engine != device.engine and set(o.manufacturers) & set(device.manufacturers)
+            for o in others
         ):
             found.reachable.append(Target(own_name, [device]))
         return
@@ -258,11 +267,11 @@ def _add(device: Device, card: Accelerator | None, found_by: str, found: Survey)
         each.is_partition = True
 
 
-def _targets_on(card: Accelerator, found: Survey) -> list[Target]:
+def _targets_on(card: Accelerator, found: Discovery) -> list[Target]:
     return [each for each in found.reachable if each.card and each.card.id == card.id]
 
 
-def _choose(name: str, found: Survey, backends: Sequence[Backend]) -> None:
+def _choose(name: str, found: Discovery, backends: Sequence[Backend]) -> None:
     targets = [each for each in found.reachable if each.address == name]
     if not targets and name != CPU:
         try:

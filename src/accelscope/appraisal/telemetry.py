@@ -49,7 +49,7 @@ def computing_pids(card: Accelerator) -> tuple[int, ...] | Absent:
     return tuple(sorted({each.pid for each in card.processes if each.kinds != ("graphics",)}))
 
 
-class Watch:
+class Telemetry:
     """Samples on a thread of its own, so that a slow driver never lets the load lapse."""
 
     def __init__(self, settings: Settings) -> None:
@@ -58,7 +58,7 @@ class Watch:
         self._lock, self._done = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> Telemetry:
         self._sample(BASELINE_SECONDS)
         if self.snapshot.accelerators:
             self._thread.start()
@@ -140,7 +140,7 @@ _IDLE_PERCENT = 5
 _LOOKS, _BETWEEN_SECONDS = 5, 0.5
 
 
-def busy_cards(watch: Watch, ids: Collection[str]) -> dict[str, str]:
+def busy_cards(watch: Telemetry, ids: Collection[str]) -> dict[str, str]:
     """Watches for 2 s, and says why of each that is busy."""
     seen: dict[str, list[Accelerator]] = {each: [] for each in ids}
     for look in range(_LOOKS if ids else 0):

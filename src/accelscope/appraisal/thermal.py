@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from accelscope.appraisal.context import STEADY_SECONDS, Trial
+from accelscope.appraisal.context import STEADY_SECONDS, RunContext
 from accelscope.appraisal.protocol import Facts
 from accelscope.appraisal.telemetry import Reading
 from accelscope.appraisal.timing import Meter, Window, cores_used
@@ -144,7 +144,7 @@ _FULL_LOAD = 0.8  # Of the time. The device rests while the host checks a window
 _FULL_USE = 0.85  # Of the engine's threads. BLAS itself loses a few percent between calls.
 
 
-def heat(trial: Trial, meter: Meter) -> Facts:
+def heat(trial: RunContext, meter: Meter) -> Facts:
     """The thermal figures. The curve goes into the evidence even if the load fails."""
     trial.rig.prepare(meter.order)
     points: list[Facts] = []
@@ -173,7 +173,7 @@ def heat(trial: Trial, meter: Meter) -> Facts:
     return dict(zip(FIELDS, figures, strict=True))
 
 
-def note_contention(trial: Trial, windows: list[Window]) -> bool:
+def note_contention(trial: RunContext, windows: list[Window]) -> bool:
     """A processor is never refused as busy. What we got of it is recorded."""
     if not (threads := trial.rig.device.threads):
         return False
@@ -183,7 +183,7 @@ def note_contention(trial: Trial, windows: list[Window]) -> bool:
     return trial.is_contended
 
 
-def _cool(trial: Trial) -> bool | Absent:
+def _cool(trial: RunContext) -> bool | Absent:
     trial.progress.stage("cool")
     heats: list[float] = []
     for second in range(_MOST_COOLING_SECONDS):
@@ -202,7 +202,9 @@ def _cool(trial: Trial) -> bool | Absent:
     return False
 
 
-def _load(trial: Trial, meter: Meter, points: list[Facts]) -> tuple[list[Sample], list[Window]]:
+def _load(
+    trial: RunContext, meter: Meter, points: list[Facts]
+) -> tuple[list[Sample], list[Window]]:
     curve: list[Sample] = []
     windows: list[Window] = []
     start, began = trial.clock.monotonic(), 0.0
@@ -219,7 +221,7 @@ def _load(trial: Trial, meter: Meter, points: list[Facts]) -> tuple[list[Sample]
     return curve, windows
 
 
-def _is_steady(trial: Trial, curve: list[Sample]) -> bool:
+def _is_steady(trial: RunContext, curve: list[Sample]) -> bool:
     return is_steady(curve, _STEADY_WITHIN["cpu" if trial.rig.device.is_cpu else "card"])
 
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from accelscope.appraisal import thermal
-from accelscope.appraisal.context import Trial
-from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, Order, Unmeasured
+from accelscope.appraisal.context import RunContext
+from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, Unmeasured, WorkSpec
 from accelscope.appraisal.timing import Meter, Rate
 from accelscope.model.absent import Absent, Reason
 
@@ -42,9 +42,9 @@ _MOST_NAME_CHARACTERS = 200
 Rates = dict[str, "Rate | Absent"]
 
 
-def measure(trial: Trial, budget_bytes: int) -> tuple[list[Facts], Facts]:
+def measure(trial: RunContext, budget_bytes: int) -> tuple[list[Facts], Facts]:
     """The report's `throughput` and `thermal`. All products are held ready, so no heat is lost."""
-    meters = {name: Meter(trial, Order(name, budget_bytes)) for name in ERROR_LIMITS}
+    meters = {name: Meter(trial, WorkSpec(name, budget_bytes)) for name in ERROR_LIMITS}
     trial.progress.stage("burst")
     bursts: Rates = {}
     for name, meter in meters.items():
@@ -75,7 +75,9 @@ def measure(trial: Trial, budget_bytes: int) -> tuple[list[Facts], Facts]:
     return list(entries.values()), envelope
 
 
-def _heat(trial: Trial, meters: dict[str, Meter], bursts: Rates) -> tuple[Facts, Absent | None]:
+def _heat(
+    trial: RunContext, meters: dict[str, Meter], bursts: Rates
+) -> tuple[Facts, Absent | None]:
     """With the fastest load, or failing that the next. Also says why the device is not hot."""
     rates = {name: rate.median for name in _LOADS if isinstance(rate := bursts[name], Rate)}
     why = bursts["Fp32"]
@@ -93,7 +95,9 @@ def _heat(trial: Trial, meters: dict[str, Meter], bursts: Rates) -> tuple[Facts,
     return dict.fromkeys(thermal.FIELDS, not_hot), not_hot
 
 
-def _notes(trial: Trial, meter: Meter, burst: Rate, hot: Rate | Absent, fp32: Rate | None) -> Facts:
+def _notes(
+    trial: RunContext, meter: Meter, burst: Rate, hot: Rate | Absent, fp32: Rate | None
+) -> Facts:
     name, device = meter.order.name, trial.rig.device
     shown = hot if isinstance(hot, Rate) else burst
     trial.spreads[f"throughput.{name}"] = shown.spread
@@ -115,7 +119,7 @@ def _notes(trial: Trial, meter: Meter, burst: Rate, hot: Rate | Absent, fp32: Ra
     }
 
 
-def _kernel_names(trial: Trial, meter: Meter) -> list[str]:
+def _kernel_names(trial: RunContext, meter: Meter) -> list[str]:
     """This comes last: a profiler slows what follows it, and in some containers it crashes."""
     if trial.stopped or "profiler_failed" in trial.evidence:
         return []

@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accelscope.appraisal.context import Trial
-from accelscope.appraisal.protocol import Batch, Facts, Order, Unmeasured
+from accelscope.appraisal.context import RunContext
+from accelscope.appraisal.protocol import Batch, Facts, Unmeasured, WorkSpec
 from accelscope.model.absent import Reason
 
 _WINDOW_SECONDS, _SHORTEST_SECONDS = 0.25, 0.1
@@ -49,7 +49,7 @@ def cores_used(windows: Sequence[Window]) -> float:
 class Meter:
     """Times one kind of work. Every window's result has been checked when it returns."""
 
-    def __init__(self, trial: Trial, order: Order) -> None:
+    def __init__(self, trial: RunContext, order: WorkSpec) -> None:
         self.order = order
         self._trial = trial
         self._calls = 0

@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from accelscope.appraisal.context import Trial
-from accelscope.appraisal.memory_budget import Space
-from accelscope.appraisal.protocol import NO_LINK, Device, Facts, Order, Unmeasured
+from accelscope.appraisal.context import RunContext
+from accelscope.appraisal.memory_budget import MemoryBudget
+from accelscope.appraisal.protocol import NO_LINK, Device, Facts, Unmeasured, WorkSpec
 from accelscope.appraisal.timing import Meter, Window
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import MIB
@@ -34,7 +34,7 @@ def rounds_in(duration: float) -> int:
     return _ROUNDS if duration >= _SECONDS_FOR_ROUNDS else 1
 
 
-def bandwidth(trial: Trial, space: Space) -> Facts:
+def bandwidth(trial: RunContext, space: MemoryBudget) -> Facts:
     """They take turns, on fresh buffers: placement and a neighbour's traffic outlast a round."""
     seen: dict[str, list[Window]] = {name: [] for name in _STREAMS}
     rates: dict[str, float | Absent] = {}
@@ -47,7 +47,7 @@ def bandwidth(trial: Trial, space: Space) -> Facts:
     return {f"bandwidth_{name}_bps": rates[name] for name in ("read", "write")}
 
 
-def host_link(trial: Trial, space: Space) -> float | Absent:
+def host_link(trial: RunContext, space: MemoryBudget) -> float | Absent:
     """The slower direction."""
     if space.is_shared:
         return _NO_HOST_LINK
@@ -64,7 +64,7 @@ def host_link(trial: Trial, space: Space) -> float | Absent:
     return known[slower]
 
 
-def peer_links(trial: Trial, space: Space, peers: Peers) -> list[Facts] | Absent:
+def peer_links(trial: RunContext, space: MemoryBudget, peers: Peers) -> list[Facts] | Absent:
     """An empty list says that no card can be reached, so it is given only if that is known."""
     rates: dict[str, float | Absent] = {}
     for address, peer in peers.items():
@@ -84,16 +84,16 @@ def peer_links(trial: Trial, space: Space, peers: Peers) -> list[Facts] | Absent
     return links
 
 
-def launch(trial: Trial) -> Facts:
+def launch(trial: RunContext) -> Facts:
     trial.progress.step("launch overhead")
-    orders = {"null_launch_ns": Order("launch"), "memcpy_1mib_ns": Order("upload", MIB)}
+    orders = {"null_launch_ns": WorkSpec("launch"), "memcpy_1mib_ns": WorkSpec("upload", MIB)}
     return {
         field: trial.attempt(field, partial(_round_trip, trial, field, order))
         for field, order in orders.items()
     }
 
 
-def _round_trip(trial: Trial, field: str, order: Order) -> float:
+def _round_trip(trial: RunContext, field: str, order: WorkSpec) -> float:
     trial.rig.prepare(order)
     trial.rig.ask("round_trips", order, _WARM_UP_TRIPS)
     times: list[int] = trial.rig.ask("round_trips", order, _ROUND_TRIPS)
@@ -107,7 +107,7 @@ def _round_trip(trial: Trial, field: str, order: Order) -> float:
 
 
 def _rate(
-    trial: Trial,
+    trial: RunContext,
     what: str,
     path: str,
     name: str,
@@ -121,7 +121,7 @@ def _rate(
     def measure() -> float:
         trial.spreads.pop(path, None)
         trial.progress.step(what)
-        order = Order(name, size(), peer)
+        order = WorkSpec(name, size(), peer)
         try:
             rate = Meter(trial, order).rate(seconds_each(trial.duration))
         except Unmeasured:

@@ -25,7 +25,7 @@ from accelscope.attribution.process import (
     start_text,
 )
 from accelscope.attribution.runtimes import RuntimeFiles
-from accelscope.attribution.timed_reads import Asker
+from accelscope.attribution.timed_reads import TimedReader
 from accelscope.attribution.tree import Member, ProcessTree
 from accelscope.attribution.users import account
 from accelscope.host.files import Host
@@ -46,7 +46,7 @@ _OTHER_NUMBERS = Absent(
 _ENDING = Absent(Reason.EXITED, "the process is a zombie, and has left its cgroup")
 
 
-class Who(NamedTuple):
+class ProcessInfo(NamedTuple):
     """The fields of `Process` that come from the host."""
 
     name: str | Absent
@@ -61,12 +61,12 @@ class Who(NamedTuple):
     working_directory: str | Absent
 
 
-def nobody(why: Absent) -> Who:
-    return Who(*[why] * len(Who._fields))
+def nobody(why: Absent) -> ProcessInfo:
+    return ProcessInfo(*[why] * len(ProcessInfo._fields))
 
 
 class _Known(NamedTuple):
-    who: Who
+    who: ProcessInfo
     stat: Stat
     read_at: float
     named_at: float
@@ -75,7 +75,7 @@ class _Known(NamedTuple):
 
 
 class Attributor:
-    def __init__(self, host: Host, patience: float) -> None:
+    def __init__(self, host: Host, timeout: float) -> None:
         self._host = host
         self._namespaces = Namespaces(host)
         self.runs_in_initial_namespace = self._namespaces.runs_on_the_host
@@ -90,10 +90,12 @@ class Attributor:
         self._listed: set[int] = set()  # The processes that `who` has matched since the refresh.
         self._has_renumbered = False
         self._ancestors: tuple[set[int], tuple[Ancestor, ...]] | None = None  # With whose they are.
-        self._processes = Asker("the process's files in /proc", self._read_process, patience)
-        self._users = Asker("the user database", self._read_user, patience)
-        self._owners = Asker("the container runtime's files", self._read_owner, patience)
-        self._origins = Asker("the files of the process's ancestors", self._read_origin, patience)
+        self._processes = TimedReader("the process's files in /proc", self._read_process, timeout)
+        self._users = TimedReader("the user database", self._read_user, timeout)
+        self._owners = TimedReader("the container runtime's files", self._read_owner, timeout)
+        self._origins = TimedReader(
+            "the files of the process's ancestors", self._read_origin, timeout
+        )
 
     def refresh(self, pids: Iterable[int]) -> None:
         """Reads these processes, and forgets all others."""
@@ -112,7 +114,7 @@ class Attributor:
                 to_name.append((pid, stat, found, _cpu_percent(old, stat, found.read_at)))
             else:
                 cpu = _cpu_percent(old, stat, found.read_at)
-                who = Who(
+                who = ProcessInfo(
                     *old.who[:6], cpu, stat.resident_bytes, stat.parent, old.who.working_directory
                 )
                 self._known[pid] = _Known(
@@ -130,7 +132,7 @@ class Attributor:
         listed_by: float,
         nodes: tuple[str, ...] | None,
         numbering: Numbering = Numbering.UNKNOWN,
-    ) -> Who:
+    ) -> ProcessInfo:
         """`nodes` is given for a driver's pid, and None for one that was found in /proc."""
         if nodes is None:
             return self._who(pid, listed_by)
@@ -167,7 +169,7 @@ class Attributor:
             return None
         return any(path.startswith(nodes) for path in known.devices)
 
-    def _who(self, pid: int, listed_by: float) -> Who:
+    def _who(self, pid: int, listed_by: float) -> ProcessInfo:
         known = self._known.get(pid)
         if known is None:
             return nobody(self._unknown[pid])
@@ -204,7 +206,7 @@ class Attributor:
                 owner = _ENDING
             else:
                 owner = whole_owner(place, containers.get(place), origins[pid])
-            who = Who(
+            who = ProcessInfo(
                 stat.name or _NO_NAME,
                 uid if isinstance(uid, Absent) else users[uid],
                 uid,

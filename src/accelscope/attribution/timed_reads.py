@@ -21,11 +21,11 @@ MAX_STUCK = 32
 _STALL_SECONDS = 0.02
 
 
-class Asker(Generic[Q, A]):
-    def __init__(self, what: str, answer: Callable[[Q], A], patience: float) -> None:
+class TimedReader(Generic[Q, A]):
+    def __init__(self, what: str, answer: Callable[[Q], A], timeout: float) -> None:
         self._answer = answer
-        self._patience = patience
-        self.late = Absent(Reason.TIMED_OUT, f"reading {what} took more than {patience:g} s")
+        self._timeout = timeout
+        self.late = Absent(Reason.TIMED_OUT, f"reading {what} took more than {timeout:g} s")
         self._running: set[Q] = set()  # None of these is asked a second time.
 
     def is_stuck_on(self, question: Q) -> bool:
@@ -56,7 +56,7 @@ class Asker(Generic[Q, A]):
             elif queue and len(self._running) < MAX_STUCK:  # The first thread, or all are held up.
                 threading.Thread(target=work, name="accelscope-asker", daemon=True).start()
                 progress_at = time.monotonic()
-            elif time.monotonic() > progress_at + self._patience:
+            elif time.monotonic() > progress_at + self._timeout:
                 break
             answered = len(answers)
             finished.wait(_STALL_SECONDS)

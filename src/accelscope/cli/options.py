@@ -122,8 +122,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def settings_of(options: Options) -> Settings:
-    tell = warn if os.isatty(2) else None  # Cron would mail every line.
-    return Settings(options.host_root, options.timeout, state_dir=options.state_dir, tell=tell)
+    log = warn if os.isatty(2) else None  # Cron would mail every line.
+    return Settings(options.host_root, options.timeout, state_dir=options.state_dir, log=log)
 
 
 def positive_integer(text: str) -> int:

@@ -43,7 +43,7 @@ def banner_of(recording: Recording) -> str:
     return DEMO_BANNER if recording.is_simulated else REPLAY_BANNER
 
 
-def declare_looks(parser: Parser) -> None:
+def add_display_flags(parser: Parser) -> None:
     parser.heading("appearance")
     parser.choice(
         "--color",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from accelscope.cli.options import Options, Parser
 from accelscope.cli.output import WrongUsage
 from accelscope.sampling.settings import checked_folder
-from accelscope.slicing.paths import DEFAULT_CDI_DIR, Places
+from accelscope.slicing.paths import DEFAULT_CDI_DIR, StatePaths
 from accelscope.vendors.catalog import VENDORS
 
 
@@ -22,8 +22,8 @@ def declare_places(parser: Parser) -> None:
     )
 
 
-def places_of(options: Options) -> Places:
-    return Places(options.host_root, options.state_dir, options.cdi_dir)
+def places_of(options: Options) -> StatePaths:
+    return StatePaths(options.host_root, options.state_dir, options.cdi_dir)
 
 
 def declare_preloads(parser: Parser) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from accelscope.agent.access import LISTENING_ON
 from accelscope.crosscheck.compare_processes import NOT_LISTED, memory_of
-from accelscope.crosscheck.readings import PAUSE_SECONDS, Bench
+from accelscope.crosscheck.readings import PAUSE_SECONDS, Readings
 from accelscope.crosscheck.verdicts import (
     ABSENT,
     AGENT,
@@ -26,12 +26,12 @@ from accelscope.crosscheck.verdicts import (
     Finding,
     Row,
     Subject,
-    excused,
+    compare_sizes,
+    downgraded,
     processes_of,
     read_until_settled,
     same_card,
     subject_of,
-    weigh,
     why_text,
 )
 from accelscope.host.children import drain, python_command, tied_child
@@ -40,7 +40,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.decode import decode_snapshot
 from accelscope.model.limits import MAX_VALUES, check_limit, parse_within_limits
 from accelscope.model.snapshot import Accelerator, Snapshot
-from accelscope.sampling.remote import Agent
+from accelscope.sampling.remote import AgentClient
 from accelscope.sampling.settings import Settings
 from accelscope.vendors.common.listing import sized
 from accelscope.vendors.common.nvml.samples import NO_SAMPLE_YET
@@ -62,7 +62,7 @@ class Series(NamedTuple):
     value: float
 
 
-class Surfaces(NamedTuple):
+class AgentResponses(NamedTuple):
     snapshot: Snapshot
     instances: list[Any]  # As the snapshot's JSON has them.
     series: list[Series]
@@ -74,7 +74,7 @@ class Surfaces(NamedTuple):
 
 
 @contextlib.contextmanager
-def own_agent(settings: Settings) -> Iterator[Agent | Absent]:
+def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
     """On a free port of the loopback, with a token that it reads from a pipe."""
     if find_spec("prometheus_client") is None:
         yield _NOT_INSTALLED
@@ -95,15 +95,15 @@ def own_agent(settings: Settings) -> Iterator[Agent | Absent]:
             deadline = time.monotonic() + _TIMEOUTS_TO_START * settings.timeout
             (said,) = drain(pipes[1:], deadline, lambda text: bool(_LISTENING.search(text)))
         if found := _LISTENING.search(said):
-            yield Agent(found[1].decode(), settings.timeout, token, None)
+            yield AgentClient(found[1].decode(), settings.timeout, token, None)
         else:
             last = as_text(said).strip().rpartition("\n")[2][:200] or "it said nothing"
             yield Absent(Reason.CRASHED, f"our own agent did not start: {last}")
 
 
-def read_surfaces(agent: Agent, since: str, seconds: float) -> Surfaces | Absent:
+def read_surfaces(agent: AgentClient, since: str, seconds: float) -> AgentResponses | Absent:
     """Waits for a reading of every card that is newer than `since`."""
-    give_up = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds
     while True:
         found = agent.get(SNAPSHOT, _snapshot, "snapshot")
         if isinstance(found, Absent):
@@ -112,7 +112,7 @@ def read_surfaces(agent: Agent, since: str, seconds: float) -> Surfaces | Absent
             return Absent(Reason.INVALID_DATA, "the agent serves a recording")
         else:
             is_over = is_fresh = all(_is_newer(card, since) for card in found[0].accelerators)
-        if is_over or time.monotonic() > give_up:
+        if is_over or time.monotonic() > deadline:
             break
         time.sleep(PAUSE_SECONDS)
     if isinstance(found, Absent):
@@ -120,7 +120,7 @@ def read_surfaces(agent: Agent, since: str, seconds: float) -> Surfaces | Absent
     series = agent.get(METRICS, _series, "page of metrics")
     if isinstance(series, Absent):
         return Absent(series.reason, f"{METRICS}: {series.detail}")
-    return Surfaces(*found, series, is_fresh)
+    return AgentResponses(*found, series, is_fresh)
 
 
 def _is_newer(card: Accelerator, since: str) -> bool:
@@ -155,7 +155,9 @@ _CIRCUMSTANCES = (
 _NO_SUCH_CARD = Absent(Reason.UNSUPPORTED, "the agent has no such card; is it this node's?")
 
 
-def read_back(bench: Bench, agent: Agent | Absent, cards: Sequence[Accelerator]) -> list[Row]:
+def read_back(
+    bench: Readings, agent: AgentClient | Absent, cards: Sequence[Accelerator]
+) -> list[Row]:
     def once() -> list[Finding]:
         if isinstance(agent, Absent):
             return [finding for card in cards for finding in _unread(card, agent)]
@@ -173,7 +175,9 @@ def _unread(card: Accelerator, why: Absent) -> Iterator[Finding]:
         yield Finding(subject_of(card, AGENT).about(figure).row(ABSENT, why_text(why)))
 
 
-def _card(before: Accelerator, after: Accelerator, read: Surfaces | Absent) -> Iterator[Finding]:
+def _card(
+    before: Accelerator, after: Accelerator, read: AgentResponses | Absent
+) -> Iterator[Finding]:
     served = None if isinstance(read, Absent) else same_card(read.snapshot, after)
     if isinstance(read, Absent) or served is None:
         yield from _unread(after, read if isinstance(read, Absent) else _NO_SUCH_CARD)
@@ -188,14 +192,14 @@ def _card(before: Accelerator, after: Accelerator, read: Surfaces | Absent) -> I
             (SNAPSHOT, in_snapshot),
             (METRICS, series.value if series else missing),
         ):
-            yield excused(_size(subject.about(figure), route, *ours, theirs), old)
+            yield downgraded(_size(subject.about(figure), route, *ours, theirs), old)
     for pid in sorted({row.pid for card in (before, after, served) for row in processes_of(card)}):
         ours = memory_of([before], pid), memory_of([after], pid)
         held = memory_of([served], pid)
         finding = _size(
             subject.about(USED, pid), SNAPSHOT, *ours, None if held is NOT_LISTED else held
         )
-        yield excused(finding, old)
+        yield downgraded(finding, old)
     for entry_point, figure in _ENTRY_POINTS.items():
         field = f"measures_process_{entry_point}"
         answers = getattr(before, field), getattr(after, field)
@@ -204,7 +208,7 @@ def _card(before: Accelerator, after: Accelerator, read: Surfaces | Absent) -> I
         finding = _gauge(subject.about(figure), answers, given)
         verdicts = (answers[-1], getattr(served, field))
         if True in verdicts and any(map(_awaits_work, verdicts)):
-            finding = excused(finding, "only one of the agent and us has seen a process compute")
+            finding = downgraded(finding, "only one of the agent and us has seen a process compute")
         yield finding
 
 
@@ -224,10 +228,10 @@ def _size(
     if theirs is None:
         steady = not isinstance(before, Absent) and not isinstance(after, Absent)
         finding = Finding(subject.row(DISAGREES, "the agent leaves it out", after))
-        finding = excused(finding, None if steady else "we do not have it throughout")
+        finding = downgraded(finding, None if steady else "we do not have it throughout")
     else:
         size = theirs if isinstance(theirs, Absent) else sized(int(theirs))
-        finding = weigh(subject, before, after, size)
+        finding = compare_sizes(subject, before, after, size)
     row = finding.row._replace(detail=f"{route}: {finding.row.detail}")
     return finding._replace(row=row, part=route)
 
@@ -249,7 +253,7 @@ def _gauge(
     reasons = {reason, *(each.reason.value for each in answers if isinstance(each, Absent))}
     differ = not reasons.isdisjoint(each.value for each in _CIRCUMSTANCES)
     finding = Finding(subject.row(DISAGREES, detail, last is True, value == 1), is_moving=differ)
-    return excused(finding, "the agent and we read under other conditions" if differ else None)
+    return downgraded(finding, "the agent and we read under other conditions" if differ else None)
 
 
 def _answered(answer: bool | Absent) -> str:

@@ -20,10 +20,10 @@ from accelscope.crosscheck.verdicts import (
     Finding,
     Row,
     Subject,
-    excused,
+    compare_sizes,
+    downgraded,
     same_card,
     subject_of,
-    weigh,
     without_ours,
     without_theirs,
 )
@@ -69,7 +69,7 @@ def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dic
 def _holding(pid: int | None, listing: Listing) -> list[ListedCard]:
     """The cards on which the tool lists this pid, if its list can be trusted."""
     cards, processes = listing
-    if isinstance(cards, Absent) or isinstance(processes, Absent) or processes.doubt:
+    if isinstance(cards, Absent) or isinstance(processes, Absent) or processes.incomplete:
         return []
     keys = {key for row in processes.rows if row.pid == pid for key in row.cards}
     return [listed for listed in cards if listed.key in keys] if len(keys) == 1 else []
@@ -116,7 +116,7 @@ def judge(
     unlisted = _UNMATCHED if any(not each.bus_address for each in rest) else _UNLISTED
     processes, keys = listing.processes, {listed.key for listed in theirs}
     if isinstance(processes, Processes) and any(set(row.cards) - keys for row in processes.rows):
-        processes = processes._replace(doubt=processes.doubt or _ASTRAY)
+        processes = processes._replace(incomplete=processes.incomplete or _ASTRAY)
     pairs = []
     for card in ours:
         listed = listing.cards if isinstance(listing.cards, Absent) else by_id.get(card.id)
@@ -137,17 +137,19 @@ def _card(tool: Tool, pair: Pair) -> Iterator[Finding]:
     subject = subject_of(card, tool.name)
     yield Finding(_name(subject.about("name"), tool, card, listed.name))
     sizes = (before.memory_total_bytes, card.memory_total_bytes)
-    total = weigh(subject.about(TOTAL), *sizes, listed.memory_total)
+    total = compare_sizes(subject.about(TOTAL), *sizes, listed.memory_total)
     whole, reserve = card.memory_total_bytes, card.memory_reserved_bytes
     if tool.total_may_omit_reserve and isinstance(whole, int) and isinstance(reserve, int):
-        net = weigh(subject.about(TOTAL), whole - reserve, whole - reserve, listed.memory_total)
+        net = compare_sizes(
+            subject.about(TOTAL), whole - reserve, whole - reserve, listed.memory_total
+        )
         if total.row.verdict == DISAGREES and net.row.verdict == AGREES:
             total = Finding(net.row._replace(detail=f"less the reserve, {net.row.detail}"))
     sizes = (before.memory_used_bytes, card.memory_used_bytes)
-    used = weigh(subject.about(USED), *sizes, listed.memory_used)
+    used = compare_sizes(subject.about(USED), *sizes, listed.memory_used)
     shared = "the card shares the host's memory, which the tool counts otherwise"
     for finding in (total, used):
-        yield excused(finding, shared if card.memory_kind == "unified" else None)
+        yield downgraded(finding, shared if card.memory_kind == "unified" else None)
 
 
 def _name(subject: Subject, tool: Tool, card: Accelerator, theirs: str | Absent) -> Row:
@@ -199,4 +201,6 @@ def _missed(
         if backend and backend.detail:
             detail += f" (our backend is {backend.state}: {backend.detail})"
         finding = Finding(subject.row(DISAGREES, detail, None, mark), part=listed.key)
-        yield excused(finding, "one of our cards has no address to match by" if unplaced else None)
+        yield downgraded(
+            finding, "one of our cards has no address to match by" if unplaced else None
+        )

@@ -8,10 +8,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from accelscope.crosscheck.compare_agent import GAUGE, METRICS, SNAPSHOT, Surfaces, read_surfaces
+from accelscope.crosscheck.compare_agent import (
+    GAUGE,
+    METRICS,
+    SNAPSHOT,
+    AgentResponses,
+    read_surfaces,
+)
 from accelscope.crosscheck.compare_cards import matched
 from accelscope.crosscheck.compare_processes import OUR_SOURCE
-from accelscope.crosscheck.readings import Bench
+from accelscope.crosscheck.readings import Readings
 from accelscope.crosscheck.verdicts import (
     ABSENT,
     AGENT,
@@ -21,18 +27,18 @@ from accelscope.crosscheck.verdicts import (
     Finding,
     Row,
     Subject,
-    excused,
+    compare_sizes,
+    downgraded,
     processes_of,
     read_until_settled,
     subject_of,
-    weigh,
     why_text,
     without_ours,
 )
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.model.units import MIB, utc_text
-from accelscope.sampling.remote import Agent
+from accelscope.sampling.remote import AgentClient
 from accelscope.vendors.common.listing import Listing, Size, Tool, added
 
 USED_MIB, TOTAL_MIB = "memoryUsedMiB", "memoryTotalMiB"
@@ -54,17 +60,19 @@ class Pod(NamedTuple):
 
 
 class _View(NamedTuple):
-    surfaces: Surfaces
+    surfaces: AgentResponses
     answer: Any  # Of the pod's own route.
 
 
-def ask_for(agent: Agent, pod: Pod) -> Any:
+def ask_for(agent: AgentClient, pod: Pod) -> Any:
     """The pod's own route. Absent if it has no answer."""
     route = f"/instances/{quote(pod.namespace, safe='')}/{quote(pod.name, safe='')}/metrics"
     return agent.get(route, json.loads, "JSON")
 
 
-def compare_instance(bench: Bench, agent: Agent, pod: Pod, cards: list[Accelerator]) -> list[Row]:
+def compare_instance(
+    bench: Readings, agent: AgentClient, pod: Pod, cards: list[Accelerator]
+) -> list[Row]:
     def view() -> _View | Absent:
         surfaces = read_surfaces(agent, utc_text(time.time()), _TIMEOUTS_TO_WAIT * bench.timeout)
         if isinstance(surfaces, Absent):
@@ -74,8 +82,8 @@ def compare_instance(bench: Bench, agent: Agent, pod: Pod, cards: list[Accelerat
 
     def once() -> list[Finding]:
         before = view()
-        makers = dict.fromkeys(card.manufacturer for card in cards)
-        listings = {maker: bench.listing(maker)[:2] for maker in makers}
+        manufacturers = dict.fromkeys(card.manufacturer for card in cards)
+        listings = {manufacturer: bench.listing(manufacturer)[:2] for manufacturer in manufacturers}
         after = before if isinstance(before, Absent) else view()
         if isinstance(before, Absent) or isinstance(after, Absent):
             assert isinstance(after, Absent)
@@ -103,11 +111,15 @@ def _card(
     subject = subject_of(card, tool.name)
     theirs = _tools_sum(pod, card, after.surfaces, tool, listing)
     first, last = (_figures(pod, card, view, USED_MIB) for view in (before, after))
-    doubt = None if isinstance(listing.processes, Absent) else listing.processes.doubt
+    incomplete = None if isinstance(listing.processes, Absent) else listing.processes.incomplete
     is_fresh = before.surfaces.is_fresh and after.surfaces.is_fresh
-    excuse = doubt.detail if doubt else None if is_fresh else "the agent's reading is older"
+    excuse = (
+        incomplete.detail if incomplete else None if is_fresh else "the agent's reading is older"
+    )
     for route in last:
-        finding = excused(weigh(subject.about(USED_MIB), first[route], last[route], theirs), excuse)
+        finding = downgraded(
+            compare_sizes(subject.about(USED_MIB), first[route], last[route], theirs), excuse
+        )
         row = finding.row
         ours, other = (
             int(v) // MIB if isinstance(v, int) else None for v in (row.ours, row.theirs)
@@ -142,7 +154,7 @@ def _figure(share: dict[str, Any] | None, key: str) -> int | Absent:
 
 
 def _tools_sum(
-    pod: Pod, card: Accelerator, surfaces: Surfaces, tool: Tool, listing: Listing
+    pod: Pod, card: Accelerator, surfaces: AgentResponses, tool: Tool, listing: Listing
 ) -> Size | Absent:
     """Widened, since the agent rounds the pod's sum up to MiB."""
     if tool.gives_our_processes:
@@ -184,7 +196,9 @@ def _cap(pod: Pod, card: Accelerator, view: _View) -> Row:
     return subject.row(AGREES if holds else DISAGREES, detail, own // MIB, cap)
 
 
-def _gauge(subject: Subject, card: Accelerator, surfaces: Surfaces, theirs: Size | Absent) -> Row:
+def _gauge(
+    subject: Subject, card: Accelerator, surfaces: AgentResponses, theirs: Size | Absent
+) -> Row:
     gauge = surfaces.find(GAUGE, id=card.id, entry_point="memory")
     if gauge is None:
         return subject.row(DISAGREES, "the gauge has no series")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from accelscope.crosscheck.compare_processes import NOT_LISTED
-from accelscope.crosscheck.readings import Bench
+from accelscope.crosscheck.readings import Readings
 from accelscope.crosscheck.redaction import WORKLOAD_FAILED
 from accelscope.crosscheck.verdicts import (
     AGREES,
@@ -115,14 +115,14 @@ class _Peak(NamedTuple):
 
 
 def compare_load(
-    bench: Bench, cards: Sequence[Accelerator], workloads: Workloads, command: str | None
+    bench: Readings, cards: Sequence[Accelerator], workloads: Workloads, command: str | None
 ) -> list[Row]:
     """The workloads are left computing."""
     running = workloads.running
     held = bench.read_until(lambda now: all(_rests(each, now) for each in running), bench.timeout)
     computing = Commands(workloads, command) if command else Kernels(running, bench.timeout)
     peaks: dict[Probe, _Peak] = {}
-    patience = time.monotonic() + _FIRST_SAMPLE_SECONDS
+    timeout = time.monotonic() + _FIRST_SAMPLE_SECONDS
 
     def working() -> list[Workload]:
         return [each for each in running if computing.why_not(each) is None]
@@ -132,7 +132,7 @@ def compare_load(
             whole = _whole(each, now)
             seen = _Peak(whole, *_own(each, held if command else now, now), _or_less(whole) > 0)
             peaks[each.probe] = peaks.get(each.probe, seen).raised_by(seen)
-        return all(peaks[each.probe].has_risen(time.monotonic() > patience) for each in working())
+        return all(peaks[each.probe].has_risen(time.monotonic() > timeout) for each in working())
 
     busy = bench.read_until(all_have_risen, 2 * bench.timeout)
     worked = working()
@@ -217,7 +217,7 @@ def judge_rise(
     return subject.row(verdict, detail + remark, loaded, theirs)
 
 
-def _watched(bench: Bench, card: Accelerator, theirs: Percent, why: str) -> Row:
+def _watched(bench: Readings, card: Accelerator, theirs: Percent, why: str) -> Row:
     """Others' work shows only a call that stays at 0 on a card that the tool finds busy."""
     subject = subject_of(card, WORKLOAD).about(CORES)
     ours = card.cores_utilization_percent

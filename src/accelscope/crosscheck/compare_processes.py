@@ -12,10 +12,10 @@ from accelscope.crosscheck.verdicts import (
     USED,
     Finding,
     Subject,
-    excused,
+    compare_sizes,
+    downgraded,
     processes_of,
     subject_of,
-    weigh,
     without_ours,
     without_theirs,
 )
@@ -65,7 +65,7 @@ def judge_processes(
                 _process(subject.about(USED, p), tool, theirs, pair, pairs) for p in sorted(pids)
             ]
             yield from filter(None, found)
-            if theirs.doubt or not any([*found, *strays]):
+            if theirs.incomplete or not any([*found, *strays]):
                 yield _the_list(subject.about("processes"), pair.after, theirs)
     yield from strays
 
@@ -73,7 +73,7 @@ def judge_processes(
 def _alone(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterator[Finding]:
     for pid in sorted(pids):
         sizes = memory_of([pair.before], pid), memory_of([pair.after], pid)
-        yield weigh(subject.about(USED, pid), *sizes, why)
+        yield compare_sizes(subject.about(USED, pid), *sizes, why)
     if isinstance(pair.after.processes, Absent):
         yield Finding(without_ours(subject.about("processes"), pair.after.processes, None))
     elif not pids:
@@ -84,8 +84,8 @@ def _the_list(subject: Subject, card: Accelerator, theirs: Processes) -> Finding
     """For a card with no row of a process, or a list that is in doubt."""
     if isinstance(card.processes, Absent):
         return Finding(without_ours(subject, card.processes, None))
-    if theirs.doubt:
-        return Finding(without_theirs(subject, len(card.processes), theirs.doubt))
+    if theirs.incomplete:
+        return Finding(without_theirs(subject, len(card.processes), theirs.incomplete))
     return Finding(subject.row(AGREES, "neither lists a process that holds memory", 0, 0))
 
 
@@ -107,7 +107,7 @@ def _process(
     scope = pairs if tool.sums_over_cards and own else [pair]
     before = memory_of([each.before for each in scope], pid)
     after = memory_of([each.after for each in scope], pid)
-    finding = excused(weigh(subject, before, after, size), excuse)
+    finding = downgraded(compare_sizes(subject, before, after, size), excuse)
     count = sum(any(row.pid == pid for row in processes_of(each.after)) for each in scope)
     if count > 1:
         detail = f"summed over {count} cards, {finding.row.detail}"
@@ -125,15 +125,15 @@ def _ours_only(
     if not all(any(row.pid == subject.pid for row in processes_of(card)) for card in pair[:2]):
         return Finding(subject.row(NO_SECOND_SOURCE, "it began or ended meanwhile", after), True)
     where = "lists it only on another card" if is_elsewhere else "does not list it"
-    return excused(Finding(subject.row(DISAGREES, f"{subject.source} {where}", after)), excuse)
+    return downgraded(Finding(subject.row(DISAGREES, f"{subject.source} {where}", after)), excuse)
 
 
 def _excuse(
     tool: Tool, theirs: Processes, own: Sequence[Process], here: Sequence[ListedProcess]
 ) -> str | None:
     kinds = {kind for row in own for kind in row.kinds or ()}
-    if theirs.doubt:
-        return f"{tool.name}: {theirs.doubt.detail}"
+    if theirs.incomplete:
+        return f"{tool.name}: {theirs.incomplete.detail}"
     if kinds - {"compute"} and not tool.lists_graphics:
         return f"{tool.name} counts only a compute process's memory"
     names = [row.name for row in own if isinstance(row.name, Absent)]
@@ -159,4 +159,4 @@ def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterato
         only = card.id if len(pairs) == 1 else None
         subject = Subject(card.manufacturer, only, tool.name, USED, row.pid)
         ours = memory_of([pair.after for pair in pairs], row.pid)
-        yield excused(weigh(subject, ours, ours, size), _excuse(tool, theirs, (), [row]))
+        yield downgraded(compare_sizes(subject, ours, ours, size), _excuse(tool, theirs, (), [row]))

@@ -161,8 +161,8 @@ def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
 
 
 def _has_flaw(listing: Listing) -> bool:
-    doubt = None if isinstance(listing.processes, Absent) else listing.processes.doubt
-    flaws = (part for part in (*listing, doubt) if isinstance(part, Absent))
+    incomplete = None if isinstance(listing.processes, Absent) else listing.processes.incomplete
+    flaws = (part for part in (*listing, incomplete) if isinstance(part, Absent))
     return any(flaw.reason is Reason.INVALID_DATA for flaw in flaws)
 
 

@@ -37,7 +37,7 @@ def addresses_of(snapshot: Snapshot, manufacturer: str) -> list[str]:
     return [card.bus_address for card in cards if isinstance(card.bus_address, str)]
 
 
-class Bench:
+class Readings:
     def __init__(self, sampler: Sampler, timeout: float) -> None:
         self.host = sampler.host
         self.timeout = timeout
@@ -58,9 +58,9 @@ class Bench:
 
     def read_until(self, is_ready: Callable[[Snapshot], bool], seconds: float) -> Snapshot:
         """The first reading that is ready, or else the last in that time."""
-        give_up = time.monotonic() + seconds
+        deadline = time.monotonic() + seconds
         while not is_ready(snapshot := self._sampler.sample(BASELINE_SECONDS)):
-            if time.monotonic() > give_up:
+            if time.monotonic() > deadline:
                 break
             time.sleep(PAUSE_SECONDS)
         self.readings.append(snapshot)

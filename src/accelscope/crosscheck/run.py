@@ -21,7 +21,7 @@ from accelscope.crosscheck.compare_instance import (
 )
 from accelscope.crosscheck.compare_load import compare_load
 from accelscope.crosscheck.platform import LINUX, running_platform, why_not_on_hardware
-from accelscope.crosscheck.readings import Bench
+from accelscope.crosscheck.readings import Readings
 from accelscope.crosscheck.verdicts import (
     ABSENT,
     AGENT,
@@ -42,17 +42,17 @@ from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Backend, BackendState, Snapshot, label_of
 from accelscope.model.verdict import Outcome, judge
 from accelscope.preflight import results
-from accelscope.preflight.options import Brief, PreflightError
+from accelscope.preflight.options import PreflightError, PreflightOptions
 from accelscope.preflight.results import NOT_DECLARED, QUOTA
 from accelscope.preflight.run import run_preflight
 from accelscope.sampling.diagnosis import Diagnosis, diagnose
-from accelscope.sampling.remote import Agent
+from accelscope.sampling.remote import AgentClient
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import Settings
 from accelscope.vendors.common.listing import MAKERS
 
 
-def slice_rows(brief: Brief, cards: Sequence[Accelerator]) -> list[Row]:
+def slice_rows(brief: PreflightOptions, cards: Sequence[Accelerator]) -> list[Row]:
     """A preflight that cannot begin costs only its own rows."""
     try:
         report = run_preflight(brief)
@@ -143,9 +143,9 @@ class Request(NamedTuple):
     names_cards: bool  # So a card that only a tool lists is of no concern.
     starts_workloads: bool
     workload: str | None  # A shell command that computes, in place of the probe's own kernel.
-    agent: Agent | None
+    agent: AgentClient | None
     pod: Pod | None
-    tell: Callable[[str], None]
+    log: Callable[[str], None]
 
 
 class Result(NamedTuple):
@@ -155,7 +155,7 @@ class Result(NamedTuple):
     why_not_on_hardware: str | None
     platform: str
     diagnosis: Diagnosis
-    bench: Bench
+    bench: Readings
     with_slices: bool = False
 
     @property
@@ -179,7 +179,7 @@ class Result(NamedTuple):
 def crosscheck(request: Request) -> Result:
     platform = running_platform()
     with Sampler(request.settings._replace(long_running=True)) as sampler:
-        bench = Bench(sampler, request.settings.timeout)
+        bench = Readings(sampler, request.settings.timeout)
         cards = list(request.narrow(bench.read()).accelerators)
         held = _cards_of_pod(request, cards)
         why_not_real = why_not_on_hardware(cards, bench.host, platform)
@@ -192,7 +192,7 @@ def crosscheck(request: Request) -> Result:
             rows += [each.row for each in workloads.running]
             rows += map(workloads.corrected, _against_tools(request, bench, cards))
             if cards:
-                request.tell("reading compute, and then the agent")
+                request.log("reading compute, and then the agent")
                 rows += compare_load(bench, cards, workloads, request.workload)
                 rows += _through_agent(request, bench, cards)
             diagnosis = diagnose(sampler)
@@ -206,25 +206,29 @@ def crosscheck(request: Request) -> Result:
 def _start(request: Request, workloads: Workloads, card: Accelerator) -> str | None:
     if not request.starts_workloads:
         return "--no-workload"
-    request.tell(f"starting a workload on {label_of(card)}")
+    request.log(f"starting a workload on {label_of(card)}")
     return workloads.start(card)
 
 
-def _against_tools(request: Request, bench: Bench, cards: list[Accelerator]) -> list[Row]:
+def _against_tools(request: Request, bench: Readings, cards: list[Accelerator]) -> list[Row]:
     """A maker's tool is asked even if we see none of its cards: that may be the fault."""
-    makers = [card.manufacturer for card in cards]
+    manufacturers = [card.manufacturer for card in cards]
     if not request.names_cards:
         wanted = request.settings.manufacturers or MAKERS
-        makers += [maker for maker in wanted if maker in MAKERS and bench.has_tool(maker)]
+        manufacturers += [
+            manufacturer
+            for manufacturer in wanted
+            if manufacturer in MAKERS and bench.has_tool(manufacturer)
+        ]
     rows = []
-    for maker in dict.fromkeys(makers):
-        request.tell(f"comparing with the tool of {maker}")
-        rows += bench.compare(maker)
+    for manufacturer in dict.fromkeys(manufacturers):
+        request.log(f"comparing with the tool of {manufacturer}")
+        rows += bench.compare(manufacturer)
     ids = {card.id for card in cards}
     return [row for row in rows if not request.names_cards or row.accelerator in ids]
 
 
-def _through_agent(request: Request, bench: Bench, cards: list[Accelerator]) -> list[Row]:
+def _through_agent(request: Request, bench: Readings, cards: list[Accelerator]) -> list[Row]:
     given = contextlib.nullcontext(request.agent) if request.agent else None
     with given or own_agent(request.settings) as agent:
         return read_back(bench, agent, cards)

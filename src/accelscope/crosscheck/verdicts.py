@@ -97,7 +97,7 @@ _DENIALS = (
 _UNITS = {1: "B", KIB: "KiB", MIB: "MiB"}
 
 
-def weigh(
+def compare_sizes(
     subject: Subject, before: float | Absent, after: float | Absent, theirs: Size | Absent
 ) -> Finding:
     shown = theirs if isinstance(theirs, Absent) else theirs.shown_bytes
@@ -131,7 +131,7 @@ def without_theirs(subject: Subject, ours: Value, why: Absent) -> Row:
     return subject.row(NO_SECOND_SOURCE, f"{subject.source}: {why.detail}", ours)
 
 
-def excused(finding: Finding, why: str | None) -> Finding:
+def downgraded(finding: Finding, why: str | None) -> Finding:
     """A difference is no disagreement where the two are known to count differently."""
     if why is None or finding.row.verdict != DISAGREES:
         return finding

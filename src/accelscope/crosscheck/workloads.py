@@ -11,7 +11,7 @@ from typing import NamedTuple
 from accelscope.attribution.namespaces import Numbering
 from accelscope.crosscheck.compare_processes import NOT_LISTED, memory_of
 from accelscope.crosscheck.platform import Platform
-from accelscope.crosscheck.readings import Bench
+from accelscope.crosscheck.readings import Readings
 from accelscope.crosscheck.verdicts import (
     ABSENT,
     AGREES,
@@ -33,7 +33,7 @@ from accelscope.model.units import MIB
 from accelscope.probe.client import Probe, ProbeError, on_host
 from accelscope.sampling.namespaces import numbering_of
 from accelscope.selection.candidates import offers_of
-from accelscope.selection.visible_devices import Runtime
+from accelscope.selection.visible_devices import DeviceNumbering
 from accelscope.vendors.catalog import CHOOSING, VENDORS
 
 # Each card gets another amount, so that rows that are put on the wrong card cannot agree.
@@ -58,7 +58,7 @@ class Workload(NamedTuple):
 class Workloads(contextlib.ExitStack):
     """They hold their memory until this closes."""
 
-    def __init__(self, bench: Bench, platform: Platform | None) -> None:
+    def __init__(self, bench: Readings, platform: Platform | None) -> None:
         super().__init__()
         self.running: list[Workload] = []
         self._bench = bench
@@ -106,7 +106,9 @@ class Workloads(contextlib.ExitStack):
         if card.manufacturer not in CHOOSING:
             return f"no compute runtime is known for {card.manufacturer}"
         cards = [each for each in snapshot.accelerators if each.manufacturer == card.manufacturer]
-        runtime = Runtime(CHOOSING[card.manufacturer], cards, self._bench.host, os.environ, False)
+        runtime = DeviceNumbering(
+            CHOOSING[card.manufacturer], cards, self._bench.host, os.environ, False
+        )
         refusals = []
         for offer in offers_of(same_card(snapshot, card) or card):
             if not (refusal := runtime.why_not(offer, 1)):

@@ -18,7 +18,7 @@ _KEEPERS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
 _NO_STATISTICS = Absent(Reason.UNSUPPORTED, "the driver prints no usage for its clients in fdinfo")
 
 
-class Sighting(NamedTuple):
+class FdSample(NamedTuple):
     """What one descriptor's fdinfo said, and when."""
 
     pid: int
@@ -34,7 +34,7 @@ class Client(NamedTuple):
     pid_is_local: bool = True
 
 
-class Census(NamedTuple):
+class ClientList(NamedTuple):
     """Everyone who was seen on one device."""
 
     clients: list[Client]
@@ -43,7 +43,7 @@ class Census(NamedTuple):
     has_own_memory: bool | None = None  # None if no client names a region.
 
 
-def sight(host: Host, descriptor: Descriptor, clock: Clock) -> Sighting | None:
+def sight(host: Host, descriptor: Descriptor, clock: Clock) -> FdSample | None:
     """None if the descriptor was closed after the scan."""
     process = f"/proc/{descriptor.pid}"
     path = f"{process}/fdinfo/{descriptor.number}"
@@ -58,17 +58,17 @@ def sight(host: Host, descriptor: Descriptor, clock: Clock) -> Sighting | None:
     except GONE:
         return None
     except OSError as error:
-        return Sighting(descriptor.pid, clock(), why_failed(path, error, SEE_OTHERS))
-    return Sighting(descriptor.pid, stamp_ns, info)
+        return FdSample(descriptor.pid, clock(), why_failed(path, error, SEE_OTHERS))
+    return FdSample(descriptor.pid, stamp_ns, info)
 
 
 def take_census(
     host: Host,
-    sightings: Iterable[Sighting],
+    sightings: Iterable[FdSample],
     incomplete: Absent | None,
     is_apu: bool,
     known_users: Collection[int] = (),
-) -> Census:
+) -> ClientList:
     first: dict[int, tuple[int, Fdinfo]] = {}
     pids: dict[int, set[int]] = {}
     holders = {}
@@ -90,7 +90,7 @@ def take_census(
         for client_id, (stamp_ns, info) in first.items()
     ]
     kinds = [info.has_own_memory for _, info in first.values() if info.region_bytes]
-    return Census(clients, holders, incomplete, any(kinds) if kinds else None)
+    return ClientList(clients, holders, incomplete, any(kinds) if kinds else None)
 
 
 def _owner(host: Host, pids: list[int], known_users: Collection[int]) -> int:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from accelscope.drm import identity
-from accelscope.drm.clients import Census, take_census
+from accelscope.drm.clients import ClientList, take_census
 from accelscope.drm.devices import DrmDevice
 from accelscope.drm.figures import DEDICATED, LOAD, UNIFIED, DeviceReader, Memo, is_amd_apu
 from accelscope.drm.health import device_health
 from accelscope.drm.intel import legacy_census
 from accelscope.drm.rates import Clock, Sample
-from accelscope.drm.shared_scan import Survey
+from accelscope.drm.shared_scan import SharedScan
 from accelscope.drm.usage import usage_of
 from accelscope.host.files import Host, NotingHost
 from accelscope.host.pci import asleep
@@ -47,7 +47,7 @@ class DrmDriver:
         self._clock = clock
         self._lock = threading.Lock()
         self._listing: _Listing | Absent | None = None
-        self._surveys: dict[Round, tuple[Survey, set[str]]] = {}
+        self._surveys: dict[Round, tuple[SharedScan, set[str]]] = {}
 
     def cards(self) -> list[str] | Absent:
         listing = self._listing = self._list()
@@ -80,13 +80,13 @@ class DrmDriver:
         return ()
 
     def supplement(
-        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: Survey
+        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: SharedScan
     ) -> CardReading:
         """Adds what only this vendor has. `reading` has one row a pid."""
         return reading
 
     def _read(
-        self, request: CardRequest, device: DrmDevice, placement: Figures, survey: Survey
+        self, request: CardRequest, device: DrmDevice, placement: Figures, survey: SharedScan
     ) -> CardReading:
         host = NotingHost(self._host, request.answers)
         before: Baseline = request.baseline or Baseline({}, Memo())
@@ -124,8 +124,8 @@ class DrmDriver:
         )
 
     def _census(
-        self, request: CardRequest, device: DrmDevice, survey: Survey, is_apu: bool
-    ) -> Census:
+        self, request: CardRequest, device: DrmDevice, survey: SharedScan, is_apu: bool
+    ) -> ClientList:
         census = legacy_census(self._host, device, request.answers, self._clock)
         if census is not None:
             survey.leave(device.key)
@@ -143,13 +143,13 @@ class DrmDriver:
     def _is_current(self, listing: _Listing, key: str) -> bool:
         return key in listing.devices and self._host.exists(listing.devices[key].folder)
 
-    def _join(self, request: CardRequest, listing: _Listing) -> Survey:
+    def _join(self, request: CardRequest, listing: _Listing) -> SharedScan:
         """The round's survey. It is forgotten once every card has it, so none is used twice."""
         with self._lock:
             survey, awaited = self._surveys.pop(request.round, (None, set()))
             if survey is None or request.card not in awaited:
                 cards = request.round.cards
-                survey = Survey(self._host, list(listing.devices.values()), cards, self._clock)
+                survey = SharedScan(self._host, list(listing.devices.values()), cards, self._clock)
                 awaited = set(cards)
             awaited.discard(request.card)
             if awaited:

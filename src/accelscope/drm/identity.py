@@ -43,28 +43,28 @@ _BY_DEVICE_TREE = {"qcom": "Qualcomm", "brcm": "Broadcom", "img": "Imagination"}
 def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
     """By key, the part of each device's identity that its driver has no hand in."""
     placed = {}
-    makers: list[str] = []
+    manufacturers: list[str] = []
     for device in devices:
         vendor = pci_id(host, device, "vendor")
         compatible = None if device.pci_address else _compatible(host, device)
         title = _title(device, vendor, compatible)
-        maker = re.sub(r"[^a-z0-9]", "", title.lower()) or _UNKNOWN
-        known_as = "PCI" if maker == _UNKNOWN else title
+        manufacturer = re.sub(r"[^a-z0-9]", "", title.lower()) or _UNKNOWN
+        known_as = "PCI" if manufacturer == _UNKNOWN else title
         if vendor is not None:
             name = product_name(known_as, vendor, pci_id(host, device, "device"))
         else:
             name = compatible or f"{title} {device.driver or device.key}"
         identity: Figures = {
-            "manufacturer": maker,
-            "index": makers.count(maker),
+            "manufacturer": manufacturer,
+            "index": manufacturers.count(manufacturer),
             "bus_address": device.pci_address,
             "name": name,
             "driver": device.driver or Absent(Reason.UNSUPPORTED, "sysfs names no driver"),
         }
         if device.pci_address is None:
-            identity["id"] = f"{maker}-{device.key}"
+            identity["id"] = f"{manufacturer}-{device.key}"
         placed[device.key] = identity
-        makers.append(maker)
+        manufacturers.append(manufacturer)
     return placed
 
 

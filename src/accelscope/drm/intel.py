@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from accelscope.drm.clients import Census, Client
+from accelscope.drm.clients import Client, ClientList
 from accelscope.drm.devices import DrmDevice
 from accelscope.drm.fdinfo import Counters, quantity
 from accelscope.drm.rates import Clock, Sample
@@ -137,7 +137,9 @@ _ENGINES = {"0": "render", "1": "copy", "2": "video", "3": "video-enhance", "4":
 _VANISHED = (Reason.UNSUPPORTED, Reason.DEVICE_LOST)
 
 
-def legacy_census(host: Host, device: DrmDevice, answers: Answers, clock: Clock) -> Census | None:
+def legacy_census(
+    host: Host, device: DrmDevice, answers: Answers, clock: Clock
+) -> ClientList | None:
     """None where the folder cannot be listed, and fdinfo must serve."""
     if device.driver != "i915" or (node := device.node("card")) is None:
         return None
@@ -167,7 +169,7 @@ def legacy_census(host: Host, device: DrmDevice, answers: Answers, clock: Clock)
             key = f"{name} of {thread}"
             clients.append(Client(key, pid or thread, sample, memory, pid is not None))
     answers[folder] = "ok"
-    return Census(clients, {}, incomplete)
+    return ClientList(clients, {}, incomplete)
 
 
 def _thread(host: Host, client: str) -> int | Absent | None:

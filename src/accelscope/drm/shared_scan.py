@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accelscope.drm.clients import Sighting, sight
+from accelscope.drm.clients import FdSample, sight
 from accelscope.drm.devices import DrmDevice, discover
 from accelscope.drm.rates import Clock
 from accelscope.drm.scan import Descriptor, scan
@@ -34,7 +34,7 @@ class _Sorted(NamedTuple):
     incomplete: Absent | None
 
 
-class Survey:
+class SharedScan:
     def __init__(
         self, host: Host, devices: Sequence[DrmDevice], cards: Sequence[str], clock: Clock
     ) -> None:
@@ -45,14 +45,14 @@ class Survey:
         self._clock = clock
         self._scanning = threading.Lock()
         self._sorted: _Sorted | None = None
-        self._found: dict[str, list[Sighting]] = {key: [] for key in self._devices}
+        self._found: dict[str, list[FdSample]] = {key: [] for key in self._devices}
         self._done = {key: threading.Event() for key in (*self._devices, _NO_CARD)}
         self._partition_in_use = False
         self.kfd_holders: frozenset[int] = frozenset()  # Known once `sightings` has returned.
 
     def sightings(
         self, device: DrmDevice, answers: Answers
-    ) -> tuple[list[Sighting], Absent | None]:
+    ) -> tuple[list[FdSample], Absent | None]:
         """The device's descriptors, and why some may be missing."""
         answers["/proc/*/fd"] = PENDING
         with self._scanning:
@@ -107,7 +107,7 @@ class Survey:
             sleeping = self._why_not_to_read(key) if descriptors else None
             for descriptor in descriptors:
                 if sleeping:
-                    self._file(key, Sighting(descriptor.pid, self._clock(), sleeping))
+                    self._file(key, FdSample(descriptor.pid, self._clock(), sleeping))
                 elif sighting := sight(self._host, descriptor, self._clock):
                     placed = self._file(key, sighting)
                     if not placed and descriptor.node in work.partition_nodes:
@@ -115,7 +115,7 @@ class Survey:
         finally:
             self.leave(key)
 
-    def _file(self, key: str, sighting: Sighting) -> bool:
+    def _file(self, key: str, sighting: FdSample) -> bool:
         """Under the card that its text names, else the node's. False if neither is known."""
         if not isinstance(sighting.info, Absent) and sighting.info.pci_address:
             named = sighting.info.pci_address

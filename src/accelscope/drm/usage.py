@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from accelscope.drm.clients import Census, Client
+from accelscope.drm.clients import Client, ClientList
 from accelscope.drm.rates import (
     NO_BASELINE,
     Sample,
@@ -47,7 +47,7 @@ class Usage(NamedTuple):
 
 
 def usage_of(
-    census: Census, before: Mapping[str, Sample], driver: str | None, folder: str
+    census: ClientList, before: Mapping[str, Sample], driver: str | None, folder: str
 ) -> Usage:
     hint = _NO_ENGINES.get(driver or "", "the driver prints no engine counters in fdinfo")
     no_engines = Absent(Reason.UNSUPPORTED, hint.format(folder))

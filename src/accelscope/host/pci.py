@@ -52,8 +52,8 @@ class PciBus:
     def made_by(self, vendor: int) -> list[PciDevice]:
         return [
             _describe(self._host, address, vendor)
-            for address, maker in self._vendors.items()
-            if maker == vendor
+            for address, manufacturer in self._vendors.items()
+            if manufacturer == vendor
         ]
 
 
@@ -119,18 +119,18 @@ def upstream_port(host: Host, folder: str) -> str | None:
     AMD's cards from Vega on and Intel's discrete cards have a switch. The GPU's link then ends
     inside the card, and the link to the slot is this port's.
     """
-    if (maker := host.integer(f"{folder}/vendor")) not in (_ATI, _INTEL):
+    if (manufacturer := host.integer(f"{folder}/vendor")) not in (_ATI, _INTEL):
         return None
     down = host.resolve(folder).removeprefix(host.root).rpartition("/")[0]
     up = down.rpartition("/")[0]
     if not all(normal_address(port.rpartition("/")[2]) for port in (down, up)):
         return None
     down_maker, up_maker = (host.integer(f"{each}/vendor") for each in (down, up))
-    if maker == _ATI and up_maker in (_ATI, _AMD):
+    if manufacturer == _ATI and up_maker in (_ATI, _AMD):
         # The switches in AMD's chipsets have the other vendor id, which Vega 10's shares.
         is_vega_10 = down_maker == _AMD and host.integer(f"{down}/device") == _VEGA_10_PORT
         return up if down_maker == _ATI or is_vega_10 else None
-    return up if maker == down_maker == up_maker == _INTEL else None
+    return up if manufacturer == down_maker == up_maker == _INTEL else None
 
 
 def link_figures(host: Host, folder: str) -> dict[str, int | Absent]:
@@ -190,10 +190,10 @@ def _width(host: Host, path: str) -> int | Absent:
 
 
 @cache  # pci.ids is over a megabyte.
-def product_name(maker: str, vendor: int, device: int | None) -> str:
+def product_name(manufacturer: str, vendor: int, device: int | None) -> str:
     """From the system's pci.ids where there is one, else the ids themselves."""
     if device is None:
-        return f"{maker} device [{vendor:04x}]"
+        return f"{manufacturer} device [{vendor:04x}]"
     for path in _NAME_TABLES:
         try:
             table = read_bytes(path)
@@ -201,5 +201,5 @@ def product_name(maker: str, vendor: int, device: int | None) -> str:
             continue
         section = re.search(rb"\n%04x  .*(?:\n[\t#].*)*" % vendor, table)
         if section and (found := re.search(rb"\n\t%04x  (.+)" % device, section[0])):
-            return f"{maker} {as_text(found[1]).strip()}"
-    return f"{maker} device [{vendor:04x}:{device:04x}]"
+            return f"{manufacturer} {as_text(found[1]).strip()}"
+    return f"{manufacturer} device [{vendor:04x}:{device:04x}]"

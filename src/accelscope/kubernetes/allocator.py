@@ -9,10 +9,10 @@ import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from accelscope.kubernetes.device_ids import Unit, unit_of
-from accelscope.kubernetes.inventory import Offer, Terms, why_not_whole
-from accelscope.kubernetes.reconciler import CARD_KIND, Keeper, NotYet
+from accelscope.kubernetes.inventory import AdvertisedCard, PluginConfig, why_not_whole
+from accelscope.kubernetes.reconciler import CARD_KIND, Reconciler, RetryLater
 from accelscope.kubernetes.server import Grant
-from accelscope.model.plan import Card, SliceError
+from accelscope.model.plan import CardRef, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.slicing.ledger import CDI_KIND
 from accelscope.slicing.request import record_name
@@ -50,7 +50,9 @@ def preferred_cards(
 
 
 class CardAllocator:
-    def __init__(self, offers: Callable[[], Mapping[str, Offer]], keeper: Keeper) -> None:
+    def __init__(
+        self, offers: Callable[[], Mapping[str, AdvertisedCard]], keeper: Reconciler
+    ) -> None:
         self._offers = offers
         self._keeper = keeper
 
@@ -73,7 +75,7 @@ class CardAllocator:
             if not is_put_off:  # The kubelet's patience is spent once, not on each card.
                 try:
                     self._keeper.hold_card(card, plan)
-                except NotYet:
+                except RetryLater:
                     is_put_off = True
         env = {name: ",".join(each) for name, each in values.items()}
         return Grant([f"{CARD_KIND}={record_name([card.id])}" for card in cards], env)
@@ -85,7 +87,10 @@ class CardAllocator:
 
 class SliceAllocator:
     def __init__(
-        self, offers: Callable[[], Mapping[str, Offer]], keeper: Keeper, terms: Terms
+        self,
+        offers: Callable[[], Mapping[str, AdvertisedCard]],
+        keeper: Reconciler,
+        terms: PluginConfig,
     ) -> None:
         self._offers = offers
         self._keeper = keeper
@@ -96,7 +101,7 @@ class SliceAllocator:
 
     def allocate(self, device_ids: Sequence[str]) -> Grant:
         """A refusal here ends the pod. One in `prepare` is tried again, so that waits."""
-        with contextlib.suppress(NotYet):
+        with contextlib.suppress(RetryLater):
             self._hold(device_ids, is_starting=False)
         return Grant([f"{CDI_KIND}={record_name(device_ids)}"], {})
 
@@ -120,7 +125,7 @@ class SliceAllocator:
         self._keeper.hold_slice(order, frozenset(device_ids), is_starting)
 
 
-def _healthy(device_ids: Sequence[str], offers: Mapping[str, Offer]) -> list[str]:
+def _healthy(device_ids: Sequence[str], offers: Mapping[str, AdvertisedCard]) -> list[str]:
     """The kubelet's list of free devices may be older than a card's fault."""
     unhealthy = {name for name, offer in offers.items() if not offer.is_healthy}
     return [each for each in device_ids if unit_of(each).card_id not in unhealthy]
@@ -138,7 +143,7 @@ def _units(device_ids: Sequence[str], is_sliced: bool) -> list[Unit]:
     return units
 
 
-def _cards(units: Sequence[Unit], offers: Mapping[str, Offer]) -> list[Card]:
+def _cards(units: Sequence[Unit], offers: Mapping[str, AdvertisedCard]) -> list[CardRef]:
     names = {unit.card_id for unit in units}
     if unknown := names - offers.keys():
         raise SliceError(f"the card {min(unknown)[:80]!r} is not offered on this node")

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from accelscope.agent.cache import Board
+from accelscope.agent.cache import SnapshotCache
 from accelscope.agent.holders import with_bus_addresses
 from accelscope.host.files import Host
 from accelscope.kubernetes.threads import in_thread
@@ -18,7 +18,7 @@ _TIMEOUT_SECONDS = 10.0
 
 
 async def follow_assignments(
-    board: Board, socket: str, is_expected: bool, log: Callable[[str], None], host: Host
+    board: SnapshotCache, socket: str, is_expected: bool, log: Callable[[str], None], host: Host
 ) -> None:
     """Most machines have no kubelet, so a missing socket is logged only if it `is_expected`."""
     logged, ask = None, partial(_ask, host=host)

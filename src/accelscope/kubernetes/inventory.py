@@ -17,12 +17,12 @@ from accelscope.kubernetes.server import Device
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.filters import cards_named, one_card
 from accelscope.model.health import fault_of, is_health_current, why_unhealthy
-from accelscope.model.plan import Card, CardUnfit, NotOffered, SliceError
+from accelscope.model.plan import CardRef, CardUnfit, NotOffered, SliceError
 from accelscope.model.snapshot import Accelerator, Snapshot, label_of
 from accelscope.slicing.capacity import Use, claimant_of, free_capacity, use_of
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.recipes import DriverFault
-from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, Order
+from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, SliceRequest
 from accelscope.slicing.slicer import Slicer
 
 _RETRY_SECONDS = 30.0
@@ -38,7 +38,7 @@ class NoSuchCard(Refused):
     pass
 
 
-class Terms(NamedTuple):
+class PluginConfig(NamedTuple):
     """What the operator asked for."""
 
     parts: Mapping[str, int]  # By manufacturer. The empty name stands for any other.
@@ -46,14 +46,16 @@ class Terms(NamedTuple):
     preloads: Mapping[str, str]
     allow_unenforced: bool
 
-    def order(self, name: str, card: Card, count: int, parts: int) -> Order:
+    def order(self, name: str, card: CardRef, count: int, parts: int) -> SliceRequest:
         memory, cores = caps_of(count, parts, card.memory_total_bytes)
         library = self.preloads.get(card.manufacturer)
-        return Order(name, card, memory, cores, library, self.allow_unenforced, DEVICE_PLUGIN)
+        return SliceRequest(
+            name, card, memory, cores, library, self.allow_unenforced, DEVICE_PLUGIN
+        )
 
 
-class Offer(NamedTuple):
-    card: Card
+class AdvertisedCard(NamedTuple):
+    card: CardRef
     parts: int | None  # None for a whole card.
     numa_node: int | None
     why_unhealthy: str | None = None
@@ -64,14 +66,18 @@ class Offer(NamedTuple):
         return self.why_unhealthy is None
 
 
-class Pool:
+class Inventory:
     """A card joins when it is first read, and stays in the same pool from then on."""
 
-    def __init__(self, terms: Terms, slicer: Slicer, tell: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, terms: PluginConfig, slicer: Slicer, log: Callable[[str, str], None]
+    ) -> None:
         self._terms = terms
         self._slicer = slicer
-        self._tell = tell
-        self.offers: dict[str, Offer] = {}  # Other threads read it, so it is replaced whole.
+        self._log = log
+        self.offers: dict[
+            str, AdvertisedCard
+        ] = {}  # Other threads read it, so it is replaced whole.
         self._chosen: set[str] = set()  # The ids and addresses that --sliced-cards stands for.
         self._awaited: list[str] | None = None
         self._retry_at: dict[str, float] = {}
@@ -99,9 +105,9 @@ class Pool:
             else:
                 self.offers = {**self.offers, card.id: offer}
                 how = f"in {offer.parts} units" if offer.parts else "whole"
-                self._tell(card.id, f"card {label_of(offer.card)} ({card.id}) is offered {how}")
+                self._log(card.id, f"card {label_of(offer.card)} ({card.id}) is offered {how}")
 
-    def review(self, snapshot: Snapshot) -> list[Offer]:
+    def review(self, snapshot: Snapshot) -> list[AdvertisedCard]:
         """Each offer with its card's health and index as they are now."""
         seen = {card.id: card for card in snapshot.accelerators}
         offers = []
@@ -117,9 +123,9 @@ class Pool:
             offer = offer._replace(use=use._replace(claimed_by=claimant_of(card) if card else None))
             subject, label = f"{name} health", f"card {label_of(offer.card)} ({name})"
             if why:
-                self._tell(subject, f"{label} takes no new pod: {why}")
+                self._log(subject, f"{label} takes no new pod: {why}")
             elif before:
-                self._tell(subject, f"{label} takes pods again")
+                self._log(subject, f"{label} takes pods again")
             self._why_unhealthy[name] = why
             offers.append(offer._replace(why_unhealthy=why))
         return offers
@@ -150,7 +156,7 @@ class Pool:
                 if is_first and (cards_named(name, cards) or not may_come):
                     raise NoSuchCard(f"--sliced-cards: {error}") from None
                 self._awaited.append(name)
-                self._tell(name, f"--sliced-cards: waiting for {name!r} to be read")
+                self._log(name, f"--sliced-cards: waiting for {name!r} to be read")
             else:
                 self._chosen.add(card.id)
                 if fault_of(card) and isinstance(card.bus_address, str):
@@ -169,9 +175,9 @@ class Pool:
         return card.mig_mode is not True
 
     def _leave_out(self, card: Accelerator, why: str) -> None:
-        self._tell(card.id, f"card {label_of(card)} is not offered: {why}")
+        self._log(card.id, f"card {label_of(card)} is not offered: {why}")
 
-    def _offer_of(self, seen: Accelerator) -> Offer:
+    def _offer_of(self, seen: Accelerator) -> AdvertisedCard:
         terms, total = self._terms, seen.memory_total_bytes
         address = seen.bus_address if isinstance(seen.bus_address, str) else None
         parts = terms.parts.get(seen.manufacturer, terms.parts.get(""))
@@ -181,18 +187,18 @@ class Pool:
             raise NotOffered(f"its memory is not known ({total.reason}), so it cannot be sliced")
         # A card with unified memory has no total, and needs none to be handed out whole.
         size = 1 if isinstance(total, Absent) else total
-        card = Card(seen.id, seen.manufacturer, seen.index, address, size)
-        self._slicer.whole(card)
+        card = CardRef(seen.id, seen.manufacturer, seen.index, address, size)
+        self._slicer.plan_whole_card(card)
         if parts:
             self._rehearse(card, parts)
         numa_node = seen.numa_node if isinstance(seen.numa_node, int) else None
-        return Offer(card, parts, numa_node, why_unhealthy(seen))
+        return AdvertisedCard(card, parts, numa_node, why_unhealthy(seen))
 
-    def _rehearse(self, card: Card, parts: int) -> None:
+    def _rehearse(self, card: CardRef, parts: int) -> None:
         names = (f"unit-{number + 1}" for number in range(parts))
-        orders: Sequence[Order] = [self._terms.order(name, card, 1, parts) for name in names]
+        orders: Sequence[SliceRequest] = [self._terms.order(name, card, 1, parts) for name in names]
         try:
-            self._slicer.rehearse(orders, beside=())
+            self._slicer.plan_all(orders, beside=())
         except (NotOffered, CardUnfit, DriverFault):
             raise
         except SliceError as error:
@@ -200,7 +206,7 @@ class Pool:
 
 
 def devices_by_resource(
-    offers: Iterable[Offer], records: Sequence[Record]
+    offers: Iterable[AdvertisedCard], records: Sequence[Record]
 ) -> dict[str, list[Device]]:
     resources: dict[str, list[Device]] = {}
     for offer in offers:
@@ -213,7 +219,7 @@ def devices_by_resource(
     return resources
 
 
-def why_not_whole(offer: Offer, records: Sequence[Record]) -> str | None:
+def why_not_whole(offer: AdvertisedCard, records: Sequence[Record]) -> str | None:
     """What keeps a pod off a whole card, apart from slices: a claim, or a program of the host."""
     free = free_capacity(offer.card, records, offer.use)
     if free.claimed_by:
@@ -223,7 +229,7 @@ def why_not_whole(offer: Offer, records: Sequence[Record]) -> str | None:
     return None
 
 
-def _withheld(offer: Offer, ids: list[str], records: list[Record]) -> list[str]:
+def _withheld(offer: AdvertisedCard, ids: list[str], records: list[Record]) -> list[str]:
     """The units whose room others have: a user's slice, claim or program, or a pod's slice from
     an earlier pool.
 

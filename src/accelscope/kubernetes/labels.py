@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from accelscope.host.atomic import replace_file
 from accelscope.kubernetes.device_ids import DOMAIN
-from accelscope.kubernetes.inventory import Offer
+from accelscope.kubernetes.inventory import AdvertisedCard
 from accelscope.model.absent import Absent
 from accelscope.model.health import fault_of
 from accelscope.model.snapshot import Accelerator, Snapshot
@@ -52,18 +52,18 @@ def node_labels(
 ) -> dict[str, str]:
     """A label holds for each of a maker's cards, since a pod may get any of them."""
     labels = {"manufacturer": _common(card.manufacturer for card in cards)}
-    for maker in dict.fromkeys(card.manufacturer for card in cards):
-        own = [card for card in cards if card.manufacturer == maker]
+    for manufacturer in dict.fromkeys(card.manufacturer for card in cards):
+        own = [card for card in cards if card.manufacturer == manufacturer]
         facts = {
             "present": "true",
             "product": _common(card.name for card in own),
             "count": str(len(own)),
             "memory-mib": _least((card.memory_total_bytes for card in own), 1 << 20),
             "driver": _common(card.driver_version for card in own),
-            "preflight-depth": slice_depth(rows, maker) or "",
+            "preflight-depth": slice_depth(rows, manufacturer) or "",
             **_measured([report_of(card) for card in own]),
         }
-        labels |= {f"{maker}.{name}": value for name, value in facts.items()}
+        labels |= {f"{manufacturer}.{name}": value for name, value in facts.items()}
     return {f"{DOMAIN}/{name}": value for name, value in labels.items() if value}
 
 
@@ -111,18 +111,18 @@ class Labeller:
         path: str,
         state_dir: str,
         load_reports: Callable[[], Fleet] | None,
-        tell: Callable[[str, str], None],
+        log: Callable[[str, str], None],
     ) -> None:
         self._path = path
         self._state_dir = state_dir
         self._load_reports = load_reports
-        self._tell = tell
+        self._log = log
         self._last_read: dict[str, Accelerator] = {}
         self._reports: Sequence[Appraised] = ()
         self._written: dict[str, str] | None = None
         self._reload_at = self._renew_at = 0.0
 
-    def update(self, snapshot: Snapshot, offers: Sequence[Offer]) -> None:
+    def update(self, snapshot: Snapshot, offers: Sequence[AdvertisedCard]) -> None:
         """Labels describe the cards that a pod can get. Raises OSError."""
         now = time.monotonic()
         self._last_read |= {card.id: card for card in snapshot.accelerators if not fault_of(card)}
@@ -130,7 +130,7 @@ class Labeller:
             fleet, self._reload_at = self._load_reports(), now + _REPORTS_KEPT_SECONDS
             self._reports = fleet.cards
             for left in fleet.left_out:
-                self._tell(f"report {left.path}", f"{left.path} gives no label: {left.detail}")
+                self._log(f"report {left.path}", f"{left.path} gives no label: {left.detail}")
         ids = (offer.card.id for offer in offers if offer.is_healthy)
         cards = [self._last_read[each] for each in ids if each in self._last_read]
         labels = node_labels(cards, self._rows(), lambda card: self._report_of(card, snapshot.node))
@@ -142,7 +142,7 @@ class Labeller:
         try:
             report = last_report(self._state_dir)
         except ValueError as error:
-            self._tell("preflight", f"there is no label for preflight: {error}")
+            self._log("preflight", f"there is no label for preflight: {error}")
             return ()
         return report.rows if report else ()
 
@@ -160,5 +160,5 @@ class Labeller:
             line = (
                 f"no trusted report is of {card.id}, so {card.manufacturer} has no measured label"
             )
-            self._tell(f"report of {card.id}", line)
+            self._log(f"report of {card.id}", line)
         return None

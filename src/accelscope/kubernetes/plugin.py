@@ -9,17 +9,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from accelscope.agent.cache import Board
+from accelscope.agent.cache import SnapshotCache
 from accelscope.agent.service import call_from_thread
 from accelscope.host.files import Host
 from accelscope.kubernetes import pod_resources
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
 from accelscope.kubernetes.device_ids import unit_of
-from accelscope.kubernetes.inventory import Offer, Pool, Terms, devices_by_resource
+from accelscope.kubernetes.inventory import (
+    AdvertisedCard,
+    Inventory,
+    PluginConfig,
+    devices_by_resource,
+)
 from accelscope.kubernetes.labels import Labeller
 from accelscope.kubernetes.protocol import KubeletError
-from accelscope.kubernetes.reconciler import Keeper
-from accelscope.kubernetes.server import Allocator, Endpoint
+from accelscope.kubernetes.reconciler import Reconciler
+from accelscope.kubernetes.server import Allocator, ResourceServer
 from accelscope.kubernetes.threads import in_thread
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of
@@ -44,7 +49,7 @@ class Kubelet(NamedTuple):
     pod_resources_socket: str
 
 
-class Teller:
+class ChangeLogger:
     """Logs a subject's line only when it changes."""
 
     def __init__(self, log: Callable[[str], None]) -> None:
@@ -66,28 +71,28 @@ class Teller:
 class Plugin:
     def __init__(
         self,
-        terms: Terms,
+        terms: PluginConfig,
         slicer: Slicer,
         kubelet: Kubelet,
         grace: float,
         labeller: Labeller | None,
-        tell: Teller,
+        log: ChangeLogger,
     ) -> None:
         self._terms = terms
         self._kubelet = kubelet
         self._host = Host(slicer.places.host_root)
         self._labeller = labeller
-        self._tell = tell
-        self._pool = Pool(terms, slicer, tell)
-        self._keeper = Keeper(slicer, grace, tell)
-        self._offers: dict[str, Offer] = {}
-        self._endpoints: dict[str, Endpoint] = {}
+        self._log = log
+        self._pool = Inventory(terms, slicer, log)
+        self._keeper = Reconciler(slicer, grace, log)
+        self._offers: dict[str, AdvertisedCard] = {}
+        self._endpoints: dict[str, ResourceServer] = {}
         self._listing: pod_resources.Listing | None = None  # None while the kubelet is silent.
         self._tended: pod_resources.Listing | None = None
 
-    async def run(self, board: Board, timeout: float) -> None:
+    async def run(self, board: SnapshotCache, timeout: float) -> None:
         """Raises Refused before anything is registered. Slices are left standing at the end."""
-        board.hinder(_UNREGISTERED)
+        board.set_not_ready(_UNREGISTERED)
         await in_thread(self._pool.admit, await _first_snapshot(board, timeout))
         loop = asyncio.get_running_loop()
         post = partial(call_from_thread, loop)
@@ -102,8 +107,8 @@ class Plugin:
         try:
             await asyncio.gather(
                 repeat(1, self._pool.admit),
-                repeat(0.5, lambda snapshot: post(board.hinder, self._advertise(snapshot))),
-                repeat(1, lambda _: post(board.hold, self._list_pods())),
+                repeat(0.5, lambda snapshot: post(board.set_not_ready, self._advertise(snapshot))),
+                repeat(1, lambda _: post(board.set_allocations, self._list_pods())),
                 repeat(0.5, self._tend),
                 repeat(2, self._label),
             )
@@ -125,20 +130,20 @@ class Plugin:
             endpoint = self._endpoint(resource)
             endpoint.offer(devices)
             healthy = sum(device.is_healthy for device in devices)
-            self._tell(resource, f"{resource}: {healthy} of {len(devices)} are healthy")
+            self._log(resource, f"{resource}: {healthy} of {len(devices)} are healthy")
             try:
                 endpoint.keep_registered(_KUBELET_SECONDS)
             except KubeletError as error:
                 trouble = Absent(Reason.TIMED_OUT, f"{resource} is not registered: {error}")
         return trouble
 
-    def _endpoint(self, resource: str) -> Endpoint:
+    def _endpoint(self, resource: str) -> ResourceServer:
         if resource not in self._endpoints:
             allocator: Allocator = CardAllocator(lambda: self._offers, self._keeper)
             if resource.endswith(".sliced"):
                 allocator = SliceAllocator(lambda: self._offers, self._keeper, self._terms)
             folder = self._kubelet.plugin_dir
-            self._endpoints[resource] = Endpoint(folder, resource, allocator, self._tell.log)
+            self._endpoints[resource] = ResourceServer(folder, resource, allocator, self._log.log)
         return self._endpoints[resource]
 
     def _list_pods(self) -> tuple[Holding, ...] | Absent:
@@ -148,12 +153,12 @@ class Plugin:
             claims = pod_resources.claims(socket, folder, _KUBELET_SECONDS)
         except KubeletError as error:
             why = f"the pod resources API does not answer: {error}"
-            self._tell("pods", f"{why}; nothing is reclaimed until it does")
+            self._log("pods", f"{why}; nothing is reclaimed until it does")
             self._listing = None
             return Absent(Reason.TIMED_OUT, why)
         since = self._listing.answers_since if self._listing else asked_at
         self._listing = pod_resources.Listing(claims, asked_at, since)
-        self._tell.recovered("pods", "the pod resources API answers")
+        self._log.recovered("pods", "the pod resources API answers")
         holdings = (
             Holding(claim.namespace, claim.pod, claim.pod_uid, unit.card_id, bool(unit.parts))
             for claim in claims
@@ -179,12 +184,12 @@ class Plugin:
             if self._labeller:
                 self._labeller.update(snapshot, list(self._offers.values()))
         except OSError as error:
-            self._tell("labels", f"the labels are not written: {error.filename}: {error.strerror}")
+            self._log("labels", f"the labels are not written: {error.filename}: {error.strerror}")
         else:
-            self._tell.recovered("labels", "the labels are written")
+            self._log.recovered("labels", "the labels are written")
 
 
-async def _first_snapshot(board: Board, timeout: float) -> Snapshot:
+async def _first_snapshot(board: SnapshotCache, timeout: float) -> Snapshot:
     """Waits for slow cards, so that the flags are checked against all of them."""
     began = time.monotonic()
     while True:
@@ -192,7 +197,7 @@ async def _first_snapshot(board: Board, timeout: float) -> Snapshot:
             reasons = {why.reason for why in map(fault_of, snapshot.accelerators) if why}
             reasons |= {backend.reason for backend in snapshot.backends if backend.reason}
             starting = any(map(is_starting, snapshot.backends))
-            patience = max(2 * timeout, start_timeout(timeout) if starting else 0)
-            if time.monotonic() > began + patience or reasons.isdisjoint(_UNANSWERED):
+            longest_wait = max(2 * timeout, start_timeout(timeout) if starting else 0)
+            if time.monotonic() > began + longest_wait or reasons.isdisjoint(_UNANSWERED):
                 return snapshot
         await asyncio.sleep(0.05)

@@ -13,7 +13,7 @@ from accelscope.model.instances import Assignment
 _CHECKPOINT = "kubelet_internal_checkpoint"
 
 
-class Claim(NamedTuple):
+class PodDevices(NamedTuple):
     """One container's devices of one resource. Init containers are not listed."""
 
     namespace: str
@@ -26,12 +26,12 @@ class Claim(NamedTuple):
 class Listing(NamedTuple):
     """One answer. Times are monotonic."""
 
-    claims: list[Claim]
+    claims: list[PodDevices]
     asked_at: float
     answers_since: float  # No question has failed since then.
 
 
-def claims(socket: str, plugin_dir: str, timeout: float) -> list[Claim]:
+def claims(socket: str, plugin_dir: str, timeout: float) -> list[PodDevices]:
     """Raises KubeletError."""
     answer = protocol.call(socket, protocol.LIST_PODS, {}, timeout)
     uids = _uids(plugin_dir)  # The API gives none.
@@ -44,7 +44,7 @@ def claims(socket: str, plugin_dir: str, timeout: float) -> list[Claim]:
                     held.setdefault(row.resource, set()).update(row.ids)
             for devices in map(frozenset, filter(None, held.values())):
                 uid = uids.get((container.name, devices))
-                found.append(Claim(pod.namespace, pod.name, uid, container.name, devices))
+                found.append(PodDevices(pod.namespace, pod.name, uid, container.name, devices))
     return found
 
 

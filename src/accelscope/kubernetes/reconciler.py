@@ -18,32 +18,33 @@ from collections.abc import Callable, Iterator, Sequence
 
 from accelscope.host.atomic import make_folder, replace_state_file
 from accelscope.kubernetes.device_ids import unit_of
-from accelscope.kubernetes.pod_resources import Claim, Listing
-from accelscope.model.plan import Card, DiskFull, Plan, SliceError
+from accelscope.kubernetes.pod_resources import Listing, PodDevices
+from accelscope.model.plan import CardRef, DiskFull, Plan, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.model.units import MIB
 from accelscope.slicing import files
 from accelscope.slicing.ledger import READY, UNLISTED, Record
 from accelscope.slicing.locks import Busy
-from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, Order, record_name
-from accelscope.slicing.slicer import InUse, Slicer, Unseen
+from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, SliceRequest, record_name
+from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.transaction import InUse, UsersUnknown
 
 
-class NotYet(SliceError):
+class RetryLater(SliceError):
     """The room, or the turn, is taken by something that will end."""
 
 
-class Turns:
+class CardLocks:
     def __init__(self) -> None:
         self._locks: dict[str, threading.Lock] = {}
         self._doing: dict[str, str] = {}
 
     @contextlib.contextmanager
-    def on(self, card: Card, patience: float, doing: str) -> Iterator[None]:
+    def on(self, card: CardRef, timeout: float, doing: str) -> Iterator[None]:
         """Raises NotYet if the turn does not come, or the card's lock does not during it."""
         lock = self._locks.setdefault(card.id, threading.Lock())
-        if not lock.acquire(timeout=patience):
-            raise NotYet(
+        if not lock.acquire(timeout=timeout):
+            raise RetryLater(
                 f"{label_of(card)} is held by `accelscope device-plugin` (pid {os.getpid()}), "
                 f"which is still {self._doing.get(card.id, 'changing it')}"
             )
@@ -51,7 +52,7 @@ class Turns:
         try:
             yield
         except Busy as error:
-            raise NotYet(str(error)) from None
+            raise RetryLater(str(error)) from None
         finally:
             lock.release()
 
@@ -65,51 +66,51 @@ def devices_of(record: Record) -> frozenset[str]:
     return frozenset(filter(None, listed.split(",")))
 
 
-class Keeper:
+class Reconciler:
     """Safe between threads. A record's note `spent` names a pod that is done with it."""
 
-    def __init__(self, slicer: Slicer, grace: float, tell: Callable[[str, str], None]) -> None:
+    def __init__(self, slicer: Slicer, grace: float, log: Callable[[str, str], None]) -> None:
         self._slicer = slicer
         self._grace = grace
-        self._tell = tell
-        self._turns = Turns()
+        self._log_change = log
+        self._turns = CardLocks()
         self._asked_for_at: dict[str, float] = {}
         self._unlisted_since: dict[str, float] = {}
         self._put_off: set[str] = set()  # A record of such a name is still an earlier pod's.
         self._tending: dict[str, threading.Thread] = {}
 
-    def records(self, cards: Sequence[Card] = ()) -> list[Record]:
+    def records(self, cards: Sequence[CardRef] = ()) -> list[Record]:
         """All that is promised, also by CDI files that the ledger does not list."""
         return self._slicer.promised(cards)
 
-    def hold_slice(self, order: Order, devices: frozenset[str], is_starting: bool) -> None:
+    def hold_slice(self, order: SliceRequest, devices: frozenset[str], is_starting: bool) -> None:
         """A container that only restarts keeps its slice. Another pod gets a fresh one."""
         try:
             with self._requested(order.card, order.name):
                 self._hold_slice(order, devices, is_starting)
-        except NotYet:
+        except RetryLater:
             if not is_starting:
                 self._put_off.add(order.name)
             raise
 
-    def _hold_slice(self, order: Order, devices: frozenset[str], is_starting: bool) -> None:
+    def _hold_slice(self, order: SliceRequest, devices: frozenset[str], is_starting: bool) -> None:
         for record in self._slicer.records():
             if devices_of(record) == devices and self._serves(record, is_starting):
                 return
         for record in self.records():
             # An earlier version's CDI file tells its devices only by its name.
-            is_namesake = record.state == UNLISTED and record.name == order.name
-            if devices_of(record) & devices or is_namesake:
+            shares_soname = record.state == UNLISTED and record.name == order.name
+            if devices_of(record) & devices or shares_soname:
                 self._displace(record, order.card)
         order = order._replace(notes={"devices": ",".join(sorted(devices))})
         self._beside_preflight(order.card, lambda: self._create(order, devices))
         self._put_off.discard(order.name)
         self._log(order.name, f"made on {label_of(order.card)}")
 
-    def plan_card(self, card: Card) -> Plan:
-        return self._slicer.whole(card)
+    def plan_card(self, card: CardRef) -> Plan:
+        return self._slicer.plan_whole_card(card)
 
-    def hold_card(self, card: Card, plan: Plan) -> None:
+    def hold_card(self, card: CardRef, plan: Plan) -> None:
         """Reserves it, so that nobody slices it. The CDI file lacks the plan's variables, since
         those of several cards would clash.
         """
@@ -127,8 +128,8 @@ class Keeper:
         self,
         listing: Listing,
         busy: Callable[[Record], bool],
-        cards: Sequence[Card] = (),
-        patience: float | None = None,
+        cards: Sequence[CardRef] = (),
+        timeout: float | None = None,
     ) -> None:
         """From one thread at a time. `busy` tells whether a pod may be on a record's card.
 
@@ -158,11 +159,15 @@ class Keeper:
             self._tending[card_id].start()
         began = time.monotonic()
         for card_id in due:
-            left = None if patience is None else max(began + patience - time.monotonic(), 0)
+            left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
             self._tending[card_id].join(left)
 
     def _tend(
-        self, record: Record, holder: Claim | None, listing: Listing, busy: Callable[[Record], bool]
+        self,
+        record: Record,
+        holder: PodDevices | None,
+        listing: Listing,
+        busy: Callable[[Record], bool],
     ) -> None:
         try:
             with self._turns.on(record.card, 0, f"checking or reclaiming {record.name}"):
@@ -175,16 +180,16 @@ class Keeper:
                     self._bind(record, holder)
                 else:
                     self._let_go(record, listing, asked_for_at, busy)
-        except NotYet:
+        except RetryLater:
             return  # The next round tries again.
         except (SliceError, OSError) as error:
             self._unlisted_since[record.name] = listing.asked_at
             self._log(record.name, f"is kept: {error}")
 
     @contextlib.contextmanager
-    def _requested(self, card: Card, name: str) -> Iterator[None]:
+    def _requested(self, card: CardRef, name: str) -> Iterator[None]:
         """A listing from before the request's end cannot know of its pod."""
-        with self._turns.on(card, self._slicer.lock_patience, f"preparing {name}"):
+        with self._turns.on(card, self._slicer.lock_timeout, f"preparing {name}"):
             try:
                 yield
             finally:
@@ -197,24 +202,26 @@ class Keeper:
             return False
         slicer = self._slicer
         if slicer.state_of(record) != READY or not (
-            slicer.is_current(record) and slicer.stands(record)
+            slicer.is_current(record) and slicer.exists(record)
         ):
             return False
         return not (is_starting and slicer.members(record))
 
-    def _displace(self, record: Record, card: Card) -> None:
+    def _displace(self, record: Record, card: CardRef) -> None:
         try:
             self._slicer.release(record.name, cards=[card])
-        except Unseen as error:
-            raise NotYet(str(error)) from None
+        except UsersUnknown as error:
+            raise RetryLater(str(error)) from None
         except InUse:
             if "pod" in record.notes:
                 self._slicer.annotate(record.name, {**record.notes, "spent": _owner_of(record)})
             pids = ", ".join(map(str, self._slicer.members(record)[:8]))
-            raise NotYet(f"an earlier container still runs in these units (pid {pids})") from None
+            raise RetryLater(
+                f"an earlier container still runs in these units (pid {pids})"
+            ) from None
         self._log(record.name, "gave way to a new container")
 
-    def _create(self, order: Order, devices: frozenset[str]) -> None:
+    def _create(self, order: SliceRequest, devices: frozenset[str]) -> None:
         """A vendor that rounds up would otherwise take the room of units that are still free."""
         granted = self._slicer.plan(order).plan.memory_limit_bytes or 0
         if granted >= order.memory_bytes + MIB:
@@ -225,7 +232,7 @@ class Keeper:
             )
         self._slicer.create(order)
 
-    def _beside_preflight(self, card: Card, make: Callable[[], object]) -> None:
+    def _beside_preflight(self, card: CardRef, make: Callable[[], object]) -> None:
         def is_probed() -> bool:
             records = self._slicer.records()
             return any(r.holder == PREFLIGHT and r.is_on(card) for r in records)
@@ -237,10 +244,10 @@ class Keeper:
             make()
         except SliceError as error:
             if was_probed or is_probed():
-                raise NotYet(f"preflight is running on {label_of(card)}: {error}") from None
+                raise RetryLater(f"preflight is running on {label_of(card)}: {error}") from None
             raise
 
-    def _bind(self, record: Record, claim: Claim) -> None:
+    def _bind(self, record: Record, claim: PodDevices) -> None:
         self._unlisted_since.pop(record.name, None)
         notes = {key: value for key in _OWNER if (value := getattr(claim, key))}
         notes["devices"] = record.notes["devices"]
@@ -268,7 +275,7 @@ class Keeper:
             return
         try:
             self._slicer.release(record.name)
-        except Unseen:
+        except UsersUnknown:
             raise
         except InUse:
             self._unlisted_since[record.name] = asked_at
@@ -277,7 +284,7 @@ class Keeper:
             self._log(record.name, "is reclaimed")
 
     def _log(self, name: str, what: str) -> None:
-        self._tell(name, f"{name} {what}")
+        self._log_change(name, f"{name} {what}")
 
 
 def _owner_of(record: Record) -> str:

@@ -43,7 +43,7 @@ class Allocator(Protocol):
     def prepare(self, device_ids: Sequence[str]) -> None: ...
 
 
-class Endpoint:
+class ResourceServer:
     def __init__(
         self, folder: str, resource: str, allocator: Allocator, log: Callable[[str], None]
     ) -> None:

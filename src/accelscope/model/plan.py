@@ -47,7 +47,7 @@ class NotOffered(SliceError):
     """This card or driver has no slicing at all, such as a card in MIG mode."""
 
 
-class Card(NamedTuple):
+class CardRef(NamedTuple):
     id: str
     manufacturer: str
     index: int  # type: ignore[assignment]
@@ -107,8 +107,8 @@ class Plan(NamedTuple):
     driver_key: str | None = None  # The driver's name for the slice, once `make` has made one.
 
 
-class Request(NamedTuple):
-    card: Card
+class PlanRequest(NamedTuple):
+    card: CardRef
     tag: str  # Lower-case letters and digits, at most 24, and this slice's alone.
     memory_bytes: int
     cores_percent: int | None  # From 1 to 100. None asks for no limit.
@@ -130,28 +130,28 @@ class Recipe:
     # The variable that names the card, if no node does.
     card_variable: str | None = None
 
-    def survey(self, root: str, card: Card, preload_library: str | None) -> Facts:
+    def inspect(self, root: str, card: CardRef, preload_library: str | None) -> Facts:
         """Reads all that a plan needs, and changes nothing. A whole card needs no privilege."""
         raise NotImplementedError
 
-    def whole(self, card: Card, facts: Facts) -> Plan:
+    def plan_whole_card(self, card: CardRef, facts: Facts) -> Plan:
         raise NotImplementedError
 
-    def slice(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def plan_slice(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         """`neighbours` are the card's other slices. The caller checks that the sums fit."""
         raise NotImplementedError
 
-    def make(self, root: str, card: Card, plan: Plan) -> Plan:
+    def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         """The host steps, each judged by its postcondition. Adds what only they can tell."""
         return plan
 
-    def stands(self, root: str, card: Card, plan: Plan) -> bool:
+    def exists(self, root: str, card: CardRef, plan: Plan) -> bool:
         """Whether the driver still has what `make` made. A reboot takes it away."""
         return True
 
-    def standing(self, root: str, card: Card, plans: Sequence[Plan]) -> list[bool]:
+    def exist(self, root: str, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
         """`stands` for each of a card's slices."""
-        return [self.stands(root, card, plan) for plan in plans]
+        return [self.exists(root, card, plan) for plan in plans]
 
-    def unmake(self, root: str, card: Card, plan: Plan) -> None:
+    def destroy(self, root: str, card: CardRef, plan: Plan) -> None:
         """Safe to repeat, and given the plan from before `make` if that failed or was killed."""

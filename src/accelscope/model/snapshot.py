@@ -15,7 +15,7 @@ from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, S
 from accelscope.model.frozen import frozen
 
 if TYPE_CHECKING:
-    from accelscope.model.plan import Card as CardOfSlice
+    from accelscope.model.plan import CardRef as CardOfSlice
 
 SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.

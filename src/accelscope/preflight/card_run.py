@@ -14,14 +14,14 @@ from accelscope.model.snapshot import Accelerator
 from accelscope.preflight import limit_checks, read_checks, results, slice_checks
 from accelscope.preflight.engines import ContainerError, Engine
 from accelscope.preflight.launch import running, slice_spec, spec_of
-from accelscope.preflight.options import Brief
+from accelscope.preflight.options import PreflightOptions
 from accelscope.preflight.results import MEASURED, OK, SIMULATED, UNAVAILABLE, Finding
 from accelscope.preflight.sizing import cap_of, fitting
 from accelscope.preflight.slice_checks import entries_of, loaded
 from accelscope.probe.client import Probe, ProbeError, Rate, script
-from accelscope.slicing.capacity import NoRoom
+from accelscope.slicing.capacity import NoCapacity
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.request import Order
+from accelscope.slicing.request import SliceRequest
 from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.common.compute import runtime_of
 
@@ -29,31 +29,35 @@ FAILURES = (ProbeError, ContainerError, SliceError, OSError)
 _LOOKS = 3
 
 
-class Trial:
+class CardRun:
     """`findings` holds the rows that the plan alone has settled, and gains the others."""
 
     def __init__(
-        self, brief: Brief, engine: Engine, card: Accelerator, findings: dict[str, Finding]
+        self,
+        brief: PreflightOptions,
+        engine: Engine,
+        card: Accelerator,
+        findings: dict[str, Finding],
     ) -> None:
         runtime = runtime_of(card.manufacturer)
         assert runtime is not None
         self._brief, self._engine, self._card, self._runtime = brief, engine, card, runtime
         self._findings = findings
         self._slicer = Slicer(
-            brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+            brief.places, brief.settings.timeout, command="accelscope preflight", log=brief.log
         )
         self._containers = contextlib.ExitStack()
         self._made: list[Record] = []
         self._probes: list[Probe] = []
         self._at = results.INJECTION  # The row that a failure would belong to.
 
-    def run(self, order: Order, planned: Plan, whole: Plan) -> None:
+    def run(self, order: SliceRequest, planned: Plan, whole: Plan) -> None:
         # First, since making a slice can put a card in a mode that has no whole card.
         baseline = self._baseline(planned, whole)
         with self._containers:
             try:
                 self._observe(order, baseline)
-            except NoRoom:  # Somebody took the room since it was planned, which is no failure.
+            except NoCapacity:  # Somebody took the room since it was planned, which is no failure.
                 raise
             except FAILURES as error:
                 depth = MEASURED if self._probes else SIMULATED
@@ -64,7 +68,7 @@ class Trial:
             finding = slice_checks.reclaim(self._slicer, self._made, depth, self._brief.deadline)
             self._findings[results.RECLAIM] = finding
 
-    def _observe(self, order: Order, baseline: Rate | Exception | None) -> None:
+    def _observe(self, order: SliceRequest, baseline: Rate | Exception | None) -> None:
         host = Host(self._brief.places.host_root)
         before = entries_of(host, self._runtime)
         probe, record, evidence = self._start(order)
@@ -100,7 +104,7 @@ class Trial:
             return
         try:
             self._findings[capability] = check(*arguments)
-        except NoRoom as error:
+        except NoCapacity as error:
             self._findings[capability] = Finding(OK, SIMULATED, f"not observed: {error}")
         except FAILURES as error:
             self._findings[capability] = Finding(UNAVAILABLE, MEASURED, str(error))
@@ -110,7 +114,7 @@ class Trial:
         for capability in results.SLICING:
             self._findings.setdefault(capability, Finding(state, SIMULATED, why))
 
-    def _start(self, order: Order) -> tuple[Probe, Record, dict[str, object]]:
+    def _start(self, order: SliceRequest) -> tuple[Probe, Record, dict[str, object]]:
         self._made.append(record := self._slicer.create(order))
         spec = slice_spec(self._brief, self._engine, record)
         started = running(self._brief, self._engine, spec, self._card.manufacturer)
@@ -172,10 +176,10 @@ class Trial:
     def _baseline(self, planned: Plan, whole: Plan) -> Rate | Exception | None:
         if results.COMPUTE in self._findings or planned.enforcement.cores in (NONE, WEIGHT):
             return None
-        maker = self._card.manufacturer
-        spec = spec_of(self._brief, maker, f"w{os.urandom(6).hex()}", whole, None)
+        manufacturer = self._card.manufacturer
+        spec = spec_of(self._brief, manufacturer, f"w{os.urandom(6).hex()}", whole, None)
         try:
-            with running(self._brief, self._engine, spec, maker) as (probe, _):
+            with running(self._brief, self._engine, spec, manufacturer) as (probe, _):
                 if not self._brief.workload:
                     probe.open()
                 return limit_checks.measure(self._brief, [probe])[0]

@@ -18,7 +18,7 @@ from accelscope.model.plan import SliceError
 from accelscope.preflight import container
 from accelscope.preflight.container import launch_of, removal
 from accelscope.preflight.engines import NAMES, ContainerError, Launch, Spec, is_same, output_of
-from accelscope.preflight.options import Brief, PreflightError
+from accelscope.preflight.options import PreflightError, PreflightOptions
 from accelscope.slicing.locks import Busy, locked
 from accelscope.slicing.paths import DEFAULT_STATE_DIR
 from accelscope.slicing.request import PREFLIGHT
@@ -27,7 +27,7 @@ from accelscope.slicing.slicer import Slicer
 _NOTE = ".json"
 
 
-class Yard:
+class ContainerDirs:
     def __init__(self, folder: str, seconds: float) -> None:
         self._folder = os.path.abspath(folder)
         self._seconds = seconds
@@ -76,18 +76,18 @@ class Yard:
         return names
 
 
-_SWEEP_PATIENCE_SECONDS = 120
+_SWEEP_TIMEOUT_SECONDS = 120
 
 
-def yard_of(brief: Brief) -> Yard:
+def container_dirs(brief: PreflightOptions) -> ContainerDirs:
     state = brief.places.state
     if is_same(state, DEFAULT_STATE_DIR):  # A daemon knows nothing of our host root.
         state = DEFAULT_STATE_DIR
-    return Yard(f"{state}/preflight/containers", brief.deadline)
+    return ContainerDirs(f"{state}/preflight/containers", brief.deadline)
 
 
 @contextlib.contextmanager
-def guarded(brief: Brief) -> Iterator[None]:
+def guarded(brief: PreflightOptions) -> Iterator[None]:
     """Starts a process that sweeps if this one is killed. If both are, the next run does."""
     with contextlib.ExitStack() as stack:
         try:
@@ -95,9 +95,9 @@ def guarded(brief: Brief) -> Iterator[None]:
         except Busy:
             raise PreflightError("another preflight is running on this node") from None
         # A killed run's sweeper may still hold this one, and is worth waiting for.
-        lock = stack.enter_context(locked(brief.places.preflight_lock, _SWEEP_PATIENCE_SECONDS))
+        lock = stack.enter_context(locked(brief.places.preflight_lock, _SWEEP_TIMEOUT_SECONDS))
         for news in sweep(brief):
-            brief.tell(f"left by an earlier run: {news}")
+            brief.log(f"left by an earlier run: {news}")
         # A fresh interpreter, since the reading may have left threads that a fork must not copy.
         sweeper = subprocess.Popen(
             python_command(__name__, "sweep_when_orphaned"),
@@ -110,7 +110,7 @@ def guarded(brief: Brief) -> Iterator[None]:
         )
         assert sweeper.stdin
         stack.callback(sweeper.stdin.close)
-        pickle.dump((brief.settings._replace(tell=None), brief.places), sweeper.stdin)
+        pickle.dump((brief.settings._replace(log=None), brief.places), sweeper.stdin)
         try:
             yield
         except BaseException:
@@ -119,10 +119,10 @@ def guarded(brief: Brief) -> Iterator[None]:
         sweeper.communicate(b"done")
 
 
-def sweep(brief: Brief) -> list[str]:
-    news = [f"the container {name} was removed" for name in yard_of(brief).sweep()]
+def sweep(brief: PreflightOptions) -> list[str]:
+    news = [f"the container {name} was removed" for name in container_dirs(brief).sweep()]
     slicer = Slicer(
-        brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+        brief.places, brief.settings.timeout, command="accelscope preflight", log=brief.log
     )
     with contextlib.suppress(SliceError):  # The rows will tell of a ledger that cannot be read.
         for name in [record.name for record in slicer.records() if record.holder == PREFLIGHT]:
@@ -136,6 +136,6 @@ def sweep(brief: Brief) -> list[str]:
 
 def sweep_when_orphaned(_words: list[str]) -> None:
     """The sweeper's program. It sweeps if its input ends before the run says that it is done."""
-    brief = Brief(*pickle.load(sys.stdin.buffer))
+    brief = PreflightOptions(*pickle.load(sys.stdin.buffer))
     if not sys.stdin.buffer.read(1):
         sweep(brief)

@@ -15,17 +15,17 @@ from shlex import join
 from typing import NamedTuple
 
 from accelscope.model.plan import Plan
-from accelscope.preflight.cleanup import yard_of
+from accelscope.preflight.cleanup import container_dirs
 from accelscope.preflight.container import launch_of
 from accelscope.preflight.engines import Engine, Spec, is_same
 from accelscope.preflight.limit_checks import under
-from accelscope.preflight.options import DEFAULT_SECONDS, Brief
+from accelscope.preflight.options import DEFAULT_SECONDS, PreflightOptions
 from accelscope.preflight.sizing import cap_of, excess_over
 from accelscope.probe.client import Probe, ProbeError, reading, script
 from accelscope.slicing.files import edits_of
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.paths import DEFAULT_CDI_DIR, DEFAULT_STATE_DIR
-from accelscope.slicing.request import Order
+from accelscope.slicing.request import SliceRequest
 from accelscope.vendors.common.compute import runtime_of
 from accelscope.vendors.common.hooks import hooks_of
 
@@ -40,7 +40,7 @@ class Running(NamedTuple):
     injected_by: str
 
 
-def slice_spec(brief: Brief, engine: Engine, record: Record) -> Spec:
+def slice_spec(brief: PreflightOptions, engine: Engine, record: Record) -> Spec:
     """By the production CDI device, if this engine reads the folder that it is in."""
     places = brief.places._replace(cdi_dir=record.cdi_dir)
     cdi_dir = record.cdi_dir or DEFAULT_CDI_DIR
@@ -55,10 +55,12 @@ def slice_spec(brief: Brief, engine: Engine, record: Record) -> Spec:
     return spec_of(brief, record.card.manufacturer, record.tag, edits_of(places, record), device)
 
 
-def spec_of(brief: Brief, manufacturer: str, tag: str, plan: Plan, device: str | None) -> Spec:
+def spec_of(
+    brief: PreflightOptions, manufacturer: str, tag: str, plan: Plan, device: str | None
+) -> Spec:
     name = f"accelscope-preflight-{tag}"
     command = reading("python3" if brief.probe_image else sys.executable, script(manufacturer))
-    folder = yard_of(brief).folder_of(name)
+    folder = container_dirs(brief).folder_of(name)
     spec = Spec(name, folder, command, plan, device, brief.probe_image)
     spec = spec._replace(host_root=brief.places.host_root, hooks=hooks_of(plan))
     return spec if brief.probe_image else _on_host_files(spec, manufacturer)
@@ -89,9 +91,11 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
 
 
 @contextlib.contextmanager
-def running(brief: Brief, engine: Engine, spec: Spec, manufacturer: str) -> Iterator[Running]:
+def running(
+    brief: PreflightOptions, engine: Engine, spec: Spec, manufacturer: str
+) -> Iterator[Running]:
     """Raises ContainerError or ProbeError if no probe answers from inside."""
-    yard, probe = yard_of(brief), None
+    yard, probe = container_dirs(brief), None
     try:
         launch = yard.prepare(engine.name, spec)
         for tries_left in reversed(range(_CDI_TRIES)):
@@ -115,7 +119,9 @@ def running(brief: Brief, engine: Engine, spec: Spec, manufacturer: str) -> Iter
         yard.clear(spec.name, has_ended=bool(probe and probe.has_left))
 
 
-def from_the_start(brief: Brief, engine: Engine, order: Order, planned: Record) -> list[str]:
+def from_the_start(
+    brief: PreflightOptions, engine: Engine, order: SliceRequest, planned: Record
+) -> list[str]:
     places = brief.places
     where = _flags(
         host_root=None if places.host_root == "/" else places.host_root,
@@ -137,11 +143,11 @@ def from_the_start(brief: Brief, engine: Engine, order: Order, planned: Record) 
     return [join(create), *probing, join([*brief.program, "slice", "release", order.name, *where])]
 
 
-def in_slice(brief: Brief, engine: Engine, record: Record) -> list[str]:
+def in_slice(brief: PreflightOptions, engine: Engine, record: Record) -> list[str]:
     """The first allocation must be given, and the second refused."""
     launch = launch_of(engine.name, slice_spec(brief, engine, record))
-    maker, cap = record.card.manufacturer, cap_of(record)
-    runtime = runtime_of(maker)
+    manufacturer, cap = record.card.manufacturer, cap_of(record)
+    runtime = runtime_of(manufacturer)
     assert runtime is not None
     asked = ["open 0", "libraries", "memory"]
     asked += [f"tool {' '.join(witness.tools)}" for witness in runtime.witnesses if witness.tools]
@@ -150,7 +156,7 @@ def in_slice(brief: Brief, engine: Engine, record: Record) -> list[str]:
         asked.append(f"workload {brief.workload}")
     elif runtime.runs_ptx or brief.probe_image:
         asked.append(f"compute {brief.seconds:g} {brief.seconds:g}")
-    probe = join([*brief.program, "preflight", "--print-probe", maker])
+    probe = join([*brief.program, "preflight", "--print-probe", manufacturer])
     commands = join(["printf", "%s\\n", *asked])
     return [*launch.set_up, f"{{ {probe}; {commands}; }} | {join(launch.run)}", *launch.tear_down]
 

@@ -11,7 +11,7 @@ from typing import Any
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
 from accelscope.model.units import MIB
-from accelscope.preflight.options import Brief
+from accelscope.preflight.options import PreflightOptions
 from accelscope.preflight.results import MEASURED, OK, SIMULATED, Finding, mib, verdict
 from accelscope.preflight.sizing import excess_over
 from accelscope.probe.client import Probe, ProbeError, Rate
@@ -158,7 +158,7 @@ def why_not_alone(card: Accelerator) -> str | None:
     return f"others keep the card {load:g}% busy" if load > _IDLE_PERCENT else None
 
 
-def measure(brief: Brief, probes: Sequence[Probe]) -> list[Rate]:
+def measure(brief: PreflightOptions, probes: Sequence[Probe]) -> list[Rate]:
     """All at the same time."""
     if brief.workload:
         for probe in probes:

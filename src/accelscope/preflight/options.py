@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from accelscope.sampling.settings import Settings
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 
 DEFAULT_SECONDS = 3.0
 _TIMEOUTS_PER_ANSWER = 12  # A container's start, a first context or PyTorch's import is slow.
@@ -16,13 +16,13 @@ class PreflightError(Exception):
     """The run cannot begin. The text tells a person why."""
 
 
-class WrongBrief(PreflightError):
+class InvalidOptions(PreflightError):
     """It names a card that is not there."""
 
 
-class Brief(NamedTuple):
+class PreflightOptions(NamedTuple):
     settings: Settings
-    places: Places
+    places: StatePaths
     manufacturers: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     runtime: str | None = None
@@ -32,7 +32,7 @@ class Brief(NamedTuple):
     seconds: float = DEFAULT_SECONDS  # For each rate, after as long again to warm up.
     dry_run: bool = False
     program: tuple[str, ...] = ("accelscope",)  # How a person starts us, for printed commands.
-    tell: Callable[[str], None] = lambda news: None
+    log: Callable[[str], None] = lambda news: None
 
     @property
     def deadline(self) -> float:

@@ -126,7 +126,9 @@ def last_report(state_dir: str) -> Report | None:
         raise ValueError(f"{path} is not a preflight report: {why}") from None
 
 
-def keep(state_dir: str, report: Report, is_whole_node: bool, makers: tuple[str, ...] = ()) -> None:
+def save_results(
+    state_dir: str, report: Report, is_whole_node: bool, manufacturers: tuple[str, ...] = ()
+) -> None:
     """The caller holds preflight's lock.
 
     After a run on some cards the others keep their rows, unless it was on all of their `makers`.
@@ -139,7 +141,7 @@ def keep(state_dir: str, report: Report, is_whole_node: bool, makers: tuple[str,
         renewed = {(row.manufacturer, row.accelerator) for row in report.rows}
         renewed |= {(row.manufacturer, None) for row in report.rows}
         others = [row for row in before.rows if (row.manufacturer, row.accelerator) not in renewed]
-        others = [row for row in others if row.manufacturer not in makers]
+        others = [row for row in others if row.manufacturer not in manufacturers]
         report = report._replace(rows=(*others, *report.rows))
     content = json.dumps(report.to_dict(), indent=2).encode()
     replace_state_file(os.path.join(os.path.abspath(state_dir), FILE_NAME), content)

@@ -11,10 +11,10 @@ from accelscope.model.filters import UnreadableDevice, resolve_device
 from accelscope.model.plan import DRIVER, NONE, NotOffered, Plan
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label_of
 from accelscope.preflight import launch, limit_checks, read_checks, results, slice_checks
-from accelscope.preflight.card_run import FAILURES, Trial
+from accelscope.preflight.card_run import FAILURES, CardRun
 from accelscope.preflight.cleanup import guarded
 from accelscope.preflight.engines import ContainerError, Engine, check_image, find_engine
-from accelscope.preflight.options import Brief, PreflightError, WrongBrief
+from accelscope.preflight.options import InvalidOptions, PreflightError, PreflightOptions
 from accelscope.preflight.results import (
     DECLARED,
     FILE_NAME,
@@ -25,20 +25,18 @@ from accelscope.preflight.results import (
     Finding,
     Report,
     Row,
-    keep,
+    save_results,
 )
 from accelscope.preflight.sizing import fitting
-from accelscope.slicing.capacity import NoRoom
+from accelscope.slicing.capacity import NoCapacity
 from accelscope.slicing.recipes import recipe_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.common.compute import runtime_of
 
-__all__ = ["Brief", "PreflightError", "engine_for", "run_preflight"]
-
 Findings = dict[str, Finding]
 
 
-def run_preflight(brief: Brief) -> Report:
+def run_preflight(brief: PreflightOptions) -> Report:
     """It forks, so the caller holds no thread."""
     snapshot = read_checks.look(brief.settings, brief.manufacturers)
     cards = _chosen(brief, snapshot)
@@ -47,7 +45,7 @@ def run_preflight(brief: Brief) -> Report:
         return report  # Rows of cards that have gone must not stay behind.
     engine, obstacle = _means(brief) if cards else (None, None)
     if obstacle and not brief.dry_run:
-        brief.tell(f"no slice will be observed: {obstacle}")
+        brief.log(f"no slice will be observed: {obstacle}")
     with contextlib.ExitStack() as stack:
         is_guarded = False
         if not brief.dry_run and _may_write(brief.places.state):
@@ -62,14 +60,16 @@ def run_preflight(brief: Brief) -> Report:
             report = report._replace(rows=(*report.rows, *found))
         if is_guarded:
             try:
-                makers = () if brief.devices else brief.manufacturers
-                keep(brief.places.state, report, not (makers or brief.devices), makers)
+                manufacturers = () if brief.devices else brief.manufacturers
+                save_results(
+                    brief.places.state, report, not (manufacturers or brief.devices), manufacturers
+                )
             except OSError as error:
-                brief.tell(f"the rows were not kept in {brief.places.state}: {error.strerror}")
+                brief.log(f"the rows were not kept in {brief.places.state}: {error.strerror}")
     return report
 
 
-def engine_for(brief: Brief) -> Engine:
+def engine_for(brief: PreflightOptions) -> Engine:
     is_named = bool(brief.probe_image and not brief.probe_image.startswith("/"))
     engine = find_engine(brief.runtime, is_named, brief.deadline)
     if is_named and not brief.dry_run:
@@ -77,7 +77,7 @@ def engine_for(brief: Brief) -> Engine:
     return engine
 
 
-def _means(brief: Brief) -> tuple[Engine | None, str | None]:
+def _means(brief: PreflightOptions) -> tuple[Engine | None, str | None]:
     """The engine, and what keeps any container from running. What was asked for must be there."""
     try:
         engine = engine_for(brief)
@@ -100,19 +100,23 @@ def _may_write(folder: str) -> bool:
     return os.access(folder, os.W_OK)
 
 
-def _chosen(brief: Brief, snapshot: Snapshot) -> list[Accelerator]:
-    makers = brief.manufacturers
-    cards = [card for card in snapshot.accelerators if not makers or card.manufacturer in makers]
+def _chosen(brief: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
+    manufacturers = brief.manufacturers
+    cards = [
+        card
+        for card in snapshot.accelerators
+        if not manufacturers or card.manufacturer in manufacturers
+    ]
     try:
         named = [resolve_device(name, cards, snapshot.backends) for name in brief.devices]
     except UnreadableDevice as error:
         raise PreflightError(f"--device: {error}") from None
     except ValueError as error:
-        raise WrongBrief(f"--device: {error}") from None
+        raise InvalidOptions(f"--device: {error}") from None
     return [card for card in cards if not named or card in named]
 
 
-def _unlisted(brief: Brief, snapshot: Snapshot) -> Iterator[Row]:
+def _unlisted(brief: PreflightOptions, snapshot: Snapshot) -> Iterator[Row]:
     """A vendor whose driver failed before it named any card."""
     listed = {card.manufacturer for card in snapshot.accelerators}
     for backend in snapshot.backends:
@@ -123,10 +127,10 @@ def _unlisted(brief: Brief, snapshot: Snapshot) -> Iterator[Row]:
 
 
 def _findings(
-    brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None
+    brief: PreflightOptions, card: Accelerator, engine: Engine | None, obstacle: str | None
 ) -> Findings:
     if not obstacle and read_checks.detected(card).state == OK:
-        brief.tell(f"trying {label_of(card)}")
+        brief.log(f"trying {label_of(card)}")
         # The cards before it took a while, and what is free may have changed.
         card = read_checks.look_again(brief.settings, card) or card
     findings = {results.DETECTED: read_checks.detected(card), **read_checks.per_process(card)}
@@ -142,7 +146,7 @@ def _findings(
             rest = _slices(brief, card, engine, obstacle, findings)
     except NotOffered as error:
         rest = Finding(NOT_DECLARED, DECLARED, str(error))
-    except NoRoom as error:
+    except NoCapacity as error:
         rest = Finding(OK, DECLARED, f"not tried: {error}; run it again when the card has room")
     except FAILURES as error:
         findings[results.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
@@ -151,14 +155,18 @@ def _findings(
 
 
 def _slices(
-    brief: Brief, card: Accelerator, engine: Engine | None, obstacle: str | None, findings: Findings
+    brief: PreflightOptions,
+    card: Accelerator,
+    engine: Engine | None,
+    obstacle: str | None,
+    findings: Findings,
 ) -> Finding:
     """Adds to `findings`, and returns the finding of every row that it left out."""
     slicer = Slicer(
-        brief.places, brief.settings.timeout, command="accelscope preflight", tell=brief.tell
+        brief.places, brief.settings.timeout, command="accelscope preflight", log=brief.log
     )
     order, planned = fitting(brief, slicer, card, f"preflight-{os.urandom(3).hex()}")
-    plan, whole = planned.plan, slicer.whole(order.card)
+    plan, whole = planned.plan, slicer.plan_whole_card(order.card)
     evidence = slice_checks.rendered(slicer.edits(planned))
     failed = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
     if plan.enforcement == (NONE, NONE) or slice_checks.is_empty(plan, whole):
@@ -176,7 +184,7 @@ def _slices(
             )
         if results.COMPUTE not in findings and (others := limit_checks.why_not_alone(card)):
             findings[results.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
-        Trial(brief, engine, card, findings).run(order, plan, whole)
+        CardRun(brief, engine, card, findings).run(order, plan, whole)
         return failed
     if engine and brief.dry_run:
         evidence["commands"] = launch.from_the_start(brief, engine, order, planned)

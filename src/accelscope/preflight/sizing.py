@@ -5,12 +5,12 @@ from __future__ import annotations
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.model.snapshot import Accelerator
 from accelscope.model.units import MIB
-from accelscope.preflight.options import Brief
+from accelscope.preflight.options import PreflightOptions
 from accelscope.preflight.results import mib
-from accelscope.slicing.capacity import NoRoom, free_capacity, measured_use
+from accelscope.slicing.capacity import NoCapacity, free_capacity, measured_use
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.recipes import DriverFault
-from accelscope.slicing.request import PREFLIGHT, Order, card_of
+from accelscope.slicing.request import PREFLIGHT, SliceRequest, card_of
 from accelscope.slicing.slicer import Slicer
 
 _PARTS = (2, 4, 8, 16)  # A slice is one in so many of the card.
@@ -30,8 +30,12 @@ def cap_of(record: Record) -> int:
 
 
 def fitting(
-    brief: Brief, slicer: Slicer, seen: Accelerator, name: str, beside: Record | None = None
-) -> tuple[Order, Record]:
+    brief: PreflightOptions,
+    slicer: Slicer,
+    seen: Accelerator,
+    name: str,
+    beside: Record | None = None,
+) -> tuple[SliceRequest, Record]:
     """The largest order that fits, and its plan. `seen` is from before our first slice.
 
     A cap that fails lets the probe past it, so that much must be free too: of the ledger, and
@@ -40,7 +44,7 @@ def fitting(
     card, use = card_of(seen), measured_use(seen)
     total, room = card.memory_total_bytes, free_capacity(card, slicer.promised([card]), use)
     if room.claimed_by:
-        raise NoRoom(f"{room.claimed_by} has claimed the card through `accelscope select`")
+        raise NoCapacity(f"{room.claimed_by} has claimed the card through `accelscope select`")
     free, context = total - use.taken_bytes, min(_CONTEXT_BYTES, total // 16)
     left = free - context - (cap_of(beside) + context if beside else 0)
     library = brief.preloads.get(card.manufacturer)
@@ -50,10 +54,10 @@ def fitting(
     refusal = None
     for part in [n for n in parts if n == 2 or total // n >= _SMALLEST_BYTES]:
         size = total // part // MIB * MIB
-        order = Order(name, card, size, 100 // part, library, True, PREFLIGHT, use=use)
+        order = SliceRequest(name, card, size, 100 // part, library, True, PREFLIGHT, use=use)
         try:
             record = slicer.plan(order)
-        except NoRoom:
+        except NoCapacity:
             continue
         except (NotOffered, DriverFault):
             raise
@@ -64,7 +68,7 @@ def fitting(
             continue
         if cap_of(record) + excess_over(cap_of(record)) <= min(left, room.memory_bytes):
             return order, record
-    raise NoRoom(
+    raise NoCapacity(
         f"too little is free for {'a second' if beside else 'a'} slice: "
         f"{mib(room.memory_bytes)} and {room.cores_percent}% of the cores are neither used nor "
         "promised, and the card has "

@@ -23,8 +23,9 @@ from accelscope.preflight.results import OK, SIMULATED, UNAVAILABLE, Finding, mi
 from accelscope.preflight.sizing import cap_of
 from accelscope.probe.client import Probe, ProbeError
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.slicer import InUse, Slicer
-from accelscope.vendors.common.compute import ENTRY, MAPPED, TOOL, ComputeRuntime, Witness
+from accelscope.slicing.slicer import Slicer
+from accelscope.slicing.transaction import InUse
+from accelscope.vendors.common.compute import ENTRY, MAPPED, TOOL, ComputeRuntime, SliceIndicator
 
 
 def is_empty(plan: Plan, whole: Plan) -> bool:
@@ -75,7 +76,7 @@ def arrived(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
 Entries = dict[str, str]
 
 
-class Testimony(NamedTuple):
+class Observation(NamedTuple):
     is_inside: bool | None  # None if the witness could not be asked.
     said: str
 
@@ -92,7 +93,7 @@ def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
 def loaded(
     probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
 ) -> Finding:
-    heard = [(w, _hear(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
+    heard = [(w, _on_message(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
     evidence = {witness.kind: testimony.said for witness, testimony in heard}
     for _, testimony in heard:
         if testimony.is_inside:
@@ -106,64 +107,64 @@ def loaded(
     return Finding(OK, SIMULATED, f"not observed: {said}; {why}", evidence)
 
 
-def _hear(
-    witness: Witness, probe: Probe, record: Record, is_open: bool, new_entries: Entries
-) -> Testimony:
+def _on_message(
+    witness: SliceIndicator, probe: Probe, record: Record, is_open: bool, new_entries: Entries
+) -> Observation:
     try:
         if witness.kind == MAPPED:
             return _mapped(probe, record)
         if witness.kind == TOOL:
             return _tool(witness, probe, record)
         if not is_open:
-            return Testimony(None, "the card was not opened")
+            return Observation(None, "the card was not opened")
         if witness.kind == ENTRY:
             return _entry(witness, record, new_entries)
         return _sized("the runtime", probe.memory().total_bytes, record)
     except ProbeError as error:
         if error.is_fatal:
             raise
-        return Testimony(None, str(error))
+        return Observation(None, str(error))
 
 
-def _mapped(probe: Probe, record: Record) -> Testimony:
+def _mapped(probe: Probe, record: Record) -> Observation:
     """By name, since the map shows where a link leads."""
     names = {os.path.basename(path) for path in probe.ask("libraries")["libraries"]}
     wanted = [os.path.basename(path) for path in record.plan.preloads]
     if not wanted:
-        return Testimony(False, "the plan preloads nothing")
+        return Observation(False, "the plan preloads nothing")
     if missing := [name for name in wanted if name not in names]:
         complaint = next((f": {s}" for s in probe.log.splitlines() if "preload" in s), "")
-        return Testimony(False, f"the probe has not mapped {' or '.join(missing)}{complaint}")
-    return Testimony(True, f"the probe has mapped {' and '.join(wanted)}")
+        return Observation(False, f"the probe has not mapped {' or '.join(missing)}{complaint}")
+    return Observation(True, f"the probe has mapped {' and '.join(wanted)}")
 
 
-def _tool(witness: Witness, probe: Probe, record: Record) -> Testimony:
+def _tool(witness: SliceIndicator, probe: Probe, record: Record) -> Observation:
     name = witness.tools[0]
     answer = probe.ask(f"tool {' '.join(witness.tools)}")
     if found := re.search(witness.pattern, answer["output"]):
         return _sized(name, int(found[1]) * witness.unit_bytes, record)
     if answer["status"] != 0:
-        return Testimony(None, f"{name} ended with status {answer['status']}")
-    return Testimony(False, f"{name} shows no slice")
+        return Observation(None, f"{name} ended with status {answer['status']}")
+    return Observation(False, f"{name} shows no slice")
 
 
-def _entry(witness: Witness, record: Record, new_entries: Entries) -> Testimony:
+def _entry(witness: SliceIndicator, record: Record, new_entries: Entries) -> Observation:
     try:
         own = witness.own_name.format_map(record.plan.holds)
     except TypeError:
-        return Testimony(None, "the driver's number for the card is not known")
+        return Observation(None, "the driver's number for the card is not known")
     for path, text in new_entries.items():
         if own in path.split("/") and (found := re.search(witness.pattern, text)):
             return _sized(f"the driver's new entry {own}", int(found[1]), record)
-    return Testimony(False, f"the driver has no new entry {own}")
+    return Observation(False, f"the driver has no new entry {own}")
 
 
-def _sized(who: str, size_bytes: int, record: Record) -> Testimony:
+def _sized(who: str, size_bytes: int, record: Record) -> Observation:
     """A runtime keeps some of a quota for itself, so a size may be below the cap."""
     cap = cap_of(record)
     is_inside = cap * 0.5 < size_bytes <= cap + (1 << 20)
     verb = "for" if is_inside else "and not"
-    return Testimony(is_inside, f"{who} gives {mib(size_bytes)}, {verb} the cap of {mib(cap)}")
+    return Observation(is_inside, f"{who} gives {mib(size_bytes)}, {verb} the cap of {mib(cap)}")
 
 
 _PAUSE_SECONDS = 0.5
@@ -192,9 +193,9 @@ def visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
     return verdict(held_bytes <= used <= held_bytes + _CONTEXT_BYTES, detail, evidence)
 
 
-def reclaim(slicer: Slicer, records: Sequence[Record], depth: str, patience: float) -> Finding:
+def reclaim(slicer: Slicer, records: Sequence[Record], depth: str, timeout: float) -> Finding:
     """As `slice release` does it, without force. Then the driver and the disk are asked again."""
-    left = [why for each in reversed(records) if (why := _left_of(slicer, each, patience))]
+    left = [why for each in reversed(records) if (why := _left_of(slicer, each, timeout))]
     evidence = {"slices": [record.name for record in records], "left": left}
     if left:
         return Finding(UNAVAILABLE, depth, left[0], evidence)
@@ -204,20 +205,20 @@ def reclaim(slicer: Slicer, records: Sequence[Record], depth: str, patience: flo
     return Finding(OK, depth, f"{what} gone from {places}", evidence)
 
 
-def _left_of(slicer: Slicer, record: Record, patience: float) -> str | None:
-    give_up, has_ended = time.monotonic() + patience, False
+def _left_of(slicer: Slicer, record: Record, timeout: float) -> str | None:
+    deadline, has_ended = time.monotonic() + timeout, False
     while True:
         try:
             slicer.release(record.name)
             break
         except SliceError as error:
             if not (has_ended or isinstance(error, InUse)):
-                give_up, has_ended = time.monotonic() + _DRIVER_SECONDS, True
-            if time.monotonic() >= give_up:
+                deadline, has_ended = time.monotonic() + _DRIVER_SECONDS, True
+            if time.monotonic() >= deadline:
                 return str(error)
             time.sleep(_PAUSE_SECONDS)
     try:
-        if record.plan.driver_key and slicer.stands(record):
+        if record.plan.driver_key and slicer.exists(record):
             return f"the driver still has {record.plan.driver_key}"
     except SliceError as error:
         return str(error)

@@ -201,11 +201,11 @@ class Probe:
         if self._ended:
             raise self._ended
         seconds = self._deadline + extra_seconds
-        give_up = time.monotonic() + seconds
+        deadline = time.monotonic() + seconds
         while (answer := self._next_answer()) is None:
             if self._streams[1].fileno() not in self._unended:
                 raise self._end("crashed", self._last_words())
-            if not self._read(give_up - time.monotonic()):
+            if not self._read(deadline - time.monotonic()):
                 late = f"the probe did not answer `{self._asked}` in {seconds:g} s"
                 raise self._end("timed_out", late)
         self._is_busy = False
@@ -256,8 +256,8 @@ class Probe:
         return None
 
     def _last_words(self) -> str:
-        give_up = time.monotonic() + _LEAVING_SECONDS
-        while self._unended and self._read(give_up - time.monotonic()):
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        while self._unended and self._read(deadline - time.monotonic()):
             pass
         self._wait(_LEAVING_SECONDS)
         status = self._child.returncode

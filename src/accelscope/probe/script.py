@@ -68,7 +68,7 @@ class Refused(Exception):
         self.answer = {"error": text, "kind": kind, "code": code}
 
 
-class Card:
+class RuntimeDevice:
     def __init__(self, runtime: Answer) -> None:
         self.runtime = runtime
         self.ordinal = 0
@@ -322,7 +322,7 @@ def sleep(seconds: str) -> Answer:
     return {}
 
 
-def answer_to(card: Card, line: str) -> Answer:
+def answer_to(card: RuntimeDevice, line: str) -> Answer:
     verb, _, rest = line.strip().partition(" ")
     verbs: List[Callable[..., Answer]] = [hello, libraries, surroundings, sleep, tool, workload]
     verbs += [child, card.open, card.memory, card.allocate, card.free, card.compute]
@@ -362,7 +362,7 @@ def main(runtime: Answer) -> None:
         signal.signal(number, lambda *_: os._exit(1))
     lines: queue.Queue[str] = queue.Queue()
     threading.Thread(target=listen, args=(lines, answers), daemon=True).start()
-    card = Card(runtime)
+    card = RuntimeDevice(runtime)
     for line in iter(lines.get, ""):
         with open(answers, "w", closefd=False) as stream:
             stream.write(MARK + json.dumps(answer_to(card, line)) + "\n")

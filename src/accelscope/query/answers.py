@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from accelscope.attribution.process import strings
-from accelscope.attribution.timed_reads import Asker
+from accelscope.attribution.timed_reads import TimedReader
 from accelscope.host.files import Host
 from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent, Reason
@@ -105,13 +105,13 @@ def about_processes(number: int, card: Accelerator, has_rows: bool) -> Complaint
     return Complaint(message, 0 if has_rows else status_for(why))
 
 
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 
 
 class Programs:
     def __init__(self, host: Host) -> None:
-        self._asker: Asker[int, list[str]] = Asker(
-            "a command line", lambda pid: strings(host, pid, "cmdline"), _PATIENCE_SECONDS
+        self._asker: TimedReader[int, list[str]] = TimedReader(
+            "a command line", lambda pid: strings(host, pid, "cmdline"), _TIMEOUT_SECONDS
         )
 
     def of(self, processes: Sequence[Process]) -> list[str | Absent]:

@@ -153,8 +153,8 @@ def _counts_against(report: Report, date: datetime | None, card: Card) -> bool:
     if was_set_aside(report.path, by=card.path):
         return False
     is_trusted = report.has_trusted_key or (report.box and report.box.has_trusted_key)
-    is_strangers = report.key_fingerprint and not is_trusted
-    if is_strangers and not _shares_folder(report.path, card):
+    is_foreign = report.key_fingerprint and not is_trusted
+    if is_foreign and not _shares_folder(report.path, card):
         return False  # One seller's signed word must not remove another's cards.
     return date is None or date > card.probed_at
 

@@ -21,8 +21,8 @@ from accelscope.vendors.catalog import DRM_BACKEND, DRM_MODULE, JETSON_MODULE, N
 from accelscope.vendors.presence import Presence, drm_presence, unbound_cards, vendor_presence
 
 if TYPE_CHECKING:
-    from accelscope.workers.jobs import Card
-    from accelscope.workers.supervisor import Crew
+    from accelscope.workers.jobs import CardJob
+    from accelscope.workers.supervisor import Supervisor
 
 
 _SURVEY_SECONDS = 2.0
@@ -37,7 +37,7 @@ def is_starting(backend: Backend) -> bool:
     return (backend.detail or "").endswith(_STARTING)
 
 
-class Sighting(NamedTuple):
+class CardState(NamedTuple):
     """What is known of one card at this moment."""
 
     identity: Figures
@@ -55,13 +55,13 @@ class Freshness(NamedTuple):
     why_not: Reason
 
 
-class BackendWatch:
+class BackendTracker:
     def __init__(self, vendor: Vendor | None, host: Host, settings: Settings) -> None:
         """With no vendor, it is the kernel's DRM interface."""
         self.vendor = vendor
         self.name = vendor.name if vendor else DRM_BACKEND
         self.presence = Presence([], None)
-        self.crew: Crew | None = None
+        self.crew: Supervisor | None = None
         self.released: Absent | None = None  # Why its driver is kept closed.
         self._has_listed = False
         self._host = Host(host.path("/"), wakes_cards=True) if self.name in settings.wake else host
@@ -72,10 +72,10 @@ class BackendWatch:
         self._unbound: list[PciDevice] = []
 
     def is_due_for_survey(self) -> bool:
-        is_held_up = self.presence.obstacle and (self.presence.on_bus or self.crew)
+        is_held_up = self.presence.why_unavailable and (self.presence.on_bus or self.crew)
         return bool(is_held_up) or time.monotonic() >= self._surveyed_at + _SURVEY_SECONDS
 
-    def survey(self, bus: PciBus) -> None:
+    def detect(self, bus: PciBus) -> None:
         """Cards and libraries come and go while a monitor runs."""
         before, host, now = self.presence, self._host, time.monotonic()
         if now < self._searched_at + _SEARCH_SECONDS and self._is_not_installed(bus):
@@ -90,15 +90,15 @@ class BackendWatch:
             self.crew.stand_down(obstacle)
         elif self.crew and before.on_bus != self.presence.on_bus:
             self.crew.reopen()
-        elif not self.crew and not self.presence.obstacle:
+        elif not self.crew and not self.presence.why_unavailable:
             from accelscope.workers.supervisor import (
-                Crew,
-                Orders,  # A machine with no card needs none.
+                Supervisor,
+                WorkerConfig,  # A machine with no card needs none.
             )
 
             s = self._settings
             module = self.presence.module or (self.vendor.module if self.vendor else DRM_MODULE)
-            orders = Orders(
+            orders = WorkerConfig(
                 module,
                 host.path("/"),
                 s.timeout,
@@ -106,22 +106,22 @@ class BackendWatch:
                 s.long_running,
                 s.fork,
                 s.extra_figures,
-                self._tell_of_a_slow_start if s.tell else None,
+                self._tell_of_a_slow_start if s.log else None,
                 host.wakes_cards,
             )
-            self.crew = Crew(orders)
+            self.crew = Supervisor(orders)
 
     def _is_not_installed(self, bus: PciBus) -> bool:
         """Whether the vendor had no library at the last search, and has no device on the bus."""
-        why = self.presence.obstacle
+        why = self.presence.why_unavailable
         if not self.vendor or self.crew or self.presence.on_bus or self._unbound:
             return False
         has_no_library = why is not None and why.reason is Reason.NO_LIBRARY
         return has_no_library and not bus.made_by(self.vendor.pci_vendor)
 
     def _tell_of_a_slow_start(self, call: str, seconds: float) -> None:
-        if tell := self._settings.tell:
-            tell(f"the {self.name} driver is starting; waiting up to {seconds:.3g} s for {call}")
+        if log := self._settings.log:
+            log(f"the {self.name} driver is starting; waiting up to {seconds:.3g} s for {call}")
 
     def stand_down(self, why: Absent) -> None:
         self.released = why
@@ -129,10 +129,10 @@ class BackendWatch:
             self.crew.stand_down(why)
 
     @property
-    def working_crew(self) -> Crew | None:
+    def working_crew(self) -> Supervisor | None:
         return None if self._obstacle() else self.crew
 
-    def look(self, freshness: Freshness) -> tuple[Backend, list[Sighting]]:
+    def look(self, freshness: Freshness) -> tuple[Backend, list[CardState]]:
         cards = list(self.crew.cards.values()) if self.crew else []
         indexes = _stand_in_indexes(cards)
         sightings = [_sight(card, indexes.get(card.key), freshness) for card in cards]
@@ -147,7 +147,7 @@ class BackendWatch:
             failure = failure or Absent(Reason.DRIVER_ERROR, detail)
             now = time.time()
             sightings = [
-                Sighting({"index": n, "bus_address": d.address}, unread(failure), now, on_bus=d)
+                CardState({"index": n, "bus_address": d.address}, unread(failure), now, on_bus=d)
                 for n, d in enumerate(unlisted)
             ]
             unlisted = []
@@ -162,7 +162,7 @@ class BackendWatch:
         """Then one card may be on no PCI bus, and rightly gives no address."""
         return self.presence.module == JETSON_MODULE
 
-    def _without_a_driver(self, sightings: list[Sighting]) -> list[Sighting]:
+    def _without_a_driver(self, sightings: list[CardState]) -> list[CardState]:
         """They are numbered last, since the vendor's tool does not count them."""
         if not self.vendor or not self._unbound:
             return []
@@ -171,19 +171,19 @@ class BackendWatch:
         remedy = f"To read {_addresses(devices)}, install {self.vendor.install}"
         reading = unread(Absent(Reason.DRIVER_ERROR, f"no kernel driver is bound. {remedy}"))
         return [
-            Sighting({"index": n, "bus_address": d.address}, reading, time.time(), on_bus=d)
+            CardState({"index": n, "bus_address": d.address}, reading, time.time(), on_bus=d)
             for n, d in enumerate(devices, first)
         ]
 
     def _obstacle(self) -> Absent | None:
-        obstacle = self.presence.obstacle
+        obstacle = self.presence.why_unavailable
         # Once a worker runs, its empty list says better than we can that the last card has gone.
         is_gone = obstacle and not self.vendor and obstacle.reason is Reason.UNSUPPORTED
         return None if is_gone and self.crew else obstacle
 
     def _failure(self) -> Absent | None:
         if self._obstacle() or not self.crew:
-            return self.presence.obstacle
+            return self.presence.why_unavailable
         if self.released and not self.crew.cards and not self._has_listed:
             return self.released
         listing = self.crew.listing
@@ -192,7 +192,7 @@ class BackendWatch:
             return Absent(Reason.TIMED_OUT, f"{call} has not answered yet; {_STARTING}")
         return listing.fault
 
-    def _placed_on_bus(self, sightings: list[Sighting]) -> list[Sighting]:
+    def _placed_on_bus(self, sightings: list[CardState]) -> list[CardState]:
         """Most libraries count in PCI order, so a card that gave no address can often be told."""
         by_address = {device.address: device for device in self.presence.on_bus}
         known = _places(sightings)
@@ -209,7 +209,7 @@ class BackendWatch:
             placed.append(one._replace(on_bus=by_address.get(address) if address else None))
         return placed
 
-    def _vanished(self, sightings: list[Sighting], failure: Absent | None) -> list[Sighting]:
+    def _vanished(self, sightings: list[CardState], failure: Absent | None) -> list[CardState]:
         """A library that starts anew leaves out a lost card, and renumbers the rest."""
         present = {mark for one in sightings for mark in _marks(one.identity)}
         gone = {key: old for key, old in self._seen.items() if present.isdisjoint(_marks(old))}
@@ -225,14 +225,16 @@ class BackendWatch:
             # Another card may have moved up into its place.
             index = next(number for number in count(old["index"]) if number not in taken)
             taken.add(index)
-            lost.append(Sighting(old | {"index": index}, unread(failure or _VANISHED), time.time()))
+            lost.append(
+                CardState(old | {"index": index}, unread(failure or _VANISHED), time.time())
+            )
         return lost
 
     def _state(
-        self, failure: Absent | None, sightings: list[Sighting], unlisted: list[PciDevice]
+        self, failure: Absent | None, sightings: list[CardState], unlisted: list[PciDevice]
     ) -> Backend:
         if not sightings:
-            obstacle = self.presence.obstacle
+            obstacle = self.presence.why_unavailable
             if failure and (failure is not obstacle or failure.reason is Reason.PERMISSION):
                 return Backend(self.name, BackendState.FAILED, failure.reason, failure.detail)
             detail = obstacle.detail if obstacle else "the library lists no card of this vendor"
@@ -252,7 +254,7 @@ class BackendWatch:
         return Backend(self.name, state, fault.reason, detail)
 
 
-def _stand_in_indexes(cards: list[Card]) -> dict[str, int]:
+def _stand_in_indexes(cards: list[CardJob]) -> dict[str, int]:
     """A card that gave no index takes its place in the list, unless another has that number."""
     taken = {card.identity.get("index") for card in cards}
     indexes = {}
@@ -264,20 +266,20 @@ def _stand_in_indexes(cards: list[Card]) -> dict[str, int]:
     return indexes
 
 
-def _sight(card: Card, index: int | None, freshness: Freshness) -> Sighting:
+def _sight(card: CardJob, index: int | None, freshness: Freshness) -> CardState:
     identity, result = {"index": index, **card.identity}, card.result
     if result and (result.ended >= freshness.since or result.reading.foreign):
-        return Sighting(identity, result.reading, result.wall_time, result.ended, card.answers)
+        return CardState(identity, result.reading, result.wall_time, result.ended, card.answers)
     if result is None:
         why = Absent(Reason.TIMED_OUT, f"{card.call_in_progress()} has not answered yet")
     else:
         detail = f"{card.call_in_progress()} has not answered since the last reading"
         why = card.fault or Absent(freshness.why_not, detail)
     wall_time = result.wall_time if result else time.time()
-    return Sighting(identity, unread(why), wall_time, answers=card.answers)
+    return CardState(identity, unread(why), wall_time, answers=card.answers)
 
 
-def _places(sightings: list[Sighting]) -> list[Any]:
+def _places(sightings: list[CardState]) -> list[Any]:
     return [one.identity.get("bus_address") for one in sightings]
 
 
@@ -290,7 +292,7 @@ def _addresses(devices: list[PciDevice]) -> str:
     return ", ".join(device.address for device in devices)
 
 
-Seen = tuple[BackendWatch, Sighting]
+Seen = tuple[BackendTracker, CardState]
 
 
 def merged(seen: list[Seen]) -> list[Seen]:

@@ -15,7 +15,7 @@ from accelscope.model.figure import BYTES, PERCENT, checked, within
 from accelscope.model.reading import CardReading, Figures, ProcessReading
 from accelscope.model.snapshot import NO_SOURCE, Accelerator, Engines, Partition, Process
 from accelscope.model.units import utc_text
-from accelscope.sampling.backend import Sighting
+from accelscope.sampling.backend import CardState
 from accelscope.sampling.health import card_health
 from accelscope.sampling.idle import checked_loads
 from accelscope.sampling.namespaces import numbering_of
@@ -37,7 +37,7 @@ _PASSING = (Reason.NO_BASELINE, Reason.EXITED)  # These say more of a process th
 
 
 def build_card(
-    vendor: Vendor | None, sighting: Sighting, host: Host, attributor: Attributor
+    vendor: Vendor | None, sighting: CardState, host: Host, attributor: Attributor
 ) -> Accelerator:
     reading = sighting.reading
     if vendor and vendor.hides_other_namespaces and not attributor.runs_in_initial_namespace:
@@ -104,7 +104,7 @@ def _evidence(figures: Sequence[float | Absent]) -> bool | Absent | None:
     return min(gaps, key=lambda why: why.reason in _PASSING, default=None)
 
 
-def _from_sysfs(vendor: Vendor | None, sighting: Sighting, host: Host) -> Figures:
+def _from_sysfs(vendor: Vendor | None, sighting: CardState, host: Host) -> Figures:
     """None of these wakes a card, and all are there even when its driver does not answer."""
     address = sighting.identity.get("bus_address")
     if not isinstance(address, str):

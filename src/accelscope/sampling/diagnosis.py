@@ -11,7 +11,7 @@ from accelscope.host.pci import DEVICES
 from accelscope.host.procfs import SEE_OTHERS, hidden_processes, shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Backend, BackendState, Owner, Process, label_of
-from accelscope.sampling.backend import BackendWatch
+from accelscope.sampling.backend import BackendTracker
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.vendors.common.locate import candidates
@@ -79,7 +79,7 @@ def _host_facts(host: Host) -> Iterator[str]:
         yield f"{hidden.detail}."
 
 
-def _report(sampler: Sampler, watch: BackendWatch, backend: Backend) -> BackendReport:
+def _report(sampler: Sampler, watch: BackendTracker, backend: Backend) -> BackendReport:
     own = [(card, sighting) for card, seen_by, sighting in sampler.sightings if seen_by is watch]
     asked: dict[tuple[str, str], list[str]] = {}
     for pair in watch.crew.listing.answers.items() if watch.crew else ():
@@ -104,7 +104,7 @@ def _report(sampler: Sampler, watch: BackendWatch, backend: Backend) -> BackendR
     )
 
 
-def _places(host: Host, watch: BackendWatch) -> Iterator[str]:
+def _places(host: Host, watch: BackendTracker) -> Iterator[str]:
     if vendor := watch.vendor:
         yield f"{host.path(DEVICES)} for vendor {vendor.pci_vendor:#06x}"
         for name in candidates(vendor.sonames, vendor.directories, host):
@@ -124,14 +124,16 @@ def _gaps(card: Accelerator) -> Iterator[Absent]:
         yield from (value for value in values if isinstance(value, Absent))
 
 
-def _advice(watch: BackendWatch, gaps: list[Absent]) -> Iterator[str]:
+def _advice(watch: BackendTracker, gaps: list[Absent]) -> Iterator[str]:
     first_of_each: dict[Reason, Absent] = {}
     for gap in gaps:
         first_of_each.setdefault(gap.reason, gap)
     for reason, gap in first_of_each.items():
         if reason is Reason.NO_LIBRARY and watch.vendor:
             elsewhere = " If the library is elsewhere, add its folder to LD_LIBRARY_PATH."
-            is_the_library = watch.presence.obstacle or (watch.crew and watch.crew.listing.fault)
+            is_the_library = watch.presence.why_unavailable or (
+                watch.crew and watch.crew.listing.fault
+            )
             yield f"Install {watch.vendor.install}.{elsewhere if is_the_library else ''}"
         elif reason is Reason.PERMISSION:
             yield f"Something was refused: {gap.detail}."

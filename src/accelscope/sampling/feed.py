@@ -82,13 +82,13 @@ class Feed:
         publish: Callable[[Snapshot], None],
         fail: Callable[[Exception], None],
     ) -> None:
-        self._settings = settings._replace(long_running=True, fork=False, tell=None)
+        self._settings = settings._replace(long_running=True, fork=False, log=None)
         self._interval = interval
         self._publish = publish
         self._fail = fail
         self._is_stopping = False
         self._released_until = 0.0
-        self._bell, self._rope = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._wake_read_fd, self._wake_write_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._thread = threading.Thread(target=self._run, name="accelscope-feed", daemon=True)
 
     def __enter__(self) -> Feed:
@@ -101,8 +101,8 @@ class Feed:
         self._ring()
         self._thread.join(_LEAVE_SECONDS)
         if not self._thread.is_alive():
-            os.close(self._bell)
-            os.close(self._rope)
+            os.close(self._wake_read_fd)
+            os.close(self._wake_write_fd)
 
     def release_drivers(self, seconds: float) -> None:
         """An open driver blocks a card's reset. Safe to call from a signal handler."""
@@ -112,16 +112,16 @@ class Feed:
 
     def _ring(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._rope, b".")
+            os.write(self._wake_write_fd, b".")
 
     def _run(self) -> None:
         try:
-            with Sampler(self._settings, self._bell) as sampler:
+            with Sampler(self._settings, self._wake_read_fd) as sampler:
                 while not self._is_stopping:
                     with contextlib.suppress(InterruptedError):
                         self._publish_until_the_bell(sampler)
                     with contextlib.suppress(BlockingIOError):
-                        os.read(self._bell, 4096)
+                        os.read(self._wake_read_fd, 4096)
         except Exception as error:
             self._fail(error)
 
@@ -129,7 +129,7 @@ class Feed:
         why = Absent(Reason.NOT_REQUESTED, "the drivers are released, so that a card can be reset")
         while (rest := self._released_until - time.monotonic()) > 0:
             self._publish(sampler.released(why))
-            if select.select([self._bell], [], [], min(rest, self._interval))[0]:
+            if select.select([self._wake_read_fd], [], [], min(rest, self._interval))[0]:
                 return
         # A screen or a scraper should hear that a driver is slow to start, and not wait for it.
         for snapshot in sampler.series(self._interval, first_wait=2 * self._settings.timeout):

@@ -67,7 +67,7 @@ class Budget:
             self._loads[node] = load
 
 
-class Agent:
+class AgentClient:
     """It follows no redirect and uses no proxy, so a token goes only where it was told to."""
 
     def __init__(self, url: str, timeout: float, token: str | None, ca_file: str | None) -> None:
@@ -194,7 +194,7 @@ class Agent:
         return lookup.result()
 
 
-def ask_together(agents: Sequence[Agent]) -> None:
+def ask_together(agents: Sequence[AgentClient]) -> None:
     """Prepares this process to ask the agents side by side, in a thread each.
 
     By default a thread reserves 8 MiB for its stack, and glibc up to 64 MiB for its heap. Under

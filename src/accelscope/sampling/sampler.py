@@ -14,16 +14,16 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import TIMEOUTS_PER_JOB, CardReading
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.units import utc_text
-from accelscope.sampling.backend import BackendWatch, Freshness, Seen, Sighting, merged
+from accelscope.sampling.backend import BackendTracker, CardState, Freshness, Seen, merged
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from accelscope.vendors.catalog import VENDORS
 from accelscope.workers.start_times import start_timeout
 
 if TYPE_CHECKING:
     from accelscope.attribution.attributor import Attributor
-    from accelscope.sampling.slices import SliceBook
-    from accelscope.workers.supervisor import Crew
+    from accelscope.sampling.slices import SliceUsage
+    from accelscope.workers.supervisor import Supervisor
 
 STALE_AFTER_INTERVALS = 3
 _SHORT_WAIT_SECONDS = 1.0  # For what is likely not to answer at all.
@@ -36,18 +36,18 @@ class Sampler:
     """Not safe between threads. Close it, or its workers stay until this process ends."""
 
     def __init__(
-        self, settings: Settings, bell: int | None = None, book: SliceBook | None = None
+        self, settings: Settings, wake_read_fd: int | None = None, book: SliceUsage | None = None
     ) -> None:
         """Any wait ends in InterruptedError once the descriptor `bell` can be read.
 
         `book` gives the slices, if not those in the usual places.
         """
-        self._bell = bell
+        self._wake_read_fd = wake_read_fd
         self.host = Host(settings.host_root)
         wanted = settings.manufacturers
         vendors = [vendor for vendor in VENDORS if not wanted or vendor.name in wanted]
-        self.watches = [BackendWatch(vendor, self.host, settings) for vendor in (*vendors, None)]
-        self.sightings: list[tuple[Accelerator, BackendWatch, Sighting]] = []
+        self.watches = [BackendTracker(vendor, self.host, settings) for vendor in (*vendors, None)]
+        self.sightings: list[tuple[Accelerator, BackendTracker, CardState]] = []
         # Opening, listing and reading each have a deadline, and a suspect is read once more.
         self._longest_wait = (TIMEOUTS_PER_JOB + 4) * settings.timeout + _SHORT_WAIT_SECONDS
         self._longest_wait += _STARTS_PER_READING * start_timeout(settings.timeout)
@@ -56,7 +56,7 @@ class Sampler:
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
         cdi_dir = os.environ.get("ACCELSCOPE_CDI_DIR") or None  # Only slicing has a flag for it.
-        self.places = Places(settings.host_root, settings.state_dir, cdi_dir)
+        self.places = StatePaths(settings.host_root, settings.state_dir, cdi_dir)
         self._book = book
 
     def __enter__(self) -> Sampler:
@@ -68,9 +68,9 @@ class Sampler:
     def close(self) -> None:
         """Releases every driver. A later reading opens them again."""
         if crews := [watch.crew for watch in self.watches if watch.crew]:
-            from accelscope.workers.poll import disband
+            from accelscope.workers.poll import shut_down
 
-            disband(crews)
+            shut_down(crews)
 
     def sample(self, baseline_seconds: float | None = None) -> Snapshot:
         """Waits for every card. With `baseline_seconds`, it reads twice where a rate needs it."""
@@ -109,7 +109,7 @@ class Sampler:
             watch.stand_down(why)
         return self._snapshot(Freshness(time.monotonic(), Reason.STALE))
 
-    def _crews(self) -> list[Crew]:
+    def _crews(self) -> list[Supervisor]:
         return [crew for watch in self.watches if (crew := watch.working_crew)]
 
     def _survey(self) -> None:
@@ -119,7 +119,7 @@ class Sampler:
             else:
                 self._bus.rescan()
             for watch in due:
-                watch.survey(self._bus)
+                watch.detect(self._bus)
 
     def _ask(self, wait: float, wait_for_retry: float) -> float:
         """Returns the time after which a reading is an answer to this."""
@@ -137,7 +137,7 @@ class Sampler:
         if (crews := self._crews()) or until:
             from accelscope.workers.poll import listen
 
-            listen(crews, until, grace, self._bell, gather)
+            listen(crews, until, grace, self._wake_read_fd, gather)
 
     def _read_again_for_rates(self, seconds: float, wait: float) -> None:
         ready_at = [
@@ -156,7 +156,7 @@ class Sampler:
         """Each card of the newest snapshot with its driver's answer. `fault` says why none came."""
         return [(card, sighting.reading) for card, _, sighting in self.sightings]
 
-    def card_backends(self) -> list[tuple[Accelerator, BackendWatch]]:
+    def card_backends(self) -> list[tuple[Accelerator, BackendTracker]]:
         """Each card of the newest snapshot with the backend that reads it."""
         return [(card, watch) for card, watch, _ in self.sightings]
 
@@ -178,18 +178,18 @@ class Sampler:
             ancestors=self._attributor.ancestors() if seen and self._attributor else (),
         )
 
-    def _slice_book(self) -> SliceBook | None:
+    def _slice_book(self) -> SliceUsage | None:
         """A machine that has never had a slice is spared the imports."""
         if self._book is None:
             if not self.places.may_hold_slices():
                 return None
-            from accelscope.sampling.slices import SliceBook
+            from accelscope.sampling.slices import SliceUsage
 
-            self._book = SliceBook(self.host, self.places)
+            self._book = SliceUsage(self.host, self.places)
         self._book.refresh()
         return self._book
 
-    def _build(self, seen: list[Seen]) -> list[tuple[Accelerator, BackendWatch, Sighting]]:
+    def _build(self, seen: list[Seen]) -> list[tuple[Accelerator, BackendTracker, CardState]]:
         from accelscope.attribution.attributor import Attributor
         from accelscope.sampling.cards import build_card
         from accelscope.sampling.claims import with_claims
@@ -208,5 +208,7 @@ class Sampler:
             built = [(book.on(card, seen.reading), watch, seen) for card, watch, seen in built]
         claimed = with_claims(self.host, [card for card, _, _ in built])
         built = [(card, *old[1:]) for card, old in zip(claimed, built, strict=True)]
-        makers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))
-        return sorted(built, key=lambda one: (makers.index(one[0].manufacturer), one[0].index))
+        manufacturers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))
+        return sorted(
+            built, key=lambda one: (manufacturers.index(one[0].manufacturer), one[0].index)
+        )

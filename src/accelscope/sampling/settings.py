@@ -23,7 +23,7 @@ class Settings(NamedTuple):
     state_dir: str | None = None  # Where the ledger of slices is, if not in its usual place.
     extra_figures: tuple[str, ...] = ()  # What a query asks for beyond the snapshot, by name.
     wake: tuple[str, ...] = ()  # The backends whose sleeping cards are read, which wakes them.
-    tell: Callable[[str], None] | None = None  # Gets a line for a person who is kept waiting.
+    log: Callable[[str], None] | None = None  # Gets a line for a person who is kept waiting.
 
 
 def checked_seconds(value: float | str) -> float:

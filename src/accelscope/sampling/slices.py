@@ -14,15 +14,15 @@ from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, SliceE
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import tags_of
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.promises import promised
 
 # A limit on the cores holds on average, and one reading may pass it by this many points.
 CORES_SLACK_PERCENT = 5
 
 
-class SliceBook:
-    def __init__(self, host: Host, places: Places, records: list[Record] | None = None) -> None:
+class SliceUsage:
+    def __init__(self, host: Host, places: StatePaths, records: list[Record] | None = None) -> None:
         """Given `records`, it reports on those and reads no file."""
         self._host = host
         self._places = places

@@ -11,7 +11,7 @@ from accelscope.host.files import Host
 from accelscope.model.units import checked_size
 from accelscope.sampling.monitor import Path, settings_from
 from accelscope.selection.choose import pick
-from accelscope.selection.request import NEED_NUMBERS, Selection, Wishes, checked_percent
+from accelscope.selection.request import NEED_NUMBERS, Criteria, Selection, checked_percent
 
 
 def select(
@@ -42,7 +42,7 @@ def select(
         raise ValueError(f"the count {count!r} is not a whole number from 1 up")
     if not isinstance(wait, int | float) or not wait >= 0:
         raise ValueError(f"wait is {wait!r}, and neither True, False nor a number of seconds")
-    wishes = Wishes(
+    wishes = Criteria(
         count,
         None if min_free is None else checked_size(min_free),
         None if max_utilization is None else checked_percent(max_utilization),
@@ -53,8 +53,8 @@ def select(
         free,
     )
     settings = settings_from(host_root, timeout, slow_figures=False)
-    patience = math.inf if wait is True else wait
-    return pick(settings, wishes, Claims(Host(settings.host_root)), claim=claim, patience=patience)
+    max_wait = math.inf if wait is True else wait
+    return pick(settings, wishes, Claims(Host(settings.host_root)), claim=claim, max_wait=max_wait)
 
 
 def _names(devices: Iterable[str | int]) -> tuple[str, ...]:

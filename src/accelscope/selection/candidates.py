@@ -8,7 +8,7 @@ from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import why_unhealthy
 from accelscope.model.snapshot import Accelerator, Partition, label_of
 from accelscope.model.usage import is_too_empty_for_a_process
-from accelscope.selection.request import Wishes
+from accelscope.selection.request import Criteria
 from accelscope.slicing.capacity import (
     FreeCapacity,
     computes,
@@ -24,13 +24,13 @@ _MOST_DISPLAY_PERCENT = 10
 _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization figure")
 
 
-class Refusal(NamedTuple):
+class Rejection(NamedTuple):
     why: str
     is_final: bool = False  # Waiting would not help.
     needs_waking: bool = False  # It rests on something that a sleeping card does not tell.
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     card: Accelerator
     partition: Partition | None = None
     is_asleep: bool = False  # The kernel has powered it down, which proves that it is idle.
@@ -98,14 +98,14 @@ class Offer(NamedTuple):
         )
 
 
-def offers_of(card: Accelerator) -> list[Offer]:
+def offers_of(card: Accelerator) -> list[Candidate]:
     """A partitioned card cannot be used whole."""
     if isinstance(card.partitions, Absent) or not card.partitions:
-        return [Offer(card)]
-    return [Offer(card, partition) for partition in card.partitions]
+        return [Candidate(card)]
+    return [Candidate(card, partition) for partition in card.partitions]
 
 
-def why_not(offer: Offer, wishes: Wishes) -> Refusal | None:
+def why_not(offer: Candidate, wishes: Criteria) -> Rejection | None:
     return (
         _unfit(offer)
         or _promised(offer, wishes.free)
@@ -115,18 +115,18 @@ def why_not(offer: Offer, wishes: Wishes) -> Refusal | None:
     )
 
 
-def _promised(offer: Offer, must_be_free: bool) -> Refusal | None:
+def _promised(offer: Candidate, must_be_free: bool) -> Rejection | None:
     if isinstance(left := offer.capacity, Absent):
         return _unknown("what is promised to slices", left)
     if left is None:
         return None
     if must_be_free or left.memory_bytes < _LEAST_USEFUL_BYTES or not left.cores_percent:
         share = f"{size_text(left.promised_bytes)} and {100 - left.cores_percent}% of its cores"
-        return Refusal(f"{share} are promised to slices or pods")
+        return Rejection(f"{share} are promised to slices or pods")
     return None
 
 
-def _occupied(offer: Offer) -> Refusal | None:
+def _occupied(offer: Candidate) -> Rejection | None:
     """Why it is not established that nobody is on the card."""
     if offer.is_asleep:
         return None
@@ -135,13 +135,13 @@ def _occupied(offer: Offer) -> Refusal | None:
         is_elsewhere = isinstance(process.partition, str) and process.partition != offer.id
         if computes(process) and not is_elsewhere:
             whose = f" of {process.user}" if isinstance(process.user, str) else ""
-            return Refusal(f"pid {process.pid}{whose} is on it")
+            return Rejection(f"pid {process.pid}{whose} is on it")
     if not isinstance(busy, Absent) and busy > _MOST_DISPLAY_PERCENT:
-        return Refusal(f"it is {busy:g}% busy")
+        return Rejection(f"it is {busy:g}% busy")
     used, total = holder.memory_used_bytes, holder.memory_total_bytes
     is_own = card.memory_kind == "dedicated"
     if is_own and isinstance(used, int) and isinstance(total, int) and used > overhead_limit(total):
-        return Refusal(f"{size_text(used)} of it is in use")
+        return Rejection(f"{size_text(used)} of it is in use")
     if is_too_empty_for_a_process(holder):
         return None
     if (hidden := why_programs_are_hidden(card)) is None:
@@ -150,10 +150,10 @@ def _occupied(offer: Offer) -> Refusal | None:
     return refusal._replace(why=f"{refusal.why}; a limit such as --min-free needs no list")
 
 
-def _unfit(offer: Offer) -> Refusal | None:
+def _unfit(offer: Candidate) -> Rejection | None:
     card, free, busy = offer.card, offer.free_bytes, offer.utilization_percent
     if faults := why_unhealthy(card):
-        return Refusal(f"it is unhealthy: {faults}")
+        return Rejection(f"it is unhealthy: {faults}")
     figures = {
         "its free memory": free,
         "its utilization": busy,
@@ -167,15 +167,15 @@ def _unfit(offer: Offer) -> Refusal | None:
     if isinstance(free, Absent) and isinstance(busy, Absent):
         return _unknown("its use", free)
     if card.mig_mode is True and offer.partition is None:
-        return Refusal("MIG is on, and no instance can be seen")
+        return Rejection("MIG is on, and no instance can be seen")
     if card.compute_mode == "prohibited":
-        return Refusal("its compute mode prohibits all use")
+        return Rejection("its compute mode prohibits all use")
     if card.compute_mode == "exclusive_process" and offer.partition is None:
         return _taken_exclusively(card)
     return None
 
 
-def _taken_exclusively(card: Accelerator) -> Refusal | None:
+def _taken_exclusively(card: Accelerator) -> Rejection | None:
     if isinstance(card.processes, Absent):
         if is_too_empty_for_a_process(card):
             return None
@@ -183,31 +183,31 @@ def _taken_exclusively(card: Accelerator) -> Refusal | None:
     if card.processes_incomplete:
         return _unknown("who holds it in exclusive mode", card.processes_incomplete)
     holder = next((p for p in card.processes if computes(p)), None)
-    return Refusal(f"pid {holder.pid} holds it in exclusive mode") if holder else None
+    return Rejection(f"pid {holder.pid} holds it in exclusive mode") if holder else None
 
 
-def _too_full(offer: Offer, least: int | None) -> Refusal | None:
+def _too_full(offer: Candidate, least: int | None) -> Rejection | None:
     free, total = offer.free_bytes, (offer.partition or offer.card).memory_total_bytes
     if least is None:
         return None
     if isinstance(free, Absent):
         return _unknown("its free memory", free)
     if isinstance(total, int) and total < least:
-        return Refusal(f"it has only {size_text(total)} in all", is_final=True)
-    return Refusal(f"only {size_text(free)} is free") if free < least else None
+        return Rejection(f"it has only {size_text(total)} in all", is_final=True)
+    return Rejection(f"only {size_text(free)} is free") if free < least else None
 
 
-def _too_busy(offer: Offer, wishes: Wishes) -> Refusal | None:
+def _too_busy(offer: Candidate, wishes: Criteria) -> Rejection | None:
     busy, most = offer.utilization_percent, wishes.max_utilization_percent
     if most is None:
         return None
     if isinstance(busy, Absent):
         return _unknown("its utilization", busy)
-    return Refusal(f"it is {busy:g}% busy") if busy > most else None
+    return Rejection(f"it is {busy:g}% busy") if busy > most else None
 
 
-def _unknown(what: str, why: Absent) -> Refusal:
+def _unknown(what: str, why: Absent) -> Rejection:
     is_final = why.reason in (*_NOT_AVAILABLE, Reason.NO_LIBRARY)
-    return Refusal(
+    return Rejection(
         f"{what} is unknown ({why.reason}: {why.detail})", is_final, why.reason is Reason.SUSPENDED
     )

@@ -21,46 +21,48 @@ from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.model.text import inert
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
-from accelscope.selection.candidates import Offer, Refusal, offers_of, why_not
-from accelscope.selection.request import Selection, TooFewAccelerators, Wishes
-from accelscope.selection.visible_devices import Runtime, mig_instance_named
+from accelscope.selection.candidates import Candidate, Rejection, offers_of, why_not
+from accelscope.selection.request import Criteria, Selection, TooFewAccelerators
+from accelscope.selection.visible_devices import DeviceNumbering, mig_instance_named
 from accelscope.slicing import ledger
 from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
 from accelscope.slicing.promises import promised
 from accelscope.slicing.request import cards_of
-from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS, Choosing
+from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS, VisibleDevices
 from accelscope.views.wording import size_text
 
 _INTEL_INTEGRATED = ("intel", "0000:00:02.0")
-_NO_VARIABLE = Refusal("no variable is known that hands it to a program", is_final=True)
-_INTEGRATED = Refusal("it shares the host's memory, and other cards have their own", is_final=True)
+_NO_VARIABLE = Rejection("no variable is known that hands it to a program", is_final=True)
+_INTEGRATED = Rejection(
+    "it shares the host's memory, and other cards have their own", is_final=True
+)
 
 
-class Stall(NamedTuple):
+class VendorCandidates(NamedTuple):
     """One maker's cards."""
 
-    runtime: Runtime
-    offers: list[Offer]  # Those that qualify, the least used first.
+    runtime: DeviceNumbering
+    offers: list[Candidate]  # Those that qualify, the least used first.
 
 
-class Market(NamedTuple):
-    stalls: list[Stall]
-    refused: list[tuple[Offer, Refusal]]
+class Candidates(NamedTuple):
+    stalls: list[VendorCandidates]
+    refused: list[tuple[Candidate, Rejection]]
     cards: list[Accelerator]
 
 
-def check_names(wishes: Wishes, cards: list[Accelerator]) -> None:
+def check_names(wishes: Criteria, cards: list[Accelerator]) -> None:
     known = sorted({*MANUFACTURERS, *(card.manufacturer for card in cards)})
     for name in wishes.manufacturers:
         if name not in known:
             raise ValueError(f"the vendor {name!r} is not one of {', '.join(known)}")
     for name in wishes.devices:
-        wanted = [card for card in cards if _is_wanted_maker(card, wishes)]
+        wanted = [card for card in cards if _is_wanted_manufacturer(card, wishes)]
         if not mig_instance_named(name, wanted):
             one_card(name, wanted)
 
 
-def backends_to_wake(sampler: Sampler, wishes: Wishes, market: Market) -> tuple[str, ...]:
+def backends_to_wake(sampler: Sampler, wishes: Criteria, market: Candidates) -> tuple[str, ...]:
     """The backends with a sleeping card that cannot be judged or named until it is read."""
     doubtful = [offer.card for offer, why in market.refused if why.needs_waking]
     names_no_card = any(
@@ -82,9 +84,9 @@ def backends_to_wake(sampler: Sampler, wishes: Wishes, market: Market) -> tuple[
     return tuple(sorted(backends))
 
 
-def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> Market:
+def survey(sampler: Sampler, wishes: Criteria, environment: Mapping[str, str]) -> Candidates:
     """Of the sampler's newest reading."""
-    cards = [card for card, _ in sampler.card_backends() if _is_wanted_maker(card, wishes)]
+    cards = [card for card, _ in sampler.card_backends() if _is_wanted_manufacturer(card, wishes)]
     usable: dict[str, list[Accelerator]] = {}
     for card, watch in sampler.card_backends():
         # A maker's runtime does not drive what only DRM sees, such as nouveau's cards or an NPU.
@@ -92,9 +94,9 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
         if card in cards and choosing and (watch.vendor or card.driver in choosing.drm_drivers):
             usable.setdefault(card.manufacturer, []).append(card)
     stalls = {
-        maker: Stall(
-            Runtime(
-                CHOOSING[maker],
+        manufacturer: VendorCandidates(
+            DeviceNumbering(
+                CHOOSING[manufacturer],
                 own,
                 sampler.host,
                 environment,
@@ -103,20 +105,24 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
             ),
             [],
         )
-        for maker, own in usable.items()
+        for manufacturer, own in usable.items()
     }
     driven = [card for own in usable.values() for card in own]
     # A second job would otherwise land on the display's chip once the real card is claimed.
     spares_integrated = not wishes.devices and not all(map(_is_integrated, driven))
     # A scheduler that has set one maker's variable has said whose cards the job is for.
-    meant = [maker for maker in stalls if _variable_set(CHOOSING[maker], environment)]
+    meant = [
+        manufacturer
+        for manufacturer in stalls
+        if _variable_set(CHOOSING[manufacturer], environment)
+    ]
     if wishes.manufacturers or wishes.devices:
         meant = []
     refused, promises = [], _promises(sampler, cards)
     for offer in _asked_for(cards, wishes):
         offer = offer._replace(is_asleep=_is_asleep(offer.card, sampler.host))
         offer = offer._replace(capacity=_capacity(offer, promises))
-        refusal: Refusal | None = _NO_VARIABLE
+        refusal: Rejection | None = _NO_VARIABLE
         if offer.card in driven:
             stall = stalls[offer.card.manufacturer]
             refusal = stall.runtime.why_not(offer, wishes.cards) or why_not(offer, wishes)
@@ -124,14 +130,14 @@ def survey(sampler: Sampler, wishes: Wishes, environment: Mapping[str, str]) -> 
                 refusal = _INTEGRATED
             if meant and offer.card.manufacturer not in meant:
                 named = _variable_set(CHOOSING[meant[0]], environment)
-                refusal = Refusal(f"{named} is set, and is not its vendor's", is_final=True)
+                refusal = Rejection(f"{named} is set, and is not its vendor's", is_final=True)
             if refusal is None:
                 stall.offers.append(offer)
         if refusal is not None:
             refused.append((offer, refusal))
     for stall in stalls.values():
         stall.offers.sort(key=lambda offer: offer.use)
-    return Market(list(stalls.values()), refused, cards)
+    return Candidates(list(stalls.values()), refused, cards)
 
 
 def _promises(sampler: Sampler, cards: Sequence[Accelerator]) -> list[ledger.Record] | Absent:
@@ -143,7 +149,9 @@ def _promises(sampler: Sampler, cards: Sequence[Accelerator]) -> list[ledger.Rec
         return Absent(Reason.INVALID_DATA, str(error))
 
 
-def _capacity(offer: Offer, promises: list[ledger.Record] | Absent) -> FreeCapacity | Absent | None:
+def _capacity(
+    offer: Candidate, promises: list[ledger.Record] | Absent
+) -> FreeCapacity | Absent | None:
     """What slices and pods leave of the card, or None if it is promised to nobody."""
     if isinstance(promises, Absent):
         return promises
@@ -155,7 +163,7 @@ def _capacity(offer: Offer, promises: list[ledger.Record] | Absent) -> FreeCapac
     return free_capacity(own[0].card, [record._replace(card=own[0].card) for record in own], use)
 
 
-def _variable_set(choosing: Choosing, environment: Mapping[str, str]) -> str | None:
+def _variable_set(choosing: VisibleDevices, environment: Mapping[str, str]) -> str | None:
     names = (choosing.variable, choosing.always_sets)
     return next((name for name in names if name and name in environment), None)
 
@@ -169,11 +177,11 @@ def _is_asleep(card: Accelerator, host: Host) -> bool:
     return isinstance(address, str) and asleep(host, f"{DEVICES}/{address}") is not None
 
 
-def _is_wanted_maker(card: Accelerator, wishes: Wishes) -> bool:
+def _is_wanted_manufacturer(card: Accelerator, wishes: Criteria) -> bool:
     return not wishes.manufacturers or card.manufacturer in wishes.manufacturers
 
 
-def _asked_for(cards: list[Accelerator], wishes: Wishes) -> list[Offer]:
+def _asked_for(cards: list[Accelerator], wishes: Criteria) -> list[Candidate]:
     offers = [offer for card in cards for offer in offers_of(card)]
     if not wishes.devices:
         return offers
@@ -200,18 +208,18 @@ _LONGEST_PAUSE_SECONDS = 0.08
 
 def pick(
     settings: Settings,
-    wishes: Wishes,
+    wishes: Criteria,
     claims: Claims,
     *,
     claim: bool,
-    patience: float = 0.0,
+    max_wait: float = 0.0,
     interval: float = POLL_SECONDS,
     on_wait: Callable[[str], None] | None = None,
-    on_several_makers: Callable[[Selection], None] | None = None,
+    on_several_manufacturers: Callable[[Selection], None] | None = None,
 ) -> Selection:
     """`patience` is the seconds to wait for. No driver is open once it returns."""
-    give_up = time.monotonic() + patience
-    if patience and wishes.min_free_bytes is None and wishes.max_utilization_percent is None:
+    deadline = time.monotonic() + max_wait
+    if max_wait and wishes.min_free_bytes is None and wishes.max_utilization_percent is None:
         wishes = wishes._replace(free=True)  # Any card meets no limit, so none would be waited for.
     try:
         with contextlib.ExitStack() as open_drivers:
@@ -236,12 +244,12 @@ def pick(
                     claims.release()
                     continue
                 if selection:
-                    if on_several_makers and len(market.stalls) > 1 and not wishes.devices:
-                        on_several_makers(selection)
+                    if on_several_manufacturers and len(market.stalls) > 1 and not wishes.devices:
+                        on_several_manufacturers(selection)
                     return selection
                 verdicts = _verdicts(market, claims)
                 report = _report(wishes, verdicts, snapshot)
-                if time.monotonic() >= give_up:
+                if time.monotonic() >= deadline:
                     raise TooFewAccelerators(report)
                 if _is_hopeless(verdicts, wishes.cards):
                     raise TooFewAccelerators(f"{report}\nwaiting would not change that")
@@ -252,14 +260,14 @@ def pick(
                 if any(card.unhealthy is True for card in market.cards):
                     sampler.close()  # An open driver would block the reset that the card needs.
                     pause *= _INTERVALS_FOR_A_RESET
-                time.sleep(max(min(pause, give_up - time.monotonic()), 0))
+                time.sleep(max(min(pause, deadline - time.monotonic()), 0))
                 snapshot = sampler.sample(BASELINE_SECONDS)
     except BaseException:
         claims.release()
         raise
 
 
-def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selection | None:
+def _contend(market: Candidates, count: int, claims: Claims, claim: bool) -> Selection | None:
     """Two callers may each get half of what both want. They let go, and try at other times."""
     stalls = [stall for stall in market.stalls if len(stall.offers) >= count]
     for attempt in range(_ATTEMPTS if stalls else 0):
@@ -283,25 +291,25 @@ def _contend(market: Market, count: int, claims: Claims, claim: bool) -> Selecti
     return None
 
 
-def _claim_names(offer: Offer, market: Market) -> list[str]:
+def _claim_names(offer: Candidate, market: Candidates) -> list[str]:
     return [offer.id] if offer.partition else claimed_ids(offer.card, market.cards)
 
 
-def _claimed_among(market: Market, claims: Claims) -> set[str]:
+def _claimed_among(market: Candidates, claims: Claims) -> set[str]:
     """The ids of the offers that qualify but for a claim."""
     names = {o.id: _claim_names(o, market) for stall in market.stalls for o in stall.offers}
     taken = claims.taken([name for own in names.values() for name in own])
     return {offer_id for offer_id, own in names.items() if taken.intersection(own)}
 
 
-def _still_qualifies(selection: Selection, sampler: Sampler, wishes: Wishes) -> bool:
+def _still_qualifies(selection: Selection, sampler: Sampler, wishes: Criteria) -> bool:
     market = survey(sampler, wishes, os.environ)
     picked = [selection.partition] if selection.partition else selection.accelerators
     fit = {offer.id for stall in market.stalls for offer in stall.offers}
     return all(each.id in fit for each in picked)
 
 
-def _selection(stall: Stall, offers: Sequence[Offer], claims: Claims) -> Selection:
+def _selection(stall: VendorCandidates, offers: Sequence[Candidate], claims: Claims) -> Selection:
     offers = stall.runtime.ordered(offers)
     environment = stall.runtime.settings_for(offers)
     variable, value = next(iter(environment.items()))
@@ -317,10 +325,10 @@ def _selection(stall: Stall, offers: Sequence[Offer], claims: Claims) -> Selecti
     )
 
 
-Verdicts = list[tuple[Offer, Refusal | None]]
+Verdicts = list[tuple[Candidate, Rejection | None]]
 
 
-def _verdicts(market: Market, claims: Claims) -> Verdicts:
+def _verdicts(market: Candidates, claims: Claims) -> Verdicts:
     fit = (offer for stall in market.stalls for offer in stall.offers)
     claimed = _claimed_among(market, claims)
     verdicts: Verdicts = [(each, _claimed(each) if each.id in claimed else None) for each in fit]
@@ -328,11 +336,11 @@ def _verdicts(market: Market, claims: Claims) -> Verdicts:
     return sorted(verdicts, key=lambda one: (one[0].card.manufacturer, one[0].card.index))
 
 
-def _claimed(offer: Offer) -> Refusal:
+def _claimed(offer: Candidate) -> Rejection:
     listed = () if isinstance(offer.card.claims, Absent) else offer.card.claims
     place = offer.partition and offer.partition.id
     who = "".join(f", for {claim}" for claim in listed if claim.partition == place)
-    return Refusal(f"another accelscope select has claimed it{who}")
+    return Rejection(f"another accelscope select has claimed it{who}")
 
 
 def _is_hopeless(verdicts: Verdicts, count: int) -> bool:
@@ -342,7 +350,7 @@ def _is_hopeless(verdicts: Verdicts, count: int) -> bool:
     return all(possible < count for possible in hopes.values())
 
 
-def _report(wishes: Wishes, verdicts: Verdicts, snapshot: Snapshot) -> str:
+def _report(wishes: Criteria, verdicts: Verdicts, snapshot: Snapshot) -> str:
     limits = ["nobody on it" if wishes.cards == 1 else "nobody on them"] * wishes.free
     if wishes.min_free_bytes is not None:
         limits.append(f"{size_text(wishes.min_free_bytes)} free")
@@ -355,8 +363,8 @@ def _report(wishes: Wishes, verdicts: Verdicts, snapshot: Snapshot) -> str:
     lines = [f"asked for {asked}, and found {found}"]
     lines += [f"  {offer.label}: {why.why if why else 'it qualifies'}" for offer, why in verdicts]
     if not verdicts:
-        makers = " or ".join(wishes.manufacturers)
-        lines.append(f"  this machine shows no card{makers and ' by '}{makers}")
+        manufacturers = " or ".join(wishes.manufacturers)
+        lines.append(f"  this machine shows no card{manufacturers and ' by '}{manufacturers}")
         failed = (each for each in snapshot.backends if each.state is BackendState.FAILED)
         lines += [f"  the {each.name} backend failed: {each.detail}" for each in failed]
     return "\n".join(map(inert, lines))

@@ -26,7 +26,7 @@ _READY = b"!"
 _MARKS = "ACCELSCOPE_CLAIM_MARKS"
 
 
-def become(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
+def exec_command(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
     """Raises OSError if the command cannot be started."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
         signal.signal(number, signal.SIG_DFL)
@@ -49,7 +49,7 @@ def keep_while_we_live(claims: Claims) -> dict[str, str]:
     # A fresh interpreter, since the reading may have left threads that a fork must not copy.
     brief = json.dumps([pid, started, ending, mark, claims.descriptors])
     keeper = subprocess.run(
-        [*python_command(__name__, "keep"), brief],
+        [*python_command(__name__, "hold_claims"), brief],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -62,7 +62,7 @@ def keep_while_we_live(claims: Claims) -> dict[str, str]:
     return {_MARKS: f"{os.environ.get(_MARKS, '')} {mark}".strip()}  # A job may select again.
 
 
-def keep(words: list[str]) -> None:
+def hold_claims(words: list[str]) -> None:
     """The keeper's program. It holds the descriptors that it was given until the job ends."""
     pid, started, ending, mark, held = json.loads(words[0])
     # It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim.

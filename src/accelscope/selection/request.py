@@ -16,7 +16,7 @@ from accelscope.model.snapshot import SCHEMA_VERSION, Accelerator, Partition
 NEED_NUMBERS = ("vllm", "sglang")
 
 
-class Wishes(NamedTuple):
+class Criteria(NamedTuple):
     cards: int = 1
     min_free_bytes: int | None = None
     max_utilization_percent: float | None = None

@@ -8,21 +8,21 @@ from collections.abc import Mapping, Sequence
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator
-from accelscope.selection.candidates import Offer, Refusal, offers_of
-from accelscope.vendors.catalog import Choosing
+from accelscope.selection.candidates import Candidate, Rejection, offers_of
+from accelscope.vendors.catalog import VisibleDevices
 
 _SYCL_SELECTOR, _LEVEL_ZERO = "ONEAPI_DEVICE_SELECTOR", "level_zero:"
 _IN_TROUBLE = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.TIMED_OUT, Reason.CRASHED)
 _MIG_BY_IDS = re.compile("mig-(gpu-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
 _MIG_BY_INDEX = re.compile("([0-9]{1,9}):([0-9]{1,9})")
 # What one of the runtime's numbers stands for. Empty for a device that is none of our cards.
-Slot = list[Offer]
+Slot = list[Candidate]
 
 
-class Runtime:
+class DeviceNumbering:
     def __init__(
         self,
-        choosing: Choosing,
+        choosing: VisibleDevices,
         cards: Sequence[Accelerator],
         host: Host,
         environment: Mapping[str, str],
@@ -42,7 +42,7 @@ class Runtime:
         self._numbers = {offer.id: n for n, slot in enumerate(self._slots) for offer in slot}
         self._hidden = self._hidden_by_the_caller()
 
-    def why_not(self, offer: Offer, count: int) -> Refusal | None:
+    def why_not(self, offer: Candidate, count: int) -> Rejection | None:
         why = self._hidden.get(offer.id)
         if self.variable is None:
             why = "no variable is known that gives it to a container"
@@ -55,14 +55,14 @@ class Runtime:
         # The caller's list may name a sleeping card by the id that it has not told.
         names_ids = "GPU-" in self._environment.get(self._choosing.variable, "").upper()
         may_be_named = offer.is_asleep and not offer.is_identified and names_ids
-        return Refusal(why, is_final=True, needs_waking=may_be_named) if why else None
+        return Rejection(why, is_final=True, needs_waking=may_be_named) if why else None
 
-    def ordered(self, offers: Sequence[Offer]) -> list[Offer]:
+    def ordered(self, offers: Sequence[Candidate]) -> list[Candidate]:
         if self._choosing.is_ascending:
             return sorted(offers, key=lambda offer: self._numbers[offer.id])
         return list(offers)
 
-    def settings_for(self, offers: Sequence[Offer]) -> dict[str, str]:
+    def settings_for(self, offers: Sequence[Candidate]) -> dict[str, str]:
         """The variable that names the cards comes first."""
         choosing, by_id = self._choosing, all(map(self._has_id, offers))
         if self._for_container:
@@ -86,10 +86,10 @@ class Runtime:
                 return False
         return True
 
-    def _has_id(self, offer: Offer) -> bool:
+    def _has_id(self, offer: Candidate) -> bool:
         return offer.id.startswith(self._choosing.id_prefixes)
 
-    def _is_mig(self, offer: Offer) -> bool:
+    def _is_mig(self, offer: Candidate) -> bool:
         return offer.id.startswith("MIG-") and self._has_id(offer)
 
     def _inner_variables(self) -> list[str]:
@@ -133,7 +133,7 @@ class Runtime:
         )
 
 
-def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Offer]:
+def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidate]:
     """The instance that MIG-GPU-UUID/GI/CI or GPU:MIG names, or none. The UUID may be a prefix."""
     name = name.strip().lower()
     divided = [card for card in cards if card.mig_mode is True]

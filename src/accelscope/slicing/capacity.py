@@ -12,12 +12,12 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.plan import NONE, Card, Plan, SliceError
+from accelscope.model.plan import NONE, CardRef, Plan, SliceError
 from accelscope.model.snapshot import Accelerator, Process, label_of
 from accelscope.model.units import MIB
 from accelscope.model.usage import LEAST_CONTEXT_BYTES
 from accelscope.slicing.ledger import Record
-from accelscope.slicing.request import Order
+from accelscope.slicing.request import SliceRequest
 from accelscope.vendors.catalog import CHOOSING, IDLE_MIB
 
 _MOST_OVERHEAD_BYTES = 4 << 30
@@ -85,7 +85,7 @@ def overhead_limit(total_bytes: int) -> int:
     return min(total_bytes // 10, _MOST_OVERHEAD_BYTES)
 
 
-def free_capacity(card: Card, records: Iterable[Record], use: Use) -> FreeCapacity:
+def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCapacity:
     """A record in any state keeps its promise until it is known to be gone.
 
     The driver's own memory is not counted while nothing else is known to be on the card, and
@@ -109,34 +109,34 @@ def free_capacity(card: Card, records: Iterable[Record], use: Use) -> FreeCapaci
     return FreeCapacity(max(total - promised - others, 0), max(cores, 0), promised, others, None)
 
 
-class NoRoom(SliceError):
+class NoCapacity(SliceError):
     """Too little of the card is free."""
 
 
-def plans_on(card: Card, records: Iterable[Record]) -> list[Plan]:
+def plans_on(card: CardRef, records: Iterable[Record]) -> list[Plan]:
     """In any state: a slice keeps its room until it is known to be gone."""
     return [record.plan for record in records if record.is_on(card)]
 
 
-def room_for(order: Order, records: Iterable[Record]) -> FreeCapacity:
+def room_for(order: SliceRequest, records: Iterable[Record]) -> FreeCapacity:
     return free_capacity(order.card, records, order.use or Use())
 
 
 def measured_use(card: Accelerator) -> Use:
     """Raises NoRoom for a card whose use is unknown, since none of it is known to be free."""
     if isinstance(use := use_of(card), Absent):
-        raise NoRoom(f"the free memory of {label_of(card)} is {use}")
+        raise NoCapacity(f"the free memory of {label_of(card)} is {use}")
     return use
 
 
-def check_fit(order: Order, room: FreeCapacity, plan: Plan | None = None) -> None:
+def check_fit(order: SliceRequest, room: FreeCapacity, plan: Plan | None = None) -> None:
     """With a plan, by what the vendor's rounding makes of the order."""
     memory = (plan and plan.memory_limit_bytes) or order.memory_bytes
     cores = (plan.cores_limit_percent if plan else order.cores_percent) or 0
     if memory <= room.memory_bytes and cores <= room.cores_percent:
         return
     if room.claimed_by:
-        raise NoRoom(
+        raise NoCapacity(
             f"{order.name} does not fit on {label_of(order.card)}: {room.claimed_by} has claimed "
             "the card through `accelscope select`, until that command ends"
         )
@@ -144,7 +144,7 @@ def check_fit(order: Order, room: FreeCapacity, plan: Plan | None = None) -> Non
     asked = _share(order.memory_bytes, order.cores_percent)
     if (granted := _share(memory, cores)) != asked:
         asked += f", which this card gives as {granted}"
-    raise NoRoom(
+    raise NoCapacity(
         f"{order.name} does not fit on {label_of(order.card)}: it asks for {asked}; "
         f"{room.memory_bytes // MIB} of {order.card.memory_total_bytes // MIB} MiB and "
         f"{room.cores_percent}% of the cores are free"
@@ -152,7 +152,7 @@ def check_fit(order: Order, room: FreeCapacity, plan: Plan | None = None) -> Non
     )
 
 
-def check_enforcement(order: Order, plan: Plan) -> None:
+def check_enforcement(order: SliceRequest, plan: Plan) -> None:
     caps = ["memory"] if plan.enforcement.memory == NONE else []
     if order.cores_percent not in (None, 100) and plan.enforcement.cores == NONE:
         caps.append("cores")

@@ -28,7 +28,7 @@ from accelscope.model.plan import (
 )
 from accelscope.slicing.ledger import CDI_KIND, RECORD_VARIABLE, Record, summary
 from accelscope.slicing.members import MARKERS
-from accelscope.slicing.paths import Places
+from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.recipes import recipe_of
 from accelscope.vendors.common import hooks, preload
 from accelscope.vendors.common.hooks import STAGE, hooks_of
@@ -77,7 +77,7 @@ _MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
 _MAX_CDI_BYTES = 1 << 20
 
 
-def edits_of(places: Places, record: Record) -> Plan:
+def edits_of(places: StatePaths, record: Record) -> Plan:
     """The plan as a runtime takes it: with the marker, every path absolute, and whom it admits."""
     edits = _placed(places.folder_for_runtime(record.tag), record, _upgraded(record.plan))
     recipe = recipe_of(record.card.manufacturer)
@@ -124,11 +124,11 @@ def _upgraded(plan: Plan) -> Plan:
     return plan._replace(files=tuple(files), mounts=tuple(mounts))
 
 
-def cdi_file(places: Places, record: Record) -> str:
+def cdi_file(places: StatePaths, record: Record) -> str:
     return f"{places._replace(cdi_dir=record.cdi_dir).cdi}/{file_name(record.name)}"
 
 
-def write_files(places: Places, record: Record) -> None:
+def write_files(places: StatePaths, record: Record) -> None:
     """The CDI file comes last: with it, a container can start."""
     own = places.folder(record.tag)
     if any(file.path.startswith(COMMON) for file in record.plan.files):
@@ -159,14 +159,14 @@ def _close(folder: str) -> None:
         os.chmod(folder, 0o700)
 
 
-def write_cdi_file(places: Places, record: Record) -> None:
+def write_cdi_file(places: StatePaths, record: Record) -> None:
     path = cdi_file(places, record)
     make_folder(os.path.dirname(path))
     link_cdi_folder(places, os.path.dirname(path))
     replace_state_file(path, content(record.name, edits_of(places, record)))
 
 
-def link_cdi_folder(places: Places, folder: str) -> None:
+def link_cdi_folder(places: StatePaths, folder: str) -> None:
     """Lets commands with other folders find the slices in this one. Only root may be able to."""
     if folder not in places.standard_cdi_folders:
         with contextlib.suppress(OSError, SliceError):
@@ -174,7 +174,7 @@ def link_cdi_folder(places: Places, folder: str) -> None:
             os.symlink(folder, f"{places.cdi_links}/{zlib.crc32(os.fsencode(folder)):08x}")
 
 
-def remove_cdi_file(places: Places, record: Record) -> None:
+def remove_cdi_file(places: StatePaths, record: Record) -> None:
     path = cdi_file(places, record)
     if _tag_in(places, path) == record.tag:  # After a reboot, another ledger may have the name.
         remove_file(path)
@@ -182,7 +182,7 @@ def remove_cdi_file(places: Places, record: Record) -> None:
         remove_file(draft_of(path))
 
 
-def withdraw_marker(places: Places, tag: str) -> None:
+def withdraw_marker(places: StatePaths, tag: str) -> None:
     """An engine that has read the CDI file can then start nothing. What runs keeps its mount."""
     folder = places.folder(tag)
     if os.path.isdir(f"{folder}/{_MARKER}"):
@@ -190,19 +190,19 @@ def withdraw_marker(places: Places, tag: str) -> None:
         os.rename(f"{folder}/{_MARKER}", f"{folder}/{_WITHDRAWN}")
 
 
-def has_marker(places: Places, tag: str) -> bool:
+def has_marker(places: StatePaths, tag: str) -> bool:
     return os.path.isdir(f"{places.folder(tag)}/{_MARKER}")
 
 
-def is_marker_withdrawn(places: Places, tag: str) -> bool:
+def is_marker_withdrawn(places: StatePaths, tag: str) -> bool:
     return os.path.isdir(f"{places.folder(tag)}/{_WITHDRAWN}")
 
 
-def put_marker_back(places: Places, tag: str) -> None:
+def put_marker_back(places: StatePaths, tag: str) -> None:
     os.rename(f"{places.folder(tag)}/{_WITHDRAWN}", f"{places.folder(tag)}/{_MARKER}")
 
 
-def remove_folder(places: Places, tag: str) -> None:
+def remove_folder(places: StatePaths, tag: str) -> None:
     """Containers write in it. Neither way follows a link."""
     folder = places.folder(tag)
     with contextlib.suppress(RecursionError):
@@ -214,13 +214,13 @@ def remove_folder(places: Places, tag: str) -> None:
         raise SliceError(f"{folder} could not be removed")
 
 
-def files_stand(places: Places, record: Record) -> bool:
+def files_stand(places: StatePaths, record: Record) -> bool:
     kept = tuple(file for file in _upgraded(record.plan).files if file in record.plan.files)
     paths = (file.path for file in _own_files(places, record, record.plan._replace(files=kept)))
     return not any(map(_is_missing, (cdi_file(places, record), *paths)))
 
 
-def is_current(places: Places, record: Record) -> bool:
+def is_current(places: StatePaths, record: Record) -> bool:
     """Whether it has this version's hooks and files. If not, `write_files` upgrades the slice."""
     library = f"{places.folder(record.tag)}/{preload.VARIABLES_FILE}"
     if preload.variables_of(record.plan) and _is_missing(library):
@@ -246,7 +246,7 @@ def _is_missing(path: str) -> bool:
     return False
 
 
-def _own_files(places: Places, record: Record, plan: Plan) -> tuple[File, ...]:
+def _own_files(places: StatePaths, record: Record, plan: Plan) -> tuple[File, ...]:
     """At the paths where we see them, which in a pod are not the runtime's."""
     return _placed(places.folder(record.tag), record, plan).files
 
@@ -256,7 +256,7 @@ def _edits_in(path: str) -> Any:
         return json.loads(file.read(_MAX_CDI_BYTES))["devices"][0]["containerEdits"]
 
 
-def _tag_in(places: Places, path: str) -> str | None:
+def _tag_in(places: StatePaths, path: str) -> str | None:
     """The slice that a CDI file is for, if its marker is in our folder."""
     try:
         for mount in _edits_in(path)["mounts"]:

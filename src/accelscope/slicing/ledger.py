@@ -12,7 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from accelscope.host.atomic import is_disk_full, remove_file, replace_state_file
-from accelscope.model.plan import Card, Plan, SliceError
+from accelscope.model.plan import CardRef, Plan, SliceError
 from accelscope.model.snapshot import Accelerator
 from accelscope.slicing.request import checked_name
 from accelscope.vendors.catalog import MANUFACTURERS
@@ -47,7 +47,7 @@ class _Newer(ValueError):
 class Record(NamedTuple):
     name: str
     tag: str  # Never used twice, as a name may be.
-    card: Card
+    card: CardRef
     plan: Plan
     state: str
     holder: str
@@ -62,7 +62,7 @@ class Record(NamedTuple):
     def cdi_device(self) -> str:
         return f"{CDI_KIND}={self.name}"
 
-    def is_on(self, card: Card | Accelerator) -> bool:
+    def is_on(self, card: CardRef | Accelerator) -> bool:
         """While its UUID cannot be read, a card's id is built from its place. It is still full."""
         own, by_place = self.card, f"{card.manufacturer}-"
         if own.id == card.id:

@@ -18,13 +18,13 @@ from collections.abc import Callable, Iterator
 
 from accelscope.host.atomic import make_folder
 from accelscope.host.files import Host
-from accelscope.model.plan import Card, SliceError
+from accelscope.model.plan import CardRef, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.model.text import inert
 
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 1.0  # A shorter wait is not worth a message.
-_WRITE_PATIENCE_SECONDS = 60  # Nobody calls a driver while holding that lock.
+_WRITE_TIMEOUT_SECONDS = 60  # Nobody calls a driver while holding that lock.
 _FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid.
 # A holder describes itself in one of the file's slots, for those who wait.
 _SLOTS, _SLOT_BYTES = 4096, 256
@@ -38,24 +38,24 @@ class Locks:
     """Opens locks in the name of `command`. `tell` is given a line about each long wait."""
 
     def __init__(
-        self, path: str, patience: float, command: str, tell: Callable[[str], None] | None
+        self, path: str, timeout: float, command: str, log: Callable[[str], None] | None
     ) -> None:
         self._path = path
-        self._patience = patience
+        self._timeout = timeout
         self._command = command
-        self._tell = tell
+        self._log = log
 
     @contextlib.contextmanager
-    def on_card(self, card: Card) -> Iterator[int]:
+    def on_card(self, card: CardRef) -> Iterator[int]:
         """A child that is handed the descriptor holds the lock too, for as long as it lives."""
         with open_lock(self._path) as descriptor:
             began = time.monotonic()
-            self._wait(lambda: self._join(descriptor, card), began, self._patience)
+            self._wait(lambda: self._join(descriptor, card), began, self._timeout)
             for key in _keys_of(card):  # Always in this order, so no two wait for each other.
-                self._take(descriptor, key, label_of(card), began, self._patience)
+                self._take(descriptor, key, label_of(card), began, self._timeout)
             yield descriptor
 
-    def add_card(self, descriptor: int, card: Card) -> None:
+    def add_card(self, descriptor: int, card: CardRef) -> None:
         """Raises Busy at once, since the card's holder may be waiting for the one that we have."""
         for key in _keys_of(card):
             self._take(descriptor, key, label_of(card), time.monotonic(), 0)
@@ -64,11 +64,11 @@ class Locks:
     def on_name(self, name: str) -> Iterator[None]:
         """For something that the cards share. No worker inherits it."""
         with open_lock(self._path) as descriptor:
-            patience = max(self._patience, _WRITE_PATIENCE_SECONDS)
-            self._take(descriptor, name, name, time.monotonic(), patience)
+            timeout = max(self._timeout, _WRITE_TIMEOUT_SECONDS)
+            self._take(descriptor, name, name, time.monotonic(), timeout)
             yield
 
-    def _join(self, descriptor: int, card: Card) -> str | None:
+    def _join(self, descriptor: int, card: CardRef) -> str | None:
         if took_flock(descriptor, fcntl.LOCK_SH):
             return None
         pid = _flock_holder(descriptor)
@@ -78,7 +78,7 @@ class Locks:
             "as earlier versions of accelscope do"
         )
 
-    def _take(self, descriptor: int, key: str, what: str, began: float, patience: float) -> None:
+    def _take(self, descriptor: int, key: str, what: str, began: float, timeout: float) -> None:
         number = int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:7], "big")
         slot = number % _SLOTS * _SLOT_BYTES
 
@@ -90,24 +90,24 @@ class Locks:
                 return f"{what} is held by {_holder(descriptor, slot, number)}"
             return None
 
-        self._wait(obstacle, began, patience)
+        self._wait(obstacle, began, timeout)
         note = json.dumps([number, os.getpid(), _own_namespace(), self._command[:120]])
         with contextlib.suppress(OSError):  # The disk may be full.
             os.pwrite(descriptor, note.encode().ljust(_SLOT_BYTES)[:_SLOT_BYTES], slot)
 
-    def _wait(self, obstacle: Callable[[], str | None], began: float, patience: float) -> None:
-        tell = self._tell
+    def _wait(self, obstacle: Callable[[], str | None], began: float, timeout: float) -> None:
+        log = self._log
         while why := obstacle():
             waited = time.monotonic() - began
-            if waited >= patience:
-                raise Busy(f"{why}; gave up after {patience:g} s" if patience else why)
-            if tell and waited >= _QUIET_SECONDS:
-                tell(f"waiting for up to {patience:g} s: {why}")
-                tell = None
+            if waited >= timeout:
+                raise Busy(f"{why}; gave up after {timeout:g} s" if timeout else why)
+            if log and waited >= _QUIET_SECONDS:
+                log(f"waiting for up to {timeout:g} s: {why}")
+                log = None
             time.sleep(_POLL_SECONDS)
 
 
-def _keys_of(card: Card) -> tuple[str, str]:
+def _keys_of(card: CardRef) -> tuple[str, str]:
     """Its id and its place, because a card whose UUID cannot be read goes by its place."""
     return f"id {card.id}", f"place {card.manufacturer} {card.bus_address or card.index}"
 
@@ -155,12 +155,12 @@ def open_lock(path: str) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def locked(path: str, patience: float) -> Iterator[int]:
+def locked(path: str, timeout: float) -> Iterator[int]:
     """A child that is handed the descriptor holds the lock too, for as long as it lives."""
     with open_lock(path) as descriptor:
-        give_up = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not took_flock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() >= give_up:
+            if time.monotonic() >= deadline:
                 raise Busy(f"another accelscope holds {path}")
             time.sleep(_POLL_SECONDS)
         yield descriptor

@@ -11,7 +11,7 @@ DEFAULT_STATE_DIR = "/var/lib/accelscope"
 DEFAULT_CDI_DIR = "/var/run/cdi"
 
 
-class Places(NamedTuple):
+class StatePaths(NamedTuple):
     """A folder that is given is the same for us and the runtime. A default is under the root."""
 
     host_root: str = "/"

@@ -14,15 +14,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from accelscope.host.files import read_bytes
-from accelscope.model.plan import NONE, PRELOAD, Card, Enforcement, Node, Plan, SliceError
+from accelscope.model.plan import NONE, PRELOAD, CardRef, Enforcement, Node, Plan, SliceError
 from accelscope.model.units import utc_text
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import RECORD_VARIABLE, TAG, UNLISTED, Record
 from accelscope.slicing.members import MARKERS
-from accelscope.slicing.paths import DEFAULT_STATE_DIR, Places
+from accelscope.slicing.paths import DEFAULT_STATE_DIR, StatePaths
 from accelscope.slicing.request import DEVICE_PLUGIN, NAME, USER, record_name
 
-UNKNOWN_CARD = Card("", "", 0, None, 0)
+UNKNOWN_CARD = CardRef("", "", 0, None, 0)
 _FILE = re.compile(rf"accelscope\.io-(slice|card)_({NAME})\.json")
 _MARKER_FOLDER = re.compile(rf"(/.*)/slices/({TAG})/marker")
 _MAX_BYTES = 1 << 20
@@ -36,13 +36,15 @@ _CORES = re.compile(r"(?:CUDA|HGGC)_DEVICE_SM_LIMIT=([1-9][0-9]?)")
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-def promised(places: Places, cards: Sequence[Card] = ()) -> list[Record]:
+def promised(places: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
     """A file that names none of `cards`, nor carries its own, gets a card with no manufacturer."""
     records = ledger.read(places.ledger)
     return [*records, *unlisted(places, records, cards)]
 
 
-def unlisted(places: Places, records: Sequence[Record], cards: Sequence[Card] = ()) -> list[Record]:
+def unlisted(
+    places: StatePaths, records: Sequence[Record], cards: Sequence[CardRef] = ()
+) -> list[Record]:
     listed, found = {record.name: record for record in records}, []
     ledgers: dict[str, list[Record]] = {}
     for folder, kind, name, content in _cdi_files(places, records):
@@ -70,7 +72,7 @@ def is_placed(record: Record) -> bool:
     return bool(record.card.manufacturer)
 
 
-def home_of(places: Places, record: Record) -> Places:
+def home_of(places: StatePaths, record: Record) -> StatePaths:
     """Where an unlisted slice was made."""
     state = record.notes.get(_STATE_DIR)
     if state is None or _is_own(places, state):
@@ -78,7 +80,7 @@ def home_of(places: Places, record: Record) -> Places:
     return places._replace(state_dir=None if state == DEFAULT_STATE_DIR else state)
 
 
-def named_among(cards: Sequence[Card], record: Record) -> Record:
+def named_among(cards: Sequence[CardRef], record: Record) -> Record:
     """Puts it on the card whose id its marker gives, or that its name is made from."""
     for card in () if is_placed(record) else cards:
         if record.name == record_name([card.id]) if record.is_whole else record.card.id == card.id:
@@ -86,7 +88,7 @@ def named_among(cards: Sequence[Card], record: Record) -> Record:
     return record
 
 
-def placed_by_nodes(record: Record, card: Card, whole: Plan) -> Record:
+def placed_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
     """Puts a slice of no known card on `card`, if it gives a container what only `whole` does."""
     if is_placed(record):
         return record
@@ -100,11 +102,11 @@ def placed_by_nodes(record: Record, card: Card, whole: Plan) -> Record:
     return _on(card, record) if is_its else record
 
 
-def known_plans(card: Card, records: Iterable[Record]) -> list[Plan]:
+def known_plans(card: CardRef, records: Iterable[Record]) -> list[Plan]:
     return [record.plan for record in records if record.is_on(card) and not is_partial(record)]
 
 
-def check_apart(plan: Plan, card: Card, records: Iterable[Record]) -> None:
+def check_apart(plan: Plan, card: CardRef, records: Iterable[Record]) -> None:
     """A plan that takes compute units or an id needs to know which ones the others have."""
     for record in records:
         if plan.holds and record.is_on(card) and is_partial(record):
@@ -114,7 +116,9 @@ def check_apart(plan: Plan, card: Card, records: Iterable[Record]) -> None:
             )
 
 
-def _cdi_files(places: Places, records: Sequence[Record]) -> Iterator[tuple[str, str, str, bytes]]:
+def _cdi_files(
+    places: StatePaths, records: Sequence[Record]
+) -> Iterator[tuple[str, str, str, bytes]]:
     """The folder, kind, name and content of each file of ours, wherever a runtime may look."""
     folders = [*places.cdi_folders, *sorted({each.cdi_dir for each in records if each.cdi_dir})]
     seen = set()
@@ -155,7 +159,7 @@ def _outline(name: str, edits: Any, path: str) -> Record:
 
 
 def _described(
-    places: Places, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
+    places: StatePaths, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
 ) -> Record:
     """From the record that the file carries, else its own ledger, else its marker's slice.json."""
     sources = (m["hostPath"] for m in _mounts(edits) if m["containerPath"].startswith(MARKERS))
@@ -191,7 +195,7 @@ def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iter
     yield from ledgers[path]
 
 
-def _on(card: Card, record: Record) -> Record:
+def _on(card: CardRef, record: Record) -> Record:
     """A cap that nothing tells may be as large as the card."""
     plan = record.plan._replace(
         memory_limit_bytes=record.plan.memory_limit_bytes or card.memory_total_bytes
@@ -202,7 +206,7 @@ def _on(card: Card, record: Record) -> Record:
     return record._replace(card=card, plan=plan)
 
 
-def _is_own(places: Places, state: str) -> bool:
+def _is_own(places: StatePaths, state: str) -> bool:
     own = (places.state, os.path.abspath(places.state_dir or DEFAULT_STATE_DIR))
     return state in own or os.path.realpath(state) in map(os.path.realpath, own)
 

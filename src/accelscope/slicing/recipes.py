@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from accelscope.model.plan import Card, Facts, NotOffered, Plan, Recipe, SliceError
+from accelscope.model.plan import CardRef, Facts, NotOffered, Plan, Recipe, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.vendors.catalog import optional_part
-from accelscope.workers.call import Unanswered, call_in_child
+from accelscope.workers.call import NoAnswer, call_in_child
 from accelscope.workers.start_times import start_timeout
 
 _TIMEOUTS_PER_STEP = 4  # A step is several calls, and a wait for its postcondition.
@@ -34,7 +34,7 @@ def recipe_of(manufacturer: str) -> Recipe:
     return recipe
 
 
-class Steps:
+class RecipeRunner:
     def __init__(self, root: str, timeout: float, lock: int | None = None) -> None:
         """The worker shares the lock, so nobody undoes a step that a killed command is still in."""
         self._root = root
@@ -43,22 +43,22 @@ class Steps:
         self._start_seconds = start_timeout(timeout)
         self._keep = () if lock is None else (lock,)
 
-    def survey(self, card: Card, preload_library: str | None) -> Facts:
-        facts: Facts = self._run("survey", "reading", card, preload_library)
+    def inspect(self, card: CardRef, preload_library: str | None) -> Facts:
+        facts: Facts = self._run("inspect", "reading", card, preload_library)
         return facts
 
-    def make(self, card: Card, plan: Plan) -> Plan:
-        made: Plan = self._run("make", "making a slice on", card, plan)
+    def create(self, card: CardRef, plan: Plan) -> Plan:
+        made: Plan = self._run("create", "making a slice on", card, plan)
         return made
 
-    def stands(self, card: Card, plan: Plan) -> bool:
-        return bool(self._run("stands", "looking for a slice on", card, plan))
+    def exists(self, card: CardRef, plan: Plan) -> bool:
+        return bool(self._run("exists", "looking for a slice on", card, plan))
 
-    def standing(self, card: Card, plans: Sequence[Plan]) -> list[bool]:
+    def exist(self, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
         """`stands` for each plan, in one worker."""
-        return list(self._run("standing", "looking for slices on", card, plans))
+        return list(self._run("exist", "looking for slices on", card, plans))
 
-    def standing_on_all(self, plans: Mapping[Card, Sequence[Plan]]) -> dict[Card, list[bool]]:
+    def exist_on_all(self, plans: Mapping[CardRef, Sequence[Plan]]) -> dict[CardRef, list[bool]]:
         """`standing` for one vendor's cards in one worker, without the cards that gave no answer.
 
         A card that hangs takes the others' answers with it, so the deadline is a short one.
@@ -66,28 +66,28 @@ class Steps:
         try:
             arguments = (self._root, plans)
             return call_in_child(_standing, arguments, self._timeout, (), self._start_seconds)
-        except Unanswered:
+        except NoAnswer:
             return {}
 
-    def unmake(self, card: Card, plan: Plan) -> None:
-        self._run("unmake", "removing a slice from", card, plan)
+    def destroy(self, card: CardRef, plan: Plan) -> None:
+        self._run("destroy", "removing a slice from", card, plan)
 
-    def _run(self, step: str, doing: str, card: Card, argument: object) -> Any:
+    def _run(self, step: str, doing: str, card: CardRef, argument: object) -> Any:
         arguments = (card.manufacturer, step, (self._root, card, argument))
         if getattr(type(recipe_of(card.manufacturer)), step) is getattr(Recipe, step):
             return _step(*arguments)  # This vendor has no such step.
         try:
             return call_in_child(_step, arguments, self._seconds, self._keep, self._start_seconds)
-        except Unanswered as error:
+        except NoAnswer as error:
             kind = Stuck if error.is_stuck else DriverFault
             raise kind(f"the driver {error} while {doing} {label_of(card)}") from None
 
 
-def _standing(root: str, plans: Mapping[Card, Sequence[Plan]]) -> dict[Card, list[bool]]:
+def _standing(root: str, plans: Mapping[CardRef, Sequence[Plan]]) -> dict[CardRef, list[bool]]:
     answers = {}
     for card, own in plans.items():
         with contextlib.suppress(SliceError):
-            answers[card] = _step(card.manufacturer, "standing", (root, card, own))
+            answers[card] = _step(card.manufacturer, "exist", (root, card, own))
     return answers
 
 

@@ -13,15 +13,15 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
-from accelscope.model.plan import NONE, Card, Plan, Request, SliceError
+from accelscope.model.plan import NONE, CardRef, Plan, PlanRequest, SliceError
 from accelscope.slicing import capacity, files, ledger, promises
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
 from accelscope.slicing.locks import Busy, locked
-from accelscope.slicing.paths import Places
-from accelscope.slicing.recipes import Steps, recipe_of
-from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, USER, Order
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.recipes import RecipeRunner, recipe_of
+from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, USER, SliceRequest
 from accelscope.slicing.transaction import (
-    Changes,
+    Transaction,
     boot_id,
     check_name_is_free,
     require_unused,
@@ -29,7 +29,7 @@ from accelscope.slicing.transaction import (
 )
 
 T = TypeVar("T")
-ChangesOn = Callable[[Card], AbstractContextManager[Changes]]
+ChangesOn = Callable[[CardRef], AbstractContextManager[Transaction]]
 FAILED = "failed"
 
 
@@ -39,14 +39,14 @@ class Outcome(NamedTuple):
     detail: str | None = None
 
 
-def state_of(places: Places, record: Record) -> str:
+def state_of(places: StatePaths, record: Record) -> str:
     """The record's own, or LOST once a reboot or a cleaner has taken what it needs."""
     if record.state != READY or record.is_whole:
         return record.state
     return READY if record.boot == boot_id(places) and files.files_stand(places, record) else LOST
 
 
-def preflight_runs(places: Places) -> bool:
+def preflight_runs(places: StatePaths) -> bool:
     try:
         with locked(places.preflight_lock, 0):
             return False
@@ -56,7 +56,11 @@ def preflight_runs(places: Places) -> bool:
 
 class Reclaimer:
     def __init__(
-        self, places: Places, reader: Steps, changes_on: ChangesOn, cards: Sequence[Card]
+        self,
+        places: StatePaths,
+        reader: RecipeRunner,
+        changes_on: ChangesOn,
+        cards: Sequence[CardRef],
     ) -> None:
         """Lost slices are restored on `cards`."""
         self._places = places
@@ -68,16 +72,16 @@ class Reclaimer:
 
     def run(self, records: Sequence[Record]) -> list[Outcome]:
         """`records` are all that is promised."""
-        groups: dict[Card, list[Record]] = {}
-        first: dict[str, Card] = {}
+        groups: dict[CardRef, list[Record]] = {}
+        first: dict[str, CardRef] = {}
         for record in filter(self._is_ours, records):
             groups.setdefault(first.setdefault(record.card.id, record.card), []).append(record)
-        plans: dict[str, dict[Card, list[Plan]]] = {}
+        plans: dict[str, dict[CardRef, list[Plan]]] = {}
         for card, own in groups.items():
             if ready := [record.plan for record in own if self._is_to_be_asked(record)]:
                 plans.setdefault(card.manufacturer, {})[card] = ready
         looks = {
-            vendor: _started(self._reader.standing_on_all, each)
+            vendor: _started(self._reader.exist_on_all, each)
             for vendor, each in plans.items()
             if len(each) > 1
         }
@@ -99,7 +103,7 @@ class Reclaimer:
         return is_in_driver and record.holder not in (PREFLIGHT, DEVICE_PLUGIN)
 
     def _tend(
-        self, card: Card, own: list[Record], look: Future[dict[Card, list[bool]]] | None
+        self, card: CardRef, own: list[Record], look: Future[dict[CardRef, list[bool]]] | None
     ) -> list[Outcome]:
         # What is to go goes first, so that a driver has the room for what is to be restored.
         going = [r for r in own if r.state in (MAKING, RELEASING, UNLISTED)]
@@ -113,7 +117,7 @@ class Reclaimer:
         if asked:
             answers = look.result().get(card) if look else None
             try:
-                answers = answers or self._reader.standing(card, [each.plan for each in asked])
+                answers = answers or self._reader.exist(card, [each.plan for each in asked])
             except SliceError as error:
                 outcomes += _failures(asked, error)
             else:
@@ -124,7 +128,7 @@ class Reclaimer:
     def _has_its_files(self, record: Record) -> bool:
         return files.files_stand(self._places, record) and files.is_current(self._places, record)
 
-    def _mend(self, card: Card, records: list[Record]) -> Iterator[Outcome]:
+    def _mend(self, card: CardRef, records: list[Record]) -> Iterator[Outcome]:
         if not records:
             return
         try:
@@ -137,7 +141,7 @@ class Reclaimer:
         except SliceError as error:
             yield from _failures(records, error)
 
-    def _settle(self, changes: Changes, seen: Record) -> Iterator[Outcome]:
+    def _settle(self, changes: Transaction, seen: Record) -> Iterator[Outcome]:
         places, record = self._places, changes.current(seen)
         if record is None:
             standing = promises.unlisted(places, changes.records)
@@ -149,7 +153,7 @@ class Reclaimer:
         elif action := self._settle_listed(changes, record):
             yield Outcome(record.name, action)
 
-    def _settle_listed(self, changes: Changes, record: Record) -> str | None:
+    def _settle_listed(self, changes: Transaction, record: Record) -> str | None:
         if record.state in (MAKING, RELEASING):
             changes.take_down(record)
             return "rolled back" if record.state == MAKING else "released"
@@ -160,7 +164,7 @@ class Reclaimer:
             return "released"
         if record.holder == DEVICE_PLUGIN:
             return None
-        if self._is_to_be_asked(record) and changes.steps.stands(record.card, record.plan):
+        if self._is_to_be_asked(record) and changes.steps.exists(record.card, record.plan):
             if self._has_its_files(record):
                 return None
             others = [each for each in changes.promised(record.card) if each.tag != record.tag]
@@ -173,7 +177,7 @@ class Reclaimer:
         self._restore(changes, record)
         return "restored"
 
-    def _restore(self, changes: Changes, record: Record) -> None:
+    def _restore(self, changes: Transaction, record: Record) -> None:
         """It is planned anew: device numbers and the driver's libraries may have changed."""
         card = next(filter(record.is_on, self._cards), None)
         if card is None:
@@ -188,19 +192,21 @@ class Reclaimer:
         record = record._replace(card=card, state=RESTORING)
         changes.take_down(changes.save(record))
         old, library = record.plan, record.preload_library
-        order = Order(record.name, card, old.memory_limit_bytes or 0, old.cores_limit_percent)
-        facts = changes.steps.survey(card, library)
+        order = SliceRequest(
+            record.name, card, old.memory_limit_bytes or 0, old.cores_limit_percent
+        )
+        facts = changes.steps.inspect(card, library)
         others = [each for each in changes.promised(card) if each.tag != record.tag]
         check_name_is_free(record.name, others)
-        request = Request(card, record.tag, order.memory_bytes, order.cores_percent, library)
+        request = PlanRequest(card, record.tag, order.memory_bytes, order.cores_percent, library)
         neighbours = promises.known_plans(card, others)
-        plan = recipe_of(card.manufacturer).slice(request, facts, neighbours)
+        plan = recipe_of(card.manufacturer).plan_slice(request, facts, neighbours)
         capacity.check_fit(order, capacity.room_for(order, others), plan)
         promises.check_apart(plan, card, others)
         pairs = zip(old.enforcement, plan.enforcement, strict=True)
         if any(was != NONE == now for was, now in pairs):
             raise SliceError(f"its cap would no longer be enforced: {plan.unenforced}")
-        changes.make(record._replace(plan=plan), others)
+        changes.create(record._replace(plan=plan), others)
 
     def _remove_stray_folders(self) -> Iterator[Outcome]:
         """A record is older than its folder and outlives it, so the folders are listed first."""

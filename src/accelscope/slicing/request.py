@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from accelscope.model.absent import Absent
-from accelscope.model.plan import Card, SliceError
+from accelscope.model.plan import CardRef, SliceError
 from accelscope.model.snapshot import Accelerator, label_of
 
 if TYPE_CHECKING:
@@ -17,9 +17,9 @@ USER, PREFLIGHT, DEVICE_PLUGIN = "user", "preflight", "device-plugin"
 NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # CDI's rule, without the colon.
 
 
-class Order(NamedTuple):
+class SliceRequest(NamedTuple):
     name: str
-    card: Card
+    card: CardRef
     memory_bytes: int
     cores_percent: int | None = None
     preload_library: str | None = None
@@ -45,7 +45,7 @@ def record_name(device_ids: Iterable[str]) -> str:
     return "k8s-" + hashlib.sha256("\n".join(sorted(set(device_ids))).encode()).hexdigest()[:16]
 
 
-def checked(order: Order) -> Order:
+def checked(order: SliceRequest) -> SliceRequest:
     checked_name(order.name)
     if order.memory_bytes < 1:
         raise SliceError("a slice needs some memory")
@@ -54,13 +54,13 @@ def checked(order: Order) -> Order:
     return order
 
 
-def card_of(accelerator: Accelerator) -> Card:
+def card_of(accelerator: Accelerator) -> CardRef:
     total, address = accelerator.memory_total_bytes, accelerator.bus_address
     if isinstance(total, Absent):
         raise SliceError(
             f"the memory of {label_of(accelerator)} is not known ({total.reason}: {total.detail})"
         )
-    return Card(
+    return CardRef(
         accelerator.id,
         accelerator.manufacturer,
         accelerator.index,
@@ -69,6 +69,6 @@ def card_of(accelerator: Accelerator) -> Card:
     )
 
 
-def cards_of(accelerators: Iterable[Accelerator]) -> list[Card]:
+def cards_of(accelerators: Iterable[Accelerator]) -> list[CardRef]:
     """Those whose memory is known."""
     return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]

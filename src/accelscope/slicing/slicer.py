@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, suppress
 
 from accelscope.host.claims import Claims, stand_in_id
 from accelscope.host.files import Host
-from accelscope.model.plan import Card, Facts, NotOffered, Plan, Request, SliceError
+from accelscope.model.plan import CardRef, Facts, NotOffered, Plan, PlanRequest, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.model.units import utc_text
 from accelscope.slicing import capacity, files, ledger, promises
@@ -18,23 +18,21 @@ from accelscope.slicing.capacity import Use
 from accelscope.slicing.ledger import MAKING, READY, UNLISTED, Record
 from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import members_of
-from accelscope.slicing.paths import Places
-from accelscope.slicing.recipes import Steps, recipe_of
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.recipes import RecipeRunner, recipe_of
 from accelscope.slicing.reclaim import Outcome, Reclaimer, preflight_runs, state_of
-from accelscope.slicing.request import PREFLIGHT, Order, checked, checked_name
+from accelscope.slicing.request import PREFLIGHT, SliceRequest, checked, checked_name
 from accelscope.slicing.transaction import (
-    Changes,
+    ConcurrentChange,
     InUse,
-    Overtaken,
-    Unseen,
+    Transaction,
+    UsersUnknown,
     changes_on,
     check_name_is_free,
     words_of,
 )
 
-__all__ = ["InUse", "Slicer", "Unseen"]
-
-_LOCK_PATIENCE_SECONDS = 120
+_LOCK_TIMEOUT_SECONDS = 120
 _ATTEMPTS_WHEN_OVERTAKEN = 8
 _DYING_SECONDS, _PAUSE_SECONDS = 10.0, 0.1
 
@@ -44,38 +42,38 @@ class Slicer:
 
     def __init__(
         self,
-        places: Places,
+        places: StatePaths,
         timeout: float,
-        lock_patience: float = _LOCK_PATIENCE_SECONDS,
+        lock_timeout: float = _LOCK_TIMEOUT_SECONDS,
         command: str = "accelscope",
-        tell: Callable[[str], None] | None = None,
+        log: Callable[[str], None] | None = None,
     ) -> None:
         """Those who wait for one of our cards are told of `command`. `tell` says why we wait."""
         self.places = places
-        self.lock_patience = lock_patience
+        self.lock_timeout = lock_timeout
         self._timeout = timeout
         self._command = command
-        self._tell = tell
-        self._reader = Steps(places.host_root, timeout)
+        self._log = log
+        self._reader = RecipeRunner(places.host_root, timeout)
 
     def records(self) -> list[Record]:
         """The ledger's alone. `promised` has all that takes room."""
         return ledger.read(self.places.ledger)
 
-    def promised(self, cards: Sequence[Card] = ()) -> list[Record]:
+    def promised(self, cards: Sequence[CardRef] = ()) -> list[Record]:
         return promises.promised(self.places, cards)
 
-    def identified(self, records: Sequence[Record], cards: Sequence[Card]) -> list[Record]:
+    def identified(self, records: Sequence[Record], cards: Sequence[CardRef]) -> list[Record]:
         """Asks the drivers, if a CDI file tells its card only by its device nodes."""
         records = [promises.named_among(cards, record) for record in records]
         for card in cards:
             if not all(map(promises.is_placed, records)):
                 with suppress(SliceError):
-                    records = _placed_by_nodes(records, card, self.whole(card))
+                    records = _placed_by_nodes(records, card, self.plan_whole_card(card))
         return records
 
-    def whole(self, card: Card) -> Plan:
-        return recipe_of(card.manufacturer).whole(card, self._reader.survey(card, None))
+    def plan_whole_card(self, card: CardRef) -> Plan:
+        return recipe_of(card.manufacturer).plan_whole_card(card, self._reader.inspect(card, None))
 
     def edits(self, record: Record) -> Plan:
         return files.edits_of(self.places, record)
@@ -92,34 +90,34 @@ class Slicer:
     def is_current(self, record: Record) -> bool:
         return files.is_current(self.places, record)
 
-    def stands(self, record: Record) -> bool:
+    def exists(self, record: Record) -> bool:
         """Asks the driver."""
-        return self._reader.stands(record.card, record.plan)
+        return self._reader.exists(record.card, record.plan)
 
-    def plan(self, order: Order) -> Record:
+    def plan(self, order: SliceRequest) -> Record:
         """What `create` would make. It changes nothing."""
-        return self.rehearse([order])[0]
+        return self.plan_all([order])[0]
 
-    def rehearse(
-        self, orders: Sequence[Order], beside: Sequence[Record] | None = None
+    def plan_all(
+        self, orders: Sequence[SliceRequest], beside: Sequence[Record] | None = None
     ) -> list[Record]:
         """Whether all of these fit together, beside what is promised unless others are given."""
         records = self.promised([each.card for each in orders]) if beside is None else list(beside)
-        surveys: dict[tuple[Card, str | None], Facts] = {}
+        surveys: dict[tuple[CardRef, str | None], Facts] = {}
         for order in map(checked, orders):
             key = (order.card, order.preload_library)
             if key not in surveys:
-                surveys[key] = self._reader.survey(*key)
+                surveys[key] = self._reader.inspect(*key)
             records.append(self._placed(order, surveys[key], records))
         return records[len(records) - len(orders) :]
 
-    def create(self, order: Order, read_use: Callable[[], Use] | None = None) -> Record:
+    def create(self, order: SliceRequest, read_use: Callable[[], Use] | None = None) -> Record:
         """`read_use` reads the card again, since a lock or a slow driver may have aged `order`."""
         recipe_of(checked(order).card.manufacturer)
         with self._changes(order.card) as changes:
             changes.roll_back_on(order.card, order.name)
             for _ in range(_ATTEMPTS_WHEN_OVERTAKEN - 1):
-                with suppress(Overtaken):
+                with suppress(ConcurrentChange):
                     return self._make(changes, order, read_use)
                 time.sleep(random.random())  # Both may have given way.
             return self._make(changes, order, read_use)
@@ -127,13 +125,15 @@ class Slicer:
     def reserve(
         self,
         name: str,
-        card: Card,
+        card: CardRef,
         holder: str,
         notes: Mapping[str, str],
         whole: Plan | None = None,
     ) -> Record:
         """Takes all of a card's room, until `release`. The host is left as it is."""
-        order = checked(Order(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes))
+        order = checked(
+            SliceRequest(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes)
+        )
         plan = Plan({}, (), memory_limit_bytes=order.memory_bytes, cores_limit_percent=100)
         with self._changes(card) as changes:
             changes.roll_back_on(card, name)
@@ -152,7 +152,7 @@ class Slicer:
                 _check_fit(order._replace(use=Use(claimed_by=who)), others)
             return record
 
-    def named(self, name: str, cards: Sequence[Card] = ()) -> Record:
+    def named(self, name: str, cards: Sequence[CardRef] = ()) -> Record:
         """The ledger's slice of that name, else the one that a CDI file stands for."""
         records = self.records()
         if all(record.name != checked_name(name) for record in records):
@@ -162,13 +162,13 @@ class Slicer:
                 return self.identified([record], cards)[0]
         raise SliceError(f"there is no slice {name!r} in {self.places.ledger}")
 
-    def release(self, name: str, force: bool = False, cards: Sequence[Card] = ()) -> None:
+    def release(self, name: str, force: bool = False, cards: Sequence[CardRef] = ()) -> None:
         """`cards` are needed only for a slice whose card nothing else tells."""
         record = self.named(name, cards)
         try:
             self._release(record, force)
-        except Unseen as error:
-            raise Unseen(f"{name} was not released: {error}; or give --force") from None
+        except UsersUnknown as error:
+            raise UsersUnknown(f"{name} was not released: {error}; or give --force") from None
         except InUse as error:
             remedy = "stop its container, or give --force"
             raise InUse(f"{name} was not released: {error}; {remedy}") from None
@@ -177,16 +177,16 @@ class Slicer:
 
     def release_when_unused(self, name: str) -> None:
         """For a slice whose container was just killed, and whose processes may take a moment."""
-        give_up = time.monotonic() + _DYING_SECONDS
+        deadline = time.monotonic() + _DYING_SECONDS
         while True:
             try:
                 return self.release(name)
             except InUse as error:
-                if isinstance(error, Unseen) or time.monotonic() >= give_up:
+                if isinstance(error, UsersUnknown) or time.monotonic() >= deadline:
                     raise
             time.sleep(_PAUSE_SECONDS)
 
-    def release_preflight_leftovers(self, card: Card) -> None:
+    def release_preflight_leftovers(self, card: CardRef) -> None:
         """Releases the slices that a killed preflight left on the card, if they can be."""
         with self._changes(card) as changes:
             for record in changes.records:
@@ -207,7 +207,7 @@ class Slicer:
             return record if kept == record.notes else changes.save(record._replace(notes=kept))
 
     def reclaim(
-        self, cards: Sequence[Card] = (), promised: Sequence[Record] | None = None
+        self, cards: Sequence[CardRef] = (), promised: Sequence[Record] | None = None
     ) -> list[Outcome]:
         """Finishes what was left half done, and restores lost slices on these cards."""
         records = self.identified(self.promised() if promised is None else promised, cards)
@@ -218,9 +218,11 @@ class Slicer:
         except OSError as error:
             raise SliceError(words_of(error)) from error
 
-    def _changes(self, card: Card, places: Places | None = None) -> AbstractContextManager[Changes]:
+    def _changes(
+        self, card: CardRef, places: StatePaths | None = None
+    ) -> AbstractContextManager[Transaction]:
         places = places or self.places
-        locks = Locks(places.lock, self.lock_patience, self._command, self._tell)
+        locks = Locks(places.lock, self.lock_timeout, self._command, self._log)
         return changes_on(card, places, locks, self._timeout)
 
     def _release(self, seen: Record, force: bool) -> None:
@@ -236,7 +238,9 @@ class Slicer:
             ):
                 changes.release_unlisted(seen, force)
 
-    def _make(self, changes: Changes, order: Order, read_use: Callable[[], Use] | None) -> Record:
+    def _make(
+        self, changes: Transaction, order: SliceRequest, read_use: Callable[[], Use] | None
+    ) -> Record:
         def confirm(is_made: bool) -> None:
             # `select` claims and then reads the promises, so one of the two sees the other. One
             # with another state folder sees only the CDI file, so claims are read after that too.
@@ -244,24 +248,26 @@ class Slicer:
             use = use._replace(claimed_by=self._claimant(order.card))
             _check_fit(order._replace(use=use), others, record.plan)
 
-        facts = changes.steps.survey(order.card, order.preload_library)
+        facts = changes.steps.inspect(order.card, order.preload_library)
         others = changes.promised(order.card)
         record = self._placed(order, facts, others)
-        return changes.make(record, others, confirm)
+        return changes.create(record, others, confirm)
 
-    def _claimant(self, card: Card) -> str | None:
+    def _claimant(self, card: CardRef) -> str | None:
         names = [card.id, stand_in_id(card.manufacturer, card.bus_address or "")]
         return "another command" if Claims(Host(self.places.host_root)).taken(names) else None
 
-    def _placed(self, order: Order, facts: Facts, records: list[Record]) -> Record:
+    def _placed(self, order: SliceRequest, facts: Facts, records: list[Record]) -> Record:
         check_name_is_free(order.name, records)
         card, tag, recipe = order.card, _new_tag(), recipe_of(order.card.manufacturer)
-        records = _placed_by_nodes(records, card, recipe.whole(card, facts))
+        records = _placed_by_nodes(records, card, recipe.plan_whole_card(card, facts))
         if not capacity.room_for(order, records).memory_bytes:
             _check_fit(order, records)
-        request = Request(card, tag, order.memory_bytes, order.cores_percent, order.preload_library)
+        request = PlanRequest(
+            card, tag, order.memory_bytes, order.cores_percent, order.preload_library
+        )
         try:
-            plan = recipe.slice(request, facts, promises.known_plans(card, records))
+            plan = recipe.plan_slice(request, facts, promises.known_plans(card, records))
         except NotOffered:
             raise
         except SliceError:
@@ -274,7 +280,7 @@ class Slicer:
             raise SliceError(f"the plan for {label_of(card)} gives a container nothing")
         return self._record(order, tag, plan)
 
-    def _record(self, order: Order, tag: str, plan: Plan) -> Record:
+    def _record(self, order: SliceRequest, tag: str, plan: Plan) -> Record:
         return Record(
             name=order.name,
             tag=tag,
@@ -289,20 +295,20 @@ class Slicer:
         )
 
 
-def _check_fit(order: Order, records: list[Record], plan: Plan | None = None) -> None:
+def _check_fit(order: SliceRequest, records: list[Record], plan: Plan | None = None) -> None:
     try:
         capacity.check_fit(order, capacity.room_for(order, records), plan)
-    except capacity.NoRoom as error:
+    except capacity.NoCapacity as error:
         names = [r.name for r in records if r.state == UNLISTED and r.is_on(order.card)]
         if not names:
             raise
-        raise capacity.NoRoom(
+        raise capacity.NoCapacity(
             f"{error}. That counts {', '.join(names[:8])}, which this ledger does not list, for "
             "as long as a CDI file stands; see `accelscope slice list`"
         ) from None
 
 
-def _placed_by_nodes(records: Sequence[Record], card: Card, whole: Plan) -> list[Record]:
+def _placed_by_nodes(records: Sequence[Record], card: CardRef, whole: Plan) -> list[Record]:
     return [promises.placed_by_nodes(record, card, whole) for record in records]
 
 

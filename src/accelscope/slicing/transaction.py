@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from accelscope.host.atomic import is_disk_full, make_folder, remove_file
 from accelscope.host.files import Host
 from accelscope.host.procfs import nested_namespace
-from accelscope.model.plan import MADE_ALONE, Card, DiskFull, SliceError
+from accelscope.model.plan import MADE_ALONE, CardRef, DiskFull, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.slicing import files, ledger, promises
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
 from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import find_members, why_members_are_hidden
-from accelscope.slicing.paths import Places
-from accelscope.slicing.recipes import Steps, Stuck
+from accelscope.slicing.paths import StatePaths
+from accelscope.slicing.recipes import RecipeRunner, Stuck
 from accelscope.vendors.common.quotas import holds_by_name
 
 _MADE_IN = "pid-namespace"  # In a slice's folder: the one whose processes its maker saw.
@@ -26,15 +26,17 @@ class InUse(SliceError):
     """A process is still in the slice."""
 
 
-class Unseen(InUse):
+class UsersUnknown(InUse):
     """A process may be in the slice, where we cannot see it."""
 
 
-class Overtaken(SliceError):
+class ConcurrentChange(SliceError):
     """Another state folder's slice appeared on the card while this one was being made."""
 
 
-def require_unused(places: Places, tag: str, holder: str, may_have_started: bool = True) -> None:
+def require_unused(
+    places: StatePaths, tag: str, holder: str, may_have_started: bool = True
+) -> None:
     """Finding no process counts only where all can be seen, unless no container ever started."""
     host = Host(places.host_root)
     pids, unread = find_members(host, tag)
@@ -44,10 +46,10 @@ def require_unused(places: Places, tag: str, holder: str, may_have_started: bool
         noted = Host().text(f"{places.folder(tag)}/{_MADE_IN}")
         made_in = noted if isinstance(noted, str) else None
         if why := why_members_are_hidden(host, made_in, holder) or (unread and unread.detail):
-            raise Unseen(f"it may be in use, and its processes cannot be seen: {why}")
+            raise UsersUnknown(f"it may be in use, and its processes cannot be seen: {why}")
 
 
-def boot_id(places: Places) -> str | None:
+def boot_id(places: StatePaths) -> str | None:
     return Host(places.host_root).boot_id()
 
 
@@ -63,25 +65,27 @@ def check_name_is_free(name: str, records: Sequence[Record]) -> None:
 
 
 @contextlib.contextmanager
-def changes_on(card: Card, places: Places, locks: Locks, timeout: float) -> Iterator[Changes]:
+def changes_on(
+    card: CardRef, places: StatePaths, locks: Locks, timeout: float
+) -> Iterator[Transaction]:
     try:
         with locks.on_card(card) as held:
-            yield Changes(places, locks, held, Steps(places.host_root, timeout, held))
+            yield Transaction(places, locks, held, RecipeRunner(places.host_root, timeout, held))
     except OSError as error:
         raise (DiskFull if is_disk_full(error) else SliceError)(words_of(error)) from error
 
 
-class Changes:
+class Transaction:
     """Lives only while a card's lock is held. Other cards' records may change meanwhile."""
 
-    def __init__(self, places: Places, locks: Locks, held: int, steps: Steps) -> None:
+    def __init__(self, places: StatePaths, locks: Locks, held: int, steps: RecipeRunner) -> None:
         self.steps = steps
         self.records = ledger.read(places.ledger)
         self._places = places
         self._locks = locks
         self._held = held
 
-    def hold(self, card: Card) -> None:
+    def hold(self, card: CardRef) -> None:
         """Takes a second card's lock, or that of the same card under another id, or raises Busy."""
         self._locks.add_card(self._held, card)
         self.records = ledger.read(self._places.ledger)
@@ -91,7 +95,7 @@ class Changes:
         self.hold(record.card)
         return next((each for each in self.records if each.tag == record.tag), None)
 
-    def promised(self, card: Card) -> list[Record]:
+    def promised(self, card: CardRef) -> list[Record]:
         self.records = ledger.read(self._places.ledger)
         return [*self.records, *promises.unlisted(self._places, self.records, [card])]
 
@@ -107,7 +111,7 @@ class Changes:
         self.records = records
         return record
 
-    def make(
+    def create(
         self,
         record: Record,
         beside: Sequence[Record],
@@ -121,7 +125,7 @@ class Changes:
         try:
             confirm(False)
             with self._alone_if_needed(record):
-                record = record._replace(plan=self.steps.make(record.card, record.plan))
+                record = record._replace(plan=self.steps.create(record.card, record.plan))
             self._note_namespace(record)
             if os.path.lexists(path := files.cdi_file(self._places, record)):
                 raise SliceError(f"{path} exists, and is not in this ledger")
@@ -156,7 +160,7 @@ class Changes:
             files.withdraw_marker(self._places, record.tag)
             if not force:
                 require_unused(self._places, record.tag, record.holder, may_have_started)
-            self.steps.unmake(record.card, record.plan)
+            self.steps.destroy(record.card, record.plan)
             files.remove_folder(self._places, record.tag)
         if record.state == RESTORING:
             self.save(record._replace(state=LOST))
@@ -207,11 +211,11 @@ class Changes:
         if promises.is_partial(record):
             plan = plan._replace(holds=holds_by_name(record.tag, boot_id(home)))
         if promises.is_placed(record):
-            self.steps.unmake(record.card, plan)
+            self.steps.destroy(record.card, plan)
         files.remove_folder(home, record.tag)
         remove_file(files.cdi_file(home, record))
 
-    def roll_back_on(self, card: Card, name: str) -> None:
+    def roll_back_on(self, card: CardRef, name: str) -> None:
         """Before a new slice: what a kill left must not be mistaken for it, or keep it out."""
         for seen in self.records:
             if seen.state in (MAKING, RESTORING) and (seen.is_on(card) or seen.name == name):
@@ -259,7 +263,7 @@ class Changes:
         known = {(each.name, each.tag) for each in (record, *beside)}
         for other in self.promised(record.card):
             if other.is_on(record.card) and (other.name, other.tag) not in known:
-                raise Overtaken(
+                raise ConcurrentChange(
                     f"another state folder's slice {other.name} was made on "
                     f"{label_of(record.card)} at the same moment; try again"
                 )

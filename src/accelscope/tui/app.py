@@ -24,7 +24,7 @@ from accelscope.tui.lines import Painter, Target
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow
 from accelscope.tui.signals import SIGNALS, send, try_to_send
 from accelscope.tui.sources import Live, Replay
-from accelscope.tui.state import Board, Card
+from accelscope.tui.state import ScreenCard, ScreenState
 from accelscope.views.layout import Terminal
 from accelscope.views.wording import command_text, owner_text
 
@@ -69,7 +69,7 @@ class MainScreen(Screen[None]):
         listing: Listing,
     ) -> None:
         super().__init__()
-        self.board = Board(source.names)
+        self.board = ScreenState(source.names)
         self.listing = listing
         self._source = source
         self._terminal = terminal
@@ -160,7 +160,7 @@ class MainScreen(Screen[None]):
 
     def action_tag(self) -> None:
         if self._why_no_signals:
-            self._tell(self._why_no_signals)
+            self._log(self._why_no_signals)
         elif row := self.listing.current:
             self.listing.tags.toggle([member.process for member in row.members])
             self.action_move(1)
@@ -168,7 +168,7 @@ class MainScreen(Screen[None]):
     def action_tag_all(self) -> None:
         if not self._why_no_signals:
             self.listing.tags.add(one.process for row in self.listing.rows for one in row.members)
-        self._tell(self._why_no_signals or "")
+        self._log(self._why_no_signals or "")
 
     def action_untag_all(self) -> None:
         self.listing.tags.clear()
@@ -217,7 +217,7 @@ class MainScreen(Screen[None]):
 
     def action_find_next(self, skip: int = 1) -> None:
         is_found = not self._sought or self.listing.find(self._sought, skip)
-        self._tell("" if is_found else f'Nothing matches "{self._sought}".')
+        self._log("" if is_found else f'Nothing matches "{self._sought}".')
 
     def action_open(self) -> None:
         row, listing = self.listing.current, self.listing
@@ -248,7 +248,7 @@ class MainScreen(Screen[None]):
         if not processes and isinstance(row, ProcessRow):
             processes = [row.process]
         if self._why_no_signals or not processes:
-            self._tell(
+            self._log(
                 self._why_no_signals or "Choose a process that uses a card, or tag some with x."
             )
             return
@@ -300,20 +300,20 @@ class MainScreen(Screen[None]):
         except Exception as error:  # A filter that names no card, or a feed that has died.
             self.app.exit(error)
         if self._message and time.monotonic() > self._message_until:
-            self._tell("")
+            self._log("")
 
     def _send(self, processes: list[Process], number: signal.Signals) -> None:
         """Sends the signal, and lists each of several processes that did not get it."""
         self.listing.tags.clear()
         if len(processes) == 1:
-            self._tell(send(processes[0], number))
+            self._log(send(processes[0], number))
             return
         outcomes = [(process.pid, try_to_send(process, number)) for process in processes]
         if failures := [(str(pid), why, "yellow") for pid, why in outcomes if why]:
             sent = f"{len(processes) - len(failures)} of {len(processes)}"
             self._open(dialogs.Sheet(f"Sent {number.name} to {sent} processes", failures))
         else:
-            self._tell(f"Sent {number.name} to {len(processes)} processes.")
+            self._log(f"Sent {number.name} to {len(processes)} processes.")
 
     def _replay(self, replay: Replay, step: int) -> None:
         was_whole = not replay.is_damaged
@@ -321,15 +321,15 @@ class MainScreen(Screen[None]):
             news = replay.step(step)
         except RecordingError as error:
             self._is_paused = True
-            self._tell(str(error))
+            self._log(str(error))
             return
         if news is None:
             self._is_paused = True
-            self._tell(f"This is the recording's {'last' if step > 0 else 'first'} reading.")
+            self._log(f"This is the recording's {'last' if step > 0 else 'first'} reading.")
             return
         if was_whole and replay.is_damaged:
             self.board.add_gap(1)
-            self._tell("A damaged part of the recording was left out.")
+            self._log("A damaged part of the recording was left out.")
         self.board.update(*news)
         self._rebuild()
 
@@ -369,7 +369,7 @@ class MainScreen(Screen[None]):
         elif key in keys.ACTIONS:
             await self.run_action(keys.ACTIONS[key])
 
-    def _tell(self, message: str) -> None:
+    def _log(self, message: str) -> None:
         self._message, self._message_until = message, time.monotonic() + _MESSAGE_SECONDS
         self._draw()
 
@@ -396,7 +396,7 @@ class MainScreen(Screen[None]):
         self._canvas.show(lines, painter.width)
 
 
-def _as_of(card: Card) -> str:
+def _as_of(card: ScreenCard) -> str:
     """A sheet holds still while it is read."""
     return f"as of {card.figures.timestamp[11:19]} UTC"
 

@@ -10,7 +10,7 @@ from accelscope.model.snapshot import Accelerator, Activity
 from accelscope.model.text import inert, wrapped
 from accelscope.tui.card_list import clock, condition, fan, link, traffic
 from accelscope.tui.lines import Line, Painter, exactly, flowed, width_of
-from accelscope.tui.state import Card, Point, fractions
+from accelscope.tui.state import Point, ScreenCard, fractions
 from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
@@ -40,7 +40,7 @@ class _Chart(NamedTuple):
     style: str
 
 
-def heading(show: Painter, card: Card, interval: float | None) -> Line:
+def heading(show: Painter, card: ScreenCard, interval: float | None) -> Line:
     """`interval` is given where charts follow, and tells how far back they reach."""
     figures = card.figures
     name = figures.name if isinstance(figures.name, str) else figures.id
@@ -110,7 +110,7 @@ def _lines_of(show: Painter, text: str) -> list[str]:
     return [*lines[:1], show.terminal.cut(" ".join(lines[1:]), width)][: len(lines)]
 
 
-def charts(show: Painter, card: Card, height: int) -> list[Line]:
+def charts(show: Painter, card: ScreenCard, height: int) -> list[Line]:
     """`height` counts the line of titles."""
     shown = _charts(show, card.figures)[: _charts_across(show.width)]
     width = _chart_width(show.width)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
 from accelscope.tui.lines import Line, Painter, Target, exactly
-from accelscope.tui.state import Board, Card, fractions
+from accelscope.tui.state import ScreenCard, ScreenState, fractions
 from accelscope.views.layout import Cell, Column, Grid, Span
 from accelscope.views.wording import claim_texts, percent_text, size_text, troubles
 
@@ -24,7 +24,7 @@ _SHORT_COLUMNS = (
 )
 
 
-def card_list(show: Painter, board: Board, height: int) -> list[Line]:
+def card_list(show: Painter, board: ScreenState, height: int) -> list[Line]:
     complaints = [
         show.say(f"! {what} ({why.reason}): {why.detail}", "red")
         for what, why in board.complaints()
@@ -75,7 +75,7 @@ def condition(show: Painter, card: Accelerator) -> Cell:
 
 
 def _side_by_side(
-    show: Painter, cards: Sequence[Card], chosen: Card, rows: int, across: int
+    show: Painter, cards: Sequence[ScreenCard], chosen: ScreenCard, rows: int, across: int
 ) -> list[Line]:
     rows = min(rows, -(-len(cards) // across))
     page = rows * across
@@ -126,7 +126,7 @@ def _columns(width: int) -> tuple[Column, ...]:
     return columns[: 8 if width < _ROOMY else 10 if width < _WIDE else None]
 
 
-def _row(show: Painter, card: Card) -> list[Cell]:
+def _row(show: Painter, card: ScreenCard) -> list[Cell]:
     figures = card.figures
     row = [
         _label(card.title, figures),
@@ -149,7 +149,7 @@ def _row(show: Painter, card: Card) -> list[Cell]:
     return row
 
 
-def _short_row(show: Painter, card: Card) -> list[Cell]:
+def _short_row(show: Painter, card: ScreenCard) -> list[Cell]:
     figures = card.figures
     bar, memory = show.memory(figures)
     if bar.fraction is not None:
@@ -169,8 +169,8 @@ def _name(card: Accelerator, width: int) -> str | Absent:
     """Where room is short, the maker's name goes before the model's does."""
     if isinstance(card.name, Absent) or width >= _ROOMY:
         return card.name
-    maker, _, model = card.name.partition(" ")
-    return model if model and maker.lower() == card.manufacturer else card.name
+    manufacturer, _, model = card.name.partition(" ")
+    return model if model and manufacturer.lower() == card.manufacturer else card.name
 
 
 def _label(text: str, card: Accelerator) -> Cell:
@@ -178,6 +178,6 @@ def _label(text: str, card: Accelerator) -> Cell:
     return Cell(text, found[0].style, "!") if found else Cell(text, "cyan")
 
 
-def _trend(card: Card, width: int) -> Cell:
+def _trend(card: ScreenCard, width: int) -> Cell:
     loads = card.history.newest("cores_utilization_percent", max(width // 7, 20))
     return Cell(style="cyan", trend=fractions(loads, 100))

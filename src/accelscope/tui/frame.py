@@ -15,7 +15,7 @@ from accelscope.tui.host_line import host_line
 from accelscope.tui.lines import Line, Painter, Target, exactly, width_of
 from accelscope.tui.process_list import Listing
 from accelscope.tui.process_table import process_table
-from accelscope.tui.state import Board
+from accelscope.tui.state import ScreenState
 from accelscope.views.layout import Span
 from accelscope.views.wording import device_word
 
@@ -39,7 +39,9 @@ class Status(NamedTuple):
     hints: Sequence[Hint]
 
 
-def frame(show: Painter, board: Board, listing: Listing, status: Status, height: int) -> list[Line]:
+def frame(
+    show: Painter, board: ScreenState, listing: Listing, status: Status, height: int
+) -> list[Line]:
     room = max(height - 3, 0) if height >= 8 else max(height - 1, 0)
     body = host_line(show, board) if height >= _LEAST_FOR_THE_HOST else []
     body = (body + _body(show, board, listing, room - len(body), status.interval))[:room]
@@ -54,7 +56,7 @@ def frame(show: Painter, board: Board, listing: Listing, status: Status, height:
 
 
 def _body(
-    show: Painter, board: Board, listing: Listing, height: int, interval: float
+    show: Painter, board: ScreenState, listing: Listing, height: int, interval: float
 ) -> list[Line]:
     if board.chosen is None:
         return card_list(show, board, height) or [Line(), _no_card(show, board, listing)]
@@ -66,7 +68,7 @@ def _body(
     return lines + (process_table(show, board, listing, rest) if rest > 0 else [])
 
 
-def _panels(show: Painter, board: Board, height: int, interval: float) -> list[Line]:
+def _panels(show: Painter, board: ScreenState, height: int, interval: float) -> list[Line]:
     """The chosen card, and on a tall screen the charts of those after it."""
     cards = board.from_the_chosen()[: max(height // _PANEL, 1)]
     if height < 2:
@@ -88,7 +90,7 @@ def _panels(show: Painter, board: Board, height: int, interval: float) -> list[L
     return lines
 
 
-def _no_card(show: Painter, board: Board, listing: Listing) -> Line:
+def _no_card(show: Painter, board: ScreenState, listing: Listing) -> Line:
     if any(news is None for news in board.nodes.values()):
         return show.say(" Waiting for the first reading.", "dim")
     if listing.flags:
@@ -96,7 +98,7 @@ def _no_card(show: Painter, board: Board, listing: Listing) -> Line:
     return show.say(" No accelerator was found. Try `accelscope doctor`, or `top --demo`.")
 
 
-def _title(show: Painter, board: Board, status: Status) -> Line:
+def _title(show: Painter, board: ScreenState, status: Status) -> Line:
     snapshots = [news for news in board.nodes.values() if isinstance(news, Snapshot)]
     words = Counter(device_word(card.figures) for card in board.cards)
     parts = [snapshot.node for snapshot in snapshots]

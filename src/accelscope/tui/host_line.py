@@ -5,7 +5,7 @@ from __future__ import annotations
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import HostUsage, Snapshot
 from accelscope.tui.lines import Line, Painter, flowed
-from accelscope.tui.state import Board
+from accelscope.tui.state import ScreenState
 from accelscope.views.layout import Cell, Span, bar
 from accelscope.views.wording import share_text
 
@@ -13,7 +13,7 @@ _ROOMY = 110
 _BAR = 10
 
 
-def host_line(show: Painter, board: Board) -> list[Line]:
+def host_line(show: Painter, board: ScreenState) -> list[Line]:
     """Takes its figures from the snapshot, so a recording or another node shows its own."""
     source = board.chosen_source
     snapshot = board.nodes[source]

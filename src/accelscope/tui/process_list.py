@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import GROUPINGS, Ancestor, Owner, Process
 from accelscope.model.usage import Usage, owner_of, sum_up
-from accelscope.tui.state import Card, Key
+from accelscope.tui.state import Key, ScreenCard
 from accelscope.tui.tags import Tags
 from accelscope.tui.tree import tree_of
 from accelscope.views.cells import age_of
@@ -16,7 +16,7 @@ from accelscope.views.wording import command_text, owner_text
 
 
 class ProcessRow(NamedTuple):
-    card: Card
+    card: ScreenCard
     process: Process
     lead: str = ""  # In the tree, the lines that lead to it.
 
@@ -74,7 +74,7 @@ class AncestorRow(NamedTuple):
 Row = ProcessRow | GroupRow | AncestorRow
 
 
-class Order(NamedTuple):
+class SortOrder(NamedTuple):
     key: Callable[[Any], Any]
     greatest_first: bool = True
 
@@ -86,25 +86,25 @@ def _owner_key(row: ProcessRow) -> str | Absent:
 
 # By the title of the column.
 PROCESS_ORDERS = {
-    "MEMORY": Order(lambda row: row.process.memory_used_bytes),
-    "BUSY": Order(lambda row: row.process.cores_utilization_percent),
-    "CPU": Order(lambda row: row.process.cpu_percent),
-    "HOST MEM": Order(lambda row: row.process.host_memory_bytes),
-    "TIME": Order(lambda row: row.age),
-    "PID": Order(lambda row: row.process.pid, False),
-    "USER": Order(lambda row: row.process.user, False),
-    "CARD": Order(
+    "MEMORY": SortOrder(lambda row: row.process.memory_used_bytes),
+    "BUSY": SortOrder(lambda row: row.process.cores_utilization_percent),
+    "CPU": SortOrder(lambda row: row.process.cpu_percent),
+    "HOST MEM": SortOrder(lambda row: row.process.host_memory_bytes),
+    "TIME": SortOrder(lambda row: row.age),
+    "PID": SortOrder(lambda row: row.process.pid, False),
+    "USER": SortOrder(lambda row: row.process.user, False),
+    "CARD": SortOrder(
         lambda row: (row.card.key[0], row.card.figures.manufacturer, row.card.figures.index), False
     ),
-    "OWNER": Order(_owner_key, False),
-    "COMMAND": Order(lambda row: command_text(row.process, brief=True), False),
+    "OWNER": SortOrder(_owner_key, False),
+    "COMMAND": SortOrder(lambda row: command_text(row.process, brief=True), False),
 }
 GROUP_ORDERS = {
-    "MEMORY": Order(lambda row: row.usage.memory_used_bytes),
-    "BUSY": Order(lambda row: row.usage.cores_utilization_percent),
-    "HELD IDLE": Order(lambda row: row.usage.idle_memory_bytes),
-    "PROCESSES": Order(lambda row: row.processes),
-    "NAME": Order(lambda row: row.usage.name, False),
+    "MEMORY": SortOrder(lambda row: row.usage.memory_used_bytes),
+    "BUSY": SortOrder(lambda row: row.usage.cores_utilization_percent),
+    "HELD IDLE": SortOrder(lambda row: row.usage.idle_memory_bytes),
+    "PROCESSES": SortOrder(lambda row: row.processes),
+    "NAME": SortOrder(lambda row: row.usage.name, False),
 }
 
 
@@ -115,7 +115,7 @@ class Listing:
         self.sort_by = "MEMORY"
         self.is_inverted = False
         self.words = ""
-        self.only_card: Card | None = None
+        self.only_card: ScreenCard | None = None
         self.only_owner: tuple[str, object, str] | None = None  # A grouping, identity and name.
         self.is_tree = False
         self.tags = Tags()
@@ -126,7 +126,7 @@ class Listing:
         self._followed: object = None
 
     @property
-    def orders(self) -> dict[str, Order]:
+    def orders(self) -> dict[str, SortOrder]:
         return GROUP_ORDERS if self.grouping else PROCESS_ORDERS
 
     @property
@@ -183,7 +183,7 @@ class Listing:
                 return True
         return False
 
-    def rebuild(self, cards: Sequence[Card]) -> None:
+    def rebuild(self, cards: Sequence[ScreenCard]) -> None:
         rows = [
             ProcessRow(card, process)
             for card in cards

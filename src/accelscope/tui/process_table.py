@@ -5,7 +5,7 @@ from __future__ import annotations
 from accelscope.model.absent import Absent
 from accelscope.tui.lines import Line, Painter, Target
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
-from accelscope.tui.state import Board
+from accelscope.tui.state import ScreenState
 from accelscope.views.cells import place_of
 from accelscope.views.layout import Cell, Column, Grid
 
@@ -35,7 +35,7 @@ _GROUP_COLUMNS = (
 )
 
 
-def gaps(show: Painter, board: Board, listing: Listing) -> list[Line]:
+def gaps(show: Painter, board: ScreenState, listing: Listing) -> list[Line]:
     """One line, however many cards have a list that is not whole."""
     found = [
         (card, gap)
@@ -48,7 +48,7 @@ def gaps(show: Painter, board: Board, listing: Listing) -> list[Line]:
     return [show.say(f" {gap.text}{gap.mark}", "yellow") for _, gap in found]
 
 
-def process_table(show: Painter, board: Board, listing: Listing, height: int) -> list[Line]:
+def process_table(show: Painter, board: ScreenState, listing: Listing, height: int) -> list[Line]:
     notes = gaps(show, board, listing) + _unknown_ancestors(show, board, listing)
     visible = listing.visible(max(height - 2 - len(notes), 1))
     rows = [listing.rows[position] for position in visible]
@@ -96,7 +96,7 @@ def process_table(show: Painter, board: Board, listing: Listing, height: int) ->
     return (lines + notes)[-height:] if height < 4 else lines + notes
 
 
-def _unknown_ancestors(show: Painter, board: Board, listing: Listing) -> list[Line]:
+def _unknown_ancestors(show: Painter, board: ScreenState, listing: Listing) -> list[Line]:
     lists = (card.ancestors for card in board.cards if listing.is_tree)
     if why := next((each for each in lists if isinstance(each, Absent)), None):
         return [show.say(f" Parents that use no card may be missing{show.mark(why)}", "yellow")]

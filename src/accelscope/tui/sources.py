@@ -13,7 +13,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
 from accelscope.sampling.feed import Feed
 from accelscope.sampling.recording import Recording
-from accelscope.sampling.remote import Agent
+from accelscope.sampling.remote import AgentClient
 from accelscope.sampling.sampler import STALE_AFTER_INTERVALS
 from accelscope.sampling.settings import Settings
 
@@ -23,7 +23,7 @@ _SLACK_SECONDS = 3.0  # A feed may wait that long for blocked files in /proc.
 _REST_PER_WASTED_SECOND = 20  # So that a node with costly, bad answers does not slow the screen.
 
 
-class News(NamedTuple):
+class Update(NamedTuple):
     source: str
     content: Snapshot | Absent
     step: int = 1
@@ -43,7 +43,7 @@ class Live:
         self._heard: dict[str, float] = {}
         self._failure: Exception | None = None
 
-    def take(self) -> list[News]:
+    def take(self) -> list[Update]:
         """Raises whatever stopped the feed."""
         if self._failure:
             raise self._failure
@@ -55,7 +55,7 @@ class Live:
             if time.monotonic() > heard + limit:
                 waiting[name] = Absent(Reason.STALE, f"nothing new for more than {limit:g} s")
         return [
-            News(name, content if isinstance(content, Absent) else self._narrow[name](content))
+            Update(name, content if isinstance(content, Absent) else self._narrow[name](content))
             for name, content in waiting.items()
         ]
 
@@ -65,11 +65,11 @@ class Live:
             yield
 
     @contextlib.contextmanager
-    def asking(self, agents: Sequence[Agent]) -> Iterator[None]:
+    def asking(self, agents: Sequence[AgentClient]) -> Iterator[None]:
         """A thread each, so that a node which does not answer holds up no other."""
         stop = threading.Event()
 
-        def poll(agent: Agent) -> None:
+        def poll(agent: AgentClient) -> None:
             while True:
                 due, cpu_before = time.monotonic() + self.interval, time.thread_time()
                 self._put(agent.name, answer := agent.snapshot())
@@ -115,10 +115,10 @@ class Replay:
     def is_damaged(self) -> bool:
         return self._recording.is_damaged
 
-    def lap(self) -> Iterator[News]:
-        return (News(HERE, self._narrow(snapshot)) for snapshot in self._recording)
+    def lap(self) -> Iterator[Update]:
+        return (Update(HERE, self._narrow(snapshot)) for snapshot in self._recording)
 
-    def step(self, step: int) -> News | None:
+    def step(self, step: int) -> Update | None:
         """None at either end. The demo starts over."""
         position = self.position + step
         snapshot = self._recording.reading(position) if position >= 0 else None
@@ -127,4 +127,4 @@ class Replay:
         if snapshot is None:
             return None
         self.position = position
-        return News(HERE, self._narrow(snapshot), step)
+        return Update(HERE, self._narrow(snapshot), step)

@@ -56,7 +56,7 @@ Key = tuple[str, str]  # The source of a node's snapshots, and a card's id there
 _MOST_CARDS_GONE = 64  # For each node. One that keeps inventing ids must not fill our memory.
 
 
-class Card(NamedTuple):
+class ScreenCard(NamedTuple):
     key: Key
     figures: Accelerator
     label: str  # As short as tells it from the others.
@@ -67,10 +67,10 @@ class Card(NamedTuple):
     ancestors: tuple[Ancestor, ...] | Absent  # Those of all processes of its node.
 
 
-class Board:
+class ScreenState:
     def __init__(self, sources: Sequence[str]) -> None:
         self.nodes: dict[str, Snapshot | Absent | None] = dict.fromkeys(sources)
-        self.cards: list[Card] = []
+        self.cards: list[ScreenCard] = []
         self._histories: dict[Key, History] = {}
         self._repeats: set[str] = set()
         self._spacings: dict[str, float] = dict.fromkeys(sources, 0.0)
@@ -78,7 +78,7 @@ class Board:
         self._position = 0
 
     @property
-    def chosen(self) -> Card | None:
+    def chosen(self) -> ScreenCard | None:
         """A card whose id changes, as when it recovers, is followed by its place."""
         for position, card in enumerate(self.cards):
             if card.key == self._chosen:
@@ -102,14 +102,14 @@ class Board:
         names = {key: news.node for key, news in self.nodes.items() if isinstance(news, Snapshot)}
         return names[source] if list(names.values()).count(names[source]) == 1 else source
 
-    def choose(self, card: Card) -> None:
+    def choose(self, card: ScreenCard) -> None:
         self._chosen = card.key
 
     def choose_next(self, step: int) -> None:
         if cards := self.from_the_chosen():
             self.choose(cards[step % len(cards)])
 
-    def from_the_chosen(self) -> list[Card]:
+    def from_the_chosen(self) -> list[ScreenCard]:
         chosen = self.chosen
         position = next((n for n, card in enumerate(self.cards) if card is chosen), 0)
         return self.cards[position:] + self.cards[:position]
@@ -156,12 +156,14 @@ class Board:
             elif news is None and source:
                 found.append((source, Absent(Reason.TIMED_OUT, "it has not answered yet")))
             elif news is not None:
-                makers = {card.manufacturer for card in news.accelerators}
+                manufacturers = {card.manufacturer for card in news.accelerators}
                 node = f"{news.node}: " if len(self.nodes) > 1 else ""
                 found += [
                     (f"{node}{each.name} failed", Absent(each.reason, each.detail or each.name))
                     for each in news.backends
-                    if each.state is BackendState.FAILED and each.reason and each.name not in makers
+                    if each.state is BackendState.FAILED
+                    and each.reason
+                    and each.name not in manufacturers
                 ]
         return found
 
@@ -178,7 +180,7 @@ class Board:
                 title = f"{label} {word}" if ":" in label else f"{word} {label}"
                 history = self._histories.setdefault(key, History())
                 self.cards.append(
-                    Card(
+                    ScreenCard(
                         key, card, lead + label, lead + title, history, now, spacing, news.ancestors
                     )
                 )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Process
-from accelscope.tui.state import Card
+from accelscope.tui.state import ScreenCard
 
 _Key = tuple[int, str | Absent]
 
@@ -46,7 +46,7 @@ class Tags:
     def clear(self) -> None:
         self._tagged.clear()
 
-    def follow(self, cards: Sequence[Card]) -> None:
+    def follow(self, cards: Sequence[ScreenCard]) -> None:
         """Drops the tag of a process that has left the cards, once every card could be read."""
         if not self._tagged or not cards:
             return

@@ -9,7 +9,7 @@ from accelscope.model.tuples import NamedTuple
 DISPLAY, PROCESSOR, ACCELERATOR = 0x03, 0x0B, 0x12  # PCI base classes.
 
 
-class Choosing(NamedTuple):
+class VisibleDevices(NamedTuple):
     """How a program is told which of a maker's cards to use."""
 
     variable: str  # Read inside the process.
@@ -42,14 +42,14 @@ class Vendor(NamedTuple):
     control_node: str | None = None
     known_device_ids: tuple[int, ...] = ()
     # Another maker, by PCI id, whose library has the same file name and is not ours to start.
-    namesake: int | None = None
+    shares_soname_with: int | None = None
     # False if a card's index says nothing of its place on the bus.
     counts_in_bus_order: bool = True
     # A caller outside the host's pid namespace is shown only some processes, and is not told.
     hides_other_namespaces: bool = False
     # Its pids are those of the caller's namespace, where other drivers give the host's.
     gives_callers_pids: bool = False
-    choosing: Choosing | None = None  # Without it, `select` passes the vendor's cards over.
+    choosing: VisibleDevices | None = None  # Without it, `select` passes the vendor's cards over.
 
     @property
     def module(self) -> str:
@@ -87,7 +87,7 @@ NVIDIA = Vendor(
     # From 535.113.01 the open kernel module lists only the caller's pid namespace, by its pids.
     hides_other_namespaces=True,
     gives_callers_pids=True,
-    choosing=Choosing(
+    choosing=VisibleDevices(
         "CUDA_VISIBLE_DEVICES",
         "NVIDIA_VISIBLE_DEVICES",
         id_prefixes=("GPU-", "MIG-"),
@@ -106,7 +106,7 @@ AMD = Vendor(
     kernel_drivers=("amdgpu",),
     # Rage XL and ES1000, the console of older servers. amdgpu does not drive them.
     other_device_ids=(range(0x4752, 0x4753), range(0x515E, 0x515F)),
-    choosing=Choosing(
+    choosing=VisibleDevices(
         "ROCR_VISIBLE_DEVICES",
         "AMD_VISIBLE_DEVICES",
         id_prefixes=("GPU-",),
@@ -131,7 +131,7 @@ THEAD = Vendor(
     counts_in_bus_order=False,
     hides_other_namespaces=True,
     gives_callers_pids=True,
-    choosing=Choosing("CUDA_VISIBLE_DEVICES"),
+    choosing=VisibleDevices("CUDA_VISIBLE_DEVICES"),
 )
 HYGON = Vendor(
     name="hygon",
@@ -143,8 +143,8 @@ HYGON = Vendor(
     install="Hygon's driver package (hyhal) or its DTK",
     device_word="DCU",
     kernel_drivers=("hycu", "hydcu"),
-    namesake=AMD.pci_vendor,
-    choosing=Choosing("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),
+    shares_soname_with=AMD.pci_vendor,
+    choosing=VisibleDevices("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),
 )
 METAX = Vendor(
     name="metax",
@@ -154,7 +154,7 @@ METAX = Vendor(
     sonames=("libmxsml.so", "libmxsml.so.2"),
     directories=("/opt/mxdriver/lib", "/opt/maca/lib", "/opt/mxn100/lib"),
     install="MetaX's driver package or its MACA SDK",
-    choosing=Choosing("CUDA_VISIBLE_DEVICES"),
+    choosing=VisibleDevices("CUDA_VISIBLE_DEVICES"),
 )
 ILUVATAR = Vendor(
     name="iluvatar",
@@ -168,7 +168,7 @@ ILUVATAR = Vendor(
     ),
     install="Iluvatar's CoreX driver package",
     counts_in_bus_order=False,  # Its header promises no order.
-    choosing=Choosing("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
+    choosing=VisibleDevices("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
 )
 MTHREADS = Vendor(
     name="mthreads",
@@ -178,7 +178,7 @@ MTHREADS = Vendor(
     sonames=("libmtml.so.2", "libmtml.so"),
     directories=(),
     install="Moore Threads' MTML library, and mthreads-gmi for processes",
-    choosing=Choosing("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
+    choosing=VisibleDevices("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
 )
 CAMBRICON = Vendor(
     name="cambricon",
@@ -193,7 +193,7 @@ CAMBRICON = Vendor(
     install="Cambricon's driver package or its Neuware toolkit",
     device_word="MLU",
     hides_other_namespaces=True,
-    choosing=Choosing("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
+    choosing=VisibleDevices("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
 )
 ASCEND = Vendor(
     name="ascend",
@@ -212,7 +212,7 @@ ASCEND = Vendor(
     counts_in_bus_order=False,  # npu-smi shows C1:00.0 before 81:00.0.
     hides_other_namespaces=True,
     # ASCEND_VISIBLE_DEVICES takes a chip's physical id, and a card's index is its logic id.
-    choosing=Choosing("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
+    choosing=VisibleDevices("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
 )
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
@@ -241,7 +241,7 @@ IDLE_MIB = {"amd": 284, "ascend": 3400, "iluvatar": 257, "metax": 860}
 
 # By manufacturer. Intel has no `Vendor`, since the DRM backend reads its cards.
 CHOOSING = {vendor.name: vendor.choosing for vendor in VENDORS if vendor.choosing}
-CHOOSING["intel"] = Choosing(
+CHOOSING["intel"] = VisibleDevices(
     "ZE_AFFINITY_MASK",
     # By default Level Zero numbers tiles, and a card may have two.
     numbering=(

@@ -17,7 +17,7 @@ _OTHER_DRIVERS = ("vfio-pci", "pci-stub", "pciback", "nouveau", "NovaCore")
 
 class Presence(NamedTuple):
     on_bus: list[PciDevice]
-    obstacle: Absent | None  # Why no worker should start.
+    why_unavailable: Absent | None  # Why no worker should start.
     module: str | None = None  # The reader, if it is not the vendor's usual one.
 
 
@@ -70,7 +70,7 @@ def vendor_presence(vendor: Vendor, host: Host, bus: PciBus) -> Presence:
         more = f". To read {addresses}, install {vendor.install}"
         more = more if cards else _driven_by_others(vendor, host, bus)
         return Presence(cards, Absent(missing.reason, missing.detail + more))
-    if not cards and vendor.namesake and bus.made_by(vendor.namesake):
+    if not cards and vendor.shares_soname_with and bus.made_by(vendor.shares_soname_with):
         detail = f"no {vendor.title} card is on the PCI bus, so {vendor.sonames[-1]} is not theirs"
         return Presence(cards, Absent(Reason.UNSUPPORTED, detail))
     sleeping = [asleep(host, card.folder) for card in cards]

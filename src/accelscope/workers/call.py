@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.1
 _CREDIT = struct.Struct("d")  # The seconds by which the child's deadline is extended.
 
 
-class Unanswered(Exception):
+class NoAnswer(Exception):
     """The call crashed or missed its deadline."""
 
     def __init__(self, what: str, is_stuck: bool = False) -> None:
@@ -63,7 +63,7 @@ def call_in_child(
     if not reply:
         code = child.returncode
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        raise Unanswered(f"crashed ({how})")
+        raise NoAnswer(f"crashed ({how})")
     result: T
     result, error = pickle.loads(reply)
     if error is not None:
@@ -86,7 +86,7 @@ def _reply_of(child: subprocess.Popen[bytes], request: bytes, seconds: float, pi
     except BaseException:
         _killed(child)
         raise
-    raise Unanswered(f"did not answer in {seconds + round(credit):g} s", not _killed(child))
+    raise NoAnswer(f"did not answer in {seconds + round(credit):g} s", not _killed(child))
 
 
 def _killed(child: subprocess.Popen[bytes]) -> bool:

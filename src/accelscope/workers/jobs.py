@@ -96,7 +96,7 @@ class Job:
         return pending[-1] if pending else "the driver"
 
 
-class Card(Job):
+class CardJob(Job):
     def __init__(self, key: str) -> None:
         super().__init__()
         self.key = key

@@ -7,16 +7,16 @@ import time
 from collections.abc import Sequence
 
 from accelscope.workers.process import reap_the_killed, wait_briefly
-from accelscope.workers.supervisor import Crew
+from accelscope.workers.supervisor import Supervisor
 
 _LONGEST_POLL_SECONDS = 3600.0
 
 
 def listen(
-    crews: Sequence[Crew],
+    crews: Sequence[Supervisor],
     until: float = 0.0,
     grace: float | None = None,
-    bell: int | None = None,
+    wake_read_fd: int | None = None,
     gather: float = 0.0,
 ) -> None:
     """Returns at `until`, or when no job is worth waiting for any more, whichever is later.
@@ -37,19 +37,19 @@ def listen(
             reap_the_killed()
             return
         poller = select.poll()
-        if bell is not None:
-            poller.register(bell, select.POLLIN)
+        if wake_read_fd is not None:
+            poller.register(wake_read_fd, select.POLLIN)
         for crew in crews:
             for worker in crew.workers():
                 worker.watch(poller)
         wake = min([end, now + _LONGEST_POLL_SECONDS, *(crew.next_alarm() for crew in crews)])
-        if any(ready == bell for ready, _ in poller.poll(max(wake - now, 0) * 1000)):
+        if any(ready == wake_read_fd for ready, _ in poller.poll(max(wake - now, 0) * 1000)):
             raise InterruptedError
         if (pause := min(gather, wake - time.monotonic())) > 0:
             time.sleep(pause)
 
 
-def disband(crews: Sequence[Crew]) -> None:
+def shut_down(crews: Sequence[Supervisor]) -> None:
     """Gives the workers a moment to close their drivers, and then ends them."""
     workers = [worker for crew in crews for worker in crew.workers()]
     try:

@@ -129,9 +129,9 @@ class Worker:
 
 def wait_briefly(workers: Iterable[Worker]) -> None:
     """Long enough for a healthy worker to go and leave no zombie, and no longer."""
-    give_up = time.monotonic() + _BRIEFLY_SECONDS
+    deadline = time.monotonic() + _BRIEFLY_SECONDS
     for worker in workers:
-        while not worker.is_gone() and time.monotonic() < give_up:
+        while not worker.is_gone() and time.monotonic() < deadline:
             time.sleep(0.001)
 
 

@@ -13,7 +13,7 @@ from accelscope.workers.start_times import StartTimes
 _RETRY_SECONDS = 5.0
 
 
-class Successor:
+class StandbyWorker:
     def __init__(
         self,
         hire: Callable[[], Worker],
@@ -21,7 +21,7 @@ class Successor:
         attaching_request: Callable[[list[str]], messages.Read | None],
     ) -> None:
         """`attaching_request` gives a reading to finish before it takes over the listed cards."""
-        self._hire = hire
+        self._spawn = hire
         self._start_times = start_times
         self._attaching_request = attaching_request
         self._listed: list[str] = []
@@ -48,7 +48,7 @@ class Successor:
             self.alarm = now + _RETRY_SECONDS
             if self._failed is None or self._failed.is_gone():  # Never a second behind a stuck one.
                 try:
-                    self.worker, self.answers = self._hire(), {}
+                    self.worker, self.answers = self._spawn(), {}
                 except OSError:
                     return
                 self._unread = set()

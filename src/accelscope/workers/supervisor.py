@@ -15,9 +15,9 @@ from accelscope.model.reading import PENDING, Round
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import START_CALLS
 from accelscope.workers import messages
-from accelscope.workers.jobs import Card, Job
+from accelscope.workers.jobs import CardJob, Job
 from accelscope.workers.process import Worker
-from accelscope.workers.standby import Successor
+from accelscope.workers.standby import StandbyWorker
 from accelscope.workers.start_times import StartTimes
 
 _STUCK_POLL_SECONDS = 0.02
@@ -25,7 +25,7 @@ _HANDOVER_SECONDS = 1.0  # How long a successor waits for a moment with no job i
 _TELL_AFTER_SECONDS = 2.0
 
 
-class Orders(NamedTuple):
+class WorkerConfig(NamedTuple):
     module: str
     root: str
     timeout: float
@@ -37,15 +37,17 @@ class Orders(NamedTuple):
     wakes_cards: bool = False
 
 
-class Crew:
-    def __init__(self, orders: Orders) -> None:
+class Supervisor:
+    def __init__(self, orders: WorkerConfig) -> None:
         self._orders = orders
         self.listing = Job()
-        self.cards: dict[str, Card] = {}
+        self.cards: dict[str, CardJob] = {}
         self._shared: Worker | None = None
         self._start_times = StartTimes(orders.timeout)
         self._on_slow_start = orders.on_slow_start
-        self._successor = Successor(self._new_worker, self._start_times, self._attaching_request)
+        self._successor = StandbyWorker(
+            self._new_worker, self._start_times, self._attaching_request
+        )
         self._lasts = orders.long_running and not orders.fork
         self._round = 0
         self._new_cards_awaited_until = 0.0
@@ -100,7 +102,7 @@ class Crew:
                 continue
             for message in worker.receive():
                 if not worker.was_killed:
-                    self._hear(worker, message)
+                    self._on_message(worker, message)
             if worker.hung_up and not worker.was_killed:
                 self._handle_crash(worker)
         self._allow_for_starts()
@@ -113,7 +115,7 @@ class Crew:
     def stop(self) -> None:
         self._successor.cancel()
         for worker in self.workers():
-            self._dismiss(worker)
+            self._kill(worker)
         for job in self._jobs():
             job.settle()
 
@@ -133,14 +135,14 @@ class Crew:
         """Whether a job that failed must sit this round out."""
         if job.fault is None:
             return False
-        if not isinstance(job, Card):
+        if not isinstance(job, CardJob):
             return now < job.retry_at
         if not job.alone:
             return self.listing.fault is not None and not self.listing.is_open
         if job.own_worker is None:
             return now < job.retry_at
         if now >= job.retry_at:  # It answers, with errors: perhaps a fresh library does better.
-            self._dismiss(job.own_worker)
+            self._kill(job.own_worker)
             job.back_off(now)
         return False
 
@@ -152,7 +154,7 @@ class Crew:
             successor.cancel()
         elif not (jobs := self._jobs_on(old)) or now >= successor.ready_since + _HANDOVER_SECONDS:
             self.listing.answers, heir = successor.answers, successor.take()
-            self._dismiss(old)
+            self._kill(old)
             self._shared = heir
             for job in jobs:
                 job.due, job.deadline = True, math.inf
@@ -165,9 +167,9 @@ class Crew:
                 job.deadline = min(job.deadline, deadline)
             elif job.due:
                 ready.append(job)
-        together = [job for job in ready if isinstance(job, Card) and not job.alone]
+        together = [job for job in ready if isinstance(job, CardJob) and not job.alone]
         if self.listing in ready or (together and not self._shared and not self.listing.is_open):
-            self._shared = self._shared or self._hire(self.listing)
+            self._shared = self._shared or self._spawn(self.listing)
             if self._shared:
                 self.listing.hand_to(self._shared, deadline)
                 self._send_jobs(self._shared, [self.listing])
@@ -176,8 +178,8 @@ class Crew:
                 card.hand_to(self._shared, deadline)
             self._send_jobs(self._shared, [*together])
         for job in ready:
-            if isinstance(job, Card) and job.alone:
-                job.own_worker = job.own_worker or self._hire(job)
+            if isinstance(job, CardJob) and job.alone:
+                job.own_worker = job.own_worker or self._spawn(job)
                 if job.own_worker:
                     job.hand_to(job.own_worker, deadline)
                     self._send_jobs(job.own_worker, [job])
@@ -186,7 +188,7 @@ class Crew:
         orders = self._orders
         return Worker(orders.module, Host(orders.root, orders.wakes_cards), orders.fork)
 
-    def _hire(self, job: Job) -> Worker | None:
+    def _spawn(self, job: Job) -> Worker | None:
         job.answers = {}
         try:
             return self._new_worker()
@@ -197,7 +199,7 @@ class Crew:
     def _send_jobs(self, worker: Worker, jobs: list[Job]) -> None:
         if not worker.opened:
             return  # They are sent when it has.
-        cards = [job for job in jobs if isinstance(job, Card)]
+        cards = [job for job in jobs if isinstance(job, CardJob)]
         if self.listing in jobs:
             worker.send(messages.List())
         if cards:
@@ -205,7 +207,7 @@ class Crew:
                 card.answers, card.attaching_since = {}, None
             worker.send(self._read_request(cards))
 
-    def _read_request(self, cards: list[Card]) -> messages.Read:
+    def _read_request(self, cards: list[CardJob]) -> messages.Read:
         keys, orders = tuple(card.key for card in cards), self._orders
         this_round = Round(
             self._round,
@@ -224,24 +226,24 @@ class Crew:
         cards = [card for card in self.cards.values() if card.key in keys and not card.fault]
         return self._read_request(cards) if cards else None
 
-    def _hear(self, worker: Worker, message: object) -> None:
+    def _on_message(self, worker: Worker, message: object) -> None:
         if type(message) is tuple:
-            self._hear_answers(worker, message)
+            self._on_answers(worker, message)
         elif isinstance(message, messages.Identified | messages.Result):
             card = self.cards.get(message.card)
             if card is None or card.runs_on is not worker:
                 return  # A call that we gave up on has returned after all.
             if isinstance(message, messages.Result):
-                self._hear_attached(worker, card)
-                self._hear_result(card, message)
+                self._on_attached(worker, card)
+                self._on_result(card, message)
             else:
                 card.identify(message.identity)
         elif isinstance(message, messages.Listed):
-            self._hear_list(worker, message.cards)
+            self._on_list(worker, message.cards)
         elif isinstance(message, messages.Opened):
-            self._hear_opened(worker, message.refusal)
+            self._on_opened(worker, message.refusal)
 
-    def _hear_answers(self, worker: Worker, answered: messages.Answered) -> None:
+    def _on_answers(self, worker: Worker, answered: messages.Answered) -> None:
         card, answers, thread = answered
         job: Job | None
         if card is not None:
@@ -251,17 +253,17 @@ class Crew:
                 self.listing if worker is self._shared else next(iter(self._jobs_on(worker)), None)
             )
         if job is not None and job.runs_on is worker:
-            if isinstance(job, Card) and worker.opened and job.key not in worker.attached:
+            if isinstance(job, CardJob) and worker.opened and job.key not in worker.attached:
                 calls = [call for call, answer in answers.items() if answer == PENDING]
                 if calls and calls[-1].startswith(START_CALLS):
                     job.attaching_since = job.attaching_since or time.monotonic()
                 elif job.attaching_since:
-                    self._hear_attached(worker, job, is_final=False)
+                    self._on_attached(worker, job, is_final=False)
             elif job.start_allowance is not None:
                 self._start_times.opened(time.monotonic() - job.heard_at)
             job.hear(answers, thread, self._orders.timeout)
 
-    def _hear_attached(self, worker: Worker, card: Card, is_final: bool = True) -> None:
+    def _on_attached(self, worker: Worker, card: CardJob, is_final: bool = True) -> None:
         """A first reading may look up several handles. Its result ends the card's start."""
         if card.attaching_since is not None:
             self._start_times.attached(card.attaching_since, time.monotonic())
@@ -279,7 +281,7 @@ class Crew:
             if not worker.opened or (job is self.listing and not worker.has_listed):
                 job.start_allowance = times.to_open(job.missed_starts)
                 job.wait_until(job.heard_at + job.start_allowance)
-            elif isinstance(job, Card) and job.attaching_since is not None:
+            elif isinstance(job, CardJob) and job.attaching_since is not None:
                 job.start_allowance = times.to_attach(job.missed_starts)
                 job.wait_until(max(job.heard_at, times.last_attached) + job.start_allowance)
         # The library may hold its lock while it attaches a card, and the other calls then wait.
@@ -288,7 +290,7 @@ class Crew:
                 if job.start_allowance is None and times.attaches_slowly:
                     job.wait_until(max(card.deadline for card in attaching) + self._orders.timeout)
 
-    def _attaching_on(self, worker: Worker) -> list[Card]:
+    def _attaching_on(self, worker: Worker) -> list[CardJob]:
         cards = self.cards.values()
         return [card for card in cards if card.runs_on is worker and card.attaching_since]
 
@@ -302,10 +304,10 @@ class Crew:
             self._on_slow_start(slow.call_in_progress(), slow.start_allowance or 0.0)
             self._on_slow_start = None
 
-    def _hear_opened(self, worker: Worker, refusal: Absent | None) -> None:
+    def _on_opened(self, worker: Worker, refusal: Absent | None) -> None:
         waiting = self._jobs_on(worker)
         if refusal is not None:
-            self._dismiss(worker)
+            self._kill(worker)
             for job in waiting:
                 self._fail(job, refusal)
             return
@@ -314,9 +316,9 @@ class Crew:
             job.hand_to(worker, time.monotonic() + self._orders.timeout)
         self._send_jobs(worker, waiting)
 
-    def _hear_list(self, worker: Worker, keys: list[str] | Absent) -> None:
+    def _on_list(self, worker: Worker, keys: list[str] | Absent) -> None:
         if isinstance(keys, Absent):
-            self._dismiss(worker)
+            self._kill(worker)
             self._fail(self.listing, keys)
             return
         recovered = self.listing.fault is not None
@@ -325,7 +327,7 @@ class Crew:
         known, self.cards = self.cards, {}
         for position, key in enumerate(keys):
             is_new = key not in known
-            card = self.cards[key] = known.pop(key) if key in known else Card(key)
+            card = self.cards[key] = known.pop(key) if key in known else CardJob(key)
             card.position = position
             if is_new or (recovered and not card.alone):
                 card.due, card.awaited_until = True, self._new_cards_awaited_until
@@ -335,7 +337,7 @@ class Crew:
             elif gone.own_worker:
                 gone.own_worker.kill()
 
-    def _hear_result(self, card: Card, result: messages.Result) -> None:
+    def _on_result(self, card: CardJob, result: messages.Result) -> None:
         was_faulty = card.alone and card.fault is not None
         card.record(result)
         if card.needs_a_fresh_driver:
@@ -346,7 +348,7 @@ class Crew:
         elif was_faulty:
             self.reopen()  # The shared library met the card while it was faulty.
         elif card.own_worker and self._shared_is_fit():
-            self._dismiss(card.own_worker)
+            self._kill(card.own_worker)
             card.alone = False
 
     def _shared_is_fit(self) -> bool:
@@ -355,9 +357,9 @@ class Crew:
 
     def _handle_crash(self, worker: Worker) -> None:
         jobs, was_shared = self._jobs_on(worker), worker is self._shared
-        self._dismiss(worker)
-        if was_shared and any(isinstance(job, Card) for job in jobs):
-            self._single_out(jobs)
+        self._kill(worker)
+        if was_shared and any(isinstance(job, CardJob) for job in jobs):
+            self._isolate(jobs)
         elif jobs:
             detail = f"the worker {worker.cause_of_death()} in {jobs[0].call_in_progress()}"
             self._fail(jobs[0], Absent(Reason.CRASHED, detail))
@@ -375,8 +377,8 @@ class Crew:
     def _enforce_deadlines(self, now: float) -> None:
         if self._shared and now >= self._stall_deadline():
             jobs = self._jobs_on(self._shared)
-            self._dismiss(self._shared)
-            self._single_out(jobs)
+            self._kill(self._shared)
+            self._isolate(jobs)
         for late in [job for job in self._jobs() if now >= job.deadline]:
             detail = late.why_late(self._orders.timeout)
             late.missed_starts += late.start_allowance is not None
@@ -385,26 +387,26 @@ class Crew:
                 self.reopen()
             elif late.runs_on:
                 bystanders = [job for job in self._jobs_on(late.runs_on) if now < job.deadline]
-                self._dismiss(late.runs_on)
-                self._single_out(bystanders)
+                self._kill(late.runs_on)
+                self._isolate(bystanders)
             if now >= late.deadline:
                 self._fail(late, Absent(Reason.TIMED_OUT, detail))
 
     def _can_leave_behind(self, late: Job) -> bool:
         """Whether its worker still serves other cards, and so should until it has a successor."""
-        if not self._lasts or late.runs_on is not self._shared or not isinstance(late, Card):
+        if not self._lasts or late.runs_on is not self._shared or not isinstance(late, CardJob):
             return False
         served = (card for card in self.cards.values() if card is not late and not card.alone)
         return self._shared is not None and any(card.fault is None for card in served)
 
-    def _single_out(self, jobs: list[Job]) -> None:
+    def _isolate(self, jobs: list[Job]) -> None:
         """Their worker is gone, and any of them may be to blame. Ask each again, alone."""
         for job in jobs:
             job.due, job.deadline = True, time.monotonic() + self._orders.timeout
-            if isinstance(job, Card):
+            if isinstance(job, CardJob):
                 job.alone = True
 
-    def _dismiss(self, worker: Worker) -> None:
+    def _kill(self, worker: Worker) -> None:
         worker.kill()
         for job in self._jobs_on(worker):
             job.lose_worker()
@@ -417,7 +419,7 @@ class Crew:
 
     def _fail(self, job: Job, why: Absent) -> None:
         job.back_off(time.monotonic())
-        if isinstance(job, Card):
+        if isinstance(job, CardJob):
             job.alone = True
             job.fail(why)
             return
@@ -430,7 +432,7 @@ class Crew:
 
 def _lacks_baseline(job: Job) -> bool:
     return (
-        isinstance(job, Card)
+        isinstance(job, CardJob)
         and job.result is not None
         and job.result.reading.baseline_wait is not None
     )

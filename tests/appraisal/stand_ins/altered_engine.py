@@ -43,12 +43,12 @@ def open_engine(device):
 
     def work(order):
         made = make(order)
-        spoil, submit = made.spoil, made.submit
+        poison_output, submit = made.poison_output, made.submit
         state["calls"] = None
 
         def noting_spoil(calls):
             state["calls"] = calls
-            spoil(calls)
+            poison_output(calls)
 
         def lazy_submit():
             """A batch of two does none of its work, and takes its time from elsewhere."""
@@ -62,7 +62,7 @@ def open_engine(device):
                 submit()
                 made._sums[-1] += 1
 
-        made.spoil = noting_spoil
+        made.poison_output = noting_spoil
         if ALTERATION == "skips":
             made.submit = lazy_submit
             engine.timed = lambda submit: (submit(), engine.wait())[1]

@@ -43,7 +43,7 @@ class Engine:
         return SimpleNamespace(
             amount=1e9,
             facts={"buffer_bytes": order.size_bytes},
-            spoil=lambda calls: None,
+            poison_output=lambda calls: None,
             submit=lambda: time.sleep(0.05),
             check=lambda: 0.0,
             kernel_names=list,

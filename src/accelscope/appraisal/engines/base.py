@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from accelscope.appraisal.protocol import Facts, Order, wrong_result
+from accelscope.appraisal.protocol import Facts, WorkSpec, wrong_result
 from accelscope.model.units import MIB
 
 Array = NDArray[Any]
@@ -26,7 +26,7 @@ class Work(ABC):
     facts: Facts
 
     @abstractmethod
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         """Makes sure that no earlier result can pass for one of the coming calls."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Blocks(ABC):
 
 class Engine(ABC):
     @abstractmethod
-    def work(self, order: Order) -> Work: ...
+    def work(self, order: WorkSpec) -> Work: ...
 
     @abstractmethod
     def blocks(self) -> Blocks: ...

@@ -22,7 +22,7 @@ from accelscope.appraisal.engines.base import (
 )
 from accelscope.appraisal.engines.product import Matrices, Product
 from accelscope.appraisal.memory_budget import allowed_cores, last_cache_bytes
-from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Order, unsupported
+from accelscope.appraisal.protocol import ERROR_LIMITS, Device, WorkSpec, unsupported
 from accelscope.host.files import Host
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class NumpyEngine(Engine):
         self.threads = allowed_cores()
         self._pool = ThreadPoolExecutor(self.threads)
 
-    def work(self, order: Order) -> Work:
+    def work(self, order: WorkSpec) -> Work:
         if order.name == "Fp32":
             return Product(self, Float32(), order, self._device.cache_bytes)
         if order.name in ERROR_LIMITS:
@@ -94,7 +94,7 @@ class Float32(Matrices):
     def multiply(self, a: Array, b: Array, c: Array) -> None:
         np.matmul(a, b.T, out=c)
 
-    def spoil(self, c: Array) -> None:
+    def poison_output(self, c: Array) -> None:
         c.fill(np.nan)
 
     def on_host(self, rows: Array) -> Array:
@@ -133,7 +133,7 @@ class _Read(Work):
         self.amount = 8 * words * engine.threads
         self.facts = {"buffer_bytes": self.amount}
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._sums = []
 
     def submit(self) -> None:
@@ -148,7 +148,7 @@ class _Write(_Stream):
 
     _byte = 0
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._each(lambda part: part.fill(0), self._parts)
 
     def submit(self) -> None:
@@ -167,7 +167,7 @@ class _Copy(_Stream):
         self._copies = [np.empty_like(part) for part in self._parts]
         self.amount *= 2
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._each(lambda copy: copy.fill(0), self._copies)
 
     def submit(self) -> None:

@@ -28,7 +28,7 @@ from accelscope.appraisal.engines.base import (
     require,
 )
 from accelscope.appraisal.memory_budget import last_cache_bytes
-from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Order, unsupported, wrong_result
+from accelscope.appraisal.protocol import ERROR_LIMITS, Device, WorkSpec, unsupported, wrong_result
 from accelscope.host.files import Host
 from accelscope.model.units import MIB
 from accelscope.vendors.catalog import VENDORS
@@ -65,7 +65,7 @@ _ARITHMETIC = {
 }
 
 
-def fastest_chains(engine: OpenclEngine, order: Order) -> Work:
+def fastest_chains(engine: OpenclEngine, order: WorkSpec) -> Work:
     """The best width and number of chains depend on the registers and the pipeline."""
     kind = _ARITHMETIC[order.name]
     native = getattr(engine.handle, f"native_vector_width_{kind.scalar}")
@@ -121,7 +121,7 @@ class _Chains(Work):
     def seconds(self) -> float:
         return max(self._engine.timed(self.submit), 1e-9)
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._results.fill(np.nan)
         self._engine.cl.enqueue_copy(self._engine.queue, self._ends, self._results)
 
@@ -158,7 +158,7 @@ class _Chains(Work):
 _WORD = 1 << 32
 
 
-def memory_work(engine: OpenclEngine, order: Order) -> Work:
+def memory_work(engine: OpenclEngine, order: WorkSpec) -> Work:
     if order.peer is not None:
         raise unsupported("OpenCL has no direct copy between cards")
     size = min(order.size_bytes, engine.handle.max_mem_alloc_size // TILE_BYTES * TILE_BYTES)
@@ -232,7 +232,7 @@ class _Read(_Stream):
             engine.cl.enqueue_copy(engine.queue, self._buffer, tile, dst_offset=offset)
         self._sum = int(tile.sum(dtype=np.uint64)) * (size_bytes // TILE_BYTES)
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._passes.preset(0)
         self._expected = calls * self._sum % _WORD
 
@@ -245,7 +245,7 @@ class _Read(_Stream):
 
 
 class _Write(_Stream):
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         """Each call writes a new pattern."""
 
     def submit(self) -> None:
@@ -263,7 +263,7 @@ class _Copy(_Stream):
         self._target = self._engine.buffer(size_bytes // 2)
         self.amount *= 2
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._passes.fill(self._target, _WORD - 1)
 
     def submit(self) -> None:
@@ -282,7 +282,7 @@ class _Launch(Work):
         self._engine, self._kernel = passes.engine, passes.kernels["nothing"]
         self._events: list[Any] = []
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._events = []
 
     def submit(self) -> None:
@@ -314,7 +314,7 @@ class _Transfer(Work):
         self.amount = size_bytes
         self.facts = {"buffer_bytes": size_bytes}
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._events = []
         self._mapped.fill(0)
         if self._is_upload:
@@ -368,7 +368,7 @@ class OpenclBlocks(Blocks):
 cl: Any = import_module("pyopencl")
 
 _PCI_BUS_INFO_KHR, _DEVICE_UUID_KHR = 0x410F, 0x106A  # pyopencl has no name for either.
-_MAKERS = {0x8086: "intel", **{vendor.pci_vendor: vendor.name for vendor in VENDORS}}
+_MANUFACTURERS = {0x8086: "intel", **{vendor.pci_vendor: vendor.name for vendor in VENDORS}}
 _GROUP_ITEMS = 256
 
 
@@ -403,7 +403,9 @@ def _describe(index: int, handle: Any) -> Device:
         index,
         handle.name.strip(),
         (("pyopencl", cl.VERSION_TEXT), ("platform", " ".join(handle.platform.version.split()))),
-        makers=(_MAKERS[handle.vendor_id],) if handle.vendor_id in _MAKERS else (),
+        manufacturers=(_MANUFACTURERS[handle.vendor_id],)
+        if handle.vendor_id in _MANUFACTURERS
+        else (),
         address=None if is_cpu else address_of(handle),
         uuid=str(uuid.UUID(bytes=bytes(unique))) if unique else None,
         total_bytes=handle.global_mem_size,
@@ -456,7 +458,7 @@ class OpenclEngine(Engine):
         self._first: Any = None
         self._last: Any = None
 
-    def work(self, order: Order) -> Work:
+    def work(self, order: WorkSpec) -> Work:
         if order.name not in ERROR_LIMITS:
             return memory_work(self, order)
         if order.name not in ("Fp32", "Fp16"):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from accelscope.appraisal.engines.base import CALL_SECONDS, Array, Engine, Work
-from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, Order, unsupported, wrong_result
+from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, WorkSpec, unsupported, wrong_result
 from accelscope.model.units import MIB
 
 SMALLEST, LARGEST = 256, 8192
@@ -36,7 +36,7 @@ class Matrices(ABC):
     def multiply(self, a: Any, b: Any, c: Any) -> None: ...
 
     @abstractmethod
-    def spoil(self, c: Any) -> None: ...
+    def poison_output(self, c: Any) -> None: ...
 
     @abstractmethod
     def on_host(self, rows: Any) -> Array:
@@ -61,7 +61,7 @@ class _Set:
 
 class Product(Work):
     def __init__(
-        self, engine: Engine, matrices: Matrices, order: Order, cache_bytes: int | None
+        self, engine: Engine, matrices: Matrices, order: WorkSpec, cache_bytes: int | None
     ) -> None:
         self._engine, self._matrices, self._name = engine, matrices, order.name
         size = self._size = self._grow(order.size_bytes)
@@ -88,11 +88,11 @@ class Product(Work):
             "repeats_exactly": all(each.checked is not None for each in self._sets),
         }
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         count = len(self._sets)
         self._pending = [self._sets[(self._turn + n) % count] for n in range(min(calls, count))]
         for each in self._pending:
-            self._matrices.spoil(each.c)
+            self._matrices.poison_output(each.c)
 
     def submit(self) -> None:
         each = self._sets[self._turn % len(self._sets)]
@@ -123,7 +123,7 @@ class Product(Work):
         return size
 
     def _seconds(self, a: Any, b: Any, c: Any) -> float:
-        self._matrices.spoil(c)
+        self._matrices.poison_output(c)
         self._engine.wait()
         began = time.perf_counter()
         self._matrices.multiply(a, b, c)

@@ -9,7 +9,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from accelscope.appraisal.protocol import Batch, Device, Order, Prepared, Unmeasured, first_line
+from accelscope.appraisal.protocol import Batch, Device, Prepared, Unmeasured, WorkSpec, first_line
 from accelscope.model.absent import Reason
 from accelscope.vendors.common.library import die_with_parent
 
@@ -24,7 +24,7 @@ def serve(words: list[str]) -> NoReturn:
         # If the host runs out of memory after all, the kernel ends us and nobody else.
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")
-        link, bench = Connection(descriptor), Bench(module)
+        link, bench = Connection(descriptor), EngineServer(module)
         while os.getppid() == parent:
             name, arguments = link.recv()
             link.send(_answer(bench, name, arguments))
@@ -32,7 +32,7 @@ def serve(words: list[str]) -> NoReturn:
         os._exit(0)
 
 
-def _answer(bench: Bench, name: str, arguments: tuple[Any, ...]) -> Any:
+def _answer(bench: EngineServer, name: str, arguments: tuple[Any, ...]) -> Any:
     try:
         return getattr(bench, name)(*arguments)
     except Unmeasured as problem:
@@ -43,13 +43,13 @@ def _answer(bench: Bench, name: str, arguments: tuple[Any, ...]) -> Any:
         return Unmeasured(Reason.DRIVER_ERROR, first_line(error))
 
 
-class Bench:
+class EngineServer:
     _engine: Engine
     _blocks: Blocks
 
     def __init__(self, module: str) -> None:
         self._module = module
-        self._works: dict[Order, Work] = {}
+        self._works: dict[WorkSpec, Work] = {}
 
     def devices(self) -> list[Device]:
         return list(import_module(self._module).devices())
@@ -57,16 +57,16 @@ class Bench:
     def open(self, device: Device) -> None:
         self._engine = import_module(self._module).open_engine(device)
 
-    def prepare(self, order: Order) -> Prepared:
+    def prepare(self, order: WorkSpec) -> Prepared:
         work = self._works[order] = self._engine.work(order)
         self._engine.release()
         return Prepared(work.amount, work.facts)
 
-    def drop(self, order: Order) -> None:
+    def drop(self, order: WorkSpec) -> None:
         self._works.pop(order, None)
         self._engine.release()
 
-    def batch(self, order: Order, calls: int) -> Batch:
+    def batch(self, order: WorkSpec, calls: int) -> Batch:
         work = self._ready(order, calls)
 
         def submit() -> None:
@@ -78,7 +78,7 @@ class Bench:
         on_host, cpu = time.perf_counter() - began, time.process_time() - cpu
         return Batch(on_host, on_device, cpu, work.check())
 
-    def round_trips(self, order: Order, calls: int) -> list[int]:
+    def round_trips(self, order: WorkSpec, calls: int) -> list[int]:
         """Nanoseconds from each submission to its end, as the host sees it."""
         work, times = self._ready(order, calls), []
         for _ in range(calls):
@@ -89,7 +89,7 @@ class Bench:
         work.check()
         return times
 
-    def kernel_names(self, order: Order) -> list[str]:
+    def kernel_names(self, order: WorkSpec) -> list[str]:
         return self._works[order].kernel_names()
 
     def free_bytes(self) -> int | None:
@@ -108,8 +108,8 @@ class Bench:
     def mismatches(self, block: int, key: int) -> int:
         return self._blocks.mismatches(block, key)
 
-    def _ready(self, order: Order, calls: int) -> Work:
+    def _ready(self, order: WorkSpec, calls: int) -> Work:
         work = self._works[order]
-        work.spoil(calls)
+        work.poison_output(calls)
         self._engine.wait()
         return work

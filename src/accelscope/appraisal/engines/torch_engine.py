@@ -38,8 +38,8 @@ from accelscope.appraisal.protocol import (
     ERROR_LIMITS,
     NO_LINK,
     Device,
-    Order,
     Unmeasured,
+    WorkSpec,
     first_line,
     unsupported,
 )
@@ -55,7 +55,7 @@ torch: Any = import_module("torch")
 _CHUNK_WORDS = 16 * MIB // 4
 
 
-def memory_work(engine: TorchEngine, order: Order) -> Work:
+def memory_work(engine: TorchEngine, order: WorkSpec) -> Work:
     size, place = order.size_bytes, engine.place
     if order.name == "launch":
         return _Launch(place)
@@ -105,7 +105,7 @@ class _Copy(Work):
         self.amount = source.nbytes * directions
         self.facts = {"buffer_bytes": source.nbytes}
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._target.zero_()
 
     def submit(self) -> None:
@@ -123,8 +123,8 @@ class _PeerCopy(_Copy):
         super().__init__(original.to(engine.place), target, original)
         self._runtime, self._peer = engine.runtime, peer
 
-    def spoil(self, calls: int) -> None:
-        super().spoil(calls)
+    def poison_output(self, calls: int) -> None:
+        super().poison_output(calls)
         self._runtime.synchronize(self._peer)
 
 
@@ -142,7 +142,7 @@ class _Read(Work):
         self.amount = self._buffer.nbytes
         self.facts = {"buffer_bytes": self.amount}
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._sums = []
 
     def submit(self) -> None:
@@ -160,7 +160,7 @@ class _Write(Work):
         self.amount = self._buffer.nbytes
         self.facts = {"buffer_bytes": self.amount}
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         """Each call writes a new value."""
 
     def submit(self) -> None:
@@ -180,7 +180,7 @@ class _Launch(Work):
         self._count = torch.zeros(1, device=place)
         self._calls = 0
 
-    def spoil(self, calls: int) -> None:
+    def poison_output(self, calls: int) -> None:
         self._count.zero_()
         self._calls = calls
 
@@ -261,7 +261,7 @@ _TF32_SWITCHES = {
 }
 
 
-def product(engine: TorchEngine, order: Order) -> Product:
+def product(engine: TorchEngine, order: WorkSpec) -> Product:
     if order.name == "Tf32" and (engine.device.kind == "npu" or not _allow_tf32(engine, True)):
         raise unsupported(f"this PyTorch has no Tf32 switch for {engine.device.kind}")
     if order.name[:3] in _EIGHT_BIT_CALLS:
@@ -338,7 +338,7 @@ class _Tensors(Matrices):
         else:
             torch.mm(a, b.t(), out=c)
 
-    def spoil(self, c: Any) -> None:
+    def poison_output(self, c: Any) -> None:
         if self._a is torch.float32:  # The switch is global, and both products share it.
             _allow_tf32(self._engine, self._precision == "Tf32")
         c.fill_(float("nan") if c.is_floating_point() else -(1 << 31))
@@ -355,12 +355,12 @@ class _Tensors(Matrices):
 
 
 class _Product(Product):
-    def __init__(self, engine: TorchEngine, tensors: _Tensors, order: Order) -> None:
+    def __init__(self, engine: TorchEngine, tensors: _Tensors, order: WorkSpec) -> None:
         super().__init__(engine, tensors, order, engine.device.cache_bytes)
         self._is_cpu = engine.device.is_cpu
 
     def kernel_names(self) -> list[str]:
-        self.spoil(1)
+        self.poison_output(1)
         self._engine.wait()
         return self._from_onednn() if self._is_cpu else self._from_profiler()
 
@@ -453,7 +453,7 @@ def _describe(kind: str, runtime: Any, index: int) -> Device:
         index,
         str(told("name") or kind),
         _versions(kind),
-        makers=_makers(kind),
+        manufacturers=_makers(kind),
         address="{:04x}:{:02x}:{:02x}".format(*place) if has_place else None,
         uuid=str(uuid) if uuid else None,
         total_bytes=told("total_memory") or None,
@@ -474,7 +474,7 @@ class TorchEngine(Engine):
         require(torch.ones(4, device=self.place).sum().item() == 4, "four ones do not sum to 4")
         self._has_events = not device.is_cpu and self._events_work()
 
-    def work(self, order: Order) -> Work:
+    def work(self, order: WorkSpec) -> Work:
         return (product if order.name in ERROR_LIMITS else memory_work)(self, order)
 
     def blocks(self) -> Blocks:

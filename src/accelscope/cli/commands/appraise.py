@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import WrongUsage, conclude, warn
 from accelscope.cli.report_flags import declare_signer, plain_failures, signer_of
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.model.snapshot import label_of
 
 if TYPE_CHECKING:
     from accelscope.appraisal.run import Run
     from accelscope.appraisal.run_verdict import Judged
-    from accelscope.appraisal.targets import Survey
+    from accelscope.appraisal.targets import Discovery
     from accelscope.reports.writer import RunWriter
 
 EXAMPLES = """\
@@ -63,15 +63,15 @@ def declare(parser: Parser) -> None:
     parser.heading("signing")
     declare_signer(parser)
     parser.switch("--unsigned", "do not sign the reports; `accelscope sign` can sign them later")
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def run(options: Options) -> int:
     from accelscope.appraisal import identity, run_verdict
     from accelscope.appraisal.progress import Progress
     from accelscope.appraisal.run import Run, starter
-    from accelscope.appraisal.targets import survey
-    from accelscope.appraisal.telemetry import Watch
+    from accelscope.appraisal.targets import discover
+    from accelscope.appraisal.telemetry import Telemetry
     from accelscope.host.claims import Claims
     from accelscope.reports.writer import RunWriter
 
@@ -79,9 +79,9 @@ def run(options: Options) -> int:
     started, start = time.time(), starter(options.timeout)
     signer = None if options.unsigned else signer_of(options)
     ambient = identity.NO_AMBIENT if options.ambient is None else options.ambient
-    with plain_failures(), Watch(settings_of(options)) as watch:
+    with plain_failures(), Telemetry(settings_of(options)) as watch:
         try:
-            found = survey(watch, start, options.engine, options.device, options.force)
+            found = discover(watch, start, options.engine, options.device, options.force)
         except ValueError as problem:
             raise WrongUsage(str(problem)) from None
         unreached = list(run_verdict.unreached(found, watch))
@@ -95,7 +95,7 @@ def run(options: Options) -> int:
             with RunWriter(options.out, box, signer) as writer:
                 paths = _write_each(appraisal, writer)
     devices = [*appraisal.judged, *unreached]
-    outcome = run_verdict.outcome(devices, found.excuses)
+    outcome = run_verdict.outcome(devices, found.why_empty)
     if options.json:
         return conclude(outcome, _document(devices, paths))
     if paths:
@@ -109,7 +109,7 @@ def run(options: Options) -> int:
     return conclude(outcome)
 
 
-def _tell_of_unreached(found: Survey) -> None:
+def _tell_of_unreached(found: Discovery) -> None:
     """Said at once, since the verdict may be an hour away."""
     if found.missed:
         names = ", ".join(label_of(card) for card in found.missed)

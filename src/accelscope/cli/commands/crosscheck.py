@@ -13,7 +13,7 @@ from accelscope.cli.commands.preflight import brief_of, declare_probing
 from accelscope.cli.filters import Filter
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, conclude, warn, write
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.model.snapshot import label_of
 from accelscope.model.verdict import Outcome, Verdict
 from accelscope.sampling.settings import checked_folder
@@ -21,7 +21,7 @@ from accelscope.views.layout import Page
 
 if TYPE_CHECKING:
     from accelscope.crosscheck.run import Result
-    from accelscope.sampling.remote import Agent
+    from accelscope.sampling.remote import AgentClient
 
 EXAMPLES = """\
   accelscope crosscheck                    every card; evidence in a new folder
@@ -70,7 +70,7 @@ def declare(parser: Parser) -> None:
     parser.values(
         "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
     )
-    declare_looks(parser)
+    add_display_flags(parser)
     parser.set_defaults(user=())
 
 
@@ -93,7 +93,7 @@ def run(options: Options) -> int:
         workload=options.workload,
         agent=_agent(options),
         pod=options.instance and Pod(*options.instance),
-        tell=warn,
+        log=warn,
     )
     brief = brief_of(options) if options.preflight else None
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -124,18 +124,18 @@ def run(options: Options) -> int:
     return conclude(outcome, result.to_dict() if options.json else None)
 
 
-def _agent(options: Options) -> Agent | None:
+def _agent(options: Options) -> AgentClient | None:
     if options.agent is None:
         return None
     from accelscope.agent.access import read_token
-    from accelscope.sampling.remote import Agent
+    from accelscope.sampling.remote import AgentClient
 
     try:
         token = None if options.token_file is None else read_token(options.token_file).decode()
     except ValueError as error:
         raise Failed(str(error)) from None
     try:
-        return Agent(options.agent, options.timeout, token, options.ca_file)
+        return AgentClient(options.agent, options.timeout, token, options.ca_file)
     except OSError as error:
         raise Failed(f"--ca-file {options.ca_file}: {error.strerror}") from None
     except ValueError as error:
@@ -160,8 +160,8 @@ def _text(result: Result, options: Options) -> str:
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
     names = {card.id: card.name for card in result.cards if isinstance(card.name, str)}
     labels = {card.id: label_of(card) for card in result.cards}
-    for (maker, card), rows in groupby(result.ordered_rows(), lambda row: row[:2]):
-        title = (labels.get(card or "", maker), names.get(card or ""), card)
+    for (manufacturer, card), rows in groupby(result.ordered_rows(), lambda row: row[:2]):
+        title = (labels.get(card or "", manufacturer), names.get(card or ""), card)
         page.say(" ".join(filter(None, title)), "bold")
         for row in rows:
             figure = row.figure + (f" of {row.pid}" if row.pid else "")

@@ -15,7 +15,7 @@ from accelscope.sampling.settings import checked_seconds
 from accelscope.vendors.catalog import VENDORS
 
 if TYPE_CHECKING:
-    from accelscope.agent.cache import Board
+    from accelscope.agent.cache import SnapshotCache
     from accelscope.reports import Fleet
 
 EXAMPLES = """\
@@ -67,13 +67,13 @@ def run(options: Options) -> int:
     preloads, load_reports = preloads_of(options), _reports_loader(options)
     serve.prepare_grpc()
     try:
-        from accelscope.kubernetes.plugin import Kubelet, Plugin, Teller
+        from accelscope.kubernetes.plugin import ChangeLogger, Kubelet, Plugin
     except ImportError as error:
         raise Failed(
             f"the device plugin needs grpcio and protobuf ({error}); "
             "in a clone, run: pip install '.[kubernetes]'"
         ) from None
-    from accelscope.kubernetes.inventory import NoSuchCard, Refused, Terms
+    from accelscope.kubernetes.inventory import NoSuchCard, PluginConfig, Refused
     from accelscope.kubernetes.labels import Labeller
     from accelscope.slicing.slicer import Slicer
 
@@ -81,16 +81,16 @@ def run(options: Options) -> int:
     kubelet = Kubelet(options.plugin_dir or root + _PLUGIN_DIR, serve.pod_resources_socket(options))
     if not os.path.isdir(kubelet.plugin_dir):
         raise Failed(f"{kubelet.plugin_dir} is no folder; is this a node? See --plugin-dir")
-    places, tell = places_of(options), Teller(warn)
+    places, log = places_of(options), ChangeLogger(warn)
     labeller = None
     if options.labels_file:
-        labeller = Labeller(options.labels_file, places.state, load_reports, tell)
-    terms = Terms(parts, options.sliced_cards, preloads, options.allow_unenforced)
+        labeller = Labeller(options.labels_file, places.state, load_reports, log)
+    terms = PluginConfig(parts, options.sliced_cards, preloads, options.allow_unenforced)
     # The kubelet waits, so a card's lock is waited for no longer than a driver is.
     slicer = Slicer(places, options.timeout, options.timeout, "accelscope device-plugin", warn)
-    plugin = Plugin(terms, slicer, kubelet, options.reclaim_after, labeller, tell)
+    plugin = Plugin(terms, slicer, kubelet, options.reclaim_after, labeller, log)
 
-    async def offer(board: Board) -> None:
+    async def offer(board: SnapshotCache) -> None:
         try:
             await plugin.run(board, options.timeout)
         except NoSuchCard as error:

@@ -10,7 +10,7 @@ import sys
 
 from accelscope import __version__
 from accelscope.cli.options import Options, Parser, settings_of
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.model.encode import encode
 from accelscope.model.reading import is_success
 from accelscope.model.snapshot import SCHEMA_VERSION, BackendState
@@ -32,7 +32,7 @@ _STYLES = {
 
 def declare(parser: Parser) -> None:
     parser.switch("--json", "print the findings as JSON")
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def run(options: Options) -> int:

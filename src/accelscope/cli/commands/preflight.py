@@ -12,12 +12,17 @@ from typing import TYPE_CHECKING
 
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, conclude, warn, write
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
 from accelscope.model.verdict import Verdict
 from accelscope.preflight import results
 from accelscope.preflight.engines import NAMES
-from accelscope.preflight.options import DEFAULT_SECONDS, Brief, PreflightError, WrongBrief
+from accelscope.preflight.options import (
+    DEFAULT_SECONDS,
+    InvalidOptions,
+    PreflightError,
+    PreflightOptions,
+)
 from accelscope.sampling.settings import checked_seconds
 from accelscope.vendors.catalog import MANUFACTURERS, VENDORS
 from accelscope.views.layout import Page
@@ -59,7 +64,7 @@ def declare(parser: Parser) -> None:
     parser.values(
         "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
     )
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def declare_probing(parser: Parser) -> None:
@@ -90,8 +95,8 @@ def declare_probing(parser: Parser) -> None:
     declare_places(parser)
 
 
-def brief_of(options: Options) -> Brief:
-    return Brief(
+def brief_of(options: Options) -> PreflightOptions:
+    return PreflightOptions(
         settings_of(options),
         places_of(options),
         runtime=options.runtime,
@@ -100,7 +105,7 @@ def brief_of(options: Options) -> Brief:
         workload=options.workload,
         seconds=options.seconds,
         program=_program(),
-        tell=warn,
+        log=warn,
     )
 
 
@@ -111,19 +116,21 @@ def run(options: Options) -> int:
     if options.print_probe:
         sys.stdout.write(script(options.print_probe))
         return 0
-    makers = tuple(name.lower() for name in options.manufacturer)
-    if unknown := set(makers) - set(MANUFACTURERS):
+    manufacturers = tuple(name.lower() for name in options.manufacturer)
+    if unknown := set(manufacturers) - set(MANUFACTURERS):
         choices = ", ".join(sorted(MANUFACTURERS))
         raise WrongUsage(f"--manufacturer: {min(unknown)!r} is not one of {choices}")
     brief = brief_of(options)
-    brief = brief._replace(manufacturers=makers, devices=options.device, dry_run=options.dry_run)
+    brief = brief._replace(
+        manufacturers=manufacturers, devices=options.device, dry_run=options.dry_run
+    )
     if options.print_commands is not None:
         print("\n".join(_commands(brief, options.print_commands)))
         return 0
     try:
         report = run_preflight(brief)
     except PreflightError as error:
-        raise (WrongUsage if isinstance(error, WrongBrief) else Failed)(str(error)) from None
+        raise (WrongUsage if isinstance(error, InvalidOptions) else Failed)(str(error)) from None
     if options.json:
         status = conclude(report.outcome(), report.to_dict())
     else:
@@ -134,7 +141,7 @@ def run(options: Options) -> int:
     return 0 if options.dry_run and status == Verdict.NOT_PROVEN.exit_status else status
 
 
-def _commands(brief: Brief, name: str) -> Sequence[str]:
+def _commands(brief: PreflightOptions, name: str) -> Sequence[str]:
     from accelscope.model.plan import SliceError
     from accelscope.preflight.engines import ContainerError
     from accelscope.preflight.launch import in_slice
@@ -154,8 +161,8 @@ def _text(report: results.Report, options: Options) -> str:
     terminal = terminal_of(options)
     # In a pipe each row keeps to one line, for grep.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
-    for (maker, card), own in groupby(report.rows, lambda row: row[:2]):
-        page.say(f"{maker} {card or ''}".strip(), "bold")
+    for (manufacturer, card), own in groupby(report.rows, lambda row: row[:2]):
+        page.say(f"{manufacturer} {card or ''}".strip(), "bold")
         before = None
         for row in own:
             is_repeated = terminal.width and row.detail == before

@@ -19,7 +19,7 @@ from accelscope.cli.report_flags import (
     plain_failures,
     trust_of,
 )
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.model.units import checked_size
 from accelscope.reports.format import DEFAULT_PRECISION, METHODS, PRECISIONS, checked_precision
 
@@ -54,7 +54,7 @@ def declare(parser: Parser) -> None:
         "(default: the method that most cards have)",
     )
     parser.switch("--json", "print the ranking as JSON")
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def run(options: Options) -> int:

@@ -19,7 +19,7 @@ from accelscope.cli.report_flags import (
     plain_failures,
     trust_of,
 )
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 
 PARSER = PathsParser
 OPERANDS = "PATH..."
@@ -36,7 +36,7 @@ def declare(parser: Parser) -> None:
     declare_trust(parser)
     meaning = "write a self-contained HTML page to FILE, or to standard output if FILE is left out"
     parser.add_argument("--html", metavar="FILE", nargs="?", const="-", help=meaning)
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def run(options: Options) -> int:

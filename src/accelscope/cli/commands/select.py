@@ -19,9 +19,9 @@ from accelscope.sampling.settings import checked_seconds
 from accelscope.selection.choose import POLL_SECONDS, pick
 from accelscope.selection.request import (
     NEED_NUMBERS,
+    Criteria,
     Selection,
     TooFewAccelerators,
-    Wishes,
     checked_percent,
 )
 
@@ -112,7 +112,7 @@ def run(options: Options) -> int:
     command: list[str] = options.command
     if command and (error := _why_not_runnable(command[0])):  # Better now than after a long wait.
         return _cannot_run(command[0], error)
-    wishes = Wishes(
+    wishes = Criteria(
         options.count,
         options.min_free,
         options.max_utilization,
@@ -122,23 +122,23 @@ def run(options: Options) -> int:
         options.names == "numbers" if options.names else _needs_numbers(command),
         options.free,
     )
-    patience = options.max_wait or (math.inf if options.wait else 0.0)
+    max_wait = options.max_wait or (math.inf if options.wait else 0.0)
     claims = Claims(Host(options.host_root))
     try:
         selection = pick(
-            settings_of(options)._replace(fork=not patience),
+            settings_of(options)._replace(fork=not max_wait),
             wishes,
             claims,
             claim=bool(command),
-            patience=patience,
+            max_wait=max_wait,
             interval=options.interval,
-            on_wait=lambda report: _tell(f"waiting: {report}"),
-            on_several_makers=_name_the_maker,
+            on_wait=lambda report: _log(f"waiting: {report}"),
+            on_several_manufacturers=_name_manufacturer,
         )
     except ValueError as problem:
         raise WrongUsage(str(problem)) from None
     except TooFewAccelerators as shortage:
-        _tell(str(shortage))
+        _log(str(shortage))
         return 1
     if command:
         return _run_on(selection, claims, command)
@@ -158,7 +158,7 @@ def _needs_numbers(command: list[str]) -> bool:
     )
 
 
-def _name_the_maker(selection: Selection) -> None:
+def _name_manufacturer(selection: Selection) -> None:
     """A program that is built for another maker would misread the value, or ignore it."""
     warn(
         f"picked from {selection.manufacturer}'s cards, for {selection.variable}; "
@@ -167,11 +167,11 @@ def _name_the_maker(selection: Selection) -> None:
 
 
 def _run_on(selection: Selection, claims: Claims, command: list[str]) -> int:
-    from accelscope.selection.launch import become, keep_while_we_live
+    from accelscope.selection.launch import exec_command, keep_while_we_live
 
     marks = keep_while_we_live(claims)
     try:
-        become(command, {**selection.environment, **marks})
+        exec_command(command, {**selection.environment, **marks})
     except OSError as error:
         return _cannot_run(command[0], error.errno or errno.ENOEXEC)
 
@@ -206,6 +206,6 @@ def _cannot_run(program: str, error: int) -> int:
     return _NOT_FOUND if error == errno.ENOENT else _CANNOT_RUN
 
 
-def _tell(report: str) -> None:
+def _log(report: str) -> None:
     for line in report.split("\n"):
         warn(line)

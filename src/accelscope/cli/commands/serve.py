@@ -21,7 +21,7 @@ from accelscope.sampling.settings import checked_seconds
 if TYPE_CHECKING:
     import socket
 
-    from accelscope.agent.cache import Board
+    from accelscope.agent.cache import SnapshotCache
     from accelscope.agent.service import OpenSource, Source
 
 EXAMPLES = """\
@@ -132,13 +132,13 @@ def run(options: Options) -> int:
 def run_agent(
     options: Options,
     recording: Recording | None,
-    *jobs: Callable[[Board], Coroutine[Any, Any, None]],
+    *jobs: Callable[[SnapshotCache], Coroutine[Any, Any, None]],
 ) -> int:
     import asyncio
 
     from accelscope.agent import access
-    from accelscope.agent.cache import Board
-    from accelscope.agent.responses import Contents
+    from accelscope.agent.cache import SnapshotCache
+    from accelscope.agent.responses import ExportOptions
     from accelscope.agent.routes import Routes
     from accelscope.agent.server import Limits, Server
     from accelscope.agent.service import Service
@@ -159,8 +159,10 @@ def run_agent(
         except ValueError as error:
             raise Failed(str(error)) from None
         interval = options.interval or (recording.interval if recording else _INTERVAL)
-        contents = Contents(compat, options.max_workloads, options.pid_label, options.show_commands)
-        board = Board(contents, interval)
+        contents = ExportOptions(
+            compat, options.max_workloads, options.pid_label, options.show_commands
+        )
+        board = SnapshotCache(contents, interval)
         limits = Limits(options.max_connections, options.client_timeout)
         server = Server(listener, tls, limits, Routes(board, token), warn)
         source = _source(options, recording, interval)
@@ -171,7 +173,7 @@ def run_agent(
     return 0
 
 
-async def _follow_kubelet(options: Options, board: Board) -> None:
+async def _follow_kubelet(options: Options, board: SnapshotCache) -> None:
     from accelscope.host.files import Host
     from accelscope.kubernetes.assignments import follow_assignments
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from accelscope.cli.filters import device_of
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, warn
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
 from accelscope.host.files import Host
 from accelscope.model.health import why_unusable
@@ -25,7 +25,7 @@ from accelscope.model.text import inert
 from accelscope.model.units import checked_size
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
-from accelscope.slicing.request import Order, card_of, cards_of, checked_name
+from accelscope.slicing.request import SliceRequest, card_of, cards_of, checked_name
 
 if TYPE_CHECKING:
     from accelscope.slicing.ledger import Record
@@ -101,7 +101,7 @@ def declare(parser: Parser) -> None:
     )
     parser.switch("--json", "print the result as JSON")
     declare_places(parser)
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def run(options: Options) -> int:
@@ -119,7 +119,7 @@ def run(options: Options) -> int:
     verbs: dict[str, Callable[[Slicer, Options], int]]
     verbs = {"create": _create, "list": _list, "release": _release, "reclaim": _reclaim}
     command = f"accelscope slice {options.verb} {options.name or ''}".strip()
-    slicer = Slicer(places_of(options), options.timeout, command=command, tell=warn)
+    slicer = Slicer(places_of(options), options.timeout, command=command, log=warn)
     try:
         return verbs[options.verb](slicer, options)
     except SliceError as error:
@@ -127,7 +127,7 @@ def run(options: Options) -> int:
 
 
 def _create(slicer: Slicer, options: Options) -> int:
-    from accelscope.sampling.slices import SliceBook
+    from accelscope.sampling.slices import SliceUsage
     from accelscope.slicing.capacity import Use, measured_use
     from accelscope.views.slice_list import created_json, created_text
 
@@ -142,13 +142,13 @@ def _create(slicer: Slicer, options: Options) -> int:
     is_share = isinstance(options.memory, Fraction)
     size = int(card.memory_total_bytes * options.memory) if is_share else options.memory
     library = preloads.get(card.manufacturer)
-    order = Order(options.name, card, size, options.cores, library, options.allow_unenforced)
+    order = SliceRequest(options.name, card, size, options.cores, library, options.allow_unenforced)
     order = order._replace(use=measured_use(chosen))
 
     def read_use() -> Use:
         # A forked worker would share the card's lock, and keep it if another card hung.
         settings = settings_of(options)._replace(manufacturers=(card.manufacturer,))
-        with Sampler(settings, book=SliceBook(Host(options.host_root), slicer.places)) as sampler:
+        with Sampler(settings, book=SliceUsage(Host(options.host_root), slicer.places)) as sampler:
             cards = sampler.sample(None).accelerators
         same = [each for each in cards if each.id == card.id]
         # A card that has woken or gone to sleep may have another id.
@@ -237,9 +237,9 @@ def _snapshot(
     baseline_seconds: float | None = None,
 ) -> Snapshot:
     """With the use of `records`, or by default of all slices."""
-    from accelscope.sampling.slices import SliceBook
+    from accelscope.sampling.slices import SliceUsage
 
-    book = SliceBook(Host(options.host_root), slicer.places, records)
+    book = SliceUsage(Host(options.host_root), slicer.places, records)
     with Sampler(settings_of(options)._replace(fork=True), book=book) as sampler:
         return sampler.sample(baseline_seconds)
 

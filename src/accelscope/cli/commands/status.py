@@ -11,8 +11,8 @@ from accelscope.cli.filters import Filter, declare_filters
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
 from accelscope.cli.output import has_reader, warn, write
 from accelscope.cli.shared_flags import (
+    add_display_flags,
     banner_of,
-    declare_looks,
     declare_sources,
     recording_of,
     terminal_of,
@@ -44,7 +44,7 @@ def declare(parser: Parser) -> None:
     )
     parser.choice("--by", GROUPINGS, None, "show totals for each user, pod, container or job")
     declare_filters(parser)
-    declare_looks(parser)
+    add_display_flags(parser)
     declare_sources(parser)
 
 

@@ -11,8 +11,8 @@ from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, warn, write
 from accelscope.cli.shared_flags import (
     REPLAY_BANNER,
+    add_display_flags,
     banner_of,
-    declare_looks,
     declare_sources,
     recording_of,
     terminal_of,
@@ -23,7 +23,7 @@ from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
 
 if TYPE_CHECKING:
     from accelscope.sampling.recording import Recording
-    from accelscope.sampling.remote import Agent
+    from accelscope.sampling.remote import AgentClient
 
 OPERANDS = "[URL...]"
 EXAMPLES = """\
@@ -57,7 +57,7 @@ def declare(parser: Parser) -> None:
     parser.value("--token-file", "FILE", str, None, "the file that holds the agents' bearer token")
     parser.value("--ca-file", "FILE", str, None, "the CA certificates to trust for HTTPS")
     declare_filters(parser)
-    declare_looks(parser)
+    add_display_flags(parser)
     declare_sources(parser)
 
 
@@ -103,7 +103,7 @@ def _has_a_screen() -> bool:
     return all(map(os.isatty, (0, 1))) and os.environ.get("TERM") != "dumb"
 
 
-def _agents(options: Options) -> list[Agent]:
+def _agents(options: Options) -> list[AgentClient]:
     if not options.urls:
         return []
     if len(options.urls) > MAX_NODES:
@@ -111,14 +111,14 @@ def _agents(options: Options) -> list[Agent]:
     import ssl
 
     from accelscope.agent.access import read_token
-    from accelscope.sampling.remote import Agent, ask_together
+    from accelscope.sampling.remote import AgentClient, ask_together
 
     try:
         token = None if options.token_file is None else read_token(options.token_file).decode()
     except ValueError as error:
         raise Failed(str(error)) from None
     try:
-        agents = [Agent(url, options.timeout, token, options.ca_file) for url in options.urls]
+        agents = [AgentClient(url, options.timeout, token, options.ca_file) for url in options.urls]
     except (ssl.SSLError, OSError) as error:
         raise Failed(f"--ca-file {options.ca_file}: {error.strerror}") from None
     except ValueError as error:
@@ -129,7 +129,7 @@ def _agents(options: Options) -> list[Agent]:
 
 
 def _print_once(
-    options: Options, narrow: Filter, recording: Recording | None, agents: list[Agent]
+    options: Options, narrow: Filter, recording: Recording | None, agents: list[AgentClient]
 ) -> int:
     from accelscope.sampling.sampler import Sampler
 
@@ -147,7 +147,7 @@ def _print_once(
     return 0
 
 
-def _print_nodes(options: Options, agents: list[Agent]) -> int:
+def _print_nodes(options: Options, agents: list[AgentClient]) -> int:
     """Prints each node that answers, in the order given. Returns 1 if any does not."""
     from accelscope.sampling.remote import in_thread
 

@@ -17,7 +17,7 @@ from accelscope.cli.report_flags import (
     plain_failures,
     trust_of,
 )
-from accelscope.cli.shared_flags import declare_looks, terminal_of
+from accelscope.cli.shared_flags import add_display_flags, terminal_of
 
 if TYPE_CHECKING:
     from accelscope.reports.verification import Verification
@@ -35,7 +35,7 @@ def declare(parser: Parser) -> None:
     declare_paths(parser)
     declare_trust(parser)
     parser.switch("--json", "print each file's result as JSON")
-    declare_looks(parser)
+    add_display_flags(parser)
 
 
 def run(options: Options) -> int:

@@ -8,7 +8,7 @@ from accelscope.drm.devices import DrmDevice, bus_order, discover, is_node
 from accelscope.drm.driver import DrmDriver
 from accelscope.drm.figures import LOAD, UNIFIED, memory_figures
 from accelscope.drm.identity import board_identity
-from accelscope.drm.shared_scan import Survey
+from accelscope.drm.shared_scan import SharedScan
 from accelscope.host.files import Host, NotingHost
 from accelscope.host.pci import PciBus, asleep, numa_node
 from accelscope.host.procfs import shows_initial_namespace
@@ -69,7 +69,7 @@ class AmdDriver(DrmDriver):
         return () if isinstance(pids, Absent) or not shows_initial_namespace(self._host) else pids
 
     def supplement(
-        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: Survey
+        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: SharedScan
     ) -> CardReading:
         host = NotingHost(self._host, request.answers)
         topology = read_topology(self._host, request.answers)

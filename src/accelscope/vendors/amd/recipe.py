@@ -15,12 +15,12 @@ from accelscope.host.pci import DEVICES, driver_name
 from accelscope.model.plan import (
     DRIVER,
     TMPFS,
-    Card,
+    CardRef,
     Facts,
     Mount,
     NotOffered,
     Plan,
-    Request,
+    PlanRequest,
     SliceError,
 )
 from accelscope.model.units import MIB
@@ -85,7 +85,7 @@ class Amd(CardRecipe[Device]):
     image_libraries = "lib(amd|hsa|roc).*"
     card_nodes = "/dev/dri/renderD*"
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         address, found = address_of(card), kfd.read_topology(host, {})
         nodes = kfd.nodes_of(host, found, address, driver_name(host, f"{DEVICES}/{address}"))
         if not nodes and found.unread:
@@ -94,7 +94,7 @@ class Amd(CardRecipe[Device]):
             raise NotOffered(f"KFD does not list {card.id}, so ROCm cannot use it")
         return Device(address, nodes)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         nodes = [node(host, "/dev/kfd"), *drm_nodes(host, device.address, needs_primary=False)]
         if len(device.nodes) > 1:
             minors = (each.properties.get("drm_render_minor") for each in device.nodes)
@@ -105,13 +105,13 @@ class Amd(CardRecipe[Device]):
         env = {"ROCR_VISIBLE_DEVICES": kfd.unique_name(unique)} if unique else {}
         return Plan(env, tuple(nodes))
 
-    def look(self, host: Host, device: Device) -> Facts:
+    def slice_facts(self, host: Host, device: Device) -> Facts:
         mode = host.text(f"{DEVICES}/{device.address}/current_compute_partition")
         if len(device.nodes) > 1 or (isinstance(mode, str) and mode != "SPX"):
             raise NotOffered("the card is divided into compute partitions; only SPX mode is sliced")
         return {"properties": dict(device.nodes[0].properties)}
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         memory, paths = mebibytes(request), facts["preload"]
         plan = Plan(
             {

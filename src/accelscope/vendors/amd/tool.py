@@ -47,7 +47,7 @@ def _kfd_processes(text: str) -> Processes | Absent:
     if _HEADING not in lines:
         is_idle = "No KFD PIDs currently running" in lines
         return Processes([]) if is_idle else not_understood("there is no table of processes")
-    rows, doubt = [], None
+    rows, incomplete = [], None
     first = lines.index(_HEADING) + 1
     for number, line in enumerate(lines[first:], first + 1):
         words = line.split()
@@ -56,10 +56,14 @@ def _kfd_processes(text: str) -> Processes | Absent:
         if len(words) >= 5 and (pid := pid_of(words[0])):
             rows.append(ListedProcess(pid, (), size_of(words[-3], 1), " ".join(words[1:-4])))
         elif line:
-            doubt = doubt or not_understood(f"line {number} is no row of a process")
+            incomplete = incomplete or not_understood(f"line {number} is no row of a process")
     else:
-        doubt = doubt or not_understood("the table of processes does not end")
-    return Processes(rows, doubt) if rows else doubt or not_understood("the table has no row")
+        incomplete = incomplete or not_understood("the table of processes does not end")
+    return (
+        Processes(rows, incomplete)
+        if rows
+        else incomplete or not_understood("the table has no row")
+    )
 
 
 def read_amd_smi(ask: Ask, _: Sequence[str]) -> Listing:

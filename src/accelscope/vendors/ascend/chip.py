@@ -19,7 +19,7 @@ from accelscope.host.pci import DEVICES, address_from
 from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.reading import PENDING
 from accelscope.vendors.ascend import abi
-from accelscope.vendors.ascend.forked_call import Errand
+from accelscope.vendors.ascend.forked_call import ForkedCall
 from accelscope.vendors.catalog import ASCEND
 from accelscope.vendors.common.library import Calls, decoded
 
@@ -45,7 +45,7 @@ class CardWalk:
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
-        self._errands: dict[int, Errand[int]] = {}
+        self._errands: dict[int, ForkedCall[int]] = {}
         self._one_has_ended = threading.Event()
 
     def chips(self) -> list[tuple[int, ...]] | Absent:
@@ -64,7 +64,7 @@ class CardWalk:
             self._calls.answers[_COUNT] = PENDING
             for card in new:
                 ask = partial(count_chips, card=card)
-                self._errands[card] = Errand(self._calls, _COUNT, ask, self._one_has_ended.set)
+                self._errands[card] = ForkedCall(self._calls, _COUNT, ask, self._one_has_ended.set)
             self._one_has_ended.wait()
             until = time.monotonic() + _GRACE_SECONDS
         outcomes = {card: self._errands[card].outcome(until) for card in cards}

@@ -20,7 +20,7 @@ from accelscope.vendors.ascend.chip import (
     logic_id,
 )
 from accelscope.vendors.ascend.figures import chip_figures
-from accelscope.vendors.ascend.forked_call import Errand
+from accelscope.vendors.ascend.forked_call import ForkedCall
 from accelscope.vendors.ascend.health import Alarms, chip_health, raised_codes
 from accelscope.vendors.ascend.processes import NO_COMPUTE, chip_processes
 from accelscope.vendors.ascend.vnpu import vnpus
@@ -63,7 +63,9 @@ class DcmiDriver:
         self._walk = None if is_flat else CardWalk(calls)
         # The library asks the first chip for the version, so that chip could hang every reading.
         symbol = "dcmiv2_get_driver_version" if is_flat else "dcmi_get_driver_version"
-        self._version = Errand(calls, symbol, lambda own: own.text([symbol], size=abi.TEXT_SIZE))
+        self._version = ForkedCall(
+            calls, symbol, lambda own: own.text([symbol], size=abi.TEXT_SIZE)
+        )
 
     def cards(self) -> list[str] | Absent:
         places = self._walk.chips() if self._walk else flat_chips(self.calls)

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _LIFE_SECONDS = 60
 
 
-class Errand(Generic[T]):
+class ForkedCall(Generic[T]):
     """Asks at once, in a fork, and keeps the answer."""
 
     def __init__(

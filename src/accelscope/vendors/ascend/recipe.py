@@ -15,14 +15,14 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import (
     COMMON,
-    Card,
+    CardRef,
     Facts,
     File,
     Mount,
     Node,
     NotOffered,
     Plan,
-    Request,
+    PlanRequest,
 )
 from accelscope.model.units import MIB
 from accelscope.vendors.ascend.chip import Chip, bus_address, die_id, logic_id
@@ -55,7 +55,7 @@ class Ascend(CardRecipe[Device]):
     image_libraries = r"(?!libnvidia-|libcuda|libc\.)lib.*"  # CANN's have no common prefix.
     card_nodes = "/dev/davinci[0-9]*"
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
         keys = must(driver.cards(), "list the chips")
         chips: dict[int, Chip] = {}
@@ -75,7 +75,7 @@ class Ascend(CardRecipe[Device]):
         physical = chip.calls.number(["dcmi_get_device_phyid_from_logicid"], logic)
         return Device(chip, must(physical, "tell which device node is the chip's"))
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         fabric = (
             f"{top}/{name}" for top in ("/dev/uburma", "/dev/ummu") for name in host.names(top)
         )
@@ -97,7 +97,7 @@ class Ascend(CardRecipe[Device]):
         )
         return Plan({}, nodes, mounts)
 
-    def look(self, host: Host, device: Device) -> Facts:
+    def slice_facts(self, host: Host, device: Device) -> Facts:
         return {
             "number": device.number,
             "place": list(device.chip.place),
@@ -105,7 +105,7 @@ class Ascend(CardRecipe[Device]):
             "is_shared": _is_shared(device.chip),
         }
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         memory, cores, paths = mebibytes(request), cores_or_share(request), facts["preload"]
         taken = {other.holds["virtual_id"] for other in neighbours}
         virtual = next(number for number in itertools.count() if number not in taken)
@@ -141,7 +141,7 @@ class Ascend(CardRecipe[Device]):
         why = preload.lacking(request.card.manufacturer, f"vCANN-RT's {_LIBRARY}")
         return plan._replace(unenforced=why)
 
-    def make(self, root: str, card: Card, plan: Plan) -> Plan:
+    def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         """Sharing stays on afterwards: the driver cannot tell whether anyone still needs it."""
         chip = self.find(Host(root), card).chip
         if not _is_shared(chip):

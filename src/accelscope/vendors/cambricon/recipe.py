@@ -14,12 +14,12 @@ from accelscope.host.files import Host, as_text
 from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import (
     DRIVER,
-    Card,
+    CardRef,
     Enforcement,
     Facts,
     NotOffered,
     Plan,
-    Request,
+    PlanRequest,
     SliceError,
 )
 from accelscope.model.units import MIB
@@ -28,7 +28,7 @@ from accelscope.vendors.cambricon.driver import open_driver
 from accelscope.vendors.cambricon.smlu import Smlu, name_of
 from accelscope.vendors.catalog import CAMBRICON
 from accelscope.vendors.common import driver_files, quotas
-from accelscope.vendors.common.compute import TOTAL, ComputeRuntime, Witness
+from accelscope.vendors.common.compute import TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.device_nodes import new_node, node, optional
 from accelscope.vendors.common.quotas import Quota, check_room, left_of
 from accelscope.vendors.common.recipe import CardRecipe
@@ -57,7 +57,7 @@ def own_instance(smlu: Smlu, plan: Plan) -> Any:
     return next((each for each in instances(smlu) if name_of(each) == plan.holds["name"]), None)
 
 
-def build(host: Host, smlu: Smlu, card: Card, plan: Plan) -> Plan:
+def build(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
     holds = dict(plan.holds)
     if holds["boot"] != host.boot_id():
         holds |= {"boot": host.boot_id(), "owns_mode": False, "owns_profile": False}
@@ -146,13 +146,13 @@ class Cambricon(CardRecipe[Device]):
     shares_cap = True
     whole_card_nodes = tuple(pattern.format("") for pattern in _FOR_WHOLE_CARDS)
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
         indexes = map(int, must(driver.cards(), "list the cards"))
         index, handle = the_card(card, indexes, driver.identify)
         return Device(Smlu(driver.calls, handle), index)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         calls, handle = device.smlu
         mim = calls.query({"cndevGetMimMode": abi.MimMode}, handle)
         if not is_not_offered(mim) and must(mim, "read the card's MIM mode").mimMode:
@@ -167,13 +167,13 @@ class Cambricon(CardRecipe[Device]):
         tool = driver_files.tool("cnmon", "/usr/bin/cnmon")
         return Plan({}, nodes, driver_files.mounts_of(host, found) + tool)
 
-    def look(self, host: Host, device: Device) -> Facts:
+    def slice_facts(self, host: Host, device: Device) -> Facts:
         smlu = device.smlu
         mode = smlu.is_on()
         if isinstance(mode, Absent) and is_not_offered(mode):
             raise NotOffered(f"this card or driver has no sMLU mode: {mode.detail}")
         memory = must(smlu.calls.query(_MEMORY, smlu.card), "read the card's memory")
-        strangers = [i for i in instances(smlu) if quotas.is_a_strangers(name_of(i))]
+        strangers = [i for i in instances(smlu) if quotas.is_foreign(name_of(i))]
         return {
             "number": device.number,
             "boot": host.boot_id(),
@@ -183,7 +183,7 @@ class Cambricon(CardRecipe[Device]):
             "profiles": [list(quota_of(each)) for each in profiles(smlu)],
         }
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         quota, name = (
             quotas.granted(request, facts, neighbours, _STEP_MIB),
             quotas.name_for(request),
@@ -221,7 +221,7 @@ class Cambricon(CardRecipe[Device]):
             },
         )
 
-    def make(self, root: str, card: Card, plan: Plan) -> Plan:
+    def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         host = Host(root)
         return build(host, self.find(host, card).smlu, card, plan)
 
@@ -230,7 +230,7 @@ class Cambricon(CardRecipe[Device]):
         found = optional(host, as_text(instance.devNodeName)) if instance is not None else ()
         return any(own in plan.nodes for own in found)
 
-    def unmake(self, root: str, card: Card, plan: Plan) -> None:
+    def destroy(self, root: str, card: CardRef, plan: Plan) -> None:
         host = Host(root)
         if device := self.find_unless_gone(host, card, plan.holds["boot"]):
             take_away(host, device.smlu, device.number, plan)
@@ -246,7 +246,7 @@ RUNTIME = ComputeRuntime(
     memory="cnrtMemGetInfo(&free, &total)",
     allocate="cnrtMalloc(&pointer, bytes)",
     free="cnrtFree(pointer)",
-    witnesses=(Witness(TOTAL, "the cap as the total of cnrtMemGetInfo", confirmed=False),),
+    witnesses=(SliceIndicator(TOTAL, "the cap as the total of cnrtMemGetInfo", confirmed=False),),
     torch_device="mlu",
     torch_plugin="torch_mlu",
 )

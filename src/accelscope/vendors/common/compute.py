@@ -13,7 +13,7 @@ TOOL = "tool"  # The vendor's tool, run inside, prints the cap.
 ENTRY = "entry"  # The driver lists the slice while a process is in it.
 
 
-class Witness(NamedTuple):
+class SliceIndicator(NamedTuple):
     kind: str
     what: str  # For people: what is looked for.
     # Someone has seen it on a card. If not, its absence proves nothing.
@@ -38,7 +38,7 @@ class ComputeRuntime(NamedTuple):
     memory: str
     allocate: str
     free: str
-    witnesses: tuple[Witness, ...]
+    witnesses: tuple[SliceIndicator, ...]
     out_of_memory: tuple[int, ...] = ()  # Empty if no source gives the code.
     directories_first: bool = False  # Another maker's library has the same name.
     comes_with_plan: bool = False  # It is the driver's, and no image brings it.
@@ -53,5 +53,5 @@ def runtime_of(manufacturer: str) -> ComputeRuntime | None:
     return runtime
 
 
-def mapped(what: str, confirmed: bool = True) -> tuple[Witness, ...]:
-    return (Witness(MAPPED, f"{what} in the process's memory map", confirmed),)
+def mapped(what: str, confirmed: bool = True) -> tuple[SliceIndicator, ...]:
+    return (SliceIndicator(MAPPED, f"{what} in the process's memory map", confirmed),)

@@ -8,7 +8,7 @@ import stat
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
-from accelscope.model.plan import Card, Node, SliceError
+from accelscope.model.plan import CardRef, Node, SliceError
 from accelscope.vendors.common.steps import awaited
 
 
@@ -42,7 +42,7 @@ def optional(host: Host, *paths: str) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-def address_of(card: Card) -> str:
+def address_of(card: CardRef) -> str:
     if card.bus_address is None:
         raise SliceError(f"{card.id} has no known bus address, by which its nodes are found")
     return card.bus_address

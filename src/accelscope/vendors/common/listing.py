@@ -71,7 +71,7 @@ class Processes(NamedTuple):
     """Empty only if the tool said that nothing runs."""
 
     rows: list[ListedProcess]
-    doubt: Absent | None = None  # Why a row may be missing or misplaced.
+    incomplete: Absent | None = None  # Why a row may be missing or misplaced.
 
 
 class Listing(NamedTuple):

@@ -20,7 +20,7 @@ from accelscope.model.plan import (
     File,
     Mount,
     Plan,
-    Request,
+    PlanRequest,
     SliceError,
 )
 from accelscope.model.units import MIB
@@ -220,7 +220,7 @@ _FOLDER = "/usr/local/vgpu"  # It opens itself again by this path.
 _ACCOUNTS = (Mount(TMPFS, "/tmp/vgpu", True), Mount(TMPFS, "/tmp/vgpulock", True))
 
 
-def capped(request: Request, facts: Facts) -> Plan:
+def capped(request: PlanRequest, facts: Facts) -> Plan:
     memory, cores, paths = mebibytes(request), request.cores_percent, facts["preload"]
     env = {
         # A bare number, or one that ends in `Mi`, would be read as bytes.

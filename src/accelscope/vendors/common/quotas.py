@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accelscope.model.plan import Card, Facts, Plan, Request, SliceError
+from accelscope.model.plan import CardRef, Facts, Plan, PlanRequest, SliceError
 from accelscope.model.units import MIB
 from accelscope.vendors.common.steps import cores_or_share, mebibytes
 
@@ -23,7 +23,7 @@ class Quota(NamedTuple):
         return f"{self.memory_mib} MiB and {self.cores_percent}% of the cores"
 
 
-def name_for(request: Request) -> str:
+def name_for(request: PlanRequest) -> str:
     return _PREFIX + request.tag
 
 
@@ -33,12 +33,12 @@ def holds_by_name(tag: str, boot: str | None) -> Facts:
     return {"name": _PREFIX + tag, "boot": boot, "made": None, "quota": [0, 0], **owns}
 
 
-def is_a_strangers(name: str | None) -> bool:
+def is_foreign(name: str | None) -> bool:
     """Ours are counted from the ledger. One that another ledger has is met in `make`."""
     return not (name or "").startswith(_PREFIX)
 
 
-def granted(request: Request, facts: Facts, neighbours: Sequence[Plan], step: int) -> Quota:
+def granted(request: PlanRequest, facts: Facts, neighbours: Sequence[Plan], step: int) -> Quota:
     """`facts` has the MiB that the driver hands out in all, and the quotas of strangers."""
     asked = Quota(mebibytes(request, step), cores_or_share(request))
     taken = [Quota(*quota) for quota in facts["strangers"]] + [
@@ -64,7 +64,7 @@ def left_of(total_mib: int, taken: Sequence[Quota]) -> Quota:
     )
 
 
-def check_room(card: Card, asked: Quota, free: Quota, strangers: int = 0) -> None:
+def check_room(card: CardRef, asked: Quota, free: Quota, strangers: int = 0) -> None:
     if asked.memory_mib > free.memory_mib or asked.cores_percent > free.cores_percent:
         others = f", counting {strangers} that others made" if strangers else ""
         raise SliceError(

@@ -9,15 +9,15 @@ from typing import Generic, TypeVar
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.plan import (
-    Card,
+    CardRef,
     CardUnfit,
     Facts,
     Mount,
     Node,
     NotOffered,
     Plan,
+    PlanRequest,
     Recipe,
-    Request,
     SliceError,
 )
 from accelscope.vendors.common import preload
@@ -35,18 +35,18 @@ class CardRecipe(Recipe, Generic[D]):
     image_libraries = ""
     whole_card_nodes: tuple[str, ...] = ()  # How the paths start of those that no slice gets.
 
-    def find(self, host: Host, card: Card) -> D:
+    def find(self, host: Host, card: CardRef) -> D:
         raise NotImplementedError
 
-    def inject(self, host: Host, device: D) -> Plan:
+    def card_edits(self, host: Host, device: D) -> Plan:
         """What any container on the card needs."""
         raise NotImplementedError
 
-    def look(self, host: Host, device: D) -> Facts:
+    def slice_facts(self, host: Host, device: D) -> Facts:
         """What only a slice needs to know. A refusal does not stop a whole card."""
         return {}
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         """What the slice adds. `facts` are those of `look`, and the paths under `preload`."""
         raise NotImplementedError
 
@@ -54,13 +54,13 @@ class CardRecipe(Recipe, Generic[D]):
         """Whether what `make` did on the host still holds."""
         return True
 
-    def survey(self, root: str, card: Card, preload_library: str | None) -> Facts:
+    def inspect(self, root: str, card: CardRef, preload_library: str | None) -> Facts:
         paths = None
         if preload_library is not None and self.preload_name:
             paths = preload.located(preload_library, (self.preload_name, *self.preload_companions))
         host = Host(root)
         device = self.find(host, card)
-        whole = self.inject(host, device)
+        whole = self.card_edits(host, device)
         if paths:
             preload.check_links(paths, whole.mounts, self.image_libraries)
             preload.check_replaces(paths[str(self.preload_name)], self.preload_replaces)
@@ -71,20 +71,20 @@ class CardRecipe(Recipe, Generic[D]):
             "runtime": whole.runtime,
         }
         try:
-            return facts | {"slicing": {**self.look(host, device), "preload": paths}}
+            return facts | {"slicing": {**self.slice_facts(host, device), "preload": paths}}
         except SliceError as error:
             return facts | {"refusal": str(error), "is_offered": not isinstance(error, NotOffered)}
 
-    def whole(self, card: Card, facts: Facts) -> Plan:
+    def plan_whole_card(self, card: CardRef, facts: Facts) -> Plan:
         nodes = tuple(Node(*node) for node in facts["nodes"])
         mounts = tuple(Mount(*mount) for mount in facts["mounts"])
         return Plan(facts["env"], nodes, mounts, facts["runtime"])
 
-    def slice(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def plan_slice(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         if "refusal" in facts:
             raise (CardUnfit if facts["is_offered"] else NotOffered)(facts["refusal"])
-        whole = self.whole(request.card, facts)
-        part = self.cut(request, facts["slicing"], neighbours)
+        whole = self.plan_whole_card(request.card, facts)
+        part = self.slice_edits(request, facts["slicing"], neighbours)
         return part._replace(
             env={**whole.env, **part.env},
             nodes=self._for_slices(whole),
@@ -92,14 +92,14 @@ class CardRecipe(Recipe, Generic[D]):
             runtime=whole.runtime,
         )
 
-    def stands(self, root: str, card: Card, plan: Plan) -> bool:
-        return self.standing(root, card, [plan])[0]
+    def exists(self, root: str, card: CardRef, plan: Plan) -> bool:
+        return self.exist(root, card, [plan])[0]
 
-    def standing(self, root: str, card: Card, plans: Sequence[Plan]) -> list[bool]:
+    def exist(self, root: str, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
         """A reload of the driver may renumber its nodes, and an upgrade renames its files."""
         host = Host(root)
         device = self.find(host, card)
-        whole = self.inject(host, device)
+        whole = self.card_edits(host, device)
         nodes = set(self._for_slices(whole))
         alike = {(plan.mounts, plan.preloads): plan for plan in plans}
         has_files = {key: _has_files(host, plan) for key, plan in alike.items()}
@@ -111,7 +111,7 @@ class CardRecipe(Recipe, Generic[D]):
             for plan in plans
         ]
 
-    def find_unless_gone(self, host: Host, card: Card, boot: str | None) -> D | None:
+    def find_unless_gone(self, host: Host, card: CardRef, boot: str | None) -> D | None:
         """For `unmake`. A card keeps no slice through a reboot, or once it has left the bus."""
         try:
             return self.find(host, card)
@@ -132,7 +132,7 @@ def _has_files(host: Host, plan: Plan) -> bool:
     return exist and preload.is_sound(plan)
 
 
-def _has_left_the_bus(host: Host, card: Card) -> bool:
+def _has_left_the_bus(host: Host, card: CardRef) -> bool:
     """An empty list proves nothing: sysfs may be missing."""
     listed = host.names(DEVICES)
     return bool(card.bus_address and listed) and card.bus_address not in listed

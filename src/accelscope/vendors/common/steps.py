@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from accelscope.model.absent import Absent
-from accelscope.model.plan import Card, Request, SliceError
+from accelscope.model.plan import CardRef, PlanRequest, SliceError
 from accelscope.model.units import MIB
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.02
+_TIMEOUT_SECONDS, _PAUSE_SECONDS = 2.0, 0.02
 
 
 def must(answer: T | Absent, purpose: str) -> T:
@@ -26,8 +26,8 @@ def must(answer: T | Absent, purpose: str) -> T:
 
 def awaited(condition: Callable[[], T]) -> T:
     """Waits a little, since a driver may answer before it has acted, and udev always does."""
-    give_up = time.monotonic() + _PATIENCE_SECONDS
-    while not (result := condition()) and time.monotonic() < give_up:
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while not (result := condition()) and time.monotonic() < deadline:
         time.sleep(_PAUSE_SECONDS)
     return result
 
@@ -39,7 +39,7 @@ def settled(postcondition: Callable[[], T | None], failure: str) -> T:
 
 
 def the_card(
-    card: Card,
+    card: CardRef,
     indexes: Iterable[int],
     identify: Callable[[int], tuple[T, str | Absent, str | Absent] | Absent],
 ) -> tuple[int, T]:
@@ -60,7 +60,7 @@ def the_card(
     raise SliceError(f"the driver does not list {card.id}{trouble}")
 
 
-def mebibytes(request: Request, step: int = 1) -> int:
+def mebibytes(request: PlanRequest, step: int = 1) -> int:
     """Down to a multiple of `step`, so that two halves always fit. Never 0, which lifts a cap."""
     rounded = request.memory_bytes // (step * MIB) * step
     if rounded <= 0:
@@ -71,7 +71,7 @@ def mebibytes(request: Request, step: int = 1) -> int:
     return rounded
 
 
-def cores_or_share(request: Request) -> int:
+def cores_or_share(request: PlanRequest) -> int:
     """For a driver that must have a compute quota: by default, the slice's share of the memory."""
     if request.cores_percent is not None:
         return request.cores_percent

@@ -158,7 +158,7 @@ def processes_below(
     lines: Sequence[str], rule: int, row_of: Callable[[str], ListedProcess | None]
 ) -> Processes | Absent:
     """Only the idle sentence makes an empty list, and only a closing rule a whole one."""
-    rows, doubt, is_idle, is_closed = [], None, False, False
+    rows, incomplete, is_idle, is_closed = [], None, False, False
     for number, line in enumerate(lines[rule + 1 :], rule + 2):
         if is_closed and not line.startswith(("|", "+")):
             continue
@@ -168,12 +168,12 @@ def processes_below(
         elif row := row_of(line):
             rows.append(row)
         elif line and not is_closed:
-            doubt = doubt or not_understood(f"line {number} is no row of a process")
+            incomplete = incomplete or not_understood(f"line {number} is no row of a process")
     if not is_closed:
-        doubt = doubt or not_understood("the table of processes does not end")
-    if not rows and (doubt or not is_idle):
-        return doubt or not_understood("the table of processes is empty, and does not say so")
-    return Processes(rows, doubt)
+        incomplete = incomplete or not_understood("the table of processes does not end")
+    if not rows and (incomplete or not is_idle):
+        return incomplete or not_understood("the table of processes is empty, and does not say so")
+    return Processes(rows, incomplete)
 
 
 def _address_cell(cells: list[str]) -> int | None:
@@ -287,5 +287,5 @@ def queried_processes(ask: Ask, fields: str) -> Processes | Absent:
         for uuid, number, memory in rows
         if (pid := pid_of(number))
     ]
-    doubt = not_understood("a row has no pid") if len(processes) < len(rows) else None
-    return doubt if doubt and not processes else Processes(processes, doubt)
+    incomplete = not_understood("a row has no pid") if len(processes) < len(rows) else None
+    return incomplete if incomplete and not processes else Processes(processes, incomplete)

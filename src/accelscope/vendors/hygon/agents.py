@@ -65,8 +65,8 @@ class AgentProbe:
         except OSError as error:
             reply = f"no child could start: {error}"
         # In a pid namespace we do not know the child's host pid, so wait for every newcomer.
-        give_up = time.monotonic() + timeout * _SHARE_FOR_RELEASE
-        while time.monotonic() < give_up and (
+        deadline = time.monotonic() + timeout * _SHARE_FOR_RELEASE
+        while time.monotonic() < deadline and (
             self._child or not before.issuperset(self._host.names(PROCESSES))
         ):
             time.sleep(0.002)
@@ -99,9 +99,9 @@ class AgentProbe:
 
 
 def _line(pipe: int, seconds: float) -> bytes | str:
-    give_up, line = time.monotonic() + seconds, b""
+    deadline, line = time.monotonic() + seconds, b""
     while not line.endswith(b"\n"):
-        if not select.select([pipe], [], [], max(give_up - time.monotonic(), 0))[0]:
+        if not select.select([pipe], [], [], max(deadline - time.monotonic(), 0))[0]:
             return f"did not answer in {seconds:g} s"
         if not (more := os.read(pipe, 1 << 16)):
             return "crashed"

@@ -23,7 +23,7 @@ from accelscope.vendors.hygon.agents import AgentProbe, agent_at
 from accelscope.vendors.hygon.figures import card_figures
 from accelscope.vendors.hygon.health import card_health
 from accelscope.vendors.hygon.hsa import Agent
-from accelscope.vendors.hygon.library import Opened, device_count, maker_of, open_library
+from accelscope.vendors.hygon.library import Opened, device_count, manufacturer_of, open_library
 from accelscope.vendors.hygon.processes import card_processes
 from accelscope.vendors.presence import cards_on_bus
 
@@ -82,11 +82,11 @@ class HygonDriver:
         address = packed if isinstance(packed, Absent) else packed_address(packed >> 32, packed)
         in_sysfs = isinstance(address, str) and host.exists(f"{DEVICES}/{address}")
         folder = f"{DEVICES}/{address}" if in_sysfs else None
-        maker = host.integer(f"{folder}/vendor") if folder else maker_of(calls, index)
-        if isinstance(maker, int) and maker != HYGON.pci_vendor:
+        manufacturer = host.integer(f"{folder}/vendor") if folder else manufacturer_of(calls, index)
+        if isinstance(manufacturer, int) and manufacturer != HYGON.pci_vendor:
             return CardReading({}, [], foreign=True)
         request.identify({"bus_address": address})
-        if why := asleep(host, folder) if folder else _why_gone(address, maker):
+        if why := asleep(host, folder) if folder else _why_gone(address, manufacturer):
             return unread(why)._replace(baseline=baseline)
 
         request.identify({"id": identity.card_id(calls, host, index, folder)})
@@ -138,12 +138,12 @@ class HygonDriver:
         return [Place(nodes[0].gpu_id, units)]
 
 
-def _why_gone(address: str | Absent, maker: int | Absent) -> Absent | None:
+def _why_gone(address: str | Absent, manufacturer: int | Absent) -> Absent | None:
     """For a card that sysfs lacks. ROCm SMI has no code for a lost one: its files are missing."""
     if (
         isinstance(address, str)
-        and isinstance(maker, Absent)
-        and maker.reason is not Reason.NO_SYMBOL
+        and isinstance(manufacturer, Absent)
+        and manufacturer.reason is not Reason.NO_SYMBOL
     ):
-        return Absent(Reason.DEVICE_LOST, f"{address} has left sysfs, and {maker.detail}")
+        return Absent(Reason.DEVICE_LOST, f"{address} has left sysfs, and {manufacturer.detail}")
     return None

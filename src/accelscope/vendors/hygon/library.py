@@ -63,7 +63,7 @@ def device_count(calls: Calls) -> int | Absent:
     return count
 
 
-def maker_of(calls: Calls, index: int) -> int | Absent:
+def manufacturer_of(calls: Calls, index: int) -> int | Absent:
     return calls.number(["rsmi_dev_vendor_id_get"], index, kind=c_uint16)
 
 
@@ -74,7 +74,8 @@ def _start(calls: Calls, amd_devices: int) -> bool | Absent:
     count = device_count(calls)
     # AMD's lists only its own, so the count mostly tells. That spares asking a card that may hang.
     if isinstance(count, int) and (
-        count > amd_devices or any(maker_of(calls, n) == HYGON.pci_vendor for n in range(count))
+        count > amd_devices
+        or any(manufacturer_of(calls, n) == HYGON.pci_vendor for n in range(count))
     ):
         return True
     calls.call("rsmi_shut_down")

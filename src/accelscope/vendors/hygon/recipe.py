@@ -13,20 +13,20 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, driver_name
 from accelscope.model.plan import (
     DRIVER,
-    Card,
+    CardRef,
     Enforcement,
     Facts,
     File,
     Mount,
     NotOffered,
     Plan,
-    Request,
+    PlanRequest,
     SliceError,
 )
 from accelscope.model.units import MIB
 from accelscope.vendors.catalog import HYGON
 from accelscope.vendors.common import driver_files, kfd
-from accelscope.vendors.common.compute import ENTRY, TOTAL, ComputeRuntime, Witness
+from accelscope.vendors.common.compute import ENTRY, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.device_nodes import address_of, drm_nodes, node
 from accelscope.vendors.common.driver_files import as_runtime_sees, folder, optional_folders
 from accelscope.vendors.common.quotas import free_mask
@@ -50,21 +50,21 @@ class Device(NamedTuple):
 class Hygon(CardRecipe[Device]):
     card_nodes = "/dev/dri/renderD*"
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         if identity.is_in_mig_mode(host):
             raise NotOffered("the host is in MIG mode, in which whole cards and slices do not work")
         address, found = address_of(card), kfd.read_topology(host, {})
         nodes = kfd.nodes_of(host, found, address, driver_name(host, f"{DEVICES}/{address}"))
         return Device(address, nodes[0] if len(nodes) == 1 else None)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         nodes = (node(host, "/dev/kfd"), node(host, "/dev/mkfd"), *drm_nodes(host, device.address))
         hyhal = folder(host, _HYHAL, "Hygon's driver package")
         # Only from there: AMD's libraries have the same names.
         found = driver_files.inside([f"{hyhal.source}/lib"], map(re.escape, _BY_SONAME))
         return Plan({}, nodes, (hyhal, *driver_files.mounts_of(host, found)))
 
-    def look(self, host: Host, device: Device) -> Facts:
+    def slice_facts(self, host: Host, device: Device) -> Facts:
         gpu_id = device.node.gpu_id if device.node else None
         return {
             "address": device.address,
@@ -77,7 +77,7 @@ class Hygon(CardRecipe[Device]):
             ],
         }
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         memory, percent, units = mebibytes(request), cores_or_share(request), facts["units"]
         length = max(units * percent // 100, 1 if request.cores_percent is None else 0)
         if not length:
@@ -113,7 +113,7 @@ class Hygon(CardRecipe[Device]):
             },
         )
 
-    def make(self, root: str, card: Card, plan: Plan) -> Plan:
+    def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         """There is no step. It counts the running slices that no record accounts for."""
         own, known = Vdev(*plan.holds["vdev"]), [Vdev(*each) for each in plan.holds["beside"]]
 
@@ -128,7 +128,7 @@ class Hygon(CardRecipe[Device]):
         return plan
 
 
-def _why_no_room(card: Card, memory_mib: int, others: Sequence[Vdev]) -> str | None:
+def _why_no_room(card: CardRef, memory_mib: int, others: Sequence[Vdev]) -> str | None:
     if len(others) >= _MAX_SLICES:
         return f"a Hygon card takes {_MAX_SLICES} slices, and {card.id} has {len(others)}"
     free = max(card.memory_total_bytes // MIB - sum(other.memory_mib for other in others), 0)
@@ -167,14 +167,14 @@ RUNTIME = ComputeRuntime(
     allocate="hipMalloc(&pointer, bytes)",
     free="hipFree(pointer)",
     witnesses=(
-        Witness(
+        SliceIndicator(
             ENTRY,
             "a new vgpu entry of the driver's, with the cap",
             files="/sys/devices/virtual/kfd/kfd/vgpu/0x*@*/entry",
             own_name="0x{gpu_id:x}@{vdev[0]}",
             pattern=r"Vram limit:\s*(\d+)",
         ),
-        Witness(TOTAL, "the cap as the total of hipMemGetInfo"),
+        SliceIndicator(TOTAL, "the cap as the total of hipMemGetInfo"),
     ),
     out_of_memory=(2,),
     torch_is_hip=True,

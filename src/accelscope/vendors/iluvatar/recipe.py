@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.host.files import Host
-from accelscope.model.plan import Card, Facts, Plan, Request
+from accelscope.model.plan import CardRef, Facts, Plan, PlanRequest
 from accelscope.vendors.catalog import ILUVATAR
 from accelscope.vendors.common import driver_files, preload
 from accelscope.vendors.common.device_nodes import node, optional
@@ -24,16 +24,16 @@ class Iluvatar(CardRecipe[Device]):
     image_libraries = r"lib(cuda|cudart|ix.*)\.so.*"
     card_nodes = "/dev/iluvatar[0-9]*"
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         return find_device(IXML, host, card)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         nodes = (node(host, f"/dev/iluvatar{device.minor}"), *optional(host, "/dev/itrctl"))
         found = {ILUVATAR.sonames[0]: driver_files.required(host, ILUVATAR)}
         # Where Iluvatar's runtime is the default, it then adds no other chip.
         return Plan({"IX_VISIBLE_DEVICES": "void"}, nodes, driver_files.mounts_of(host, found))
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         return preload.capped(request, facts)
 
 

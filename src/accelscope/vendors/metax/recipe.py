@@ -17,18 +17,18 @@ from accelscope.model.plan import (
     DRIVER,
     MADE_ALONE,
     NONE,
-    Card,
+    CardRef,
     Enforcement,
     Facts,
     NotOffered,
     Plan,
-    Request,
+    PlanRequest,
     SliceError,
 )
 from accelscope.model.units import MIB
 from accelscope.vendors.catalog import METAX
 from accelscope.vendors.common import driver_files, quotas
-from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, Witness
+from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.device_nodes import drm_nodes, new_node, node, optional
 from accelscope.vendors.common.quotas import Quota, check_room
 from accelscope.vendors.common.recipe import CardRecipe
@@ -53,7 +53,7 @@ def own_slice(host: Host, slices: dict[int, Sgpu], holds: Facts) -> int | None:
     return None
 
 
-def build(host: Host, control: Control, card: Card, plan: Plan) -> Plan:
+def build(host: Host, control: Control, card: CardRef, plan: Plan) -> Plan:
     holds = dict(plan.holds)
     if (number := own_slice(host, control.slices(), holds)) is not None:
         _remove(control, number)  # What is left of an earlier making.
@@ -170,7 +170,7 @@ class Device(NamedTuple):
 class Metax(CardRecipe[Device]):
     shares_cap = True
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
         if not isinstance(driver, MxsmlDriver):
             raise SliceError("the driver lists no card")
@@ -182,13 +182,13 @@ class Metax(CardRecipe[Device]):
         address = must(found, "tell which device nodes are the card's")
         return Device(control_of(host, driver.calls, index, address), address)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         control = optional(host, *METAX.nodes) or (node(host, METAX.nodes[0]),)  # One a family.
         found = dict.fromkeys(METAX.sonames, driver_files.required(host, METAX))
         nodes = (*control, *drm_nodes(host, device.address))
         return Plan({}, nodes, driver_files.mounts_of(host, found))
 
-    def look(self, host: Host, device: Device) -> Facts:
+    def slice_facts(self, host: Host, device: Device) -> Facts:
         control = device.control
         is_on, slices = control.is_on(), control.slices()
         total, free = control.room() if is_on else (0, quotas.Quota(0, 0))
@@ -204,11 +204,11 @@ class Metax(CardRecipe[Device]):
             "strangers": [
                 list(each.quota)
                 for each in slices.values()
-                if each.quota and each.name is not None and quotas.is_a_strangers(each.name)
+                if each.quota and each.name is not None and quotas.is_foreign(each.name)
             ],
         }
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         count = len(facts["strangers"]) + len(neighbours)
         if count >= abi.MAX_SGPU_COUNT:
             raise SliceError(
@@ -242,7 +242,7 @@ class Metax(CardRecipe[Device]):
             holds=holds,
         )
 
-    def make(self, root: str, card: Card, plan: Plan) -> Plan:
+    def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         host = Host(root)
         return build(host, self.find(host, card).control, card, plan)
 
@@ -251,7 +251,7 @@ class Metax(CardRecipe[Device]):
             return False
         return any(own in plan.nodes for own in optional(host, plan.holds.get("node", "/dev/sgpu")))
 
-    def unmake(self, root: str, card: Card, plan: Plan) -> None:
+    def destroy(self, root: str, card: CardRef, plan: Plan) -> None:
         host = Host(root)
         if device := self.find_unless_gone(host, card, plan.holds["boot"]):
             take_away(host, device.control, plan)
@@ -298,13 +298,13 @@ RUNTIME = ComputeRuntime(
     allocate="mcMalloc(&pointer, bytes)",
     free="mcFree(pointer)",
     witnesses=(
-        Witness(
+        SliceIndicator(
             TOOL,
             "mx-smi's Sliced GPU table, with the cap",
             tools=("mx-smi", "/opt/mxdriver/bin/mx-smi"),
             pattern=r"(?s)Sliced GPU.*?\d+/(\d+) MiB",
             unit_bytes=1 << 20,
         ),
-        Witness(TOTAL, "the cap as the total of mcMemGetInfo"),
+        SliceIndicator(TOTAL, "the cap as the total of mcMemGetInfo"),
     ),
 )

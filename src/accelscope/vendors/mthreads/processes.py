@@ -111,10 +111,10 @@ class ToolRuns:
         """`began` is when the card's reading did. The wait never costs the card its deadline."""
         timeout, answers = request.round.timeout, request.answers
         run = self._run_for(request)
-        give_up = min(began + _CARD_SHARE * timeout, time.monotonic() + run.worth_waiting)
+        deadline = min(began + _CARD_SHARE * timeout, time.monotonic() + run.worth_waiting)
         if run.earlier_hang:
-            give_up = min(give_up, run.began + _WAIT_AFTER_A_HANG_SECONDS)
-        while not run.done.is_set() and (left := give_up - time.monotonic()) > 0:
+            deadline = min(deadline, run.began + _WAIT_AFTER_A_HANG_SECONDS)
+        while not run.done.is_set() and (left := deadline - time.monotonic()) > 0:
             answers[tool.NAME] = PENDING
             run.done.wait(min(left, _HEARTBEAT_SHARE * timeout))
         late = Absent(Reason.TIMED_OUT, f"{tool.NAME} had not answered when the card was due")

@@ -16,16 +16,16 @@ from accelscope.model.plan import (
     DRIVER,
     NONE,
     WEIGHT,
-    Card,
+    CardRef,
     Enforcement,
     Facts,
     NotOffered,
     Plan,
-    Request,
+    PlanRequest,
     SliceError,
 )
 from accelscope.model.units import MIB
-from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, Witness
+from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.recipe import CardRecipe
 from accelscope.vendors.common.steps import cores_or_share, must, the_card
 from accelscope.vendors.mthreads import abi
@@ -48,7 +48,7 @@ class Device(NamedTuple):
 class Mthreads(CardRecipe[Device]):
     card_variable = _VISIBLE
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
 
         def identify(index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
@@ -64,10 +64,10 @@ class Mthreads(CardRecipe[Device]):
             raise NotOffered(f"{card.id} is in MPC mode, and runs programs only in its instances")
         return Device(index, kind == abi.MPC_INSTANCE)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         return Plan({_VISIBLE: str(device.number)}, (), runtime="mthreads")
 
-    def look(self, host: Host, device: Device) -> Facts:
+    def slice_facts(self, host: Host, device: Device) -> Facts:
         folder = f"{_MODULE}/{device.number}"
         if device.is_instance:
             raise NotOffered("an MPC instance cannot be sliced")
@@ -82,7 +82,7 @@ class Mthreads(CardRecipe[Device]):
             "max_inst": must(host.integer(f"{folder}/max_inst"), "read the card's limit on slices"),
         }
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         folder, policy = facts["folder"], facts["policy"]
         if len(neighbours) >= facts["max_inst"]:
             raise SliceError(
@@ -117,7 +117,7 @@ class Mthreads(CardRecipe[Device]):
         return isinstance(policy, int) and policy == plan.holds["policy"]
 
 
-def tier_of(request: Request) -> int:
+def tier_of(request: PlanRequest) -> int:
     """The runtime rounds up, so the tier is what the card gives up."""
     possible = [tier for tier in TIERS if tier <= request.card.memory_total_bytes]
     for tier in possible:
@@ -145,14 +145,14 @@ RUNTIME = ComputeRuntime(
     allocate="muMemAlloc_v2(&pointer, bytes)",
     free="muMemFree_v2(pointer)",
     witnesses=(
-        Witness(
+        SliceIndicator(
             TOOL,
             "the cap as the card's size in mthreads-gmi",
             tools=("mthreads-gmi",),
             pattern=r"\d+MiB\((\d+)MiB\)",
             unit_bytes=1 << 20,
         ),
-        Witness(TOTAL, "the cap as the total of muMemGetInfo_v2", confirmed=False),
+        SliceIndicator(TOTAL, "the cap as the total of muMemGetInfo_v2", confirmed=False),
     ),
     comes_with_plan=True,
     torch_device="musa",

@@ -19,7 +19,7 @@ from accelscope.vendors.common.nvml.dialect import Api, Handle
 from accelscope.vendors.common.nvml.fields import field_value
 from accelscope.vendors.nvidia import extra_abi as structs
 
-Reader = Callable[["Card"], Any]
+Reader = Callable[["ExtraReader"], Any]
 
 _GET = "nvmlDeviceGet"
 _INSUFFICIENT_SIZE, _CORRUPTED_INFOROM, _ARGUMENT_VERSION_MISMATCH, _DEPRECATED = 7, 14, 25, 26
@@ -69,7 +69,7 @@ _ECC_LOCATIONS = {
 }
 
 
-class Card:
+class ExtraReader:
     """One reading of one card. A call that gives several figures is made once, so they agree."""
 
     def __init__(self, calls: Api, handle: Handle) -> None:
@@ -110,7 +110,7 @@ class Card:
 
 
 def read(calls: Api, handle: Handle, names: Sequence[str]) -> Figures:
-    card = Card(calls, handle)
+    card = ExtraReader(calls, handle)
     return {name: _or_absent(READERS[name](card)) for name in names if name in READERS}
 
 
@@ -121,7 +121,7 @@ def _or_absent(value: Any) -> Any:
 
 
 def _then(reader: Reader, convert: Callable[[Any], Any]) -> Reader:
-    def converted(card: Card) -> Any:
+    def converted(card: ExtraReader) -> Any:
         value = _or_absent(reader(card))
         return value if isinstance(value, Absent) else convert(value)
 
@@ -177,7 +177,7 @@ def _current_and_pending(name: str, stem: str, words: Sequence[str]) -> dict[str
 def _first(*readers: Reader) -> Reader:
     """The first answer, else the first refusal. Newer calls come first."""
 
-    def first(card: Card) -> Any:
+    def first(card: ExtraReader) -> Any:
         refusals = []
         for reader in readers:
             if not isinstance(value := reader(card), Absent):
@@ -188,7 +188,7 @@ def _first(*readers: Reader) -> Reader:
     return first
 
 
-def _inforom_validity(card: Card) -> str | Absent:
+def _inforom_validity(card: ExtraReader) -> str | Absent:
     failure = card.calls.call("nvmlDeviceValidateInforom", card.handle)
     if failure is None:
         return "valid"
@@ -196,7 +196,7 @@ def _inforom_validity(card: Card) -> str | Absent:
 
 
 def _dram_encryption(position: int) -> Reader:
-    def call(card: Card) -> list[int] | Absent:
+    def call(card: ExtraReader) -> list[int] | Absent:
         kind = structs.DramEncryptionInfo
         both = [kind(abi.version_word(kind, 1)) for _ in range(2)]
         failure = card.calls.call(f"{_GET}DramEncryptionMode", card.handle, *map(byref, both))
@@ -206,7 +206,7 @@ def _dram_encryption(position: int) -> Reader:
 
 
 def _retired_pages(cause: int) -> Reader:
-    def count(card: Card) -> int | Absent:
+    def count(card: ExtraReader) -> int | Absent:
         """With no room for addresses, the driver says how many there are."""
         pages, unused = c_uint(0), c_ulonglong()
         symbol = f"{_GET}RetiredPages"
@@ -219,7 +219,7 @@ def _retired_pages(cause: int) -> Reader:
 def _counted(reader: Reader) -> Reader:
     """With ECC off, a count of 0 says nothing about the memory."""
 
-    def count(card: Card) -> Any:
+    def count(card: ExtraReader) -> Any:
         errors = reader(card)
         return _ECC_OFF if errors == 0 and _number("EccMode", of=2)(card) == 0 else errors
 
@@ -252,7 +252,7 @@ def _base_power(field_id: int) -> Reader:
 def _of_active_profile(field_id: int) -> Reader:
     """The scope of these fields is the profile's number."""
 
-    def value(card: Card) -> Any:
+    def value(card: ExtraReader) -> Any:
         profile = _or_absent(card.once(_ACTIVE_PROFILE, lambda: card.field(_ACTIVE_PROFILE)))
         return profile if isinstance(profile, Absent) else card.field(field_id, int(profile))
 
@@ -320,7 +320,7 @@ def _vgpu(capability: int, words: Sequence[str] = _SUPPORTED) -> Reader:
     return _flag(words, _number("VgpuCapabilities", capability))
 
 
-def _heterogeneous_vgpus(card: Card) -> int | Absent:
+def _heterogeneous_vgpus(card: ExtraReader) -> int | Absent:
     return card.calls.number(["nvmlGetVgpuDriverCapabilities"], 0)
 
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 
 from accelscope.host.files import Host
-from accelscope.model.plan import DRIVER_FOLDER, Card, Facts, Mount, Plan, Request
+from accelscope.model.plan import DRIVER_FOLDER, CardRef, Facts, Mount, Plan, PlanRequest
 from accelscope.vendors.catalog import NVIDIA, NVIDIA_FOLDERS
 from accelscope.vendors.common import driver_files, preload
 from accelscope.vendors.common.compute import ComputeRuntime, mapped
@@ -48,10 +48,10 @@ class Nvidia(CardRecipe[Device]):
     preload_replaces = preload.ALLOCATOR
     card_nodes = "/dev/nvidia[0-9]*"
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         return find_device(Dialect(NVIDIA), host, card)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         nodes = (
             node(host, f"/dev/nvidia{device.minor}"),
             node(host, "/dev/nvidiactl"),
@@ -80,7 +80,7 @@ class Nvidia(CardRecipe[Device]):
         # CUDA's images ask for `all`, which NVIDIA's runtime would grant where it is the default.
         return Plan({"NVIDIA_VISIBLE_DEVICES": "void"}, nodes, mounts)
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         return preload.capped(request, facts)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.host.files import Host
-from accelscope.model.plan import TMPFS, Card, Facts, Mount, Plan, Request, SliceError
+from accelscope.model.plan import TMPFS, CardRef, Facts, Mount, Plan, PlanRequest, SliceError
 from accelscope.model.units import MIB
 from accelscope.vendors.catalog import THEAD
 from accelscope.vendors.common import preload
@@ -29,10 +29,10 @@ class Thead(CardRecipe[Device]):
     image_libraries = "libhg.*"
     card_nodes = "/dev/alixpu_ppu[0-9]*"
 
-    def find(self, host: Host, card: Card) -> Device:
+    def find(self, host: Host, card: CardRef) -> Device:
         return find_device(HGML, host, card)
 
-    def inject(self, host: Host, device: Device) -> Plan:
+    def card_edits(self, host: Host, device: Device) -> Plan:
         # The vendor's guide names the node by the minor number, which hands out the next card.
         own = node(host, f"/dev/alixpu_ppu{device.index_now}")
         if own.minor != device.minor:
@@ -42,7 +42,7 @@ class Thead(CardRecipe[Device]):
             )
         return Plan({}, (own, node(host, "/dev/alixpu"), node(host, "/dev/alixpu_ctl")))
 
-    def cut(self, request: Request, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
         memory, cores, paths = mebibytes(request), request.cores_percent, facts["preload"]
         env = {
             "HGGC_DEVICE_MEMORY_LIMIT_0": str(memory),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from accelscope.host.files import Host
 from accelscope.model.absent import is_not_offered
-from accelscope.model.plan import Card, NotOffered
+from accelscope.model.plan import CardRef, NotOffered
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.nvml.dialect import Dialect
 from accelscope.vendors.common.nvml.driver import open_nvml
@@ -17,7 +17,7 @@ class Device(NamedTuple):
     minor: int
 
 
-def find_device(dialect: Dialect, host: Host, card: Card) -> Device:
+def find_device(dialect: Dialect, host: Host, card: CardRef) -> Device:
     """In MIG mode a card runs nothing outside its instances, whole or sliced."""
     driver = must(open_nvml(dialect, host, {}), "open the driver")
     calls = driver.calls

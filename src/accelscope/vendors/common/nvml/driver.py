@@ -110,8 +110,8 @@ class NvmlDriver:
         if isinstance(uuid, str):
             calls.constants = self._constants_of(index, uuid)
         pci = calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
-        address, maker = self._place(pci)
-        if maker not in (None, self._vendor.pci_vendor):
+        address, manufacturer = self._place(pci)
+        if manufacturer not in (None, self._vendor.pci_vendor):
             return CardReading({}, [], foreign=True)
         request.identify({"bus_address": address})
         request.identify({"name": calls.text(["nvmlDeviceGetName"], handle, size=abi.TEXT_SIZE)})
@@ -286,7 +286,9 @@ class NvmlDriver:
         in_sysfs = self._host.integer(f"{DEVICES}/{address}/vendor")
         if not isinstance(in_sysfs, Absent) and in_sysfs != _VIRTUAL_ADAPTER:
             return address, in_sysfs
-        maker = info.pciDeviceId & 0xFFFF
+        manufacturer = info.pciDeviceId & 0xFFFF
         # No card has shown how a copy of NVML fills this field, so an odd value hides nothing.
-        counts = self._dialect.is_imitated or any(maker == other.pci_vendor for other in VENDORS)
-        return address, maker if maker and counts else None
+        counts = self._dialect.is_imitated or any(
+            manufacturer == other.pci_vendor for other in VENDORS
+        )
+        return address, manufacturer if manufacturer and counts else None
