@@ -15,7 +15,7 @@ from accelscope.drm.devices import DrmDevice, discover
 from accelscope.drm.driver import DrmDriver
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, ProcessReading, Round
+from accelscope.model.reading import CallLog, CardReading, CardRequest, ProcessReading, Round
 
 SECOND = 10**9
 
@@ -30,7 +30,7 @@ class Bench:
         self.now_ns = 1000 * SECOND
         self.driver = DrmDriver(Host(str(root)), computing, lambda: self.now_ns)
         self.identities: dict[str, dict[str, Any]] = {}
-        self.answers: dict[str, Answers] = {}
+        self.answers: dict[str, CallLog] = {}
         self._baselines: dict[str, Any] = {}
         self._rounds = 0
 

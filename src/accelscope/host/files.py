@@ -6,7 +6,7 @@ import errno
 import os
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers
+from accelscope.model.reading import PENDING, CallLog
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
 _CHUNK = 16_384
@@ -147,7 +147,7 @@ class Host:
 class NotingHost(Host):
     """Notes what each file answered, as `Calls` does for entry points."""
 
-    def __init__(self, host: Host, answers: Answers) -> None:
+    def __init__(self, host: Host, answers: CallLog) -> None:
         self.root = host.root
         self.wakes_cards = host.wakes_cards
         self.answers = answers

@@ -11,7 +11,8 @@ from accelscope.model.tuples import NamedTuple
 # Keyed by the field names of Accelerator. A figure that is left out is `unsupported`.
 Figures = dict[str, Any]
 # Each entry point or file that was tried, and what it answered.
-Answers = dict[str, str]
+CallLog = dict[str, str]
+Answers = CallLog
 # Noted before a call, so that a hang or a crash can be put down to it.
 PENDING = "did not return"
 LOADED_FROM = "loaded from "  # A library's answer, followed by its path.
@@ -22,7 +23,7 @@ MAX_PID = 4_194_304  # The kernel's PID_MAX_LIMIT.
 
 
 def is_success(answer: str) -> bool:
-    """Whether an entry of `Answers` says that the call, the read or the load worked."""
+    """Whether an entry of `CallLog` says that the call, the read or the load worked."""
     return answer.startswith(("ok", LOADED_FROM))
 
 
@@ -94,7 +95,7 @@ class CardRequest(NamedTuple):
     card: str
     round: Round
     baseline: Any
-    answers: Answers
+    answers: CallLog
     # Call this with id, index, name and bus address as soon as any is known: if the card then
     # hangs, it is still listed under them. They need not be repeated in the reading.
     identify: Callable[[Figures], None]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus, PciDevice
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, Figures, unread
+from accelscope.model.reading import CallLog, CardReading, Figures, unread
 from accelscope.model.snapshot import Backend, BackendState
 from accelscope.model.tuples import NamedTuple
 from accelscope.sampling.settings import Settings
@@ -44,7 +44,7 @@ class CardState(NamedTuple):
     reading: CardReading
     wall_time: float
     ended: float = math.inf  # On the monotonic clock.
-    answers: Answers | None = None
+    answers: CallLog | None = None
     on_bus: PciDevice | None = None
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from accelscope.drm.driver import DrmDriver
 from accelscope.host.files import Host
-from accelscope.model.reading import Answers, Driver
+from accelscope.model.reading import CallLog, Driver
 from accelscope.vendors.presence import unclaimed_drm_devices
 
 
-def open_driver(host: Host, answers: Answers) -> Driver:
+def open_driver(host: Host, answers: CallLog) -> Driver:
     return DrmDriver(host, unclaimed_drm_devices)

@@ -19,7 +19,7 @@ from typing import Any, NoReturn, TypeVar
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers, CardRequest, Driver, Figures, Round, unread
+from accelscope.model.reading import PENDING, CallLog, CardRequest, Driver, Figures, Round, unread
 from accelscope.vendors.catalog import START_CALLS
 from accelscope.workers import messages
 
@@ -74,7 +74,7 @@ class _StreamedAnswers(dict[str, str]):
     def __init__(self, card: str | None, send: Callable[..., None]) -> None:
         self._card = card
         self._send = send
-        self._unsent: Answers = {}
+        self._unsent: CallLog = {}
 
     def __setitem__(self, source: str, answer: str) -> None:
         super().__setitem__(source, answer)

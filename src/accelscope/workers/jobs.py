@@ -9,7 +9,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import (
     PENDING,
     TIMEOUTS_PER_JOB,
-    Answers,
+    CallLog,
     CardReading,
     Figures,
     unread,
@@ -28,7 +28,7 @@ class Job:
     """Something that a worker is asked for again and again: a card's reading, or the list."""
 
     def __init__(self) -> None:
-        self.answers: Answers = {}
+        self.answers: CallLog = {}
         self.due = False  # Asked for, and not yet handed to a worker.
         self.runs_on: Worker | None = None
         self.thread: int | None = None
@@ -52,7 +52,7 @@ class Job:
         self._last_deadline = math.inf
         self.heard_at, self.start_allowance = time.monotonic(), None
 
-    def hear(self, answers: Answers, thread: int, timeout: float) -> None:
+    def hear(self, answers: CallLog, thread: int, timeout: float) -> None:
         """Each call has the whole timeout, until a job has used many."""
         now = time.monotonic()
         self.answers.update(answers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 
 from accelscope.model.absent import Absent
-from accelscope.model.reading import Answers, CardReading, Figures, Round
+from accelscope.model.reading import CallLog, CardReading, Figures, Round
 from accelscope.model.tuples import NamedTuple
 
 _HEADER = 4
@@ -30,7 +30,7 @@ class Listed(NamedTuple):
 
 # The card or None for the driver, the answers since the last, and the calling thread. It is sent
 # before each call, and a plain tuple costs a third of what a class does to pickle.
-Answered = tuple[str | None, Answers, int]
+Answered = tuple[str | None, CallLog, int]
 
 
 class Identified(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from accelscope.model.reading import Answers
+from accelscope.model.reading import CallLog
 from accelscope.workers import messages
 from accelscope.workers.process import Worker
 from accelscope.workers.start_times import StartTimes
@@ -30,7 +30,7 @@ class StandbyWorker:
         self.worker: Worker | None = None
         self.is_wanted = False
         self.is_needed = False  # Even if it lists the same cards.
-        self.answers: Answers = {}
+        self.answers: CallLog = {}
         self.cards: list[str] | None = None
         self.ready_since = math.inf
         self.alarm = math.inf

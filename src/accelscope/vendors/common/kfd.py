@@ -20,7 +20,7 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, driver_name
 from accelscope.host.procfs import stat_of
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import MAX_PID, PENDING, Answers, ProcessReading
+from accelscope.model.reading import MAX_PID, PENDING, CallLog, ProcessReading
 
 PROBE_NAME = "accelscope-hsa"
 
@@ -91,7 +91,7 @@ def listed_pids(host: Host) -> list[int] | Absent:
 
 
 def compute_processes(
-    host: Host, places: Sequence[Place], answers: Answers, sleeping: Absent | None = None
+    host: Host, places: Sequence[Place], answers: CallLog, sleeping: Absent | None = None
 ) -> Listed | Absent:
     """A row for each place on which a process has memory or a queue."""
     answers[PROCESSES] = PENDING
@@ -200,7 +200,7 @@ def _queues(host: Host, folder: str) -> list[int | Absent]:
     return [host.integer(f"{folder}/queues/{name}/gpuid") for name in names]
 
 
-def _sample(host: Host, users: list[_User], answers: Answers) -> None:
+def _sample(host: Host, users: list[_User], answers: CallLog) -> None:
     """All are read in each pass, so the pauses are paid once however many processes there are."""
     source = f"{PROCESSES}/*/stats_*/cu_occupancy"
     answers[source] = PENDING
@@ -276,7 +276,7 @@ def unique_name(unique_id: int) -> str:
     return f"GPU-{unique_id:016x}"
 
 
-def read_topology(host: Host, answers: Answers) -> Topology:
+def read_topology(host: Host, answers: CallLog) -> Topology:
     """It is read anew each time, since partitioning changes it. No card is touched."""
     answers[NODES] = PENDING
     names = host.listing(NODES)

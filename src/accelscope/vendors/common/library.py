@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import LOADED_FROM, PENDING, Answers, code_text
+from accelscope.model.reading import LOADED_FROM, PENDING, CallLog, code_text
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.locate import candidates, is_stub, loader_paths
 
@@ -46,7 +46,7 @@ class Failure(NamedTuple):
 def load(
     sonames: Sequence[str],
     directories: Sequence[str],
-    answers: Answers,
+    answers: CallLog,
     needs: Sequence[str] = (),
     host: Host | None = None,
 ) -> ctypes.CDLL | Absent:
@@ -81,7 +81,7 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
-def _open(name: str, answers: Answers) -> ctypes.CDLL | str:
+def _open(name: str, answers: CallLog) -> ctypes.CDLL | str:
     """The library, or the loader's complaint. RTLD_LOCAL: vendors export each other's names."""
     answers[name] = PENDING
     # CDLL holds the interpreter's lock while it loads. If a constructor hung under it, the worker
@@ -108,7 +108,7 @@ class Calls:
     A chain is a sequence of symbols, newest first. Pass 64-bit arguments as ctypes values.
     """
 
-    def __init__(self, library: ctypes.CDLL, codes: ReturnCodes, answers: Answers) -> None:
+    def __init__(self, library: ctypes.CDLL, codes: ReturnCodes, answers: CallLog) -> None:
         self.library = library
         self.codes = codes
         self.answers = answers

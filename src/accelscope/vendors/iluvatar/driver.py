@@ -18,7 +18,7 @@ from typing import Any
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault, health_report
-from accelscope.model.reading import MAX_PID, Answers, Driver, Figures
+from accelscope.model.reading import MAX_PID, CallLog, Driver, Figures
 from accelscope.model.snapshot import HealthIssue
 from accelscope.vendors.catalog import ILUVATAR
 from accelscope.vendors.common.figures import RESET_OR_REPLACE, ecc_fault, first_failure
@@ -136,5 +136,5 @@ IXML = Dialect(
 )
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     return open_nvml(IXML, host, answers)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from accelscope.drm.figures import unified_memory
 from accelscope.host.files import Host, NotingHost
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures, unread
+from accelscope.model.reading import CallLog, CardReading, CardRequest, Driver, Figures, unread
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.common.library import scaled
 from accelscope.vendors.jetson.device import JetsonGpu, find_gpu
@@ -83,7 +83,7 @@ _NO_PROCESSES = Absent(Reason.UNSUPPORTED, "the Jetson's driver does not list th
 _NOT_LISTED = Absent(Reason.DRIVER_ERROR, "NVML listed no cards when it was first asked")
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     nvml, gpu = nvidia.open_driver(host, answers), find_gpu(host)
     return JetsonDriver(host, gpu, nvml) if gpu else nvml
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
-from accelscope.model.reading import Answers, Driver
+from accelscope.model.reading import CallLog, Driver
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.common.nvml.details import card_details, extra_figures
 from accelscope.vendors.common.nvml.dialect import Dialect
 from accelscope.vendors.common.nvml.driver import open_nvml
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     return open_nvml(
         Dialect(NVIDIA, details=card_details, extra_figures=extra_figures), host, answers
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
-from accelscope.model.reading import Answers, Driver
+from accelscope.model.reading import CallLog, Driver
 from accelscope.vendors.catalog import THEAD
 from accelscope.vendors.common.nvml.dialect import Dialect, nvml_names
 from accelscope.vendors.common.nvml.driver import open_nvml
@@ -30,5 +30,5 @@ HGML = Dialect(
 )
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     return open_nvml(HGML, host, answers)

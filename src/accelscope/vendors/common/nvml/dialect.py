@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
-from accelscope.model.reading import Answers, Figures
+from accelscope.model.reading import CallLog, Figures
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import Vendor
 from accelscope.vendors.common.library import Calls, Failure, fill_rows
@@ -15,7 +15,7 @@ from accelscope.vendors.common.nvml import abi
 
 T = TypeVar("T")
 Handle = ctypes.c_void_p | ctypes.Structure
-Constants = dict[object, tuple[Figures, Answers]]  # By the function that read them.
+Constants = dict[object, tuple[Figures, CallLog]]  # By the function that read them.
 
 _NVML = "nvml"
 
@@ -68,7 +68,7 @@ def nvml_names(stems: str) -> frozenset[str]:
 class Api(Calls):
     """Takes NVML's names, and calls what the dialect has under its own."""
 
-    def __init__(self, library: ctypes.CDLL, dialect: Dialect, answers: Answers) -> None:
+    def __init__(self, library: ctypes.CDLL, dialect: Dialect, answers: CallLog) -> None:
         super().__init__(library, abi.CODES, answers)
         self.dialect = dialect
         self.failures: dict[int, str] = {}  # Each error code, and the first call that returned it.

@@ -12,7 +12,7 @@ from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
 from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.health import health_report
-from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, Round, unread
+from accelscope.model.reading import CallLog, CardReading, CardRequest, Figures, Round, unread
 from accelscope.model.snapshot import Activity, ErrorEvent
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import NVIDIA, VENDORS
@@ -48,7 +48,7 @@ class Baseline(NamedTuple):
     history: History = History()
 
 
-def open_nvml(dialect: Dialect, host: Host, answers: Answers) -> NvmlDriver | Absent:
+def open_nvml(dialect: Dialect, host: Host, answers: CallLog) -> NvmlDriver | Absent:
     library = load(dialect.vendor.sonames, dialect.vendor.directories, answers, dialect.needs, host)
     if isinstance(library, Absent):
         return library
