@@ -99,7 +99,7 @@ def test_one_vendors_fault_stays_in_its_rows(vendor, symbol, action, row, words,
     scenario[vendor]["faults"] = [{"symbol": symbol, "action": action}]
     with nodes.machine(tmp_path, scenario) as machine:
         # The probe's deadline alone is cut, to 15 s.
-        soon = "from accelscope.preflight import brief; brief._TIMEOUTS_PER_ANSWER = 0.5"
+        soon = "from accelscope.preflight import options; options._TIMEOUTS_PER_ANSWER = 0.5"
         env = patched(tmp_path, soon) if action == "hang" else {}
         rows = preflight(machine, "--runtime", "crun", workload=False, env=env)
         own, other = by_name(rows, vendor), by_name(rows, "cambricon")

@@ -80,14 +80,14 @@ def test_a_probe_that_is_stuck_leaves_when_its_caller_is_killed(simulate):
     [("12", 12), ("warm 1\\n3.5e2 it/s\\n\\n", 350), ("fp16: .5\\r\\n", 0.5), ("\\377\\n7", 7)],
 )
 def test_a_workloads_last_line_is_its_rate(output, rate):
-    with on_host("metax", deadline=PATIENCE) as probe:
+    with on_host("metax", timeout=PATIENCE) as probe:
         probe.start_workload(f"printf '{output}'")
         assert probe.rate() == ("workload", rate)
 
 
 @pytest.mark.parametrize("output", ["", "0", "-3", "nan", "1e999", "1 2", "1,200"])
 def test_what_is_no_rate_is_refused(output):
-    with on_host("metax", deadline=PATIENCE) as probe:
+    with on_host("metax", timeout=PATIENCE) as probe:
         probe.start_workload(f"echo {output}")
         with pytest.raises(ProbeError, match="not one rate"):
             probe.rate()

@@ -69,7 +69,7 @@ def test_a_sound_slice_is_measured_in_every_row(vendor, tmp_path):
 
 @nodes.on_node("bare")
 def test_a_cap_that_only_the_first_process_gets_fails(tmp_path):
-    source = "from accelscope.vendors.recipes import preload\npreload.variables_of = lambda _: []"
+    source = "from accelscope.vendors.common import preload\npreload.variables_of = lambda _: []"
     with nodes.machine(tmp_path, one_card("nvidia")) as machine:
         rows = by_name(preflight(machine, env=patched(tmp_path, source)))
     assert QUOTA in failed(rows) and "as `podman exec` starts one" in rows[QUOTA]["detail"]

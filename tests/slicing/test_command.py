@@ -147,7 +147,7 @@ def test_a_slice_that_the_driver_keeps_keeps_its_room(bench):
 @pytest.mark.parametrize("action", ["hang", "crash"])
 def test_a_driver_that_hangs_or_crashes_costs_no_room(bench, action, tmp_path):
     node = bench(metax={"cards": [{}], "faults": [{"symbol": "mxSmlCreateSgpu", "action": action}]})
-    soon = "from accelscope.slicing import steps; steps._TIMEOUTS_PER_STEP = 0.4"  # 12 s.
+    soon = "from accelscope.slicing import recipes; recipes._TIMEOUTS_PER_STEP = 0.4"  # 12 s.
     done = node.run("create", "a", "--memory", "8GiB", **patched(tmp_path, soon))
     assert done.returncode == 1
     assert ("did not answer" if action == "hang" else "crashed") in done.stderr

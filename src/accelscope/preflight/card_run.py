@@ -16,8 +16,8 @@ from accelscope.preflight.engines import ContainerError, Engine
 from accelscope.preflight.launch import running, slice_spec, spec_of
 from accelscope.preflight.options import PreflightOptions
 from accelscope.preflight.results import MEASURED, OK, SIMULATED, UNAVAILABLE, Finding
-from accelscope.preflight.sizing import cap_of, fitting
-from accelscope.preflight.slice_checks import entries_of, loaded
+from accelscope.preflight.sizing import cap_of, largest_slice
+from accelscope.preflight.slice_checks import check_loaded, entries_of
 from accelscope.probe.client import Probe, ProbeError, Rate, script
 from accelscope.slicing.capacity import NoCapacity
 from accelscope.slicing.ledger import Record
@@ -26,7 +26,7 @@ from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.common.compute import runtime_of
 
 FAILURES = (ProbeError, ContainerError, SliceError, OSError)
-_LOOKS = 3
+_READ_ATTEMPTS = 3
 
 
 class CardRun:
@@ -34,48 +34,56 @@ class CardRun:
 
     def __init__(
         self,
-        brief: PreflightOptions,
+        options: PreflightOptions,
         engine: Engine,
         card: Accelerator,
         findings: dict[str, Finding],
     ) -> None:
         runtime = runtime_of(card.manufacturer)
         assert runtime is not None
-        self._brief, self._engine, self._card, self._runtime = brief, engine, card, runtime
+        self._options, self._engine, self._card, self._runtime = options, engine, card, runtime
         self._findings = findings
         self._slicer = Slicer(
-            brief.places, brief.settings.timeout, command="accelscope preflight", log=brief.log
+            options.paths, options.settings.timeout, command="accelscope preflight", log=options.log
         )
         self._containers = contextlib.ExitStack()
-        self._made: list[Record] = []
+        self._slices: list[Record] = []
         self._probes: list[Probe] = []
-        self._at = results.INJECTION  # The row that a failure would belong to.
+        self._current_row = results.INJECTION  # The row that a failure would belong to.
 
-    def run(self, order: SliceRequest, planned: Plan, whole: Plan) -> None:
+    def run(self, request: SliceRequest, planned: Plan, whole: Plan) -> None:
         # First, since making a slice can put a card in a mode that has no whole card.
         baseline = self._baseline(planned, whole)
         with self._containers:
             try:
-                self._observe(order, baseline)
+                self._observe(request, baseline)
             except NoCapacity:  # Somebody took the room since it was planned, which is no failure.
                 raise
             except FAILURES as error:
                 depth = MEASURED if self._probes else SIMULATED
-                self._findings.setdefault(self._at, Finding(UNAVAILABLE, depth, str(error)))
-                self._leave_the_rest(UNAVAILABLE, f"not tried, since {self._at} failed")
-        if self._made:
+                self._findings.setdefault(
+                    self._current_row, Finding(UNAVAILABLE, depth, str(error))
+                )
+                self._fill_remaining(UNAVAILABLE, f"not tried, since {self._current_row} failed")
+        if self._slices:
             depth = MEASURED if self._probes else SIMULATED
-            finding = slice_checks.reclaim(self._slicer, self._made, depth, self._brief.deadline)
+            finding = slice_checks.check_reclaim(
+                self._slicer, self._slices, depth, self._options.probe_timeout
+            )
             self._findings[results.RECLAIM] = finding
 
-    def _observe(self, order: SliceRequest, baseline: Rate | Exception | None) -> None:
-        host = Host(self._brief.places.host_root)
+    def _observe(self, request: SliceRequest, baseline: Rate | Exception | None) -> None:
+        host = Host(self._options.paths.host_root)
         before = entries_of(host, self._runtime)
-        probe, record, evidence = self._start(order)
-        self._ask(
-            results.INJECTION, slice_checks.arrived, probe, self._slicer.edits(record), evidence
+        probe, record, evidence = self._start(request)
+        self._check(
+            results.INJECTION,
+            slice_checks.check_injection,
+            probe,
+            self._slicer.edits(record),
+            evidence,
         )
-        self._at = results.LOADED
+        self._current_row = results.LOADED
         try:
             probe.open()
             refusal = None
@@ -84,22 +92,24 @@ class CardRun:
                 raise
             refusal = error
         new = dict(entries_of(host, self._runtime).items() - before.items())
-        self._ask(results.LOADED, loaded, probe, self._runtime, record, refusal is None, new)
+        self._check(
+            results.LOADED, check_loaded, probe, self._runtime, record, refusal is None, new
+        )
         if refusal and refusal.kind == "missing" and not self._runtime.comes_with_plan:
-            remedy = "give a --probe-image that has the vendor's SDK"
-            self._leave_the_rest(OK, f"not observed: {refusal}; {remedy}")
+            fix = "give a --probe-image that has the vendor's SDK"
+            self._fill_remaining(OK, f"not observed: {refusal}; {fix}")
             return
-        self._at = results.QUOTA
+        self._current_row = results.QUOTA
         if refusal:
             raise refusal
-        self._ask(results.QUOTA, self._quota_for_all, probe, record)
-        self._ask(results.VISIBILITY, self._visibility, probe, record)
-        self._ask(results.CO_TENANCY, self._co_tenancy, probe, record)
-        self._ask(results.COMPUTE, self._compute, record.plan, baseline)
+        self._check(results.QUOTA, self._quota_for_all, probe, record)
+        self._check(results.VISIBILITY, self._visibility, probe, record)
+        self._check(results.CO_TENANCY, self._co_tenancy, probe, record)
+        self._check(results.COMPUTE, self._compute, record.plan, baseline)
 
-    def _ask(self, capability: str, check: Callable[..., Finding], *arguments: object) -> None:
+    def _check(self, capability: str, check: Callable[..., Finding], *arguments: object) -> None:
         """A failure stays in this row, unless it took the first probe along."""
-        self._at = capability
+        self._current_row = capability
         if capability in self._findings:
             return
         try:
@@ -110,53 +120,55 @@ class CardRun:
             self._findings[capability] = Finding(UNAVAILABLE, MEASURED, str(error))
             self._probes[0].ask("hello")
 
-    def _leave_the_rest(self, state: str, why: str) -> None:
+    def _fill_remaining(self, state: str, why: str) -> None:
         for capability in results.SLICING:
             self._findings.setdefault(capability, Finding(state, SIMULATED, why))
 
-    def _start(self, order: SliceRequest) -> tuple[Probe, Record, dict[str, object]]:
-        self._made.append(record := self._slicer.create(order))
-        spec = slice_spec(self._brief, self._engine, record)
-        started = running(self._brief, self._engine, spec, self._card.manufacturer)
+    def _start(self, request: SliceRequest) -> tuple[Probe, Record, dict[str, object]]:
+        self._slices.append(record := self._slicer.create(request))
+        spec = slice_spec(self._options, self._engine, record)
+        started = running(self._options, self._engine, spec, self._card.manufacturer)
         probe, injected_by = self._containers.enter_context(started)
         self._probes.append(probe)
         how = {"runtime": self._engine.name, "injectedBy": injected_by, "image": spec.image}
         return (
             probe,
             record,
-            {**how, "cdiDevice": spec.cdi_device, **slice_checks.rendered(spec.plan)},
+            {**how, "cdiDevice": spec.cdi_device, **slice_checks.plan_evidence(spec.plan)},
         )
 
     def _second(self) -> tuple[Probe, Record]:
         if len(self._probes) < 2:
-            first = self._made[0]
-            name = f"{first.name}-{len(self._made) + 1}"
-            order, _ = fitting(self._brief, self._slicer, self._card, name, first)
-            self._start(order)[0].open()
-        return self._probes[1], self._made[-1]
+            first = self._slices[0]
+            name = f"{first.name}-{len(self._slices) + 1}"
+            request, _ = largest_slice(self._options, self._slicer, self._card, name, first)
+            self._start(request)[0].open()
+        return self._probes[1], self._slices[-1]
 
     def _quota(self, probe: Probe, record: Record) -> Finding:
-        return limit_checks.quota(probe, self._runtime, cap_of(record), self._free_on_card)
+        return limit_checks.check_quota(probe, self._runtime, cap_of(record), self._free_on_card)
 
     def _quota_for_all(self, probe: Probe, record: Record) -> Finding:
         def allocate(size_bytes: int) -> None:
             probe.allocate_in_child(script(self._card.manufacturer), size_bytes, [*record.plan.env])
 
         first = self._quota(probe, record)
-        return limit_checks.quota_after_exec(first, allocate, self._runtime, self._free_on_card)
+        return limit_checks.check_quota_after_exec(
+            first, allocate, self._runtime, self._free_on_card
+        )
 
     def _free_on_card(self) -> int | None:
-        card = read_checks.look_again(self._brief.settings, self._card)
+        card = read_checks.reread_card(self._options.settings, self._card)
         free = read_checks.free_bytes(card) if card else None
         return None if isinstance(free, Absent) else free
 
     def _visibility(self, probe: Probe, record: Record) -> Finding:
         probe.free()
-        probe.allocate(held := limit_checks.under(cap_of(record)))
-        for looks_left in reversed(range(_LOOKS)):  # A driver's figures can lag.
-            card = read_checks.look_again(self._brief.settings, self._card)
-            finding = slice_checks.visibility(card, record.name, held)
-            if finding.state != UNAVAILABLE or not looks_left:
+        probe.allocate(held := limit_checks.size_under_cap(cap_of(record)))
+        for attempts_left in reversed(range(_READ_ATTEMPTS)):  # A driver's figures can lag.
+            card = read_checks.reread_card(self._options.settings, self._card)
+            finding = slice_checks.check_visibility(card, record.name, held)
+            if finding.state != UNAVAILABLE or not attempts_left:
                 break
             time.sleep(1)
         if card:
@@ -169,7 +181,7 @@ class CardRun:
             why = "not tried: a slice was not seen to be held to its cap"
             return Finding(quota.state, SIMULATED, why)
         other, beside = self._second()
-        return limit_checks.co_tenancy(
+        return limit_checks.check_co_tenancy(
             probe, cap_of(record), other, cap_of(beside), lambda: self._quota(other, beside)
         )
 
@@ -177,12 +189,12 @@ class CardRun:
         if results.COMPUTE in self._findings or planned.enforcement.cores in (NONE, WEIGHT):
             return None
         manufacturer = self._card.manufacturer
-        spec = spec_of(self._brief, manufacturer, f"w{os.urandom(6).hex()}", whole, None)
+        spec = spec_of(self._options, manufacturer, f"w{os.urandom(6).hex()}", whole, None)
         try:
-            with running(self._brief, self._engine, spec, manufacturer) as (probe, _):
-                if not self._brief.workload:
+            with running(self._options, self._engine, spec, manufacturer) as (probe, _):
+                if not self._options.workload:
                     probe.open()
-                return limit_checks.measure(self._brief, [probe])[0]
+                return limit_checks.measure(self._options, [probe])[0]
         except FAILURES as error:
             return error
 
@@ -195,23 +207,27 @@ class CardRun:
         except ProbeError as error:
             if error.kind != "missing":
                 raise
-            remedy = "give a --probe-image with the vendor's PyTorch, or a --workload"
-            return Finding(OK, SIMULATED, f"not observed: {error}; {remedy}")
+            fix = "give a --probe-image with the vendor's PyTorch, or a --workload"
+            return Finding(OK, SIMULATED, f"not observed: {error}; {fix}")
 
     def _compared(self, plan: Plan, baseline: Rate | Exception | None) -> Finding:
         share, first = plan.cores_limit_percent or 100, self._probes[0]
         if plan.enforcement.cores == WEIGHT:
-            if not self._brief.workload:
+            if not self._options.workload:
                 first.compute(0)  # With nothing to compute, no second slice is needed.
             second, beside = self._second()
             weights = (share, beside.plan.cores_limit_percent or 100)
-            return limit_checks.weight(limit_checks.measure(self._brief, [first, second]), weights)
-        rate = limit_checks.measure(self._brief, [first])[0]
+            return limit_checks.check_compute_weight(
+                limit_checks.measure(self._options, [first, second]), weights
+            )
+        rate = limit_checks.measure(self._options, [first])[0]
         if isinstance(baseline, Rate):
-            return limit_checks.limit(rate, share, baseline)
+            return limit_checks.check_compute_limit(rate, share, baseline)
         if plan.enforcement.cores != DRIVER:
             raise SliceError(f"no rate was measured without the slice: {baseline}")
         # A card that is in a slicing mode may refuse to be used whole.
         second, beside = self._second()
-        smaller = limit_checks.measure(self._brief, [second])[0]
-        return limit_checks.limit(smaller, beside.plan.cores_limit_percent or 100, rate, share)
+        smaller = limit_checks.measure(self._options, [second])[0]
+        return limit_checks.check_compute_limit(
+            smaller, beside.plan.cores_limit_percent or 100, rate, share
+        )

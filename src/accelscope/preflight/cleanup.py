@@ -16,8 +16,15 @@ from collections.abc import Iterator
 from accelscope.host.children import python_command
 from accelscope.model.plan import SliceError
 from accelscope.preflight import container
-from accelscope.preflight.container import launch_of, removal
-from accelscope.preflight.engines import NAMES, ContainerError, Launch, Spec, is_same, output_of
+from accelscope.preflight.container import launch_of, removal_commands
+from accelscope.preflight.engines import (
+    NAMES,
+    ContainerError,
+    Launch,
+    Spec,
+    is_same_path,
+    output_of,
+)
 from accelscope.preflight.options import PreflightError, PreflightOptions
 from accelscope.slicing.locks import Busy, locked
 from accelscope.slicing.paths import DEFAULT_STATE_DIR
@@ -25,12 +32,13 @@ from accelscope.slicing.request import PREFLIGHT
 from accelscope.slicing.slicer import Slicer
 
 _NOTE = ".json"
+_SWEEP_TIMEOUT_SECONDS = 120
 
 
 class ContainerDirs:
-    def __init__(self, folder: str, seconds: float) -> None:
+    def __init__(self, folder: str, timeout: float) -> None:
         self._folder = os.path.abspath(folder)
-        self._seconds = seconds
+        self._timeout = timeout
 
     def folder_of(self, name: str) -> str:
         return os.path.join(self._folder, name)
@@ -43,7 +51,7 @@ class ContainerDirs:
             json.dump({"schema": 1, "engine": engine, "ociRuntime": spec.plan.runtime}, note)
         if launch.set_up:
             script = "\n".join(launch.set_up)
-            output_of(["/bin/sh", "-ec", script], self._seconds, "making the container's overlay")
+            output_of(["/bin/sh", "-ec", script], self._timeout, "making the container's overlay")
         return launch
 
     def clear(self, name: str, has_ended: bool = False) -> None:
@@ -55,11 +63,11 @@ class ContainerDirs:
             with open(folder + _NOTE, encoding="utf-8") as file:
                 note = json.load(file)
             if note["engine"] in NAMES and (note["engine"] == "docker" or not has_ended):
-                lines = removal(note["engine"], note["ociRuntime"], name)
-        for part in (lines, container.unmounting(folder) if os.path.isdir(folder) else []):
+                lines = removal_commands(note["engine"], note["ociRuntime"], name)
+        for part in (lines, container.unmount_commands(folder) if os.path.isdir(folder) else []):
             if part:
                 with contextlib.suppress(ContainerError):
-                    output_of(["/bin/sh", "-c", "\n".join(part)], self._seconds)
+                    output_of(["/bin/sh", "-c", "\n".join(part)], self._timeout)
         if not os.path.lexists(folder):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(folder + _NOTE)
@@ -76,28 +84,25 @@ class ContainerDirs:
         return names
 
 
-_SWEEP_TIMEOUT_SECONDS = 120
-
-
-def container_dirs(brief: PreflightOptions) -> ContainerDirs:
-    state = brief.places.state
-    if is_same(state, DEFAULT_STATE_DIR):  # A daemon knows nothing of our host root.
+def container_dirs(options: PreflightOptions) -> ContainerDirs:
+    state = options.paths.state
+    if is_same_path(state, DEFAULT_STATE_DIR):  # A daemon knows nothing of our host root.
         state = DEFAULT_STATE_DIR
-    return ContainerDirs(f"{state}/preflight/containers", brief.deadline)
+    return ContainerDirs(f"{state}/preflight/containers", options.probe_timeout)
 
 
 @contextlib.contextmanager
-def guarded(brief: PreflightOptions) -> Iterator[None]:
+def exclusive_run(options: PreflightOptions) -> Iterator[None]:
     """Starts a process that sweeps if this one is killed. If both are, the next run does."""
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(locked(f"{brief.places.state}/preflight/running.lock", 0))
+            stack.enter_context(locked(f"{options.paths.state}/preflight/running.lock", 0))
         except Busy:
             raise PreflightError("another preflight is running on this node") from None
         # A killed run's sweeper may still hold this one, and is worth waiting for.
-        lock = stack.enter_context(locked(brief.places.preflight_lock, _SWEEP_TIMEOUT_SECONDS))
-        for news in sweep(brief):
-            brief.log(f"left by an earlier run: {news}")
+        lock = stack.enter_context(locked(options.paths.preflight_lock, _SWEEP_TIMEOUT_SECONDS))
+        for message in sweep(options):
+            options.log(f"left by an earlier run: {message}")
         # A fresh interpreter, since the reading may have left threads that a fork must not copy.
         sweeper = subprocess.Popen(
             python_command(__name__, "sweep_when_orphaned"),
@@ -110,32 +115,32 @@ def guarded(brief: PreflightOptions) -> Iterator[None]:
         )
         assert sweeper.stdin
         stack.callback(sweeper.stdin.close)
-        pickle.dump((brief.settings._replace(log=None), brief.places), sweeper.stdin)
+        pickle.dump((options.settings._replace(log=None), options.paths), sweeper.stdin)
         try:
             yield
         except BaseException:
-            sweep(brief)
+            sweep(options)
             raise
         sweeper.communicate(b"done")
 
 
-def sweep(brief: PreflightOptions) -> list[str]:
-    news = [f"the container {name} was removed" for name in container_dirs(brief).sweep()]
+def sweep(options: PreflightOptions) -> list[str]:
+    messages = [f"the container {name} was removed" for name in container_dirs(options).sweep()]
     slicer = Slicer(
-        brief.places, brief.settings.timeout, command="accelscope preflight", log=brief.log
+        options.paths, options.settings.timeout, command="accelscope preflight", log=options.log
     )
     with contextlib.suppress(SliceError):  # The rows will tell of a ledger that cannot be read.
         for name in [record.name for record in slicer.records() if record.holder == PREFLIGHT]:
             try:
                 slicer.release_when_unused(name)
-                news.append(f"the slice {name} was released")
+                messages.append(f"the slice {name} was released")
             except SliceError as error:
-                news.append(str(error))
-    return news
+                messages.append(str(error))
+    return messages
 
 
 def sweep_when_orphaned(_words: list[str]) -> None:
     """The sweeper's program. It sweeps if its input ends before the run says that it is done."""
-    brief = PreflightOptions(*pickle.load(sys.stdin.buffer))
+    options = PreflightOptions(*pickle.load(sys.stdin.buffer))
     if not sys.stdin.buffer.read(1):
-        sweep(brief)
+        sweep(options)

@@ -29,9 +29,71 @@ _KERNEL_MOUNTS = (
     ("/dev/shm", "tmpfs", "nosuid,nodev,mode=1777,size=65536k"),
     ("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
 )
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
 
 
-def configuration(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
+def launch_of(engine: str, spec: Spec) -> Launch:
+    if engine != "docker":
+        mounts = (_with_local_source(mount, spec.host_root) for mount in spec.plan.mounts)
+        spec = spec._replace(plan=spec.plan._replace(mounts=tuple(mounts)))
+    set_up = mount_commands(spec) if spec.lower else []
+    tear_down = unmount_commands(spec.folder) if spec.lower else []
+    # The host's Python may be in a home folder that its owner alone can read.
+    capabilities = ("DAC_OVERRIDE",) if spec.image is None else ()
+    if engine in BARE:
+        text = json.dumps(bundle_config(spec, capabilities))
+        set_up.append(f"printf %s {quote(text)} >{quote(spec.folder)}/config.json")
+        run = (*program_of(engine, spec.plan.runtime), "run", "--bundle", spec.folder, spec.name)
+        return Launch(tuple(set_up), run, tuple(tear_down), "bundle")
+    words = [*program_of(engine, spec.plan.runtime), "run", "--rm", "--interactive"]
+    words += ["--name", spec.name, "--label", f"{LABEL}={spec.name}", "--network", "none"]
+    words += ["--user", "0", "--cap-drop", "ALL", *(f"--cap-add={name}" for name in capabilities)]
+    words += ["--security-opt", "no-new-privileges"]
+    if spec.plan.runtime and engine != "podman":
+        words += ["--runtime", spec.plan.runtime]
+    if spec.lower and engine != "nerdctl":
+        words += ["--security-opt", "label=disable"]  # SELinux keeps containers from host files.
+    words += _plan_flags(spec)
+    if spec.lower is None:
+        words += ["--pull", "never", "--entrypoint", spec.command[0], str(spec.image)]
+        words += spec.command[1:]
+    elif engine == "docker":
+        set_up.append(_skeleton_image_command(spec))
+        tear_down.insert(0, join(["docker", "rmi", spec.name]))
+        for name in _top_level(spec, links=False):
+            words += _volume(Mount(f"{spec.root}/{name}", f"/{name}", writable=True))
+        words += ["--pull", "never", spec.name, *spec.command]
+    else:
+        words += ["--rootfs", spec.root, *spec.command]
+    injected_by = "cdi" if spec.cdi_device else "flags"
+    return Launch(tuple(set_up), tuple(words), tuple(tear_down), injected_by)
+
+
+def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:
+    if oci_runtime and engine == "podman":
+        return (engine, "--runtime", oci_runtime)
+    if oci_runtime and engine in BARE:  # A vendor's runtime wraps runc, and takes its arguments.
+        names = (oci_runtime, f"{oci_runtime}-container-runtime")
+        if found := next(filter(shutil.which, names), None):
+            return (found,)
+        raise ContainerError(
+            f"the plan needs the OCI runtime {oci_runtime}, and neither {' nor '.join(names)} "
+            "is on PATH"
+        )
+    return (engine,)
+
+
+def removal_commands(engine: str, oci_runtime: str | None, name: str) -> list[str]:
+    """Ends and removes a container that may or may not be there."""
+    program = program_of(engine, oci_runtime)
+    if engine in BARE:
+        return [join([*program, "delete", "--force", name])]
+    lines = [join([*program, "kill", name]), join([*program, "rm", "--force", name])]
+    return [*lines, join(["docker", "rmi", name])] if engine == "docker" else lines
+
+
+def bundle_config(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
     plan = spec.plan
     env = {"PATH": _USUAL_PATH, **spec.env, **plan.env}
     kept = [f"CAP_{name}" for name in capabilities]
@@ -81,11 +143,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
     return {"destination": mount.target, "type": kind, "source": source, "options": options}
 
 
-KERNELS = ("/proc", "/sys", "/dev")
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
-
-
-def mounting(spec: Spec) -> list[str]:
+def mount_commands(spec: Spec) -> list[str]:
     assert spec.lower is not None
     folder = quote(spec.folder)
     lines = [
@@ -96,12 +154,12 @@ def mounting(spec: Spec) -> list[str]:
     if spec.image is not None:
         return lines
     # An overlay ends where another mount begins, so each that matters gets its own.
-    needed = _both_spellings(spec.needed_paths)
-    wanted = needed | _both_spellings((*_SYSTEM, *spec.wanted_paths))
+    needed = _with_real_paths(spec.needed_paths)
+    wanted = needed | _with_real_paths((*_SYSTEM, *spec.wanted_paths))
     ours = os.path.realpath(os.path.dirname(spec.folder))
     for number, point in enumerate(_mount_points(), 1):
         matters = any(_within(path, point) or _within(point, path) for path in wanted)
-        if not matters or any(_within(point, other) for other in (*KERNELS, ours)):
+        if not matters or any(_within(point, other) for other in (*_KERNEL_FOLDERS, ours)):
             continue
         if os.path.isdir(point):
             line = _layer(spec, number, point, f"root{point}")
@@ -114,7 +172,7 @@ def mounting(spec: Spec) -> list[str]:
     return lines
 
 
-def unmounting(folder: str) -> list[str]:
+def unmount_commands(folder: str) -> list[str]:
     """Lazily, which takes the overlays along. Nothing is ever deleted through a mount."""
     return [f"umount -l {quote(folder)}", f"rmdir {quote(folder)}"]
 
@@ -128,7 +186,7 @@ def _layer(spec: Spec, number: int, lower: str, target: str) -> str:
     )
 
 
-def _both_spellings(paths: Iterable[str]) -> set[str]:
+def _with_real_paths(paths: Iterable[str]) -> set[str]:
     absolute = [path for path in paths if path.startswith("/")]
     return {*map(os.path.normpath, absolute), *map(os.path.realpath, absolute)} - {"/"}
 
@@ -146,67 +204,7 @@ def _mount_points() -> list[str]:
     return sorted(set(map(os.fsdecode, points)) - {"/"})
 
 
-def launch_of(engine: str, spec: Spec) -> Launch:
-    if engine != "docker":
-        mounts = (_as_we_see(mount, spec.host_root) for mount in spec.plan.mounts)
-        spec = spec._replace(plan=spec.plan._replace(mounts=tuple(mounts)))
-    set_up = mounting(spec) if spec.lower else []
-    tear_down = unmounting(spec.folder) if spec.lower else []
-    # The host's Python may be in a home folder that its owner alone can read.
-    capabilities = ("DAC_OVERRIDE",) if spec.image is None else ()
-    if engine in BARE:
-        text = json.dumps(configuration(spec, capabilities))
-        set_up.append(f"printf %s {quote(text)} >{quote(spec.folder)}/config.json")
-        run = (*program_of(engine, spec.plan.runtime), "run", "--bundle", spec.folder, spec.name)
-        return Launch(tuple(set_up), run, tuple(tear_down), "bundle")
-    words = [*program_of(engine, spec.plan.runtime), "run", "--rm", "--interactive"]
-    words += ["--name", spec.name, "--label", f"{LABEL}={spec.name}", "--network", "none"]
-    words += ["--user", "0", "--cap-drop", "ALL", *(f"--cap-add={name}" for name in capabilities)]
-    words += ["--security-opt", "no-new-privileges"]
-    if spec.plan.runtime and engine != "podman":
-        words += ["--runtime", spec.plan.runtime]
-    if spec.lower and engine != "nerdctl":
-        words += ["--security-opt", "label=disable"]  # SELinux keeps containers from host files.
-    words += _edits(spec)
-    if spec.lower is None:
-        words += ["--pull", "never", "--entrypoint", spec.command[0], str(spec.image)]
-        words += spec.command[1:]
-    elif engine == "docker":
-        set_up.append(_skeleton(spec))
-        tear_down.insert(0, join(["docker", "rmi", spec.name]))
-        for name in _top_level(spec, links=False):
-            words += _volume(Mount(f"{spec.root}/{name}", f"/{name}", writable=True))
-        words += ["--pull", "never", spec.name, *spec.command]
-    else:
-        words += ["--rootfs", spec.root, *spec.command]
-    injected_by = "cdi" if spec.cdi_device else "flags"
-    return Launch(tuple(set_up), tuple(words), tuple(tear_down), injected_by)
-
-
-def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:
-    if oci_runtime and engine == "podman":
-        return (engine, "--runtime", oci_runtime)
-    if oci_runtime and engine in BARE:  # A vendor's runtime wraps runc, and takes its arguments.
-        names = (oci_runtime, f"{oci_runtime}-container-runtime")
-        if found := next(filter(shutil.which, names), None):
-            return (found,)
-        raise ContainerError(
-            f"the plan needs the OCI runtime {oci_runtime}, and neither {' nor '.join(names)} "
-            "is on PATH"
-        )
-    return (engine,)
-
-
-def removal(engine: str, oci_runtime: str | None, name: str) -> list[str]:
-    """Ends and removes a container that may or may not be there."""
-    program = program_of(engine, oci_runtime)
-    if engine in BARE:
-        return [join([*program, "delete", "--force", name])]
-    lines = [join([*program, "kill", name]), join([*program, "rm", "--force", name])]
-    return [*lines, join(["docker", "rmi", name])] if engine == "docker" else lines
-
-
-def _edits(spec: Spec) -> list[str]:
+def _plan_flags(spec: Spec) -> list[str]:
     env = dict(spec.env) if spec.cdi_device else {**spec.env, **spec.plan.env}
     words = [word for name, value in env.items() for word in ("--env", f"{name}={value}")]
     if spec.cdi_device:
@@ -216,7 +214,7 @@ def _edits(spec: Spec) -> list[str]:
     return words + [word for mount in spec.plan.mounts for word in _volume(mount)]
 
 
-def _as_we_see(mount: Mount, host_root: str) -> Mount:
+def _with_local_source(mount: Mount, host_root: str) -> Mount:
     """A plan names the host's paths. In a pod, we and our children find them under the root."""
     if mount.source == TMPFS:
         return mount
@@ -243,7 +241,7 @@ def _volume(mount: Mount) -> list[str]:
     return ["--volume", f"{mount.source}:{mount.target}:{'rw' if mount.writable else 'ro'}"]
 
 
-def _skeleton(spec: Spec) -> str:
+def _skeleton_image_command(spec: Spec) -> str:
     """Docker runs only images. This one is the root's links, and the overlay is mounted in it."""
     names = _top_level(spec, links=True) + _top_level(spec, links=False)
     tar = join(["tar", "-C", spec.root, "-cf", "-", "--no-recursion", "--", *names])
@@ -255,6 +253,6 @@ def _top_level(spec: Spec, links: bool) -> list[str]:
         return sorted(
             entry.name
             for entry in entries
-            if f"/{entry.name}" not in KERNELS
+            if f"/{entry.name}" not in _KERNEL_FOLDERS
             and (entry.is_symlink() if links else entry.is_dir(follow_symlinks=False))
         )

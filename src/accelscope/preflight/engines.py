@@ -17,6 +17,10 @@ from typing import NamedTuple
 from accelscope.model.plan import Plan
 
 LABEL = "accelscope.io/preflight"
+NAMES = ("podman", "docker", "nerdctl", "crun", "runc")  # In order of preference.
+BARE = ("crun", "runc")  # They have no images, and no CDI.
+_USUAL_CDI_DIRS = ("/etc/cdi", "/var/run/cdi")
+_CDI_SINCE = {"podman": (4, 3), "nerdctl": (2, 1)}
 
 
 class ContainerError(Exception):
@@ -57,46 +61,40 @@ class Launch(NamedTuple):
     injected_by: str  # cdi, flags or bundle
 
 
-NAMES = ("podman", "docker", "nerdctl", "crun", "runc")  # In order of preference.
-BARE = ("crun", "runc")  # They have no images, and no CDI.
-_USUAL_CDI_DIRS = ("/etc/cdi", "/var/run/cdi")
-_CDI_SINCE = {"podman": (4, 3), "nerdctl": (2, 1)}
-
-
 class Engine(NamedTuple):
     name: str
     cdi_dirs: tuple[str, ...] = ()
 
     def reads(self, cdi_dir: str) -> bool:
-        return any(is_same(cdi_dir, own) for own in self.cdi_dirs)
+        return any(is_same_path(cdi_dir, own) for own in self.cdi_dirs)
 
 
-def find_engine(name: str | None, needs_images: bool, seconds: float) -> Engine:
+def find_engine(name: str | None, needs_images: bool, timeout: float) -> Engine:
     """The one that is named, or the first that answers."""
     usable = [each for each in NAMES if not (needs_images and each in BARE)]
     if name and name not in usable:
         raise ContainerError(f"{name} has no images: name a folder with a root filesystem")
-    complaints = []
+    errors = []
     for each in filter(shutil.which, [name] if name else usable):
         try:
-            return _examined(each, seconds)
+            return _inspect_engine(each, timeout)
         except ContainerError as error:
-            complaints.append(str(error))
+            errors.append(str(error))
     if name:
-        raise ContainerError(complaints[0] if complaints else f"{name} is not on PATH")
-    remedy = f"no container runtime was found: install one of {', '.join(usable)}"
-    raise ContainerError("; ".join([remedy, *complaints]))
+        raise ContainerError(errors[0] if errors else f"{name} is not on PATH")
+    fix = f"no container runtime was found: install one of {', '.join(usable)}"
+    raise ContainerError("; ".join([fix, *errors]))
 
 
-def check_image(engine: Engine, image: str, seconds: float) -> None:
+def check_image(engine: Engine, image: str, timeout: float) -> None:
     """A pull can take an hour, and is the operator's to start."""
     try:
-        output_of([engine.name, "image", "inspect", image], seconds)
+        output_of([engine.name, "image", "inspect", image], timeout)
     except ContainerError as error:
         raise ContainerError(f"{error}; `{engine.name} pull {image}` fetches it") from None
 
 
-def output_of(command: Sequence[str], seconds: float, what: str | None = None) -> str:
+def output_of(command: Sequence[str], timeout: float, what: str | None = None) -> str:
     what = what or f"`{' '.join(command[:3])}`"
     try:
         done = subprocess.run(
@@ -104,11 +102,11 @@ def output_of(command: Sequence[str], seconds: float, what: str | None = None) -
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=seconds,
+            timeout=timeout,
             start_new_session=True,
         )
     except subprocess.TimeoutExpired:
-        raise ContainerError(f"{what} did not finish in {seconds:g} s") from None
+        raise ContainerError(f"{what} did not finish in {timeout:g} s") from None
     except OSError as error:
         raise ContainerError(f"{what} did not start: {error.strerror}") from None
     if done.returncode != 0:
@@ -117,11 +115,11 @@ def output_of(command: Sequence[str], seconds: float, what: str | None = None) -
     return done.stdout
 
 
-def _examined(name: str, seconds: float) -> Engine:
+def _inspect_engine(name: str, timeout: float) -> Engine:
     if name in BARE:  # Even `crun --version` makes a folder.
         return Engine(name)
     if name == "docker":  # Its client is often there without a daemon.
-        answer = output_of(["docker", "info", "--format", "{{json .}}"], seconds, "`docker info`")
+        answer = output_of(["docker", "info", "--format", "{{json .}}"], timeout, "`docker info`")
         try:
             info = dict(json.loads(answer))
         except (ValueError, TypeError):
@@ -129,12 +127,12 @@ def _examined(name: str, seconds: float) -> Engine:
         if errors := info.get("ServerErrors"):
             raise ContainerError(f"`docker info` failed: {errors[0]}")
         return Engine(name, tuple(info.get("CDISpecDirs") or ()))
-    found = re.search(r"(\d+)\.(\d+)", output_of([name, "--version"], seconds))
+    found = re.search(r"(\d+)\.(\d+)", output_of([name, "--version"], timeout))
     has_cdi = found and tuple(map(int, found.groups())) >= _CDI_SINCE[name]
     return Engine(name, _USUAL_CDI_DIRS if has_cdi else ())
 
 
-def is_same(one: str, other: str) -> bool:
+def is_same_path(one: str, other: str) -> bool:
     with contextlib.suppress(OSError):
         return os.path.samefile(one, other)
     return os.path.realpath(one) == os.path.realpath(other)

@@ -18,21 +18,25 @@ from accelscope.probe.client import Probe, ProbeError, Rate
 from accelscope.vendors.common.compute import ComputeRuntime
 
 _FILLING_STEPS = 8
+_IDLE_PERCENT = 10
+_WORKLOAD_TIMEOUTS = 5
+# Half of a Hygon card's CUs ran at 60% of the whole, and a quarter at 26%.
+_SLACK_FACTOR, _SLACK = 1.3, 0.05
 
 
-def under(cap_bytes: int) -> int:
+def size_under_cap(cap_bytes: int) -> int:
     """The context counts against a cap, and MetaX keeps 415 MiB of it."""
     return cap_bytes // 2 // MIB * MIB
 
 
-def quota(
+def check_quota(
     probe: Probe, runtime: ComputeRuntime, cap: int, free_on_card: Callable[[], int | None]
 ) -> Finding:
     """The second allocation would fit by itself, so a check of each one's size alone is caught.
 
     The probe keeps the first.
     """
-    held = under(cap)
+    held = size_under_cap(cap)
     rest = cap + excess_over(cap) - held
     evidence: dict[str, Any] = {"memoryLimitBytes": cap, "underBytes": held}
     evidence |= {"pastBytes": held + rest, "reportedTotalBytes": (total := _total(probe))}
@@ -60,7 +64,7 @@ def quota(
     return verdict(True, detail, evidence)
 
 
-def quota_after_exec(
+def check_quota_after_exec(
     first: Finding,
     allocate: Callable[[int], None],
     runtime: ComputeRuntime,
@@ -94,7 +98,7 @@ def quota_after_exec(
     return verdict(True, f"{first.detail}, also to {who}", evidence)
 
 
-def co_tenancy(
+def check_co_tenancy(
     first: Probe,
     first_cap: int,
     second: Probe,
@@ -102,7 +106,7 @@ def co_tenancy(
     test_second: Callable[[], Finding],
 ) -> Finding:
     """The first holds half of its cap. With all of it taken, the second must not notice."""
-    held, step = under(first_cap), under(first_cap) // _FILLING_STEPS
+    held, step = size_under_cap(first_cap), size_under_cap(first_cap) // _FILLING_STEPS
     while held + step <= first_cap and not _refusal(first, step):
         held += step
     own = test_second()
@@ -112,9 +116,10 @@ def co_tenancy(
     if (own.state, own.depth) != (OK, MEASURED):
         return own._replace(detail=detail, evidence=evidence)
     # And the other way round: what the second holds must not come out of the first's cap.
-    again = held - under(first_cap) - step
+    again = held - size_under_cap(first_cap) - step
     if again > 0 and (refusal := _refusal(first, again)):
-        lost = f"while the second holds {mib(under(second_cap))}, the first is refused its own"
+        second_held = mib(size_under_cap(second_cap))
+        lost = f"while the second holds {second_held}, the first is refused its own"
         return verdict(False, f"{lost}: {refusal}", evidence)
     first.free(keep=1)
     second.free()
@@ -140,12 +145,6 @@ def _refusal(probe: Probe, size_bytes: int) -> ProbeError | None:
     return None
 
 
-_IDLE_PERCENT = 10
-_WORKLOAD_DEADLINES = 5
-# Half of a Hygon card's CUs ran at 60% of the whole, and a quarter at 26%.
-_SLACK_FACTOR, _SLACK = 1.3, 0.05
-
-
 def why_not_alone(card: Accelerator) -> str | None:
     """A whole card's rate takes time from its users, and theirs would spoil ours."""
     if isinstance(card.slices, Absent) or card.slices:
@@ -158,20 +157,20 @@ def why_not_alone(card: Accelerator) -> str | None:
     return f"others keep the card {load:g}% busy" if load > _IDLE_PERCENT else None
 
 
-def measure(brief: PreflightOptions, probes: Sequence[Probe]) -> list[Rate]:
+def measure(options: PreflightOptions, probes: Sequence[Probe]) -> list[Rate]:
     """All at the same time."""
-    if brief.workload:
+    if options.workload:
         for probe in probes:
-            probe.start_workload(brief.workload)
-        return [probe.rate((_WORKLOAD_DEADLINES - 1) * brief.deadline) for probe in probes]
+            probe.start_workload(options.workload)
+        return [probe.rate((_WORKLOAD_TIMEOUTS - 1) * options.probe_timeout) for probe in probes]
     for probe in probes:
         probe.compute(0)  # An import takes seconds, and would keep them from overlapping.
     for probe in probes:
-        probe.start_computing(brief.seconds, brief.seconds)
-    return [probe.rate(2 * brief.seconds) for probe in probes]
+        probe.start_computing(options.seconds, options.seconds)
+    return [probe.rate(2 * options.seconds) for probe in probes]
 
 
-def limit(rate: Rate, percent: int, other: Rate, other_percent: int = 100) -> Finding:
+def check_compute_limit(rate: Rate, percent: int, other: Rate, other_percent: int = 100) -> Finding:
     """`other` is a whole card's, or else a larger slice's."""
     ratio, share = rate.per_second / other.per_second, percent / other_percent
     most = min(share * _SLACK_FACTOR + _SLACK, (share + 1) / 2)
@@ -188,7 +187,7 @@ def limit(rate: Rate, percent: int, other: Rate, other_percent: int = 100) -> Fi
     return verdict(holds, detail if holds else f"{detail}; at most {most:.0%} would pass", evidence)
 
 
-def weight(rates: Sequence[Rate], weights: Sequence[int]) -> Finding:
+def check_compute_weight(rates: Sequence[Rate], weights: Sequence[int]) -> Finding:
     """It passes if the ratio is nearer to that of the weights than to 1."""
     ratio, least = rates[0].per_second / rates[1].per_second, (weights[0] / weights[1]) ** 0.5
     detail = (

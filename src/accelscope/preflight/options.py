@@ -22,7 +22,7 @@ class InvalidOptions(PreflightError):
 
 class PreflightOptions(NamedTuple):
     settings: Settings
-    places: StatePaths
+    paths: StatePaths
     manufacturers: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     runtime: str | None = None
@@ -32,8 +32,8 @@ class PreflightOptions(NamedTuple):
     seconds: float = DEFAULT_SECONDS  # For each rate, after as long again to warm up.
     dry_run: bool = False
     program: tuple[str, ...] = ("accelscope",)  # How a person starts us, for printed commands.
-    log: Callable[[str], None] = lambda news: None
+    log: Callable[[str], None] = lambda message: None
 
     @property
-    def deadline(self) -> float:
+    def probe_timeout(self) -> float:
         return _TIMEOUTS_PER_ANSWER * self.settings.timeout

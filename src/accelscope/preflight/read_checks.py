@@ -15,14 +15,14 @@ from accelscope.vendors.common.compute import runtime_of
 _NOT_ASKED = (Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
 
 
-def look(settings: Settings, manufacturers: tuple[str, ...]) -> Snapshot:
+def read_cards(settings: Settings, manufacturers: tuple[str, ...]) -> Snapshot:
     """No driver stays open: some refuse a change of mode while one is."""
     with Sampler(settings._replace(fork=True, manufacturers=manufacturers)) as sampler:
         return sampler.sample(BASELINE_SECONDS)
 
 
-def look_again(settings: Settings, card: Accelerator) -> Accelerator | None:
-    cards = look(settings, (card.manufacturer,)).accelerators
+def reread_card(settings: Settings, card: Accelerator) -> Accelerator | None:
+    cards = read_cards(settings, (card.manufacturer,)).accelerators
     return next((each for each in cards if each.id == card.id), None)
 
 
@@ -53,8 +53,10 @@ def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, F
     memory = [process.memory_used_bytes for process in ours]
     cores = [process.cores_utilization_percent for process in ours]
     return {
-        results.PROCESS_MEMORY: _ability("memory", card.measures_process_memory, memory),
-        results.PROCESS_CORES: _ability("use of the cores", card.measures_process_cores, cores),
+        results.PROCESS_MEMORY: _process_finding("memory", card.measures_process_memory, memory),
+        results.PROCESS_CORES: _process_finding(
+            "use of the cores", card.measures_process_cores, cores
+        ),
     }
 
 
@@ -63,7 +65,7 @@ def failure(why: Absent) -> Finding:
     return Finding(state, DECLARED, f"{why.reason}: {why.detail}", {"reason": why.reason.value})
 
 
-def _ability(what: str, answer: bool | Absent, probes: Sequence[float | Absent]) -> Finding:
+def _process_finding(what: str, answer: bool | Absent, probes: Sequence[float | Absent]) -> Finding:
     if any(not isinstance(figure, Absent) for figure in probes):
         return Finding(OK, MEASURED, f"the driver gave the probe's own {what}")
     if not isinstance(answer, Absent):

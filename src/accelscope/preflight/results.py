@@ -14,6 +14,8 @@ from accelscope.host.atomic import replace_state_file
 from accelscope.model.verdict import Outcome, judge
 
 SCHEMA_VERSION = 1
+FILE_NAME = "preflight.json"
+_MAX_BYTES = 16 << 20
 
 OK, NOT_DECLARED, UNAVAILABLE = STATES = ("ok", "not-declared", "unavailable")
 DECLARED, SIMULATED, MEASURED = DEPTHS = ("declared", "simulated", "measured")
@@ -99,16 +101,12 @@ def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
     return min(depths, key=DEPTHS.index, default=None)
 
 
-FILE_NAME = "preflight.json"
-_LARGEST_BYTES = 16 << 20
-
-
 def last_report(state_dir: str) -> Report | None:
     """None if preflight has not run. Raises ValueError for a file that is not ours to read."""
     path = os.path.join(state_dir, FILE_NAME)
     try:
         with open(path, "rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
+            data = file.read(_MAX_BYTES + 1)
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -12,7 +12,7 @@ from accelscope.model.plan import DRIVER, NONE, NotOffered, Plan
 from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label_of
 from accelscope.preflight import launch, limit_checks, read_checks, results, slice_checks
 from accelscope.preflight.card_run import FAILURES, CardRun
-from accelscope.preflight.cleanup import guarded
+from accelscope.preflight.cleanup import exclusive_run
 from accelscope.preflight.engines import ContainerError, Engine, check_image, find_engine
 from accelscope.preflight.options import InvalidOptions, PreflightError, PreflightOptions
 from accelscope.preflight.results import (
@@ -27,7 +27,7 @@ from accelscope.preflight.results import (
     Row,
     save_results,
 )
-from accelscope.preflight.sizing import fitting
+from accelscope.preflight.sizing import largest_slice
 from accelscope.slicing.capacity import NoCapacity
 from accelscope.slicing.recipes import recipe_of
 from accelscope.slicing.slicer import Slicer
@@ -36,60 +36,65 @@ from accelscope.vendors.common.compute import runtime_of
 Findings = dict[str, Finding]
 
 
-def run_preflight(brief: PreflightOptions) -> Report:
+def run_preflight(options: PreflightOptions) -> Report:
     """It forks, so the caller holds no thread."""
-    snapshot = read_checks.look(brief.settings, brief.manufacturers)
-    cards = _chosen(brief, snapshot)
-    report = Report(snapshot.node, snapshot.timestamp, tuple(_unlisted(brief, snapshot)))
-    if not (cards or os.path.exists(f"{brief.places.state}/{FILE_NAME}")):
+    snapshot = read_checks.read_cards(options.settings, options.manufacturers)
+    cards = _chosen(options, snapshot)
+    report = Report(
+        snapshot.node, snapshot.timestamp, tuple(_failed_vendor_rows(options, snapshot))
+    )
+    if not (cards or os.path.exists(f"{options.paths.state}/{FILE_NAME}")):
         return report  # Rows of cards that have gone must not stay behind.
-    engine, obstacle = _means(brief) if cards else (None, None)
-    if obstacle and not brief.dry_run:
-        brief.log(f"no slice will be observed: {obstacle}")
+    engine, why_no_container = _engine_and_blocker(options) if cards else (None, None)
+    if why_no_container and not options.dry_run:
+        options.log(f"no slice will be observed: {why_no_container}")
     with contextlib.ExitStack() as stack:
-        is_guarded = False
-        if not brief.dry_run and _may_write(brief.places.state):
+        is_locked = False
+        if not options.dry_run and _may_write(options.paths.state):
             try:
-                stack.enter_context(guarded(brief))
+                stack.enter_context(exclusive_run(options))
             except FAILURES as error:
                 raise PreflightError(f"the state folder cannot be used: {error}") from None
-            is_guarded = True
+            is_locked = True
         for card in cards:
-            findings = _findings(brief, card, engine, obstacle)
+            findings = _findings(options, card, engine, why_no_container)
             found = (Row(card.manufacturer, card.id, c, *findings[c]) for c in results.CAPABILITIES)
             report = report._replace(rows=(*report.rows, *found))
-        if is_guarded:
+        if is_locked:
             try:
-                manufacturers = () if brief.devices else brief.manufacturers
+                manufacturers = () if options.devices else options.manufacturers
                 save_results(
-                    brief.places.state, report, not (manufacturers or brief.devices), manufacturers
+                    options.paths.state,
+                    report,
+                    not (manufacturers or options.devices),
+                    manufacturers,
                 )
             except OSError as error:
-                brief.log(f"the rows were not kept in {brief.places.state}: {error.strerror}")
+                options.log(f"the rows were not kept in {options.paths.state}: {error.strerror}")
     return report
 
 
-def engine_for(brief: PreflightOptions) -> Engine:
-    is_named = bool(brief.probe_image and not brief.probe_image.startswith("/"))
-    engine = find_engine(brief.runtime, is_named, brief.deadline)
-    if is_named and not brief.dry_run:
-        check_image(engine, str(brief.probe_image), brief.deadline)
+def engine_for(options: PreflightOptions) -> Engine:
+    is_named = bool(options.probe_image and not options.probe_image.startswith("/"))
+    engine = find_engine(options.runtime, is_named, options.probe_timeout)
+    if is_named and not options.dry_run:
+        check_image(engine, str(options.probe_image), options.probe_timeout)
     return engine
 
 
-def _means(brief: PreflightOptions) -> tuple[Engine | None, str | None]:
+def _engine_and_blocker(options: PreflightOptions) -> tuple[Engine | None, str | None]:
     """The engine, and what keeps any container from running. What was asked for must be there."""
     try:
-        engine = engine_for(brief)
+        engine = engine_for(options)
     except ContainerError as error:
-        if brief.runtime or brief.probe_image:
+        if options.runtime or options.probe_image:
             raise PreflightError(str(error)) from None
         return None, str(error)
-    if brief.dry_run:
+    if options.dry_run:
         return engine, "this is a dry run"
-    if not _may_write(brief.places.state):
-        return engine, f"this user may not write to {brief.places.state}: run as root"
-    if os.geteuid() != 0 and (brief.probe_image or "/").startswith("/"):
+    if not _may_write(options.paths.state):
+        return engine, f"this user may not write to {options.paths.state}: run as root"
+    if os.geteuid() != 0 and (options.probe_image or "/").startswith("/"):
         return engine, "only root may mount an overlay: run as root"
     return engine, None
 
@@ -100,15 +105,15 @@ def _may_write(folder: str) -> bool:
     return os.access(folder, os.W_OK)
 
 
-def _chosen(brief: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
-    manufacturers = brief.manufacturers
+def _chosen(options: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
+    manufacturers = options.manufacturers
     cards = [
         card
         for card in snapshot.accelerators
         if not manufacturers or card.manufacturer in manufacturers
     ]
     try:
-        named = [resolve_device(name, cards, snapshot.backends) for name in brief.devices]
+        named = [resolve_device(name, cards, snapshot.backends) for name in options.devices]
     except UnreadableDevice as error:
         raise PreflightError(f"--device: {error}") from None
     except ValueError as error:
@@ -116,23 +121,28 @@ def _chosen(brief: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
     return [card for card in cards if not named or card in named]
 
 
-def _unlisted(brief: PreflightOptions, snapshot: Snapshot) -> Iterator[Row]:
+def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterator[Row]:
     """A vendor whose driver failed before it named any card."""
     listed = {card.manufacturer for card in snapshot.accelerators}
     for backend in snapshot.backends:
-        is_wanted = not brief.devices and backend.name in (brief.manufacturers or [backend.name])
+        is_wanted = not options.devices and backend.name in (
+            options.manufacturers or [backend.name]
+        )
         if is_wanted and backend.state is BackendState.FAILED and backend.name not in listed:
             detail, evidence = f"{backend.reason}: {backend.detail}", {"reason": backend.reason}
             yield Row(backend.name, None, results.DETECTED, UNAVAILABLE, DECLARED, detail, evidence)
 
 
 def _findings(
-    brief: PreflightOptions, card: Accelerator, engine: Engine | None, obstacle: str | None
+    options: PreflightOptions,
+    card: Accelerator,
+    engine: Engine | None,
+    why_no_container: str | None,
 ) -> Findings:
-    if not obstacle and read_checks.detected(card).state == OK:
-        brief.log(f"trying {label_of(card)}")
+    if not why_no_container and read_checks.detected(card).state == OK:
+        options.log(f"trying {label_of(card)}")
         # The cards before it took a while, and what is free may have changed.
-        card = read_checks.look_again(brief.settings, card) or card
+        card = read_checks.reread_card(options.settings, card) or card
     findings = {results.DETECTED: read_checks.detected(card), **read_checks.per_process(card)}
     try:
         recipe_of(card.manufacturer)
@@ -143,7 +153,7 @@ def _findings(
         elif isinstance(total := card.memory_total_bytes, Absent):
             rest = Finding(NOT_DECLARED, DECLARED, f"a slice is a share of a size that is {total}")
         else:
-            rest = _slices(brief, card, engine, obstacle, findings)
+            rest = _slices(options, card, engine, why_no_container, findings)
     except NotOffered as error:
         rest = Finding(NOT_DECLARED, DECLARED, str(error))
     except NoCapacity as error:
@@ -155,27 +165,27 @@ def _findings(
 
 
 def _slices(
-    brief: PreflightOptions,
+    options: PreflightOptions,
     card: Accelerator,
     engine: Engine | None,
-    obstacle: str | None,
+    why_no_container: str | None,
     findings: Findings,
 ) -> Finding:
     """Adds to `findings`, and returns the finding of every row that it left out."""
     slicer = Slicer(
-        brief.places, brief.settings.timeout, command="accelscope preflight", log=brief.log
+        options.paths, options.settings.timeout, command="accelscope preflight", log=options.log
     )
-    order, planned = fitting(brief, slicer, card, f"preflight-{os.urandom(3).hex()}")
-    plan, whole = planned.plan, slicer.plan_whole_card(order.card)
-    evidence = slice_checks.rendered(slicer.edits(planned))
+    request, planned = largest_slice(options, slicer, card, f"preflight-{os.urandom(3).hex()}")
+    plan, whole = planned.plan, slicer.plan_whole_card(request.card)
+    evidence = slice_checks.plan_evidence(slicer.edits(planned))
     failed = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
     if plan.enforcement == (NONE, NONE) or slice_checks.is_empty(plan, whole):
         why = plan.unenforced or "it adds nothing to a whole card"
         detail = f"the injection is empty, and would enforce nothing: {why}"
         findings[results.INJECTION] = Finding(UNAVAILABLE, SIMULATED, detail, evidence)
         return failed
-    findings.update(_settled_by(plan))
-    if engine and not obstacle:
+    findings.update(_findings_from_plan(plan))
+    if engine and not why_no_container:
         if plan.enforcement.memory == DRIVER and plan.steps and _is_used_whole(card):
             return Finding(
                 OK,
@@ -184,13 +194,13 @@ def _slices(
             )
         if results.COMPUTE not in findings and (others := limit_checks.why_not_alone(card)):
             findings[results.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
-        CardRun(brief, engine, card, findings).run(order, plan, whole)
+        CardRun(options, engine, card, findings).run(request, plan, whole)
         return failed
-    if engine and brief.dry_run:
-        evidence["commands"] = launch.from_the_start(brief, engine, order, planned)
-    detail = f"rendered for {slice_checks.described(plan)}"
+    if engine and options.dry_run:
+        evidence["commands"] = launch.dry_run_commands(options, engine, request, planned)
+    detail = f"rendered for {slice_checks.describe_caps(plan)}"
     findings[results.INJECTION] = Finding(OK, SIMULATED, detail, evidence)
-    return Finding(OK, SIMULATED, f"not observed: {obstacle}")
+    return Finding(OK, SIMULATED, f"not observed: {why_no_container}")
 
 
 def _is_used_whole(card: Accelerator) -> bool:
@@ -198,7 +208,7 @@ def _is_used_whole(card: Accelerator) -> bool:
     return any(not isinstance(process.slice, str) for process in listed)
 
 
-def _settled_by(plan: Plan) -> Findings:
+def _findings_from_plan(plan: Plan) -> Findings:
     settled: Findings = {}
     if plan.enforcement.memory == NONE:
         nothing = Finding(UNAVAILABLE, DECLARED, f"nothing would cap memory: {plan.unenforced}")

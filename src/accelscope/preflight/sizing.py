@@ -29,8 +29,8 @@ def cap_of(record: Record) -> int:
     return record.plan.memory_limit_bytes
 
 
-def fitting(
-    brief: PreflightOptions,
+def largest_slice(
+    options: PreflightOptions,
     slicer: Slicer,
     seen: Accelerator,
     name: str,
@@ -42,35 +42,35 @@ def fitting(
     of the card itself.
     """
     card, use = card_of(seen), measured_use(seen)
-    total, room = card.memory_total_bytes, free_capacity(card, slicer.promised([card]), use)
-    if room.claimed_by:
-        raise NoCapacity(f"{room.claimed_by} has claimed the card through `accelscope select`")
+    total, capacity = card.memory_total_bytes, free_capacity(card, slicer.promised([card]), use)
+    if capacity.claimed_by:
+        raise NoCapacity(f"{capacity.claimed_by} has claimed the card through `accelscope select`")
     free, context = total - use.taken_bytes, min(_CONTEXT_BYTES, total // 16)
     left = free - context - (cap_of(beside) + context if beside else 0)
-    library = brief.preloads.get(card.manufacturer)
+    library = options.preloads.get(card.manufacturer)
     parts = [n for n in _PARTS if not beside or total // n < cap_of(beside)]
     if beside and (share := beside.plan.cores_limit_percent):  # Weights are told by their ratio.
         parts = [n for n in parts if 100 // n * 3 <= share * 2]
     refusal = None
     for part in [n for n in parts if n == 2 or total // n >= _SMALLEST_BYTES]:
         size = total // part // MIB * MIB
-        order = SliceRequest(name, card, size, 100 // part, library, True, PREFLIGHT, use=use)
+        request = SliceRequest(name, card, size, 100 // part, library, True, PREFLIGHT, use=use)
         try:
-            record = slicer.plan(order)
+            record = slicer.plan(request)
         except NoCapacity:
             continue
         except (NotOffered, DriverFault):
             raise
         except SliceError as error:
-            if not room.promised_bytes:
+            if not capacity.promised_bytes:
                 raise
             refusal = error  # Its neighbours may have taken the last pipe or the last CUs.
             continue
-        if cap_of(record) + excess_over(cap_of(record)) <= min(left, room.memory_bytes):
-            return order, record
+        if cap_of(record) + excess_over(cap_of(record)) <= min(left, capacity.memory_bytes):
+            return request, record
     raise NoCapacity(
         f"too little is free for {'a second' if beside else 'a'} slice: "
-        f"{mib(room.memory_bytes)} and {room.cores_percent}% of the cores are neither used nor "
-        "promised, and the card has "
+        f"{mib(capacity.memory_bytes)} and {capacity.cores_percent}% of the cores are neither "
+        "used nor promised, and the card has "
         f"{mib(free)} of {mib(total)} free" + (f"; {refusal}" if refusal else "")
     )

@@ -27,6 +27,17 @@ from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.transaction import InUse
 from accelscope.vendors.common.compute import ENTRY, MAPPED, TOOL, ComputeRuntime, SliceIndicator
 
+_PAUSE_SECONDS = 0.5
+_DRIVER_SECONDS = 3  # For a driver to let go of a process that has ended.
+_CONTEXT_BYTES = 2 << 30  # The most that a context and a workload's leftovers may add.
+
+Entries = dict[str, str]
+
+
+class Observation(NamedTuple):
+    is_inside: bool | None  # None if the witness could not be asked.
+    detail: str
+
 
 def is_empty(plan: Plan, whole: Plan) -> bool:
     """It gives no card, or just what a whole card gets. A host step may yet add a node."""
@@ -34,7 +45,7 @@ def is_empty(plan: Plan, whole: Plan) -> bool:
     return not (plan.nodes or plan.runtime) or (edits == usual and not plan.steps)
 
 
-def rendered(edits: Plan) -> dict[str, Any]:
+def plan_evidence(edits: Plan) -> dict[str, Any]:
     return {
         "memoryLimitBytes": edits.memory_limit_bytes,
         "coresLimitPercent": edits.cores_limit_percent,
@@ -48,13 +59,13 @@ def rendered(edits: Plan) -> dict[str, Any]:
     }
 
 
-def described(plan: Plan) -> str:
+def describe_caps(plan: Plan) -> str:
     size = mib(plan.memory_limit_bytes or 0)
     cores = "a weight of {}" if plan.enforcement.cores == "weight" else "{}% of the cores"
     return f"{size} and {cores.format(plan.cores_limit_percent)}"
 
 
-def arrived(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
+def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
     """This shows that the engine did its part, and nothing of the slice."""
     targets = [mount.target for mount in edits.mounts]
     names = [*edits.env, *(node.path for node in edits.nodes), *targets]
@@ -70,56 +81,51 @@ def arrived(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
     if missing:
         detail = f"under {how}, the container lacks {', '.join(missing)}"
         return verdict(False, detail, evidence | {"missing": missing})
-    return verdict(True, f"a container under {how} got {described(edits)}", evidence)
-
-
-Entries = dict[str, str]
-
-
-class Observation(NamedTuple):
-    is_inside: bool | None  # None if the witness could not be asked.
-    said: str
+    return verdict(True, f"a container under {how} got {describe_caps(edits)}", evidence)
 
 
 def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
     """They are the whole host's, so only one that was not there before can be ours."""
     root = glob.escape(host.root)
-    patterns = [witness.files for witness in runtime.witnesses if witness.kind == ENTRY]
+    patterns = [indicator.files for indicator in runtime.witnesses if indicator.kind == ENTRY]
     paths = [path for pattern in patterns for path in glob.glob(root + pattern)]
     texts = {path: Host().text(path) for path in paths}
     return {path: text for path, text in texts.items() if isinstance(text, str)}
 
 
-def loaded(
+def check_loaded(
     probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
 ) -> Finding:
-    heard = [(w, _on_message(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
-    evidence = {witness.kind: testimony.said for witness, testimony in heard}
-    for _, testimony in heard:
-        if testimony.is_inside:
-            return verdict(True, testimony.said, evidence)
-    said = "; ".join(testimony.said for _, testimony in heard)
-    if any(witness.confirmed and testimony.is_inside is False for witness, testimony in heard):
-        return verdict(False, said, evidence)
+    observed = [(w, _observe(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
+    evidence = {indicator.kind: observation.detail for indicator, observation in observed}
+    for _, observation in observed:
+        if observation.is_inside:
+            return verdict(True, observation.detail, evidence)
+    detail = "; ".join(observation.detail for _, observation in observed)
+    if any(
+        indicator.confirmed and observation.is_inside is False
+        for indicator, observation in observed
+    ):
+        return verdict(False, detail, evidence)
     why = "no card has shown this sign, so the allocation decides"
-    if all(testimony.is_inside is None for _, testimony in heard):
+    if all(observation.is_inside is None for _, observation in observed):
         why = "there was nothing to ask"
-    return Finding(OK, SIMULATED, f"not observed: {said}; {why}", evidence)
+    return Finding(OK, SIMULATED, f"not observed: {detail}; {why}", evidence)
 
 
-def _on_message(
-    witness: SliceIndicator, probe: Probe, record: Record, is_open: bool, new_entries: Entries
+def _observe(
+    indicator: SliceIndicator, probe: Probe, record: Record, is_open: bool, new_entries: Entries
 ) -> Observation:
     try:
-        if witness.kind == MAPPED:
+        if indicator.kind == MAPPED:
             return _mapped(probe, record)
-        if witness.kind == TOOL:
-            return _tool(witness, probe, record)
+        if indicator.kind == TOOL:
+            return _tool(indicator, probe, record)
         if not is_open:
             return Observation(None, "the card was not opened")
-        if witness.kind == ENTRY:
-            return _entry(witness, record, new_entries)
-        return _sized("the runtime", probe.memory().total_bytes, record)
+        if indicator.kind == ENTRY:
+            return _entry(indicator, record, new_entries)
+        return _compare_size("the runtime", probe.memory().total_bytes, record)
     except ProbeError as error:
         if error.is_fatal:
             raise
@@ -138,28 +144,28 @@ def _mapped(probe: Probe, record: Record) -> Observation:
     return Observation(True, f"the probe has mapped {' and '.join(wanted)}")
 
 
-def _tool(witness: SliceIndicator, probe: Probe, record: Record) -> Observation:
-    name = witness.tools[0]
-    answer = probe.ask(f"tool {' '.join(witness.tools)}")
-    if found := re.search(witness.pattern, answer["output"]):
-        return _sized(name, int(found[1]) * witness.unit_bytes, record)
+def _tool(indicator: SliceIndicator, probe: Probe, record: Record) -> Observation:
+    name = indicator.tools[0]
+    answer = probe.ask(f"tool {' '.join(indicator.tools)}")
+    if found := re.search(indicator.pattern, answer["output"]):
+        return _compare_size(name, int(found[1]) * indicator.unit_bytes, record)
     if answer["status"] != 0:
         return Observation(None, f"{name} ended with status {answer['status']}")
     return Observation(False, f"{name} shows no slice")
 
 
-def _entry(witness: SliceIndicator, record: Record, new_entries: Entries) -> Observation:
+def _entry(indicator: SliceIndicator, record: Record, new_entries: Entries) -> Observation:
     try:
-        own = witness.own_name.format_map(record.plan.holds)
+        own = indicator.own_name.format_map(record.plan.holds)
     except TypeError:
         return Observation(None, "the driver's number for the card is not known")
     for path, text in new_entries.items():
-        if own in path.split("/") and (found := re.search(witness.pattern, text)):
-            return _sized(f"the driver's new entry {own}", int(found[1]), record)
+        if own in path.split("/") and (found := re.search(indicator.pattern, text)):
+            return _compare_size(f"the driver's new entry {own}", int(found[1]), record)
     return Observation(False, f"the driver has no new entry {own}")
 
 
-def _sized(who: str, size_bytes: int, record: Record) -> Observation:
+def _compare_size(who: str, size_bytes: int, record: Record) -> Observation:
     """A runtime keeps some of a quota for itself, so a size may be below the cap."""
     cap = cap_of(record)
     is_inside = cap * 0.5 < size_bytes <= cap + (1 << 20)
@@ -167,12 +173,7 @@ def _sized(who: str, size_bytes: int, record: Record) -> Observation:
     return Observation(is_inside, f"{who} gives {mib(size_bytes)}, {verb} the cap of {mib(cap)}")
 
 
-_PAUSE_SECONDS = 0.5
-_DRIVER_SECONDS = 3  # For a driver to let go of a process that has ended.
-_CONTEXT_BYTES = 2 << 30  # The most that a context and a workload's leftovers may add.
-
-
-def visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
+def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
     if card is None:
         return verdict(False, "the card left the driver's list while the probe ran", {})
     if isinstance(card.slices, Absent):
@@ -193,19 +194,21 @@ def visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
     return verdict(held_bytes <= used <= held_bytes + _CONTEXT_BYTES, detail, evidence)
 
 
-def reclaim(slicer: Slicer, records: Sequence[Record], depth: str, timeout: float) -> Finding:
+def check_reclaim(slicer: Slicer, records: Sequence[Record], depth: str, timeout: float) -> Finding:
     """As `slice release` does it, without force. Then the driver and the disk are asked again."""
-    left = [why for each in reversed(records) if (why := _left_of(slicer, each, timeout))]
+    left = [
+        why for each in reversed(records) if (why := _release_and_verify(slicer, each, timeout))
+    ]
     evidence = {"slices": [record.name for record in records], "left": left}
     if left:
         return Finding(UNAVAILABLE, depth, left[0], evidence)
     asked = any(record.plan.driver_key for record in records)
-    places = "the driver, the ledger and the disk" if asked else "the ledger and the disk"
+    paths = "the driver, the ledger and the disk" if asked else "the ledger and the disk"
     what = "both slices are" if len(records) > 1 else "the slice is"
-    return Finding(OK, depth, f"{what} gone from {places}", evidence)
+    return Finding(OK, depth, f"{what} gone from {paths}", evidence)
 
 
-def _left_of(slicer: Slicer, record: Record, timeout: float) -> str | None:
+def _release_and_verify(slicer: Slicer, record: Record, timeout: float) -> str | None:
     deadline, has_ended = time.monotonic() + timeout, False
     while True:
         try:
@@ -222,5 +225,5 @@ def _left_of(slicer: Slicer, record: Record, timeout: float) -> str | None:
             return f"the driver still has {record.plan.driver_key}"
     except SliceError as error:
         return str(error)
-    paths = (slicer.cdi_file(record), slicer.places.folder(record.tag))
-    return next((f"{path} is still there" for path in paths if os.path.lexists(path)), None)
+    leftovers = (slicer.cdi_file(record), slicer.places.folder(record.tag))
+    return next((f"{path} is still there" for path in leftovers if os.path.lexists(path)), None)

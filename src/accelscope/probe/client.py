@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 from accelscope.host.children import describe_exit
 from accelscope.vendors.common.compute import runtime_of
 
-DEFAULT_DEADLINE = 60.0  # A context on a cold card, or PyTorch's import, takes many seconds.
+DEFAULT_TIMEOUT = 60.0  # A context on a cold card, or PyTorch's import, takes many seconds.
 _MARK = b"accelscope-probe "
 _KEPT_BYTES = 1 << 16
-_LEAVING_SECONDS = 2.0
+_EXIT_TIMEOUT_SECONDS = 2.0
 
 
 class ProbeError(Exception):
@@ -63,16 +63,18 @@ def script(manufacturer: str) -> str:
 def on_host(
     manufacturer: str,
     environment: Mapping[str, str] | None = None,
-    deadline: float = DEFAULT_DEADLINE,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Probe:
     """A plain child. `environment` is added to ours, and is where a card is chosen."""
     text = script(manufacturer)
-    probe = Probe(reading(sys.executable, text), deadline, os.environ | dict(environment or {}))
+    probe = Probe(
+        stdin_command(sys.executable, text), timeout, os.environ | dict(environment or {})
+    )
     probe.begin(text)
     return probe
 
 
-def reading(python: str, text: str) -> tuple[str, ...]:
+def stdin_command(python: str, text: str) -> tuple[str, ...]:
     """The script comes ahead of the commands, so that it is on no disk and in no command line."""
     no_working_folder = "sys.path=[p for p in sys.path if p]"  # Its queue.py is not Python's.
     return (python, "-c", f"import sys;{no_working_folder};exec(sys.stdin.read({len(text)}))")
@@ -84,12 +86,12 @@ class Probe:
     def __init__(
         self,
         command: Sequence[str],
-        deadline: float = DEFAULT_DEADLINE,
+        timeout: float = DEFAULT_TIMEOUT,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self._deadline = deadline
+        self._timeout = timeout
         self._output = self._log = b""
-        self._asked = ""
+        self._last_command = ""
         self._is_busy = False
         self._ended: ProbeError | None = None
         pipe = subprocess.PIPE
@@ -108,7 +110,7 @@ class Probe:
             raise ProbeError("crashed", f"{command[0]} did not start: {error.strerror}") from None
         assert self._child.stdin and self._child.stdout and self._child.stderr
         self._streams = (self._child.stdin, self._child.stdout, self._child.stderr)
-        self._unended = [self._child.stdout.fileno(), self._child.stderr.fileno()]
+        self._open_fds = [self._child.stdout.fileno(), self._child.stderr.fileno()]
 
     def __enter__(self) -> Probe:
         return self
@@ -127,7 +129,7 @@ class Probe:
         return self._log.decode(errors="replace")
 
     @property
-    def has_left(self) -> bool:
+    def exited_cleanly(self) -> bool:
         """By itself, and in order."""
         return self._child.returncode == 0
 
@@ -156,12 +158,12 @@ class Probe:
         `text` is its script, and it lacks the variables in `without`. Only a refusal of the
         allocation itself has the kind `returned`.
         """
-        order = {
-            "arguments": reading("", text)[1:],
+        request = {
+            "arguments": stdin_command("", text)[1:],
             "input": f"{text}open 0\nallocate {size_bytes}\n",
             "without": list(without),
         }
-        done = self.ask(f"child {json.dumps(order)}")
+        done = self.ask(f"child {json.dumps(request)}")
         parts = (line.partition(_MARK.decode()) for line in done["output"].splitlines())
         answers = [json.loads(answer) for _, mark, answer in parts if mark]
         if answers and "error" in answers[0]:
@@ -194,19 +196,19 @@ class Probe:
     def send(self, line: str) -> None:
         if self._ended:
             raise self._ended
-        self._asked, self._is_busy = line.partition(" ")[0], True
+        self._last_command, self._is_busy = line.partition(" ")[0], True
         self._write(f"{line}\n")
 
     def receive(self, extra_seconds: float = 0.0) -> dict[str, Any]:
         if self._ended:
             raise self._ended
-        seconds = self._deadline + extra_seconds
+        seconds = self._timeout + extra_seconds
         deadline = time.monotonic() + seconds
         while (answer := self._next_answer()) is None:
-            if self._streams[1].fileno() not in self._unended:
-                raise self._end("crashed", self._last_words())
+            if self._streams[1].fileno() not in self._open_fds:
+                raise self._end("crashed", self._describe_crash())
             if not self._read(deadline - time.monotonic()):
-                late = f"the probe did not answer `{self._asked}` in {seconds:g} s"
+                late = f"the probe did not answer `{self._last_command}` in {seconds:g} s"
                 raise self._end("timed_out", late)
         self._is_busy = False
         if "error" in answer:
@@ -214,7 +216,7 @@ class Probe:
             raise ProbeError(answer["kind"], answer["error"], answer["code"])
         return answer
 
-    def close(self, seconds: float = _LEAVING_SECONDS) -> None:
+    def close(self, seconds: float = _EXIT_TIMEOUT_SECONDS) -> None:
         """Never waits long: a process that is stuck in a driver cannot be reaped."""
         if self._streams[0].closed:
             return
@@ -222,7 +224,7 @@ class Probe:
         if not self._wait(0 if self._ended or self._is_busy else seconds):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, signal.SIGKILL)
-            self._wait(_LEAVING_SECONDS)
+            self._wait(_EXIT_TIMEOUT_SECONDS)
         self._ended = self._ended or ProbeError("crashed", "the probe was closed")
         for stream in self._streams:
             stream.close()
@@ -237,10 +239,10 @@ class Probe:
         return self._child.returncode is not None
 
     def _read(self, seconds: float) -> bool:
-        ready = select.select(self._unended, [], [], seconds)[0] if seconds > 0 else []
+        ready = select.select(self._open_fds, [], [], seconds)[0] if seconds > 0 else []
         for descriptor in ready:
             if not (data := os.read(descriptor, _KEPT_BYTES)):
-                self._unended.remove(descriptor)
+                self._open_fds.remove(descriptor)
             elif descriptor == self._streams[1].fileno():
                 self._output = (self._output + data)[-16 * _KEPT_BYTES :]
             else:
@@ -255,18 +257,18 @@ class Probe:
             self._log = (self._log + line + b"\n")[-_KEPT_BYTES:]
         return None
 
-    def _last_words(self) -> str:
-        deadline = time.monotonic() + _LEAVING_SECONDS
-        while self._unended and self._read(deadline - time.monotonic()):
+    def _describe_crash(self) -> str:
+        deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
+        while self._open_fds and self._read(deadline - time.monotonic()):
             pass
-        self._wait(_LEAVING_SECONDS)
+        self._wait(_EXIT_TIMEOUT_SECONDS)
         status = self._child.returncode
         how = "stopped answering" if status is None else describe_exit(status)
         # A container engine passes a signal on as a shell does.
         with contextlib.suppress(ValueError, TypeError):
             how = f"died of {signal.Signals(-status if status < 0 else status - 128).name}"
-        said = " / ".join(self.log.strip().splitlines()[-3:])[-600:]
-        return f"the probe {how} at `{self._asked}`" + (f": {said}" if said else "")
+        output = " / ".join(self.log.strip().splitlines()[-3:])[-600:]
+        return f"the probe {how} at `{self._last_command}`" + (f": {output}" if output else "")
 
     def _end(self, kind: str, text: str) -> ProbeError:
         self._ended = ProbeError(kind, text)

@@ -31,7 +31,7 @@ MARK = "accelscope-probe "
 NOT_A_RATE = "the workload's last line is not one rate above 0: "
 GRACE_SECONDS = 60  # For a command that is still running when the input has ended.
 TEXT_LIMIT = 16384
-DEEPEST_NEED = 16
+MAX_DEPENDENCY_DEPTH = 16
 # Each thread does 20,000 dependent multiply-adds, and stores the result so that they are kept.
 PTX = b"""
 .version 6.0
@@ -94,16 +94,16 @@ class RuntimeDevice:
         folders = [found for pattern in patterns for found in sorted(glob.glob(pattern))]
         paths = [os.path.join(folder, name) for folder in folders for name in sonames]
         paths = [path for path in paths if os.path.exists(path)]
-        complaints = []
+        errors = []
         for name in paths + sonames if self.runtime["directories_first"] else sonames + paths:
             try:
-                load_with_needs(name, folders)
+                load_with_dependencies(name, folders)
                 return str(name)
             except OSError as error:
-                complaints.append((name, str(error)))
+                errors.append((name, str(error)))
         # A library that is there and lacks another tells more than one that is not there.
-        broken = [text for name, text in complaints if not text.startswith(name + ": cannot open")]
-        raise Refused("failed" if broken else "missing", (broken or [complaints[0][1]])[0])
+        broken = [text for name, text in errors if not text.startswith(name + ": cannot open")]
+        raise Refused("failed" if broken else "missing", (broken or [errors[0][1]])[0])
 
     def invoke(self, symbol: str, *arguments: Any) -> None:
         # In the global scope, as a linked program would: the library's own handle skips a preload.
@@ -223,7 +223,7 @@ class RuntimeDevice:
         return step
 
 
-def load_with_needs(name: str, folders: List[str], depth: int = 0) -> None:
+def load_with_dependencies(name: str, folders: List[str], depth: int = 0) -> None:
     """An SDK expects its folders in LD_LIBRARY_PATH, which sudo drops."""
     tried = set()
     while True:
@@ -234,10 +234,10 @@ def load_with_needs(name: str, folders: List[str], depth: int = 0) -> None:
             needed = str(error).partition(": cannot open")[0]
             paths = (os.path.join(folder, needed) for folder in folders)
             path = next(filter(os.path.exists, paths), None)
-            if path is None or needed == name or needed in tried or depth > DEEPEST_NEED:
+            if path is None or needed == name or needed in tried or depth > MAX_DEPENDENCY_DEPTH:
                 raise
         tried.add(needed)
-        load_with_needs(path, folders, depth + 1)
+        load_with_dependencies(path, folders, depth + 1)
 
 
 def repeat(step: Callable[[], None], seconds: float) -> int:
@@ -266,9 +266,9 @@ def workload(command: str) -> Answer:
     return {"engine": "workload", "rate": float(numbers[0])}
 
 
-def child(order: str) -> Answer:
+def child(request: str) -> Answer:
     """Runs this Python with `arguments` and `input`, and without the variables in `without`."""
-    asked = json.loads(order)
+    asked = json.loads(request)
     done = subprocess.run(
         [sys.executable, *asked["arguments"]],
         env={name: value for name, value in os.environ.items() if name not in asked["without"]},

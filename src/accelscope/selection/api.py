@@ -42,7 +42,7 @@ def select(
         raise ValueError(f"the count {count!r} is not a whole number from 1 up")
     if not isinstance(wait, int | float) or not wait >= 0:
         raise ValueError(f"wait is {wait!r}, and neither True, False nor a number of seconds")
-    wishes = Criteria(
+    criteria = Criteria(
         count,
         None if min_free is None else checked_size(min_free),
         None if max_utilization is None else checked_percent(max_utilization),
@@ -54,7 +54,9 @@ def select(
     )
     settings = settings_from(host_root, timeout, slow_figures=False)
     max_wait = math.inf if wait is True else wait
-    return pick(settings, wishes, Claims(Host(settings.host_root)), claim=claim, max_wait=max_wait)
+    return pick(
+        settings, criteria, Claims(Host(settings.host_root)), claim=claim, max_wait=max_wait
+    )
 
 
 def _names(devices: Iterable[str | int]) -> tuple[str, ...]:

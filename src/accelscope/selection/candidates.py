@@ -19,8 +19,8 @@ from accelscope.views.wording import size_text
 
 # The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
 _NOT_AVAILABLE = (*NOT_OFFERED, Reason.PERMISSION)
-_LEAST_USEFUL_BYTES = 1 << 30
-_MOST_DISPLAY_PERCENT = 10
+_MIN_USEFUL_BYTES = 1 << 30
+_MAX_DISPLAY_PERCENT = 10
 _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization figure")
 
 
@@ -105,38 +105,42 @@ def offers_of(card: Accelerator) -> list[Candidate]:
     return [Candidate(card, partition) for partition in card.partitions]
 
 
-def why_not(offer: Candidate, wishes: Criteria) -> Rejection | None:
+def why_not(candidate: Candidate, criteria: Criteria) -> Rejection | None:
     return (
-        _unfit(offer)
-        or _promised(offer, wishes.free)
-        or _too_full(offer, wishes.min_free_bytes)
-        or _too_busy(offer, wishes)
-        or (_occupied(offer) if wishes.free else None)
+        _unusable(candidate)
+        or _promised(candidate, criteria.free)
+        or _too_full(candidate, criteria.min_free_bytes)
+        or _too_busy(candidate, criteria)
+        or (_occupied(candidate) if criteria.free else None)
     )
 
 
-def _promised(offer: Candidate, must_be_free: bool) -> Rejection | None:
-    if isinstance(left := offer.capacity, Absent):
+def _promised(candidate: Candidate, must_be_free: bool) -> Rejection | None:
+    if isinstance(left := candidate.capacity, Absent):
         return _unknown("what is promised to slices", left)
     if left is None:
         return None
-    if must_be_free or left.memory_bytes < _LEAST_USEFUL_BYTES or not left.cores_percent:
+    if must_be_free or left.memory_bytes < _MIN_USEFUL_BYTES or not left.cores_percent:
         share = f"{size_text(left.promised_bytes)} and {100 - left.cores_percent}% of its cores"
         return Rejection(f"{share} are promised to slices or pods")
     return None
 
 
-def _occupied(offer: Candidate) -> Rejection | None:
+def _occupied(candidate: Candidate) -> Rejection | None:
     """Why it is not established that nobody is on the card."""
-    if offer.is_asleep:
+    if candidate.is_asleep:
         return None
-    card, holder, busy = offer.card, offer.partition or offer.card, offer.utilization_percent
+    card, holder, busy = (
+        candidate.card,
+        candidate.partition or candidate.card,
+        candidate.utilization_percent,
+    )
     for process in () if isinstance(card.processes, Absent) else card.processes:
-        is_elsewhere = isinstance(process.partition, str) and process.partition != offer.id
+        is_elsewhere = isinstance(process.partition, str) and process.partition != candidate.id
         if computes(process) and not is_elsewhere:
             whose = f" of {process.user}" if isinstance(process.user, str) else ""
             return Rejection(f"pid {process.pid}{whose} is on it")
-    if not isinstance(busy, Absent) and busy > _MOST_DISPLAY_PERCENT:
+    if not isinstance(busy, Absent) and busy > _MAX_DISPLAY_PERCENT:
         return Rejection(f"it is {busy:g}% busy")
     used, total = holder.memory_used_bytes, holder.memory_total_bytes
     is_own = card.memory_kind == "dedicated"
@@ -146,12 +150,12 @@ def _occupied(offer: Candidate) -> Rejection | None:
         return None
     if (hidden := why_programs_are_hidden(card)) is None:
         return None
-    refusal = _unknown("who is on it", hidden)
-    return refusal._replace(why=f"{refusal.why}; a limit such as --min-free needs no list")
+    rejection = _unknown("who is on it", hidden)
+    return rejection._replace(why=f"{rejection.why}; a limit such as --min-free needs no list")
 
 
-def _unfit(offer: Candidate) -> Rejection | None:
-    card, free, busy = offer.card, offer.free_bytes, offer.utilization_percent
+def _unusable(candidate: Candidate) -> Rejection | None:
+    card, free, busy = candidate.card, candidate.free_bytes, candidate.utilization_percent
     if faults := why_unhealthy(card):
         return Rejection(f"it is unhealthy: {faults}")
     figures = {
@@ -160,17 +164,17 @@ def _unfit(offer: Candidate) -> Rejection | None:
         "its health": card.unhealthy,
         "whether it is partitioned": card.partitions,
     }
-    harmless = (*_NOT_AVAILABLE, Reason.SUSPENDED) if offer.is_asleep else _NOT_AVAILABLE
+    harmless = (*_NOT_AVAILABLE, Reason.SUSPENDED) if candidate.is_asleep else _NOT_AVAILABLE
     for what, figure in figures.items():
         if isinstance(figure, Absent) and figure.reason not in harmless:
             return _unknown(what, figure)
     if isinstance(free, Absent) and isinstance(busy, Absent):
         return _unknown("its use", free)
-    if card.mig_mode is True and offer.partition is None:
+    if card.mig_mode is True and candidate.partition is None:
         return Rejection("MIG is on, and no instance can be seen")
     if card.compute_mode == "prohibited":
         return Rejection("its compute mode prohibits all use")
-    if card.compute_mode == "exclusive_process" and offer.partition is None:
+    if card.compute_mode == "exclusive_process" and candidate.partition is None:
         return _taken_exclusively(card)
     return None
 
@@ -186,8 +190,8 @@ def _taken_exclusively(card: Accelerator) -> Rejection | None:
     return Rejection(f"pid {holder.pid} holds it in exclusive mode") if holder else None
 
 
-def _too_full(offer: Candidate, least: int | None) -> Rejection | None:
-    free, total = offer.free_bytes, (offer.partition or offer.card).memory_total_bytes
+def _too_full(candidate: Candidate, least: int | None) -> Rejection | None:
+    free, total = candidate.free_bytes, (candidate.partition or candidate.card).memory_total_bytes
     if least is None:
         return None
     if isinstance(free, Absent):
@@ -197,8 +201,8 @@ def _too_full(offer: Candidate, least: int | None) -> Rejection | None:
     return Rejection(f"only {size_text(free)} is free") if free < least else None
 
 
-def _too_busy(offer: Candidate, wishes: Criteria) -> Rejection | None:
-    busy, most = offer.utilization_percent, wishes.max_utilization_percent
+def _too_busy(candidate: Candidate, criteria: Criteria) -> Rejection | None:
+    busy, most = candidate.utilization_percent, criteria.max_utilization_percent
     if most is None:
         return None
     if isinstance(busy, Absent):

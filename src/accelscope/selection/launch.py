@@ -21,7 +21,7 @@ from accelscope.model.absent import Absent
 
 _POLL_SECONDS = 0.05
 _EXEC_SECONDS = 0.005
-_MOST_PASSES = 8
+_MAX_PASSES = 8
 _READY = b"!"
 _MARKS = "ACCELSCOPE_CLAIM_MARKS"
 
@@ -33,38 +33,38 @@ def exec_command(command: Sequence[str], settings: Mapping[str, str]) -> NoRetur
     os.execvpe(command[0], list(command), {**callers_environment(), **settings})
 
 
-def keep_while_we_live(claims: Claims) -> dict[str, str]:
+def start_claim_holder(claims: Claims) -> dict[str, str]:
     """Moves the claims to a keeper, which ends when this process and all that it starts have.
 
     Returns the variable by which the keeper knows those processes. Held by the command itself,
     the claims would end if it closed its files, as sudo and ssh do.
     """
     pid, mark = os.getpid(), os.urandom(8).hex()
-    ending = _descriptor_of(pid)
+    pidfd = _pidfd_of(pid)
     started = _start_of(pid)
-    if ending is None and started is None:  # Nothing could tell a keeper when to go.
+    if pidfd is None and started is None:  # Nothing could tell a keeper when to go.
         for descriptor in claims.descriptors:
             os.set_inheritable(descriptor, True)
         return {}
     # A fresh interpreter, since the reading may have left threads that a fork must not copy.
-    brief = json.dumps([pid, started, ending, mark, claims.descriptors])
-    keeper = subprocess.run(
-        [*python_command(__name__, "hold_claims"), brief],
+    arguments = json.dumps([pid, started, pidfd, mark, claims.descriptors])
+    holder = subprocess.run(
+        [*python_command(__name__, "hold_claims"), arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        pass_fds=[*claims.descriptors, *([] if ending is None else [ending])],
+        pass_fds=[*claims.descriptors, *([] if pidfd is None else [pidfd])],
         start_new_session=True,
     )
-    if keeper.stdout != _READY:  # Its exit status is lost if SIGCHLD was ignored when we started.
+    if holder.stdout != _READY:  # Its exit status is lost if SIGCHLD was ignored when we started.
         raise OSError(0, "no process could be started to hold it", "the claim")
     claims.release()
     return {_MARKS: f"{os.environ.get(_MARKS, '')} {mark}".strip()}  # A job may select again.
 
 
-def hold_claims(words: list[str]) -> None:
+def hold_claims(argv: list[str]) -> None:
     """The keeper's program. It holds the descriptors that it was given until the job ends."""
-    pid, started, ending, mark, held = json.loads(words[0])
+    pid, started, pidfd, mark, held = json.loads(argv[0])
     # It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -72,21 +72,21 @@ def hold_claims(words: list[str]) -> None:
     if os.fork() == 0:  # A command that waits for all its children must not find this one.
         os.write(1, _READY)
         os.dup2(2, 1)
-        _wait_for_end(pid, started, ending)
-        while left := _left_behind(mark.encode(), started or 0):
+        _wait_for_end(pid, started, pidfd)
+        while left := _find_descendant(mark.encode(), started or 0):
             with contextlib.suppress(OSError):
                 rename_claimant(held, left[0])
-            _wait_for_end(*left, ending := _descriptor_of(left[0]))
-            if ending is not None:
-                os.close(ending)
+            _wait_for_end(*left, pidfd := _pidfd_of(left[0]))
+            if pidfd is not None:
+                os.close(pidfd)
     os._exit(0)
 
 
-def _left_behind(mark: bytes, since: int) -> tuple[int, int] | None:
+def _find_descendant(mark: bytes, since: int) -> tuple[int, int] | None:
     """The pid and start of a process that has the mark in its environment, if one still runs."""
     seen: set[str] = set()
     # One that forks and exits during a pass leaves a child that only the next listing has.
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MAX_PASSES):
         if not (new := set(filter(str.isdecimal, os.listdir("/proc"))) - seen):
             break
         seen |= new
@@ -100,14 +100,14 @@ def _left_behind(mark: bytes, since: int) -> tuple[int, int] | None:
 def _environment_of(pid: int) -> bytes:
     """It reads as empty for a moment during exec."""
     with contextlib.suppress(OSError):
-        for _ in range(_MOST_PASSES):
+        for _ in range(_MAX_PASSES):
             if environment := read_bytes(f"/proc/{pid}/environ"):
                 return environment
             time.sleep(_EXEC_SECONDS)
     return b""
 
 
-def _descriptor_of(pid: int) -> int | None:
+def _pidfd_of(pid: int) -> int | None:
     try:
         return os.pidfd_open(pid)
     except (OSError, AttributeError):  # Before Linux 5.3, in a sandbox, or in conda's Python.
@@ -119,10 +119,10 @@ def _start_of(pid: int) -> int | None:
     return None if isinstance(stat, Absent) or stat.is_zombie else stat.start_ticks
 
 
-def _wait_for_end(pid: int, started: int | None, ending: int | None) -> None:
-    if ending is not None:
+def _wait_for_end(pid: int, started: int | None, pidfd: int | None) -> None:
+    if pidfd is not None:
         poller = select.poll()
-        poller.register(ending, select.POLLIN)
+        poller.register(pidfd, select.POLLIN)
         poller.poll()
         return
     while _start_of(pid) == started:

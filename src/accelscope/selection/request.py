@@ -27,16 +27,6 @@ class Criteria(NamedTuple):
     free: bool = False  # Only cards that nobody is on.
 
 
-def checked_percent(value: float | str) -> float:
-    try:
-        percent = float(value.strip().removesuffix("%") if isinstance(value, str) else value)
-    except (ValueError, TypeError):
-        raise ValueError(f"{value!r} is not a percentage") from None
-    if not 0 <= percent <= 100:
-        raise ValueError(f"{value} is not from 0 to 100 percent")
-    return percent
-
-
 class TooFewAccelerators(RuntimeError):
     """Fewer cards qualify than were asked for. The message says why, card by card."""
 
@@ -74,3 +64,13 @@ class Selection:
             "partition": self.partition and self.partition.id,
             "accelerators": [encode(card) for card in self.accelerators],
         }
+
+
+def checked_percent(value: float | str) -> float:
+    try:
+        percent = float(value.strip().removesuffix("%") if isinstance(value, str) else value)
+    except (ValueError, TypeError):
+        raise ValueError(f"{value!r} is not a percentage") from None
+    if not 0 <= percent <= 100:
+        raise ValueError(f"{value} is not from 0 to 100 percent")
+    return percent

@@ -12,7 +12,7 @@ from accelscope.selection.candidates import Candidate, Rejection, offers_of
 from accelscope.vendors.catalog import VisibleDevices
 
 _SYCL_SELECTOR, _LEVEL_ZERO = "ONEAPI_DEVICE_SELECTOR", "level_zero:"
-_IN_TROUBLE = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.TIMED_OUT, Reason.CRASHED)
+_FAILURE_REASONS = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.TIMED_OUT, Reason.CRASHED)
 _MIG_BY_IDS = re.compile("mig-(gpu-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
 _MIG_BY_INDEX = re.compile("([0-9]{1,9}):([0-9]{1,9})")
 # What one of the runtime's numbers stands for. Empty for a device that is none of our cards.
@@ -22,81 +22,87 @@ Slot = list[Candidate]
 class DeviceNumbering:
     def __init__(
         self,
-        choosing: VisibleDevices,
+        rules: VisibleDevices,
         cards: Sequence[Accelerator],
         host: Host,
         environment: Mapping[str, str],
         for_container: bool,
         wants_numbers: bool = False,
     ) -> None:
-        self.variable = choosing.container_variable if for_container else choosing.variable
-        self._choosing = choosing
+        self.variable = rules.container_variable if for_container else rules.variable
+        self._rules = rules
         self._cards = cards
         self._environment = environment
         self._for_container = for_container
         self._wants_numbers = wants_numbers
         # By position: a container or a Slurm job renumbers its cards from 0.
         self._slots = [offers_of(card) for card in cards]
-        if choosing.counts_kfd_nodes:
+        if rules.counts_kfd_nodes:
             self._slots = _kfd_slots(host, cards) or self._slots
-        self._numbers = {offer.id: n for n, slot in enumerate(self._slots) for offer in slot}
+        self._numbers = {
+            candidate.id: n for n, slot in enumerate(self._slots) for candidate in slot
+        }
         self._hidden = self._hidden_by_the_caller()
 
-    def why_not(self, offer: Candidate, count: int) -> Rejection | None:
-        why = self._hidden.get(offer.id)
+    def why_not(self, candidate: Candidate, count: int) -> Rejection | None:
+        why = self._hidden.get(candidate.id)
         if self.variable is None:
             why = "no variable is known that gives it to a container"
-        elif offer.id not in self._numbers:
+        elif candidate.id not in self._numbers:
             why = "KFD does not show it, so no compute runtime can use it"
-        elif offer.partition and not self._is_mig(offer):
+        elif candidate.partition and not self._is_mig(candidate):
             why = "it is a partition, and no way to name one is known"
-        elif offer.partition and count > 1:
+        elif candidate.partition and count > 1:
             why = "it is a MIG instance, and a CUDA process uses only one"
         # The caller's list may name a sleeping card by the id that it has not told.
-        names_ids = "GPU-" in self._environment.get(self._choosing.variable, "").upper()
-        may_be_named = offer.is_asleep and not offer.is_identified and names_ids
+        names_ids = "GPU-" in self._environment.get(self._rules.variable, "").upper()
+        may_be_named = candidate.is_asleep and not candidate.is_identified and names_ids
         return Rejection(why, is_final=True, needs_waking=may_be_named) if why else None
 
-    def ordered(self, offers: Sequence[Candidate]) -> list[Candidate]:
-        if self._choosing.is_ascending:
-            return sorted(offers, key=lambda offer: self._numbers[offer.id])
-        return list(offers)
+    def ordered(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        if self._rules.is_ascending:
+            return sorted(candidates, key=lambda candidate: self._numbers[candidate.id])
+        return list(candidates)
 
-    def settings_for(self, offers: Sequence[Candidate]) -> dict[str, str]:
+    def settings_for(self, candidates: Sequence[Candidate]) -> dict[str, str]:
         """The variable that names the cards comes first."""
-        choosing, by_id = self._choosing, all(map(self._has_id, offers))
+        rules, by_id = self._rules, all(map(self._has_id, candidates))
         if self._for_container:
-            drops = choosing.container_id_drops
-            names = [o.id.removeprefix(drops) if by_id else str(o.card.index) for o in offers]
+            drops = rules.container_id_drops
+            names = [o.id.removeprefix(drops) if by_id else str(o.card.index) for o in candidates]
             return {str(self.variable): ",".join(names)}
-        by_id = by_id and not (self._wants_numbers and self._numbers_are_sure())
-        names = [offer.id if by_id else str(self._numbers[offer.id]) for offer in offers]
-        settings = {choosing.variable: ",".join(names)} | dict(() if by_id else choosing.numbering)
-        everything = ",".join(map(str, range(len(offers))))
+        by_id = by_id and not (self._wants_numbers and self._numbers_are_reliable())
+        names = [
+            candidate.id if by_id else str(self._numbers[candidate.id]) for candidate in candidates
+        ]
+        settings = {rules.variable: ",".join(names)} | dict(() if by_id else rules.numbering)
+        everything = ",".join(map(str, range(len(candidates))))
         # The old numbers of those that are set would point past the new list.
-        for inner in filter(None, (choosing.always_sets, *self._inner_variables())):
+        for inner in filter(None, (rules.always_sets, *self._inner_variables())):
             settings[inner] = _LEVEL_ZERO + everything if inner == _SYCL_SELECTOR else everything
         return settings
 
-    def _numbers_are_sure(self) -> bool:
+    def _numbers_are_reliable(self) -> bool:
         """CUDA numbers MIG instances in its own way, and may not count a failing card."""
         for card in self._cards:
             used = card.memory_used_bytes
-            if card.mig_mode is True or (isinstance(used, Absent) and used.reason in _IN_TROUBLE):
+            if card.mig_mode is True or (
+                isinstance(used, Absent) and used.reason in _FAILURE_REASONS
+            ):
                 return False
         return True
 
-    def _has_id(self, offer: Candidate) -> bool:
-        return offer.id.startswith(self._choosing.id_prefixes)
+    def _has_id(self, candidate: Candidate) -> bool:
+        return candidate.id.startswith(self._rules.id_prefixes)
 
-    def _is_mig(self, offer: Candidate) -> bool:
-        return offer.id.startswith("MIG-") and self._has_id(offer)
+    def _is_mig(self, candidate: Candidate) -> bool:
+        return candidate.id.startswith("MIG-") and self._has_id(candidate)
 
     def _inner_variables(self) -> list[str]:
         """A SYCL selector without a number, such as level_zero:gpu, hides no card of ours."""
         return [
             name
-            for name in self._choosing.inner_variables
+            for name in self._rules.inner_variables
             if (value := self._environment.get(name)) is not None
             and (name != _SYCL_SELECTOR or re.search("[0-9]", value))
         ]
@@ -105,7 +111,7 @@ class DeviceNumbering:
         """A scheduler's variable says which cards are the caller's, so we choose among those."""
         hidden: dict[str, str] = {}
         slots = self._slots
-        for name in (self._choosing.variable, *self._inner_variables()[:1]):
+        for name in (self._rules.variable, *self._inner_variables()[:1]):
             if (value := self._environment.get(name)) is None:
                 continue
             entries = [entry.strip() for entry in value.removeprefix(_LEVEL_ZERO).split(",")]
@@ -116,15 +122,20 @@ class DeviceNumbering:
                     f"{name}={value[:200]} counts unlike cards fastest first; "
                     "use UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
                 )
-            kept = {offer.id for slot in left for offer in slot}
-            hidden |= {offer.id: why for slot in slots for offer in slot if offer.id not in kept}
+            kept = {candidate.id for slot in left for candidate in slot}
+            hidden |= {
+                candidate.id: why
+                for slot in slots
+                for candidate in slot
+                if candidate.id not in kept
+            }
             slots = left
         return hidden
 
     def _order_is_unknown(self) -> bool:
-        choosing = self._choosing
-        is_set = all(self._environment.get(name) == value for name, value in choosing.numbering)
-        if is_set or not choosing.counts_fastest_first:
+        rules = self._rules
+        is_set = all(self._environment.get(name) == value for name, value in rules.numbering)
+        if is_set or not rules.counts_fastest_first:
             return False
         # A card that did not answer has a name from sysfs, which says nothing of a difference.
         names = {c.name for c in self._cards if not isinstance(c.driver_version, Absent)}
@@ -139,16 +150,19 @@ def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidat
     divided = [card for card in cards if card.mig_mode is True]
     if match := _MIG_BY_INDEX.fullmatch(name):
         index, position = int(match[1]), int(match[2])
-        offers = [offer for card in divided if card.index == index for offer in offers_of(card)]
-        return offers[position : position + 1]
+        candidates = [
+            candidate for card in divided if card.index == index for candidate in offers_of(card)
+        ]
+        return candidates[position : position + 1]
     if not (match := _MIG_BY_IDS.fullmatch(name)):
         return []
     named = [card for card in divided if card.id.lower().startswith(match[1])]
     wanted = int(match[2]), int(match[3])
     return [
-        offer
-        for offer in (offers_of(named[0]) if len(named) == 1 else ())
-        if (part := offer.partition) and (part.gpu_instance_id, part.compute_instance_id) == wanted
+        candidate
+        for candidate in (offers_of(named[0]) if len(named) == 1 else ())
+        if (part := candidate.partition)
+        and (part.gpu_instance_id, part.compute_instance_id) == wanted
     ]
 
 
@@ -173,7 +187,10 @@ def _slot_named(slots: list[Slot], entry: str) -> Slot | None:
         return instance
     start = entry.lower()
     found = [slot for slot in slots if slot and slot[0].card.id.lower().startswith(start)] or [
-        [offer] for slot in slots for offer in slot if offer.id.lower().startswith(start)
+        [candidate]
+        for slot in slots
+        for candidate in slot
+        if candidate.id.lower().startswith(start)
     ]
     return found[0] if len(found) == 1 and "-" in entry else None
 

@@ -20,7 +20,11 @@ from accelscope.slicing.ledger import Record
 from accelscope.slicing.request import SliceRequest
 from accelscope.vendors.catalog import CHOOSING, IDLE_MIB
 
-_MOST_OVERHEAD_BYTES = 4 << 30
+_MAX_OVERHEAD_BYTES = 4 << 30
+
+
+class NoCapacity(SliceError):
+    """Too little of the card is free."""
 
 
 class Use(NamedTuple):
@@ -82,7 +86,7 @@ def computes(process: Process) -> bool:
 
 def overhead_limit(total_bytes: int) -> int:
     """The most memory that a driver and a display are taken to hold on an otherwise empty card."""
-    return min(total_bytes // 10, _MOST_OVERHEAD_BYTES)
+    return min(total_bytes // 10, _MAX_OVERHEAD_BYTES)
 
 
 def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCapacity:
@@ -109,17 +113,8 @@ def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCap
     return FreeCapacity(max(total - promised - others, 0), max(cores, 0), promised, others, None)
 
 
-class NoCapacity(SliceError):
-    """Too little of the card is free."""
-
-
-def plans_on(card: CardRef, records: Iterable[Record]) -> list[Plan]:
-    """In any state: a slice keeps its room until it is known to be gone."""
-    return [record.plan for record in records if record.is_on(card)]
-
-
-def room_for(order: SliceRequest, records: Iterable[Record]) -> FreeCapacity:
-    return free_capacity(order.card, records, order.use or Use())
+def free_capacity_for(request: SliceRequest, records: Iterable[Record]) -> FreeCapacity:
+    return free_capacity(request.card, records, request.use or Use())
 
 
 def measured_use(card: Accelerator) -> Use:
@@ -129,40 +124,40 @@ def measured_use(card: Accelerator) -> Use:
     return use
 
 
-def check_fit(order: SliceRequest, room: FreeCapacity, plan: Plan | None = None) -> None:
+def check_fit(request: SliceRequest, free: FreeCapacity, plan: Plan | None = None) -> None:
     """With a plan, by what the vendor's rounding makes of the order."""
-    memory = (plan and plan.memory_limit_bytes) or order.memory_bytes
-    cores = (plan.cores_limit_percent if plan else order.cores_percent) or 0
-    if memory <= room.memory_bytes and cores <= room.cores_percent:
+    memory = (plan and plan.memory_limit_bytes) or request.memory_bytes
+    cores = (plan.cores_limit_percent if plan else request.cores_percent) or 0
+    if memory <= free.memory_bytes and cores <= free.cores_percent:
         return
-    if room.claimed_by:
+    if free.claimed_by:
         raise NoCapacity(
-            f"{order.name} does not fit on {label_of(order.card)}: {room.claimed_by} has claimed "
-            "the card through `accelscope select`, until that command ends"
+            f"{request.name} does not fit on {label_of(request.card)}: {free.claimed_by} has "
+            "claimed the card through `accelscope select`, until that command ends"
         )
-    others = room.used_by_others_bytes // MIB
-    asked = _share(order.memory_bytes, order.cores_percent)
-    if (granted := _share(memory, cores)) != asked:
+    others = free.used_by_others_bytes // MIB
+    asked = _share_text(request.memory_bytes, request.cores_percent)
+    if (granted := _share_text(memory, cores)) != asked:
         asked += f", which this card gives as {granted}"
     raise NoCapacity(
-        f"{order.name} does not fit on {label_of(order.card)}: it asks for {asked}; "
-        f"{room.memory_bytes // MIB} of {order.card.memory_total_bytes // MIB} MiB and "
-        f"{room.cores_percent}% of the cores are free"
+        f"{request.name} does not fit on {label_of(request.card)}: it asks for {asked}; "
+        f"{free.memory_bytes // MIB} of {request.card.memory_total_bytes // MIB} MiB and "
+        f"{free.cores_percent}% of the cores are free"
         + (f", with {others} MiB in use outside slices" if others else "")
     )
 
 
-def check_enforcement(order: SliceRequest, plan: Plan) -> None:
+def check_enforcement(request: SliceRequest, plan: Plan) -> None:
     caps = ["memory"] if plan.enforcement.memory == NONE else []
-    if order.cores_percent not in (None, 100) and plan.enforcement.cores == NONE:
+    if request.cores_percent not in (None, 100) and plan.enforcement.cores == NONE:
         caps.append("cores")
-    if caps and not order.allow_unenforced:
+    if caps and not request.allow_unenforced:
         why = f": {plan.unenforced}" if plan.unenforced else ""
         raise SliceError(
-            f"nothing would enforce the cap on {' and '.join(caps)} on {label_of(order.card)}"
+            f"nothing would enforce the cap on {' and '.join(caps)} on {label_of(request.card)}"
             f"{why}. --allow-unenforced accepts that"
         )
 
 
-def _share(memory: int, cores: int | None) -> str:
+def _share_text(memory: int, cores: int | None) -> str:
     return f"{-(-memory // MIB)} MiB" + (f" and {cores}% of the cores" if cores else "")

@@ -37,6 +37,8 @@ from accelscope.vendors.recipes import setenv
 # Podman 4 takes no later version, and says only that the device is unresolvable.
 VERSION = "0.5.0"
 FILE_PREFIX = "accelscope.io-slice_"
+_MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
+_MAX_CDI_BYTES = 1 << 20
 
 
 def file_name(name: str) -> str:
@@ -73,20 +75,16 @@ def _mount(mount: Mount) -> dict[str, Any]:
     return {"hostPath": mount.source, "containerPath": mount.target, "options": options}
 
 
-_MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
-_MAX_CDI_BYTES = 1 << 20
-
-
-def edits_of(places: StatePaths, record: Record) -> Plan:
+def edits_of(paths: StatePaths, record: Record) -> Plan:
     """The plan as a runtime takes it: with the marker, every path absolute, and whom it admits."""
-    edits = _placed(places.folder_for_runtime(record.tag), record, _upgraded(record.plan))
+    edits = _with_marker(paths.folder_for_runtime(record.tag), record, _upgraded(record.plan))
     recipe = recipe_of(record.card.manufacturer)
     # The CDI file carries the record, so that the slice is known if its ledger is lost.
     carried = [f"{RECORD_VARIABLE}={summary(record)}"]
     return hooks.guarded(edits, record.name, f"{MARKERS}/{record.tag}", recipe, carried)
 
 
-def _placed(folder: str, record: Record, plan: Plan) -> Plan:
+def _with_marker(folder: str, record: Record, plan: Plan) -> Plan:
     plan = preload.with_variables(plan)
     caps = {
         "name": record.name,
@@ -105,14 +103,14 @@ def _placed(folder: str, record: Record, plan: Plan) -> Plan:
     )
 
 
-def _open_folders(plan: Plan) -> list[str]:
+def _world_writable_folders(plan: Plan) -> list[str]:
     """Only plans that an earlier version stored have folders that every user can write to."""
     return [file.path for file in plan.files if file.text is None and file.mode & stat.S_IWOTH]
 
 
 def _upgraded(plan: Plan) -> Plan:
     """Replaces each open folder with what a recipe gives today."""
-    folders = _open_folders(plan)
+    folders = _world_writable_folders(plan)
     files, mounts = [file for file in plan.files if file.path not in folders], []
     for mount in plan.mounts:
         if mount.source in folders and mount.target == "/dev/shm":  # Ascend's, named by its die.
@@ -124,87 +122,87 @@ def _upgraded(plan: Plan) -> Plan:
     return plan._replace(files=tuple(files), mounts=tuple(mounts))
 
 
-def cdi_file(places: StatePaths, record: Record) -> str:
-    return f"{places._replace(cdi_dir=record.cdi_dir).cdi}/{file_name(record.name)}"
+def cdi_file(paths: StatePaths, record: Record) -> str:
+    return f"{paths._replace(cdi_dir=record.cdi_dir).cdi}/{file_name(record.name)}"
 
 
-def write_files(places: StatePaths, record: Record) -> None:
+def write_files(paths: StatePaths, record: Record) -> None:
     """The CDI file comes last: with it, a container can start."""
-    own = places.folder(record.tag)
+    own = paths.folder(record.tag)
     if any(file.path.startswith(COMMON) for file in record.plan.files):
-        _close(_under(own, COMMON))
-    for path in _open_folders(record.plan):
+        _make_private(_under(own, COMMON))
+    for path in _world_writable_folders(record.plan):
         if not path.startswith(COMMON) and os.path.isdir(f"{own}/{path}"):
-            _close(f"{own}/{_CLOSED}")  # A container that is running keeps its mount.
+            _make_private(f"{own}/{_CLOSED}")  # A container that is running keeps its mount.
             os.rename(f"{own}/{path}", f"{own}/{_CLOSED}/{path}")
     if variables := preload.variables_of(record.plan):
         make_folder(own)
         replace_state_file(
             f"{own}/{preload.VARIABLES_FILE}", setenv.shared_object(variables), 0o644
         )
-    for file in _own_files(places, record, _upgraded(record.plan)):
+    for file in _own_files(paths, record, _upgraded(record.plan)):
         if file.text is None:
             make_folder(file.path, file.mode)
             os.chmod(file.path, file.mode)  # A kill may have come between the two.
         elif file.path.startswith(f"{own}/") or not os.path.lexists(file.path):
             make_folder(os.path.dirname(file.path))
             replace_state_file(file.path, file.text.encode(), file.mode)
-    write_cdi_file(places, record)
+    write_cdi_file(paths, record)
 
 
-def _close(folder: str) -> None:
+def _make_private(folder: str) -> None:
     """Keeps the host's other users out. An administrator may have opened it to a group since."""
     make_folder(folder, 0o700)
     if os.stat(folder).st_mode & stat.S_IRWXO:
         os.chmod(folder, 0o700)
 
 
-def write_cdi_file(places: StatePaths, record: Record) -> None:
-    path = cdi_file(places, record)
+def write_cdi_file(paths: StatePaths, record: Record) -> None:
+    path = cdi_file(paths, record)
     make_folder(os.path.dirname(path))
-    link_cdi_folder(places, os.path.dirname(path))
-    replace_state_file(path, content(record.name, edits_of(places, record)))
+    link_cdi_folder(paths, os.path.dirname(path))
+    replace_state_file(path, content(record.name, edits_of(paths, record)))
 
 
-def link_cdi_folder(places: StatePaths, folder: str) -> None:
+def link_cdi_folder(paths: StatePaths, folder: str) -> None:
     """Lets commands with other folders find the slices in this one. Only root may be able to."""
-    if folder not in places.standard_cdi_folders:
+    if folder not in paths.standard_cdi_folders:
         with contextlib.suppress(OSError, SliceError):
-            make_folder(places.cdi_links)
-            os.symlink(folder, f"{places.cdi_links}/{zlib.crc32(os.fsencode(folder)):08x}")
+            make_folder(paths.cdi_links)
+            os.symlink(folder, f"{paths.cdi_links}/{zlib.crc32(os.fsencode(folder)):08x}")
 
 
-def remove_cdi_file(places: StatePaths, record: Record) -> None:
-    path = cdi_file(places, record)
-    if _tag_in(places, path) == record.tag:  # After a reboot, another ledger may have the name.
+def remove_cdi_file(paths: StatePaths, record: Record) -> None:
+    path = cdi_file(paths, record)
+    if _tag_in(paths, path) == record.tag:  # After a reboot, another ledger may have the name.
         remove_file(path)
     with contextlib.suppress(OSError):  # No runtime reads a draft.
         remove_file(draft_of(path))
 
 
-def withdraw_marker(places: StatePaths, tag: str) -> None:
+def withdraw_marker(paths: StatePaths, tag: str) -> None:
     """An engine that has read the CDI file can then start nothing. What runs keeps its mount."""
-    folder = places.folder(tag)
+    folder = paths.folder(tag)
     if os.path.isdir(f"{folder}/{_MARKER}"):
         shutil.rmtree(f"{folder}/{_WITHDRAWN}", ignore_errors=True)
         os.rename(f"{folder}/{_MARKER}", f"{folder}/{_WITHDRAWN}")
 
 
-def has_marker(places: StatePaths, tag: str) -> bool:
-    return os.path.isdir(f"{places.folder(tag)}/{_MARKER}")
+def has_marker(paths: StatePaths, tag: str) -> bool:
+    return os.path.isdir(f"{paths.folder(tag)}/{_MARKER}")
 
 
-def is_marker_withdrawn(places: StatePaths, tag: str) -> bool:
-    return os.path.isdir(f"{places.folder(tag)}/{_WITHDRAWN}")
+def is_marker_withdrawn(paths: StatePaths, tag: str) -> bool:
+    return os.path.isdir(f"{paths.folder(tag)}/{_WITHDRAWN}")
 
 
-def put_marker_back(places: StatePaths, tag: str) -> None:
-    os.rename(f"{places.folder(tag)}/{_WITHDRAWN}", f"{places.folder(tag)}/{_MARKER}")
+def restore_marker(paths: StatePaths, tag: str) -> None:
+    os.rename(f"{paths.folder(tag)}/{_WITHDRAWN}", f"{paths.folder(tag)}/{_MARKER}")
 
 
-def remove_folder(places: StatePaths, tag: str) -> None:
+def remove_folder(paths: StatePaths, tag: str) -> None:
     """Containers write in it. Neither way follows a link."""
-    folder = places.folder(tag)
+    folder = paths.folder(tag)
     with contextlib.suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
     if os.path.lexists(folder):  # Its folders may be nested too deeply for Python.
@@ -214,20 +212,20 @@ def remove_folder(places: StatePaths, tag: str) -> None:
         raise SliceError(f"{folder} could not be removed")
 
 
-def files_stand(places: StatePaths, record: Record) -> bool:
+def files_exist(paths: StatePaths, record: Record) -> bool:
     kept = tuple(file for file in _upgraded(record.plan).files if file in record.plan.files)
-    paths = (file.path for file in _own_files(places, record, record.plan._replace(files=kept)))
-    return not any(map(_is_missing, (cdi_file(places, record), *paths)))
+    wanted = (file.path for file in _own_files(paths, record, record.plan._replace(files=kept)))
+    return not any(map(_is_missing, (cdi_file(paths, record), *wanted)))
 
 
-def is_current(places: StatePaths, record: Record) -> bool:
+def is_current(paths: StatePaths, record: Record) -> bool:
     """Whether it has this version's hooks and files. If not, `write_files` upgrades the slice."""
-    library = f"{places.folder(record.tag)}/{preload.VARIABLES_FILE}"
+    library = f"{paths.folder(record.tag)}/{preload.VARIABLES_FILE}"
     if preload.variables_of(record.plan) and _is_missing(library):
         return False
-    wanted = document(record.name, edits_of(places, record))["devices"][0]["containerEdits"]
+    wanted = document(record.name, edits_of(paths, record))["devices"][0]["containerEdits"]
     try:
-        found = _edits_in(cdi_file(places, record))
+        found = _edits_in(cdi_file(paths, record))
         return bool(found["hooks"] == wanted["hooks"] and _targets(found) == _targets(wanted))
     except (OSError, ValueError, LookupError, TypeError):
         return False
@@ -246,9 +244,9 @@ def _is_missing(path: str) -> bool:
     return False
 
 
-def _own_files(places: StatePaths, record: Record, plan: Plan) -> tuple[File, ...]:
+def _own_files(paths: StatePaths, record: Record, plan: Plan) -> tuple[File, ...]:
     """At the paths where we see them, which in a pod are not the runtime's."""
-    return _placed(places.folder(record.tag), record, plan).files
+    return _with_marker(paths.folder(record.tag), record, plan).files
 
 
 def _edits_in(path: str) -> Any:
@@ -256,12 +254,12 @@ def _edits_in(path: str) -> Any:
         return json.loads(file.read(_MAX_CDI_BYTES))["devices"][0]["containerEdits"]
 
 
-def _tag_in(places: StatePaths, path: str) -> str | None:
+def _tag_in(paths: StatePaths, path: str) -> str | None:
     """The slice that a CDI file is for, if its marker is in our folder."""
     try:
         for mount in _edits_in(path)["mounts"]:
             parent, _, tag = mount["containerPath"].rpartition("/")
-            ours = (places.folder_for_runtime(tag), places.folder(tag))
+            ours = (paths.folder_for_runtime(tag), paths.folder(tag))
             if parent == MARKERS and _is_among(os.path.dirname(mount["hostPath"]), ours):
                 return str(tag)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

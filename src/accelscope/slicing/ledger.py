@@ -133,8 +133,8 @@ def summary(record: Record) -> str:
     """What is needed to count and release a slice without its ledger. It never changes."""
     plan = record.plan._replace(env={}, nodes=(), mounts=(), files=(), steps=(), undo_steps=())
     notes = {key: value for key, value in record.notes.items() if key == "devices"}
-    brief = record._replace(plan=plan, state=READY, notes=notes, cdi_dir=None, boot=None)
-    return json.dumps(_plain(brief), separators=(",", ":"))
+    short = record._replace(plan=plan, state=READY, notes=notes, cdi_dir=None, boot=None)
+    return json.dumps(_plain(short), separators=(",", ":"))
 
 
 def from_summary(text: str) -> Record | None:

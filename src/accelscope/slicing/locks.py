@@ -50,7 +50,7 @@ class Locks:
         """A child that is handed the descriptor holds the lock too, for as long as it lives."""
         with open_lock(self._path) as descriptor:
             began = time.monotonic()
-            self._wait(lambda: self._join(descriptor, card), began, self._timeout)
+            self._wait(lambda: self._try_shared_flock(descriptor, card), began, self._timeout)
             for key in _keys_of(card):  # Always in this order, so no two wait for each other.
                 self._take(descriptor, key, label_of(card), began, self._timeout)
             yield descriptor
@@ -68,8 +68,8 @@ class Locks:
             self._take(descriptor, name, name, time.monotonic(), timeout)
             yield
 
-    def _join(self, descriptor: int, card: CardRef) -> str | None:
-        if took_flock(descriptor, fcntl.LOCK_SH):
+    def _try_shared_flock(self, descriptor: int, card: CardRef) -> str | None:
+        if try_flock(descriptor, fcntl.LOCK_SH):
             return None
         pid = _flock_holder(descriptor)
         who = f"pid {pid}" if pid else "another process"
@@ -82,7 +82,7 @@ class Locks:
         number = int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:7], "big")
         slot = number % _SLOTS * _SLOT_BYTES
 
-        def obstacle() -> str | None:
+        def try_lock() -> str | None:
             try:
                 request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, number, 1, 0)
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
@@ -90,14 +90,14 @@ class Locks:
                 return f"{what} is held by {_holder(descriptor, slot, number)}"
             return None
 
-        self._wait(obstacle, began, timeout)
+        self._wait(try_lock, began, timeout)
         note = json.dumps([number, os.getpid(), _own_namespace(), self._command[:120]])
         with contextlib.suppress(OSError):  # The disk may be full.
             os.pwrite(descriptor, note.encode().ljust(_SLOT_BYTES)[:_SLOT_BYTES], slot)
 
-    def _wait(self, obstacle: Callable[[], str | None], began: float, timeout: float) -> None:
+    def _wait(self, try_lock: Callable[[], str | None], began: float, timeout: float) -> None:
         log = self._log
-        while why := obstacle():
+        while why := try_lock():
             waited = time.monotonic() - began
             if waited >= timeout:
                 raise Busy(f"{why}; gave up after {timeout:g} s" if timeout else why)
@@ -159,14 +159,14 @@ def locked(path: str, timeout: float) -> Iterator[int]:
     """A child that is handed the descriptor holds the lock too, for as long as it lives."""
     with open_lock(path) as descriptor:
         deadline = time.monotonic() + timeout
-        while not took_flock(descriptor, fcntl.LOCK_EX):
+        while not try_flock(descriptor, fcntl.LOCK_EX):
             if time.monotonic() >= deadline:
                 raise Busy(f"another accelscope holds {path}")
             time.sleep(_POLL_SECONDS)
         yield descriptor
 
 
-def took_flock(descriptor: int, kind: int) -> bool:
+def try_flock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

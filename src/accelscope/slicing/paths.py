@@ -20,11 +20,11 @@ class StatePaths(NamedTuple):
 
     @property
     def state(self) -> str:
-        return self._ours(self.state_dir, DEFAULT_STATE_DIR)
+        return self._local_path(self.state_dir, DEFAULT_STATE_DIR)
 
     @property
     def cdi(self) -> str:
-        return self._ours(self.cdi_dir, DEFAULT_CDI_DIR)
+        return self._local_path(self.cdi_dir, DEFAULT_CDI_DIR)
 
     @property
     def ledger(self) -> str:
@@ -51,12 +51,12 @@ class StatePaths(NamedTuple):
 
     @property
     def standard_cdi_folders(self) -> tuple[str, str]:
-        return self._ours(None, DEFAULT_CDI_DIR), self._ours(None, "/etc/cdi")
+        return self._local_path(None, DEFAULT_CDI_DIR), self._local_path(None, "/etc/cdi")
 
     @property
     def cdi_links(self) -> str:
         """Has a link to every other CDI folder. No flag moves it, so every command finds it."""
-        return f"{self._ours(None, DEFAULT_STATE_DIR)}/cdi-dirs"
+        return f"{self._local_path(None, DEFAULT_STATE_DIR)}/cdi-dirs"
 
     def may_hold_slices(self) -> bool:
         """A quick look, which is false on a machine that has never had one."""
@@ -78,7 +78,7 @@ class StatePaths(NamedTuple):
     def folder_for_runtime(self, tag: str) -> str:
         return f"{os.path.abspath(self.state_dir or DEFAULT_STATE_DIR)}/slices/{tag}"
 
-    def _ours(self, given: str | None, default: str) -> str:
+    def _local_path(self, given: str | None, default: str) -> str:
         if given:
             return os.path.abspath(given)
         root = self.host_root.rstrip("/")

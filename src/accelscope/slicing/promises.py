@@ -36,29 +36,29 @@ _CORES = re.compile(r"(?:CUDA|HGGC)_DEVICE_SM_LIMIT=([1-9][0-9]?)")
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-def promised(places: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
+def promised(paths: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
     """A file that names none of `cards`, nor carries its own, gets a card with no manufacturer."""
-    records = ledger.read(places.ledger)
-    return [*records, *unlisted(places, records, cards)]
+    records = ledger.read(paths.ledger)
+    return [*records, *unlisted(paths, records, cards)]
 
 
 def unlisted(
-    places: StatePaths, records: Sequence[Record], cards: Sequence[CardRef] = ()
+    paths: StatePaths, records: Sequence[Record], cards: Sequence[CardRef] = ()
 ) -> list[Record]:
     listed, found = {record.name: record for record in records}, []
     ledgers: dict[str, list[Record]] = {}
-    for folder, kind, name, content in _cdi_files(places, records):
+    for folder, kind, name, content in _cdi_files(paths, records):
         own = listed.get(name)
         if own and (own.is_whole if kind == "card" else f"/{own.tag}/marker".encode() in content):
             continue
         with contextlib.suppress(*_MALFORMED):  # No runtime could use it either.
             edits = json.loads(content)["devices"][0]["containerEdits"]
-            record = _outline(name, edits, f"{folder}/accelscope.io-{kind}_{name}.json")
+            record = _partial_record(name, edits, f"{folder}/accelscope.io-{kind}_{name}.json")
             if kind == "slice":
-                record = _described(places, record, edits, ledgers)
+                record = _full_record(paths, record, edits, ledgers)
             else:
                 record = record._replace(is_whole=True, holder=DEVICE_PLUGIN)
-            found.append(named_among(cards, record._replace(state=UNLISTED, cdi_dir=folder)))
+            found.append(match_card_by_id(cards, record._replace(state=UNLISTED, cdi_dir=folder)))
     return found
 
 
@@ -67,30 +67,30 @@ def is_partial(record: Record) -> bool:
     return _PARTIAL in record.notes
 
 
-def is_placed(record: Record) -> bool:
+def has_known_card(record: Record) -> bool:
     """Whether its card is known."""
     return bool(record.card.manufacturer)
 
 
-def home_of(places: StatePaths, record: Record) -> StatePaths:
+def origin_paths(paths: StatePaths, record: Record) -> StatePaths:
     """Where an unlisted slice was made."""
     state = record.notes.get(_STATE_DIR)
-    if state is None or _is_own(places, state):
-        return places
-    return places._replace(state_dir=None if state == DEFAULT_STATE_DIR else state)
+    if state is None or _is_own(paths, state):
+        return paths
+    return paths._replace(state_dir=None if state == DEFAULT_STATE_DIR else state)
 
 
-def named_among(cards: Sequence[CardRef], record: Record) -> Record:
+def match_card_by_id(cards: Sequence[CardRef], record: Record) -> Record:
     """Puts it on the card whose id its marker gives, or that its name is made from."""
-    for card in () if is_placed(record) else cards:
+    for card in () if has_known_card(record) else cards:
         if record.name == record_name([card.id]) if record.is_whole else record.card.id == card.id:
-            return _on(card, record)
+            return _with_card(card, record)
     return record
 
 
-def placed_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
+def match_card_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
     """Puts a slice of no known card on `card`, if it gives a container what only `whole` does."""
-    if is_placed(record):
+    if has_known_card(record):
         return record
     numbers = {(node.major, node.minor) for node in record.plan.nodes}
     # A card's first node, or its render node, is its own. The others may serve all cards.
@@ -99,14 +99,14 @@ def placed_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
         is_its = (own[0].major, own[0].minor) in numbers
     else:
         is_its = bool(whole.env) and whole.env.items() <= record.plan.env.items()
-    return _on(card, record) if is_its else record
+    return _with_card(card, record) if is_its else record
 
 
 def known_plans(card: CardRef, records: Iterable[Record]) -> list[Plan]:
     return [record.plan for record in records if record.is_on(card) and not is_partial(record)]
 
 
-def check_apart(plan: Plan, card: CardRef, records: Iterable[Record]) -> None:
+def check_holds_are_known(plan: Plan, card: CardRef, records: Iterable[Record]) -> None:
     """A plan that takes compute units or an id needs to know which ones the others have."""
     for record in records:
         if plan.holds and record.is_on(card) and is_partial(record):
@@ -117,10 +117,10 @@ def check_apart(plan: Plan, card: CardRef, records: Iterable[Record]) -> None:
 
 
 def _cdi_files(
-    places: StatePaths, records: Sequence[Record]
+    paths: StatePaths, records: Sequence[Record]
 ) -> Iterator[tuple[str, str, str, bytes]]:
     """The folder, kind, name and content of each file of ours, wherever a runtime may look."""
-    folders = [*places.cdi_folders, *sorted({each.cdi_dir for each in records if each.cdi_dir})]
+    folders = [*paths.cdi_folders, *sorted({each.cdi_dir for each in records if each.cdi_dir})]
     seen = set()
     for folder in folders:
         try:
@@ -140,7 +140,7 @@ def _cdi_files(
                 )
 
 
-def _outline(name: str, edits: Any, path: str) -> Record:
+def _partial_record(name: str, edits: Any, path: str) -> Record:
     """What any of our CDI files tells by itself."""
     variables = edits.get("env", [])
     nodes = (Node(n["path"], n["major"], n["minor"]) for n in edits.get("deviceNodes", []))
@@ -158,21 +158,21 @@ def _outline(name: str, edits: Any, path: str) -> Record:
     return Record(name, "", UNKNOWN_CARD, plan, UNLISTED, USER, {_PARTIAL: "yes"}, created)
 
 
-def _described(
-    places: StatePaths, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
+def _full_record(
+    paths: StatePaths, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
 ) -> Record:
     """From the record that the file carries, else its own ledger, else its marker's slice.json."""
     sources = (m["hostPath"] for m in _mounts(edits) if m["containerPath"].startswith(MARKERS))
     (marker_folder,) = filter(None, map(_MARKER_FOLDER.fullmatch, sources))
     state, tag = marker_folder.groups()
     outline = outline._replace(tag=tag, notes={**outline.notes, _STATE_DIR: state})
-    home = home_of(places, outline)
-    for record in _candidates(edits, home.ledger, ledgers):
+    origin = origin_paths(paths, outline)
+    for record in _candidates(edits, origin.ledger, ledgers):
         if (record.name, record.tag) == (outline.name, tag):
             return record._replace(notes={**record.notes, _STATE_DIR: state})
     for marker in ("marker", "withdrawn"):
         with contextlib.suppress(*_MALFORMED):
-            caps = json.loads(read_bytes(f"{home.folder(tag)}/{marker}/slice.json"))
+            caps = json.loads(read_bytes(f"{origin.folder(tag)}/{marker}/slice.json"))
             size, share = int(caps["memoryLimitBytes"]), caps["coresLimitPercent"]
             plan = outline.plan._replace(
                 memory_limit_bytes=size if size > 0 else None,
@@ -195,7 +195,7 @@ def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iter
     yield from ledgers[path]
 
 
-def _on(card: CardRef, record: Record) -> Record:
+def _with_card(card: CardRef, record: Record) -> Record:
     """A cap that nothing tells may be as large as the card."""
     plan = record.plan._replace(
         memory_limit_bytes=record.plan.memory_limit_bytes or card.memory_total_bytes
@@ -206,8 +206,8 @@ def _on(card: CardRef, record: Record) -> Record:
     return record._replace(card=card, plan=plan)
 
 
-def _is_own(places: StatePaths, state: str) -> bool:
-    own = (places.state, os.path.abspath(places.state_dir or DEFAULT_STATE_DIR))
+def _is_own(paths: StatePaths, state: str) -> bool:
+    own = (paths.state, os.path.abspath(paths.state_dir or DEFAULT_STATE_DIR))
     return state in own or os.path.realpath(state) in map(os.path.realpath, own)
 
 

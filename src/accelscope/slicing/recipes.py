@@ -39,9 +39,9 @@ class RecipeRunner:
         """The worker shares the lock, so nobody undoes a step that a killed command is still in."""
         self._root = root
         self._timeout = timeout
-        self._seconds = _TIMEOUTS_PER_STEP * timeout
-        self._start_seconds = start_timeout(timeout)
-        self._keep = () if lock is None else (lock,)
+        self._step_timeout = _TIMEOUTS_PER_STEP * timeout
+        self._start_timeout = start_timeout(timeout)
+        self._kept_fds = () if lock is None else (lock,)
 
     def inspect(self, card: CardRef, preload_library: str | None) -> Facts:
         facts: Facts = self._run("inspect", "reading", card, preload_library)
@@ -65,7 +65,7 @@ class RecipeRunner:
         """
         try:
             arguments = (self._root, plans)
-            return call_in_child(_standing, arguments, self._timeout, (), self._start_seconds)
+            return call_in_child(_exist_on_all, arguments, self._timeout, (), self._start_timeout)
         except NoAnswer:
             return {}
 
@@ -77,13 +77,15 @@ class RecipeRunner:
         if getattr(type(recipe_of(card.manufacturer)), step) is getattr(Recipe, step):
             return _step(*arguments)  # This vendor has no such step.
         try:
-            return call_in_child(_step, arguments, self._seconds, self._keep, self._start_seconds)
+            return call_in_child(
+                _step, arguments, self._step_timeout, self._kept_fds, self._start_timeout
+            )
         except NoAnswer as error:
             kind = Stuck if error.is_stuck else DriverFault
             raise kind(f"the driver {error} while {doing} {label_of(card)}") from None
 
 
-def _standing(root: str, plans: Mapping[CardRef, Sequence[Plan]]) -> dict[CardRef, list[bool]]:
+def _exist_on_all(root: str, plans: Mapping[CardRef, Sequence[Plan]]) -> dict[CardRef, list[bool]]:
     answers = {}
     for card, own in plans.items():
         with contextlib.suppress(SliceError):

@@ -45,13 +45,13 @@ def record_name(device_ids: Iterable[str]) -> str:
     return "k8s-" + hashlib.sha256("\n".join(sorted(set(device_ids))).encode()).hexdigest()[:16]
 
 
-def checked(order: SliceRequest) -> SliceRequest:
-    checked_name(order.name)
-    if order.memory_bytes < 1:
+def checked(request: SliceRequest) -> SliceRequest:
+    checked_name(request.name)
+    if request.memory_bytes < 1:
         raise SliceError("a slice needs some memory")
-    if order.cores_percent is not None and not 1 <= order.cores_percent <= 100:
-        raise SliceError(f"{order.cores_percent}% of the cores is not from 1 to 100")
-    return order
+    if request.cores_percent is not None and not 1 <= request.cores_percent <= 100:
+        raise SliceError(f"{request.cores_percent}% of the cores is not from 1 to 100")
+    return request
 
 
 def card_of(accelerator: Accelerator) -> CardRef:

@@ -27,14 +27,14 @@ from accelscope.slicing.transaction import (
     InUse,
     Transaction,
     UsersUnknown,
-    changes_on,
     check_name_is_free,
-    words_of,
+    describe_error,
+    open_transaction,
 )
 
 _LOCK_TIMEOUT_SECONDS = 120
-_ATTEMPTS_WHEN_OVERTAKEN = 8
-_DYING_SECONDS, _PAUSE_SECONDS = 10.0, 0.1
+_ATTEMPTS_ON_CONFLICT = 8
+_EXIT_TIMEOUT_SECONDS, _PAUSE_SECONDS = 10.0, 0.1
 
 
 class Slicer:
@@ -42,19 +42,19 @@ class Slicer:
 
     def __init__(
         self,
-        places: StatePaths,
+        paths: StatePaths,
         timeout: float,
         lock_timeout: float = _LOCK_TIMEOUT_SECONDS,
         command: str = "accelscope",
         log: Callable[[str], None] | None = None,
     ) -> None:
         """Those who wait for one of our cards are told of `command`. `tell` says why we wait."""
-        self.places = places
+        self.places = paths
         self.lock_timeout = lock_timeout
         self._timeout = timeout
         self._command = command
         self._log = log
-        self._reader = RecipeRunner(places.host_root, timeout)
+        self._reader = RecipeRunner(paths.host_root, timeout)
 
     def records(self) -> list[Record]:
         """The ledger's alone. `promised` has all that takes room."""
@@ -63,13 +63,13 @@ class Slicer:
     def promised(self, cards: Sequence[CardRef] = ()) -> list[Record]:
         return promises.promised(self.places, cards)
 
-    def identified(self, records: Sequence[Record], cards: Sequence[CardRef]) -> list[Record]:
+    def identify_cards(self, records: Sequence[Record], cards: Sequence[CardRef]) -> list[Record]:
         """Asks the drivers, if a CDI file tells its card only by its device nodes."""
-        records = [promises.named_among(cards, record) for record in records]
+        records = [promises.match_card_by_id(cards, record) for record in records]
         for card in cards:
-            if not all(map(promises.is_placed, records)):
+            if not all(map(promises.has_known_card, records)):
                 with suppress(SliceError):
-                    records = _placed_by_nodes(records, card, self.plan_whole_card(card))
+                    records = _match_card_by_nodes(records, card, self.plan_whole_card(card))
         return records
 
     def plan_whole_card(self, card: CardRef) -> Plan:
@@ -94,33 +94,35 @@ class Slicer:
         """Asks the driver."""
         return self._reader.exists(record.card, record.plan)
 
-    def plan(self, order: SliceRequest) -> Record:
+    def plan(self, request: SliceRequest) -> Record:
         """What `create` would make. It changes nothing."""
-        return self.plan_all([order])[0]
+        return self.plan_all([request])[0]
 
     def plan_all(
-        self, orders: Sequence[SliceRequest], beside: Sequence[Record] | None = None
+        self, requests: Sequence[SliceRequest], beside: Sequence[Record] | None = None
     ) -> list[Record]:
         """Whether all of these fit together, beside what is promised unless others are given."""
-        records = self.promised([each.card for each in orders]) if beside is None else list(beside)
-        surveys: dict[tuple[CardRef, str | None], Facts] = {}
-        for order in map(checked, orders):
-            key = (order.card, order.preload_library)
-            if key not in surveys:
-                surveys[key] = self._reader.inspect(*key)
-            records.append(self._placed(order, surveys[key], records))
-        return records[len(records) - len(orders) :]
+        records = (
+            self.promised([each.card for each in requests]) if beside is None else list(beside)
+        )
+        facts_by_card: dict[tuple[CardRef, str | None], Facts] = {}
+        for request in map(checked, requests):
+            key = (request.card, request.preload_library)
+            if key not in facts_by_card:
+                facts_by_card[key] = self._reader.inspect(*key)
+            records.append(self._planned_record(request, facts_by_card[key], records))
+        return records[len(records) - len(requests) :]
 
-    def create(self, order: SliceRequest, read_use: Callable[[], Use] | None = None) -> Record:
+    def create(self, request: SliceRequest, read_use: Callable[[], Use] | None = None) -> Record:
         """`read_use` reads the card again, since a lock or a slow driver may have aged `order`."""
-        recipe_of(checked(order).card.manufacturer)
-        with self._changes(order.card) as changes:
-            changes.roll_back_on(order.card, order.name)
-            for _ in range(_ATTEMPTS_WHEN_OVERTAKEN - 1):
+        recipe_of(checked(request).card.manufacturer)
+        with self._transaction(request.card) as transaction:
+            transaction.roll_back_on(request.card, request.name)
+            for _ in range(_ATTEMPTS_ON_CONFLICT - 1):
                 with suppress(ConcurrentChange):
-                    return self._make(changes, order, read_use)
+                    return self._create_once(transaction, request, read_use)
                 time.sleep(random.random())  # Both may have given way.
-            return self._make(changes, order, read_use)
+            return self._create_once(transaction, request, read_use)
 
     def reserve(
         self,
@@ -131,25 +133,25 @@ class Slicer:
         whole: Plan | None = None,
     ) -> Record:
         """Takes all of a card's room, until `release`. The host is left as it is."""
-        order = checked(
+        request = checked(
             SliceRequest(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes)
         )
-        plan = Plan({}, (), memory_limit_bytes=order.memory_bytes, cores_limit_percent=100)
-        with self._changes(card) as changes:
-            changes.roll_back_on(card, name)
+        plan = Plan({}, (), memory_limit_bytes=request.memory_bytes, cores_limit_percent=100)
+        with self._transaction(card) as transaction:
+            transaction.roll_back_on(card, name)
             others = [  # The card's own CDI file may have outlived its record.
                 each
-                for each in changes.promised(card)
+                for each in transaction.promised(card)
                 if not (each.state == UNLISTED and each.is_whole and each.name == name)
             ]
-            others = _placed_by_nodes(others, card, whole) if whole else others
+            others = _match_card_by_nodes(others, card, whole) if whole else others
             check_name_is_free(name, others)
-            _check_fit(order, others)
-            record = self._record(order, _new_tag(), plan)
-            record = changes.save(record._replace(state=READY, is_whole=True))
+            _check_fit(request, others)
+            record = self._record(request, _new_tag(), plan)
+            record = transaction.save(record._replace(state=READY, is_whole=True))
             if who := self._claimant(card):
-                changes.take_down(record)
-                _check_fit(order._replace(use=Use(claimed_by=who)), others)
+                transaction.tear_down(record)
+                _check_fit(request._replace(use=Use(claimed_by=who)), others)
             return record
 
     def named(self, name: str, cards: Sequence[CardRef] = ()) -> Record:
@@ -159,7 +161,7 @@ class Slicer:
             records = promises.unlisted(self.places, records)
         for record in records:
             if record.name == name:
-                return self.identified([record], cards)[0]
+                return self.identify_cards([record], cards)[0]
         raise SliceError(f"there is no slice {name!r} in {self.places.ledger}")
 
     def release(self, name: str, force: bool = False, cards: Sequence[CardRef] = ()) -> None:
@@ -177,7 +179,7 @@ class Slicer:
 
     def release_when_unused(self, name: str) -> None:
         """For a slice whose container was just killed, and whose processes may take a moment."""
-        deadline = time.monotonic() + _DYING_SECONDS
+        deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while True:
             try:
                 return self.release(name)
@@ -188,118 +190,118 @@ class Slicer:
 
     def release_preflight_leftovers(self, card: CardRef) -> None:
         """Releases the slices that a killed preflight left on the card, if they can be."""
-        with self._changes(card) as changes:
-            for record in changes.records:
+        with self._transaction(card) as transaction:
+            for record in transaction.records:
                 if record.holder == PREFLIGHT and record.is_on(card):
                     if preflight_runs(self.places):
                         return
                     with suppress(SliceError):
-                        changes.release(record)
+                        transaction.release(record)
 
     def annotate(self, name: str, notes: Mapping[str, str]) -> Record:
         """Replaces the notes. An unlisted slice has nowhere to keep any."""
         if (seen := self.named(name)).state == UNLISTED:
             return seen
-        with self._changes(seen.card) as changes:
-            if (record := changes.current(seen)) is None:
+        with self._transaction(seen.card) as transaction:
+            if (record := transaction.current(seen)) is None:
                 raise SliceError(f"the slice {name} was released meanwhile")
             kept = dict(notes)
-            return record if kept == record.notes else changes.save(record._replace(notes=kept))
+            return record if kept == record.notes else transaction.save(record._replace(notes=kept))
 
     def reclaim(
         self, cards: Sequence[CardRef] = (), promised: Sequence[Record] | None = None
     ) -> list[Outcome]:
         """Finishes what was left half done, and restores lost slices on these cards."""
-        records = self.identified(self.promised() if promised is None else promised, cards)
+        records = self.identify_cards(self.promised() if promised is None else promised, cards)
         for folder in {record.cdi_dir for record in records if record.cdi_dir}:
             files.link_cdi_folder(self.places, folder)  # An earlier version made no link.
         try:
-            return Reclaimer(self.places, self._reader, self._changes, cards).run(records)
+            return Reclaimer(self.places, self._reader, self._transaction, cards).run(records)
         except OSError as error:
-            raise SliceError(words_of(error)) from error
+            raise SliceError(describe_error(error)) from error
 
-    def _changes(
-        self, card: CardRef, places: StatePaths | None = None
+    def _transaction(
+        self, card: CardRef, paths: StatePaths | None = None
     ) -> AbstractContextManager[Transaction]:
-        places = places or self.places
-        locks = Locks(places.lock, self.lock_timeout, self._command, self._log)
-        return changes_on(card, places, locks, self._timeout)
+        paths = paths or self.places
+        locks = Locks(paths.lock, self.lock_timeout, self._command, self._log)
+        return open_transaction(card, paths, locks, self._timeout)
 
     def _release(self, seen: Record, force: bool) -> None:
         """A slice that another state folder's ledger lists is released there, under its lock."""
-        home = promises.home_of(self.places, seen) if seen.state == UNLISTED else self.places
-        is_listed = any(each.tag == seen.tag for each in ledger.read(home.ledger))
-        with self._changes(seen.card, home if is_listed else self.places) as changes:
-            if record := changes.current(seen):
-                changes.release(record, force)
+        origin = promises.origin_paths(self.places, seen) if seen.state == UNLISTED else self.places
+        is_listed = any(each.tag == seen.tag for each in ledger.read(origin.ledger))
+        with self._transaction(seen.card, origin if is_listed else self.places) as transaction:
+            if record := transaction.current(seen):
+                transaction.release(record, force)
             elif any(
                 (each.name, each.tag) == (seen.name, seen.tag)
                 for each in promises.unlisted(self.places, self.records())
             ):
-                changes.release_unlisted(seen, force)
+                transaction.release_unlisted(seen, force)
 
-    def _make(
-        self, changes: Transaction, order: SliceRequest, read_use: Callable[[], Use] | None
+    def _create_once(
+        self, transaction: Transaction, request: SliceRequest, read_use: Callable[[], Use] | None
     ) -> Record:
         def confirm(is_made: bool) -> None:
             # `select` claims and then reads the promises, so one of the two sees the other. One
             # with another state folder sees only the CDI file, so claims are read after that too.
-            use = read_use() if read_use and not is_made else order.use or Use()
-            use = use._replace(claimed_by=self._claimant(order.card))
-            _check_fit(order._replace(use=use), others, record.plan)
+            use = read_use() if read_use and not is_made else request.use or Use()
+            use = use._replace(claimed_by=self._claimant(request.card))
+            _check_fit(request._replace(use=use), others, record.plan)
 
-        facts = changes.steps.inspect(order.card, order.preload_library)
-        others = changes.promised(order.card)
-        record = self._placed(order, facts, others)
-        return changes.create(record, others, confirm)
+        facts = transaction.runner.inspect(request.card, request.preload_library)
+        others = transaction.promised(request.card)
+        record = self._planned_record(request, facts, others)
+        return transaction.create(record, others, confirm)
 
     def _claimant(self, card: CardRef) -> str | None:
         names = [card.id, stand_in_id(card.manufacturer, card.bus_address or "")]
         return "another command" if Claims(Host(self.places.host_root)).taken(names) else None
 
-    def _placed(self, order: SliceRequest, facts: Facts, records: list[Record]) -> Record:
-        check_name_is_free(order.name, records)
-        card, tag, recipe = order.card, _new_tag(), recipe_of(order.card.manufacturer)
-        records = _placed_by_nodes(records, card, recipe.plan_whole_card(card, facts))
-        if not capacity.room_for(order, records).memory_bytes:
-            _check_fit(order, records)
-        request = PlanRequest(
-            card, tag, order.memory_bytes, order.cores_percent, order.preload_library
+    def _planned_record(self, request: SliceRequest, facts: Facts, records: list[Record]) -> Record:
+        check_name_is_free(request.name, records)
+        card, tag, recipe = request.card, _new_tag(), recipe_of(request.card.manufacturer)
+        records = _match_card_by_nodes(records, card, recipe.plan_whole_card(card, facts))
+        if not capacity.free_capacity_for(request, records).memory_bytes:
+            _check_fit(request, records)
+        plan_request = PlanRequest(
+            card, tag, request.memory_bytes, request.cores_percent, request.preload_library
         )
         try:
-            plan = recipe.plan_slice(request, facts, promises.known_plans(card, records))
+            plan = recipe.plan_slice(plan_request, facts, promises.known_plans(card, records))
         except NotOffered:
             raise
         except SliceError:
-            _check_fit(order, records)  # Its numbers say more than a lack of free CUs does.
+            _check_fit(request, records)  # Its numbers say more than a lack of free CUs does.
             raise
-        _check_fit(order, records, plan)
-        promises.check_apart(plan, card, records)
-        capacity.check_enforcement(order, plan)
+        _check_fit(request, records, plan)
+        promises.check_holds_are_known(plan, card, records)
+        capacity.check_enforcement(request, plan)
         if not (plan.env or plan.nodes or plan.mounts):
             raise SliceError(f"the plan for {label_of(card)} gives a container nothing")
-        return self._record(order, tag, plan)
+        return self._record(request, tag, plan)
 
-    def _record(self, order: SliceRequest, tag: str, plan: Plan) -> Record:
+    def _record(self, request: SliceRequest, tag: str, plan: Plan) -> Record:
         return Record(
-            name=order.name,
+            name=request.name,
             tag=tag,
-            card=order.card,
+            card=request.card,
             plan=plan,
             state=MAKING,
-            holder=order.holder,
-            notes=dict(order.notes),
+            holder=request.holder,
+            notes=dict(request.notes),
             created=utc_text(time.time()),
-            preload_library=order.preload_library,
+            preload_library=request.preload_library,
             cdi_dir=self.places.cdi_dir and self.places.cdi,
         )
 
 
-def _check_fit(order: SliceRequest, records: list[Record], plan: Plan | None = None) -> None:
+def _check_fit(request: SliceRequest, records: list[Record], plan: Plan | None = None) -> None:
     try:
-        capacity.check_fit(order, capacity.room_for(order, records), plan)
+        capacity.check_fit(request, capacity.free_capacity_for(request, records), plan)
     except capacity.NoCapacity as error:
-        names = [r.name for r in records if r.state == UNLISTED and r.is_on(order.card)]
+        names = [r.name for r in records if r.state == UNLISTED and r.is_on(request.card)]
         if not names:
             raise
         raise capacity.NoCapacity(
@@ -308,8 +310,8 @@ def _check_fit(order: SliceRequest, records: list[Record], plan: Plan | None = N
         ) from None
 
 
-def _placed_by_nodes(records: Sequence[Record], card: CardRef, whole: Plan) -> list[Record]:
-    return [promises.placed_by_nodes(record, card, whole) for record in records]
+def _match_card_by_nodes(records: Sequence[Record], card: CardRef, whole: Plan) -> list[Record]:
+    return [promises.match_card_by_nodes(record, card, whole) for record in records]
 
 
 def _new_tag() -> str:

@@ -34,23 +34,21 @@ class ConcurrentChange(SliceError):
     """Another state folder's slice appeared on the card while this one was being made."""
 
 
-def require_unused(
-    places: StatePaths, tag: str, holder: str, may_have_started: bool = True
-) -> None:
+def require_unused(paths: StatePaths, tag: str, holder: str, may_have_started: bool = True) -> None:
     """Finding no process counts only where all can be seen, unless no container ever started."""
-    host = Host(places.host_root)
+    host = Host(paths.host_root)
     pids, unread = find_members(host, tag)
     if pids:
         raise InUse(f"it is in use by pid {', '.join(map(str, pids[:8]))}")
     if may_have_started:
-        noted = Host().text(f"{places.folder(tag)}/{_MADE_IN}")
+        noted = Host().text(f"{paths.folder(tag)}/{_MADE_IN}")
         made_in = noted if isinstance(noted, str) else None
         if why := why_members_are_hidden(host, made_in, holder) or (unread and unread.detail):
             raise UsersUnknown(f"it may be in use, and its processes cannot be seen: {why}")
 
 
-def boot_id(places: StatePaths) -> str | None:
-    return Host(places.host_root).boot_id()
+def boot_id(paths: StatePaths) -> str | None:
+    return Host(paths.host_root).boot_id()
 
 
 def check_name_is_free(name: str, records: Sequence[Record]) -> None:
@@ -65,49 +63,51 @@ def check_name_is_free(name: str, records: Sequence[Record]) -> None:
 
 
 @contextlib.contextmanager
-def changes_on(
-    card: CardRef, places: StatePaths, locks: Locks, timeout: float
+def open_transaction(
+    card: CardRef, paths: StatePaths, locks: Locks, timeout: float
 ) -> Iterator[Transaction]:
     try:
-        with locks.on_card(card) as held:
-            yield Transaction(places, locks, held, RecipeRunner(places.host_root, timeout, held))
+        with locks.on_card(card) as lock_fd:
+            yield Transaction(
+                paths, locks, lock_fd, RecipeRunner(paths.host_root, timeout, lock_fd)
+            )
     except OSError as error:
-        raise (DiskFull if is_disk_full(error) else SliceError)(words_of(error)) from error
+        raise (DiskFull if is_disk_full(error) else SliceError)(describe_error(error)) from error
 
 
 class Transaction:
     """Lives only while a card's lock is held. Other cards' records may change meanwhile."""
 
-    def __init__(self, places: StatePaths, locks: Locks, held: int, steps: RecipeRunner) -> None:
-        self.steps = steps
-        self.records = ledger.read(places.ledger)
-        self._places = places
+    def __init__(self, paths: StatePaths, locks: Locks, lock_fd: int, runner: RecipeRunner) -> None:
+        self.runner = runner
+        self.records = ledger.read(paths.ledger)
+        self._paths = paths
         self._locks = locks
-        self._held = held
+        self._lock_fd = lock_fd
 
-    def hold(self, card: CardRef) -> None:
+    def lock_card(self, card: CardRef) -> None:
         """Takes a second card's lock, or that of the same card under another id, or raises Busy."""
-        self._locks.add_card(self._held, card)
-        self.records = ledger.read(self._places.ledger)
+        self._locks.add_card(self._lock_fd, card)
+        self.records = ledger.read(self._paths.ledger)
 
     def current(self, record: Record) -> Record | None:
         """The record as it is now, and ours to change. None if it has been released."""
-        self.hold(record.card)
+        self.lock_card(record.card)
         return next((each for each in self.records if each.tag == record.tag), None)
 
     def promised(self, card: CardRef) -> list[Record]:
-        self.records = ledger.read(self._places.ledger)
-        return [*self.records, *promises.unlisted(self._places, self.records, [card])]
+        self.records = ledger.read(self._paths.ledger)
+        return [*self.records, *promises.unlisted(self._paths, self.records, [card])]
 
     def save(self, record: Record) -> Record:
         with self._locks.on_name("the ledger"):
-            records = ledger.read(self._places.ledger)
+            records = ledger.read(self._paths.ledger)
             if any(each.tag == record.tag for each in records):
                 records = [record if each.tag == record.tag else each for each in records]
             else:
                 check_name_is_free(record.name, records)  # Another card may have got it since.
                 records.append(record)
-            ledger.write(self._places.ledger, records, record.state == RELEASING)
+            ledger.write(self._paths.ledger, records, record.state == RELEASING)
         self.records = records
         return record
 
@@ -121,47 +121,48 @@ class Transaction:
 
         `confirm` runs once the ledger has it, and again once it is made. A SliceError rolls back.
         """
-        record = self.save(record._replace(boot=boot_id(self._places)))
+        record = self.save(record._replace(boot=boot_id(self._paths)))
         try:
             confirm(False)
-            with self._alone_if_needed(record):
-                record = record._replace(plan=self.steps.create(record.card, record.plan))
+            with self._node_lock_if_needed(record):
+                record = record._replace(plan=self.runner.create(record.card, record.plan))
             self._note_namespace(record)
-            if os.path.lexists(path := files.cdi_file(self._places, record)):
+            if os.path.lexists(path := files.cdi_file(self._paths, record)):
                 raise SliceError(f"{path} exists, and is not in this ledger")
-            files.write_files(self._places, record)
-            self._check_not_overtaken(record, beside)
+            files.write_files(self._paths, record)
+            self._check_no_concurrent_slice(record, beside)
             confirm(True)
             return self.save(record._replace(state=READY))
         except Stuck as error:
             raise Stuck(f"{error}; `accelscope slice reclaim` will roll it back") from None
         except (SliceError, OSError) as error:
             try:
-                self.take_down(record)
+                self.tear_down(record)
             except (SliceError, OSError) as second:
                 raise SliceError(
-                    f"{words_of(error)}; rolling back failed too ({words_of(second)}), so "
-                    f"{record.name} keeps its room until `accelscope slice reclaim` succeeds"
+                    f"{describe_error(error)}; rolling back failed too "
+                    f"({describe_error(second)}), so {record.name} keeps its room until "
+                    "`accelscope slice reclaim` succeeds"
                 ) from None
             raise
 
     def require_unused(self, record: Record) -> None:
         if not record.is_whole:
-            require_unused(self._places, record.tag, record.holder, self._may_have_started(record))
+            require_unused(self._paths, record.tag, record.holder, self._may_have_started(record))
 
-    def take_down(self, record: Record, force: bool = False) -> None:
+    def tear_down(self, record: Record, force: bool = False) -> None:
         """Removes it from the host. The ledger then forgets it, unless it is to be restored."""
         if record.is_whole:
-            remove_file(self._places._replace(cdi_dir=record.cdi_dir).card_file(record.name))
+            remove_file(self._paths._replace(cdi_dir=record.cdi_dir).card_file(record.name))
         else:
             may_have_started = self._may_have_started(record)
             # In this order, a container that is starting either fails or is seen.
-            files.remove_cdi_file(self._places, record)
-            files.withdraw_marker(self._places, record.tag)
+            files.remove_cdi_file(self._paths, record)
+            files.withdraw_marker(self._paths, record.tag)
             if not force:
-                require_unused(self._places, record.tag, record.holder, may_have_started)
-            self.steps.destroy(record.card, record.plan)
-            files.remove_folder(self._places, record.tag)
+                require_unused(self._paths, record.tag, record.holder, may_have_started)
+            self.runner.destroy(record.card, record.plan)
+            files.remove_folder(self._paths, record.tag)
         if record.state == RESTORING:
             self.save(record._replace(state=LOST))
         else:
@@ -170,7 +171,7 @@ class Transaction:
     def release(self, record: Record, force: bool = False) -> None:
         if not force:
             self.require_unused(record)
-        was_usable = record.state == READY and files.files_stand(self._places, record)
+        was_usable = record.state == READY and files.files_exist(self._paths, record)
         releasing = record._replace(state=RELEASING)
         try:
             self.save(releasing)
@@ -179,41 +180,41 @@ class Transaction:
             if not is_disk_full(error):
                 raise
         try:
-            self.take_down(releasing, force)
+            self.tear_down(releasing, force)
         except InUse:  # A container started meanwhile.
             if was_usable:
-                files.put_marker_back(self._places, record.tag)
-                files.write_cdi_file(self._places, record)
+                files.restore_marker(self._paths, record.tag)
+                files.write_cdi_file(self._paths, record)
                 self.save(record)
             raise
 
     def release_unlisted(self, record: Record, force: bool = False) -> None:
         """Its CDI file is all that keeps its room, so that goes last."""
         if record.is_whole:
-            remove_file(self._places._replace(cdi_dir=record.cdi_dir).card_file(record.name))
+            remove_file(self._paths._replace(cdi_dir=record.cdi_dir).card_file(record.name))
             return
-        home, plan = promises.home_of(self._places, record), record.plan
+        origin, plan = promises.origin_paths(self._paths, record), record.plan
         if not force:
-            require_unused(home, record.tag, record.holder)
-            if not promises.is_placed(record):
+            require_unused(origin, record.tag, record.holder)
+            if not promises.has_known_card(record):
                 raise SliceError(
                     "its card is not among those that can be read, and its driver may still hold "
                     "it; if the card is gone for good, give --force"
                 )
-        files.withdraw_marker(home, record.tag)
+        files.withdraw_marker(origin, record.tag)
         try:
             if not force:
-                require_unused(home, record.tag, record.holder)
+                require_unused(origin, record.tag, record.holder)
         except InUse:
             with contextlib.suppress(FileNotFoundError):
-                files.put_marker_back(home, record.tag)
+                files.restore_marker(origin, record.tag)
             raise
         if promises.is_partial(record):
-            plan = plan._replace(holds=holds_by_name(record.tag, boot_id(home)))
-        if promises.is_placed(record):
-            self.steps.destroy(record.card, plan)
-        files.remove_folder(home, record.tag)
-        remove_file(files.cdi_file(home, record))
+            plan = plan._replace(holds=holds_by_name(record.tag, boot_id(origin)))
+        if promises.has_known_card(record):
+            self.runner.destroy(record.card, plan)
+        files.remove_folder(origin, record.tag)
+        remove_file(files.cdi_file(origin, record))
 
     def roll_back_on(self, card: CardRef, name: str) -> None:
         """Before a new slice: what a kill left must not be mistaken for it, or keep it out."""
@@ -222,10 +223,10 @@ class Transaction:
                 with contextlib.suppress(SliceError):  # It then keeps its room.
                     # With its card's lock ours, whoever was making it is gone.
                     if (record := self.current(seen)) and record.state in (MAKING, RESTORING):
-                        self.take_down(record)
+                        self.tear_down(record)
 
     def _forget(self, record: Record) -> None:
-        path = self._places.ledger
+        path = self._paths.ledger
         with self._locks.on_name("the ledger"):
             records = [each for each in ledger.read(path) if each.tag != record.tag]
             try:
@@ -238,27 +239,27 @@ class Transaction:
 
     def _may_have_started(self, record: Record) -> bool:
         """False if no container can be in it, whether or not we see all processes."""
-        folder = self._places.folder(record.tag)
-        if os.path.lexists(files.cdi_file(self._places, record)):
+        folder = self._paths.folder(record.tag)
+        if os.path.lexists(files.cdi_file(self._paths, record)):
             return True
-        if record.boot != boot_id(self._places):
+        if record.boot != boot_id(self._paths):
             return False
         if record.state == MAKING:  # An earlier rollback may have taken its CDI file.
-            return files.is_marker_withdrawn(self._places, record.tag)
+            return files.is_marker_withdrawn(self._paths, record.tag)
         return record.state == READY or os.path.isdir(folder)  # It goes once nobody is in it.
 
     def _note_namespace(self, record: Record) -> None:
-        make_folder(folder := self._places.folder(record.tag))
+        make_folder(folder := self._paths.folder(record.tag))
         with open(f"{folder}/{_MADE_IN}", "w") as file:
-            file.write(nested_namespace(Host(self._places.host_root)) or "initial")
+            file.write(nested_namespace(Host(self._paths.host_root)) or "initial")
 
-    def _alone_if_needed(self, record: Record) -> contextlib.AbstractContextManager[None]:
+    def _node_lock_if_needed(self, record: Record) -> contextlib.AbstractContextManager[None]:
         """Some drivers do not name a new slice's node, so it must be the only new one."""
         if record.plan.holds.get(MADE_ALONE):
             return self._locks.on_name(f"the {record.card.manufacturer} driver's next node")
         return contextlib.nullcontext()
 
-    def _check_not_overtaken(self, record: Record, beside: Sequence[Record]) -> None:
+    def _check_no_concurrent_slice(self, record: Record, beside: Sequence[Record]) -> None:
         """Two state folders share no lock. Each writes its file first, so one sees the other's."""
         known = {(each.name, each.tag) for each in (record, *beside)}
         for other in self.promised(record.card):
@@ -269,7 +270,7 @@ class Transaction:
                 )
 
 
-def words_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     if not isinstance(error, OSError):
         return str(error)
     advice = "; run as root, or give --state-dir and --cdi-dir"

@@ -144,17 +144,17 @@ def run(options: Options) -> int:
 def _commands(brief: PreflightOptions, name: str) -> Sequence[str]:
     from accelscope.model.plan import SliceError
     from accelscope.preflight.engines import ContainerError
-    from accelscope.preflight.launch import in_slice
+    from accelscope.preflight.launch import probe_commands
     from accelscope.preflight.run import engine_for
     from accelscope.slicing import ledger
 
     try:
-        for record in ledger.read(brief.places.ledger):
+        for record in ledger.read(brief.paths.ledger):
             if record.name == name and not record.is_whole:
-                return in_slice(brief, engine_for(brief._replace(dry_run=True)), record)
+                return probe_commands(brief, engine_for(brief._replace(dry_run=True)), record)
     except (ContainerError, SliceError) as error:
         raise Failed(str(error)) from None
-    raise Failed(f"there is no slice {name!r} in {brief.places.ledger}")
+    raise Failed(f"there is no slice {name!r} in {brief.paths.ledger}")
 
 
 def _text(report: results.Report, options: Options) -> str:

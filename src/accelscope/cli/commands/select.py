@@ -167,9 +167,9 @@ def _name_manufacturer(selection: Selection) -> None:
 
 
 def _run_on(selection: Selection, claims: Claims, command: list[str]) -> int:
-    from accelscope.selection.launch import exec_command, keep_while_we_live
+    from accelscope.selection.launch import exec_command, start_claim_holder
 
-    marks = keep_while_we_live(claims)
+    marks = start_claim_holder(claims)
     try:
         exec_command(command, {**selection.environment, **marks})
     except OSError as error:

@@ -168,16 +168,18 @@ def _create(slicer: Slicer, options: Options) -> int:
 
 
 def _list(slicer: Slicer, options: Options) -> int:
-    from accelscope.slicing.promises import is_placed
+    from accelscope.slicing.promises import has_known_card
     from accelscope.views.slice_list import listed, listed_json, listed_text
 
     records, entries = slicer.promised(), []
-    if not all(map(is_placed, records)):
-        records = slicer.identified(records, cards_of(_snapshot(options, slicer, []).accelerators))
-    if shown := [record for record in records if is_placed(record) and not record.is_whole]:
+    if not all(map(has_known_card, records)):
+        records = slicer.identify_cards(
+            records, cards_of(_snapshot(options, slicer, []).accelerators)
+        )
+    if shown := [record for record in records if has_known_card(record) and not record.is_whole]:
         entries = listed(slicer, shown, _snapshot(options, slicer, shown, BASELINE_SECONDS))
     for record in records:
-        if not is_placed(record):
+        if not has_known_card(record):
             warn(
                 f"{record.name} has a CDI file in {record.cdi_dir}, for a card that cannot be read"
             )
@@ -192,10 +194,10 @@ def _list(slicer: Slicer, options: Options) -> int:
 
 def _release(slicer: Slicer, options: Options) -> int:
     from accelscope.slicing.members import may_hold_a_pod
-    from accelscope.slicing.promises import is_placed
+    from accelscope.slicing.promises import has_known_card
 
     record, seen = slicer.named(options.name), list[Accelerator]()
-    if not is_placed(record) or (record.is_whole and not options.force):
+    if not has_known_card(record) or (record.is_whole and not options.force):
         seen += _snapshot(options, slicer, []).accelerators
         record = slicer.named(options.name, cards_of(seen))
     # A whole card has no marker, so only its driver tells whether a pod is on it.
