@@ -3,7 +3,8 @@ import ctypes
 import pynvml
 import pytest
 
-from accelscope.vendors.common.nvml import abi, details, fields
+from accelscope.vendors.common.nvml import abi, fields
+from accelscope.vendors.nvidia import details
 from support import cards, why
 
 pytestmark = pytest.mark.slow

@@ -1,6 +1,7 @@
-"""Loading a library, and walking a chain of its entry points.
+"""Loads a vendor's C library with ctypes, and calls its functions.
 
-Lists that the caller allocates and the driver fills.
+A failed call becomes an `Absent` with a reason. Where a function exists in several versions, the
+newest version that works is used.
 """
 
 from __future__ import annotations
@@ -22,22 +23,27 @@ S = TypeVar("S", bound=ctypes.Structure)
 T = TypeVar("T")
 LOADING = "dlopen"
 _PR_SET_PDEATHSIG = 1
+MAX_ROWS = 262_144
+_FIRST_CAPACITY = 128
+_ATTEMPTS = 6
 
-# A process that calls a driver under a deadline wraps each call, given its name, in this.
+# Each library call runs inside `around_call(symbol)`. A process that puts a timeout on driver calls
+# replaces this hook.
 around_call: Callable[[str], AbstractContextManager[object]] = nullcontext
 
 
 class ReturnCodes(NamedTuple):
-    """A vendor's status codes. 0 is success for all of them."""
+    """The meaning of a vendor's return codes. 0 means success for every vendor."""
 
     names: Mapping[int, str]
     reasons: Mapping[int, Reason]  # Any other code is a driver_error.
-    try_older: frozenset[int]  # A symbol can resolve and refuse while the one before it works.
-    grant: str = "run as root"  # What would lift a refusal.
+    # Codes after which to try a function's older version, which may work where the newer fails.
+    try_older: frozenset[int]
+    grant: str = "run as root"  # The advice that is added to a permission error.
 
 
 class Failure(NamedTuple):
-    """A call that did not succeed. `code` is None if no entry point was there to call."""
+    """A failed library call. `code` is None if the library does not export the function."""
 
     code: int | None
     why: Absent
@@ -50,9 +56,10 @@ def load(
     needs: Sequence[str] = (),
     host: Host | None = None,
 ) -> ctypes.CDLL | Absent:
-    """The first of `candidates` that loads and is no stub.
+    """Loads the first copy of a library that opens and is not a link-time stub.
 
-    `needs` are libraries that lie beside it, where the loader would not look for them.
+    `needs` names dependencies in the library's own folder. They are loaded first, because the
+    dynamic loader would not look there.
     """
     errors = []
     names = candidates(sonames, directories, host)
@@ -71,21 +78,27 @@ def load(
                 names[:0] = filter(os.path.exists, loader_paths(name))
         else:
             return library
-    # A file that is there and broken says more than the names that were not found.
+    # Prefer the error of a file that exists but is broken to the "not found" errors.
     broken = [e for e in errors if not any(f"{n}: cannot open shared" in e for n in sonames)]
     return Absent(Reason.NO_LIBRARY, f"{sonames[0]} does not load: {(broken or errors)[0]}")
 
 
 def die_with_parent() -> None:
-    """Has the kernel kill this process when the thread that started it ends, even in a driver."""
+    """Asks the kernel to kill this process when the thread that started it ends.
+
+    This works even while the process is stuck in a driver call.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _open(name: str, answers: CallLog) -> ctypes.CDLL | str:
-    """The library, or the loader's complaint. RTLD_LOCAL: vendors export each other's names."""
+    """Opens one library, or returns the dynamic loader's error message.
+
+    RTLD_LOCAL is needed because some vendors export the same symbol names as others.
+    """
     answers[name] = PENDING
-    # CDLL holds the interpreter's lock while it loads. If a constructor hung under it, the worker
-    # could not notice that its parent has gone.
+    # CDLL holds the GIL while it loads, so call dlopen first. If a library's constructor hung with
+    # the GIL held, the worker could not notice that its parent had exited.
     with around_call(LOADING):
         ctypes.CDLL(None).dlopen(os.fsencode(name), os.RTLD_NOW | os.RTLD_LOCAL)
     try:
@@ -98,14 +111,18 @@ def _open(name: str, answers: CallLog) -> ctypes.CDLL | str:
 
 
 def _file_of(library: ctypes.CDLL) -> str:
-    """On Linux a handle is a `struct link_map`, whose second member is the file's name."""
+    """Returns the path that a library was loaded from.
+
+    On Linux a handle is a `struct link_map`, whose second member is the file name.
+    """
     return os.fsdecode(ctypes.cast(library._handle, ctypes.POINTER(ctypes.c_char_p))[1] or b"?")
 
 
 class Calls:
-    """Calls into one library, and notes in `answers` what each entry point answered.
+    """Calls the functions of one library, and records each function's result in `answers`.
 
-    A chain is a sequence of symbols, newest first. Pass 64-bit arguments as ctypes values.
+    A `chain` lists the versions of one function, newest first. Pass 64-bit arguments as ctypes
+    values.
     """
 
     def __init__(self, library: ctypes.CDLL, codes: ReturnCodes, answers: CallLog) -> None:
@@ -114,20 +131,24 @@ class Calls:
         self.answers = answers
 
     def spelled(self, symbol: str) -> str:
-        """The name that the library exports. One that copies another's API may have its own."""
+        """Returns the name under which the library exports `symbol`.
+
+        A subclass overrides this for a library that copies another's API under its own prefix.
+        """
         return symbol
 
     def exports(self, symbol: str) -> bool:
         return hasattr(self.library, self.spelled(symbol))
 
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
+        """Calls one function. Returns None if it succeeds."""
         symbol = self.spelled(symbol)
         function = getattr(self.library, symbol, None)
         if function is None:
             self.answers[symbol] = "not exported"
             return Failure(None, Absent(Reason.NO_SYMBOL, f"{symbol} is not exported"))
         self.answers[symbol] = PENDING
-        if around_call is nullcontext:  # Entering even that costs as much as a quick call.
+        if around_call is nullcontext:  # Entering a nullcontext costs as much as a quick call.
             code = function(*arguments)
         else:
             with around_call(symbol):
@@ -142,7 +163,10 @@ class Calls:
         return Failure(code, Absent(reason, f"{symbol} returned {named}{advice}"))
 
     def first(self, chain: Iterable[str], attempt: Callable[[str], T | Failure]) -> T | Absent:
-        """The answer of the newest entry point that serves."""
+        """Runs `attempt` on each symbol of the chain, and returns the first result.
+
+        The next symbol is tried only if this one is not exported or returns a `try_older` code.
+        """
         missing, refusal = [], None
         for symbol in chain:
             result = attempt(symbol)
@@ -161,12 +185,13 @@ class Calls:
         return Absent(Reason.NO_SYMBOL, f"the library does not export {' or '.join(missing)}")
 
     def status(self, chain: Iterable[str], *arguments: Any) -> Absent | None:
+        """Calls a chain for its return code only. Returns None if it succeeds."""
         return self.first(chain, lambda symbol: self.call(symbol, *arguments))
 
     def number(
         self, chain: Iterable[str], *arguments: Any, kind: Any = ctypes.c_uint
     ) -> int | Absent:
-        """For calls whose last argument points at the result."""
+        """Reads an integer from a function whose last argument points to the result."""
 
         def attempt(symbol: str) -> int | Failure:
             out = kind()
@@ -175,7 +200,10 @@ class Calls:
         return self.first(chain, attempt)
 
     def struct(self, chain: Mapping[str, Callable[[], S]], *arguments: Any) -> S | Absent:
-        """The same, where each symbol has a struct of its own."""
+        """Reads a struct from a function whose last argument points to the result.
+
+        `chain` maps each symbol to the constructor of the struct that this version fills.
+        """
 
         def attempt(symbol: str) -> S | Failure:
             out = chain[symbol]()
@@ -184,7 +212,7 @@ class Calls:
         return self.first(chain, attempt)
 
     def text(self, chain: Iterable[str], *arguments: Any, size: int) -> str | Absent:
-        """For calls that end in a buffer and its size."""
+        """Reads a string from a function whose last two arguments are a buffer and its size."""
 
         def attempt(symbol: str) -> str | Absent | Failure:
             out = ctypes.create_string_buffer(size)
@@ -195,17 +223,14 @@ class Calls:
 
 
 def decoded(raw: bytes, source: str) -> str | Absent:
+    """Decodes a driver's string. An empty string counts as unsupported."""
     text = raw.decode(errors="replace").strip()
     return text or Absent(Reason.UNSUPPORTED, f"{source} answered with empty text")
 
 
 def scaled(value: int | Absent, divisor: float) -> float | Absent:
+    """Divides a value to convert its unit, and passes an `Absent` through."""
     return value if isinstance(value, Absent) else value / divisor
-
-
-MAX_ROWS = 262_144
-_FIRST_CAPACITY = 128
-_ATTEMPTS = 6
 
 
 def fill_rows(
@@ -214,13 +239,15 @@ def fill_rows(
     too_small: int,
     fill: Callable[[Any, ctypes.c_uint], Failure | None],
 ) -> list[S] | Absent | Failure:
-    """Offer `fill` a buffer and its capacity, and grow both while it answers `too_small`.
+    """Reads a list that the driver writes into a buffer of the caller's.
 
-    It starts with a real buffer: that saves a call, and not every vendor takes NULL.
+    Calls `fill(buffer, capacity)`, and retries with a larger buffer while the driver returns
+    `too_small`. The first call already passes a real buffer: that saves a call, and not every
+    vendor accepts NULL.
     """
     capacity = _FIRST_CAPACITY
     for _ in range(_ATTEMPTS):
-        # Twice the room, as drivers have grown their rows without a new symbol.
+        # Allocate double, because drivers have enlarged their rows without renaming the function.
         rows = (row * (2 * capacity))()
         count = ctypes.c_uint(capacity)
         failure = fill(rows, count)

@@ -1,1 +1,1 @@
-"""Libraries of the shape of NVML, which other vendors have copied."""
+"""Reads cards through NVML, or through another vendor's library that copies NVML's API."""

@@ -1,4 +1,4 @@
-"""The structs and constants of nvml.h (CUDA 13.5) that we use."""
+"""Declares the structs and constants that accelscope uses from nvml.h (CUDA 13.5)."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ class ProcessInfoV2(Structure):
 
 
 class ProcessInfoR535(Structure):
-    """What the _v3 lists write on early 535 drivers. No current header has it."""
+    """The row of the _v3 process lists on early 535 drivers. No current header has it."""
 
     _fields_ = [*ProcessInfoV2._fields_, ("usedGpuCcProtectedMemory", c_ulonglong)]
 
@@ -171,4 +171,5 @@ class EventData(Structure):
 
 
 def version_word(struct: type[Structure], version: int) -> int:
+    """Computes a struct's `version` member, as nvml.h's NVML_STRUCT_VERSION does."""
     return sizeof(struct) | version << 24

@@ -1,4 +1,4 @@
-"""One card of a library of NVML's shape, as a recipe for slices needs it."""
+"""Finds a card's current index and device node through an NVML-style library, for recipes."""
 
 from __future__ import annotations
 
@@ -13,12 +13,17 @@ from accelscope.vendors.common.steps import must, the_card
 
 
 class Device(NamedTuple):
+    """A card's current index in the library, and the minor number of its device node."""
+
     index_now: int
     minor: int
 
 
 def find_device(dialect: Dialect, host: Host, card: CardRef) -> Device:
-    """In MIG mode a card runs nothing outside its instances, whole or sliced."""
+    """Looks up a card by its id.
+
+    Raises `NotOffered` in MIG mode, where a card runs nothing outside its instances.
+    """
     driver = must(open_nvml(dialect, host, {}), "open the driver")
     calls = driver.calls
     indexes = map(int, must(driver.cards(), "list the cards"))

@@ -1,4 +1,4 @@
-"""How one vendor's library differs from NVML. The defaults are NVML itself."""
+"""Describes how a vendor's copy of NVML differs from NVML, and makes calls accordingly."""
 
 from __future__ import annotations
 
@@ -15,45 +15,52 @@ from accelscope.vendors.common.nvml import abi
 
 T = TypeVar("T")
 Handle = ctypes.c_void_p | ctypes.Structure
-Constants = dict[object, tuple[Figures, CallLog]]  # By the function that read them.
+Constants = dict[object, tuple[Figures, CallLog]]  # Keyed by the function that read them.
 
 _NVML = "nvml"
 
 
 class Dialect(NamedTuple):
-    """Symbols are written as NVML spells them, here and throughout this folder."""
+    """The differences between one vendor's library and NVML. The defaults describe NVML itself.
+
+    Symbols are written with NVML's names, here and throughout this folder.
+    """
 
     vendor: Vendor
     prefix: str = _NVML
     needs: tuple[str, ...] = ()  # Libraries to load first, from the same folder.
-    # All that may be called. A copy exports more, with no promise that it means the same.
+    # The only symbols that may be called, or None for all. A copy of NVML exports more than these,
+    # but nothing shows that the others behave as NVML's do.
     symbols: frozenset[str] | None = None
-    # Symbols whose older form is tried after any error, not only after a refusal.
+    # Symbols whose older version is tried after any error, not only after a `try_older` code.
     unreliable: frozenset[str] = frozenset()
 
     handle: Callable[[], Handle] = ctypes.c_void_p
     pci_info: Callable[[], ctypes.Structure] = abi.PciInfo
     throttle_reasons: Mapping[int, str] = abi.THROTTLE_REASONS
 
-    # Other makers ship a library under this name, so a card of any other PCI id is theirs.
+    # Other vendors ship a library under this name, so a card with any other PCI vendor id is
+    # skipped.
     is_imitated: bool = True
     has_unified_parts: bool = True
-    has_engines: bool = True  # Its samples measure each process's encoder and decoder.
-    # Each sample of NVIDIA's ring names one process, so on a shared card a busy process may be
-    # in none for this long. 0 where every busy process is in every sample.
+    has_engines: bool = True  # The samples include each process's encoder and decoder use.
+    # Each sample in NVIDIA's ring buffer names one process, so on a shared card a busy process may
+    # be missing from the samples for this long. 0 if every sample lists every busy process.
     ring_seconds: int = 12
-    # False if the sampling call may be a stub: silence then means idle only after a sample.
+    # False if the sampling function may be a stub. A process with no sample then counts as idle
+    # only after the card has given at least one sample.
     samples_confirmed: bool = True
-    # It says "no samples" for the whole card if one process has none since the given time.
+    # The library returns no samples at all if any one process has none since the given time.
     stale_sample_hides_all: bool = False
     empty_slot_may_refuse: bool = False  # An empty MIG slot may answer NOT_SUPPORTED.
-    link_from_sysfs: bool = False  # Where the library refuses the PCIe link's figures.
+    link_from_sysfs: bool = False  # Use sysfs for PCIe link figures that the library lacks.
     negative_temperature_is_absent: bool = False
     # Figures that read 0 where there is no sensor.
     absent_at_zero: tuple[str, ...] = ("temperature_celsius",)
     watts_below: int = 0  # A smaller power figure is in watts, and any other in milliwatts.
 
-    # For what data cannot say: in place of NVML's ECC calls, and of `fill_rows` for processes.
+    # Hooks for differences that need code. `health` replaces NVML's ECC and health calls, and
+    # `fill_processes` replaces `fill_rows` for the process lists.
     health: Callable[[Api, Handle], Figures] | None = None
     details: Callable[[Api, Handle], Figures] | None = None  # Figures that only this vendor has.
     extra_figures: Callable[[Api, Handle, tuple[str, ...]], Figures] | None = None
@@ -61,12 +68,12 @@ class Dialect(NamedTuple):
 
 
 def nvml_names(stems: str) -> frozenset[str]:
-    """From names without their prefix, parted by white space."""
+    """Builds a set of symbols from whitespace-separated names that lack the `nvml` prefix."""
     return frozenset(_NVML + stem for stem in stems.split())
 
 
 class Api(Calls):
-    """Takes NVML's names, and calls what the dialect has under its own."""
+    """Calls a dialect's library by NVML's function names, and records its error codes."""
 
     def __init__(self, library: ctypes.CDLL, dialect: Dialect, answers: CallLog) -> None:
         super().__init__(library, abi.CODES, answers)
@@ -76,10 +83,10 @@ class Api(Calls):
         self._is_restricted = dialect.symbols is not None or bool(dialect.unreliable)
 
     def constant(self, read: Callable[[Api, Handle], Figures], card: Handle) -> Figures:
-        """Reads figures that cannot change while the driver is loaded, or repeats them.
+        """Reads figures that cannot change while the driver is loaded, or returns the cached ones.
 
-        They are kept in `constants`, which the caller may carry over to the card's next reading.
-        After a failure that may pass, nothing is kept.
+        The cache is `constants`, which the caller may carry over to the card's next reading.
+        Nothing is cached after a failure that may be temporary.
         """
         if read in self.constants:
             figures, answers = self.constants[read]
@@ -94,6 +101,7 @@ class Api(Calls):
         return figures
 
     def has(self, symbol: str) -> bool:
+        """Whether the dialect allows calls to `symbol`. The library may still not export it."""
         return self.dialect.symbols is None or symbol in self.dialect.symbols
 
     def spelled(self, symbol: str) -> str:
@@ -126,6 +134,7 @@ class Api(Calls):
         return newer.why if has_no_older else older
 
     def note(self, symbol: str, answer: str) -> None:
+        """Replaces the recorded result of a call with a more exact description."""
         self.answers[self.spelled(symbol)] = answer
 
     def not_offered(self) -> Absent:

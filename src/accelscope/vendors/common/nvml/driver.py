@@ -1,4 +1,4 @@
-"""Opening a library of NVML's shape, and one card's reading from start to end."""
+"""Opens an NVML-style library, and assembles each card's reading from this folder's other files."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from accelscope.vendors.common.nvml.gpm import Profiler
 
 MAX_CARDS = 1024
-_CONSTANTS_KEPT_SECONDS = 10.0
+_CONSTANTS_TTL_SECONDS = 10.0
 _VIRTUAL_ADAPTER = 0x1414  # The PCI id of Microsoft.
 _PCI_INFO = ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo")
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
@@ -41,7 +41,9 @@ _NOT_PROFILED = Absent(Reason.NOT_REQUESTED, "only a long-running command reads 
 
 
 class Baseline(NamedTuple):
-    card: object = None  # Whose it is: an index names another card after one has gone.
+    """The state that one reading of a card passes to the next."""
+
+    card: object = None  # The card's UUID. An index may name another card after one is removed.
     address: str | None = None
     cursor: Cursor = Cursor()
     events: tuple[ErrorEvent, ...] = ()
@@ -49,6 +51,7 @@ class Baseline(NamedTuple):
 
 
 def open_nvml(dialect: Dialect, host: Host, answers: CallLog) -> NvmlDriver | Absent:
+    """Loads and initializes the library that `dialect` describes."""
     library = load(dialect.vendor.sonames, dialect.vendor.directories, answers, dialect.needs, host)
     if isinstance(library, Absent):
         return library
@@ -62,6 +65,8 @@ def open_nvml(dialect: Dialect, host: Host, answers: CallLog) -> NvmlDriver | Ab
 
 
 class NvmlDriver:
+    """The `Driver` for an NVML-style library. A card's key is its index, as a string."""
+
     def __init__(self, host: Host, calls: Api) -> None:
         self._dialect = calls.dialect
         self._vendor = calls.dialect.vendor
@@ -71,8 +76,8 @@ class NvmlDriver:
         self._events = XidEvents()
         self._profilers: dict[int, Profiler] = {}
         self._constants: dict[int, tuple[str, float, Constants]] = {}  # With a UUID and an expiry.
-        self._sleepers: tuple[Round | None, list[Absent | None]] = (None, [])
-        self._sleepers_lock = threading.Lock()
+        self._suspended: tuple[Round | None, list[Absent | None]] = (None, [])
+        self._suspended_lock = threading.Lock()
         self._log = KernelLog(host) if self._vendor is NVIDIA else None
         if self._log:
             calls.answers["/dev/kmsg"] = str(self._log.why_unread or "ok")
@@ -88,13 +93,13 @@ class NvmlDriver:
         self.calls.call("nvmlShutdown")
 
     def identify(self, index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
-        """A card's handle, UUID and bus address."""
+        """Returns a card's handle, UUID and bus address."""
         handle = self._handle(self.calls, index)
         if isinstance(handle, Absent):
             return handle
         uuid = self.calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
         pci = self.calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
-        return handle, uuid, self._place(pci)[0]
+        return handle, uuid, self._address_and_vendor(pci)[0]
 
     def read(self, request: CardRequest) -> CardReading:
         index = int(request.card)
@@ -108,9 +113,9 @@ class NvmlDriver:
         uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
         request.identify({"id": uuid})
         if isinstance(uuid, str):
-            calls.constants = self._constants_of(index, uuid)
+            calls.constants = self._constant_cache(index, uuid)
         pci = calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
-        address, manufacturer = self._place(pci)
+        address, manufacturer = self._address_and_vendor(pci)
         if manufacturer not in (None, self._vendor.pci_vendor):
             return CardReading({}, [], foreign=True)
         request.identify({"bus_address": address})
@@ -134,13 +139,13 @@ class NvmlDriver:
             instances if isinstance(instances, Absent) else tuple(i.partition for i in instances)
         )
         listed = card_processes(calls, handle, instances, baseline.cursor, figures)
-        is_watching = request.round.long_running
-        figures |= self._activity(calls, index, handle, figures, is_watching)
-        codes = self._why_no_events(calls, index, handle, is_watching) or self._events.take(
+        long_running = request.round.long_running
+        figures |= self._activity(calls, index, handle, figures, long_running)
+        codes = self._why_no_events(calls, index, handle, long_running) or self._events.take(
             calls, index
         )
         baseline = self._with_xids(baseline._replace(cursor=listed.cursor), codes, address)
-        # A lost card's events still stand: the last of them says why it was lost.
+        # Keep a lost card's earlier events: the last one says why the card was lost.
         is_lost = isinstance(codes, Absent) and codes.reason is Reason.DEVICE_LOST
         has_events = isinstance(codes, list) or (is_lost and baseline.events)
         figures["error_events"] = baseline.events if has_events else codes
@@ -162,7 +167,10 @@ class NvmlDriver:
     def _without_handle(
         self, calls: Api, index: int, why: Absent, baseline: Baseline
     ) -> CardReading:
-        """The reading of a card that is asleep, lost or refused. Its XIDs may say what happened."""
+        """Builds the reading of a card that is suspended, lost or inaccessible.
+
+        The reading includes the card's XIDs, which may say what happened.
+        """
         codes = [] if why.reason is Reason.SUSPENDED else self._events.take(calls, index)
         address = baseline.address
         if address is None and self._log and self._count(calls) == len(self._on_bus):
@@ -178,16 +186,17 @@ class NvmlDriver:
         return unread(why)._replace(figures=figures, baseline=baseline._replace(history=history))
 
     def _why_no_events(
-        self, calls: Api, index: int, handle: Handle, is_watching: bool
+        self, calls: Api, index: int, handle: Handle, long_running: bool
     ) -> Absent | None:
+        """Subscribes to the card's XID events. Returns the reason if there is no subscription."""
         if not calls.has("nvmlEventSetCreate"):
             return calls.not_offered()
-        return self._events.watch(calls, index, handle) if is_watching else _EVENTS_NOT_WATCHED
+        return self._events.watch(calls, index, handle) if long_running else _EVENTS_NOT_WATCHED
 
     def _with_xids(
         self, baseline: Baseline, codes: list[int] | Absent, address: str | Absent | None
     ) -> Baseline:
-        """Adds the XIDs of new events, and those in the kernel's log."""
+        """Adds the XIDs of new events, and those in the kernel log, to the baseline."""
         new = [] if isinstance(codes, Absent) else codes
         xids = dict(baseline.history.xids) | dict.fromkeys(new, time.monotonic())
         if self._log and isinstance(address, str):
@@ -198,13 +207,14 @@ class NvmlDriver:
         return baseline._replace(events=with_events(baseline.events, new), history=history)
 
     def _activity(
-        self, calls: Api, index: int, handle: Handle, figures: Figures, is_watching: bool
+        self, calls: Api, index: int, handle: Handle, figures: Figures, long_running: bool
     ) -> Figures:
+        """Returns the GPM activity of the card and of its MIG instances."""
         if not calls.has("nvmlGpmSampleGet"):
             return {}
         partitions = () if isinstance(figures["partitions"], Absent) else figures["partitions"]
         activity: Activity | Absent = _NOT_PROFILED
-        if is_watching:
+        if long_running:
             from accelscope.vendors.common.nvml.gpm import Profiler
 
             profiler = self._profilers.setdefault(index, Profiler())
@@ -215,9 +225,10 @@ class NvmlDriver:
         return {"activity": activity, "partitions": partitions or figures["partitions"]}
 
     def _link_from_sysfs(self, address: str, figures: Figures) -> Figures:
-        gaps = [name for name in _LINK if is_not_offered(figures[name])]
-        in_sysfs = link_figures(self._host, f"{DEVICES}/{address}") if gaps else {}
-        return {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
+        """Reads from sysfs the PCIe link figures that the library does not offer."""
+        missing = [name for name in _LINK if is_not_offered(figures[name])]
+        in_sysfs = link_figures(self._host, f"{DEVICES}/{address}") if missing else {}
+        return {name: in_sysfs[name] for name in missing if isinstance(in_sysfs[name], int)}
 
     def _count(self, calls: Api) -> int | Absent:
         count = calls.number(("nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"))
@@ -233,30 +244,37 @@ class NvmlDriver:
         chain = ("nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex")
         return calls.first(chain, attempt)
 
-    def _constants_of(self, index: int, uuid: str) -> Constants:
-        """Returns the constant figures that are kept of this card, until they expire."""
-        kept, now = self._constants.get(index), time.monotonic()
-        if kept is None or kept[0] != uuid or now >= kept[1]:
-            kept = self._constants[index] = (uuid, now + _CONSTANTS_KEPT_SECONDS, {})
-        return kept[2]
+    def _constant_cache(self, index: int, uuid: str) -> Constants:
+        """Returns the cache of this card's constant figures, which is emptied when it expires."""
+        cached, now = self._constants.get(index), time.monotonic()
+        if cached is None or cached[0] != uuid or now >= cached[1]:
+            cached = self._constants[index] = (uuid, now + _CONSTANTS_TTL_SECONDS, {})
+        return cached[2]
 
-    def _sleeping(self, this_round: Round) -> list[Absent | None]:
-        """Looks once for all the cards of a round, which are read at the same time."""
-        with self._sleepers_lock:
-            if self._sleepers[0] is not this_round:
-                self._sleepers = this_round, [asleep(self._host, c.folder) for c in self._on_bus]
-            return self._sleepers[1]
+    def _suspended_cards(self, this_round: Round) -> list[Absent | None]:
+        """Checks which cards are suspended, once for each round.
+
+        The cards of a round are read concurrently, so they share the result.
+        """
+        with self._suspended_lock:
+            if self._suspended[0] is not this_round:
+                self._suspended = this_round, [asleep(self._host, c.folder) for c in self._on_bus]
+            return self._suspended[1]
 
     def _why_not_to_wake(self, calls: Api, index: int, this_round: Round) -> Absent | None:
-        """Looking up a handle initialises the card, so a sleeper's index must be known before."""
-        sleeping = self._sleeping(this_round)
-        if not any(sleeping):
+        """Returns a reason if the card at `index` is, or may be, suspended.
+
+        Getting a handle wakes the card, so this must be known before the handle is requested.
+        """
+        suspended = self._suspended_cards(this_round)
+        if not any(suspended):
             return None
-        if self._vendor.counts_in_bus_order and self._count(calls) == len(sleeping):
-            return sleeping[index]
-        # The order is another, or a container sees only some cards: ask those that are awake.
-        why = next(why for why in sleeping if why)
-        for card, is_asleep in zip(self._on_bus, sleeping, strict=True):
+        if self._vendor.counts_in_bus_order and self._count(calls) == len(suspended):
+            return suspended[index]
+        # The library's order is not the bus order, or a container sees only some of the cards. Look
+        # up the index of each card that is awake.
+        why = next(why for why in suspended if why)
+        for card, is_asleep in zip(self._on_bus, suspended, strict=True):
             found = None if is_asleep else self._index_at(calls, card.address)
             if found == index:
                 return None
@@ -266,7 +284,7 @@ class NvmlDriver:
         return why
 
     def _index_at(self, calls: Api, address: str) -> int | Absent | None:
-        """None for a card that is hidden from us."""
+        """Returns the index of the card at a bus address, or None if this process cannot see it."""
         handle = self._dialect.handle()
         symbol = "nvmlDeviceGetHandleByPciBusId_v2"
         if failure := calls.call(symbol, address.encode(), ctypes.byref(handle)):
@@ -274,8 +292,13 @@ class NvmlDriver:
             return None if is_hidden else failure.why
         return calls.number(["nvmlDeviceGetIndex"], handle)
 
-    def _place(self, info: ctypes.Structure | Absent) -> tuple[str | Absent, int | None]:
-        """The bus address, and the maker's id if known: T-Head ships a libnvidia-ml too."""
+    def _address_and_vendor(
+        self, info: ctypes.Structure | Absent
+    ) -> tuple[str | Absent, int | None]:
+        """Returns a card's bus address, and its PCI vendor id if that is known.
+
+        The id tells whose card it is, because T-Head also ships a library named libnvidia-ml.
+        """
         if isinstance(info, Absent):
             return info, None
         text = (info.busId or info.busIdLegacy).decode(errors="replace")
@@ -287,8 +310,9 @@ class NvmlDriver:
         if not isinstance(in_sysfs, Absent) and in_sysfs != _VIRTUAL_ADAPTER:
             return address, in_sysfs
         manufacturer = info.pciDeviceId & 0xFFFF
-        # No card has shown how a copy of NVML fills this field, so an odd value hides nothing.
-        counts = self._dialect.is_imitated or any(
+        # How the copies of NVML fill this field is unverified on hardware, so for them a value that
+        # is no known vendor's id does not hide the card.
+        is_trusted = self._dialect.is_imitated or any(
             manufacturer == other.pci_vendor for other in VENDORS
         )
-        return address, manufacturer if manufacturer and counts else None
+        return address, manufacturer if manufacturer and is_trusted else None

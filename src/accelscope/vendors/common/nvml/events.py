@@ -1,4 +1,7 @@
-"""Collects XID events. The driver queues them between readings, so no thread has to wait."""
+"""Collects XID error events from the driver.
+
+The driver queues events between readings, so no thread has to wait for them.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,9 @@ from accelscope.vendors.common.nvml.dialect import Api, Handle
 _MAX_PER_READING = 256
 
 
-class _Watch:
+class _Subscription:
+    """One card's event set, and the card's XIDs that no reading has taken yet."""
+
     def __init__(
         self, event_set: c_void_p, handle: int | None, delivered: Counter[tuple[int, int]]
     ) -> None:
@@ -28,20 +33,24 @@ class _Watch:
 
 
 class XidEvents:
-    """One event set for each card, so that a hung or lost card spoils no other card's set.
+    """Subscribes to the XID events of all cards, and assigns each event to its card.
 
-    An event belongs to the device that it names, whichever set delivers it. If several sets
-    deliver it, it counts once.
+    Each card has its own event set, so a hung or lost card cannot block the others. An event
+    belongs to the device that it names, whichever set delivers it. An event that several sets
+    deliver counts once.
     """
 
     def __init__(self) -> None:
-        self._watches: dict[int, _Watch] = {}
+        self._subscriptions: dict[int, _Subscription] = {}
         self._counted: Counter[tuple[int, int]] = Counter()
         self._lock = threading.Lock()
 
     def watch(self, calls: Api, index: int, card: Handle) -> Absent | None:
-        """Registers for a card's events, once."""
-        if index in self._watches:
+        """Registers for a card's events unless already registered.
+
+        Returns the reason on failure.
+        """
+        if index in self._subscriptions:
             return None
         created = c_void_p()
         if refusal := calls.status(["nvmlEventSetCreate"], byref(created)):
@@ -51,13 +60,13 @@ class XidEvents:
             calls.call("nvmlEventSetFree", created)
             return refusal
         with self._lock:
-            # A set that is made late has missed what the others have delivered.
-            self._watches[index] = _Watch(created, card.value, self._counted.copy())
+            # A new set will not deliver earlier events, so count those as delivered.
+            self._subscriptions[index] = _Subscription(created, card.value, self._counted.copy())
         return None
 
     def take(self, calls: Api, index: int) -> list[int] | Absent:
-        """The card's XIDs since the last call, oldest first."""
-        if (watch := self._watches.get(index)) is None:
+        """Returns the card's XIDs since the last call, oldest first."""
+        if (watch := self._subscriptions.get(index)) is None:
             return []
         event = None
         for _ in range(_MAX_PER_READING):
@@ -71,24 +80,26 @@ class XidEvents:
         return event if isinstance(event, Absent) and not codes else codes
 
     def close(self, calls: Api) -> None:
-        while self._watches:
-            calls.call("nvmlEventSetFree", self._watches.popitem()[1].event_set)
+        while self._subscriptions:
+            calls.call("nvmlEventSetFree", self._subscriptions.popitem()[1].event_set)
 
     def _card_of(self, calls: Api, event: abi.EventData, reader: int) -> int:
+        """Returns the index of the card that an event names, or -1 if the lookup fails."""
         with self._lock:
-            known = {watch.handle: index for index, watch in self._watches.items()}
+            known = {watch.handle: index for index, watch in self._subscriptions.items()}
         if not event.device or event.device in known:
             return known.get(event.device, reader)
         index = calls.number(["nvmlDeviceGetIndex"], c_void_p(event.device))
         return index if isinstance(index, int) else -1
 
-    def _route(self, source: _Watch, index: int, code: int) -> None:
+    def _route(self, source: _Subscription, index: int, code: int) -> None:
+        """Queues an XID for its card, unless another set has already delivered that event."""
         with self._lock:
             source.delivered[index, code] += 1
             if source.delivered[index, code] > self._counted[index, code]:
                 self._counted[index, code] += 1
-                if index in self._watches:
-                    self._watches[index].unread.append(code)
+                if index in self._subscriptions:
+                    self._subscriptions[index].unread.append(code)
 
 
 def with_events(seen: tuple[ErrorEvent, ...], codes: list[int]) -> tuple[ErrorEvent, ...]:

@@ -1,4 +1,4 @@
-"""Reads the values that NVML offers by field id and not through a call of their own."""
+"""Reads the values that NVML offers by field id instead of through a function of their own."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SYMBOL = "nvmlDeviceGetFieldValues"
 
 
 class Value(ctypes.Union):
-    """In the order of nvmlValueType_t, which says what member holds the value."""
+    """A field's value. The members are in the order of nvmlValueType_t, which selects one."""
 
     _fields_ = [
         ("dVal", ctypes.c_double),
@@ -41,13 +41,13 @@ class FieldValue(ctypes.Structure):
 def field_value(
     calls: Api, card: Handle, field_id: int, what: str, scope: int = 0
 ) -> float | Absent:
-    """One field's value. `what` names it in the reason for its absence."""
+    """Reads one field. `what` names the field in the error message."""
     field = FieldValue(field_id, scope)
     if failure := calls.call(_SYMBOL, card, 1, byref(field)):
         return failure.why
     if code := field.nvmlReturn:  # The call succeeds as a whole, and each field has its own code.
         calls.failures.setdefault(code, _SYMBOL)
-        # A driver that is older than the field calls its id an invalid argument.
+        # A driver that predates the field returns INVALID_ARGUMENT for its id.
         is_newer = code == abi.INVALID_ARGUMENT
         reason = abi.CODES.reasons.get(abi.NOT_SUPPORTED if is_newer else code, Reason.DRIVER_ERROR)
         named = f"{code} ({abi.CODES.names[code]})" if code in abi.CODES.names else code

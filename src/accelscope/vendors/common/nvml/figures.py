@@ -1,4 +1,4 @@
-"""A card's own figures."""
+"""Reads a card's memory, utilization, temperature, power, clocks, PCIe link and ECC counts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _POWER_LIMIT = (
     "nvmlDeviceGetPowerManagementDefaultLimit",
 )
 _THROTTLE = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
-# Figures that are one unsigned number as they stand: the symbol, and its further arguments.
+# Figures that are one unsigned integer with no conversion: the symbol, and its extra arguments.
 _PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
     "cores_clock_megahertz": ("nvmlDeviceGetClockInfo", (abi.CLOCK_SM,)),
     "memory_clock_megahertz": ("nvmlDeviceGetClockInfo", (abi.CLOCK_MEM,)),
@@ -42,6 +42,7 @@ _ZERO = Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does where it has n
 
 
 def card_figures(calls: Api, card: Handle, slow_figures: bool) -> Figures:
+    """Reads the figures that all dialects share. PCIe traffic is read only if `slow_figures`."""
     energy = calls.number(["nvmlDeviceGetTotalEnergyConsumption"], card, kind=c_ulonglong)
     figures: Figures = {
         **calls.constant(_constant_figures, card),
@@ -70,11 +71,12 @@ def _constant_figures(calls: Api, card: Handle) -> Figures:
 
 
 def memory_figures(calls: Api, card: Handle) -> Figures:
+    """Reads the memory of a card or of a MIG instance."""
     memory = calls.struct(_MEMORY, card)
     if not isinstance(memory, Absent) and memory.total == 0:
         memory = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 bytes")
     if isinstance(memory, Absent):
-        # Both are how parts that share the host's memory, such as GB10, answer.
+        # Chips that share the host's memory, such as GB10, answer NOT_SUPPORTED or a total of 0.
         is_unified = calls.dialect.has_unified_parts and memory.reason is Reason.UNSUPPORTED
         kind = "unified" if is_unified else memory
         return {"memory_kind": kind, **dict.fromkeys(MEMORY_FIGURES, memory)}
@@ -149,7 +151,7 @@ def _traffic(calls: Api, card: Handle, direction: int, wanted: bool) -> int | Ab
 
 
 def ecc_is_off(calls: Api, card: Handle) -> bool:
-    """False if the driver does not say."""
+    """Whether the driver reports that ECC is disabled. False if the call fails."""
     is_on, pending = c_uint(), c_uint()
     failure = calls.call("nvmlDeviceGetEccMode", card, byref(is_on), byref(pending))
     return failure is None and not is_on.value

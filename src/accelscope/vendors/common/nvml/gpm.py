@@ -57,15 +57,17 @@ class MetricsGet(Structure):
 
 @dataclass
 class _Sample:
+    """One GPM sample, in a buffer that the library allocated."""
+
     buffer: c_void_p
     taken: float
     activity: Activity | Absent  # Between the sample before and this one.
 
 
 class Profiler:
-    """Keeps the last sample of one card, or of each of its GPU instances.
+    """Computes activity from consecutive GPM samples of one card, or of its GPU instances.
 
-    Samples are the library's own buffers, so a new worker starts again with no baseline.
+    The samples live in the library's buffers, so a new worker starts with no baseline.
     """
 
     def __init__(self) -> None:
@@ -75,9 +77,9 @@ class Profiler:
     def read(
         self, calls: Api, card: Handle, partitions: Sequence[Partition], is_mig: bool
     ) -> tuple[Activity | Absent, tuple[Partition, ...]]:
-        """The card's activity, and the partitions with theirs filled in."""
+        """Returns the card's activity, and the partitions with their activity filled in."""
         if (ids := [partition.id for partition in partitions]) != self._partition_ids:
-            self.close(calls)  # A new instance may have an old one's number.
+            self.close(calls)  # A new instance may reuse an old instance's id.
             self._partition_ids = ids
         support = calls.struct({"nvmlGpmQueryDeviceSupport": lambda: Support(_VERSION)}, card)
         if isinstance(support, Absent) or not support.isSupportedDevice:
@@ -97,7 +99,7 @@ class Profiler:
 
     @property
     def baseline_wait(self) -> float | None:
-        """The seconds after which a second reading would give a figure that is still missing."""
+        """The seconds to wait for a second sample, or None if no figure is waiting for one."""
         is_first = any(sample.activity is _FIRST_SAMPLE for sample in self._samples.values())
         return _SHORTEST_INTERVAL if is_first else None
 
@@ -127,6 +129,7 @@ class Profiler:
 
 
 def _between(calls: Api, first: c_void_p, second: c_void_p) -> Activity | Absent:
+    """Computes the activity between two samples."""
     request = MetricsGet(_VERSION, len(_METRIC_IDS), first, second)
     metrics = dict(zip(_METRIC_IDS, request.metrics, strict=False))
     for name, metric in metrics.items():

@@ -1,4 +1,4 @@
-"""Finds a card's health issues in what a library of NVML's shape reports."""
+"""Finds a card's health issues in NVML's recovery action, memory errors, return codes and XIDs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from accelscope.vendors.common.nvml.fields import field_value
 
 _FIELD_REMAP_PENDING, _FIELD_REMAP_FAILED, _FIELD_RECOVERY_ACTION = 144, 145, 230
 _RETIREMENT_CAUSES = (0, 1)  # Repeated single-bit errors, and a double-bit error.
-_MOST_RETIRED_PAGES = 60  # From here on NVIDIA replaces the card. Its table holds 64.
+_MAX_RETIRED_PAGES = 60  # NVIDIA replaces a card with this many. The card's table holds 64.
 _RESET = "stop its programs and reset the card"
 _RECOVERY_ACTIONS: dict[float, tuple[str, str]] = {
     1: ("reset_required", _RESET),
@@ -30,8 +30,8 @@ _RECOVERY_ACTIONS: dict[float, tuple[str, str]] = {
     6: ("reset_required", "reset the card's PCIe bus"),
     7: ("reboot_required", "reboot the whole system"),
 }
-# Any call may return these codes, and they describe the card and not the call.
-_CODES_OF_THE_CARD = {
+# Any call may return these codes. They describe the card's state, not the call.
+_CARD_STATE_CODES = {
     8: (fault, "power_cables", "INSUFFICIENT_POWER; shut down and check the power cables"),
     11: (fault, "interrupts", "IRQ_ISSUE; see the kernel's log, and reboot"),
     14: (warning, "inforom_corrupt", "CORRUPTED_INFOROM; have the card checked"),
@@ -40,7 +40,7 @@ _CODES_OF_THE_CARD = {
 
 
 class History(NamedTuple):
-    """What earlier readings tell of a card's XIDs and recoveries. Times are monotonic."""
+    """A card's XIDs and recoveries, as seen by earlier readings. Times are monotonic."""
 
     xids: Mapping[int, float] = {}
     read_at: float = -math.inf
@@ -52,15 +52,18 @@ class History(NamedTuple):
 def card_health(
     calls: Api, card: Handle, figures: Figures, history: History
 ) -> tuple[Figures, History]:
-    """The health figures. Call this last in a reading: it looks at what every call returned."""
+    """Returns the card's health figures and the updated history.
+
+    Call this last in a reading, because it examines the return codes of all earlier calls.
+    """
     action = field_value(calls, card, _FIELD_RECOVERY_ACTION, "the recovery action")
     report = figures
     if calls.dialect.health is None:
         uncorrected = figures["ecc_uncorrected_errors"]
         findings = [*_recovery(action), *_remapping(calls, card), *_retirement(calls, card)]
         issues = [found for found in findings if isinstance(found, HealthIssue)]
-        gaps = (found for found in findings if isinstance(found, Absent))
-        failed = (why for why in gaps if why.reason not in NOT_OFFERED)
+        absent = (found for found in findings if isinstance(found, Absent))
+        failed = (why for why in absent if why.reason not in NOT_OFFERED)
         # A card without ECC is unknown, not healthy.
         unknown = next(failed, uncorrected if isinstance(uncorrected, Absent) else None)
         report = health_report([*issues, *ecc_issues(uncorrected)], unknown)
@@ -69,20 +72,20 @@ def card_health(
 
 
 def reported_issues(calls: Api, history: History, needs_no_recovery: bool) -> list[HealthIssue]:
-    """The issues that need no further call: those of return codes, and XIDs."""
+    """Returns the issues shown by earlier return codes and XIDs, without calling the driver."""
     issues = [
         make(name, f"{calls.failures[code]} returned {text}")
-        for code, (make, name, text) in _CODES_OF_THE_CARD.items()
+        for code, (make, name, text) in _CARD_STATE_CODES.items()
         if code in calls.failures
     ]
     if history.xids:
-        from accelscope.vendors.common.nvml.xids import unclassed_issues, xid_issues
+        from accelscope.vendors.common.nvml.xids import unclassified_issues, xid_issues
 
         if calls.dialect.vendor is NVIDIA:
             needs_no_recovery = needs_no_recovery and not is_down(calls)
             issues += xid_issues(history.xids, history.recovered, needs_no_recovery)
         else:
-            issues += unclassed_issues(history.xids)
+            issues += unclassified_issues(history.xids)
     return issues
 
 
@@ -94,13 +97,14 @@ def is_down(calls: Api) -> bool:
 def _after_reading(
     history: History, calls: Api, action: float | Absent, energy: float | Absent
 ) -> History:
+    """Updates the history with this reading, noting whether the card has recovered."""
     if isinstance(action, Absent):
         asks_for_recovery = history.was_down and action.reason not in NOT_OFFERED
     else:
         asks_for_recovery = action != 0
     down = asks_for_recovery or is_down(calls)
     joules = history.energy_joules if isinstance(energy, Absent) else energy
-    # The energy counter starts again when the driver sets the card up anew.
+    # The energy counter restarts when the driver reinitializes the card.
     has_recovered = (history.was_down and not down) or joules < history.energy_joules
     return history._replace(
         read_at=time.monotonic(),
@@ -145,11 +149,11 @@ def _retirement(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
         yield fault("page_retirement_pending", detail)
     pages = 0
     for cause in _RETIREMENT_CAUSES:
-        count = c_uint()  # With no room for addresses, the call only counts.
+        count = c_uint()  # With no buffer for the addresses, the call only counts the pages.
         failure = calls.call("nvmlDeviceGetRetiredPages", card, cause, byref(count), None)
         if failure and failure.code != abi.INSUFFICIENT_SIZE:
             yield failure.why
             return
         pages += count.value
-    if pages >= _MOST_RETIRED_PAGES:
+    if pages >= _MAX_RETIRED_PAGES:
         yield fault("retired_pages_limit", f"{pages} memory pages are retired; replace the card")

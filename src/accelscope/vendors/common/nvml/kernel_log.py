@@ -1,6 +1,6 @@
-"""Reads NVIDIA's XID messages from the kernel's log, which holds those from before our start.
+"""Reads NVIDIA's XID messages from the kernel log, including those from before accelscope started.
 
-The record's format is in the kernel's Documentation/ABI/testing/dev-kmsg, and the message's in
+The record format is in the kernel's Documentation/ABI/testing/dev-kmsg, and the message format in
 kernel_rc.c of NVIDIA's open kernel module.
 """
 
@@ -16,7 +16,7 @@ from accelscope.model.absent import Absent
 
 _PATH = "/dev/kmsg"
 _READ_BYTES = 65_536
-# A priority of one digit is the kernel's own message. Programs cannot write such a record.
+# A one-digit priority marks a message from the kernel itself. Programs cannot forge such a record.
 _RECORD = re.compile(
     rb"(?m)^[0-7],\d+,(\d{1,18}),[^;\n]*;NVRM: "
     rb"(?:loading |Xid \((?:PCI:)?([0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2})[^)\n]*\): (\d{1,9}),(.*))"
@@ -26,7 +26,7 @@ _RECOVERY_ACTION_CHANGED = 154
 
 
 class KernelLog:
-    """Follows the log for all cards. A user who may not read the log finds no XID in it."""
+    """Follows /dev/kmsg for all cards. Without permission to read it, no XID is found."""
 
     def __init__(self, host: Host) -> None:
         self._xids: dict[str, dict[int, float]] = {}
@@ -40,7 +40,7 @@ class KernelLog:
         self._read(is_backlog=True)
 
     def xids(self, bus_address: str) -> dict[int, float]:
-        """When each of a card's XIDs was last logged, on the monotonic clock."""
+        """Returns when each of a card's XIDs was last logged, on the monotonic clock."""
         with self._lock:
             self._read(is_backlog=False)
             return dict(self._xids.get(bus_address.partition(".")[0], {}))
@@ -53,12 +53,12 @@ class KernelLog:
     def _read(self, is_backlog: bool) -> None:
         now = time.monotonic()
         for stamp, address, code, text in _RECORD.findall(self._new_records()):
-            if not address:  # The driver was loaded anew.
+            if not address:  # The driver was reloaded.
                 self._xids.clear()
             elif int(code) == _RECOVERY_ACTION_CHANGED and _RECOVERED.search(text):
                 self._xids.pop(address.decode(), None)
             else:
-                # The log's clock drifts from ours, so its stamps serve only for the backlog.
+                # The log's clock drifts from time.monotonic(), so use it only for old records.
                 logged = min(int(stamp) / 1e6, now) if is_backlog else now
                 self._xids.setdefault(address.decode(), {})[int(code)] = logged
 

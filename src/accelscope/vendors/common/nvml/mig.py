@@ -1,4 +1,7 @@
-"""MIG instances. Their handles are asked for anew each time: instances come and go."""
+"""Lists a card's MIG instances.
+
+The handles are requested again for every reading, because instances come and go.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,8 @@ _MAX_SLOTS = 256
 
 
 class Instance(NamedTuple):
+    """A MIG instance's NVML handle and its figures."""
+
     handle: Handle
     partition: Partition
 
@@ -29,6 +34,7 @@ def mig_mode(calls: Api, card: Handle) -> bool | Absent:
 def mig_instances(
     calls: Api, card: Handle, card_id: str, is_on: bool | Absent
 ) -> list[Instance] | Absent:
+    """Lists the MIG instances that this process can see. `is_on` is the result of `mig_mode`."""
     if isinstance(is_on, Absent):
         return [] if is_on.reason in NOT_OFFERED else is_on
     if not is_on:
@@ -48,14 +54,14 @@ def mig_instances(
             refusals.append(failure.why)
         elif failure.code not in (abi.NOT_FOUND, abi.INVALID_ARGUMENT):  # Those mean an empty slot.
             return failure.why
-    # A refusal of every slot may be one of the call itself.
+    # If every slot is refused, the function itself may be unsupported.
     return refusals[0] if refusals and len(refusals) == slots else instances
 
 
 def explain_refused_memory(figures: Figures) -> Figures:
-    """In MIG mode the whole card's memory may need privilege, where an instance's does not.
+    """Points the user to the partitions if the whole card's memory needs privilege in MIG mode.
 
-    The instances are not added up for it: this user may see only some of them.
+    The instances are not summed for the card, because this user may see only some of them.
     """
     refusal = figures["memory_total_bytes"]
     if not (isinstance(refusal, Absent) and refusal.reason is Reason.PERMISSION):
@@ -79,7 +85,7 @@ def _instance(calls: Api, handle: Handle, fallback_id: str) -> Instance:
 
 
 def _profile(name: str | Absent) -> str | Absent:
-    """An instance is named after its card, as in `NVIDIA H100 80GB HBM3 MIG 1g.10gb`."""
+    """Extracts the profile from an instance name such as `NVIDIA H100 80GB HBM3 MIG 1g.10gb`."""
     if isinstance(name, Absent):
         return name
     _, marker, profile = name.rpartition("MIG ")

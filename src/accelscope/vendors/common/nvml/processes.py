@@ -1,4 +1,4 @@
-"""Who is on a card: the compute, graphics and MPS lists as one."""
+"""Lists the processes on a card by merging NVML's compute, graphics and MPS lists."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ _NO_MEMORY = Absent(Reason.INVALID_DATA, "the driver gave 2^64-1, its mark for n
 _NO_PARTITION = Absent(Reason.UNSUPPORTED, "the driver names no MIG instance that we can see")
 
 
-class Listed(NamedTuple):
+class ProcessList(NamedTuple):
+    """A card's processes, why the list is incomplete if it is, and the sampling state."""
+
     processes: list[ProcessReading] | Absent
     incomplete: Absent | None
     cursor: Cursor
@@ -31,6 +33,8 @@ class Listed(NamedTuple):
 
 
 class _Row(NamedTuple):
+    """One entry in one of the driver's process lists."""
+
     kind: str
     pid: int
     memory: int
@@ -39,60 +43,69 @@ class _Row(NamedTuple):
 
 def card_processes(
     calls: Api, card: Handle, instances: list[Instance] | Absent, cursor: Cursor, figures: Figures
-) -> Listed:
-    rows, gaps = _all_lists(calls, card, instances)
-    if gaps and gaps[0].reason is Reason.PERMISSION and isinstance(instances, list) and instances:
+) -> ProcessList:
+    """Lists a card's processes with their memory, utilization and MIG instance."""
+    rows, errors = _all_lists(calls, card, instances)
+    if (
+        errors
+        and errors[0].reason is Reason.PERMISSION
+        and isinstance(instances, list)
+        and instances
+    ):
         # In MIG mode the card's list needs privilege, while an instance's own does not.
         rows = []
-        gaps = [Absent(Reason.PERMISSION, f"only visible MIG instances count: {gaps[0].detail}")]
+        errors = [
+            Absent(Reason.PERMISSION, f"only visible MIG instances count: {errors[0].detail}")
+        ]
         for instance in instances:
-            own_rows, own_gaps = _all_lists(calls, instance.handle, [])
+            own_rows, own_errors = _all_lists(calls, instance.handle, [])
             rows += [row._replace(partition=instance.partition.id) for row in own_rows]
-            gaps += own_gaps
-    # Asked even with no process, so that the cursor moves on and doctor has the answer.
+            errors += own_errors
+    # Sample even with no process, to advance the cursor and to show doctor whether sampling works.
     busy, is_mig = figures["cores_utilization_percent"], figures["mig_mode"] is True
     loads = process_loads(calls, card, {row.pid for row in rows}, cursor, busy, is_mig)
-    incomplete = gaps[0] if gaps else None
+    incomplete = errors[0] if errors else None
     if incomplete and not rows:
-        return Listed(incomplete, None, loads.cursor, loads.answer)
+        return ProcessList(incomplete, None, loads.cursor, loads.answer)
 
     merged: dict[tuple[int, object], list[_Row]] = {}
     for row in rows:
         merged.setdefault((row.pid, row.partition), []).append(row)
     processes = []
-    for same in merged.values():
-        # Each list gives the whole of a pid's memory, so they are never added.
-        known = [row.memory for row in same if row.memory != abi.NO_FIGURE]
+    for group in merged.values():
+        # Each list reports all of a process's memory, so the values are not added.
+        known = [row.memory for row in group if row.memory != abi.NO_FIGURE]
         processes.append(
             ProcessReading(
-                same[0].pid,
+                group[0].pid,
                 max(known) if known else _NO_MEMORY,
-                *loads.by_pid[same[0].pid],
-                kinds=tuple(dict.fromkeys(row.kind for row in same)),
-                partition=same[0].partition,
+                *loads.by_pid[group[0].pid],
+                kinds=tuple(dict.fromkeys(row.kind for row in group)),
+                partition=group[0].partition,
             )
         )
-    return Listed(processes, incomplete, loads.cursor, loads.answer)
+    return ProcessList(processes, incomplete, loads.cursor, loads.answer)
 
 
 def _all_lists(
     calls: Api, handle: Handle, instances: list[Instance] | Absent
 ) -> tuple[list[_Row], list[Absent]]:
-    rows, gaps = [], []
+    """Returns the rows of all three lists, and the reasons why rows may be missing."""
+    rows, errors = [], []
     for kind, symbol in _LISTS.items():
         listed = _one_list(calls, handle, symbol)
         if isinstance(listed, Absent):
-            # A driver that has no graphics or MPS list has no such processes to hide.
+            # A driver with no graphics or MPS list has no such processes, so none is missed.
             if kind == "compute" or listed.reason not in NOT_OFFERED:
-                gaps.append(listed)
+                errors.append(listed)
             continue
         for raw in listed:
             if 0 < raw.pid <= MAX_PID:
                 rows.append(_Row(kind, raw.pid, raw.usedGpuMemory, _partition(raw, instances)))
             else:
                 detail = f"the {kind} list has the impossible pid {raw.pid}"
-                gaps.append(Absent(Reason.INVALID_DATA, detail))
-    return rows, gaps
+                errors.append(Absent(Reason.INVALID_DATA, detail))
+    return rows, errors
 
 
 def _one_list(calls: Api, handle: Handle, oldest: str) -> list[Any] | Absent:
@@ -114,13 +127,17 @@ def _one_list(calls: Api, handle: Handle, oldest: str) -> list[Any] | Absent:
 
 
 def _is_early_535(calls: Api) -> bool:
-    """Those drivers grew the _v3 row without a new symbol. Only their other exports tell."""
+    """Detects the early 535 drivers, which enlarged the _v3 row without renaming the function.
+
+    They can be recognized only by which other functions they export.
+    """
     return calls.exports("nvmlDeviceGetConfComputeMemSizeInfo") and not calls.exports(
         "nvmlDeviceGetRunningProcessDetailList"
     )
 
 
 def _partition(row: Any, instances: list[Instance] | Absent) -> str | Absent | None:
+    """Returns the id of the MIG instance that a process runs in, or None without MIG."""
     if isinstance(row, abi.ProcessInfoV1) or row.gpuInstanceId == abi.NO_INSTANCE:
         return _NO_PARTITION if isinstance(instances, list) and instances else None
     if isinstance(instances, Absent):

@@ -1,7 +1,8 @@
-"""Reads each process's load from the driver's ring of samples.
+"""Reads each process's utilization from the driver's ring buffer of samples.
 
-The driver gives a process's mean since the time that we pass, and nothing for a process that no
-sample names. A time of 0 asks for a mean of unknown length, so the window is always explicit.
+The driver returns a process's mean since the time that is passed to it, and nothing for a process
+that no sample names. A time of 0 gives a mean over an unknown period, so the window is always
+explicit.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ from accelscope.vendors.common.library import Failure, fill_rows
 from accelscope.vendors.common.nvml import abi
 from accelscope.vendors.common.nvml.dialect import Api, Handle
 
-Load = tuple[float | Absent, dict[str, float] | Absent]  # The cores, and the other engines.
+Load = tuple[float | Absent, dict[str, float] | Absent]  # Percent for the cores, and by engine.
 
 NO_SAMPLE_YET = "answers, but has given no sample for this card"
-_SECOND = 1_000_000  # Stamps are microseconds of the wall clock.
+_SECOND = 1_000_000  # Timestamps are wall-clock microseconds.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 3 * _SECOND, 60 * _SECOND
 _FUTURE = 60 * _SECOND
 _NEWER, _OLDER = "nvmlDeviceGetProcessesUtilizationInfo", "nvmlDeviceGetProcessUtilization"
@@ -30,16 +31,18 @@ _IN_MIG_MODE = Absent(Reason.UNSUPPORTED, "the driver does not sample processes 
 
 
 class Cursor(NamedTuple):
-    """What one reading leaves for the next."""
+    """When the samples were last requested, and whether the card has ever given a valid one."""
 
     asked_at: int = 0
     has_sampled: bool = False
 
 
 class Loads(NamedTuple):
+    """The utilization of each process, and the cursor for the next reading."""
+
     by_pid: dict[int, Load]
     cursor: Cursor
-    answer: bool | Absent  # True if the entry point measures, even with no process to show it.
+    answer: bool | Absent  # True if sampling works, even if the card has no process now.
 
 
 def process_loads(
@@ -50,15 +53,19 @@ def process_loads(
     card_percent: float | Absent,
     is_mig: bool,
 ) -> Loads:
-    """A process with no sample is at 0. sampling/idle.py holds that against the card's figure."""
+    """Reads the utilization of the given processes since the previous reading.
+
+    A process with no sample gets 0. sampling/idle.py checks those zeros against the card's own
+    utilization.
+    """
     dialect, now = calls.dialect, time.time_ns() // 1000
     window = now - cursor.asked_at if cursor.asked_at else 0
     window = min(max(window, _SHORTEST_WINDOW), _LONGEST_WINDOW)
-    # In MIG mode, "no samples" would pass for idle.
+    # In MIG mode the driver returns no samples, which would look like an idle card.
     loads = _IN_MIG_MODE if is_mig else _loads(calls, card, pids, now, window)
     ring = dialect.ring_seconds * _SECOND
     if isinstance(loads, dict) and len(loads) < len(pids) and card_percent != 0 and window < ring:
-        # All processes then take the longer window, so that their shares add up.
+        # A busy process may be missing. Use the longer window for all, so that the shares add up.
         loads = _loads(calls, card, pids, now, ring)
     if isinstance(loads, Absent):
         return Loads(dict.fromkeys(pids, (loads, loads)), cursor, loads)
@@ -76,7 +83,7 @@ def process_loads(
 def _loads(
     calls: Api, card: Handle, pids: Collection[int], now: int, window: int
 ) -> dict[int, Load] | Absent:
-    """The newest valid sample of each listed process that has one in the window."""
+    """Returns the newest valid sample of each listed process that has one in the window."""
     since = now - window
     samples = _samples(calls, card, since)
     if samples == [] and pids and calls.dialect.stale_sample_hides_all:
@@ -85,23 +92,26 @@ def _loads(
         return samples
     engines = _ENGINES if calls.dialect.has_engines else {}
     loads: dict[int, Load] = {}
-    stamps: dict[int, int] = {}
+    timestamps: dict[int, int] = {}
     for sample in samples:
-        pid, stamp = sample.pid, sample.timeStamp
-        if pid not in pids or stamp <= since:
+        pid, timestamp = sample.pid, sample.timeStamp
+        if pid not in pids or timestamp <= since:
             continue
-        if flaw := _flaw(sample, now):
-            if pid not in stamps:
-                loads[pid] = (flaw, flaw)
-        elif pid not in stamps or stamp >= stamps[pid]:
-            stamps[pid] = stamp
+        if invalid := _why_invalid(sample, now):
+            if pid not in timestamps:
+                loads[pid] = (invalid, invalid)
+        elif pid not in timestamps or timestamp >= timestamps[pid]:
+            timestamps[pid] = timestamp
             percents = {name: getattr(sample, field) for name, field in engines.items()}
             loads[pid] = (sample.smUtil, percents or _NO_ENGINES)
     return loads
 
 
-def _flaw(sample: Any, now: int) -> Absent | None:
-    """A bad figure for an engine costs only `engines`, where every vendor's are checked."""
+def _why_invalid(sample: Any, now: int) -> Absent | None:
+    """Returns the reason if a sample is invalid.
+
+    Engine percentages are checked later, with every vendor's, and a bad one affects only `engines`.
+    """
     if sample.smUtil > 100:
         return Absent(Reason.INVALID_DATA, f"the driver's sample says {sample.smUtil} percent")
     if sample.timeStamp > now + _FUTURE:

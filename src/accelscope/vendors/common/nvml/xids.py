@@ -1,4 +1,4 @@
-"""Says what each XID means, and whether it is a fault of the card.
+"""Says what each XID (NVIDIA's driver error code) means, and whether it is a fault of the card.
 
 The classes follow the immediate action in NVIDIA's Xid catalogue. An XID is a fault where that
 action is to reset the card, restart the machine or check the hardware.
@@ -14,13 +14,15 @@ from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import HealthIssue
 from accelscope.model.tuples import NamedTuple
 
-# An event has no end of its own, so it is a fault for at least this long.
+# The driver reports no end to an XID, so a fault lasts this long unless the card recovers.
 HOLD_SECONDS = 600
 _WARN_SECONDS = 86_400
 _WARN_APPLICATION_SECONDS = 3600
 
 
 class Advice(NamedTuple):
+    """What to do about a class of XIDs, whether they are faults, and how long to warn of them."""
+
     text: str
     is_fault: bool = False
     warn_seconds: float = _WARN_SECONDS
@@ -95,10 +97,11 @@ _UNKNOWN = ("an error that accelscope does not know", _LOOK_UP)
 def xid_issues(
     last_seen: Mapping[int, float], recovered: float = -math.inf, needs_no_recovery: bool = False
 ) -> Iterator[HealthIssue]:
-    """An issue for each XID that still matters. Times are on the monotonic clock.
+    """Yields a health issue for each XID that still matters. Times are on the monotonic clock.
 
-    A fault becomes a warning if the card was seen to recover after it, or after the hold if the
-    driver says that the card needs no recovery. The driver cannot know that of a power cable.
+    A fault becomes a warning once the card has recovered. It also becomes one after `HOLD_SECONDS`
+    if the driver says that no recovery is needed, except for a power cable fault, of which the
+    driver cannot know that.
     """
     now = time.monotonic()
     for code, seen in sorted(last_seen.items()):
@@ -115,8 +118,8 @@ def xid_issues(
             yield warning(f"xid_{code}", f"XID {code}: {meaning}; {text}")
 
 
-def unclassed_issues(last_seen: Mapping[int, float]) -> Iterator[HealthIssue]:
-    """Warnings for the events of another vendor's library, whose numbers no source explains."""
+def unclassified_issues(last_seen: Mapping[int, float]) -> Iterator[HealthIssue]:
+    """Yields warnings for another vendor's error events, whose codes no source explains."""
     for code, seen in sorted(last_seen.items()):
         if time.monotonic() - seen < _WARN_SECONDS:
             yield warning(f"xid_{code}", f"the driver reported error {code}; see the kernel's log")

@@ -1,4 +1,4 @@
-"""What only NVIDIA's own library is known to give: the board's versions, modes and settings."""
+"""Reads the versions, modes and settings that only NVIDIA's own NVML is known to give."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def card_details(calls: Api, card: Handle) -> Figures:
         "power_limit_configured_watts": scaled(number("PowerManagementLimit"), 1000),
         "graphics_clock_megahertz": number("ClockInfo", abi.CLOCK_GRAPHICS),
         "performance_state": _performance_state(number("PerformanceState")),
-        "compute_mode": _one_of(COMPUTE_MODES, number("ComputeMode")),
-        "persistence_mode": _one_of((False, True), number("PersistenceMode")),
-        "display_active": _one_of((False, True), number("DisplayActive")),
+        "compute_mode": _enum_value(COMPUTE_MODES, number("ComputeMode")),
+        "persistence_mode": _enum_value((False, True), number("PersistenceMode")),
+        "display_active": _enum_value((False, True), number("DisplayActive")),
     }
 
 
@@ -45,22 +45,24 @@ def _constant_details(calls: Api, card: Handle) -> Figures:
 
 
 def extra_figures(calls: Api, card: Handle, names: tuple[str, ...]) -> Figures:
-    from accelscope.vendors.nvidia.extra_figures import read  # No other reading pays for it.
+    """Reads the figures that were requested by name, importing their large table only then."""
+    from accelscope.vendors.nvidia.extra_figures import read
 
     return read(calls, card, names)
 
 
 def _power_limit_range(calls: Api, card: Handle) -> Figures:
-    least, most = c_uint(), c_uint()
+    lowest, highest = c_uint(), c_uint()
     symbol = "nvmlDeviceGetPowerManagementLimitConstraints"
-    failure = calls.call(symbol, card, byref(least), byref(most))
+    failure = calls.call(symbol, card, byref(lowest), byref(highest))
     return {
-        "power_limit_min_watts": failure.why if failure else least.value / 1000,
-        "power_limit_max_watts": failure.why if failure else most.value / 1000,
+        "power_limit_min_watts": failure.why if failure else lowest.value / 1000,
+        "power_limit_max_watts": failure.why if failure else highest.value / 1000,
     }
 
 
-def _one_of(meanings: tuple[object, ...], code: int | Absent) -> object:
+def _enum_value(meanings: tuple[object, ...], code: int | Absent) -> object:
+    """Looks up the meaning of an enum value."""
     if isinstance(code, Absent):
         return code
     if code >= len(meanings):
