@@ -18,9 +18,9 @@ _TARGETS = {16: 0.6, 640: 0.37}  # By the number of processes: the most CPU, as 
 _COUNTED = """
 import sys
 from accelscope.cli.main import main
-from accelscope.tui.state import Board
-tally, update = open(sys.argv[1], "wb", 0), Board.update
-Board.update = lambda *arguments: (update(*arguments), tally.write(b"."))
+from accelscope.tui.state import ScreenState
+tally, update = open(sys.argv[1], "wb", 0), ScreenState.update
+ScreenState.update = lambda *arguments: (update(*arguments), tally.write(b"."))
 sys.exit(main(["top", "--interval", "0.001"]))
 """
 

@@ -8,7 +8,7 @@ import time
 from accelscope.sampling.settings import Settings
 from accelscope.tui.app import Top
 from accelscope.tui.process_list import Listing
-from accelscope.tui.sources import HERE, Live, Replay
+from accelscope.tui.sources import LOCAL, Live, Replay
 from accelscope.views.layout import Terminal
 from support import PATIENCE
 
@@ -73,7 +73,7 @@ async def live(machine, timeout=30, interval=30, **options):
 
     The interval is long, so that on a busy machine no reading goes stale under an assertion.
     """
-    source = Live([HERE], interval, lambda snapshot: snapshot)
+    source = Live([LOCAL], interval, lambda snapshot: snapshot)
     with source.reading_this_machine(Settings(str(machine.root), timeout, slow_figures=True)):
         async with opened(source, **options) as screen:
             await screen.until(lambda: "BUSY" in screen.text and "stale" not in screen.text)

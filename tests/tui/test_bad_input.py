@@ -283,11 +283,11 @@ async def test_whatever_a_node_may_send_can_be_shown(odd):
     source = Live(["good", "odd"], 60, lambda snapshot: snapshot)
     async with opened(source, size=(160, 50)) as screen:
         main = screen.pilot.app.main
-        main.board.update("odd", decode_snapshot(FULL))
-        main.board.choose(main.board.cards[0])
+        main.state.update("odd", decode_snapshot(FULL))
+        main.state.choose(main.state.cards[0])
         for number, snapshot in enumerate(odd_snapshots(odd)):
             for by in (None, *GROUPINGS):
                 status_text(snapshot, Terminal(80, False, False), by, None, False).encode()
-            main.board.update("odd", decode_snapshot(FULL | {"timestamp": str(number)}))
-            main.board.update("odd", snapshot)
+            main.state.update("odd", decode_snapshot(FULL | {"timestamp": str(number)}))
+            main.state.update("odd", snapshot)
             main._rebuild()

@@ -37,7 +37,7 @@ async def test_nodes_are_shown_together_and_a_dead_or_silent_one_is_marked(simul
             for port in (east.port, silent, west.port)
         ]
         source = Live([agent.name for agent in agents], 0.2, lambda snapshot: snapshot)
-        with source.asking(agents):
+        with source.polling(agents):
             async with opened(source, size=(120, 30)) as screen:
                 await screen.until("61°C")
                 await screen.until("west PPU 0")
@@ -113,8 +113,8 @@ def test_a_bad_url_is_wrong_usage(url):
 
 
 def test_a_reading_that_is_fetched_twice_is_charted_once():
-    board, recording = ScreenState(["east", "west"]), demo()
+    state, recording = ScreenState(["east", "west"]), demo()
     for number in (0, 0, 0, 3, 3):
-        board.update("east", recording.reading(number))
-    assert len(board.chosen.history.newest("power_usage_watts", 9)) == 2
-    assert (board.chosen.spacing, [name for name, _ in board.complaints()]) == (3, ["west"])
+        state.update("east", recording.reading(number))
+    assert len(state.chosen.history.newest("power_usage_watts", 9)) == 2
+    assert (state.chosen.spacing, [name for name, _ in state.failures()]) == (3, ["west"])

@@ -11,7 +11,7 @@ import accelscope
 from accelscope.model.health import fault, warning
 from accelscope.model.snapshot import NO_SOURCE, Activity
 from accelscope.sampling.recording import demo, open_recording
-from accelscope.tui.dialogs import entries
+from accelscope.tui.details import entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, width_of
 from accelscope.tui.process_list import Listing
@@ -191,13 +191,13 @@ def test_a_chart_tells_zero_from_absent():
 def test_every_size_is_drawn(count):
     snapshot = demo().reading(40)
     many = [replace(snapshot.accelerators[n % 6], id=str(n), index=n) for n in range(count)]
-    board, listing = ScreenState([""]), Listing()
-    board.update("", replace(snapshot, accelerators=tuple(many)))
-    listing.rebuild(board.cards)
+    state, listing = ScreenState([""]), Listing()
+    state.update("", replace(snapshot, accelerators=tuple(many)))
+    listing.rebuild(state.cards)
     for width in (1, 2, 3, 5, 19, 38, 39, 40, 78, 79, 116, 160, 401):
         for height in (*range(27), 50, 120):
             show = Painter(Terminal(None, True, False), width, {})
-            lines = frame(show, board, listing, Status("LIVE", True, 1, "", []), height)
+            lines = frame(show, state, listing, Status("LIVE", True, 1, "", []), height)
             assert len(lines) == height
             assert width < 19 or all(width_of(line.spans) <= width for line in lines)
 
@@ -261,11 +261,11 @@ def test_a_later_holder_of_the_pid_gets_no_signal(simulate, become, sleeper):
 
 
 def drawn(card, grouping=None):
-    board, listing = ScreenState([""]), Listing(grouping)
-    board.update("", replace(demo().reading(40), accelerators=(card,)))
-    listing.rebuild(board.cards)
+    state, listing = ScreenState([""]), Listing(grouping)
+    state.update("", replace(demo().reading(40), accelerators=(card,)))
+    listing.rebuild(state.cards)
     show = Painter(Terminal(None, False, False), 80, {})
-    lines = frame(show, board, listing, Status("LIVE", True, 1, "", []), 40)
+    lines = frame(show, state, listing, Status("LIVE", True, 1, "", []), 40)
     assert all(width_of(line.spans) <= 80 for line in lines)
     return "\n".join("".join(text for text, _ in line.spans) for line in lines)
 

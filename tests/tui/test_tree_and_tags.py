@@ -45,27 +45,27 @@ def with_processes(*pairs, **changes):
     return replace(SNAPSHOT, accelerators=(replace(CARD, processes=rows),), **changes)
 
 
-def drawn(board, listing):
-    listing.rebuild(board.cards)
+def drawn(state, listing):
+    listing.rebuild(state.cards)
     show = Painter(Terminal(None, False, False), 120, {})
-    lines = frame(show, board, listing, Status("LIVE", True, 1, "", []), 40)
+    lines = frame(show, state, listing, Status("LIVE", True, 1, "", []), 40)
     return ["".join(text for text, _ in line.spans) for line in lines]
 
 
 def test_the_host_line_is_that_of_the_chosen_cards_node():
-    board, listing = ScreenState(["new", "old"]), Listing()
+    state, listing = ScreenState(["new", "old"]), Listing()
     host = replace(SNAPSHOT.host, cpu_percent=77, cpu_count=9, load_5_minutes=STORED_EARLIER)
-    board.update("new", replace(with_processes(), node="gpu-new", host=host))
-    board.update("old", replace(with_processes(), node="gpu-old", host=STORED_EARLIER))
+    state.update("new", replace(with_processes(), node="gpu-new", host=host))
+    state.update("old", replace(with_processes(), node="gpu-old", host=STORED_EARLIER))
     wanted = r"gpu-new · CPU .* 77% of 9 · host memory .* 128.0/512.0 GiB · load 4.12 n/a¹ 3.55"
-    assert re.search(wanted, drawn(board, listing)[1])
-    board.choose_next(1)
-    lines = drawn(board, listing)
+    assert re.search(wanted, drawn(state, listing)[1])
+    state.choose_next(1)
+    lines = drawn(state, listing)
     assert lines[1] == " gpu-old · CPU, memory and load n/a¹"
     assert "¹unsupported" in lines[-2]
-    for node in board.nodes:
-        board.update(node, Absent(Reason.STALE, "nothing new"))
-    assert "CPU" not in "".join(drawn(board, listing))
+    for node in state.nodes:
+        state.update(node, Absent(Reason.STALE, "nothing new"))
+    assert "CPU" not in "".join(drawn(state, listing))
 
 
 def test_in_tmux_the_tree_and_the_details_show_the_parents(simulate):
@@ -122,22 +122,22 @@ def test_in_tmux_lines_written_one_by_one_match_a_full_repaint():
     ],
 )
 def test_a_tree_holds_each_process_once_whatever_the_parents_are(pairs, ancestors, wanted):
-    board, listing = ScreenState([""]), Listing()
-    board.update("", with_processes(*pairs, ancestors=ancestors))
+    state, listing = ScreenState([""]), Listing()
+    state.update("", with_processes(*pairs, ancestors=ancestors))
     listing.toggle_tree()
-    shown = "".join(drawn(board, listing))
+    shown = "".join(drawn(state, listing))
     assert [(row.identity[1], row.lead) for row in listing.rows] == wanted
     assert ("may be missing" in shown) == isinstance(ancestors, Absent)
 
 
 def test_a_tag_outlasts_an_unreadable_card_and_never_passes_to_a_later_holder_of_the_pid():
-    board, listing, first = ScreenState([""]), Listing(), with_processes((5, 1))
+    state, listing, first = ScreenState([""]), Listing(), with_processes((5, 1))
     (process,) = first.accelerators[0].processes
     listing.tags.add([process])
     later = replace(process, start_time="2031-01-01T00:00:00.000Z")
     for rows, count in (((process,), 1), (Absent(Reason.TIMED_OUT, "hung"), 1), ((later,), 0)):
-        board.update("", replace(first, accelerators=(replace(CARD, processes=rows),)))
-        listing.rebuild(board.cards)
+        state.update("", replace(first, accelerators=(replace(CARD, processes=rows),)))
+        listing.rebuild(state.cards)
         assert len(listing.tags) == count
 
 

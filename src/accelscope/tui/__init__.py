@@ -1,1 +1,1 @@
-"""The live screen."""
+"""Draws the live screen of `accelscope top`, and handles its keys and clicks."""

@@ -1,4 +1,4 @@
-"""The screen as a Textual app: what each key and click does."""
+"""Defines the Textual app of `top`, and what each key and click does."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from accelscope.model.snapshot import Process
 from accelscope.sampling.recording import RecordingError
 from accelscope.tui import dialogs, keys
 from accelscope.tui.canvas import Canvas
-from accelscope.tui.dialogs import entries, process_entries
+from accelscope.tui.details import entries, process_entries
 from accelscope.tui.frame import Status, frame
-from accelscope.tui.lines import Painter, Target
+from accelscope.tui.lines import ClickTarget, Painter
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow
 from accelscope.tui.signals import SIGNALS, send, try_to_send
 from accelscope.tui.sources import Live, Replay
@@ -33,7 +33,7 @@ _WHEEL_ROWS = 3
 
 
 class Top(App[Exception | None], inherit_bindings=False):
-    """Its result is the error that ended it, if one did."""
+    """The Textual app. Its result is the error that ended the app, or None."""
 
     ENABLE_COMMAND_PALETTE = False
     BINDINGS = [
@@ -56,11 +56,16 @@ class Top(App[Exception | None], inherit_bindings=False):
         return self.main
 
     def _handle_exception(self, error: Exception) -> None:
-        """Textual would print a traceback, and the values in it."""
+        """Exits with the error, since Textual would print a traceback with every local's value."""
         self.exit(error)
 
 
 class MainScreen(Screen[None]):
+    """Applies new snapshots and the user's input to the state, and redraws after each.
+
+    `keys.ACTIONS` maps each key to an `action_` method.
+    """
+
     def __init__(
         self,
         source: Live | Replay,
@@ -69,7 +74,7 @@ class MainScreen(Screen[None]):
         listing: Listing,
     ) -> None:
         super().__init__()
-        self.board = ScreenState(source.names)
+        self.state = ScreenState(source.names)
         self.listing = listing
         self._source = source
         self._terminal = terminal
@@ -78,7 +83,7 @@ class MainScreen(Screen[None]):
         self._footnotes: dict[Reason, int] = {}
         self._is_paused, self._toggled_at = False, 0.0
         self._message, self._message_until = "", 0.0
-        self._sought = ""
+        self._search_text = ""
         self._dialog: dialogs.Dialog | None = None
 
     def compose(self) -> ComposeResult:
@@ -94,10 +99,10 @@ class MainScreen(Screen[None]):
                     loop.call_soon_threadsafe(self._tick, context=context)
 
             self._source.wake = wake
-        elif self._source.is_simulated:  # So that the demo's charts are full from the start.
-            for news in self._source.lap():
-                self.board.update(*news)
-        # Live news wakes us by itself. The timer then only notices silence.
+        elif self._source.is_simulated:  # Fill the demo's charts before the first frame.
+            for update in self._source.all_updates():
+                self.state.update(*update)
+        # A live source wakes the screen itself, so its timer only detects stale data.
         interval = self._source.interval
         self.set_interval(interval if isinstance(self._source, Replay) else 1, self._tick)
         self._tick()
@@ -106,7 +111,7 @@ class MainScreen(Screen[None]):
         self._draw()
 
     async def on_key(self, event: events.Key) -> None:
-        """Not through bindings, which would act on a key before the one ahead of it has."""
+        """Handles keys in the order typed. Textual's bindings could run a later key first."""
         event.stop()
         event.prevent_default()
         await self._press(event.key, event.character or "")
@@ -139,15 +144,15 @@ class MainScreen(Screen[None]):
         self._draw()
 
     def action_card(self, step: int) -> None:
-        self.board.choose_next(step)
+        self.state.choose_next(step)
         self._follow_the_chosen_card()
 
     def action_only_card(self) -> None:
-        self.listing.only_card = None if self.listing.only_card else self.board.chosen
+        self.listing.only_card = None if self.listing.only_card else self.state.chosen
         self._rebuild()
 
-    def action_widen(self) -> None:
-        self.listing.widen()
+    def action_clear_filters(self) -> None:
+        self.listing.clear_filters()
         self._rebuild()
 
     def action_group(self) -> None:
@@ -160,15 +165,17 @@ class MainScreen(Screen[None]):
 
     def action_tag(self) -> None:
         if self._why_no_signals:
-            self._log(self._why_no_signals)
+            self._show_message(self._why_no_signals)
         elif row := self.listing.current:
             self.listing.tags.toggle([member.process for member in row.members])
             self.action_move(1)
 
     def action_tag_all(self) -> None:
         if not self._why_no_signals:
-            self.listing.tags.add(one.process for row in self.listing.rows for one in row.members)
-        self._log(self._why_no_signals or "")
+            self.listing.tags.add(
+                member.process for row in self.listing.rows for member in row.members
+            )
+        self._show_message(self._why_no_signals or "")
 
     def action_untag_all(self) -> None:
         self.listing.tags.clear()
@@ -190,7 +197,7 @@ class MainScreen(Screen[None]):
         )
 
     def action_user(self) -> None:
-        lists = (card.figures.processes for card in self.board.cards)
+        lists = (card.figures.processes for card in self.state.cards)
         users = {p.user for rows in lists if not isinstance(rows, Absent) for p in rows}
         names = sorted(user for user in users if isinstance(user, str))
 
@@ -210,14 +217,14 @@ class MainScreen(Screen[None]):
 
     def action_search(self) -> None:
         def typed(words: str) -> None:
-            self._sought = words
+            self._search_text = words
             self.action_find_next(skip=0)
 
         self._open(dialogs.Prompt("Search", "", typed))
 
     def action_find_next(self, skip: int = 1) -> None:
-        is_found = not self._sought or self.listing.find(self._sought, skip)
-        self._log("" if is_found else f'Nothing matches "{self._sought}".')
+        is_found = not self._search_text or self.listing.find(self._search_text, skip)
+        self._show_message("" if is_found else f'Nothing matches "{self._search_text}".')
 
     def action_open(self) -> None:
         row, listing = self.listing.current, self.listing
@@ -235,7 +242,7 @@ class MainScreen(Screen[None]):
             self._rebuild()
 
     def action_card_details(self) -> None:
-        if card := self.board.chosen:
+        if card := self.state.chosen:
             self._open(dialogs.Sheet(f"{card.title}, {_as_of(card)}", entries(card.figures)))
 
     def action_help(self) -> None:
@@ -243,36 +250,36 @@ class MainScreen(Screen[None]):
         self._open(dialogs.Sheet("Keys", rows))
 
     def action_signal(self) -> None:
-        # Taken now: the table moves on behind the dialogs.
+        # Fix the targets now, because the table keeps changing behind the dialogs.
         row, processes, numbers = self.listing.current, self.listing.tags.processes, list(SIGNALS)
         if not processes and isinstance(row, ProcessRow):
             processes = [row.process]
         if self._why_no_signals or not processes:
-            self._log(
+            self._show_message(
                 self._why_no_signals or "Choose a process that uses a card, or tag some with x."
             )
             return
-        whom, subjects = str(processes[0].pid), [_described(processes[0])]
+        recipient, subjects = str(processes[0].pid), [_described(processes[0])]
         if len(processes) > 1:
-            whom = f"{len(processes)} tagged processes"
+            recipient = f"{len(processes)} tagged processes"
             subjects = [f"{process.pid} {_described(process)}" for process in processes]
 
         def chosen(choice: int) -> None:
             number = numbers[choice]
-            question = f"Send {number.name} to {whom}?"
+            question = f"Send {number.name} to {recipient}?"
             self._open(
                 dialogs.Confirmation(question, subjects, lambda: self._send(processes, number))
             )
 
         choices = [f"{number.name:<8} {meaning}" for number, meaning in SIGNALS.items()]
-        self._open(dialogs.Menu(f"Signal for {whom}", choices, chosen))
+        self._open(dialogs.Menu(f"Signal for {recipient}", choices, chosen))
 
     def action_pause(self) -> None:
         self._is_paused = not self._is_paused
         missed = (time.monotonic() - self._toggled_at) / self._source.interval
         self._toggled_at = time.monotonic()
         if isinstance(self._source, Live) and not self._is_paused:
-            self.board.add_gap(int(missed))
+            self.state.add_gap(int(missed))
             self._tick()
         self._draw()
 
@@ -286,6 +293,7 @@ class MainScreen(Screen[None]):
         self.refresh(layout=True)
 
     def _tick(self) -> None:
+        """Takes the source's new snapshots, and clears the message once it has expired."""
         if not self.is_attached:  # A reading may arrive while the screen closes.
             return
         try:
@@ -294,46 +302,49 @@ class MainScreen(Screen[None]):
             elif isinstance(self._source, Replay):
                 self._replay(self._source, 1)
             elif arrived := self._source.take():
-                for news in arrived:
-                    self.board.update(*news)
+                for update in arrived:
+                    self.state.update(*update)
                 self._rebuild()
         except Exception as error:  # A filter that names no card, or a feed that has died.
             self.app.exit(error)
         if self._message and time.monotonic() > self._message_until:
-            self._log("")
+            self._show_message("")
 
     def _send(self, processes: list[Process], number: signal.Signals) -> None:
-        """Sends the signal, and lists each of several processes that did not get it."""
+        """Sends the signal. If there are several processes, lists those that did not get it."""
         self.listing.tags.clear()
         if len(processes) == 1:
-            self._log(send(processes[0], number))
+            self._show_message(send(processes[0], number))
             return
         outcomes = [(process.pid, try_to_send(process, number)) for process in processes]
         if failures := [(str(pid), why, "yellow") for pid, why in outcomes if why]:
             sent = f"{len(processes) - len(failures)} of {len(processes)}"
             self._open(dialogs.Sheet(f"Sent {number.name} to {sent} processes", failures))
         else:
-            self._log(f"Sent {number.name} to {len(processes)} processes.")
+            self._show_message(f"Sent {number.name} to {len(processes)} processes.")
 
     def _replay(self, replay: Replay, step: int) -> None:
-        was_whole = not replay.is_damaged
+        """Moves through the recording by `step` readings, and pauses at either end."""
+        was_intact = not replay.is_damaged
         try:
-            news = replay.step(step)
+            update = replay.step(step)
         except RecordingError as error:
             self._is_paused = True
-            self._log(str(error))
+            self._show_message(str(error))
             return
-        if news is None:
+        if update is None:
             self._is_paused = True
-            self._log(f"This is the recording's {'last' if step > 0 else 'first'} reading.")
+            self._show_message(
+                f"This is the recording's {'last' if step > 0 else 'first'} reading."
+            )
             return
-        if was_whole and replay.is_damaged:
-            self.board.add_gap(1)
-            self._log("A damaged part of the recording was left out.")
-        self.board.update(*news)
+        if was_intact and replay.is_damaged:
+            self.state.add_gap(1)
+            self._show_message("A damaged part of the recording was left out.")
+        self.state.update(*update)
         self._rebuild()
 
-    def _clicked(self, target: Target | None, is_double: bool) -> None:
+    def _clicked(self, target: ClickTarget | None, is_double: bool) -> None:
         if self._dialog and self._dialog.is_open:
             self._dialog.click(target)
             self._draw()
@@ -341,7 +352,7 @@ class MainScreen(Screen[None]):
         if target is None:
             return
         if target.action == "card":
-            self.board.choose(target.argument)
+            self.state.choose(target.argument)
             self._follow_the_chosen_card()
         elif target.action == "row":
             self.action_jump(target.argument)
@@ -355,7 +366,7 @@ class MainScreen(Screen[None]):
             self.action_open() if target.action == "row" else self.action_card_details()
 
     def _follow_the_chosen_card(self) -> None:
-        self.listing.only_card = self.listing.only_card and self.board.chosen
+        self.listing.only_card = self.listing.only_card and self.state.chosen
         self._rebuild()
 
     def _open(self, dialog: dialogs.Dialog) -> None:
@@ -369,12 +380,12 @@ class MainScreen(Screen[None]):
         elif key in keys.ACTIONS:
             await self.run_action(keys.ACTIONS[key])
 
-    def _log(self, message: str) -> None:
+    def _show_message(self, message: str) -> None:
         self._message, self._message_until = message, time.monotonic() + _MESSAGE_SECONDS
         self._draw()
 
     def _rebuild(self) -> None:
-        self.listing.rebuild(self.board.cards)
+        self.listing.rebuild(self.state.cards)
         self._draw()
 
     def _draw(self) -> None:
@@ -383,21 +394,21 @@ class MainScreen(Screen[None]):
             kind = "DEMO (simulated)" if source.is_simulated else "REPLAY"
             mode = f"{kind} #{source.position + 1}{' PAUSED' if self._is_paused else ''}"
         else:
-            kind = "REPLAY" if self.board.has_a_recording else "LIVE"
+            kind = "REPLAY" if self.state.has_a_recording else "LIVE"
             mode = "PAUSED" if self._is_paused else f"{kind} {source.interval:g}s"
         is_replay = isinstance(source, Replay)
         hints = keys.hints(self._why_no_signals is None, is_replay)
-        is_live = not (is_replay or self._is_paused or self.board.has_a_recording)
+        is_live = not (is_replay or self._is_paused or self.state.has_a_recording)
         status = Status(mode, is_live, source.recorded_interval, self._message, hints)
         painter = Painter(self._terminal, max(size.width, 1), self._footnotes)
-        lines = frame(painter, self.board, self.listing, status, size.height)
+        lines = frame(painter, self.state, self.listing, status, size.height)
         if self._dialog and self._dialog.is_open:
             lines = self._dialog.over(painter, lines)
         self._canvas.show(lines, painter.width)
 
 
 def _as_of(card: ScreenCard) -> str:
-    """A sheet holds still while it is read."""
+    """Gives the reading's time for a dialog's heading, since an open dialog is not updated."""
     return f"as of {card.figures.timestamp[11:19]} UTC"
 
 

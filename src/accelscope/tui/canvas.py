@@ -1,4 +1,4 @@
-"""The one widget, which shows a whole frame and sends the terminal only the lines that changed."""
+"""Writes frames to the terminal through a single widget, sending only the lines that changed."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from accelscope.tui.lines import Line, Target, exactly
+from accelscope.tui.lines import ClickTarget, Line, fit_spans
 from accelscope.views.layout import Span
 
-# The terminal's own palette, so that the screen suits a light theme as well as a dark one.
+# These come from the terminal's palette, so that the screen suits light and dark themes.
 _COLOURS = ("red", "green", "yellow", "blue", "magenta", "cyan")
 _PLAIN = {"bold": "bold", "dim": "dim", "cursor": "reverse", "key": "bold", "warning": "reverse"}
 _COLOURED = {
@@ -43,16 +43,16 @@ class _RawUpdate(CompositorUpdate):
 
 
 class Canvas(Widget):
-    """Covers the screen.
+    """The widget that covers the whole screen.
 
-    Textual paints it whole at the start, and after a resize or a suspend. Every other frame is
-    written directly, since passing the lines through Textual's compositor costs more CPU than
+    Textual paints the whole widget at the start, and after a resize or a suspend. Every other frame
+    is written directly, since passing the lines through Textual's compositor costs more CPU than
     making them does.
     """
 
     ALLOW_SELECT = False
 
-    def __init__(self, colour: bool, clicked: Callable[[Target | None, bool], None]) -> None:
+    def __init__(self, colour: bool, clicked: Callable[[ClickTarget | None, bool], None]) -> None:
         super().__init__()
         named = _PLAIN | _COLOURED if colour else _PLAIN
         self._palette: dict[str | None, Style] = {n: Style.parse(s) for n, s in named.items()}
@@ -65,6 +65,7 @@ class Canvas(Widget):
         self.lines: list[Line] = []
 
     def show(self, lines: list[Line], width: int) -> None:
+        """Shows a new frame, writing only the lines that differ from the last frame."""
         before, self.lines = self.lines, lines
         if (width, len(lines)) != (self._width, len(before)):
             self._width = width
@@ -77,7 +78,7 @@ class Canvas(Widget):
             self.app._display(self.screen, _RawUpdate("".join(changed)))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Goes around Textual's cache of lines, which knows nothing of the direct writes."""
+        """Bypasses Textual's line cache, which does not see the direct writes."""
         return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
 
     def render_line(self, y: int) -> Strip:
@@ -106,5 +107,5 @@ class Canvas(Widget):
 
 
 def _filled(line: Line, width: int) -> Sequence[Span]:
-    spans = exactly(line.spans, width)
+    spans = fit_spans(line.spans, width)
     return [("".join([text for text, _ in spans]), line.style)] if line.style else spans

@@ -1,4 +1,4 @@
-"""The chosen card: its further figures, and its history as charts."""
+"""Draws a card's panel: a heading, the metrics that the card list omits, and history charts."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from accelscope.model.health import fault_of
 from accelscope.model.snapshot import Accelerator, Activity
 from accelscope.model.text import inert, wrapped
 from accelscope.tui.card_list import clock, condition, fan, link, traffic
-from accelscope.tui.lines import Line, Painter, exactly, flowed, width_of
-from accelscope.tui.state import Point, ScreenCard, fractions
+from accelscope.tui.history import Point, fractions
+from accelscope.tui.lines import Line, Painter, fit_spans, width_of, wrap_phrases
+from accelscope.tui.state import ScreenCard
 from accelscope.views.cells import FAULTS, partitions_of
 from accelscope.views.charts import chart, readings_in
 from accelscope.views.layout import Cell, Span
@@ -20,7 +21,7 @@ from accelscope.views.wording import claim_texts, duration_text, troubles
 _NARROWEST_CHART = 19
 _COMFORTABLE_CHART = 31
 _HEADROOM = 1.25
-_MOST_TROUBLES = 3
+_MAX_WARNINGS = 3
 _UNITS = {
     "sm_percent": "SM",
     "sm_occupancy_percent": "occupancy",
@@ -33,30 +34,33 @@ _UNITS = {
 
 
 class _Chart(NamedTuple):
+    """One chart: the metric that it plots, the current value, and the top of its scale."""
+
     title: str
     figure: str
     now: Cell
-    top: float | Absent | None  # With none, the scale follows the highest reading.
+    top: float | Absent | None  # Without a number, the scale follows the highest reading.
     style: str
 
 
 def heading(show: Painter, card: ScreenCard, interval: float | None) -> Line:
-    """`interval` is given where charts follow, and tells how far back they reach."""
+    """Draws the panel's title rule. Given an `interval`, it says how far back the charts go."""
     figures = card.figures
     name = figures.name if isinstance(figures.name, str) else figures.id
     readings = readings_in(_chart_width(show.width), show.terminal.ascii_only)
-    reach = (
+    period = (
         interval
         and f"last {duration_text(readings * max(interval, card.spacing)).removeprefix('0m')}"
     )
-    asides = (figures.bus_address, figures.driver_version if show.width >= 100 else None, reach)
+    asides = (figures.bus_address, figures.driver_version if show.width >= 100 else None, period)
     aside = show.dot.join(text for text in asides if isinstance(text, str))
     return show.rule(f"{card.title}{show.dot}{name}", aside)
 
 
 def facts(show: Painter, card: Accelerator) -> list[Line]:
+    """Draws the card's warnings, claims, further metrics, partitions and slices."""
     if (why := fault_of(card)) and why.reason in FAULTS:
-        return [show.say(f" {FAULTS[why.reason]}: {why.detail}", "red")]
+        return [show.text_line(f" {FAULTS[why.reason]}: {why.detail}", "red")]
 
     def fact(name: str, *cells: Cell) -> list[Span]:
         spans: list[Span] = [(name, "dim")]
@@ -68,14 +72,14 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
     found = troubles(card)
     alarms = [
         [show.span(Cell(line, trouble.style))]
-        for trouble in found[:_MOST_TROUBLES]
+        for trouble in found[:_MAX_WARNINGS]
         for line in _lines_of(show, trouble.text)
     ]
-    if more := found[_MOST_TROUBLES:]:
+    if more := found[_MAX_WARNINGS:]:
         alarms.append([show.span(Cell(f"and {len(more)} more", more[0].style))])
     phrases = [
         *(alarms or [fact("throttling", state) if state.mark else [show.span(state)]]),
-        # With no alarm, `state` names the claims.
+        # With no alarm, `state` already names the claims.
         *([show.span(Cell(text, "dim"))] for text in claim_texts(card) if alarms),
         fact("clock", clock(show, card.cores_clock_megahertz, card.cores_clock_max_megahertz)),
         fact("memory", clock(show, card.memory_clock_megahertz)),
@@ -89,7 +93,7 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
     if isinstance(activity := card.activity, Activity):
         units = ((name, getattr(activity, figure)) for figure, name in _UNITS.items())
         phrases += [fact(name, show.percent(percent)) for name, percent in units]
-    lines = flowed(phrases, show.width - 1, show.dot)
+    lines = wrap_phrases(phrases, show.width - 1, show.dot)
     parts = [
         fact(f"/{number}", show.words(partition.profile), show.memory(partition)[1])
         for number, partition in enumerate(partitions_of(card))
@@ -99,19 +103,20 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
         for share in slices_of(card)
     ]
     return [
-        Line([(" ", None), *spans]) for spans in lines + flowed(parts, show.width - 1, show.dot)
+        Line([(" ", None), *spans])
+        for spans in lines + wrap_phrases(parts, show.width - 1, show.dot)
     ]
 
 
 def _lines_of(show: Painter, text: str) -> list[str]:
-    """At most two lines. The card's details have the whole text."""
+    """Wraps the text to at most two lines. The details dialog has the whole text."""
     width = max(show.width - 1, 1)
     lines = wrapped(inert(text, show.terminal.ascii_only), width, break_words=True)
     return [*lines[:1], show.terminal.cut(" ".join(lines[1:]), width)][: len(lines)]
 
 
 def charts(show: Painter, card: ScreenCard, height: int) -> list[Line]:
-    """`height` counts the line of titles."""
+    """Draws the card's charts side by side. `height` includes the line of titles."""
     shown = _charts(show, card.figures)[: _charts_across(show.width)]
     width = _chart_width(show.width)
     if width < 2 or height < 2:
@@ -119,15 +124,15 @@ def charts(show: Painter, card: ScreenCard, height: int) -> list[Line]:
     lines: list[list[Span]] = [[(" ", None)] for _ in range(height)]
     axis: Span = (show.terminal.glyph("│", "|"), "dim")
     plain = show.terminal.ascii_only
-    for one in shown:
-        values = card.history.newest(one.figure, readings_in(width, plain))
+    for spec in shown:
+        values = card.history.newest(spec.figure, readings_in(width, plain))
         peak = max([1, *filter(None, values)])
-        top = one.top if isinstance(one.top, int | float) else _HEADROOM * peak
-        name, now = (f"{one.title} ", one.style), show.span(one.now)
-        lines[0] += exactly([name, now] if width_of([name, now]) <= width else [name], width + 1)
+        top = spec.top if isinstance(spec.top, int | float) else _HEADROOM * peak
+        name, now = (f"{spec.title} ", spec.style), show.span(spec.now)
+        lines[0] += fit_spans([name, now] if width_of([name, now]) <= width else [name], width + 1)
         rows = chart(fractions(values, top), width, height - 1, plain)
         for line, row in zip(lines[1:], rows, strict=True):
-            line += [(row, one.style), axis]
+            line += [(row, spec.style), axis]
     return [Line(spans) for spans in lines]
 
 

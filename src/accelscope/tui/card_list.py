@@ -1,4 +1,4 @@
-"""Every card at a glance: a table, or where that is too tall, short entries side by side."""
+"""Draws the list of all cards: one table, or short entries side by side if that is too tall."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
-from accelscope.tui.lines import Line, Painter, Target, exactly
-from accelscope.tui.state import ScreenCard, ScreenState, fractions
+from accelscope.tui.history import fractions
+from accelscope.tui.lines import ClickTarget, Line, Painter, fit_spans
+from accelscope.tui.state import ScreenCard, ScreenState
 from accelscope.views.layout import Cell, Column, Grid, Span
 from accelscope.views.wording import claim_texts, percent_text, size_text, troubles
 
-_ROOMY, _WIDE = 116, 160
+_MEDIUM_WIDTH, _LARGE_WIDTH = 116, 160
 _SHORT_ENTRY = 39
 _SHORT_COLUMNS = (
     Column("CARD", least=12),
@@ -24,18 +25,19 @@ _SHORT_COLUMNS = (
 )
 
 
-def card_list(show: Painter, board: ScreenState, height: int) -> list[Line]:
-    complaints = [
-        show.say(f"! {what} ({why.reason}): {why.detail}", "red")
-        for what, why in board.complaints()
+def card_list(show: Painter, state: ScreenState, height: int) -> list[Line]:
+    """Draws the cards in at most `height` lines, followed by node and backend failures."""
+    failures = [
+        show.text_line(f"! {what} ({why.reason}): {why.detail}", "red")
+        for what, why in state.failures()
     ]
-    complaints = complaints[: max(height // 2, 1) if board.cards else height]
-    rows = height - len(complaints) - 1
-    chosen = board.chosen
+    failures = failures[: max(height // 2, 1) if state.cards else height]
+    rows = height - len(failures) - 1
+    chosen = state.chosen
     if chosen is None or rows < 1:
-        return complaints
-    across = min(-(-len(board.cards) // rows), max(show.width // _SHORT_ENTRY, 1))
-    return _side_by_side(show, board.cards, chosen, rows, across) + complaints
+        return failures
+    across = min(-(-len(state.cards) // rows), max(show.width // _SHORT_ENTRY, 1))
+    return _side_by_side(show, state.cards, chosen, rows, across) + failures
 
 
 def clock(show: Painter, megahertz: float | Absent, top: float | Absent | None = None) -> Cell:
@@ -66,6 +68,7 @@ def traffic(show: Painter, rate: int | Absent) -> Cell:
 
 
 def condition(show: Painter, card: Accelerator) -> Cell:
+    """Summarizes the card for the STATE column: its warnings, its claims or "not throttled"."""
     if found := troubles(card):
         return Cell("; ".join(trouble.brief for trouble in found), found[0].style)
     if claims := claim_texts(card):
@@ -77,6 +80,7 @@ def condition(show: Painter, card: Accelerator) -> Cell:
 def _side_by_side(
     show: Painter, cards: Sequence[ScreenCard], chosen: ScreenCard, rows: int, across: int
 ) -> list[Line]:
+    """Draws the page of cards that holds the selected card, in `across` tables."""
     rows = min(rows, -(-len(cards) // across))
     page = rows * across
     first = [card.key for card in cards].index(chosen.key) // page * page
@@ -91,7 +95,7 @@ def _side_by_side(
         columns = (columns[0]._replace(title=title), *columns[1:])
     grid = Grid(columns, cells, show.terminal._replace(width=max(width - 1, 1)), "■·")
     divider: Span = (show.terminal.glyph("│", "|"), "dim")
-    header = [*exactly([(" ", None), *grid.header("bold")], width), divider]
+    header = [*fit_spans([(" ", None), *grid.header("bold")], width), divider]
     lines = [Line((header * across)[:-1])]
     for row in range(min(rows, len(shown))):
         spans: list[Span] = []
@@ -99,14 +103,14 @@ def _side_by_side(
         for column, position in enumerate(range(row, len(shown), rows)):
             card, start = shown[position], column * (width + 1)
             pointer = show.terminal.glyph("▶", ">") if card is chosen else " "
-            spans += [*exactly([(pointer, "cyan"), *grid.spans(cells[position])], width), divider]
-            targets.append(Target(start, start + width, "card", card))
+            spans += [*fit_spans([(pointer, "cyan"), *grid.spans(cells[position])], width), divider]
+            targets.append(ClickTarget(start, start + width, "card", card))
         lines.append(Line(spans[:-1], targets))
     return lines
 
 
 def _columns(width: int) -> tuple[Column, ...]:
-    """In the order of `_row`, which has a cell for each of the widest layout's."""
+    """Returns the columns for this screen width, in the order of `_row`'s cells."""
     columns = (
         Column("CARD", least=20),
         Column("NAME", least=14, drop=3),
@@ -123,7 +127,7 @@ def _columns(width: int) -> tuple[Column, ...]:
         Column("RECEIVE", right=True, drop=10, steady=9),
         Column("TRANSMIT", right=True, drop=11, steady=9),
     )
-    return columns[: 8 if width < _ROOMY else 10 if width < _WIDE else None]
+    return columns[: 8 if width < _MEDIUM_WIDTH else 10 if width < _LARGE_WIDTH else None]
 
 
 def _row(show: Painter, card: ScreenCard) -> list[Cell]:
@@ -137,9 +141,9 @@ def _row(show: Painter, card: ScreenCard) -> list[Cell]:
         show.temperature(figures.temperature_celsius),
         show.power(figures),
     ]
-    if show.width >= _ROOMY:
+    if show.width >= _MEDIUM_WIDTH:
         row += [clock(show, figures.cores_clock_megahertz), condition(show, figures)]
-    if show.width >= _WIDE:
+    if show.width >= _LARGE_WIDTH:
         row += [
             clock(show, figures.memory_clock_megahertz),
             link(show, figures),
@@ -166,8 +170,8 @@ def _short_row(show: Painter, card: ScreenCard) -> list[Cell]:
 
 
 def _name(card: Accelerator, width: int) -> str | Absent:
-    """Where room is short, the maker's name goes before the model's does."""
-    if isinstance(card.name, Absent) or width >= _ROOMY:
+    """Returns the card's name, without the vendor's name on a narrow screen."""
+    if isinstance(card.name, Absent) or width >= _MEDIUM_WIDTH:
         return card.name
     manufacturer, _, model = card.name.partition(" ")
     return model if model and manufacturer.lower() == card.manufacturer else card.name

@@ -1,95 +1,17 @@
-"""What opens over the screen. Each takes keys at once, so nothing that is typed ahead is lost.
+"""Draws the dialogs that open over the screen: details, menus, confirmations and prompts.
 
-Every figure of a card or a process, with the full reason for each that is absent.
+A dialog takes keys from the moment it is created, so nothing that is typed ahead is lost.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass
 from itertools import zip_longest
-from typing import Any
 
-from accelscope.model.absent import Absent
-from accelscope.model.ancestry import ancestors_of, by_pid
-from accelscope.model.health import FAULT
-from accelscope.model.snapshot import Ancestor, Process
 from accelscope.model.text import cells, inert, wrapped
-from accelscope.tui.lines import Line, Painter, Target, after, exactly, width_of
+from accelscope.tui.details import Entry
+from accelscope.tui.lines import ClickTarget, Line, Painter, fit_spans, skip_cells, width_of
 from accelscope.views.layout import Span
-from accelscope.views.wording import size_text
-
-Entry = tuple[str, str, str | None]  # A name, its value, and the value's style.
-_UNITS = {
-    "_bytes_per_second": "/s",
-    "_bytes": "",
-    "_percent": "%",
-    "_celsius": " C",
-    "_watts": " W",
-    "_joules": " J",
-    "_megahertz": " MHz",
-    "_lanes": " lanes",
-    "_rpm": " rpm",
-}
-
-
-def entries(holder: Any, lead: str = "") -> list[Entry]:
-    """They follow the model's declarations, so a new figure shows up by itself."""
-    found: list[Entry] = []
-    for declared in fields(holder):
-        value = getattr(holder, declared.name)
-        unit = next((unit for unit in _UNITS if declared.name.endswith(unit)), "")
-        name = lead + declared.name.removesuffix(unit).replace("_", " ")
-        if value is None or declared.name == "slurm_job":  # `job` says the same.
-            continue
-        if isinstance(value, Absent):
-            found.append((name, f"{value.reason}: {value.detail}", "dim"))
-        elif declared.name == "processes":
-            found.append((name, str(len(value)), None))
-        elif declared.name == "health_issues" and value:  # First: they are what to act on.
-            found[:0] = [
-                (issue.severity, issue.detail, "red" if issue.severity == FAULT else "yellow")
-                for issue in value
-            ]
-        elif is_dataclass(value):
-            found += entries(value, f"{name} " if declared.name == "activity" else lead)
-        elif isinstance(value, tuple) and value and is_dataclass(value[0]):
-            for number, item in enumerate(value):
-                found += entries(item, f"{name.removesuffix('s')} {number} ")
-        else:
-            found.append((name, _worded(value, unit), None))
-    return found
-
-
-def process_entries(process: Process, ancestors: tuple[Ancestor, ...] | Absent) -> list[Entry]:
-    """Lists its fields, with the names of its ancestors after its parent's pid."""
-    found = entries(process)
-    if isinstance(ancestors, Absent):
-        entry: Entry = ("parents", f"{ancestors.reason}: {ancestors.detail}", "dim")
-    elif line := ancestors_of(process, by_pid(ancestors)):
-        names = (
-            f"{one.name} ({one.pid})" if isinstance(one.name, str) else str(one.pid) for one in line
-        )
-        entry = ("parents", ", child of ".join(names), None)
-    else:
-        return found
-    found.insert([name for name, _, _ in found].index("parent pid") + 1, entry)
-    return found
-
-
-def _worded(value: Any, unit: str) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {percent:g}%" for name, percent in value.items()) or "none"
-    if isinstance(value, tuple):
-        return ", ".join(map(str, value)) or "none"
-    if unit == "_bytes":
-        return f"{size_text(value)} ({value:,} bytes)"
-    if unit == "_bytes_per_second":
-        return size_text(value) + _UNITS[unit]
-    return f"{round(value, 2):,}{_UNITS[unit]}" if unit else str(value)
-
 
 MAX_TYPED = 200
 _WIDEST = 104
@@ -98,7 +20,7 @@ _MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**6), 
 
 
 class Dialog:
-    """A box in the middle of the screen."""
+    """A box in the middle of the screen. Subclasses supply its content."""
 
     keys = "Esc closes"
 
@@ -107,24 +29,25 @@ class Dialog:
         self.is_open = True
 
     def press(self, key: str, text: str) -> None:
-        """`key` is Textual's name for it, and `text` what it types."""
+        """Handles a key. `key` is Textual's name for the key, and `text` is what the key types."""
         self.is_open = key not in ("escape", "q")
 
-    def click(self, target: Target | None) -> None:
+    def click(self, target: ClickTarget | None) -> None:
         self.is_open = target is not None
 
     def content(self, show: Painter, width: int, height: int) -> list[Line]:
         raise NotImplementedError
 
     def over(self, show: Painter, screen: list[Line]) -> list[Line]:
-        room = max(min(show.width, _WIDEST) - 4, 1)
-        content = self.content(show, room, max(len(screen) - _FRAME_ROWS, 1))
+        """Returns the screen's lines with the dialog drawn over them."""
+        available = max(min(show.width, _WIDEST) - 4, 1)
+        content = self.content(show, available, max(len(screen) - _FRAME_ROWS, 1))
         needed = (
             cells(self.heading) + 2,
             cells(self.keys) + 2,
             *(width_of(c.spans) for c in content),
         )
-        width = min(max(needed), room)
+        width = min(max(needed), available)
         glyphs = show.terminal.glyph("╭╮╰╯─│", "++++-|")
 
         def edge(left: str, words: str, style: str, right: str) -> Line:
@@ -134,7 +57,7 @@ class Dialog:
 
         box = [edge(glyphs[0], self.heading, "bold", glyphs[1])]
         for line in content:
-            inside = exactly(line.styled(), width)
+            inside = fit_spans(line.styled(), width)
             box.append(
                 Line([(f"{glyphs[5]} ", None), *inside, (f" {glyphs[5]}", None)], line.targets)
             )
@@ -143,17 +66,17 @@ class Dialog:
         covered = [Line(line.spans, (), line.style) for line in screen]
         for y, line in zip(range(top, len(screen)), box, strict=False):
             behind, right = (
-                screen[y]._replace(spans=exactly(screen[y].spans, show.width)).styled(),
+                screen[y]._replace(spans=fit_spans(screen[y].spans, show.width)).styled(),
                 left + width + 4,
             )
-            target = line.targets[0] if line.targets else Target(0, 0, "nothing")
-            spans = [*exactly(behind, left), *line.spans, *after(behind, right)]
+            target = line.targets[0] if line.targets else ClickTarget(0, 0, "nothing")
+            spans = [*fit_spans(behind, left), *line.spans, *skip_cells(behind, right)]
             covered[y] = Line(spans, [target._replace(start=left, end=right)])
         return covered
 
 
 class Sheet(Dialog):
-    """Names and values, to read."""
+    """A scrollable, read-only list of names and values."""
 
     def __init__(self, heading: str, entries: Sequence[Entry]) -> None:
         super().__init__(heading)
@@ -177,10 +100,12 @@ class Sheet(Dialog):
         more = f"{self._top + 1}-{self._top + len(shown)} of {len(lines)}; arrows scroll, "
         self.keys = f"{more if len(shown) < len(lines) else ''}Esc closes"
         widest = max(width_of(line.spans) for line in lines)
-        return [Line(exactly(line.spans, widest)) for line in shown]
+        return [Line(fit_spans(line.spans, widest)) for line in shown]
 
 
 class Menu(Dialog):
+    """A list of choices. Calls `chosen` with the index of the user's choice."""
+
     keys = "Enter chooses, Esc cancels"
 
     def __init__(
@@ -198,7 +123,7 @@ class Menu(Dialog):
         if key == "enter":
             self._chosen(self._at)
 
-    def click(self, target: Target | None) -> None:
+    def click(self, target: ClickTarget | None) -> None:
         self.is_open = target is not None and target.action != "choice"
         if target is not None and target.action == "choice":
             self._chosen(target.argument)
@@ -209,8 +134,8 @@ class Menu(Dialog):
         widest = max(len(self.keys) + 2, *map(cells, texts))
         return [
             Line(
-                exactly([(text, None)], min(widest, width)),
-                [Target(0, 0, "choice", position)],
+                fit_spans([(text, None)], min(widest, width)),
+                [ClickTarget(0, 0, "choice", position)],
                 "cursor" if position == self._at else None,
             )
             for position, text in enumerate(texts[first : first + height], first)
@@ -218,7 +143,7 @@ class Menu(Dialog):
 
 
 class Confirmation(Dialog):
-    """Any key but y is a no, so that one which repeats cannot say yes."""
+    """A yes-or-no question. Any key but y cancels, so a held-down Enter cannot confirm."""
 
     keys = "y sends it, any other key cancels"
 
@@ -245,7 +170,7 @@ class Confirmation(Dialog):
 
 
 class Prompt(Dialog):
-    """A line to type in, which takes effect as it is typed."""
+    """A text input on the bottom line, which calls `changed` after every edit."""
 
     def __init__(self, heading: str, value: str, changed: Callable[[str], None]) -> None:
         super().__init__(heading)
@@ -263,7 +188,7 @@ class Prompt(Dialog):
     def over(self, show: Painter, screen: list[Line]) -> list[Line]:
         value = inert(self._value, show.terminal.ascii_only)
         spans: list[Span] = [(f" {self.heading}: ", "bold"), (value, None), (" ", "cursor")]
-        spans = after(spans, max(width_of(spans) - show.width, 0))
+        spans = skip_cells(spans, max(width_of(spans) - show.width, 0))
         return [*screen[:-1], Line([*spans, ("  Enter keeps it, Esc clears it", "dim")])][
             : len(screen)
         ]

@@ -1,22 +1,22 @@
-"""The line under the title: the CPU, memory and load of the chosen card's host."""
+"""Draws the line under the title: the CPU, memory and load of the selected card's host."""
 
 from __future__ import annotations
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import HostUsage, Snapshot
-from accelscope.tui.lines import Line, Painter, flowed
+from accelscope.tui.lines import Line, Painter, wrap_phrases
 from accelscope.tui.state import ScreenState
 from accelscope.views.layout import Cell, Span, bar
 from accelscope.views.wording import share_text
 
-_ROOMY = 110
+_MEDIUM_WIDTH = 110
 _BAR = 10
 
 
-def host_line(show: Painter, board: ScreenState) -> list[Line]:
-    """Takes its figures from the snapshot, so a recording or another node shows its own."""
-    source = board.chosen_source
-    snapshot = board.nodes[source]
+def host_line(show: Painter, state: ScreenState) -> list[Line]:
+    """Draws the line from the snapshot, so a recording or a remote node shows its own host."""
+    source = state.chosen_source
+    snapshot = state.nodes[source]
     if not isinstance(snapshot, Snapshot):  # The list of cards says why.
         return []
     host = snapshot.host
@@ -25,9 +25,11 @@ def host_line(show: Painter, board: ScreenState) -> list[Line]:
         phrases = [[("CPU, memory and load ", "dim"), show.span(show.absent(host))]]
     else:
         phrases = [_cpu(show, host), _memory(show, host), _load(show, host), *_swap(show, host)]
-    if len(board.nodes) > 1:
-        phrases.insert(0, [(show.terminal.cut(board.node_label(source), 20), "cyan")])
-    return [Line([(" ", None), *spans]) for spans in flowed(phrases, show.width - 1, show.dot)[:1]]
+    if len(state.nodes) > 1:
+        phrases.insert(0, [(show.terminal.cut(state.node_label(source), 20), "cyan")])
+    return [
+        Line([(" ", None), *spans]) for spans in wrap_phrases(phrases, show.width - 1, show.dot)[:1]
+    ]
 
 
 def _cpu(show: Painter, host: HostUsage) -> list[Span]:
@@ -71,6 +73,6 @@ def _share(show: Painter, used: int | Absent, total: int | Absent) -> Cell:
 
 
 def _bar(show: Painter, fraction: float, style: str) -> list[Span]:
-    if show.width < _ROOMY:
+    if show.width < _MEDIUM_WIDTH:
         return []
     return [*bar(fraction, _BAR, show.terminal.glyph("■·", "#."), style), (" ", None)]

@@ -1,4 +1,4 @@
-"""The keys, as htop's users expect them. What they do and the help come from one table."""
+"""Maps keys to actions, following htop. The help dialog is made from the same table."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from accelscope.tui.frame import Hint
 
 
 class KeyHelp(NamedTuple):
+    """One row of the help, with the actions that its keys run."""
+
     shown: str
     meaning: str
-    actions: dict[str, str]  # By Textual's names for the keys.
+    actions: dict[str, str]  # Keyed by Textual's key names, separated by commas.
 
 
 KEYS = (
@@ -35,7 +37,7 @@ KEYS = (
     KeyHelp("/ F3", "search; n finds the next match", {"slash,f3": "search", "n": "find_next"}),
     KeyHelp("\\ F4", "filter by pid, user, owner or command", {"backslash,f4": "filter"}),
     KeyHelp("u", "show only one user's processes", {"u": "user"}),
-    KeyHelp("Esc", "show all processes again", {"escape": "widen"}),
+    KeyHelp("Esc", "show all processes again", {"escape": "clear_filters"}),
     KeyHelp("g t F5", "group by user, pod, container or job", {"g,t,f5": "group"}),
     KeyHelp("V", "show the processes as a tree, under their parents", {"V": "tree"}),
     KeyHelp(
@@ -73,7 +75,7 @@ ACTIONS = {
 
 
 def hints(can_signal: bool, is_replay: bool) -> list[Hint]:
-    """The most needed first, since a narrow screen drops the last."""
+    """Lists the bottom line's hints, most useful first, since a narrow screen drops the last."""
     replay = [
         Hint("Space", "Pause", "pause"),
         Hint(",", "Back", "step(-1)"),

@@ -1,4 +1,4 @@
-"""A line of the screen: its spans, and what a click on each part of it does."""
+"""Defines a line of the screen, and the functions that measure, cut and wrap its spans."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from accelscope.views.cells import Cells
 from accelscope.views.layout import Cell, Span, Terminal
 
 
-class Target(NamedTuple):
+class ClickTarget(NamedTuple):
+    """A clickable range of a line's cells, with the action that a click runs."""
+
     start: int
     end: int
     action: str
@@ -19,8 +21,10 @@ class Target(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One row of the screen: styled spans of text, and its clickable ranges."""
+
     spans: Sequence[Span] = ()
-    targets: Sequence[Target] = ()
+    targets: Sequence[ClickTarget] = ()
     style: str | None = None  # Covers the whole line, and overrides its spans' colours.
 
     def styled(self) -> Sequence[Span]:
@@ -28,16 +32,20 @@ class Line(NamedTuple):
 
 
 class Painter(Cells):
-    """For one frame. A mark stands for a reason; the details are a key press away."""
+    """Formats the cells and lines of one frame.
+
+    A footnote mark stands for a kind of reason only, since the details dialog has the full text.
+    """
 
     def __init__(self, terminal: Terminal, width: int, numbers: dict[Reason, int]) -> None:
-        """`numbers` lasts from frame to frame, so that a mark keeps its meaning."""
+        """Takes footnote `numbers` that outlive the frame, so that a mark keeps its meaning."""
         super().__init__(terminal._replace(width=width), self._mark)
         self.width = width
         self.dot = terminal.glyph(" · ", " | ")
         self._numbers = numbers
 
     def legend(self, lines: Sequence[Line]) -> list[str]:
+        """Explains each footnote mark that appears in these lines."""
         shown = "".join([text for line in lines for text, _ in line.spans])
         marks = ((self.terminal.footnote_mark(n), reason) for reason, n in self._numbers.items())
         return [f"{mark}{reason}" for mark, reason in marks if mark in shown]
@@ -45,16 +53,17 @@ class Painter(Cells):
     def span(self, cell: Cell) -> Span:
         return inert(cell.text, self.terminal.ascii_only) + cell.mark, cell.style
 
-    def say(self, text: str, style: str | None = None) -> Line:
+    def text_line(self, text: str, style: str | None = None) -> Line:
         return Line([(self.terminal.cut(text, self.width), style)])
 
     def rule(self, title: str, aside: str = "") -> Line:
+        """Draws a horizontal rule with a title, and `aside` at its right end if that fits."""
         dash = self.terminal.glyph("─", "-")
         title = self.terminal.cut(title, self.width - 4)
         aside = inert(f" {aside} {dash}", self.terminal.ascii_only) if aside else ""
-        room = self.width - cells(title) - 3
-        aside = aside if cells(aside) < room else ""
-        rest = f" {dash * (room - cells(aside))}{aside}"
+        available = self.width - cells(title) - 3
+        aside = aside if cells(aside) < available else ""
+        rest = f" {dash * (available - cells(aside))}{aside}"
         return Line([(f"{dash} ", "dim"), (title, "bold"), (rest, "dim")])
 
     def _mark(self, why: Absent) -> str:
@@ -67,10 +76,10 @@ def width_of(spans: Sequence[Span]) -> int:
     return cells("".join([text for text, _ in spans]))
 
 
-def exactly(spans: Sequence[Span], width: int) -> list[Span]:
-    """Cut or padded to the width."""
-    if (room := width - width_of(spans)) >= 0:
-        return [*spans, (" " * room, None)]
+def fit_spans(spans: Sequence[Span], width: int) -> list[Span]:
+    """Cuts or pads the spans to exactly `width` cells."""
+    if (available := width - width_of(spans)) >= 0:
+        return [*spans, (" " * available, None)]
     fitted = []
     for text, style in spans:
         part = head(text, width)
@@ -81,8 +90,8 @@ def exactly(spans: Sequence[Span], width: int) -> list[Span]:
     return [*fitted, (" " * width, None)]
 
 
-def after(spans: Sequence[Span], skipped: int) -> list[Span]:
-    """What is left past so many cells. Half of a wide character becomes a blank."""
+def skip_cells(spans: Sequence[Span], skipped: int) -> list[Span]:
+    """Drops the first `skipped` cells. Half of a wide character becomes a blank."""
     rest = []
     for text, style in spans:
         part = head(text, skipped) if skipped else ""
@@ -94,8 +103,8 @@ def after(spans: Sequence[Span], skipped: int) -> list[Span]:
     return rest
 
 
-def flowed(phrases: Sequence[Sequence[Span]], width: int, separator: str) -> list[list[Span]]:
-    """As many whole phrases to a line as fit."""
+def wrap_phrases(phrases: Sequence[Sequence[Span]], width: int, separator: str) -> list[list[Span]]:
+    """Puts as many whole phrases on each line as fit. A phrase wider than a line is dropped."""
     lines: list[list[Span]] = []
     used, gap = 0, cells(separator)
     for phrase in phrases:

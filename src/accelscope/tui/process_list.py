@@ -1,4 +1,4 @@
-"""The rows of the process table: filtered, grouped and sorted, with a cursor that follows one."""
+"""Filters, groups and sorts the rows of the process table, and tracks the cursor."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from accelscope.views.wording import command_text, owner_text
 
 
 class ProcessRow(NamedTuple):
+    """One process on one card."""
+
     card: ScreenCard
     process: Process
-    lead: str = ""  # In the tree, the lines that lead to it.
+    lead: str = ""  # The line-drawing prefix of this row in the tree.
 
     @property
     def members(self) -> list[ProcessRow]:
@@ -26,6 +28,7 @@ class ProcessRow(NamedTuple):
 
     @property
     def identity(self) -> object:
+        """A key that stays the same across snapshots, so that the cursor can follow the row."""
         return self.card.key, self.process.pid, self.process.start_time, self.process.partition
 
     @property
@@ -42,6 +45,8 @@ class ProcessRow(NamedTuple):
 
 
 class GroupRow(NamedTuple):
+    """The summed usage of one user, pod, container or job."""
+
     identity: object
     usage: Usage
     members: list[ProcessRow]
@@ -55,7 +60,7 @@ class GroupRow(NamedTuple):
 
 
 class AncestorRow(NamedTuple):
-    """A process of the tree that is shown only because of the processes under it."""
+    """A process that uses no card, shown in the tree because its descendants do."""
 
     ancestor: Ancestor
     members: list[ProcessRow]
@@ -75,6 +80,8 @@ Row = ProcessRow | GroupRow | AncestorRow
 
 
 class SortOrder(NamedTuple):
+    """A column's sort key and its default direction."""
+
     key: Callable[[Any], Any]
     greatest_first: bool = True
 
@@ -84,7 +91,7 @@ def _owner_key(row: ProcessRow) -> str | Absent:
     return owner if isinstance(owner, Absent) else owner_text(owner)
 
 
-# By the title of the column.
+# Keyed by the column's title.
 PROCESS_ORDERS = {
     "MEMORY": SortOrder(lambda row: row.process.memory_used_bytes),
     "BUSY": SortOrder(lambda row: row.process.cores_utilization_percent),
@@ -109,8 +116,10 @@ GROUP_ORDERS = {
 
 
 class Listing:
+    """The state of the process table: filters, grouping, sort order, tags, rows and cursor."""
+
     def __init__(self, grouping: str | None = None, flags: str = "") -> None:
-        self.flags = flags  # The command line's filters, which no key lifts.
+        self.flags = flags  # The command line's filters, which no key clears.
         self.grouping = grouping
         self.sort_by = "MEMORY"
         self.is_inverted = False
@@ -120,7 +129,7 @@ class Listing:
         self.is_tree = False
         self.tags = Tags()
         self.rows: Sequence[Row] = []
-        self.total = 0  # Rows of processes, before any filter.
+        self.total = 0  # The number of process rows before any filter.
         self.cursor = 0
         self.top = 0
         self._followed: object = None
@@ -137,7 +146,8 @@ class Listing:
     def current(self) -> Row | None:
         return self.rows[self.cursor] if self.rows else None
 
-    def narrowings(self) -> list[str]:
+    def active_filters(self) -> list[str]:
+        """Describes each filter that the user set on the screen."""
         card = self.only_card and self.only_card.title
         owner = self.only_owner and f"{self.only_owner[0]} {self.only_owner[2]}"
         return [text for text in (card, owner, self.words and f'"{self.words}"') if text]
@@ -145,7 +155,7 @@ class Listing:
     def shows(self, card: Key) -> bool:
         return self.only_card is None or self.only_card.key == card
 
-    def widen(self) -> None:
+    def clear_filters(self) -> None:
         self.words, self.only_card, self.only_owner = "", None, None
 
     def sort(self, title: str) -> None:
@@ -171,11 +181,12 @@ class Listing:
         self.group_by(cycle[cycle.index(self.grouping) + 1])
 
     def move_to(self, position: int) -> None:
-        """From here on the cursor stays with this row, wherever the order takes it."""
+        """Moves the cursor to a row, and keeps it on that row when the order changes."""
         self.cursor = max(min(position, len(self.rows) - 1), 0)
         self._followed = (self.current.identity,) if self.current else None
 
     def find(self, words: str, skip: int) -> bool:
+        """Moves to the next match, starting `skip` rows below the cursor and wrapping around."""
         for offset in range(len(self.rows)):
             position = (self.cursor + skip + offset) % len(self.rows)
             if self.rows[position].matches(words):
@@ -184,6 +195,7 @@ class Listing:
         return False
 
     def rebuild(self, cards: Sequence[ScreenCard]) -> None:
+        """Recomputes the rows from the cards' process lists."""
         rows = [
             ProcessRow(card, process)
             for card in cards
@@ -192,16 +204,17 @@ class Listing:
         ]
         self.total = len(rows)
         self.tags.follow(cards)
-        if self.narrowings():
+        if self.active_filters():
             rows = [row for row in rows if self._passes(row)]
         ordered = self._sorted(_grouped(self.grouping, rows) if self.grouping else rows)
         self.rows = _as_tree(ordered) if self.is_tree else ordered
         if self._followed is not None:
-            places = (n for n, row in enumerate(self.rows) if (row.identity,) == self._followed)
-            self.cursor = next(places, self.cursor)
+            matches = (n for n, row in enumerate(self.rows) if (row.identity,) == self._followed)
+            self.cursor = next(matches, self.cursor)
         self.cursor = max(min(self.cursor, len(self.rows) - 1), 0)
 
     def visible(self, height: int) -> range:
+        """Scrolls the cursor into view, and returns the indexes of the visible rows."""
         self.top = max(
             min(self.top, self.cursor, len(self.rows) - height), self.cursor - height + 1, 0
         )
@@ -216,7 +229,7 @@ class Listing:
         return self.shows(row.card.key) and (not self.words or row.matches(self.words))
 
     def _sorted(self, rows: list[Any]) -> list[Any]:
-        """Rows whose figure is absent come last, in either direction."""
+        """Sorts by the current column. Rows with an absent value come last in both directions."""
         key, known, unknown = self.orders[self.sort_by].key, [], []
         for row in rows:
             value = key(row)

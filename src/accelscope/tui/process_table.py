@@ -1,15 +1,15 @@
-"""The process table. Only the rows on screen are worded."""
+"""Draws the process table. Only the visible rows are formatted, to save CPU."""
 
 from __future__ import annotations
 
 from accelscope.model.absent import Absent
-from accelscope.tui.lines import Line, Painter, Target
+from accelscope.tui.lines import ClickTarget, Line, Painter
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
 from accelscope.tui.state import ScreenState
 from accelscope.views.cells import place_of
 from accelscope.views.layout import Cell, Column, Grid
 
-_ROOMY = 110
+_MEDIUM_WIDTH = 110
 _COLUMNS = (
     Column("CARD", least=16),
     Column("PID", right=True, steady=6),
@@ -22,7 +22,7 @@ _COLUMNS = (
     Column("OWNER", least=12, drop=2),
     Column("COMMAND", least=10),
 )
-_TREE_COLUMNS = (*_COLUMNS[:-1], Column("COMMAND", least=28))  # The tree's lines need the room.
+_TREE_COLUMNS = (*_COLUMNS[:-1], Column("COMMAND", least=28))  # Wider, for the tree's prefixes.
 _PLAIN_LINES = str.maketrans("├│└", "||`")
 _HOST_COLUMNS = ("CPU", "HOST MEM")
 _GROUP_COLUMNS = (
@@ -35,21 +35,22 @@ _GROUP_COLUMNS = (
 )
 
 
-def gaps(show: Painter, board: ScreenState, listing: Listing) -> list[Line]:
-    """One line, however many cards have a list that is not whole."""
+def _incomplete_lists(show: Painter, state: ScreenState, listing: Listing) -> list[Line]:
+    """Warns, in at most one line, about cards whose process list is absent or incomplete."""
     found = [
-        (card, gap)
-        for card in board.cards
-        if listing.shows(card.key) and (gap := show.gap_in_list(card.figures, card.label))
+        (card, note)
+        for card in state.cards
+        if listing.shows(card.key) and (note := show.incomplete_list_note(card.figures, card.label))
     ]
     if len(found) > 1:
-        labels = ", ".join(card.label + gap.mark for card, gap in found)
-        return [show.say(f" Processes may be missing for {labels}", "yellow")]
-    return [show.say(f" {gap.text}{gap.mark}", "yellow") for _, gap in found]
+        labels = ", ".join(card.label + note.mark for card, note in found)
+        return [show.text_line(f" Processes may be missing for {labels}", "yellow")]
+    return [show.text_line(f" {note.text}{note.mark}", "yellow") for _, note in found]
 
 
-def process_table(show: Painter, board: ScreenState, listing: Listing, height: int) -> list[Line]:
-    notes = gaps(show, board, listing) + _unknown_ancestors(show, board, listing)
+def process_table(show: Painter, state: ScreenState, listing: Listing, height: int) -> list[Line]:
+    """Draws the table's heading, its visible rows, and notes about missing processes."""
+    notes = _incomplete_lists(show, state, listing) + _unknown_ancestors(show, state, listing)
     visible = listing.visible(max(height - 2 - len(notes), 1))
     rows = [listing.rows[position] for position in visible]
     every: tuple[Column, ...] = _GROUP_COLUMNS if listing.grouping else _COLUMNS
@@ -60,7 +61,7 @@ def process_table(show: Painter, board: ScreenState, listing: Listing, height: i
     kept = [
         position
         for position, column in enumerate(every)
-        if show.width >= _ROOMY
+        if show.width >= _MEDIUM_WIDTH
         or column.title not in _HOST_COLUMNS
         or column.title == listing.sort_by
     ]
@@ -73,33 +74,35 @@ def process_table(show: Painter, board: ScreenState, listing: Listing, height: i
         else column
         for column in (every[position] for position in kept)
     ]
-    worded = [_cells(show, row, listing.grouping or "") for row in rows]
-    cells = [[row[position] for position in kept] for row in worded]
+    formatted = [_cells(show, row, listing.grouping or "") for row in rows]
+    cells = [[row[position] for position in kept] for row in formatted]
     grid = Grid(columns, cells, show.terminal._replace(width=max(show.width - 1, 1)))
     targets, start = [], 1
     for position, width in grid.widths.items():
-        targets.append(Target(start, start + width, "sort", every[kept[position]].title))
+        targets.append(ClickTarget(start, start + width, "sort", every[kept[position]].title))
         start += width + columns[position].gap
     lines = [_heading(show, listing, visible), Line([(" ", None), *grid.header("bold")], targets)]
     for position, row in zip(visible, cells, strict=True):
         style = "cursor" if position == listing.cursor else None
-        target = Target(0, show.width, "row", position)
+        target = ClickTarget(0, show.width, "row", position)
         tag = _tag(listing, listing.rows[position]) if listing.tags else " "
         lines.append(Line([(tag, "yellow"), *grid.spans(row)], [target], style))
-    if not rows and not notes and not board.complaints():
+    if not rows and not notes and not state.failures():
         text = (
             "No process matches."
-            if listing.narrowings() or listing.flags
+            if listing.active_filters() or listing.flags
             else "No process is using these cards."
         )
-        lines.append(show.say(f" {text}", "dim"))
+        lines.append(show.text_line(f" {text}", "dim"))
     return (lines + notes)[-height:] if height < 4 else lines + notes
 
 
-def _unknown_ancestors(show: Painter, board: ScreenState, listing: Listing) -> list[Line]:
-    lists = (card.ancestors for card in board.cards if listing.is_tree)
+def _unknown_ancestors(show: Painter, state: ScreenState, listing: Listing) -> list[Line]:
+    lists = (card.ancestors for card in state.cards if listing.is_tree)
     if why := next((each for each in lists if isinstance(each, Absent)), None):
-        return [show.say(f" Parents that use no card may be missing{show.mark(why)}", "yellow")]
+        return [
+            show.text_line(f" Parents that use no card may be missing{show.mark(why)}", "yellow")
+        ]
     return []
 
 
@@ -114,8 +117,8 @@ def _heading(show: Painter, listing: Listing, visible: range) -> Line:
     title = "Process tree" if listing.is_tree else title
     title += f", {len(listing.tags)} tagged" if listing.tags else ""
     title += f" ({listing.flags})" if listing.flags else ""
-    if narrowings := listing.narrowings():
-        title += f": {', '.join(narrowings)} (Esc shows all {listing.total})"
+    if active_filters := listing.active_filters():
+        title += f": {', '.join(active_filters)} (Esc shows all {listing.total})"
     count = len(listing.rows)
     span = f"{visible.start + 1}-{visible.stop} of " if len(visible) < count else ""
     return show.rule(title, f"{span}{count}" if count else "")

@@ -1,4 +1,4 @@
-"""Runs the screen, and ends it when asked to or when its terminal goes away."""
+"""Runs the Textual app, and ends it on a signal or when the terminal closes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _TYPING_SECONDS = 5.0  # Far longer than Textual waits for the rest of an escape
 
 
 class _Driver(linux_driver.LinuxDriver):
-    """Textual's terminal driver, with another output file and another input loop."""
+    """Textual's terminal driver, changed to write to stdout and to sleep between keys."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -32,10 +32,10 @@ class _Driver(linux_driver.LinuxDriver):
         self._stop_reader, self._stop_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def run_input_thread(self) -> None:
-        """Passes on keys and clicks until `disable_input` is called.
+        """Forwards keys and clicks until `disable_input` is called.
 
-        Textual's own loop wakes ten times a second for ever, and ends at a byte that is not
-        UTF-8, which a Latin-1 terminal sends.
+        Textual's own loop always wakes ten times a second, and ends at a byte that is not UTF-8,
+        which a Latin-1 terminal sends.
         """
         parser = XTermParser()
         decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
@@ -61,12 +61,13 @@ class _Driver(linux_driver.LinuxDriver):
 
 
 def run_screen(make_app: Callable[[], Top]) -> None:
-    threading.Thread(target=_leave_with_the_terminal, daemon=True).start()
-    for name in ("COLUMNS", "LINES"):  # Textual would believe them over the terminal.
+    """Creates the app and runs it to its end. Raises the error that ended it, if any."""
+    threading.Thread(target=_exit_on_hangup, daemon=True).start()
+    for name in ("COLUMNS", "LINES"):  # Textual would prefer these to the terminal's real size.
         os.environ.pop(name, None)
-    app = make_app()  # Only now, since an app notes them as it is made.
+    app = make_app()  # The app reads those variables when it is created.
     app.driver_class = _Driver
-    gc.freeze()  # Textual's many objects last for good, so no collection needs to visit them.
+    gc.freeze()  # Textual's many objects are never freed, so the collector can skip them.
 
     async def run() -> Exception | None:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
@@ -77,8 +78,11 @@ def run_screen(make_app: Callable[[], Top]) -> None:
         raise error
 
 
-def _leave_with_the_terminal() -> None:
-    """SIGHUP may be ignored or never sent. There is nothing left to restore, and workers follow."""
+def _exit_on_hangup() -> None:
+    """Exits the process when the terminal hangs up, since SIGHUP may be ignored or never sent.
+
+    There is no terminal left to restore, and the workers exit with their parent.
+    """
     poller = select.poll()
     for descriptor in (0, 1):
         poller.register(descriptor, 0)  # Hang-ups and errors are reported whatever the mask.

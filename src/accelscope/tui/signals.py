@@ -1,4 +1,4 @@
-"""Sending a signal to the process on the screen, and never to a later holder of its pid."""
+"""Sends a signal to a listed process, and never to a later process that reuses its pid."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ SIGNALS = {
 
 
 def send(process: Process, number: signal.Signals) -> str:
-    """Returns what happened, in words."""
+    """Sends the signal, and returns a message that says what happened."""
     return try_to_send(process, number) or f"Sent {number.name} to {process.pid}."
 
 
 def try_to_send(process: Process, number: signal.Signals) -> str | None:
-    """Returns why the signal was not sent, or None if it was."""
+    """Sends the signal. Returns None on success, or else why it was not sent."""
     if isinstance(process.start_time, Absent):
         return f"Nothing was sent: {process.start_time.detail}."
     gone = f"Nothing was sent: process {process.pid} has ended, or is of another pid namespace."
     try:
-        # Opened first: whatever the check then finds, the signal can reach only this process.
+        # Open /proc/PID before the check, so that the signal can reach only the checked process.
         folder = os.open(f"/proc/{process.pid}", os.O_RDONLY | os.O_DIRECTORY)
         try:
             if not _is_the_same(process):
@@ -50,7 +50,10 @@ def try_to_send(process: Process, number: signal.Signals) -> str | None:
 
 
 def _is_the_same(process: Process) -> bool:
-    """By our own /proc, whatever the host root is, since that is where the signal goes."""
+    """Whether the pid still has the start time that the snapshot gave it.
+
+    This reads the local /proc, whatever the host root is, since the signal goes to a local pid.
+    """
     host = Host()
     stat = read_stat(host, process.pid)
     return not isinstance(stat, Absent) and start_text(boot_time(host), stat) == process.start_time
@@ -62,4 +65,5 @@ def _signal(folder: int, pid: int, number: signal.Signals) -> None:
     except (AttributeError, OSError) as error:
         if isinstance(error, OSError) and error.errno != errno.ENOSYS:
             raise
-        os.kill(pid, number)  # Before Linux 5.1, only the check just made guards it.
+        # Linux before 5.1 has no pidfd, so only the start-time check guards this.
+        os.kill(pid, number)

@@ -1,4 +1,4 @@
-"""Where the screen's snapshots come from."""
+"""Supplies the screen's snapshots from this machine, from remote agents or from a recording."""
 
 from __future__ import annotations
 
@@ -17,56 +17,70 @@ from accelscope.sampling.remote import AgentClient
 from accelscope.sampling.sampler import STALE_AFTER_INTERVALS
 from accelscope.sampling.settings import Settings
 
-Narrow = Callable[[Snapshot], Snapshot]
-HERE = ""  # The name of the source that is no URL.
+SnapshotFilter = Callable[[Snapshot], Snapshot]
+LOCAL = ""  # The name of a source that has no URL: this machine or a recording.
 _SLACK_SECONDS = 3.0  # A feed may wait that long for blocked files in /proc.
-_REST_PER_WASTED_SECOND = 20  # So that a node with costly, bad answers does not slow the screen.
+# Back off after a failed poll, so that answers which are costly to reject do not slow the screen.
+_BACKOFF_PER_CPU_SECOND = 20
 
 
 class Update(NamedTuple):
+    """A source's new snapshot, or why it has none. `step` is -1 when a replay goes back."""
+
     source: str
     content: Snapshot | Absent
     step: int = 1
 
 
 class Live:
-    """Keeps only each source's newest snapshot, so a screen that is held up stores nothing."""
+    """Collects snapshots from background threads until the screen takes them.
 
-    def __init__(self, names: Sequence[str], interval: float, narrow: Narrow) -> None:
+    Only each source's newest snapshot is kept, so a stalled screen builds up no backlog.
+    """
+
+    def __init__(self, names: Sequence[str], interval: float, apply_filter: SnapshotFilter) -> None:
         self.names = names
         self.interval = self.recorded_interval = interval
         self.wake: Callable[[], object] = lambda: None
-        # A filter follows the cards that it named, and two nodes may have one host name.
-        self._narrow = {name: narrow if name == HERE else copy.deepcopy(narrow) for name in names}
+        # Each node gets its own copy: a filter remembers its cards, and host names may repeat.
+        self._apply_filter = {
+            name: apply_filter if name == LOCAL else copy.deepcopy(apply_filter) for name in names
+        }
         self._lock = threading.Lock()
         self._waiting: dict[str, Snapshot | Absent] = {}
-        self._heard: dict[str, float] = {}
+        self._received_at: dict[str, float] = {}
         self._failure: Exception | None = None
 
     def take(self) -> list[Update]:
-        """Raises whatever stopped the feed."""
+        """Returns the updates since the last call, and marks a silent source as stale.
+
+        Raises the error that stopped the feed, if there is one.
+        """
         if self._failure:
             raise self._failure
         with self._lock:
             waiting, self._waiting = self._waiting, {}
-        slack = _SLACK_SECONDS if HERE in self.names else 0
+        slack = _SLACK_SECONDS if LOCAL in self.names else 0
         limit = max(STALE_AFTER_INTERVALS * self.interval + slack, 1)
-        for name, heard in list(self._heard.items()):
-            if time.monotonic() > heard + limit:
+        for name, received_at in list(self._received_at.items()):
+            if time.monotonic() > received_at + limit:
                 waiting[name] = Absent(Reason.STALE, f"nothing new for more than {limit:g} s")
         return [
-            Update(name, content if isinstance(content, Absent) else self._narrow[name](content))
+            Update(
+                name, content if isinstance(content, Absent) else self._apply_filter[name](content)
+            )
             for name, content in waiting.items()
         ]
 
     @contextlib.contextmanager
     def reading_this_machine(self, settings: Settings) -> Iterator[None]:
-        with Feed(settings, self.interval, lambda found: self._put(HERE, found), self._fail):
+        """Samples this machine in the background until the block ends."""
+        with Feed(settings, self.interval, lambda found: self._put(LOCAL, found), self._fail):
             yield
 
     @contextlib.contextmanager
-    def asking(self, agents: Sequence[AgentClient]) -> Iterator[None]:
-        """A thread each, so that a node which does not answer holds up no other."""
+    def polling(self, agents: Sequence[AgentClient]) -> Iterator[None]:
+        """Polls each agent in its own thread, so that a silent node delays no other."""
         stop = threading.Event()
 
         def poll(agent: AgentClient) -> None:
@@ -74,7 +88,7 @@ class Live:
                 due, cpu_before = time.monotonic() + self.interval, time.thread_time()
                 self._put(agent.name, answer := agent.snapshot())
                 wasted = time.thread_time() - cpu_before if isinstance(answer, Absent) else 0
-                if stop.wait(max(due - time.monotonic(), wasted * _REST_PER_WASTED_SECOND)):
+                if stop.wait(max(due - time.monotonic(), wasted * _BACKOFF_PER_CPU_SECOND)):
                     return
 
         for agent in agents:
@@ -89,9 +103,9 @@ class Live:
             was_empty = not self._waiting
             self._waiting[name] = content
         if isinstance(content, Absent):
-            self._heard.pop(name, None)
+            self._received_at.pop(name, None)
         else:
-            self._heard[name] = time.monotonic()
+            self._received_at[name] = time.monotonic()
         if was_empty:
             self.wake()
 
@@ -101,25 +115,29 @@ class Live:
 
 
 class Replay:
-    names = (HERE,)
+    """Steps through a recording, forward or back."""
 
-    def __init__(self, recording: Recording, interval: float | None, narrow: Narrow) -> None:
+    names = (LOCAL,)
+
+    def __init__(
+        self, recording: Recording, interval: float | None, apply_filter: SnapshotFilter
+    ) -> None:
         self.interval = interval or recording.interval
         self.recorded_interval = recording.interval
         self.is_simulated = recording.is_simulated
         self.position = -1
         self._recording = recording
-        self._narrow = narrow
+        self._apply_filter = apply_filter
 
     @property
     def is_damaged(self) -> bool:
         return self._recording.is_damaged
 
-    def lap(self) -> Iterator[Update]:
-        return (Update(HERE, self._narrow(snapshot)) for snapshot in self._recording)
+    def all_updates(self) -> Iterator[Update]:
+        return (Update(LOCAL, self._apply_filter(snapshot)) for snapshot in self._recording)
 
     def step(self, step: int) -> Update | None:
-        """None at either end. The demo starts over."""
+        """Moves by `step` readings. Returns None at either end, except that the demo loops."""
         position = self.position + step
         snapshot = self._recording.reading(position) if position >= 0 else None
         if snapshot is None and step > 0 and self.is_simulated:
@@ -127,4 +145,4 @@ class Replay:
         if snapshot is None:
             return None
         self.position = position
-        return Update(HERE, self._narrow(snapshot), step)
+        return Update(LOCAL, self._apply_filter(snapshot), step)

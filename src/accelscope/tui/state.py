@@ -1,73 +1,42 @@
-"""The nodes and cards that the screen shows, and which card is chosen.
-
-What the charts remember. An absent figure is None, which is drawn as a gap.
-"""
+"""Holds each node's newest snapshot, the cards on the screen, and which card is selected."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
-from itertools import islice
-from operator import attrgetter
 from typing import NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Ancestor, BackendState, Snapshot
 from accelscope.model.units import epoch_seconds
+from accelscope.tui.history import LENGTH, History
 from accelscope.views.cells import card_labels
 from accelscope.views.wording import device_word
 
-LENGTH = 400  # More than any chart is wide.
-
-
-class Point(NamedTuple):
-    cores_utilization_percent: float | None = None
-    memory_used_bytes: float | None = None
-    power_usage_watts: float | None = None
-    temperature_celsius: float | None = None
-    cores_clock_megahertz: float | None = None
-    pcie_receive_bytes_per_second: float | None = None
-
-
-class History:
-    def __init__(self) -> None:
-        self._points: deque[Point] = deque(maxlen=LENGTH)
-
-    def add(self, card: Accelerator | None) -> None:
-        figures = (getattr(card, name) for name in Point._fields) if card else ()
-        self._points.append(Point(*(None if isinstance(f, Absent) else f for f in figures)))
-
-    def forget_newest(self) -> None:
-        if self._points:
-            self._points.pop()
-
-    def is_blank(self) -> bool:
-        return len(self._points) == LENGTH and not any(point != Point() for point in self._points)
-
-    def newest(self, figure: str, count: int) -> list[float | None]:
-        return list(map(attrgetter(figure), islice(reversed(self._points), count)))[::-1]
-
-
-def fractions(values: list[float | None], top: float) -> list[float | None]:
-    return [None if value is None else value / top for value in values]
-
-
 Key = tuple[str, str]  # The source of a node's snapshots, and a card's id there.
-_MOST_CARDS_GONE = 64  # For each node. One that keeps inventing ids must not fill our memory.
+# Per node, so that a node whose card ids keep changing cannot fill the memory.
+_MAX_REMOVED_CARDS = 64
 
 
 class ScreenCard(NamedTuple):
+    """A card's newest metrics, with the names and the history that the screen shows for it."""
+
     key: Key
     figures: Accelerator
-    label: str  # As short as tells it from the others.
-    title: str  # The same, with its maker's word for it.
+    label: str  # The shortest name that is unique on the screen.
+    title: str  # The label with the vendor's word for the device, as in "GPU 0".
     history: History
     now: float | None  # The time of its node's snapshot.
-    spacing: float  # Between its node's snapshots, if we ask more often than it makes one.
-    ancestors: tuple[Ancestor, ...] | Absent  # Those of all processes of its node.
+    spacing: float  # Seconds between its node's snapshots if polling is faster than that, else 0.
+    ancestors: tuple[Ancestor, ...] | Absent  # The ancestors of every process on its node.
 
 
 class ScreenState:
+    """The data behind the screen.
+
+    `nodes` maps each source to its newest snapshot, to the reason that there is none, or to None
+    before its first answer.
+    """
+
     def __init__(self, sources: Sequence[str]) -> None:
         self.nodes: dict[str, Snapshot | Absent | None] = dict.fromkeys(sources)
         self.cards: list[ScreenCard] = []
@@ -79,7 +48,7 @@ class ScreenState:
 
     @property
     def chosen(self) -> ScreenCard | None:
-        """A card whose id changes, as when it recovers, is followed by its place."""
+        """The selected card. If its id changes, as after a recovery, its position is kept."""
         for position, card in enumerate(self.cards):
             if card.key == self._chosen:
                 self._position = position
@@ -87,19 +56,23 @@ class ScreenState:
 
     @property
     def chosen_source(self) -> str:
-        """The node of the chosen card. With no card, it is the first node that answers."""
+        """The source of the selected card, or with no card, the first source that answers."""
         if card := self.chosen:
             return card.key[0]
         return max(self.nodes, key=lambda source: isinstance(self.nodes[source], Snapshot))
 
     @property
     def has_a_recording(self) -> bool:
-        """An agent may serve one, too."""
+        """Whether any snapshot is recorded. A remote agent can serve a recording too."""
         return any(isinstance(n, Snapshot) and n.source != "live" for n in self.nodes.values())
 
     def node_label(self, source: str) -> str:
         """Returns the node's host name, or its address if another node has the same name."""
-        names = {key: news.node for key, news in self.nodes.items() if isinstance(news, Snapshot)}
+        names = {
+            key: content.node
+            for key, content in self.nodes.items()
+            if isinstance(content, Snapshot)
+        }
         return names[source] if list(names.values()).count(names[source]) == 1 else source
 
     def choose(self, card: ScreenCard) -> None:
@@ -110,22 +83,26 @@ class ScreenState:
             self.choose(cards[step % len(cards)])
 
     def from_the_chosen(self) -> list[ScreenCard]:
+        """Returns all cards, rotated so that the selected card is first."""
         chosen = self.chosen
         position = next((n for n, card in enumerate(self.cards) if card is chosen), 0)
         return self.cards[position:] + self.cards[:position]
 
-    def update(self, source: str, news: Snapshot | Absent, step: int = 1) -> None:
-        """`step` is -1 where a replay went back."""
-        before, self.nodes[source] = self.nodes[source], news
-        if isinstance(before, Snapshot) and isinstance(news, Snapshot) and source:
-            if before.timestamp == news.timestamp:  # One measurement is charted once.
+    def update(self, source: str, content: Snapshot | Absent, step: int = 1) -> None:
+        """Stores a source's snapshot and extends its cards' histories.
+
+        `step` is -1 when a replay goes back, which removes the newest point instead.
+        """
+        before, self.nodes[source] = self.nodes[source], content
+        if isinstance(before, Snapshot) and isinstance(content, Snapshot) and source:
+            if before.timestamp == content.timestamp:  # Do not chart the same reading twice.
                 self._repeats.add(source)
                 self._list_cards()
                 return
-            then, now = epoch_seconds(before.timestamp), epoch_seconds(news.timestamp)
+            then, now = epoch_seconds(before.timestamp), epoch_seconds(content.timestamp)
             if source in self._repeats and then and now:
                 self._spacings[source] = round(now - then)
-        cards = () if isinstance(news, Absent) else news.accelerators
+        cards = () if isinstance(content, Absent) else content.accelerators
         present = {(source, card.id): card for card in cards}
         for key in present:
             if key not in self._histories:
@@ -138,29 +115,30 @@ class ScreenState:
                 if key not in present and history.is_blank():
                     del self._histories[key]
         gone = [key for key in self._histories if key[0] == source and key not in present]
-        for key in gone[:-_MOST_CARDS_GONE]:
+        for key in gone[:-_MAX_REMOVED_CARDS]:
             del self._histories[key]
         self._list_cards()
 
     def add_gap(self, readings: int) -> None:
+        """Adds blank points to every chart, for readings that were missed."""
         for history in self._histories.values():
             for _ in range(min(readings, LENGTH)):
                 history.add(None)
 
-    def complaints(self) -> list[tuple[str, Absent]]:
-        """Nodes and backends that have no card to show their trouble on."""
+    def failures(self) -> list[tuple[str, Absent]]:
+        """Lists the failures of nodes and backends that have no card row to show them on."""
         found = []
-        for source, news in self.nodes.items():
-            if isinstance(news, Absent):
-                found.append((f"{source} is unreachable" if source else "No reading", news))
-            elif news is None and source:
+        for source, content in self.nodes.items():
+            if isinstance(content, Absent):
+                found.append((f"{source} is unreachable" if source else "No reading", content))
+            elif content is None and source:
                 found.append((source, Absent(Reason.TIMED_OUT, "it has not answered yet")))
-            elif news is not None:
-                manufacturers = {card.manufacturer for card in news.accelerators}
-                node = f"{news.node}: " if len(self.nodes) > 1 else ""
+            elif content is not None:
+                manufacturers = {card.manufacturer for card in content.accelerators}
+                node = f"{content.node}: " if len(self.nodes) > 1 else ""
                 found += [
                     (f"{node}{each.name} failed", Absent(each.reason, each.detail or each.name))
-                    for each in news.backends
+                    for each in content.backends
                     if each.state is BackendState.FAILED
                     and each.reason
                     and each.name not in manufacturers
@@ -169,18 +147,31 @@ class ScreenState:
 
     def _list_cards(self) -> None:
         self.cards = []
-        nodes = {source: news for source, news in self.nodes.items() if isinstance(news, Snapshot)}
-        names = [news.node for news in nodes.values()]
-        for source, news in nodes.items():
-            node = news.node if names.count(news.node) == 1 else source
-            lead = f"{node} " if len(self.nodes) > 1 else ""
-            now, spacing = epoch_seconds(news.timestamp), self._spacings[source]
-            for card, label in zip(news.accelerators, card_labels(news.accelerators), strict=True):
+        nodes = {
+            source: content
+            for source, content in self.nodes.items()
+            if isinstance(content, Snapshot)
+        }
+        names = [content.node for content in nodes.values()]
+        for source, content in nodes.items():
+            node = content.node if names.count(content.node) == 1 else source
+            prefix = f"{node} " if len(self.nodes) > 1 else ""
+            now, spacing = epoch_seconds(content.timestamp), self._spacings[source]
+            for card, label in zip(
+                content.accelerators, card_labels(content.accelerators), strict=True
+            ):
                 word, key = device_word(card), (source, card.id)
                 title = f"{label} {word}" if ":" in label else f"{word} {label}"
                 history = self._histories.setdefault(key, History())
                 self.cards.append(
                     ScreenCard(
-                        key, card, lead + label, lead + title, history, now, spacing, news.ancestors
+                        key,
+                        card,
+                        prefix + label,
+                        prefix + title,
+                        history,
+                        now,
+                        spacing,
+                        content.ancestors,
                     )
                 )

@@ -1,4 +1,4 @@
-"""The processes that the user has tagged, so that one signal can go to all of them."""
+"""Tracks the processes that the user has tagged, so that one signal can go to all of them."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ _Key = tuple[int, str | Absent]
 
 
 def _key(process: Process) -> _Key:
-    """Includes the start time, so that a later holder of the pid does not inherit the tag."""
+    """Identifies a process by pid and start time, so that a reused pid inherits no tag."""
     return process.pid, process.start_time
 
 
 class Tags:
-    """A process that uses several cards is tagged once. Only this machine's can be tagged."""
+    """The set of tagged processes, all of which are on this machine.
+
+    A process that uses several cards is tagged once.
+    """
 
     def __init__(self) -> None:
         self._tagged: dict[_Key, Process] = {}
@@ -36,7 +39,7 @@ class Tags:
         self._tagged.update((_key(process), process) for process in processes)
 
     def toggle(self, processes: Sequence[Process]) -> None:
-        """Tags them all, or untags them if all are tagged already."""
+        """Tags the processes, or untags them if all are tagged already."""
         if all(process in self for process in processes):
             for process in processes:
                 self._tagged.pop(_key(process), None)
@@ -47,7 +50,7 @@ class Tags:
         self._tagged.clear()
 
     def follow(self, cards: Sequence[ScreenCard]) -> None:
-        """Drops the tag of a process that has left the cards, once every card could be read."""
+        """Untags processes that have left the cards, unless a card's list could not be read."""
         if not self._tagged or not cards:
             return
         lists = [card.figures.processes for card in cards]

@@ -12,11 +12,15 @@ _DEEPEST_INDENT = 12
 
 
 class Branch:
-    """One process of the tree. `own` and `below` are positions in the list of processes."""
+    """One process of the tree.
+
+    `own` and `below` are indexes into the list of processes: this process's rows, and those of its
+    descendants.
+    """
 
     def __init__(self, ancestor: Ancestor | None) -> None:
         self.ancestor = ancestor
-        self.own: list[int] = []  # One for each card that it uses, so none for a shell.
+        self.own: list[int] = []  # One row per card that the process uses, so a shell has none.
         self.below: list[int] = []
         self.children: list[Branch] = []
 
@@ -24,9 +28,9 @@ class Branch:
 def tree_of(
     processes: Sequence[Process], ancestors: tuple[Ancestor, ...] | Absent
 ) -> Iterator[tuple[Branch, str]]:
-    """Yields each branch before its children, with the lines that lead to it.
+    """Yields each branch before its children, with the line-drawing prefix of its row.
 
-    Siblings keep the order in which the first process under each of them is given.
+    Siblings are ordered by where the first process under each appears in `processes`.
     """
     known = by_pid(ancestors) | {
         process.pid: Ancestor(process.pid, process.name, process.parent_pid)
@@ -44,8 +48,8 @@ def tree_of(
             (parent.own if pid == process.pid else parent.below).append(position)
     waiting = [(branch, "", "") for branch in reversed(root.children)]
     while waiting:
-        branch, lead, indent = waiting.pop()
-        yield branch, lead
+        branch, prefix, indent = waiting.pop()
+        yield branch, prefix
         indent = indent[-2 * _DEEPEST_INDENT :]
         for number, child in enumerate(reversed(branch.children)):
             joint, line = ("├ ", "│ ") if number else ("└ ", "  ")

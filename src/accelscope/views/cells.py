@@ -146,7 +146,7 @@ class Cells:
             idle,
         ]
 
-    def gap_in_list(self, card: Accelerator, label: str) -> Cell | None:
+    def incomplete_list_note(self, card: Accelerator, label: str) -> Cell | None:
         if isinstance(card.processes, Absent):
             text, why = f"The processes of card {label} could not be read", card.processes
         elif card.processes_incomplete:

@@ -56,7 +56,7 @@ def status_text(
     now = epoch_seconds(snapshot.timestamp)
     for card, label in cards:
         rows += [] if by else _process_rows(show, card, label, now)
-        if gap := show.gap_in_list(card, label):
+        if gap := show.incomplete_list_note(card, label):
             rows.append(Note(gap))
     if rows:
         page.table(_usage_columns(by) if by else _PROCESS_COLUMNS, rows)

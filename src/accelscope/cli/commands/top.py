@@ -77,7 +77,7 @@ def run(options: Options) -> int:
         from accelscope.tui.app import Top
         from accelscope.tui.process_list import Listing
         from accelscope.tui.session import run_screen
-        from accelscope.tui.sources import HERE, Live, Replay
+        from accelscope.tui.sources import LOCAL, Live, Replay
 
         source: Live | Replay
         why_no_signals = "Signals are off with --readonly." if options.readonly else None
@@ -86,10 +86,10 @@ def run(options: Options) -> int:
             why_no_signals = "A recording's processes take no signals."
         elif agents:
             source = Live([agent.name for agent in agents], options.interval or _INTERVAL, narrow)
-            stack.enter_context(source.asking(agents))
+            stack.enter_context(source.polling(agents))
             why_no_signals = "Other nodes' processes take no signals from here."
         else:
-            source = Live([HERE], options.interval or _INTERVAL, narrow)
+            source = Live([LOCAL], options.interval or _INTERVAL, narrow)
             settings = settings_of(options)._replace(
                 slow_figures=True, manufacturers=narrow.manufacturers
             )
