@@ -1,1 +1,1 @@
-"""Snapshots from raw readings and owners."""
+"""Builds snapshots from drivers' readings, and reads them from recordings and other nodes."""

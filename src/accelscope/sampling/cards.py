@@ -1,4 +1,4 @@
-"""From what a driver said to a card of the snapshot. Every vendor's figures are checked here."""
+"""Builds a snapshot's `Accelerator` from a driver's reading, and range-checks every figure."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from accelscope.model.snapshot import NO_SOURCE, Accelerator, Engines, Partition
 from accelscope.model.units import utc_text
 from accelscope.sampling.backend import CardState
 from accelscope.sampling.health import card_health
-from accelscope.sampling.idle import checked_loads
+from accelscope.sampling.idle import checked_utilization
 from accelscope.sampling.namespaces import numbering_of
 from accelscope.vendors.catalog import Vendor
 
@@ -33,18 +33,20 @@ _OUTSIDE = Absent(
 _UNNAMED_BITS = Absent(
     Reason.UNSUPPORTED, "the driver's bits have no names, and may only say that the card is idle"
 )
-_PASSING = (Reason.NO_BASELINE, Reason.EXITED)  # These say more of a process than of the driver.
+# These reasons are about one process, and say little about what the driver can measure.
+_TRANSIENT = (Reason.NO_BASELINE, Reason.EXITED)
 
 
 def build_card(
-    vendor: Vendor | None, sighting: CardState, host: Host, attributor: Attributor
+    vendor: Vendor | None, state: CardState, host: Host, attributor: Attributor
 ) -> Accelerator:
-    reading = sighting.reading
+    """Combines a card's reading with sysfs, its health issues and the owners of its processes."""
+    reading = state.reading
     if vendor and vendor.hides_other_namespaces and not attributor.runs_in_initial_namespace:
         reading = _seen_from_outside(reading)
     values: Figures = dict.fromkeys(_NAMES, reading.fault or NO_SOURCE)
     values["manufacturer"] = vendor.name if vendor else "unknown"
-    values |= _from_sysfs(vendor, sighting, host) | reading.figures | sighting.identity
+    values |= _from_sysfs(vendor, state, host) | reading.figures | state.identity
     if not isinstance(values["id"], str):
         address = values["bus_address"]
         place = address if isinstance(address, str) else values["index"]
@@ -55,36 +57,43 @@ def build_card(
     if not isinstance(values["partitions"], Absent):
         values["partitions"] = tuple(map(_checked_partition, values["partitions"]))
     values["slices"] = values["claims"] = ()
-    values["timestamp"] = utc_text(sighting.wall_time)
+    values["timestamp"] = utc_text(state.wall_time)
     values["processes_incomplete"] = reading.processes_incomplete
     if isinstance(reading.processes, Absent):
         values["processes"] = reading.processes
         return Accelerator(**values | _capabilities(reading, reading.processes))
 
     total = values["memory_total_bytes"]
-    room = total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
+    memory_limit = (
+        total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
+    )
     numbering = numbering_of(vendor, values["driver_version"], host)
     processes = tuple(
-        _process(row, room, attributor, sighting.ended, vendor, numbering)
+        _process(row, memory_limit, attributor, state.ended, vendor, numbering)
         for row in sorted(reading.processes, key=lambda row: row.pid)
     )
     counted = {row.pid for row in reading.processes if row.pid_is_local}
-    values["processes"] = checked_loads(values, processes, counted)
+    values["processes"] = checked_utilization(values, processes, counted)
     return Accelerator(**values | _capabilities(reading, processes))
 
 
 def _seen_from_outside(reading: CardReading) -> CardReading:
+    """Marks the process list as incomplete, for a reading from outside the host's pid namespace."""
     if isinstance(reading.processes, Absent):
         return reading
     if reading.processes:
         return reading._replace(processes_incomplete=reading.processes_incomplete or _OUTSIDE)
-    # An answer about nobody shows no ability to measure. A refusal stands.
+    # An answer with no process does not show that the driver can measure. An error is kept.
     refusal = reading.cores_answer if isinstance(reading.cores_answer, Absent) else None
     return reading._replace(processes=_OUTSIDE, processes_incomplete=None, cores_answer=refusal)
 
 
 def _capabilities(reading: CardReading, processes: tuple[Process, ...] | Absent) -> Figures:
-    """The rows are the best evidence. With none, a reader may still know what the driver said."""
+    """Works out whether the driver measures each process's memory and utilization.
+
+    The processes' figures are the best evidence. With no process, the reading may still say how the
+    driver answered.
+    """
     if isinstance(processes, Absent):
         memory, cores = processes, reading.cores_answer or processes
         return {"measures_process_memory": memory, "measures_process_cores": cores}
@@ -98,15 +107,16 @@ def _capabilities(reading: CardReading, processes: tuple[Process, ...] | Absent)
 
 
 def _evidence(figures: Sequence[float | Absent]) -> bool | Absent | None:
-    gaps = [value for value in figures if isinstance(value, Absent)]
-    if len(gaps) < len(figures):
+    """Returns True if any figure was measured, else the most telling reason, or None if empty."""
+    absent = [value for value in figures if isinstance(value, Absent)]
+    if len(absent) < len(figures):
         return True
-    return min(gaps, key=lambda why: why.reason in _PASSING, default=None)
+    return min(absent, key=lambda why: why.reason in _TRANSIENT, default=None)
 
 
-def _from_sysfs(vendor: Vendor | None, sighting: CardState, host: Host) -> Figures:
-    """None of these wakes a card, and all are there even when its driver does not answer."""
-    address = sighting.identity.get("bus_address")
+def _from_sysfs(vendor: Vendor | None, state: CardState, host: Host) -> Figures:
+    """Reads the figures that sysfs has even if the driver does not answer. None wakes the card."""
+    address = state.identity.get("bus_address")
     if not isinstance(address, str):
         return {}
     folder = f"{pci.DEVICES}/{address}"
@@ -116,14 +126,15 @@ def _from_sysfs(vendor: Vendor | None, sighting: CardState, host: Host) -> Figur
         "driver": pci.driver_name(host, folder) or _UNBOUND,
         "numa_node": pci.numa_node(host, folder),
     }
-    if (on_bus := sighting.on_bus or pci.device_at(host, address)) and on_bus.device is not None:
+    if (on_bus := state.on_bus or pci.device_at(host, address)) and on_bus.device is not None:
         figures["pci_id"] = f"{on_bus.vendor:04x}:{on_bus.device:04x}"
-    if vendor and sighting.on_bus and "name" not in sighting.identity:
-        figures["name"] = pci.product_name(vendor.title, vendor.pci_vendor, sighting.on_bus.device)
+    if vendor and state.on_bus and "name" not in state.identity:
+        figures["name"] = pci.product_name(vendor.title, vendor.pci_vendor, state.on_bus.device)
     return figures
 
 
 def _within_total(values: Figures) -> Figures:
+    """Makes used, free and reserved memory absent where they exceed the total."""
     total = values["memory_total_bytes"]
     for name in ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"):
         if isinstance(total, int) and isinstance(values.get(name), int):
@@ -132,7 +143,7 @@ def _within_total(values: Figures) -> Figures:
 
 
 def _true_throttle_reasons(values: Figures) -> tuple[str, ...] | Absent:
-    """Drops what drivers also report for their idle clocks: the power cap, and unnamed bits."""
+    """Drops the throttle reasons that drivers also report when idle: power cap and unnamed bits."""
     reasons: tuple[str, ...] | Absent = values["throttle_reasons"]
     if isinstance(reasons, Absent) or not reasons:
         return reasons
@@ -154,39 +165,39 @@ def _checked_partition(partition: Partition) -> Partition:
 
 @lru_cache(maxsize=256)  # Most processes have the same figures, which are zeros.
 def _checked_engines(percents: tuple[tuple[str, float], ...]) -> Engines | Absent:
-    flaws = (within(PERCENT, percent) for _, percent in percents)
-    return next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(percents))
+    results = (within(PERCENT, percent) for _, percent in percents)
+    return next((result for result in results if isinstance(result, Absent)), Engines(percents))
 
 
 def _process(
     row: ProcessReading,
-    room: float,
+    memory_limit: float,
     attributor: Attributor,
     ended: float,
     vendor: Vendor | None,
     numbering: Numbering,
 ) -> Process:
     nodes = vendor.nodes if vendor else ("/dev/dri/", "/dev/accel/")
-    who = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, numbering)
+    info = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, numbering)
     memory, cores, engines = row.memory_used_bytes, row.cores_utilization_percent, row.engines
     if not isinstance(engines, Absent):
         engines = _checked_engines(tuple(engines.items()))
     return Process(
         row.pid,
-        who.name,
-        who.user,
-        who.uid,
-        memory if isinstance(memory, Absent) else within((0, room), memory),
+        info.name,
+        info.user,
+        info.uid,
+        memory if isinstance(memory, Absent) else within((0, memory_limit), memory),
         cores if isinstance(cores, Absent) else within(PERCENT, cores),
         engines,
         row.kinds,
         row.partition,
         None,
-        who.owner,
-        who.command,
-        who.start_time,
-        who.cpu_percent,
-        who.host_memory_bytes,
-        who.parent_pid,
-        who.working_directory,
+        info.owner,
+        info.command,
+        info.start_time,
+        info.cpu_percent,
+        info.host_memory_bytes,
+        info.parent_pid,
+        info.working_directory,
     )

@@ -10,11 +10,12 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Claim
 
-_UNSAID = Absent(Reason.UNSUPPORTED, "the claim does not say who holds it")
-_ELSEWHERE = Absent(Reason.OTHER_NAMESPACE, "the claim was made in another pid namespace")
+_UNKNOWN_HOLDER = Absent(Reason.UNSUPPORTED, "the claim does not say who holds it")
+_OTHER_NAMESPACE = Absent(Reason.OTHER_NAMESPACE, "the claim was made in another pid namespace")
 
 
 def with_claims(host: Host, cards: list[Accelerator]) -> list[Accelerator]:
+    """Returns the cards with `claims` filled in, including the claims on their partitions."""
     listed = list_claims(host)
     if isinstance(listed, Absent):
         return [replace(card, claims=listed) for card in cards]
@@ -23,16 +24,22 @@ def with_claims(host: Host, cards: list[Accelerator]) -> list[Accelerator]:
 
     def claims_on(card: Accelerator) -> tuple[Claim, ...]:
         partitions = () if isinstance(card.partitions, Absent) else card.partitions
-        places: dict[str, str | None] = dict.fromkeys(claimed_ids(card, cards))
-        places |= {partition.id: partition.id for partition in partitions}
-        found = ((listed.get(claim_digest(host, name)), place) for name, place in places.items())
-        return tuple({place: _claim(host, who, place) for who, place in found if who}.values())
+        partition_of: dict[str, str | None] = dict.fromkeys(claimed_ids(card, cards))
+        partition_of |= {partition.id: partition.id for partition in partitions}
+        found = (
+            (listed.get(claim_digest(host, name)), part) for name, part in partition_of.items()
+        )
+        return tuple(
+            {part: _claim(host, claimant, part) for claimant, part in found if claimant}.values()
+        )
 
     return [replace(card, claims=claims_on(card)) for card in cards]
 
 
-def _claim(host: Host, who: Claimant, partition: str | None) -> Claim:
-    if who.uid is None:
-        return Claim(_UNSAID, _UNSAID, partition)
-    user = account(host, who.uid)
-    return Claim(who.pid or _ELSEWHERE, user.name if user else str(who.uid), partition)
+def _claim(host: Host, claimant: Claimant, partition: str | None) -> Claim:
+    if claimant.uid is None:
+        return Claim(_UNKNOWN_HOLDER, _UNKNOWN_HOLDER, partition)
+    user = account(host, claimant.uid)
+    return Claim(
+        claimant.pid or _OTHER_NAMESPACE, user.name if user else str(claimant.uid), partition
+    )

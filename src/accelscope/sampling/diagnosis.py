@@ -1,4 +1,4 @@
-"""What `doctor` reports: each backend's search, the answers that it got, and the remedies."""
+"""Collects what `accelscope doctor` reports: where each backend looked, its calls, and fixes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.vendors.common.locate import candidates
 
 _KERNEL_LOG = "read the kernel's log (dmesg)"
-_REMEDIES = {
+_FIXES = {
     Reason.NO_SYMBOL: "The library lacks some calls. A newer driver may have them.",
     Reason.DRIVER_ERROR: f"Check that the kernel driver is loaded, and {_KERNEL_LOG}.",
     Reason.VERSION_MISMATCH: (
@@ -38,6 +38,8 @@ _REMEDIES = {
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """One call log entry, with the cards that gave this answer."""
+
     source: str  # An entry point or a file.
     answer: str
     cards: tuple[str, ...]  # Empty if it was asked of the driver as a whole.
@@ -45,6 +47,8 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class BackendReport:
+    """One backend's part of the diagnosis."""
+
     name: str
     state: BackendState
     reason: Reason | None
@@ -57,15 +61,18 @@ class BackendReport:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """The whole report. Its field names are the keys of `doctor`'s JSON."""
+
     node: str
     host: tuple[str, ...]
     backends: tuple[BackendReport, ...]
 
 
 def diagnose(sampler: Sampler) -> Diagnosis:
+    """Reads the machine once, and reports on every backend."""
     snapshot = sampler.sample(BASELINE_SECONDS)
-    pairs = zip(sampler.watches, snapshot.backends, strict=True)
-    reports = tuple(_report(sampler, watch, backend) for watch, backend in pairs)
+    pairs = zip(sampler.trackers, snapshot.backends, strict=True)
+    reports = tuple(_report(sampler, tracker, backend) for tracker, backend in pairs)
     return Diagnosis(snapshot.node, tuple(_host_facts(sampler.host)), reports)
 
 
@@ -74,38 +81,38 @@ def _host_facts(host: Host) -> Iterator[str]:
     if os.geteuid() != 0:
         yield f"Other users' DRM clients and container names may be refused: {SEE_OTHERS}."
     if not shows_initial_namespace(host):
-        yield f"This is not the host's pid namespace. {_REMEDIES[Reason.OTHER_NAMESPACE]}"
+        yield f"This is not the host's pid namespace. {_FIXES[Reason.OTHER_NAMESPACE]}"
     if hidden := hidden_processes(host):
         yield f"{hidden.detail}."
 
 
-def _report(sampler: Sampler, watch: BackendTracker, backend: Backend) -> BackendReport:
-    own = [(card, sighting) for card, seen_by, sighting in sampler.sightings if seen_by is watch]
+def _report(sampler: Sampler, tracker: BackendTracker, backend: Backend) -> BackendReport:
+    own = [(card, state) for card, seen_by, state in sampler.states if seen_by is tracker]
     asked: dict[tuple[str, str], list[str]] = {}
-    for pair in watch.crew.listing.answers.items() if watch.crew else ():
+    for pair in tracker.supervisor.listing.answers.items() if tracker.supervisor else ():
         asked[pair] = []
-    for card, sighting in own:
-        for pair in sighting.answers.items() if sighting.answers else ():
+    for card, state in own:
+        for pair in state.answers.items() if state.answers else ():
             asked.setdefault(pair, []).append(label_of(card))
     order = list(dict.fromkeys(source for source, _ in asked))
     answers = [Answer(source, answer, tuple(cards)) for (source, answer), cards in asked.items()]
-    gaps = [gap for card, _ in own for gap in _gaps(card)]
+    absences = [why for card, _ in own for why in _absent_figures(card)]
     if backend.reason and backend.detail:
-        gaps.insert(0, Absent(backend.reason, backend.detail))
+        absences.insert(0, Absent(backend.reason, backend.detail))
     return BackendReport(
         backend.name,
         backend.state,
         backend.reason,
         backend.detail,
-        advice=tuple(_advice(watch, gaps)),
-        looked_in=tuple(_places(sampler.host, watch)),
+        advice=tuple(_advice(tracker, absences)),
+        looked_in=tuple(_searched_paths(sampler.host, tracker)),
         cards=tuple(_describe(card) for card, _ in own),
         answers=tuple(sorted(answers, key=lambda answer: order.index(answer.source))),
     )
 
 
-def _places(host: Host, watch: BackendTracker) -> Iterator[str]:
-    if vendor := watch.vendor:
+def _searched_paths(host: Host, tracker: BackendTracker) -> Iterator[str]:
+    if vendor := tracker.vendor:
         yield f"{host.path(DEVICES)} for vendor {vendor.pci_vendor:#06x}"
         for name in candidates(vendor.sonames, vendor.directories, host):
             yield name if "/" in name else f"{name} on the loader's path"
@@ -115,7 +122,7 @@ def _places(host: Host, watch: BackendTracker) -> Iterator[str]:
         )
 
 
-def _gaps(card: Accelerator) -> Iterator[Absent]:
+def _absent_figures(card: Accelerator) -> Iterator[Absent]:
     processes = () if isinstance(card.processes, Absent) else card.processes
     owners = [p.owner for p in processes if p.owner and not isinstance(p.owner, Absent)]
     holders: list[Accelerator | Process | Owner] = [card, *processes, *owners]
@@ -124,21 +131,21 @@ def _gaps(card: Accelerator) -> Iterator[Absent]:
         yield from (value for value in values if isinstance(value, Absent))
 
 
-def _advice(watch: BackendTracker, gaps: list[Absent]) -> Iterator[str]:
+def _advice(tracker: BackendTracker, absences: list[Absent]) -> Iterator[str]:
     first_of_each: dict[Reason, Absent] = {}
-    for gap in gaps:
-        first_of_each.setdefault(gap.reason, gap)
-    for reason, gap in first_of_each.items():
-        if reason is Reason.NO_LIBRARY and watch.vendor:
+    for why in absences:
+        first_of_each.setdefault(why.reason, why)
+    for reason, why in first_of_each.items():
+        if reason is Reason.NO_LIBRARY and tracker.vendor:
             elsewhere = " If the library is elsewhere, add its folder to LD_LIBRARY_PATH."
-            is_the_library = watch.presence.why_unavailable or (
-                watch.crew and watch.crew.listing.fault
+            is_the_library = tracker.presence.why_unavailable or (
+                tracker.supervisor and tracker.supervisor.listing.fault
             )
-            yield f"Install {watch.vendor.install}.{elsewhere if is_the_library else ''}"
+            yield f"Install {tracker.vendor.install}.{elsewhere if is_the_library else ''}"
         elif reason is Reason.PERMISSION:
-            yield f"Something was refused: {gap.detail}."
-        elif reason in _REMEDIES:
-            yield _REMEDIES[reason]
+            yield f"Something was refused: {why.detail}."
+        elif reason in _FIXES:
+            yield _FIXES[reason]
 
 
 def _describe(card: Accelerator) -> str:

@@ -1,4 +1,4 @@
-"""Adds the health issues that look the same on every vendor to those that a driver reported."""
+"""Adds the health issues that are common to all vendors, such as a lost card or a narrow link."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from accelscope.vendors.catalog import NVIDIA
 
 
 def card_health(values: Figures, reading: CardReading, host: Host) -> Figures:
-    """`values` are the card's checked figures."""
+    """Returns the card's health fields, given its range-checked figures in `values`."""
     issues, unread = [], reading.fault
     if unread and unread.reason is Reason.DEVICE_LOST:
-        remedy = "reboot, and if it is lost again, check its power and its seat in the slot"
-        issues.append(fault("lost", f"the card is lost ({unread.detail}); {remedy}"))
+        fix = "reboot, and if it is lost again, check its power and its seat in the slot"
+        issues.append(fault("lost", f"the card is lost ({unread.detail}); {fix}"))
     width, widest = values["pcie_width_lanes"], values["pcie_width_max_lanes"]
     is_narrow = isinstance(width, int) and isinstance(widest, int) and width < widest
     if is_narrow and not reading.link_saves_power:
@@ -37,10 +37,10 @@ def card_health(values: Figures, reading: CardReading, host: Host) -> Figures:
 
 
 def _logged_xids(host: Host, address: str, is_asleep: bool) -> list[HealthIssue]:
-    """The XIDs of a card that no worker could read, which often say why it hangs."""
+    """Finds an unreadable NVIDIA card's XIDs in the kernel log. They often say why it hangs."""
     from accelscope.vendors.common.nvml.kernel_log import KernelLog
     from accelscope.vendors.common.nvml.xids import xid_issues
 
     with contextlib.closing(KernelLog(host)) as log:
-        # A driver that could put the card to sleep has it in working order.
+        # If the driver could suspend the card, the card is in working order.
         return list(xid_issues(log.xids(address), needs_no_recovery=is_asleep))

@@ -15,7 +15,8 @@ from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.common.nvml.kernel_log import KernelLog
 
 NOT_PROVEN, NOTE = "not_proven", "note"  # Severities, beside those of a health issue.
-# The card or its driver does not work, as opposed to our not being able to look.
+# Reasons that mean that the card or its driver is broken, and not that access is lacking. Each has
+# its message.
 _BROKEN = {
     Reason.TIMED_OUT: "the card is hung; reset it or reboot",
     Reason.CRASHED: "the card crashes its driver; reset it or reboot",
@@ -34,6 +35,8 @@ _DOCTOR = "`accelscope doctor` says what would let it be read"
 
 
 class Finding(NamedTuple):
+    """One thing that the health check found, about a card, a backend or the machine."""
+
     subject: str  # MANUFACTURER:INDEX, a backend's name, or `machine`.
     severity: str
     code: str
@@ -45,7 +48,10 @@ def findings(
     backends: Sequence[Backend],
     expected: int | None,
 ) -> Iterator[Finding]:
-    """`cards` holds each card, and why it gave no reading if it gave none."""
+    """Yields the faults, warnings and notes about the cards and backends.
+
+    `cards` pairs each card with the reason why it gave no reading, or with None.
+    """
     if expected is not None and len(cards) < expected:
         detail = f"{len(cards)} of {expected} expected cards were found; see the kernel's log"
         yield Finding("machine", FAULT, "missing_cards", detail)
@@ -67,7 +73,10 @@ def findings(
 
 
 def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]:
-    """Says so if past XIDs could not be looked for. Lasting damage has other sources too."""
+    """Yields a note if the kernel log could not be searched for past XIDs.
+
+    It is only a note, because lasting damage is also reported by other sources.
+    """
     if any(card.manufacturer == NVIDIA.name for card in cards):
         with contextlib.closing(KernelLog(host)) as log:
             if why := log.why_unread:
@@ -76,6 +85,8 @@ def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Fi
 
 
 def outcome(found: Sequence[Finding], cards: int) -> Outcome:
+    """Turns the findings into the command's verdict."""
+
     def of(severity: str) -> list[str]:
         return [f"{one.subject}: {one.detail}" for one in found if one.severity == severity]
 
@@ -88,9 +99,9 @@ def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[Finding]:
     for issue in issues_of(card):
         yield Finding(subject, issue.severity, issue.code, issue.detail)
     for name, what in _VITAL_FIGURES.items() if unread is None else ():
-        if isinstance(gap := getattr(card, name), Absent) and gap.reason in _BROKEN:
-            detail = f"its {what} could not be read ({gap.detail}); {_DOCTOR}"
-            yield Finding(subject, NOT_PROVEN, str(gap.reason), detail)
+        if isinstance(absent := getattr(card, name), Absent) and absent.reason in _BROKEN:
+            detail = f"its {what} could not be read ({absent.detail}); {_DOCTOR}"
+            yield Finding(subject, NOT_PROVEN, str(absent.reason), detail)
     if not isinstance(why := card.unhealthy, Absent):
         return
     if unread and unread.reason in _BROKEN:
@@ -100,6 +111,6 @@ def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[Finding]:
         detail = f"the card answers, but its driver does not report memory errors ({why.detail})"
         yield Finding(subject, NOTE, str(why.reason), detail)
     else:
-        remedy = _ASLEEP if why.reason is Reason.SUSPENDED else _DOCTOR
-        detail = f"its health was not read ({why.detail}); {remedy}"
+        fix = _ASLEEP if why.reason is Reason.SUSPENDED else _DOCTOR
+        detail = f"its health was not read ({why.detail}); {fix}"
         yield Finding(subject, NOT_PROVEN, str(why.reason), detail)

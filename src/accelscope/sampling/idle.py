@@ -1,4 +1,4 @@
-"""Holds each process's load against its card's, so that 0 is reported only on evidence."""
+"""Checks processes' utilization against their card's, so that 0 is reported only on evidence."""
 
 from __future__ import annotations
 
@@ -19,32 +19,32 @@ _CONTRADICTED = Absent(
 )
 
 
-def checked_loads(
+def checked_utilization(
     card: Figures, processes: tuple[Process, ...], counted: Collection[int]
 ) -> tuple[Process, ...]:
-    """Withdraws each 0 that the card contradicts, and fills in each 0 that the card proves.
+    """Makes a process's 0% absent if the card contradicts it, and fills in 0% on an idle card.
 
-    `counted` holds the pids whose load comes from the kernel's own counters of their time. Their
-    0 stands on a busy card too, whose load is then that of a process which we cannot see.
+    `counted` holds the pids whose utilization comes from the kernel's own time counters. Their 0 is
+    trusted on a busy card too, because the work is then that of a hidden process.
     """
-    doubted = _doubts(card, processes, counted)
-    idle = _idle_places(card)
+    untrusted = _untrusted_zeros(card, processes, counted)
+    idle = _idle_partitions(card)
     checked = []
     for process in processes:
         load = process.cores_utilization_percent
         if process.partition in idle:
             if isinstance(load, Absent) and load.reason in NOT_OFFERED:
                 process = replace(process, cores_utilization_percent=0)
-        elif load == 0 and (why := doubted.get(process.pid)):
+        elif load == 0 and (why := untrusted.get(process.pid)):
             process = replace(process, cores_utilization_percent=why)
         checked.append(process)
     return tuple(checked)
 
 
-def _doubts(
+def _untrusted_zeros(
     card: Figures, processes: tuple[Process, ...], counted: Collection[int]
 ) -> dict[int, Absent]:
-    """Why a 0 would not be believed, by pid."""
+    """Returns, by pid, the reason why a utilization of 0 should not be trusted."""
     if why := _why_unexplained(card, processes):
         return {p.pid: why for p in processes if p.pid not in counted}
     working = (p for p in processes if _is_above_zero(p.cores_utilization_percent))
@@ -56,7 +56,7 @@ def _doubts(
 
 
 def _why_unexplained(card: Figures, processes: tuple[Process, ...]) -> Absent | None:
-    """Why the processes' figures may miss work that the card does."""
+    """Returns a reason if the processes' figures may miss some of the card's work."""
     loads = (process.cores_utilization_percent for process in processes)
     explained = sum(load for load in loads if not isinstance(load, Absent))
     if isinstance(busy := card["cores_utilization_percent"], Absent):
@@ -74,8 +74,8 @@ def _transcodes(card: Figures) -> bool:
     return any(_is_above_zero(card[name]) for name in _CODECS)
 
 
-def _idle_places(card: Figures) -> Collection[object]:
-    """The values of `Process.partition` that are proven idle."""
+def _idle_partitions(card: Figures) -> Collection[object]:
+    """Returns the values of `Process.partition` that are proven idle. None is the whole card."""
     if _transcodes(card):
         return ()  # A process with no figures of its own may be the one that transcodes.
     partitions = () if isinstance(card["partitions"], Absent) else card["partitions"]

@@ -1,4 +1,4 @@
-"""The Python API."""
+"""Implements `snapshot()` and `Monitor`, the Python API for reading this machine."""
 
 from __future__ import annotations
 
@@ -37,11 +37,12 @@ def snapshot(
 
 
 class Monitor:
-    """Keeps drivers open and rates continuous. It may be shared between threads.
+    """Reads this machine repeatedly, and keeps the drivers open so that rates are continuous.
 
-    `host_root` is where /proc, /sys, /dev, /etc, /run and /var are, and `timeout` the seconds
-    that a driver may take. They default to ACCELSCOPE_HOST_ROOT and ACCELSCOPE_TIMEOUT, and then
-    to / and 5. `slow_figures` adds PCIe throughput. ACCELSCOPE_STATE_DIR moves the ledger.
+    It may be shared between threads. `host_root` is where /proc, /sys, /dev, /etc, /run and /var
+    are, and `timeout` is the seconds that a driver's call may take. They default to
+    ACCELSCOPE_HOST_ROOT and ACCELSCOPE_TIMEOUT, and then to / and 5. `slow_figures` adds PCIe
+    throughput. ACCELSCOPE_STATE_DIR sets the folder of the slice ledger.
     """
 
     def __init__(
@@ -61,10 +62,13 @@ class Monitor:
         self.close()
 
     def sample(self) -> Snapshot:
-        """A new reading. Rates cover the time since the last, so the first has `no_baseline`."""
+        """Takes a new snapshot.
+
+        Rates cover the time since the previous snapshot, so in the first they are `no_baseline`.
+        """
         if not self._closer.alive:
             raise ValueError("the monitor is closed")
-        if os.getpid() != self._pid:  # After a fork, the workers are the other process's.
+        if os.getpid() != self._pid:  # After a fork, the workers belong to the parent.
             self._start()
         with self._lock:
             return self._sampler.sample()
@@ -90,6 +94,7 @@ def _close(sampler: Sampler, owner: int) -> None:
 
 
 def settings_from(host_root: Path | None, timeout: float | None, slow_figures: bool) -> Settings:
+    """Builds validated settings from the API's arguments, with defaults from the environment."""
     root = os.environ.get("ACCELSCOPE_HOST_ROOT") or "/" if host_root is None else host_root
     seconds = (
         os.environ.get("ACCELSCOPE_TIMEOUT") or DEFAULT_TIMEOUT if timeout is None else timeout

@@ -1,4 +1,4 @@
-"""In which pid namespace each vendor's driver numbers processes."""
+"""Works out which pid namespace a vendor's driver uses for the pids that it reports."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ _KFD = "/dev/kfd"
 
 
 def numbering_of(vendor: Vendor | None, driver_version: object, host: Host) -> Numbering:
-    if vendor is None or _KFD in vendor.nodes:  # DRM's lists and KFD's folders.
+    """Returns whether the driver's pids are the host's, the calling process's, or unknown."""
+    if vendor is None or _KFD in vendor.nodes:  # DRM and KFD always give the host's pids.
         return Numbering.HOSTS
     if vendor is NVIDIA:
         return _of_nvidia(driver_version, host)
@@ -20,7 +21,11 @@ def numbering_of(vendor: Vendor | None, driver_version: object, host: Host) -> N
 
 
 def _of_nvidia(version: object, host: Host) -> Numbering:
-    """The open module calls pid_vnr from 535.113.01, and in the later Vulkan betas 535.43.x."""
+    """Works out NVIDIA's pid namespace from the driver's version.
+
+    The open kernel module calls pid_vnr, which gives the caller's pids, from 535.113.01 on and in
+    the later Vulkan betas 535.43.x.
+    """
     if host.exists("/dev/dxg"):  # WSL, where another driver makes the list.
         return Numbering.UNKNOWN
     found = isinstance(version, str) and re.match(r"([0-9]{1,6})\.([0-9]{1,6})", version)

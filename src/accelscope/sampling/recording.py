@@ -1,6 +1,7 @@
-"""The recording format: JSON Lines, a header and then snapshots, each line its own gzip member.
+"""Reads and writes recordings, which are JSON Lines: a header, and then one snapshot a line.
 
-So `zcat` reads it, a cut file loses only its last reading, and any reading unpacks alone.
+Each line is a separate gzip member. So `zcat` reads the file, a truncated file loses only its last
+reading, and any reading can be decompressed alone.
 """
 
 from __future__ import annotations
@@ -23,21 +24,24 @@ FORMAT, VERSION = "accelscope-recording", 1
 _GZIP, _GZIP_MAGIC = 16 + zlib.MAX_WBITS, b"\x1f\x8b"
 _MEMBER_START = _GZIP_MAGIC + b"\x08"
 _CHUNK = 16_384
-_LINE_STARTS = (b'{"format":', b'{"schema":')  # Inside a text, the quotes would be escaped.
-_MOST_BAD_LINES_FIRST = 100  # A file that starts with more is something else.
+# These cannot occur inside a JSON string, where the quotes would be escaped.
+_LINE_STARTS = (b'{"format":', b'{"schema":')
+_MOST_BAD_LINES_FIRST = 100  # A file that starts with more is not a recording.
 
 
 class RecordingError(ValueError):
-    """The file is no recording that we can read. The message says why."""
+    """The file cannot be read as a recording. The message says why."""
 
 
 def packed_header(interval: float, simulated: bool = False) -> bytes:
+    """Returns the compressed first line of a recording."""
     return packed(
         {"format": FORMAT, "version": VERSION, "intervalSeconds": interval, "simulated": simulated}
     )
 
 
 def packed(document: dict[str, Any]) -> bytes:
+    """Returns one line of a recording: the document as JSON, in its own gzip member."""
     packer = zlib.compressobj(wbits=_GZIP)
     line = json.dumps(document, separators=(",", ":")) + "\n"
     return packer.compress(line.encode()) + packer.flush()
@@ -59,13 +63,14 @@ class Recording:
             raise RecordingError(f"{name} is in UTF-16; save it as UTF-8")
         self._is_packed = start == _GZIP_MAGIC
         self._starts = array("q")
-        self._frontier = 0
+        self._scanned_to = 0
         self._has_header = False
-        self._first_flaw: str | None = None
+        self._first_error: str | None = None
         self.interval = 1.0
         self.is_simulated = False
-        self.is_damaged = False  # Whether a part that is no whole reading has been passed over.
-        self._first = self._next_reading()  # Kept until it is asked for, to decode it only once.
+        self.is_damaged = False  # Whether a damaged or incomplete part has been skipped.
+        # Cached, so that the first reading is decoded only once.
+        self._first = self._next_reading()
         if self._first is None:
             raise RecordingError(self._why_empty())
 
@@ -82,7 +87,7 @@ class Recording:
             number += 1
 
     def reading(self, number: int) -> Snapshot | None:
-        """None past the end."""
+        """Returns the snapshot with this number, counted from 0, or None past the end."""
         snapshot, self._first = self._first, None
         if snapshot and number == 0:
             return snapshot
@@ -95,11 +100,11 @@ class Recording:
         return snapshot
 
     def _next_reading(self) -> Snapshot | None:
-        """Moves the frontier past the next whole reading, and past any damage before it."""
+        """Scans on to the next complete reading, and skips any damage before it."""
         bad_lines = 0
-        while found := self._line_at(start := self._frontier):
+        while found := self._line_at(start := self._scanned_to):
             snapshot = self._decode(found[0])
-            self._frontier = found[1]
+            self._scanned_to = found[1]
             if snapshot:
                 self._starts.append(start)
                 return snapshot
@@ -122,13 +127,13 @@ class Recording:
         except ValueError as error:
             self.is_damaged = True
             if self._has_header or (isinstance(plain, dict) and "accelerators" in plain):
-                self._first_flaw = self._first_flaw or str(error)
+                self._first_error = self._first_error or str(error)
             return None
         self._read_header(plain)
         return None
 
     def _read_header(self, header: dict[str, Any]) -> None:
-        """Recordings that were joined with cat have several headers, and the first one counts."""
+        """Checks a header's version. Of recordings joined with cat, the first header counts."""
         if (version := header.get("version")) != VERSION:
             advice = "upgrade it" if isinstance(version, int) else "a version is a whole number"
             raise RecordingError(
@@ -144,14 +149,14 @@ class Recording:
             self.interval = interval
 
     def _why_empty(self) -> str:
-        if self._first_flaw:
-            return f"{self._name} holds no reading: reading 1 is damaged: {self._first_flaw}"
+        if self._first_error:
+            return f"{self._name} holds no reading: reading 1 is damaged: {self._first_error}"
         if self._has_header:
             return f"{self._name} holds no reading"
         return f"{self._name} is not an accelscope recording, or JSON with one snapshot a line"
 
     def _line_at(self, start: int) -> tuple[bytes, int] | None:
-        """The line, and where the next one starts."""
+        """Returns the line at this offset and the offset of the next line, or None at the end."""
         self._file.seek(start)
         found = self._unpack(start) if self._is_packed else self._plain_line(start)
         if found is None:
@@ -163,7 +168,11 @@ class Recording:
         return found[0].strip(b" \t\r\n\0"), found[1]
 
     def _plain_line(self, start: int) -> tuple[bytes, int] | None:
-        """A line also ends where another begins, as when a later run appended to a cut line."""
+        """Reads an uncompressed line.
+
+        A line also ends where another document begins, as when a later run appended to a truncated
+        line.
+        """
         line = bytearray()
         while len(line) <= MAX_BYTES and not line.endswith(b"\n"):
             searched = max(len(line) - len(_LINE_STARTS[0]), 1)
@@ -190,7 +199,10 @@ class Recording:
         return bytes(line), self._file.tell() - len(unpacker.unused_data)
 
     def _skip_damage(self, start: int) -> tuple[bytes, int] | None:
-        """No line, and where the next member may start. Its checksum tells whether one does."""
+        """Returns an empty line and the next offset that looks like the start of a gzip member.
+
+        The member's checksum later shows whether it is one.
+        """
         position = self._file.seek(start + 1)
         while len(chunk := self._file.read(_CHUNK)) >= len(_MEMBER_START):
             if (found := chunk.find(_MEMBER_START)) >= 0:
@@ -210,7 +222,10 @@ def open_recording(path: str) -> Recording:
 
 
 def demo() -> Recording:
-    """Made from the simulator. Read through the loader, so that it is found in a zip as well."""
+    """Opens the demo recording, which was made with the simulator.
+
+    It is read through the import loader, so that it is also found in the zipapp.
+    """
     import io
     import pkgutil
 

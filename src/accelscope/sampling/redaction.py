@@ -1,4 +1,4 @@
-"""A snapshot without the names of people, their work or their machine."""
+"""Removes the names of users, workloads and the machine from a snapshot."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def without_commands(snapshot: Snapshot, why: Absent) -> Snapshot:
 
 
 class Redactor:
-    """Owners get stand-in names, so that sums by owner still work. The key is never stored."""
+    """Redacts snapshots. Owners get consistent pseudonyms, so that sums by owner still work.
+
+    The pseudonyms are hashes with a random key, which is never stored.
+    """
 
     def __init__(self) -> None:
         self._key = os.urandom(16)
@@ -64,13 +67,13 @@ class Redactor:
         if not isinstance(slices, Absent):
             slices = tuple(map(self._slice, slices))
         if not isinstance(card.claims, Absent):
-            claims = (replace(one, user=self._stand_in(one.user, "user-")) for one in card.claims)
+            claims = (replace(one, user=self._pseudonym(one.user, "user-")) for one in card.claims)
             card = replace(card, claims=tuple(claims))
         return _without_paths(replace(card, serial=REDACTED, processes=processes, slices=slices))
 
     def _slice(self, share: Slice) -> Slice:
         owner = self._owner(share.owner) if isinstance(share.owner, Owner) else share.owner
-        name = self._stand_in(share.name, "slice-")
+        name = self._pseudonym(share.name, "slice-")
         return _without_paths(replace(share, name=name, owner=owner))
 
     def _process(self, process: Process) -> Process:
@@ -82,8 +85,8 @@ class Redactor:
                 command=process.command if isinstance(process.command, Absent) else REDACTED,
                 working_directory=REDACTED,
                 uid=process.uid if isinstance(process.uid, Absent) else REDACTED,
-                slice=self._stand_in(process.slice, "slice-"),
-                user=self._stand_in(process.user, "user-"),
+                slice=self._pseudonym(process.slice, "slice-"),
+                user=self._pseudonym(process.user, "user-"),
                 owner=self._owner(owner) if isinstance(owner, Owner) else owner,
             )
         )
@@ -92,18 +95,18 @@ class Redactor:
         return _without_paths(
             replace(
                 owner,
-                container_id=self._stand_in(owner.container_id, "", digits=64),
-                pod_uid=self._stand_in(owner.pod_uid, "", digits=32),
-                namespace=self._stand_in(owner.namespace, "ns-"),
-                pod=self._stand_in(owner.pod, "pod-"),
-                container=self._stand_in(owner.container, "container-"),
-                slurm_job=self._stand_in(owner.slurm_job, "job-"),
-                job=self._stand_in(owner.job, "job-"),
-                slurm_sluid=self._stand_in(owner.slurm_sluid, "s", digits=13),
+                container_id=self._pseudonym(owner.container_id, "", digits=64),
+                pod_uid=self._pseudonym(owner.pod_uid, "", digits=32),
+                namespace=self._pseudonym(owner.namespace, "ns-"),
+                pod=self._pseudonym(owner.pod, "pod-"),
+                container=self._pseudonym(owner.container, "container-"),
+                slurm_job=self._pseudonym(owner.slurm_job, "job-"),
+                job=self._pseudonym(owner.job, "job-"),
+                slurm_sluid=self._pseudonym(owner.slurm_sluid, "s", digits=13),
             )
         )
 
-    def _stand_in(self, name: T, prefix: str, digits: int = 6) -> T | str:
+    def _pseudonym(self, name: T, prefix: str, digits: int = 6) -> T | str:
         if not isinstance(name, str):
             return name
         digest = hashlib.blake2s((prefix + name).encode(errors="replace"), key=self._key)
@@ -111,7 +114,10 @@ class Redactor:
 
 
 def redacted_detail(detail: str) -> str:
-    """Cut at the first path that may be private. A path may hold blanks, so its end is unknown."""
+    """Cuts a message at the first path that may be private.
+
+    Everything after it goes too, because a path may contain spaces and so has no clear end.
+    """
     for path in re.finditer(r"[^\s(']*/[^\s:,;)']*", detail):
         if path[0] not in _USUAL_FOLDERS and not path[0].startswith(_KERNELS_FOLDERS):
             return f"{detail[: path.start()]}(redacted)"

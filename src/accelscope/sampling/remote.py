@@ -1,4 +1,4 @@
-"""Another node's snapshot, from its agent."""
+"""Fetches snapshots over HTTP from other nodes' agents, within limits on time and memory."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ DEFAULT_PORT = 9479
 _ROUTE = "/monitor/snapshot"
 _MAX_HEAD_BYTES = 64 << 10
 _LONGEST_DETAIL = 200
-# In loads, where 1 is an answer at the limits of one snapshot.
+# A load is a response's size as a fraction of the limits of one snapshot (model/limits.py).
 _SHARED_LOAD, _PEAK_LOAD, _SMALL_LOAD = 1.5, 2.0, 0.02
 _STACK_BYTES = 256 << 10
 _M_ARENA_MAX = -8  # mallopt(3)
 
 
 class Budget:
-    """The memory that several nodes' answers share. When it runs out, the largest are refused."""
+    """A memory budget that several nodes' responses share. When it runs out, the largest fail."""
 
     def __init__(self, nodes: int = 1) -> None:
         self._fair_share = _SHARED_LOAD / nodes
@@ -43,32 +43,35 @@ class Budget:
 
     @contextlib.contextmanager
     def turn(self, load: float) -> Iterator[float]:
-        """Lets one large answer be worked on at a time, and yields the seconds that it waited.
+        """Lets only one large response be processed at a time, and yields the seconds waited.
 
-        This bounds the memory of parsing, and leaves the interpreter free for the small answers.
+        This bounds the memory for parsing, and leaves the interpreter free for the small responses.
         """
         began = time.monotonic()
         with self._working if load > min(_SMALL_LOAD, self._fair_share / 2) else nullcontext():
             yield time.monotonic() - began
 
     def grow(self, node: str, load: float) -> None:
-        """Raises TooLarge, but never for a load within an equal share."""
+        """Raises a node's load. Raises TooLarge if that is over budget and over an equal share."""
         with self._lock:
             loads = (self._loads | {node: max(load, self._loads.get(node, 0))}).values()
-            # A larger answer counts only as much as this one, so it cannot crowd this one out.
+            # A larger response counts only as much as this one, so it cannot crowd this one out.
             is_full = sum(min(each, load) for each in loads) > _SHARED_LOAD
             if load > self._fair_share and (is_full or sum(loads) > _PEAK_LOAD):
                 raise TooLarge("too large beside the other nodes' answers; ask fewer nodes")
             self._loads[node] = max(load, self._loads.get(node, 0))
 
     def settle(self, node: str, load: float) -> None:
-        """Records the load of the answer that replaces the node's last one."""
+        """Records the load of the response that replaces the node's previous response."""
         with self._lock:
             self._loads[node] = load
 
 
 class AgentClient:
-    """It follows no redirect and uses no proxy, so a token goes only where it was told to."""
+    """An HTTP client for one node's agent.
+
+    It follows no redirect and uses no proxy, so the token goes only to the given host.
+    """
 
     def __init__(self, url: str, timeout: float, token: str | None, ca_file: str | None) -> None:
         """Takes `HOST`, `HOST:PORT` or a URL. Raises ValueError for anything else."""
@@ -95,6 +98,7 @@ class AgentClient:
         self.budget = Budget()
 
     def snapshot(self) -> Snapshot | Absent:
+        """Fetches the node's snapshot, or returns why that failed."""
         meter, load = JsonMeter(), 0.0
 
         def parse(body: bytes) -> Snapshot:
@@ -112,9 +116,9 @@ class AgentClient:
     def get(
         self, route: str, parse: Callable[[bytes], T], kind: str, meter: SizeMeter | None = None
     ) -> T | Absent:
-        """Fetches a route, with one timeout from the name's look-up to the answer's last byte.
+        """Fetches and parses a route, with one timeout from the DNS look-up to the last byte.
 
-        `parse` raises ValueError for an answer that is not of this kind.
+        `parse` raises ValueError for a bad response, and `kind` names what was expected.
         """
         try:
             body = self._fetch(route, meter or SizeMeter())
@@ -150,12 +154,12 @@ class AgentClient:
             with http.client.HTTPResponse(reader) as response:
                 response.begin()
                 reader.is_in_head = False
-                if refusal := _refusal(response):
-                    return refusal
+                if error := _http_error(response):
+                    return error
                 body = io.BytesIO()
                 for chunk in _unpacked_chunks(response):
                     with self.budget.turn(meter.load) as waited:
-                        reader.deadline += waited  # The node is not to blame for that.
+                        reader.deadline += waited  # That wait does not count against the node.
                         meter.add(chunk)
                     self.budget.grow(self.name, meter.load)
                     body.write(chunk)
@@ -195,7 +199,7 @@ class AgentClient:
 
 
 def ask_together(agents: Sequence[AgentClient]) -> None:
-    """Prepares this process to ask the agents side by side, in a thread each.
+    """Prepares this process to query the agents concurrently, in a thread each.
 
     By default a thread reserves 8 MiB for its stack, and glibc up to 64 MiB for its heap. Under
     `ulimit -v`, a dozen nodes would use up the address space before any of them had answered.
@@ -225,7 +229,7 @@ def in_thread(work: Callable[[], T]) -> futures.Future[T]:
 
 
 class _TimedReader(io.RawIOBase):
-    """Reads a socket until a deadline. The socket's own timeout starts again with every byte."""
+    """Reads a socket until a deadline. The socket's own timeout would restart with every byte."""
 
     def __init__(self, link: socket.socket, deadline: float) -> None:
         self._link = link
@@ -234,7 +238,7 @@ class _TimedReader(io.RawIOBase):
         self.is_in_head = True
 
     def makefile(self, _mode: str) -> io.BufferedReader:
-        """HTTPResponse calls this on what it takes for a socket."""
+        """Lets HTTPResponse use this object as a socket."""
         return io.BufferedReader(self)
 
     def readable(self) -> bool:
@@ -269,7 +273,7 @@ def _unpacked_chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:
         raise http.client.IncompleteRead(b"")
 
 
-def _refusal(response: http.client.HTTPResponse) -> Absent | None:
+def _http_error(response: http.client.HTTPResponse) -> Absent | None:
     answer = f"HTTP {response.status} {response.reason[:_LONGEST_DETAIL]}"
     if response.status in (401, 403):
         return Absent(Reason.PERMISSION, f"{answer}; give its token with --token-file")

@@ -1,4 +1,4 @@
-"""How a machine is read, checked once for the command line and the Python API alike."""
+"""Defines and validates the sampler's settings, for both the command line and the Python API."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ SHORTEST_SECONDS, LONGEST_SECONDS = 0.001, 86_400.0
 
 
 class Settings(NamedTuple):
+    """How a `Sampler` reads the machine."""
+
     host_root: str = "/"
     timeout: float = DEFAULT_TIMEOUT
     slow_figures: bool = False
     long_running: bool = False
-    fork: bool = False  # Only for a program that holds no thread or driver.
+    # Start workers by fork. Safe only in a program with no thread or open driver.
+    fork: bool = False
     manufacturers: tuple[str, ...] = ()  # If any is given, other vendors' drivers are left alone.
     state_dir: str | None = None  # Where the ledger of slices is, if not in its usual place.
     extra_figures: tuple[str, ...] = ()  # What a query asks for beyond the snapshot, by name.
     wake: tuple[str, ...] = ()  # The backends whose sleeping cards are read, which wakes them.
-    log: Callable[[str], None] | None = None  # Gets a line for a person who is kept waiting.
+    log: Callable[[str], None] | None = None  # Receives a message when a driver is slow to start.
 
 
 def checked_seconds(value: float | str) -> float:
+    """Parses a timeout or an interval. Raises ValueError if it is out of range."""
     try:
         seconds = float(value)
     except ValueError:
@@ -37,7 +41,7 @@ def checked_seconds(value: float | str) -> float:
 
 
 def checked_folder(value: str | os.PathLike[str]) -> str:
-    """It may be still to make."""
+    """Returns the absolute path of a folder that need not exist yet, or raises ValueError."""
     path = os.fspath(value)
     if not path or (os.path.exists(path) and not os.path.isdir(path)):
         raise ValueError(f"{path!r} is not a directory")
@@ -45,7 +49,10 @@ def checked_folder(value: str | os.PathLike[str]) -> str:
 
 
 def checked_root(value: str | os.PathLike[str]) -> str:
-    """A mistyped root would otherwise read as a machine with no cards."""
+    """Validates the host root.
+
+    A mistyped root would otherwise look like a machine with no cards.
+    """
     path = os.fspath(value)
     if not os.path.isdir(path):
         problem = "is not a directory" if os.path.exists(path) else "does not exist"

@@ -1,4 +1,4 @@
-"""Each slice on its card, with its use against its caps."""
+"""Adds the ledger's slices to each card of a snapshot, with their usage and their limits."""
 
 from __future__ import annotations
 
@@ -17,25 +17,29 @@ from accelscope.slicing.members import tags_of
 from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.promises import promised
 
-# A limit on the cores holds on average, and one reading may pass it by this many points.
+# A compute limit holds on average, so one reading may exceed it by this many points.
 CORES_SLACK_PERCENT = 5
 
 
 class SliceUsage:
-    def __init__(self, host: Host, places: StatePaths, records: list[Record] | None = None) -> None:
-        """Given `records`, it reports on those and reads no file."""
+    """Works out which slice each process is in, and sums each slice's usage."""
+
+    def __init__(self, host: Host, paths: StatePaths, records: list[Record] | None = None) -> None:
+        """If `records` is given, those slices are reported and the ledger is not read."""
         self._host = host
-        self._places = places
+        self._paths = paths
         self._given = records
         self._records: list[Record] | Absent = []
         self._tags: dict[tuple[int, str], frozenset[str]] = {}
         self._earlier_tags = self._tags
 
     def refresh(self) -> None:
+        """Rereads the slices. Call it once for each snapshot."""
         self._earlier_tags, self._tags = self._tags, {}
         self._records = self._read()
 
     def on(self, card: Accelerator, reading: CardReading) -> Accelerator:
+        """Returns the card with its `slices`, and each process's `slice`, filled in."""
         processes = card.processes
         if isinstance(why := self._records, Absent):
             if not isinstance(processes, Absent):
@@ -50,7 +54,7 @@ class SliceUsage:
 
     def _read(self) -> list[Record] | Absent:
         try:
-            records = promised(self._places) if self._given is None else self._given
+            records = promised(self._paths) if self._given is None else self._given
             capped = (each for each in records if each.plan.memory_limit_bytes)
             return [each for each in capped if each.state != ledger.MAKING and not each.is_whole]
         except ledger.Unreadable as error:
@@ -58,7 +62,7 @@ class SliceUsage:
             return Absent(Reason.PERMISSION if is_refused else Reason.INVALID_DATA, str(error))
 
     def _slice_of(self, process: Process, records: Sequence[Record]) -> str | Absent | None:
-        if isinstance(process.uid, Absent):  # The pid may be another process's here.
+        if isinstance(process.uid, Absent):  # In this namespace the pid may be another process.
             return process.uid
         key = (process.pid, str(process.start_time))
         tags = self._earlier_tags.get(key) or tags_of(self._host, process.pid)
@@ -69,21 +73,22 @@ class SliceUsage:
 
 
 def unread_slice(record: Record, why: Absent) -> Slice:
+    """Returns a slice with its limits, and with usage figures that are absent because of `why`."""
     return _with_use(record, _bound_owner(record) or why, why, why)
 
 
 def _slice(record: Record, card: Accelerator, reading: CardReading) -> Slice:
     rows = () if isinstance(card.processes, Absent) else card.processes
     own = [process for process in rows if process.slice == record.name]
-    doubt = _why_members_may_be_missing(card)
-    memory = doubt or whole_sum(process.memory_used_bytes for process in own)
-    cores = doubt or whole_sum(process.cores_utilization_percent for process in own)
-    if not (own or doubt) and _is_refusal(card.measures_process_cores):
+    incomplete = _why_members_may_be_missing(card)
+    memory = incomplete or whole_sum(process.memory_used_bytes for process in own)
+    cores = incomplete or whole_sum(process.cores_utilization_percent for process in own)
+    if not (own or incomplete) and _is_refusal(card.measures_process_cores):
         cores = card.measures_process_cores
-    if told := (reading.slice_use or {}).get(record.plan.driver_key or ""):
-        memory = _better(told.memory_used_bytes, memory)
-        cores = _better(told.cores_utilization_percent, cores)
-    return _with_use(record, _owner(record, own, doubt), memory, cores)
+    if reported := (reading.slice_use or {}).get(record.plan.driver_key or ""):
+        memory = _prefer_driver(reported.memory_used_bytes, memory)
+        cores = _prefer_driver(reported.cores_utilization_percent, cores)
+    return _with_use(record, _owner(record, own, incomplete), memory, cores)
 
 
 def _with_use(
@@ -120,18 +125,23 @@ def _is_refusal(answer: bool | Absent) -> bool:
     return isinstance(answer, Absent) and answer.reason is not Reason.NOT_REQUESTED
 
 
-def _better(drivers: float | Absent, summed: float | Absent) -> float | Absent:
+def _prefer_driver(drivers: float | Absent, summed: float | Absent) -> float | Absent:
+    """Prefers the driver's own figure for a slice to the sum over its processes."""
     return summed if isinstance(drivers, Absent) else drivers
 
 
-def _owner(record: Record, own: list[Process], doubt: Absent | None) -> Owner | Absent | None:
-    """The processes' owner knows more than the kubelet tells: the pod's UID, the container's id."""
+def _owner(record: Record, own: list[Process], incomplete: Absent | None) -> Owner | Absent | None:
+    """Returns the slice's owner.
+
+    The owner of its processes is preferred to the kubelet's record, because it also has the pod's
+    UID and the container's id.
+    """
     bound = _bound_owner(record)
     for process in own:
         if isinstance(seen := process.owner, Owner) and (bound is None or seen.pod == bound.pod):
             return seen
-    gaps = (process.owner for process in own if isinstance(process.owner, Absent))
-    return bound or next(gaps, doubt)
+    unknown = (process.owner for process in own if isinstance(process.owner, Absent))
+    return bound or next(unknown, incomplete)
 
 
 def _bound_owner(record: Record) -> Owner | None:

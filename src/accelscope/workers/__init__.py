@@ -1,1 +1,1 @@
-"""Vendor code in a child process, under a deadline."""
+"""Runs vendor code in child processes with timeouts, so a hang or a crash spares the program."""

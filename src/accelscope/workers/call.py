@@ -1,4 +1,7 @@
-"""One call of vendor code in a fresh interpreter, under a deadline."""
+"""Calls one function in a new Python process with a timeout.
+
+Slice recipes run this way, because they call vendor code that may hang or crash.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ class NoAnswer(Exception):
 
     def __init__(self, what: str, is_stuck: bool = False) -> None:
         super().__init__(what)
-        self.is_stuck = is_stuck  # It outlived the kill, and may yet take effect.
+        self.is_stuck = is_stuck  # The child survived SIGKILL, so its call may yet take effect.
 
 
 def call_in_child(
@@ -40,21 +43,23 @@ def call_in_child(
     keep: Sequence[int] = (),
     start_seconds: float = 0.0,
 ) -> T:
-    """Raises what the function raised. The child holds the descriptors `keep` until it is gone.
+    """Returns `function(*arguments)` from a child process, or raises what the function raised.
 
-    A call that starts the driver may take `start_seconds`, which do not count towards `seconds`.
+    Raises NoAnswer if the child crashes or takes longer than `seconds`. Each call that starts the
+    driver may take `start_seconds`, which do not count towards `seconds`. The child inherits the
+    file descriptors in `keep`, so their locks stay held until it has exited.
     """
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     try:
         child = subprocess.Popen(
-            [*python_command(__name__, "answer"), str(os.getpid()), str(writer)],
+            [*python_command(__name__, "main"), str(os.getpid()), str(writer)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             pass_fds=(*keep, writer),
             start_new_session=True,
         )
-        reply = _reply_of(
+        reply = _wait_for_reply(
             child, pickle.dumps((function, arguments, start_seconds)), seconds, reader
         )
     finally:
@@ -71,7 +76,10 @@ def call_in_child(
     return result
 
 
-def _reply_of(child: subprocess.Popen[bytes], request: bytes, seconds: float, pipe: int) -> bytes:
+def _wait_for_reply(
+    child: subprocess.Popen[bytes], request: bytes, seconds: float, pipe: int
+) -> bytes:
+    """Waits for the child's output, and allows the extra time that it reports on `pipe`."""
     began, credit = time.monotonic(), 0.0
     try:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -84,12 +92,13 @@ def _reply_of(child: subprocess.Popen[bytes], request: bytes, seconds: float, pi
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return child.communicate(timeout=_POLL_SECONDS)[0]
     except BaseException:
-        _killed(child)
+        _kill(child)
         raise
-    raise NoAnswer(f"did not answer in {seconds + round(credit):g} s", not _killed(child))
+    raise NoAnswer(f"did not answer in {seconds + round(credit):g} s", not _kill(child))
 
 
-def _killed(child: subprocess.Popen[bytes]) -> bool:
+def _kill(child: subprocess.Popen[bytes]) -> bool:
+    """Kills the child's process group, and returns whether the child has exited."""
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     for pipe in (child.stdin, child.stdout):
@@ -102,7 +111,11 @@ def _killed(child: subprocess.Popen[bytes]) -> bool:
 
 
 def _extend_deadline_for_starts(pipe: int, start_seconds: float) -> None:
-    """Tells the parent of the time that the driver's start may take, and then of what it took."""
+    """Makes each call that starts the driver extend the parent's deadline.
+
+    Before the call, the child reports the most that it may take. Afterwards it reports the time
+    that it did take.
+    """
     spent = 0.0
 
     def send(credit: float) -> None:
@@ -124,7 +137,8 @@ def _extend_deadline_for_starts(pipe: int, start_seconds: float) -> None:
     library.around_call = around
 
 
-def answer(words: list[str]) -> NoReturn:
+def main(words: list[str]) -> NoReturn:
+    """The child's entry point. Runs the pickled call from stdin, and writes the reply to stdout."""
     parent, credit_pipe = map(int, words)
     die_with_parent()
     if os.getppid() != parent:
@@ -133,7 +147,7 @@ def answer(words: list[str]) -> NoReturn:
     function, arguments, start_seconds = pickle.load(sys.stdin.buffer)
     _extend_deadline_for_starts(credit_pipe, start_seconds)
     replies = os.dup(1)
-    os.dup2(2, 1)  # Vendor libraries print.
+    os.dup2(2, 1)  # Keep what vendor libraries print out of the reply.
     try:
         reply = pickle.dumps((function(*arguments), None))
     except Exception as error:

@@ -1,4 +1,7 @@
-"""The worker itself. Its main thread runs no vendor code, so it can always leave."""
+"""The worker process: opens one vendor's driver, and reads cards at the parent's request.
+
+Each request runs in its own thread. The main thread runs no vendor code, so it can always exit.
+"""
 
 from __future__ import annotations
 
@@ -31,13 +34,14 @@ _LONGEST_BATCH_SECONDS = 0.1
 _BATCHES_PER_TIMEOUT = 10
 
 
-def main(words: list[str]) -> NoReturn:
-    module, root, wakes_cards, parent, is_tied = words
+def main(arguments: list[str]) -> NoReturn:
+    """The entry point of a worker that was started as a new interpreter."""
+    module, root, wakes_cards, parent, is_tied = arguments
     serve(module, Host(root, wakes_cards == "True"), int(parent), is_tied == "True")
 
 
 def serve(module: str, host: Host, parent: int, die_with_thread: bool) -> NoReturn:
-    """Requests arrive on descriptor 0, and answers leave on 1."""
+    """Serves requests from file descriptor 0, and writes replies to 1, until the parent is done."""
     try:
         if die_with_thread:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -48,7 +52,10 @@ def serve(module: str, host: Host, parent: int, die_with_thread: bool) -> NoRetu
 
 
 def _detach() -> tuple[int, int]:
-    """Let go of the parent's files, so that a stuck worker holds nobody's pipe open."""
+    """Closes the files inherited from the parent, and returns the request and reply pipes.
+
+    A stuck worker would otherwise keep another program's pipe open.
+    """
     try:
         inherited = [int(name) for name in os.listdir("/proc/self/fd")]
     except OSError:
@@ -61,15 +68,15 @@ def _detach() -> tuple[int, int]:
     os.dup2(null, 2)
     pipes = os.dup(0), os.dup(1)
     os.dup2(null, 0)
-    os.dup2(null, 1)  # Vendor libraries print.
+    os.dup2(null, 1)  # Keep what vendor libraries print out of the replies.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     return pipes
 
 
-class _StreamedAnswers(dict[str, str]):
-    """Tells the parent of each call before it is made: afterwards may be too late."""
+class _StreamedCallLog(dict[str, str]):
+    """A call log that sends each call to the parent before it is made, in case it never returns."""
 
     def __init__(self, card: str | None, send: Callable[..., None]) -> None:
         self._card = card
@@ -88,16 +95,16 @@ class _StreamedAnswers(dict[str, str]):
 
     def flush(self, *then: object) -> None:
         unsent, self._unsent = self._unsent, {}
-        answered: messages.Answered = (self._card, unsent, threading.get_native_id())
-        self._send(answered, *then)
+        progress: messages.Progress = (self._card, unsent, threading.get_native_id())
+        self._send(progress, *then)
 
 
-class _BatchedAnswers(dict[str, str]):
-    """Collects a card's calls, which are sent with its result, or sooner if it is slow.
+class _BatchedCallLog(dict[str, str]):
+    """A call log that is sent with the card's result, or sooner if the card is slow.
 
     A message for each call costs more than the calls do. A hang is still reported with its call,
     because the main thread sends what has been collected. A crash loses the batch, which does no
-    harm where several cards share the worker: the parent then reads each again, alone.
+    harm where several cards share the worker: the parent then reads each card again, alone.
 
     The parent times the driver's start by a card's first reading. So in that reading, a call that
     attaches the card is sent at once, and so is the call after it.
@@ -110,14 +117,14 @@ class _BatchedAnswers(dict[str, str]):
         self._identities: deque[Figures] = deque()
         self._is_first = is_first
         self._is_attaching = False
-        self._has_news = False
+        self._has_changed = False
         self._flushing = threading.Lock()
 
     def __setitem__(self, source: str, answer: str) -> None:
         dict.__setitem__(self, source, answer)
         if self._thread is None:
             self._thread = threading.get_native_id()
-        self._has_news = True
+        self._has_changed = True
         if self._is_first and answer == PENDING:
             was_attaching, self._is_attaching = self._is_attaching, source.startswith(START_CALLS)
             if was_attaching or self._is_attaching:
@@ -127,11 +134,14 @@ class _BatchedAnswers(dict[str, str]):
         self._identities.append(identity)
 
     def flush(self, *then: object) -> None:
-        """Repeats nothing while a call hangs, since each message extends the card's deadline."""
+        """Sends the log if it has changed, followed by the messages in `then`.
+
+        An unchanged log is not sent again, because each message extends the card's deadline.
+        """
         with self._flushing:
             batch: list[object] = []
-            if self._has_news:
-                self._has_news = False
+            if self._has_changed:
+                self._has_changed = False
                 batch.append((self._card, dict.copy(self), self._thread))
             while self._identities:
                 batch.append(messages.Identified(self._card, self._identities.popleft()))
@@ -139,19 +149,22 @@ class _BatchedAnswers(dict[str, str]):
 
 
 class _Worker:
+    """Holds the open driver, and runs each of the parent's requests in a new thread."""
+
     def __init__(self, module: str, host: Host, replies: int) -> None:
         self._replies = replies
         self._sending = threading.Lock()
-        self._answers = _StreamedAnswers(None, self._send)
+        self._answers = _StreamedCallLog(None, self._send)
         self._driver: Driver | None = None
         self._has_read: set[str] = set()
-        self._batches: dict[int, _BatchedAnswers] = {}  # Of the readings under way, by their id().
+        # The logs of the readings in progress, by id().
+        self._batches: dict[int, _BatchedCallLog] = {}
         self._batch_seconds = _LONGEST_BATCH_SECONDS
         self._jobs = [self._start(self._open, module, host)]
 
     def run(self, requests: int, parent: int) -> None:
         buffer = bytearray()
-        # A fork of the parent may keep the pipe open, so its end is not the only sign.
+        # A fork of the parent may keep the pipe open, so check the parent's pid as well as for EOF.
         while os.getppid() == parent:
             wait = self._batch_seconds if self._batches else _CHECK_PARENT_SECONDS
             has_request = select.select([requests], [], [], wait)[0]
@@ -174,9 +187,9 @@ class _Worker:
         timeout = request.round.timeout
         self._batch_seconds = min(timeout / _BATCHES_PER_TIMEOUT, _LONGEST_BATCH_SECONDS)
         for card, baseline in request.baselines.items():
-            answers: _StreamedAnswers | _BatchedAnswers = _StreamedAnswers(card, self._send)
+            answers: _StreamedCallLog | _BatchedCallLog = _StreamedCallLog(card, self._send)
             if len(request.baselines) > 1:
-                answers = _BatchedAnswers(card, self._send, card not in self._has_read)
+                answers = _BatchedCallLog(card, self._send, card not in self._has_read)
                 self._batches[id(answers)] = answers
             self._jobs.append(self._start(self._read, card, request.round, baseline, answers))
 
@@ -227,7 +240,7 @@ class _Worker:
         card: str,
         this_round: Round,
         baseline: bytes | None,
-        answers: _StreamedAnswers | _BatchedAnswers,
+        answers: _StreamedCallLog | _BatchedCallLog,
     ) -> None:
         driver = self._driver
         assert driver is not None
@@ -244,7 +257,7 @@ class _Worker:
         if isinstance(reading, Absent):
             reading = unread(reading)
         if reading.baseline is not None:
-            # The parent only keeps it. As bytes, it needs no import of the vendor's classes there.
+            # The parent only stores the baseline. As bytes, it needs no import of vendor classes.
             reading = reading._replace(baseline=pickle.dumps(reading.baseline))
         self._has_read.add(card)
         self._batches.pop(id(answers), None)
@@ -252,7 +265,8 @@ class _Worker:
 
 
 def _guarded(action: Callable[[], T]) -> T | Absent:
+    """Returns the result of `action`, or a `driver_error` if it raises."""
     try:
         return action()
-    except Exception as error:  # Whatever a driver made us trip over, the parent must hear.
+    except Exception as error:  # The parent must get a reply, whatever the driver's data caused.
         return Absent(Reason.DRIVER_ERROR, f"the reader failed with {error!r}")

@@ -1,4 +1,4 @@
-"""What a worker and its parent tell each other, and how it crosses the pipe."""
+"""Defines the messages between a worker process and its parent, and frames them for the pipe."""
 
 from __future__ import annotations
 
@@ -12,47 +12,62 @@ _HEADER = 4
 
 
 class List(NamedTuple):
-    """Asks which cards there are."""
+    """Asks the worker which cards the driver has."""
 
 
 class Read(NamedTuple):
+    """Asks the worker to read the cards that are the keys of `baselines`."""
+
     round: Round
-    baselines: dict[str, bytes | None]  # Each as the worker pickled it.
+    baselines: dict[str, bytes | None]  # By card. Each value is as the worker pickled it.
 
 
 class Opened(NamedTuple):
-    refusal: Absent | None
+    """Says that the worker has opened the driver, or with `error` why it could not."""
+
+    error: Absent | None
 
 
 class Listed(NamedTuple):
+    """Gives the key of each card that the driver lists."""
+
     cards: list[str] | Absent
 
 
-# The card or None for the driver, the answers since the last, and the calling thread. It is sent
-# before each call, and a plain tuple costs a third of what a class does to pickle.
-Answered = tuple[str | None, CallLog, int]
+# A progress message: the card (None for the driver as a whole), its new call log entries, and the
+# id of the calling thread. It is a plain tuple because it may be sent before each call, and a tuple
+# costs a third as much to pickle as a class.
+Progress = tuple[str | None, CallLog, int]
 
 
 class Identified(NamedTuple):
+    """Gives a card's id, index, name or bus address early, in case its reading then hangs."""
+
     card: str
     identity: Figures
 
 
 class Result(NamedTuple):
+    """Gives one card's finished reading."""
+
     card: str
     reading: CardReading
-    began: float  # Monotonic, as `ended` is. That clock is the same in every process.
+    began: float  # Like `ended`, on the monotonic clock, which all processes share.
     ended: float
     wall_time: float
 
 
 def pack(message: object) -> bytes:
+    """Pickles a message, and puts its length in front."""
     payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return len(payload).to_bytes(_HEADER, "little") + payload
 
 
 def unpack(buffer: bytearray) -> list[object]:
-    """Takes each whole message out of the buffer. Both ends are one user's own processes."""
+    """Removes each complete message from the buffer, and returns them.
+
+    Unpickling is safe here, because both ends of the pipe are processes of the same user.
+    """
     messages, start = [], 0
     while len(buffer) - start >= _HEADER:
         end = start + _HEADER + int.from_bytes(buffer[start : start + _HEADER], "little")

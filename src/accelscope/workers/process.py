@@ -1,4 +1,7 @@
-"""A worker as its parent sees it. Nothing here blocks on it: it may be stuck in the kernel."""
+"""Starts, talks to and kills a worker process, from the parent's side.
+
+Nothing here blocks on the worker, because it may be stuck in the kernel.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +24,16 @@ _unreaped: list[Worker] = []
 
 
 class Worker:
+    """The parent's handle on a worker process: its pid and its two non-blocking pipes."""
+
     def __init__(self, module: str, host: Host, fork: bool) -> None:
-        """Starts a worker. `fork` allows a quick fork, in a program that holds no driver."""
+        """Starts a worker. `fork` allows a quick fork, which is safe only if no driver is open."""
         fork = fork and threading.active_count() == 1  # Another thread may hold a lock.
-        reap_the_killed()
+        reap_killed()
         self.opened = False
         self.has_listed = False
         self.attached: set[str] = set()  # The cards whose first handle look-up has returned.
-        self.last_heard = time.monotonic()
+        self.last_message_at = time.monotonic()
         self.hung_up = False
         self.was_killed = False
         self._status: int | None = None
@@ -52,7 +57,7 @@ class Worker:
         self._flush()
 
     def receive(self) -> list[object]:
-        """What has arrived so far. `hung_up` is set once the worker has ended."""
+        """Returns the messages that have arrived. Sets `hung_up` once the worker has ended."""
         if self.was_killed:
             return []
         self._flush()
@@ -62,21 +67,23 @@ class Worker:
             self.hung_up = True
         arrived = messages.unpack(self._inbox)
         if arrived:
-            self.last_heard = time.monotonic()
+            self.last_message_at = time.monotonic()
         return arrived
 
     def watch(self, poller: select.poll) -> None:
+        """Registers the worker's pipes with `poller`."""
         poller.register(self._replies, select.POLLIN)
         if self._outbox:
             poller.register(self._requests, select.POLLOUT)
 
-    def ask_to_leave(self) -> None:
+    def ask_to_exit(self) -> None:
+        """Closes the request pipe, which makes the worker close its driver and exit."""
         if self._requests in self._open_pipes:
             self._open_pipes.remove(self._requests)
             os.close(self._requests)
 
     def kill(self) -> None:
-        """Ends the worker and whatever it started."""
+        """Kills the worker and its process group, without waiting for them."""
         self.was_killed = True
         while self._open_pipes:
             os.close(self._open_pipes.pop())
@@ -88,6 +95,7 @@ class Worker:
         _unreaped.append(self)
 
     def is_gone(self) -> bool:
+        """Whether the worker has exited. Reaps it if so."""
         if not self._reaped:
             try:
                 pid, status = os.waitpid(self.pid, os.WNOHANG)
@@ -99,7 +107,7 @@ class Worker:
         return self._reaped
 
     def still_runs(self, thread: int | None) -> bool:
-        """After a kill, only a thread that is stuck in the kernel stays for long."""
+        """Whether the thread still exists. After a kill, only a thread stuck in the kernel does."""
         if self.is_gone():
             return False
         try:
@@ -128,20 +136,21 @@ class Worker:
 
 
 def wait_briefly(workers: Iterable[Worker]) -> None:
-    """Long enough for a healthy worker to go and leave no zombie, and no longer."""
+    """Waits just long enough for healthy workers to exit, so that they leave no zombies."""
     deadline = time.monotonic() + _BRIEFLY_SECONDS
     for worker in workers:
         while not worker.is_gone() and time.monotonic() < deadline:
             time.sleep(0.001)
 
 
-def reap_the_killed(wait: bool = False) -> None:
+def reap_killed(wait: bool = False) -> None:
+    """Reaps the killed workers that have exited by now."""
     killed = list(_unreaped)
     if wait:
         wait_briefly(killed)
     for worker in killed:
         if worker.is_gone():
-            with contextlib.suppress(ValueError):  # Another thread's monitor was first.
+            with contextlib.suppress(ValueError):  # A monitor in another thread reaped it first.
                 _unreaped.remove(worker)
 
 
@@ -150,7 +159,7 @@ def _fork(module: str, host: Host, requests: int, replies: int) -> int:
     if pid := os.fork():
         return pid
     try:
-        os.setsid()  # Ctrl-C is the parent's to handle.
+        os.setsid()  # Only the parent should receive Ctrl-C.
         os.dup2(requests, 0)
         os.dup2(replies, 1)
         from accelscope.workers.child import serve
@@ -163,7 +172,8 @@ def _fork(module: str, host: Host, requests: int, replies: int) -> int:
 def _spawn(module: str, host: Host, requests: int, replies: int) -> int:
     from accelscope.host.children import python_command  # A one-shot reading never gets here.
 
-    # The kernel's parent-death signal follows the thread, and only the main one lasts.
+    # The parent-death signal is sent when the spawning thread ends, so it is used only from the
+    # main thread.
     tied = threading.current_thread() is threading.main_thread()
     arguments = [module, host.path("/"), *map(str, (host.wakes_cards, os.getpid(), tied))]
     spawn = partial(
@@ -179,5 +189,6 @@ def _spawn(module: str, host: Host, requests: int, replies: int) -> int:
     )
     try:
         return spawn(setsid=True)
-    except NotImplementedError:  # conda's Python. A group of its own keeps Ctrl-C away too.
+    # conda's Python lacks `setsid` here. A separate process group also keeps Ctrl-C away.
+    except NotImplementedError:
         return spawn(setpgroup=0)

@@ -1,7 +1,8 @@
-"""How long a driver may take to start. docs/architecture.md gives the reasons.
+"""Computes the timeouts for starting a driver, which can take much longer than a reading.
 
-A start has two steps, and either can be slow: a worker opens the library and lists the cards, and
-then it attaches each card, by looking up its handle for the first time.
+A start has two steps, and either can be slow. A worker opens the library and lists the cards. Then
+it attaches each card, by looking up the card's handle for the first time. docs/architecture.md
+gives the figures.
 """
 
 from __future__ import annotations
@@ -12,12 +13,15 @@ _LONGEST_RETRY_SECONDS = 120.0
 
 
 def start_timeout(timeout: float) -> float:
-    """The deadline for a start. A timeout below the default asks for a quick end, and gets it."""
+    """Returns the timeout for a start.
+
+    A `timeout` below the default shows that the user wants a quick end, so it is not raised.
+    """
     return timeout if timeout < DEFAULT_TIMEOUT else max(timeout, START_SECONDS)
 
 
 class StartTimes:
-    """One driver's deadlines for starting, which follow how long it was seen to take."""
+    """One driver's start timeouts, which adapt to how long its earlier starts took."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
@@ -27,10 +31,14 @@ class StartTimes:
         self.last_attached = 0.0  # On the monotonic clock.
 
     def opened(self, seconds: float) -> None:
+        """Records how long a step of opening the library took."""
         self._slowest_open = max(self._slowest_open, seconds)
 
     def attached(self, began: float, now: float) -> None:
-        """A library may attach one card at a time, so the wait for the one before is left out."""
+        """Records how long a card took to attach.
+
+        A library may attach one card at a time, so the wait for the previous card is left out.
+        """
         seconds = now - max(began, self.last_attached)
         self._slowest_attach = max(self._slowest_attach or 0.0, seconds)
         self.last_attached = now
@@ -40,17 +48,20 @@ class StartTimes:
         return (self._slowest_attach or 0.0) > self._timeout / 10
 
     def to_open(self, misses: int = 0) -> float:
-        """`misses` counts the starts in a row that ran out of time."""
+        """Returns the timeout for opening the library, after `misses` timed-out starts in a row."""
         return self._grown(self._start, self._slowest_open, misses)
 
     def to_attach(self, misses: int = 0) -> float:
-        """Once one card has attached, another that takes much longer is taken for hung."""
+        """Returns the timeout for attaching a card.
+
+        Once one card has attached, a card that takes much longer is treated as hung.
+        """
         if self._slowest_attach is None:
             return self._grown(self._start, 0.0, misses)
         return self._grown(self._timeout, self._slowest_attach, misses)
 
     def to_stall(self) -> float:
-        """How long all cards may be silent while some attach, before each is asked alone."""
+        """Returns how long attaching cards may all be silent before each is retried alone."""
         if self._slowest_attach is None:
             return min(self._start / 2, 2 * self._timeout)
         return self._grown(self._timeout / 2, self._slowest_attach, 0)
