@@ -43,7 +43,7 @@ def build_card(
     """Combines a card's reading with sysfs, its health issues and the owners of its processes."""
     reading = state.reading
     if vendor and vendor.hides_other_namespaces and not attributor.runs_in_initial_namespace:
-        reading = _seen_from_outside(reading)
+        reading = _outside_host_namespace(reading)
     values: Figures = dict.fromkeys(_NAMES, reading.fault or NO_SOURCE)
     values["manufacturer"] = vendor.name if vendor else "unknown"
     values |= _from_sysfs(vendor, state, host) | reading.figures | state.identity
@@ -77,7 +77,7 @@ def build_card(
     return Accelerator(**values | _capabilities(reading, processes))
 
 
-def _seen_from_outside(reading: CardReading) -> CardReading:
+def _outside_host_namespace(reading: CardReading) -> CardReading:
     """Marks the process list as incomplete, for a reading from outside the host's pid namespace."""
     if isinstance(reading.processes, Absent):
         return reading

@@ -46,7 +46,10 @@ class Sampler:
     """
 
     def __init__(
-        self, settings: Settings, wake_read_fd: int | None = None, book: SliceUsage | None = None
+        self,
+        settings: Settings,
+        wake_read_fd: int | None = None,
+        slice_usage: SliceUsage | None = None,
     ) -> None:
         """Any wait raises InterruptedError once `wake_read_fd` is readable.
 
@@ -66,8 +69,8 @@ class Sampler:
         self._bus: PciBus | None = None
         self._attributor: Attributor | None = None
         cdi_dir = os.environ.get("ACCELSCOPE_CDI_DIR") or None  # Only slicing has a flag for it.
-        self.places = StatePaths(settings.host_root, settings.state_dir, cdi_dir)
-        self._slice_usage = book
+        self.paths = StatePaths(settings.host_root, settings.state_dir, cdi_dir)
+        self._slice_usage = slice_usage
 
     def __enter__(self) -> Sampler:
         return self
@@ -197,11 +200,11 @@ class Sampler:
     def _current_slice_usage(self) -> SliceUsage | None:
         """Rereads the slices. Returns None, and imports nothing, if the machine never had any."""
         if self._slice_usage is None:
-            if not self.places.may_hold_slices():
+            if not self.paths.may_hold_slices():
                 return None
             from accelscope.sampling.slices import SliceUsage
 
-            self._slice_usage = SliceUsage(self.host, self.places)
+            self._slice_usage = SliceUsage(self.host, self.paths)
         self._slice_usage.refresh()
         return self._slice_usage
 
@@ -222,8 +225,10 @@ class Sampler:
             (build_card(tracker.vendor, state, self.host, self._attributor), tracker, state)
             for tracker, state in seen
         ]
-        if book := self._current_slice_usage():
-            built = [(book.on(card, seen.reading), tracker, seen) for card, tracker, seen in built]
+        if slice_usage := self._current_slice_usage():
+            built = [
+                (slice_usage.on(card, seen.reading), tracker, seen) for card, tracker, seen in built
+            ]
         claimed = with_claims(self.host, [card for card, _, _ in built])
         built = [(card, *old[1:]) for card, old in zip(claimed, built, strict=True)]
         manufacturers = list(dict.fromkeys(card.manufacturer for card, _, _ in built))

@@ -223,10 +223,10 @@ def assess(sampler: Sampler, criteria: Criteria, environment: Mapping[str, str])
 
 
 def _promises(sampler: Sampler, cards: Sequence[Accelerator]) -> list[ledger.Record] | Absent:
-    if not sampler.places.may_hold_slices():
+    if not sampler.paths.may_hold_slices():
         return []
     try:
-        return promised(sampler.places, cards_of(cards))
+        return promised(sampler.paths, cards_of(cards))
     except ledger.Unreadable as error:
         return Absent(Reason.INVALID_DATA, str(error))
 

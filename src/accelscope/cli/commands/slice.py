@@ -148,7 +148,9 @@ def _create(slicer: Slicer, options: Options) -> int:
     def read_use() -> Use:
         # A forked worker would share the card's lock, and keep it if another card hung.
         settings = settings_of(options)._replace(manufacturers=(card.manufacturer,))
-        with Sampler(settings, book=SliceUsage(Host(options.host_root), slicer.places)) as sampler:
+        with Sampler(
+            settings, slice_usage=SliceUsage(Host(options.host_root), slicer.places)
+        ) as sampler:
             cards = sampler.sample(None).accelerators
         same = [each for each in cards if each.id == card.id]
         # A card that has woken or gone to sleep may have another id.
@@ -241,8 +243,8 @@ def _snapshot(
     """With the use of `records`, or by default of all slices."""
     from accelscope.sampling.slices import SliceUsage
 
-    book = SliceUsage(Host(options.host_root), slicer.places, records)
-    with Sampler(settings_of(options)._replace(fork=True), book=book) as sampler:
+    slice_usage = SliceUsage(Host(options.host_root), slicer.places, records)
+    with Sampler(settings_of(options)._replace(fork=True), slice_usage=slice_usage) as sampler:
         return sampler.sample(baseline_seconds)
 
 
