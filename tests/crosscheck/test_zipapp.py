@@ -58,7 +58,7 @@ def test_bytecode_serves_its_own_python_and_sources_serve_others(tmp_path, is_fo
     assert b"DEMO" in subprocess.check_output([sys.executable, "-I", "-S", changed, "--demo"])
 
 
-def test_crosscheck_has_its_workload_and_no_agent(simulate, pyz, tmp_path):
+def test_crosscheck_has_its_workload_and_its_agent(simulate, pyz, tmp_path):
     done = pyz(
         simulate(live=True, nvidia={"cards": [{}]}), "crosscheck", "--json", "--out", tmp_path
     )
@@ -66,7 +66,7 @@ def test_crosscheck_has_its_workload_and_no_agent(simulate, pyz, tmp_path):
     assert {(row["source"], row["verdict"]) for row in json.loads(done.stdout)["rows"]} == {
         ("workload", "agrees"),
         ("nvidia-smi", "agrees"),
-        ("agent", "absent"),
+        ("agent", "agrees"),
     }
 
 
@@ -78,7 +78,7 @@ def test_preflight_measures_a_slice(pyz, tmp_path):
     assert (row["state"], row["depth"]) == ("ok", "measured")
 
 
-@pytest.mark.parametrize("command", ["serve", "device-plugin", "keygen key", "appraise --out out"])
+@pytest.mark.parametrize("command", ["device-plugin", "keygen key", "appraise --out out"])
 def test_other_commands_say_what_to_install(pyz, command):
     done = pyz(None, *command.split())
     assert done.returncode == 1 and "pip install" in done.stderr

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import islice
 
 from accelscope.agent.card_metrics import absence
-from accelscope.agent.metrics import Family, MetricSet, card_labels, labels_of
+from accelscope.agent.metrics import (
+    CACHED_LABEL_SETS,
+    Family,
+    Labels,
+    MetricSet,
+    card_labels,
+    format_labels,
+    labels_of,
+)
 from accelscope.model.absent import Absent
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import Instance, Share
@@ -41,13 +50,28 @@ FAMILIES = (*_FIGURES.values(), ABSENT)
 def add_instances(
     page: MetricSet, cards: Sequence[Accelerator], instances: Sequence[Instance], limit: int
 ) -> None:
-    of_card = {card.id: card_labels(card) for card in cards}
-    held = ((instance, share) for instance in instances for share in instance.accelerators)
-    for instance, share in islice(held, limit):
-        pod = {"namespace": instance.namespace, "pod": instance.name, "pod_uid": instance.uid}
-        labels = of_card[share.id] | labels_of({**pod, "mode": share.mode})
+    """Adds the series of the first `limit` pairs of a pod and a card."""
+    of_card = {card.id: tuple(card_labels(card).items()) for card in cards}
+    held = ((pod, share) for pod in instances for share in pod.accelerators)
+    for pod, share in islice(held, limit):
+        labels, formatted = _labels(of_card[share.id], pod.namespace, pod.name, pod.uid, share.mode)
         for name, family in _FIGURES.items():
             if isinstance(value := getattr(share, name), Absent):
                 page.add(ABSENT, labels | absence(json_keys(Share)[name], value), 1)
             else:
-                page.add(family, labels, value * MIB if name.endswith("_mib") else value / 100)
+                in_base_unit = value * MIB if name.endswith("_mib") else value / 100
+                page.add_formatted(family, formatted, in_base_unit)
+
+
+@lru_cache(CACHED_LABEL_SETS)
+def _labels(
+    of_card: tuple[tuple[str, str], ...],
+    namespace: str | Absent,
+    name: str | Absent,
+    uid: str | Absent,
+    mode: str | Absent,
+) -> tuple[Labels, str]:
+    """Returns the labels of a pod's series on one card, and their formatted text."""
+    pod = {"namespace": namespace, "pod": name, "pod_uid": uid, "mode": mode}
+    labels = dict(of_card) | labels_of(pod)
+    return labels, format_labels(labels)

@@ -1,13 +1,13 @@
-"""Metric families, and a page of their samples."""
+"""Collects metric samples, and writes them in Prometheus's text format."""
 
 from __future__ import annotations
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
-
-from prometheus_client.utils import floatToGoString
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
@@ -15,61 +15,82 @@ from accelscope.model.text import inert
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_LABEL_CHARACTERS = 256
+# How many workloads, and how many pods, keep their formatted labels between snapshots. This is
+# twice the default of --max-workloads. Beyond it a scrape is only slower.
+CACHED_LABEL_SETS = 2048
 _NEEDS_ESCAPE = re.compile(r'[\\\n"]')
 
 Labels = dict[str, str]
 
 
 class Family(NamedTuple):
+    """A metric's name, HELP text and type, which all of its series share."""
+
     name: str
     meaning: str
-    labels: str = ""  # For the manual: those beyond the ones that its whole table has.
+    labels: str = ""  # For the manual: the labels beyond those that its whole table has.
     kind: str = "gauge"
 
 
-def label_text(value: object) -> str:
-    return inert(str(value)[:MAX_LABEL_CHARACTERS])
-
-
 def labels_of(values: Mapping[str, object]) -> Labels:
-    """To Prometheus, a label that is left out is the same as an empty one."""
+    """Converts values to label text that is printable and not too long.
+
+    A value that is None or absent is left out, which Prometheus treats as an empty label.
+    """
     return {
-        name: label_text(value)
+        name: inert(str(value)[:MAX_LABEL_CHARACTERS])
         for name, value in values.items()
         if value is not None and not isinstance(value, Absent)
     }
 
 
 def card_labels(card: Accelerator) -> Labels:
+    """Returns the labels that identify a card in every series."""
     return labels_of({"manufacturer": card.manufacturer, "id": card.id, "index": card.index})
 
 
-class MetricSet:
-    """Writes Prometheus's text format.
+def format_labels(labels: Labels) -> str:
+    """Returns labels as a series shows them: escaped, sorted by name, and in braces."""
+    values: Iterable[str] = labels.values()
+    if _NEEDS_ESCAPE.search("".join(values)):
+        values = [v.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") for v in values]
+    return _template(*labels).format(*values) if labels else ""
 
-    The client library escapes every label of every sample anew, which takes most of a scrape on
-    a node with hundreds of pods. Here each set of labels is written once.
+
+class MetricSet:
+    """The samples of one /metrics response, grouped by family.
+
+    Prometheus's client library is not used, because it escapes every label of every sample again.
+    That takes most of a scrape on a node with hundreds of pods.
     """
 
     def __init__(self) -> None:
-        self._samples: dict[Family, dict[str, float]] = {}
-        self._labels: Labels = {}
-        self._written = ""
+        self._samples: defaultdict[Family, dict[str, float]] = defaultdict(dict)
+        self._last_labels: Labels = {}
+        self._last_formatted = ""
 
     def add(self, family: Family, labels: Labels, value: float | Absent | None) -> None:
-        """An absent figure has no series, and no series appears twice: that fails a scrape.
+        """Adds a sample, unless the value is None or absent.
 
         The caller must not change `labels` afterwards.
         """
         if value is None or isinstance(value, Absent):
             return
-        if labels is not self._labels:  # Several figures in a row have the same labels.
-            self._labels, self._written = labels, _written(labels)
-        self._samples.setdefault(family, {})[self._written] = value
+        if labels is not self._last_labels:  # Several samples in a row have the same labels.
+            self._last_labels, self._last_formatted = labels, format_labels(labels)
+        self.add_formatted(family, self._last_formatted, value)
+
+    def add_formatted(self, family: Family, labels: str, value: float) -> None:
+        """Adds a sample whose labels come from `format_labels`.
+
+        It replaces an earlier sample with the same labels, since a duplicate fails a scrape.
+        """
+        self._samples[family][labels] = value
 
     def text(self) -> bytes:
+        """Returns the body of the response."""
         lines = []
-        number = cache(floatToGoString)
+        number = cache(_format_number)
         for (name, meaning, _, kind), samples in self._samples.items():
             meaning = meaning.replace("\\", r"\\").replace("\n", r"\n")
             lines.append(f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n")
@@ -77,11 +98,11 @@ class MetricSet:
         return "".join(lines).encode()
 
 
-def _written(labels: Labels) -> str:
-    values: Iterable[str] = labels.values()
-    if _NEEDS_ESCAPE.search("".join(values)):
-        values = [v.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") for v in values]
-    return _template(*labels).format(*values) if labels else ""
+def _format_number(value: float) -> str:
+    """Returns the shortest text that reads back as the same float."""
+    if math.isfinite(value):
+        return repr(float(value))
+    return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
 
 
 @cache

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
 from accelscope.agent.card_metrics import absence
-from accelscope.agent.metrics import Family, Labels, MetricSet, card_labels, labels_of
-from accelscope.model.absent import Absent
+from accelscope.agent.metrics import (
+    CACHED_LABEL_SETS,
+    Family,
+    Labels,
+    MetricSet,
+    card_labels,
+    format_labels,
+    labels_of,
+)
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
 from accelscope.model.instances import whole_sum, why_shares_may_be_partial
 from accelscope.model.snapshot import Accelerator, Owner, Process
@@ -16,7 +25,7 @@ from accelscope.model.usage import is_idle
 
 # A batch job runs these as its own child processes, so its use stays under the kind `job`.
 _PART_OF_THEIR_JOB = ("apptainer", "singularity", "enroot", "nspawn")
-_OWNER_NAMES = attrgetter(*json_keys(Owner))
+_MEMORY_OF, _CORES_OF = attrgetter("memory_used_bytes"), attrgetter("cores_utilization_percent")
 _WORKLOAD = "accelscope_workload_"
 MEMORY = Family(
     f"{_WORKLOAD}memory_used_bytes", "Memory that the workload's processes use on the card"
@@ -47,39 +56,53 @@ INCOMPLETE = Family(
 )
 
 
-class Workload(NamedTuple):
-    card: Accelerator
+class _SeriesLabels(NamedTuple):
+    """The labels of one workload's series."""
+
     labels: Labels
+    formatted: str
+    absent_names: tuple[str, ...] = ()  # Formatted labels of ABSENT, for each unknown name.
+
+
+class Workload(NamedTuple):
+    """The processes on one card that have the same labels."""
+
+    card: Accelerator
+    series: _SeriesLabels
     processes: list[Process]
 
 
 class Workloads(NamedTuple):
+    """The workloads that get series, after --max-workloads is applied."""
+
     shown: list[Workload]
-    over_limit: int  # So many were summed into a workload of the kind `other` on their card.
+    over_limit: int  # How many were summed into a workload of the kind `other` on their card.
 
 
 def workloads_of(cards: Sequence[Accelerator], limit: int, by_pid: bool) -> Workloads:
+    """Groups processes into workloads. Only the `limit` that use the most memory stay separate."""
     found = [workload for card in cards for workload in _on_card(card, by_pid)]
     if len(found) <= limit:
         return Workloads(found, 0)
     found.sort(key=_measured_memory, reverse=True)
     others: dict[int, Workload] = {}
     for card, _, processes in found[limit:]:
-        other = others.setdefault(id(card), Workload(card, {"kind": "other"}, []))
-        other.processes.extend(processes)
+        if id(card) not in others:
+            labels = card_labels(card) | {"kind": "other"}
+            others[id(card)] = Workload(card, _SeriesLabels(labels, format_labels(labels)), [])
+        others[id(card)].processes.extend(processes)
     return Workloads([*found[:limit], *others.values()], len(found) - limit)
 
 
 def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Workloads) -> None:
-    of_card = {id(card): card_labels(card) for card in cards}
+    """Adds each workload's totals. A total is absent if any of its processes was not measured."""
     for card in cards:
         if why := why_shares_may_be_partial(card):
-            page.add(INCOMPLETE, of_card[id(card)] | {"reason": why.reason.value}, 1)
-    for card, own, processes in workloads.shown:
-        labels = of_card[id(card)] | own
-        cores = whole_sum(process.cores_utilization_percent for process in processes)
+            page.add(INCOMPLETE, card_labels(card) | {"reason": why.reason.value}, 1)
+    for _, (labels, formatted, absent_names), processes in workloads.shown:
+        cores = whole_sum(map(_CORES_OF, processes))
         sums = (
-            (MEMORY, "memoryUsedBytes", whole_sum(p.memory_used_bytes for p in processes)),
+            (MEMORY, "memoryUsedBytes", whole_sum(map(_MEMORY_OF, processes))),
             (CORES, "coresUtilizationPercent", _ratio(cores)),
             (IDLE, "idleMemoryBytes", whole_sum(map(_idle_memory, processes))),
         )
@@ -87,11 +110,10 @@ def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Work
             if isinstance(value, Absent):
                 page.add(ABSENT, labels | absence(key, value), 1)
             else:
-                page.add(family, labels, value)
-        if own["kind"] != "other":
-            for key, gap in _absent_names(processes[0]):
-                page.add(ABSENT, labels | absence(key, gap), 1)
-        page.add(PROCESSES, labels, len({process.pid for process in processes}))
+                page.add_formatted(family, formatted, value)
+        for absent_name in absent_names:
+            page.add_formatted(ABSENT, absent_name, 1)
+        page.add_formatted(PROCESSES, formatted, len({process.pid for process in processes}))
 
 
 def owner_labels(owner: Owner) -> Labels:
@@ -121,35 +143,42 @@ def _kind(owner: Owner) -> str:
     return "job" if is_job and not is_separate else "container"
 
 
-def _absent_names(process: Process) -> list[tuple[str, Absent]]:
-    """By their keys in the snapshot."""
-    names: list[tuple[str, object]] = [("user", process.user), ("owner", process.owner)]
-    if isinstance(process.owner, Owner):
-        names += zip(json_keys(Owner).values(), _OWNER_NAMES(process.owner), strict=True)
-    return [(key, name) for key, name in names if type(name) is Absent]
-
-
 def _on_card(card: Accelerator, by_pid: bool) -> list[Workload]:
+    """Groups a card's processes. Owners that differ only in what no label shows are merged."""
     if isinstance(card.processes, Absent):
         return []
-    alike: dict[object, list[Process]] = {}
+    of_card = tuple(card_labels(card).items())
+    workloads: dict[str, Workload] = {}
     for process in card.processes:
+        # The detail of an unknown owner may name the pid, which would defeat the cache.
         owner = process.owner.reason if isinstance(process.owner, Absent) else process.owner
-        alike.setdefault((owner, process.user, by_pid and process.pid), []).append(process)
-    # Owners that differ only in what no label shows are one series.
-    workloads: dict[object, Workload] = {}
-    for processes in alike.values():
-        labels = _labels(processes[0], by_pid)
-        key = tuple(labels.items())
-        workloads.setdefault(key, Workload(card, labels, [])).processes.extend(processes)
+        series = _series_labels(of_card, owner, process.user, process.pid if by_pid else None)
+        if workload := workloads.get(series.formatted):
+            workload.processes.append(process)
+        else:
+            workloads[series.formatted] = Workload(card, series, [process])
     return list(workloads.values())
 
 
-def _labels(process: Process, by_pid: bool) -> Labels:
-    own = labels_of({"user": process.user, "pid": process.pid if by_pid else None})
-    if isinstance(process.owner, Owner):
-        return owner_labels(process.owner) | own
-    return {"kind": "user" if process.owner is None and "user" in own else "unknown"} | own
+@lru_cache(CACHED_LABEL_SETS)
+def _series_labels(
+    of_card: tuple[tuple[str, str], ...],
+    owner: Owner | Reason | None,
+    user: str | Absent,
+    pid: int | None,
+) -> _SeriesLabels:
+    """Builds a workload's labels. If the owner is unknown, `owner` is the reason."""
+    labels = dict(of_card) | labels_of({"user": user, "pid": pid})
+    names: dict[str, object] = {"user": user}  # By their JSON keys.
+    if isinstance(owner, Owner):
+        labels |= owner_labels(owner)
+        names |= {key: getattr(owner, field) for field, key in json_keys(Owner).items()}
+    else:
+        labels["kind"] = "user" if owner is None and "user" in labels else "unknown"
+        names["owner"] = owner and Absent(owner, "the owner is unknown")
+    absences = (absence(key, name) for key, name in names.items() if isinstance(name, Absent))
+    absent_names = tuple(format_labels(labels | each) for each in absences)
+    return _SeriesLabels(labels, format_labels(labels), absent_names)
 
 
 def _measured_memory(workload: Workload) -> int:

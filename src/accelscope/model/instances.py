@@ -92,9 +92,13 @@ class _Pod:
         return self.stakes.setdefault(card_id, _Stake())
 
     def newness(self) -> tuple[bool, str]:
-        starts = (p.start_time for stake in self.stakes.values() for p in stake.processes)
-        is_listed = any(stake.holding for stake in self.stakes.values())
-        return is_listed, min((start for start in starts if isinstance(start, str)), default="~")
+        is_listed, earliest = False, "~"  # That sorts after every time.
+        for stake in self.stakes.values():
+            is_listed |= stake.holding is not None
+            for process in stake.processes:
+                if isinstance(start := process.start_time, str) and start < earliest:
+                    earliest = start
+        return is_listed, earliest
 
 
 class _Pods(dict[object, _Pod]):
@@ -143,7 +147,7 @@ def instances_of(
             pod.name,
             pod.uid,
             snapshot.timestamp,
-            tuple(_share(c, pod.stakes[c.id], doubts[c.id]) for c in cards if c.id in pod.stakes),
+            tuple([_share(c, pod.stakes[c.id], doubts[c.id]) for c in cards if c.id in pod.stakes]),
         )
         for pod in sorted(pods.values(), key=_Pod.newness, reverse=True)
     )
@@ -178,17 +182,18 @@ def _share(card: Accelerator, stake: _Stake, doubt: Absent | None) -> Share:
         names = {part.name for part in slices}
         if [process for process in card.processes if process.slice in names] == own:
             users = slices
-    used = doubt or _mib(whole_sum(user.memory_used_bytes for user in users))
-    cores = doubt or whole_sum(user.cores_utilization_percent for user in users)
+    used = doubt or _mib(whole_sum([user.memory_used_bytes for user in users]))
+    cores = doubt or whole_sum([user.cores_utilization_percent for user in users])
     refusal = card.measures_process_cores
     if not users and isinstance(refusal, Absent) and refusal.reason is not Reason.NOT_REQUESTED:
         cores = doubt or refusal  # Its first process would show that this 0 was no measurement.
+    total = _mib(size)
     return Share(
         id=card.id,
         mode=mode,
-        memory_total_mib=_mib(size),
+        memory_total_mib=total,
         memory_used_mib=used,
-        memory_utilization_percent=_percent(used, _mib(size)),
+        memory_utilization_percent=_percent(used, total),
         cores_utilization_percent=_percent(cores, cap),
         temperature_celsius=card.temperature_celsius,
         power_usage_watts=card.power_usage_watts,
@@ -197,8 +202,10 @@ def _share(card: Accelerator, stake: _Stake, doubt: Absent | None) -> Share:
 
 
 def _slices_of(card: Accelerator, stake: _Stake) -> list[Slice]:
+    if isinstance(card.slices, Absent) or not card.slices:
+        return []
     names = {part.name for part in stake.slices} | {process.slice for process in stake.processes}
-    return [] if isinstance(card.slices, Absent) else [s for s in card.slices if s.name in names]
+    return [part for part in card.slices if part.name in names]
 
 
 def _terms(

@@ -1,3 +1,13 @@
+"""Makes starting `accelscope serve` fail, as it would on a machine with no process to spare."""
+
+import errno
+import os
 import sys
 
-sys.modules["prometheus_client"] = None  # As if it were not installed.
+
+def refuse_agent(event, arguments):
+    if event == "subprocess.Popen" and "serve" in arguments[1]:
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+
+sys.addaudithook(refuse_agent)
