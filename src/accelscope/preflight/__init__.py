@@ -1,1 +1,4 @@
-"""Observes a slice from inside a container, and says how far it got."""
+"""Tests that slices work on this node, by creating them and probing them from a container.
+
+Start reading at `run.py`.
+"""

@@ -1,4 +1,4 @@
-"""One card's slices, from their plans to their release."""
+"""Runs preflight's slice checks on one card: creates slices, probes them, and releases them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ _READ_ATTEMPTS = 3
 
 
 class CardRun:
-    """`findings` holds the rows that the plan alone has settled, and gains the others."""
+    """The slice checks of one card.
+
+    `findings` starts with the rows that are already decided, and `run` adds the others.
+    """
 
     def __init__(
         self,
@@ -52,12 +55,14 @@ class CardRun:
         self._current_row = results.INJECTION  # The row that a failure would belong to.
 
     def run(self, request: SliceRequest, planned: Plan, whole: Plan) -> None:
-        # First, since making a slice can put a card in a mode that has no whole card.
+        """Run every check, and then release the slices. `whole` is the plan for the whole card."""
+        # Measure first: creating a slice can put the card in a mode in which it cannot be used
+        # whole.
         baseline = self._baseline(planned, whole)
         with self._containers:
             try:
                 self._observe(request, baseline)
-            except NoCapacity:  # Somebody took the room since it was planned, which is no failure.
+            except NoCapacity:  # The capacity was taken after planning, which is not a failure.
                 raise
             except FAILURES as error:
                 depth = MEASURED if self._probes else SIMULATED
@@ -73,6 +78,7 @@ class CardRun:
             self._findings[results.RECLAIM] = finding
 
     def _observe(self, request: SliceRequest, baseline: Rate | Exception | None) -> None:
+        """Start the first slice's container, and run the checks in order."""
         host = Host(self._options.paths.host_root)
         before = entries_of(host, self._runtime)
         probe, record, evidence = self._start(request)
@@ -108,7 +114,10 @@ class CardRun:
         self._check(results.COMPUTE, self._compute, record.plan, baseline)
 
     def _check(self, capability: str, check: Callable[..., Finding], *arguments: object) -> None:
-        """A failure stays in this row, unless it took the first probe along."""
+        """Run one row's check unless it is decided. A failure affects only that row.
+
+        The exception is a failure that ended the first probe, which raises.
+        """
         self._current_row = capability
         if capability in self._findings:
             return
@@ -125,6 +134,10 @@ class CardRun:
             self._findings.setdefault(capability, Finding(state, SIMULATED, why))
 
     def _start(self, request: SliceRequest) -> tuple[Probe, Record, dict[str, object]]:
+        """Create a slice and start a probe in it.
+
+        Return both, and the evidence of the injection.
+        """
         self._slices.append(record := self._slicer.create(request))
         spec = slice_spec(self._options, self._engine, record)
         started = running(self._options, self._engine, spec, self._card.manufacturer)
@@ -138,6 +151,7 @@ class CardRun:
         )
 
     def _second(self) -> tuple[Probe, Record]:
+        """Return the probe and the record of a second, smaller slice, creating it on first use."""
         if len(self._probes) < 2:
             first = self._slices[0]
             name = f"{first.name}-{len(self._slices) + 1}"
@@ -149,6 +163,8 @@ class CardRun:
         return limit_checks.check_quota(probe, self._runtime, cap_of(record), self._free_on_card)
 
     def _quota_for_all(self, probe: Probe, record: Record) -> Finding:
+        """Check the memory cap in the probe, and then in a second process of its container."""
+
         def allocate(size_bytes: int) -> None:
             probe.allocate_in_child(script(self._card.manufacturer), size_bytes, [*record.plan.env])
 
@@ -163,6 +179,7 @@ class CardRun:
         return None if isinstance(free, Absent) else free
 
     def _visibility(self, probe: Probe, record: Record) -> Finding:
+        """Allocate in the slice, and check that a reading from outside shows that memory."""
         probe.free()
         probe.allocate(held := limit_checks.size_under_cap(cap_of(record)))
         for attempts_left in reversed(range(_READ_ATTEMPTS)):  # A driver's figures can lag.
@@ -186,6 +203,7 @@ class CardRun:
         )
 
     def _baseline(self, planned: Plan, whole: Plan) -> Rate | Exception | None:
+        """Measure the whole card's rate. Return the error if that fails, or None if not needed."""
         if results.COMPUTE in self._findings or planned.enforcement.cores in (NONE, WEIGHT):
             return None
         manufacturer = self._card.manufacturer
@@ -199,7 +217,7 @@ class CardRun:
             return error
 
     def _compute(self, plan: Plan, baseline: Rate | Exception | None) -> Finding:
-        for probe in self._probes:  # A workload needs the room.
+        for probe in self._probes:  # A workload needs the memory.
             with contextlib.suppress(ProbeError):
                 probe.free()
         try:
@@ -211,10 +229,11 @@ class CardRun:
             return Finding(OK, SIMULATED, f"not observed: {error}; {fix}")
 
     def _compared(self, plan: Plan, baseline: Rate | Exception | None) -> Finding:
+        """Compare the slice's rate with the whole card's, or with a second slice's."""
         share, first = plan.cores_limit_percent or 100, self._probes[0]
         if plan.enforcement.cores == WEIGHT:
             if not self._options.workload:
-                first.compute(0)  # With nothing to compute, no second slice is needed.
+                first.compute(0)  # If this fails, no second slice is created.
             second, beside = self._second()
             weights = (share, beside.plan.cores_limit_percent or 100)
             return limit_checks.check_compute_weight(

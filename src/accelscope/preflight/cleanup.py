@@ -1,7 +1,4 @@
-"""One run at a time, and nothing left of it however it ends.
-
-Containers' folders, each with a note that lets a later process clear it away.
-"""
+"""Allows one preflight at a time, and removes its containers and slices even if it is killed."""
 
 from __future__ import annotations
 
@@ -36,6 +33,12 @@ _SWEEP_TIMEOUT_SECONDS = 120
 
 
 class ContainerDirs:
+    """Creates and removes the containers' folders.
+
+    A JSON note beside each folder names the engine, so that a later process can remove the
+    container.
+    """
+
     def __init__(self, folder: str, timeout: float) -> None:
         self._folder = os.path.abspath(folder)
         self._timeout = timeout
@@ -44,7 +47,10 @@ class ContainerDirs:
         return os.path.join(self._folder, name)
 
     def prepare(self, engine: str, spec: Spec) -> Launch:
-        """The caller runs `Launch.run`, and calls `clear` whatever happens."""
+        """Write a container's note and run its set-up commands.
+
+        The caller runs `Launch.run`, and must call `clear` whatever happens.
+        """
         launch = launch_of(engine, spec)
         os.makedirs(self._folder, 0o700, exist_ok=True)
         with open(spec.folder + _NOTE, "w", encoding="utf-8") as note:
@@ -55,10 +61,13 @@ class ContainerDirs:
         return launch
 
     def clear(self, name: str, has_ended: bool = False) -> None:
-        """`has_ended` says that it left by itself, and so was removed by its engine."""
+        """Remove a container, its mounts and its note.
+
+        `has_ended` means that the container exited by itself, so its engine has removed it.
+        """
         folder = self.folder_of(name)
         lines = []
-        # A note is torn only by a kill before anything was started.
+        # A note is incomplete only after a kill before anything was started.
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, ContainerError):
             with open(folder + _NOTE, encoding="utf-8") as file:
                 note = json.load(file)
@@ -73,7 +82,7 @@ class ContainerDirs:
                 os.unlink(folder + _NOTE)
 
     def sweep(self) -> list[str]:
-        """Clears every container, and returns their names."""
+        """Clear every container, and return their names."""
         try:
             entries = os.listdir(self._folder)
         except FileNotFoundError:
@@ -86,20 +95,23 @@ class ContainerDirs:
 
 def container_dirs(options: PreflightOptions) -> ContainerDirs:
     state = options.paths.state
-    if is_same_path(state, DEFAULT_STATE_DIR):  # A daemon knows nothing of our host root.
+    if is_same_path(state, DEFAULT_STATE_DIR):  # An engine's daemon does not use the host root.
         state = DEFAULT_STATE_DIR
     return ContainerDirs(f"{state}/preflight/containers", options.probe_timeout)
 
 
 @contextlib.contextmanager
 def exclusive_run(options: PreflightOptions) -> Iterator[None]:
-    """Starts a process that sweeps if this one is killed. If both are, the next run does."""
+    """Take preflight's locks, remove an earlier run's leftovers, and start a sweeper process.
+
+    The sweeper cleans up if this process is killed. If both are killed, the next run does.
+    """
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locked(f"{options.paths.state}/preflight/running.lock", 0))
         except Busy:
             raise PreflightError("another preflight is running on this node") from None
-        # A killed run's sweeper may still hold this one, and is worth waiting for.
+        # A killed run's sweeper may still hold this lock, so wait for it.
         lock = stack.enter_context(locked(options.paths.preflight_lock, _SWEEP_TIMEOUT_SECONDS))
         for message in sweep(options):
             options.log(f"left by an earlier run: {message}")
@@ -108,7 +120,7 @@ def exclusive_run(options: PreflightOptions) -> Iterator[None]:
             python_command(__name__, "sweep_when_orphaned"),
             bufsize=0,
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,  # Whoever reads our output must not wait for this process.
+            stdout=subprocess.DEVNULL,  # A reader of the output must not wait for this process.
             stderr=subprocess.DEVNULL,
             pass_fds=[lock],
             start_new_session=True,
@@ -125,11 +137,12 @@ def exclusive_run(options: PreflightOptions) -> Iterator[None]:
 
 
 def sweep(options: PreflightOptions) -> list[str]:
+    """Remove all of preflight's containers and slices. Return a message about each."""
     messages = [f"the container {name} was removed" for name in container_dirs(options).sweep()]
     slicer = Slicer(
         options.paths, options.settings.timeout, command="accelscope preflight", log=options.log
     )
-    with contextlib.suppress(SliceError):  # The rows will tell of a ledger that cannot be read.
+    with contextlib.suppress(SliceError):  # The rows will report an unreadable ledger.
         for name in [record.name for record in slicer.records() if record.holder == PREFLIGHT]:
             try:
                 slicer.release_when_unused(name)
@@ -140,7 +153,7 @@ def sweep(options: PreflightOptions) -> list[str]:
 
 
 def sweep_when_orphaned(_words: list[str]) -> None:
-    """The sweeper's program. It sweeps if its input ends before the run says that it is done."""
+    """Run the sweeper: clean up if standard input ends before preflight says that it is done."""
     options = PreflightOptions(*pickle.load(sys.stdin.buffer))
     if not sys.stdin.buffer.read(1):
         sweep(options)

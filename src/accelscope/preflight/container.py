@@ -1,10 +1,11 @@
-"""Each engine's words for the same container: no network, no privilege, and a label.
+"""Builds the commands that set up, run and remove a probe's container, for each engine.
 
-The config.json of an OCI bundle, for crun and runc, which know nothing of CDI.
+The container has no network and no privileges, and carries a label. Podman, Docker and nerdctl get
+flags. crun and runc do not support CDI, and get an OCI bundle.
 
-A root filesystem that shows the host's files and can never change them.
-
-A read-only bind is not enough: crun makes a missing mount point through it, on the real root.
+Without a probe image, the root filesystem is an overlay that shows the host's files and cannot
+change them. A read-only bind is not enough: crun creates a missing mount point through it, on the
+real root.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
 
 
 def launch_of(engine: str, spec: Spec) -> Launch:
+    """Return the commands that set up, run and tear down a container under `engine`."""
     if engine != "docker":
         mounts = (_with_local_source(mount, spec.host_root) for mount in spec.plan.mounts)
         spec = spec._replace(plan=spec.plan._replace(mounts=tuple(mounts)))
@@ -71,6 +73,7 @@ def launch_of(engine: str, spec: Spec) -> Launch:
 
 
 def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:
+    """Return the start of an engine's command line, with the OCI runtime that the plan needs."""
     if oci_runtime and engine == "podman":
         return (engine, "--runtime", oci_runtime)
     if oci_runtime and engine in BARE:  # A vendor's runtime wraps runc, and takes its arguments.
@@ -85,7 +88,7 @@ def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:
 
 
 def removal_commands(engine: str, oci_runtime: str | None, name: str) -> list[str]:
-    """Ends and removes a container that may or may not be there."""
+    """Return shell commands that kill and remove a container, which may not exist."""
     program = program_of(engine, oci_runtime)
     if engine in BARE:
         return [join([*program, "delete", "--force", name])]
@@ -94,6 +97,7 @@ def removal_commands(engine: str, oci_runtime: str | None, name: str) -> list[st
 
 
 def bundle_config(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
+    """Build the config.json of an OCI bundle, for crun and runc."""
     plan = spec.plan
     env = {"PATH": _USUAL_PATH, **spec.env, **plan.env}
     kept = [f"CAP_{name}" for name in capabilities]
@@ -144,6 +148,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
 
 
 def mount_commands(spec: Spec) -> list[str]:
+    """Return shell commands that mount the overlay that becomes the container's root."""
     assert spec.lower is not None
     folder = quote(spec.folder)
     lines = [
@@ -153,7 +158,7 @@ def mount_commands(spec: Spec) -> list[str]:
     ]
     if spec.image is not None:
         return lines
-    # An overlay ends where another mount begins, so each that matters gets its own.
+    # An overlay does not include submounts, so each one that matters gets its own overlay.
     needed = _with_real_paths(spec.needed_paths)
     wanted = needed | _with_real_paths((*_SYSTEM, *spec.wanted_paths))
     ours = os.path.realpath(os.path.dirname(spec.folder))
@@ -173,7 +178,10 @@ def mount_commands(spec: Spec) -> list[str]:
 
 
 def unmount_commands(folder: str) -> list[str]:
-    """Lazily, which takes the overlays along. Nothing is ever deleted through a mount."""
+    """Return shell commands that unmount the folder lazily, together with the overlays in it.
+
+    They use rmdir, so that nothing is ever deleted through a mount.
+    """
     return [f"umount -l {quote(folder)}", f"rmdir {quote(folder)}"]
 
 
@@ -187,6 +195,7 @@ def _layer(spec: Spec, number: int, lower: str, target: str) -> str:
 
 
 def _with_real_paths(paths: Iterable[str]) -> set[str]:
+    """Return the absolute paths both as given and with symbolic links resolved."""
     absolute = [path for path in paths if path.startswith("/")]
     return {*map(os.path.normpath, absolute), *map(os.path.realpath, absolute)} - {"/"}
 
@@ -196,7 +205,10 @@ def _within(path: str, folder: str) -> bool:
 
 
 def _mount_points() -> list[str]:
-    """Parents first. An automount that nobody has used is left asleep."""
+    """List the mount points, parents first.
+
+    Unused automounts are skipped, so as not to mount them.
+    """
     with open("/proc/self/mounts", "rb") as table:
         rows = [line.split() for line in table]
     spelled = (row[1] for row in rows if row[2] != b"autofs")
@@ -205,6 +217,7 @@ def _mount_points() -> list[str]:
 
 
 def _plan_flags(spec: Spec) -> list[str]:
+    """Return the engine's flags that apply the plan: its CDI device, or each edit separately."""
     env = dict(spec.env) if spec.cdi_device else {**spec.env, **spec.plan.env}
     words = [word for name, value in env.items() for word in ("--env", f"{name}={value}")]
     if spec.cdi_device:
@@ -215,7 +228,7 @@ def _plan_flags(spec: Spec) -> list[str]:
 
 
 def _with_local_source(mount: Mount, host_root: str) -> Mount:
-    """A plan names the host's paths. In a pod, we and our children find them under the root."""
+    """Prefix a mount's source with the host root if it exists only there, as in a pod."""
     if mount.source == TMPFS:
         return mount
     ours = os.path.abspath(host_root).rstrip("/") + mount.source
@@ -224,7 +237,7 @@ def _with_local_source(mount: Mount, host_root: str) -> Mount:
 
 
 def _on_the_host(node: Node, host_root: str) -> str:
-    """A flag takes a path, which a daemon looks up in its own root and not in ours."""
+    """Return a device node's path for `--device`, which a daemon resolves in its own root."""
     path = node.host_path or node.path
     with contextlib.suppress(OSError):
         if os.stat(path).st_rdev == os.makedev(node.major, node.minor):
@@ -242,7 +255,10 @@ def _volume(mount: Mount) -> list[str]:
 
 
 def _skeleton_image_command(spec: Spec) -> str:
-    """Docker runs only images. This one is the root's links, and the overlay is mounted in it."""
+    """Return a command that imports the root's links and empty top folders as an image.
+
+    Docker runs only images, so the overlay's folders are mounted into this one.
+    """
     names = _top_level(spec, links=True) + _top_level(spec, links=False)
     tar = join(["tar", "-C", spec.root, "-cf", "-", "--no-recursion", "--", *names])
     return f"{tar} | docker import - {quote(spec.name)}"

@@ -1,6 +1,6 @@
-"""Finds a container engine, and asks what it can do. Nothing here changes the machine.
+"""Finds a container engine and its CDI support, and defines the description of a container.
 
-What is asked of a container, and the shell commands that carry it out.
+Finding an engine changes nothing on the machine.
 """
 
 from __future__ import annotations
@@ -24,18 +24,21 @@ _CDI_SINCE = {"podman": (4, 3), "nerdctl": (2, 1)}
 
 
 class ContainerError(Exception):
-    """The text tells a person why."""
+    """An engine is missing, or one of its commands failed. The message is for the user."""
 
 
 class Spec(NamedTuple):
+    """Describes a probe's container, independently of the engine."""
+
     name: str
-    folder: str  # Its own. While it runs on an overlay, a tmpfs is mounted here.
+    folder: str  # The container's own folder. A tmpfs is mounted here for an overlay.
     command: tuple[str, ...]
     plan: Plan  # With absolute mount sources.
     cdi_device: str | None  # If given, the engine takes the plan's edits from there.
     image: str | None  # A name, a folder with a root filesystem, or None for the host's files.
     env: Mapping[str, str] = {}
-    needed_paths: tuple[str, ...] = ()  # Of the host's files: the first ones, which must be there.
+    # Host paths that the overlay must show. It may lack the wanted ones.
+    needed_paths: tuple[str, ...] = ()
     wanted_paths: tuple[str, ...] = ()
     host_root: str = "/"
     hooks: tuple[Mapping[str, object], ...] = ()  # For a bundle. No engine has a flag for them.
@@ -53,7 +56,7 @@ class Spec(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """The same lines are run, and printed for a person to run."""
+    """The commands for one container. Preflight runs them, or prints them for the user to run."""
 
     set_up: tuple[str, ...]
     run: tuple[str, ...]  # Arguments. It keeps standard input open.
@@ -62,6 +65,8 @@ class Launch(NamedTuple):
 
 
 class Engine(NamedTuple):
+    """A usable container engine, and the folders from which it reads CDI files."""
+
     name: str
     cdi_dirs: tuple[str, ...] = ()
 
@@ -70,7 +75,7 @@ class Engine(NamedTuple):
 
 
 def find_engine(name: str | None, needs_images: bool, timeout: float) -> Engine:
-    """The one that is named, or the first that answers."""
+    """Return the named engine, or else the first that works. Raise ContainerError if none does."""
     usable = [each for each in NAMES if not (needs_images and each in BARE)]
     if name and name not in usable:
         raise ContainerError(f"{name} has no images: name a folder with a root filesystem")
@@ -87,7 +92,7 @@ def find_engine(name: str | None, needs_images: bool, timeout: float) -> Engine:
 
 
 def check_image(engine: Engine, image: str, timeout: float) -> None:
-    """A pull can take an hour, and is the operator's to start."""
+    """Raise ContainerError unless the image is present. A pull can take an hour, so none starts."""
     try:
         output_of([engine.name, "image", "inspect", image], timeout)
     except ContainerError as error:
@@ -95,6 +100,7 @@ def check_image(engine: Engine, image: str, timeout: float) -> None:
 
 
 def output_of(command: Sequence[str], timeout: float, what: str | None = None) -> str:
+    """Run a command and return its output. Raise ContainerError if it fails or times out."""
     what = what or f"`{' '.join(command[:3])}`"
     try:
         done = subprocess.run(
@@ -118,7 +124,7 @@ def output_of(command: Sequence[str], timeout: float, what: str | None = None) -
 def _inspect_engine(name: str, timeout: float) -> Engine:
     if name in BARE:  # Even `crun --version` makes a folder.
         return Engine(name)
-    if name == "docker":  # Its client is often there without a daemon.
+    if name == "docker":  # The client is often installed without a running daemon.
         answer = output_of(["docker", "info", "--format", "{{json .}}"], timeout, "`docker info`")
         try:
             info = dict(json.loads(answer))

@@ -1,7 +1,4 @@
-"""A probe in a container that carries out a plan.
-
-Shell commands with which a person does what preflight would.
-"""
+"""Starts the probe in a slice's container, or gives shell commands that do the same by hand."""
 
 from __future__ import annotations
 
@@ -36,18 +33,20 @@ _CDI_TRIES = 3
 
 
 class Running(NamedTuple):
+    """A probe that has answered, and how its container got the plan: cdi, flags or bundle."""
+
     probe: Probe
     injected_by: str
 
 
 def slice_spec(options: PreflightOptions, engine: Engine, record: Record) -> Spec:
-    """By the production CDI device, if this engine reads the folder that it is in."""
+    """Describe the container for a slice. It uses the real CDI device if the engine can read it."""
     paths = options.paths._replace(cdi_dir=record.cdi_dir)
     cdi_dir = record.cdi_dir or DEFAULT_CDI_DIR
     is_resolved = engine.reads(cdi_dir)
-    if engine.name == "docker":  # It mounts the overlay's folders after CDI's files, over them.
+    if engine.name == "docker":  # Docker would mount the overlay's folders over CDI's files.
         is_resolved &= not (options.probe_image or "/").startswith("/")
-    else:  # It is our child, and sees a host root where we do.
+    else:  # The engine is a child process, and sees the same paths as this one.
         named = paths.state_dir or DEFAULT_STATE_DIR
         is_resolved &= is_same_path(paths.cdi, cdi_dir) and is_same_path(paths.state, named)
         paths = paths._replace(state_dir=paths.state)
@@ -58,6 +57,7 @@ def slice_spec(options: PreflightOptions, engine: Engine, record: Record) -> Spe
 def spec_of(
     options: PreflightOptions, manufacturer: str, tag: str, plan: Plan, device: str | None
 ) -> Spec:
+    """Describe a container that runs the probe with `plan`, in the probe image or on host files."""
     name = f"accelscope-preflight-{tag}"
     command = stdin_command(
         "python3" if options.probe_image else sys.executable, script(manufacturer)
@@ -69,13 +69,14 @@ def spec_of(
 
 
 def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
+    """Add the variables and paths with which the host's Python finds the vendor's SDK."""
     runtime = runtime_of(manufacturer)
     assert runtime is not None
     homes = [each[1:].partition("/")[0] for each in runtime.directories if each.startswith("$")]
     env = {
         name: os.environ[name] for name in (*_INHERITED_VARIABLES, *homes) if os.environ.get(name)
     }
-    # A preload and a workload need the SDK too, and sudo drops the path that leads to it.
+    # A preload and a workload need the SDK too, and sudo drops LD_LIBRARY_PATH.
     sdk = [found for each in runtime.directories for found in glob.glob(os.path.expandvars(each))]
     inherited = env.get(_LIBRARY_PATH, "").split(":")
     folders = [*sdk, *inherited] if runtime.directories_first else [*inherited, *sdk]
@@ -83,7 +84,8 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
         env[_LIBRARY_PATH] = ":".join(filter(None, folders))
     paths = [path for value in env.values() for path in value.split(":")]
     command = spec.command
-    if _LIBRARY_PATH in env and _LIBRARY_PATH in spec.plan.env:  # The plan's replaces ours.
+    # The plan's value overrides this one.
+    if _LIBRARY_PATH in env and _LIBRARY_PATH in spec.plan.env:
         joined = f'export {_LIBRARY_PATH}="${_LIBRARY_PATH}:$0"; exec "$@"'
         command = ("/bin/sh", "-c", joined, env[_LIBRARY_PATH], *command)
     return spec._replace(
@@ -98,7 +100,10 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
 def running(
     options: PreflightOptions, engine: Engine, spec: Spec, manufacturer: str
 ) -> Iterator[Running]:
-    """Raises ContainerError or ProbeError if no probe answers from inside."""
+    """Start a container, yield its probe, and remove the container afterwards.
+
+    Raises ContainerError or ProbeError if no probe answers from inside.
+    """
     dirs, probe = container_dirs(options), None
     try:
         launch = dirs.prepare(engine.name, spec)
@@ -126,6 +131,7 @@ def running(
 def dry_run_commands(
     options: PreflightOptions, engine: Engine, request: SliceRequest, planned: Record
 ) -> list[str]:
+    """Return shell commands that create a planned slice, probe it, and release it."""
     paths = options.paths
     where = _flags(
         host_root=None if paths.host_root == "/" else paths.host_root,
@@ -152,7 +158,10 @@ def dry_run_commands(
 
 
 def probe_commands(options: PreflightOptions, engine: Engine, record: Record) -> list[str]:
-    """The first allocation must be given, and the second refused."""
+    """Return shell commands that probe an existing slice.
+
+    The first allocation should succeed, and the second should be refused.
+    """
     launch = launch_of(engine.name, slice_spec(options, engine, record))
     manufacturer, cap = record.card.manufacturer, cap_of(record)
     runtime = runtime_of(manufacturer)

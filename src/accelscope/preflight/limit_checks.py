@@ -1,6 +1,7 @@
-"""Is the memory cap enforced, and is it each slice's own? Only allocations can tell.
+"""Checks that a slice's memory cap and compute limit are enforced.
 
-Does the compute limit take effect? No query shows it, so rates are compared.
+No query shows either. The memory cap is tested by allocating, also next to a second slice, and the
+compute limit by comparing rates.
 """
 
 from __future__ import annotations
@@ -25,16 +26,17 @@ _SLACK_FACTOR, _SLACK = 1.3, 0.05
 
 
 def size_under_cap(cap_bytes: int) -> int:
-    """The context counts against a cap, and MetaX keeps 415 MiB of it."""
+    """Return half the cap, which surely fits: the context counts too, and MetaX keeps 415 MiB."""
     return cap_bytes // 2 // MIB * MIB
 
 
 def check_quota(
     probe: Probe, runtime: ComputeRuntime, cap: int, free_on_card: Callable[[], int | None]
 ) -> Finding:
-    """The second allocation would fit by itself, so a check of each one's size alone is caught.
+    """Check that an allocation under the cap succeeds, and that a second one past it is refused.
 
-    The probe keeps the first.
+    The second would fit by itself, which catches a cap that checks only each allocation's size. The
+    probe keeps the first allocation.
     """
     held = size_under_cap(cap)
     rest = cap + excess_over(cap) - held
@@ -70,10 +72,10 @@ def check_quota_after_exec(
     runtime: ComputeRuntime,
     free_on_card: Callable[[], int | None],
 ) -> Finding:
-    """Repeats the refused allocation of `quota`, in a process that lacks the plan's variables.
+    """Repeat the refused allocation of `check_quota` in a process without the plan's variables.
 
-    `podman exec` starts such a process. The first probe still holds its half, so a process with a
-    cap of its own is caught too.
+    `podman exec` starts such a process. The first probe still holds its half, which also catches a
+    cap that applies to each process separately.
     """
     if (first.state, first.depth) != (OK, MEASURED):
         return first
@@ -105,7 +107,11 @@ def check_co_tenancy(
     second_cap: int,
     test_second: Callable[[], Finding],
 ) -> Finding:
-    """The first holds half of its cap. With all of it taken, the second must not notice."""
+    """Check that two slices on a card do not take from each other's caps.
+
+    The first probe already holds half of its cap. It fills the rest, and the second slice must
+    still pass its own quota check.
+    """
     held, step = size_under_cap(first_cap), size_under_cap(first_cap) // _FILLING_STEPS
     while held + step <= first_cap and not _refusal(first, step):
         held += step
@@ -115,7 +121,7 @@ def check_co_tenancy(
     detail = f"beside a slice that holds {mib(held)} of its {mib(first_cap)}: {own.detail}"
     if (own.state, own.depth) != (OK, MEASURED):
         return own._replace(detail=detail, evidence=evidence)
-    # And the other way round: what the second holds must not come out of the first's cap.
+    # In reverse: what the second holds must not come out of the first's cap.
     again = held - size_under_cap(first_cap) - step
     if again > 0 and (refusal := _refusal(first, again)):
         second_held = mib(size_under_cap(second_cap))
@@ -136,6 +142,7 @@ def _total(probe: Probe) -> int | None:
 
 
 def _refusal(probe: Probe, size_bytes: int) -> ProbeError | None:
+    """Allocate, and return the runtime's refusal, or None if the allocation succeeded."""
     try:
         probe.allocate(size_bytes)
     except ProbeError as error:
@@ -146,7 +153,10 @@ def _refusal(probe: Probe, size_bytes: int) -> ProbeError | None:
 
 
 def why_not_alone(card: Accelerator) -> str | None:
-    """A whole card's rate takes time from its users, and theirs would spoil ours."""
+    """Return why others may be computing on the card, or None.
+
+    Measuring a rate would slow them down, and their work would distort the rate.
+    """
     if isinstance(card.slices, Absent) or card.slices:
         return "other slices have a claim on the card's time"
     load = card.cores_utilization_percent
@@ -158,20 +168,20 @@ def why_not_alone(card: Accelerator) -> str | None:
 
 
 def measure(options: PreflightOptions, probes: Sequence[Probe]) -> list[Rate]:
-    """All at the same time."""
+    """Measure the compute rates of all probes at the same time."""
     if options.workload:
         for probe in probes:
             probe.start_workload(options.workload)
         return [probe.rate((_WORKLOAD_TIMEOUTS - 1) * options.probe_timeout) for probe in probes]
     for probe in probes:
-        probe.compute(0)  # An import takes seconds, and would keep them from overlapping.
+        probe.compute(0)  # Load first: an import takes seconds, so the runs would not overlap.
     for probe in probes:
         probe.start_computing(options.seconds, options.seconds)
     return [probe.rate(2 * options.seconds) for probe in probes]
 
 
 def check_compute_limit(rate: Rate, percent: int, other: Rate, other_percent: int = 100) -> Finding:
-    """`other` is a whole card's, or else a larger slice's."""
+    """Check that a slice runs at about its share of `other`, a whole card or a larger slice."""
     ratio, share = rate.per_second / other.per_second, percent / other_percent
     most = min(share * _SLACK_FACTOR + _SLACK, (share + 1) / 2)
     whose = "a whole card's" if other_percent == 100 else f"a {other_percent}% slice's"
@@ -188,7 +198,7 @@ def check_compute_limit(rate: Rate, percent: int, other: Rate, other_percent: in
 
 
 def check_compute_weight(rates: Sequence[Rate], weights: Sequence[int]) -> Finding:
-    """It passes if the ratio is nearer to that of the weights than to 1."""
+    """Check that two competing slices' rates have a ratio nearer to their weights' than to 1."""
     ratio, least = rates[0].per_second / rates[1].per_second, (weights[0] / weights[1]) ** 0.5
     detail = (
         f"competing slices of weights {weights[0]} and {weights[1]} ran at "

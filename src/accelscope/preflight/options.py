@@ -1,4 +1,4 @@
-"""What one run of preflight is asked to do."""
+"""Defines the options of a preflight run, and the errors that stop it from starting."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from accelscope.sampling.settings import Settings
 from accelscope.slicing.paths import StatePaths
 
 DEFAULT_SECONDS = 3.0
-_TIMEOUTS_PER_ANSWER = 12  # A container's start, a first context or PyTorch's import is slow.
+_TIMEOUTS_PER_ANSWER = 12  # Starting a container, creating a context or importing PyTorch is slow.
 
 
 class PreflightError(Exception):
-    """The run cannot begin. The text tells a person why."""
+    """The run cannot start. The message is for the user."""
 
 
 class InvalidOptions(PreflightError):
-    """It names a card that is not there."""
+    """The options name a card that does not exist."""
 
 
 class PreflightOptions(NamedTuple):
+    """Which cards to test, and with which engine, image and workload."""
+
     settings: Settings
     paths: StatePaths
     manufacturers: tuple[str, ...] = ()
@@ -29,11 +31,12 @@ class PreflightOptions(NamedTuple):
     probe_image: str | None = None  # A name, or the absolute path of a root filesystem.
     preloads: Mapping[str, str] = {}
     workload: str | None = None
-    seconds: float = DEFAULT_SECONDS  # For each rate, after as long again to warm up.
+    seconds: float = DEFAULT_SECONDS  # How long each rate is measured, after an equal warm-up.
     dry_run: bool = False
-    program: tuple[str, ...] = ("accelscope",)  # How a person starts us, for printed commands.
+    program: tuple[str, ...] = ("accelscope",)  # How printed commands invoke accelscope.
     log: Callable[[str], None] = lambda message: None
 
     @property
     def probe_timeout(self) -> float:
+        """The seconds to wait for one answer of the probe or one command of the engine."""
         return _TIMEOUTS_PER_ANSWER * self.settings.timeout

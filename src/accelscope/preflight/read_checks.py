@@ -1,4 +1,7 @@
-"""Can the card be read? The first three rows, from our own sampler."""
+"""Checks that a card is detected, and that its driver reports each process's memory and cores.
+
+These are preflight's first three rows. They need only a reading, and no container.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,13 @@ _NOT_ASKED = (Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
 
 
 def read_cards(settings: Settings, manufacturers: tuple[str, ...]) -> Snapshot:
-    """No driver stays open: some refuse a change of mode while one is."""
+    """Take one reading and close the drivers, since some refuse a change of mode while open."""
     with Sampler(settings._replace(fork=True, manufacturers=manufacturers)) as sampler:
         return sampler.sample(BASELINE_SECONDS)
 
 
 def reread_card(settings: Settings, card: Accelerator) -> Accelerator | None:
+    """Return a new reading of a card, or None if the card is no longer listed."""
     cards = read_cards(settings, (card.manufacturer,)).accelerators
     return next((each for each in cards if each.id == card.id), None)
 
@@ -35,6 +39,7 @@ def free_bytes(card: Accelerator) -> int | Absent:
 
 
 def detected(card: Accelerator) -> Finding:
+    """Return the `detected` row's finding, from the card's name and total memory."""
     name = card.name if isinstance(card.name, str) else "a card without a name"
     total = card.memory_total_bytes
     if not isinstance(total, Absent):
@@ -47,7 +52,10 @@ def detected(card: Accelerator) -> Finding:
 
 
 def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, Finding]:
-    """`slice_name` is the slice that a probe now holds memory in."""
+    """Return the findings of the two per-process rows.
+
+    `slice_name` is a slice in which a probe holds memory now. With it, the rows can be measured.
+    """
     listed = () if isinstance(card.processes, Absent) else card.processes
     ours = [process for process in listed if slice_name and process.slice == slice_name]
     memory = [process.memory_used_bytes for process in ours]
@@ -61,6 +69,7 @@ def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, F
 
 
 def failure(why: Absent) -> Finding:
+    """Convert an absent figure to a finding: not-declared if not offered, else unavailable."""
     state = NOT_DECLARED if why.reason in NOT_OFFERED else UNAVAILABLE
     return Finding(state, DECLARED, f"{why.reason}: {why.detail}", {"reason": why.reason.value})
 

@@ -1,6 +1,6 @@
-"""What preflight answers: a row for each card and capability.
+"""Defines preflight's results, a row for each card and capability, and stores the newest rows.
 
-The newest rows of each card, kept in the state folder for node labels.
+They are stored in the state folder, where the node labels read them.
 """
 
 from __future__ import annotations
@@ -34,6 +34,12 @@ CAPABILITIES = READING + SLICING
 
 
 class Finding(NamedTuple):
+    """The result of one check.
+
+    `state` says whether the capability works. `depth` says how that is known: declared by the
+    driver or the recipe, simulated from a plan, or measured in a running container.
+    """
+
     state: str
     depth: str
     detail: str
@@ -41,6 +47,8 @@ class Finding(NamedTuple):
 
 
 class Row(NamedTuple):
+    """A finding, with the card and the capability that it is about."""
+
     manufacturer: str
     accelerator: str | None  # None if the vendor's cards could not be listed.
     capability: str
@@ -51,7 +59,7 @@ class Row(NamedTuple):
 
     @property
     def is_unproven(self) -> bool:
-        """Whether it is about slices and nothing failed, but nothing was observed either."""
+        """Whether this is a slice check that did not fail, but was not measured either."""
         return self.capability in SLICING and self.state == OK and self.depth != MEASURED
 
     def described(self) -> str:
@@ -59,12 +67,14 @@ class Row(NamedTuple):
 
 
 class Report(NamedTuple):
+    """All rows of one preflight run."""
+
     node: str
     timestamp: str
     rows: tuple[Row, ...]
 
     def outcome(self) -> Outcome:
-        """Passed only if the memory cap was seen to hold on every card that offers slices."""
+        """Judge the run. It passes only if the memory cap held on every card that offers slices."""
         failures = [row.described() for row in self.rows if row.state == UNAVAILABLE]
         caps = [row for row in self.rows if row.capability == QUOTA and row.state != NOT_DECLARED]
         unproven = [row.described() for row in caps if row.is_unproven]
@@ -81,7 +91,7 @@ class Report(NamedTuple):
 
 
 def verdict(holds: bool, detail: str, evidence: Mapping[str, Any]) -> Finding:
-    """Of something that was observed in a running container."""
+    """Return a measured finding, for something that was observed in a running container."""
     return Finding(OK if holds else UNAVAILABLE, MEASURED, detail, evidence)
 
 
@@ -90,9 +100,9 @@ def mib(size_bytes: int) -> str:
 
 
 def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
-    """How far the memory cap was shown on every one of a maker's cards that offers slices.
+    """Return the lowest depth at which the memory cap was shown on a vendor's sliceable cards.
 
-    It is `unavailable` if any row about slices failed, and None if there is nothing to go by.
+    Returns `unavailable` if any slice check failed, and None if no card has a result for the cap.
     """
     own = [row for row in rows if row.manufacturer == manufacturer and row.capability in SLICING]
     if any(row.state == UNAVAILABLE for row in own):
@@ -102,7 +112,7 @@ def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
 
 
 def last_report(state_dir: str) -> Report | None:
-    """None if preflight has not run. Raises ValueError for a file that is not ours to read."""
+    """Load the stored report, or None if there is none. Raise ValueError if it cannot be read."""
     path = os.path.join(state_dir, FILE_NAME)
     try:
         with open(path, "rb") as file:
@@ -127,9 +137,10 @@ def last_report(state_dir: str) -> Report | None:
 def save_results(
     state_dir: str, report: Report, is_whole_node: bool, manufacturers: tuple[str, ...] = ()
 ) -> None:
-    """The caller holds preflight's lock.
+    """Store a report. The caller holds preflight's lock.
 
-    After a run on some cards the others keep their rows, unless it was on all of their `makers`.
+    After a run on some cards, the other cards keep their stored rows. The exception is the cards of
+    `manufacturers`, the vendors that the run covered completely.
     """
     try:
         before = None if is_whole_node else last_report(state_dir)

@@ -1,4 +1,4 @@
-"""A whole preflight: each card in turn, and each one's failures kept to its own rows."""
+"""Runs preflight on each card in turn, so that a card's failures affect only its own rows."""
 
 from __future__ import annotations
 
@@ -37,14 +37,17 @@ Findings = dict[str, Finding]
 
 
 def run_preflight(options: PreflightOptions) -> Report:
-    """It forks, so the caller holds no thread."""
+    """Check the chosen cards, and store and return the report.
+
+    It forks, so the caller must have no other thread.
+    """
     snapshot = read_checks.read_cards(options.settings, options.manufacturers)
     cards = _chosen(options, snapshot)
     report = Report(
         snapshot.node, snapshot.timestamp, tuple(_failed_vendor_rows(options, snapshot))
     )
     if not (cards or os.path.exists(f"{options.paths.state}/{FILE_NAME}")):
-        return report  # Rows of cards that have gone must not stay behind.
+        return report  # With stored rows, the run continues, to drop those of missing cards.
     engine, why_no_container = _engine_and_blocker(options) if cards else (None, None)
     if why_no_container and not options.dry_run:
         options.log(f"no slice will be observed: {why_no_container}")
@@ -75,6 +78,7 @@ def run_preflight(options: PreflightOptions) -> Report:
 
 
 def engine_for(options: PreflightOptions) -> Engine:
+    """Find the container engine, and check that it has the probe image."""
     is_named = bool(options.probe_image and not options.probe_image.startswith("/"))
     engine = find_engine(options.runtime, is_named, options.probe_timeout)
     if is_named and not options.dry_run:
@@ -83,7 +87,10 @@ def engine_for(options: PreflightOptions) -> Engine:
 
 
 def _engine_and_blocker(options: PreflightOptions) -> tuple[Engine | None, str | None]:
-    """The engine, and what keeps any container from running. What was asked for must be there."""
+    """Return the engine, and the reason if no container can run.
+
+    Raises PreflightError if an engine or an image that the user named is not usable.
+    """
     try:
         engine = engine_for(options)
     except ContainerError as error:
@@ -122,7 +129,7 @@ def _chosen(options: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
 
 
 def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterator[Row]:
-    """A vendor whose driver failed before it named any card."""
+    """Yield a failed row for each vendor whose driver failed before it listed any card."""
     listed = {card.manufacturer for card in snapshot.accelerators}
     for backend in snapshot.backends:
         is_wanted = not options.devices and backend.name in (
@@ -139,9 +146,10 @@ def _findings(
     engine: Engine | None,
     why_no_container: str | None,
 ) -> Findings:
+    """Return a finding for every capability of one card."""
     if not why_no_container and read_checks.detected(card).state == OK:
         options.log(f"trying {label_of(card)}")
-        # The cards before it took a while, and what is free may have changed.
+        # Earlier cards took a while, so this card's free memory may have changed.
         card = read_checks.reread_card(options.settings, card) or card
     findings = {results.DETECTED: read_checks.detected(card), **read_checks.per_process(card)}
     try:
@@ -171,7 +179,10 @@ def _slices(
     why_no_container: str | None,
     findings: Findings,
 ) -> Finding:
-    """Adds to `findings`, and returns the finding of every row that it left out."""
+    """Plan a slice, and test it if a container can run.
+
+    Adds to `findings`, and returns the finding for all slice rows that it did not add.
+    """
     slicer = Slicer(
         options.paths, options.settings.timeout, command="accelscope preflight", log=options.log
     )
@@ -204,11 +215,13 @@ def _slices(
 
 
 def _is_used_whole(card: Accelerator) -> bool:
+    """Whether a process outside every slice is on the card."""
     listed = () if isinstance(card.processes, Absent) else card.processes
     return any(not isinstance(process.slice, str) for process in listed)
 
 
 def _findings_from_plan(plan: Plan) -> Findings:
+    """Return the findings that need no container, because the plan enforces no such cap."""
     settled: Findings = {}
     if plan.enforcement.memory == NONE:
         nothing = Finding(UNAVAILABLE, DECLARED, f"nothing would cap memory: {plan.unenforced}")

@@ -1,4 +1,4 @@
-"""How large preflight's slices are: half a card and a quarter, or less where less is free."""
+"""Chooses the sizes of preflight's slices: half a card and a quarter, or less if less is free."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from accelscope.slicing.recipes import DriverFault
 from accelscope.slicing.request import PREFLIGHT, SliceRequest, card_of
 from accelscope.slicing.slicer import Slicer
 
-_PARTS = (2, 4, 8, 16)  # A slice is one in so many of the card.
+_PARTS = (2, 4, 8, 16)  # Divisors of the card's memory and cores, in the order tried.
 _SMALLEST_BYTES = 1024 * MIB  # A context alone takes hundreds of MiB of the cap.
 _EXCESS_BYTES = 256 * MIB
 _CONTEXT_BYTES = 1024 * MIB
 
 
 def excess_over(cap_bytes: int) -> int:
-    """How far past a cap the probe reaches. A driver may round a quota up by less."""
+    """Return how far past a cap the probe allocates. A driver may round a cap up by less."""
     return min(_EXCESS_BYTES, cap_bytes // 4)
 
 
@@ -36,10 +36,11 @@ def largest_slice(
     name: str,
     beside: Record | None = None,
 ) -> tuple[SliceRequest, Record]:
-    """The largest order that fits, and its plan. `seen` is from before our first slice.
+    """Return the largest request that fits, and its planned record, or raise NoCapacity.
 
-    A cap that fails lets the probe past it, so that much must be free too: of the ledger, and
-    of the card itself.
+    `seen` is a reading from before preflight's first slice. A second slice is smaller than
+    `beside`, the first. If the cap fails, the probe allocates past it, so that excess must be free
+    too, both in the ledger and on the card.
     """
     card, use = card_of(seen), measured_use(seen)
     total, capacity = card.memory_total_bytes, free_capacity(card, slicer.promised([card]), use)
@@ -49,7 +50,8 @@ def largest_slice(
     left = free - context - (cap_of(beside) + context if beside else 0)
     library = options.preloads.get(card.manufacturer)
     parts = [n for n in _PARTS if not beside or total // n < cap_of(beside)]
-    if beside and (share := beside.plan.cores_limit_percent):  # Weights are told by their ratio.
+    # Two weights must differ enough for their ratio to show.
+    if beside and (share := beside.plan.cores_limit_percent):
         parts = [n for n in parts if 100 // n * 3 <= share * 2]
     refusal = None
     for part in [n for n in parts if n == 2 or total // n >= _SMALLEST_BYTES]:
@@ -64,7 +66,7 @@ def largest_slice(
         except SliceError as error:
             if not capacity.promised_bytes:
                 raise
-            refusal = error  # Its neighbours may have taken the last pipe or the last CUs.
+            refusal = error  # Other slices may have taken the last pipe or the last CUs.
             continue
         if cap_of(record) + excess_over(cap_of(record)) <= min(left, capacity.memory_bytes):
             return request, record

@@ -1,8 +1,7 @@
-"""Is there something to inject, and did it arrive?
+"""Checks that a slice reaches its container, is active there, is visible, and can be released.
 
-Is the probe in a slice? Only what cannot exist outside one counts.
-
-Can a slice be managed: seen from outside, and taken away again?
+These are the rows slice-injection, sliced-runtime-loaded, slice-visibility and slice-reclaim. The
+checks of the caps are in limit_checks.py.
 """
 
 from __future__ import annotations
@@ -28,24 +27,30 @@ from accelscope.slicing.transaction import InUse
 from accelscope.vendors.common.compute import ENTRY, MAPPED, TOOL, ComputeRuntime, SliceIndicator
 
 _PAUSE_SECONDS = 0.5
-_DRIVER_SECONDS = 3  # For a driver to let go of a process that has ended.
+_DRIVER_SECONDS = 3  # For a driver to clean up after a process that has ended.
 _CONTEXT_BYTES = 2 << 30  # The most that a context and a workload's leftovers may add.
 
 Entries = dict[str, str]
 
 
 class Observation(NamedTuple):
-    is_inside: bool | None  # None if the witness could not be asked.
+    """Whether one indicator shows that the probe is in a slice, and what was seen."""
+
+    is_inside: bool | None  # None if the indicator could not be read.
     detail: str
 
 
 def is_empty(plan: Plan, whole: Plan) -> bool:
-    """It gives no card, or just what a whole card gets. A host step may yet add a node."""
+    """Whether a plan gives no card, or only what a whole card gets.
+
+    A plan with host steps may still gain a node, so its edits are not compared.
+    """
     edits, usual = ((dict(p.env), set(p.nodes), set(p.mounts)) for p in (plan, whole))
     return not (plan.nodes or plan.runtime) or (edits == usual and not plan.steps)
 
 
 def plan_evidence(edits: Plan) -> dict[str, Any]:
+    """Summarize a plan for a row's evidence."""
     return {
         "memoryLimitBytes": edits.memory_limit_bytes,
         "coresLimitPercent": edits.cores_limit_percent,
@@ -66,7 +71,10 @@ def describe_caps(plan: Plan) -> str:
 
 
 def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
-    """This shows that the engine did its part, and nothing of the slice."""
+    """Check that the container has the plan's variables, device nodes and mounts.
+
+    This shows that the engine applied the plan, but not that the slice has any effect.
+    """
     targets = [mount.target for mount in edits.mounts]
     names = [*edits.env, *(node.path for node in edits.nodes), *targets]
     seen = probe.ask(" ".join(["surroundings", *names]))
@@ -85,7 +93,10 @@ def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Find
 
 
 def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
-    """They are the whole host's, so only one that was not there before can be ours."""
+    """Read the driver's files that list active slices.
+
+    They cover the whole host, so only an entry that is new can be the probe's.
+    """
     root = glob.escape(host.root)
     patterns = [indicator.files for indicator in runtime.witnesses if indicator.kind == ENTRY]
     paths = [path for pattern in patterns for path in glob.glob(root + pattern)]
@@ -96,6 +107,7 @@ def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
 def check_loaded(
     probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
 ) -> Finding:
+    """Check that the probe is in a slice, by indicators that cannot exist outside one."""
     observed = [(w, _observe(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
     evidence = {indicator.kind: observation.detail for indicator, observation in observed}
     for _, observation in observed:
@@ -133,7 +145,10 @@ def _observe(
 
 
 def _mapped(probe: Probe, record: Record) -> Observation:
-    """By name, since the map shows where a link leads."""
+    """Check that the probe has mapped the plan's preload libraries.
+
+    File names are compared, because the memory map shows paths with links resolved.
+    """
     names = {os.path.basename(path) for path in probe.ask("libraries")["libraries"]}
     wanted = [os.path.basename(path) for path in record.plan.preloads]
     if not wanted:
@@ -145,6 +160,7 @@ def _mapped(probe: Probe, record: Record) -> Observation:
 
 
 def _tool(indicator: SliceIndicator, probe: Probe, record: Record) -> Observation:
+    """Check that the vendor's tool, run in the container, reports the slice's size."""
     name = indicator.tools[0]
     answer = probe.ask(f"tool {' '.join(indicator.tools)}")
     if found := re.search(indicator.pattern, answer["output"]):
@@ -155,6 +171,7 @@ def _tool(indicator: SliceIndicator, probe: Probe, record: Record) -> Observatio
 
 
 def _entry(indicator: SliceIndicator, record: Record, new_entries: Entries) -> Observation:
+    """Check that the driver has a new entry for the slice, with its size."""
     try:
         own = indicator.own_name.format_map(record.plan.holds)
     except TypeError:
@@ -166,7 +183,7 @@ def _entry(indicator: SliceIndicator, record: Record, new_entries: Entries) -> O
 
 
 def _compare_size(who: str, size_bytes: int, record: Record) -> Observation:
-    """A runtime keeps some of a quota for itself, so a size may be below the cap."""
+    """Compare a reported size with the cap. It may be lower, since a runtime keeps some itself."""
     cap = cap_of(record)
     is_inside = cap * 0.5 < size_bytes <= cap + (1 << 20)
     verb = "for" if is_inside else "and not"
@@ -174,6 +191,7 @@ def _compare_size(who: str, size_bytes: int, record: Record) -> Observation:
 
 
 def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
+    """Check that a reading from outside lists the slice, with the memory that the probe holds."""
     if card is None:
         return verdict(False, "the card left the driver's list while the probe ran", {})
     if isinstance(card.slices, Absent):
@@ -195,7 +213,7 @@ def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> Fi
 
 
 def check_reclaim(slicer: Slicer, records: Sequence[Record], depth: str, timeout: float) -> Finding:
-    """As `slice release` does it, without force. Then the driver and the disk are asked again."""
+    """Release the slices as `slice release` does without force, and check that nothing is left."""
     left = [
         why for each in reversed(records) if (why := _release_and_verify(slicer, each, timeout))
     ]
@@ -209,6 +227,7 @@ def check_reclaim(slicer: Slicer, records: Sequence[Record], depth: str, timeout
 
 
 def _release_and_verify(slicer: Slicer, record: Record, timeout: float) -> str | None:
+    """Release a slice, with retries. Return what is left in the driver or on disk, or None."""
     deadline, has_ended = time.monotonic() + timeout, False
     while True:
         try:

@@ -1,1 +1,1 @@
-"""The workload that preflight and crosscheck run, and the talk with it."""
+"""The probe, a script that allocates and computes on a card for preflight and crosscheck."""

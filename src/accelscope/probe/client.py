@@ -1,4 +1,7 @@
-"""Talks to a probe under deadlines, whether it is a plain child or a container's process."""
+"""Starts the probe (script.py) on the host or in a container, and sends it commands.
+
+Every wait for an answer has a timeout.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +27,13 @@ _EXIT_TIMEOUT_SECONDS = 2.0
 
 
 class ProbeError(Exception):
-    """`kind` is one of these.
+    """A command to the probe failed. `kind` says how.
 
-    missing   there is no such library, symbol, tool or PyTorch
-    returned  the runtime answered with `code`
-    failed    any other refusal, after which the probe lives on
-    crashed, timed_out   the probe is gone
+    - missing: there is no such library, symbol, tool or PyTorch.
+    - returned: the runtime returned the error `code`.
+    - failed: any other error, after which the probe still runs.
+    - crashed: the probe has exited.
+    - timed_out: the probe did not answer, and was killed.
     """
 
     def __init__(self, kind: str, text: str, code: int | None = None) -> None:
@@ -42,17 +46,21 @@ class ProbeError(Exception):
 
 
 class Memory(NamedTuple):
+    """A card's memory as the runtime reports it to the probe."""
+
     total_bytes: int
     free_bytes: int
 
 
 class Rate(NamedTuple):
+    """A measured compute rate, and what produced it."""
+
     engine: str  # ptx, torch or workload
     per_second: float
 
 
 def script(manufacturer: str) -> str:
-    """A whole program, for any Python from 3.6."""
+    """Return the probe for a vendor as a complete program, for Python 3.6 or later."""
     if (runtime := runtime_of(manufacturer)) is None:
         raise ProbeError("missing", f"no compute runtime is known for {manufacturer}")
     data = {key: value for key, value in runtime._asdict().items() if key != "witnesses"}
@@ -65,7 +73,7 @@ def on_host(
     environment: Mapping[str, str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Probe:
-    """A plain child. `environment` is added to ours, and is where a card is chosen."""
+    """Start a probe as a child process. `environment` adds variables, which choose the card."""
     text = script(manufacturer)
     probe = Probe(
         stdin_command(sys.executable, text), timeout, os.environ | dict(environment or {})
@@ -75,13 +83,20 @@ def on_host(
 
 
 def stdin_command(python: str, text: str) -> tuple[str, ...]:
-    """The script comes ahead of the commands, so that it is on no disk and in no command line."""
-    no_working_folder = "sys.path=[p for p in sys.path if p]"  # Its queue.py is not Python's.
+    """Return a command line that reads the script `text` from standard input and runs it.
+
+    The script precedes the probe's commands, so it is never on a disk or in a command line.
+    """
+    # A queue.py there would shadow Python's.
+    no_working_folder = "sys.path=[p for p in sys.path if p]"
     return (python, "-c", f"import sys;{no_working_folder};exec(sys.stdin.read({len(text)}))")
 
 
 class Probe:
-    """Each method raises ProbeError. What it allocated stays held until `free` or `close`."""
+    """A running probe. Every command may raise ProbeError.
+
+    Allocated memory stays held until `free` or `close`.
+    """
 
     def __init__(
         self,
@@ -96,7 +111,8 @@ class Probe:
         self._ended: ProbeError | None = None
         pipe = subprocess.PIPE
         try:
-            # In a session of its own, so that Ctrl-C reaches us alone and we end it in order.
+            # A separate session, so that Ctrl-C reaches only this process, which then stops the
+            # probe.
             self._child = subprocess.Popen(
                 command,
                 bufsize=0,
@@ -120,25 +136,25 @@ class Probe:
 
     @property
     def pid(self) -> int:
-        """The child's: the probe itself on the host, and else the engine's client."""
+        """The child's pid: the probe's on the host, and the engine client's for a container."""
         return self._child.pid
 
     @property
     def log(self) -> str:
-        """The end of all that it printed besides answers."""
+        """The last part of what the probe printed, apart from its answers."""
         return self._log.decode(errors="replace")
 
     @property
     def exited_cleanly(self) -> bool:
-        """By itself, and in order."""
+        """Whether the child has exited with status 0."""
         return self._child.returncode == 0
 
     def begin(self, text: str) -> None:
-        """Gives the script to a command that was made by `reading`."""
+        """Send the script to a child that was started with `stdin_command`."""
         self._write(text)
 
     def open(self, ordinal: int = 0) -> str:
-        """Returns the library that was loaded."""
+        """Open a card, and return the name of the runtime library that was loaded."""
         return str(self.ask(f"open {ordinal}")["library"])
 
     def memory(self) -> Memory:
@@ -149,14 +165,14 @@ class Probe:
         self.ask(f"allocate {size_bytes}")
 
     def free(self, keep: int = 0) -> None:
-        """All allocations but the first `keep`."""
+        """Free all allocations but the first `keep`."""
         self.ask(f"free {keep}")
 
     def allocate_in_child(self, text: str, size_bytes: int, without: Sequence[str]) -> None:
-        """A second probe beside this one opens the card, allocates and ends.
+        """Have the probe start a second probe, which opens the card, allocates and exits.
 
-        `text` is its script, and it lacks the variables in `without`. Only a refusal of the
-        allocation itself has the kind `returned`.
+        `text` is the second probe's script, and it lacks the variables in `without`. Only a refusal
+        of the allocation itself has the kind `returned`.
         """
         request = {
             "arguments": stdin_command("", text)[1:],
@@ -174,14 +190,14 @@ class Probe:
             raise ProbeError(answers[1]["kind"], answers[1]["error"], answers[1]["code"])
 
     def start_computing(self, seconds: float, warm_up_seconds: float = 0.0) -> None:
-        """Returns at once; `rate` waits. With 0 seconds it runs one kernel, and so gets ready."""
+        """Start computing, without waiting for `rate`. With 0 seconds, load and run one kernel."""
         self.send(f"compute {seconds} {warm_up_seconds}")
 
     def start_workload(self, shell_command: str) -> None:
         self.send(f"workload {json.dumps(shell_command)}")
 
     def rate(self, seconds: float = 0.0) -> Rate:
-        """Waits `seconds` longer than the deadline."""
+        """Wait for the rate of a computation or a workload, for `seconds` plus the timeout."""
         answer = self.receive(seconds)
         return Rate(answer["engine"], answer["rate"])
 
@@ -190,6 +206,7 @@ class Probe:
         return self.rate(seconds + warm_up_seconds)
 
     def ask(self, line: str) -> dict[str, Any]:
+        """Send a command and return its answer."""
         self.send(line)
         return self.receive()
 
@@ -200,6 +217,7 @@ class Probe:
         self._write(f"{line}\n")
 
     def receive(self, extra_seconds: float = 0.0) -> dict[str, Any]:
+        """Wait for the next answer. If none comes within the timeout, kill the probe."""
         if self._ended:
             raise self._ended
         seconds = self._timeout + extra_seconds
@@ -217,7 +235,7 @@ class Probe:
         return answer
 
     def close(self, seconds: float = _EXIT_TIMEOUT_SECONDS) -> None:
-        """Never waits long: a process that is stuck in a driver cannot be reaped."""
+        """Stop the probe. The wait is short, since a process stuck in a driver cannot be reaped."""
         if self._streams[0].closed:
             return
         self._streams[0].close()
@@ -230,7 +248,7 @@ class Probe:
             stream.close()
 
     def _write(self, text: str) -> None:
-        with contextlib.suppress(BrokenPipeError):  # The answer's absence will tell why.
+        with contextlib.suppress(BrokenPipeError):  # `receive` will report why the probe is gone.
             self._streams[0].write(text.encode())
 
     def _wait(self, seconds: float) -> bool:
@@ -258,13 +276,14 @@ class Probe:
         return None
 
     def _describe_crash(self) -> str:
+        """Say how the probe ended, at which command, and what it printed last."""
         deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while self._open_fds and self._read(deadline - time.monotonic()):
             pass
         self._wait(_EXIT_TIMEOUT_SECONDS)
         status = self._child.returncode
         how = "stopped answering" if status is None else describe_exit(status)
-        # A container engine passes a signal on as a shell does.
+        # A container engine reports a signal as 128 plus its number, as a shell does.
         with contextlib.suppress(ValueError, TypeError):
             how = f"died of {signal.Signals(-status if status < 0 else status - 128).name}"
         output = " / ".join(self.log.strip().splitlines()[-3:])[-600:]

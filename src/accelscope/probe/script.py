@@ -1,7 +1,7 @@
-"""The probe: calls a vendor's compute runtime on request, and says what it was told.
+"""The probe: calls a vendor's compute runtime on command, and reports what the runtime answered.
 
-It is carried into any image, so it is one file, for the standard library of Python 3.6. Each line
-of standard input is a command, and each answer is a line of JSON after the word accelscope-probe.
+It must run in any image, so it is one file that needs only the standard library of Python 3.6. Each
+line of standard input is a command. Each answer is a line of JSON after the word accelscope-probe.
 
     hello | open ORDINAL | memory | allocate BYTES | free [KEEP] | compute SECONDS [WARM_UP_SECONDS]
     workload SHELL_COMMAND | libraries | surroundings NAME... | tool NAME... | sleep SECONDS
@@ -61,7 +61,7 @@ BLOCKS, THREADS, MATRIX_SIDE = 4096, 256, 4096
 
 
 class Refused(Exception):
-    """`kind` is missing (nothing to ask), returned (the runtime's own code) or failed."""
+    """A command failed. `kind` is missing (not installed), returned (an error code) or failed."""
 
     def __init__(self, kind: str, text: str, code: Optional[int] = None) -> None:
         super().__init__(text)
@@ -69,6 +69,8 @@ class Refused(Exception):
 
 
 class RuntimeDevice:
+    """One card, used through the runtime library and the calls that `runtime` describes."""
+
     def __init__(self, runtime: Answer) -> None:
         self.runtime = runtime
         self.ordinal = 0
@@ -89,6 +91,7 @@ class RuntimeDevice:
         return {"library": library}
 
     def load(self) -> str:
+        """Load the first runtime library that works, and return its name."""
         sonames = self.runtime["sonames"]
         patterns = [os.path.expandvars(folder) for folder in self.runtime["directories"]]
         folders = [found for pattern in patterns for found in sorted(glob.glob(pattern))]
@@ -101,12 +104,12 @@ class RuntimeDevice:
                 return str(name)
             except OSError as error:
                 errors.append((name, str(error)))
-        # A library that is there and lacks another tells more than one that is not there.
+        # Prefer the error of a library that exists but fails to load over "not found".
         broken = [text for name, text in errors if not text.startswith(name + ": cannot open")]
         raise Refused("failed" if broken else "missing", (broken or [errors[0][1]])[0])
 
     def invoke(self, symbol: str, *arguments: Any) -> None:
-        # In the global scope, as a linked program would: the library's own handle skips a preload.
+        # Look in the global scope, as a linked program would: the library's handle skips a preload.
         function = getattr(ctypes.CDLL(None), symbol, None)
         if function is None:
             raise Refused("missing", symbol + " is not exported")
@@ -115,6 +118,7 @@ class RuntimeDevice:
             raise Refused("returned", f"{symbol} returned {code}", code)
 
     def call(self, call: str, **given: Any) -> None:
+        """Make a call that is written as `symbol(argument, &argument)`."""
         values = dict(self.values, **given)
         symbol, *words = re.findall(r"&?\w+", call)
         arguments = [
@@ -166,7 +170,10 @@ class RuntimeDevice:
         return {"engine": "torch", "rate": steps / (time.monotonic() - began)}
 
     def rate_by_events(self, step: Callable[[], None], seconds: float) -> float:
-        """By the card's clock. One pair spans all launches: a limit acts in the gaps between."""
+        """Measure steps per second by the card's clock.
+
+        One pair of events spans all launches, because a limit acts in the gaps between them.
+        """
         start, end, milliseconds = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_float()
         for event in (start, end):
             self.invoke("cuEventCreate", ctypes.byref(event), 0)
@@ -182,6 +189,7 @@ class RuntimeDevice:
         return steps * 1000 / milliseconds.value
 
     def ptx(self) -> Callable[[], None]:
+        """Load the PTX kernel, and return a function that runs it once."""
         module, kernel, result = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_uint64()
         self.invoke("cuModuleLoadData", ctypes.byref(module), PTX)
         self.invoke("cuModuleGetFunction", ctypes.byref(kernel), module, b"spin")
@@ -196,12 +204,13 @@ class RuntimeDevice:
         return step
 
     def torch(self) -> Callable[[], None]:
+        """Import PyTorch, and return a function that runs one matrix product on this card."""
         kind, plugin = self.runtime["torch_device"], self.runtime["torch_plugin"]
         for name in filter(None, ("torch", plugin)):
             spec = importlib.util.find_spec(name)
             if spec is None or spec.origin is None:
                 raise Refused("missing", f"{sys.executable} has no module {name}")
-            # Told without the import, which takes seconds.
+            # Detect a CPU-only build without the import, which takes seconds.
             cuda_part = os.path.join(os.path.dirname(spec.origin), "lib", "libc10_[ch][ui]*")
             is_compiled = os.path.isdir(os.path.dirname(cuda_part))
             if not plugin and is_compiled and not glob.glob(cuda_part):
@@ -218,13 +227,16 @@ class RuntimeDevice:
             (matrix @ matrix)[0, 0].item()
 
         step()
-        if self.memory()["freeBytes"] == before:  # Six makers call their device cuda.
+        if self.memory()["freeBytes"] == before:  # Six vendors call their device cuda.
             raise Refused("missing", "this PyTorch computes on another vendor's card")
         return step
 
 
 def load_with_dependencies(name: str, folders: List[str], depth: int = 0) -> None:
-    """An SDK expects its folders in LD_LIBRARY_PATH, which sudo drops."""
+    """Load a library, looking for its missing dependencies in `folders`.
+
+    An SDK expects its folders in LD_LIBRARY_PATH, which sudo drops.
+    """
     tried = set()
     while True:
         try:
@@ -241,7 +253,7 @@ def load_with_dependencies(name: str, folders: List[str], depth: int = 0) -> Non
 
 
 def repeat(step: Callable[[], None], seconds: float) -> int:
-    """How many steps it made: at least one."""
+    """Run `step` for `seconds`, at least once, and return how often it ran."""
     began, steps = time.monotonic(), 0
     while steps == 0 or time.monotonic() - began < seconds:
         step()
@@ -256,6 +268,7 @@ def output_of(command: List[str]) -> "subprocess.CompletedProcess[str]":
 
 
 def workload(command: str) -> Answer:
+    """Run a shell command, and read a rate from the last line of its output."""
     done = output_of(["/bin/sh", "-c", command])
     if done.returncode != 0:
         raise Refused("failed", f"the workload ended with status {done.returncode}")
@@ -267,7 +280,7 @@ def workload(command: str) -> Answer:
 
 
 def child(request: str) -> Answer:
-    """Runs this Python with `arguments` and `input`, and without the variables in `without`."""
+    """Run this Python with `arguments` and `input`, and without the variables in `without`."""
     asked = json.loads(request)
     done = subprocess.run(
         [sys.executable, *asked["arguments"]],
@@ -280,6 +293,7 @@ def child(request: str) -> Answer:
 
 
 def tool(*names: str) -> Answer:
+    """Run the first of these programs that is on PATH, and return its output."""
     for path in filter(None, map(shutil.which, names)):
         done = output_of([path])
         return {"tool": path, "status": done.returncode, "output": done.stdout[:TEXT_LIMIT]}
@@ -287,13 +301,14 @@ def tool(*names: str) -> Answer:
 
 
 def libraries() -> Answer:
+    """List the executable files that this process has mapped."""
     with open("/proc/self/maps", errors="replace") as maps:
         rows = [line.rstrip("\n").split(None, 5) for line in maps]
     return {"libraries": sorted({row[5] for row in rows if len(row) == 6 and "x" in row[1]})}
 
 
 def mount_id(path: str) -> str:
-    """The table alone also lists a mount that a later one has covered."""
+    """Return the id of the mount that holds `path`. Mountinfo also lists covered mounts."""
     descriptor = os.open(path, os.O_PATH)
     try:
         with open(f"/proc/self/fdinfo/{descriptor}") as info:
@@ -303,7 +318,10 @@ def mount_id(path: str) -> str:
 
 
 def surroundings(*paths: str) -> Answer:
-    """Which of these paths exist, with their device numbers. A word without a / is a variable."""
+    """Report which paths exist, with their device numbers, and which are mount points.
+
+    A word without a / names a variable, whose value is reported.
+    """
     variables = {name: os.environ.get(name) for name in paths if "/" not in name}
     paths = tuple(path for path in paths if "/" in path)
     numbers = {path: os.stat(path).st_rdev for path in paths if os.path.exists(path)}
@@ -323,6 +341,7 @@ def sleep(seconds: str) -> Answer:
 
 
 def answer_to(card: RuntimeDevice, line: str) -> Answer:
+    """Run one command, and return its answer or its error."""
     verb, _, rest = line.strip().partition(" ")
     verbs: List[Callable[..., Answer]] = [hello, libraries, surroundings, sleep, tool, workload]
     verbs += [child, card.open, card.memory, card.allocate, card.free, card.compute]
@@ -340,7 +359,7 @@ def answer_to(card: RuntimeDevice, line: str) -> Answer:
 
 
 def listen(lines: "queue.Queue[str]", answers: int) -> None:
-    """Ends the probe when nobody is left to talk to, even if a driver call is stuck."""
+    """Queue the commands, and end the probe once the client is gone, even if a call is stuck."""
     for line in sys.stdin:
         if line.strip():
             lines.put(line)

@@ -1,1 +1,1 @@
-"""Choosing the least used cards, naming them to a program, and keeping others off them."""
+"""Picks the least used cards, claims them, and sets the variables that give them to a program."""

@@ -1,4 +1,4 @@
-"""`accelscope.select`."""
+"""Implements `accelscope.select`, the Python function that picks cards."""
 
 from __future__ import annotations
 
@@ -29,14 +29,15 @@ def select(
     host_root: Path | None = None,
     timeout: float | None = None,
 ) -> Selection:
-    """The `count` least used cards that qualify. It changes no variable of this process.
+    """Pick the `count` least used cards that qualify. This process's variables are not changed.
 
-    `min_free` is bytes, or text such as "20GiB", and `max_utilization` a percentage. `free`
-    takes only cards that nobody is on, as waiting does if neither limit is given. With `claim`,
-    no other select picks the cards until the selection is released or this process ends. `wait`
-    is True to wait without end, or the seconds to wait for. It raises `TooFewAccelerators`, and
-    ValueError for a bad argument. `numbers` names cards by number instead of by id; by default it
-    does so where vLLM or SGLang is installed, as they need it.
+    `min_free` is bytes, or text such as "20GiB". `max_utilization` is a percentage. `free` accepts
+    only cards that nobody is using, and is implied by `wait` if neither limit is given. With
+    `claim`, no other select picks the cards until the selection is released or this process ends.
+    `wait` is True to wait forever, or a timeout in seconds. `numbers` names cards by number instead
+    of by id. That is the default where vLLM or SGLang is installed, because they need it.
+
+    Raises `TooFewAccelerators` if too few cards qualify, and ValueError for a bad argument.
     """
     if isinstance(count, bool) or not isinstance(count, int) or count < 1:
         raise ValueError(f"the count {count!r} is not a whole number from 1 up")

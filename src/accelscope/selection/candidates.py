@@ -1,4 +1,4 @@
-"""Whether a card, or a partition of one, qualifies, and how much it is used."""
+"""Decides whether one card or partition meets the criteria, and ranks it by how used it is."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from accelscope.slicing.capacity import (
 )
 from accelscope.views.wording import size_text
 
-# The card works, and this user cannot have that figure. Any other reason is a sign of trouble.
+# These reasons mean that the card works but this user cannot get the figure. Any other reason
+# suggests a fault.
 _NOT_AVAILABLE = (*NOT_OFFERED, Reason.PERMISSION)
 _MIN_USEFUL_BYTES = 1 << 30
 _MAX_DISPLAY_PERCENT = 10
@@ -25,16 +26,20 @@ _NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization figure")
 
 
 class Rejection(NamedTuple):
+    """Why a candidate does not qualify."""
+
     why: str
     is_final: bool = False  # Waiting would not help.
-    needs_waking: bool = False  # It rests on something that a sleeping card does not tell.
+    needs_waking: bool = False  # The answer depends on something that a suspended card hides.
 
 
 class Candidate(NamedTuple):
+    """A card, or one partition of a card, that `select` could pick."""
+
     card: Accelerator
     partition: Partition | None = None
-    is_asleep: bool = False  # The kernel has powered it down, which proves that it is idle.
-    capacity: FreeCapacity | Absent | None = None  # None if none of it is promised to anyone.
+    is_asleep: bool = False  # The kernel has suspended the card, which proves that it is idle.
+    capacity: FreeCapacity | Absent | None = None  # None if nothing on the card is promised.
 
     @property
     def id(self) -> str:
@@ -42,7 +47,7 @@ class Candidate(NamedTuple):
 
     @property
     def is_identified(self) -> bool:
-        """False if its id is a stand-in, as for a sleeping card whose driver was not asked."""
+        """False if the id is a placeholder, as for a suspended card whose driver was not asked."""
         return not self.id.startswith(f"{self.card.manufacturer}-")
 
     @property
@@ -52,7 +57,7 @@ class Candidate(NamedTuple):
 
     @property
     def free_bytes(self) -> int | Absent:
-        """Neither used nor promised."""
+        """The memory that is neither used nor promised to a slice."""
         if self.partition is None:
             free = self.card.memory_free_bytes
             if isinstance(self.capacity, FreeCapacity) and not isinstance(free, Absent):
@@ -71,10 +76,10 @@ class Candidate(NamedTuple):
 
     @property
     def use(self) -> tuple[int, float, bool, int]:
-        """Sorts the least used first, and what was measured in part after all that was in full.
+        """A sort key: fully measured candidates first, and among them the least used first.
 
-        Time and memory count alike: an idle notebook that holds the memory is a user too.
-        What is promised to a slice counts as used.
+        Utilization and memory count equally, because an idle notebook that holds the memory is a
+        user too. What is promised to a slice counts as used.
         """
         holder = self.partition or self.card
         total, used = holder.memory_total_bytes, holder.memory_used_bytes
@@ -82,7 +87,7 @@ class Candidate(NamedTuple):
         if isinstance(total, int) and isinstance(used, int):
             shares.append(used / total)
         elif self.is_asleep:
-            shares.append(0.0)  # Only for the order. A limit on memory needs the figure itself.
+            shares.append(0.0)  # Only for sorting. A memory limit needs the real figure.
         left = self.capacity if isinstance(self.capacity, FreeCapacity) else None
         if left and shares:
             taken = left.promised_bytes + left.used_by_others_bytes
@@ -99,13 +104,17 @@ class Candidate(NamedTuple):
 
 
 def offers_of(card: Accelerator) -> list[Candidate]:
-    """A partitioned card cannot be used whole."""
+    """Return a card's partitions as candidates, or the card itself if it has none.
+
+    A partitioned card cannot be used whole.
+    """
     if isinstance(card.partitions, Absent) or not card.partitions:
         return [Candidate(card)]
     return [Candidate(card, partition) for partition in card.partitions]
 
 
 def why_not(candidate: Candidate, criteria: Criteria) -> Rejection | None:
+    """Return why a candidate does not meet the criteria, or None if it does."""
     return (
         _unusable(candidate)
         or _promised(candidate, criteria.free)
@@ -116,6 +125,7 @@ def why_not(candidate: Candidate, criteria: Criteria) -> Rejection | None:
 
 
 def _promised(candidate: Candidate, must_be_free: bool) -> Rejection | None:
+    """Reject a card if slices or pods leave too little of it."""
     if isinstance(left := candidate.capacity, Absent):
         return _unknown("what is promised to slices", left)
     if left is None:
@@ -127,7 +137,7 @@ def _promised(candidate: Candidate, must_be_free: bool) -> Rejection | None:
 
 
 def _occupied(candidate: Candidate) -> Rejection | None:
-    """Why it is not established that nobody is on the card."""
+    """Reject a card unless it is established that nobody is using it."""
     if candidate.is_asleep:
         return None
     card, holder, busy = (
@@ -155,6 +165,7 @@ def _occupied(candidate: Candidate) -> Rejection | None:
 
 
 def _unusable(candidate: Candidate) -> Rejection | None:
+    """Reject a card that is unhealthy, cannot be read, or is in a mode that excludes a new job."""
     card, free, busy = candidate.card, candidate.free_bytes, candidate.utilization_percent
     if faults := why_unhealthy(card):
         return Rejection(f"it is unhealthy: {faults}")

@@ -1,6 +1,7 @@
-"""Reads, picks and claims, again and again if the caller will wait.
+"""Picks and claims the least used cards that qualify, and waits for them if asked to.
 
-One reading's cards, sorted into those that qualify and those that do not.
+`pick` is the loop. Each round takes a reading, sorts its cards into qualified and rejected
+(`assess`), and tries to claim the best.
 """
 
 from __future__ import annotations
@@ -43,13 +44,15 @@ _INTEGRATED = Rejection(
 
 
 class VendorCandidates(NamedTuple):
-    """One maker's cards."""
+    """One vendor's qualified candidates, and how its runtime numbers them."""
 
     numbering: DeviceNumbering
-    candidates: list[Candidate]  # Those that qualify, the least used first.
+    candidates: list[Candidate]  # The least used first.
 
 
 class Candidates(NamedTuple):
+    """One reading's cards, sorted into qualified ones by vendor and rejected ones."""
+
     groups: list[VendorCandidates]
     rejected: list[tuple[Candidate, Rejection]]
     cards: list[Accelerator]
@@ -69,12 +72,16 @@ def pick(
     on_wait: Callable[[str], None] | None = None,
     on_several_manufacturers: Callable[[Selection], None] | None = None,
 ) -> Selection:
-    """`patience` is the seconds to wait for. No driver is open once it returns."""
+    """Return a selection that meets the criteria, or raise TooFewAccelerators.
+
+    It retries for up to `max_wait` seconds, and calls `on_wait` once with the reason. No driver is
+    left open when it returns.
+    """
     deadline = time.monotonic() + max_wait
     if max_wait and criteria.min_free_bytes is None and criteria.max_utilization_percent is None:
         criteria = criteria._replace(
             free=True
-        )  # Any card meets no limit, so none would be waited for.
+        )  # Without a limit every card qualifies, so there would be nothing to wait for.
     try:
         with contextlib.ExitStack() as open_drivers:
             settings = settings._replace(manufacturers=criteria.manufacturers)
@@ -95,7 +102,8 @@ def pick(
                     check_names(criteria, list(snapshot.accelerators))
                     are_names_checked = True
                 selection = _pick_and_claim(assessment, criteria.cards, claims, claim)
-                # `slice create` promises and then reads the claims, so one of us sees the other.
+                # `slice create` promises and then reads the claims, and this does the reverse, so
+                # at least one sees the other.
                 if selection and claim and not _still_qualifies(selection, sampler, criteria):
                     claims.release()
                     continue
@@ -128,6 +136,7 @@ def pick(
 
 
 def check_names(criteria: Criteria, cards: list[Accelerator]) -> None:
+    """Raise ValueError if the criteria name an unknown vendor or card."""
     known = sorted({*MANUFACTURERS, *(card.manufacturer for card in cards)})
     for name in criteria.manufacturers:
         if name not in known:
@@ -141,7 +150,7 @@ def check_names(criteria: Criteria, cards: list[Accelerator]) -> None:
 def backends_to_wake(
     sampler: Sampler, criteria: Criteria, assessment: Candidates
 ) -> tuple[str, ...]:
-    """The backends with a sleeping card that cannot be judged or named until it is read."""
+    """List the backends with a suspended card that must be read before it is judged or named."""
     undecided = [candidate.card for candidate, why in assessment.rejected if why.needs_waking]
     names_no_card = any(
         not cards_named(name, assessment.cards) and not mig_instance_named(name, assessment.cards)
@@ -153,8 +162,8 @@ def backends_to_wake(
             continue
         vendor = tracker.vendor
         if vendor and not vendor.sonames:
-            continue  # The kernel's files say as much in sleep, and reading the rest fails.
-        # Such a library's numbers do not follow from the bus.
+            continue  # Sysfs says as much while the card is suspended, and other reads fail.
+        # This vendor's card numbers cannot be derived from the bus order.
         has_no_number = (
             vendor and not vendor.counts_in_bus_order and len(tracker.presence.on_bus) > 1
         )
@@ -165,11 +174,12 @@ def backends_to_wake(
 
 
 def assess(sampler: Sampler, criteria: Criteria, environment: Mapping[str, str]) -> Candidates:
-    """Of the sampler's newest reading."""
+    """Sort the cards of the sampler's newest reading into qualified and rejected candidates."""
     cards = [card for card, _ in sampler.card_backends() if _is_wanted_manufacturer(card, criteria)]
     usable: dict[str, list[Accelerator]] = {}
     for card, tracker in sampler.card_backends():
-        # A maker's runtime does not drive what only DRM sees, such as nouveau's cards or an NPU.
+        # A vendor's runtime cannot use a device that only DRM sees, such as an NPU or a card under
+        # nouveau.
         rules = CHOOSING.get(card.manufacturer)
         if card in cards and rules and (tracker.vendor or card.driver in rules.drm_drivers):
             usable.setdefault(card.manufacturer, []).append(card)
@@ -188,9 +198,9 @@ def assess(sampler: Sampler, criteria: Criteria, environment: Mapping[str, str])
         for manufacturer, own in usable.items()
     }
     driven = [card for own in usable.values() for card in own]
-    # A second job would otherwise land on the display's chip once the real card is claimed.
+    # Otherwise a second job would land on the integrated GPU once the discrete card is claimed.
     skips_integrated = not criteria.devices and not all(map(_is_integrated, driven))
-    # A scheduler that has set one maker's variable has said whose cards the job is for.
+    # If a scheduler has set one vendor's variable, the job is meant for that vendor's cards.
     scheduled_vendors = [
         manufacturer
         for manufacturer in groups
@@ -234,24 +244,29 @@ def _promises(sampler: Sampler, cards: Sequence[Accelerator]) -> list[ledger.Rec
 def _capacity(
     candidate: Candidate, promises: list[ledger.Record] | Absent
 ) -> FreeCapacity | Absent | None:
-    """What slices and pods leave of the card, or None if it is promised to nobody."""
+    """Return what slices and pods leave of the card, or None if nothing on it is promised."""
     if isinstance(promises, Absent):
         return promises
     if not (own := [record for record in promises if record.is_on(candidate.card)]):
         return None
-    # Claims are looked at later, just as they are taken. A sleeping card tells no use.
+    # Claims are checked later, just before they are taken. A suspended card reports no use.
     use = use_of(candidate.card)
     use = Use() if isinstance(use, Absent) else use._replace(claimed_by=None)
     return free_capacity(own[0].card, [record._replace(card=own[0].card) for record in own], use)
 
 
 def _variable_set(rules: VisibleDevices, environment: Mapping[str, str]) -> str | None:
+    """Return the name of the vendor's visible-devices variable that is set, if any."""
     names = (rules.variable, rules.always_sets)
     return next((name for name in names if name and name in environment), None)
 
 
 def _is_asleep(card: Accelerator, host: Host) -> bool:
-    """An awake card's figures may have the same reason, where asking for it could wake another."""
+    """Whether the kernel has suspended the card.
+
+    The figure's reason is not enough: an awake card has the same one if reading it could wake
+    another card.
+    """
     busy = card.cores_utilization_percent
     if not isinstance(busy, Absent) or busy.reason is not Reason.SUSPENDED:
         return False
@@ -264,6 +279,7 @@ def _is_wanted_manufacturer(card: Accelerator, criteria: Criteria) -> bool:
 
 
 def _asked_for(cards: list[Accelerator], criteria: Criteria) -> list[Candidate]:
+    """Return the candidates that `criteria.devices` names, or all if it names none."""
     candidates = [candidate for card in cards for candidate in offers_of(card)]
     if not criteria.devices:
         return candidates
@@ -281,7 +297,11 @@ def _asked_for(cards: list[Accelerator], criteria: Criteria) -> list[Candidate]:
 
 
 def _is_integrated(card: Accelerator) -> bool:
-    """Intel's tells its kind of memory only to those who may open it, but has a fixed place."""
+    """Whether a card shares the host's memory.
+
+    Intel's integrated GPU reports its kind of memory only to users who may open it, but has a fixed
+    bus address.
+    """
     place = (card.manufacturer, card.bus_address)
     return card.memory_kind == "unified" or place == _INTEL_INTEGRATED
 
@@ -289,7 +309,11 @@ def _is_integrated(card: Accelerator) -> bool:
 def _pick_and_claim(
     assessment: Candidates, count: int, claims: Claims, claim: bool
 ) -> Selection | None:
-    """Two callers may each get half of what both want. They let go, and try at other times."""
+    """Pick `count` unclaimed cards of one vendor, and claim them if `claim` is set.
+
+    Two callers may each win half of the cards that both want. Each then releases all, and retries
+    after a random delay.
+    """
     groups = [group for group in assessment.groups if len(group.candidates) >= count]
     for attempt in range(_ATTEMPTS if groups else 0):
         if attempt:
@@ -304,7 +328,7 @@ def _pick_and_claim(
             for group in groups
         )
         enough = [group for group in unclaimed if len(group.candidates) >= count]
-        # A maker is as good as the worst card that it would give. Ties go by the catalog.
+        # Rank vendors by the worst card that each would give. Ties keep the catalog's order.
         for group in sorted(enough, key=lambda group: group.candidates[count - 1].use[:2]):
             taken = []
             for candidate in group.candidates:
@@ -321,7 +345,7 @@ def _claim_names(candidate: Candidate, assessment: Candidates) -> list[str]:
 
 
 def _claimed_among(assessment: Candidates, claims: Claims) -> set[str]:
-    """The ids of the offers that qualify but for a claim."""
+    """Return the ids of the qualified candidates that are already claimed."""
     names = {
         o.id: _claim_names(o, assessment) for group in assessment.groups for o in group.candidates
     }
@@ -355,6 +379,7 @@ def _selection(
 
 
 def _verdicts(assessment: Candidates, claims: Claims) -> Verdicts:
+    """Pair every candidate with its rejection, or with None if it qualifies and is unclaimed."""
     qualified = (candidate for group in assessment.groups for candidate in group.candidates)
     claimed = _claimed_among(assessment, claims)
     verdicts: Verdicts = [
@@ -372,6 +397,7 @@ def _claimed(candidate: Candidate) -> Rejection:
 
 
 def _can_never_qualify(verdicts: Verdicts, count: int) -> bool:
+    """Whether waiting is pointless, because every vendor has too few cards that could qualify."""
     possible_by_vendor = Counter(
         candidate.card.manufacturer for candidate, why in verdicts if not (why and why.is_final)
     )
@@ -379,6 +405,7 @@ def _can_never_qualify(verdicts: Verdicts, count: int) -> bool:
 
 
 def _explanation(criteria: Criteria, verdicts: Verdicts, snapshot: Snapshot) -> str:
+    """Say what was asked for, and why each card does or does not qualify."""
     limits = ["nobody on it" if criteria.cards == 1 else "nobody on them"] * criteria.free
     if criteria.min_free_bytes is not None:
         limits.append(f"{size_text(criteria.min_free_bytes)} free")

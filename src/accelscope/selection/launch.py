@@ -1,4 +1,4 @@
-"""Becomes the command, so that its pid, signals and exit status need no passing on."""
+"""Runs the command given to `select`, and keeps its cards claimed until the job ends."""
 
 from __future__ import annotations
 
@@ -27,22 +27,25 @@ _MARKS = "ACCELSCOPE_CLAIM_MARKS"
 
 
 def exec_command(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
-    """Raises OSError if the command cannot be started."""
+    """Replace this process with the command, or raise OSError.
+
+    With exec, the pid, signals and exit status need no forwarding.
+    """
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(command[0], list(command), {**callers_environment(), **settings})
 
 
 def start_claim_holder(claims: Claims) -> dict[str, str]:
-    """Moves the claims to a keeper, which ends when this process and all that it starts have.
+    """Move the claims to a helper process that lives until this process and its descendants end.
 
-    Returns the variable by which the keeper knows those processes. Held by the command itself,
-    the claims would end if it closed its files, as sudo and ssh do.
+    Returns the variable by which the holder recognizes those descendants. If the command held the
+    claims itself, they would end when it closed its descriptors, as sudo and ssh do.
     """
     pid, mark = os.getpid(), os.urandom(8).hex()
     pidfd = _pidfd_of(pid)
     started = _start_of(pid)
-    if pidfd is None and started is None:  # Nothing could tell a keeper when to go.
+    if pidfd is None and started is None:  # A holder could not detect the job's end.
         for descriptor in claims.descriptors:
             os.set_inheritable(descriptor, True)
         return {}
@@ -56,16 +59,16 @@ def start_claim_holder(claims: Claims) -> dict[str, str]:
         pass_fds=[*claims.descriptors, *([] if pidfd is None else [pidfd])],
         start_new_session=True,
     )
-    if holder.stdout != _READY:  # Its exit status is lost if SIGCHLD was ignored when we started.
+    if holder.stdout != _READY:  # The exit status is lost if SIGCHLD was inherited as ignored.
         raise OSError(0, "no process could be started to hold it", "the claim")
     claims.release()
     return {_MARKS: f"{os.environ.get(_MARKS, '')} {mark}".strip()}  # A job may select again.
 
 
 def hold_claims(argv: list[str]) -> None:
-    """The keeper's program. It holds the descriptors that it was given until the job ends."""
+    """Run the claim holder: keep the inherited descriptors open until the job ends."""
     pid, started, pidfd, mark, held = json.loads(argv[0])
-    # It holds no pipe or folder of the caller's, and a `pkill python` does not end the claim.
+    # Keep none of the caller's pipes or folders open, and survive a `pkill python`.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.chdir("/")
@@ -83,9 +86,9 @@ def hold_claims(argv: list[str]) -> None:
 
 
 def _find_descendant(mark: bytes, since: int) -> tuple[int, int] | None:
-    """The pid and start of a process that has the mark in its environment, if one still runs."""
+    """Return the pid and start time of a running process that has `mark` in its environment."""
     seen: set[str] = set()
-    # One that forks and exits during a pass leaves a child that only the next listing has.
+    # A process that forks and exits during a pass leaves a child that only the next pass sees.
     for _ in range(_MAX_PASSES):
         if not (new := set(filter(str.isdecimal, os.listdir("/proc"))) - seen):
             break
@@ -98,7 +101,7 @@ def _find_descendant(mark: bytes, since: int) -> tuple[int, int] | None:
 
 
 def _environment_of(pid: int) -> bytes:
-    """It reads as empty for a moment during exec."""
+    """Read a process's environment. Retry if it is empty, as it briefly is during exec."""
     with contextlib.suppress(OSError):
         for _ in range(_MAX_PASSES):
             if environment := read_bytes(f"/proc/{pid}/environ"):
@@ -120,6 +123,7 @@ def _start_of(pid: int) -> int | None:
 
 
 def _wait_for_end(pid: int, started: int | None, pidfd: int | None) -> None:
+    """Wait for a process to exit, through its pidfd if there is one and otherwise by polling."""
     if pidfd is not None:
         poller = select.poll()
         poller.register(pidfd, select.POLLIN)

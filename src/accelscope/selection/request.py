@@ -1,7 +1,4 @@
-"""What is asked for, checked once for the command line and the Python API alike.
-
-What picking gives, or raises.
-"""
+"""Defines the criteria and the result of `select`, for the command line and the Python API."""
 
 from __future__ import annotations
 
@@ -17,6 +14,8 @@ NEED_NUMBERS = ("vllm", "sglang")
 
 
 class Criteria(NamedTuple):
+    """How many cards to pick, which ones qualify, and how to name them."""
+
     cards: int = 1
     min_free_bytes: int | None = None
     max_utilization_percent: float | None = None
@@ -24,7 +23,7 @@ class Criteria(NamedTuple):
     devices: tuple[str, ...] = ()
     for_container: bool = False
     numbers: bool = False  # Name cards by number where that is safe, even if they have ids.
-    free: bool = False  # Only cards that nobody is on.
+    free: bool = False  # Only cards that nobody is using.
 
 
 class TooFewAccelerators(RuntimeError):
@@ -33,14 +32,14 @@ class TooFewAccelerators(RuntimeError):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Cards of one maker, and the variables that hand them to a program."""
+    """The picked cards, all of one vendor, and the variables that give them to a program."""
 
     manufacturer: str
     accelerators: tuple[Accelerator, ...]  # In the order in which the program will count them.
     partition: Partition | None  # Set if what was picked is one MIG instance of the card.
     variable: str
     value: str
-    environment: Mapping[str, str]  # That variable, and any that it needs beside it.
+    environment: Mapping[str, str]  # `variable`, and any others that must be set with it.
     _release: Callable[[], None] = field(repr=False, compare=False)
 
     def __enter__(self) -> Selection:
@@ -50,11 +49,11 @@ class Selection:
         self.release()
 
     def release(self) -> None:
-        """Ends the claim, if there is one."""
+        """Release the claim on the cards, if there is one."""
         self._release()
 
     def to_dict(self) -> dict[str, Any]:
-        """The selection as `accelscope select --json` prints it."""
+        """Return the selection as `accelscope select --json` prints it."""
         return {
             "schema": SCHEMA_VERSION,
             "manufacturer": self.manufacturer,
@@ -67,6 +66,7 @@ class Selection:
 
 
 def checked_percent(value: float | str) -> float:
+    """Parse a percentage from 0 to 100, with or without "%", or raise ValueError."""
     try:
         percent = float(value.strip().removesuffix("%") if isinstance(value, str) else value)
     except (ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""One maker's cards as its runtime sees them: their numbers, and the variables that hide some."""
+"""Reads and builds CUDA_VISIBLE_DEVICES and the other vendors' equivalents."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ _SYCL_SELECTOR, _LEVEL_ZERO = "ONEAPI_DEVICE_SELECTOR", "level_zero:"
 _FAILURE_REASONS = (Reason.DEVICE_LOST, Reason.DRIVER_ERROR, Reason.TIMED_OUT, Reason.CRASHED)
 _MIG_BY_IDS = re.compile("mig-(gpu-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
 _MIG_BY_INDEX = re.compile("([0-9]{1,9}):([0-9]{1,9})")
-# What one of the runtime's numbers stands for. Empty for a device that is none of our cards.
+# The candidates behind one of the runtime's device numbers. Empty if the device is not a known
+# card.
 Slot = list[Candidate]
 
 
 class DeviceNumbering:
+    """One vendor's cards as its runtime numbers them, and which of them the environment hides."""
+
     def __init__(
         self,
         rules: VisibleDevices,
@@ -45,6 +48,7 @@ class DeviceNumbering:
         self._hidden = self._hidden_by_the_caller()
 
     def why_not(self, candidate: Candidate, count: int) -> Rejection | None:
+        """Return why the variable cannot give this candidate to a program, or None if it can."""
         why = self._hidden.get(candidate.id)
         if self.variable is None:
             why = "no variable is known that gives it to a container"
@@ -54,18 +58,19 @@ class DeviceNumbering:
             why = "it is a partition, and no way to name one is known"
         elif candidate.partition and count > 1:
             why = "it is a MIG instance, and a CUDA process uses only one"
-        # The caller's list may name a sleeping card by the id that it has not told.
+        # The caller's variable may name a suspended card by a UUID that has not been read yet.
         names_ids = "GPU-" in self._environment.get(self._rules.variable, "").upper()
         may_be_named = candidate.is_asleep and not candidate.is_identified and names_ids
         return Rejection(why, is_final=True, needs_waking=may_be_named) if why else None
 
     def ordered(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Return the candidates in the order in which the program will number them."""
         if self._rules.is_ascending:
             return sorted(candidates, key=lambda candidate: self._numbers[candidate.id])
         return list(candidates)
 
     def settings_for(self, candidates: Sequence[Candidate]) -> dict[str, str]:
-        """The variable that names the cards comes first."""
+        """Return the variables that select these candidates. The one that names them is first."""
         rules, by_id = self._rules, all(map(self._has_id, candidates))
         if self._for_container:
             drops = rules.container_id_drops
@@ -77,13 +82,13 @@ class DeviceNumbering:
         ]
         settings = {rules.variable: ",".join(names)} | dict(() if by_id else rules.numbering)
         everything = ",".join(map(str, range(len(candidates))))
-        # The old numbers of those that are set would point past the new list.
+        # Renumber the inner variables, whose old values would point past the new list.
         for inner in filter(None, (rules.always_sets, *self._inner_variables())):
             settings[inner] = _LEVEL_ZERO + everything if inner == _SYCL_SELECTOR else everything
         return settings
 
     def _numbers_are_reliable(self) -> bool:
-        """CUDA numbers MIG instances in its own way, and may not count a failing card."""
+        """False if a card is in MIG mode or failing, since CUDA may then number cards otherwise."""
         for card in self._cards:
             used = card.memory_used_bytes
             if card.mig_mode is True or (
@@ -99,7 +104,10 @@ class DeviceNumbering:
         return candidate.id.startswith("MIG-") and self._has_id(candidate)
 
     def _inner_variables(self) -> list[str]:
-        """A SYCL selector without a number, such as level_zero:gpu, hides no card of ours."""
+        """List the variables that are set and that choose among the cards that the main one leaves.
+
+        A SYCL selector without a number, such as level_zero:gpu, hides no card and is left out.
+        """
         return [
             name
             for name in self._rules.inner_variables
@@ -108,7 +116,10 @@ class DeviceNumbering:
         ]
 
     def _hidden_by_the_caller(self) -> dict[str, str]:
-        """A scheduler's variable says which cards are the caller's, so we choose among those."""
+        """Map the id of each candidate that the environment hides to the reason.
+
+        A scheduler's variable says which cards belong to the caller, so only those may be picked.
+        """
         hidden: dict[str, str] = {}
         slots = self._slots
         for name in (self._rules.variable, *self._inner_variables()[:1]):
@@ -133,11 +144,12 @@ class DeviceNumbering:
         return hidden
 
     def _order_is_unknown(self) -> bool:
+        """Whether the runtime numbers the cards fastest first, and they are of different models."""
         rules = self._rules
         is_set = all(self._environment.get(name) == value for name, value in rules.numbering)
         if is_set or not rules.counts_fastest_first:
             return False
-        # A card that did not answer has a name from sysfs, which says nothing of a difference.
+        # A card that did not answer has its name from sysfs, which may differ for the same model.
         names = {c.name for c in self._cards if not isinstance(c.driver_version, Absent)}
         return (
             len(names) > 1 or len({c.pci_id for c in self._cards if isinstance(c.pci_id, str)}) > 1
@@ -145,7 +157,10 @@ class DeviceNumbering:
 
 
 def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidate]:
-    """The instance that MIG-GPU-UUID/GI/CI or GPU:MIG names, or none. The UUID may be a prefix."""
+    """Find the MIG instance that MIG-GPU-UUID/GI/CI or GPU:MIG names. The UUID may be a prefix.
+
+    Returns a list of one candidate, or an empty list.
+    """
     name = name.strip().lower()
     divided = [card for card in cards if card.mig_mode is True]
     if match := _MIG_BY_INDEX.fullmatch(name):
@@ -167,7 +182,7 @@ def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidat
 
 
 def _narrowed(slots: list[Slot], entries: list[str]) -> list[Slot]:
-    """As CUDA does it: in the list's order, up to the first entry that names no one device."""
+    """Apply a device list as CUDA does: in order, up to the first invalid or ambiguous entry."""
     left = []
     for entry in entries:
         slot = _slot_named(slots, entry)
@@ -196,7 +211,7 @@ def _slot_named(slots: list[Slot], entry: str) -> Slot | None:
 
 
 def _kfd_slots(host: Host, cards: Sequence[Accelerator]) -> list[Slot]:
-    """ROCm counts KFD's nodes, which need not be in the order of the bus."""
+    """Order the cards by KFD node as ROCm does, which may differ from the bus order."""
     from accelscope.vendors.common.kfd import nodes_of, read_topology
 
     topology = read_topology(host, {})

@@ -1,1 +1,4 @@
-"""Placing slices, the ledger that remembers them, and their CDI files."""
+"""Creates and releases slices of cards, and records them in a ledger and in CDI files.
+
+Start reading at `slicer.py`.
+"""

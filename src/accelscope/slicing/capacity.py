@@ -1,8 +1,7 @@
-"""Counts what is free on a card: neither used, nor promised to a slice, nor claimed.
+"""Counts a card's free memory and cores, and checks that a slice fits into them.
 
-`select`, `slice create`, preflight and the device plugin all count with this.
-
-Whether a slice fits on its card.
+Free means neither used, nor promised to a slice, nor claimed by `select`. `select`, `slice create`,
+preflight and the device plugin all use this count.
 """
 
 from __future__ import annotations
@@ -24,20 +23,23 @@ _MAX_OVERHEAD_BYTES = 4 << 30
 
 
 class NoCapacity(SliceError):
-    """Too little of the card is free."""
+    """Too little of the card is free for the slice."""
 
 
 class Use(NamedTuple):
-    """What one reading shows of a card's memory. The default is a card that nothing uses."""
+    """The use of a card's memory in one reading. The default is an unused card."""
 
-    taken_bytes: int = 0  # All that is not free, the driver's reserve included.
+    taken_bytes: int = 0  # All memory that is not free, including the driver's reserve.
     by_slice: Mapping[str, int] = {}
-    has_other_programs: bool = False  # Some program computes on it outside every slice.
+    has_other_programs: bool = False  # A process outside every slice computes on the card.
     claimed_by: str | None = None
-    may_hide_programs: bool = False  # Its list is incomplete, and unexplained memory is in use.
+    # The process list is incomplete, and unexplained memory is in use.
+    may_hide_programs: bool = False
 
 
 class FreeCapacity(NamedTuple):
+    """The memory and cores that a new slice could get, and what holds the rest."""
+
     memory_bytes: int
     cores_percent: int
     promised_bytes: int  # To slices, and to pods that hold the whole card.
@@ -46,7 +48,7 @@ class FreeCapacity(NamedTuple):
 
 
 def use_of(card: Accelerator) -> Use | Absent:
-    """Memory that no slice is known to hold counts as used by others."""
+    """Return the card's memory use. Memory that no slice is known to hold counts as others'."""
     total, used, free = card.memory_total_bytes, card.memory_used_bytes, card.memory_free_bytes
     taken = used if isinstance(total, Absent) or isinstance(free, Absent) else total - free
     if isinstance(taken, Absent):
@@ -57,7 +59,8 @@ def use_of(card: Accelerator) -> Use | Absent:
         if isinstance(process.slice, str) and isinstance(process.memory_used_bytes, int):
             by_slice[process.slice] += process.memory_used_bytes
     for share in () if isinstance(card.slices, Absent) else card.slices:
-        if isinstance(share.memory_used_bytes, int):  # A driver may count it by itself.
+        # The driver may report a slice's total itself.
+        if isinstance(share.memory_used_bytes, int):
             by_slice[share.name] = share.memory_used_bytes
     others = any(computes(p) and not isinstance(p.slice, str) for p in processes)
     explained = sum(by_slice.values()) + (IDLE_MIB.get(card.manufacturer, 0) << 20)
@@ -67,7 +70,7 @@ def use_of(card: Accelerator) -> Use | Absent:
 
 
 def why_programs_are_hidden(card: Accelerator) -> Absent | None:
-    """Why the card's list may lack a process that computes."""
+    """Return why the card's process list may lack a compute process, or None."""
     hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
     # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
     has_kfd = card.manufacturer in CHOOSING and CHOOSING[card.manufacturer].counts_kfd_nodes
@@ -75,25 +78,27 @@ def why_programs_are_hidden(card: Accelerator) -> Absent | None:
 
 
 def claimant_of(card: Accelerator) -> str | None:
+    """Describe the command that has claimed the card through `select`, if there is one."""
     claims = () if isinstance(card.claims, Absent) else card.claims
     return str(claims[0]) if claims else None
 
 
 def computes(process: Process) -> bool:
-    """False for a process that only draws, as the display server does on every card."""
+    """Whether a process does more than graphics. A display server draws on every card."""
     return process.kinds != ("graphics",)
 
 
 def overhead_limit(total_bytes: int) -> int:
-    """The most memory that a driver and a display are taken to hold on an otherwise empty card."""
+    """Return the most memory that the driver and a display are assumed to hold on an idle card."""
     return min(total_bytes // 10, _MAX_OVERHEAD_BYTES)
 
 
 def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCapacity:
-    """A record in any state keeps its promise until it is known to be gone.
+    """Subtract promises and other use from the card's memory and cores.
 
-    The driver's own memory is not counted while nothing else is known to be on the card, and
-    nothing can be hidden there, so that two halves still fit on an empty one.
+    A record counts in every state, until it is known to be gone. The driver's own memory is not
+    counted while no other program is known or could be hidden on the card, so that two halves still
+    fit on an empty card.
     """
     total, own = card.memory_total_bytes, [record for record in records if record.is_on(card)]
     promised, others = 0, use.taken_bytes - sum(use.by_slice.values())
@@ -103,7 +108,7 @@ def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCap
         if record.is_whole:
             others = 0
         elif record.plan.driver_key and not use.has_other_programs:
-            others -= max(cap - used, 0)  # A driver that holds a slice may count all of it as used.
+            others -= max(cap - used, 0)  # A driver may report the whole cap of its slice as used.
     is_empty = not (use.has_other_programs or use.may_hide_programs)
     if others < 0 or (is_empty and others <= overhead_limit(total)):
         others = 0
@@ -114,18 +119,22 @@ def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCap
 
 
 def free_capacity_for(request: SliceRequest, records: Iterable[Record]) -> FreeCapacity:
+    """Return the free capacity of the request's card, given the use that the request carries."""
     return free_capacity(request.card, records, request.use or Use())
 
 
 def measured_use(card: Accelerator) -> Use:
-    """Raises NoRoom for a card whose use is unknown, since none of it is known to be free."""
+    """Return the card's use.
+
+    Raise NoCapacity if it is unknown, since nothing is then known free.
+    """
     if isinstance(use := use_of(card), Absent):
         raise NoCapacity(f"the free memory of {label_of(card)} is {use}")
     return use
 
 
 def check_fit(request: SliceRequest, free: FreeCapacity, plan: Plan | None = None) -> None:
-    """With a plan, by what the vendor's rounding makes of the order."""
+    """Raise NoCapacity unless the request fits. With a plan, use the vendor's rounded sizes."""
     memory = (plan and plan.memory_limit_bytes) or request.memory_bytes
     cores = (plan.cores_limit_percent if plan else request.cores_percent) or 0
     if memory <= free.memory_bytes and cores <= free.cores_percent:
@@ -148,6 +157,7 @@ def check_fit(request: SliceRequest, free: FreeCapacity, plan: Plan | None = Non
 
 
 def check_enforcement(request: SliceRequest, plan: Plan) -> None:
+    """Raise SliceError if nothing would enforce a requested cap, unless the request allows that."""
     caps = ["memory"] if plan.enforcement.memory == NONE else []
     if request.cores_percent not in (None, 100) and plan.enforcement.cores == NONE:
         caps.append("cores")

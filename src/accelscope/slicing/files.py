@@ -1,6 +1,8 @@
-"""A slice's files on the host: its own folder, and its CDI file.
+"""Writes, checks and removes a slice's files on the host: its folder and its CDI file.
 
-A plan as a Container Device Interface file.
+The Container Device Interface (CDI) file tells a container runtime which variables, device nodes,
+mounts and hooks to give a container. The folder holds the files that are mounted, including the
+marker, by which members.py recognizes the slice's processes.
 """
 
 from __future__ import annotations
@@ -34,7 +36,7 @@ from accelscope.vendors.common import hooks, preload
 from accelscope.vendors.common.hooks import STAGE, hooks_of
 from accelscope.vendors.recipes import setenv
 
-# Podman 4 takes no later version, and says only that the device is unresolvable.
+# The CDI version. Podman 4 rejects later ones, saying only that the device is unresolvable.
 VERSION = "0.5.0"
 FILE_PREFIX = "accelscope.io-slice_"
 _MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
@@ -42,11 +44,12 @@ _MAX_CDI_BYTES = 1 << 20
 
 
 def file_name(name: str) -> str:
+    """Return the name of a slice's CDI file."""
     return f"{FILE_PREFIX}{name}.json"
 
 
 def document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
-    """`edits` has absolute mount sources."""
+    """Convert a plan to a CDI document. The plan's mount sources must be absolute."""
     parts = {
         "env": [f"{key}={value}" for key, value in edits.env.items()],
         "deviceNodes": [_node(node) for node in edits.nodes],
@@ -58,6 +61,7 @@ def document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
 
 
 def content(name: str, edits: Plan, kind: str = CDI_KIND) -> bytes:
+    """Return the CDI document of a plan as the bytes of a JSON file."""
     return (json.dumps(document(name, edits, kind), indent=2) + "\n").encode()
 
 
@@ -76,7 +80,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
 
 
 def edits_of(paths: StatePaths, record: Record) -> Plan:
-    """The plan as a runtime takes it: with the marker, every path absolute, and whom it admits."""
+    """Return the plan as a runtime needs it, with absolute paths, the marker and the hooks."""
     edits = _with_marker(paths.folder_for_runtime(record.tag), record, _upgraded(record.plan))
     recipe = recipe_of(record.card.manufacturer)
     # The CDI file carries the record, so that the slice is known if its ledger is lost.
@@ -85,6 +89,7 @@ def edits_of(paths: StatePaths, record: Record) -> Plan:
 
 
 def _with_marker(folder: str, record: Record, plan: Plan) -> Plan:
+    """Add the marker and its slice.json to a plan, and make its paths absolute under `folder`."""
     plan = preload.with_variables(plan)
     caps = {
         "name": record.name,
@@ -104,16 +109,17 @@ def _with_marker(folder: str, record: Record, plan: Plan) -> Plan:
 
 
 def _world_writable_folders(plan: Plan) -> list[str]:
-    """Only plans that an earlier version stored have folders that every user can write to."""
+    """List a plan's world-writable folders. Only plans stored by earlier versions have any."""
     return [file.path for file in plan.files if file.text is None and file.mode & stat.S_IWOTH]
 
 
 def _upgraded(plan: Plan) -> Plan:
-    """Replaces each open folder with what a recipe gives today."""
+    """Replace each world-writable folder in a plan with what the recipe gives today."""
     folders = _world_writable_folders(plan)
     files, mounts = [file for file in plan.files if file.path not in folders], []
     for mount in plan.mounts:
-        if mount.source in folders and mount.target == "/dev/shm":  # Ascend's, named by its die.
+        # Ascend's folder, which is named after its die.
+        if mount.source in folders and mount.target == "/dev/shm":
             files.append(File(f"{mount.source}.shm", "", 0o666))
             mount = Mount(files[-1].path, f"/dev/shm/{mount.source.partition('-')[2]}", True)
         elif mount.source in folders:
@@ -123,17 +129,18 @@ def _upgraded(plan: Plan) -> Plan:
 
 
 def cdi_file(paths: StatePaths, record: Record) -> str:
+    """Return the path of a slice's CDI file."""
     return f"{paths._replace(cdi_dir=record.cdi_dir).cdi}/{file_name(record.name)}"
 
 
 def write_files(paths: StatePaths, record: Record) -> None:
-    """The CDI file comes last: with it, a container can start."""
+    """Write a slice's files. The CDI file comes last, because it lets a container start."""
     own = paths.folder(record.tag)
     if any(file.path.startswith(COMMON) for file in record.plan.files):
         _make_private(_under(own, COMMON))
     for path in _world_writable_folders(record.plan):
         if not path.startswith(COMMON) and os.path.isdir(f"{own}/{path}"):
-            _make_private(f"{own}/{_CLOSED}")  # A container that is running keeps its mount.
+            _make_private(f"{own}/{_CLOSED}")  # A running container keeps its mount.
             os.rename(f"{own}/{path}", f"{own}/{_CLOSED}/{path}")
     if variables := preload.variables_of(record.plan):
         make_folder(own)
@@ -143,7 +150,7 @@ def write_files(paths: StatePaths, record: Record) -> None:
     for file in _own_files(paths, record, _upgraded(record.plan)):
         if file.text is None:
             make_folder(file.path, file.mode)
-            os.chmod(file.path, file.mode)  # A kill may have come between the two.
+            os.chmod(file.path, file.mode)  # An earlier run may have been killed before its chmod.
         elif file.path.startswith(f"{own}/") or not os.path.lexists(file.path):
             make_folder(os.path.dirname(file.path))
             replace_state_file(file.path, file.text.encode(), file.mode)
@@ -151,7 +158,10 @@ def write_files(paths: StatePaths, record: Record) -> None:
 
 
 def _make_private(folder: str) -> None:
-    """Keeps the host's other users out. An administrator may have opened it to a group since."""
+    """Create a folder that other users cannot enter.
+
+    Keep group access that an administrator gave.
+    """
     make_folder(folder, 0o700)
     if os.stat(folder).st_mode & stat.S_IRWXO:
         os.chmod(folder, 0o700)
@@ -165,7 +175,10 @@ def write_cdi_file(paths: StatePaths, record: Record) -> None:
 
 
 def link_cdi_folder(paths: StatePaths, folder: str) -> None:
-    """Lets commands with other folders find the slices in this one. Only root may be able to."""
+    """Link to a non-standard CDI folder, so that commands with other folders find its slices.
+
+    A failure is ignored, because possibly only root may create the link.
+    """
     if folder not in paths.standard_cdi_folders:
         with contextlib.suppress(OSError, SliceError):
             make_folder(paths.cdi_links)
@@ -173,15 +186,20 @@ def link_cdi_folder(paths: StatePaths, folder: str) -> None:
 
 
 def remove_cdi_file(paths: StatePaths, record: Record) -> None:
+    """Remove a slice's CDI file, unless the file now belongs to another slice."""
     path = cdi_file(paths, record)
-    if _tag_in(paths, path) == record.tag:  # After a reboot, another ledger may have the name.
+    if _tag_in(paths, path) == record.tag:  # After a reboot, another ledger may have used the name.
         remove_file(path)
-    with contextlib.suppress(OSError):  # No runtime reads a draft.
+    # A leftover temporary file is harmless: no runtime reads it.
+    with contextlib.suppress(OSError):
         remove_file(draft_of(path))
 
 
 def withdraw_marker(paths: StatePaths, tag: str) -> None:
-    """An engine that has read the CDI file can then start nothing. What runs keeps its mount."""
+    """Rename the marker, so that no container starts even if its engine has read the CDI file.
+
+    Running containers keep their mount.
+    """
     folder = paths.folder(tag)
     if os.path.isdir(f"{folder}/{_MARKER}"):
         shutil.rmtree(f"{folder}/{_WITHDRAWN}", ignore_errors=True)
@@ -197,15 +215,16 @@ def is_marker_withdrawn(paths: StatePaths, tag: str) -> bool:
 
 
 def restore_marker(paths: StatePaths, tag: str) -> None:
+    """Undo `withdraw_marker`."""
     os.rename(f"{paths.folder(tag)}/{_WITHDRAWN}", f"{paths.folder(tag)}/{_MARKER}")
 
 
 def remove_folder(paths: StatePaths, tag: str) -> None:
-    """Containers write in it. Neither way follows a link."""
+    """Remove a slice's folder. Containers write in it, so symbolic links are never followed."""
     folder = paths.folder(tag)
     with contextlib.suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
-    if os.path.lexists(folder):  # Its folders may be nested too deeply for Python.
+    if os.path.lexists(folder):  # The tree may be too deep for Python's recursion limit.
         with contextlib.suppress(OSError):
             subprocess.run(["rm", "-rf", "--", folder], capture_output=True)
     if os.path.lexists(folder):
@@ -213,13 +232,14 @@ def remove_folder(paths: StatePaths, tag: str) -> None:
 
 
 def files_exist(paths: StatePaths, record: Record) -> bool:
+    """Whether the slice's CDI file and the files of its plan are all still on the host."""
     kept = tuple(file for file in _upgraded(record.plan).files if file in record.plan.files)
     wanted = (file.path for file in _own_files(paths, record, record.plan._replace(files=kept)))
     return not any(map(_is_missing, (cdi_file(paths, record), *wanted)))
 
 
 def is_current(paths: StatePaths, record: Record) -> bool:
-    """Whether it has this version's hooks and files. If not, `write_files` upgrades the slice."""
+    """Whether a slice has this version's hooks and files. If not, `write_files` upgrades it."""
     library = f"{paths.folder(record.tag)}/{preload.VARIABLES_FILE}"
     if preload.variables_of(record.plan) and _is_missing(library):
         return False
@@ -236,7 +256,7 @@ def _targets(edits: Any) -> list[str]:
 
 
 def _is_missing(path: str) -> bool:
-    """A file that this user may not look for is not known to be."""
+    """Whether a file is known to be missing. A permission error does not show that."""
     try:
         os.stat(path)
     except OSError as error:
@@ -245,7 +265,7 @@ def _is_missing(path: str) -> bool:
 
 
 def _own_files(paths: StatePaths, record: Record, plan: Plan) -> tuple[File, ...]:
-    """At the paths where we see them, which in a pod are not the runtime's."""
+    """Return the plan's files at this process's paths, which in a pod differ from the runtime's."""
     return _with_marker(paths.folder(record.tag), record, plan).files
 
 
@@ -255,7 +275,7 @@ def _edits_in(path: str) -> Any:
 
 
 def _tag_in(paths: StatePaths, path: str) -> str | None:
-    """The slice that a CDI file is for, if its marker is in our folder."""
+    """Return the tag of a CDI file's slice, if its marker is in this state folder."""
     try:
         for mount in _edits_in(path)["mounts"]:
             parent, _, tag = mount["containerPath"].rpartition("/")

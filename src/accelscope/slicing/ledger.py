@@ -1,4 +1,7 @@
-"""The file that remembers every slice. It is replaced whole, so a reader needs no lock."""
+"""Reads and writes the ledger, the JSON file that lists every slice.
+
+The file is replaced atomically, so a reader needs no lock.
+"""
 
 from __future__ import annotations
 
@@ -20,33 +23,37 @@ from accelscope.vendors.catalog import MANUFACTURERS
 VERSION = 1
 MAX_BYTES = 16 << 20
 CDI_KIND = "accelscope.io/slice"
-RECORD_VARIABLE = "ACCELSCOPE_RECORD"  # In a CDI file's hook, it holds the `summary`.
+# The variable in a CDI file's hook that holds the record's `summary`.
+RECORD_VARIABLE = "ACCELSCOPE_RECORD"
 TAG = r"[a-z0-9]{1,24}"
 
-# A record is written before the steps that it stands for, and removed after they are undone.
+# A record is written before its slice is created, and removed after the slice is destroyed.
 MAKING, READY, RELEASING = "making", "ready", "releasing"
-LOST, RESTORING = "lost", "restoring"  # A reboot took it from the host, and its room is kept.
+# A reboot removed the slice from the host. Its capacity stays reserved.
+LOST, RESTORING = "lost", "restoring"
 _STATES = (MAKING, READY, RELEASING, LOST, RESTORING)
-UNLISTED = "unlisted"  # Never stored: a CDI file stands for it, and the ledger does not list it.
+UNLISTED = "unlisted"  # Never stored. The slice has a CDI file, but this ledger does not list it.
 
-# Files beside the ledger. The first holds room for one rewrite. One of the second kind is empty,
-# and ends in the tag of a record that was released when even that room was not enough.
+# Suffixes of files beside the ledger. The spare file reserves disk space for one rewrite. An empty
+# `.released-TAG` file marks a record that was released when even that space was not enough.
 _SPARE, _RELEASED = ".spare", ".released-"
 _SPARE_MARGIN_BYTES = 4096
 _INVALID = (ValueError, LookupError, TypeError, RecursionError, SliceError)
 
 
 class Unreadable(SliceError):
-    """The ledger is left as it is, and nothing is changed until it can be read."""
+    """The ledger cannot be read. It is left as it is, and no slice changes until it can be."""
 
 
 class _Newer(ValueError):
-    """Holds what a later version added."""
+    """The ledger holds something that a later version of accelscope added."""
 
 
 class Record(NamedTuple):
+    """One slice in the ledger. The field names are the stored keys."""
+
     name: str
-    tag: str  # Never used twice, as a name may be.
+    tag: str  # Unique to this slice, whereas a name may be reused.
     card: CardRef
     plan: Plan
     state: str
@@ -55,15 +62,19 @@ class Record(NamedTuple):
     created: str
     preload_library: str | None = None
     cdi_dir: str | None = None  # None for the default.
-    boot: str | None = None  # The kernel's boot id when it was made.
-    is_whole: bool = False  # It only keeps slices off a card that a pod holds whole.
+    boot: str | None = None  # The kernel's boot id when the slice was created.
+    is_whole: bool = False  # Not a slice: it reserves a card that a pod holds whole.
 
     @property
     def cdi_device(self) -> str:
         return f"{CDI_KIND}={self.name}"
 
     def is_on(self, card: CardRef | Accelerator) -> bool:
-        """While its UUID cannot be read, a card's id is built from its place. It is still full."""
+        """Whether the slice is on this card.
+
+        While a card's UUID cannot be read, its id is built from its position, and its slices must
+        still count. So such an id is compared by bus address or index.
+        """
         own, by_place = self.card, f"{card.manufacturer}-"
         if own.id == card.id:
             return True
@@ -77,6 +88,7 @@ class Record(NamedTuple):
 
 
 def read(path: str) -> list[Record]:
+    """Return the ledger's records, or none if there is no ledger. Raise Unreadable on a fault."""
     released = _released(path)  # First, because a rewrite removes these files last.
     try:
         with open(path, "rb") as file:
@@ -100,13 +112,16 @@ def read(path: str) -> list[Record]:
 
 
 def write(path: str, records: Iterable[Record], may_use_spare: bool = False) -> None:
-    """The caller holds the ledger's lock. Only a step towards a release `may_use_spare`."""
+    """Replace the ledger. The caller holds the ledger's lock.
+
+    Only a step towards a release sets `may_use_spare`, which frees the spare file on a full disk.
+    """
     entries = [_plain(record) for record in records]
     content = (json.dumps({"version": VERSION, "slices": entries}, indent=1) + "\n").encode()
     if len(content) > MAX_BYTES:
         raise SliceError(f"the ledger {path} would grow past {MAX_BYTES >> 20} MiB")
     try:
-        _parsed(content)  # One that could not be read again would shut everybody out.
+        _parsed(content)  # A ledger that cannot be read back would block every command.
     except _INVALID as error:
         raise SliceError(f"the ledger cannot hold this slice: {error}") from None
     try:
@@ -125,12 +140,15 @@ def write(path: str, records: Iterable[Record], may_use_spare: bool = False) -> 
 
 
 def mark_released(path: str, tag: str) -> None:
-    """Takes a record out without needing a block of the disk. The next `write` completes it."""
+    """Remove a record without needing a free disk block. The next `write` completes the removal."""
     os.close(os.open(f"{path}{_RELEASED}{tag}", os.O_WRONLY | os.O_CREAT, 0o644))
 
 
 def summary(record: Record) -> str:
-    """What is needed to count and release a slice without its ledger. It never changes."""
+    """Encode what is needed to count and release a slice without its ledger.
+
+    The text stays the same for the life of the slice.
+    """
     plan = record.plan._replace(env={}, nodes=(), mounts=(), files=(), steps=(), undo_steps=())
     notes = {key: value for key, value in record.notes.items() if key == "devices"}
     short = record._replace(plan=plan, state=READY, notes=notes, cdi_dir=None, boot=None)
@@ -138,6 +156,7 @@ def summary(record: Record) -> str:
 
 
 def from_summary(text: str) -> Record | None:
+    """Decode a `summary`, or return None if the text is not valid."""
     try:
         return _record(json.loads(text))
     except _INVALID:
@@ -145,6 +164,7 @@ def from_summary(text: str) -> Record | None:
 
 
 def _released(path: str) -> set[str]:
+    """Return the tags that `mark_released` has marked."""
     folder, name = os.path.split(path)
     try:
         names, start = os.listdir(folder), name + _RELEASED
@@ -155,7 +175,7 @@ def _released(path: str) -> set[str]:
 
 @lru_cache(maxsize=2)
 def _parsed(content: bytes) -> tuple[Record, ...]:
-    """Cached, because comparing a ledger's bytes costs far less than parsing them."""
+    """Parse and validate a ledger. Cached, because comparing bytes costs far less than parsing."""
     document = _typed(json.loads(content), dict)
     if (version := _typed(document["version"], int)) > VERSION:
         raise _Newer(f"it has version {version}")
@@ -197,7 +217,7 @@ def _record(entry: Any) -> Record:
 
 
 def _decoded(kind: Any, value: Any) -> Any:
-    """By the annotations, so that a new field needs only a default."""
+    """Convert a JSON value to `kind` by its annotations, so a new field needs only a default."""
     if type(value) is kind:
         return value
     origin, inner = _parts(kind)

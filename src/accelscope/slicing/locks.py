@@ -1,8 +1,9 @@
-"""The locks that changes to slices take: one for each card, and a brief one for the ledger's file.
+"""Serializes changes to slices, with one lock for each card and a short one for the ledger.
 
-All are on `ledger.lock`, so none needs room on the disk. A card's lock is a range of one byte,
-which belongs to the open file and so is shared with a worker. Version 0.1 takes the whole file
-with flock() and assumes that it is alone. A shared flock() keeps it and us apart.
+All locks are on the file `ledger.lock`, so none needs disk space. A card's lock is a one-byte open
+file description (OFD) lock, so a worker that inherits the descriptor shares it. Version 0.1 takes
+an exclusive flock() on the whole file and assumes that it is alone. This version therefore also
+takes a shared flock(), so that the two never run together.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ from accelscope.model.text import inert
 
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 1.0  # A shorter wait is not worth a message.
-_WRITE_TIMEOUT_SECONDS = 60  # Nobody calls a driver while holding that lock.
+_WRITE_TIMEOUT_SECONDS = 60  # No driver is called while the ledger's lock is held.
 _FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid.
-# A holder describes itself in one of the file's slots, for those who wait.
+# A lock's holder writes its pid and command into a slot of the file, for waiters to report.
 _SLOTS, _SLOT_BYTES = 4096, 256
 
 
@@ -35,7 +36,11 @@ class Busy(SliceError):
 
 
 class Locks:
-    """Opens locks in the name of `command`. `tell` is given a line about each long wait."""
+    """Takes locks in the lock file.
+
+    Waiting processes are told that `command` holds the lock. `log` gets a line about each long
+    wait.
+    """
 
     def __init__(
         self, path: str, timeout: float, command: str, log: Callable[[str], None] | None
@@ -47,28 +52,32 @@ class Locks:
 
     @contextlib.contextmanager
     def on_card(self, card: CardRef) -> Iterator[int]:
-        """A child that is handed the descriptor holds the lock too, for as long as it lives."""
+        """Lock a card.
+
+        A child that inherits the yielded descriptor holds the lock until it exits.
+        """
         with open_lock(self._path) as descriptor:
             began = time.monotonic()
             self._wait(lambda: self._try_shared_flock(descriptor, card), began, self._timeout)
-            for key in _keys_of(card):  # Always in this order, so no two wait for each other.
+            for key in _keys_of(card):  # A fixed order prevents deadlock.
                 self._take(descriptor, key, label_of(card), began, self._timeout)
             yield descriptor
 
     def add_card(self, descriptor: int, card: CardRef) -> None:
-        """Raises Busy at once, since the card's holder may be waiting for the one that we have."""
+        """Lock another card, or raise Busy at once: its holder may be waiting for the first."""
         for key in _keys_of(card):
             self._take(descriptor, key, label_of(card), time.monotonic(), 0)
 
     @contextlib.contextmanager
     def on_name(self, name: str) -> Iterator[None]:
-        """For something that the cards share. No worker inherits it."""
+        """Lock something that all cards share, such as the ledger. No worker inherits this lock."""
         with open_lock(self._path) as descriptor:
             timeout = max(self._timeout, _WRITE_TIMEOUT_SECONDS)
             self._take(descriptor, name, name, time.monotonic(), timeout)
             yield
 
     def _try_shared_flock(self, descriptor: int, card: CardRef) -> str | None:
+        """Take the shared flock() that excludes version 0.1. Return why that failed, or None."""
         if try_flock(descriptor, fcntl.LOCK_SH):
             return None
         pid = _flock_holder(descriptor)
@@ -79,6 +88,7 @@ class Locks:
         )
 
     def _take(self, descriptor: int, key: str, what: str, began: float, timeout: float) -> None:
+        """Lock the byte that `key` hashes to, and record this process as its holder."""
         number = int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:7], "big")
         slot = number % _SLOTS * _SLOT_BYTES
 
@@ -96,6 +106,7 @@ class Locks:
             os.pwrite(descriptor, note.encode().ljust(_SLOT_BYTES)[:_SLOT_BYTES], slot)
 
     def _wait(self, try_lock: Callable[[], str | None], began: float, timeout: float) -> None:
+        """Retry `try_lock`, which returns why it failed, until it succeeds or time runs out."""
         log = self._log
         while why := try_lock():
             waited = time.monotonic() - began
@@ -108,11 +119,12 @@ class Locks:
 
 
 def _keys_of(card: CardRef) -> tuple[str, str]:
-    """Its id and its place, because a card whose UUID cannot be read goes by its place."""
+    """Return a card's lock keys: its id, and its position in case its UUID cannot be read."""
     return f"id {card.id}", f"place {card.manufacturer} {card.bus_address or card.index}"
 
 
 def _holder(descriptor: int, slot: int, number: int) -> str:
+    """Describe a lock's holder from the note in its slot."""
     try:
         noted, pid, namespace, command = json.loads(os.pread(descriptor, _SLOT_BYTES, slot))
     except (OSError, ValueError, TypeError):
@@ -135,7 +147,10 @@ def _own_namespace() -> str | None:
 
 
 def _flock_holder(descriptor: int) -> int | None:
-    """From /proc/locks, whose rows are `1: FLOCK ADVISORY WRITE PID MAJOR:MINOR:INODE 0 EOF`."""
+    """Return the pid that holds an exclusive flock() on the file.
+
+    The rows of /proc/locks are `1: FLOCK ADVISORY WRITE PID MAJOR:MINOR:INODE 0 EOF`.
+    """
     text, inode = Host().text("/proc/locks"), os.fstat(descriptor).st_ino
     for row in map(str.split, text.splitlines() if isinstance(text, str) else ()):
         if row[1:4] == ["FLOCK", "ADVISORY", "WRITE"] and row[5].endswith(f":{inode}"):
@@ -145,8 +160,9 @@ def _flock_holder(descriptor: int) -> int | None:
 
 @contextlib.contextmanager
 def open_lock(path: str) -> Iterator[int]:
+    """Open a lock file, creating it if needed, without locking it."""
     make_folder(os.path.dirname(path))
-    # Whoever can open the file can hold it, so other users cannot.
+    # Anyone who can open the file can lock it, so only its owner may.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         yield descriptor
@@ -156,7 +172,7 @@ def open_lock(path: str) -> Iterator[int]:
 
 @contextlib.contextmanager
 def locked(path: str, timeout: float) -> Iterator[int]:
-    """A child that is handed the descriptor holds the lock too, for as long as it lives."""
+    """Hold an exclusive flock(). A child that inherits the descriptor holds it until it exits."""
     with open_lock(path) as descriptor:
         deadline = time.monotonic() + timeout
         while not try_flock(descriptor, fcntl.LOCK_EX):

@@ -1,7 +1,7 @@
-"""Which processes are in a slice.
+"""Finds the processes that run in a slice, from their mount tables.
 
-Each slice mounts a marker. Unlike a variable, a mount is kept by a process that clears its
-environment, and any user may read another's mount table.
+Each slice mounts a marker folder into its containers. Unlike a variable, a mount survives when a
+process clears its environment, and any user may read another user's mount table.
 """
 
 from __future__ import annotations
@@ -21,12 +21,13 @@ from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT
 MARKERS = "/etc/accelscope/slices"
 # The fifth field of mountinfo is the mount point, as the process itself sees it.
 _MARKER = re.compile(rf"^(?:\S+ ){{4}}{MARKERS}/({TAG}) ".encode(), re.MULTILINE)
-_ENDED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # The last is a zombie's.
+_ENDED = (errno.ENOENT, errno.ESRCH, errno.EINVAL)  # A zombie gives EINVAL.
 _INITS = ("systemd", "init")
 _ENGINES = ("kubelet", "containerd", "crio", "dockerd")
 
 
 def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
+    """Return the tags of the slices whose markers a process has mounted."""
     path = f"/proc/{pid}/mountinfo"
     try:
         table = read_bytes(host.path(path))
@@ -40,24 +41,25 @@ def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
 
 
 def members_of(host: Host, tag: str) -> list[int]:
-    """Each process that is seen in its containers, whether or not it has opened the card."""
+    """List the visible processes in a slice's containers, whether or not they opened the card."""
     return find_members(host, tag)[0]
 
 
 def find_members(host: Host, tag: str) -> tuple[list[int], Absent | None]:
-    """The members, and why some process's mount table could not be read, if so."""
+    """Return a slice's pids, and the reason if some process's mount table could not be read."""
     found, unread, marker = [], None, f"{MARKERS}/{tag} ".encode()
     if isinstance(names := host.listing("/proc"), Absent):
         return [], names
     for pid in sorted(int(name) for name in names if name.isdecimal()):
         try:
-            # Under any folder: a container that is starting has not changed its root yet.
+            # Match under any prefix: a starting container has not changed its root yet.
             if marker in _mount_table(host, pid):
                 found.append(pid)
         except OSError as error:
             unread = unread or why_failed(f"/proc/{pid}/mountinfo", error)
     if 1 in found:
-        # The mount has spread to the host's own table, so only its place tells who is inside.
+        # The mount has propagated to the host's own table, so only the exact mount point shows who
+        # is inside.
         found = [
             pid for pid in found if tag.encode() in _MARKER.findall(_readable_table(host, pid))
         ]
@@ -65,10 +67,11 @@ def find_members(host: Host, tag: str) -> tuple[list[int], Absent | None]:
 
 
 def why_members_are_hidden(host: Host, made_in: str | None, holder: str) -> str | None:
-    """Why this /proc may lack a slice's processes. `made_in` is its maker's namespace, if known.
+    """Return why this /proc may not show a slice's processes, or None.
 
-    A nested namespace shows them only if the containers are started inside it, as on a node that
-    is itself a container. Preflight starts its own.
+    `made_in` is the pid namespace in which the slice was created, if known. A nested namespace
+    shows the processes only if the containers start inside it, as on a node that is itself a
+    container. Preflight always starts its containers inside its own namespace.
     """
     if hidden := hidden_processes(host):
         return hidden.detail
@@ -87,7 +90,11 @@ def why_members_are_hidden(host: Host, made_in: str | None, holder: str) -> str 
 
 
 def may_hold_a_pod(card: Accelerator) -> bool:
-    """A card that sleeps has no process, and one that never lists any cannot be waited for."""
+    """Whether a pod's process may be on the card.
+
+    A suspended card has no process. A card that never lists processes also gives False, because
+    waiting for its list would never end.
+    """
     if isinstance(card.processes, Absent):
         return card.processes.reason not in (Reason.SUSPENDED, Reason.UNSUPPORTED)
     owners = (process.owner for process in card.processes)
@@ -97,6 +104,7 @@ def may_hold_a_pod(card: Accelerator) -> bool:
 
 
 def _is_a_node(host: Host) -> bool:
+    """Whether this pid namespace has an init system or a container engine, as a node does."""
     pids = (name for name in host.names("/proc") if name.isdecimal())
     return host.text("/proc/1/comm") in _INITS or any(
         host.text(f"/proc/{pid}/comm") in _ENGINES for pid in pids
@@ -104,7 +112,10 @@ def _is_a_node(host: Host) -> bool:
 
 
 def _mount_table(host: Host, pid: int) -> bytes:
-    """Empty once the process has ended. Its other threads may outlive its first one."""
+    """Read a process's mountinfo, or return nothing if the process has ended.
+
+    If the main thread has exited, another thread's table is read.
+    """
     try:
         return read_bytes(host.path(f"/proc/{pid}/mountinfo"))
     except OSError as error:

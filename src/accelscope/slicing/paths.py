@@ -1,4 +1,4 @@
-"""Where slices are kept."""
+"""Gives the paths of the ledger, its locks, the slices' folders and the CDI files."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ DEFAULT_CDI_DIR = "/var/run/cdi"
 
 
 class StatePaths(NamedTuple):
-    """A folder that is given is the same for us and the runtime. A default is under the root."""
+    """The state folder, the CDI folder, and the paths in them.
+
+    A folder that the user gives has the same path for accelscope and the container runtime. A
+    default folder is looked up under the host root.
+    """
 
     host_root: str = "/"
     state_dir: str | None = None
@@ -36,12 +40,15 @@ class StatePaths(NamedTuple):
 
     @property
     def preflight_lock(self) -> str:
-        """Held throughout a preflight, so its slices are leftovers while nobody holds it."""
+        """The lock that a running preflight holds.
+
+        While it is free, preflight's slices are stale.
+        """
         return f"{self.state}/preflight.lock"
 
     @property
     def cdi_folders(self) -> tuple[str, ...]:
-        """Ours, those that runtimes read by default, and those that other commands have used."""
+        """The configured CDI folder, the runtimes' default ones, and those other commands used."""
         used = []
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(self.cdi_links)):
@@ -55,27 +62,29 @@ class StatePaths(NamedTuple):
 
     @property
     def cdi_links(self) -> str:
-        """Has a link to every other CDI folder. No flag moves it, so every command finds it."""
+        """The folder of links to non-standard CDI folders. No flag moves it, so all can find it."""
         return f"{self._local_path(None, DEFAULT_STATE_DIR)}/cdi-dirs"
 
     def may_hold_slices(self) -> bool:
-        """A quick look, which is false on a machine that has never had one."""
+        """Check cheaply for a ledger or CDI files. False on a machine that never had a slice."""
         try:
             os.stat(self.ledger)
         except (FileNotFoundError, NotADirectoryError):
             return any(map(_has_our_files, self.cdi_folders))
         except OSError:
-            pass  # Whoever reads it gives the reason.
+            pass  # Reading the ledger will report the error.
         return True
 
     def folder(self, tag: str) -> str:
+        """Return a slice's folder, as this process sees it."""
         return f"{self.state}/slices/{tag}"
 
     def card_file(self, name: str) -> str:
-        """The CDI file of a card that a pod holds whole."""
+        """Return the path of the CDI file of a card that a pod holds whole."""
         return f"{self.cdi}/accelscope.io-card_{name}.json"
 
     def folder_for_runtime(self, tag: str) -> str:
+        """Return a slice's folder as the container runtime sees it, without the host root."""
         return f"{os.path.abspath(self.state_dir or DEFAULT_STATE_DIR)}/slices/{tag}"
 
     def _local_path(self, given: str | None, default: str) -> str:

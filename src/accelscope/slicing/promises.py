@@ -1,7 +1,8 @@
-"""Lists all that is promised on the cards: the ledger's records, and CDI files that it lacks.
+"""Lists all capacity that is promised: the ledger's slices, and slices with only a CDI file.
 
-A container can use a slice for as long as its CDI file stands, whatever became of its ledger. So
-each such file counts, as a record in the state UNLISTED. It takes no lock and asks no driver.
+A container can use a slice for as long as its CDI file exists, even if its ledger was lost or is in
+another state folder. So each such file counts, as a record in the state UNLISTED. Nothing here
+takes a lock or calls a driver.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ UNKNOWN_CARD = CardRef("", "", 0, None, 0)
 _FILE = re.compile(rf"accelscope\.io-(slice|card)_({NAME})\.json")
 _MARKER_FOLDER = re.compile(rf"(/.*)/slices/({TAG})/marker")
 _MAX_BYTES = 1 << 20
-# The notes of an unlisted record: the state folder that made it, as the runtime sees it, and
-# whether only its CDI file and its marker tell of it.
+# Keys in an unlisted record's notes: the state folder that created it, as the runtime sees it, and
+# whether its CDI file and its marker are all that is known of it.
 _STATE_DIR, _PARTIAL = "stateDir", "partial"
 # How version 0.1 gave caps to the vendors that take them from variables.
 _MEMORY = re.compile(r"(?:CUDA|VROCM|HGGC)_DEVICE_MEMORY_LIMIT_0=([1-9][0-9]{0,8})m?")
@@ -37,7 +38,11 @@ _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, Recur
 
 
 def promised(paths: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
-    """A file that names none of `cards`, nor carries its own, gets a card with no manufacturer."""
+    """Return the ledger's records and the unlisted ones.
+
+    A CDI file that neither carries its card nor matches one of `cards` gets a card with an empty
+    manufacturer.
+    """
     records = ledger.read(paths.ledger)
     return [*records, *unlisted(paths, records, cards)]
 
@@ -45,13 +50,14 @@ def promised(paths: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
 def unlisted(
     paths: StatePaths, records: Sequence[Record], cards: Sequence[CardRef] = ()
 ) -> list[Record]:
+    """Return a record for each of accelscope's CDI files that `records` does not account for."""
     listed, found = {record.name: record for record in records}, []
     ledgers: dict[str, list[Record]] = {}
     for folder, kind, name, content in _cdi_files(paths, records):
         own = listed.get(name)
         if own and (own.is_whole if kind == "card" else f"/{own.tag}/marker".encode() in content):
             continue
-        with contextlib.suppress(*_MALFORMED):  # No runtime could use it either.
+        with contextlib.suppress(*_MALFORMED):  # No runtime could use a malformed file either.
             edits = json.loads(content)["devices"][0]["containerEdits"]
             record = _partial_record(name, edits, f"{folder}/accelscope.io-{kind}_{name}.json")
             if kind == "slice":
@@ -63,17 +69,16 @@ def unlisted(
 
 
 def is_partial(record: Record) -> bool:
-    """Whether its plan is unknown, but for what a container is given."""
+    """Whether only the container's edits are known of a record's plan."""
     return _PARTIAL in record.notes
 
 
 def has_known_card(record: Record) -> bool:
-    """Whether its card is known."""
     return bool(record.card.manufacturer)
 
 
 def origin_paths(paths: StatePaths, record: Record) -> StatePaths:
-    """Where an unlisted slice was made."""
+    """Return the paths of the state folder in which an unlisted slice was created."""
     state = record.notes.get(_STATE_DIR)
     if state is None or _is_own(paths, state):
         return paths
@@ -81,7 +86,7 @@ def origin_paths(paths: StatePaths, record: Record) -> StatePaths:
 
 
 def match_card_by_id(cards: Sequence[CardRef], record: Record) -> Record:
-    """Puts it on the card whose id its marker gives, or that its name is made from."""
+    """Fill in a record's unknown card, by the id in its marker or the id that its name hashes."""
     for card in () if has_known_card(record) else cards:
         if record.name == record_name([card.id]) if record.is_whole else record.card.id == card.id:
             return _with_card(card, record)
@@ -89,11 +94,14 @@ def match_card_by_id(cards: Sequence[CardRef], record: Record) -> Record:
 
 
 def match_card_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
-    """Puts a slice of no known card on `card`, if it gives a container what only `whole` does."""
+    """Assign `card` to a record of unknown card, if it grants that card's own node or variables.
+
+    `whole` is the plan for all of `card`.
+    """
     if has_known_card(record):
         return record
     numbers = {(node.major, node.minor) for node in record.plan.nodes}
-    # A card's first node, or its render node, is its own. The others may serve all cards.
+    # A card's render node, or else its first, is unique to it. Other nodes may serve all cards.
     own = [node for node in whole.nodes if "/renderD" in node.path] or whole.nodes[:1]
     if own:
         is_its = (own[0].major, own[0].minor) in numbers
@@ -103,11 +111,12 @@ def match_card_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
 
 
 def known_plans(card: CardRef, records: Iterable[Record]) -> list[Plan]:
+    """Return the fully known plans of the slices on a card."""
     return [record.plan for record in records if record.is_on(card) and not is_partial(record)]
 
 
 def check_holds_are_known(plan: Plan, card: CardRef, records: Iterable[Record]) -> None:
-    """A plan that takes compute units or an id needs to know which ones the others have."""
+    """Raise SliceError if a plan takes compute units or an id, and a neighbour's are unknown."""
     for record in records:
         if plan.holds and record.is_on(card) and is_partial(record):
             raise SliceError(
@@ -119,7 +128,7 @@ def check_holds_are_known(plan: Plan, card: CardRef, records: Iterable[Record]) 
 def _cdi_files(
     paths: StatePaths, records: Sequence[Record]
 ) -> Iterator[tuple[str, str, str, bytes]]:
-    """The folder, kind, name and content of each file of ours, wherever a runtime may look."""
+    """Yield the folder, kind, name and content of accelscope's files in every CDI folder."""
     folders = [*paths.cdi_folders, *sorted({each.cdi_dir for each in records if each.cdi_dir})]
     seen = set()
     for folder in folders:
@@ -141,7 +150,7 @@ def _cdi_files(
 
 
 def _partial_record(name: str, edits: Any, path: str) -> Record:
-    """What any of our CDI files tells by itself."""
+    """Build a record from a CDI file's container edits alone."""
     variables = edits.get("env", [])
     nodes = (Node(n["path"], n["major"], n["minor"]) for n in edits.get("deviceNodes", []))
     mebibytes, targets = _number(_MEMORY, variables), [m["containerPath"] for m in _mounts(edits)]
@@ -161,7 +170,11 @@ def _partial_record(name: str, edits: Any, path: str) -> Record:
 def _full_record(
     paths: StatePaths, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
 ) -> Record:
-    """From the record that the file carries, else its own ledger, else its marker's slice.json."""
+    """Complete a partial record as far as possible.
+
+    The sources are, in order: the record in the CDI file, the ledger that created the slice, and
+    the marker's slice.json.
+    """
     sources = (m["hostPath"] for m in _mounts(edits) if m["containerPath"].startswith(MARKERS))
     (marker_folder,) = filter(None, map(_MARKER_FOLDER.fullmatch, sources))
     state, tag = marker_folder.groups()
@@ -184,6 +197,7 @@ def _full_record(
 
 
 def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iterator[Record]:
+    """Yield the record that a CDI file carries, and then the records of the ledger at `path`."""
     for variable in (each for hook in edits.get("hooks", []) for each in hook.get("env", [])):
         name, _, text = variable.partition("=")
         if name == RECORD_VARIABLE and (record := ledger.from_summary(text)):
@@ -196,7 +210,7 @@ def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iter
 
 
 def _with_card(card: CardRef, record: Record) -> Record:
-    """A cap that nothing tells may be as large as the card."""
+    """Set a record's card. An unknown memory cap is assumed to be the whole card."""
     plan = record.plan._replace(
         memory_limit_bytes=record.plan.memory_limit_bytes or card.memory_total_bytes
     )

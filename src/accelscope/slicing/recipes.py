@@ -1,4 +1,4 @@
-"""A vendor's recipe, with whatever touches a driver run in a worker."""
+"""Finds a vendor's slicing recipe, and runs its driver steps in a worker with a timeout."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ _TIMEOUTS_PER_STEP = 4  # A step is several calls, and a wait for its postcondit
 
 
 class DriverFault(SliceError):
-    """The driver crashed, or missed its deadline."""
+    """The driver crashed or timed out."""
 
 
 class Stuck(DriverFault):
-    """A call is still in the driver. Nothing can be undone until it has ended."""
+    """A call is still blocked in the driver. Nothing can be undone until it returns."""
 
 
 def find_recipe(manufacturer: str) -> Recipe | None:
@@ -29,14 +29,20 @@ def find_recipe(manufacturer: str) -> Recipe | None:
 
 
 def recipe_of(manufacturer: str) -> Recipe:
+    """Return a vendor's recipe. Raise NotOffered if the vendor has none."""
     if (recipe := find_recipe(manufacturer)) is None:
         raise NotOffered(f"there is no way to slice a card of {manufacturer}")
     return recipe
 
 
 class RecipeRunner:
+    """Runs each step of a recipe in a child process, so that a driver cannot hang the caller.
+
+    The child inherits the descriptor `lock`. So if the command is killed, no other process undoes a
+    step that the child is still running.
+    """
+
     def __init__(self, root: str, timeout: float, lock: int | None = None) -> None:
-        """The worker shares the lock, so nobody undoes a step that a killed command is still in."""
         self._root = root
         self._timeout = timeout
         self._step_timeout = _TIMEOUTS_PER_STEP * timeout
@@ -55,13 +61,13 @@ class RecipeRunner:
         return bool(self._run("exists", "looking for a slice on", card, plan))
 
     def exist(self, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
-        """`stands` for each plan, in one worker."""
+        """Answer `exists` for each plan, in one worker."""
         return list(self._run("exist", "looking for slices on", card, plans))
 
     def exist_on_all(self, plans: Mapping[CardRef, Sequence[Plan]]) -> dict[CardRef, list[bool]]:
-        """`standing` for one vendor's cards in one worker, without the cards that gave no answer.
+        """Answer `exist` for several cards of a vendor in one worker, omitting cards that fail.
 
-        A card that hangs takes the others' answers with it, so the deadline is a short one.
+        If one card hangs, all answers are lost, so the timeout is short.
         """
         try:
             arguments = (self._root, plans)
@@ -98,5 +104,5 @@ def _step(manufacturer: str, step: str, arguments: Sequence[Any]) -> Any:
         return getattr(recipe_of(manufacturer), step)(*arguments)
     except SliceError:
         raise
-    except Exception as error:  # Whatever a driver made us trip over, the rollback must follow.
+    except Exception as error:  # Any failure must become a SliceError, so that the rollback runs.
         raise SliceError(f"the {manufacturer} recipe's {step} failed with {error!r}") from None

@@ -1,7 +1,7 @@
-"""Bringing the host and the ledger back into step, after a kill, a failure or a reboot.
+"""Repairs differences between the host and the ledger after a kill, a failure or a reboot.
 
-It first looks without a lock, with one worker for each vendor, and takes a card's lock only to
-mend something. Each card has a thread of its own, so one that is stuck holds up no other.
+It first checks without a lock, with one worker for each vendor, and takes a card's lock only to
+repair something. Each card has its own thread, so that a stuck card delays no other.
 """
 
 from __future__ import annotations
@@ -34,19 +34,22 @@ FAILED = "failed"
 
 
 class Outcome(NamedTuple):
-    name: str  # A slice's, or the path of a stray file.
+    """What `reclaim` did about one slice or stray file."""
+
+    name: str  # A slice's name, or the path of a stray file.
     action: str  # rolled back, released, restored, removed or failed.
     detail: str | None = None
 
 
 def state_of(paths: StatePaths, record: Record) -> str:
-    """The record's own, or LOST once a reboot or a cleaner has taken what it needs."""
+    """Return a record's state, or LOST if a reboot or a file cleaner has broken a ready slice."""
     if record.state != READY or record.is_whole:
         return record.state
     return READY if record.boot == boot_id(paths) and files.files_exist(paths, record) else LOST
 
 
 def preflight_runs(paths: StatePaths) -> bool:
+    """Whether a preflight holds its lock."""
     try:
         with locked(paths.preflight_lock, 0):
             return False
@@ -55,6 +58,8 @@ def preflight_runs(paths: StatePaths) -> bool:
 
 
 class Reclaimer:
+    """Rolls back unfinished slices, finishes releases, and restores lost slices on `cards`."""
+
     def __init__(
         self,
         paths: StatePaths,
@@ -62,7 +67,6 @@ class Reclaimer:
         open_transaction: OpenTransaction,
         cards: Sequence[CardRef],
     ) -> None:
-        """Lost slices are restored on `cards`."""
         self._paths = paths
         self._reader = reader
         self._open_transaction = open_transaction
@@ -70,10 +74,10 @@ class Reclaimer:
         self._boot = boot_id(paths)
         self._preflight_test_lock = (
             threading.Lock()
-        )  # Our own look at preflight's lock takes it for a moment.
+        )  # Testing preflight's lock briefly takes it, so the threads must test one at a time.
 
     def run(self, records: Sequence[Record]) -> list[Outcome]:
-        """`records` are all that is promised."""
+        """Repair every card. `records` must include the unlisted ones."""
         groups: dict[CardRef, list[Record]] = {}
         first: dict[str, CardRef] = {}
         for record in filter(self._is_in_scope, records):
@@ -95,7 +99,10 @@ class Reclaimer:
         return [*outcomes, *self._remove_stray_folders()]
 
     def _is_in_scope(self, record: Record) -> bool:
-        """Another state folder's slices are left to it, and so is a card that a pod holds."""
+        """Whether to repair a record.
+
+        Unlisted whole cards and other folders' slices are skipped.
+        """
         if record.state != UNLISTED:
             return True
         return not record.is_whole and promises.origin_paths(self._paths, record) == self._paths
@@ -107,12 +114,13 @@ class Reclaimer:
     def _reclaim_card(
         self, card: CardRef, own: list[Record], lookup: Future[dict[CardRef, list[bool]]] | None
     ) -> list[Outcome]:
-        # What is to go goes first, so that a driver has the room for what is to be restored.
+        """Find the records on one card that may need repair, and repair them."""
+        # Remove first, so that the driver has capacity for the slices that are restored.
         to_remove = [r for r in own if r.state in (MAKING, RELEASING, UNLISTED)]
         outcomes = list(self._repair_all(card, to_remove))
         asked = list(filter(self._needs_driver_check, own))
         done = {record.tag for record in (*to_remove, *asked)}
-        # The device plugin mends its own, when the kubelet starts a container.
+        # The device plugin repairs its own slices, when the kubelet starts a container.
         suspect = [r for r in own if r.tag not in done and r.holder != DEVICE_PLUGIN]
         if any(r.holder == PREFLIGHT for r in suspect) and self._preflight_runs():
             suspect = [record for record in suspect if record.holder != PREFLIGHT]
@@ -131,6 +139,7 @@ class Reclaimer:
         return files.files_exist(self._paths, record) and files.is_current(self._paths, record)
 
     def _repair_all(self, card: CardRef, records: list[Record]) -> Iterator[Outcome]:
+        """Lock the card and repair each record. A failure becomes an outcome."""
         if not records:
             return
         try:
@@ -144,6 +153,7 @@ class Reclaimer:
             yield from _failures(records, error)
 
     def _repair(self, transaction: Transaction, seen: Record) -> Iterator[Outcome]:
+        """Repair a record as it is now, since `seen` was read without the lock."""
         paths, record = self._paths, transaction.current(seen)
         if record is None:
             unlisted = promises.unlisted(paths, transaction.records)
@@ -156,6 +166,7 @@ class Reclaimer:
             yield Outcome(record.name, action)
 
     def _repair_listed(self, transaction: Transaction, record: Record) -> str | None:
+        """Repair a record in the ledger. Return the action taken, or None if none was needed."""
         if record.state in (MAKING, RELEASING):
             transaction.tear_down(record)
             return "rolled back" if record.state == MAKING else "released"
@@ -171,7 +182,8 @@ class Reclaimer:
                 return None
             others = [each for each in transaction.promised(record.card) if each.tag != record.tag]
             check_name_is_free(record.name, others)
-            # While it had no CDI file, another state folder may have sold its room.
+            # While the slice had no CDI file, another state folder may have given its capacity
+            # away.
             is_shared = any(each.state == UNLISTED and each.is_on(record.card) for each in others)
             if not is_shared or os.path.lexists(files.cdi_file(self._paths, record)):
                 files.write_files(self._paths, record)
@@ -180,10 +192,10 @@ class Reclaimer:
         return "restored"
 
     def _restore(self, transaction: Transaction, record: Record) -> None:
-        """It is planned anew: device numbers and the driver's libraries may have changed."""
+        """Recreate a lost slice from a new plan: device numbers and libraries may have changed."""
         card = next(filter(record.is_on, self._cards), None)
         if card is None:
-            # Its device numbers may be another card's by now.
+            # The file's device numbers may belong to another card by now.
             files.remove_cdi_file(self._paths, record)
             raise SliceError(
                 f"it is lost, and its card {record.card.id} cannot be read; "
@@ -213,7 +225,11 @@ class Reclaimer:
         transaction.create(record._replace(plan=plan), others)
 
     def _remove_stray_folders(self) -> Iterator[Outcome]:
-        """A record is older than its folder and outlives it, so the folders are listed first."""
+        """Remove slice folders that have no record.
+
+        A record is written before its folder and removed after it, so the folders are listed before
+        the ledger is read.
+        """
         paths, top = self._paths, f"{self._paths.state}/slices"
         tags = set(os.listdir(top) if os.path.isdir(top) else ())
         records = ledger.read(paths.ledger)
@@ -239,7 +255,7 @@ def _failures(records: Iterable[Record], error: Exception) -> list[Outcome]:
 
 
 def _run_in_thread(work: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Runs it in a thread that, unlike an executor's, does not hold up an interrupt."""
+    """Run `work` in a daemon thread, which unlike an executor's does not delay Ctrl-C."""
     result: Future[T] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""What is asked for, checked before it reaches a path or a file."""
+"""Defines a request for a slice, and validates it before it reaches a path or a file."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # CDI's rule, without
 
 
 class SliceRequest(NamedTuple):
+    """The name, card and caps of a slice to create."""
+
     name: str
     card: CardRef
     memory_bytes: int
@@ -26,10 +28,11 @@ class SliceRequest(NamedTuple):
     allow_unenforced: bool = False
     holder: str = USER
     notes: Mapping[str, str] = {}
-    use: Use | None = None  # What is on the card now. None plans for an empty card.
+    use: Use | None = None  # The card's current use. None plans for an empty card.
 
 
 def checked_name(name: str) -> str:
+    """Return `name` if it is a valid slice name, or raise SliceError."""
     if not re.fullmatch(NAME, name):
         raise SliceError(
             f"{name[:80]!r} is no slice name: give up to 63 letters, digits, '-', '_' and '.', "
@@ -39,13 +42,14 @@ def checked_name(name: str) -> str:
 
 
 def record_name(device_ids: Iterable[str]) -> str:
-    """Names a pod's slice or card: the same for the same ids, in any order and in any run."""
+    """Name a pod's slice or card. The same ids give the same name, in any order and any run."""
     import hashlib  # It is slow to load, and a plain reading seldom needs it.
 
     return "k8s-" + hashlib.sha256("\n".join(sorted(set(device_ids))).encode()).hexdigest()[:16]
 
 
 def checked(request: SliceRequest) -> SliceRequest:
+    """Return `request` if its name and caps are valid, or raise SliceError."""
     checked_name(request.name)
     if request.memory_bytes < 1:
         raise SliceError("a slice needs some memory")
@@ -55,6 +59,7 @@ def checked(request: SliceRequest) -> SliceRequest:
 
 
 def card_of(accelerator: Accelerator) -> CardRef:
+    """Return the fields of a card that slicing needs. Raise SliceError if its size is unknown."""
     total, address = accelerator.memory_total_bytes, accelerator.bus_address
     if isinstance(total, Absent):
         raise SliceError(
@@ -70,5 +75,5 @@ def card_of(accelerator: Accelerator) -> CardRef:
 
 
 def cards_of(accelerators: Iterable[Accelerator]) -> list[CardRef]:
-    """Those whose memory is known."""
+    """Apply `card_of` to each card whose total memory is known."""
     return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]

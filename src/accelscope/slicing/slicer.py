@@ -1,4 +1,4 @@
-"""Making and releasing slices. The command line, preflight and the device plugin all use this."""
+"""Plans, creates and releases slices, for the command line, preflight and the device plugin."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ _EXIT_TIMEOUT_SECONDS, _PAUSE_SECONDS = 10.0, 0.1
 
 
 class Slicer:
-    """Safe between threads and processes. Every failure is a SliceError."""
+    """The entry point for all operations on slices.
+
+    It is safe between threads and processes, and every failure is a SliceError. Processes that wait
+    for a card's lock are told that `command` holds it. `log` is told why this process waits.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,6 @@ class Slicer:
         command: str = "accelscope",
         log: Callable[[str], None] | None = None,
     ) -> None:
-        """Those who wait for one of our cards are told of `command`. `tell` says why we wait."""
         self.places = paths
         self.lock_timeout = lock_timeout
         self._timeout = timeout
@@ -57,14 +60,14 @@ class Slicer:
         self._reader = RecipeRunner(paths.host_root, timeout)
 
     def records(self) -> list[Record]:
-        """The ledger's alone. `promised` has all that takes room."""
+        """Return the ledger's records. `promised` adds the slices that have only a CDI file."""
         return ledger.read(self.places.ledger)
 
     def promised(self, cards: Sequence[CardRef] = ()) -> list[Record]:
         return promises.promised(self.places, cards)
 
     def identify_cards(self, records: Sequence[Record], cards: Sequence[CardRef]) -> list[Record]:
-        """Asks the drivers, if a CDI file tells its card only by its device nodes."""
+        """Fill in the records' unknown cards. Ask the drivers if only device nodes identify one."""
         records = [promises.match_card_by_id(cards, record) for record in records]
         for card in cards:
             if not all(map(promises.has_known_card, records)):
@@ -73,15 +76,18 @@ class Slicer:
         return records
 
     def plan_whole_card(self, card: CardRef) -> Plan:
+        """Return the plan that gives a container all of a card."""
         return recipe_of(card.manufacturer).plan_whole_card(card, self._reader.inspect(card, None))
 
     def edits(self, record: Record) -> Plan:
+        """Return what a container in this slice is given."""
         return files.edits_of(self.places, record)
 
     def cdi_file(self, record: Record) -> str:
         return files.cdi_file(self.places, record)
 
     def members(self, record: Record) -> list[int]:
+        """List the pids in a slice."""
         return members_of(Host(self.places.host_root), record.tag)
 
     def state_of(self, record: Record) -> str:
@@ -91,17 +97,20 @@ class Slicer:
         return files.is_current(self.places, record)
 
     def exists(self, record: Record) -> bool:
-        """Asks the driver."""
+        """Ask the driver whether it still has the slice."""
         return self._reader.exists(record.card, record.plan)
 
     def plan(self, request: SliceRequest) -> Record:
-        """What `create` would make. It changes nothing."""
+        """Return the record that `create` would make, without changing anything."""
         return self.plan_all([request])[0]
 
     def plan_all(
         self, requests: Sequence[SliceRequest], beside: Sequence[Record] | None = None
     ) -> list[Record]:
-        """Whether all of these fit together, beside what is promised unless others are given."""
+        """Plan several slices together, or raise SliceError if they do not all fit.
+
+        They are planned next to the records `beside`, by default all that is promised.
+        """
         records = (
             self.promised([each.card for each in requests]) if beside is None else list(beside)
         )
@@ -114,14 +123,18 @@ class Slicer:
         return records[len(records) - len(requests) :]
 
     def create(self, request: SliceRequest, read_use: Callable[[], Use] | None = None) -> Record:
-        """`read_use` reads the card again, since a lock or a slow driver may have aged `order`."""
+        """Create a slice and return its record.
+
+        `read_use` reads the card's use again, because `request.use` may be stale after waiting for
+        a lock or a slow driver.
+        """
         recipe_of(checked(request).card.manufacturer)
         with self._transaction(request.card) as transaction:
             transaction.roll_back_on(request.card, request.name)
             for _ in range(_ATTEMPTS_ON_CONFLICT - 1):
                 with suppress(ConcurrentChange):
                     return self._create_once(transaction, request, read_use)
-                time.sleep(random.random())  # Both may have given way.
+                time.sleep(random.random())  # Both creators may have rolled back.
             return self._create_once(transaction, request, read_use)
 
     def reserve(
@@ -132,7 +145,7 @@ class Slicer:
         notes: Mapping[str, str],
         whole: Plan | None = None,
     ) -> Record:
-        """Takes all of a card's room, until `release`. The host is left as it is."""
+        """Reserve all of a card in the ledger until `release`. Nothing else on the host changes."""
         request = checked(
             SliceRequest(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes)
         )
@@ -155,7 +168,7 @@ class Slicer:
             return record
 
     def named(self, name: str, cards: Sequence[CardRef] = ()) -> Record:
-        """The ledger's slice of that name, else the one that a CDI file stands for."""
+        """Find a slice by name: first in the ledger, and then among the unlisted CDI files."""
         records = self.records()
         if all(record.name != checked_name(name) for record in records):
             records = promises.unlisted(self.places, records)
@@ -165,7 +178,10 @@ class Slicer:
         raise SliceError(f"there is no slice {name!r} in {self.places.ledger}")
 
     def release(self, name: str, force: bool = False, cards: Sequence[CardRef] = ()) -> None:
-        """`cards` are needed only for a slice whose card nothing else tells."""
+        """Release a slice. Without `force`, raise InUse if a process is or may be in it.
+
+        `cards` is needed only to identify the card of an unlisted slice.
+        """
         record = self.named(name, cards)
         try:
             self._release(record, force)
@@ -178,7 +194,7 @@ class Slicer:
             raise type(error)(f"{name} was not released, and keeps its room: {error}") from None
 
     def release_when_unused(self, name: str) -> None:
-        """For a slice whose container was just killed, and whose processes may take a moment."""
+        """Release a slice whose container was just killed, waiting for its processes to exit."""
         deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while True:
             try:
@@ -189,7 +205,7 @@ class Slicer:
             time.sleep(_PAUSE_SECONDS)
 
     def release_preflight_leftovers(self, card: CardRef) -> None:
-        """Releases the slices that a killed preflight left on the card, if they can be."""
+        """Release the slices that a killed preflight left on the card. Failures are ignored."""
         with self._transaction(card) as transaction:
             for record in transaction.records:
                 if record.holder == PREFLIGHT and record.is_on(card):
@@ -199,7 +215,10 @@ class Slicer:
                         transaction.release(record)
 
     def annotate(self, name: str, notes: Mapping[str, str]) -> Record:
-        """Replaces the notes. An unlisted slice has nowhere to keep any."""
+        """Replace a slice's notes.
+
+        An unlisted slice cannot store any, and is returned unchanged.
+        """
         if (seen := self.named(name)).state == UNLISTED:
             return seen
         with self._transaction(seen.card) as transaction:
@@ -211,7 +230,7 @@ class Slicer:
     def reclaim(
         self, cards: Sequence[CardRef] = (), promised: Sequence[Record] | None = None
     ) -> list[Outcome]:
-        """Finishes what was left half done, and restores lost slices on these cards."""
+        """Roll back or finish interrupted changes, and restore lost slices on `cards`."""
         records = self.identify_cards(self.promised() if promised is None else promised, cards)
         for folder in {record.cdi_dir for record in records if record.cdi_dir}:
             files.link_cdi_folder(self.places, folder)  # An earlier version made no link.
@@ -228,7 +247,7 @@ class Slicer:
         return open_transaction(card, paths, locks, self._timeout)
 
     def _release(self, seen: Record, force: bool) -> None:
-        """A slice that another state folder's ledger lists is released there, under its lock."""
+        """Release a slice. If another state folder's ledger lists it, use that ledger and lock."""
         origin = promises.origin_paths(self.places, seen) if seen.state == UNLISTED else self.places
         is_listed = any(each.tag == seen.tag for each in ledger.read(origin.ledger))
         with self._transaction(seen.card, origin if is_listed else self.places) as transaction:
@@ -244,8 +263,9 @@ class Slicer:
         self, transaction: Transaction, request: SliceRequest, read_use: Callable[[], Use] | None
     ) -> Record:
         def confirm(is_made: bool) -> None:
-            # `select` claims and then reads the promises, so one of the two sees the other. One
-            # with another state folder sees only the CDI file, so claims are read after that too.
+            # `select` claims and then reads the promises, and this does the reverse, so at least
+            # one sees the other. A `select` with another state folder sees only the CDI file, so
+            # the claims are read again after that file is written.
             use = read_use() if read_use and not is_made else request.use or Use()
             use = use._replace(claimed_by=self._claimant(request.card))
             _check_fit(request._replace(use=use), others, record.plan)
@@ -260,6 +280,7 @@ class Slicer:
         return "another command" if Claims(Host(self.places.host_root)).taken(names) else None
 
     def _planned_record(self, request: SliceRequest, facts: Facts, records: list[Record]) -> Record:
+        """Plan a slice next to `records`, and check its name, its fit and its enforcement."""
         check_name_is_free(request.name, records)
         card, tag, recipe = request.card, _new_tag(), recipe_of(request.card.manufacturer)
         records = _match_card_by_nodes(records, card, recipe.plan_whole_card(card, facts))
@@ -273,7 +294,7 @@ class Slicer:
         except NotOffered:
             raise
         except SliceError:
-            _check_fit(request, records)  # Its numbers say more than a lack of free CUs does.
+            _check_fit(request, records)  # This error's figures say more than "no free CUs" does.
             raise
         _check_fit(request, records, plan)
         promises.check_holds_are_known(plan, card, records)
@@ -298,6 +319,7 @@ class Slicer:
 
 
 def _check_fit(request: SliceRequest, records: list[Record], plan: Plan | None = None) -> None:
+    """Raise NoCapacity unless the request fits, naming any unlisted slices that were counted."""
     try:
         capacity.check_fit(request, capacity.free_capacity_for(request, records), plan)
     except capacity.NoCapacity as error:

@@ -1,4 +1,7 @@
-"""Changes to the host, in an order that a kill at any point leaves recoverable."""
+"""Applies a slice's changes to the ledger, the driver and the disk under its card's lock.
+
+The steps are ordered so that `reclaim` can recover from a kill at any point.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,8 @@ from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.recipes import RecipeRunner, Stuck
 from accelscope.vendors.common.quotas import holds_by_name
 
-_MADE_IN = "pid-namespace"  # In a slice's folder: the one whose processes its maker saw.
+# A file in a slice's folder that names the pid namespace of its creator's /proc.
+_MADE_IN = "pid-namespace"
 
 
 class InUse(SliceError):
@@ -27,7 +31,7 @@ class InUse(SliceError):
 
 
 class UsersUnknown(InUse):
-    """A process may be in the slice, where we cannot see it."""
+    """A process may be in the slice, but not all processes are visible."""
 
 
 class ConcurrentChange(SliceError):
@@ -35,7 +39,11 @@ class ConcurrentChange(SliceError):
 
 
 def require_unused(paths: StatePaths, tag: str, holder: str, may_have_started: bool = True) -> None:
-    """Finding no process counts only where all can be seen, unless no container ever started."""
+    """Raise InUse unless it is established that no process is in the slice.
+
+    Finding no process is enough only if all processes are visible, or if no container can have
+    started.
+    """
     host = Host(paths.host_root)
     pids, unread = find_members(host, tag)
     if pids:
@@ -66,6 +74,7 @@ def check_name_is_free(name: str, records: Sequence[Record]) -> None:
 def open_transaction(
     card: CardRef, paths: StatePaths, locks: Locks, timeout: float
 ) -> Iterator[Transaction]:
+    """Lock a card and yield a Transaction. An OSError inside becomes a SliceError."""
     try:
         with locks.on_card(card) as lock_fd:
             yield Transaction(
@@ -76,7 +85,7 @@ def open_transaction(
 
 
 class Transaction:
-    """Lives only while a card's lock is held. Other cards' records may change meanwhile."""
+    """Changes slices while a card's lock is held. Other cards' records may change meanwhile."""
 
     def __init__(self, paths: StatePaths, locks: Locks, lock_fd: int, runner: RecipeRunner) -> None:
         self.runner = runner
@@ -86,26 +95,29 @@ class Transaction:
         self._lock_fd = lock_fd
 
     def lock_card(self, card: CardRef) -> None:
-        """Takes a second card's lock, or that of the same card under another id, or raises Busy."""
+        """Also lock a second card, or the same card under another id. Raise Busy if it is held."""
         self._locks.add_card(self._lock_fd, card)
         self.records = ledger.read(self._paths.ledger)
 
     def current(self, record: Record) -> Record | None:
-        """The record as it is now, and ours to change. None if it has been released."""
+        """Lock a record's card and reread the record. Return None if it has been released."""
         self.lock_card(record.card)
         return next((each for each in self.records if each.tag == record.tag), None)
 
     def promised(self, card: CardRef) -> list[Record]:
+        """Reread the ledger, and return its records together with the unlisted ones."""
         self.records = ledger.read(self._paths.ledger)
         return [*self.records, *promises.unlisted(self._paths, self.records, [card])]
 
     def save(self, record: Record) -> Record:
+        """Add a record to the ledger, or replace the record that has its tag."""
         with self._locks.on_name("the ledger"):
             records = ledger.read(self._paths.ledger)
             if any(each.tag == record.tag for each in records):
                 records = [record if each.tag == record.tag else each for each in records]
             else:
-                check_name_is_free(record.name, records)  # Another card may have got it since.
+                # A slice on another card may have taken the name.
+                check_name_is_free(record.name, records)
                 records.append(record)
             ledger.write(self._paths.ledger, records, record.state == RELEASING)
         self.records = records
@@ -117,9 +129,11 @@ class Transaction:
         beside: Sequence[Record],
         confirm: Callable[[bool], None] = lambda is_made: None,
     ) -> Record:
-        """`record` is MAKING or RESTORING, and was planned with the promises `beside`.
+        """Record a slice, create it in the driver, write its files, and mark it ready.
 
-        `confirm` runs once the ledger has it, and again once it is made. A SliceError rolls back.
+        `record` is MAKING or RESTORING, and was planned next to the records `beside`. `confirm` is
+        called with False once the ledger has the record, and with True once the files exist. A
+        SliceError or an OSError rolls the slice back.
         """
         record = self.save(record._replace(boot=boot_id(self._paths)))
         try:
@@ -151,7 +165,7 @@ class Transaction:
             require_unused(self._paths, record.tag, record.holder, self._may_have_started(record))
 
     def tear_down(self, record: Record, force: bool = False) -> None:
-        """Removes it from the host. The ledger then forgets it, unless it is to be restored."""
+        """Remove a slice from the host, and from the ledger unless it is being restored."""
         if record.is_whole:
             remove_file(self._paths._replace(cdi_dir=record.cdi_dir).card_file(record.name))
         else:
@@ -169,6 +183,7 @@ class Transaction:
             self._forget(record)
 
     def release(self, record: Record, force: bool = False) -> None:
+        """Release a slice in the ledger. If a container starts meanwhile, undo and raise InUse."""
         if not force:
             self.require_unused(record)
         was_usable = record.state == READY and files.files_exist(self._paths, record)
@@ -176,7 +191,8 @@ class Transaction:
         try:
             self.save(releasing)
         except OSError as error:
-            # A kill would then leave it lost, and not releasing. It keeps its room either way.
+            # Continue on a full disk. A kill would then leave the slice lost instead of releasing,
+            # and its capacity stays reserved either way.
             if not is_disk_full(error):
                 raise
         try:
@@ -189,7 +205,7 @@ class Transaction:
             raise
 
     def release_unlisted(self, record: Record, force: bool = False) -> None:
-        """Its CDI file is all that keeps its room, so that goes last."""
+        """Release an unlisted slice. Its CDI file goes last: nothing else reserves its capacity."""
         if record.is_whole:
             remove_file(self._paths._replace(cdi_dir=record.cdi_dir).card_file(record.name))
             return
@@ -217,15 +233,19 @@ class Transaction:
         remove_file(files.cdi_file(origin, record))
 
     def roll_back_on(self, card: CardRef, name: str) -> None:
-        """Before a new slice: what a kill left must not be mistaken for it, or keep it out."""
+        """Roll back half-created slices on this card or with this name, before creating another.
+
+        They could otherwise be mistaken for the new slice, or take its capacity.
+        """
         for seen in self.records:
             if seen.state in (MAKING, RESTORING) and (seen.is_on(card) or seen.name == name):
-                with contextlib.suppress(SliceError):  # It then keeps its room.
-                    # With its card's lock ours, whoever was making it is gone.
+                with contextlib.suppress(SliceError):  # On failure, its capacity stays reserved.
+                    # This process holds the card's lock, so the slice's creator is gone.
                     if (record := self.current(seen)) and record.state in (MAKING, RESTORING):
                         self.tear_down(record)
 
     def _forget(self, record: Record) -> None:
+        """Remove a record from the ledger, even on a full disk."""
         path = self._paths.ledger
         with self._locks.on_name("the ledger"):
             records = [each for each in ledger.read(path) if each.tag != record.tag]
@@ -238,7 +258,7 @@ class Transaction:
         self.records = records
 
     def _may_have_started(self, record: Record) -> bool:
-        """False if no container can be in it, whether or not we see all processes."""
+        """Whether a container could be in the slice, judging by its files and state alone."""
         folder = self._paths.folder(record.tag)
         if os.path.lexists(files.cdi_file(self._paths, record)):
             return True
@@ -246,7 +266,8 @@ class Transaction:
             return False
         if record.state == MAKING:  # An earlier rollback may have taken its CDI file.
             return files.is_marker_withdrawn(self._paths, record.tag)
-        return record.state == READY or os.path.isdir(folder)  # It goes once nobody is in it.
+        # The folder is removed only once no process is in the slice.
+        return record.state == READY or os.path.isdir(folder)
 
     def _note_namespace(self, record: Record) -> None:
         make_folder(folder := self._paths.folder(record.tag))
@@ -254,13 +275,20 @@ class Transaction:
             file.write(nested_namespace(Host(self._paths.host_root)) or "initial")
 
     def _node_lock_if_needed(self, record: Record) -> contextlib.AbstractContextManager[None]:
-        """Some drivers do not name a new slice's node, so it must be the only new one."""
+        """Serialize creation across cards for drivers that do not name a new slice's node.
+
+        The node is then recognized by being the only new one.
+        """
         if record.plan.holds.get(MADE_ALONE):
             return self._locks.on_name(f"the {record.card.manufacturer} driver's next node")
         return contextlib.nullcontext()
 
     def _check_no_concurrent_slice(self, record: Record, beside: Sequence[Record]) -> None:
-        """Two state folders share no lock. Each writes its file first, so one sees the other's."""
+        """Raise ConcurrentChange if a slice appeared on the card since this one was planned.
+
+        Two state folders share no lock. Each writes its CDI file before this check, so at least one
+        sees the other's.
+        """
         known = {(each.name, each.tag) for each in (record, *beside)}
         for other in self.promised(record.card):
             if other.is_on(record.card) and (other.name, other.tag) not in known:
@@ -271,6 +299,7 @@ class Transaction:
 
 
 def describe_error(error: Exception) -> str:
+    """Format an error for the user. An OSError becomes "path: reason", with a fix if denied."""
     if not isinstance(error, OSError):
         return str(error)
     advice = "; run as root, or give --state-dir and --cdi-dir"
