@@ -1,1 +1,1 @@
-"""From a pid to its user, container, pod and job."""
+"""Finds the user, container, pod and batch job of each process that a driver lists."""

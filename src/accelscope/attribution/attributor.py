@@ -1,4 +1,4 @@
-"""From the pids that drivers list to the processes and owners behind them."""
+"""Looks up the name, user, command and owner of each pid that a driver lists, with a cache."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from accelscope.attribution.owners import (
     find_container,
     find_origin,
     has_names_on_disk,
-    whole_owner,
+    merge_owner,
 )
 from accelscope.attribution.process import (
     TICKS_PER_SECOND,
@@ -34,7 +34,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Ancestor, Owner
 from accelscope.model.tuples import NamedTuple
 
-# A name, user, command line or owner is read again after this long. Figures always are.
+# Names, users, command lines and owners are cached this long. CPU and memory are never cached.
 NAMES_KEPT_SECONDS = 5.0
 _CLOCK_SLACK_SECONDS = 3 / TICKS_PER_SECOND
 _FIRST_READING = Absent(Reason.NO_BASELINE, "CPU use needs two readings of the process")
@@ -61,11 +61,14 @@ class ProcessInfo(NamedTuple):
     working_directory: str | Absent
 
 
-def nobody(why: Absent) -> ProcessInfo:
+def _absent_info(why: Absent) -> ProcessInfo:
+    """Returns a `ProcessInfo` in which every field is absent for the same reason."""
     return ProcessInfo(*[why] * len(ProcessInfo._fields))
 
 
 class _Known(NamedTuple):
+    """The cached result for one process."""
+
     who: ProcessInfo
     stat: Stat
     read_at: float
@@ -75,6 +78,11 @@ class _Known(NamedTuple):
 
 
 class Attributor:
+    """Describes the processes on the cards. Call `refresh` once per reading, then `who` per pid.
+
+    Every read that can block has a timeout, so one stuck process does not delay the rest.
+    """
+
     def __init__(self, host: Host, timeout: float) -> None:
         self._host = host
         self._namespaces = Namespaces(host)
@@ -87,9 +95,10 @@ class Attributor:
         self._placed: dict[int, tuple[Member, Placement]] = {}
         self._members: dict[Placement, int] = {}
         self._findings: dict[int, Findings] = {}
-        self._listed: set[int] = set()  # The processes that `who` has matched since the refresh.
+        self._listed: set[int] = set()  # The pids that `who` has matched since the last refresh.
         self._has_renumbered = False
-        self._ancestors: tuple[set[int], tuple[Ancestor, ...]] | None = None  # With whose they are.
+        # The cached ancestors, with the set of pids that they were listed for.
+        self._ancestors: tuple[set[int], tuple[Ancestor, ...]] | None = None
         self._processes = TimedReader("the process's files in /proc", self._read_process, timeout)
         self._users = TimedReader("the user database", self._read_user, timeout)
         self._owners = TimedReader("the container runtime's files", self._read_owner, timeout)
@@ -98,11 +107,11 @@ class Attributor:
         )
 
     def refresh(self, pids: Iterable[int]) -> None:
-        """Reads these processes, and forgets all others."""
-        late, is_stuck = self._processes.late, self._processes.is_stuck_on
-        self._findings = {pid: Findings(late) for pid in self._namespaces.refresh(list(pids))}
-        # The command line is the file that blocks, so a stuck process is asked again without it.
-        self._processes.ask((pid, not is_stuck((pid, True))) for pid in self._findings)
+        """Reads these processes from /proc, and forgets all others."""
+        timed_out, is_stuck = self._processes.timed_out, self._processes.is_stuck_on
+        self._findings = {pid: Findings(timed_out) for pid in self._namespaces.refresh(list(pids))}
+        # Reading cmdline is what blocks, so a stuck process is retried without that file.
+        self._processes.read_all((pid, not is_stuck((pid, True))) for pid in self._findings)
         before, self._known, self._unknown = self._known, {}, {}
         self._listed, self._has_renumbered = set(), False
         to_name = []
@@ -122,7 +131,7 @@ class Attributor:
                 )
         if to_name:
             self._ancestors = None
-            self._name(to_name)
+            self._look_up_names(to_name)
         self._explain_the_missing()
         self._uptime_offset = self._read_uptime_offset()
 
@@ -133,14 +142,20 @@ class Attributor:
         nodes: tuple[str, ...] | None,
         numbering: Numbering = Numbering.UNKNOWN,
     ) -> ProcessInfo:
-        """`nodes` is given for a driver's pid, and None for one that was found in /proc."""
+        """Returns what the last refresh found for a pid.
+
+        `listed_by` is the monotonic time by which the pid had been listed: a process that started
+        later has reused the pid. `nodes` holds the card's device nodes for a pid from a driver, and
+        is None for a pid that was found in /proc.
+        """
         if nodes is None:
             return self._who(pid, listed_by)
         found = self._namespaces.find(pid, numbering, lambda each: self._holds(each, nodes))
         if isinstance(found, Absent):
-            return nobody(found)
+            return _absent_info(found)
         who = self._who(found, listed_by)
-        if found != pid and isinstance(who.parent_pid, int):  # Both pids are in one namespace.
+        # Give the parent's pid in the same namespace as the process's pid.
+        if found != pid and isinstance(who.parent_pid, int):
             self._has_renumbered = True
             return who._replace(parent_pid=self._namespaces.own_pid(who.parent_pid))
         return who
@@ -154,8 +169,10 @@ class Attributor:
         return self._ancestors[1]
 
     def _list_ancestors(self) -> tuple[Ancestor, ...]:
-        # Where two processes were named at different times, the newer look at an ancestor wins.
-        listed = sorted((self._known[pid] for pid in self._listed), key=lambda one: one.named_at)
+        # If two processes share an ancestor, the more recent read of that ancestor wins.
+        listed = sorted(
+            (self._known[pid] for pid in self._listed), key=lambda known: known.named_at
+        )
         stats = {pid: stat for known in listed for pid, stat in known.ancestors}
         return tuple(
             Ancestor(pid, stat.name or _NO_NAME, stat.parent) for pid, stat in sorted(stats.items())
@@ -172,40 +189,46 @@ class Attributor:
     def _who(self, pid: int, listed_by: float) -> ProcessInfo:
         known = self._known.get(pid)
         if known is None:
-            return nobody(self._unknown[pid])
+            return _absent_info(self._unknown[pid])
         if self._uptime_offset is not None:
             started = known.stat.start_ticks / TICKS_PER_SECOND - self._uptime_offset
-            # A start in the future only shows that /proc/uptime is a container's own.
+            # A start after the read only shows that /proc/uptime is a container's, not a reuse.
             if listed_by < started - _CLOCK_SLACK_SECONDS <= known.read_at:
-                return nobody(_REUSED)
+                return _absent_info(_REUSED)
         self._listed.add(pid)
         return known.who
 
-    def _name(self, processes: list[tuple[int, Stat, Findings, float | Absent]]) -> None:
-        # Taken now, since a thread that was late may still fill them in.
-        standings = {pid: (found.uid, found.placement) for pid, _, found, _ in processes}
-        users = self._users.ask(uid for uid, _ in standings.values() if isinstance(uid, int))
+    def _look_up_names(self, processes: list[tuple[int, Stat, Findings, float | Absent]]) -> None:
+        """Looks up the users, owners and ancestors of these processes, and caches them."""
+        # Copy these now, since a thread that timed out may still write to the findings.
+        identities = {pid: (found.uid, found.placement) for pid, _, found, _ in processes}
+        users = self._users.read_all(uid for uid, _ in identities.values() if isinstance(uid, int))
         self._tree = ProcessTree(self._host)
         self._files, self._jobs = RuntimeFiles(self._tree), Jobs(self._tree)
         self._placed = {
-            pid: (Member(pid, stat), place)
+            pid: (Member(pid, stat), placement)
             for pid, stat, _, _ in processes
-            if isinstance(place := standings[pid][1], Placement)
+            if isinstance(placement := identities[pid][1], Placement)
         }
         self._members = {
-            place: pid for pid, (_, place) in self._placed.items() if has_names_on_disk(place)
+            placement: pid
+            for pid, (_, placement) in self._placed.items()
+            if has_names_on_disk(placement)
         }
-        containers, origins = self._owners.ask(self._members), self._origins.ask(self._placed)
+        containers, origins = (
+            self._owners.read_all(self._members),
+            self._origins.read_all(self._placed),
+        )
         booted = boot_time(self._host)
         for pid, stat, found, cpu in processes:
-            uid, place = standings[pid]
+            uid, placement = identities[pid]
             owner: Owner | Absent | None
-            if isinstance(place, Absent):
-                owner = place
-            elif place == NOWHERE and stat.is_zombie:
+            if isinstance(placement, Absent):
+                owner = placement
+            elif placement == NOWHERE and stat.is_zombie:
                 owner = _ENDING
             else:
-                owner = whole_owner(place, containers.get(place), origins[pid])
+                owner = merge_owner(placement, containers.get(placement), origins[pid])
             who = ProcessInfo(
                 stat.name or _NO_NAME,
                 uid if isinstance(uid, Absent) else users[uid],
@@ -219,10 +242,13 @@ class Attributor:
                 found.directory,
             )
             origin = origins.get(pid)
-            line = origin.ancestors if isinstance(origin, Origin) else ()
-            self._known[pid] = _Known(who, stat, found.read_at, found.read_at, found.devices, line)
+            ancestry = origin.ancestors if isinstance(origin, Origin) else ()
+            self._known[pid] = _Known(
+                who, stat, found.read_at, found.read_at, found.devices, ancestry
+            )
 
     def _explain_the_missing(self) -> None:
+        """Reports missing processes as hidden, not as exited, if /proc hides other users'."""
         missing = [pid for pid, why in self._unknown.items() if why.reason is Reason.EXITED]
         if not missing:
             return
@@ -230,14 +256,14 @@ class Attributor:
             self._unknown.update(dict.fromkeys(missing, why))
 
     def _read_uptime_offset(self) -> float | None:
-        """What turns the monotonic clock into the one that start times are counted on."""
-        before = time.monotonic()  # A delay then errs towards trusting a pid.
+        """Returns uptime minus monotonic time. Start times in /proc are counted in uptime."""
+        before = time.monotonic()  # Read first, so that a delay never makes a pid look reused.
         text = self._host.text("/proc/uptime")
         found = isinstance(text, str) and re.match(r"[0-9]+\.[0-9]+", text)
         return float(found[0]) - before if found else None
 
-    def _read_process(self, question: tuple[int, bool]) -> None:
-        pid, with_command = question
+    def _read_process(self, key: tuple[int, bool]) -> None:
+        pid, with_command = key
         old = self._known.get(pid)
 
         def needs_names(stat: Stat) -> bool:
@@ -253,8 +279,8 @@ class Attributor:
         found = account(self._host, uid)
         return found.name if found else str(uid)
 
-    def _read_owner(self, place: Placement) -> Owner | None:
-        return find_container(self._host, self._files, place, self._members[place])
+    def _read_owner(self, placement: Placement) -> Owner | None:
+        return find_container(self._host, self._files, placement, self._members[placement])
 
     def _read_origin(self, pid: int) -> Origin:
         return find_origin(self._tree, self._jobs, *self._placed[pid])

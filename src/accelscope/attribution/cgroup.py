@@ -1,4 +1,4 @@
-"""Where /proc/PID/cgroup places a process: container, pod and batch job."""
+"""Parses /proc/PID/cgroup to find a process's container, pod and batch job."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ _RUNTIMES = {
     "nerdctl": "containerd",
     "crio": "crio",
 }
-# With colons, a runtime has left systemd's slice:prefix:name unexpanded.
+# The form with colons appears when a runtime leaves systemd's slice:prefix:name unexpanded.
 _NAMED = rf"(?:.*:)?({'|'.join(_RUNTIMES)})[-:]({_ID})(?:\.scope)?"
 _POD = r"(?:.*-)?pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?:\.slice.*)?"
-# A user's own service manager, below which the user names the cgroups.
+# A user's systemd instance. The user can name the cgroups below it, so they prove no job.
 _DELEGATED = r"/user@[0-9]+\.service/.*"
 _PBS_ID = r"([0-9]+(?:\[[0-9]+\]|-[0-9]+)?)"
 # Each scheduler, a word that the path must hold, and a pattern whose group is the job's id.
 _JOBS = (
     ("slurm", "job_", r"/(?:(?:[^/]+_)?slurmstepd\.scope|\.\.)/job_([0-9]+)/"),
     ("slurm", "job_", r"/(?:slurm(?:_[^/]+)?|\.\.)/uid_[0-9]+/job_([0-9]+)/"),
-    # The hook's prefix is the site's to choose. The next two are the layouts before version 20.
+    # Each site chooses the PBS hook's prefix. The next two are layouts from before version 20.
     ("pbs", "/jobid/", rf"\.service/jobid/{_PBS_ID}[./]"),
     ("pbs", "/pbs", rf"/pbs[^/]*\.slice/pbs[^/-]*-{_PBS_ID}\.[^/]+\.slice/"),
     ("pbs", "/pbs", rf"/pbs(?:pro|_jobs)?/{_PBS_ID}[./]"),
@@ -42,7 +42,7 @@ _JOBS = (
 _PBS_V2 = r"/pbs[^/]*\.service/jobs/([0-9]+(?:\[[0-9]+\])?)(?:\.([0-9]{1,12})/|[./])"
 _SLUID = r"slurmstepd\.scope/(s[0-9A-Z]{13})/"
 _CONDOR_SLOT = r"condor[^/]*/(?:[^/]+/)?[^/]*_(slot[0-9]+(?:_[0-9]+)?)@"
-# The services in which jobs stay if the scheduler makes no cgroups.
+# The systemd services in which jobs stay if the scheduler creates no cgroups.
 _SERVICES = {
     "slurmd": "slurm",
     **dict.fromkeys(("pbs", "pbs_mom", "torque-mom"), "pbs"),
@@ -54,15 +54,17 @@ _BOOTED = ("payload", "init.scope", "system.slice", "user.slice")
 
 
 class Placement(NamedTuple):
+    """What a process's cgroup paths say about its container, pod and job."""
+
     runtime: str | None = None
     container_id: str | None = None
     pod_uid: str | None = None
     job: str | None = None
-    scheduler: str | None = None  # Also given where the cgroup is a job's and lacks its id.
-    sluid: str | None = None  # From Slurm 26.05, a job's folder no longer bears its number.
+    scheduler: str | None = None  # Also set for a job's cgroup that lacks the job's id.
+    sluid: str | None = None  # From Slurm 26.05, a job's cgroup has this id and not its number.
     slot: str | None = None  # HTCondor names a job's cgroup after its slot.
-    service_of: str | None = None  # The scheduler whose own service this is.
-    # 64 hex digits under a parent of the operator's choosing. A runtime's files may confirm it.
+    service_of: str | None = None  # The scheduler in whose systemd service the process runs.
+    # 64 hex digits under a custom cgroup parent: a container id if a runtime's files confirm it.
     possible_id: str | None = None
     depth: int = 0  # How many containers enclose the process.
 
@@ -76,40 +78,46 @@ NOWHERE = Placement()
 
 @lru_cache(maxsize=1024)
 def parse_cgroup(text: str) -> Placement:
-    """Reads every line: on v1 and hybrid hosts, some name only the daemon."""
+    """Combines all lines of the file, since on v1 and hybrid hosts some name only the daemon."""
     rows = (line.strip().split(":", 2) for line in text.split("\n"))
     paths = dict.fromkeys(row[2].removesuffix(" (deleted)") for row in rows if len(row) == 3)
-    places = sorted(map(_parse_path, paths), key=lambda place: -place.depth)
-    if not places:
+    placements = sorted(map(_parse_path, paths), key=lambda placement: -placement.depth)
+    if not placements:
         return NOWHERE
-    # The container is the innermost of any line. The rest may each be on another line.
-    batch = max(places, key=lambda place: (bool(place.job), bool(place.scheduler)))
+    # Take the container from the deepest line. The job and the pod may be on other lines.
+    batch = max(placements, key=lambda placement: (bool(placement.job), bool(placement.scheduler)))
     return batch._replace(
-        runtime=places[0].runtime,
-        container_id=places[0].container_id,
-        depth=places[0].depth,
-        pod_uid=next((place.pod_uid for place in places if place.pod_uid), None),
-        service_of=next((place.service_of for place in places if place.service_of), None),
-        possible_id=next((place.possible_id for place in places if place.possible_id), None),
+        runtime=placements[0].runtime,
+        container_id=placements[0].container_id,
+        depth=placements[0].depth,
+        pod_uid=next((placement.pod_uid for placement in placements if placement.pod_uid), None),
+        service_of=next(
+            (placement.service_of for placement in placements if placement.service_of), None
+        ),
+        possible_id=next(
+            (placement.possible_id for placement in placements if placement.possible_id), None
+        ),
     )
 
 
 def _parse_path(path: str) -> Placement:
-    place = _job(path)
+    placement = _job(path)
     folders = ["", *filter(None, path.split("/")), ""]
     for parent, folder, child in zip(folders, folders[1:], folders[2:], strict=False):
         if "pod" in folder and (pod := re.fullmatch(_POD, folder)):
-            place = place._replace(pod_uid=pod[1].replace("_", "-"))
+            placement = placement._replace(pod_uid=pod[1].replace("_", "-"))
         if container := _container(parent, folder) or _machine(parent, folder, child):
             runtime, identity = container
-            place = place._replace(runtime=runtime, container_id=identity, depth=place.depth + 1)
+            placement = placement._replace(
+                runtime=runtime, container_id=identity, depth=placement.depth + 1
+            )
         elif len(folder) == 64 and re.fullmatch(_ID, folder):
-            place = place._replace(possible_id=folder)
-    return place
+            placement = placement._replace(possible_id=folder)
+    return placement
 
 
 def _job(path: str) -> Placement:
-    """The outermost job: what lies below a job's folder may be its user's to name."""
+    """Finds the outermost job in a path, since a user may name the cgroups below a job's."""
     path = _unescaped(f"{path}/")
     if "/user@" in path:
         path = re.sub(_DELEGATED, "/", path)
@@ -132,14 +140,17 @@ def _job(path: str) -> Placement:
 
 
 def _unescaped(name: str) -> str:
-    """systemd writes a unit name's special characters as \\xNN."""
+    r"""Decodes the \xNN escapes that systemd uses for special characters in a unit's name."""
     if "\\x" not in name:
         return name
     return re.sub(r"\\x(?!2f)([2-7][0-9a-f])", lambda code: chr(int(code[1], 16)), name)
 
 
 def _machine(parent: str, folder: str, child: str) -> tuple[str, str] | None:
-    """A container that systemd knows as a machine. A virtual machine has such a scope too."""
+    """Recognizes a container that systemd registers as a machine, and returns runtime and name.
+
+    A virtual machine has such a scope too, so the child cgroup is also checked.
+    """
     if folder.startswith("systemd-nspawn@") and folder.endswith(".service"):
         name = folder.removeprefix("systemd-nspawn@").removesuffix(".service")
         return ("nspawn", _unescaped(name)) if name and child != "supervisor" else None
@@ -147,12 +158,13 @@ def _machine(parent: str, folder: str, child: str) -> tuple[str, str] | None:
         return None
     name = _unescaped(folder.removesuffix(".scope").removeprefix("machine-"))
     if name.startswith("lxc-") and (domain := re.fullmatch("lxc-[0-9]+-(.+)", name)):
-        return "lxc", domain[1]  # libvirt's.
+        return "lxc", domain[1]  # A container of libvirt's LXC driver.
     is_container = child in _BOOTED if folder.startswith("machine-") else child == "payload"
     return ("nspawn", name) if name and is_container else None
 
 
 def _container(parent: str, folder: str) -> tuple[str | None, str] | None:
+    """Returns the runtime, if known, and the id, if this cgroup folder is a container's."""
     if parent == "lxc":
         return "lxc", folder
     if folder.startswith("lxc.payload.") and (name := folder.removeprefix("lxc.payload.")):

@@ -1,4 +1,4 @@
-"""Containers of the runtimes that keep no list and need no cgroup: Apptainer, nspawn and Enroot."""
+"""Detects Apptainer, nspawn and Enroot containers, which need no daemon and no cgroup."""
 
 from __future__ import annotations
 
@@ -10,30 +10,36 @@ from accelscope.attribution.tree import Member, ProcessTree, option
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.tuples import NamedTuple
 
-STARTED_BY_A_STARTER = ("apptainer", "singularity")
+APPTAINER_RUNTIMES = ("apptainer", "singularity")
 _STARTERS = ("starter", "starter-suid")
 _TITLE = r"(Apptainer|Singularity) (?:runtime parent(?:: (.+))?|instance: \S+ \[(.+)\])"
 
 
 class Container(NamedTuple):
+    """A container that was found from a process's ancestors or mounts."""
+
     runtime: str
     id: str
     name: str | Absent
 
 
-def container_of(tree: ProcessTree, line: list[Member], place: Placement) -> Container | None:
-    """`line` is the process and its ancestors."""
-    pid = line[0].pid
-    for member in line[1:]:
+def container_of(
+    tree: ProcessTree, lineage: list[Member], placement: Placement
+) -> Container | None:
+    """Returns the process's container, or None. `lineage` is the process and its ancestors."""
+    pid = lineage[0].pid
+    for member in lineage[1:]:
         if member.stat.name in _STARTERS:
             if title := re.fullmatch(_TITLE, " ".join(tree.words(member.pid)).strip()):
                 runtime = title[1].lower()
                 name = title[2] or title[3] or _image_name(tree, pid, runtime)
-                return Container(runtime, place.container_id or str(member.pid), name)
-        elif member.stat.name == "systemd-nspawn" and not place.runtime:
+                return Container(runtime, placement.container_id or str(member.pid), name)
+        elif member.stat.name == "systemd-nspawn" and not placement.runtime:
             return _nspawn(tree.words(member.pid), member.pid)
-    if place.runtime and place.container_id:
-        return Container(place.runtime, place.container_id, _image_name(tree, pid, place.runtime))
+    if placement.runtime and placement.container_id:
+        return Container(
+            placement.runtime, placement.container_id, _image_name(tree, pid, placement.runtime)
+        )
     return _enroot(tree.mounts(pid))
 
 
@@ -47,7 +53,7 @@ def _image_name(tree: ProcessTree, pid: int, runtime: str) -> str | Absent:
 
 
 def _nspawn(words: list[str], pid: int) -> Container:
-    """As in systemd-nspawn(1), the name is by default that of the folder or the image."""
+    """Names the container by --machine, or else by its folder or image (systemd-nspawn(1))."""
     image = option(words, "-D", "--directory", "-i", "--image") or ""
     name = option(words, "-M", "--machine") or os.path.basename(image.rstrip("/"))
     if name in ("", ".", ".."):
@@ -57,7 +63,10 @@ def _nspawn(words: list[str], pid: int) -> Container:
 
 
 def _enroot(mounts: dict[str, str]) -> Container | None:
-    """Enroot leaves no process of its own. It mounts a folder on /, and its .lock on /.lock."""
+    """Detects Enroot by its mounts: a folder on /, and that folder's .lock on /.lock.
+
+    Enroot leaves no process of its own to look for.
+    """
     folder = mounts.get("/", "/")
     if mounts.get("/.lock") != f"{folder}/.lock":
         return None

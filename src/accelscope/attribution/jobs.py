@@ -1,7 +1,8 @@
-"""The batch job of a process whose cgroup does not give the job's id.
+"""Finds the batch job of a process whose cgroup does not give the job's id.
 
-Any user can set a variable or name a process. So a process is in a job only if a scheduler's
-daemon that runs as root started it, or if it is in a cgroup that only the scheduler fills.
+Any user can set a variable or name a process. So a process counts as part of a job only if a
+scheduler's daemon running as root started it, or if it is in a cgroup that only the scheduler puts
+processes in.
 """
 
 from __future__ import annotations
@@ -19,11 +20,15 @@ _Variables = dict[str, str]
 
 
 class Job(NamedTuple):
+    """A batch job. The id is absent if it could not be found or trusted."""
+
     scheduler: str
     id: str | Absent
 
 
 class _Scheduler(NamedTuple):
+    """How to recognize one scheduler's daemon and find a job's id."""
+
     name: str
     daemon: str  # The kernel's name for the process that starts a job.
     from_variables: Callable[[ProcessTree, int, _Variables], str | None]
@@ -50,7 +55,7 @@ def _lsf_id(tree: ProcessTree, pid: int, variables: _Variables) -> str | None:
 
 
 def _condor_id(tree: ProcessTree, pid: int, variables: _Variables) -> str | None:
-    """No variable holds the id. One names the file that the starter wrote the job's ad to."""
+    """Reads the id from the job's ad file, which a variable names. No variable holds the id."""
     path, host = variables.get("_CONDOR_JOB_AD", ""), tree.host
     if not (path.startswith("/") and path.endswith("/.job.ad")):
         return None
@@ -89,21 +94,23 @@ _DISPUTED = Absent(Reason.INVALID_DATA, "the process names a job that another us
 
 
 class Jobs:
+    """Finds processes' jobs within one view of the process tree."""
+
     def __init__(self, tree: ProcessTree) -> None:
         self._tree = tree
         self._users: dict[Job, set[int]] | None = None
 
-    def job_of(self, line: list[Member], place: Placement) -> Job | None:
-        """`line` is the process and its ancestors."""
-        line = self._tree.lineage_of_session(line)
-        for position, member in enumerate(line[1:], 1):
+    def job_of(self, lineage: list[Member], place: Placement) -> Job | None:
+        """Returns the job of a process, or None. `lineage` is the process and its ancestors."""
+        lineage = self._tree.lineage_of_session(lineage)
+        for position, member in enumerate(lineage[1:], 1):
             scheduler = self._scheduler_of(member)
             if scheduler and place.scheduler in (None, scheduler.name):
                 if titled := self._from_title(scheduler, member.pid):
                     return Job(scheduler.name, titled)
-                return self._claimed(scheduler, line[:position], place, is_started=True)
+                return self._claimed(scheduler, lineage[:position], place, is_started=True)
         if name := place.scheduler or place.service_of:
-            return self._claimed(_BY_NAME[name], line, place, is_started=False)
+            return self._claimed(_BY_NAME[name], lineage, place, is_started=False)
         return None
 
     def _scheduler_of(self, member: Member) -> _Scheduler | None:
@@ -115,12 +122,13 @@ class Jobs:
         return found[1] if found else None
 
     def _claimed(
-        self, scheduler: _Scheduler, line: list[Member], place: Placement, is_started: bool
+        self, scheduler: _Scheduler, lineage: list[Member], place: Placement, is_started: bool
     ) -> Job | None:
-        """The id that the job's own processes give, unless another user has that job."""
-        found = self._from_processes(scheduler, line)
-        # The job's user is its eldest process's. A later one may be root, or a subordinate uid.
-        uid = next(filter(None, (self._tree.uid(pid) for pid, _ in reversed(line))), None)
+        """Returns the job that the processes themselves name, unless another user runs that job."""
+        found = self._from_processes(scheduler, lineage)
+        # The job's user is that of its oldest process. A later one may be root or a subordinate
+        # uid.
+        uid = next(filter(None, (self._tree.uid(pid) for pid, _ in reversed(lineage))), None)
         if isinstance(found, str):
             if self._users is None:
                 self._users = self._read_users()
@@ -131,22 +139,25 @@ class Jobs:
             return Job(scheduler.name, found or _unnamed(place))
         return None
 
-    def _from_processes(self, scheduler: _Scheduler, line: list[Member]) -> str | Absent | None:
-        """The eldest is asked first: the scheduler set its variables, and a user sets the rest."""
-        refusal = None
-        for pid, _ in reversed(line):
+    def _from_processes(self, scheduler: _Scheduler, lineage: list[Member]) -> str | Absent | None:
+        """Finds the job's id in the processes' variables or script paths, oldest process first.
+
+        The scheduler set the oldest process's variables, while the user controls the others'.
+        """
+        failure = None
+        for pid, _ in reversed(lineage):
             variables = self._tree.environment(pid)
             if isinstance(variables, Absent):
-                refusal = variables
+                failure = variables
             elif found := scheduler.from_variables(self._tree, pid, variables):
                 return found
             for word in self._tree.words(pid) if scheduler.script else ():
                 if script := re.search(scheduler.script or "", word):
                     return _indexed(script[1], script[2])
-        return refusal
+        return failure
 
     def _read_users(self) -> dict[Job, set[int]]:
-        """Who runs each job here. Two users with one id means that one of them has forged it."""
+        """Maps each job on this node to its users. With two users, one has forged the id."""
         users: dict[Job, set[int]] = {}
         for job, pid in self._first_processes():
             if uid := self._tree.uid(pid):
@@ -154,11 +165,12 @@ class Jobs:
         return users
 
     def _first_processes(self) -> Iterator[tuple[Job, int]]:
-        everyone = self._tree.everyone
+        """Yields the job and pid of each direct child of a scheduler's daemon."""
+        all_processes = self._tree.all_processes
         daemons = {
-            member.pid: found for member in everyone if (found := self._scheduler_of(member))
+            member.pid: found for member in all_processes if (found := self._scheduler_of(member))
         }
-        for member in everyone:
+        for member in all_processes:
             if scheduler := daemons.get(member.stat.parent):
                 titled = self._from_title(scheduler, member.stat.parent)
                 if isinstance(job := titled or self._from_processes(scheduler, [member]), str):

@@ -1,4 +1,4 @@
-"""From a placement to an owner with names."""
+"""Builds a process's `Owner` from its cgroup, the runtimes' files and its ancestors."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from accelscope.attribution.cgroup import Placement
-from accelscope.attribution.daemonless import STARTED_BY_A_STARTER, Container, container_of
+from accelscope.attribution.daemonless import APPTAINER_RUNTIMES, Container, container_of
 from accelscope.attribution.jobs import Job, Jobs
 from accelscope.attribution.process import ancestors
 from accelscope.attribution.runtimes import Names, RuntimeFiles
@@ -20,82 +20,94 @@ from accelscope.model.snapshot import Owner
 from accelscope.model.tuples import NamedTuple
 
 _NAMED_BY_THE_CGROUP = ("lxc", "nspawn")
-_NOBODY = Owner(None, None, None, None, None, None, None, None)
+_EMPTY_OWNER = Owner(None, None, None, None, None, None, None, None)
 
 
 class Origin(NamedTuple):
-    """What a process's ancestors add to its cgroup."""
+    """The job and container that a process's ancestors reveal, where its cgroup does not."""
 
     job: Job | None = None
     container: Container | None = None
     ancestors: Sequence[Member] = ()  # The parent first.
 
 
-def has_names_on_disk(place: Placement) -> bool:
-    return bool(place.container_id or place.possible_id or place.pod_uid)
+def has_names_on_disk(placement: Placement) -> bool:
+    """Whether the cgroup has a container or pod id to look up in the runtimes' files."""
+    return bool(placement.container_id or placement.possible_id or placement.pod_uid)
 
 
-def find_container(host: Host, files: RuntimeFiles, place: Placement, pid: int) -> Owner | None:
-    """The container and pod that the cgroup gives. `pid` is any process that is placed there."""
-    identity = place.container_id or place.possible_id
+def find_container(host: Host, files: RuntimeFiles, placement: Placement, pid: int) -> Owner | None:
+    """Looks up the names of a cgroup's container and pod. `pid` is any process in the cgroup."""
+    identity = placement.container_id or placement.possible_id
     names: Names | Absent = Names()
-    if place.runtime in _NAMED_BY_THE_CGROUP:
+    if placement.runtime in _NAMED_BY_THE_CGROUP:
         names = Names(container=identity)
-    elif identity and place.runtime not in STARTED_BY_A_STARTER:
-        names = files.container(place.runtime, identity, pid, lambda: _homes(host, pid))
-    if place.container_id is None and isinstance(names, Names) and names.container:
-        place = place._replace(runtime=names.runtime, container_id=identity)
+    elif identity and placement.runtime not in APPTAINER_RUNTIMES:
+        names = files.container(placement.runtime, identity, pid, lambda: _homes(host, pid))
+    if placement.container_id is None and isinstance(names, Names) and names.container:
+        placement = placement._replace(runtime=names.runtime, container_id=identity)
     pod: Names | Absent = Names()
-    if place.pod_uid:
+    if placement.pod_uid:
         is_named = isinstance(names, Names) and names.pod and names.namespace
-        pod = names if is_named else files.pod(place.pod_uid)
-    return _contained(place, names, pod)
+        pod = names if is_named else files.pod(placement.pod_uid)
+    return _contained(placement, names, pod)
 
 
-def find_origin(tree: ProcessTree, jobs: Jobs, member: Member, place: Placement) -> Origin:
-    line = tree.lineage(member)
-    job = None if place.job else jobs.job_of(line, place)
-    if place.container_id and place.runtime not in STARTED_BY_A_STARTER:
-        return Origin(job, None, line[1:])
-    return Origin(job, container_of(tree, line, place), line[1:])
+def find_origin(tree: ProcessTree, jobs: Jobs, member: Member, placement: Placement) -> Origin:
+    """Searches the process's ancestors for a job, and for a container of a daemonless runtime."""
+    lineage = tree.lineage(member)
+    job = None if placement.job else jobs.job_of(lineage, placement)
+    if placement.container_id and placement.runtime not in APPTAINER_RUNTIMES:
+        return Origin(job, None, lineage[1:])
+    return Origin(job, container_of(tree, lineage, placement), lineage[1:])
 
 
-def whole_owner(
-    place: Placement, contained: Owner | Absent | None, origin: Origin | Absent
+def merge_owner(
+    placement: Placement, contained: Owner | Absent | None, origin: Origin | Absent
 ) -> Owner | Absent | None:
-    """Puts the parts together. Where one could not be read, what the cgroup says still holds."""
+    """Merges the cgroup, the container's names and the origin into one owner.
+
+    If a part could not be read, the ids from the cgroup are still reported.
+    """
     unread = next((part for part in (contained, origin) if isinstance(part, Absent)), None)
     if isinstance(contained, Absent):
-        contained = _contained(place, contained, contained)
+        contained = _contained(placement, contained, contained)
     owner = contained
     if isinstance(origin, Absent):
-        if owner and place.runtime in STARTED_BY_A_STARTER:
+        if owner and placement.runtime in APPTAINER_RUNTIMES:
             owner = replace(owner, container=origin)
-        origin = Origin(Job(place.scheduler, origin) if place.scheduler else None)
+        origin = Origin(Job(placement.scheduler, origin) if placement.scheduler else None)
     if inner := origin.container:
         owner = replace(
-            owner or _NOBODY, runtime=inner.runtime, container_id=inner.id, container=inner.name
+            owner or _EMPTY_OWNER,
+            runtime=inner.runtime,
+            container_id=inner.id,
+            container=inner.name,
         )
-    if job := Job(place.scheduler, place.job) if place.scheduler and place.job else origin.job:
+    if (
+        job := Job(placement.scheduler, placement.job)
+        if placement.scheduler and placement.job
+        else origin.job
+    ):
         owner = replace(
-            owner or _NOBODY,
+            owner or _EMPTY_OWNER,
             job=job.id,
             scheduler=job.scheduler,
             slurm_job=job.id if job.scheduler == "slurm" else None,
-            slurm_sluid=place.sluid,
+            slurm_sluid=placement.sluid,
         )
     return owner or unread
 
 
-def _contained(place: Placement, names: Names | Absent, pod: Names | Absent) -> Owner | None:
-    if not (place.container_id or place.pod_uid):
+def _contained(placement: Placement, names: Names | Absent, pod: Names | Absent) -> Owner | None:
+    if not (placement.container_id or placement.pod_uid):
         return None
-    names = names if place.container_id else Names()
-    pod = pod if place.pod_uid else Names()
+    names = names if placement.container_id else Names()
+    pod = pod if placement.pod_uid else Names()
     return Owner(
-        runtime=place.runtime,
-        container_id=place.container_id,
-        pod_uid=place.pod_uid,
+        runtime=placement.runtime,
+        container_id=placement.container_id,
+        pod_uid=placement.pod_uid,
         namespace=pod if isinstance(pod, Absent) else pod.namespace,
         pod=pod if isinstance(pod, Absent) else pod.pod,
         container=names if isinstance(names, Absent) else names.container,
@@ -105,7 +117,11 @@ def _contained(place: Placement, names: Names | Absent, pod: Names | Absent) -> 
 
 
 def _homes(host: Host, pid: int) -> list[str]:
-    """A rootless container's processes may run as a subordinate uid, but its ancestors do not."""
+    """Returns the home folders of the users who may have started a rootless container.
+
+    The container's processes may run as a subordinate uid, so this goes by their systemd slice and
+    their ancestors.
+    """
     cgroup = host.text(f"/proc/{pid}/cgroup")
     uids = [] if isinstance(cgroup, Absent) else re.findall(r"/user-([0-9]+)\.slice", cgroup)
     for ancestor, _ in ancestors(host, pid):

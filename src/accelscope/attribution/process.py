@@ -1,4 +1,4 @@
-"""One process's files in /proc (Documentation/filesystems/proc.rst)."""
+"""Reads one process's files in /proc (Documentation/filesystems/proc.rst)."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _MAX_CGROUP_BYTES = 65_536
 
 
 class Findings:
-    """Filled in file by file, so that a file that blocks leaves what was read before it."""
+    """What has been read about one process.
+
+    The fields are filled in file by file, so that earlier results survive a file that blocks.
+    """
 
     __slots__ = (
         "command",
@@ -48,6 +51,8 @@ class Findings:
 
 
 class Wanted(NamedTuple):
+    """Which of a process's files to read."""
+
     names: Callable[[Stat], bool]  # Whether to read more than the stat file.
     devices: bool
     command: bool
@@ -69,13 +74,18 @@ def boot_time(host: Host) -> int | Absent:
 
 
 def start_text(booted: int | Absent, stat: Stat) -> str | Absent:
+    """Returns the process's start time as a UTC timestamp."""
     if isinstance(booted, Absent):
         return booted
     return utc_text(booted + stat.start_ticks / TICKS_PER_SECOND)
 
 
 def why_unread(what: str, error: OSError, folder: int | None = None) -> Absent:
-    """A file that a living process lacks, as in a sandbox's /proc, is no sign of its end."""
+    """Turns an error from reading /proc into a reason.
+
+    A missing file means that the process has exited, unless `folder` shows that it is still alive:
+    a sandbox's /proc lacks some files.
+    """
     lives = folder is not None and os.access("comm", os.F_OK, dir_fd=folder)
     if error.errno in (errno.ENOENT, errno.ESRCH) and not lives:
         return Absent(Reason.EXITED, "the process ended after the driver listed it")
@@ -83,7 +93,7 @@ def why_unread(what: str, error: OSError, folder: int | None = None) -> Absent:
 
 
 def read_process(host: Host, pid: int, wanted: Wanted, findings: Findings) -> None:
-    """All through one open folder, which never leads to a later holder of the pid."""
+    """Fills in `findings` through one directory fd, so a reused pid cannot mix in its files."""
     try:
         folder = os.open(f"{host.root}/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
@@ -134,7 +144,7 @@ def _command(folder: int, pid: int) -> str | Absent:
 
 
 def _directory(folder: int, pid: int) -> str | Absent:
-    """Reads the link and never follows it, since a dead NFS mount would block."""
+    """Reads the cwd link without following it, since a dead NFS mount would block."""
     try:
         return as_text(os.readlink(b"cwd", dir_fd=folder))
     except OSError as error:
@@ -142,7 +152,7 @@ def _directory(folder: int, pid: int) -> str | Absent:
 
 
 def _devices(folder: int, pid: int) -> frozenset[str] | Absent:
-    """The files under /dev that it holds open."""
+    """Returns the files under /dev that the process has open."""
     try:
         table = os.open("fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
         try:
@@ -154,6 +164,7 @@ def _devices(folder: int, pid: int) -> frozenset[str] | Absent:
 
 
 def ancestors(host: Host, pid: int, generations: int = 32) -> Iterator[tuple[int, Stat]]:
+    """Yields the pid and stat of each ancestor, nearest first, without init."""
     stat = read_stat(host, pid)
     for _ in range(generations):
         if isinstance(stat, Absent) or stat.parent <= 1:
@@ -165,7 +176,7 @@ def ancestors(host: Host, pid: int, generations: int = 32) -> Iterator[tuple[int
 
 
 def strings(host: Host, pid: int, file: str) -> list[str]:
-    """The parts of cmdline or environ, for clues that are welcome and not needed."""
+    """Returns the NUL-separated parts of cmdline or environ, or [] if the file is unreadable."""
     with contextlib.suppress(OSError):
         return as_text(read_bytes(f"{host.root}/proc/{pid}/{file}")).split("\0")
     return []

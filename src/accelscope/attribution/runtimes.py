@@ -1,4 +1,4 @@
-"""Names of containers and pods, from the files that runtimes keep. No daemon is asked."""
+"""Finds the names of containers and pods in the runtimes' files, without calling any daemon."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _STORAGE_DRIVERS = ("overlay", "vfs", "btrfs", "zfs")
 
 
 class Names(NamedTuple):
+    """The names that were found for a container and its pod."""
+
     runtime: str | None = None
     container: str | None = None
     namespace: str | None = None
@@ -28,7 +30,7 @@ class Names(NamedTuple):
 
 
 class RuntimeFiles:
-    """One look at the disk. Lists that many containers share are read once."""
+    """A cached view of the runtimes' files, so that a list of many containers is read once."""
 
     def __init__(self, tree: ProcessTree) -> None:
         self._tree = tree
@@ -38,7 +40,10 @@ class RuntimeFiles:
     def container(
         self, runtime: str | None, identity: str, pid: int, homes: Callable[[], list[str]]
     ) -> Names | Absent:
-        """`homes` gives the folders in which a rootless runtime may keep its files."""
+        """Looks up a container's names by its id, trying every runtime if `runtime` is unknown.
+
+        `homes` returns the folders in which a rootless runtime may keep its files.
+        """
         if logged := self._logged_containers.get(identity):
             return logged
         searches = {
@@ -47,15 +52,15 @@ class RuntimeFiles:
             "podman": self._podman(identity, pid, homes),
             "crio": self._crio(identity),
         }
-        refusal = None
+        failure = None
         for search in [searches[runtime]] if runtime in searches else searches.values():
             for found in search:
                 if isinstance(found, Names):
                     if found.container:
                         return found
                 elif found.reason is not Reason.UNSUPPORTED:
-                    refusal = refusal or found
-        return refusal or self._not_found(
+                    failure = failure or found
+        return failure or self._not_found(
             f"no file of {runtime or 'a runtime'} names the container"
         )
 
@@ -74,14 +79,14 @@ class RuntimeFiles:
 
     @cached_property
     def _logged_pods(self) -> dict[str, Names]:
-        """The kubelet's NAMESPACE_POD_UID. No Kubernetes name holds an underscore."""
+        """Parses the kubelet's NAMESPACE_POD_UID folders. No Kubernetes name has an underscore."""
         names = () if isinstance(self._pod_logs, Absent) else self._pod_logs
         rows = (name.split("_") for name in names)
         return {row[2]: Names(namespace=row[0], pod=row[1]) for row in rows if len(row) == 3}
 
     @cached_property
     def _logged_containers(self) -> dict[str, Names]:
-        """The kubelet's POD_NAMESPACE_CONTAINER-ID.log."""
+        """Parses the names of the kubelet's POD_NAMESPACE_CONTAINER-ID.log files."""
         pattern = r"([^_]+)_([^_]+)_([^_]+)-([0-9a-f]{64})\.log"
         names = self._host.names(self._host.within_root("/var/log/containers"))
         rows = (re.fullmatch(pattern, name) for name in names)
@@ -122,7 +127,10 @@ class RuntimeFiles:
                     yield from self._docker_names(f"{root}/{name}", identity)
 
     def _docker_roots(self, homes: Callable[[], list[str]]) -> Iterator[str | None]:
-        """The system's folders come first, so that a user's files cannot rename its containers."""
+        """Yields Docker's possible data folders.
+
+        The system's folders come first, so that a user's files cannot rename a system container.
+        """
         yield from map(self._data_root, _DOCKER_SETTINGS)
         yield from _DOCKER_ROOTS
         daemons = [(self._tree.uid(pid), pid) for pid in self._tree.named("dockerd")]
@@ -139,7 +147,7 @@ class RuntimeFiles:
         return _absolute(_text(document, "data-root") or _text(document, "graph"))
 
     def _data_root_of(self, daemon: int) -> str | None:
-        """From dockerd's flags, or from the folders that a rootless one's variables name."""
+        """Finds a dockerd's data folder from its flags, or from its XDG variables if rootless."""
         words, variables = self._tree.words(daemon), self._tree.environment(daemon)
         if root := option(words, "--data-root", "--graph", "-g"):
             return _absolute(root)
@@ -175,7 +183,7 @@ class RuntimeFiles:
                     yield (
                         names if isinstance(names, Absent) else Names("podman", names.get(identity))
                     )
-        # Anyone can read the supervisor's arguments, though they miss a later `podman rename`.
+        # Fall back on conmon's arguments. Anyone can read them, but they miss a `podman rename`.
         for ancestor, stat in ancestors(self._host, pid):
             if stat.name == "conmon":
                 words = strings(self._host, ancestor, "cmdline")
@@ -194,9 +202,9 @@ class RuntimeFiles:
         return self._podman_lists[path]
 
     def _json(self, path: str) -> Any:
-        import json  # A machine with no container is spared the import.
+        import json  # Imported late, to keep start-up fast on a machine with no container.
 
-        # Some of these folders are a user's own, and a pipe in a file's place would hold us up.
+        # Users own some of these folders, and a named pipe in a file's place would block the read.
         path = self._host.within_root(path.replace("\0", ""))
         if self._host.exists(path) and not os.path.isfile(self._host.path(path)):
             return Absent(Reason.INVALID_DATA, f"{path} is not a plain file")
@@ -212,14 +220,15 @@ def _absolute(path: str | None) -> str | None:
 
 
 def _labelled(runtime: str, document: Any, *place: str) -> Names:
-    """The kubelet's labels on a container."""
+    """Reads the names from the labels that the kubelet puts on a container."""
     keys = ("container.name", "pod.namespace", "pod.name")
     return Names(runtime, *(_text(document, *place, f"io.kubernetes.{key}") for key in keys))
 
 
-def _text(document: Any, *steps: str | int) -> str | None:
+def _text(document: Any, *keys: str | int) -> str | None:
+    """Returns the string at this path of a JSON document, or None."""
     try:
-        for step in steps:
+        for step in keys:
             if isinstance(document, str):
                 return None
             document = document[step]

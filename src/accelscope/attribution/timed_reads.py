@@ -1,6 +1,6 @@
-"""Reads that may never return, asked so that the others still get their answers.
+"""Runs blocking reads in threads with a timeout, so that one stuck read does not delay the rest.
 
-A process that is stuck in a driver blocks whoever reads its command line. So does a dead
+Reading the command line of a process that is stuck in a driver blocks. So does reading from a dead
 directory server or disk.
 """
 
@@ -22,52 +22,56 @@ _STALL_SECONDS = 0.02
 
 
 class TimedReader(Generic[Q, A]):
-    def __init__(self, what: str, answer: Callable[[Q], A], timeout: float) -> None:
-        self._answer = answer
+    """Calls `read` for many keys. A call that hangs keeps its thread, and another takes over."""
+
+    def __init__(self, what: str, read: Callable[[Q], A], timeout: float) -> None:
+        self._read = read
         self._timeout = timeout
-        self.late = Absent(Reason.TIMED_OUT, f"reading {what} took more than {timeout:g} s")
-        self._running: set[Q] = set()  # None of these is asked a second time.
+        self.timed_out = Absent(Reason.TIMED_OUT, f"reading {what} took more than {timeout:g} s")
+        self._running: set[Q] = set()  # Keys being read. A stuck key is not tried again.
 
-    def is_stuck_on(self, question: Q) -> bool:
-        return question in self._running
+    def is_stuck_on(self, key: Q) -> bool:
+        return key in self._running
 
-    def ask(self, questions: Iterable[Q]) -> dict[Q, A | Absent]:
-        asked = list(dict.fromkeys(questions))
+    def read_all(self, keys: Iterable[Q]) -> dict[Q, A | Absent]:
+        """Returns each key's result, or `timed_out` for a key whose read did not finish."""
+        requested = list(dict.fromkeys(keys))
         if len(self._running) >= MAX_STUCK:
-            return dict.fromkeys(asked, self.late)
-        queue = deque(question for question in asked if question not in self._running)
-        wanted, answers = len(queue), dict[Q, A | Absent]()
+            return dict.fromkeys(requested, self.timed_out)
+        queue = deque(key for key in requested if key not in self._running)
+        wanted, results = len(queue), dict[Q, A | Absent]()
         finished = threading.Event()
 
         def work() -> None:
             while True:
                 try:
-                    question = queue.popleft()
+                    key = queue.popleft()
                 except IndexError:
                     return
-                answers[question] = self._answer_one(question)
-                if len(answers) == wanted:
+                results[key] = self._read_one(key)
+                if len(results) == wanted:
                     finished.set()
 
-        answered, progress_at = 0, time.monotonic()
-        while len(answers) < wanted:
-            if len(answers) > answered:
+        done, progress_at = 0, time.monotonic()
+        while len(results) < wanted:
+            if len(results) > done:
                 progress_at = time.monotonic()
-            elif queue and len(self._running) < MAX_STUCK:  # The first thread, or all are held up.
-                threading.Thread(target=work, name="accelscope-asker", daemon=True).start()
+            # No thread has started yet, or all are stuck.
+            elif queue and len(self._running) < MAX_STUCK:
+                threading.Thread(target=work, name="accelscope-reader", daemon=True).start()
                 progress_at = time.monotonic()
             elif time.monotonic() > progress_at + self._timeout:
                 break
-            answered = len(answers)
+            done = len(results)
             finished.wait(_STALL_SECONDS)
         queue.clear()
-        return {question: answers.get(question, self.late) for question in asked}
+        return {key: results.get(key, self.timed_out) for key in requested}
 
-    def _answer_one(self, question: Q) -> A | Absent:
-        self._running.add(question)
+    def _read_one(self, key: Q) -> A | Absent:
+        self._running.add(key)
         try:
-            return self._answer(question)
-        except Exception as error:  # One odd file must not cost every other process its name.
+            return self._read(key)
+        except Exception as error:  # One malformed file must not fail the other keys' reads.
             return Absent(Reason.INVALID_DATA, f"the reader failed with {error!r}")
         finally:
-            self._running.discard(question)
+            self._running.discard(key)

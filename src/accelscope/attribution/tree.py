@@ -1,4 +1,7 @@
-"""The processes around a process. They tell of jobs and containers that have no cgroup."""
+"""Reads a process's ancestors, environment and mounts from /proc.
+
+These reveal the jobs and containers that have no cgroup of their own.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,14 @@ _FIRST_MOUNTS_BYTES = 1024
 
 
 class Member(NamedTuple):
+    """One process of the tree."""
+
     pid: int
     stat: Stat
 
 
 class ProcessTree:
-    """One look at /proc. Ancestors that many processes share are read once."""
+    """A cached view of /proc, so that an ancestor of many processes is read only once."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -30,28 +35,28 @@ class ProcessTree:
         self._stats: dict[int, Stat | Absent] = {}
 
     def lineage(self, member: Member) -> list[Member]:
-        """The process and its ancestors, nearest first, without init."""
+        """Returns the process and its ancestors, nearest first, without init."""
         line = [member]
         while len(line) < _MAX_GENERATIONS and (parent := self._member(line[-1].stat.parent)):
             line.append(parent)
         return line
 
     def lineage_of_session(self, line: list[Member]) -> list[Member]:
-        """A process whose parent has ended still belongs to the session that it was started in."""
-        eldest = line[-1]
-        leader = eldest.stat.session != eldest.pid and self._member(eldest.stat.session)
+        """Appends the session leader's lineage, which an orphaned process still belongs to."""
+        oldest = line[-1]
+        leader = oldest.stat.session != oldest.pid and self._member(oldest.stat.session)
         return line + self.lineage(leader) if leader else line
 
     @cached_property
-    def everyone(self) -> list[Member]:
+    def all_processes(self) -> list[Member]:
         pids = (int(name) for name in self.host.names("/proc") if name.isdecimal())
         return list(filter(None, map(self._member, pids)))
 
     def named(self, name: str) -> Iterator[int]:
-        return (member.pid for member in self.everyone if member.stat.name == name)
+        return (member.pid for member in self.all_processes if member.stat.name == name)
 
     def uid(self, pid: int) -> int | None:
-        """The real user, which a daemon keeps at root while it acts as another."""
+        """Returns the real uid, which stays root while a daemon acts as another user."""
         found = re.match("[0-9]+", status_of(self.host, pid).get("Uid", ""))
         return int(found[0]) if found else None
 
@@ -59,7 +64,7 @@ class ProcessTree:
         return strings(self.host, pid, "cmdline")
 
     def environment(self, pid: int) -> dict[str, str] | Absent:
-        """The variables that the process started with. What it exports later is not there."""
+        """Returns the variables that the process started with. Later changes are not visible."""
         try:
             text = as_text(read_bytes(self.host.path(f"/proc/{pid}/environ")))
         except FileNotFoundError:
@@ -69,12 +74,12 @@ class ProcessTree:
         return {name: value for name, _, value in (v.partition("=") for v in text.split("\0"))}
 
     def mounts(self, pid: int) -> dict[str, str]:
-        """The folder behind each mount point, for a process whose / is a folder of a disk."""
+        """Maps each mount point to its source folder, or is empty if / is a whole file system."""
         key = self.host.link(f"/proc/{pid}/ns/mnt") or str(pid)
         if key not in self._mounts:
             path = self.host.path(f"/proc/{pid}/mountinfo")
             try:
-                # A host's table is long, and its first lines show that it is of no interest.
+                # A host's table is long, and its first lines already show that / is no subfolder.
                 root = _parse_mounts(read_bytes(path, cut_at=_FIRST_MOUNTS_BYTES)).get("/", "/")
                 self._mounts[key] = {} if root == "/" else _parse_mounts(read_bytes(path))
             except OSError:
@@ -96,7 +101,7 @@ def _parse_mounts(table: bytes) -> dict[str, str]:
 
 
 def option(words: list[str], *names: str) -> str | None:
-    """The value of the first `NAME VALUE` or `NAME=VALUE` in a command line."""
+    """Returns the value of the first `NAME VALUE` or `NAME=VALUE` in a command line."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name in names:

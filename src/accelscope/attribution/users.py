@@ -10,12 +10,18 @@ from accelscope.model.tuples import NamedTuple
 
 
 class Account(NamedTuple):
+    """A user's name and home folder."""
+
     name: str
     home: str
 
 
 def account(host: Host, uid: int) -> Account | None:
-    """Under a host root, our own user database is a container's and would give wrong names."""
+    """Looks up a uid.
+
+    Under a host root this reads the host's /etc/passwd, since the container's own user database
+    would give wrong names.
+    """
     if host.root:
         for fields in _passwd_rows(host):
             if fields[2] == str(uid):

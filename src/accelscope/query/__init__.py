@@ -1,1 +1,1 @@
-"""Snapshots in the words, units and exit codes of nvidia-smi's queries."""
+"""Answers nvidia-smi's queries from snapshots, with its field names, units and exit codes."""

@@ -1,4 +1,4 @@
-"""What a field is, and how nvidia-smi writes a value or the lack of one."""
+"""Defines a query field, and formats values and missing values the way nvidia-smi does."""
 
 from __future__ import annotations
 
@@ -32,13 +32,15 @@ _SEPARATORS = {ord(char): f"\\x{ord(char):02x}" for char in ',;"'}
 _FORMULA_STARTS = ("=", "+", "-", "@", " ", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-class Written(str):
-    """Text that is ready for a cell: our own, or made of parts that `one_cell` has seen."""
+class Escaped(str):
+    """Text that needs no escaping: a constant, or parts that `one_cell` has already escaped."""
 
 
 class CardRow(NamedTuple):
+    """The data behind one row of --query-gpu."""
+
     card: Accelerator
-    number: int  # Across the node, where the card's own index counts within its maker.
+    number: int  # Counted across all vendors, while `card.index` counts within one vendor.
     card_count: int
     timestamp: str
     fault: Absent | None  # Why the card could not be read at all.
@@ -47,6 +49,8 @@ class CardRow(NamedTuple):
 
 
 class AppRow(NamedTuple):
+    """The data behind one row of --query-compute-apps."""
+
     card: Accelerator
     process: Process
     program: str | Absent
@@ -54,14 +58,16 @@ class AppRow(NamedTuple):
 
 
 class Field(NamedTuple):
-    names: str  # Parted by blanks: the canonical name, and then its aliases.
+    """One column that a query can name: how to read its value, and how to format it."""
+
+    names: str  # Separated by spaces: the canonical name, then its aliases.
     meaning: str
-    read: Callable[[Any], Any]  # From a CardRow or an AppRow.
+    read: Callable[[Any], Any]  # Takes a CardRow or an AppRow.
     write: Callable[[Any], str] = str
     unit: str | None = None
-    lacking: str = NOT_AVAILABLE
+    absent_text: str = NOT_AVAILABLE
     is_slow: bool = False
-    is_extra: bool = False  # The driver reads it only if the query names it.
+    is_extra: bool = False  # Not in the snapshot, and read only if a query names it.
 
     @property
     def name(self) -> str:
@@ -76,17 +82,17 @@ class Field(NamedTuple):
         if value is None:
             return NOT_AVAILABLE
         if isinstance(value, Absent):
-            return marker(value, self.lacking)
+            return marker(value, self.absent_text)
         text = self.write(value)
-        if not isinstance(value, int | float | Written):  # A number may be negative.
+        if not isinstance(value, int | float | Escaped):  # Escaping would spoil a minus sign.
             text = one_cell(text)
         return f"{text} {self.unit}" if self.unit and with_unit else text
 
 
 def one_cell(text: str) -> str:
-    """Escapes whatever would make other people's text a separator, a formula or a marker.
+    """Escapes untrusted text so that it cannot pass for a separator, a formula or a marker.
 
-    Quoting would not do: nvidia-smi never quotes, so most scripts split a row at each comma.
+    Quoting would not work: nvidia-smi never quotes, so most scripts split a row at each comma.
     """
     text = inert(text).translate(_SEPARATORS)
     if text.startswith(_FORMULA_STARTS) or text in _ALL_MARKERS:
@@ -95,10 +101,11 @@ def one_cell(text: str) -> str:
     return text
 
 
-def marker(absent: Absent, lacking: str = NOT_AVAILABLE) -> str:
+def marker(absent: Absent, absent_text: str = NOT_AVAILABLE) -> str:
+    """Returns nvidia-smi's placeholder for an absent value, such as [N/A] or [GPU is lost]."""
     if names_code(absent, "DEPRECATED"):
         return DEPRECATED
-    return _MARKERS.get(absent.reason, lacking)
+    return _MARKERS.get(absent.reason, absent_text)
 
 
 def mebibytes(size: int) -> str:
@@ -110,7 +117,7 @@ def whole(number: float) -> str:
 
 
 def percent(number: float) -> str:
-    """0 means idle, so a little use is 1."""
+    """Rounds to a whole percent. A value between 0 and 1 becomes 1, since 0 means idle."""
     return "1" if 0 < number < 1 else whole(number)
 
 

@@ -1,4 +1,4 @@
-"""The fields of nvidia-smi that are not in the snapshot, and are read only for a query.
+"""Lists nvidia-smi's fields that are not in the snapshot, and are read only for a query.
 
 The names, aliases and units are those of `nvidia-smi --help-query-gpu` up to driver 610.
 """
@@ -34,13 +34,13 @@ def _extra(names: str, meaning: str, form: Form = _PLAIN) -> Field:
     def read(row: CardRow) -> object:
         value = row.fault or row.extra_figures.get(name, _NOT_OFFERED)
         is_too_old = isinstance(value, Absent) and value.reason is Reason.NO_SYMBOL
-        return _NOT_OFFERED if is_too_old else value  # Its nvidia-smi lacks the field, too.
+        return _NOT_OFFERED if is_too_old else value  # That driver's nvidia-smi lacks it too.
 
     return Field(names, meaning, read, *form, is_extra=True)
 
 
 def _group(prefix: str, form: Form, meanings: dict[str, str]) -> Iterator[Field]:
-    """A key is a name and its aliases, each without the prefix."""
+    """Yields fields that share a prefix. Each key holds a name and its aliases, unprefixed."""
     for names, meaning in meanings.items():
         yield _extra(" ".join(f"{prefix}.{name}" for name in names.split()), meaning, form)
 
@@ -52,7 +52,7 @@ def _mode(prefixes: str, what: str) -> Iterator[Field]:
 
 
 def _or_sysfs(field: Field, from_sysfs: Callable[[CardRow, str], object]) -> Field:
-    """The kernel knows these of any vendor's card."""
+    """Makes a field fall back on sysfs, which has PCI data for every vendor's card."""
 
     def read(row: CardRow) -> object:
         value, address = field.read(row), row.card.bus_address
@@ -80,7 +80,7 @@ def _subsystem(row: CardRow, folder: str) -> int | Absent:
 
 
 def _root_port_generation(row: CardRow, folder: str) -> int | Absent:
-    """A card that sits on the root bus, as in many virtual machines, has no root port."""
+    """Reads the root port's PCIe generation. A card on the root bus, as in many VMs, has none."""
     port = _ROOT_PORT.search(row.host.resolve(folder))
     speed = row.host.text(f"{DEVICES}/{port[1]}/max_link_speed") if port else _NOT_OFFERED
     return speed if isinstance(speed, Absent) else generation_of(speed.partition(" ")[0])
@@ -314,7 +314,7 @@ EXTRA_FIELDS = (
         _MIB,
         {n: f"{n.title()} memory for confidential computing" for n in ("total", "used", "free")},
     ),
-    *(field._replace(lacking="N/A") for field in _group("fabric", _PLAIN, _FABRIC)),
+    *(field._replace(absent_text="N/A") for field in _group("fabric", _PLAIN, _FABRIC)),
     *_group(
         "platform",
         _PLAIN,

@@ -1,10 +1,7 @@
-"""The fields of --query-gpu and --query-compute-apps.
+"""Lists the fields of --query-gpu and --query-compute-apps.
 
-A field for each figure of the model, under the name that the Python API gives it.
-
-Fields that say whose a process is, or who is on a card. nvidia-smi has none.
-
-Throttle reasons as NVML's mask, and as one field for each bit.
+Besides nvidia-smi's own fields, there are fields for a process's owner, and one for each metric of
+the model under its name in the Python API.
 """
 
 from __future__ import annotations
@@ -19,13 +16,34 @@ from accelscope.model.absent import Absent
 from accelscope.model.annotations import shapes
 from accelscope.model.snapshot import Accelerator, Activity, Owner, Process
 from accelscope.query import cells
-from accelscope.query.cells import UNKNOWN_ERROR, AppRow, CardRow, Field, Written, marker, one_cell
+from accelscope.query.cells import UNKNOWN_ERROR, AppRow, CardRow, Escaped, Field, marker, one_cell
 from accelscope.vendors.common.nvml.abi import THROTTLE_REASONS
 from accelscope.views.wording import owner_text
 
+Name = str | Absent | None
+Reader = Callable[[Process], Name]
+
+_BITS = {name: bit for bit, name in THROTTLE_REASONS.items()}
+_FLAGS = {
+    "gpu_idle": "idle",
+    "applications_clocks_setting": "application_clocks",
+    "sw_power_cap": "power_cap",
+    "hw_slowdown": "hardware_slowdown",
+    "hw_thermal_slowdown": "hardware_thermal",
+    "hw_power_brake_slowdown": "power_brake",
+    "sw_thermal_slowdown": "software_thermal",
+    "sync_boost": "sync_boost",
+}
+
+_MIB = (cells.mebibytes, "MiB")
+_PERCENT = (cells.percent, "%")
+_WATTS = (cells.hundredths, "W")
+_MHZ = (cells.whole, "MHz")
+_MEANINGS = {name: f.metadata["meaning"] for name, f in Accelerator.__dataclass_fields__.items()}
+
 
 def declared_fields(model: type, holder: str) -> Iterator[Field]:
-    """`holder` is the row's attribute that is a `model`."""
+    """Yields a field for each simple attribute of `model`, which a row holds as `holder`."""
     for declared in fields(model):
         if shapes(model)[declared.name].kind in (str, int, float, bool, tuple[str, ...]):
             meaning = declared.metadata["meaning"]
@@ -55,10 +73,6 @@ def _plain(value: object) -> str:
     if isinstance(value, tuple):
         return " ".join(value) or "none"
     return str(round(value, 3) if isinstance(value, float) else value)
-
-
-Name = str | Absent | None
-Reader = Callable[[Process], Name]
 
 
 def _of_owner(read: Callable[[Owner], Name]) -> Reader:
@@ -97,40 +111,31 @@ def _of_process(read: Reader, row: AppRow) -> Name:
 
 
 def _of_card(read: Reader, row: CardRow) -> Name:
+    """Joins one owner field of all the card's processes with semicolons, without repeats."""
     card = row.card
     if isinstance(card.processes, Absent):
         return card.processes
     names = (*map(read, card.processes), card.processes_incomplete)
     texts = (marker(n, UNKNOWN_ERROR) if isinstance(n, Absent) else one_cell(n) for n in names if n)
-    return Written(";".join(dict.fromkeys(texts))) or None
+    return Escaped(";".join(dict.fromkeys(texts))) or None
 
 
 # [N/A] means "in no pod" here, so an owner that is unknown must look different.
 APP_OWNERS = tuple(
-    Field(names, meaning, partial(_of_process, read), lacking=UNKNOWN_ERROR)
+    Field(names, meaning, partial(_of_process, read), absent_text=UNKNOWN_ERROR)
     for names, meaning, read in _PARTS
 )
 CARD_OWNERS = tuple(
-    Field(names, f"{meaning}, of each process", partial(_of_card, read), lacking=UNKNOWN_ERROR)
+    Field(names, f"{meaning}, of each process", partial(_of_card, read), absent_text=UNKNOWN_ERROR)
     for names, meaning, read in _PARTS
 )
 
 
-_BITS = {name: bit for bit, name in THROTTLE_REASONS.items()}
-_FLAGS = {
-    "gpu_idle": "idle",
-    "applications_clocks_setting": "application_clocks",
-    "sw_power_cap": "power_cap",
-    "hw_slowdown": "hardware_slowdown",
-    "hw_thermal_slowdown": "hardware_thermal",
-    "hw_power_brake_slowdown": "power_brake",
-    "sw_thermal_slowdown": "software_thermal",
-    "sync_boost": "sync_boost",
-}
-
-
 def _mask(row: CardRow) -> int | Absent | None:
-    """None if a reason has no bit in NVML: without it, a throttled card could read as free."""
+    """Returns the throttle reasons as NVML's bit mask.
+
+    Returns None if a reason has no NVML bit, since a throttled card could then look unthrottled.
+    """
     reasons = row.card.throttle_reasons
     if isinstance(reasons, Absent):
         return reasons
@@ -138,7 +143,8 @@ def _mask(row: CardRow) -> int | Absent | None:
     for reason in reasons:
         if reason in _BITS:
             mask |= _BITS[reason]
-        elif reason.startswith("0x") and row.card.manufacturer == "nvidia":  # A newer driver's.
+        # A bit from a newer driver, which has no name here.
+        elif reason.startswith("0x") and row.card.manufacturer == "nvidia":
             mask |= int(reason, 16)
         else:
             return None
@@ -169,15 +175,8 @@ THROTTLING = (
 )
 
 
-_MIB = (cells.mebibytes, "MiB")
-_PERCENT = (cells.percent, "%")
-_WATTS = (cells.hundredths, "W")
-_MHZ = (cells.whole, "MHz")
-_MEANINGS = {name: f.metadata["meaning"] for name, f in Accelerator.__dataclass_fields__.items()}
-
-
 class Subject(NamedTuple):
-    """What one of the two flags can ask for."""
+    """The set of fields that --query-gpu or --query-compute-apps accepts."""
 
     flag: str
     named: tuple[Field, ...]
@@ -185,7 +184,7 @@ class Subject(NamedTuple):
     holder: str
 
     def fields(self) -> Iterator[Field]:
-        """Where a figure of the model has the name of one of nvidia-smi's, theirs wins."""
+        """Yields every field. If the model and nvidia-smi share a name, nvidia-smi's field wins."""
         yield from self.named
         if self.model is Accelerator:
             from accelscope.query.extra_fields import EXTRA_FIELDS  # Few queries get this far.
@@ -200,7 +199,7 @@ class Subject(NamedTuple):
         return next((f for f in self.fields() if wanted in f.names.lower().split()), None)
 
     def help(self) -> str:
-        """In nvidia-smi's layout, from which exporters learn the fields."""
+        """Lists the fields in nvidia-smi's layout, which exporters parse to discover them."""
         entries = (
             " or ".join(f'"{name}"' for name in field.names.split()) + f"\n{field.meaning}.\n\n"
             for field in self.fields()
@@ -216,7 +215,10 @@ def _card(
 
 
 def _split_on_nvidia(field: Field, others: str, meaning: str) -> Field:
-    """NVIDIA has two figures where other makers have the one named `others`."""
+    """Makes a field fall back on the metric `others` for cards of other vendors.
+
+    NVIDIA reports two metrics where the other vendors have only that one.
+    """
 
     def read(row: CardRow) -> object:
         value = field.read(row)
@@ -270,7 +272,9 @@ _CARD_FIELDS = (
     _card("utilization.decoder", "decoder_utilization_percent", *_PERCENT),
     _card("fan.speed", "fan_percent", *_PERCENT),
     _card("temperature.gpu", "temperature_celsius", cells.whole),
-    _card("temperature.memory", "memory_temperature_celsius", cells.whole)._replace(lacking="N/A"),
+    _card("temperature.memory", "memory_temperature_celsius", cells.whole)._replace(
+        absent_text="N/A"
+    ),
     _card("power.draw", "power_usage_watts", *_WATTS),
     _split_on_nvidia(
         _card("power.limit gpu.power.requested_limit", "power_limit_configured_watts", *_WATTS),
@@ -309,7 +313,7 @@ _CARD_FIELDS = (
     _card("mig.mode.current", "mig_mode", cells.enabled),
     _card("display_active", "display_active", cells.enabled),
     Field(
-        "display_mode", "Deprecated, as in nvidia-smi", lambda _: cells.Written(cells.DEPRECATED)
+        "display_mode", "Deprecated, as in nvidia-smi", lambda _: cells.Escaped(cells.DEPRECATED)
     ),
     _card("ecc.errors.corrected.volatile.total", "ecc_corrected_errors"),
     _card("ecc.errors.uncorrected.volatile.total", "ecc_uncorrected_errors")._replace(

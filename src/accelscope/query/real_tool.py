@@ -1,8 +1,8 @@
-"""Finding NVIDIA's own nvidia-smi, for the modes that a query does not offer.
+"""Finds NVIDIA's real nvidia-smi, for the modes that `accelscope query` does not offer.
 
-We may be on PATH under the same name, so the search must never lead back to us. A link to our
-command and a plain wrapper script are known by their text. Any other disguise starts us again,
-and a variable then says which files have been tried.
+accelscope may be on PATH under the same name, so the search must never loop back to it. A link to
+accelscope and a plain wrapper script are recognized by their text. Any other wrapper starts
+accelscope again, and an environment variable then lists the files already tried.
 """
 
 from __future__ import annotations
@@ -15,16 +15,16 @@ from accelscope.host.files import read_bytes
 
 NAME = "nvidia-smi"
 _TRIED = "ACCELSCOPE_NVIDIA_SMI_TRIED"
-# An administrator who puts us in the tool's place keeps it beside us. dpkg-divert adds .distrib.
+# An administrator who replaces the tool keeps the original beside it. dpkg-divert adds .distrib.
 _SUFFIXES = ("", ".real", ".distrib")
 _USUAL_FOLDERS = ("/usr/lib/wsl/lib", "/usr/local/nvidia/bin", "/usr/local/bin", "/usr/bin")
 _SCRIPT_BYTES = 1 << 16
-# Our entry point, or a line that runs `query`, which is no command of the real tool.
+# Matches accelscope's entry point, or a line that runs `query`, which the real tool does not have.
 _OURS = rb"(?m)^[^#\n]*(accelscope\.cli\.main|accelscope\S*\s+query\b|\squery\s.*\$\{?[@*])"
 
 
 def candidates() -> Iterator[tuple[str, dict[str, str]]]:
-    """Each program that may be the real tool, and the environment to start it in."""
+    """Yields each program that may be the real tool, with the environment to start it in."""
     tried = os.environ.get(_TRIED, "").split()
     # A relative entry would run whatever lies in the working folder.
     folders = [*filter(os.path.isabs, os.get_exec_path()), *_USUAL_FOLDERS]

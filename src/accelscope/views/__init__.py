@@ -1,1 +1,1 @@
-"""Figures as rows of cells, shared by the table and the live screen."""
+"""Formats snapshots, slices and reports for people: table cells, layout and wording."""

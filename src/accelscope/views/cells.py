@@ -1,4 +1,7 @@
-"""Each figure as a cell. An absent one is never a number, and carries the mark of its reason."""
+"""Formats each metric as a table cell.
+
+An absent metric is never shown as a number. Its cell carries the footnote mark of its reason.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,11 @@ FAULTS = {
     Reason.SUSPENDED: "asleep",
 }
 _WARM, _HOT = 80, 90
-_ODD_TIME = Absent(Reason.INVALID_DATA, "the start time or the snapshot's time is not a date")
+_INVALID_TIME = Absent(Reason.INVALID_DATA, "the start time or the snapshot's time is not a date")
 
 
 def card_labels(cards: Sequence[Accelerator]) -> list[str]:
-    """Each is a name that --device takes."""
+    """Returns each card's index, or VENDOR:INDEX if vendors are mixed. `--device` takes both."""
     is_mixed = len({card.manufacturer for card in cards}) > 1
     return [label_of(c) if is_mixed else str(c.index) for c in cards]
 
@@ -41,7 +44,7 @@ def partitions_of(card: Accelerator) -> tuple[Partition, ...]:
 
 
 def place_of(process: Process, card: Accelerator, label: str) -> str:
-    """The card's label, and after it the number of the process's partition."""
+    """Returns the card's label, with `/N` added if the process runs on partition N."""
     for number, partition in enumerate(partitions_of(card)):
         if partition.id == process.partition:
             return f"{label}/{number}"
@@ -49,14 +52,16 @@ def place_of(process: Process, card: Accelerator, label: str) -> str:
 
 
 def age_of(process: Process, now: float | None) -> float | Absent:
-    """Returns the seconds from its start to `now`, which is the time of its snapshot."""
+    """Returns the seconds from the process's start to `now`, the time of its snapshot."""
     if isinstance(process.start_time, Absent):
         return process.start_time
     began = epoch_seconds(process.start_time)
-    return _ODD_TIME if began is None or now is None else now - began
+    return _INVALID_TIME if began is None or now is None else now - began
 
 
 class Cells:
+    """Makes the cells of one table. `mark` returns the footnote mark for an absent value."""
+
     def __init__(self, terminal: Terminal, mark: Callable[[Absent], str]) -> None:
         self.terminal = terminal
         self.mark = mark
@@ -77,7 +82,7 @@ class Cells:
         return self.absent(seconds) if isinstance(seconds, Absent) else Cell(duration_text(seconds))
 
     def memory(self, holder: Accelerator | Partition) -> tuple[Cell, Cell]:
-        """A bar and its figures. A card that cannot be read at all says here what ails it."""
+        """Returns a bar and a used/total cell, which names the fault of an unreadable card."""
         used, total = holder.memory_used_bytes, holder.memory_total_bytes
         if isinstance(used, Absent):
             if isinstance(total, int):
@@ -109,6 +114,7 @@ class Cells:
         return Cell(f"{drawn}/{limit:.0f} W")
 
     def load(self, process: Process) -> Cell:
+        """Returns the process's utilization, in yellow if the process is idle."""
         cell = self.percent(process.cores_utilization_percent)
         return cell._replace(style="yellow") if is_idle(process) is True else cell
 
@@ -133,13 +139,13 @@ class Cells:
         return self.absent(users) if isinstance(users, Absent) else Cell(",".join(users))
 
     def sums(self, usage: Usage) -> list[Cell]:
-        """Memory, load, and memory held while idle."""
+        """Returns a group's memory, utilization and idle memory. A partial sum is shown with ≥."""
         idle = self.size(usage.idle_memory_bytes)
         if usage.idle_memory_bytes == 0:
             idle = Cell("none", "dim")
         elif not idle.mark:
-            gap = usage.cores_incomplete or usage.memory_incomplete
-            idle = self._at_least(idle._replace(style="yellow"), gap)
+            incomplete = usage.cores_incomplete or usage.memory_incomplete
+            idle = self._at_least(idle._replace(style="yellow"), incomplete)
         return [
             self._at_least(self.size(usage.memory_used_bytes), usage.memory_incomplete),
             self._at_least(self.percent(usage.cores_utilization_percent), usage.cores_incomplete),
@@ -147,6 +153,7 @@ class Cells:
         ]
 
     def incomplete_list_note(self, card: Accelerator, label: str) -> Cell | None:
+        """Returns a note if the card's process list is absent or incomplete."""
         if isinstance(card.processes, Absent):
             text, why = f"The processes of card {label} could not be read", card.processes
         elif card.processes_incomplete:
@@ -155,7 +162,7 @@ class Cells:
             return None
         return Cell(text, "dim", self.mark(why))
 
-    def _at_least(self, cell: Cell, gap: Absent | None) -> Cell:
-        if gap is None:
+    def _at_least(self, cell: Cell, incomplete: Absent | None) -> Cell:
+        if incomplete is None:
             return cell
-        return Cell(self.terminal.glyph("≥", ">=") + cell.text, cell.style, self.mark(gap))
+        return Cell(self.terminal.glyph("≥", ">=") + cell.text, cell.style, self.mark(incomplete))

@@ -1,4 +1,7 @@
-"""Fractions over time, the newest on the right. A measured 0 is a floor, and None a gap."""
+"""Draws sparklines and area charts of values from 0 to 1, the newest on the right.
+
+A measured 0 is drawn at the lowest level, and None is left blank.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +26,12 @@ def sparkline(trend: Trend, width: int, ascii_only: bool) -> str:
 
 
 def readings_in(width: int, ascii_only: bool) -> int:
+    """Returns how many readings a chart of this width shows. A braille cell holds two."""
     return width if ascii_only else 2 * width
 
 
 def chart(trend: Trend, width: int, height: int, ascii_only: bool) -> list[str]:
+    """Returns the rows of an area chart, from the top down."""
     levels = _levels(trend, readings_in(width, ascii_only), 4 * height)
     if ascii_only:
         columns = "".join([_plain_column(level, height) for level in levels])
@@ -53,6 +58,7 @@ def _fills(level: int, height: int) -> list[int]:
 
 
 def _levels(trend: Trend, count: int, top: int) -> list[int]:
+    """Scales the last `count` values to levels from 1 to `top`. Level 0 means no value."""
     shown = trend[len(trend) - min(count, len(trend)) :]
     lowest = 1 / top
     levels = [

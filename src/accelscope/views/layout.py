@@ -1,6 +1,6 @@
-"""Rows and columns that fit a terminal. Words are shortened and columns dropped; digits never.
+"""Lays out tables and paragraphs, with footnotes, for a terminal or a pipe.
 
-Paragraphs and tables, with their footnotes, as text for a terminal or a pipe.
+To fit a narrow terminal, text is shortened and columns are dropped. A number is never cut.
 """
 
 from __future__ import annotations
@@ -16,12 +16,16 @@ from accelscope.views.charts import sparkline
 
 USUAL_WIDTH = 80
 LEAST_WORDS = 4
-_WIDEST_IN_A_PIPE = 128  # A longer text sticks out. Every other row would be padded to its length.
+# In a pipe, longer text overflows its column, so that the other rows are not padded to its length.
+_WIDEST_IN_A_PIPE = 128
 Span = tuple[str, str | None]  # Text, and the name of its style.
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
 class Terminal(NamedTuple):
+    """What the output can show: its width, colors, and non-ASCII characters."""
+
     width: int | None  # None for a pipe or a file, where nothing is cut.
     colour: bool
     ascii_only: bool
@@ -30,13 +34,16 @@ class Terminal(NamedTuple):
         return plain if self.ascii_only else unicode
 
     def footnote_mark(self, number: int) -> str:
-        return self.glyph(str(number).translate(_RAISED), f"[{number}]")
+        return self.glyph(str(number).translate(_SUPERSCRIPTS), f"[{number}]")
 
     def cut(self, text: str, width: int) -> str:
+        """Escapes control characters, and shortens the text to `width` with an ellipsis."""
         return cut(inert(text, self.ascii_only), max(width, 0), self.glyph("…", "~"))
 
 
 class Cell(NamedTuple):
+    """One table cell: text, a bar or a sparkline."""
+
     text: str = ""
     style: str | None = None
     mark: str = ""  # Refers to a footnote, and is kept when the text is cut.
@@ -45,12 +52,14 @@ class Cell(NamedTuple):
 
 
 class Column(NamedTuple):
+    """A table column, and how it gives way when the terminal is narrow."""
+
     title: str
     right: bool = False
-    least: int | None = None  # It may shrink to this before any column is dropped.
-    drop: int = 0  # The highest goes first, and 0 never.
-    bar: int = 0  # The width of its bars.
-    steady: int = 0  # It is at least this wide, so that a live table does not jitter.
+    least: int | None = None  # The column may shrink to this width before any is dropped.
+    drop: int = 0  # Higher numbers are dropped first, and 0 only as a last resort.
+    bar: int = 0  # The width of the column's bars, or 0 for a column of text.
+    steady: int = 0  # A minimum width, so that a live table does not jitter.
 
     @property
     def gap(self) -> int:
@@ -58,7 +67,7 @@ class Column(NamedTuple):
 
 
 class Grid:
-    """Columns with the widths that these rows and this terminal leave them."""
+    """Fits columns to the given rows and terminal, and formats rows at those widths."""
 
     def __init__(
         self,
@@ -128,11 +137,11 @@ def _texts(rows: Sequence[Sequence[Cell]], position: int) -> set[tuple[str, str]
     return {(row[position].text, row[position].mark) for row in rows}
 
 
-@lru_cache(maxsize=16)  # The live screen asks the same at nearly every frame.
+@lru_cache(maxsize=16)  # The live screen passes the same arguments for most frames.
 def _fitted(
     columns: tuple[Column, ...], natural: tuple[int, ...], limit: int | None
 ) -> dict[int, int]:
-    """The width of each column that stays. With no limit, only bars give way."""
+    """Returns the width of each column that is kept. With no `limit`, only bars shrink."""
     kept = list(range(len(columns)))
     while True:
         widths = {position: natural[position] for position in kept}
@@ -155,7 +164,7 @@ def _fitted(
 
 
 def _shrink(widths: dict[int, int], least: dict[int, int], excess: int) -> int:
-    """Takes from whichever column is furthest above its least, and returns what is still over."""
+    """Narrows the columns furthest above their minimum, and returns the remaining excess."""
     while excess > 0 and least:
         widest = max(least, key=lambda position: widths[position] / least[position])
         if widths[widest] <= least[widest]:
@@ -165,39 +174,40 @@ def _shrink(widths: dict[int, int], least: dict[int, int], excess: int) -> int:
     return excess
 
 
-_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-
-
 class Note(NamedTuple):
-    """A row that runs across the columns."""
+    """A row of text that spans the columns."""
 
     cell: Cell
-    is_indented: bool = False  # To the second column.
+    is_indented: bool = False  # If true, the text starts under the second column.
 
 
 Row = Sequence[Cell] | Note
 
 
 class Page:
+    """Collects paragraphs and tables, and appends a footnote for each absent value's reason."""
+
     def __init__(self, terminal: Terminal) -> None:
         self.terminal = terminal
         self._lines: list[str] = []
         self._footnotes: dict[Absent, str] = {}
 
     def mark(self, why: Absent) -> str:
+        """Returns the reason's footnote mark. Reasons that differ only in a pid share a mark."""
         why = Absent(why.reason, re.sub("/proc/[0-9]+", "/proc/PID", why.detail))
         if why not in self._footnotes:
             self._footnotes[why] = self.terminal.footnote_mark(len(self._footnotes) + 1)
         return self._footnotes[why]
 
     def gap(self) -> None:
+        """Adds a blank line."""
         self._lines.append("")
 
     def say(self, text: str, style: str | None = None, lead: str = "", mark: str = "") -> None:
-        """A paragraph, with its later lines indented as far as `lead` reaches."""
-        room = max((self.terminal.width or USUAL_WIDTH) - cells(lead), LEAST_WORDS)
+        """Adds a wrapped paragraph, whose later lines are indented by the width of `lead`."""
+        available = max((self.terminal.width or USUAL_WIDTH) - cells(lead), LEAST_WORDS)
         shown = inert(text, self.terminal.ascii_only) + mark
-        for line in wrapped(shown, room, break_words=self.terminal.width is not None):
+        for line in wrapped(shown, available, break_words=self.terminal.width is not None):
             self._add([(lead + line, style)])
             lead = " " * cells(lead)
 
@@ -214,6 +224,7 @@ class Page:
                 self._add(grid.spans(row))
 
     def text(self) -> str:
+        """Returns the finished page, with the footnotes whose marks appear in it."""
         shown = "\n".join(self._lines)
         notes = {why: mark for why, mark in self._footnotes.items() if mark in shown}
         if notes:

@@ -1,4 +1,4 @@
-"""What `slice create` and `slice list` print."""
+"""Formats the output of `slice create` and `slice list`, as text and as JSON."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from accelscope.views.layout import Cell, Column, Note, Page, Terminal
 from accelscope.views.slices import SLICE_COLUMNS, slice_cells
 from accelscope.views.wording import overshoots, size_text
 
-_HELD_BY = {
+_ENFORCED_BY = {
     DRIVER: "enforced by the driver",
     PRELOAD: "enforced by a preloaded library, which is cooperative",
     WEIGHT: "a weight among the card's slices, and no cap",
@@ -28,6 +28,8 @@ _HELD_BY = {
 
 
 class Entry(NamedTuple):
+    """One listed slice: its ledger record, its state and its measured usage."""
+
     record: Record
     state: str
     use: Slice
@@ -48,10 +50,13 @@ def created_json(slicer: Slicer, record: Record, is_dry_run: bool) -> dict[str, 
 def created_text(slicer: Slicer, record: Record, is_dry_run: bool) -> str:
     plan = record.plan
     size, share = plan.memory_limit_bytes or 0, plan.cores_limit_percent
-    cores = "no limit" if share is None else f"{share}%, {_HELD_BY[plan.enforcement.cores]}"
+    cores = "no limit" if share is None else f"{share}%, {_ENFORCED_BY[plan.enforcement.cores]}"
     runtime = f" --runtime {plan.runtime}" if plan.runtime else ""
     facts = [
-        ("memory", f"{size_text(size)} ({size >> 20} MiB), {_HELD_BY[plan.enforcement.memory]}"),
+        (
+            "memory",
+            f"{size_text(size)} ({size >> 20} MiB), {_ENFORCED_BY[plan.enforcement.memory]}",
+        ),
         ("cores", "the whole card" if share == 100 and plan.enforcement.cores == NONE else cores),
         *([("runtime", f"{plan.runtime}; the caps need this OCI runtime")] if runtime else []),
         ("CDI file", slicer.cdi_file(record)),
@@ -67,6 +72,7 @@ def created_text(slicer: Slicer, record: Record, is_dry_run: bool) -> str:
 
 
 def listed(slicer: Slicer, records: Sequence[Record], snapshot: Snapshot) -> list[Entry]:
+    """Pairs each record with its usage in the snapshot, or with why there is none."""
     entries = []
     for record in records:
         card = next(filter(record.is_on, snapshot.accelerators), None)
@@ -115,6 +121,7 @@ def listed_text(entries: Sequence[Entry], terminal: Terminal) -> str:
 
 
 def _facts(record: Record) -> dict[str, Any]:
+    """Returns the JSON keys that `slice create` and `slice list` share."""
     plan = record.plan
     return {
         "name": record.name,
@@ -131,6 +138,7 @@ def _facts(record: Record) -> dict[str, Any]:
 
 
 def _plan_facts(slicer: Slicer, record: Record) -> Iterator[tuple[str, str]]:
+    """Lists what a dry run would change on the host and in the container."""
     edits = slicer.edits(record)
     yield from (("host step", step) for step in edits.steps)
     yield from (("variable", f"{key}={value}") for key, value in edits.env.items())

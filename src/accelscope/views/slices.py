@@ -1,4 +1,4 @@
-"""A slice's use against its caps, as cells."""
+"""Formats a slice's usage against its caps as table cells."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ def slices_of(card: Accelerator) -> tuple[Slice, ...]:
 
 
 def slice_cells(show: Cells, share: Slice) -> list[Cell]:
+    """Returns one cell for each of `SLICE_COLUMNS`."""
     used, bar = share.memory_used_bytes, Cell()
     if not isinstance(used, Absent):
         style = "red" if share.memory_over_limit is True else "green"
@@ -48,7 +49,7 @@ def cores_cell(show: Cells, share: Slice) -> Cell:
 
 
 def _enforcement(share: Slice) -> Cell:
-    """Memory's, and the cores' where that is another."""
+    """Names how the memory cap is enforced, and the compute cap if that differs."""
     kinds = [share.enforcement.memory]
     if share.enforcement.cores == WEIGHT:
         kinds.append(f"weight {share.cores_limit_percent}")

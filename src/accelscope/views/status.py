@@ -1,4 +1,4 @@
-"""A snapshot as `status` shows it to people."""
+"""Formats a snapshot as the tables that `accelscope status` prints."""
 
 from __future__ import annotations
 
@@ -33,15 +33,19 @@ _PROCESS_COLUMNS = (
 
 
 def status_text(
-    snapshot: Snapshot, terminal: Terminal, by: str | None, banner: str | None, is_narrowed: bool
+    snapshot: Snapshot, terminal: Terminal, by: str | None, banner: str | None, is_filtered: bool
 ) -> str:
+    """Returns the tables of cards, slices and processes. `by` sums the processes per owner.
+
+    `is_filtered` says that a filter was applied, which changes the message for an empty table.
+    """
     page = Page(terminal)
     if banner:
         page.say(banner, "yellow")
     page.say(_heading(snapshot, terminal), "bold")
     page.gap()
     if not snapshot.accelerators:
-        _explain_no_card(page, snapshot, is_narrowed)
+        _explain_no_card(page, snapshot, is_filtered)
         return page.text()
     show = Cells(terminal, page.mark)
     cards = list(zip(snapshot.accelerators, card_labels(snapshot.accelerators), strict=True))
@@ -56,14 +60,14 @@ def status_text(
     now = epoch_seconds(snapshot.timestamp)
     for card, label in cards:
         rows += [] if by else _process_rows(show, card, label, now)
-        if gap := show.incomplete_list_note(card, label):
-            rows.append(Note(gap))
+        if incomplete := show.incomplete_list_note(card, label):
+            rows.append(Note(incomplete))
     if rows:
         page.table(_usage_columns(by) if by else _PROCESS_COLUMNS, rows)
-    elif not is_narrowed and any(map(_is_busy, snapshot.accelerators)):
+    elif not is_filtered and any(map(_is_busy, snapshot.accelerators)):
         page.say("A card is busy, but its driver lists no process.", "dim")
     else:
-        subject = "No matching process" if is_narrowed else "No process"
+        subject = "No matching process" if is_filtered else "No process"
         page.say(f"{subject} is using {'this card' if len(cards) == 1 else 'these cards'}.", "dim")
     return page.text()
 
@@ -79,17 +83,17 @@ def _heading(snapshot: Snapshot, terminal: Terminal) -> str:
         for c in snapshot.accelerators
         if isinstance(c.driver_version, str)
     )
-    shown = versions if len(versions) == 1 else ()  # Several would crowd out the rest.
+    shown = versions if len(versions) == 1 else ()  # Several versions would not fit.
     when = f"{snapshot.timestamp[:19].replace('T', ' ')} UTC"
     return terminal.glyph(" · ", " | ").join([snapshot.node, when, *shown])
 
 
-def _explain_no_card(page: Page, snapshot: Snapshot, is_narrowed: bool) -> None:
+def _explain_no_card(page: Page, snapshot: Snapshot, is_filtered: bool) -> None:
     failed = [backend for backend in snapshot.backends if backend.state is BackendState.FAILED]
     if failed:
         page.say("No accelerator could be read.")
     else:
-        page.say(f"No {'matching ' if is_narrowed else ''}accelerator was found on this machine.")
+        page.say(f"No {'matching ' if is_filtered else ''}accelerator was found on this machine.")
     for backend in failed:
         page.say(f"{backend.name} failed ({backend.reason}): {backend.detail}", "red")
     page.say("`accelscope doctor` shows where it looked, and `--demo` shows an example.", "dim")
@@ -124,7 +128,7 @@ def _slice_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
         ]
     if isinstance(slices, Absent) or not slices:
         return []
-    from accelscope.views.slices import slice_cells  # A machine with no slice is spared the import.
+    from accelscope.views.slices import slice_cells  # Imported late, to keep start-up fast.
 
     return [[Cell(label, "cyan"), *slice_cells(show, share)] for share in slices]
 
@@ -142,11 +146,12 @@ def _process_rows(show: Cells, card: Accelerator, label: str, now: float | None)
             show.owner(process),
             show.command(process),
         ]
-        for process in sorted(processes, key=_held)
+        for process in sorted(processes, key=_by_memory)
     ]
 
 
-def _held(process: Process) -> int:
+def _by_memory(process: Process) -> int:
+    """Sort key: the most memory first, and absent memory last."""
     return 1 if isinstance(process.memory_used_bytes, Absent) else -process.memory_used_bytes
 
 

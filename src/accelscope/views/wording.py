@@ -1,4 +1,4 @@
-"""Figures and owners as people read them. Every screen words them alike."""
+"""Formats sizes, durations, owners and warnings as text, the same way in every view."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def size_text(size: int) -> str:
 
 
 def share_text(used: int, total: int) -> str:
-    """In the total's unit, as in 20.0/80.0 GiB."""
+    """Formats used/total in the total's unit, as in 20.0/80.0 GiB."""
     power = _power(total)
     return f"{_in_unit(used, power)}/{_in_unit(total, power)} {_UNITS[power]}"
 
@@ -40,7 +40,7 @@ def _power(size: int) -> int:
 
 
 def _in_unit(size: int, power: int) -> str:
-    """Something held never rounds to 0."""
+    """Formats a size in units of 1024**power. A size above 0 never rounds to 0."""
     value = size / 1024**power
     if power < _UNITS.index("GiB"):
         return "<1" if 0 < value < 0.95 else f"{value:.0f}"
@@ -56,14 +56,14 @@ def duration_text(seconds: float) -> str:
 
 
 def device_word(card: Accelerator) -> str:
-    """What its maker calls it."""
+    """Returns the vendor's word for the device, such as GPU or NPU."""
     if card.driver in _NPU_DRIVERS:
         return "NPU"
     return next((v.device_word for v in VENDORS if v.name == card.manufacturer), "GPU")
 
 
 def owner_text(owner: Owner | None) -> str:
-    """Where a name is absent, the start of the id stands in for it."""
+    """Describes a process's job, pod or container. A missing name is replaced by a short id."""
     if owner is None:
         return "host"
     parts = []
@@ -81,7 +81,10 @@ def owner_text(owner: Owner | None) -> str:
 
 
 def command_text(process: Process, brief: bool) -> str | Absent:
-    """The command line, led by the process's name if it does not hold it."""
+    """Returns the command line, prefixed with the process's name if that is not part of it.
+
+    `brief` drops the folder from the program's path.
+    """
     name, command = process.name, process.command
     if isinstance(command, Absent):
         return name
@@ -92,17 +95,19 @@ def command_text(process: Process, brief: bool) -> str | Absent:
 
 
 class Trouble(NamedTuple):
+    """A warning or a fault of a card, worded for display."""
+
     text: str
-    brief: str  # For a column of a table.
+    brief: str  # A short form, for a table column.
     style: str = "red"
 
 
 def troubles(card: Accelerator) -> list[Trouble]:
-    """What an operator should hear of without asking, faults first."""
+    """Lists the card's health issues, throttling and slices over their caps, red ones first."""
     slices = () if isinstance(card.slices, Absent) else card.slices
     found = [text for share in slices for text in overshoots(share)]
     if isinstance(card.health_issues, Absent):
-        found += _signs_of_damage(card)
+        found += _legacy_errors(card)
     if not isinstance(card.throttle_reasons, Absent):
         reasons = [
             r.replace("_", " ") for r in card.throttle_reasons if r not in _HARMLESS_THROTTLES
@@ -115,7 +120,7 @@ def troubles(card: Accelerator) -> list[Trouble]:
 
 def claim_texts(card: Accelerator) -> list[str]:
     claims = () if isinstance(card.claims, Absent) else card.claims
-    return [f"{one.partition or ''} claimed by {one}".lstrip() for one in claims]
+    return [f"{claim.partition or ''} claimed by {claim}".lstrip() for claim in claims]
 
 
 def _issue_trouble(issue: HealthIssue) -> Trouble:
@@ -124,8 +129,11 @@ def _issue_trouble(issue: HealthIssue) -> Trouble:
     return Trouble(f"{issue.severity}: {issue.detail}", brief, style)
 
 
-def _signs_of_damage(card: Accelerator) -> list[str]:
-    """For a recording, or another node's agent, that is older than the list of issues."""
+def _legacy_errors(card: Accelerator) -> list[str]:
+    """Describes a card's errors when its snapshot predates `health_issues`.
+
+    Such a snapshot comes from an old recording, or from another node's older agent.
+    """
     found = []
     errors = card.ecc_uncorrected_errors
     if isinstance(errors, int) and errors:
@@ -138,6 +146,7 @@ def _signs_of_damage(card: Accelerator) -> list[str]:
 
 
 def overshoots(share: Slice) -> list[str]:
+    """Describes each cap that the slice exceeds."""
     found = []
     used, load = share.memory_used_bytes, share.cores_utilization_percent
     if share.memory_over_limit is True and not isinstance(used, Absent):

@@ -16,18 +16,8 @@ from accelscope.cli.output import WrongUsage, has_reader, warn
 from accelscope.host.files import Host
 from accelscope.model.snapshot import Snapshot
 from accelscope.model.text import inert
-from accelscope.query.answers import (
-    BAD_ARGUMENT,
-    NO_PERMISSION,
-    OTHER,
-    Answer,
-    Complaint,
-    Query,
-    QueryError,
-    Style,
-    parse_fields,
-    parse_style,
-)
+from accelscope.query.answers import Answer, Query, Style, parse_fields, parse_style
+from accelscope.query.errors import BAD_ARGUMENT, NO_PERMISSION, OTHER, Problem, QueryError
 from accelscope.query.fields import APPS, CARDS
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings, checked_seconds
@@ -196,7 +186,7 @@ def _answer(options: Options) -> int:
         answer = _answer_from(query, sampler, snapshot)
         output.write(answer)
     gc.freeze()
-    return next((complaint.status for complaint in answer.complaints if complaint.status), 0)
+    return next((problem.status for problem in answer.problems if problem.status), 0)
 
 
 def _loop(query: Query, settings: Settings, interval: float, output: _Output) -> None:
@@ -245,7 +235,7 @@ class _Output:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._file: BinaryIO | None = None
-        self._said: list[Complaint] = []
+        self._said: list[Problem] = []
 
     def write(self, answer: Answer) -> None:
         try:
@@ -256,10 +246,10 @@ class _Output:
             if self._path is None:
                 raise
             raise QueryError(f"{self._path}: {error.strerror}", self._status(error)) from None
-        for complaint in answer.complaints:
-            if complaint not in self._said:  # A fault that lasts is reported once.
-                warn(complaint.message)
-        self._said = answer.complaints
+        for problem in answer.problems:
+            if problem not in self._said:  # A fault that lasts is reported once.
+                warn(problem.message)
+        self._said = answer.problems
 
     def close(self) -> None:
         if self._file and self._path is not None:
