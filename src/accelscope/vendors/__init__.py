@@ -1,1 +1,1 @@
-"""One folder for each vendor. The catalog lists them, and loads none."""
+"""Holds one folder of code for each vendor. catalog.py lists the vendors without importing them."""

@@ -1,4 +1,4 @@
-"""Every vendor and backend, as data. A vendor's code is imported only when it is asked for."""
+"""Lists every vendor and backend as data. A vendor's code is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -10,46 +10,51 @@ DISPLAY, PROCESSOR, ACCELERATOR = 0x03, 0x0B, 0x12  # PCI base classes.
 
 
 class VisibleDevices(NamedTuple):
-    """How a program is told which of a maker's cards to use."""
+    """The environment variables that tell a program which of a vendor's cards to use."""
 
-    variable: str  # Read inside the process.
-    container_variable: str | None = None  # Read by the maker's container runtime.
-    id_prefixes: tuple[str, ...] = ()  # Ids that the variables take. Any other card is a number.
-    container_id_drops: str = ""  # A prefix with which the container runtime injects nothing.
-    numbering: tuple[tuple[str, str], ...] = ()  # Settings that make its numbers ours.
-    counts_fastest_first: bool = False  # Without those settings.
+    variable: str  # Read by the compute runtime, inside the process.
+    container_variable: str | None = None  # Read by the vendor's container runtime.
+    id_prefixes: tuple[str, ...] = ()  # Ids that the variables accept. Other cards go by number.
+    # An id prefix to remove: with it, the container runtime adds no card.
+    container_id_drops: str = ""
+    # Settings that make the runtime number the cards as accelscope does.
+    numbering: tuple[tuple[str, str], ...] = ()
+    counts_fastest_first: bool = False  # The runtime's order without those settings.
     counts_kfd_nodes: bool = False
-    is_ascending: bool = False  # The list is no way to reorder cards.
-    inner_variables: tuple[str, ...] = ()  # The first that is set counts within what is left.
+    is_ascending: bool = False  # The list must ascend, so it cannot reorder cards.
+    # Further filters. The first that is set numbers the cards that `variable` leaves visible.
+    inner_variables: tuple[str, ...] = ()
     always_sets: str | None = None  # An inner variable that programs need beside the main one.
-    drm_drivers: tuple[str, ...] = ()  # For a maker without a backend: what the runtime drives.
+    drm_drivers: tuple[str, ...] = ()  # For a vendor with no backend: the drivers its runtime uses.
 
 
 class Vendor(NamedTuple):
+    """What accelscope knows of a vendor before it runs any of the vendor's code."""
+
     name: str  # The backend's name, the manufacturer in JSON, and the folder beside this file.
     title: str
     pci_vendor: int
     nodes: tuple[str, ...]  # A process that uses a card holds a file with one of these prefixes.
     sonames: tuple[str, ...]  # Empty if the kernel's files are enough.
     directories: tuple[str, ...]  # Tried after the loader's own path; may start with a $VARIABLE.
-    install: str  # What brings the library.
-    device_word: str = "GPU"  # What the maker calls its devices.
-    # The maker's PCI id is on other devices too. These tell its cards from them.
+    install: str  # The package that provides the library, for error messages.
+    device_word: str = "GPU"  # What the vendor calls its devices.
+    # The vendor's PCI id is on other devices too. The next fields tell its cards from those.
     pci_classes: tuple[int, ...] = (DISPLAY, PROCESSOR, ACCELERATOR)
     kernel_drivers: tuple[str, ...] = ()  # If any is given, a card is bound to one of them.
     other_device_ids: tuple[range, ...] = ()
-    # If one is given, a device with none of `known_device_ids` is a card only beside this node.
+    # If set, a device that is not in `known_device_ids` is a card only if this node exists.
     control_node: str | None = None
     known_device_ids: tuple[int, ...] = ()
-    # Another maker, by PCI id, whose library has the same file name and is not ours to start.
+    # The PCI id of another vendor whose library has the same file name, and must not be started.
     shares_soname_with: int | None = None
-    # False if a card's index says nothing of its place on the bus.
+    # False if the library does not number the cards in bus order.
     counts_in_bus_order: bool = True
-    # A caller outside the host's pid namespace is shown only some processes, and is not told.
+    # The driver silently omits some processes for a caller outside the host's pid namespace.
     hides_other_namespaces: bool = False
-    # Its pids are those of the caller's namespace, where other drivers give the host's.
+    # The driver reports pids in the caller's namespace. Other drivers report the host's pids.
     gives_callers_pids: bool = False
-    choosing: VisibleDevices | None = None  # Without it, `select` passes the vendor's cards over.
+    choosing: VisibleDevices | None = None  # If None, `select` skips the vendor's cards.
 
     @property
     def module(self) -> str:
@@ -217,15 +222,15 @@ ASCEND = Vendor(
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
 
-# The calls that start a library or attach a card, by the start of their names. They can take many
-# seconds on a healthy machine, as NVML's do without persistence mode.
+# Name prefixes of the calls that initialize a library or attach a card. They can take many seconds
+# on a healthy machine, as NVML's do without persistence mode.
 START_CALLS = (
     *("nvmlInit", "nvmlDeviceGetHandleBy", "hgmlInit", "hgmlDeviceGetHandleBy", "rsmi_init"),
     *("mxSmlInit", "mtmlLibraryInit", "cndevInit", "cndevGetDeviceHandleBy"),
     *("dcmi_init", "dcmiv2_init"),
 )
 
-# The kernel's own interface. It reads every DRM and accel device that no vendor above claims.
+# The backend for every DRM and accel device that no vendor above claims. It needs no library.
 DRM_BACKEND = "drm"
 DRM_MODULE = "accelscope.vendors.generic"
 # NVIDIA's backend on a Jetson, where sysfs has what NVML lacks.
@@ -235,7 +240,7 @@ JETSON_MODULE = "accelscope.vendors.jetson.driver"
 MANUFACTURERS = (*(vendor.name for vendor in VENDORS), "intel", "arm", "broadcom", "qualcomm")
 
 
-# The memory that a maker's driver shows as used on a card with no program.
+# The memory that a vendor's driver reports as used on a card with no process.
 IDLE_MIB = {"amd": 284, "ascend": 3400, "iluvatar": 257, "metax": 860}
 
 
@@ -255,14 +260,14 @@ CHOOSING["intel"] = VisibleDevices(
 
 
 def optional_part(manufacturer: str, module: str, name: str) -> Any:
-    """Imports `name` from a module in the vendor's folder. None if the vendor has no such module.
+    """Imports `name` from a vendor's module, or returns None if the module does not exist.
 
-    Only the driver is required. A vendor may lack a recipe, a compute runtime or a tool.
+    Only driver.py is required. A vendor may lack recipe.py and tool.py.
     """
     from importlib import import_module
 
     if manufacturer not in MANUFACTURERS:
-        return None  # The name may come from a file.
+        return None  # The name may come from a file, so do not import it unchecked.
     folder = f"accelscope.vendors.{manufacturer}"
     try:
         return getattr(import_module(f"{folder}.{module}"), name)

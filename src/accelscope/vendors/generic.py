@@ -1,4 +1,4 @@
-"""The backend for every DRM and accel device that no vendor claims."""
+"""Opens the generic DRM backend, which reads every DRM and accel device that no vendor claims."""
 
 from __future__ import annotations
 

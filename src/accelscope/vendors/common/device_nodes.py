@@ -1,4 +1,4 @@
-"""Device nodes, as the host has them."""
+"""Looks up the host's device nodes that a container needs in order to use a card."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from accelscope.vendors.common.steps import awaited
 
 
 def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
+    """Returns a required device node, or raises `SliceError` with `remedy` as the advice."""
     found = optional(host, path)
     if not found:
         raise SliceError(f"containers need {path}, which the host lacks; {remedy}")
@@ -20,13 +21,13 @@ def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
 
 
 def new_node(host: Host, path: str) -> Node:
-    """That of a slice which the driver has just made."""
+    """Waits for the node of a slice that the driver has just created, and returns it."""
     awaited(lambda: optional(host, path))
     return node(host, path, "the driver made the slice without its node")
 
 
 def optional(host: Host, *paths: str) -> tuple[Node, ...]:
-    """Those that exist."""
+    """Returns the device nodes among `paths` that exist."""
     nodes = []
     for path in paths:
         try:
@@ -43,13 +44,17 @@ def optional(host: Host, *paths: str) -> tuple[Node, ...]:
 
 
 def address_of(card: CardRef) -> str:
+    """Returns the card's bus address, or raises `SliceError` if it is unknown."""
     if card.bus_address is None:
         raise SliceError(f"{card.id} has no known bus address, by which its nodes are found")
     return card.bus_address
 
 
 def drm_nodes(host: Host, address: str, needs_primary: bool = True) -> tuple[Node, ...]:
-    """The card's render node, and then its primary one. Their numbers follow no index."""
+    """Returns a card's DRM render node, followed by its primary node.
+
+    They are found through sysfs, because their numbers do not follow the card's index.
+    """
     folder = f"{DEVICES}/{address}/drm"
     nodes: list[Node] = []
     for kind, is_needed in (("renderD", True), ("card", needs_primary)):

@@ -1,6 +1,6 @@
-"""Finding a driver's libraries, and mounting them where any image's loader looks.
+"""Finds a driver's libraries, tools and folders on the host, and plans their container mounts.
 
-A driver's folders, and their paths as the container runtime sees them.
+Libraries are mounted in the folders that every image's loader searches.
 """
 
 from __future__ import annotations
@@ -22,23 +22,27 @@ from accelscope.vendors.common.locate import (
     under_root,
 )
 
-# With no cache and no variable, glibc searches the first on Debian and the second on Red Hat.
-# Both come last, so an image's own copy wins. /lib is left out: it is mostly a link to /usr/lib.
+# With no ld.so.cache and no LD_LIBRARY_PATH, glibc searches the first folder on Debian and the
+# second on Red Hat. Both are searched last, so an image's own copy wins. /lib is left out because
+# it is usually a link to /usr/lib.
 IMAGE_FOLDERS = ("/usr/lib", "/usr/lib64")
 
-Libraries = Mapping[str, str]  # The path of each, by the name under which programs ask for it.
+Libraries = Mapping[str, str]  # Maps the name that programs load to the library's path.
 
 
 def find(host: Host, sonames: Sequence[str], directories: Sequence[str] = ()) -> str | None:
-    """In the loader's order, then in `directories`, and then in the same places of the host."""
+    """Returns the path of a usable library, or None.
+
+    Searches the loader's path, then `directories`, then the same folders under the host root.
+    """
     names = candidates(sonames, directories)
-    ours = (path for name in names for path in ([name] if "/" in name else loader_paths(name)))
-    # A link of ours is kept as it is, so that a plan outlives an upgrade of the driver.
-    return _first(ours) or _first(under_root(host, sonames, directories))
+    local = (path for name in names for path in ([name] if "/" in name else loader_paths(name)))
+    # A local symlink is not resolved, so that a plan survives a driver upgrade.
+    return _first(local) or _first(under_root(host, sonames, directories))
 
 
 def required(host: Host, vendor: Vendor, sonames: Sequence[str] = ()) -> str:
-    """By default the library that the vendor's cards are read with."""
+    """Like `find`, but raises `SliceError`. The default is the vendor's monitoring library."""
     names = sonames or vendor.sonames
     if path := find(host, names, vendor.directories):
         return path
@@ -49,11 +53,15 @@ def required(host: Host, vendor: Vendor, sonames: Sequence[str] = ()) -> str:
 
 
 def beside(library: str, patterns: Iterable[str]) -> dict[str, str]:
-    """By regular expression. Those of another folder may belong to another driver version."""
+    """Finds the libraries in `library`'s folder whose names match the regular expressions.
+
+    Other folders are not searched, because their files may belong to another driver version.
+    """
     return inside(_folders_of(library), patterns)
 
 
 def inside(folders: Iterable[str], patterns: Iterable[str]) -> dict[str, str]:
+    """Finds the libraries in `folders` whose names match the regular expressions."""
     wanted = re.compile("|".join(patterns))
     found: dict[str, str] = {}
     for folder in folders:
@@ -67,9 +75,10 @@ def inside(folders: Iterable[str], patterns: Iterable[str]) -> dict[str, str]:
 def mounts_of(
     host: Host, libraries: Libraries, family: tuple[str, ...] = (), folders: Sequence[str] = ()
 ) -> tuple[Mount, ...]:
-    """With the driver's other libraries that these link to, which lie beside them or in `folders`.
+    """Returns mounts for `libraries`, and for the other driver libraries that they link to.
 
-    One that the system's folders have is the image's to bring, unless it starts as `family` does.
+    Dependencies are looked for beside each library and in `folders`. One that is in the system's
+    folders is left to the image, unless its name starts with a prefix in `family`.
     """
     found = dict(libraries)
     queue = list(dict.fromkeys(found.values()))
@@ -77,7 +86,7 @@ def mounts_of(
         parsed = shared_object(path)
         for name in parsed.needed if isinstance(parsed, SharedObject) else ():
             is_family = name.startswith(family)
-            if name in found or "/" in name or (not is_family and _is_the_systems(host, name)):
+            if name in found or "/" in name or (not is_family and _is_system_library(host, name)):
                 continue
             other = _first(_in([*_folders_of(path), *folders], name))
             if is_family and not (other := other or find(host, [name])):
@@ -91,14 +100,14 @@ def mounts_of(
 
 
 def tool(name: str, target: str, folders: Sequence[str] = ()) -> tuple[Mount, ...]:
-    """The vendor's command, if the host has it. No program needs it to run."""
+    """Returns a mount for a vendor's command if the host has it. Programs run without it."""
     for path in _in([*os.get_exec_path(), *folders], name):
         if os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK):
             return (Mount(path, target),)
     return ()
 
 
-def _is_the_systems(host: Host, name: str) -> bool:
+def _is_system_library(host: Host, name: str) -> bool:
     return any(
         os.path.lexists(each)
         for path in _in(SYSTEM_FOLDERS, name)
@@ -111,7 +120,7 @@ def _in(folders: Iterable[str], name: str) -> list[str]:
 
 
 def _first(paths: Iterable[str]) -> str | None:
-    """The loader too passes over a library of another architecture. A stub is of no use either."""
+    """Returns the first library that is built for this architecture and is not a stub."""
     usable = (path for path in paths if isinstance(shared_object(path), SharedObject))
     return next((os.path.abspath(path) for path in usable if not is_stub(path)), None)
 
@@ -121,6 +130,7 @@ def _folders_of(path: str) -> list[str]:
 
 
 def folder(host: Host, path: str, install: str) -> Mount:
+    """Returns a mount for a required folder, or raises `SliceError` saying what to install."""
     found = optional_folders(host, path)
     if not found:
         raise SliceError(f"containers need {path}, which the host lacks; install {install}")
@@ -128,7 +138,7 @@ def folder(host: Host, path: str, install: str) -> Mount:
 
 
 def optional_folders(host: Host, *paths: str) -> tuple[Mount, ...]:
-    """Those that exist, read-only and at the same path."""
+    """Returns a read-only mount, at the same path, for each folder that exists."""
     mounts = []
     for path in paths:
         if source := next(filter(os.path.isdir, (path, host.path(host.within_root(path)))), None):
@@ -137,15 +147,16 @@ def optional_folders(host: Host, *paths: str) -> tuple[Mount, ...]:
 
 
 def optional_files(host: Host, *paths: str) -> tuple[Mount, ...]:
-    """Those that the host has, read-only and at the same path."""
+    """Returns a read-only mount, at the same path, for each file that the host has."""
     mounts = (Mount(host.path(host.within_root(path)), path) for path in paths)
     return tuple(mount for mount in mounts if os.path.exists(mount.source))
 
 
 def as_runtime_sees(host: Host, path: str) -> str:
-    """What is mounted under the host root is the host's own, where the runtime lives.
+    """Converts a path under the host root to the path that the container runtime must use.
 
-    A host root that is a plain folder is at the same path for the runtime as for us.
+    The runtime runs on the host, so the prefix is removed if the host's filesystem is mounted
+    there. If the host root is a plain folder, the runtime sees the same path as this process.
     """
     if not host.root or not path.startswith(f"{host.root}/"):
         return path

@@ -1,4 +1,8 @@
-"""What a shared object says of itself, read without loading it."""
+"""Reads a shared object's dependencies and symbols from its ELF file, without loading it.
+
+On failure the public functions return a phrase that follows the path in a message, such as "is cut
+short".
+"""
 
 from __future__ import annotations
 
@@ -30,51 +34,54 @@ _STT_FUNC, _STT_GNU_IFUNC = 2, 10
 _MAX_VERSIONS, _MAX_RELOCATIONS, _MAX_SYMBOLS = 128, 1 << 20, 1 << 20
 _MAX_DYNAMIC_BYTES = 1 << 16
 _MAX_NAME_BYTES = 256
-_NOT_ONE = "is not a 64-bit ELF shared object"
+_NOT_SHARED_OBJECT = "is not a 64-bit ELF shared object"
 
 
 class SharedObject(NamedTuple):
+    """A shared object that this machine can load, and the libraries that it links to."""
+
     needed: tuple[str, ...]
 
 
 class Imports(NamedTuple):
-    """What the loader must find in other libraries, or else the program does not start."""
+    """What the loader must find in other libraries for a program to start."""
 
     versions: tuple[str, ...]  # Such as GLIBC_2.34.
-    symbols: tuple[str, ...]  # Those with no version, unless they are bound only when called.
+    symbols: tuple[str, ...]  # Unversioned symbols that are bound at load time, not lazily.
 
 
 def shared_object(path: str) -> SharedObject | str:
-    """Or why this machine's loader would not take it, as words that follow the path."""
-    return _asked(path, _Dynamic.shared_object)
+    """Parses a shared object, or says why this machine's loader would reject it."""
+    return _with_file(path, _Dynamic.shared_object)
 
 
 def imports_of(path: str) -> Imports | str:
-    """Or, as from `shared_object`, why not."""
-    return _asked(path, _Dynamic.imports)
+    """Returns the symbols and versions that a shared object imports, or why it is unusable."""
+    return _with_file(path, _Dynamic.imports)
 
 
 def functions_of(path: str) -> frozenset[str] | str:
-    """The functions that it exports. Or, as from `shared_object`, why not."""
-    return _asked(path, _Dynamic.functions)
+    """Returns the functions that a shared object exports, or why it is unusable."""
+    return _with_file(path, _Dynamic.functions)
 
 
-def _asked(path: str, question: Callable[[_Dynamic], T]) -> T | str:
+def _with_file(path: str, read: Callable[[_Dynamic], T]) -> T | str:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     try:
         parsed = _parse(descriptor)
-        return parsed if isinstance(parsed, str) else question(parsed)
+        return parsed if isinstance(parsed, str) else read(parsed)
     except (OSError, LookupError, OverflowError, struct.error):
-        return _NOT_ONE
+        return _NOT_SHARED_OBJECT
     finally:
         os.close(descriptor)
 
 
 @cache
 def own_machine() -> int:
+    """Returns the ELF machine type of the running interpreter."""
     with open("/proc/self/exe", "rb") as program:
         return int(_HEADER.unpack(program.read(_HEADER.size))[2])
 
@@ -82,7 +89,7 @@ def own_machine() -> int:
 def _parse(file: int) -> _Dynamic | str:
     magic, kind, machine, table, count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
     if magic != _MAGIC or kind != _ET_DYN:
-        return _NOT_ONE
+        return _NOT_SHARED_OBJECT
     if machine != own_machine():
         return "is built for another kind of processor"
     segments = list(_SEGMENT.iter_unpack(os.pread(file, _SEGMENT.size * count, table)))
@@ -101,7 +108,7 @@ def _parse(file: int) -> _Dynamic | str:
 
 
 class _Dynamic:
-    """The dynamic section, and the tables that it points to."""
+    """Reads an ELF file's dynamic section, and the tables that it points to."""
 
     def __init__(self, file: int, segments: list[Any], entries: list[Any]) -> None:
         self._file, self._segments, self._entries = file, segments, entries
@@ -125,7 +132,10 @@ class _Dynamic:
         )
 
     def _symbol_count(self) -> int:
-        """Only a hash table tells it. In GNU's, an odd word ends the last bucket's chain."""
+        """Counts the dynamic symbols, which only the hash table allows.
+
+        In a GNU hash table, an odd word ends the last bucket's chain.
+        """
         if _DT_GNU_HASH not in self._values:
             return self._words(self._values[_DT_HASH], 2)[1]
         count, first, filters, _ = self._words(self._values[_DT_GNU_HASH], 4)
@@ -149,7 +159,7 @@ class _Dynamic:
                     yield self._name(name)
 
     def _chain(self, at: int, entry: struct.Struct) -> Iterator[tuple[int, Any]]:
-        """The last field of each entry is the distance to the next one."""
+        """Walks a linked list in which each entry's last field is the offset of the next."""
         for _ in range(_MAX_VERSIONS):
             yield at, (fields := entry.unpack(self._read(at, entry.size)))
             if not fields[-1]:
@@ -178,6 +188,7 @@ class _Dynamic:
         return os.fsdecode(text.partition(b"\0")[0])
 
     def _read(self, wanted: int, count: int) -> bytes:
+        """Reads `count` bytes at the virtual address `wanted`."""
         for kind, offset, address, size in self._segments:
             if kind == _PT_LOAD and address <= wanted < address + size:
                 return os.pread(self._file, count, offset + wanted - address)

@@ -1,7 +1,4 @@
-"""What the vendors' health checks have in common.
-
-Tells a measured figure from the 0 that a driver gives for a sensor that the card lacks.
-"""
+"""Interprets driver results in ways that several vendors share: ECC counts, errors and zeros."""
 
 from __future__ import annotations
 
@@ -15,13 +12,13 @@ _NO_SUCH_SOURCE = (*NOT_OFFERED, Reason.VERSION_MISMATCH)  # The driver is older
 
 
 def first_failure(*answers: object) -> Absent | None:
-    """The first source that exists and did not answer, and so may be hiding a fault."""
-    gaps = (answer for answer in answers if isinstance(answer, Absent))
-    return next((gap for gap in gaps if gap.reason not in _NO_SUCH_SOURCE), None)
+    """Returns the first failure of a source that the driver has, since it may hide a fault."""
+    failures = (answer for answer in answers if isinstance(answer, Absent))
+    return next((failure for failure in failures if failure.reason not in _NO_SUCH_SOURCE), None)
 
 
 def ecc_fault(uncorrected: int | Absent, where: str = "") -> list[HealthIssue]:
-    """The fault for a count of uncorrected errors, without a claim about when the count began."""
+    """Returns a fault if there are uncorrected ECC errors, without saying when counting began."""
     if isinstance(uncorrected, Absent) or uncorrected == 0:
         return []
     errors = f"{counted(uncorrected, 'uncorrected ECC error')} {where}".strip()
@@ -29,7 +26,10 @@ def ecc_fault(uncorrected: int | Absent, where: str = "") -> list[HealthIssue]:
 
 
 def ecc_warning(uncorrected: int | Absent) -> list[HealthIssue]:
-    """The warning for such a count, where the driver itself says whether the card is usable."""
+    """Returns a warning if there are uncorrected ECC errors.
+
+    Use this instead of `ecc_fault` if the driver itself reports whether the card is usable.
+    """
     if isinstance(uncorrected, Absent) or uncorrected == 0:
         return []
     errors = counted(uncorrected, "uncorrected ECC error")
@@ -38,5 +38,5 @@ def ecc_warning(uncorrected: int | Absent) -> list[HealthIssue]:
 
 
 def unless_zero(value: int | Absent, what: str) -> int | Absent:
-    """For a figure that is never exactly 0 on a running card."""
+    """Treats 0 as a missing sensor, for a figure that is never 0 on a running card."""
     return Absent(Reason.UNSUPPORTED, f"the driver gave 0 for the {what}") if value == 0 else value

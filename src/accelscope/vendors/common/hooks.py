@@ -1,9 +1,9 @@
-"""The OCI hooks that admit a container to a slice, and update its loader's cache.
+"""Builds the OCI hooks that admit a container to a slice and update its ld.so.cache.
 
-They run on the host, which under Kubernetes may have neither accelscope nor Python. So each is a
-POSIX shell script that the CDI file carries whole. They run once the container's mounts and nodes
-are made, and before its root changes. `createContainer` would be in the container's user namespace,
-whose root may not be able to enter the bundle.
+The hooks run on the host, which under Kubernetes may have neither accelscope nor Python. Each is
+therefore a POSIX shell script, embedded in the CDI file. They run at `createRuntime`: after the
+container's mounts and nodes exist, and before its root changes. A `createContainer` hook would run
+in the container's user namespace, whose root may be unable to enter the bundle.
 """
 
 from __future__ import annotations
@@ -39,9 +39,10 @@ bundle=$(printf %s "$state" | sed -n 's/.*"bundle" *: *"\([^"]*\)".*/\1/p')
 init=$(printf %s "$state" | sed -n 's/.*"pid" *: *\([0-9][0-9]*\).*/\1/p')
 """
 
-# It keeps no state, so a kill leaves none behind: a container is in a slice while a mount table has
-# the slice's marker. Of two that start together, each has mounted it before it looks, so at least
-# one sees the other. The one with the higher mount id then gives way.
+# Stops a container that may not use the slice. The hook keeps no state, so a killed container
+# leaves nothing behind: a container is in a slice while its mount table has the slice's marker. If
+# two containers start together, both mount the marker before they check, so at least one sees the
+# other. The container with the higher mount id is then refused.
 _ADMIT = r"""
 name=$1 markers=$2 tag=$3 tmpfs=$4 shares_cap=$5 card_nodes=$6 own_node=$7 variable=$8 value=$9
 refuse() { tell "the slice $name $*"; exit 1; }
@@ -109,8 +110,8 @@ END
 done
 """
 
-# The libraries load without a cache too, so a failure here does not stop the container, unless it
-# leaves a folder covered.
+# Runs _LDCONFIG in the container's mount namespace. Libraries also load without a cache, so a
+# failure stops the container only if it leaves a temporary mount over one of its folders.
 _UPDATE_CACHE = r"""
 script=$1 && shift
 root=$(tr -d '\n' <"$bundle/config.json" |
@@ -122,11 +123,12 @@ status=$?
 [ $status != 99 ]
 """
 
-# In the container's mount namespace. The host's ldconfig is run, and nothing of the image's. It
-# changes its root to the container's, where a tmpfs covers /proc, so that no link of the image's
-# leads out through /proc/1/root. An overlay's upper layer is the container's own, so the cache is
-# written there, where the container's package manager can replace it. On any other root it is
-# mounted: written, it would outlast the container, and name libraries that are then empty files.
+# Updates the container's ld.so.cache with the host's ldconfig, and runs nothing from the image.
+# ldconfig changes its root to the container's. A tmpfs covers /proc there, so that no symlink in
+# the image can escape through /proc/1/root. On an overlay root, the upper layer belongs to the
+# container, so the cache is written there and the container's package manager can replace it. On
+# any other root the cache is bind-mounted: a written file would outlast the container, and would
+# name libraries that are then empty files.
 _LDCONFIG = r"""
 root=$1 first=$2 && shift 2
 cd "$root" || exit 1
@@ -160,7 +162,10 @@ exit $status
 
 
 def guarded(edits: Plan, name: str, marker: str, recipe: Recipe, env: Sequence[str] = ()) -> Plan:
-    """Notes, for `hooks_of`, which containers this slice admits. The ledger never stores it."""
+    """Adds the admission hook's arguments to a plan, for `hooks_of`.
+
+    The ledger never stores them.
+    """
     pattern, variable = recipe.card_nodes or "", recipe.card_variable or ""
     own = next(iter(fnmatch.filter((node.path for node in edits.nodes), pattern)), "")
     shares_cap = "yes" if recipe.shares_cap else "no"
@@ -179,7 +184,10 @@ def guarded(edits: Plan, name: str, marker: str, recipe: Recipe, env: Sequence[s
 
 
 def hooks_of(edits: Plan) -> tuple[dict[str, Any], ...]:
-    """As OCI's config.json has them. A whole card needs only the cache."""
+    """Returns a plan's hooks in the format of OCI's config.json.
+
+    A whole card has no admission hook.
+    """
     hooks = []
     if _ADMISSION in edits.holds:
         arguments, env = edits.holds[_ADMISSION]

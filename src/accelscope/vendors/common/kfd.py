@@ -1,11 +1,9 @@
-"""Compute processes, from /sys/class/kfd/kfd/proc (amdkfd/kfd_process.c).
+"""Reads compute processes and GPU nodes from the sysfs files of KFD, AMD's compute driver.
 
-Anyone may read these files, and their pids are the host's. /dev/kfd is never opened: that
-would list us here.
-
-KFD's nodes: one for each card, or for each partition of one (amdkfd/kfd_topology.c).
-
-Recognising the one process of ours that opens /dev/kfd: the child that asks HSA.
+Hygon's driver has the same files. Processes come from /sys/class/kfd/kfd/proc
+(amdkfd/kfd_process.c), which any user may read and which has the host's pids. Nodes come from the
+topology folder (amdkfd/kfd_topology.c), with one node for each card or partition. This module never
+opens /dev/kfd, because that would make accelscope a listed process.
 """
 
 from __future__ import annotations
@@ -22,29 +20,18 @@ from accelscope.host.procfs import stat_of
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, PENDING, CallLog, ProcessReading
 
-PROBE_NAME = "accelscope-hsa"
-
-
-def is_our_probe(pid: int) -> bool:
-    """Asked in a worker. The probe may be the child of any of this monitor's workers.
-
-    The name alone would let any process hide by taking it.
-    """
-    host = Host()  # Our own /proc, whatever the host root is.
-    probe = stat_of(host, pid)
-    worker = stat_of(host, probe.parent) if probe and probe.name == PROBE_NAME else None
-    return worker is not None and worker.parent == os.getppid()
-
-
 PROCESSES = "/sys/class/kfd/kfd/proc"
+NODES = "/sys/class/kfd/kfd/topology/nodes"
+PROBE_NAME = "accelscope-hsa"
 NO_OCCUPANCY = 0xFFFFFFFF
 NO_ENGINES = Absent(Reason.UNSUPPORTED, "KFD has no figures by engine")
 COMPUTE = ("compute",)
 
-# Occupancy is an instant, and 0 between two kernels.
+# cu_occupancy is an instantaneous value, and is 0 between two kernels, so it is averaged.
 OCCUPANCY_READS = 5
 _PAUSE_SECONDS = 0.003
 _MEMORY = "vram_"
+_FUNCTION_BITS = 0x7
 _NOT_COUNTED = Absent(
     Reason.UNSUPPORTED,
     "KFD has no cu_occupancy for this chip (RDNA has none), and fdinfo leaves out KFD's queues",
@@ -60,7 +47,7 @@ _VANISHED = (Reason.UNSUPPORTED, Reason.DEVICE_LOST)
 
 
 class Place(NamedTuple):
-    """A card, or a partition of one."""
+    """The KFD node of a card, or of one of its partitions, on which to look for processes."""
 
     gpu_id: int
     compute_units: int | Absent
@@ -68,15 +55,20 @@ class Place(NamedTuple):
 
 
 class Listed(NamedTuple):
+    """The compute processes of one card."""
+
     rows: list[ProcessReading]
     incomplete: Absent | None = None
-    # They opened /dev/kfd and use nothing here. A runtime opens every card that it can see.
+    # Pids that opened /dev/kfd but do not use this card. A runtime opens every card that it can
+    # see.
     bystanders: frozenset[int] = frozenset()
-    # They have no queue here, and no memory file for any node. Nothing says what they use.
+    # Pids with no queue on this card and no memory file for any node, so their card is unknown.
     unknown: tuple[int, ...] = ()
 
 
-class _User(NamedTuple):
+class _Usage(NamedTuple):
+    """One process's memory and occupancy samples on one node."""
+
     pid: int
     place: Place
     memory: int | Absent
@@ -84,6 +76,7 @@ class _User(NamedTuple):
 
 
 def listed_pids(host: Host) -> list[int] | Absent:
+    """Returns the pids that have /dev/kfd open."""
     names = host.listing(PROCESSES)
     if isinstance(names, Absent):
         return names
@@ -93,50 +86,50 @@ def listed_pids(host: Host) -> list[int] | Absent:
 def compute_processes(
     host: Host, places: Sequence[Place], answers: CallLog, sleeping: Absent | None = None
 ) -> Listed | Absent:
-    """A row for each place on which a process has memory or a queue."""
+    """Lists a card's compute processes: a row for each node where one has memory or a queue."""
     answers[PROCESSES] = PENDING
     pids = listed_pids(host)
     if isinstance(pids, Absent):
         answers[PROCESSES] = pids.detail.removeprefix(f"{PROCESSES}: ")
         return pids
-    users: list[_User] = []
-    gaps: dict[int, Absent] = {}
+    usages: list[_Usage] = []
+    errors: dict[int, Absent] = {}
     unknown = []
     for pid in pids:
-        found, gap = _uses(host, pid, places)
-        users += found
-        if gap:
-            gaps[pid] = gap
+        found, error = _usages_of(host, pid, places)
+        usages += found
+        if error:
+            errors[pid] = error
         elif not found and not _memory_files(host, pid):
             unknown.append(pid)
     answers[PROCESSES] = "ok"
-    if users and not sleeping:
-        _sample(host, users, answers)
-    # Asked last, and in this order: a process that left in mid-read has lost its files.
-    involved = {user.pid for user in users}.union(gaps, unknown)
+    if usages and not sleeping:
+        _sample_occupancy(host, usages, answers)
+    # Check this last: a process that exited during the reads has lost its files, which is no error.
+    involved = {usage.pid for usage in usages}.union(errors, unknown)
     real = {pid for pid in involved if is_real(host, pid)}
     rows = [
         ProcessReading(
-            user.pid,
-            user.memory,
-            sleeping or _load(user),
+            usage.pid,
+            usage.memory,
+            sleeping or _occupancy_percent(usage),
             NO_ENGINES,
             COMPUTE,
-            user.place.partition,
+            usage.place.partition,
         )
-        for user in users
-        if user.pid in real
+        for usage in usages
+        if usage.pid in real
     ]
-    incomplete = next((gap for pid, gap in gaps.items() if pid in real), None)
+    incomplete = next((error for pid, error in errors.items() if pid in real), None)
     return Listed(rows, incomplete, frozenset(pids) - real, tuple(p for p in unknown if p in real))
 
 
 def without_doubtful_zeros(
     rows: list[ProcessReading], card_percent: float | Absent
 ) -> list[ProcessReading]:
-    """Makes a compute process's 0 absent while the card does work that no process accounts for.
+    """Makes a compute process's 0% absent if the card does work that no process accounts for.
 
-    A few instants of occupancy can all miss a busy process with short kernels.
+    All the occupancy samples can miss a busy process whose kernels are short.
     """
     loads = (row.cores_utilization_percent for row in rows)
     explained = sum(load for load in loads if not isinstance(load, Absent))
@@ -152,21 +145,37 @@ def without_doubtful_zeros(
 
 
 def is_real(host: Host, pid: int) -> bool:
-    """Not our own probe, and not gone."""
+    """Whether a pid is still listed by KFD, and is not accelscope's own probe."""
     return not is_our_probe(pid) and host.exists(f"{PROCESSES}/{pid}")
 
 
+def is_our_probe(pid: int) -> bool:
+    """Whether a pid is accelscope's own HSA probe, its only process that opens /dev/kfd.
+
+    Call this in a worker. The probe may be a child of any of this monitor's workers. The parent is
+    checked too, because any process could hide by taking the probe's name.
+    """
+    host = Host()  # This process's /proc, whatever the host root is.
+    probe = stat_of(host, pid)
+    worker = stat_of(host, probe.parent) if probe and probe.name == PROBE_NAME else None
+    return worker is not None and worker.parent == os.getppid()
+
+
 def unplaced_use(host: Host, placed: Collection[int]) -> Absent | None:
-    """For a card with no node: why it may have processes, beside the other cards' nodes."""
+    """Says why a card without a KFD node may have processes, or returns None if it has none.
+
+    `placed` has the gpu_ids of the other cards' nodes. A process on any other node may be this
+    card's.
+    """
     pids = listed_pids(host)
     if isinstance(pids, Absent):
         return None if pids.reason is Reason.UNSUPPORTED else pids
     for pid in pids:
         folder, files = f"{PROCESSES}/{pid}", _memory_files(host, pid)
-        strays = [name for name in files if quantity(name.removeprefix(_MEMORY)) not in placed]
+        unmatched = [name for name in files if quantity(name.removeprefix(_MEMORY)) not in placed]
         is_unplaced = (
             not (files or placed)
-            or any(host.integer(f"{folder}/{name}") != 0 for name in strays)
+            or any(host.integer(f"{folder}/{name}") != 0 for name in unmatched)
             or any(isinstance(node, int) and node not in placed for node in _queues(host, folder))
         )
         if is_unplaced and is_real(host, pid):
@@ -179,46 +188,47 @@ def _memory_files(host: Host, pid: int) -> list[str]:
     return [name for name in host.names(f"{PROCESSES}/{pid}") if name.startswith(_MEMORY)]
 
 
-def _uses(host: Host, pid: int, places: Sequence[Place]) -> tuple[list[_User], Absent | None]:
-    """Its uses, and why there may be more."""
+def _usages_of(host: Host, pid: int, places: Sequence[Place]) -> tuple[list[_Usage], Absent | None]:
+    """Returns a process's use of each given node, and the reason if some may be missing."""
     folder = f"{PROCESSES}/{pid}"
     memories = [(place, host.integer(f"{folder}/{_MEMORY}{place.gpu_id}")) for place in places]
     holding = {place.gpu_id for place, size in memories if isinstance(size, int) and size > 0}
     queues = [] if len(holding) == len(places) else _queues(host, folder)
     used = holding.union(queues)
     unsure = [size for place, size in memories if place.gpu_id not in used]
-    gaps = (a for a in (*unsure, *queues) if isinstance(a, Absent) and a.reason not in _VANISHED)
-    users = [_User(pid, place, size, []) for place, size in memories if place.gpu_id in used]
-    return users, next(gaps, None) if unsure else None
+    errors = (a for a in (*unsure, *queues) if isinstance(a, Absent) and a.reason not in _VANISHED)
+    usages = [_Usage(pid, place, size, []) for place, size in memories if place.gpu_id in used]
+    return usages, next(errors, None) if unsure else None
 
 
 def _queues(host: Host, folder: str) -> list[int | Absent]:
-    """The node that each queue is on."""
+    """Returns the gpu_id of each of a process's queues."""
     names = host.listing(f"{folder}/queues")
     if isinstance(names, Absent):
         return [names]
     return [host.integer(f"{folder}/queues/{name}/gpuid") for name in names]
 
 
-def _sample(host: Host, users: list[_User], answers: CallLog) -> None:
-    """All are read in each pass, so the pauses are paid once however many processes there are."""
+def _sample_occupancy(host: Host, usages: list[_Usage], answers: CallLog) -> None:
+    """Samples the occupancy of all processes together, so that they share the pauses."""
     source = f"{PROCESSES}/*/stats_*/cu_occupancy"
     answers[source] = PENDING
-    readable = users
+    readable = usages
     for attempt in range(OCCUPANCY_READS):
         if attempt and readable:
             time.sleep(_PAUSE_SECONDS)
-        for user in readable:
-            path = f"{PROCESSES}/{user.pid}/stats_{user.place.gpu_id}/cu_occupancy"
-            user.occupancies.append(host.integer(path))
-        readable = [user for user in readable if isinstance(user.occupancies[-1], int)]
-    answers[source] = "ok" if readable else str(users[0].occupancies[-1])
+        for usage in readable:
+            path = f"{PROCESSES}/{usage.pid}/stats_{usage.place.gpu_id}/cu_occupancy"
+            usage.occupancies.append(host.integer(path))
+        readable = [usage for usage in readable if isinstance(usage.occupancies[-1], int)]
+    answers[source] = "ok" if readable else str(usages[0].occupancies[-1])
 
 
-def _load(user: _User) -> float | Absent:
-    units = user.place.compute_units
+def _occupancy_percent(usage: _Usage) -> float | Absent:
+    """Returns a process's mean occupancy, as a percentage of the node's compute units."""
+    units = usage.place.compute_units
     total = 0
-    for count in user.occupancies:
+    for count in usage.occupancies:
         if isinstance(count, Absent):
             return _NOT_COUNTED if count.reason is Reason.UNSUPPORTED else count
         if count == NO_OCCUPANCY:
@@ -228,21 +238,19 @@ def _load(user: _User) -> float | Absent:
         total += count
     if isinstance(units, Absent):
         return units
-    return round(100 * total / (units * len(user.occupancies)), 2)
-
-
-NODES = "/sys/class/kfd/kfd/topology/nodes"
-_FUNCTION_BITS = 0x7
+    return round(100 * total / (units * len(usage.occupancies)), 2)
 
 
 class Node(NamedTuple):
+    """A GPU node in KFD's topology."""
+
     folder: str
-    gpu_id: int  # What a process's files call it.
+    gpu_id: int  # The number that names this node in a process's files.
     properties: Mapping[str, int]
 
     @property
     def compute_units(self) -> int | Absent:
-        """The active ones. ROCm SMI's divisor counts disabled ones too."""
+        """The number of active compute units. ROCm SMI also counts disabled ones in its divisor."""
         simds, per_unit = self.properties.get("simd_count"), self.properties.get("simd_per_cu")
         if simds and per_unit and simds >= per_unit:
             return simds // per_unit
@@ -255,8 +263,10 @@ class Node(NamedTuple):
 
 
 class Topology(NamedTuple):
+    """All of KFD's GPU nodes that could be read."""
+
     nodes: list[Node]
-    unread: Absent | None  # Why some node is left out. It may be any card's.
+    unread: Absent | None  # Why a node could not be read. That node may belong to any card.
 
 
 def parse_properties(text: str) -> dict[str, int]:
@@ -266,18 +276,21 @@ def parse_properties(text: str) -> dict[str, int]:
 
 
 def packed_address(domain: int, location: int) -> str:
-    """KFD, ROCm SMI and HSA all pack bus, device and function as the kernel does."""
+    """Formats a PCI address from the packed bus, device and function of KFD, ROCm SMI and HSA."""
     bus, device = location >> 8 & 0xFF, location >> 3 & 0x1F
     return f"{domain:04x}:{bus:02x}:{device:02x}.{location & _FUNCTION_BITS}"
 
 
 def unique_name(unique_id: int) -> str:
-    """With its leading zeros, as ROCR_VISIBLE_DEVICES takes it."""
+    """Formats a card's unique id with its leading zeros, as ROCR_VISIBLE_DEVICES expects."""
     return f"GPU-{unique_id:016x}"
 
 
 def read_topology(host: Host, answers: CallLog) -> Topology:
-    """It is read anew each time, since partitioning changes it. No card is touched."""
+    """Reads KFD's GPU nodes, without touching any card.
+
+    The result is not cached, because partitioning changes it.
+    """
     answers[NODES] = PENDING
     names = host.listing(NODES)
     if isinstance(names, Absent):
@@ -291,7 +304,11 @@ def read_topology(host: Host, answers: CallLog) -> Topology:
 
 
 def nodes_of(host: Host, topology: Topology, address: str, driver: str | None) -> list[Node]:
-    """A partition's address names no function, or another one, such as the card's audio."""
+    """Returns the nodes of the card at `address`, including those of its partitions.
+
+    A partition's address names a PCI function that does not exist, or an unrelated one such as the
+    card's audio.
+    """
     slot, _, function = address.rpartition(".")
     own_domain = int(address.partition(":")[0], 16)
     nodes = []
@@ -314,18 +331,19 @@ def _node(host: Host, folder: str) -> Node | Absent | None:
     if gpu_id == 0:  # A CPU.
         return None
     if isinstance(gpu_id, Absent):
-        return _refusal(folder, gpu_id)
+        return _with_advice(folder, gpu_id)
     text = host.text(f"{folder}/properties")
     if isinstance(text, Absent):
-        return _refusal(folder, text)
+        return _with_advice(folder, text)
     properties = parse_properties(text)
     if "location_id" not in properties:
         return Absent(Reason.INVALID_DATA, f"{folder}/properties names no PCI device")
     return Node(folder, gpu_id, properties)
 
 
-def _refusal(folder: str, why: Absent) -> Absent:
+def _with_advice(folder: str, why: Absent) -> Absent:
     if why.reason is not Reason.PERMISSION:
         return why
-    # The files are world-readable. It is the device cgroup that refuses, and it refuses root too.
+    # The files are world-readable. The denial comes from the device cgroup, and applies to root
+    # too.
     return Absent(why.reason, f"{folder} is refused; give this container the card's render node")

@@ -1,6 +1,6 @@
-"""What a vendor's tool says, in one shape for all of them.
+"""Defines how a vendor's command-line tool is described, and the common form of its output.
 
-Each maker's tools, best first.
+`crosscheck` compares that output with accelscope's own reading.
 """
 
 from __future__ import annotations
@@ -11,11 +11,13 @@ from typing import NamedTuple, Protocol
 from accelscope.model.absent import Absent, Reason
 from accelscope.vendors.catalog import VENDORS, optional_part
 
-DOWN, UP, EITHER = "down", "up", "either"  # How a tool rounds. EITHER: no source says which way.
+DOWN, UP, EITHER = "down", "up", "either"  # How a tool rounds. EITHER means that it is unknown.
+NOT_PRINTED = Absent(Reason.UNSUPPORTED, "we do not read this figure from it")
+MAKERS = (*(vendor.name for vendor in VENDORS), "intel")
 
 
 class Size(NamedTuple):
-    """A printed size, and the least and the most bytes that the tool would print so."""
+    """A size that a tool printed, and the range of byte counts that would print the same."""
 
     shown_bytes: int
     unit: int
@@ -27,6 +29,7 @@ class Size(NamedTuple):
 
 
 def sized(amount: int, unit: int = 1, rounding: str = EITHER) -> Size:
+    """Builds the `Size` for a printed `amount` of `unit` bytes."""
     shown = amount * unit
     below = 0 if rounding == DOWN else unit - 1
     above = 0 if rounding == UP else unit - 1
@@ -34,6 +37,7 @@ def sized(amount: int, unit: int = 1, rounding: str = EITHER) -> Size:
 
 
 def added(sizes: Iterable[Size | Absent]) -> Size | Absent:
+    """Sums sizes and their ranges. The sum is absent if any size is."""
     total = sized(0)
     for size in sizes:
         if isinstance(size, Absent):
@@ -47,11 +51,10 @@ def added(sizes: Iterable[Size | Absent]) -> Size | Absent:
     return total
 
 
-NOT_PRINTED = Absent(Reason.UNSUPPORTED, "we do not read this figure from it")
-
-
 class ListedCard(NamedTuple):
-    key: str  # What the tool's rows of processes call the card.
+    """A card as the tool printed it."""
+
+    key: str  # How the tool's process rows refer to the card.
     bus_address: str | None = None
     uuid: str | None = None
     name: str | Absent = NOT_PRINTED
@@ -61,52 +64,62 @@ class ListedCard(NamedTuple):
 
 
 class ListedProcess(NamedTuple):
+    """A process as the tool printed it."""
+
     pid: int
     cards: tuple[str, ...]  # One key, unless the tool sums over cards.
     memory_used: Size | Absent
-    name: str = ""  # Only so that it can be redacted.
+    name: str = ""  # Kept only so that it can be redacted from the evidence.
 
 
 class Processes(NamedTuple):
-    """Empty only if the tool said that nothing runs."""
+    """The tool's process list. It is empty only if the tool said that nothing runs."""
 
     rows: list[ListedProcess]
     incomplete: Absent | None = None  # Why a row may be missing or misplaced.
 
 
 class Listing(NamedTuple):
+    """Everything that was parsed from one tool."""
+
     cards: list[ListedCard] | Absent
     processes: Processes | Absent
 
 
 class Ask(Protocol):
+    """A function that runs the vendor's tool."""
+
     def __call__(self, *arguments: str) -> str | Absent:
-        """Runs the tool, and gives what it printed."""
+        """Runs the tool with these arguments, and returns its output."""
 
 
 class Tool(NamedTuple):
+    """How to find, run and parse one vendor tool. `TOOLS` in a vendor's tool.py lists them."""
+
     name: str
-    # Given the bus addresses of the cards that we see, for a tool that is asked card by card.
+    # Runs and parses the tool. It gets the cards' bus addresses, for tools that read one card a
+    # run.
     read: Callable[[Ask, Sequence[str]], Listing]
     directories: tuple[str, ...] = ()  # Tried after PATH; may start with a $VARIABLE.
     version: tuple[tuple[str, ...], str] | None = None  # Arguments, and a pattern with one group.
-    # It never ends by itself, and is stopped when its output holds this text so many times.
+    # For a tool that never exits: stop it once its output contains this text this many times.
     stop_after: tuple[str, int] | None = None
-    names_as_library: bool = False  # Else it has names of its own for the products.
+    names_as_library: bool = False  # The tool prints the same product names as the library.
     sums_over_cards: bool = False  # A process has one figure for all its cards.
     lists_graphics: bool = False
     total_may_omit_reserve: bool = False
-    gives_our_processes: bool = False  # Our own list comes from this tool.
+    gives_our_processes: bool = False  # accelscope's own process list comes from this tool.
 
 
 def not_understood(what: str) -> Absent:
-    """It never quotes the output, which may hold a command line."""
+    """Builds the error for output that could not be parsed.
+
+    `what` must not quote the output, which may contain a command line.
+    """
     return Absent(Reason.INVALID_DATA, f"its output was not understood: {what}")
 
 
-MAKERS = (*(vendor.name for vendor in VENDORS), "intel")
-
-
 def tools_of(manufacturer: str) -> tuple[Tool, ...]:
+    """Returns a vendor's tools, best first."""
     tools: tuple[Tool, ...] = optional_part(manufacturer, "tool", "TOOLS") or ()
     return tools

@@ -1,4 +1,4 @@
-"""Finding a vendor's library without running any of its code."""
+"""Finds a vendor's library without running any of its code."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ SYSTEM_FOLDERS = (
 _CACHE = "/etc/ld.so.cache"
 _STUB_WARNING = b"is a stub library"  # NVML's stub prints this when it is called.
 _LARGEST_STUB_BYTES = 512 * 1024
-_MOST_FOLDERS_NAMED = 8
+_MAX_FOLDERS_NAMED = 8
 
 
 def candidates(
     sonames: Sequence[str], directories: Sequence[str], host: Host | None = None
 ) -> list[str]:
-    """The names to load, in order.
+    """Returns the names and paths to try loading, in order.
 
-    Bare names come first, so that the dynamic loader and LD_LIBRARY_PATH decide. With `host`, the
-    same places under its root come last, if that root is this machine's.
+    Bare names come first, so that the dynamic loader and LD_LIBRARY_PATH decide. The same folders
+    under the host root come last, and only if that root belongs to this machine.
     """
     found = [*sonames, *_in_folders(Host(), sonames, directories)]
     if host and _is_this_machine(host):
@@ -36,19 +36,22 @@ def candidates(
 
 
 def under_root(host: Host, sonames: Sequence[str], directories: Sequence[str]) -> list[str]:
-    """Where the host's own programs would find the library, as paths that we can open."""
+    """Returns the paths, under the host root, where the host's programs would find the library."""
     paths = [path for name in sonames for path in system_paths(host, name)]
     paths += _in_folders(host, sonames, directories)
     return [host.path(host.within_root(path)) for path in paths]
 
 
 def loader_paths(name: str) -> list[str]:
-    """Every place where our loader would look for a bare name, in its order."""
+    """Returns every path that this process's loader would try for a bare name, in order."""
     return [*(f"{folder}/{name}" for folder in _library_path()), *system_paths(Host(), name)]
 
 
 def system_paths(host: Host, name: str) -> list[str]:
-    """From the loader's cache, whose every format keeps paths as C strings, and its own folders."""
+    """Returns a library's paths in ld.so.cache, followed by those in the default folders.
+
+    The cache needs no real parser, because all its formats store paths as C strings.
+    """
     try:
         strings = read_bytes(host.path(host.within_root(_CACHE))).split(b"\0")
     except OSError:
@@ -59,7 +62,7 @@ def system_paths(host: Host, name: str) -> list[str]:
 
 
 def is_stub(path: str) -> bool:
-    """Whether it is a toolkit's library for linking against, which fails every call."""
+    """Whether a library is a toolkit's link-time stub, in which every call fails."""
     if os.path.basename(os.path.dirname(os.path.realpath(path))) == "stubs":
         return True
     try:
@@ -71,12 +74,16 @@ def is_stub(path: str) -> bool:
 def why_missing(
     sonames: Sequence[str], directories: Sequence[str], host: Host | None = None
 ) -> Absent | None:
-    """None if some candidate exists. Vendors that are not installed then cost no worker."""
-    # Our own loader read LD_LIBRARY_PATH at our start, and a worker's reads it as it is now.
+    """Says why a library cannot be found, or returns None if a candidate exists.
+
+    This avoids starting a worker for a vendor that is not installed.
+    """
+    # This process's loader read LD_LIBRARY_PATH at startup, but a worker will see its current
+    # value.
     for folder in _library_path():
         if any(os.path.exists(f"{folder}/{name}") for name in sonames):
             return None
-    refusals = []
+    errors = []
     for name in candidates(sonames, directories, host):
         if "/" in name:
             if os.path.exists(name):
@@ -88,17 +95,17 @@ def why_missing(
             ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
         except OSError as error:
             if os.strerror(errno.ENOENT) in str(error):
-                refusals.append(str(error))
+                errors.append(str(error))
                 continue
         return None
-    if len(directories) > _MOST_FOLDERS_NAMED:
-        places = " or in the usual folders, which `accelscope doctor` lists"
+    if len(directories) > _MAX_FOLDERS_NAMED:
+        searched = " or in the usual folders, which `accelscope doctor` lists"
     else:
         folders = [folder for entry in directories for folder in _expand(Host(), entry)]
-        places = f" or in {', '.join(folders)}" if folders else ""
+        searched = f" or in {', '.join(folders)}" if folders else ""
     return Absent(
         Reason.NO_LIBRARY,
-        f"{sonames[0]} was not found on the loader's path{places} ({refusals[0]})",
+        f"{sonames[0]} was not found on the loader's path{searched} ({errors[0]})",
     )
 
 
@@ -107,7 +114,10 @@ def _library_path() -> list[str]:
 
 
 def _is_this_machine(host: Host) -> bool:
-    """A root may be a copy of another machine's files, and none of its code may run here."""
+    """Whether the host root belongs to the running machine.
+
+    A root may be a copy of another machine's files, whose code must not run here.
+    """
     if not host.root:
         return False
     boot = host.boot_id()
@@ -120,7 +130,10 @@ def _in_folders(host: Host, sonames: Sequence[str], directories: Sequence[str]) 
 
 
 def _expand(host: Host, directory: str) -> list[str]:
-    """`$NAME/lib` counts only where NAME is set. `/a/b-*/lib` is each such, the last first."""
+    """Expands one entry of a vendor's `directories` into real folders.
+
+    `$NAME/lib` is dropped if NAME is unset. `/a/b-*/lib` gives every match, in reverse order.
+    """
     if directory.startswith("$"):
         variable, slash, rest = directory[1:].partition("/")
         return [os.environ[variable] + slash + rest] if os.environ.get(variable) else []
@@ -136,7 +149,10 @@ def _expand(host: Host, directory: str) -> list[str]:
 
 
 def _is_another_users(host: Host, directory: str) -> bool:
-    """GKE's /home/kubernetes is root's. Elsewhere it may be a user's, who could plant a library."""
+    """Whether a folder is in the home of another user, who could plant a library there.
+
+    On GKE, /home/kubernetes belongs to root. Elsewhere it may be an ordinary user's home.
+    """
     home = "/".join(directory.split("/")[:3])
     try:
         return os.stat(host.path(host.within_root(home))).st_uid not in (0, os.geteuid())

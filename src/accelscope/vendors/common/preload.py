@@ -1,6 +1,7 @@
-"""The operator's enforcing library, loaded into every process through /etc/ld.so.preload.
+"""Checks the library that enforces a slice's cap, and adds it to the slice's plan.
 
-HAMi-core, which caps CUDA's driver calls from inside each process.
+The administrator supplies the library. The container loads it into every process through
+/etc/ld.so.preload.
 """
 
 from __future__ import annotations
@@ -14,16 +15,12 @@ from collections.abc import Mapping, Sequence
 from accelscope.model.plan import (
     NONE,
     PRELOAD,
-    TMPFS,
     Enforcement,
-    Facts,
     File,
     Mount,
     Plan,
-    PlanRequest,
     SliceError,
 )
-from accelscope.model.units import MIB
 from accelscope.vendors.common.elf import (
     Imports,
     SharedObject,
@@ -31,7 +28,6 @@ from accelscope.vendors.common.elf import (
     imports_of,
     shared_object,
 )
-from accelscope.vendors.common.steps import mebibytes
 from accelscope.vendors.recipes import setenv
 
 VARIABLES_FILE = "variables.so"  # In the slice's own folder.
@@ -39,14 +35,18 @@ _VARIABLES_TARGET = "/usr/local/accelscope/variables.so"
 _LISTING = "ld.so.preload"
 _GLIBC_VARIABLE = "ACCELSCOPE_IMAGE_GLIBC"
 _OLDEST_GLIBC = "2.28"  # Red Hat 8 and manylinux. Ubuntu 20.04 has 2.31.
-# What Red Hat 8 has of the compiler's runtimes. They are judged only beside its glibc.
+# Red Hat 8's versions of the compiler's runtime libraries. They are checked only if the oldest
+# image has Red Hat 8's glibc, or an older one.
 _OLDEST_RUNTIMES = {"GLIBCXX": "3.4.25", "CXXABI": "1.3.11", "GCC": "7.0.0"}
 _GLIBC = r"lib(c|m)\.so\.6|libdl\.so\.2|libpthread\.so\.0|lib(rt|util)\.so\.1|ld-linux.*"
 _RUNTIMES = r"libresolv\.so\.2|libstdc\+\+\.so\.6|libgcc_s\.so\.1"
 
 
 def located(given: str, names: Sequence[str]) -> dict[str, str]:
-    """The path of each of `names`. `given` is the first of them, or the folder of them all."""
+    """Returns the checked path of each library in `names`.
+
+    `given` is the path of the first library, or of the folder that contains them all.
+    """
     given = os.path.abspath(given)
     is_folder = os.path.isdir(given)
     folder = given if is_folder else os.path.dirname(given)
@@ -59,7 +59,10 @@ def located(given: str, names: Sequence[str]) -> dict[str, str]:
 
 
 def check(path: str) -> None:
-    """The loader skips a preload that it cannot use, and the program then runs with no cap."""
+    """Raises `SliceError` unless the file is a shared object that every user can load.
+
+    The loader skips a preload library that it cannot use, and the program then runs with no cap.
+    """
     fault = shared_object(path)
     if isinstance(fault, str):
         raise SliceError(f"the preload library {path} {fault}")
@@ -71,7 +74,10 @@ def check(path: str) -> None:
 
 
 def check_replaces(path: str, function: str | None) -> None:
-    """A library caps by replacing the runtime's functions. `function` is one, if that is known."""
+    """Raises `SliceError` unless the library defines `function`, or any function if that is None.
+
+    A preload library enforces its cap by replacing the compute runtime's functions.
+    """
     found = functions_of(path)
     if isinstance(found, str):
         raise SliceError(f"the preload library {path} {found}")
@@ -83,9 +89,11 @@ def check_replaces(path: str, function: str | None) -> None:
 
 
 def check_links(paths: Mapping[str, str], mounts: Sequence[Mount], image_libraries: str) -> None:
-    """A preload that the loader takes and then cannot link stops every program in the container.
+    """Raises `SliceError` if a preload library needs something that a container may lack.
 
-    `mounts` are what the container gets of the driver, and `image_libraries` matches the SDK's.
+    A preload library that cannot be linked stops every program in the container. `mounts` are the
+    driver files that the container gets, and `image_libraries` is a pattern for the SDK's
+    libraries.
     """
     given = {*paths, *(os.path.basename(mount.target) for mount in mounts)}
     usual = re.compile("|".join((_GLIBC, _RUNTIMES, image_libraries)))
@@ -106,6 +114,7 @@ def check_links(paths: Mapping[str, str], mounts: Sequence[Mount], image_librari
 
 
 def _too_new(versions: Sequence[str]) -> str:
+    """Describes a required symbol version that the oldest supported image lacks, or returns ""."""
     glibc = os.environ.get(_GLIBC_VARIABLE, "").strip() or _OLDEST_GLIBC
     if not re.fullmatch(r"2\.[0-9]{1,3}", glibc):
         raise SliceError(f"{_GLIBC_VARIABLE} is {glibc!r}, and must be a version such as 2.35")
@@ -115,7 +124,7 @@ def _too_new(versions: Sequence[str]) -> str:
         if version == "GLIBC_PRIVATE":
             return "uses glibc's private symbols, which differ between images; use a newer release"
         family, _, number = version.partition("_")
-        # GLIBC_ABI versions mark a feature of the loader's, and have no number.
+        # A GLIBC_ABI_* version names a loader feature and has no number, so supply one.
         number = {"ABI_DT_RELR": "2.36"}.get(number, "2.42" if number[:4] == "ABI_" else number)
         is_numbered = family in oldest and number[:1].isdecimal()
         if is_numbered and _numbers(number) > _numbers(oldest[family]):
@@ -131,7 +140,10 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def _undefined(symbols: Sequence[str]) -> str:
-    """For a library that links to glibc alone. Ours stands for the image's."""
+    """Describes a symbol that glibc lacks, for a library that links only to glibc, or returns "".
+
+    This process's glibc stands in for the image's.
+    """
     glibc = [ctypes.CDLL(name) for name in ("libc.so.6", "libm.so.6")] if symbols else []
     for name in symbols:
         if not (name.isascii() and any(_has(library, name) for library in glibc)):
@@ -148,7 +160,7 @@ def _has(library: ctypes.CDLL, symbol: str) -> bool:
 
 
 def is_sound(plan: Plan) -> bool:
-    """Whether its libraries still pass `check`. An upgrade may have left one cut short."""
+    """Whether a plan's preload libraries still pass `check`. An upgrade may have truncated one."""
     try:
         for mount in plan.mounts:
             if mount.target in plan.preloads and os.path.exists(mount.source):
@@ -159,7 +171,10 @@ def is_sound(plan: Plan) -> bool:
 
 
 def preloaded(plan: Plan, paths: Mapping[str, str], folder: str, after: Sequence[str] = ()) -> Plan:
-    """Mounts `paths` in the container's `folder`. `after` are libraries that must load first."""
+    """Returns the plan with `paths` mounted in the container's `folder` and listed for preloading.
+
+    `after` names libraries that must be listed before them.
+    """
     mounts = [Mount(path, f"{folder}/{name}") for name, path in paths.items()]
     targets = tuple(mount.target for mount in mounts)
     listing = File(_LISTING, "".join(f"{path}\n" for path in (*after, *targets)))
@@ -175,10 +190,10 @@ def preloaded(plan: Plan, paths: Mapping[str, str], folder: str, after: Sequence
 
 
 def with_variables(plan: Plan) -> Plan:
-    """Adds the library that sets the plan's variables. The ledger stores the plan without it.
+    """Adds the library that sets the plan's environment variables in every process.
 
-    It is listed last, because the loader starts preloads in reverse order, and an enforcing library
-    may read its settings as it starts.
+    The ledger stores the plan without it. It is listed last because the loader initializes preload
+    libraries in reverse order, and an enforcing library may read its settings as it starts.
     """
     if not variables_of(plan):
         return plan
@@ -191,9 +206,10 @@ def with_variables(plan: Plan) -> Plan:
 
 
 def variables_of(plan: Plan) -> list[setenv.Variable]:
-    """What every program in the slice must have, if the plan has a preload to read it.
+    """Returns the variables to set in every process of a slice that has a preload library.
 
-    The nodes decide which cards a program sees, and a job's launcher may hide them from a child.
+    *_VISIBLE_DEVICES is left out: the device nodes decide which cards a program sees, and a job
+    launcher may hide cards from its children on purpose.
     """
     if not (plan.preloads and setenv.is_available()):
         return []
@@ -205,40 +221,11 @@ def variables_of(plan: Plan) -> list[setenv.Variable]:
 
 
 def enforcement(paths: Mapping[str, str] | None, limits_cores: bool) -> Enforcement:
+    """Says which caps are enforced: with a preload library all that were requested, else none."""
     holder = PRELOAD if paths else NONE
     return Enforcement(holder, holder if limits_cores else NONE)
 
 
 def lacking(manufacturer: str, library: str) -> str:
+    """Words the reason why a cap is not enforced when no preload library was given."""
     return f"only {library} enforces this cap; pass --preload-library {manufacturer}=PATH"
-
-
-LIBRARY = "libvgpu.so"
-ALLOCATOR = "cuMemAlloc_v2"
-_FOLDER = "/usr/local/vgpu"  # It opens itself again by this path.
-# Its accounts go by pid, so they must not outlive a container. Older builds also lock a file.
-_ACCOUNTS = (Mount(TMPFS, "/tmp/vgpu", True), Mount(TMPFS, "/tmp/vgpulock", True))
-
-
-def capped(request: PlanRequest, facts: Facts) -> Plan:
-    memory, cores, paths = mebibytes(request), request.cores_percent, facts["preload"]
-    env = {
-        # A bare number, or one that ends in `Mi`, would be read as bytes.
-        "CUDA_DEVICE_MEMORY_LIMIT_0": f"{memory}m",
-        "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/tmp/vgpu/cudevshr.cache",
-        "LIBCUDA_LOG_LEVEL": "1",  # Errors, and so each refused allocation.
-    }
-    if cores is not None:
-        env |= {"CUDA_DEVICE_SM_LIMIT": str(cores), "GPU_CORE_UTILIZATION_POLICY": "force"}
-    plan = Plan(
-        env,
-        (),
-        _ACCOUNTS,
-        memory_limit_bytes=memory * MIB,
-        cores_limit_percent=cores,
-        enforcement=enforcement(paths, cores is not None),
-    )
-    if paths:
-        return preloaded(plan, paths, _FOLDER)
-    why = lacking(request.card.manufacturer, f"HAMi-core's {LIBRARY}")
-    return plan._replace(unenforced=why)

@@ -1,6 +1,6 @@
-"""Room on a card whose driver keeps the slices itself, and lets others make them too.
+"""Works out what is free on a card whose driver keeps the slices' quotas itself.
 
-Sets of compute units, as the bits of an integer.
+Other programs can create slices in such a driver too, and those count as well.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from accelscope.model.plan import CardRef, Facts, Plan, PlanRequest, SliceError
 from accelscope.model.units import MIB
 from accelscope.vendors.common.steps import cores_or_share, mebibytes
 
-_PREFIX = "accel-"  # With a tag, it fits MetaX's 32 bytes.
+_PREFIX = "accel-"  # With a slice's tag, the name fits MetaX's limit of 32 bytes.
 
 
 class Quota(NamedTuple):
+    """An amount of a card's memory and cores."""
+
     memory_mib: int
     cores_percent: int
 
@@ -24,22 +26,33 @@ class Quota(NamedTuple):
 
 
 def name_for(request: PlanRequest) -> str:
+    """Returns the name that the slice gets in the driver."""
     return _PREFIX + request.tag
 
 
 def holds_by_name(tag: str, boot: str | None) -> Facts:
-    """Lets `unmake` remove a slice whose plan is lost. The card's mode and profiles stay."""
+    """Builds the `holds` with which `destroy` can remove a slice whose plan is lost.
+
+    The card's mode and profiles are left as they are.
+    """
     owns = {"owns_mode": False, "owns_profile": False, "class_before": None}
     return {"name": _PREFIX + tag, "boot": boot, "made": None, "quota": [0, 0], **owns}
 
 
 def is_foreign(name: str | None) -> bool:
-    """Ours are counted from the ledger. One that another ledger has is met in `make`."""
+    """Whether a slice in the driver was created by another program.
+
+    accelscope's own slices are counted from the ledger. `create` detects those of another ledger.
+    """
     return not (name or "").startswith(_PREFIX)
 
 
 def granted(request: PlanRequest, facts: Facts, neighbours: Sequence[Plan], step: int) -> Quota:
-    """`facts` has the MiB that the driver hands out in all, and the quotas of strangers."""
+    """Returns the quota for a request, or raises `SliceError` if it does not fit.
+
+    In `facts`, `total_mib` is the memory that the driver can allot, and `strangers` lists the
+    quotas of other programs' slices.
+    """
     asked = Quota(mebibytes(request, step), cores_or_share(request))
     taken = [Quota(*quota) for quota in facts["strangers"]] + [
         Quota((plan.memory_limit_bytes or 0) // MIB, plan.cores_limit_percent or 0)
@@ -48,7 +61,7 @@ def granted(request: PlanRequest, facts: Facts, neighbours: Sequence[Plan], step
     whole = request.card.memory_total_bytes // MIB
     total = facts["total_mib"] or whole
     free = left_of(total, taken)
-    # Shares count against all of the memory, so the last one gives up the driver's reserve.
+    # A share is a fraction of all the memory, so the last slice shrinks by the driver's reserve.
     rest = free.memory_mib // step * step
     is_last = free.memory_mib < asked.memory_mib <= free.memory_mib + whole - total
     if is_last and rest >= asked.memory_mib * 3 / 4:
@@ -58,15 +71,17 @@ def granted(request: PlanRequest, facts: Facts, neighbours: Sequence[Plan], step
 
 
 def left_of(total_mib: int, taken: Sequence[Quota]) -> Quota:
+    """Returns what is left of a card after the quotas in `taken`."""
     return Quota(
         max(total_mib - sum(quota.memory_mib for quota in taken), 0),
         max(100 - sum(quota.cores_percent for quota in taken), 0),
     )
 
 
-def check_room(card: CardRef, asked: Quota, free: Quota, strangers: int = 0) -> None:
+def check_room(card: CardRef, asked: Quota, free: Quota, foreign_count: int = 0) -> None:
+    """Raises `SliceError` if `asked` exceeds `free`."""
     if asked.memory_mib > free.memory_mib or asked.cores_percent > free.cores_percent:
-        others = f", counting {strangers} that others made" if strangers else ""
+        others = f", counting {foreign_count} that others made" if foreign_count else ""
         raise SliceError(
             f"{asked} are asked for, and beside its slices{others} the driver of {card.id} has "
             f"{free} free"
@@ -74,7 +89,11 @@ def check_room(card: CardRef, asked: Quota, free: Quota, strangers: int = 0) -> 
 
 
 def free_mask(units: int, length: int, taken: int, quantum: int = 1) -> int:
-    """The lowest free window of `length` units, or else the lowest free quanta, apart."""
+    """Picks `length` free compute units, and returns them as a bit mask.
+
+    Takes the lowest contiguous run if there is one, and otherwise the lowest free groups of
+    `quantum` units.
+    """
     starts = range(0, units - quantum + 1, quantum)
     for start in starts:
         window = _run(start, length)
@@ -89,7 +108,7 @@ def free_mask(units: int, length: int, taken: int, quantum: int = 1) -> int:
 
 
 def ranges(mask: int) -> str:
-    """Such as `0-7,16-23`."""
+    """Formats a bit mask as ranges, such as `0-7,16-23`."""
     edges = mask ^ (mask << 1)
     bits = [bit for bit in range(edges.bit_length()) if edges >> bit & 1]
     return ",".join(f"{first}-{end - 1}" for first, end in zip(bits[::2], bits[1::2], strict=True))

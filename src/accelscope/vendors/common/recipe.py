@@ -1,4 +1,4 @@
-"""The course that every recipe takes: a slice is the whole card's plan, and more."""
+"""Implements what all vendors' recipes share: a slice's plan extends the whole card's plan."""
 
 from __future__ import annotations
 
@@ -27,31 +27,42 @@ D = TypeVar("D")
 
 
 class CardRecipe(Recipe, Generic[D]):
-    """A vendor fills in the methods up to `is_built`, and any host steps. D is one card."""
+    """The base class of the vendors' recipes. `D` is the vendor's own description of one card.
 
-    preload_companions: tuple[str, ...] = ()  # Needed too, from the folder of `preload_name`.
+    A subclass implements `find`, `card_edits` and `slice_edits`, and may implement `slice_facts`.
+    If the driver keeps the slices, it also implements `create`, `is_built` and `destroy`.
+    """
+
+    preload_companions: tuple[str, ...] = ()  # Other libraries to preload from the same folder.
     preload_replaces: str | None = None  # An allocation call that `preload_name` must define.
-    # Matches the libraries of the vendor's SDK, which the image brings and a preload may link to.
+    # A pattern for the SDK's libraries. The image provides them, so a preload library may use them.
     image_libraries = ""
-    whole_card_nodes: tuple[str, ...] = ()  # How the paths start of those that no slice gets.
+    whole_card_nodes: tuple[str, ...] = ()  # Path prefixes of the nodes that slices do not get.
 
     def find(self, host: Host, card: CardRef) -> D:
+        """Looks up the card in the vendor's driver."""
         raise NotImplementedError
 
     def card_edits(self, host: Host, device: D) -> Plan:
-        """What any container on the card needs."""
+        """Returns the nodes, mounts and variables that every container on the card needs."""
         raise NotImplementedError
 
     def slice_facts(self, host: Host, device: D) -> Facts:
-        """What only a slice needs to know. A refusal does not stop a whole card."""
+        """Reads the facts that only slices need.
+
+        An error here does not prevent using the whole card.
+        """
         return {}
 
     def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
-        """What the slice adds. `facts` are those of `look`, and the paths under `preload`."""
+        """Returns what a slice adds to the whole card's plan.
+
+        `facts` is the result of `slice_facts`, plus the preload libraries' paths under `preload`.
+        """
         raise NotImplementedError
 
     def is_built(self, host: Host, device: D, plan: Plan) -> bool:
-        """Whether what `make` did on the host still holds."""
+        """Whether the driver still has the slice that `create` made."""
         return True
 
     def inspect(self, root: str, card: CardRef, preload_library: str | None) -> Facts:
@@ -96,7 +107,10 @@ class CardRecipe(Recipe, Generic[D]):
         return self.exist(root, card, [plan])[0]
 
     def exist(self, root: str, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
-        """A reload of the driver may renumber its nodes, and an upgrade renames its files."""
+        """Checks whether each of a card's slices still matches the host.
+
+        Reloading the driver may renumber its nodes, and upgrading it renames its files.
+        """
         host = Host(root)
         device = self.find(host, card)
         whole = self.card_edits(host, device)
@@ -112,7 +126,10 @@ class CardRecipe(Recipe, Generic[D]):
         ]
 
     def find_unless_gone(self, host: Host, card: CardRef, boot: str | None) -> D | None:
-        """For `unmake`. A card keeps no slice through a reboot, or once it has left the bus."""
+        """Like `find`, but returns None if the card and its slices are gone. Used by `destroy`.
+
+        A card keeps no slice through a reboot, or after it has left the bus.
+        """
         try:
             return self.find(host, card)
         except SliceError as error:
@@ -133,6 +150,9 @@ def _has_files(host: Host, plan: Plan) -> bool:
 
 
 def _has_left_the_bus(host: Host, card: CardRef) -> bool:
-    """An empty list proves nothing: sysfs may be missing."""
+    """Whether the PCI bus no longer lists the card.
+
+    An empty list may mean that sysfs is missing.
+    """
     listed = host.names(DEVICES)
     return bool(card.bus_address and listed) and card.bus_address not in listed

@@ -1,10 +1,11 @@
-"""The boxed tables that most tools took from nvidia-smi: two lines a card, then the processes.
+"""Parses the output formats that several vendors' command-line tools share.
 
-Single figures, as the tools print them.
+The file has four parts:
 
-rocm-smi's lines like `GPU[0] : PCI Bus: 0000:26:00.0`, which hy-smi copies.
-
-nvidia-smi's CSV queries, which T-Head's and Iluvatar's tools copy.
+- single values, such as sizes, percentages and pids;
+- the boxed tables that most tools copied from nvidia-smi: two lines a card, then the processes;
+- rocm-smi's lines such as `GPU[0] : PCI Bus: 0000:26:00.0`, which hy-smi copies;
+- nvidia-smi's CSV queries, which T-Head's and Iluvatar's tools copy.
 """
 
 from __future__ import annotations
@@ -35,15 +36,29 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _NO_FIGURE = re.compile(
     r"\[?(N/?A|UNKNOWN|-|Not Supported|Insufficient Permissions|Not Found|Unknown Error)\]?", re.I
 )
+_NO_PROCESSES = ("No running processes found", "no process found")
+_MEMORY = "Memory-Usage"
+_TITLE = re.compile(r"\| *Process(es)?:")
+_USED_OF_TOTAL = re.compile(r"(\S{1,20}?) ?(?:MiB)? */ *(\S{1,20}?) ?MiB")
+_KEYED_LINE = re.compile(r"(?:GPU|HCU|DCU)\[([0-9]{1,4})\]\s*: *([^:]*):(.*)")
+_UUID = re.compile(r"(GPU|PPU|MIG)-[0-9A-Za-z/-]{1,90}")
+_LOG_LINE = "[HAMI-core"  # A slice's preload library adds such lines to any program's output.
+
+
+# Single values.
 
 
 def lines_of(text: str) -> list[str]:
-    """Line N of the output is at N - 1. Only a line feed ends a line: a name may hold others."""
+    """Splits output into stripped lines without colour codes. Line N is at index N - 1.
+
+    Only a line feed ends a line, because a process name may contain other line breaks.
+    """
     plain = _COLOURS.sub("", text)
     return [line[:_LONGEST_LINE].strip() for line in plain.split("\n")]
 
 
 def whole(text: str) -> int | None:
+    """Parses a non-negative integer, or returns None."""
     return int(text) if re.fullmatch("[0-9]{1,19}", text) else None
 
 
@@ -53,12 +68,16 @@ def pid_of(text: str) -> int | None:
 
 
 def address_of(cell: str) -> str | None:
-    """The bus address that starts a cell. A chip that is not on PCI may print zeros for one."""
+    """Parses the bus address at the start of a cell.
+
+    An address of all zeros gives None: a chip that is not on PCI may print that.
+    """
     address = normal_address(cell.strip().partition(" ")[0])
     return None if address == "0000:00:00.0" else address
 
 
 def size_of(text: str, unit: int, rounding: str = EITHER) -> Size | Absent:
+    """Parses a size that is printed as a whole number of `unit` bytes."""
     amount = whole(text.strip())
     return _no_figure(text, "size") if amount is None else sized(amount, unit, rounding)
 
@@ -81,32 +100,34 @@ def _no_figure(text: str, kind: str) -> Absent:
     return not_understood(f"a {kind} is no plain number")
 
 
-_IDLE = ("No running processes found", "no process found")
-_MEMORY = "Memory-Usage"
-_TITLE = re.compile(r"\| *Process(es)?:")
-_USED_OF_TOTAL = re.compile(r"(\S{1,20}?) ?(?:MiB)? */ *(\S{1,20}?) ?MiB")
+# Boxed tables.
 
 
 class Columns(NamedTuple):
-    """Places among a process row's words. The card is first, and the memory last."""
+    """The positions of the pid and the name among the words of a process row.
+
+    The card is always the first word, and the memory the last.
+    """
 
     pid: int
     name: int
 
 
 def cells_of(line: str) -> list[str]:
+    """Splits a `| a | b |` line into its cells. Any other line has none."""
     return [cell.strip() for cell in line[1:-1].split("|")] if line[:1] + line[-1:] == "||" else []
 
 
 def is_rule(line: str) -> bool:
+    """Whether a line is a table's horizontal border."""
     return len(line) > 8 and not line.strip("+-=|")
 
 
 def boxed_cards(text: str, name_in: Callable[[str], str]) -> list[ListedCard] | Absent:
-    """Reads the table of cards, in which each card takes two lines.
+    """Parses the table of cards, in which each card takes two lines.
 
-    Both may start with a number. The first is the one with a bus address or, where the tool prints
-    none, the one between a rule and the card's memory.
+    Both lines may start with a number. The first line is recognized by its bus address or, if the
+    tool prints none, by lying between a border and the line with the card's memory.
     """
     lines = lines_of(text)
     end = next((at for at, line in enumerate(lines) if _TITLE.match(line)), len(lines))
@@ -140,11 +161,12 @@ def boxed_cards(text: str, name_in: Callable[[str], str]) -> list[ListedCard] | 
 
 
 def second_column(cell: str) -> str:
-    """Names hold single blanks, and columns are two or more apart."""
+    """Returns a cell's second column. Columns are two or more spaces apart, and names are not."""
     return [*re.split(" {2,}", cell), ""][1]
 
 
 def boxed_processes(text: str, columns: Columns) -> Processes | Absent:
+    """Parses the table of processes that follows the table of cards."""
     lines = lines_of(text)
     title = next((at for at, line in enumerate(lines) if _TITLE.match(line)), len(lines))
     body = next((at for at in range(title, len(lines)) if is_rule(lines[at])), None)
@@ -157,13 +179,17 @@ def boxed_processes(text: str, columns: Columns) -> Processes | Absent:
 def processes_below(
     lines: Sequence[str], rule: int, row_of: Callable[[str], ListedProcess | None]
 ) -> Processes | Absent:
-    """Only the idle sentence makes an empty list, and only a closing rule a whole one."""
+    """Parses the process rows below the border at index `rule`.
+
+    The list is empty only if the tool says that nothing runs, and complete only if a closing border
+    follows.
+    """
     rows, incomplete, is_idle, is_closed = [], None, False, False
     for number, line in enumerate(lines[rule + 1 :], rule + 2):
         if is_closed and not line.startswith(("|", "+")):
             continue
         is_closed = is_rule(line)
-        if line.lstrip("| ").startswith(_IDLE):
+        if line.lstrip("| ").startswith(_NO_PROCESSES):
             is_idle = True
         elif row := row_of(line):
             rows.append(row)
@@ -182,7 +208,10 @@ def _address_cell(cells: list[str]) -> int | None:
 
 
 def _is_above_memory(first: list[str], second: list[str], column: int | None) -> bool:
-    """A partition's rows have sizes on both lines, and are no card."""
+    """Whether two lines are a card's, with its memory in the second line.
+
+    A partition's rows have sizes on both lines, so they do not match.
+    """
     if column is None or len(first) != len(second) or column >= len(first):
         return False
     is_numbered = whole(first[0].partition(" ")[0]) is not None
@@ -209,18 +238,21 @@ def _process(line: str, columns: Columns, unit_is_in_heading: bool) -> ListedPro
     return ListedProcess(pid, (card,), memory, " ".join(words[columns.name : -1]))
 
 
-_LINE = re.compile(r"(?:GPU|HCU|DCU)\[([0-9]{1,4})\]\s*: *([^:]*):(.*)")
+# rocm-smi's lines.
 
 
 def keyed_cards(ask: Ask, with_names: bool) -> list[ListedCard] | Absent:
-    """What a comparison can do without is asked apart, so that its refusal costs nothing else."""
+    """Runs a tool like rocm-smi, and parses its `GPU[N] : key: value` lines.
+
+    Utilization and names come from a second run, so that a failure there does not lose the rest.
+    """
     text = ask("--showbus", "--showmeminfo", "vram")
     if isinstance(text, Absent):
         return text
     extra = ask("--showuse", *["--showproductname"] * with_names)
     by_card: dict[str, dict[str, str]] = {}
     for line in lines_of(text if isinstance(extra, Absent) else f"{text}\n{extra}"):
-        if found := _LINE.fullmatch(line):
+        if found := _KEYED_LINE.fullmatch(line):
             key = re.sub("^(hcu|dcu) ", "gpu ", found[2].strip().lower())
             by_card.setdefault(found[1], {})[key] = found[3].strip()
     cards = [_card(number, values) for number, values in by_card.items()]
@@ -247,12 +279,14 @@ def _size(values: dict[str, str], key: str) -> Size | Absent:
     return not_understood(f"no line gives the {key} in B or MiB")
 
 
-_UUID = re.compile(r"(GPU|PPU|MIG)-[0-9A-Za-z/-]{1,90}")
-_LOG_LINE = "[HAMI-core"  # What a slice's preloaded library adds to any program's output.
+# CSV queries.
 
 
 def query(ask: Ask, option: str, fields: str) -> list[list[str]] | Absent:
-    """The first field is a UUID. The last may hold commas."""
+    """Runs a CSV query and returns its rows.
+
+    The first field must be a UUID. The last field may contain commas.
+    """
     text = ask(f"{option}={fields}", "--format=csv,noheader,nounits")
     if isinstance(text, Absent):
         return text
@@ -267,6 +301,7 @@ def query(ask: Ask, option: str, fields: str) -> list[list[str]] | Absent:
 
 
 def queried_cards(ask: Ask, option: str) -> list[ListedCard] | Absent:
+    """Lists the cards and their memory with a CSV query."""
     rows = query(ask, option, "uuid,memory.total,memory.used")
     if isinstance(rows, Absent):
         return rows
@@ -278,7 +313,7 @@ def queried_cards(ask: Ask, option: str) -> list[ListedCard] | Absent:
 
 
 def queried_processes(ask: Ask, fields: str) -> Processes | Absent:
-    """These tools print nothing at all when nothing runs."""
+    """Lists the compute processes with a CSV query. These tools print nothing if none runs."""
     rows = query(ask, "--query-compute-apps", fields)
     if isinstance(rows, Absent):
         return rows

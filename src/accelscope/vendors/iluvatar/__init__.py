@@ -1,1 +1,1 @@
-"""Iluvatar's CoreX cards, through ixml."""
+"""Reads Iluvatar's CoreX cards through ixml, and slices them with HAMi-core."""

@@ -1,10 +1,10 @@
-"""What ixml offers, by go-ixml's api.h. The structs that we use, and the codes, are NVML's."""
+"""Lists the functions of ixml, from go-ixml's api.h. Its structs and return codes are NVML's."""
 
 from __future__ import annotations
 
 from accelscope.vendors.common.nvml.dialect import nvml_names
 
-HEALTH, ECC_ERRORS = "ixmlDeviceGetHealth", "ixmlDeviceGetEccErros"  # Spelled so.
+HEALTH, ECC_ERRORS = "ixmlDeviceGetHealth", "ixmlDeviceGetEccErros"  # The typo is the library's.
 
 _IN_THE_HEADER = nvml_names("""
     Init_v2 Shutdown SystemGetDriverVersion DeviceGetCount_v2 DeviceGetHandleByIndex_v2
@@ -25,6 +25,6 @@ _UNCONFIRMED = nvml_names(
 )
 SYMBOLS = _IN_THE_HEADER | _UNCONFIRMED | {HEALTH, ECC_ERRORS}
 
-# The header's size of a process row, then nvtop's, then that of a struct that no call uses.
+# The possible sizes of a process row: the header's, nvtop's, and that of an unused struct.
 ROW_SIZES = (16, 24, 32)
 NO_COUNT = 2**32 - 1

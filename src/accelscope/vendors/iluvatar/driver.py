@@ -1,11 +1,7 @@
-"""ixml exports a part of NVML under NVML's own names, and a few calls of its own.
+"""Opens Iluvatar's ixml library, which exports part of NVML under NVML's own names.
 
-The process list, whose row size is disputed.
-
-Every layout starts with the pid and the memory, so one process reads right under all of them.
-From the second on, a wrong size would make up pids.
-
-Health and ECC counts, from the calls that ixml adds to NVML's.
+Two things need code of their own: the process list, whose row size the sources disagree on, and the
+health and ECC functions that ixml adds.
 """
 
 from __future__ import annotations
@@ -32,6 +28,18 @@ from accelscope.vendors.iluvatar.abi import ROW_SIZES
 
 FILLER = 0xA5
 _UNWRITTEN = int.from_bytes(bytes([FILLER]) * 8, "little")
+_ALL_BITS = Absent(Reason.INVALID_DATA, "the driver set every bit, its mark for no figure")
+# For each bit of the health mask: the issue's code, its meaning, and the advice. The header gives
+# no severities.
+_HEALTH_BITS = {
+    0x1: ("hub_error", "an error in the system hub", RESET_OR_REPLACE),
+    0x2: ("memory_controller_error", "a memory controller error", RESET_OR_REPLACE),
+    0x4: ("overheated", "that the chip is too hot", "check the card's cooling"),
+    0x8: ("overvoltage", "too high a voltage", "check the card's power supply"),
+    0x10: ("ecc_error", "an ECC error", RESET_OR_REPLACE),
+    0x20: ("memory_error", "a memory error", RESET_OR_REPLACE),
+    0x40: ("pcie_error", "a PCIe error", "reseat the card and check its slot or riser"),
+}
 
 
 def fill_rows_of_any_size(
@@ -40,7 +48,12 @@ def fill_rows_of_any_size(
     too_small: int,
     fill: Callable[[Any, ctypes.c_uint], Failure | None],
 ) -> list[ProcessInfoV1] | Absent | Failure:
-    """As `fill_rows`, whose buffer has room for rows of twice the header's size."""
+    """Like `fill_rows`, but detects the row size from what the driver wrote.
+
+    Every layout starts with the pid and the memory, so the first row is always right. From the
+    second row on, a wrong size would invent pids. The buffer of `fill_rows` is large enough for
+    rows of twice the header's size.
+    """
     written = b""
 
     def fill_marked(buffer: Any, count: ctypes.c_uint) -> Failure | None:
@@ -55,9 +68,9 @@ def fill_rows_of_any_size(
 
 
 def parse_rows(buffer: bytes, count: int) -> list[ProcessInfoV1]:
-    """By the first size under which every row was written and has a possible pid.
+    """Parses the rows with the first size at which each was written and has a possible pid.
 
-    If there is none, by the header's: the caller then reports the rows that are impossible.
+    If no size fits, the header's is used, and the caller reports the impossible rows.
     """
 
     def rows_of(size: int) -> list[ProcessInfoV1]:
@@ -70,20 +83,8 @@ def parse_rows(buffer: bytes, count: int) -> list[ProcessInfoV1]:
     return rows_of(ROW_SIZES[0])
 
 
-_ALL_BITS = Absent(Reason.INVALID_DATA, "the driver set every bit, its mark for no figure")
-# Our code for each bit of the health mask, what it says, and what to do. The header grades none.
-_HEALTH_BITS = {
-    0x1: ("hub_error", "an error in the system hub", RESET_OR_REPLACE),
-    0x2: ("memory_controller_error", "a memory controller error", RESET_OR_REPLACE),
-    0x4: ("overheated", "that the chip is too hot", "check the card's cooling"),
-    0x8: ("overvoltage", "too high a voltage", "check the card's power supply"),
-    0x10: ("ecc_error", "an ECC error", RESET_OR_REPLACE),
-    0x20: ("memory_error", "a memory error", RESET_OR_REPLACE),
-    0x40: ("pcie_error", "a PCIe error", "reseat the card and check its slot or riser"),
-}
-
-
 def health_figures(calls: Api, card: Handle) -> Figures:
+    """Reads the ECC counts and the health mask with ixml's own functions."""
     corrected, uncorrected = _ecc_errors(calls, card)
     mask = calls.number([abi.HEALTH], card, kind=c_ulonglong)
     if mask == NO_FIGURE:
@@ -116,7 +117,8 @@ def _ecc_errors(calls: Api, card: Handle) -> list[int | Absent]:
 IXML = Dialect(
     ILUVATAR,
     symbols=abi.SYMBOLS,
-    # The header wants the version 2 where NVML wants a version word, and names no code for it.
+    # The header sets `version` to 2 where NVML wants a version word, and does not say which error a
+    # mismatch returns.
     unreliable=nvml_names("DeviceGetMemoryInfo_v2"),
     throttle_reasons={},  # The header names no bit.
     is_imitated=False,

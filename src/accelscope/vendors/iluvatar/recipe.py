@@ -1,6 +1,7 @@
-"""A chip is its node, and the image brings CoreX. HAMi-core is injected as it is for NVIDIA.
+"""Plans containers on Iluvatar's chips, and describes CoreX's copy of CUDA's driver API.
 
-CoreX's copy of CUDA's driver API. Nothing says that it runs PTX.
+A container gets the chip's device node, and its image provides CoreX. HAMi-core caps a slice, as it
+does for NVIDIA.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from accelscope.host.files import Host
 from accelscope.model.plan import CardRef, Facts, Plan, PlanRequest
 from accelscope.vendors.catalog import ILUVATAR
-from accelscope.vendors.common import driver_files, preload
+from accelscope.vendors.common import driver_files, hami_core
 from accelscope.vendors.common.device_nodes import node, optional
 from accelscope.vendors.common.nvml.device import Device, find_device
 from accelscope.vendors.common.recipe import CardRecipe
@@ -19,8 +20,10 @@ from accelscope.vendors.nvidia.recipe import RUNTIME as CUDA
 
 
 class Iluvatar(CardRecipe[Device]):
-    preload_name = preload.LIBRARY
-    preload_replaces = preload.ALLOCATOR
+    """The recipe for Iluvatar's chips."""
+
+    preload_name = hami_core.LIBRARY
+    preload_replaces = hami_core.ALLOCATOR
     image_libraries = r"lib(cuda|cudart|ix.*)\.so.*"
     card_nodes = "/dev/iluvatar[0-9]*"
 
@@ -30,17 +33,18 @@ class Iluvatar(CardRecipe[Device]):
     def card_edits(self, host: Host, device: Device) -> Plan:
         nodes = (node(host, f"/dev/iluvatar{device.minor}"), *optional(host, "/dev/itrctl"))
         found = {ILUVATAR.sonames[0]: driver_files.required(host, ILUVATAR)}
-        # Where Iluvatar's runtime is the default, it then adds no other chip.
+        # This stops Iluvatar's runtime, if it is the default, from adding other chips.
         return Plan({"IX_VISIBLE_DEVICES": "void"}, nodes, driver_files.mounts_of(host, found))
 
     def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
-        return preload.capped(request, facts)
+        return hami_core.slice_edits(request, facts)
 
 
 RECIPE = Iluvatar()
 
 
-# NVIDIA's library has the same name, so on a node with both the loader's choice may be wrong.
+# CoreX's folders come first, because NVIDIA's library has the same name and a node may have both.
+# No source says that CoreX runs PTX.
 RUNTIME = CUDA._replace(
     directories=ILUVATAR.directories, comes_with_plan=False, runs_ptx=False, directories_first=True
 )

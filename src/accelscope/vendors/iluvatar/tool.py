@@ -1,4 +1,4 @@
-"""ixsmi: its tables, or its CSV query of cards if those are not understood."""
+"""Parses ixsmi's tables for `crosscheck`, and falls back to its CSV query of cards."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Intel. Its cards are read through DRM, so only its own tool is here."""
+"""Holds only the parser of Intel's tool. The generic DRM backend reads Intel's cards."""

@@ -1,4 +1,7 @@
-"""`intel_gpu_top -J`, card by card. It prints samples until it is stopped, and only for i915."""
+"""Runs `intel_gpu_top -J` for each card and parses its JSON, for `crosscheck`.
+
+The tool prints samples until it is stopped, and supports only the i915 driver.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from accelscope.vendors.common.listing import (
 from accelscope.vendors.common.tool_parsers import percent_of, pid_of, size_of
 
 _BETWEEN_SAMPLES = re.compile(r"[\s,\[\]]*")  # Versions differ in brackets and commas.
-_GO_BETWEENS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
+_SESSION_MANAGERS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
 _SHARED = Absent(Reason.UNSUPPORTED, "it gives a shared client to the session manager; we do not")
 _NO_MEMORY = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel prints no memory")
 _NO_CLIENTS = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel lists no clients")
@@ -32,28 +35,31 @@ _NEW_CLIENT = Absent(Reason.NO_BASELINE, "it prints zeros for a client that it h
 def read(ask: Ask, addresses: Sequence[str]) -> Listing:
     cards: list[ListedCard] = []
     rows: list[ListedProcess] = []
-    gap = Absent(Reason.UNSUPPORTED, "no card is on the PCI bus") if not addresses else None
+    incomplete = Absent(Reason.UNSUPPORTED, "no card is on the PCI bus") if not addresses else None
     for address in addresses:
         text = ask("-J", "-s", "500", "-d", f"pci:slot={address}")
         sample = text if isinstance(text, Absent) else _last_sample(text)
         if isinstance(sample, Absent):
-            gap = gap or sample
+            incomplete = incomplete or sample
             cards.append(ListedCard(address, address, None, sample, sample, sample, sample))
             continue
         cards.append(ListedCard(address, address, cores_percent=_busiest_engine(sample)))
         clients = _clients(sample.get("clients"), address)
         if isinstance(clients, Absent):
-            gap = gap or clients
+            incomplete = incomplete or clients
         else:
             rows += clients
-    if gap and not rows:
-        return Listing(cards or gap, gap)
-    is_shared = any(row.name in _GO_BETWEENS for row in rows)
-    return Listing(cards, Processes(rows, gap or (_SHARED if is_shared else None)))
+    if incomplete and not rows:
+        return Listing(cards or incomplete, incomplete)
+    is_shared = any(row.name in _SESSION_MANAGERS for row in rows)
+    return Listing(cards, Processes(rows, incomplete or (_SHARED if is_shared else None)))
 
 
 def _last_sample(text: str) -> dict[str, Any] | Absent:
-    """The last one is cut where the tool was stopped. The first covers next to no time."""
+    """Returns the last complete sample.
+
+    The output is cut off where the tool was stopped, and the first sample covers almost no time.
+    """
     decoder, at, last = json.JSONDecoder(strict=False), 0, None
     while between := _BETWEEN_SAMPLES.match(text, at):
         try:
@@ -84,7 +90,7 @@ def _clients(clients: object, address: str) -> list[ListedProcess] | Absent:
 
 
 def _memory(client: dict[str, Any]) -> Size | Absent:
-    """A discrete card's own memory, or an integrated one's share of the host's."""
+    """Returns a client's resident memory: on the card if it is discrete, else in host memory."""
     regions = client.get("memory")
     if not isinstance(regions, dict):
         return _NO_MEMORY

@@ -1,1 +1,1 @@
-"""The GPU inside NVIDIA's Jetson modules, which NVML reads in part or not at all."""
+"""Reads the GPU of NVIDIA's Jetson modules, which NVML supports in part or not at all."""

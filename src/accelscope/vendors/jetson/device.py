@@ -1,4 +1,4 @@
-"""Finding a Jetson's GPU in sysfs."""
+"""Finds a Jetson's integrated GPU in sysfs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from accelscope.model.tuples import NamedTuple
 _DEVFREQ = "/sys/class/devfreq"
 _THOR_CLOCK = f"{_DEVFREQ}/gpu-gpc-0"
 _LINKS = ("/sys/devices/platform/gpu.0", "/sys/devices/gpu.0")  # Made by the nvgpu driver.
-# By the end of the device tree's `compatible`, such as nvidia,ga10b or nvidia,tegra210-gm20b.
+# Keyed by the end of the device tree's `compatible`, such as nvidia,ga10b or nvidia,tegra210-gm20b.
 _CHIPS = {
     "gk20a": "Tegra K1",
     "gm20b": "Tegra X1",
@@ -23,13 +23,16 @@ _CHIPS = {
 
 
 class JetsonGpu(NamedTuple):
+    """A Jetson GPU's name and its folders in sysfs."""
+
     name: str
-    folder: str  # The device's, with the file `load`.
+    folder: str  # The device's folder, which has the file `load`.
     clock_folder: str | None
     bus_address: str | None = None  # Only Thor's GPU is a PCI device.
 
 
 def find_gpu(host: Host) -> JetsonGpu | None:
+    """Returns the integrated GPU, or None if this machine is not a Jetson with NVIDIA's driver."""
     clocks = [f"{_DEVFREQ}/{name}" for name in host.names(_DEVFREQ)]
     if _THOR_CLOCK in clocks:
         folder = f"{_THOR_CLOCK}/device"

@@ -1,6 +1,7 @@
-"""NVIDIA's backend on a Jetson: NVML where it answers, and sysfs for the rest.
+"""Reads a Jetson's GPU from sysfs, and from NVML where NVML supports it.
 
-A Jetson GPU's figures, from the files that tegrastats and jetson-stats read.
+On a Jetson this module replaces NVIDIA's usual backend. The sysfs files are those that tegrastats
+and jetson-stats read.
 """
 
 from __future__ import annotations
@@ -23,9 +24,14 @@ _SENSOR_OFF_CELSIUS = -256
 _GPU_RAILS = ("GPU", "VDD_GPU", "VDD_SYS_GPU", "POM_5V_GPU")
 _CHANNELS = 3  # Of an INA3221. hwmon counts them from 1, and the older IIO driver from 0.
 _NO_CLOCK = Absent(Reason.UNSUPPORTED, "the GPU has no devfreq folder")
+_IN_SYSFS = "jetson"  # The GPU's key where NVML does not list it.
+_NO_PROCESSES = Absent(Reason.UNSUPPORTED, "the Jetson's driver does not list the GPU's processes")
+_NOT_LISTED = Absent(Reason.DRIVER_ERROR, "NVML listed no cards when it was first asked")
 
 
 def gpu_figures(host: Host, gpu: JetsonGpu) -> Figures:
+    """Reads the GPU's utilization, clocks, temperature and power from sysfs."""
+
     def clock(name: str) -> float | Absent:
         hertz = host.integer(f"{gpu.clock_folder}/{name}") if gpu.clock_folder else _NO_CLOCK
         return scaled(hertz, 1e6)
@@ -69,7 +75,7 @@ def _power(host: Host) -> float | Absent:
 
 
 def _rails(host: Host) -> Iterator[tuple[str, str, int]]:
-    """Each power monitor channel's label, folder and number."""
+    """Yields the label, folder and number of each power monitor channel."""
     for parent, pattern, first in ((_HWMON, "in{}_label", 1), (_IIO, "rail_name_{}", 0)):
         for name in host.names(parent):
             for channel in range(first, first + _CHANNELS):
@@ -78,18 +84,13 @@ def _rails(host: Host) -> Iterator[tuple[str, str, int]]:
                     yield label, f"{parent}/{name}", channel
 
 
-_IN_SYSFS = "jetson"  # The GPU's key where NVML does not list it.
-_NO_PROCESSES = Absent(Reason.UNSUPPORTED, "the Jetson's driver does not list the GPU's processes")
-_NOT_LISTED = Absent(Reason.DRIVER_ERROR, "NVML listed no cards when it was first asked")
-
-
 def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     nvml, gpu = nvidia.open_driver(host, answers), find_gpu(host)
     return JetsonDriver(host, gpu, nvml) if gpu else nvml
 
 
 class JetsonDriver:
-    """A board may have discrete cards beside its own GPU. Those are NVML's alone."""
+    """The `Driver` for a Jetson. Discrete cards on the same board are read through NVML only."""
 
     def __init__(self, host: Host, gpu: JetsonGpu, nvml: Driver | Absent) -> None:
         self._host = host
@@ -111,7 +112,7 @@ class JetsonDriver:
     def read(self, request: CardRequest) -> CardReading:
         if request.card == _IN_SYSFS:
             request.identify(self._identity())
-            return self._completed(request, CardReading({}, _NO_PROCESSES))
+            return self._with_sysfs_figures(request, CardReading({}, _NO_PROCESSES))
         if request.card in self._discrete:
             request.identify({"bus_address": request.card})
         if isinstance(self._nvml, Absent):
@@ -120,9 +121,9 @@ class JetsonDriver:
             return unread(_NOT_LISTED)
         identity: Figures = {}
 
-        def identify(said: Figures) -> None:
-            identity.update(said)
-            request.identify(said)
+        def identify(fields: Figures) -> None:
+            identity.update(fields)
+            request.identify(fields)
 
         reading = self._nvml.read(request._replace(identify=identify))
         is_discrete = identity.get("bus_address") in self._discrete
@@ -134,13 +135,14 @@ class JetsonDriver:
             reading = CardReading({}, reading.fault)
         own = self._identity().items()
         request.identify({key: text for key, text in own if not isinstance(identity.get(key), str)})
-        return self._completed(request, reading)
+        return self._with_sysfs_figures(request, reading)
 
     def _identity(self) -> Figures:
         address = self._gpu.bus_address
         return {"name": self._gpu.name, **({"bus_address": address} if address else {})}
 
-    def _completed(self, request: CardRequest, reading: CardReading) -> CardReading:
+    def _with_sysfs_figures(self, request: CardRequest, reading: CardReading) -> CardReading:
+        """Adds the figures from sysfs to a reading. A value from sysfs replaces NVML's."""
         figures = dict(reading.figures)
         for name, value in gpu_figures(NotingHost(self._host, request.answers), self._gpu).items():
             if not isinstance(value, Absent) or _is_not_offered(figures.get(name)):

@@ -1,1 +1,1 @@
-"""NVIDIA, through NVML."""
+"""Reads NVIDIA's GPUs through NVML, and slices them with HAMi-core."""

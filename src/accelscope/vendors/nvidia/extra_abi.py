@@ -1,4 +1,4 @@
-"""The structs of nvml.h that only the extra figures need."""
+"""Declares the structs of nvml.h that only extra_figures.py needs."""
 
 from __future__ import annotations
 

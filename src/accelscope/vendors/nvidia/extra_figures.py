@@ -1,7 +1,7 @@
-"""Figures that are read only when a query asks for them, under nvidia-smi's names.
+"""Reads the nvidia-smi fields that are not part of a normal reading, when a query names them.
 
-A number is in the unit of nvidia-smi's column, except that memory is in bytes. A state is
-nvidia-smi's word for it.
+`READERS` maps each field's name to a function that reads it. Numbers are in the unit of
+nvidia-smi's column, except that memory is in bytes. States use nvidia-smi's words.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ _CODES = abi.CODES._replace(
     reasons={
         **abi.CODES.reasons,
         _DEPRECATED: Reason.UNSUPPORTED,
-        # A driver that is older than a struct or an enumeration's value simply lacks the figure.
+        # These codes mean that the driver predates a struct or an enum value, so it lacks the
+        # figure.
         abi.INVALID_ARGUMENT: Reason.NO_SYMBOL,
         _ARGUMENT_VERSION_MISMATCH: Reason.NO_SYMBOL,
     },
@@ -70,7 +71,10 @@ _ECC_LOCATIONS = {
 
 
 class ExtraReader:
-    """One reading of one card. A call that gives several figures is made once, so they agree."""
+    """Makes the NVML calls for one reading of one card.
+
+    A call that returns several figures is made only once, so that the figures agree.
+    """
 
     def __init__(self, calls: Api, handle: Handle) -> None:
         self.calls = Api(calls.library, calls.dialect, calls.answers)
@@ -79,12 +83,13 @@ class ExtraReader:
         self._answers: dict[object, Any] = {}
 
     def once(self, key: object, call: Callable[[], Any]) -> Any:
+        """Returns the result of `call`, cached under `key`."""
         if key not in self._answers:
             self._answers[key] = call()
         return self._answers[key]
 
     def numbers(self, stem: str, count: int, *arguments: int, kind: Any = c_uint) -> Any:
-        """For calls whose last `count` arguments point at the results."""
+        """Reads the integers that the last `count` arguments of `nvmlDeviceGet<stem>` point to."""
 
         def call() -> list[int] | Absent:
             results = [kind() for _ in range(count)]
@@ -110,6 +115,7 @@ class ExtraReader:
 
 
 def read(calls: Api, handle: Handle, names: Sequence[str]) -> Figures:
+    """Reads those of the named fields that `READERS` knows."""
     card = ExtraReader(calls, handle)
     return {name: _or_absent(READERS[name](card)) for name in names if name in READERS}
 
@@ -121,6 +127,8 @@ def _or_absent(value: Any) -> Any:
 
 
 def _then(reader: Reader, convert: Callable[[Any], Any]) -> Reader:
+    """Builds a reader that converts another reader's value, unless that value is absent."""
+
     def converted(card: ExtraReader) -> Any:
         value = _or_absent(reader(card))
         return value if isinstance(value, Absent) else convert(value)
@@ -129,6 +137,7 @@ def _then(reader: Reader, convert: Callable[[Any], Any]) -> Reader:
 
 
 def _number(stem: str, *arguments: int, at: int = 0, of: int = 1, kind: Any = c_uint) -> Reader:
+    """Builds a reader for output number `at` of a call that has `of` outputs."""
     return _then(lambda card: card.numbers(stem, of, *arguments, kind=kind), lambda all: all[at])
 
 
@@ -149,10 +158,10 @@ def _thousandths(reader: Reader) -> Reader:
 
 
 def _word(words: Sequence[str | None], reader: Reader) -> Reader:
-    """None among the words is the code for "not supported".
+    """Builds a reader that turns an enum value into its word. A word of None means unsupported.
 
-    A code that is newer than the list is shown as a number: it may report a fault, which must not
-    read as a figure that the card lacks.
+    A value that is newer than the list is shown as a number. It may report a fault, which must not
+    look like a figure that the card lacks.
     """
 
     def spell(code: int) -> str | Absent:
@@ -175,7 +184,10 @@ def _current_and_pending(name: str, stem: str, words: Sequence[str]) -> dict[str
 
 
 def _first(*readers: Reader) -> Reader:
-    """The first answer, else the first refusal. Newer calls come first."""
+    """Builds a reader that returns the first value of `readers`, which are newest first.
+
+    If all fail, it prefers an error other than a missing symbol.
+    """
 
     def first(card: ExtraReader) -> Any:
         refusals = []
@@ -207,7 +219,7 @@ def _dram_encryption(position: int) -> Reader:
 
 def _retired_pages(cause: int) -> Reader:
     def count(card: ExtraReader) -> int | Absent:
-        """With no room for addresses, the driver says how many there are."""
+        """Counts the pages by passing a buffer size of 0."""
         pages, unused = c_uint(0), c_ulonglong()
         symbol = f"{_GET}RetiredPages"
         failure = card.calls.call(symbol, card.handle, cause, byref(pages), byref(unused))
@@ -217,7 +229,7 @@ def _retired_pages(cause: int) -> Reader:
 
 
 def _counted(reader: Reader) -> Reader:
-    """With ECC off, a count of 0 says nothing about the memory."""
+    """Makes an ECC count of 0 absent while ECC is off, since nothing is counted then."""
 
     def count(card: ExtraReader) -> Any:
         errors = reader(card)
@@ -250,7 +262,7 @@ def _base_power(field_id: int) -> Reader:
 
 
 def _of_active_profile(field_id: int) -> Reader:
-    """The scope of these fields is the profile's number."""
+    """Builds a reader for a power smoothing field, whose scope is the active profile's number."""
 
     def value(card: ExtraReader) -> Any:
         profile = _or_absent(card.once(_ACTIVE_PROFILE, lambda: card.field(_ACTIVE_PROFILE)))
@@ -262,7 +274,10 @@ def _of_active_profile(field_id: int) -> Reader:
 def _smoothing_settings(
     prefix: str, field: Callable[[int], Reader], *ids: int
 ) -> dict[str, Reader]:
-    """A profile and the administrator's override have the same settings, in two runs of ids."""
+    """Builds the readers for a power smoothing profile, or for the administrator's override.
+
+    Both have the same settings, in two runs of field ids that start at `ids`.
+    """
     first, second = ids
     return {
         f"{prefix}.percent_tmp_floor": field(first),
@@ -284,7 +299,7 @@ _FABRIC_INFO = _first(
 
 
 def _of_joined_fabric(member: str) -> Reader:
-    """The struct's other members hold nothing until the card's registration is complete."""
+    """Builds a reader for a fabric member, which is valid only once the card has registered."""
     too_old = Absent(Reason.UNSUPPORTED, f"this driver's struct has no {member}")
 
     def pick(info: ctypes.Structure) -> Any:
@@ -328,7 +343,7 @@ def _microseconds(field_id: int) -> Reader:
     return _then(_field(field_id), lambda nanoseconds: nanoseconds // 1000)
 
 
-# The numbers are nvml.h's: NVML_FI_ ids for a field, else the call's own enumeration.
+# The numbers come from nvml.h: an NVML_FI_ id for a field, and otherwise the call's own enum.
 READERS: dict[str, Reader] = {
     "pci.baseClass": _pci("baseClass"),
     "pci.subClass": _pci("subClass"),

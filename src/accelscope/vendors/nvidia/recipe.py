@@ -1,6 +1,6 @@
-"""A card is its nodes and the driver's libraries. HAMi-core caps it.
+"""Plans containers on NVIDIA cards, and describes CUDA's driver API for the probe.
 
-CUDA's driver API. The names without `_v2` are the old ABI.
+A container gets the card's device nodes and the driver's libraries. HAMi-core caps a slice.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from accelscope.host.files import Host
 from accelscope.model.plan import DRIVER_FOLDER, CardRef, Facts, Mount, Plan, PlanRequest
 from accelscope.vendors.catalog import NVIDIA, NVIDIA_FOLDERS
-from accelscope.vendors.common import driver_files, preload
+from accelscope.vendors.common import driver_files, hami_core
 from accelscope.vendors.common.compute import ComputeRuntime, mapped
 from accelscope.vendors.common.device_nodes import node, optional
 from accelscope.vendors.common.driver_files import optional_files
@@ -22,8 +22,8 @@ from accelscope.vendors.common.nvml.dialect import Dialect
 from accelscope.vendors.common.recipe import CardRecipe
 
 _CUDA = "libcuda.so.1"
-# What libcuda opens as it runs, and what programs open beside it: the compute, utility and video
-# lists of libnvidia-container. These have a short soname, and the rest the driver's version.
+# The libraries that libcuda or a program may load at run time: libnvidia-container's compute,
+# utility and video lists. Some have a short soname, and the others end in the driver's version.
 _BY_SONAME = (
     r"libnvidia-(ptxjitcompiler|nvvm|allocator|cfg|opencl|encode|opticalflow)\.so\.[0-9]",
     r"libnvidia-nvvm70\.so\.[0-9]",
@@ -44,8 +44,10 @@ _FABRIC_MANAGER = "/run/nvidia-fabricmanager/socket"
 
 
 class Nvidia(CardRecipe[Device]):
-    preload_name = preload.LIBRARY
-    preload_replaces = preload.ALLOCATOR
+    """The recipe for NVIDIA's cards."""
+
+    preload_name = hami_core.LIBRARY
+    preload_replaces = hami_core.ALLOCATOR
     card_nodes = "/dev/nvidia[0-9]*"
 
     def find(self, host: Host, card: CardRef) -> Device:
@@ -67,7 +69,8 @@ class Nvidia(CardRecipe[Device]):
         }
         found |= {f"{n}.so": found[f"{n}.so.1"] for n in _UNVERSIONED if f"{n}.so.1" in found}
         usual = driver_files.mounts_of(host, found, family=("libnvidia-",))
-        # An image's own libcuda is of another version than the kernel's module, and would not work.
+        # Put the driver's libraries first: an image's own libcuda would not match the kernel
+        # module.
         first = (Mount(m.source, f"{DRIVER_FOLDER}/{os.path.basename(m.target)}") for m in usual)
         mounts = (
             *usual,
@@ -77,15 +80,16 @@ class Nvidia(CardRecipe[Device]):
             *(optional_files(host, _OPENCL) if "libnvidia-opencl.so.1" in found else ()),
             *_firmware(host, version.lstrip(".")),
         )
-        # CUDA's images ask for `all`, which NVIDIA's runtime would grant where it is the default.
+        # CUDA images set this to `all`, so NVIDIA's runtime, if it is the default, would add every
+        # card.
         return Plan({"NVIDIA_VISIBLE_DEVICES": "void"}, nodes, mounts)
 
     def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
-        return preload.capped(request, facts)
+        return hami_core.slice_edits(request, facts)
 
 
 def _firmware(host: Host, version: str) -> tuple[Mount, ...]:
-    """The GSP's firmware, which the driver loads when a program opens a card that was idle."""
+    """Returns mounts for the GSP firmware, which the driver loads when an idle card is opened."""
     for top in ("/lib/firmware/updates", "/lib/firmware", "/usr/lib/firmware"):
         folder = f"{top}/nvidia/{version}"
         names = fnmatch.filter(sorted(host.names(host.within_root(folder))), "gsp*.bin*")
@@ -97,6 +101,7 @@ def _firmware(host: Host, version: str) -> tuple[Mount, ...]:
 RECIPE = Nvidia()
 
 
+# The function names without `_v2` belong to an older ABI.
 RUNTIME = ComputeRuntime(
     sonames=("libcuda.so.1",),
     directories=NVIDIA_FOLDERS,

@@ -1,4 +1,4 @@
-"""nvidia-smi, through its CSV queries."""
+"""Runs nvidia-smi's CSV queries and parses them, for `crosscheck`."""
 
 from __future__ import annotations
 
@@ -54,8 +54,11 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
 
 
 def _rounding(ask: Ask) -> str:
-    """It changed within the 550 series. The parts add up to less than the total, or to more."""
-    rows = query(ask, "--query-gpu", _PARTS)  # Drivers before 510 know no reserve, and refuse.
+    """Detects whether nvidia-smi rounds sizes up or down, which changed within the 550 series.
+
+    Rounded up, the parts of the memory add up to more than the total. Rounded down, to less.
+    """
+    rows = query(ask, "--query-gpu", _PARTS)  # Drivers before 510 reject memory.reserved.
     ways = set()
     for _, *cells in () if isinstance(rows, Absent) else rows:
         sizes = [size for size in map(whole, cells) if size is not None]

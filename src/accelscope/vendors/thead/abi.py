@@ -1,4 +1,4 @@
-"""Where hgml.h (API 13) differs from nvml.h. Its other structs and its codes are the same."""
+"""Declares where hgml.h (API 13) differs from nvml.h. The other structs and codes are the same."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from ctypes import Structure, c_char, c_uint, c_void_p
 from accelscope.vendors.common.nvml import abi as nvml
 from accelscope.vendors.common.nvml.dialect import nvml_names
 
-# Left out, though exported: the MPS list, which repeats the compute list, and the graphics list
-# and energy counter, which only refuse.
+# The functions that may be called. Three exported ones are left out: the MPS list repeats the
+# compute list, and the graphics list and the energy counter always fail.
 SYMBOLS = nvml_names("""
     Init_v2 Init Shutdown SystemGetDriverVersion
     DeviceGetCount_v2 DeviceGetCount DeviceGetHandleByIndex_v2 DeviceGetHandleByIndex
@@ -33,12 +33,12 @@ THROTTLE_REASONS = {bit: name for bit, name in nvml.THROTTLE_REASONS.items() if 
 
 
 class Device(Structure):
-    """Passed by value."""
+    """HGML's device handle, a struct that is passed by value."""
 
     _fields_ = [("handle", c_void_p)]
 
 
 class PciInfo(Structure):
-    """As long as NVML's: the last field took four bytes from the bus id."""
+    """HGML's PCI info. It has NVML's size, because the bus id is four bytes shorter."""
 
     _fields_ = [*nvml.PciInfo._fields_[:-1], ("busId", c_char * 28), ("globalPpuId", c_uint)]

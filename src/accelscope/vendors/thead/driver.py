@@ -1,4 +1,4 @@
-"""HGML is NVML under another prefix."""
+"""Opens T-Head's HGML library, which is a copy of NVML with the prefix `hgml`."""
 
 from __future__ import annotations
 

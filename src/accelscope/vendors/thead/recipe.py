@@ -1,6 +1,7 @@
-"""A card is three nodes, and the image brings the SDK. gpustack-operator's shim caps it.
+"""Plans containers on T-Head's PPUs, and describes the PPU SDK's runtime for the probe.
 
-The PPU SDK's runtime. ppu-smi shows the cap even where nothing enforces it.
+A container gets three device nodes, and its image provides the SDK. gpustack-operator's preload
+library caps a slice.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ _ENFORCER, _HOOK = "hggc_quota.so", "hgml_dlsym_hook.so"
 
 
 class Thead(CardRecipe[Device]):
+    """The recipe for T-Head's PPUs."""
+
     preload_name = _ENFORCER
     preload_replaces = "hgMemAlloc_v2"
     preload_companions = (_HOOK,)
@@ -33,7 +36,8 @@ class Thead(CardRecipe[Device]):
         return find_device(HGML, host, card)
 
     def card_edits(self, host: Host, device: Device) -> Plan:
-        # The vendor's guide names the node by the minor number, which hands out the next card.
+        # The node is named by the index. The vendor's guide uses the minor number, which selects
+        # the next card.
         own = node(host, f"/dev/alixpu_ppu{device.index_now}")
         if own.minor != device.minor:
             raise SliceError(
@@ -67,6 +71,7 @@ class Thead(CardRecipe[Device]):
 RECIPE = Thead()
 
 
+# ppu-smi is no indicator of a slice, because it shows the cap even where nothing enforces it.
 RUNTIME = ComputeRuntime(
     sonames=("libhggcrt.13.0.so", "libhggcrt.so"),
     directories=THEAD.directories,

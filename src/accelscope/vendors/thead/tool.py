@@ -1,4 +1,4 @@
-"""ppu-smi: its tables, or its CSV queries if those are not understood."""
+"""Parses ppu-smi's tables for `crosscheck`, and falls back to its CSV queries."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
     else:
         processes = boxed_processes(text, Columns(pid=3, name=5))
         tables = Listing(boxed_cards(text, second_column), processes)
-    flaw = next((part for part in tables if isinstance(part, Absent)), None)
-    if flaw is None or flaw.reason is Reason.TIMED_OUT:
+    error = next((part for part in tables if isinstance(part, Absent)), None)
+    if error is None or error.reason is Reason.TIMED_OUT:
         return tables
     cards = queried_cards(ask, "--query-ppu")
     if isinstance(cards, Absent):
