@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def bare_vendor(monkeypatch):
-    for module in ("slices", "compute", "tool"):
+    for module in ("recipe", "tool"):
         monkeypatch.setitem(sys.modules, f"accelscope.vendors.thead.{module}", None)
     return "thead"
 
