@@ -92,18 +92,18 @@ class Pretend:
         self.trouble(self, call, *arguments)
         return getattr(self, f"_{call}", lambda *_: None)(*arguments)
 
-    def _rate(self, order):
-        return self.links[order.peer.index_in_engine] if order.peer else self.rates[order.name]
+    def _rate(self, spec):
+        return self.links[spec.peer.index_in_engine] if spec.peer else self.rates[spec.name]
 
-    def _prepare(self, order):
-        if order.peer and order.peer.index_in_engine not in self.links:
+    def _prepare(self, spec):
+        if spec.peer and spec.peer.index_in_engine not in self.links:
             raise Unmeasured(NO_LINK.reason, NO_LINK.detail)
-        if order.name not in (*self.rates, "peer", "launch"):
-            raise unsupported(f"no {order.name} here")
-        amount = 1 if order.name == "launch" else self._rate(order) / 100
-        return Prepared(amount, {"buffer_bytes": order.size_bytes})
+        if spec.name not in (*self.rates, "peer", "launch"):
+            raise unsupported(f"no {spec.name} here")
+        amount = 1 if spec.name == "launch" else self._rate(spec) / 100
+        return Prepared(amount, {"buffer_bytes": spec.size_bytes})
 
-    def _batch(self, order, calls):
+    def _batch(self, spec, calls):
         if self.load_began is None and "under load" in self.said.getvalue():
             self.load_began = self.now
         seconds = calls / 100 / self.speed(self.loaded)
@@ -111,16 +111,16 @@ class Pretend:
         self.now += on_host + self.check_seconds
         return Batch(on_host, seconds * self.device_clock, seconds * self.cores, 1e-4)
 
-    def _round_trips(self, order, calls):
+    def _round_trips(self, spec, calls):
         return [8000] * (calls - 1) + [10**9]
 
-    def _kernel_names(self, order):
-        return self.kernels.get(order.name, [])
+    def _kernel_names(self, spec):
+        return self.kernels.get(spec.name, [])
 
     def _free_bytes(self):
         return self.free_bytes
 
-    def _take(self, size):
+    def _allocate(self, size):
         fits = sum(self.taken) + size <= self.grants_bytes
         self.taken += [size] * fits
         return fits
@@ -132,13 +132,13 @@ class Pretend:
         self.said = io.StringIO()
         progress = Progress(self.said, self.monotonic)
         progress.begin("pretend", run.planned_steps(duration, 7, 0), 0)
-        with EngineClient([self.device], self.start) as rig:
-            self.trial = RunContext(rig, self, self.sensor, progress, duration, force)
-            space = MemoryBudget(self.trial, Target("x", [self.device]), host or Host())
-            self.figures = run.measure(self.trial, space, lambda: peers or {})
+        with EngineClient([self.device], self.start) as client:
+            self.context = RunContext(client, self, self.sensor, progress, duration, force)
+            budget = MemoryBudget(self.context, Target("x", [self.device]), host or Host())
+            self.figures = run.measure(self.context, budget, lambda: peers or {})
         self.tops = {each["precision"]: each["tops"] for each in self.figures["throughput"]}
         self.thermal, self.memory = self.figures["thermal"], self.figures["memory"]
-        self.evidence = self.trial.evidence
+        self.evidence = self.context.evidence
         self.notes = {each["precision"]: each for each in self.evidence["throughput"]}
         return self
 

@@ -32,11 +32,13 @@ def find(simulate, become):
             def ask(call, *arguments):
                 if call == "open":
                     opened.append(arguments[0].index_in_engine)
-                if call == "take":  # The runtime counts the cards the other way round.
+                if call == "allocate":  # The runtime counts the cards the other way round.
                     card = machine.scenario["nvidia"]["cards"][1 - opened[-1]]
                     card["memory_used_bytes"] = arguments[0]
                     machine.update()
-                return [each for each in devices if each.engine == engine] or call == "take" or []
+                return (
+                    [each for each in devices if each.engine == engine] or call == "allocate" or []
+                )
 
             return SimpleNamespace(ask=ask, close=lambda: True)
 
@@ -72,8 +74,10 @@ def test_two_opencl_drivers_of_one_card_are_not_two_partitions(find):
 
 def test_the_next_engine_serves_when_the_first_will_not_open():
     pretend = Pretend(trouble=fails(Reason.DRIVER_ERROR, lambda p, *_: p.starts == 1))
-    with EngineClient([device(), device(0, "opencl")], pretend.start) as rig:
-        assert rig.device.engine == "opencl" and rig.passed_over == ["torch cuda:0: as arranged"]
+    with EngineClient([device(), device(0, "opencl")], pretend.start) as client:
+        assert client.device.engine == "opencl" and client.skipped_engines == [
+            "torch cuda:0: as arranged"
+        ]
 
 
 def test_no_other_engine_is_tried_while_the_first_is_stuck():

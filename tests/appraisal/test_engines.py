@@ -119,20 +119,20 @@ def test_a_product_that_a_plug_in_would_leave_to_the_host_is_absent():
 def test_opencl_kernels_in_their_layout_for_cards(altered):
     child = altered("opencl", "as_a_card")
     for name in ("Fp32", "read", "write", "copy", "upload", "download"):
-        child.ask("prepare", order := WorkSpec(name, 24 * MIB))
-        assert child.ask("batch", order, 3).device_seconds > 0
+        child.ask("prepare", spec := WorkSpec(name, 24 * MIB))
+        assert child.ask("batch", spec, 3).device_seconds > 0
 
 
 @pytest.mark.parametrize("engine", ["numpy", "opencl", "torch"])
 def test_work_that_was_skipped_is_caught_and_so_is_another_pattern(altered, engine):
     child = altered(engine, "skips")
     for name in ("Fp32", "read", "write", "copy", *("upload", "download") * (engine != "numpy")):
-        child.ask("prepare", order := WorkSpec(name, 8 * MIB))
-        child.ask("batch", order, 20)
+        child.ask("prepare", spec := WorkSpec(name, 8 * MIB))
+        child.ask("batch", spec, 20)
         with pytest.raises(Unmeasured, match="wrong result"):
-            child.ask("batch", order, 2)
+            child.ask("batch", spec, 2)
     child.ask("begin_blocks")
-    assert child.ask("take", 32 * MIB)
+    assert child.ask("allocate", 32 * MIB)
     child.ask("write", 0, 0xFFFF_FFF0)
     assert [child.ask("mismatches", 0, key) for key in (0xFFFF_FFF0, 15)] == [0, 8 * MIB]
 
@@ -145,18 +145,18 @@ def test_a_product_that_is_always_wrong_is_never_timed(altered, alteration):
 
 def test_one_flipped_bit_in_a_repeat_is_caught(altered):
     child = altered("numpy", "later_flips_a_bit")
-    child.ask("prepare", order := WorkSpec("Fp32", 8 * MIB))
+    child.ask("prepare", spec := WorkSpec("Fp32", 8 * MIB))
     with pytest.raises(Unmeasured, match="other bits"):
-        child.ask("batch", order, 1)
+        child.ask("batch", spec, 1)
 
 
 def test_a_product_that_never_repeats_exactly_is_projected_every_time(altered):
     child = altered("numpy", "wobbles_and_later_errs")
-    order = WorkSpec("Fp32", 8 * MIB)
-    assert not child.ask("prepare", order).facts["repeats_exactly"]
-    assert child.ask("batch", order, 3).error < 5e-5
+    spec = WorkSpec("Fp32", 8 * MIB)
+    assert not child.ask("prepare", spec).facts["repeats_exactly"]
+    assert child.ask("batch", spec, 3).error < 5e-5
     with pytest.raises(Unmeasured, match="is off by 1;"):
-        child.ask("batch", order, 2)
+        child.ask("batch", spec, 2)
 
 
 def test_a_call_that_hangs_meets_its_deadline(monkeypatch, tmp_path):

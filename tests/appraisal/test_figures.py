@@ -1,8 +1,8 @@
 import pytest
 from pytest import approx
 
-from accelscope.appraisal.memory_budget import room_bytes
-from accelscope.appraisal.throughput import verdict
+from accelscope.appraisal.host_resources import host_free_bytes
+from accelscope.appraisal.throughput import uses_matrix_units
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from appraisal.pretend import CARD, CPU, Pretend, fails, peer
@@ -33,7 +33,7 @@ def test_a_healthy_card_fills_the_vector():
     assert run.figures["launch"] == {"null_launch_ns": 8000, "memcpy_1mib_ns": 8000}
     assert run.evidence["buffer_bytes"]["read"] == GIB
     assert [run.tops[name].reason for name in ("Fp8E4M3", "Int4")] == [Reason.UNSUPPORTED] * 2
-    assert len(run.tops) == 8 and not run.trial.failures
+    assert len(run.tops) == 8 and not run.context.failures
 
 
 @pytest.mark.parametrize("reason", [Reason.INVALID_DATA, Reason.TIMED_OUT, Reason.CRASHED])
@@ -43,7 +43,7 @@ def test_a_precision_that_fails_costs_no_other_figure(reason, name, after):
     trouble = fails(reason, lambda p, call, of: (call, of) == ("batch", name) and p.loaded > after)
     run = Pretend(trouble=trouble).appraise()
     assert run.tops.pop(name).reason is reason
-    assert run.trial.failures == [f"{name}: as arranged"]
+    assert run.context.failures == [f"{name}: as arranged"]
     assert sum(isinstance(tops, float) for tops in run.tops.values()) == 4
     assert not any(isinstance(x, Absent) for x in (*run.memory.values(), *run.thermal.values()))
     assert name not in run.notes or reason is not Reason.INVALID_DATA
@@ -64,25 +64,25 @@ def test_no_second_engine_is_started_while_the_first_is_stuck():
 
 def test_a_device_clock_that_flatters_is_refused():
     run = Pretend(device_clock=0.85).appraise()
-    assert "the host at" in run.tops["Fp32"].detail and run.trial.failures
+    assert "the host at" in run.tops["Fp32"].detail and run.context.failures
     assert Pretend(device_clock=0.95).appraise().tops["Fp32"] == approx(50 / 0.95)
 
 
 def test_a_host_that_is_slow_to_wake_is_no_failure_of_the_card():
     run = Pretend(host_delay=0.08).appraise()
-    assert run.tops["Fp32"] == approx(50) and not run.trial.failures
+    assert run.tops["Fp32"] == approx(50) and not run.context.failures
 
 
 def test_the_rate_is_the_median_window_and_the_spread_is_kept():
     speeds = iter([1, 1, 1.5, 1, 0.8] * 10_000)
     run = Pretend(speed=lambda _: next(speeds)).appraise()
     assert run.tops["Fp32"] == approx(50)
-    assert run.trial.spreads["throughput.Fp32"] == approx(0.7)
+    assert run.context.spreads["throughput.Fp32"] == approx(0.7)
 
 
 def test_a_profiler_that_crashes_is_no_failure_of_the_card():
     run = Pretend(trouble=fails(Reason.CRASHED, lambda _, call, __: call == "kernel_names"))
-    assert not run.appraise().trial.failures
+    assert not run.appraise().context.failures
     flags = {name: notes["matrix_engine"] for name, notes in run.notes.items()}
     assert flags == {"Fp32": False, "Tf32": False, "Fp16": True, "Bf16": True, "Int8": True}
 
@@ -106,7 +106,7 @@ def test_a_processor_needs_an_amx_kernel_whatever_its_rates():
     ],
 )
 def test_matrix_units_on_evidence(kernel, times_fp32, expected):
-    assert verdict("Bf16", [kernel], times_fp32)[0] is expected
+    assert uses_matrix_units("Bf16", [kernel], times_fp32)[0] is expected
 
 
 def test_peers_are_listed_by_what_this_card_reaches():
@@ -115,7 +115,7 @@ def test_peers_are_listed_by_what_this_card_reaches():
         {"peer_bus_address": "c1", "bps": approx(390e9)},
         {"peer_bus_address": "c3", "bps": approx(20e9)},
     ]
-    assert not run.trial.warnings
+    assert not run.context.warnings
     assert Pretend().appraise(peers={"c1": peer(1)}).figures["interconnect"]["peers"] == []
 
 
@@ -124,17 +124,19 @@ def test_a_peer_that_was_not_measured_never_passes_for_unreachable():
     run = Pretend().appraise(peers={"c1": peer(1), "c2": left_out})
     assert run.figures["interconnect"]["peers"].reason is Reason.NOT_REQUESTED
     run = Pretend(links={1: 390e9}).appraise(peers={"c1": peer(1), "c2": left_out})
-    assert run.evidence["unmeasured_peers"] == {"c2": left_out} and "c2" in run.trial.warnings[0]
+    assert run.evidence["unmeasured_peers"] == {"c2": left_out} and "c2" in run.context.warnings[0]
     corrupt = fails(Reason.INVALID_DATA, lambda _, call, of: (call, of) == ("batch", "peer"))
     run = Pretend(links={1: 390e9}, trouble=corrupt).appraise(peers={"c1": peer(1)})
-    assert run.figures["interconnect"]["peers"].reason is Reason.INVALID_DATA and run.trial.failures
+    assert (
+        run.figures["interconnect"]["peers"].reason is Reason.INVALID_DATA and run.context.failures
+    )
 
 
 def test_usable_memory_is_what_was_granted_and_held_its_pattern():
     run = Pretend(grants_bytes=3 * GIB + 50 * MIB, bad_words={1: 2}).appraise()
     assert run.taken == [GIB, GIB, GIB, 32 * MIB, 16 * MIB]
     assert run.memory["usable_bytes"] == int(0.98 * (2 * GIB + 48 * MIB))
-    assert run.memory["errors_observed"] == 4 and "did not hold" in run.trial.failures[0]
+    assert run.memory["errors_observed"] == 4 and "did not hold" in run.context.failures[0]
     calls = [entry for entry in run.log if entry[0] in ("write", "mismatches")]
     assert [call for call, *_ in calls] == (["write"] * 5 + ["mismatches"] * 5) * 2
     assert calls[0][2] ^ calls[10][2] == 0xFFFF_FFFF and len({key for *_, key in calls}) == 10
@@ -158,7 +160,7 @@ def test_memory_that_may_be_the_hosts_is_never_filled(tmp_path, integrated, room
 
 def test_room_is_read_again_before_each_block(tmp_path):
     def shrink(pretend, call, *_):
-        if call == "take":
+        if call == "allocate":
             host_with(tmp_path, 20 * MIB)
 
     run = Pretend(CPU, trouble=shrink).appraise(host=host_with(tmp_path, 40 * GIB))
@@ -189,4 +191,4 @@ def test_bandwidth_is_absent_if_a_cache_could_hold_the_buffer(tmp_path):
 def test_room_is_the_least_at_any_cgroup_level(tmp_path, files, room):
     files = {f"sys/fs/cgroup/{k}": v * MIB if isinstance(v, int) else v for k, v in files.items()}
     files["proc/self/cgroup"] = "5:cpu:/x\n4:memory:/c\n0::/a/b"
-    assert room_bytes(host_with(tmp_path, 8000 * MIB, **files)) == room * MIB
+    assert host_free_bytes(host_with(tmp_path, 8000 * MIB, **files)) == room * MIB

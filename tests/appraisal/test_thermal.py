@@ -21,7 +21,7 @@ def test_a_card_that_stays_cool_is_steady_after_a_minute_and_never_throttled():
     assert run.evidence["thermal"]["steady"] and 60 <= load_seconds(run) < 62
     assert run.evidence["thermal"]["precision"] == "Bf16"
     assert len(run.evidence["thermal"]["curve"]) == 60
-    assert not run.trial.failures
+    assert not run.context.failures
 
 
 def test_every_precision_is_reported_at_its_hot_rate_and_never_its_burst():
@@ -65,7 +65,7 @@ def test_without_named_reasons_the_clock_shows_the_onset_and_then_the_rate(reaso
 def test_a_run_that_never_settles_ends_at_its_limit_and_says_so(drift):
     run = Pretend(**drift).appraise(duration=120)
     assert 120 <= load_seconds(run) < 122 and run.evidence["thermal"]["steady"] is False
-    assert 600 < run.tops["Bf16"] <= 750.001 and "throughput.Bf16" in run.trial.spreads
+    assert 600 < run.tops["Bf16"] <= 750.001 and "throughput.Bf16" in run.context.spreads
 
 
 def test_a_processor_may_wander_more_than_a_card():
@@ -85,7 +85,7 @@ def test_the_load_waits_until_a_warm_card_has_cooled():
 def test_a_load_that_slow_checks_keep_interrupting_is_said_to_be_light():
     run = Pretend(check_seconds=0.75).appraise()
     assert run.evidence["thermal"]["busy_ratio"] == approx(0.25, abs=0.02)
-    assert "a full one may run hotter" in run.trial.warnings[0]
+    assert "a full one may run hotter" in run.context.warnings[0]
 
 
 def test_a_quick_run_claims_nothing_sustained():
@@ -112,7 +112,7 @@ def test_power_that_was_not_read_is_absent():
 def test_harm_stops_all_work_on_the_card_at_once(change, words):
     run = Pretend(sense=lambda p, reading: reading._replace(**change) if p.loaded > 20 else reading)
     run.appraise()
-    assert run.loaded < 22 and run.starts == 1 and len(run.trial.failures) == 1
+    assert run.loaded < 22 and run.starts == 1 and len(run.context.failures) == 1
     for figure in (run.tops["Fp32"], run.thermal["throttled_ratio"], run.memory["usable_bytes"]):
         assert words in figure.detail
     assert load_seconds(run) > 20
@@ -120,15 +120,15 @@ def test_harm_stops_all_work_on_the_card_at_once(change, words):
 
 def test_force_bears_with_a_newcomer_and_records_it():
     run = Pretend(sense=lambda _, reading: reading._replace(computing_pids=(7, 8)))
-    assert run.appraise(force=True).tops["Bf16"] == approx(750) and run.trial.is_contended
+    assert run.appraise(force=True).tops["Bf16"] == approx(750) and run.context.is_contended
 
 
 def test_a_processor_that_others_slow_is_contended_and_not_throttled():
     unread = {"reasons": lambda _: NOT_READ, "clock_mhz": lambda _: NOT_READ}
     run = Pretend(CPU, cores=2, speed=lambda at: 1 if at < 10 else 0.5, **unread).appraise()
-    assert run.trial.is_contended and isinstance(run.thermal["time_to_throttle_s"], Absent)
+    assert run.context.is_contended and isinstance(run.thermal["time_to_throttle_s"], Absent)
     assert run.evidence["processor"]["cpu_seconds_per_second"] == approx(2)
-    assert not Pretend(CPU, **unread).appraise().trial.is_contended
+    assert not Pretend(CPU, **unread).appraise().context.is_contended
 
 
 def test_progress_names_each_step_and_counts_down():

@@ -1,4 +1,4 @@
-"""One device's run: its engine, its clock, the watch over it, and what went wrong."""
+"""Holds the state of one device's benchmark run, and stops the run when it is unsafe."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ STEADY_SECONDS = 60  # A shorter run is a quick one, and nothing in it counts as
 
 
 class Clock(Protocol):
-    """The `time` module is one."""
+    """A source of time, such as the `time` module."""
 
     def monotonic(self) -> float: ...
 
@@ -25,12 +25,16 @@ class Clock(Protocol):
 
 
 class Sensor(Protocol):
+    """Returns the device's latest telemetry. With `fresh`, it takes a new sample first."""
+
     def __call__(self, fresh: bool = False) -> Reading: ...
 
 
 @dataclass
 class RunContext:
-    rig: EngineClient
+    """What every benchmark of one device shares: the engine, the sensor and the findings."""
+
+    client: EngineClient
     clock: Clock
     sensor: Sensor
     progress: Progress
@@ -49,11 +53,11 @@ class RunContext:
         return self.duration < STEADY_SECONDS
 
     def attempt(self, what: str, measure: Callable[[], T]) -> T | Absent:
-        """A figure that fails is absent, and the run goes on."""
+        """Measure one figure. If that fails, return why it is absent, so that the run goes on."""
         if self.stopped:
             return self.stopped
         try:
-            self.look()
+            self.check_safety()
             return measure()
         except Unmeasured as problem:
             if problem.is_fault:
@@ -68,8 +72,8 @@ class RunContext:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def look(self, reading: Reading | None = None) -> None:
-        """Ends the card's run if going on could harm it, or somebody else's work."""
+    def check_safety(self, reading: Reading | None = None) -> None:
+        """Stop the run if going on could harm the card, or disturb another user's work."""
         reading = reading or self.sensor()
         self.progress.tick()
         if isinstance(errors := reading.ecc_uncorrected, int):
@@ -78,14 +82,14 @@ class RunContext:
             self._uncorrected = errors
         if reading.is_at_slowdown:
             self._stop("the card reached its slowdown temperature")
-        # In a container our own engine is listed under a pid that we do not know.
+        # In a container the driver lists the engine under an unknown pid, so count the pids.
         if isinstance(pids := reading.computing_pids, tuple) and len(pids) > 1:
             self.is_contended = True
             if not self.force:
                 self._stop("another process began to use the card")
 
     def _stop(self, why: str) -> None:
-        self.rig.stop()
+        self.client.stop()
         problem = Unmeasured(Reason.DRIVER_ERROR, f"the run was stopped: {why}")
         self.stopped = problem.absent
         raise problem

@@ -1,6 +1,6 @@
-"""One device's engine, started afresh after a fault so that the fault costs one figure only.
+"""Starts a benchmark engine in a child process, calls it, and restarts it after a fault.
 
-The engine's process as its parent sees it. It may hang or die at any call.
+The child may hang or die at any call. The restart means that a fault costs only one figure.
 """
 
 from __future__ import annotations
@@ -19,9 +19,14 @@ from accelscope.host.children import describe_exit, python_command
 from accelscope.model.absent import Reason
 
 _STUCK = "the engine's earlier process is stuck in the driver"
+# These variables override the choice between Fp32 and Tf32. NVIDIA's images set the first.
+_TF32_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
+_EXIT_SECONDS = 30.0
 
 
 class Link(Protocol):
+    """A connection to an engine's process. `EngineProcess` implements it."""
+
     def ask(self, name: str, *arguments: object) -> Any: ...
 
     def close(self) -> bool: ...
@@ -31,30 +36,35 @@ Start = Callable[[str], Link]  # Takes an engine's name.
 
 
 class EngineClient:
+    """Calls one device's engine, and starts the engine's process whenever none is running.
+
+    `routes` lists the device as each engine sees it, with the preferred engine first.
+    """
+
     def __init__(self, routes: Sequence[Device], start: Start) -> None:
         self.device = routes[0]
-        self.passed_over: list[str] = []
+        self.skipped_engines: list[str] = []
         self._routes, self._start = routes, start
         self._link: Link | None = None
         self._prepared: dict[WorkSpec, Prepared] = {}
-        self._will_not_open: Unmeasured | None = None
+        self._open_error: Unmeasured | None = None
         self._is_stuck = False
 
     def __enter__(self) -> EngineClient:
-        """Takes the first engine that works."""
+        """Open the device with the first engine that works."""
         for device in self._routes:
             self.device = device
             try:
                 self._opened()
             except Unmeasured as problem:
-                self.passed_over.append(f"{self.device}: {problem.absent.detail}")
-                reason, self._will_not_open = problem.absent.reason, None
+                self.skipped_engines.append(f"{self.device}: {problem.absent.detail}")
+                reason, self._open_error = problem.absent.reason, None
             except BaseException:
                 self.stop()
                 raise
             else:
                 return self
-        raise Unmeasured(reason, "; ".join(self.passed_over))
+        raise Unmeasured(reason, "; ".join(self.skipped_engines))
 
     def __exit__(self, *_: object) -> None:
         self.stop()
@@ -64,6 +74,7 @@ class EngineClient:
         return self._link is not None
 
     def ask(self, name: str, *arguments: object) -> Any:
+        """Call a method of `EngineServer`. After a driver fault, end the engine's process."""
         link = self._opened()
         try:
             return link.ask(name, *arguments)
@@ -73,17 +84,19 @@ class EngineClient:
                 self.stop()
             raise
 
-    def prepare(self, order: WorkSpec) -> Prepared:
-        if order not in self._prepared:
-            self._prepared[order] = self.ask("prepare", order)
-        return self._prepared[order]
+    def prepare(self, spec: WorkSpec) -> Prepared:
+        """Set up a workload in the engine, unless it is set up already."""
+        if spec not in self._prepared:
+            self._prepared[spec] = self.ask("prepare", spec)
+        return self._prepared[spec]
 
-    def drop(self, order: WorkSpec) -> None:
-        if self._prepared.pop(order, None):
-            self.ask("drop", order)
+    def drop(self, spec: WorkSpec) -> None:
+        """Free a workload's memory in the engine."""
+        if self._prepared.pop(spec, None):
+            self.ask("drop", spec)
 
     def stop(self) -> None:
-        """Frees all that the engine holds. The next call starts it again."""
+        """End the engine's process, which frees its memory. The next call starts a new process."""
         link, self._link, self._prepared = self._link, None, {}
         if link and not link.close():
             self._is_stuck = True
@@ -91,43 +104,42 @@ class EngineClient:
     def _opened(self) -> Link:
         if self._is_stuck:
             raise Unmeasured(Reason.TIMED_OUT, _STUCK)
-        if self._will_not_open:
-            raise self._will_not_open
+        if self._open_error:
+            raise self._open_error
         if self._link is None:
             self._link = self._start(self.device.engine)
             try:
                 self._link.ask("open", self.device)
             except Unmeasured as problem:
                 self.stop()
-                self._will_not_open = problem
+                self._open_error = problem
                 raise
         return self._link
 
 
-# These overrule the choice between Fp32 and Tf32. NVIDIA's own images set the first.
-_UNWANTED = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
-_EXIT_SECONDS = 30.0
-
-
 class EngineProcess:
-    def __init__(self, module: str, deadline: float) -> None:
-        self._deadline = deadline
+    """The child process that runs an `EngineServer`. Each call to it has a timeout."""
+
+    def __init__(self, module: str, timeout: float) -> None:
+        self._timeout = timeout
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._link, far_end = Pipe()
         with far_end:
-            words = [module, str(far_end.fileno()), str(os.getpid())]
+            arguments = [module, str(far_end.fileno()), str(os.getpid())]
             self._process = subprocess.Popen(
                 [
                     *python_command(
                         "accelscope.appraisal.engines.server", "serve", site_packages=True
                     ),
-                    *words,
+                    *arguments,
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[far_end.fileno()],
-                env={name: value for name, value in os.environ.items() if name not in _UNWANTED},
+                env={
+                    name: value for name, value in os.environ.items() if name not in _TF32_OVERRIDES
+                },
                 start_new_session=True,  # Ctrl-C is for the parent.
             )
 
@@ -138,21 +150,21 @@ class EngineProcess:
         self.close()
 
     def ask(self, name: str, *arguments: object) -> Any:
-        """Calls the method of `Bench` that has this name."""
+        """Call the named method of `EngineServer` in the child, and return the result."""
         try:
             self._link.send((name, arguments))
-            if not self._link.poll(self._deadline):
-                waited = f"the engine gave no answer to `{name}` in {self._deadline:g} s"
+            if not self._link.poll(self._timeout):
+                waited = f"the engine gave no answer to `{name}` in {self._timeout:g} s"
                 raise Unmeasured(Reason.TIMED_OUT, waited)
             answer = self._link.recv()
         except (EOFError, OSError):
-            raise Unmeasured(Reason.CRASHED, f"in `{name}`, {self._last_words()}") from None
+            raise Unmeasured(Reason.CRASHED, f"in `{name}`, {self._describe_end()}") from None
         if isinstance(answer, Unmeasured):
             raise answer
         return answer
 
     def close(self) -> bool:
-        """False if the process is stuck in the kernel, where it still holds the device."""
+        """Kill the child. Return False if it is stuck in the kernel, and still holds the device."""
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -165,9 +177,10 @@ class EngineProcess:
             self._process.wait(_EXIT_SECONDS)
         return self._process.returncode
 
-    def _last_words(self) -> str:
+    def _describe_end(self) -> str:
+        """Say how the child ended, and quote the last line that it printed."""
         status = self._status()
         end = "stopped answering" if status is None else describe_exit(status)
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - 300, 0))
-        said = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"the engine {end}{f' after saying: {said}' if said else ''}"
+        last_line = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the engine {end}{f' after saying: {last_line}' if last_line else ''}"

@@ -1,4 +1,7 @@
-"""Who a card and its host are. It serves to recognise them later, and never feeds a figure."""
+"""Collects the facts that identify a card and its host in a report.
+
+They serve to recognize the card later. No measured figure depends on them.
+"""
 
 from __future__ import annotations
 
@@ -13,17 +16,19 @@ from accelscope.host.pci import DEVICES
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator
 
-# Raised whenever a method changes so that its figures no longer compare with earlier ones.
+# Increase this whenever a benchmark changes so that its figures no longer compare with older ones.
 PROBE_VERSION = "1"
 NO_AMBIENT = Absent(Reason.NOT_REQUESTED, "no sensor reads the room's air; give --ambient")
 _NO_IMAGE = Absent(Reason.UNSUPPORTED, "the firmware's image is not read; evidence has its version")
 
 
 def box(host: Host, found: Discovery, started: float, ambient: float | Absent) -> Facts:
+    """Return the contents of the machine's report, box.json."""
     drivers = {address_of(card): card.driver_version for card in found.cards}
     for target in (*found.reachable, *found.chosen):
         drivers[target.address] = driver_version(target, target.routes[0])
-    # No engine reaches a lost card. Its report is missing, so that no older one stands in for it.
+    # No engine reaches a lost card. Listing it as chosen marks its report as missing, so that an
+    # older report is not used in its place.
     chosen = [*(target.address for target in found.chosen), *map(address_of, found.faulty)]
     return {
         "probed_at": started,
@@ -44,6 +49,7 @@ def box(host: Host, found: Discovery, started: float, ambient: float | Absent) -
 
 
 def identity(host: Host, target: Target) -> Facts:
+    """Return the `capability.identity` section of a card's report."""
     return {
         "bus_address": target.address,
         "pci_ids": _pci_ids(host, target),
@@ -61,6 +67,7 @@ def driver_version(target: Target, device: Device) -> str | Absent:
 
 
 def evidence(host: Host, target: Target, device: Device) -> Facts:
+    """Describe the device, the engine and their versions, for the report's evidence."""
     card, name = target.card, cpu_model(host) if target.is_cpu else target.name
     versions = {**dict(device.versions), "python": platform.python_version()}
     described: Facts = {
@@ -89,7 +96,10 @@ def cpu_model(host: Host) -> str | Absent:
 
 
 def _uuid(card: Accelerator) -> str | None:
-    """An id that was built from the card's place is the same on every host."""
+    """Return the card's UUID, or None if its id was built from its address.
+
+    Such an id is the same on every host.
+    """
     return None if card.id.startswith(f"{card.manufacturer}-") else card.id
 
 
@@ -104,5 +114,5 @@ def _pci_ids(host: Host, target: Target) -> str | Absent:
         return ""
     folder = f"{DEVICES}/{target.address}"
     ids = [host.integer(f"{folder}/{name}") for name in ("vendor", "device", "subsystem_device")]
-    gap = next((each for each in ids if isinstance(each, Absent)), None)
-    return gap or ":".join(f"{each:04x}" for each in ids)
+    absent = next((each for each in ids if isinstance(each, Absent)), None)
+    return absent or ":".join(f"{each:04x}" for each in ids)

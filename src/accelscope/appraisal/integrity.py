@@ -1,4 +1,4 @@
-"""How much memory can be had, and whether it holds what is written to it."""
+"""Tests how much memory can be allocated, and whether it holds what is written to it."""
 
 from __future__ import annotations
 
@@ -19,50 +19,58 @@ _HOST_FLOOR_BYTES = 256 * MIB
 _INVERTED = 0xFFFF_FFFF
 
 
-def measure(trial: RunContext, space: MemoryBudget) -> Facts:
-    """Memory shared with the host is never filled: a runtime may grant more than there is."""
-    trial.rig.ask("begin_blocks")
-    free = None if space.is_shared else space.free_bytes()
-    room = space.room_bytes()
-    goal = min(space.share_bytes(), _MOST_SHARED_BYTES) if free is None else free - _HEADROOM_BYTES
-    before = trial.sensor(fresh=True)
-    blocks = _take(trial, space, goal, is_hosts=free is None)
-    wrong = _mismatches(trial, len(blocks))
-    after = trial.sensor(fresh=True)
+def measure(context: RunContext, budget: MemoryBudget) -> Facts:
+    """Fill the free memory with patterns, and return the usable bytes and the error count.
+
+    Memory shared with the host is never filled, because a runtime may grant more than exists.
+    """
+    context.client.ask("begin_blocks")
+    free = None if budget.is_shared else budget.free_bytes()
+    host_free = budget.host_free_bytes()
+    goal = min(budget.share_bytes(), _MOST_SHARED_BYTES) if free is None else free - _HEADROOM_BYTES
+    before = context.sensor(fresh=True)
+    blocks = _allocate_blocks(context, budget, goal, is_host_memory=free is None)
+    wrong = _mismatches(context, len(blocks))
+    after = context.sensor(fresh=True)
     corrected, uncorrected = _ecc_rises(before, after)
     if any(wrong):
-        trial.fail(f"memory: {sum(wrong)} words did not hold what was written")
+        context.fail(f"memory: {sum(wrong)} words did not hold what was written")
     usable: int | Absent
-    if space.is_shared:
-        usable = int(0.9 * min(room, trial.rig.device.total_bytes or room))
-        trial.evidence["derived"] = ["memory.usable_bytes"]
+    if budget.is_shared:
+        usable = int(0.9 * min(host_free, context.client.device.total_bytes or host_free))
+        context.evidence["derived"] = ["memory.usable_bytes"]
     elif free is None:
         usable = Absent(Reason.UNSUPPORTED, "neither the runtime nor the driver says what is free")
     else:
         usable = int(0.98 * sum(size for size, bad in zip(blocks, wrong, strict=True) if not bad))
-    trial.evidence["memory"] = {
-        "shared_with_host": space.is_shared,
+    context.evidence["memory"] = {
+        "shared_with_host": budget.is_shared,
         "tested_bytes": sum(blocks),
         "mismatches": sum(wrong),
         "ecc_corrected": corrected,
         "ecc_uncorrected": uncorrected,
     }
     counted = sum(rise for rise in (corrected, uncorrected) if isinstance(rise, int))
-    trial.attempt("memory", lambda: trial.look(after))
+    context.attempt("memory", lambda: context.check_safety(after))
     return dict(zip(FIELDS, (usable, counted + sum(wrong)), strict=True))
 
 
-def _take(trial: RunContext, space: MemoryBudget, goal: int, is_hosts: bool) -> list[int]:
+def _allocate_blocks(
+    context: RunContext, budget: MemoryBudget, goal: int, is_host_memory: bool
+) -> list[int]:
+    """Allocate and write blocks until `goal` bytes are held. Return the blocks' sizes."""
     blocks: list[int] = []
-    size = GIB // 4 if is_hosts else GIB
+    size = GIB // 4 if is_host_memory else GIB
     while size >= _SMALLEST_BYTES:
-        trial.look()
-        room = space.room_bytes()
-        if not is_hosts and room < _HOST_FLOOR_BYTES:  # A driver may spill into the host's memory.
+        context.check_safety()
+        host_free = budget.host_free_bytes()
+        # A driver may spill into the host's memory.
+        if not is_host_memory and host_free < _HOST_FLOOR_BYTES:
             raise unsupported("the host's memory ran low")
-        fits = sum(blocks) + size <= goal and not (is_hosts and size > room // 2)
-        if fits and trial.rig.ask("take", size):
-            trial.rig.ask("write", len(blocks), _key(len(blocks)))  # Now it counts against room.
+        fits = sum(blocks) + size <= goal and not (is_host_memory and size > host_free // 2)
+        if fits and context.client.ask("allocate", size):
+            # Pages only count as used once they are written.
+            context.client.ask("write", len(blocks), _key(len(blocks)))
             blocks.append(size)
         else:
             size //= 2
@@ -71,15 +79,18 @@ def _take(trial: RunContext, space: MemoryBudget, goal: int, is_hosts: bool) -> 
     return blocks
 
 
-def _mismatches(trial: RunContext, count: int) -> list[int]:
-    """All are written before any is read, so that two addresses of one cell show."""
-    wrong = [trial.rig.ask("mismatches", block, _key(block)) for block in range(count)]
+def _mismatches(context: RunContext, count: int) -> list[int]:
+    """Count the wrong words in each block, with the pattern and then with its inverse.
+
+    All blocks are written before any is read, which reveals two addresses that share one cell.
+    """
+    wrong = [context.client.ask("mismatches", block, _key(block)) for block in range(count)]
     for block in range(count):
-        trial.progress.tick()
-        trial.rig.ask("write", block, _key(block) ^ _INVERTED)
+        context.progress.tick()
+        context.client.ask("write", block, _key(block) ^ _INVERTED)
     for block in range(count):
-        trial.progress.tick()
-        wrong[block] += trial.rig.ask("mismatches", block, _key(block) ^ _INVERTED)
+        context.progress.tick()
+        wrong[block] += context.client.ask("mismatches", block, _key(block) ^ _INVERTED)
     return wrong
 
 

@@ -1,129 +1,69 @@
-"""How much memory a measurement may take, of the device's and of the host's.
-
-How much of the host's memory and processor this process may have.
-"""
+"""Decides how much of the device's and the host's memory each benchmark may allocate."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator
-
 from accelscope.appraisal.context import RunContext
+from accelscope.appraisal.host_resources import host_free_bytes, meminfo_bytes
 from accelscope.appraisal.protocol import Unmeasured, unsupported
 from accelscope.appraisal.targets import Target
 from accelscope.host.files import Host
-from accelscope.host.usage import meminfo_entry
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB, MIB
 from accelscope.views.wording import size_text
-
-_LIMITS = (
-    ("memory.max", "memory.current"),
-    ("memory.high", "memory.current"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes"),
-)
-
-
-def meminfo_bytes(host: Host, key: str) -> int | Absent:
-    return meminfo_entry(host.text("/proc/meminfo"), key)
-
-
-def room_bytes(host: Host) -> int | Absent:
-    """The least of MemAvailable and of what each cgroup above us has left."""
-    room = meminfo_bytes(host, "MemAvailable")
-    if isinstance(room, Absent):
-        return room
-    for folder in _memory_cgroups(host):
-        for names in _LIMITS:
-            limit, used = (host.integer(f"{folder}/{name}") for name in names)
-            if isinstance(limit, int) and isinstance(used, int):  # No limit reads "max".
-                room = min(room, max(limit - used + _idle_cache_bytes(host, folder), 0))
-    return room
-
-
-def _idle_cache_bytes(host: Host, folder: str) -> int:
-    """A cgroup that has read many files looks full, though the kernel would drop them at once."""
-    stat = str(host.text(f"{folder}/memory.stat"))
-    sizes = re.findall(r"^(?:total_)?inactive_file (\d+)$", stat, re.MULTILINE)
-    return int(sizes[-1]) if sizes else 0
-
-
-def _memory_cgroups(host: Host) -> Iterator[str]:
-    for line in str(host.text("/proc/self/cgroup")).splitlines():
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        # In a container the path may be the host's, and only the mount's top exists.
-        top, steps = f"/sys/fs/cgroup/{controllers}".rstrip("/"), path.rstrip("/").split("/")
-        for depth in range(len(steps)):
-            yield top + "/".join(steps[: depth + 1])
-
-
-def allowed_cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
-def last_cache_bytes(host: Host) -> int | None:
-    """Summed over the allowed cores, since a large processor has one for each die."""
-    caches: dict[tuple[int, str], int] = {}
-    for core in os.sched_getaffinity(0):
-        parent = f"/sys/devices/system/cpu/cpu{core}/cache"
-        for folder in (f"{parent}/{name}" for name in host.names(parent)):
-            level = host.integer(f"{folder}/level")
-            size = re.fullmatch(r"(\d+)K", str(host.text(f"{folder}/size")))
-            if size and isinstance(level, int):
-                caches[level, str(host.text(f"{folder}/shared_cpu_list"))] = int(size[1]) * 1024
-    last = max((level for level, _ in caches), default=None)
-    return sum(size for (level, _), size in caches.items() if level == last) or None
-
 
 _GRAIN_BYTES = 8 * MIB
 _UNKNOWN_CACHE_BYTES = 32 * MIB
 
 
 class MemoryBudget:
-    def __init__(self, trial: RunContext, target: Target, host: Host) -> None:
-        """`host` is the machine as this process sees it, whose limits bind our engine."""
-        self._trial, self._target, self._host = trial, target, host
-        device, kind = trial.rig.device, target.card and target.card.memory_kind
+    """Sizes the benchmarks' buffers from the memory that is free.
+
+    `host` must be the machine as this process sees it, because those limits apply to the engine.
+    """
+
+    def __init__(self, context: RunContext, target: Target, host: Host) -> None:
+        self._context, self._target, self._host = context, target, host
+        device, kind = context.client.device, target.card and target.card.memory_kind
         is_own = kind == "dedicated" or device.is_integrated is False
-        # Whatever is unsure counts as the host's.
+        # Memory counts as shared with the host unless it is known to be dedicated.
         self.is_shared = device.is_cpu or bool(device.is_integrated) or kind == "unified"
         self.is_shared |= not is_own
 
     def physical_bytes(self) -> int | Absent:
-        device, card = self._trial.rig.device, self._target.card
+        device, card = self._context.client.device, self._target.card
         if device.is_cpu:
             return meminfo_bytes(self._host, "MemTotal")
         if card and not self._target.is_partition and isinstance(card.memory_total_bytes, int):
             return card.memory_total_bytes
         return device.total_bytes or Absent(Reason.UNSUPPORTED, "the runtime gives no size")
 
-    def room_bytes(self) -> int:
-        room = room_bytes(self._host)
-        if isinstance(room, Absent):
-            raise Unmeasured(room.reason, f"the host's free memory is unknown: {room.detail}")
-        return room
+    def host_free_bytes(self) -> int:
+        """Return the host's available memory, or raise if that is unknown."""
+        host_free = host_free_bytes(self._host)
+        if isinstance(host_free, Absent):
+            raise Unmeasured(
+                host_free.reason, f"the host's free memory is unknown: {host_free.detail}"
+            )
+        return host_free
 
     def free_bytes(self) -> int | None:
-        """Of the device's own memory. OpenCL does not tell, so there the sampler does."""
-        free: int | Absent | None = self._trial.rig.ask("free_bytes")
+        """Return the device's free memory. OpenCL does not report it, so ask the sampler then."""
+        free: int | Absent | None = self._context.client.ask("free_bytes")
         if free is None and not self._target.is_partition:
-            free = self._trial.sensor(fresh=True).free_bytes
+            free = self._context.sensor(fresh=True).free_bytes
         return free if isinstance(free, int) else None
 
     def share_bytes(self) -> int:
-        """A quarter of what is free, which is safe to take without asking."""
-        total = self._trial.rig.device.total_bytes
+        """Return a quarter of the free memory, which is always safe to allocate."""
+        total = self._context.client.device.total_bytes
         if not self.is_shared and (free := self.free_bytes()) is not None:
             return free // 4
-        room = self.room_bytes()
-        return min(room, total or room) // 4
+        host_free = self.host_free_bytes()
+        return min(host_free, total or host_free) // 4
 
     def stream_bytes(self) -> int:
-        """So large that no cache holds much of it."""
-        device = self._trial.rig.device
+        """Size the bandwidth tests' buffer, so that no cache can hold much of it."""
+        device = self._context.client.device
         least = 8 * (device.cache_bytes or _UNKNOWN_CACHE_BYTES)
         least += -least % _GRAIN_BYTES
         most = self.share_bytes() // _GRAIN_BYTES * _GRAIN_BYTES
@@ -132,8 +72,12 @@ class MemoryBudget:
         return min(max(least, 256 * MIB if device.is_cpu else GIB), most)
 
     def transfer_bytes(self) -> int:
-        """The host holds it three times over: pinned, as it was made, and to compare with."""
-        most = min(self.share_bytes(), self.room_bytes() // 8)
+        """Size the buffer for copies to the host or to a peer.
+
+        The host holds three copies of it: the pinned buffer, the original and one for the
+        comparison.
+        """
+        most = min(self.share_bytes(), self.host_free_bytes() // 8)
         if most < 2 * _GRAIN_BYTES:
             raise unsupported("too little memory is free for a copy")
         return min(256 * MIB, most // _GRAIN_BYTES * _GRAIN_BYTES)

@@ -1,4 +1,4 @@
-"""What is being measured, and about how long the rest will take."""
+"""Shows which benchmark is running, and an estimate of the time left."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import TextIO
 from accelscope.model.text import cut, inert
 from accelscope.views.wording import duration_text
 
-_PLAIN_EVERY_SECONDS = 30.0  # Between two lines about one step, in a log.
+_PLAIN_EVERY_SECONDS = 30.0  # How often a log repeats the line of one step.
 
 
 class Progress:
-    """A terminal's line is redrawn. Anything else gets a line for each step."""
+    """Redraws one status line on a terminal, and otherwise prints a line for each step."""
 
     def __init__(self, stream: TextIO | None, now: Callable[[], float]) -> None:
         self._stream, self._now = stream, now
@@ -24,12 +24,12 @@ class Progress:
         self._later_seconds = self._ends = self._shown_at = 0.0
 
     def begin(self, device: str, plan: dict[str, float], devices_after: int) -> None:
-        """The plan gives each stage's seconds, in their order."""
+        """Start a device. `plan` gives the estimated seconds of each stage, in order."""
         self._device, self._plan = device, dict(plan)
         self._later_seconds = devices_after * sum(plan.values())
 
     def stage(self, name: str, seconds: float | None = None) -> None:
-        """Enters a stage, with a better estimate if there is one. Those before it are over."""
+        """Start a stage, and drop the stages before it. `seconds` replaces the plan's estimate."""
         for each in list(self._plan) if name in self._plan else ():
             planned = self._plan.pop(each)
             if each == name:
@@ -41,11 +41,13 @@ class Progress:
         self._show()
 
     def tick(self) -> None:
+        """Show the current step again, if it has not been shown for a while."""
         wait = 1.0 if self._is_screen else _PLAIN_EVERY_SECONDS
         if self._step and self._now() - self._shown_at >= wait:
             self._show()
 
     def say(self, message: str, of_device: bool = True) -> None:
+        """Print a message that stays on the screen."""
         self.clear()
         self._write(
             f"accelscope: {inert(f'{self._device}: {message}' if of_device else message)}\n"
@@ -71,7 +73,7 @@ class Progress:
         return 80
 
     def _write(self, text: str) -> None:
-        """A closed terminal is no reason to lose a long run."""
+        """Write and ignore errors, so that a closed terminal does not end a long run."""
         with contextlib.suppress(OSError):
             if self._stream:
                 self._stream.write(text)

@@ -1,4 +1,4 @@
-"""What the methods and an engine say to each other."""
+"""Defines the messages and errors that pass between the benchmarks and an engine's process."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 
-# The largest relative error that a healthy product shows in its worst row.
+# For each precision, the largest relative error that a correct matrix product has in any row.
 ERROR_LIMITS = {
     "Fp32": 5e-5,
     "Tf32": 5e-3,
@@ -17,14 +17,14 @@ ERROR_LIMITS = {
     "Int8": 0.0,
 }
 
-# An answer, not a gap: the card is left out of the list of peers.
+# This is a result, not a failed measurement: the other card is left out of the list of peers.
 NO_LINK = Absent(Reason.UNSUPPORTED, "the cards have no direct access to each other")
 
 Facts = dict[str, Any]
 
 
 class Unmeasured(Exception):
-    """Ends the work on one figure."""
+    """Raised when a figure cannot be measured. `absent` holds the reason for the report."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(reason, detail)
@@ -32,7 +32,7 @@ class Unmeasured(Exception):
 
     @property
     def is_fault(self) -> bool:
-        """Something went wrong, as opposed to something not being offered."""
+        """Whether something failed, as opposed to being unsupported or not requested."""
         return self.absent.reason not in (Reason.UNSUPPORTED, Reason.NOT_REQUESTED)
 
 
@@ -50,14 +50,14 @@ def first_line(error: BaseException) -> str:
 
 
 class Device(NamedTuple):
-    """A device as a runtime lists it. None stands for what the runtime does not tell."""
+    """A device as a runtime lists it. A field is None if the runtime does not report it."""
 
     engine: str
     kind: str  # cpu, or the runtime's own word, such as cuda.
     index_in_engine: int
     name: str
     versions: tuple[tuple[str, str], ...]
-    manufacturers: tuple[str, ...] = ()  # Those whose cards it may be.
+    manufacturers: tuple[str, ...] = ()  # The vendors that the device may be from.
     address: str | None = None  # Without the function, if the runtime leaves that out.
     uuid: str | None = None
     total_bytes: int | None = None
@@ -75,19 +75,23 @@ class Device(NamedTuple):
 
 
 class WorkSpec(NamedTuple):
-    """One kind of work: a precision, read, write, copy, upload, download, launch or peer."""
+    """Names a workload: a precision, read, write, copy, upload, download, launch or peer."""
 
     name: str
-    size_bytes: int = 0  # Of the buffer; for a precision, the most that it may take.
+    size_bytes: int = 0  # The buffer's size. For a precision, the memory budget.
     peer: Device | None = None
 
 
 class Prepared(NamedTuple):
+    """Describes a workload that the engine has set up."""
+
     amount: float  # Operations or bytes in one call.
     facts: Facts
 
 
 class Batch(NamedTuple):
+    """The times of one batch of calls, and the relative error of its results."""
+
     host_seconds: float
     device_seconds: float | None  # None if the device has no clock of its own.
     cpu_seconds: float

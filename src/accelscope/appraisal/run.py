@@ -1,7 +1,4 @@
-"""A run over the chosen devices, one at a time.
-
-One device's capability, figure by figure.
-"""
+"""Runs the benchmarks on each chosen device in turn, and assembles the device's report."""
 
 from __future__ import annotations
 
@@ -25,10 +22,12 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB
 
 _MOST_PRODUCT_BYTES = 4 * GIB
+_UNMATCHED = "it matches none of the cards that we can read, so nobody's use of it can be seen"
+_CLAIMED = "another accelscope command has claimed it"
 
 
 def planned_steps(duration: float, precisions: int, peers: int) -> dict[str, float]:
-    """Rough seconds for each stage. The load ends sooner if the device is steady."""
+    """Estimate the seconds of each stage. The load ends sooner if the device becomes steady."""
     is_full = duration >= STEADY_SECONDS
     each = max(transfers.seconds_each(duration), 1) + 1
     return {
@@ -45,48 +44,56 @@ def precisions_of(engine: str) -> int:
     return len(ERROR_LIMITS) if engine == "torch" else 1
 
 
-def measure(trial: RunContext, space: MemoryBudget, peers: Callable[[], transfers.Peers]) -> Facts:
-    """The measured members of `capability`. The thermal test is first, while the device is cold."""
-    share = trial.attempt("memory", space.share_bytes)
+def measure(
+    context: RunContext, budget: MemoryBudget, peers: Callable[[], transfers.Peers]
+) -> Facts:
+    """Run every benchmark on one device, and return the measured parts of `capability`.
+
+    The thermal test comes first, while the device is cold.
+    """
+    share = context.attempt("memory", budget.share_bytes)
     # All seven products are held at once, in less than half of what is free.
-    budget = 0 if isinstance(share, Absent) else min(share // 4, _MOST_PRODUCT_BYTES)
-    rates, envelope = throughput.measure(trial, budget)
-    trial.rig.stop()
+    product_bytes = 0 if isinstance(share, Absent) else min(share // 4, _MOST_PRODUCT_BYTES)
+    rates, envelope = throughput.measure(context, product_bytes)
+    context.client.stop()
 
-    trial.progress.stage("transfers")
-    others = peers()  # While no engine runs, since ours would count as a user of those cards.
-    launch = transfers.launch(trial)
-    bandwidth = transfers.bandwidth(trial, space)
-    host_bps = transfers.host_link(trial, space)
-    links = transfers.peer_links(trial, space, others)
-    if not space.is_shared:
-        trial.rig.stop()  # Loaded kernels, and mappings of peers, take some of the card's memory.
+    context.progress.stage("transfers")
+    # Ask while the engine is stopped, or it would count as a user of the peers.
+    reachable_peers = peers()
+    launch = transfers.launch(context)
+    bandwidth = transfers.bandwidth(context, budget)
+    host_bps = transfers.host_link(context, budget)
+    links = transfers.peer_links(context, budget, reachable_peers)
+    if not budget.is_shared:
+        # Loaded kernels, and mappings of peers, take some of the card's memory.
+        context.client.stop()
 
-    trial.progress.stage("memory")
-    trial.progress.step("usable memory, and errors")
-    tested = trial.attempt("memory", lambda: integrity.measure(trial, space))
+    context.progress.stage("memory")
+    context.progress.step("usable memory, and errors")
+    tested = context.attempt("memory", lambda: integrity.measure(context, budget))
     if isinstance(tested, Absent):
         tested = dict.fromkeys(integrity.FIELDS, tested)
     return {
         "throughput": rates,
-        "memory": {"physical_bytes": space.physical_bytes(), **tested, **bandwidth},
+        "memory": {"physical_bytes": budget.physical_bytes(), **tested, **bandwidth},
         "interconnect": {"host_bps": host_bps, "peers": links},
         "launch": launch,
         "thermal": envelope,
     }
 
 
-_UNBOUND = "it matches none of the cards that we can read, so nobody's use of it can be seen"
-_CLAIMED = "another accelscope command has claimed it"
-
-
 class Result(NamedTuple):
+    """The two parts of one device's report."""
+
     capability: Facts
     evidence: Facts
 
 
 def starter(driver_timeout: float) -> Start:
-    """An engine's call may have to load a library of gigabytes, or compile."""
+    """Return a function that starts an engine's process.
+
+    The timeout is long, because a call may have to compile, or load gigabytes of libraries.
+    """
     return lambda engine: EngineProcess(
         f"accelscope.appraisal.engines.{engine}_engine", 36 * driver_timeout
     )
@@ -94,20 +101,22 @@ def starter(driver_timeout: float) -> Start:
 
 @dataclass
 class Run:
+    """One run of `accelscope appraise` over the chosen devices."""
+
     found: Discovery
-    watch: Telemetry
+    telemetry: Telemetry
     start: Start
-    claim: Callable[[str], bool]  # Takes a card's id for as long as we run; False if it is taken.
+    claim: Callable[[str], bool]  # Claims a card by id for the run; False if it is taken.
     clock: Clock
     progress: Progress
     duration: float
     ambient: float | Absent
     force: bool
-    judged: list[run_verdict.Judged] = field(default_factory=list)  # Each device that had its turn.
+    judged: list[run_verdict.Judged] = field(default_factory=list)  # The verdicts so far.
     _claims: dict[str, bool] = field(default_factory=dict)
 
     def results(self) -> Iterator[Result]:
-        """A device that is refused or fails is named, and the next one has its turn."""
+        """Measure each device and yield its result. Report and skip one that is busy or fails."""
         chosen = self.found.chosen
         for number, target in enumerate(chosen, 1):
             precisions = precisions_of(target.routes[0].engine)
@@ -116,62 +125,65 @@ class Run:
             self.progress.begin(f"{target}{count}", plan, len(chosen) - number)
             self.progress.step("making sure that it is idle" if target.card else "starting")
             busy = self._why_busy([target]).get(target.address)
-            faults = run_verdict.health_faults(self.watch, target.card)
+            faults = run_verdict.health_faults(self.telemetry, target.card)
             if busy and not self.force:
-                self._deadline(target, faults, f"{busy}; --force measures it all the same")
+                self._skip(target, faults, f"{busy}; --force measures it all the same")
                 continue
             try:
                 result = self._measure(target, busy, faults)
             except Unmeasured as problem:
                 why = problem.absent.detail
-                self._deadline(target, [*faults, why] if problem.is_fault else faults, why)
+                self._skip(target, [*faults, why] if problem.is_fault else faults, why)
             else:
                 self.judged.append(
-                    run_verdict.measured(target.address, *result, self.watch, target.card)
+                    run_verdict.measured(target.address, *result, self.telemetry, target.card)
                 )
                 yield result
 
-    def _deadline(self, target: Target, failures: list[str], why: str) -> None:
+    def _skip(self, target: Target, failures: list[str], why: str) -> None:
         judged = run_verdict.not_measured(target.address, failures, why)
         self.judged.append(judged)
         self.progress.say(f"not measured: {judged.outcome.summary}")
 
     def _why_busy(self, targets: list[Target]) -> dict[str, str]:
-        busy = busy_cards(self.watch, [target.card.id for target in targets if target.card])
+        """Claim the targets, and return by address why any of them cannot be used."""
+        busy = busy_cards(self.telemetry, [target.card.id for target in targets if target.card])
         reasons = {}
         for target in targets:
             name = target.card.id if target.card else target.address
             ids = claimed_ids(target.card, self.found.cards) if target.card else [name]
-            is_ours = all(map(self._take, ids))
-            unbound = None if target.card or target.is_cpu else _UNBOUND
-            if why := busy.get(name) or unbound or (None if is_ours else _CLAIMED):
+            is_claimed = all(map(self._claim_once, ids))
+            unbound = None if target.card or target.is_cpu else _UNMATCHED
+            if why := busy.get(name) or unbound or (None if is_claimed else _CLAIMED):
                 reasons[target.address] = why
         return reasons
 
-    def _take(self, name: str) -> bool:
+    def _claim_once(self, name: str) -> bool:
         self._claims[name] = self._claims.get(name) or self.claim(name)
         return self._claims[name]
 
     def _measure(self, target: Target, busy: str | None, faults: list[str]) -> Result:
-        began, host = self.clock.monotonic(), self.watch.host
-        with EngineClient(target.routes, self.start) as rig:
+        began, host = self.clock.monotonic(), self.telemetry.host
+        with EngineClient(target.routes, self.start) as client:
             sensor = partial(self._reading, target)
-            trial = RunContext(rig, self.clock, sensor, self.progress, self.duration, self.force)
-            for warning in rig.passed_over:
-                trial.warn(f"an engine was passed over: {warning}")
+            context = RunContext(
+                client, self.clock, sensor, self.progress, self.duration, self.force
+            )
+            for warning in client.skipped_engines:
+                context.warn(f"an engine was passed over: {warning}")
             if busy:
-                trial.warn(f"measured under --force: {busy}")
-            peers = partial(self._peers, target, trial)
-            figures = measure(trial, MemoryBudget(trial, target, Host()), peers)
+                context.warn(f"measured under --force: {busy}")
+            peers = partial(self._peers, target, context)
+            figures = measure(context, MemoryBudget(context, target, Host()), peers)
             if target.card:
-                self.watch.fresh()
+                self.telemetry.fresh()
         # In the report, a fault keeps the card out of `rank`.
-        for fault in dict.fromkeys(faults + run_verdict.health_faults(self.watch, target.card)):
-            trial.fail(f"health: {fault}")
+        for fault in dict.fromkeys(faults + run_verdict.health_faults(self.telemetry, target.card)):
+            context.fail(f"health: {fault}")
         capability = {
             "identity": identity.identity(host, target),
             "environment": {
-                "driver_version": identity.driver_version(target, rig.device),
+                "driver_version": identity.driver_version(target, client.device),
                 "probe_version": identity.PROBE_VERSION,
                 "ambient_c": self.ambient,
                 "duration_s": self.clock.monotonic() - began,
@@ -179,26 +191,29 @@ class Run:
             **figures,
         }
         evidence = {
-            **identity.evidence(host, target, rig.device),
-            **trial.evidence,
-            "quick": trial.is_quick,
+            **identity.evidence(host, target, client.device),
+            **context.evidence,
+            "quick": context.is_quick,
             "forced": bool(busy),
-            "contended": trial.is_contended,
-            "failures": trial.failures,
-            "warnings": trial.warnings,
-            "spreads": trial.spreads,
+            "contended": context.is_contended,
+            "failures": context.failures,
+            "warnings": context.warnings,
+            "spreads": context.spreads,
         }
         return Result(capability, evidence)
 
     def _reading(self, target: Target, fresh: bool = False) -> Reading:
         if target.card:
-            return self.watch.reading(target.card.id, fresh)
-        why = "the sampler reads cards, not processors" if target.is_cpu else _UNBOUND
+            return self.telemetry.reading(target.card.id, fresh)
+        why = "the sampler reads cards, not processors" if target.is_cpu else _UNMATCHED
         return unread(Absent(Reason.UNSUPPORTED, why))
 
-    def _peers(self, target: Target, trial: RunContext) -> Peers:
-        """A copy takes the other card's memory too, so that card must be ours and idle."""
-        own = trial.rig.device
+    def _peers(self, target: Target, context: RunContext) -> Peers:
+        """List the cards to copy to, and why any is left out.
+
+        A copy uses the other card's memory too, so that card must be claimed and idle.
+        """
+        own = context.client.device
         if own.is_cpu:
             return {}
         peers: dict[str, Device | Absent] = {
@@ -221,7 +236,7 @@ class Run:
                 peers[other.address] = route
             else:
                 peers[other.address] = Absent(Reason.NOT_REQUESTED, "--device leaves it out")
-        if not (self.force or trial.stopped):
+        if not (self.force or context.stopped):
             for address, why in self._why_busy(wanted).items():
                 peers[address] = Absent(Reason.NOT_REQUESTED, f"it is left alone: {why}")
         return peers

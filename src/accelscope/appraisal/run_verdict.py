@@ -1,4 +1,4 @@
-"""The verdict of a run: one for each device that it was meant to measure, then one for all."""
+"""Decides whether an appraisal passed, failed or proved nothing, by device and overall."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ _MEASURED = "measured, with right results"
 
 
 class Judged(NamedTuple):
+    """One device's verdict."""
+
     device: str  # Its address in the reports, or else the name that it is known by.
     outcome: Outcome
 
 
-def health_faults(watch: Telemetry, card: Accelerator | None) -> list[str]:
-    return _health(watch, card, FAULT)
+def health_faults(telemetry: Telemetry, card: Accelerator | None) -> list[str]:
+    return _health(telemetry, card, FAULT)
 
 
 def not_measured(device: str, failures: Sequence[str], why: str) -> Judged:
@@ -32,10 +34,10 @@ def not_measured(device: str, failures: Sequence[str], why: str) -> Judged:
 
 
 def measured(
-    device: str, capability: Facts, evidence: Facts, watch: Telemetry, card: Accelerator | None
+    device: str, capability: Facts, evidence: Facts, telemetry: Telemetry, card: Accelerator | None
 ) -> Judged:
-    """Results are only known to be right if a product and the memory were both checked."""
-    failures, unproven = list(evidence["failures"]), _health(watch, card, NOT_PROVEN)
+    """Judge a measured device. It passes only if a matrix product and its memory were checked."""
+    failures, unproven = list(evidence["failures"]), _health(telemetry, card, NOT_PROVEN)
     if not evidence["throughput"]:
         unproven.append(f"no rate was measured: Fp32 is {capability['throughput'][0]['tops']}")
     if isinstance(errors := capability["memory"]["errors_observed"], Absent):
@@ -45,19 +47,21 @@ def measured(
     return Judged(device, judge(failures, unproven, _MEASURED))
 
 
-def unreached(found: Discovery, watch: Telemetry) -> Iterator[Judged]:
-    """What the run was meant to measure, and cannot even try."""
+def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[Judged]:
+    """Judge the devices that the run should have measured, but that no engine reaches."""
     for name, why in found.unfound.items():
         yield not_measured(name, [why], why)
     for card in found.missed:
         name = label_of(card)
-        why = f"no engine reaches it{found.excuses_text}; install one, or choose with --device"
-        yield not_measured(name, health_faults(watch, card), why)
+        why = f"no engine reaches it{found.why_empty_text}; install one, or choose with --device"
+        yield not_measured(name, health_faults(telemetry, card), why)
     for name, why in found.unlisted.items():
         yield not_measured(name, (), why)
 
 
 def outcome(devices: Sequence[Judged], why_empty: Sequence[str]) -> Outcome:
+    """Combine the devices' verdicts. A run with no device is not proven."""
+
     def of(verdict: Verdict) -> list[str]:
         return [f"{name}: {its.summary}" for name, its in devices if its.verdict is verdict]
 
@@ -67,5 +71,7 @@ def outcome(devices: Sequence[Judged], why_empty: Sequence[str]) -> Outcome:
     return judge(of(Verdict.FAILED), unproven, f"{counted(len(devices), 'device')} {_MEASURED}")
 
 
-def _health(watch: Telemetry, card: Accelerator | None, severity: str) -> list[str]:
-    return [one.detail for one in watch.health(card) if one.severity == severity] if card else []
+def _health(telemetry: Telemetry, card: Accelerator | None, severity: str) -> list[str]:
+    return (
+        [one.detail for one in telemetry.health(card) if one.severity == severity] if card else []
+    )

@@ -1,6 +1,6 @@
-"""What there is to measure on this machine, and through which engines.
+"""Finds the devices to benchmark, and matches each engine's devices to the sampler's cards.
 
-Which of the sampler's cards a runtime's device is. Never by index: variables reorder them.
+Devices are never matched by index, because environment variables can reorder them.
 """
 
 from __future__ import annotations
@@ -26,8 +26,111 @@ from accelscope.model.snapshot import (
 )
 from accelscope.model.units import GIB
 
+CPU = "cpu:0"
+_ENGINES = {"auto": ("torch", "opencl"), "torch": ("torch",), "opencl": ("opencl",), "cpu": ()}
+_INSTALL = {
+    "numpy": "`pip install numpy`",
+    "opencl": "`pip install '.[opencl]'` in a clone, and the card's OpenCL driver",
+    "torch": "the build of PyTorch for this machine's cards",
+}
+
+
+@dataclass
+class Target:
+    """A card, partition or CPU to benchmark."""
+
+    address: str
+    routes: list[Device]  # The device as each engine lists it, with the preferred engine first.
+    card: Accelerator | None = None
+    found_by: str | None = None
+    is_partition: bool = False
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.routes[0].is_cpu
+
+    @property
+    def name(self) -> str:
+        return (
+            self.card.name if self.card and isinstance(self.card.name, str) else self.routes[0].name
+        )
+
+    def __str__(self) -> str:
+        return f"{self.address} ({self.name})"
+
+
+@dataclass
+class Discovery:
+    """What `discover` found.
+
+    `chosen` is what to measure. `missed` holds the cards that were wanted but that no engine
+    reaches.
+    """
+
+    cards: tuple[Accelerator, ...]
+    reachable: list[Target] = field(default_factory=list)
+    chosen: list[Target] = field(default_factory=list)
+    missed: list[Accelerator] = field(default_factory=list)
+    why_empty: list[str] = field(default_factory=list)  # Why engines list nothing.
+    faulty: list[Accelerator] = field(default_factory=list)  # Missed cards that have a fault.
+    unfound: dict[str, str] = field(default_factory=dict)  # By --device name: why it may be lost.
+    # By backend or card: why more may exist.
+    unlisted: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def why_empty_text(self) -> str:
+        return f" ({'; '.join(self.why_empty)})" if self.why_empty else ""
+
+
+def address_of(card: Accelerator) -> str:
+    known = card.bus_address
+    return known if isinstance(known, str) else label_of(card)
+
+
+def discover(
+    telemetry: Telemetry, start: Start, engine: str, names: Sequence[str], force: bool
+) -> Discovery:
+    """List each engine's devices, and choose the ones that `names` asks for, or all cards.
+
+    Raises ValueError for a name that matches no device.
+    """
+    found = Discovery(telemetry.snapshot.accelerators)
+    wanted = [CPU if name.lower() == "cpu" else name.lower() for name in names]
+    is_cpu_alone = engine == "cpu" or set(wanted) == {CPU}
+    if engine == "cpu" and set(wanted) - {CPU}:
+        raise ValueError("--engine cpu measures the host's processor, and takes no other --device")
+    engines = () if engine == "auto" and is_cpu_alone else _ENGINES[engine]
+    listed = [device for each in engines for device in _list(each, start, found)]
+    if not is_cpu_alone:
+        _match_devices(
+            [device for device in listed if not device.is_cpu], found, telemetry, start, force
+        )
+    if wanted:
+        for name in wanted:
+            _choose(name, found, telemetry.snapshot.backends)
+    elif not is_cpu_alone:
+        found.chosen = list(found.reachable)
+        found.missed = [card for card in found.cards if not _targets_on(card, found)]
+        found.unlisted |= _unlisted(telemetry.snapshot.backends, found.cards)
+        for card in found.cards:
+            _note_unreached_partitions(card, found)
+    found.faulty = [
+        card
+        for card in found.missed
+        if any(one.severity == FAULT for one in telemetry.health(card))
+    ]
+    if CPU in wanted or not (wanted or found.chosen):
+        if engine in ("auto", "cpu"):
+            listed = _list("numpy", start, found)
+        if routes := [device for device in listed if device.is_cpu]:
+            found.chosen.append(Target(CPU, routes))
+        elif CPU in wanted and listed:
+            raise ValueError(f"--engine {engine} does not list the processor; --engine cpu does")
+    return found
+
 
 def by_identity(device: Device, cards: Sequence[Accelerator]) -> Accelerator | None:
+    """Find the one card that has the device's UUID or, failing that, its PCI address."""
     found = [card for card in cards if _is_uuid_of(device, card) or partition_of(device, card)]
     if len(found) != 1 and device.address:
         found = [card for card in cards if _is_at(device.address, card)]
@@ -40,7 +143,10 @@ def partition_of(device: Device, card: Accelerator) -> Partition | None:
 
 
 def candidates(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:
-    """For a device that its identity did not place. Two known addresses that differ settle it."""
+    """List the cards that a device may be, when `by_identity` found none.
+
+    A card is ruled out if both addresses are known, because they must then differ.
+    """
     return [
         card
         for card in cards
@@ -50,17 +156,17 @@ def candidates(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator
 
 
 def by_allocating(
-    device: Device, cards: Sequence[Accelerator], watch: Telemetry, start: Start
+    device: Device, cards: Sequence[Accelerator], telemetry: Telemetry, start: Start
 ) -> Accelerator | None:
-    """Takes 1 GiB, and sees whose memory in use rises by it."""
+    """Allocate 1 GiB on the device, and return the card whose used memory rises by that much."""
     try:
-        with EngineClient([device], start) as rig:
-            rig.ask("begin_blocks")
-            before = _used(watch.fresh())
-            if not rig.ask("take", GIB):
+        with EngineClient([device], start) as client:
+            client.ask("begin_blocks")
+            before = _used(telemetry.fresh())
+            if not client.ask("allocate", GIB):
                 return None
-            rig.ask("write", 0, 0)
-            after = _used(watch.fresh())
+            client.ask("write", 0, 0)
+            after = _used(telemetry.fresh())
     except Unmeasured:
         return None
     rises = {each: after[each] - used for each, used in before.items() if each in after}
@@ -83,7 +189,7 @@ def _digits(uuid: str) -> str:
 
 
 def _is_at(address: str, card: Accelerator) -> bool:
-    """A runtime may leave out the function, or the domain."""
+    """Compare PCI addresses. A runtime may leave out the function or the domain."""
     full = card.bus_address
     return isinstance(full, str) and address in (
         full,
@@ -92,97 +198,8 @@ def _is_at(address: str, card: Accelerator) -> bool:
     )
 
 
-CPU = "cpu:0"
-_ENGINES = {"auto": ("torch", "opencl"), "torch": ("torch",), "opencl": ("opencl",), "cpu": ()}
-_INSTALL = {
-    "numpy": "`pip install numpy`",
-    "opencl": "`pip install '.[opencl]'` in a clone, and the card's OpenCL driver",
-    "torch": "the build of PyTorch for this machine's cards",
-}
-
-
-@dataclass
-class Target:
-    address: str
-    routes: list[Device]  # Best first.
-    card: Accelerator | None = None
-    found_by: str | None = None
-    is_partition: bool = False
-
-    @property
-    def is_cpu(self) -> bool:
-        return self.routes[0].is_cpu
-
-    @property
-    def name(self) -> str:
-        return (
-            self.card.name if self.card and isinstance(self.card.name, str) else self.routes[0].name
-        )
-
-    def __str__(self) -> str:
-        return f"{self.address} ({self.name})"
-
-
-@dataclass
-class Discovery:
-    """`chosen` is what to measure. `missed` are cards that were wanted, and no engine reaches."""
-
-    cards: tuple[Accelerator, ...]
-    reachable: list[Target] = field(default_factory=list)
-    chosen: list[Target] = field(default_factory=list)
-    missed: list[Accelerator] = field(default_factory=list)
-    why_empty: list[str] = field(default_factory=list)  # Why engines list nothing.
-    faulty: list[Accelerator] = field(default_factory=list)  # Those of `missed` with a fault.
-    unfound: dict[str, str] = field(default_factory=dict)  # Names whose card may be lost, and why.
-    unlisted: dict[str, str] = field(default_factory=dict)  # Where more cards or partitions may be.
-
-    @property
-    def excuses_text(self) -> str:
-        return f" ({'; '.join(self.why_empty)})" if self.why_empty else ""
-
-
-def address_of(card: Accelerator) -> str:
-    known = card.bus_address
-    return known if isinstance(known, str) else label_of(card)
-
-
-def discover(
-    watch: Telemetry, start: Start, engine: str, names: Sequence[str], force: bool
-) -> Discovery:
-    """Raises ValueError for a name that fits no device."""
-    found = Discovery(watch.snapshot.accelerators)
-    wanted = [CPU if name.lower() == "cpu" else name.lower() for name in names]
-    is_cpu_alone = engine == "cpu" or set(wanted) == {CPU}
-    if engine == "cpu" and set(wanted) - {CPU}:
-        raise ValueError("--engine cpu measures the host's processor, and takes no other --device")
-    engines = () if engine == "auto" and is_cpu_alone else _ENGINES[engine]
-    listed = [device for each in engines for device in _list(each, start, found)]
-    if not is_cpu_alone:
-        _place([device for device in listed if not device.is_cpu], found, watch, start, force)
-    if wanted:
-        for name in wanted:
-            _choose(name, found, watch.snapshot.backends)
-    elif not is_cpu_alone:
-        found.chosen = list(found.reachable)
-        found.missed = [card for card in found.cards if not _targets_on(card, found)]
-        found.unlisted |= _unlisted(watch.snapshot.backends, found.cards)
-        for card in found.cards:
-            _note_unreached_partitions(card, found)
-    found.faulty = [
-        card for card in found.missed if any(one.severity == FAULT for one in watch.health(card))
-    ]
-    if CPU in wanted or not (wanted or found.chosen):
-        if engine in ("auto", "cpu"):
-            listed = _list("numpy", start, found)
-        if routes := [device for device in listed if device.is_cpu]:
-            found.chosen.append(Target(CPU, routes))
-        elif CPU in wanted and listed:
-            raise ValueError(f"--engine {engine} does not list the processor; --engine cpu does")
-    return found
-
-
 def _unlisted(backends: Sequence[Backend], cards: Sequence[Accelerator]) -> dict[str, str]:
-    """The backends that may have more cards than they listed, as `check` judges that."""
+    """Find the backends that may have more cards than they listed, by the rule of `check`."""
     with_cards = {card.manufacturer for card in cards}
     return {
         each.name: f"some cards may not be listed ({each.detail}); see `accelscope doctor`"
@@ -220,33 +237,35 @@ def _list(engine: str, start: Start, found: Discovery) -> list[Device]:
     return devices
 
 
-def _place(
-    devices: list[Device], found: Discovery, watch: Telemetry, start: Start, force: bool
+def _match_devices(
+    devices: list[Device], found: Discovery, telemetry: Telemetry, start: Start, force: bool
 ) -> None:
-    certain = {device: by_identity(device, found.cards) for device in devices}
+    """Match each device to a card by identity, by elimination, or else by allocating memory."""
+    identified = {device: by_identity(device, found.cards) for device in devices}
     for device in devices:
-        card, found_by = certain[device], "its UUID or address"
+        card, found_by = identified[device], "its UUID or address"
         if card is None:
-            kin = [each for each in devices if each.versions == device.versions]
-            taken = [each.id for each in map(certain.get, kin) if each]
+            same_runtime = [each for each in devices if each.versions == device.versions]
+            taken = [each.id for each in map(identified.get, same_runtime) if each]
             cards = [c for c in candidates(device, found.cards) if c.id not in taken]
-            rivals = [
+            unmatched = [
                 each
-                for each in kin
-                if each.manufacturers == device.manufacturers and not certain[each]
+                for each in same_runtime
+                if each.manufacturers == device.manufacturers and not identified[each]
             ]
-            if len(cards) == len(rivals) == 1:
+            if len(cards) == len(unmatched) == 1:
                 card, found_by = cards[0], "being its maker's only card"
-            elif cards and (force or not busy_cards(watch, [each.id for each in cards])):
-                card = by_allocating(device, cards, watch, start)
+            elif cards and (force or not busy_cards(telemetry, [each.id for each in cards])):
+                card = by_allocating(device, cards, telemetry, start)
                 found_by = "the memory that it took"
         _add(device, card, found_by, found)
 
 
 def _add(device: Device, card: Accelerator | None, found_by: str, found: Discovery) -> None:
+    """Add a device as a new target, or as another route to an existing target."""
     own_name = f"{device.engine}:{len(found.reachable)}"
     if card is None:
-        # Two engines' nameless devices of one maker are most likely the same ones.
+        # Unmatched devices of one vendor in two engines are most likely the same devices.
         others = (target.routes[0] for target in found.reachable)
         if not any(
             o.engine != device.engine and set(o.manufacturers) & set(device.manufacturers)
@@ -272,6 +291,7 @@ def _targets_on(card: Accelerator, found: Discovery) -> list[Target]:
 
 
 def _choose(name: str, found: Discovery, backends: Sequence[Backend]) -> None:
+    """Add the targets that one --device value names to `found.chosen`."""
     targets = [each for each in found.reachable if each.address == name]
     if not targets and name != CPU:
         try:

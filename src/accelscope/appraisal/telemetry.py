@@ -1,7 +1,4 @@
-"""What our own sampler sees of a card while it is measured.
-
-Whether somebody else uses a card. Containers hide processes, so three signs are read.
-"""
+"""Samples the cards' sensors during a benchmark, and tells whether a card is in use."""
 
 from __future__ import annotations
 
@@ -25,9 +22,13 @@ from accelscope.views.wording import size_text
 _INTERVAL_SECONDS = 0.5
 _STALE_SECONDS = 3.0
 _UNLISTED = "the driver no longer lists the card"
+_IDLE_PERCENT = 5
+_IDLE_SAMPLES, _BETWEEN_SECONDS = 5, 0.5
 
 
 class Reading(NamedTuple):
+    """One card's sensors and counters at one moment."""
+
     temperature_c: float | Absent
     power_w: float | Absent
     clock_mhz: float | Absent
@@ -40,6 +41,7 @@ class Reading(NamedTuple):
 
 
 def unread(why: Absent) -> Reading:
+    """Return a reading in which every figure is absent for the same reason."""
     return Reading(why, why, why, why, why, why, why, why)
 
 
@@ -50,7 +52,7 @@ def computing_pids(card: Accelerator) -> tuple[int, ...] | Absent:
 
 
 class Telemetry:
-    """Samples on a thread of its own, so that a slow driver never lets the load lapse."""
+    """Samples the cards in a thread, so that a slow driver never interrupts the load."""
 
     def __init__(self, settings: Settings) -> None:
         self.host = Host(settings.host_root)
@@ -74,13 +76,14 @@ class Telemetry:
         return self._newest[0]
 
     def fresh(self) -> Snapshot:
+        """Take a sample now, and return it."""
         with self._lock:
             if not self._done.is_set():
                 self._sample()
         return self.snapshot
 
     def health(self, card: Accelerator) -> list[Finding]:
-        """What `check` would say of the card at the newest reading."""
+        """Return what `accelscope check` would say of the card at the latest sample."""
         if seen := self._seen.get(card.id):
             return list(findings([seen], (), None))
         subject = label_of(card)
@@ -93,6 +96,7 @@ class Telemetry:
         }
 
     def reading(self, card_id: str, fresh: bool = False) -> Reading:
+        """Return one card's latest reading. Its figures are absent if it is stale or lost."""
         if fresh:
             self.fresh()
         snapshot, read_at = self._newest
@@ -119,11 +123,16 @@ class Telemetry:
                 self.fresh()
 
     def _is_at_slowdown(self, card: Accelerator) -> bool:
-        """NVML says so itself. AMD's reason of that name is everyday throttling, so ask hwmon."""
+        """Whether the card has reached the temperature at which its hardware slows it down.
+
+        NVML reports this as a throttle reason. AMD's reason of the same name means everyday
+        throttling, so there the hwmon temperatures are compared with their critical limits.
+        """
         reasons = card.throttle_reasons
         if card.manufacturer != "amd" and isinstance(reasons, tuple):
             return "hardware_thermal" in reasons
-        if isinstance(card.temperature_celsius, Absent):  # It may be asleep, or hang a reader.
+        # Reading hwmon could wake the card, or hang.
+        if isinstance(card.temperature_celsius, Absent):
             return False
         parent = f"{DEVICES}/{card.bus_address}/hwmon"
         for chip in (f"{parent}/{name}" for name in self.host.names(parent)):
@@ -136,39 +145,38 @@ class Telemetry:
         return False
 
 
-_IDLE_PERCENT = 5
-_LOOKS, _BETWEEN_SECONDS = 5, 0.5
-
-
-def busy_cards(watch: Telemetry, ids: Collection[str]) -> dict[str, str]:
-    """Watches for 2 s, and says why of each that is busy."""
+def busy_cards(telemetry: Telemetry, ids: Collection[str]) -> dict[str, str]:
+    """Watch the cards for 2 s, and return by id why each busy card counts as busy."""
     seen: dict[str, list[Accelerator]] = {each: [] for each in ids}
-    for look in range(_LOOKS if ids else 0):
-        time.sleep(_BETWEEN_SECONDS if look else 0)
-        for card in watch.fresh().accelerators:
+    for number in range(_IDLE_SAMPLES if ids else 0):
+        time.sleep(_BETWEEN_SECONDS if number else 0)
+        for card in telemetry.fresh().accelerators:
             seen.get(card.id, []).append(card)
-    return {each: why for each, looks in seen.items() if (why := why_busy(looks))}
+    return {each: why for each, samples in seen.items() if (why := why_busy(samples))}
 
 
-def why_busy(looks: Sequence[Accelerator]) -> str | None:
-    """What is unknown counts as busy."""
-    if not looks:
+def why_busy(samples: Sequence[Accelerator]) -> str | None:
+    """Say why a card counts as busy, or return None if it is idle. Unknown counts as busy.
+
+    A container hides other processes, so utilization and used memory are checked too.
+    """
+    if not samples:
         return "the driver no longer lists it"
-    card = looks[-1]
+    card = samples[-1]
     pids = computing_pids(card)
     if pids and not isinstance(pids, Absent):
         return f"it is used by pid {', '.join(map(str, pids))}"
     if isinstance(card.slices, tuple) and card.slices:  # Their containers may start at any time.
         return f"it has the slice {card.slices[0].name}"
-    if doubt := pids if isinstance(pids, Absent) else card.processes_incomplete:
-        return _unknown("who uses it", doubt)
+    if incomplete := pids if isinstance(pids, Absent) else card.processes_incomplete:
+        return _unknown("who uses it", incomplete)
     if isinstance(card.cores_utilization_percent, Absent):
         return _unknown("its utilization", card.cores_utilization_percent)
-    loads = (each.cores_utilization_percent for each in looks)
+    loads = (each.cores_utilization_percent for each in samples)
     load = statistics.median(each for each in loads if not isinstance(each, Absent))
     if load > _IDLE_PERCENT:
         return f"it is {load:g}% busy"
-    if card.memory_kind == "unified":  # What is in use there is the host's.
+    if card.memory_kind == "unified":  # Its used memory is the host's.
         return None
     used, total = card.memory_used_bytes, card.memory_total_bytes
     if isinstance(used, Absent):

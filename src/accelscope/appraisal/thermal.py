@@ -1,7 +1,4 @@
-"""Heating a device from a cold start until it is steady.
-
-What a curve of samples under load says: whether it has settled, and when it throttled.
-"""
+"""Heats a device under load from a cold start, and finds whether and when it throttles."""
 
 from __future__ import annotations
 
@@ -19,10 +16,18 @@ _COLD_SECONDS, _SPAN_SECONDS, _HOT_SECONDS = 3, 10, 30
 _HARDWARE_REASONS = ("hardware_slowdown", "power_brake")  # And any that has "thermal" in its name.
 _REASON_SAMPLES, _DROP_SECONDS, _DROP = 3, 5, 0.95
 _ENOUGH_READ = 0.9  # With fewer samples read, a throttle could have gone unseen.
+FIELDS = ("time_to_throttle_s", "throttled_ratio", "sustained_power_w")
+QUICK = Absent(
+    Reason.NOT_REQUESTED, f"a sustained figure needs --duration {STEADY_SECONDS} or more"
+)
+_FLAT_SECONDS, _MOST_COOLING_SECONDS = 15, 120
+_STEADY_WITHIN = {"card": 0.01, "cpu": 0.03}
+_FULL_LOAD = 0.8  # The share of time under load. The device idles while the host checks results.
+_FULL_USE = 0.85  # The share of the threads' CPU time. BLAS loses a few percent between calls.
 
 
 class Sample(NamedTuple):
-    """About a second of load."""
+    """The rate and the sensor reading for about one second of load."""
 
     began: float  # Seconds since the load began.
     ended: float
@@ -35,11 +40,14 @@ Figure = Callable[[Sample], "float | Absent"]
 
 
 class Onset(NamedTuple):
+    """When throttling began, and what showed it."""
+
     seconds: float | None  # None if it never throttled.
     grounds: str
 
 
 def is_steady(curve: Curve, tolerance: float) -> bool:
+    """Whether the rate and the temperature held still over the last three spans of 10 s."""
     end = curve[-1].ended
     spans = [
         [s for s in curve if end - (n + 1) * _SPAN_SECONDS < s.ended <= end - n * _SPAN_SECONDS]
@@ -48,13 +56,14 @@ def is_steady(curve: Curve, tolerance: float) -> bool:
     if end < STEADY_SECONDS or not all(spans):
         return False
     rates = [statistics.median(sample.rate for sample in span) for span in spans]
-    heats = [_median(span, lambda sample: sample.reading.temperature_c) for span in spans]
-    known = [heat for heat in heats if not isinstance(heat, Absent)]
+    temperatures = [_median(span, lambda sample: sample.reading.temperature_c) for span in spans]
+    known = [heat for heat in temperatures if not isinstance(heat, Absent)]
     drift = max(known) - min(known) if known else 0
     return max(rates) - min(rates) <= tolerance * max(rates) and drift < 1
 
 
 def throttled_ratio(curve: Curve) -> float:
+    """Divide the rate at the end of the load by the rate at its start."""
     hot, cold = (statistics.median(s.rate for s in part) for part in (_hot(curve), _cold(curve)))
     return hot / cold
 
@@ -64,6 +73,7 @@ def sustained_power(curve: Curve) -> float | Absent:
 
 
 def throttle_onset(curve: Curve) -> Onset:
+    """Find when throttling began, from the driver's reasons, else the clock, else the rate."""
     if _has_reasons(curve):
         return Onset(_first_with(curve, _is_throttle), "the driver's reasons")
     if _mostly([not isinstance(sample.reading.clock_mhz, Absent) for sample in curve]):
@@ -89,12 +99,13 @@ def _hot(curve: Curve) -> Curve:
 
 
 def _median(samples: Curve, figure: Figure) -> float | Absent:
+    """Return a figure's median, or why it is absent if more than half of the samples lack it."""
     values = [figure(sample) for sample in samples]
     known = [value for value in values if not isinstance(value, Absent)]
-    return statistics.median(known) if 2 * len(known) >= len(values) else _a_gap(values)
+    return statistics.median(known) if 2 * len(known) >= len(values) else _last_absent(values)
 
 
-def _a_gap(values: Sequence[float | Absent]) -> Absent:
+def _last_absent(values: Sequence[float | Absent]) -> Absent:
     return next(value for value in reversed(values) if isinstance(value, Absent))
 
 
@@ -103,7 +114,10 @@ def _mostly(answers: Sequence[bool]) -> bool:
 
 
 def _has_reasons(curve: Curve) -> bool:
-    """A bit that the vendor's header does not name, given in hex, may be the thermal one."""
+    """Whether nearly all samples have throttle reasons, and every reason is understood.
+
+    A bit that the vendor's header does not name is given in hex, and could be the thermal bit.
+    """
     reasons = [sample.reading.throttle_reasons for sample in curve]
     return _mostly(
         [isinstance(each, tuple) and not any(r.startswith("0x") for r in each) for each in reasons]
@@ -115,6 +129,7 @@ def _is_throttle(reason: str) -> bool:
 
 
 def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
+    """Return when a matching reason first held for several samples in a row."""
     run: list[Sample] = []
     for sample in curve:
         if isinstance(reasons := sample.reading.throttle_reasons, tuple):
@@ -125,6 +140,7 @@ def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
 
 
 def _first_drop(curve: Curve, figure: Figure, cold: float) -> float | None:
+    """Return when the figure first stayed well below its cold value for several seconds."""
     run: list[Sample] = []
     for sample in curve:
         if not isinstance(value := figure(sample), Absent):
@@ -134,33 +150,26 @@ def _first_drop(curve: Curve, figure: Figure, cold: float) -> float | None:
     return None
 
 
-FIELDS = ("time_to_throttle_s", "throttled_ratio", "sustained_power_w")
-QUICK = Absent(
-    Reason.NOT_REQUESTED, f"a sustained figure needs --duration {STEADY_SECONDS} or more"
-)
-_FLAT_SECONDS, _MOST_COOLING_SECONDS = 15, 120
-_STEADY_WITHIN = {"card": 0.01, "cpu": 0.03}
-_FULL_LOAD = 0.8  # Of the time. The device rests while the host checks a window.
-_FULL_USE = 0.85  # Of the engine's threads. BLAS itself loses a few percent between calls.
+def heat(context: RunContext, meter: Meter) -> Facts:
+    """Run the load, and return the `thermal` figures.
 
-
-def heat(trial: RunContext, meter: Meter) -> Facts:
-    """The thermal figures. The curve goes into the evidence even if the load fails."""
-    trial.rig.prepare(meter.order)
+    The curve goes into the evidence even if the load fails.
+    """
+    context.client.prepare(meter.spec)
     points: list[Facts] = []
-    notes = trial.evidence["thermal"] = {"precision": meter.order.name, "curve": points}
-    if not trial.is_quick:
-        notes["idle_was_flat"] = _cool(trial)
-    trial.progress.stage("load")
-    trial.progress.step(f"{meter.order.name} under load")
-    curve, windows = _load(trial, meter, points)
-    notes["steady"] = _is_steady(trial, curve)
-    is_contended = note_contention(trial, windows)
-    if trial.is_quick:
+    notes = context.evidence["thermal"] = {"precision": meter.spec.name, "curve": points}
+    if not context.is_quick:
+        notes["idle_was_flat"] = _cool(context)
+    context.progress.stage("load")
+    context.progress.step(f"{meter.spec.name} under load")
+    curve, windows = _load(context, meter, points)
+    notes["steady"] = _is_steady(context, curve)
+    is_contended = note_contention(context, windows)
+    if context.is_quick:
         return dict.fromkeys(FIELDS, QUICK)
     busy = notes["busy_ratio"] = sum(w.batch.host_seconds for w in windows) / curve[-1].ended
     if busy < _FULL_LOAD:
-        trial.warn(f"the load ran for only {busy:.0%} of its time, so a full one may run hotter")
+        context.warn(f"the load ran for only {busy:.0%} of its time, so a full one may run hotter")
     onset = throttle_onset(curve)
     notes["throttle_grounds"] = onset.grounds
     notes["time_to_power_cap_s"] = power_cap_onset(curve)
@@ -173,56 +182,61 @@ def heat(trial: RunContext, meter: Meter) -> Facts:
     return dict(zip(FIELDS, figures, strict=True))
 
 
-def note_contention(trial: RunContext, windows: list[Window]) -> bool:
-    """A processor is never refused as busy. What we got of it is recorded."""
-    if not (threads := trial.rig.device.threads):
+def note_contention(context: RunContext, windows: list[Window]) -> bool:
+    """Record how much CPU time a CPU benchmark got, and return whether others competed for it.
+
+    Unlike a card, the CPU is never refused as busy.
+    """
+    if not (threads := context.client.device.threads):
         return False
     used = cores_used(windows)
-    trial.evidence["processor"] = {"threads": threads, "cpu_seconds_per_second": used}
-    trial.is_contended |= used < _FULL_USE * threads
-    return trial.is_contended
+    context.evidence["processor"] = {"threads": threads, "cpu_seconds_per_second": used}
+    context.is_contended |= used < _FULL_USE * threads
+    return context.is_contended
 
 
-def _cool(trial: RunContext) -> bool | Absent:
-    trial.progress.stage("cool")
-    heats: list[float] = []
+def _cool(context: RunContext) -> bool | Absent:
+    """Wait for the idle temperature to level off, and return whether it did."""
+    context.progress.stage("cool")
+    temperatures: list[float] = []
     for second in range(_MOST_COOLING_SECONDS):
-        reading = trial.sensor()
-        trial.look(reading)
+        reading = context.sensor()
+        context.check_safety(reading)
         if not isinstance(reading.temperature_c, Absent):
-            heats = [*heats[-_FLAT_SECONDS:], reading.temperature_c]
-        elif not heats:
+            temperatures = [*temperatures[-_FLAT_SECONDS:], reading.temperature_c]
+        elif not temperatures:
             return reading.temperature_c
         if not second:
-            trial.progress.step("waiting for a flat idle temperature")
-        if len(heats) > _FLAT_SECONDS and max(heats) - min(heats) <= 1:
+            context.progress.step("waiting for a flat idle temperature")
+        if len(temperatures) > _FLAT_SECONDS and max(temperatures) - min(temperatures) <= 1:
             return True
-        trial.clock.sleep(1)
-    trial.warn(f"the idle temperature was still moving after {_MOST_COOLING_SECONDS} s")
+        context.clock.sleep(1)
+    context.warn(f"the idle temperature was still moving after {_MOST_COOLING_SECONDS} s")
     return False
 
 
 def _load(
-    trial: RunContext, meter: Meter, points: list[Facts]
+    context: RunContext, meter: Meter, points: list[Facts]
 ) -> tuple[list[Sample], list[Window]]:
+    """Run the load until it is steady or the time is up, and add each sample to `points`."""
     curve: list[Sample] = []
     windows: list[Window] = []
-    start, began = trial.clock.monotonic(), 0.0
-    while not curve or (began < trial.duration and not _is_steady(trial, curve)):
+    start, began = context.clock.monotonic(), 0.0
+    while not curve or (began < context.duration and not _is_steady(context, curve)):
         second = [meter.window()]
         while second[-1].ended - start < int(began) + 1:
             second.append(meter.window())
-        reading, rate = trial.sensor(), statistics.median(window.rate for window in second)
+        reading, rate = context.sensor(), statistics.median(window.rate for window in second)
         curve.append(Sample(began, second[-1].ended - start, rate, reading))
         windows += second
         points.append(_point(curve[-1]))
-        trial.look(reading)
+        context.check_safety(reading)
         began = curve[-1].ended
     return curve, windows
 
 
-def _is_steady(trial: RunContext, curve: list[Sample]) -> bool:
-    return is_steady(curve, _STEADY_WITHIN["cpu" if trial.rig.device.is_cpu else "card"])
+def _is_steady(context: RunContext, curve: list[Sample]) -> bool:
+    return is_steady(curve, _STEADY_WITHIN["cpu" if context.client.device.is_cpu else "card"])
 
 
 def _point(sample: Sample) -> Facts:

@@ -1,4 +1,4 @@
-"""Timing work in windows, and taking the median."""
+"""Times a workload in windows of about 0.25 s, and takes the median of their rates."""
 
 from __future__ import annotations
 
@@ -15,16 +15,20 @@ _WINDOW_SECONDS, _SHORTEST_SECONDS = 0.25, 0.1
 _FEWEST_WINDOWS = 3
 _MOST_CALLS = 1 << 16
 _CLOCKS_AGREE_WITHIN = 0.1
-_CLOCK_TRIES = 5  # The host's time also holds any moment at which we were not scheduled.
+_CLOCK_TRIES = 5  # The host's time also includes any wait to be scheduled.
 
 
 class Window(NamedTuple):
+    """One timed batch, with its rate in operations or bytes per second."""
+
     ended: float
     rate: float
     batch: Batch
 
 
 class Rate(NamedTuple):
+    """The windows of one measurement, with their median rate and their spread."""
+
     windows: list[Window]
     facts: Facts
 
@@ -47,28 +51,31 @@ def cores_used(windows: Sequence[Window]) -> float:
 
 
 class Meter:
-    """Times one kind of work. Every window's result has been checked when it returns."""
+    """Times one workload. Each window's results are checked before the window is returned."""
 
-    def __init__(self, trial: RunContext, order: WorkSpec) -> None:
-        self.order = order
-        self._trial = trial
+    def __init__(self, context: RunContext, spec: WorkSpec) -> None:
+        self.spec = spec
+        self._context = context
         self._calls = 0
 
     def rate(self, seconds: float) -> Rate:
-        facts = self._trial.rig.prepare(self.order).facts
+        """Time windows for about `seconds`, and at least three of them."""
+        facts = self._context.client.prepare(self.spec).facts
         windows = [self.window()]
         end = windows[0].ended - windows[0].batch.host_seconds + seconds
         while len(windows) < _FEWEST_WINDOWS or windows[-1].ended < end:
-            self._trial.look()
+            self._context.check_safety()
             windows.append(self.window())
         return Rate(windows, facts)
 
     def window(self) -> Window:
-        amount = self._trial.rig.prepare(self.order).amount
+        """Time one batch, and retry while the device's clock and the host's clock disagree."""
+        amount = self._context.client.prepare(self.spec).amount
         if not self._calls:
             self._batch(1)  # It warms up, and shows how many calls fill a window.
         for tried in range(_CLOCK_TRIES):
-            # A wait for the processor shrinks beside a longer window; a wrong clock's error stays.
+            # Double the window on each retry. A scheduling delay then matters less, while a wrong
+            # clock stays as wrong.
             calls = min(self._calls << tried, _MOST_CALLS)
             while (batch := self._batch(calls)).host_seconds < _SHORTEST_SECONDS:
                 if calls == _MOST_CALLS:
@@ -76,7 +83,7 @@ class Meter:
                 calls = self._calls
             seconds = batch.host_seconds if batch.device_seconds is None else batch.device_seconds
             if abs(seconds - batch.host_seconds) <= _CLOCKS_AGREE_WITHIN * batch.host_seconds:
-                return Window(self._trial.clock.monotonic(), amount * calls / seconds, batch)
+                return Window(self._context.clock.monotonic(), amount * calls / seconds, batch)
         raise Unmeasured(
             Reason.INVALID_DATA,
             f"the device timed a batch at {seconds:.3f} s, and the host at "
@@ -84,7 +91,7 @@ class Meter:
         )
 
     def _batch(self, calls: int) -> Batch:
-        batch: Batch = self._trial.rig.ask("batch", self.order, calls)
+        batch: Batch = self._context.client.ask("batch", self.spec, calls)
         filling = calls * _WINDOW_SECONDS / max(batch.host_seconds, 1e-6)
         self._calls = min(math.ceil(filling), _MOST_CALLS)
         return batch

@@ -1,4 +1,4 @@
-"""Bandwidth within the device, to the host and to peers; and what a launch costs."""
+"""Measures memory bandwidth, copies to the host and to other cards, and launch overhead."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _STREAMS = {
 }
 _NO_HOST_LINK = Absent(Reason.UNSUPPORTED, "the device shares the host's memory")
 
-# Each other card's address, with its device in our engine or why we may not copy to it.
+# Maps each other card's address to its device in the engine, or to why it cannot be copied to.
 Peers = Mapping[str, "Device | Absent"]
 
 
@@ -34,80 +34,93 @@ def rounds_in(duration: float) -> int:
     return _ROUNDS if duration >= _SECONDS_FOR_ROUNDS else 1
 
 
-def bandwidth(trial: RunContext, space: MemoryBudget) -> Facts:
-    """They take turns, on fresh buffers: placement and a neighbour's traffic outlast a round."""
+def bandwidth(context: RunContext, budget: MemoryBudget) -> Facts:
+    """Measure read, write and copy bandwidth, in several rounds with new buffers.
+
+    A buffer's placement, or another user's traffic, can skew a whole round.
+    """
     seen: dict[str, list[Window]] = {name: [] for name in _STREAMS}
     rates: dict[str, float | Absent] = {}
-    for _ in range(rounds_in(trial.duration)):
+    for _ in range(rounds_in(context.duration)):
         for name, path in _STREAMS.items():
             if not isinstance(rates.get(name), Absent):
-                what, size = f"{name} bandwidth", space.stream_bytes
-                rates[name] = _rate(trial, what, path, name, size, earlier=seen[name])
-    trial.evidence["copy_bps"] = rates["copy"]
+                what, size = f"{name} bandwidth", budget.stream_bytes
+                rates[name] = _rate(context, what, path, name, size, earlier=seen[name])
+    context.evidence["copy_bps"] = rates["copy"]
     return {f"bandwidth_{name}_bps": rates[name] for name in ("read", "write")}
 
 
-def host_link(trial: RunContext, space: MemoryBudget) -> float | Absent:
-    """The slower direction."""
-    if space.is_shared:
+def host_link(context: RunContext, budget: MemoryBudget) -> float | Absent:
+    """Measure upload and download, and return the slower rate."""
+    if budget.is_shared:
         return _NO_HOST_LINK
     rates = {}
     for name in ("upload", "download"):
         path = f"evidence.{name}_bps"
-        rate = trial.evidence[f"{name}_bps"] = _rate(trial, name, path, name, space.transfer_bytes)
+        rate = context.evidence[f"{name}_bps"] = _rate(
+            context, name, path, name, budget.transfer_bytes
+        )
         rates[path] = rate
     known = {path: rate for path, rate in rates.items() if not isinstance(rate, Absent)}
     if len(known) < len(rates):
         return next(rate for rate in rates.values() if isinstance(rate, Absent))
     slower = min(known, key=known.__getitem__)
-    trial.spreads["interconnect.host_bps"] = trial.spreads[slower]
+    context.spreads["interconnect.host_bps"] = context.spreads[slower]
     return known[slower]
 
 
-def peer_links(trial: RunContext, space: MemoryBudget, peers: Peers) -> list[Facts] | Absent:
-    """An empty list says that no card can be reached, so it is given only if that is known."""
+def peer_links(context: RunContext, budget: MemoryBudget, peers: Peers) -> list[Facts] | Absent:
+    """Measure the copy rate to each peer.
+
+    An empty list claims that no card is reachable, so it is returned only if that is known.
+    """
     rates: dict[str, float | Absent] = {}
     for address, peer in peers.items():
         what, path = f"copy to {address}", f"interconnect.peers.{address}.bps"
         if isinstance(peer, Absent):
             rates[address] = peer
         else:
-            rates[address] = _rate(trial, what, path, "peer", space.transfer_bytes, peer)
-    gaps = {at: why for at, why in rates.items() if isinstance(why, Absent) and why != NO_LINK}
+            rates[address] = _rate(context, what, path, "peer", budget.transfer_bytes, peer)
+    unmeasured = {
+        at: why for at, why in rates.items() if isinstance(why, Absent) and why != NO_LINK
+    }
     links = [{"peer_bus_address": at, "bps": r} for at, r in rates.items() if isinstance(r, float)]
-    if gaps and not links:
-        address, why = next(iter(gaps.items()))
+    if unmeasured and not links:
+        address, why = next(iter(unmeasured.items()))
         return Absent(why.reason, f"{address}: {why.detail}")
-    if gaps:
-        trial.evidence["unmeasured_peers"] = gaps
-        trial.warn(f"the list of peers leaves out {', '.join(gaps)}, which could not be measured")
+    if unmeasured:
+        context.evidence["unmeasured_peers"] = unmeasured
+        context.warn(
+            f"the list of peers leaves out {', '.join(unmeasured)}, which could not be measured"
+        )
     return links
 
 
-def launch(trial: RunContext) -> Facts:
-    trial.progress.step("launch overhead")
-    orders = {"null_launch_ns": WorkSpec("launch"), "memcpy_1mib_ns": WorkSpec("upload", MIB)}
+def launch(context: RunContext) -> Facts:
+    """Measure the round-trip times of an empty launch and of a 1 MiB upload."""
+    context.progress.step("launch overhead")
+    specs = {"null_launch_ns": WorkSpec("launch"), "memcpy_1mib_ns": WorkSpec("upload", MIB)}
     return {
-        field: trial.attempt(field, partial(_round_trip, trial, field, order))
-        for field, order in orders.items()
+        field: context.attempt(field, partial(_round_trip, context, field, spec))
+        for field, spec in specs.items()
     }
 
 
-def _round_trip(trial: RunContext, field: str, order: WorkSpec) -> float:
-    trial.rig.prepare(order)
-    trial.rig.ask("round_trips", order, _WARM_UP_TRIPS)
-    times: list[int] = trial.rig.ask("round_trips", order, _ROUND_TRIPS)
-    trial.rig.drop(order)
+def _round_trip(context: RunContext, field: str, spec: WorkSpec) -> float:
+    context.client.prepare(spec)
+    context.client.ask("round_trips", spec, _WARM_UP_TRIPS)
+    times: list[int] = context.client.ask("round_trips", spec, _ROUND_TRIPS)
+    context.client.drop(spec)
     # Single trips have a long tail, so the spread is of the medians of five parts.
     part = _ROUND_TRIPS // 5
     medians = [statistics.median(times[at : at + part]) for at in range(0, _ROUND_TRIPS, part)]
     median = float(statistics.median(times))
-    trial.spreads[f"launch.{field}"] = (max(medians) - min(medians)) / median
+    context.spreads[f"launch.{field}"] = (max(medians) - min(medians)) / median
     return median
 
 
 def _rate(
-    trial: RunContext,
+    context: RunContext,
     what: str,
     path: str,
     name: str,
@@ -115,23 +128,26 @@ def _rate(
     peer: Device | None = None,
     earlier: list[Window] | None = None,
 ) -> float | Absent:
-    """`earlier` holds the windows of other rounds, and gains this one's."""
+    """Measure one transfer's median rate, and record its spread under `path`.
+
+    `earlier` holds the windows of earlier rounds, and this round's windows are added to it.
+    """
     windows = [] if earlier is None else earlier
 
     def measure() -> float:
-        trial.spreads.pop(path, None)
-        trial.progress.step(what)
-        order = WorkSpec(name, size(), peer)
+        context.spreads.pop(path, None)
+        context.progress.step(what)
+        spec = WorkSpec(name, size(), peer)
         try:
-            rate = Meter(trial, order).rate(seconds_each(trial.duration))
+            rate = Meter(context, spec).rate(seconds_each(context.duration))
         except Unmeasured:
-            trial.rig.drop(order)
+            context.client.drop(spec)
             raise
-        trial.rig.drop(order)
+        context.client.drop(spec)
         windows.extend(rate.windows)
         rate = rate._replace(windows=windows)
-        trial.spreads[path] = rate.spread
-        trial.evidence.setdefault("buffer_bytes", {})[name] = rate.facts["buffer_bytes"]
+        context.spreads[path] = rate.spread
+        context.evidence.setdefault("buffer_bytes", {})[name] = rate.facts["buffer_bytes"]
         return rate.median
 
-    return trial.attempt(what, measure)
+    return context.attempt(what, measure)

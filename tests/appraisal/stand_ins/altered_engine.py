@@ -38,11 +38,13 @@ def open_engine(device):
         real.Float32.multiply = lambda _, *abc: globals()[ALTERATION](multiply, *abc, **state)
     if ALTERATION == "as_a_card":
         engine.is_cpu = False
-        vendor = real._asked(engine.handle, "cl_khr_fp64", 0x1001, real.ctypes.c_uint32 * 1)
+        vendor = real._extension_info(
+            engine.handle, "cl_khr_fp64", 0x1001, real.ctypes.c_uint32 * 1
+        )
         assert vendor == [engine.handle.vendor_id]  # The way that we ask for a card's address.
 
-    def work(order):
-        made = make(order)
+    def work(spec):
+        made = make(spec)
         poison_output, submit = made.poison_output, made.submit
         state["calls"] = None
 
@@ -56,7 +58,7 @@ def open_engine(device):
                 submit()
             elif hasattr(made, "_value"):
                 made._value += 1
-            elif hasattr(made, "_key") and order.name == "write":
+            elif hasattr(made, "_key") and spec.name == "write":
                 made._key += 1
             elif hasattr(made, "_sums") and isinstance(made._sums, list):
                 submit()

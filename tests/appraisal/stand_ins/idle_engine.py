@@ -31,18 +31,18 @@ class Engine:
     def __init__(self, manner):
         self.manner = manner
 
-    def work(self, order):
-        if order.name == "Fp16" and self.manner == "crashes":
+    def work(self, spec):
+        if spec.name == "Fp16" and self.manner == "crashes":
             os.write(2, b"illegal memory access\n")
             os.kill(os.getpid(), signal.SIGKILL)
-        if order.name == "Fp16" and self.manner == "hangs":
+        if spec.name == "Fp16" and self.manner == "hangs":
             Path(os.environ["PID_FILE"]).write_text(str(os.getpid()))
             time.sleep(3600)
-        if order.name not in ("Fp32", "read", "peer"):
+        if spec.name not in ("Fp32", "read", "peer"):
             raise unsupported("not here")
         return SimpleNamespace(
             amount=1e9,
-            facts={"buffer_bytes": order.size_bytes},
+            facts={"buffer_bytes": spec.size_bytes},
             poison_output=lambda calls: None,
             submit=lambda: time.sleep(0.05),
             check=lambda: 0.0,
@@ -50,7 +50,9 @@ class Engine:
         )
 
     def blocks(self):
-        return SimpleNamespace(take=lambda _: True, write=lambda *_: None, mismatches=lambda *_: 0)
+        return SimpleNamespace(
+            allocate=lambda _: True, write=lambda *_: None, mismatches=lambda *_: 0
+        )
 
     def timed(self, submit):
         submit()

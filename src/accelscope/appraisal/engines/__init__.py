@@ -1,1 +1,4 @@
-"""Runtimes that put work on a device. Only the child process imports these."""
+"""Runs benchmark work on a device, with PyTorch, OpenCL or numpy.
+
+Only the engine's child process imports these modules.
+"""

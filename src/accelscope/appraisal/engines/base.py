@@ -1,4 +1,7 @@
-"""What every engine offers. Its module also has `devices()` and `open_engine(device)`."""
+"""Defines the interface that every benchmark engine implements.
+
+An engine's module also has the functions `devices()` and `open_engine(device)`.
+"""
 
 from __future__ import annotations
 
@@ -14,38 +17,45 @@ from accelscope.model.units import MIB
 
 Array = NDArray[Any]
 
-CALL_SECONDS = 0.02  # Work grows until one call takes this long.
+CALL_SECONDS = 0.02  # A workload is enlarged until one call takes this long.
 TILE_BYTES = 4 * MIB
 ODD = 0x9E3779B1  # Multiplying by it gives each word of a block a value of its own.
 
 
 class Work(ABC):
-    """Something to repeat and time. `spoil` and `check` lie outside the timed span."""
+    """A workload that is repeated and timed. `poison_output` and `check` are not timed.
+
+    `amount` is the operations or bytes of one call. `facts` go into the report's evidence.
+    """
 
     amount: float
     facts: Facts
 
     @abstractmethod
     def poison_output(self, calls: int) -> None:
-        """Makes sure that no earlier result can pass for one of the coming calls."""
+        """Overwrite earlier results, so that calls that never run cannot pass `check`."""
 
     @abstractmethod
     def submit(self) -> None: ...
 
     @abstractmethod
     def check(self) -> float:
-        """The error of the results since `spoil`. Raises `Unmeasured` if they are wrong."""
+        """Return the relative error of the results since `poison_output`.
+
+        Raises `Unmeasured` if the results are wrong.
+        """
 
     def kernel_names(self) -> list[str]:
+        """Return the names of the kernels that one call runs, if the engine can tell."""
         return []
 
 
 class Blocks(ABC):
-    """The memory that the integrity test holds."""
+    """The blocks of device memory that the integrity test fills with patterns and reads back."""
 
     @abstractmethod
-    def take(self, size_bytes: int) -> bool:
-        """False if the runtime refuses."""
+    def allocate(self, size_bytes: int) -> bool:
+        """Allocate one more block. Return False if the runtime refuses."""
 
     @abstractmethod
     def write(self, block: int, key: int) -> None: ...
@@ -55,17 +65,19 @@ class Blocks(ABC):
 
 
 class Engine(ABC):
+    """A compute runtime, opened on one device."""
+
     @abstractmethod
-    def work(self, order: WorkSpec) -> Work: ...
+    def work(self, spec: WorkSpec) -> Work: ...
 
     @abstractmethod
     def blocks(self) -> Blocks: ...
 
     def wait(self) -> None:  # noqa: B027
-        """Until all that was submitted is done."""
+        """Block until all submitted work is done."""
 
     def timed(self, submit: Callable[[], None]) -> float | None:
-        """Submits and waits. Gives the seconds on the device's own clock, if it has one."""
+        """Submit work and wait. Return the seconds by the device's own clock, if it has one."""
         submit()
         self.wait()
         return None
@@ -74,7 +86,7 @@ class Engine(ABC):
         return None
 
     def release(self) -> None:  # noqa: B027
-        """Gives freed memory back to the driver."""
+        """Return freed memory to the driver."""
 
 
 def random_words(size_bytes: int) -> Array:
@@ -82,7 +94,7 @@ def random_words(size_bytes: int) -> Array:
 
 
 def require(is_right: object, otherwise: str) -> float:
-    """For results that are exact."""
+    """Check a result that must be exact: raise if it is wrong, else return an error of 0."""
     if not is_right:
         raise wrong_result(otherwise)
     return 0.0

@@ -1,4 +1,4 @@
-"""The host's processor, through numpy."""
+"""Benchmarks the host's CPU with numpy: an Fp32 matrix product, and memory bandwidth."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ from accelscope.appraisal.engines.base import (
     require,
 )
 from accelscope.appraisal.engines.product import Matrices, Product
-from accelscope.appraisal.memory_budget import allowed_cores, last_cache_bytes
+from accelscope.appraisal.host_resources import allowed_cores, last_cache_bytes
 from accelscope.appraisal.protocol import ERROR_LIMITS, Device, WorkSpec, unsupported
 from accelscope.host.files import Host
 
 T = TypeVar("T")
 _TILE_WORDS = TILE_BYTES // 4
-_MOST_BLAS_THREADS = 64  # As numpy's wheels build OpenBLAS.
+_MOST_BLAS_THREADS = 64  # The limit of the OpenBLAS in numpy's wheels.
 
 
 def devices() -> list[Device]:
     versions = {"numpy": np.__version__}
-    # Either one changes the rate of a product several times over.
+    # Each of these can change the rate of a matrix product several times over.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         if name in os.environ:
             versions[name] = os.environ[name]
@@ -55,35 +55,42 @@ def open_engine(device: Device) -> Engine:
 
 
 class NumpyEngine(Engine):
+    """Runs workloads on the CPU, with one thread for each allowed core."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self.threads = allowed_cores()
         self._pool = ThreadPoolExecutor(self.threads)
 
-    def work(self, order: WorkSpec) -> Work:
-        if order.name == "Fp32":
-            return Product(self, Float32(), order, self._device.cache_bytes)
-        if order.name in ERROR_LIMITS:
+    def work(self, spec: WorkSpec) -> Work:
+        if spec.name == "Fp32":
+            return Product(self, Float32(), spec, self._device.cache_bytes)
+        if spec.name in ERROR_LIMITS:
             raise unsupported("numpy has a fast product for Fp32 alone; PyTorch may have others")
         streams: dict[str, Callable[[NumpyEngine, int], Work]]
         streams = {"read": _Read, "write": _Write, "copy": _Copy}
-        if order.name not in streams:
+        if spec.name not in streams:
             raise unsupported("numpy computes in place, and launches nothing")
-        return streams[order.name](self, order.size_bytes)
+        return streams[spec.name](self, spec.size_bytes)
 
     def blocks(self) -> Blocks:
         return _Blocks()
 
     def each(self, job: Callable[..., T], *parts: list[Array]) -> list[T]:
-        """numpy's loops use one core each, and let go of the interpreter's lock."""
+        """Map `job` over the thread pool. A numpy loop uses one core, and releases the GIL."""
         return list(self._pool.map(job, *parts))
 
     def repeated(self, tile: Array, length: int) -> list[Array]:
-        """An array for each thread. Pages that were never written would read far too fast."""
+        """Make an array for each thread, filled by repeating `tile`.
+
+        Pages that were never written would read far too fast.
+        """
         return self.each(lambda each: np.resize(each, length), [tile] * self.threads)
 
 
 class Float32(Matrices):
+    """numpy's matrices in Fp32."""
+
     input_bytes = output_bytes = 4
     facts = {"call": "numpy.matmul"}
 
@@ -108,6 +115,8 @@ class Float32(Matrices):
 
 
 class _Stream(Work):
+    """The base of the write and copy tests: a buffer of random data for each thread."""
+
     def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
         self._each = engine.each
         words = size_bytes // engine.threads // 8
@@ -119,7 +128,10 @@ class _Stream(Work):
 
 
 class _Read(Work):
-    """A dot product, whose two streams outrun a sum's one. Small whole numbers keep it exact."""
+    """Measures read bandwidth with a dot product, whose two streams are faster than a sum.
+
+    Small whole numbers keep the result exact.
+    """
 
     def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
         self._each = engine.each
@@ -144,7 +156,10 @@ class _Read(Work):
 
 
 class _Write(_Stream):
-    """A fill with one byte is the C library's memset, which outruns numpy's own loops."""
+    """Measures write bandwidth by filling with one byte.
+
+    Such a fill uses the C library's memset, which is faster than numpy's own loops.
+    """
 
     _byte = 0
 
@@ -162,6 +177,8 @@ class _Write(_Stream):
 
 
 class _Copy(_Stream):
+    """Measures copy bandwidth, counting the bytes read and the bytes written."""
+
     def __init__(self, engine: NumpyEngine, size_bytes: int) -> None:
         super().__init__(engine, size_bytes // 2)
         self._copies = [np.empty_like(part) for part in self._parts]
@@ -178,11 +195,13 @@ class _Copy(_Stream):
 
 
 class _Blocks(Blocks):
+    """Host memory for the integrity test."""
+
     def __init__(self) -> None:
         self._pattern = np.arange(_TILE_WORDS, dtype=np.uint32) * np.uint32(ODD)
         self._held: list[Array] = []
 
-    def take(self, size_bytes: int) -> bool:
+    def allocate(self, size_bytes: int) -> bool:
         try:
             self._held.append(np.empty((size_bytes // TILE_BYTES, _TILE_WORDS), np.uint32))
         except MemoryError:

@@ -1,8 +1,8 @@
-"""Any device that has an OpenCL driver. It reaches vector units only.
+"""Benchmarks any device that has an OpenCL driver.
 
-Chains of fused multiply-adds, whose end is known in closed form.
-
-Reading, writing, copying and launching with OpenCL.
+OpenCL C can use only vector units, so throughput is measured with chains of fused multiply-adds
+(chains.cl). A chain's result has a closed form, against which it is checked. The bandwidth, launch
+and integrity tests use the kernels in memory.cl.
 """
 
 from __future__ import annotations
@@ -27,18 +27,164 @@ from accelscope.appraisal.engines.base import (
     random_words,
     require,
 )
-from accelscope.appraisal.memory_budget import last_cache_bytes
+from accelscope.appraisal.host_resources import last_cache_bytes
 from accelscope.appraisal.protocol import ERROR_LIMITS, Device, WorkSpec, unsupported, wrong_result
 from accelscope.host.files import Host
 from accelscope.model.units import MIB
 from accelscope.vendors.catalog import VENDORS
 
 _CHAINS = (4, 8, 12)
-_MOST_BYTES = 16 * MIB  # Of results, which the host must read between two batches.
+_MOST_BYTES = 16 * MIB  # The limit on results, which the host must read between two batches.
 _ROUNDS = 4
+_WORD = 1 << 32
+cl: Any = import_module("pyopencl")
+_PCI_BUS_INFO_KHR, _DEVICE_UUID_KHR = 0x410F, 0x106A  # pyopencl has no name for either.
+_MANUFACTURERS = {0x8086: "intel", **{vendor.pci_vendor: vendor.name for vendor in VENDORS}}
+_GROUP_ITEMS = 256
+
+
+def devices() -> list[Device]:
+    if not (found := _handles()):
+        raise unsupported("no OpenCL driver lists a device")
+    return [_describe(index, handle) for index, handle in enumerate(found)]
+
+
+def open_engine(device: Device) -> Engine:
+    return OpenclEngine(_handles()[device.index_in_engine])
+
+
+def _handles() -> list[Any]:
+    found = []
+    with contextlib.suppress(cl.Error):  # Having no platform is an error.
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found += platform.get_devices()
+    return found
+
+
+def _describe(index: int, handle: Any) -> Device:
+    is_cpu = bool(handle.type & cl.device_type.CPU)
+    unique = _extension_info(handle, "cl_khr_device_uuid", _DEVICE_UUID_KHR, ctypes.c_ubyte * 16)
+    unified = None
+    with contextlib.suppress(cl.Error):  # OpenCL 2.0 deprecated this query.
+        unified = bool(handle.host_unified_memory)
+    return Device(
+        "opencl",
+        "cpu" if is_cpu else "gpu",
+        index,
+        handle.name.strip(),
+        (("pyopencl", cl.VERSION_TEXT), ("platform", " ".join(handle.platform.version.split()))),
+        manufacturers=(_MANUFACTURERS[handle.vendor_id],)
+        if handle.vendor_id in _MANUFACTURERS
+        else (),
+        address=None if is_cpu else address_of(handle),
+        uuid=str(uuid.UUID(bytes=bytes(unique))) if unique else None,
+        total_bytes=handle.global_mem_size,
+        # A card reports its first-level cache, which is of no use here.
+        cache_bytes=last_cache_bytes(Host()) if is_cpu else None,
+        is_integrated=unified,
+        driver_version=handle.driver_version,
+        threads=handle.max_compute_units if is_cpu else None,
+    )
+
+
+def address_of(handle: Any) -> str | None:
+    """Return the device's PCI address, from the Khronos, NVIDIA or AMD extension."""
+    if address := _extension_info(
+        handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR, ctypes.c_uint32 * 4
+    ):
+        return "{:04x}:{:02x}:{:02x}.{:x}".format(*address)
+    extensions = handle.extensions.split()
+    with contextlib.suppress(cl.Error, AttributeError):
+        if "cl_nv_device_attribute_query" in extensions:
+            device = handle.pci_slot_id_nv >> 3  # The low bits are the function.
+            return f"{handle.pci_domain_id_nv:04x}:{handle.pci_bus_id_nv:02x}:{device:02x}"
+        if "cl_amd_device_attribute_query" in extensions:  # It has no domain, and signed bytes.
+            address = handle.topology_amd
+            return (
+                f"{address.bus & 0xFF:02x}:{address.device & 0xFF:02x}.{address.function & 0xFF:x}"
+            )
+    return None
+
+
+def _extension_info(handle: Any, extension: str, parameter: int, kind: Any) -> list[int] | None:
+    """Call clGetDeviceInfo for a parameter of an extension that pyopencl does not know.
+
+    Any OpenCL loader accepts the handle, because a handle starts with its driver's dispatch table.
+    """
+    if extension not in handle.extensions.split():
+        return None
+    answer = kind()
+    for library in (cl._cl.__file__, "libOpenCL.so.1"):  # A wheel brings a loader of its own.
+        with contextlib.suppress(OSError, AttributeError):
+            failed = ctypes.CDLL(library).clGetDeviceInfo(
+                ctypes.c_void_p(handle.int_ptr),
+                ctypes.c_uint32(parameter),
+                ctypes.c_size_t(ctypes.sizeof(answer)),
+                ctypes.byref(answer),
+                None,
+            )
+            return None if failed else list(answer)
+    return None
+
+
+class OpenclEngine(Engine):
+    """Runs workloads on one OpenCL device, and times them with profiling events."""
+
+    def __init__(self, handle: Any) -> None:
+        self.cl, self.handle = cl, handle
+        self.is_cpu = bool(handle.type & cl.device_type.CPU)
+        self.context = cl.Context([handle])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self.queue = cl.CommandQueue(self.context, properties=profiling)
+        self._first: Any = None
+        self._last: Any = None
+
+    def work(self, spec: WorkSpec) -> Work:
+        if spec.name not in ERROR_LIMITS:
+            return memory_work(self, spec)
+        if spec.name not in ("Fp32", "Fp16"):
+            raise unsupported("OpenCL C has no such arithmetic; PyTorch may have it")
+        if spec.name == "Fp16" and "cl_khr_fp16" not in self.handle.extensions.split():
+            raise unsupported("the OpenCL driver lacks cl_khr_fp16")
+        return fastest_chains(self, spec)
+
+    def blocks(self) -> Blocks:
+        return OpenclBlocks(self)
+
+    def wait(self) -> None:
+        self.queue.finish()
+
+    def timed(self, submit: Callable[[], None]) -> float:
+        self._first = None
+        submit()
+        self.wait()
+        return float(self._last.profile.end - self._first.profile.start) / 1e9
+
+    def record_event(self, event: Any) -> None:
+        """Record a command's event. `timed` measures from the first event to the last."""
+        self._first, self._last = self._first or event, event
+
+    def program(self, file: str, **definitions: object) -> Any:
+        source = resources.files("accelscope.appraisal.engines").joinpath(file).read_text()
+        options = [f"-D{name}={value}" for name, value in definitions.items()]
+        return cl.Program(self.context, source).build(options, cache_dir=False)
+
+    def buffer(self, size_bytes: int) -> Any:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size_bytes)
+
+    def group_items(self, kernel: Any) -> int:
+        """Choose the kernel's work-group size: 1 on a CPU, and a power of two on a card."""
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.handle)
+        return 1 if self.is_cpu else min(_GROUP_ITEMS, 1 << int(most).bit_length() - 1)
+
+    def launch(self, kernel: Any, items: int, group: int) -> None:
+        self.record_event(cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,)))
 
 
 class _Arithmetic(NamedTuple):
+    """The chain `v = v * factor + term` at one precision, and its exact result."""
+
     scalar: str
     dtype: Any
     factor: float
@@ -65,26 +211,33 @@ _ARITHMETIC = {
 }
 
 
-def fastest_chains(engine: OpenclEngine, order: WorkSpec) -> Work:
-    """The best width and number of chains depend on the registers and the pipeline."""
-    kind = _ARITHMETIC[order.name]
+def fastest_chains(engine: OpenclEngine, spec: WorkSpec) -> Work:
+    """Try each vector width and number of chains, and return the fastest workload.
+
+    Which is fastest depends on the device's registers and pipeline.
+    """
+    kind = _ARITHMETIC[spec.name]
     native = getattr(engine.handle, f"native_vector_width_{kind.scalar}")
-    budget = min(_MOST_BYTES, order.size_bytes // 18)  # Nine trials of two buffers.
-    trials = []
+    budget = min(_MOST_BYTES, spec.size_bytes // 18)  # Nine candidates, of two buffers each.
+    candidates = []
     for width in sorted({1, 4, native if native in (2, 8, 16) else 1}):
         vector = f"{kind.scalar}{width if width > 1 else ''}"
-        half = {"HALF": 1} if order.name == "Fp16" else {}
+        half = {"HALF": 1} if spec.name == "Fp16" else {}
         program = engine.program("chains.cl", T=vector, SCALAR=kind.scalar, **half)
         for chains in _CHAINS:
-            trial = _Chains(engine, kind, getattr(program, f"chains_{chains}"), width, chains)
-            trial.grow(budget)
-            trials.append(trial)
-    # They take turns, so that a busy moment strikes them all.
-    rounds = [[trial.amount / trial.seconds() for trial in trials] for _ in range(_ROUNDS)]
-    return trials[int(np.argmax(np.max(rounds, axis=0)))]
+            candidate = _Chains(engine, kind, getattr(program, f"chains_{chains}"), width, chains)
+            candidate.grow(budget)
+            candidates.append(candidate)
+    # The candidates are timed in turn, so that a brief disturbance affects them all.
+    rounds = [
+        [candidate.amount / candidate.seconds() for candidate in candidates] for _ in range(_ROUNDS)
+    ]
+    return candidates[int(np.argmax(np.max(rounds, axis=0)))]
 
 
 class _Chains(Work):
+    """Measures throughput with independent chains of fused multiply-adds."""
+
     _ends: Any
     _checked: Array | None
 
@@ -102,14 +255,18 @@ class _Chains(Work):
         }
 
     def grow(self, budget_bytes: int) -> None:
-        """Launches stay far under the 100 ms at which a display's watchdog may end them."""
+        """Enlarge the workload until one launch takes `CALL_SECONDS`, or the budget is used.
+
+        Launches stay far under the 100 ms after which a display's watchdog may end them.
+        """
         engine, (steps, most_steps) = self._engine, self._kind.steps
         items = engine.handle.max_compute_units * (64 if engine.is_cpu else self._group)
         item_bytes = self._lanes * np.dtype(self._kind.dtype).itemsize
         if items * item_bytes > 4 * budget_bytes:
             raise unsupported("too little memory is free for the arithmetic")
         self._resize(items, steps)
-        while self.seconds() < CALL_SECONDS or self.seconds() < CALL_SECONDS:  # The first compiles.
+        # It is timed twice, because the first launch includes compiling.
+        while self.seconds() < CALL_SECONDS or self.seconds() < CALL_SECONDS:
             if steps < most_steps:
                 steps *= 2
             elif 2 * items * item_bytes <= budget_bytes:
@@ -155,22 +312,20 @@ class _Chains(Work):
         self.facts |= {"items": items, "steps": steps}
 
 
-_WORD = 1 << 32
-
-
-def memory_work(engine: OpenclEngine, order: WorkSpec) -> Work:
-    if order.peer is not None:
+def memory_work(engine: OpenclEngine, spec: WorkSpec) -> Work:
+    """Build the bandwidth, transfer or launch workload that `spec` names."""
+    if spec.peer is not None:
         raise unsupported("OpenCL has no direct copy between cards")
-    size = min(order.size_bytes, engine.handle.max_mem_alloc_size // TILE_BYTES * TILE_BYTES)
-    if order.name in ("upload", "download"):
-        return _Transfer(engine, size, is_upload=order.name == "upload")
+    size = min(spec.size_bytes, engine.handle.max_mem_alloc_size // TILE_BYTES * TILE_BYTES)
+    if spec.name in ("upload", "download"):
+        return _Transfer(engine, size, is_upload=spec.name == "upload")
     kinds: dict[str, Callable[[_Passes, int], Work]]
     kinds = {"read": _Read, "write": _Write, "copy": _Copy, "launch": _Launch}
-    return kinds[order.name](_Passes(engine), size)
+    return kinds[spec.name](_Passes(engine), size)
 
 
 class _Passes:
-    """The kernels of memory.cl. Every buffer is a whole number of mebibytes."""
+    """Runs the kernels of memory.cl over a buffer, whose size is a whole number of MiB."""
 
     def __init__(self, engine: OpenclEngine) -> None:
         self.engine = engine
@@ -181,7 +336,8 @@ class _Passes:
         self._group = min(map(engine.group_items, self.kernels.values()))
         self._vector_bytes = 64 if engine.is_cpu else 16
         units = engine.handle.max_compute_units
-        # A processor's items must divide a mebibyte. A card's must fill it several times over.
+        # On a CPU the work-item count must divide 1 MiB. A card needs enough work-items to fill it
+        # several times over.
         self._items = min(32 << (units - 1).bit_length(), 4096) if engine.is_cpu else units * 2048
         self._sums = engine.buffer(4 * self._items)
 
@@ -192,7 +348,7 @@ class _Passes:
         self._run("fill", buffer, np.uint32(key))
 
     def mismatches(self, buffer: Any, key: int) -> int:
-        self.preset(1)  # So that a kernel which does not run finds fault.
+        self.preset(1)  # A kernel that does not run then counts as a mismatch.
         self._run("mismatches", buffer, np.uint32(key), self._sums)
         return self.total()
 
@@ -213,6 +369,8 @@ class _Passes:
 
 
 class _Stream(Work):
+    """The base of the bandwidth tests: one filled buffer on the device."""
+
     def __init__(self, passes: _Passes, size_bytes: int) -> None:
         self._passes, self._engine = passes, passes.engine
         self._buffer = self._engine.buffer(size_bytes)
@@ -223,7 +381,7 @@ class _Stream(Work):
 
 
 class _Read(_Stream):
-    """The sums run on through a batch, so every call counts in the check."""
+    """Measures read bandwidth with a sum. It accumulates over a batch, so every call is checked."""
 
     def __init__(self, passes: _Passes, size_bytes: int) -> None:
         super().__init__(passes, size_bytes)
@@ -245,8 +403,10 @@ class _Read(_Stream):
 
 
 class _Write(_Stream):
+    """Measures write bandwidth by filling a buffer with a pattern."""
+
     def poison_output(self, calls: int) -> None:
-        """Each call writes a new pattern."""
+        """Do nothing, because each call writes a new pattern."""
 
     def submit(self) -> None:
         self._key = (self._key + ODD) % _WORD
@@ -258,6 +418,8 @@ class _Write(_Stream):
 
 
 class _Copy(_Stream):
+    """Measures copy bandwidth on the device, counting the bytes read and the bytes written."""
+
     def __init__(self, passes: _Passes, size_bytes: int) -> None:
         super().__init__(passes, size_bytes // 2)
         self._target = self._engine.buffer(size_bytes // 2)
@@ -268,13 +430,15 @@ class _Copy(_Stream):
 
     def submit(self) -> None:
         engine = self._engine
-        engine.note(engine.cl.enqueue_copy(engine.queue, self._target, self._buffer))
+        engine.record_event(engine.cl.enqueue_copy(engine.queue, self._target, self._buffer))
 
     def check(self) -> float:
         return require(not self._passes.mismatches(self._target, self._key), "a copy differs")
 
 
 class _Launch(Work):
+    """Measures launch overhead with an empty kernel."""
+
     amount = 1
     facts = {"call": "an empty kernel"}
 
@@ -296,7 +460,10 @@ class _Launch(Work):
 
 
 class _Transfer(Work):
-    """A mapped buffer of the driver's own is how OpenCL offers pinned memory."""
+    """Measures a copy between the device and pinned host memory.
+
+    OpenCL offers pinned memory as a buffer that the driver allocates and the host maps.
+    """
 
     def __init__(self, engine: OpenclEngine, size_bytes: int, is_upload: bool) -> None:
         cl = engine.cl
@@ -327,7 +494,7 @@ class _Transfer(Work):
         self._events.append(
             self._engine.cl.enqueue_copy(self._engine.queue, *ends, is_blocking=False)
         )
-        self._engine.note(self._events[-1])
+        self._engine.record_event(self._events[-1])
 
     def check(self) -> float:
         if self._is_upload:
@@ -337,12 +504,14 @@ class _Transfer(Work):
 
 
 class OpenclBlocks(Blocks):
+    """OpenCL buffers for the integrity test."""
+
     def __init__(self, engine: OpenclEngine) -> None:
         self._engine, self._passes = engine, _Passes(engine)
         self._held: list[Any] = []
 
-    def take(self, size_bytes: int) -> bool:
-        """A driver finds the memory only when a kernel first uses the buffer."""
+    def allocate(self, size_bytes: int) -> bool:
+        """Allocate a block and fill it, because a driver only commits memory on first use."""
         cl = self._engine.cl
         if size_bytes > self._engine.handle.max_mem_alloc_size:
             return False
@@ -363,137 +532,3 @@ class OpenclBlocks(Blocks):
 
     def mismatches(self, block: int, key: int) -> int:
         return self._passes.mismatches(self._held[block], key)
-
-
-cl: Any = import_module("pyopencl")
-
-_PCI_BUS_INFO_KHR, _DEVICE_UUID_KHR = 0x410F, 0x106A  # pyopencl has no name for either.
-_MANUFACTURERS = {0x8086: "intel", **{vendor.pci_vendor: vendor.name for vendor in VENDORS}}
-_GROUP_ITEMS = 256
-
-
-def devices() -> list[Device]:
-    if not (found := _handles()):
-        raise unsupported("no OpenCL driver lists a device")
-    return [_describe(index, handle) for index, handle in enumerate(found)]
-
-
-def open_engine(device: Device) -> Engine:
-    return OpenclEngine(_handles()[device.index_in_engine])
-
-
-def _handles() -> list[Any]:
-    found = []
-    with contextlib.suppress(cl.Error):  # Having no platform is an error.
-        for platform in cl.get_platforms():
-            with contextlib.suppress(cl.Error):
-                found += platform.get_devices()
-    return found
-
-
-def _describe(index: int, handle: Any) -> Device:
-    is_cpu = bool(handle.type & cl.device_type.CPU)
-    unique = _asked(handle, "cl_khr_device_uuid", _DEVICE_UUID_KHR, ctypes.c_ubyte * 16)
-    unified = None
-    with contextlib.suppress(cl.Error):  # OpenCL 2.0 deprecated the question.
-        unified = bool(handle.host_unified_memory)
-    return Device(
-        "opencl",
-        "cpu" if is_cpu else "gpu",
-        index,
-        handle.name.strip(),
-        (("pyopencl", cl.VERSION_TEXT), ("platform", " ".join(handle.platform.version.split()))),
-        manufacturers=(_MANUFACTURERS[handle.vendor_id],)
-        if handle.vendor_id in _MANUFACTURERS
-        else (),
-        address=None if is_cpu else address_of(handle),
-        uuid=str(uuid.UUID(bytes=bytes(unique))) if unique else None,
-        total_bytes=handle.global_mem_size,
-        cache_bytes=last_cache_bytes(Host()) if is_cpu else None,  # Cards name their first cache.
-        is_integrated=unified,
-        driver_version=handle.driver_version,
-        threads=handle.max_compute_units if is_cpu else None,
-    )
-
-
-def address_of(handle: Any) -> str | None:
-    if place := _asked(handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR, ctypes.c_uint32 * 4):
-        return "{:04x}:{:02x}:{:02x}.{:x}".format(*place)
-    extensions = handle.extensions.split()
-    with contextlib.suppress(cl.Error, AttributeError):
-        if "cl_nv_device_attribute_query" in extensions:
-            device = handle.pci_slot_id_nv >> 3  # The low bits are the function.
-            return f"{handle.pci_domain_id_nv:04x}:{handle.pci_bus_id_nv:02x}:{device:02x}"
-        if "cl_amd_device_attribute_query" in extensions:  # It has no domain, and signed bytes.
-            place = handle.topology_amd
-            return f"{place.bus & 0xFF:02x}:{place.device & 0xFF:02x}.{place.function & 0xFF:x}"
-    return None
-
-
-def _asked(handle: Any, extension: str, question: int, kind: Any) -> list[int] | None:
-    """A handle is valid in any loader, since it starts with its driver's own table of calls."""
-    if extension not in handle.extensions.split():
-        return None
-    answer = kind()
-    for library in (cl._cl.__file__, "libOpenCL.so.1"):  # A wheel brings a loader of its own.
-        with contextlib.suppress(OSError, AttributeError):
-            failed = ctypes.CDLL(library).clGetDeviceInfo(
-                ctypes.c_void_p(handle.int_ptr),
-                ctypes.c_uint32(question),
-                ctypes.c_size_t(ctypes.sizeof(answer)),
-                ctypes.byref(answer),
-                None,
-            )
-            return None if failed else list(answer)
-    return None
-
-
-class OpenclEngine(Engine):
-    def __init__(self, handle: Any) -> None:
-        self.cl, self.handle = cl, handle
-        self.is_cpu = bool(handle.type & cl.device_type.CPU)
-        self.context = cl.Context([handle])
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue = cl.CommandQueue(self.context, properties=profiling)
-        self._first: Any = None
-        self._last: Any = None
-
-    def work(self, order: WorkSpec) -> Work:
-        if order.name not in ERROR_LIMITS:
-            return memory_work(self, order)
-        if order.name not in ("Fp32", "Fp16"):
-            raise unsupported("OpenCL C has no such arithmetic; PyTorch may have it")
-        if order.name == "Fp16" and "cl_khr_fp16" not in self.handle.extensions.split():
-            raise unsupported("the OpenCL driver lacks cl_khr_fp16")
-        return fastest_chains(self, order)
-
-    def blocks(self) -> Blocks:
-        return OpenclBlocks(self)
-
-    def wait(self) -> None:
-        self.queue.finish()
-
-    def timed(self, submit: Callable[[], None]) -> float:
-        self._first = None
-        submit()
-        self.wait()
-        return float(self._last.profile.end - self._first.profile.start) / 1e9
-
-    def note(self, event: Any) -> None:
-        self._first, self._last = self._first or event, event
-
-    def program(self, file: str, **definitions: object) -> Any:
-        source = resources.files("accelscope.appraisal.engines").joinpath(file).read_text()
-        options = [f"-D{name}={value}" for name, value in definitions.items()]
-        return cl.Program(self.context, source).build(options, cache_dir=False)
-
-    def buffer(self, size_bytes: int) -> Any:
-        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size_bytes)
-
-    def group_items(self, kernel: Any) -> int:
-        """A processor's core takes one item at a time. Otherwise a power of two."""
-        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.handle)
-        return 1 if self.is_cpu else min(_GROUP_ITEMS, 1 << int(most).bit_length() - 1)
-
-    def launch(self, kernel: Any, items: int, group: int) -> None:
-        self.note(cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,)))

@@ -1,4 +1,8 @@
-"""A square matrix product, C = A·Bᵀ, checked on the host by a random projection."""
+"""Measures throughput with a square matrix product, C = A·Bᵀ, for numpy and PyTorch.
+
+The host checks each result by a random projection: for random columns X, C·X must equal A·(Bᵀ·X).
+That costs far less than computing the product again.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +20,13 @@ from accelscope.model.units import MIB
 
 SMALLEST, LARGEST = 256, 8192
 _COLUMNS = 32
-_MOST_SETS = 16  # Only a slow path, which no cache helps, would need more.
+_MOST_SETS = 16  # Only the small matrices of a slow kernel need more, and no cache helps that.
 _ROWS_AT_ONCE = 256
 _UNKNOWN_CACHE_BYTES = 64 * MIB
 
 
 class Matrices(ABC):
-    """A runtime's matrices, at one precision."""
+    """The matrix operations of one runtime, at one precision."""
 
     input_bytes: int  # Of one element.
     output_bytes: int
@@ -30,7 +34,7 @@ class Matrices(ABC):
 
     @abstractmethod
     def operands(self, size: int) -> tuple[Any, Any, Any]:
-        """Random A and B, and room for C."""
+        """Return random matrices A and B, and an uninitialized C."""
 
     @abstractmethod
     def multiply(self, a: Any, b: Any, c: Any) -> None: ...
@@ -40,7 +44,7 @@ class Matrices(ABC):
 
     @abstractmethod
     def on_host(self, rows: Any) -> Array:
-        """As float64."""
+        """Copy rows to the host, as float64."""
 
     @abstractmethod
     def copy(self, c: Any) -> Any: ...
@@ -51,6 +55,8 @@ class Matrices(ABC):
 
 @dataclass
 class _Set:
+    """One set of operands, with the projection that C must have."""
+
     a: Any
     b: Any
     c: Any
@@ -60,19 +66,21 @@ class _Set:
 
 
 class Product(Work):
+    """The matrix product workload. It cycles through sets of operands to defeat the cache."""
+
     def __init__(
-        self, engine: Engine, matrices: Matrices, order: WorkSpec, cache_bytes: int | None
+        self, engine: Engine, matrices: Matrices, spec: WorkSpec, cache_bytes: int | None
     ) -> None:
-        self._engine, self._matrices, self._name = engine, matrices, order.name
-        size = self._size = self._grow(order.size_bytes)
+        self._engine, self._matrices, self._name = engine, matrices, spec.name
+        size = self._size = self._grow(spec.size_bytes)
         inputs = 2 * size * size * matrices.input_bytes
         wanted = 4 * (cache_bytes or _UNKNOWN_CACHE_BYTES) // inputs + 1
-        count = min(wanted, _MOST_SETS, order.size_bytes // self._set_bytes(size))
+        count = min(wanted, _MOST_SETS, spec.size_bytes // self._set_bytes(size))
         random, shape = np.random.default_rng(), (size, _COLUMNS)
         # Sums of small integers are exact in float64. With no 0 among them, every element counts.
         self._columns: Array = (
             random.integers(1, 9, shape) * random.choice([-1.0, 1.0], shape)
-            if order.name == "Int8"
+            if spec.name == "Int8"
             else random.standard_normal(shape)
         )
         self._sets = [self._checked_set() for _ in range(count)]
@@ -84,7 +92,7 @@ class Product(Work):
             **matrices.facts,
             "shape": [size] * 3,
             "rotated_bytes": count * inputs,
-            "error_limit": ERROR_LIMITS[order.name],
+            "error_limit": ERROR_LIMITS[spec.name],
             "repeats_exactly": all(each.checked is not None for each in self._sets),
         }
 
@@ -102,7 +110,7 @@ class Product(Work):
     def check(self) -> float:
         for each in self._pending:
             if each.checked is None:
-                each.error = self._judge(each)
+                each.error = self._checked_error(each)
             elif not self._matrices.same(each.c, each.checked):
                 raise wrong_result(f"a repeat of the {self._name} product gave other bits")
         return max(each.error for each in self._pending)
@@ -111,7 +119,10 @@ class Product(Work):
         return 2 * size * size * (self._matrices.input_bytes + self._matrices.output_bytes)
 
     def _grow(self, budget: int) -> int:
-        """In steps, so that a slow path cannot hang the run."""
+        """Double the matrix size until a call takes `CALL_SECONDS`, or the budget is used.
+
+        Starting small means that a slow kernel cannot hang the run.
+        """
         size = SMALLEST
         if self._set_bytes(size) > budget:
             raise unsupported(f"too little memory is free for the {self._name} product")
@@ -133,22 +144,25 @@ class Product(Work):
     def _checked_set(self) -> _Set:
         a, b, c = self._matrices.operands(self._size)
         inner = np.zeros_like(self._columns)
-        for span, rows in self._slabs(b):
+        for span, rows in self._row_chunks(b):
             inner += rows.T @ self._columns[span]
         made = _Set(a, b, c, self._times(a, inner))
         self._seconds(a, b, c)
-        made.error = self._judge(made)
+        made.error = self._checked_error(made)
         first = self._matrices.copy(c)
         self._seconds(a, b, c)
         if self._matrices.same(c, first):
             made.checked = first
         return made
 
-    def _judge(self, each: _Set) -> float:
-        """By the worst row: one bad tile hides in the error of the whole matrix."""
+    def _checked_error(self, each: _Set) -> float:
+        """Return the relative error of C's worst row, and raise if it is over the limit.
+
+        One bad tile would not show in the error of the whole matrix.
+        """
         with np.errstate(all="ignore"):
-            gaps = np.linalg.norm(self._times(each.c, self._columns) - each.expected, axis=1)
-            error = float(np.max(gaps / np.linalg.norm(each.expected, axis=1)))
+            differences = np.linalg.norm(self._times(each.c, self._columns) - each.expected, axis=1)
+            error = float(np.max(differences / np.linalg.norm(each.expected, axis=1)))
         limit = ERROR_LIMITS[self._name]
         if not error <= limit:  # NaN fails too.
             raise wrong_result(
@@ -157,10 +171,10 @@ class Product(Work):
         return error
 
     def _times(self, matrix: Any, columns: Array) -> Array:
-        return np.concatenate([rows @ columns for _, rows in self._slabs(matrix)])
+        return np.concatenate([rows @ columns for _, rows in self._row_chunks(matrix)])
 
-    def _slabs(self, matrix: Any) -> Iterator[tuple[slice, Array]]:
-        """A whole matrix in float64 would take half a gibibyte of the host's memory."""
+    def _row_chunks(self, matrix: Any) -> Iterator[tuple[slice, Array]]:
+        """Yield the rows in chunks, because a whole matrix in float64 can take 512 MiB."""
         for start in range(0, self._size, _ROWS_AT_ONCE):
             span = slice(start, start + _ROWS_AT_ONCE)
             yield span, self._matrices.on_host(matrix[span])

@@ -1,4 +1,4 @@
-"""The child process: it holds one engine, and does what the parent asks of it."""
+"""Runs in the engine's child process, and answers the calls that `EngineClient` sends."""
 
 from __future__ import annotations
 
@@ -17,24 +17,26 @@ if TYPE_CHECKING:
     from accelscope.appraisal.engines.base import Blocks, Engine, Work
 
 
-def serve(words: list[str]) -> NoReturn:
-    module, descriptor, parent = words[0], int(words[1]), int(words[2])
+def serve(argv: list[str]) -> NoReturn:
+    """Answer calls until the parent exits. `argv` is a module, an fd and the parent's pid."""
+    module, descriptor, parent = argv[0], int(argv[1]), int(argv[2])
     try:
         die_with_parent()
-        # If the host runs out of memory after all, the kernel ends us and nobody else.
+        # If the host runs out of memory, the kernel should kill this process and no other.
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")
-        link, bench = Connection(descriptor), EngineServer(module)
+        link, server = Connection(descriptor), EngineServer(module)
         while os.getppid() == parent:
             name, arguments = link.recv()
-            link.send(_answer(bench, name, arguments))
+            link.send(_answer(server, name, arguments))
     finally:
         os._exit(0)
 
 
-def _answer(bench: EngineServer, name: str, arguments: tuple[Any, ...]) -> Any:
+def _answer(server: EngineServer, name: str, arguments: tuple[Any, ...]) -> Any:
+    """Run one call, and return any error as an `Unmeasured` for the parent to raise."""
     try:
-        return getattr(bench, name)(*arguments)
+        return getattr(server, name)(*arguments)
     except Unmeasured as problem:
         return problem
     except ImportError as error:
@@ -44,6 +46,8 @@ def _answer(bench: EngineServer, name: str, arguments: tuple[Any, ...]) -> Any:
 
 
 class EngineServer:
+    """Holds one engine and its workloads. The parent calls these methods by name."""
+
     _engine: Engine
     _blocks: Blocks
 
@@ -57,17 +61,18 @@ class EngineServer:
     def open(self, device: Device) -> None:
         self._engine = import_module(self._module).open_engine(device)
 
-    def prepare(self, order: WorkSpec) -> Prepared:
-        work = self._works[order] = self._engine.work(order)
+    def prepare(self, spec: WorkSpec) -> Prepared:
+        work = self._works[spec] = self._engine.work(spec)
         self._engine.release()
         return Prepared(work.amount, work.facts)
 
-    def drop(self, order: WorkSpec) -> None:
-        self._works.pop(order, None)
+    def drop(self, spec: WorkSpec) -> None:
+        self._works.pop(spec, None)
         self._engine.release()
 
-    def batch(self, order: WorkSpec, calls: int) -> Batch:
-        work = self._ready(order, calls)
+    def batch(self, spec: WorkSpec, calls: int) -> Batch:
+        """Time `calls` calls of a prepared workload as one batch, and check the results."""
+        work = self._ready(spec, calls)
 
         def submit() -> None:
             for _ in range(calls):
@@ -78,9 +83,9 @@ class EngineServer:
         on_host, cpu = time.perf_counter() - began, time.process_time() - cpu
         return Batch(on_host, on_device, cpu, work.check())
 
-    def round_trips(self, order: WorkSpec, calls: int) -> list[int]:
-        """Nanoseconds from each submission to its end, as the host sees it."""
-        work, times = self._ready(order, calls), []
+    def round_trips(self, spec: WorkSpec, calls: int) -> list[int]:
+        """Time each call on the host, from submission to completion, in nanoseconds."""
+        work, times = self._ready(spec, calls), []
         for _ in range(calls):
             began = time.perf_counter_ns()
             work.submit()
@@ -89,8 +94,8 @@ class EngineServer:
         work.check()
         return times
 
-    def kernel_names(self, order: WorkSpec) -> list[str]:
-        return self._works[order].kernel_names()
+    def kernel_names(self, spec: WorkSpec) -> list[str]:
+        return self._works[spec].kernel_names()
 
     def free_bytes(self) -> int | None:
         return self._engine.free_bytes()
@@ -98,8 +103,8 @@ class EngineServer:
     def begin_blocks(self) -> None:
         self._blocks = self._engine.blocks()
 
-    def take(self, size_bytes: int) -> bool:
-        return self._blocks.take(size_bytes)
+    def allocate(self, size_bytes: int) -> bool:
+        return self._blocks.allocate(size_bytes)
 
     def write(self, block: int, key: int) -> None:
         self._blocks.write(block, key)
@@ -108,8 +113,8 @@ class EngineServer:
     def mismatches(self, block: int, key: int) -> int:
         return self._blocks.mismatches(block, key)
 
-    def _ready(self, order: WorkSpec, calls: int) -> Work:
-        work = self._works[order]
+    def _ready(self, spec: WorkSpec, calls: int) -> Work:
+        work = self._works[spec]
         work.poison_output(calls)
         self._engine.wait()
         return work

@@ -113,7 +113,7 @@ def _tell_of_unreached(found: Discovery) -> None:
     """Said at once, since the verdict may be an hour away."""
     if found.missed:
         names = ", ".join(label_of(card) for card in found.missed)
-        warn(f"no engine reaches {names}{found.excuses_text}")
+        warn(f"no engine reaches {names}{found.why_empty_text}")
     for why in found.unfound.values():
         warn(why)
     for name, why in found.unlisted.items():
