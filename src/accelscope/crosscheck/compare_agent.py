@@ -1,6 +1,7 @@
-"""A running agent, the user's or one of our own, read through its routes.
+"""Compares a direct reading of the cards with what a running agent serves over HTTP.
 
-Our figures read back through an agent, and its capability gauge.
+It checks the memory figures and the capability gauge. The agent is the one that --agent names, or
+else a temporary agent that is started here.
 """
 
 from __future__ import annotations
@@ -54,15 +55,30 @@ _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 _NOT_INSTALLED = Absent(
     Reason.NO_LIBRARY, "the agent needs prometheus-client; `pip install .` in a clone brings it"
 )
+GAUGE = "accelscope_accelerator_process_capability"
+_SIZES = {TOTAL: "memory_total_bytes", USED: "memory_used_bytes"}
+_ENTRY_POINTS = {"memory": "measuresProcessMemory", "cores": "measuresProcessCores"}
+_TIMEOUTS_TO_WAIT = 3
+# These reasons depend on the reader's permissions or on timing, and not on the driver's entry
+# point.
+_CIRCUMSTANCES = (
+    *(Reason.PERMISSION, Reason.OTHER_NAMESPACE, Reason.NO_BASELINE, Reason.NOT_REQUESTED),
+    *(Reason.STALE, Reason.TIMED_OUT, Reason.SUSPENDED, Reason.EXITED, Reason.NO_LIBRARY),
+)
+_NO_SUCH_CARD = Absent(Reason.UNSUPPORTED, "the agent has no such card; is it this node's?")
 
 
 class Series(NamedTuple):
+    """One sample from the agent's Prometheus metrics."""
+
     name: str
     labels: dict[str, str]
     value: float
 
 
 class AgentResponses(NamedTuple):
+    """The agent's snapshot and metrics. `is_fresh` says that every card's reading is new."""
+
     snapshot: Snapshot
     instances: list[Any]  # As the snapshot's JSON has them.
     series: list[Series]
@@ -75,7 +91,7 @@ class AgentResponses(NamedTuple):
 
 @contextlib.contextmanager
 def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
-    """On a free port of the loopback, with a token that it reads from a pipe."""
+    """Start a temporary agent on a free loopback port, and pass it a token through a pipe."""
     if find_spec("prometheus_client") is None:
         yield _NOT_INSTALLED
         return
@@ -90,19 +106,22 @@ def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
         try:
             _, pipes = running.enter_context(tied_child(command, plain, token.encode()))
         except OSError as error:
-            said = str(error.strerror).encode()
+            output = str(error.strerror).encode()
         else:
             deadline = time.monotonic() + _TIMEOUTS_TO_START * settings.timeout
-            (said,) = drain(pipes[1:], deadline, lambda text: bool(_LISTENING.search(text)))
-        if found := _LISTENING.search(said):
+            (output,) = drain(pipes[1:], deadline, lambda text: bool(_LISTENING.search(text)))
+        if found := _LISTENING.search(output):
             yield AgentClient(found[1].decode(), settings.timeout, token, None)
         else:
-            last = as_text(said).strip().rpartition("\n")[2][:200] or "it said nothing"
+            last = as_text(output).strip().rpartition("\n")[2][:200] or "it said nothing"
             yield Absent(Reason.CRASHED, f"our own agent did not start: {last}")
 
 
-def read_surfaces(agent: AgentClient, since: str, seconds: float) -> AgentResponses | Absent:
-    """Waits for a reading of every card that is newer than `since`."""
+def read_responses(agent: AgentClient, since: str, seconds: float) -> AgentResponses | Absent:
+    """Fetch the snapshot and the metrics, once every card's reading is newer than `since`.
+
+    If that takes longer than `seconds`, the result is marked as not fresh.
+    """
     deadline = time.monotonic() + seconds
     while True:
         found = agent.get(SNAPSHOT, _snapshot, "snapshot")
@@ -124,7 +143,7 @@ def read_surfaces(agent: AgentClient, since: str, seconds: float) -> AgentRespon
 
 
 def _is_newer(card: Accelerator, since: str) -> bool:
-    """A card that sleeps or is lost gets no newer reading."""
+    """Whether the reading is new enough. A suspended or lost card is, since it gets no newer."""
     used = card.memory_used_bytes
     if isinstance(used, Absent) and used.reason in (Reason.SUSPENDED, Reason.DEVICE_LOST):
         return True
@@ -143,29 +162,19 @@ def _series(body: bytes) -> list[Series]:
     return [Series(line[1], dict(_LABEL.findall(line[2])), float(line[3])) for line in lines]
 
 
-GAUGE = "accelscope_accelerator_process_capability"
-_SIZES = {TOTAL: "memory_total_bytes", USED: "memory_used_bytes"}
-_ENTRY_POINTS = {"memory": "measuresProcessMemory", "cores": "measuresProcessCores"}
-_TIMEOUTS_TO_WAIT = 3
-# These tell of the reader's rights or of the moment, and nothing of the entry point.
-_CIRCUMSTANCES = (
-    *(Reason.PERMISSION, Reason.OTHER_NAMESPACE, Reason.NO_BASELINE, Reason.NOT_REQUESTED),
-    *(Reason.STALE, Reason.TIMED_OUT, Reason.SUSPENDED, Reason.EXITED, Reason.NO_LIBRARY),
-)
-_NO_SUCH_CARD = Absent(Reason.UNSUPPORTED, "the agent has no such card; is it this node's?")
-
-
 def read_back(
-    bench: Readings, agent: AgentClient | Absent, cards: Sequence[Accelerator]
+    readings: Readings, agent: AgentClient | Absent, cards: Sequence[Accelerator]
 ) -> list[Row]:
+    """Compare the agent's figures with direct readings taken before and after them."""
+
     def once() -> list[Finding]:
         if isinstance(agent, Absent):
             return [finding for card in cards for finding in _unread(card, agent)]
-        before = bench.read()
-        surfaces = read_surfaces(agent, before.timestamp, _TIMEOUTS_TO_WAIT * bench.timeout)
-        after = bench.read()
+        before = readings.read()
+        responses = read_responses(agent, before.timestamp, _TIMEOUTS_TO_WAIT * readings.timeout)
+        after = readings.read()
         pairs = ((same_card(before, c) or c, same_card(after, c) or c) for c in cards)
-        return [finding for pair in pairs for finding in _card(*pair, surfaces)]
+        return [finding for pair in pairs for finding in _card(*pair, responses)]
 
     return read_until_settled(once)
 
@@ -213,7 +222,7 @@ def _card(
 
 
 def _awaits_work(answer: bool | Absent) -> bool:
-    """These entry points show that they measure only to a reader that sees a busy process."""
+    """Whether the entry point only proves that it measures once a reader sees a busy process."""
     return isinstance(answer, Absent) and answer.detail.endswith((NO_SAMPLE_YET, READS_ZERO.detail))
 
 
@@ -224,7 +233,7 @@ def _size(
     after: float | Absent,
     theirs: float | Absent | None,
 ) -> Finding:
-    """`theirs` is None where the agent leaves the figure out, and gives no reason."""
+    """Compare one size. `theirs` is None if the agent leaves the figure out with no reason."""
     if theirs is None:
         steady = not isinstance(before, Absent) and not isinstance(after, Absent)
         finding = Finding(subject.row(DISAGREES, "the agent leaves it out", after))
@@ -239,6 +248,7 @@ def _size(
 def _gauge(
     subject: Subject, answers: tuple[bool | Absent, ...], given: tuple[float, str] | None
 ) -> Finding:
+    """Compare the capability gauge's value and reason with what the entry point answered."""
     if given is None:
         return Finding(subject.row(DISAGREES, "the gauge has no series", answers[-1] is True))
     value, reason = given

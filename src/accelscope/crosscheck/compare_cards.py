@@ -1,8 +1,7 @@
-"""A tool's listing against two of our snapshots. No I/O, so stored evidence is judged anew.
+"""Compares the cards in a vendor tool's listing with snapshots taken before and after it.
 
-Which of a tool's cards is which of ours.
-
-Never by index, since tools and libraries count apart, and never by the figures to be compared.
+It does no I/O, so that stored evidence can be judged again. Cards are never matched by index,
+because tools and libraries number them differently, and never by the figures being compared.
 """
 
 from __future__ import annotations
@@ -31,13 +30,55 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.vendors.common.listing import ListedCard, Listing, Processes, Tool, not_understood
 
+_UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
+_UNMATCHED = Absent(
+    Reason.UNSUPPORTED,
+    "it prints no bus address, and no workload of ours showed which of its cards this is",
+)
+_ON_UNLISTED_CARD = not_understood("a process is on a card that it does not list")
+_IN_PARTS = Absent(Reason.UNSUPPORTED, "it lists each partition as a card")
+# Matches the name that accelscope shows for a card whose driver gave none.
+_IDS_FOR_A_NAME = re.compile(r".* device \[[0-9a-f:]+\]")
+
+
+def judge(
+    manufacturer: str,
+    tool: Tool,
+    listing: Listing,
+    before: Snapshot,
+    after: Snapshot,
+    workloads: Mapping[str, int],
+) -> list[Finding]:
+    """Compare each card's name, memory and processes, and report cards that only the tool has."""
+    ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
+    theirs = [] if isinstance(listing.cards, Absent) else listing.cards
+    by_id = matched(ours, listing, workloads)
+    rest = [listed for listed in theirs if listed not in by_id.values()]
+    unlisted = _UNMATCHED if any(not each.bus_address for each in rest) else _UNLISTED
+    processes, keys = listing.processes, {listed.key for listed in theirs}
+    if isinstance(processes, Processes) and any(set(row.cards) - keys for row in processes.rows):
+        processes = processes._replace(incomplete=processes.incomplete or _ON_UNLISTED_CARD)
+    pairs = []
+    for card in ours:
+        listed = listing.cards if isinstance(listing.cards, Absent) else by_id.get(card.id)
+        if sum(is_part_of(each, card) for each in theirs) > 1:
+            listed = _IN_PARTS
+        pairs.append(Pair(same_card(before, card) or card, card, listed or unlisted))
+    return [
+        *(finding for pair in pairs for finding in _card(tool, pair)),
+        *judge_processes(tool, processes, pairs),
+        *_tool_only_cards(
+            Subject(manufacturer, None, tool.name, "id"), rest, len(ours) - len(by_id), after
+        ),
+    ]
+
 
 def matched(
     ours: Sequence[Accelerator], listing: Listing, workloads: Mapping[str, int] = {}
 ) -> dict[str, ListedCard]:
-    """Pairs one maker's cards with its tool's, by our id, and leaves out those in doubt.
+    """Map the ids of one vendor's cards to the tool's cards, leaving out uncertain matches.
 
-    `workloads` has the pid of our own workload on each card where the card's memory showed it.
+    `workloads` maps a card's id to the pid of the test workload, if the card's memory showed it.
     """
     theirs = [] if isinstance(listing.cards, Absent) else listing.cards
     pairs = identified(ours, theirs)
@@ -50,7 +91,7 @@ def matched(
 
 
 def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dict[str, ListedCard]:
-    """Pairs by UUID, then by address. Equally many chips at one address pair up in order."""
+    """Match cards by UUID, then by address. Chips that share an address are paired in order."""
     pairs = {
         card.id: listed
         for card in ours
@@ -67,7 +108,7 @@ def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dic
 
 
 def _holding(pid: int | None, listing: Listing) -> list[ListedCard]:
-    """The cards on which the tool lists this pid, if its list can be trusted."""
+    """Return the one card on which the tool lists this pid, if its process list is complete."""
     cards, processes = listing
     if isinstance(cards, Absent) or isinstance(processes, Absent) or processes.incomplete:
         return []
@@ -76,58 +117,21 @@ def _holding(pid: int | None, listing: Listing) -> list[ListedCard]:
 
 
 def _may_be(listed: ListedCard, card: Accelerator) -> bool:
-    """False if the tool's card has a UUID or an address that shows it to be another."""
+    """Return False if the tool's card has a UUID or an address that shows it is another card."""
     return not listed.uuid and not (listed.bus_address and isinstance(card.bus_address, str))
 
 
 def is_part_of(listed: ListedCard, card: Accelerator) -> bool:
-    """Some tools list each partition as a card, and number it in the address's last digit."""
+    """Whether a card that the tool lists is really a partition of `card`.
+
+    Some tools list each partition as a card, and number it in the address's last digit.
+    """
     return (
         isinstance(card.partitions, tuple)
         and bool(card.partitions)
         and isinstance(card.bus_address, str)
         and (listed.bus_address or "")[:-1] == card.bus_address[:-1]
     )
-
-
-_UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
-_UNMATCHED = Absent(
-    Reason.UNSUPPORTED,
-    "it prints no bus address, and no workload of ours showed which of its cards this is",
-)
-_ASTRAY = not_understood("a process is on a card that it does not list")
-_IN_PARTS = Absent(Reason.UNSUPPORTED, "it lists each partition as a card")
-# What we show for a card whose driver gave no name.
-_IDS_FOR_A_NAME = re.compile(r".* device \[[0-9a-f:]+\]")
-
-
-def judge(
-    manufacturer: str,
-    tool: Tool,
-    listing: Listing,
-    before: Snapshot,
-    after: Snapshot,
-    workloads: Mapping[str, int],
-) -> list[Finding]:
-    ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
-    theirs = [] if isinstance(listing.cards, Absent) else listing.cards
-    by_id = matched(ours, listing, workloads)
-    rest = [listed for listed in theirs if listed not in by_id.values()]
-    unlisted = _UNMATCHED if any(not each.bus_address for each in rest) else _UNLISTED
-    processes, keys = listing.processes, {listed.key for listed in theirs}
-    if isinstance(processes, Processes) and any(set(row.cards) - keys for row in processes.rows):
-        processes = processes._replace(incomplete=processes.incomplete or _ASTRAY)
-    pairs = []
-    for card in ours:
-        listed = listing.cards if isinstance(listing.cards, Absent) else by_id.get(card.id)
-        if sum(is_part_of(each, card) for each in theirs) > 1:
-            listed = _IN_PARTS
-        pairs.append(Pair(same_card(before, card) or card, card, listed or unlisted))
-    return [
-        *(finding for pair in pairs for finding in _card(tool, pair)),
-        *judge_processes(tool, processes, pairs),
-        *_missed(Subject(manufacturer, None, tool.name, "id"), rest, len(ours) - len(by_id), after),
-    ]
 
 
 def _card(tool: Tool, pair: Pair) -> Iterator[Finding]:
@@ -175,12 +179,13 @@ def _unread(card: Accelerator) -> Absent:
     return card.memory_total_bytes
 
 
-def _missed(
+def _tool_only_cards(
     subject: Subject, theirs: list[ListedCard], unmatched: int, after: Snapshot
 ) -> Iterator[Finding]:
-    """Rows for the tool's cards that match none of ours, of which `unmatched` are left.
+    """Report the tool's cards that accelscope does not list.
 
-    One maker's tool may list another's cards, which we show under their own maker.
+    `unmatched` counts accelscope's cards that have no match. One vendor's tool may list another
+    vendor's cards, which accelscope shows under their own vendor.
     """
     cards = after.accelerators
     taken = list(identified(cards, theirs).values())
@@ -193,7 +198,7 @@ def _missed(
         if listed in taken or any(is_part_of(listed, card) for card in cards):
             continue
         if not listed.bus_address and len(theirs) - len(taken) <= unmatched:
-            continue  # It may be any of those, whose own rows say so.
+            continue  # It may be one of the unmatched cards, whose own rows say so.
         mark = listed.uuid or listed.bus_address or listed.key
         detail = f"{subject.source} lists this card, and we do not"
         if not listed.bus_address and unmatched:

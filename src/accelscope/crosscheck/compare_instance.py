@@ -1,4 +1,4 @@
-"""A pod's share on the agent's three routes, against the tool's rows for the pod's pids."""
+"""Compares a pod's memory on the agent's three routes with the vendor tool's processes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from accelscope.crosscheck.compare_agent import (
     METRICS,
     SNAPSHOT,
     AgentResponses,
-    read_surfaces,
+    read_responses,
 )
 from accelscope.crosscheck.compare_cards import matched
 from accelscope.crosscheck.compare_processes import OUR_SOURCE
@@ -52,6 +52,8 @@ _TIMEOUTS_TO_WAIT = 3
 
 
 class Pod(NamedTuple):
+    """The pod that --instance names."""
+
     namespace: str
     name: str
 
@@ -60,36 +62,44 @@ class Pod(NamedTuple):
 
 
 class _View(NamedTuple):
-    surfaces: AgentResponses
-    answer: Any  # Of the pod's own route.
+    """The agent's answers on all three routes at one time."""
+
+    responses: AgentResponses
+    answer: Any  # The JSON from the pod's own route.
 
 
 def ask_for(agent: AgentClient, pod: Pod) -> Any:
-    """The pod's own route. Absent if it has no answer."""
+    """Fetch the JSON of the pod's own route, or return why there is none."""
     route = f"/instances/{quote(pod.namespace, safe='')}/{quote(pod.name, safe='')}/metrics"
     return agent.get(route, json.loads, "JSON")
 
 
 def compare_instance(
-    bench: Readings, agent: AgentClient, pod: Pod, cards: list[Accelerator]
+    readings: Readings, agent: AgentClient, pod: Pod, cards: list[Accelerator]
 ) -> list[Row]:
+    """Check the pod's used memory, its cap and the capability gauge on each of its cards."""
+
     def view() -> _View | Absent:
-        surfaces = read_surfaces(agent, utc_text(time.time()), _TIMEOUTS_TO_WAIT * bench.timeout)
-        if isinstance(surfaces, Absent):
-            return surfaces
+        responses = read_responses(
+            agent, utc_text(time.time()), _TIMEOUTS_TO_WAIT * readings.timeout
+        )
+        if isinstance(responses, Absent):
+            return responses
         answer = ask_for(agent, pod)
-        return answer if isinstance(answer, Absent) else _View(surfaces, answer)
+        return answer if isinstance(answer, Absent) else _View(responses, answer)
 
     def once() -> list[Finding]:
         before = view()
         manufacturers = dict.fromkeys(card.manufacturer for card in cards)
-        listings = {manufacturer: bench.listing(manufacturer)[:2] for manufacturer in manufacturers}
+        listings = {
+            manufacturer: readings.listing(manufacturer)[:2] for manufacturer in manufacturers
+        }
         after = before if isinstance(before, Absent) else view()
         if isinstance(before, Absent) or isinstance(after, Absent):
             assert isinstance(after, Absent)
             subjects = (subject_of(card, AGENT).about(USED_MIB) for card in cards)
             return [Finding(subject.row(ABSENT, why_text(after))) for subject in subjects]
-        served = {card.id: card for card in after.surfaces.snapshot.accelerators}
+        served = {card.id: card for card in after.responses.snapshot.accelerators}
         return [
             finding
             for card in (served.get(card.id, card) for card in cards)
@@ -100,6 +110,7 @@ def compare_instance(
 
 
 def share_of(answer: Any, card_id: str) -> dict[str, Any] | None:
+    """Return the entry for one card in a pod's JSON."""
     shares = answer.get("accelerators") if isinstance(answer, dict) else None
     listed = shares if isinstance(shares, list) else ()
     return next((s for s in listed if isinstance(s, dict) and s.get("id") == card_id), None)
@@ -109,16 +120,16 @@ def _card(
     pod: Pod, card: Accelerator, before: _View, after: _View, tool: Tool, listing: Listing
 ) -> Iterator[Finding]:
     subject = subject_of(card, tool.name)
-    theirs = _tools_sum(pod, card, after.surfaces, tool, listing)
+    theirs = _tools_sum(pod, card, after.responses, tool, listing)
     first, last = (_figures(pod, card, view, USED_MIB) for view in (before, after))
     incomplete = None if isinstance(listing.processes, Absent) else listing.processes.incomplete
-    is_fresh = before.surfaces.is_fresh and after.surfaces.is_fresh
-    excuse = (
+    is_fresh = before.responses.is_fresh and after.responses.is_fresh
+    caveat = (
         incomplete.detail if incomplete else None if is_fresh else "the agent's reading is older"
     )
     for route in last:
         finding = downgraded(
-            compare_sizes(subject.about(USED_MIB), first[route], last[route], theirs), excuse
+            compare_sizes(subject.about(USED_MIB), first[route], last[route], theirs), caveat
         )
         row = finding.row
         ours, other = (
@@ -127,15 +138,15 @@ def _card(
         row = row._replace(ours=ours, theirs=other, detail=f"{route}: {row.detail}")
         yield finding._replace(row=row, part=route)
     yield Finding(_cap(pod, card, after))
-    yield Finding(_gauge(subject.about("measuresProcessMemory"), card, after.surfaces, theirs))
+    yield Finding(_gauge(subject.about("measuresProcessMemory"), card, after.responses, theirs))
 
 
 def _figures(pod: Pod, card: Accelerator, view: _View, key: str) -> dict[str, int | Absent]:
-    """In bytes, by route."""
-    listed = (each for each in view.surfaces.instances if isinstance(each, dict))
+    """Return one of the pod's figures from each route, in bytes."""
+    listed = (each for each in view.responses.instances if isinstance(each, dict))
     same = next((each for each in listed if (each.get("namespace"), each.get("name")) == pod), None)
     own = _figure(share_of(view.answer, card.id), key)
-    series = view.surfaces.find(_SERIES[key], id=card.id, namespace=pod.namespace, pod=pod.name)
+    series = view.responses.find(_SERIES[key], id=card.id, namespace=pod.namespace, pod=pod.name)
     return {
         _ROUTE: own,
         SNAPSHOT: _figure(share_of(same, card.id), key),
@@ -154,14 +165,14 @@ def _figure(share: dict[str, Any] | None, key: str) -> int | Absent:
 
 
 def _tools_sum(
-    pod: Pod, card: Accelerator, surfaces: AgentResponses, tool: Tool, listing: Listing
+    pod: Pod, card: Accelerator, responses: AgentResponses, tool: Tool, listing: Listing
 ) -> Size | Absent:
-    """Widened, since the agent rounds the pod's sum up to MiB."""
+    """Sum the tool's sizes for the pod's pids, rounded up to MiB as the agent's sum is."""
     if tool.gives_our_processes:
         return OUR_SOURCE
     if isinstance(listing.cards, Absent) or isinstance(listing.processes, Absent):
         return next(part for part in listing if isinstance(part, Absent))
-    cards = [c for c in surfaces.snapshot.accelerators if c.manufacturer == card.manufacturer]
+    cards = [c for c in responses.snapshot.accelerators if c.manufacturer == card.manufacturer]
     if (listed := matched(cards, listing).get(card.id)) is None:
         return Absent(Reason.UNSUPPORTED, "it does not list the card")
     pids = {row.pid for row in processes_of(card) if pod.is_(row.owner)}
@@ -179,7 +190,7 @@ def _tools_sum(
 
 
 def _cap(pod: Pod, card: Accelerator, view: _View) -> Row:
-    """No tool on the host shows a cap, so the routes are held against the agent's own ledger."""
+    """Compare the pod's cap on each route with the agent's ledger, since no tool shows a cap."""
     subject = subject_of(card, AGENT).about(TOTAL_MIB)
     totals = _figures(pod, card, view, TOTAL_MIB)
     if isinstance(own := totals[_ROUTE], Absent):
@@ -197,9 +208,9 @@ def _cap(pod: Pod, card: Accelerator, view: _View) -> Row:
 
 
 def _gauge(
-    subject: Subject, card: Accelerator, surfaces: AgentResponses, theirs: Size | Absent
+    subject: Subject, card: Accelerator, responses: AgentResponses, theirs: Size | Absent
 ) -> Row:
-    gauge = surfaces.find(GAUGE, id=card.id, entry_point="memory")
+    gauge = responses.find(GAUGE, id=card.id, entry_point="memory")
     if gauge is None:
         return subject.row(DISAGREES, "the gauge has no series")
     if gauge.value != 1:

@@ -1,7 +1,4 @@
-"""Compute, read while the workload only holds memory and again while it computes.
-
-The two ways to make the workloads' cards compute.
-"""
+"""Checks that utilization rises when a test workload goes from holding memory to computing."""
 
 from __future__ import annotations
 
@@ -34,15 +31,64 @@ from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.probe.client import Probe, ProbeError
 
-_TIMEOUTS_OF_WORK = 12  # It is stopped sooner. This bounds it if we are killed.
-_AGAIN_AND_AGAIN = """\
+_TIMEOUTS_OF_WORK = 12  # Ends the work if accelscope is killed before it can.
+_REPEAT_SCRIPT = """\
 while said=$(/bin/sh -c {command} 2>&1); do sleep 0.05; done
 printf '%s\\n' "$said" | tail -n 1 | cut -c 1-200
 """
+Percent = float | Absent
+_IDLE_PERCENT = 5  # Drivers smooth the figure, and an allocation is work too.
+_BUSY_PERCENT = 20
+_FIRST_SAMPLE_SECONDS = 2.0
+
+
+def compare_load(
+    readings: Readings, cards: Sequence[Accelerator], workloads: Workloads, command: str | None
+) -> list[Row]:
+    """Read utilization at rest and under load, and judge the rise. The load is left running."""
+    running = workloads.running
+    held = readings.read_until(
+        lambda now: all(_is_at_rest(each, now) for each in running), readings.timeout
+    )
+    computing = Commands(workloads, command) if command else Kernels(running, readings.timeout)
+    peaks: dict[Probe, _Peak] = {}
+    deadline = time.monotonic() + _FIRST_SAMPLE_SECONDS
+
+    def working() -> list[Workload]:
+        return [each for each in running if computing.why_not(each) is None]
+
+    def all_have_risen(now: Snapshot) -> bool:
+        for each in running:
+            whole = _card_load(each, now)
+            seen = _Peak(
+                whole, *_process_load(each, held if command else now, now), _or_lowest(whole) > 0
+            )
+            peaks[each.probe] = peaks.get(each.probe, seen).raised_by(seen)
+        return all(peaks[each.probe].has_risen(time.monotonic() > deadline) for each in working())
+
+    busy = readings.read_until(all_have_risen, 2 * readings.timeout)
+    worked = working()
+    theirs = readings.loads([same_card(busy, card) or card for card in cards])
+    rows = [
+        row for each in worked for row in _judge_workload(each, held, peaks[each.probe], theirs)
+    ]
+    for card in (same_card(busy, card) or card for card in cards):
+        here = [each for each in running if each.card.id == card.id]
+        if not any(each in worked for each in here):
+            why = computing.why_not(here[0]) if here else None
+            rows.append(
+                _judge_without_workload(
+                    readings, card, theirs[card.id], why or "it has none on this card"
+                )
+            )
+    return rows
 
 
 class Kernels:
-    """The probe's own. All get ready side by side, since importing PyTorch takes seconds."""
+    """Makes each workload compute with the probe's own kernel.
+
+    The probes prepare in parallel, because importing PyTorch takes seconds.
+    """
 
     def __init__(self, workloads: Sequence[Workload], timeout: float) -> None:
         self._refusals: dict[Probe, str] = {}
@@ -65,10 +111,10 @@ class Kernels:
 
 
 class Commands:
-    """The user's command on each card, repeated until it fails or the workloads end."""
+    """Repeats the --workload command on each card, until it fails or the workloads end."""
 
     def __init__(self, workloads: Workloads, command: str) -> None:
-        loop = ["/bin/sh", "-c", _AGAIN_AND_AGAIN.format(command=shlex.quote(command))]
+        loop = ["/bin/sh", "-c", _REPEAT_SCRIPT.format(command=shlex.quote(command))]
         self._refusals: dict[Probe, str] = {}
         self._loops = {
             each.probe: workloads.enter_context(tied_child(loop, os.environ | each.settings))
@@ -83,14 +129,11 @@ class Commands:
         return self._refusals.get(workload.probe)
 
 
-Percent = float | Absent
-_IDLE_PERCENT = 5  # Drivers smooth the figure, and an allocation is work too.
-_BUSY_PERCENT = 20
-_FIRST_SAMPLE_SECONDS = 2.0
-
-
 class _Peak(NamedTuple):
-    """The highest of each figure so far: one of an instant may fall back to 0."""
+    """The highest utilization so far, of the card and of the workload's process.
+
+    The peak is kept because an instantaneous figure may fall back to 0.
+    """
 
     whole: Percent
     pid: int | None
@@ -99,55 +142,31 @@ class _Peak(NamedTuple):
 
     def raised_by(self, now: _Peak) -> _Peak:
         best = max(now, self, key=_Peak._rank)
-        return best._replace(whole=max(now.whole, self.whole, key=_or_less))
+        return best._replace(whole=max(now.whole, self.whole, key=_or_lowest))
 
     def _rank(self) -> tuple[float, bool, bool]:
         """Orders readings by the process's load, then prefers one in which the card was working.
 
         On an idle card every process reads 0, even if the driver cannot measure a process's load.
         """
-        return max(_or_less(self.own), 0), self.card_was_working, not isinstance(self.own, Absent)
+        return max(_or_lowest(self.own), 0), self.card_was_working, not isinstance(self.own, Absent)
 
     def has_risen(self, has_waited: bool) -> bool:
-        """Some drivers have no figure until their first sample."""
+        """Whether both figures show load.
+
+        An absent one counts after the wait for a first sample.
+        """
         loads = (self.own, self.whole)
         return all(has_waited if isinstance(load, Absent) else _is_busy(load) for load in loads)
 
 
-def compare_load(
-    bench: Readings, cards: Sequence[Accelerator], workloads: Workloads, command: str | None
-) -> list[Row]:
-    """The workloads are left computing."""
-    running = workloads.running
-    held = bench.read_until(lambda now: all(_rests(each, now) for each in running), bench.timeout)
-    computing = Commands(workloads, command) if command else Kernels(running, bench.timeout)
-    peaks: dict[Probe, _Peak] = {}
-    timeout = time.monotonic() + _FIRST_SAMPLE_SECONDS
+def _process_load(
+    workload: Workload, earlier: Snapshot, now: Snapshot
+) -> tuple[int | None, Percent]:
+    """Return the pid and utilization of the workload's busiest process.
 
-    def working() -> list[Workload]:
-        return [each for each in running if computing.why_not(each) is None]
-
-    def all_have_risen(now: Snapshot) -> bool:
-        for each in running:
-            whole = _whole(each, now)
-            seen = _Peak(whole, *_own(each, held if command else now, now), _or_less(whole) > 0)
-            peaks[each.probe] = peaks.get(each.probe, seen).raised_by(seen)
-        return all(peaks[each.probe].has_risen(time.monotonic() > timeout) for each in working())
-
-    busy = bench.read_until(all_have_risen, 2 * bench.timeout)
-    worked = working()
-    theirs = bench.loads([same_card(busy, card) or card for card in cards])
-    rows = [row for each in worked for row in _worked(each, held, peaks[each.probe], theirs)]
-    for card in (same_card(busy, card) or card for card in cards):
-        here = [each for each in running if each.card.id == card.id]
-        if not any(each in worked for each in here):
-            why = computing.why_not(here[0]) if here else None
-            rows.append(_watched(bench, card, theirs[card.id], why or "it has none on this card"))
-    return rows
-
-
-def _own(workload: Workload, earlier: Snapshot, now: Snapshot) -> tuple[int | None, Percent]:
-    """The busiest of the probe and the processes that came since, as a --workload's do."""
+    That is the probe, or any process that appeared after `earlier`, as those of --workload do.
+    """
     card = same_card(now, workload.card) or workload.card
     if isinstance(workload.pid, Absent):
         return None, workload.pid
@@ -156,46 +175,53 @@ def _own(workload: Workload, earlier: Snapshot, now: Snapshot) -> tuple[int | No
     others = {row.pid for row in processes_of(same_card(earlier, card))} - {workload.pid}
     loads = [(r.pid, r.cores_utilization_percent) for r in card.processes if r.pid not in others]
     unlisted = (workload.pid, card.processes_incomplete or NOT_LISTED)
-    return max(loads, key=lambda one: _or_less(one[1]), default=unlisted)
+    return max(loads, key=lambda one: _or_lowest(one[1]), default=unlisted)
 
 
-def _whole(workload: Workload, now: Snapshot) -> Percent:
+def _card_load(workload: Workload, now: Snapshot) -> Percent:
     return (same_card(now, workload.card) or workload.card).cores_utilization_percent
 
 
-def _or_less(percent: Percent) -> float:
+def _or_lowest(percent: Percent) -> float:
+    """Return the percentage, or -1 if it is absent, so that it can be ordered."""
     return -1 if isinstance(percent, Absent) else percent
 
 
 def _is_busy(percent: Percent) -> bool:
-    return _or_less(percent) > _IDLE_PERCENT
+    return _or_lowest(percent) > _IDLE_PERCENT
 
 
-def _others(workload: Workload, now: Snapshot) -> bool:
+def _has_other_processes(workload: Workload, now: Snapshot) -> bool:
     return any(row.pid != workload.pid for row in processes_of(same_card(now, workload.card)))
 
 
-def _rests(workload: Workload, now: Snapshot) -> bool:
-    own, whole = _own(workload, now, now)[1], _whole(workload, now)
-    return not _is_busy(own) and (_others(workload, now) or not _is_busy(whole))
+def _is_at_rest(workload: Workload, now: Snapshot) -> bool:
+    own, whole = _process_load(workload, now, now)[1], _card_load(workload, now)
+    return not _is_busy(own) and (_has_other_processes(workload, now) or not _is_busy(whole))
 
 
-def _worked(
+def _judge_workload(
     workload: Workload, held: Snapshot, peak: _Peak, theirs: dict[str, Percent]
 ) -> Iterator[Row]:
-    """Without a witness, two zeros may be a workload that does not run."""
+    """Judge the card's and the process's utilization, for a workload that computed.
+
+    Two zeros only disagree if another figure confirms the load; else the workload may not have run.
+    """
     subject = subject_of(workload.card, WORKLOAD)
-    idle, (loaded, pid, own, _) = _whole(workload, held), peak
+    idle, (loaded, pid, own, _) = _card_load(workload, held), peak
     tool = theirs.get(workload.card.id, NOT_LISTED)
     yield judge_rise(subject.about(CORES), idle, loaded, tool, _is_busy(tool) or _is_busy(own))
-    alone = not _is_busy(idle) and not _others(workload, held)
-    witnessed = (alone and _is_busy(tool)) or (not _is_busy(idle) and _is_busy(loaded))
-    yield judge_rise(subject.about(CORES, pid), _own(workload, held, held)[1], own, None, witnessed)
+    alone = not _is_busy(idle) and not _has_other_processes(workload, held)
+    confirmed = (alone and _is_busy(tool)) or (not _is_busy(idle) and _is_busy(loaded))
+    yield judge_rise(
+        subject.about(CORES, pid), _process_load(workload, held, held)[1], own, None, confirmed
+    )
 
 
 def judge_rise(
-    subject: Subject, idle: Percent, loaded: Percent, theirs: Percent | None, is_witnessed: bool
+    subject: Subject, idle: Percent, loaded: Percent, theirs: Percent | None, is_confirmed: bool
 ) -> Row:
+    """Judge one figure's change from rest to load. `is_confirmed`: another figure saw the load."""
     if isinstance(loaded, Absent):
         return without_ours(subject, loaded, theirs)
     first = f"absent ({idle.reason})" if isinstance(idle, Absent) else f"{idle:g}%"
@@ -205,9 +231,9 @@ def judge_rise(
         verdict, remark = NO_SECOND_SOURCE, "; it was busy already"
     elif _is_busy(loaded):
         verdict, remark = AGREES, ""
-    elif loaded == 0 and is_witnessed:
+    elif loaded == 0 and is_confirmed:
         verdict, remark = DISAGREES, ": the call measures nothing"
-    elif theirs is not None and _or_less(theirs) >= _BUSY_PERCENT:
+    elif theirs is not None and _or_lowest(theirs) >= _BUSY_PERCENT:
         verdict, remark = DISAGREES, f", where the vendor's tool has {theirs:g}%"
     elif loaded:
         verdict, remark = NO_SECOND_SOURCE, "; that is too little to tell from rest"
@@ -217,19 +243,25 @@ def judge_rise(
     return subject.row(verdict, detail + remark, loaded, theirs)
 
 
-def _watched(bench: Readings, card: Accelerator, theirs: Percent, why: str) -> Row:
-    """Others' work shows only a call that stays at 0 on a card that the tool finds busy."""
+def _judge_without_workload(
+    readings: Readings, card: Accelerator, theirs: Percent, why: str
+) -> Row:
+    """Judge a card on which no test workload computed.
+
+    The only fault that can show there is a figure that stays at 0 while the tool finds the card
+    busy.
+    """
     subject = subject_of(card, WORKLOAD).about(CORES)
     ours = card.cores_utilization_percent
     if isinstance(ours, Absent):
         return without_ours(subject, ours, theirs)
-    if ours == 0 and _or_less(theirs) >= _BUSY_PERCENT:
+    if ours == 0 and _or_lowest(theirs) >= _BUSY_PERCENT:
 
         def load_in(now: Snapshot) -> float:
-            return _or_less((same_card(now, card) or card).cores_utilization_percent)
+            return _or_lowest((same_card(now, card) or card).cores_utilization_percent)
 
-        stays = load_in(bench.read_until(lambda now: load_in(now) != 0, bench.timeout)) == 0
-        if stays and _or_less(bench.loads([card])[card.id]) >= _BUSY_PERCENT:
+        stays = load_in(readings.read_until(lambda now: load_in(now) != 0, readings.timeout)) == 0
+        if stays and _or_lowest(readings.loads([card])[card.id]) >= _BUSY_PERCENT:
             detail = "it stays at 0 while the vendor's tool finds the card busy"
             return subject.row(DISAGREES, detail, ours, theirs)
     return subject.row(NO_SECOND_SOURCE, f"our workload did not compute: {why}", ours, theirs)

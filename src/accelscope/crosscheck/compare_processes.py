@@ -1,4 +1,7 @@
-"""A tool's rows of processes against ours, pid by pid. Both give the driver's pids."""
+"""Compares a vendor tool's process list with accelscope's, pid by pid.
+
+Both lists use the driver's pids.
+"""
 
 from __future__ import annotations
 
@@ -31,24 +34,29 @@ OUR_SOURCE = Absent(
 
 
 class Pair(NamedTuple):
+    """One card as read before and after the tool ran, with the tool's entry for it."""
+
     before: Accelerator
     after: Accelerator
     listed: ListedCard | Absent
 
 
 def memory_of(cards: Sequence[Accelerator], pid: int) -> float | Absent:
-    """Over all of these cards, and their partitions."""
+    """Sum a process's memory over these cards and their partitions."""
     for card in cards:
         if isinstance(card.processes, Absent):
             return card.processes
     rows = [row for card in cards for row in processes_of(card) if row.pid == pid]
-    gaps = (card.processes_incomplete for card in cards if card.processes_incomplete)
-    return whole_sum(row.memory_used_bytes for row in rows) if rows else next(gaps, NOT_LISTED)
+    incomplete = (card.processes_incomplete for card in cards if card.processes_incomplete)
+    return (
+        whole_sum(row.memory_used_bytes for row in rows) if rows else next(incomplete, NOT_LISTED)
+    )
 
 
 def judge_processes(
     tool: Tool, theirs: Processes | Absent, pairs: Sequence[Pair]
 ) -> Iterator[Finding]:
+    """Compare the memory of each process that either side lists."""
     if tool.gives_our_processes:
         theirs = OUR_SOURCE
     strays = [] if isinstance(theirs, Absent) else list(_on_no_card(tool, theirs, pairs))
@@ -56,9 +64,9 @@ def judge_processes(
         subject = subject_of(pair.after, tool.name)
         pids = {row.pid for card in pair[:2] for row in processes_of(card)}
         if isinstance(theirs, Absent):
-            yield from _alone(subject, pair, pids, theirs)
+            yield from _without_tool(subject, pair, pids, theirs)
         elif isinstance(pair.listed, Absent):
-            yield from _alone(subject, pair, pids, pair.listed)
+            yield from _without_tool(subject, pair, pids, pair.listed)
         else:
             pids |= {row.pid for row in theirs.rows if pair.listed.key in row.cards}
             found = [
@@ -66,11 +74,12 @@ def judge_processes(
             ]
             yield from filter(None, found)
             if theirs.incomplete or not any([*found, *strays]):
-                yield _the_list(subject.about("processes"), pair.after, theirs)
+                yield _whole_list(subject.about("processes"), pair.after, theirs)
     yield from strays
 
 
-def _alone(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterator[Finding]:
+def _without_tool(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterator[Finding]:
+    """Report a card's processes when the tool has no list to compare them with."""
     for pid in sorted(pids):
         sizes = memory_of([pair.before], pid), memory_of([pair.after], pid)
         yield compare_sizes(subject.about(USED, pid), *sizes, why)
@@ -80,8 +89,8 @@ def _alone(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterato
         yield Finding(without_theirs(subject.about("processes"), 0, why))
 
 
-def _the_list(subject: Subject, card: Accelerator, theirs: Processes) -> Finding:
-    """For a card with no row of a process, or a list that is in doubt."""
+def _whole_list(subject: Subject, card: Accelerator, theirs: Processes) -> Finding:
+    """Judge the list as a whole, when it has no process to compare or may be incomplete."""
     if isinstance(card.processes, Absent):
         return Finding(without_ours(subject, card.processes, None))
     if theirs.incomplete:
@@ -92,22 +101,22 @@ def _the_list(subject: Subject, card: Accelerator, theirs: Processes) -> Finding
 def _process(
     subject: Subject, tool: Tool, theirs: Processes, pair: Pair, pairs: Sequence[Pair]
 ) -> Finding | None:
-    """None for a process that one side lists with no memory, and the other leaves out."""
+    """Compare one process. Return None if one side omits it and the other shows no memory."""
     assert subject.pid is not None and not isinstance(pair.listed, Absent)
     pid, key = subject.pid, pair.listed.key
     own = [row for card in pair[:2] for row in processes_of(card) if row.pid == pid]
     listed = [row for row in theirs.rows if row.pid == pid]
     here = [row for row in listed if key in row.cards or not row.cards]
-    excuse = _excuse(tool, theirs, own, here)
+    caveat = _caveat(tool, theirs, own, here)
     if not here:
-        return _ours_only(subject, pair, bool(listed), excuse)
+        return _ours_only(subject, pair, bool(listed), caveat)
     size = added(row.memory_used for row in here)
     if not own and not isinstance(size, Absent) and size.shown_bytes == 0:
         return None
     scope = pairs if tool.sums_over_cards and own else [pair]
     before = memory_of([each.before for each in scope], pid)
     after = memory_of([each.after for each in scope], pid)
-    finding = downgraded(compare_sizes(subject, before, after, size), excuse)
+    finding = downgraded(compare_sizes(subject, before, after, size), caveat)
     count = sum(any(row.pid == pid for row in processes_of(each.after)) for each in scope)
     if count > 1:
         detail = f"summed over {count} cards, {finding.row.detail}"
@@ -116,8 +125,9 @@ def _process(
 
 
 def _ours_only(
-    subject: Subject, pair: Pair, is_elsewhere: bool, excuse: str | None
+    subject: Subject, pair: Pair, is_elsewhere: bool, caveat: str | None
 ) -> Finding | None:
+    """Judge a process that the tool does not list on this card."""
     assert subject.pid is not None
     before, after = memory_of([pair.before], subject.pid), memory_of([pair.after], subject.pid)
     if before == after == 0:
@@ -125,12 +135,13 @@ def _ours_only(
     if not all(any(row.pid == subject.pid for row in processes_of(card)) for card in pair[:2]):
         return Finding(subject.row(NO_SECOND_SOURCE, "it began or ended meanwhile", after), True)
     where = "lists it only on another card" if is_elsewhere else "does not list it"
-    return downgraded(Finding(subject.row(DISAGREES, f"{subject.source} {where}", after)), excuse)
+    return downgraded(Finding(subject.row(DISAGREES, f"{subject.source} {where}", after)), caveat)
 
 
-def _excuse(
+def _caveat(
     tool: Tool, theirs: Processes, own: Sequence[Process], here: Sequence[ListedProcess]
 ) -> str | None:
+    """Return a known reason why the tool's figure may differ without either side being wrong."""
     kinds = {kind for row in own for kind in row.kinds or ()}
     if theirs.incomplete:
         return f"{tool.name}: {theirs.incomplete.detail}"
@@ -149,7 +160,7 @@ def _excuse(
 
 
 def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterator[Finding]:
-    """Rows that name no card, and that we list on none."""
+    """Judge the tool's processes that name no card, and that accelscope lists on no card."""
     placed = {row.pid for pair in pairs for card in pair[:2] for row in processes_of(card)}
     for row in theirs.rows if pairs else ():
         size = row.memory_used
@@ -159,4 +170,4 @@ def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterato
         only = card.id if len(pairs) == 1 else None
         subject = Subject(card.manufacturer, only, tool.name, USED, row.pid)
         ours = memory_of([pair.after for pair in pairs], row.pid)
-        yield downgraded(compare_sizes(subject, ours, ours, size), _excuse(tool, theirs, (), [row]))
+        yield downgraded(compare_sizes(subject, ours, ours, size), _caveat(tool, theirs, (), [row]))

@@ -1,6 +1,7 @@
-"""The folder of evidence: its format, and writing it without ever replacing a file.
+"""Writes a cross-check's evidence folder, and never replaces a file in it.
 
-The evidence as Markdown, for a bug report.
+The folder holds evidence.json, a Markdown summary for a bug report, the readings as a recording,
+and the output of the vendors' tools.
 """
 
 from __future__ import annotations
@@ -30,11 +31,150 @@ from accelscope.sampling.recording import packed, packed_header
 from accelscope.sampling.redaction import Redactor, without_commands
 from accelscope.vendors.common.listing import Listing
 
-_MOST_ROWS = 120  # A tracker takes only so much; the document has them all.
+_MOST_ROWS = 120  # An issue tracker limits a post's size. evidence.json has every row.
 _LONGEST_CELL = 300
+FORMAT, VERSION = "accelscope-evidence", 2
+DOCUMENT, SUMMARY, RECORDING, OUTPUTS = "evidence.json", "summary.md", "readings.recording", "tools"
+_NO_COMMAND = Absent(Reason.NOT_REQUESTED, "evidence holds no command lines")
+
+
+def default_folder() -> str:
+    return time.strftime("accelscope-evidence-%Y%m%d-%H%M%S", time.gmtime())
+
+
+def check_folder(folder: str) -> None:
+    """Raise unless evidence can be written to the folder. It changes nothing.
+
+    Call it before the cross-check, so that no work is lost.
+    """
+    if any(
+        os.path.lexists(os.path.join(folder, n)) for n in (DOCUMENT, SUMMARY, RECORDING, OUTPUTS)
+    ):
+        raise CrosscheckError(f"{folder} already holds evidence; give --out another folder")
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        cause = f"{nearest}: {error.strerror}"
+        raise CrosscheckError(f"cannot write evidence ({cause}); see --out") from None
+
+
+def write_evidence(folder: str, result: Result, private: Iterable[str] | None) -> str:
+    """Write the evidence and return its folder: a new subfolder if another run wrote there first.
+
+    `private` holds words from the user's flags to redact, or is None to redact nothing.
+    """
+    files = _files(result, private)
+    os.makedirs(folder, exist_ok=True)
+    try:
+        check_folder(folder)
+        os.mkdir(os.path.join(folder, OUTPUTS))  # If two runs race, one fails here.
+    except (CrosscheckError, FileExistsError):
+        folder = tempfile.mkdtemp(prefix=f"{default_folder()}-", dir=folder)
+        os.mkdir(os.path.join(folder, OUTPUTS))
+    mode = 0o600 if private is None else 0o666  # A vendor's tool may print command lines.
+    for name, content in files.items():
+        with open(os.path.join(folder, name), "xb", opener=partial(os.open, mode=mode)) as file:
+            file.write(content)
+    return folder
+
+
+def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
+    """Return each file's content. evidence.json is last, so a folder that has it is complete."""
+    readings = result.readings
+    scrubber = None if private is None else Scrubber(readings.snapshots, readings.listings, private)
+    is_understood = not any(map(_has_flaw, readings.listings))
+    texts: dict[str, str] = {}
+    runs = [
+        _run_entry(n, run, texts, scrubber, is_understood) for n, run in enumerate(readings.runs, 1)
+    ]
+    document = _document(result, runs, scrubber)
+    withhold = Redactor() if scrubber else partial(without_commands, why=_NO_COMMAND)
+    snapshots = [withhold(each).to_dict() for each in readings.snapshots]
+    if scrubber:
+        document, snapshots = scrubber.details_in(document), scrubber.details_in(snapshots)
+    texts |= {SUMMARY: summary_of(document), DOCUMENT: json.dumps(document, indent=1) + "\n"}
+    files = {RECORDING: packed_header(1.0) + b"".join(map(packed, snapshots))}
+    return files | {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def _has_flaw(listing: Listing) -> bool:
+    """Whether any part of the tool's output could not be parsed."""
+    incomplete = None if isinstance(listing.processes, Absent) else listing.processes.incomplete
+    flaws = (part for part in (*listing, incomplete) if isinstance(part, Absent))
+    return any(flaw.reason is Reason.INVALID_DATA for flaw in flaws)
+
+
+def _run_entry(
+    number: int, run: Run, texts: dict[str, str], scrubber: Scrubber | None, is_understood: bool
+) -> dict[str, Any]:
+    """Add one tool run's output to `texts`, and return the run's entry in evidence.json."""
+    if scrubber:
+        run = run._replace(
+            output=scrubber.output(run.output, is_understood and run.failure is None),
+            errors=scrubber.output(run.errors, False),
+            failure=run.failure and scrubber.output(run.failure, False),
+        )
+    stem = f"{OUTPUTS}/{number:02}-{run.tool}"
+    output, errors = f"{stem}.txt", f"{stem}.errors.txt" if run.errors else None
+    texts |= {output: run.output} | ({errors: run.errors} if errors else {})
+    return run._asdict() | {"arguments": list(run.arguments), "output": output, "errors": errors}
+
+
+def _document(
+    result: Result, runs: list[dict[str, Any]], scrubber: Scrubber | None
+) -> dict[str, Any]:
+    scrub = scrubber.detail if scrubber else str
+    positions = {id(run): at for at, run in enumerate(result.readings.runs)}
+    backends = (b for b in result.diagnosis.backends if b.state is not BackendState.NOT_PRESENT)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "timestamp": utc_text(time.time()),
+        "redacted": scrubber is not None,
+        "node": "node" if scrubber else result.diagnosis.node,
+        "onHardware": result.why_not_on_hardware is None,
+        "whyNotOnHardware": result.why_not_on_hardware,
+        "platform": result.platform,
+        "verdict": result.outcome.verdict.value,
+        "versions": {
+            "accelscope": __version__,
+            "python": platform.python_version(),
+            "linux": scrub(f"{os.uname().release} {os.uname().machine}"),
+            **result.readings.tool_versions,
+        },
+        "cards": list(map(_card, result.cards)),
+        "rows": result.to_dict()["rows"],
+        "answers": [
+            {"backend": b.name, "source": scrub(a.source), "detail": a.answer, "cards": [*a.cards]}
+            for b in backends
+            for a in b.answers
+        ],
+        "runs": runs,
+        "comparisons": [
+            each._asdict() | {"runs": [positions[id(run)] for run in each.runs]}
+            for each in result.readings.comparisons
+        ],
+    }
+
+
+def _card(card: Accelerator) -> dict[str, Any]:
+    facts = {
+        "id": card.id,
+        "manufacturer": card.manufacturer,
+        "index": card.index,
+        "name": card.name,
+        "busAddress": card.bus_address,
+        "pciId": card.pci_id,
+        "driverVersion": card.driver_version,
+    }
+    return {key: None if isinstance(fact, Absent) else fact for key, fact in facts.items()}
 
 
 def summary_of(document: Mapping[str, Any]) -> str:
+    """Render the evidence as Markdown, with the disagreements first."""
     labels = {card["id"]: f"{card['manufacturer']}:{card['index']}" for card in document["cards"]}
     rows = document["rows"]
     worst_first = sorted(rows, key=lambda row: row["verdict"] != DISAGREES)
@@ -54,18 +194,19 @@ def summary_of(document: Mapping[str, Any]) -> str:
         table(("Card", "Name", "PCI id", "Driver"), cards),
         _rows([row for row in worst_first if row["verdict"] != AGREES], labels),
         _folded("What agrees", _rows([row for row in rows if row["verdict"] == AGREES], labels)),
-        _folded("Entry points that did not answer ok", _refusals(document["answers"])),
+        _folded("Entry points that did not answer ok", _failed_calls(document["answers"])),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def tally(verdicts: Iterable[str]) -> str:
+    """Count the rows of each verdict, as one line of text."""
     counts = Counter(verdicts)
     return ", ".join(f"{verdict}: {counts[verdict]}" for verdict in VERDICTS)
 
 
 def escaped(value: object) -> str:
-    """A driver's text is no markup, and mentions nobody."""
+    """Escape a driver's text for Markdown, so that it adds no markup and mentions no user."""
     text = "" if value is None else inert(str(value))
     text = text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}..."
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
@@ -78,7 +219,7 @@ def _rows(rows: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) -> str:
     return table(("Card", *map(str.capitalize, keys)), cells)
 
 
-def _refusals(answers: Sequence[Mapping[str, Any]]) -> str:
+def _failed_calls(answers: Sequence[Mapping[str, Any]]) -> str:
     refused = (each for each in answers if not is_success(each["detail"]))
     rows = ([each["backend"], each["source"], each["detail"]] for each in refused)
     return table(("Backend", "Entry point", "Answer"), rows)
@@ -96,137 +237,3 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _folded(title: str, body: str) -> str:
     return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
-
-
-FORMAT, VERSION = "accelscope-evidence", 2
-DOCUMENT, SUMMARY, RECORDING, OUTPUTS = "evidence.json", "summary.md", "readings.recording", "tools"
-_NO_COMMAND = Absent(Reason.NOT_REQUESTED, "evidence holds no command lines")
-
-
-def default_folder() -> str:
-    return time.strftime("accelscope-evidence-%Y%m%d-%H%M%S", time.gmtime())
-
-
-def check_folder(folder: str) -> None:
-    """Before the work, so that none of it is lost. It changes nothing."""
-    if any(
-        os.path.lexists(os.path.join(folder, n)) for n in (DOCUMENT, SUMMARY, RECORDING, OUTPUTS)
-    ):
-        raise CrosscheckError(f"{folder} already holds evidence; give --out another folder")
-    nearest = os.path.abspath(folder)
-    while not os.path.lexists(nearest):
-        nearest = os.path.dirname(nearest)
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        cause = f"{nearest}: {error.strerror}"
-        raise CrosscheckError(f"cannot write evidence ({cause}); see --out") from None
-
-
-def write_evidence(folder: str, result: Result, private: Iterable[str] | None) -> str:
-    """Returns the folder, which is another if evidence came there meanwhile.
-
-    `private` holds the user's own words that are to be redacted, or is None to redact nothing.
-    """
-    files = _files(result, private)
-    os.makedirs(folder, exist_ok=True)
-    try:
-        check_folder(folder)
-        os.mkdir(os.path.join(folder, OUTPUTS))  # Of two runs, one fails here.
-    except (CrosscheckError, FileExistsError):
-        folder = tempfile.mkdtemp(prefix=f"{default_folder()}-", dir=folder)
-        os.mkdir(os.path.join(folder, OUTPUTS))
-    mode = 0o600 if private is None else 0o666  # A vendor's tool may print command lines.
-    for name, content in files.items():
-        with open(os.path.join(folder, name), "xb", opener=partial(os.open, mode=mode)) as file:
-            file.write(content)
-    return folder
-
-
-def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
-    """The document comes last, so a folder that has it is whole."""
-    bench, readings = result.bench, result.bench.readings
-    scrubber = None if private is None else Scrubber(readings, bench.listings, private)
-    is_understood = not any(map(_has_flaw, bench.listings))
-    texts: dict[str, str] = {}
-    runs = [_kept(n, run, texts, scrubber, is_understood) for n, run in enumerate(bench.runs, 1)]
-    document = _document(result, runs, scrubber)
-    withhold = Redactor() if scrubber else partial(without_commands, why=_NO_COMMAND)
-    snapshots = [withhold(each).to_dict() for each in readings]
-    if scrubber:
-        document, snapshots = scrubber.details_in(document), scrubber.details_in(snapshots)
-    texts |= {SUMMARY: summary_of(document), DOCUMENT: json.dumps(document, indent=1) + "\n"}
-    files = {RECORDING: packed_header(1.0) + b"".join(map(packed, snapshots))}
-    return files | {name: text.encode(errors="replace") for name, text in texts.items()}
-
-
-def _has_flaw(listing: Listing) -> bool:
-    incomplete = None if isinstance(listing.processes, Absent) else listing.processes.incomplete
-    flaws = (part for part in (*listing, incomplete) if isinstance(part, Absent))
-    return any(flaw.reason is Reason.INVALID_DATA for flaw in flaws)
-
-
-def _kept(
-    number: int, run: Run, texts: dict[str, str], scrubber: Scrubber | None, is_understood: bool
-) -> dict[str, Any]:
-    """Adds the run's output to `texts`, and returns its entry in the document."""
-    if scrubber:
-        run = run._replace(
-            output=scrubber.output(run.output, is_understood and run.failure is None),
-            errors=scrubber.output(run.errors, False),
-            failure=run.failure and scrubber.output(run.failure, False),
-        )
-    stem = f"{OUTPUTS}/{number:02}-{run.tool}"
-    output, errors = f"{stem}.txt", f"{stem}.errors.txt" if run.errors else None
-    texts |= {output: run.output} | ({errors: run.errors} if errors else {})
-    return run._asdict() | {"arguments": list(run.arguments), "output": output, "errors": errors}
-
-
-def _document(
-    result: Result, runs: list[dict[str, Any]], scrubber: Scrubber | None
-) -> dict[str, Any]:
-    scrub = scrubber.detail if scrubber else str
-    places = {id(run): at for at, run in enumerate(result.bench.runs)}
-    backends = (b for b in result.diagnosis.backends if b.state is not BackendState.NOT_PRESENT)
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "timestamp": utc_text(time.time()),
-        "redacted": scrubber is not None,
-        "node": "node" if scrubber else result.diagnosis.node,
-        "onHardware": result.why_not_on_hardware is None,
-        "whyNotOnHardware": result.why_not_on_hardware,
-        "platform": result.platform,
-        "verdict": result.outcome.verdict.value,
-        "versions": {
-            "accelscope": __version__,
-            "python": platform.python_version(),
-            "linux": scrub(f"{os.uname().release} {os.uname().machine}"),
-            **result.bench.tool_versions,
-        },
-        "cards": list(map(_card, result.cards)),
-        "rows": result.to_dict()["rows"],
-        "answers": [
-            {"backend": b.name, "source": scrub(a.source), "detail": a.answer, "cards": [*a.cards]}
-            for b in backends
-            for a in b.answers
-        ],
-        "runs": runs,
-        "comparisons": [
-            each._asdict() | {"runs": [places[id(run)] for run in each.runs]}
-            for each in result.bench.comparisons
-        ],
-    }
-
-
-def _card(card: Accelerator) -> dict[str, Any]:
-    facts = {
-        "id": card.id,
-        "manufacturer": card.manufacturer,
-        "index": card.index,
-        "name": card.name,
-        "busAddress": card.bus_address,
-        "pciId": card.pci_id,
-        "driverVersion": card.driver_version,
-    }
-    return {key: None if isinstance(fact, Absent) else fact for key, fact in facts.items()}

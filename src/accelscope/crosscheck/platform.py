@@ -1,4 +1,4 @@
-"""Whether the cards that were read are real, and on which platform.
+"""Tells whether the cards that were read are real hardware, and under which kernel.
 
 A host root is only a folder, and a library can be replaced. So every answer here comes from the
 running kernel.
@@ -26,7 +26,7 @@ _MISC_MAJOR = 10
 
 
 class Platform(NamedTuple):
-    """A kernel that passes NVIDIA's cards through a device of its own, and not on a PCI bus."""
+    """gVisor or WSL: a kernel that exposes NVIDIA cards through a device node, with no PCI bus."""
 
     name: str
     node: str
@@ -34,7 +34,7 @@ class Platform(NamedTuple):
 
 
 def running_platform() -> Platform | None:
-    """None on an ordinary Linux kernel."""
+    """Detect gVisor or WSL. Return None on an ordinary Linux kernel."""
     kernel = os.uname()
     if kernel.version == _GVISOR_VERSION or kernel.release.endswith("-gvisor"):
         return Platform("gVisor", "/dev/nvidiactl", _NVIDIA_CONTROL)
@@ -46,7 +46,7 @@ def running_platform() -> Platform | None:
 def why_not_on_hardware(
     cards: Sequence[Accelerator], host: Host, platform: Platform | None
 ) -> str | None:
-    """None if the kernel vouches for every card.
+    """Say why a card may not be real, or return None if the kernel confirms every card.
 
     Call it while the workers that read the cards are running, and before any other child starts.
     """
@@ -73,7 +73,7 @@ def _why_not_on_bus(card: Accelerator, host: Host) -> str | None:
 
 
 def _why_not_passed_through(host: Host, platform: Platform) -> str | None:
-    """The kernel's device must open, and the library that gave the figures must be using it."""
+    """Check that the platform's device node opens, and that a worker process has it open."""
     if host.root:
         return f"under {platform.name}, a card counts only without a host root"
     try:
@@ -113,7 +113,7 @@ def _descendants() -> list[str]:
 def _holds(pid: str, platform: Platform) -> bool:
     kernel = Host()
     for path in (f"/proc/{pid}/fd/{number}" for number in kernel.names(f"/proc/{pid}/fd")):
-        with contextlib.suppress(OSError):  # The link comes first, since stat hangs on dead NFS.
+        with contextlib.suppress(OSError):  # Check the link first: stat hangs on dead NFS.
             if kernel.link(path) == platform.node and _is_device(path, platform.number):
                 return True
     return False
@@ -123,11 +123,11 @@ def _vendor_id(card: Accelerator) -> int | None:
     known = next((each.pci_vendor for each in VENDORS if each.name == card.manufacturer), None)
     if isinstance(card.pci_id, Absent) or (known and card.driver != "amdxdna"):
         return known
-    return int(card.pci_id.partition(":")[0], 16)  # Its maker was told from this very id.
+    return int(card.pci_id.partition(":")[0], 16)  # The vendor was derived from this same id.
 
 
 def _is_in_sysfs(path: str) -> bool:
-    """A folder of plain files can be mounted over /sys."""
+    """Whether the path is on a real sysfs. A folder of plain files can be mounted over /sys."""
     mounts = Host().text("/proc/self/mountinfo")
     try:
         device = os.stat(path).st_dev

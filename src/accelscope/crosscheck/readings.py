@@ -1,4 +1,4 @@
-"""Takes readings, and keeps those that a verdict rests on."""
+"""Takes snapshots and runs the vendors' tools, and keeps what the verdicts are based on."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from accelscope.sampling.settings import BASELINE_SECONDS
 from accelscope.vendors.common.listing import NOT_PRINTED, Listing, Tool, tools_of
 
 PAUSE_SECONDS = 0.25
-_TIMEOUTS_PER_TOOL = 6  # A tool opens the driver anew, and visits every card.
+_TIMEOUTS_PER_TOOL = 6  # A tool initializes the driver each time, and reads every card.
 _UNKNOWN = Absent(Reason.UNSUPPORTED, "no tool is known for this vendor")
 _NO_TOOL = Tool("none", lambda *_: Listing(_UNKNOWN, _UNKNOWN))
 
 
 class Comparison(NamedTuple):
-    """All that `judge` was given, so that it can be given again."""
+    """The inputs of one call to `compare_cards.judge`, stored so that it can be repeated."""
 
     manufacturer: str
     tool: str
-    before: int  # Places among the kept readings.
+    before: int  # An index into `Readings.snapshots`, as is `after`.
     after: int
     runs: tuple[Run, ...]
     workloads: dict[str, int]
@@ -38,14 +38,16 @@ def addresses_of(snapshot: Snapshot, manufacturer: str) -> list[str]:
 
 
 class Readings:
+    """The snapshots, tool runs and comparisons of one cross-check."""
+
     def __init__(self, sampler: Sampler, timeout: float) -> None:
         self.host = sampler.host
         self.timeout = timeout
-        self.readings: list[Snapshot] = []
+        self.snapshots: list[Snapshot] = []
         self.comparisons: list[Comparison] = []
         self.listings: list[Listing] = []
         self.tool_versions: dict[str, str | None] = {}
-        self.workloads: dict[str, int] = {}  # As `matched` takes them.
+        self.workloads: dict[str, int] = {}  # The test workload's pid, by card id.
         self._sampler = sampler
         self._runners: dict[str, list[Runner]] = {}
 
@@ -57,26 +59,26 @@ class Readings:
         return self.read_until(lambda _: True, 0)
 
     def read_until(self, is_ready: Callable[[Snapshot], bool], seconds: float) -> Snapshot:
-        """The first reading that is ready, or else the last in that time."""
+        """Sample until `is_ready` or for at most `seconds`, then keep and return the last snapshot."""
         deadline = time.monotonic() + seconds
         while not is_ready(snapshot := self._sampler.sample(BASELINE_SECONDS)):
             if time.monotonic() > deadline:
                 break
             time.sleep(PAUSE_SECONDS)
-        self.readings.append(snapshot)
+        self.snapshots.append(snapshot)
         return snapshot
 
     def has_tool(self, manufacturer: str) -> bool:
         return any(runner.is_installed for runner in self._runners_of(manufacturer))
 
     def listing(self, manufacturer: str) -> tuple[Tool, Listing, tuple[Run, ...]]:
-        """From the maker's first tool that works, which is from then on the first."""
+        """List the cards with the vendor's first tool that works, and prefer it from then on."""
         runners, tried = self._runners_of(manufacturer), []
         for runner in [each for each in runners if each.is_installed] or runners[:1]:
             if runner.is_installed and runner.tool.name not in self.tool_versions:
                 self.tool_versions[runner.tool.name] = runner.version()
             earlier = len(runner.runs)
-            listing = runner.listing(addresses_of(self.readings[-1], manufacturer))
+            listing = runner.listing(addresses_of(self.snapshots[-1], manufacturer))
             self.listings.append(listing)
             tried.append((runner.tool, listing, tuple(runner.runs[earlier:])))
             if not isinstance(listing.cards, Absent):
@@ -85,10 +87,12 @@ class Readings:
         return tried[0]
 
     def compare(self, manufacturer: str) -> list[Row]:
+        """Run the vendor's tool between two snapshots, and repeat while any figure differs."""
+
         def once() -> list[Finding]:
             before = self.read()
             tool, listing, runs = self.listing(manufacturer)
-            after, count = self.read(), len(self.readings)
+            after, count = self.read(), len(self.snapshots)
             given = count - 2, count - 1, runs, dict(self.workloads)
             self.comparisons.append(Comparison(manufacturer, tool.name, *given))
             return judge(manufacturer, tool, listing, before, after, self.workloads)
@@ -96,10 +100,10 @@ class Readings:
         return read_until_settled(once)
 
     def loads(self, cards: list[Accelerator]) -> dict[str, float | Absent]:
-        """How busy the vendor's tool finds each of these cards, by id."""
+        """Return the utilization that the vendor's tool reports for each card, by id."""
         loads: dict[str, float | Absent] = {card.id: NOT_PRINTED for card in cards}
         for manufacturer in dict.fromkeys(card.manufacturer for card in cards):
-            ours = [c for c in self.readings[-1].accelerators if c.manufacturer == manufacturer]
+            ours = [c for c in self.snapshots[-1].accelerators if c.manufacturer == manufacturer]
             pairs = matched(ours, self.listing(manufacturer)[1], self.workloads)
             loads |= {card_id: listed.cores_percent for card_id, listed in pairs.items()}
         return loads

@@ -1,4 +1,4 @@
-"""Free text without the names of people, their work or their machine."""
+"""Removes the names of users, programs, pods and the machine from the text in evidence."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SERIAL = re.compile(r'(?i)(\b(?:SN|S/N|serial[ _]?(?:number|no)?)"? *[:=] *"?)[
 _PRIVATE_KEYS = ("serial", "node", "hostname")
 _PROCESS_HEADING = re.compile(r"(?i)\bprocess(es)?\b|\bpid\b")
 _ADDRESS = re.compile(r"[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]")
-# All that a row of a process holds, but for its name.
+# Matches every column of a process's row except its name.
 _FIGURE = re.compile(r"[|/,-]|\d+(-s\d+|[KMG]i?B|%)?,?|[KMG]i?B|N/?A|UNKNOWN|[CGM](\+[CG])?")
 _LONGEST_WORD = 200
 # What follows these in a detail was printed by the user's command, or by a vendor's tool.
@@ -36,13 +36,17 @@ _BY_TOOL = re.compile(rf"(?s)({re.escape(EXITED_WITH)}\d+: )(.*)")
 
 
 class Scrubber:
+    """Redacts text, using the private names found in the snapshots and the tools' listings.
+
+    `given` holds further private words, from the user's flags.
+    """
+
     def __init__(
-        self, readings: Iterable[Snapshot], listings: Iterable[Listing], given: Iterable[str]
+        self, snapshots: Iterable[Snapshot], listings: Iterable[Listing], given: Iterable[str]
     ) -> None:
-        """`given` is what the user's own flags hold."""
-        names = {*given, *_about_us()}
+        names = {*given, *_local_names()}
         self._programs: dict[int, set[str]] = {}
-        for snapshot in readings:
+        for snapshot in snapshots:
             names |= {snapshot.node, snapshot.node.partition(".")[0], *_names_in(snapshot)}
             for row in (row for card in snapshot.accelerators for row in processes_of(card)):
                 texts = (text for text in (row.name, row.command) if isinstance(text, str))
@@ -54,16 +58,17 @@ class Scrubber:
         words = {word for word in words if 2 < len(word) <= _LONGEST_WORD and not word.isdecimal()}
         self._names = _any_of(names)
         self._all_words = _any_of(words)
-        # A plain word, such as `read`, is more likely our own.
+        # A word of letters only, such as `read`, more likely comes from accelscope's own message.
         self._odd_words = _any_of(word for word in words if not word.isalpha())
 
     def detail(self, text: str) -> str:
+        """Redact one of accelscope's messages, including any output that it quotes."""
         text = _BY_WORKLOAD.sub(rf"\1{MASK}", text)
         text = _BY_TOOL.sub(lambda said: said[1] + self.output(said[2], False), text)
         return self._odd_words.sub(MASK, self._anywhere(text))
 
     def texts_in(self, plain: Any) -> Any:
-        """A copy of another command's JSON, with every text scrubbed and serials left out."""
+        """Copy another command's JSON, with every string redacted and serials and hosts masked."""
         if isinstance(plain, list):
             return [self.texts_in(each) for each in plain]
         if isinstance(plain, dict):
@@ -76,7 +81,7 @@ class Scrubber:
         return self.detail(plain) if isinstance(plain, str) else plain
 
     def details_in(self, plain: Any) -> Any:
-        """A copy of a document, with each `detail` scrubbed."""
+        """Copy a document, with each `detail` redacted."""
         if isinstance(plain, list):
             return [self.details_in(each) for each in plain]
         if not isinstance(plain, dict):
@@ -87,7 +92,10 @@ class Scrubber:
         }
 
     def output(self, text: str, is_understood: bool) -> str:
-        """What was understood still is. In the rest, any word of any command line goes."""
+        """Redact a tool's output, so that output that could be parsed still can.
+
+        If it could not be parsed, every word of every known command line is removed too.
+        """
         lines, is_about_processes = [], False
         for line in text.split("\n"):
             lines.append(self._row(line, is_about_processes))
@@ -100,12 +108,13 @@ class Scrubber:
         return _PATH.sub(_without_path, self._names.sub(MASK, text))
 
     def _row(self, line: str, is_about_processes: bool) -> str:
+        """Mask the program's name, if the line is a row of a process table."""
         words = list(re.finditer(r"\||[^\s|]+", line))
         numbers = (w for w in words if w[0].isascii() and w[0].isdecimal() and len(w[0]) < 8)
         pid = next((w for w in numbers if int(w[0]) in self._programs), None)
         first = next((word[0] for word in words if word[0] != "|"), "")
         is_row = is_about_processes and first[:1].isdecimal()
-        # Elsewhere a small number is a card's, and a line with an address is a card's too.
+        # Outside the process table, a small number or a PCI address marks a card's line.
         if not is_row and (pid is None or len(pid[0]) < 3 or _ADDRESS.search(line)):
             return line
         start = pid.end() if pid and not is_row else 0
@@ -129,14 +138,20 @@ def _without_path(path: re.Match[str]) -> str:
 
 
 def _any_of(words: Iterable[str]) -> re.Pattern[str]:
-    """Whole words, since a user may be called nvidia. A domain or the rest of a path goes too."""
+    """Build a pattern for these words, with any domain or rest of a path that follows them.
+
+    It matches whole words only, because a user may be called nvidia.
+    """
     ordered = sorted({word for word in words if word.strip()}, key=len, reverse=True)
     choices = "|".join(map(re.escape, ordered)) or "(?!)"
     return re.compile(rf"(?<![\w-])(?:{choices})(?![\w-])(?:[./](?!lib[\w+-]+\.so)[\w.+-]*\w)*")
 
 
-def _about_us() -> Iterator[str]:
-    """Folders are named whole, since one may hold a blank."""
+def _local_names() -> Iterator[str]:
+    """Yield this host's name, the user's name and the private folders in the environment.
+
+    Folders are yielded whole, because a folder's name may contain a space.
+    """
     yield from (host := os.uname().nodename, host.partition(".")[0])
     yield from (
         os.environ.get(name, "")

@@ -1,4 +1,4 @@
-"""Finds and runs a vendor's tool, and keeps all that it printed."""
+"""Finds and runs a vendor's command-line tool, and keeps everything that it printed."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _OURSELVES = Absent(Reason.UNSUPPORTED, "it is accelscope itself, under that nam
 
 
 class Run(NamedTuple):
+    """One invocation of a tool, as the evidence stores it."""
+
     tool: str
     arguments: tuple[str, ...]
     output: str
@@ -36,7 +38,7 @@ class Run(NamedTuple):
 
 
 class Runner:
-    """Once its tool has hung, it is not started again."""
+    """Runs one vendor tool and records each run. A tool that has hung is not started again."""
 
     def __init__(self, manufacturer: str, tool: Tool, seconds: float) -> None:
         self.tool = tool
@@ -51,21 +53,23 @@ class Runner:
         return self.tool.read(self.ask, addresses)
 
     def version(self) -> str | None:
-        """Also finds out if the tool is only a wrapper around `accelscope query`."""
+        """Return the tool's version, and disable the tool if it only wraps `accelscope query`."""
         if self.tool.version is None:
             return None
         arguments, pattern = self.tool.version
         text = self.ask(*arguments)
-        # Whatever its status was.
-        if (self.runs and _OUR_VERSION.match(self.runs[-1].output)) or self._queries_reach_us():
+        # Check the output even if the tool failed.
+        if (self.runs and _OUR_VERSION.match(self.runs[-1].output)) or self._forwards_queries():
             self._path = _OURSELVES
         if isinstance(text, Absent) or self._path is _OURSELVES:
             return None
         found = re.search(pattern, text)
         return found[1][:80] if found else None
 
-    def _queries_reach_us(self) -> bool:
-        """A wrapper may send us the queries alone. Only we know this field."""
+    def _forwards_queries(self) -> bool:
+        """Detect a wrapper that forwards only queries, by asking for a field that only accelscope
+        has.
+        """
         if self.tool.name != real_tool.NAME or isinstance(self._path, Absent):
             return False
         arguments = ("--query-gpu=manufacturer", "--format=csv")
@@ -73,6 +77,10 @@ class Runner:
         return run.output.startswith("manufacturer\n")
 
     def ask(self, *arguments: str) -> str | Absent:
+        """Run the tool.
+
+        If it cannot load its libraries, retry with the vendor's library folders.
+        """
         if isinstance(path := self._path, Absent):
             return path
         run, status = self._run(path, arguments, self._environment)
@@ -105,6 +113,7 @@ class Runner:
 
 
 def _find(tool: Tool) -> str | Absent:
+    """Find the vendor's real tool, skipping an accelscope that is installed under its name."""
     own = [os.path.dirname(path) for path in candidates(["."], tool.directories)[1:]]
     found = find_tool(tool.name, [*own, *_USUAL_FOLDERS])
     if isinstance(found, str) and tool.name == real_tool.NAME and real_tool.is_ours(found):

@@ -1,6 +1,7 @@
-"""One figure beside its second source, and the verdict.
+"""Defines a cross-check's rows, and the rules for whether two figures agree.
 
-The rules of a verdict. Ours is read before and after theirs.
+accelscope's figure is read before and after the second source's, so that a figure that is changing
+can be told from one that is wrong.
 """
 
 from __future__ import annotations
@@ -15,18 +16,28 @@ from accelscope.vendors.common.listing import Size
 
 AGREES, DISAGREES, NO_SECOND_SOURCE, ABSENT = "agrees", "disagrees", "no_second_source", "absent"
 VERDICTS = (AGREES, DISAGREES, NO_SECOND_SOURCE, ABSENT)
-# The sources that are no vendor's tool.
+# The second sources other than a vendor's tool.
 WORKLOAD, AGENT, PREFLIGHT = "workload", "agent", "preflight"
 TOTAL, USED, CORES = "memoryTotalBytes", "memoryUsedBytes", "coresUtilizationPercent"
 
 Value = float | str | bool | None
+MAX_READINGS = 3
+# These reasons claim that the driver does not give a figure. A source that has the figure disproves
+# that.
+_DENIALS = (
+    *(*NOT_OFFERED, Reason.DRIVER_ERROR),
+    *(Reason.INVALID_DATA, Reason.CRASHED),
+)
+_UNITS = {1: "B", KIB: "KiB", MIB: "MiB"}
 
 
 class CrosscheckError(Exception):
-    """The text tells a person why."""
+    """The cross-check cannot go on. The message tells the user why."""
 
 
 class Row(NamedTuple):
+    """One figure, its value from the second source, and the verdict."""
+
     manufacturer: str
     accelerator: str | None  # None for what only the second source lists.
     figure: str
@@ -39,7 +50,7 @@ class Row(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """A row of one reading. Several readings settle into the row that is reported."""
+    """A row from one reading. `settled` combines several readings into the reported row."""
 
     row: Row
     is_moving: bool = False
@@ -47,7 +58,7 @@ class Finding(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """What a row is about."""
+    """The card, source, figure and process that a row is about."""
 
     manufacturer: str
     accelerator: str | None
@@ -72,7 +83,10 @@ def subject_of(card: Accelerator, source: str) -> Subject:
 
 
 def same_card(snapshot: Snapshot, card: Accelerator) -> Accelerator | None:
-    """A card that slept or failed had only its address for an id."""
+    """Find the card in another snapshot, by id or else by address.
+
+    While a card is suspended or failing, its id is only its address.
+    """
     cards = [each for each in snapshot.accelerators if each.manufacturer == card.manufacturer]
     found = [each for each in cards if each.id == card.id]
     if not found and isinstance(card.bus_address, str):
@@ -88,18 +102,10 @@ def why_text(why: Absent) -> str:
     return f"{why.reason}: {why.detail}"
 
 
-MAX_READINGS = 3
-# With these we say that the driver does not give a figure. A source that has it proves us wrong.
-_DENIALS = (
-    *(*NOT_OFFERED, Reason.DRIVER_ERROR),
-    *(Reason.INVALID_DATA, Reason.CRASHED),
-)
-_UNITS = {1: "B", KIB: "KiB", MIB: "MiB"}
-
-
 def compare_sizes(
     subject: Subject, before: float | Absent, after: float | Absent, theirs: Size | Absent
 ) -> Finding:
+    """Compare the source's size with accelscope's sizes from before and after it."""
     shown = theirs if isinstance(theirs, Absent) else theirs.shown_bytes
     if isinstance(before, Absent) and isinstance(after, Absent):
         return Finding(without_ours(subject, after, shown))
@@ -121,6 +127,7 @@ def compare_sizes(
 
 
 def without_ours(subject: Subject, why: Absent, theirs: Value | Absent) -> Row:
+    """Build the row for a figure that accelscope lacks."""
     if why.reason in _DENIALS and theirs is not None and not isinstance(theirs, Absent):
         detail = f"{subject.source} has it, and we do not ({why_text(why)})"
         return subject.row(DISAGREES, detail, None, theirs)
@@ -128,11 +135,12 @@ def without_ours(subject: Subject, why: Absent, theirs: Value | Absent) -> Row:
 
 
 def without_theirs(subject: Subject, ours: Value, why: Absent) -> Row:
+    """Build the row for a figure that the second source lacks."""
     return subject.row(NO_SECOND_SOURCE, f"{subject.source}: {why.detail}", ours)
 
 
 def downgraded(finding: Finding, why: str | None) -> Finding:
-    """A difference is no disagreement where the two are known to count differently."""
+    """Turn a disagreement into "no second source", if `why` explains the difference."""
     if why is None or finding.row.verdict != DISAGREES:
         return finding
     detail = f"{why}; {finding.row.detail}"
@@ -145,6 +153,7 @@ def in_unit(size_bytes: int, unit: int) -> str:
 
 
 def read_until_settled(read: Callable[[], list[Finding]]) -> list[Row]:
+    """Repeat a comparison while a figure moves or disagrees, up to `MAX_READINGS` times."""
     readings = [read()]
     while len(readings) < MAX_READINGS and not _is_settled(readings):
         readings.append(read())
@@ -152,7 +161,10 @@ def read_until_settled(read: Callable[[], list[Finding]]) -> list[Row]:
 
 
 def settled(readings: Sequence[Sequence[Finding]]) -> list[Row]:
-    """A figure can leave and return between our two reads, so one difference proves nothing."""
+    """Combine the readings into one row for each subject. It disagrees only if all of them do.
+
+    A figure can change and change back between two reads, so one difference proves nothing.
+    """
     rows = []
     for findings in _by_subject(readings):
         agreeing = [each.row for each in findings if each.row.verdict == AGREES]

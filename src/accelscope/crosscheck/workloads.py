@@ -1,4 +1,7 @@
-"""Our own workload on each card: a known amount of memory, which must show under its pid."""
+"""Starts a test workload on each card, and checks that its memory shows under its pid.
+
+Each workload allocates a known amount, which makes it a second source.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,8 @@ _UNFOUND = Absent(
 
 
 class Workload(NamedTuple):
+    """A probe process that holds memory on one card, with the row that judges that memory."""
+
     card: Accelerator
     probe: Probe
     settings: dict[str, str]  # The variables that chose the card.
@@ -56,31 +61,31 @@ class Workload(NamedTuple):
 
 
 class Workloads(contextlib.ExitStack):
-    """They hold their memory until this closes."""
+    """The running workloads. They hold their memory until this context exits."""
 
-    def __init__(self, bench: Readings, platform: Platform | None) -> None:
+    def __init__(self, readings: Readings, platform: Platform | None) -> None:
         super().__init__()
         self.running: list[Workload] = []
-        self._bench = bench
+        self._readings = readings
         self._platform = platform
         self._hung: dict[str, str] = {}
 
     def start(self, card: Accelerator) -> str | None:
-        """Says why not, if the card got none."""
+        """Start a workload on the card. Return None, or why the card did not get one."""
         size = _LEAST_BYTES + _STEP_BYTES * len(self.running)
         free = card.memory_free_bytes
         if isinstance(free, int) and free < size + _CONTEXT_BYTES // 2:
             return f"only {free // MIB} MiB are free, and others may need them"
         if card.manufacturer in self._hung:
             return self._hung[card.manufacturer]
-        earlier = self._bench.readings[-1]
+        earlier = self._readings.snapshots[-1]
         settings = self._settings(card, earlier)
         if isinstance(settings, str):
             return settings
         try:
             with contextlib.ExitStack() as on_failure:
-                deadline = _TIMEOUTS_TO_START * self._bench.timeout
-                probe = on_host(card.manufacturer, settings, deadline)
+                timeout = _TIMEOUTS_TO_START * self._readings.timeout
+                probe = on_host(card.manufacturer, settings, timeout)
                 on_failure.callback(_end, probe)
                 probe.open(0)
                 probe.allocate(_FIRST_BYTES)
@@ -95,7 +100,10 @@ class Workloads(contextlib.ExitStack):
         return None if is_here else f"the runtime put it on {landed.id}"
 
     def corrected(self, row: Row) -> Row:
-        """In a container a tool may be as blind as we are, and two empty lists are both wrong."""
+        """Withdraw the agreement of two empty process lists on a card that has a workload.
+
+        In a container the tool may miss processes just as accelscope does.
+        """
         is_ours = any(each.card.id == row.accelerator for each in self.running)
         if is_ours and (row.figure, row.verdict) == ("processes", AGREES):
             detail = f"{row.detail}, though our workload holds some"
@@ -103,16 +111,17 @@ class Workloads(contextlib.ExitStack):
         return row
 
     def _settings(self, card: Accelerator, snapshot: Snapshot) -> dict[str, str] | str:
+        """Return the environment variables that select the card, or why it cannot be selected."""
         if card.manufacturer not in CHOOSING:
             return f"no compute runtime is known for {card.manufacturer}"
         cards = [each for each in snapshot.accelerators if each.manufacturer == card.manufacturer]
         runtime = DeviceNumbering(
-            CHOOSING[card.manufacturer], cards, self._bench.host, os.environ, False
+            CHOOSING[card.manufacturer], cards, self._readings.host, os.environ, False
         )
         refusals = []
-        for offer in offers_of(same_card(snapshot, card) or card):
-            if not (refusal := runtime.why_not(offer, 1)):
-                return runtime.settings_for([offer])
+        for candidate in offers_of(same_card(snapshot, card) or card):
+            if not (refusal := runtime.why_not(candidate, 1)):
+                return runtime.settings_for([candidate])
             refusals.append(refusal[0])
         return refusals[0] if refusals else "it has no partition to run in"
 
@@ -124,7 +133,8 @@ class Workloads(contextlib.ExitStack):
         size: int,
         earlier: Snapshot,
     ) -> Workload:
-        opened = self._bench.read()
+        """Allocate `size` bytes, and wait for them to show under the workload's pid."""
+        opened = self._readings.read()
         probe.allocate(size)
 
         def seen_in(loaded: Snapshot) -> Workload:
@@ -136,14 +146,14 @@ class Workloads(contextlib.ExitStack):
         def shows(loaded: Snapshot) -> bool:
             return seen_in(loaded).row.verdict == AGREES
 
-        workload = seen_in(self._bench.read_until(shows, self._bench.timeout / 2))
+        workload = seen_in(self._readings.read_until(shows, self._readings.timeout / 2))
         if workload.row.verdict == AGREES and _grew(workload.card, size, opened):
             assert isinstance(workload.pid, int)
-            self._bench.workloads[workload.card.id] = workload.pid
-        return workload._replace(row=self._excused(workload.row))
+            self._readings.workloads[workload.card.id] = workload.pid
+        return workload._replace(row=self._allowing_for_platform(workload.row))
 
-    def _excused(self, row: Row) -> Row:
-        """Behind gVisor or WSL the driver itself may have no figure for a process."""
+    def _allowing_for_platform(self, row: Row) -> Row:
+        """Count a missing figure as absent under gVisor or WSL, which may withhold it."""
         if self._platform and row.verdict == DISAGREES and row.ours is None:
             detail = f"{self._platform.name} may withhold it; {row.detail}"
             return row._replace(verdict=ABSENT, detail=detail)
@@ -152,9 +162,12 @@ class Workloads(contextlib.ExitStack):
     def _pid(
         self, own: int, size: int, card: Accelerator, earlier: Accelerator | None
     ) -> int | Absent:
-        """In a container or a sandbox, it is the one pid that came with it."""
+        """Return the workload's pid as the driver numbers it.
+
+        In a container or a sandbox, that is the one new pid that appeared on the card.
+        """
         new = {row.pid for row in processes_of(card)} - {row.pid for row in processes_of(earlier)}
-        host = self._bench.host
+        host = self._readings.host
         vendor = next((each for each in VENDORS if each.name == card.manufacturer), None)
         local = numbering_of(vendor, card.driver_version, host) is Numbering.CALLERS
         is_on_host = runs_in_initial_namespace(host) and shows_initial_namespace(host)
@@ -166,12 +179,13 @@ class Workloads(contextlib.ExitStack):
             new = {pid for pid, held in sizes.items() if isinstance(held, int) and held >= size}
         if isinstance(card.processes, Absent):
             return card.processes
-        if not card.processes:  # In whatever numbering, an empty list lacks it.
+        if not card.processes:  # An empty list lacks the pid in any numbering.
             return card.processes_incomplete or NOT_LISTED
         return new.pop() if len(new) == 1 else _UNFOUND
 
 
 def no_workload(card: Accelerator, why: str) -> Row:
+    """Build the row for a card on which no workload could be started."""
     count = len({row.pid for row in processes_of(card)})
     used = f"the processes already there ({count})"
     detail = f"no workload of our own ({why}), so only {used} are compared"
@@ -181,7 +195,10 @@ def no_workload(card: Accelerator, why: str) -> Row:
 def _card_that_grew(
     card: Accelerator, pid: int, size: int, before: Snapshot, after: Snapshot
 ) -> Accelerator:
-    """A runtime may number cards otherwise. Its rows alone are no proof: they may be the fault."""
+    """Find the card that the workload landed on, since a runtime may number cards differently.
+
+    The card's used memory must have grown too, because the process list is what is being tested.
+    """
 
     def grew(each: Accelerator) -> bool:
         return _grew(each, size, before)
@@ -199,6 +216,7 @@ def _grew(card: Accelerator, size: int, before: Snapshot) -> bool:
 
 
 def _row(pid: int | Absent, size: int, before: Accelerator | None, after: Accelerator) -> Row:
+    """Judge whether the pid's memory rose by the size that the workload allocated."""
     subject = subject_of(after, WORKLOAD).about(USED, None if isinstance(pid, Absent) else pid)
     if isinstance(pid, Absent):
         return without_ours(subject, pid, size)
@@ -216,7 +234,7 @@ def _row(pid: int | Absent, size: int, before: Accelerator | None, after: Accele
 
 
 def _end(probe: Probe) -> None:
-    """One that computes reads no input, and so would not see it close."""
+    """Kill the probe. While it computes it reads no input, so closing its pipe is not enough."""
     with contextlib.suppress(ChildProcessError, ProcessLookupError, PermissionError):
         os.waitid(os.P_PID, probe.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # Not yet reaped.
         os.killpg(probe.pid, signal.SIGKILL)
