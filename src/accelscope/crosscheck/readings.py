@@ -59,7 +59,7 @@ class Readings:
         return self.read_until(lambda _: True, 0)
 
     def read_until(self, is_ready: Callable[[Snapshot], bool], seconds: float) -> Snapshot:
-        """Sample until `is_ready` or for at most `seconds`, then keep and return the last snapshot."""
+        """Sample until `is_ready` or for `seconds`, then keep and return the last snapshot."""
         deadline = time.monotonic() + seconds
         while not is_ready(snapshot := self._sampler.sample(BASELINE_SECONDS)):
             if time.monotonic() > deadline:

@@ -67,9 +67,7 @@ class Runner:
         return found[1][:80] if found else None
 
     def _forwards_queries(self) -> bool:
-        """Detect a wrapper that forwards only queries, by asking for a field that only accelscope
-        has.
-        """
+        """Detect a wrapper that forwards only queries, using a field that only accelscope has."""
         if self.tool.name != real_tool.NAME or isinstance(self._path, Absent):
             return False
         arguments = ("--query-gpu=manufacturer", "--format=csv")

@@ -1,4 +1,7 @@
-"""Signed capability reports: make keys, sign, verify, and rank the cards that verify."""
+"""Writes, signs and verifies appraisal reports, and ranks the cards whose reports verify.
+
+A run writes one report for the machine (the "box" report, box.json) and one for each card.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,17 +32,17 @@ __all__ = [
     "verify",
 ]
 
-# Those that need cryptography come last.
-_HOMES = ("format", "report_file", "verification", "ranking", "keys", "signing")
+# The modules to search for a name. Those that need the cryptography package come last.
+_MODULES = ("format", "report_file", "verification", "ranking", "keys", "signing")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Import on first use: a host that only measures may have no cryptography."""
+        """Import a name on first use, since a host that only measures may lack cryptography."""
         from importlib import import_module
 
-        for home in _HOMES if name in __all__ else ():
-            if name in (found := vars(import_module(f"{__name__}.{home}"))):
+        for module in _MODULES if name in __all__ else ():
+            if name in (found := vars(import_module(f"{__name__}.{module}"))):
                 return found[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,4 +1,4 @@
-"""A card report as typed figures. What was not measured is `Absent`, with its reason."""
+"""Converts a card's report into a `Card`, in which a missing figure is `Absent` with a reason."""
 
 from __future__ import annotations
 
@@ -25,10 +25,12 @@ _REASONS = {reason.value: reason for reason in Reason}
 
 @dataclass(frozen=True)
 class Card:
+    """The figures of one card's report."""
+
     path: Path
     probed_at: datetime
     signer: str | None
-    # Identity serves to recognise the card, and never feeds a score.
+    # These fields identify the card. Ranking never scores them.
     hostname: str | None
     bus_address: str
     pci_ids: str | None
@@ -55,11 +57,12 @@ class Card:
     probe_version: str
     ambient_c: float | Absent
     duration_s: float | Absent
-    evidence: Json = field(repr=False)  # Empty from other writers of the format.
+    evidence: Json = field(repr=False)  # Empty if another program wrote the report.
     report: Report = field(repr=False)
 
 
 def card_of(report: Report) -> Card:
+    """Build a `Card` from a card report that has a valid payload."""
     assert report.payload is not None
     vector, evidence = report.payload["capability"], evidence_of(report.payload)
     identity, device = vector["identity"], mapping(evidence.get("device"))
@@ -117,10 +120,12 @@ def card_of(report: Report) -> Card:
 
 
 def host_of(box: Report | None) -> Json:
+    """Return the `host` section of a box report, or an empty dict if there is none."""
     return mapping(box.payload["host"] if box and box.payload else None)
 
 
 def why_absent(evidence: Json, path: str) -> Absent:
+    """Look up the reason that the evidence gives for the absent figure at `path`."""
     entry = mapping(evidence.get("absent")).get(path)
     code, detail = (text_of(mapping(entry).get(key)) for key in ("reason", "detail"))
     detail = detail or text_of(entry) or "the report does not say why"
@@ -130,6 +135,7 @@ def why_absent(evidence: Json, path: str) -> Absent:
 
 
 def text_of(value: object) -> str | None:
+    """Return a string cut to the format's limit, or None for a blank or any other value."""
     if not (isinstance(value, str) and value.strip()):
         return None
     return value if len(value) <= MOST_CHARACTERS else f"{value[:MOST_CHARACTERS]}..."

@@ -1,4 +1,7 @@
-"""Which of two runs came first, given that a host's clock may be wrong."""
+"""Works out which of two runs came first, even if a host's clock was wrong.
+
+A run moves the previous run's files into earlier/TIME/, so the folders also show the order.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from pathlib import Path
 from accelscope.model.units import when
 from accelscope.reports.format import EARLIER_FOLDER
 from accelscope.reports.report_file import Report
-from accelscope.reports.validation import moment
+from accelscope.reports.validation import parse_time
 
 _CLOCK_SKEW = timedelta(minutes=5)
 
@@ -21,7 +24,8 @@ def now() -> datetime:
 
 
 def started(report: Report) -> datetime:
-    found = moment(report.payload["probed_at"]) if report.payload else None
+    """Return when the report's run started."""
+    found = parse_time(report.payload["probed_at"]) if report.payload else None
     assert found is not None
     return found
 
@@ -31,7 +35,7 @@ def folder_of(path: Path) -> Path:
 
 
 def out_folder_of(path: Path) -> Path:
-    """The folder that the file's run wrote to. A later run may have moved it to earlier/TIME/."""
+    """Return the folder that the file's run wrote to, before any move to earlier/TIME/."""
     folder = folder_of(path)
     return folder.parent.parent if folder.parent.name == EARLIER_FOLDER else folder
 
@@ -42,7 +46,7 @@ def was_set_aside(path: Path, by: Path) -> bool:
 
 
 def with_dates_checked(reports: Sequence[Report]) -> Iterator[Report]:
-    """Marks each report that is dated in the future, or after the run that set it aside."""
+    """Mark each report that is dated in the future, or later than the run that replaced it."""
     latest = now() + _CLOCK_SKEW
     current = {
         folder_of(report.path): report

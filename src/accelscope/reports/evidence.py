@@ -1,4 +1,7 @@
-"""What `payload.evidence` says. Any part may be missing, or of a shape that we do not know."""
+"""Reads the `evidence` section of a card's report: failures, warnings, spreads and curves.
+
+That section has no fixed shape, so any part may be missing or of an unexpected type.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,13 @@ from accelscope.model.absent import Absent
 from accelscope.reports.cards import Card, text_of
 from accelscope.reports.format import FMA, MATMUL, Json, mapping
 
-Curve = list[tuple[float, float | None]]  # Seconds and a value; None is a gap.
+Curve = list[tuple[float, float | None]]  # Seconds and a value; None if it was not read.
 WIDE_SPREAD = 0.05
 _METHOD_OF_ENGINE = {"torch": MATMUL, "numpy": MATMUL, "opencl": FMA}
 
 
 def failures(card: Card) -> list[str]:
-    """Why this card should be given no work, whatever its other figures."""
+    """List the reasons why this card should get no work, whatever its other figures are."""
     found = texts(card.evidence.get("failures"))
     if not isinstance(card.errors_observed, Absent) and card.errors_observed:
         found.append(f"the memory test saw errors ({card.errors_observed})")
@@ -22,9 +25,9 @@ def failures(card: Card) -> list[str]:
 
 
 def cautions(card: Card) -> list[str]:
-    """What limits how far the figures can be relied on."""
+    """List the reasons why the card's figures may be less reliable than usual."""
     evidence = card.evidence
-    doubts = {
+    conditions = {
         "a quick run: its rates are burst rates, and none is sustained": is_quick(card),
         "measured with --force, so the card may have been busy": evidence.get("forced") is True,
         "something else used the device during the run": evidence.get("contended") is True,
@@ -32,7 +35,7 @@ def cautions(card: Card) -> list[str]:
             thermal(card).get("steady") is False and not is_quick(card)
         ),
     }
-    found = [doubt for doubt, holds in doubts.items() if holds]
+    found = [text for text, holds in conditions.items() if holds]
     return texts([card.report.misdated]) + found + texts(evidence.get("warnings"))
 
 
@@ -45,10 +48,12 @@ def is_partition(card: Card) -> bool:
 
 
 def spread(card: Card, path: str) -> float | None:
+    """Return how much the figure at `path` varied: its range divided by its median."""
     return amount(mapping(card.evidence.get("spreads")).get(path))
 
 
 def is_derived(card: Card, path: str) -> bool:
+    """Whether the figure at `path` was calculated and not measured."""
     return path in texts(card.evidence.get("derived"))
 
 
@@ -57,7 +62,7 @@ def engine(card: Card) -> str | None:
 
 
 def method_of(card: Card) -> str | None:
-    """How its rates were measured, if the report says. Rates of two methods do not compare."""
+    """Return how the rates were measured, if known. Rates of different methods do not compare."""
     return _METHOD_OF_ENGINE.get(engine(card) or "")
 
 
@@ -67,6 +72,7 @@ def versions(card: Card) -> dict[str, str]:
 
 
 def product(card: Card, precision: str) -> Json:
+    """Return the evidence of the throughput test at one precision."""
     entries = map(mapping, _items(card.evidence.get("throughput")))
     return next((entry for entry in entries if entry.get("precision") == precision), {})
 
@@ -76,7 +82,7 @@ def thermal(card: Card) -> Json:
 
 
 def curve(holder: Json, key: str) -> Curve:
-    """Empty if no sample has the value."""
+    """Return one value of `holder`'s curve over time, or an empty list if no sample has it."""
     samples = map(mapping, _items(holder.get("curve")))
     points = [
         (seconds, number(sample.get(key)))
@@ -92,6 +98,7 @@ def number(value: Any) -> float | None:
 
 
 def amount(value: Any) -> float | None:
+    """Return the value if it is a number from 0 up, and otherwise None."""
     return found if (found := number(value)) is not None and found >= 0 else None
 
 

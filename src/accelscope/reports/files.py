@@ -1,7 +1,4 @@
-"""Strict JSON from a file that nobody vouches for.
-
-From the paths that a user names to the files that may be reports.
-"""
+"""Finds report files under the paths that a user names, and reads them as untrusted JSON."""
 
 from __future__ import annotations
 
@@ -20,9 +17,65 @@ MOST_BYTES = 4 << 20
 MOST_DEPTH = 32
 _ESCAPE, _STRING = re.compile(r"\\.", re.DOTALL), re.compile(r'"[^"]*"')
 _NOT_BRACKETS = re.compile(r"[^][{}]+")
+AnyPath = str | os.PathLike[str]
+Paths = AnyPath | Iterable[AnyPath]
+
+
+class Found(NamedTuple):
+    """A file that may be a report, or a folder with the error from listing it."""
+
+    path: Path
+    must_be_report: bool  # It was named by the user, or has a report's name.
+    error: str | None = None
+
+
+def listed(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
+
+
+def find(paths: Paths) -> Iterator[Found]:
+    """Yield each candidate file under the paths once, however many paths or links lead to it."""
+    seen: set[str] = set()
+    given = listed(paths)
+    for path in sorted(given, key=os.path.isdir):
+        waiting = [Found(path, must_be_report=True)]
+        while waiting:
+            found = waiting.pop()
+            if (real := os.path.realpath(found.path)) in seen:
+                continue
+            seen.add(real)
+            if not os.path.isdir(found.path):
+                yield found
+                continue
+            try:
+                waiting += reversed(_entries(found.path))
+            except OSError as error:
+                yield found._replace(error=f"it cannot be listed: {error.strerror}")
+
+
+def beside(path: Path) -> list[Found]:
+    """List the JSON files in the same folder as `path`."""
+    try:
+        return [found for found in _entries(path.parent) if not os.path.isdir(found.path)]
+    except OSError:
+        return []
+
+
+def _entries(folder: Path) -> list[Found]:
+    """List a folder's JSON files and subfolders.
+
+    Hidden names are skipped, such as .git, macOS's ._ files and a Kubernetes volume's ..data.
+    """
+    paths = [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+    return [
+        Found(path, path.name.lower().startswith(("box", "card-")))
+        for path in sorted(paths, key=os.path.isdir)
+        if path.suffix.lower() == ".json" or os.path.isdir(path)
+    ]
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES, may_be_pipe: bool = False) -> str:
+    """Read a regular file of limited size, or raise `ReportError`."""
     try:
         # Opening a named pipe would otherwise wait for a writer.
         descriptor = os.open(path, os.O_RDONLY | (0 if may_be_pipe else os.O_NONBLOCK))
@@ -45,6 +98,10 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES, may_be_pipe: bool = Fals
 
 
 def parse(text: str) -> Any:
+    """Parse JSON strictly, or raise `ReportError`.
+
+    It refuses deep nesting, duplicate keys, non-finite or very large numbers, and lone surrogates.
+    """
     if not text.strip():
         raise ReportError("it is empty")
     brackets = _NOT_BRACKETS.sub("", _STRING.sub("", _ESCAPE.sub("", text)))
@@ -66,8 +123,8 @@ def parse(text: str) -> Any:
     return document
 
 
-def brief(value: object) -> str:
-    """A value as a message quotes it."""
+def quoted(value: object) -> str:
+    """Format a value as short JSON, for an error message."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 72 else f"{text[:69]}..."
 
@@ -76,7 +133,7 @@ def _object(pairs: list[tuple[str, Any]]) -> Json:
     members: Json = {}
     for key, value in pairs:
         if key in members:
-            raise ReportError(f"it has the duplicate key {brief(key)}")
+            raise ReportError(f"it has the duplicate key {quoted(key)}")
         members[key] = value
     return members
 
@@ -96,54 +153,3 @@ def _float(text: str) -> float:
 
 def _integer(text: str) -> int:
     return int(_float(text))  # Exact below the limit, and quick however many digits there are.
-
-
-AnyPath = str | os.PathLike[str]
-Paths = AnyPath | Iterable[AnyPath]
-
-
-class Found(NamedTuple):
-    path: Path
-    must_be_report: bool  # It was named by the user, or has a report's name.
-    trouble: str | None = None
-
-
-def listed(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
-
-
-def find(paths: Paths) -> Iterator[Found]:
-    """Each file once, however many paths or links lead to it."""
-    seen: set[str] = set()
-    given = listed(paths)
-    for path in sorted(given, key=os.path.isdir):
-        waiting = [Found(path, must_be_report=True)]
-        while waiting:
-            found = waiting.pop()
-            if (real := os.path.realpath(found.path)) in seen:
-                continue
-            seen.add(real)
-            if not os.path.isdir(found.path):
-                yield found
-                continue
-            try:
-                waiting += reversed(_entries(found.path))
-            except OSError as error:
-                yield found._replace(trouble=f"it cannot be listed: {error.strerror}")
-
-
-def beside(path: Path) -> list[Found]:
-    try:
-        return [found for found in _entries(path.parent) if not os.path.isdir(found.path)]
-    except OSError:
-        return []
-
-
-def _entries(folder: Path) -> list[Found]:
-    """Hidden names are passed over: .git, macOS's ._ files, a Kubernetes volume's ..data."""
-    paths = [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-    return [
-        Found(path, path.name.lower().startswith(("box", "card-")))
-        for path in sorted(paths, key=os.path.isdir)
-        if path.suffix.lower() == ".json" or os.path.isdir(path)
-    ]

@@ -1,7 +1,4 @@
-"""The report format, declared once. The checks and the JSON Schema follow from it.
-
-How reports and keys are refused.
-"""
+"""Declares the report format. The validation and the JSON Schema are both derived from it."""
 
 from __future__ import annotations
 
@@ -18,22 +15,26 @@ Json = dict[str, Any]
 COMPLETE, PARTIAL = "1", "1-partial"
 ALGORITHM = "ed25519"
 PRECISIONS = ("Fp32", "Tf32", "Fp16", "Bf16", "Fp8E4M3", "Fp8E5M2", "Int8", "Int4")
-DEFAULT_PRECISION = "Fp32"  # The one that every engine measures.
-METHODS = MATMUL, FMA = "matmul", "fma"  # A matrix product, or the vector units' ceiling.
+DEFAULT_PRECISION = "Fp32"  # The only precision that every engine measures.
+METHODS = MATMUL, FMA = "matmul", "fma"  # A matrix product, or chains of fused multiply-adds.
 NUMBER_LIMIT = 2**53  # From here on, a double no longer holds every integer.
 MOST_CHARACTERS = 1000
-EARLIER_FOLDER = "earlier"  # In a run's folder, with a folder for each run before it.
+EARLIER_FOLDER = "earlier"  # The subfolder of a run's folder that keeps the earlier runs.
 THROTTLE_PATH = "thermal.time_to_throttle_s"
 
 
 class Value(NamedTuple):
-    kind: str  # A key of `checking.KINDS`.
+    """Describes a field that holds one value."""
+
+    kind: str  # A key of `validation.KINDS`.
     meaning: str
     is_optional: bool = False  # May be null or left out in any version.
     is_figure: bool = False  # May be null in a partial report.
 
 
 class Items(NamedTuple):
+    """Describes a field that holds a list."""
+
     item: Shape
     meaning: str
     is_figure: bool = False
@@ -181,6 +182,7 @@ ENTRY_NAMES = ("precision", "peer_bus_address", "bus_address")
 
 
 def checked_precision(text: str) -> str:
+    """Return a precision's standard spelling, or raise ValueError if it is unknown."""
     spelled = text.strip().lower().replace("_", "").replace("-", "")
     for precision in PRECISIONS:
         if precision.lower() == spelled:
@@ -197,5 +199,5 @@ def evidence_of(payload: Json) -> Json:
 
 
 def mapping(value: object) -> Json:
-    """Evidence has no fixed shape, so what is not as expected reads as not there."""
+    """Return the value if it is a dict, else an empty dict, since evidence has no fixed shape."""
     return value if isinstance(value, dict) else {}

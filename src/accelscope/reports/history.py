@@ -1,4 +1,7 @@
-"""Which reports are of one card."""
+"""Groups reports by the physical card that they describe, across runs and hosts.
+
+A card is recognized by its UUID, its serial, or its slot: its host and bus address.
+"""
 
 from __future__ import annotations
 
@@ -16,28 +19,35 @@ _PLACEHOLDER = r"(?i)(gpu-|0x)?[-0 ]*|(0x)?f+|\[?n/?a\]?|none|null|unknown|not s
 
 
 def histories(cards: Iterable[Card]) -> list[list[Card]]:
-    """Each card's reports, the newest first and the misdated last. A copy counts once."""
+    """Return each card's reports, with the newest first and misdated ones last.
+
+    Copies of a report count once.
+    """
     found: list[list[Card]] = []
-    by_mark: dict[object, list[list[Card]]] = {}
+    by_key: dict[object, list[list[Card]]] = {}
     for card in _newest_first(cards):
-        marks = [slot_of(card), _uuid_mark(card), real_mark(card.serial)]
-        candidates = (history for mark in marks if mark for history in by_mark.get(mark, ()))
+        keys = [slot_of(card), _uuid_key(card), normalized_id(card.serial)]
+        candidates = (history for key in keys if key for history in by_key.get(key, ()))
         history = next((each for each in candidates if _belongs(card, each)), None)
         if history is None:
             found.append(history := [])
-            for mark in marks:
-                by_mark.setdefault(mark, []).append(history)
+            for key in keys:
+                by_key.setdefault(key, []).append(history)
         history.append(card)
     return sorted(found, key=lambda history: _place_order(history[0]))
 
 
 def slot_of(card: Card) -> tuple[str, str]:
+    """Return the card's host and bus address. A report with no host name uses its folder."""
     return card.hostname or str(card.path.parent), card.bus_address.lower()
 
 
 def has_replaced(newer: Card, older: Card) -> bool:
-    """Whether another device now sits where the older was. Partitions share a slot and a serial."""
-    is_same_board = real_mark(newer.serial) and newer.serial == older.serial
+    """Whether another device has taken the older card's slot.
+
+    Partitions of one card share a slot and a serial, and do not replace each other.
+    """
+    is_same_board = normalized_id(newer.serial) and newer.serial == older.serial
     are_siblings = is_partition(newer) == is_partition(older) and (
         is_partition(newer) or is_same_board
     )
@@ -50,8 +60,10 @@ def has_replaced(newer: Card, older: Card) -> bool:
     )
 
 
-def gaps(unreported: Iterable[Unreported], cards: Iterable[Card]) -> list[tuple[Unreported, str]]:
-    """Each device that its host's newest run has no report of, and a sentence that says so."""
+def missing_reports(
+    unreported: Iterable[Unreported], cards: Iterable[Card]
+) -> list[tuple[Unreported, str]]:
+    """List the devices that their host's newest run has no report of, each with a message."""
     reported = {slot_of(card): card.probed_at for card in reversed(_newest_first(cards))}
     found: dict[tuple[str, str], tuple[Unreported, str]] = {}
     for each in sorted(unreported, key=lambda each: started(each.box)):
@@ -66,7 +78,7 @@ def gaps(unreported: Iterable[Unreported], cards: Iterable[Card]) -> list[tuple[
 def _newest_first(cards: Iterable[Card]) -> list[Card]:
     ordered = sorted(
         cards,
-        # Times are whole seconds. Of two runs in one second, the one set aside lies deeper.
+        # Times are whole seconds. Of two runs in one second, the earlier is in a subfolder.
         key=lambda card: (
             bool(card.report.misdated),
             -card.probed_at.timestamp(),
@@ -82,7 +94,10 @@ def _newest_first(cards: Iterable[Card]) -> list[Card]:
 
 
 def _belongs(card: Card, history: list[Card]) -> bool:
-    """Partitions may share every mark, but one run never reports a card twice."""
+    """Whether the report continues this history.
+
+    Partitions may share every identifier, but one run never reports the same card twice.
+    """
     is_other_run = all(run_of(each.report) != run_of(card.report) for each in history)
     return is_other_run and _is_same_card(card, history[0])
 
@@ -98,17 +113,23 @@ def _is_same_card(older: Card, newer: Card) -> bool:
     if _is_same_machine(older, newer):
         is_moved = serials and not _is_still_occupied(older, newer)
         return bool(uuids or is_moved) or slot_of(older) == slot_of(newer)
-    return bool(serials or (uuids and _uuid_mark(older) == _uuid_mark(newer)))
+    return bool(serials or (uuids and _uuid_key(older) == _uuid_key(newer)))
 
 
-def _uuid_mark(card: Card) -> object:
-    """Some runtimes build a UUID from the model and the address, so it repeats across hosts."""
+def _uuid_key(card: Card) -> object:
+    """Return a key for the UUID, which includes the host unless the UUID is globally unique.
+
+    Some runtimes build a UUID from the model and the address, so it repeats across hosts.
+    """
     is_universal = has_universal_uuid(card)
-    return (uuid := real_mark(card.uuid)) and (uuid, None if is_universal else slot_of(card)[0])
+    return (uuid := normalized_id(card.uuid)) and (uuid, None if is_universal else slot_of(card)[0])
 
 
 def _is_still_occupied(older: Card, newer: Card) -> bool:
-    """If so, an equal serial at another address is more likely the board's other chip."""
+    """Whether the newer run still lists a device at the older report's address.
+
+    If so, the same serial at another address is more likely the board's other chip than a move.
+    """
     box = newer.report.box
     present = box.payload["present_devices"] if box and box.payload else ()
     return older.bus_address.lower() in map(str.lower, present)
@@ -120,19 +141,25 @@ def _is_same_machine(one: Card, other: Card) -> bool:
 
 
 def _agree(one: str | None, other: str | None) -> bool | None:
-    return real_mark(one) == real_mark(other) if real_mark(one) and real_mark(other) else None
+    """Whether two identifiers are equal, or None if either is missing or a placeholder."""
+    return (
+        normalized_id(one) == normalized_id(other)
+        if normalized_id(one) and normalized_id(other)
+        else None
+    )
 
 
-def real_mark(mark: str | None) -> str | None:
-    """A serial or UUID in lower case, or None for a placeholder such as N/A."""
-    return None if mark is None or re.fullmatch(_PLACEHOLDER, mark) else mark.lower()
+def normalized_id(text: str | None) -> str | None:
+    """Return a serial or UUID in lower case, or None for a placeholder such as N/A."""
+    return None if text is None or re.fullmatch(_PLACEHOLDER, text) else text.lower()
 
 
 def has_universal_uuid(card: Card) -> bool:
+    """Whether the card's UUID is known to be unique across hosts, as NVIDIA's are."""
     return (card.pci_ids or "").lower().startswith(_NVIDIA)
 
 
 def _place_order(card: Card) -> tuple[object, ...]:
-    """gpu-9 comes before gpu-10."""
+    """Sort by host and address, with gpu-9 before gpu-10."""
     host, address = slot_of(card)
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(8), host), address, str(card.path)

@@ -1,4 +1,4 @@
-"""Ed25519 keys in PEM files, as OpenSSL reads and writes them."""
+"""Generates and loads Ed25519 keys, in the PEM files that OpenSSL reads and writes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _BLOCK = re.compile(r"-----BEGIN ([A-Z ]{1,40})-----([^-]*)-----END \1-----")
 
 
 def generate_key(path: AnyPath) -> Path:
-    """Writes a private key (mode 0600) and PATH.pub, which it returns. Overwrites neither."""
+    """Write a private key (mode 0600) and PATH.pub, and return the path of the public key.
+
+    Neither file is ever overwritten.
+    """
     private, public = Path(path), Path(f"{os.fspath(path)}.pub")
     for file in (private, public):
         if os.path.lexists(file):
@@ -59,7 +62,7 @@ def load_private_key(path: AnyPath) -> Ed25519PrivateKey:
 
 
 def load_public_keys(paths: Paths) -> frozenset[bytes]:
-    """The raw keys in these PEM files, each of which may hold several."""
+    """Return the raw public keys in these PEM files, each of which may hold several."""
     return frozenset(
         _public_key(path, label, content)
         for path in listed(paths)
@@ -68,7 +71,7 @@ def load_public_keys(paths: Paths) -> frozenset[bytes]:
 
 
 def fingerprint(public_key: bytes) -> str:
-    """In full, since people compare it to decide whom to trust."""
+    """Return a key's SHA-256 fingerprint, in full, because people decide by it whom to trust."""
     return f"SHA256:{base64.b64encode(hashlib.sha256(public_key).digest()).decode().rstrip('=')}"
 
 
@@ -82,6 +85,7 @@ def _public_key(path: Path, label: str, content: bytes) -> bytes:
 
 
 def _blocks(path: AnyPath) -> list[tuple[str, bytes]]:
+    """Return the label and the decoded content of each PEM block in a file."""
     try:
         text = read_text(Path(path), _MOST_BYTES, may_be_pipe=True)
     except ReportError as error:

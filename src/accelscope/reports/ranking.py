@@ -1,4 +1,4 @@
-"""A scheduler's view: the cards that can be relied on, in order for a need."""
+"""Selects the cards whose reports can be trusted, and ranks them for a scheduler."""
 
 from __future__ import annotations
 
@@ -14,14 +14,16 @@ from accelscope.reports.dating import now, was_set_aside
 from accelscope.reports.evidence import failures, is_quick, method_of
 from accelscope.reports.files import Paths
 from accelscope.reports.format import DEFAULT_PRECISION, METHODS, ReportError, checked_precision
-from accelscope.reports.history import gaps, has_replaced, histories, slot_of
-from accelscope.reports.superseded import Doubt, LaterRuns
+from accelscope.reports.history import has_replaced, histories, missing_reports, slot_of
+from accelscope.reports.superseded import Exclusion, LaterRuns
 from accelscope.reports.verification import Verification, address_of, verify
 
 
 class LeftOut(NamedTuple):
+    """A report or card that is not in the ranking, and why."""
+
     path: Path
-    hostname: str | None  # As the file claims them, if it did not verify.
+    hostname: str | None  # Host and address are only claims if the file did not verify.
     bus_address: str | None
     reason: str  # A closed set, listed in docs/reports.md.
     detail: str
@@ -29,12 +31,17 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True)
 class Fleet:
+    """The cards that qualify, and everything that was left out."""
+
     cards: tuple[Card, ...]
     left_out: tuple[LeftOut, ...]
 
 
 def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
-    """The newest verified report of each card, unless it failed or a later run casts doubt."""
+    """Return the newest verified report of each card under `paths`.
+
+    A card is left out if it failed, or if a later run's report of it is missing or does not verify.
+    """
     if not trust:
         raise ReportError("no key is trusted, and anyone can sign their own figures")
     verification = verify(paths, trust)
@@ -50,32 +57,37 @@ def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
         successor = next((c for c in by_slot[slot_of(newest)] if has_replaced(c, newest)), None)
         if successor:
             detail = f"another device was at this address on {_cited(successor)}"
-            left_out.append(_left(chosen, "superseded", detail))
+            left_out.append(_left_out(chosen, "superseded", detail))
         elif faults := failures(chosen):
-            left_out.append(_left(chosen, "failed", "; ".join(faults)))
-        elif doubt := _misdating(history) or later_runs.doubt_of(chosen):
-            left_out.append(_left(chosen, *doubt))
+            left_out.append(_left_out(chosen, "failed", "; ".join(faults)))
+        elif exclusion := _misdating(history) or later_runs.exclusion_of(chosen):
+            left_out.append(_left_out(chosen, *exclusion))
         else:
             cards.append(chosen)
         detail = f"the card's report that counts is of {_cited(chosen)}"
         left_out += [
-            _left(card, "misdated", why)
+            _left_out(card, "misdated", why)
             if (why := card.report.misdated)
-            else _left(card, "superseded", detail)
+            else _left_out(card, "superseded", detail)
             for card in history
             if card is not chosen
         ]
     unreported = (each for each in verification.unreported if not each.box.problems)
     known = {(card.hostname, card.bus_address.lower()) for card in verified}
-    for gap, detail in gaps(unreported, verified):
-        hostname = host_of(gap.box)["hostname"]
-        if gap.times_chosen > 1 or (hostname, gap.bus_address.lower()) not in known:
-            left_out.append(LeftOut(gap.box.path, hostname, gap.bus_address, "no_report", detail))
+    for missing, detail in missing_reports(unreported, verified):
+        hostname = host_of(missing.box)["hostname"]
+        if missing.times_chosen > 1 or (hostname, missing.bus_address.lower()) not in known:
+            left_out.append(
+                LeftOut(missing.box.path, hostname, missing.bus_address, "no_report", detail)
+            )
     return Fleet(tuple(cards), tuple(left_out))
 
 
 def _report_that_counts(history: list[Card]) -> Card:
-    """The newest, except that only a full run that is known to be later clears a failure."""
+    """Choose the report by which a card is judged: normally that of its newest full run.
+
+    A failed report counts instead, until a full run that is known to be later clears it.
+    """
 
     def clears(card: Card, failed: Card) -> bool:
         if is_quick(card) or card.report.misdated:
@@ -92,13 +104,16 @@ def _report_that_counts(history: list[Card]) -> Card:
     return next(usable, history[0])
 
 
-def _misdating(history: list[Card]) -> Doubt | None:
-    """A report with a wrong date may be the newest, unless a later run has set it aside."""
+def _misdating(history: list[Card]) -> Exclusion | None:
+    """Exclude a card that has a misdated report, because that report may be its newest.
+
+    This does not apply once a later run has moved that report aside.
+    """
     for card in history:
         is_replaced = any(was_set_aside(card.path, by=other.path) for other in history)
         if card.report.misdated and not is_replaced:
-            remedy = "correct the host's clock, and appraise again into the same folder"
-            return Doubt("misdated", f"{card.path}: {card.report.misdated}; {remedy}")
+            fix = "correct the host's clock, and appraise again into the same folder"
+            return Exclusion("misdated", f"{card.path}: {card.report.misdated}; {fix}")
     return None
 
 
@@ -108,9 +123,10 @@ def rank(
     min_memory_bytes: int = 0,
     method: str | None = None,
 ) -> Fleet:
-    """By sustained rate, then read bandwidth, then usable memory. Absent never qualifies.
+    """Order cards by sustained rate, then read bandwidth, then usable memory.
 
-    Only rates of one method are ordered: by default, the one that most of the cards have.
+    A card is left out if a figure that it needs is absent. Only rates of one method are compared:
+    by default, the method that most of the cards have.
     """
     precision = checked_precision(precision)
     if method not in (None, *METHODS):
@@ -132,18 +148,18 @@ def _incomparable(card: Card, method: str) -> LeftOut | None:
     if (own := method_of(card)) in (None, method):
         return None
     detail = f"its rate is of the method {own}, and this order is of {method}; see --method"
-    return _left(card, "not_comparable", detail)
+    return _left_out(card, "not_comparable", detail)
 
 
 def _unfit(card: Card, precision: str, min_memory_bytes: int) -> LeftOut | None:
     if isinstance(rate := card.tops[precision], Absent):
-        return _left(card, "not_measured", f"its sustained {precision} rate is {rate}")
+        return _left_out(card, "not_measured", f"its sustained {precision} rate is {rate}")
     if isinstance(usable := card.usable_bytes, Absent):
-        unknown = _left(card, "not_measured", f"its usable memory is {usable}")
+        unknown = _left_out(card, "not_measured", f"its usable memory is {usable}")
         return unknown if min_memory_bytes else None
     if usable < min_memory_bytes:
         has, needs = exact_sizes(usable, min_memory_bytes)
-        return _left(card, "too_little_memory", f"{has} is usable, and {needs} is needed")
+        return _left_out(card, "too_little_memory", f"{has} is usable, and {needs} is needed")
     return None
 
 
@@ -160,7 +176,7 @@ def _unverified(verification: Verification) -> Iterator[LeftOut]:
             )
 
 
-def _left(card: Card, reason: str, detail: str) -> LeftOut:
+def _left_out(card: Card, reason: str, detail: str) -> LeftOut:
     return LeftOut(card.path, card.hostname, card.bus_address, reason, detail)
 
 

@@ -1,4 +1,4 @@
-"""One file: its shape, its signature, and whether its key is trusted."""
+"""Opens one report file, and checks its format, its signature and whether its key is trusted."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from accelscope.reports.files import Found, brief, parse, read_text
+from accelscope.reports.files import Found, parse, quoted, read_text
 from accelscope.reports.format import MOST_CHARACTERS, Json, ReportError, evidence_of, is_card
 from accelscope.reports.trust import Trust
 from accelscope.reports.validation import check_envelope
@@ -15,19 +15,21 @@ UNKNOWN_SIGNER = "unknown_signer"  # No key was named, so the signer is neither 
 
 
 class Problem(NamedTuple):
+    """One reason why a report does not verify."""
+
     reason: str  # A closed set, listed in docs/reports.md.
     detail: str
 
 
 @dataclass(frozen=True)
 class Report:
-    """A file as it was checked. It verifies if it has no problems."""
+    """A report file and the result of checking it. It verifies if it has no problems."""
 
     path: Path
     problems: tuple[Problem, ...] = ()
     payload: Json | None = field(default=None, repr=False)  # None if the file is no valid report.
     digest: str | None = None  # Of the canonical payload, if the file has a signature.
-    signer: str | None = None  # This and the key are given only if the signature holds.
+    signer: str | None = None  # The signer and the key are set only for a valid signature.
     key_fingerprint: str | None = None
     is_signer_signed: bool = False  # Otherwise anyone could have changed the name.
     has_trusted_key: bool = False
@@ -36,6 +38,7 @@ class Report:
 
     @property
     def kind(self) -> str | None:
+        """Either "card" or "box", or None if the file is not a valid report."""
         return None if self.payload is None else "card" if is_card(self.payload) else "box"
 
     @property
@@ -44,15 +47,15 @@ class Report:
 
     @property
     def faults(self) -> tuple[Problem, ...]:
-        """The problems that are failures, as opposed to a signer who could not be checked."""
+        """The problems that are failures, which is all except a signer who could not be checked."""
         return tuple(problem for problem in self.problems if problem.reason != UNKNOWN_SIGNER)
 
 
 def open_report(found: Found, trust: Trust) -> Report | None:
-    """None for JSON of another kind that lies in a folder of reports."""
+    """Read and check one file. Return None for unrelated JSON in a folder of reports."""
     try:
-        if found.trouble:
-            raise ReportError(found.trouble)
+        if found.error:
+            raise ReportError(found.error)
         text = read_text(found.path)
         if not (found.must_be_report or '"payload"' in text or '"report_version"' in text):
             return None
@@ -90,7 +93,9 @@ def _signature_checked(report: Report, envelope: Json, trust: Trust) -> Report:
         has_trusted_key=key in trust,
     )
     if report.is_signer_signed and signed != claimed:
-        detail = f"its tenant_identity is {brief(claimed)}, but the signed name is {brief(signed)}"
+        detail = (
+            f"its tenant_identity is {quoted(claimed)}, but the signed name is {quoted(signed)}"
+        )
         report = with_problems(report, Problem("renamed", detail))
     if report.has_trusted_key:
         return report

@@ -1,4 +1,7 @@
-"""Plain Ed25519 over a payload's RFC 8785 bytes, with no prefix and no pre-hash."""
+"""Makes and checks a report's signature.
+
+It is plain Ed25519 over the payload's RFC 8785 bytes, with no prefix and no pre-hash.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import rfc8785
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from accelscope.reports.files import AnyPath, brief
+from accelscope.reports.files import AnyPath, quoted
 from accelscope.reports.format import ALGORITHM, Json, ReportError, evidence_of
 from accelscope.reports.keys import load_private_key
 
@@ -27,7 +30,7 @@ class Signer:
         self.public_key = self._key.public_key().public_bytes_raw()
 
     def envelope(self, payload: Json, box: Json | None = None) -> Json:
-        """Names the signer in the payload, links a card to its signed box, and signs."""
+        """Sign a payload, after adding the signer's name and, for a card, the hash of its `box`."""
         payload = payload | {"evidence": evidence_of(payload) | {"signer": self.identity}}
         if box is not None:
             payload["box_report"] = digest(canonical_bytes(box))
@@ -53,9 +56,12 @@ def digest(canonical: bytes) -> str:
 
 
 def signing_key(signature: Json, canonical: bytes) -> bytes:
-    """The key that made this signature of these bytes. Whether to trust it is another matter."""
+    """Verify a signature, and return the key that made it.
+
+    The caller decides whether to trust it.
+    """
     if signature["alg"] != ALGORITHM:
-        raise ReportError(f"its algorithm is {brief(signature['alg'])}, not {ALGORITHM}")
+        raise ReportError(f"its algorithm is {quoted(signature['alg'])}, not {ALGORITHM}")
     key, mark = _decoded(signature, "tenant_pubkey", 32), _decoded(signature, "sig", 64)
     try:
         Ed25519PublicKey.from_public_bytes(key).verify(mark, canonical)
@@ -67,7 +73,7 @@ def signing_key(signature: Json, canonical: bytes) -> bytes:
 
 
 def _decoded(signature: Json, name: str, size: int) -> bytes:
-    """The format names no alphabet, so the URL-safe one and no padding are read too."""
+    """Decode a base64 field. The format names no alphabet, so accept URL-safe and unpadded too."""
     text = signature[name].rstrip("=")
     try:
         standard = text.replace("-", "+").replace("_", "/")

@@ -1,4 +1,7 @@
-"""Signing a run that was measured elsewhere: the box first, then each card with its link."""
+"""Signs the files of a run that was measured without a key.
+
+The box report is signed first, because each card's report holds the signed box's hash.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,9 @@ from accelscope.reports.verification import verify
 
 
 def sign(paths: Paths, signer: Signer) -> dict[Path, str | None]:
-    """Signs unsigned reports in place, and never replaces a signature.
+    """Sign unsigned reports in place. An existing signature is never replaced.
 
-    Returns each file with why it was refused, or with None if it now has this key's signature.
+    Maps each file to why it was refused, or to None if it now has this key's signature.
     """
     reports = verify(paths, [signer.public_key]).reports
     outcomes: dict[Path, str | None] = {}

@@ -1,4 +1,4 @@
-"""Which keys are trusted: those that were named, or else the user's own default key."""
+"""Decides which keys are trusted: those that the user named, or else the user's own key."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from accelscope.reports.format import ReportError
 
 
 def default_key_path() -> Path | None:
-    """Where the user's private key is kept, or None if the user has no home folder."""
+    """Return where the user's private key is kept, or None if the user has no home folder."""
     folder = os.environ.get("XDG_CONFIG_HOME", "")
     if not os.path.isabs(folder):
         folder = os.path.expanduser("~/.config")
@@ -20,6 +20,8 @@ def default_key_path() -> Path | None:
 
 
 class Trust:
+    """The set of trusted public keys. If none is named, it holds the user's own key."""
+
     def __init__(self, named: Collection[bytes] | None) -> None:
         self._named = named
         self.is_default = named is None
@@ -29,7 +31,7 @@ class Trust:
 
     @cached_property
     def _own(self) -> Collection[bytes]:
-        """Read on first use, since unsigned reports are shown without cryptography."""
+        """The user's own key, read on first use, so that unsigned reports need no cryptography."""
         from accelscope.reports.keys import load_private_key, load_public_keys
 
         if path := default_key_path():

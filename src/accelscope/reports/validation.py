@@ -1,4 +1,7 @@
-"""Whether parsed JSON has the format's shape. Unknown payload keys are allowed, and kept."""
+"""Checks that parsed JSON has the shape that `format.py` declares.
+
+Unknown keys in the payload are allowed, and kept.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 from accelscope.reports import format
-from accelscope.reports.files import brief
+from accelscope.reports.files import quoted
 from accelscope.reports.format import Items, Json, ReportError, Shape, Value
 
 _TIME = (
@@ -20,13 +23,18 @@ _HASH = "^[0-9a-fA-F]{64}$"
 
 
 class Kind(NamedTuple):
+    """A type of value: its name in error messages, its check, and its JSON Schema."""
+
     name: str
     admits: Callable[[Any], object]
     schema: Json
 
 
-def moment(text: str) -> datetime | None:
-    """Before Python 3.11, `fromisoformat` takes neither `Z` nor nanoseconds."""
+def parse_time(text: str) -> datetime | None:
+    """Parse an RFC 3339 time into UTC, or return None.
+
+    Before Python 3.11, `fromisoformat` accepts neither `Z` nor nanoseconds.
+    """
     if not (found := re.fullmatch(_TIME, text)):
         return None
     year, month, day, hour, minute, second = map(int, found.groups()[:6])
@@ -69,7 +77,7 @@ KINDS = {
     "temperature": Kind("a number", lambda value: type(value) in (int, float), {"type": "number"}),
     "time": Kind(
         "an RFC 3339 time",
-        lambda value: isinstance(value, str) and moment(value),
+        lambda value: isinstance(value, str) and parse_time(value),
         {"type": "string", "pattern": _TIME},
     ),
     "hash": Kind(
@@ -93,6 +101,7 @@ KINDS = {
 
 
 def check_envelope(document: Any) -> None:
+    """Raise `ReportError` unless the document is a valid payload with an optional signature."""
     if not isinstance(document, dict) or not isinstance(document.get("payload"), dict):
         raise ReportError("it is not a report: it has no payload")
     _refuse_unknown(document, ("payload", "signature"), "envelope")
@@ -103,6 +112,7 @@ def check_envelope(document: Any) -> None:
 
 
 def check_payload(payload: Json) -> None:
+    """Raise `ReportError` unless the payload is a valid card report or box report."""
     is_partial = payload.get("report_version") == format.PARTIAL
     _check(payload, format.CARD if format.is_card(payload) else format.BOX, "payload", is_partial)
     if format.is_card(payload):
@@ -120,14 +130,14 @@ def _check(value: Any, shape: Shape, path: str, is_partial: bool) -> None:
             raise ReportError(f'{path} is null, which only version "{format.PARTIAL}" allows')
     if isinstance(shape, Value):
         if not KINDS[shape.kind].admits(value):
-            raise ReportError(f"{path} is {brief(value)}, not {KINDS[shape.kind].name}")
+            raise ReportError(f"{path} is {quoted(value)}, not {KINDS[shape.kind].name}")
     elif isinstance(shape, Items):
         if not isinstance(value, list):
-            raise ReportError(f"{path} is {brief(value)}, not a list")
+            raise ReportError(f"{path} is {quoted(value)}, not a list")
         for position, item in enumerate(value):
             _check(item, shape.item, f"{path}[{position}]", is_partial)
     elif not isinstance(value, dict):
-        raise ReportError(f"{path} is {brief(value)}, not an object")
+        raise ReportError(f"{path} is {quoted(value)}, not an object")
     else:
         for key, member in shape.items():
             if key not in value and not (isinstance(member, Value) and member.is_optional):
@@ -138,10 +148,10 @@ def _check(value: Any, shape: Shape, path: str, is_partial: bool) -> None:
 def _refuse_unknown(holder: Json, known: Mapping[str, Shape] | tuple[str, ...], name: str) -> None:
     for key in holder:
         if key not in known:
-            raise ReportError(f"its {name} has the unknown key {brief(key)}, which nothing signs")
+            raise ReportError(f"its {name} has the unknown key {quoted(key)}, which nothing signs")
 
 
 def _refuse_repeats(names: Iterable[str], what: str) -> None:
     for name, count in Counter(names).items():
         if count > 1:
-            raise ReportError(f"it lists the {what} {brief(name)} {count} times")
+            raise ReportError(f"it lists the {what} {quoted(name)} {count} times")

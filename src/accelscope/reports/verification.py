@@ -1,6 +1,6 @@
-"""Files and folders of reports: each signature, then each card's link to its box.
+"""Verifies files and folders of reports: each signature, then each card's link to its box.
 
-What a card report must have in common with its box.
+It also finds the devices that a box report lists but that have no card report.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ def file_stem(address: str) -> str:
     return f"card-{re.sub('[^0-9A-Za-z.]+', '-', address)[:100]}"
 
 
-def strangers(card: Json, box: Json) -> list[str]:
-    """A sentence for the card, and for each of its peers, that the box does not list."""
+def unlisted_devices(card: Json, box: Json) -> list[str]:
+    """Return a message for the card, and for each of its peers, that the box does not list."""
     present = {address.lower() for address in box["present_devices"]}
     peers = card["capability"]["interconnect"]["peers"] or ()
     named = [("the card", address_of(card)), *(("its peer", p["peer_bus_address"]) for p in peers)]
@@ -46,7 +46,7 @@ def names_chosen_devices(box: Json) -> bool:
 
 
 def times_chosen(address: str, box: Json) -> int:
-    """How many reports of this address the run set out to write: one for each partition."""
+    """Count the reports that the run was to write for this address: one for each partition."""
     chosen = evidence_of(box).get("chosen_devices")
     listed = chosen if isinstance(chosen, list) else []
     return sum(str(each).lower() == address.lower() for each in listed)
@@ -57,7 +57,7 @@ class Unreported(NamedTuple):
 
     box: Report
     bus_address: str
-    times_chosen: int  # How many reports of it the run was to write. Unless 0, one is missing.
+    times_chosen: int  # The reports that the run was to write. If not 0, one is missing.
 
     @property
     def detail(self) -> str:
@@ -72,6 +72,8 @@ class Unreported(NamedTuple):
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of `verify`. It is true only if the verdict is a pass."""
+
     reports: tuple[Report, ...]
     unreported: tuple[Unreported, ...]
     ignored: tuple[Path, ...]  # JSON of other kinds.
@@ -81,7 +83,7 @@ class Verification:
         files, failures, unproven = counted(len(self.reports), "file"), [], []
         if failed := sum(bool(report.faults) for report in self.reports):
             failures.append(f"{failed} of {files} failed")
-        if missing := sum(bool(gap.times_chosen) for gap in self.unreported):
+        if missing := sum(bool(each.times_chosen) for each in self.unreported):
             failures.append(f"a report is MISSING for {counted(missing, 'chosen device')}")
         if unknown := sum(not report.has_trusted_key for report in self.reports):
             unproven.append(
@@ -105,7 +107,7 @@ class Verification:
 
 
 def verify(paths: Paths, trust: Collection[bytes] | None = None) -> Verification:
-    """Checks every report under `paths`. With no `trust`, only the user's own key is trusted."""
+    """Check every report under `paths`. Without `trust`, only the user's own key is trusted."""
     given, keys = listed(paths), Trust(trust)
     opened = [(found.path, open_report(found, keys)) for found in find(given)]
     named = [report for _, report in opened if report]
@@ -120,7 +122,11 @@ def verify(paths: Paths, trust: Collection[bytes] | None = None) -> Verification
 
 
 def run_of(report: Report) -> object:
-    """What a box and its cards have in common. Only signing links them by hash."""
+    """Return a key that a box and its cards share.
+
+    For signed reports it is the box's hash. For unsigned reports it is the folder and the start
+    time.
+    """
     assert report.payload is not None
     if report.is_unsigned:
         return report.path.parent, report.payload["probed_at"]
@@ -130,6 +136,8 @@ def run_of(report: Report) -> object:
 
 
 class _Boxes:
+    """Finds each card's box report, among the named files or in the card's own folder."""
+
     def __init__(self, named: list[Report], trust: Trust) -> None:
         self._trust = trust
         self._named_paths = {report.path for report in named}
@@ -141,6 +149,7 @@ class _Boxes:
                 self._by_run.setdefault(run_of(report), []).append(report)
 
     def linked(self, card: Report) -> Report:
+        """Return the card's report with its box attached, and with any problems of that link."""
         assert card.payload is not None
         matches = self._by_run.get(run_of(card)) or [
             box for box in self._beside(card) if box.payload and _is_run_of(box, card)
@@ -153,7 +162,9 @@ class _Boxes:
         assert box.payload is not None
         if box.path not in self._named_paths:
             self.fetched[box.path] = box
-        problems = [Problem("not_in_box", each) for each in strangers(card.payload, box.payload)]
+        problems = [
+            Problem("not_in_box", each) for each in unlisted_devices(card.payload, box.payload)
+        ]
         reasons = {problem.reason for problem in box.problems}
         if reasons - {problem.reason for problem in card.problems}:
             detail = f"its box report {box.path} fails: {box.problems[0].detail}"
@@ -161,7 +172,7 @@ class _Boxes:
         return with_problems(replace(card, box=box), *problems)
 
     def unnamed_cards(self, box: Report) -> list[Report]:
-        """The box's cards that lie beside it. Since they were not named, they are not missing."""
+        """List the box's cards that are in its folder but were not named. They are not missing."""
         reasons = {problem.reason for problem in box.problems}
         return [
             card
@@ -194,7 +205,7 @@ class _Boxes:
 
 
 def _is_run_of(box: Report, card: Report) -> bool:
-    """An unsigned card may lie beside a signed box, if signing was cut short."""
+    """Whether both are from one run. If signing was interrupted, only the box may be signed."""
     assert box.payload is not None and card.payload is not None
     if card.is_unsigned:
         return bool(box.payload["probed_at"] == card.payload["probed_at"])
@@ -208,11 +219,11 @@ def _unreported(reports: list[Report], boxes: _Boxes) -> Iterator[Unreported]:
         if card.box:
             cards[run_of(card.box)].append(card)
     for run, box in reversed(runs.items()):
-        if any(_gaps(box, cards[run])):
-            yield from _gaps(box, cards[run] + boxes.unnamed_cards(box))
+        if any(_unreported_in(box, cards[run])):
+            yield from _unreported_in(box, cards[run] + boxes.unnamed_cards(box))
 
 
-def _gaps(box: Report, cards: list[Report]) -> Iterator[Unreported]:
+def _unreported_in(box: Report, cards: list[Report]) -> Iterator[Unreported]:
     assert box.payload is not None
     distinct = {card.digest or card.path: card.payload for card in cards}
     reported = Counter(address_of(payload).lower() for payload in distinct.values() if payload)
@@ -225,7 +236,7 @@ def _gaps(box: Report, cards: list[Report]) -> Iterator[Unreported]:
 
 
 def _empty_folders(given: list[Path], reports: list[Report], trust: Trust) -> Iterator[Report]:
-    """A folder that was named and holds nothing must not pass for one that verified."""
+    """Yield a problem for each named folder with no reports, so that it cannot pass."""
     filled = {path for report in reports for path in (report.path, *report.path.parents)}
     for path in given:
         if path not in filled and not any(open_report(found, trust) for found in find(path)):

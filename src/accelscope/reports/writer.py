@@ -1,6 +1,7 @@
-"""A run's files, written card by card. Unsigned, this needs the standard library alone.
+"""Turns a run's measurements into report files, and writes each card's file as it finishes.
 
-Payloads from measurements: nulls with their reasons, rounded numbers and the version.
+Absent figures become nulls with their reasons in the evidence, and numbers are rounded. Writing
+unsigned reports needs only the standard library.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.reports import format
 from accelscope.reports.files import MOST_BYTES, parse, read_text
 from accelscope.reports.format import EARLIER_FOLDER, Json, ReportError
-from accelscope.reports.validation import check_payload, moment
-from accelscope.reports.verification import file_stem, strangers
+from accelscope.reports.validation import check_payload, parse_time
+from accelscope.reports.verification import file_stem, unlisted_devices
 
 if TYPE_CHECKING:
     from accelscope.reports.signatures import Signer
@@ -33,96 +34,11 @@ MOST_CURVE_POINTS = 2000
 _DIGITS = 6  # Readers in other languages misread some longer doubles, and then the signature fails.
 
 
-def box_payload(box: Mapping[str, Any]) -> Json:
-    absent: Json = {}
-    payload: Json = _plain(box, "", absent)
-    if isinstance(started := box.get("probed_at"), int | float):
-        payload["probed_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started))
-    return _finished(payload, absent)
-
-
-def card_payload(capability: Mapping[str, Any], evidence: Mapping[str, Any], box: Json) -> Json:
-    absent: Json = {}
-    vector: Json = _plain(capability, "", absent)
-    for entry in vector.get("throughput") or ():
-        path = f"throughput.{entry.get('precision')}"
-        if f"{path}.tops" in absent:
-            absent[path] = absent.pop(f"{path}.tops")
-            absent.pop(f"{path}.matrix_engine", None)
-    vector["throughput"] = [
-        entry
-        for entry in vector.get("throughput") or ()
-        if f"throughput.{entry.get('precision')}" not in absent
-    ]
-    payload = {
-        "probed_at": box["probed_at"],
-        "box_report": None,
-        "capability": vector,
-        "evidence": _plain(evidence, "evidence", absent),
-    }
-    return _finished(payload, absent)
-
-
-def _finished(payload: Json, absent: Json) -> Json:
-    evidence = payload.setdefault("evidence", {})
-    evidence["absent"] = evidence.get("absent", {}) | absent
-    if format.THROTTLE_PATH not in evidence["absent"]:
-        try:
-            check_payload(complete := payload | {"report_version": format.COMPLETE})
-            return complete
-        except ReportError:
-            pass  # A fault other than a null figure is raised again below.
-    check_payload(partial := payload | {"report_version": format.PARTIAL})
-    return partial
-
-
-def _plain(value: Any, path: str, absent: Json) -> Any:
-    if isinstance(value, Absent):
-        why = {"reason": str(value.reason), "detail": _plain(value.detail, path, absent)}
-        absent.setdefault(path, why)
-        return None
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, str):  # A name that was not UTF-8 holds surrogates.
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, numbers.Real):
-        return _number(value, path, absent)
-    if isinstance(value, Mapping):
-        return {
-            _plain(str(key), path, absent): _plain(member, f"{path}.{key}".lstrip("."), absent)
-            for key, member in value.items()
-        }
-    if isinstance(value, Sequence):
-        items = _thinned(value) if path.endswith(".curve") else value
-        return [_plain(item, _entry_path(path, item), absent) for item in items]
-    raise ReportError(f"{path} is a {type(value).__name__}, which JSON cannot hold")
-
-
-def _number(value: Any, path: str, absent: Json) -> Any:
-    if isinstance(value, numbers.Integral):
-        number: float = int(value)
-    else:
-        number = round(float(value), 1) if path.endswith("_c") else float(f"{value:.{_DIGITS}g}")
-    if not abs(number) < format.NUMBER_LIMIT:
-        return _plain(Absent(Reason.INVALID_DATA, f"the result was {value}"), path, absent)
-    return number
-
-
-def _entry_path(path: str, item: Any) -> str:
-    """Entries with no name, such as a curve's samples, share one path and so one reason."""
-    names = [item[key] for key in format.ENTRY_NAMES if isinstance(item, Mapping) and key in item]
-    return f"{path}.{names[0]}" if names else path
-
-
-def _thinned(curve: Sequence[Any]) -> Sequence[Any]:
-    if len(curve) <= MOST_CURVE_POINTS:
-        return curve
-    last = MOST_CURVE_POINTS - 1
-    return [curve[step * (len(curve) - 1) // last] for step in range(MOST_CURVE_POINTS)]
-
-
 class RunWriter:
-    """Holds the folder for one run. It changes nothing there until a card has finished."""
+    """Locks a folder and writes one run's reports there.
+
+    Nothing in the folder changes until the first card has finished.
+    """
 
     def __init__(
         self, folder: str | os.PathLike[str], box: Mapping[str, Any], signer: Signer | None
@@ -148,16 +64,20 @@ class RunWriter:
             os.close(self._lock)
             raise ReportError(f"another run is writing to {self._folder}") from None
         except OSError:
-            pass  # NFS locks no folder. No file is ever overwritten, so nothing can be lost.
+            pass  # NFS cannot lock a folder. Nothing is lost, since no file is ever overwritten.
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self._lock)
 
     def add(self, capability: Mapping[str, Any], evidence: Mapping[str, Any]) -> Path:
+        """Write a card's report.
+
+        Before the first, move the earlier run aside and write box.json.
+        """
         box = self._box["payload"]
         payload = card_payload(capability, evidence, box)
-        if problems := strangers(payload, box):
+        if problems := unlisted_devices(payload, box):
             raise ReportError(problems[0])
         content = self._encoded(self._envelope(payload, box))
         address = payload["capability"]["identity"]["bus_address"]
@@ -196,7 +116,7 @@ class RunWriter:
             return
         name = "undated"
         with contextlib.suppress(ReportError, LookupError, TypeError):
-            if started := moment(parse(read_text(files[-1]))["payload"]["probed_at"]):
+            if started := parse_time(parse(read_text(files[-1]))["payload"]["probed_at"]):
                 name = f"{started:%Y%m%dT%H%M%SZ}"
         self.earlier = _unused(self._folder / EARLIER_FOLDER / name, "")
         self.earlier.mkdir(parents=True)
@@ -207,3 +127,95 @@ class RunWriter:
 def _unused(stem: Path, suffix: str) -> Path:
     names = (f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
     return Path(next(name for name in names if not os.path.lexists(name)))
+
+
+def box_payload(box: Mapping[str, Any]) -> Json:
+    """Build and validate the payload of the machine's report."""
+    absent: Json = {}
+    payload: Json = _to_json(box, "", absent)
+    if isinstance(started := box.get("probed_at"), int | float):
+        payload["probed_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started))
+    return _finished(payload, absent)
+
+
+def card_payload(capability: Mapping[str, Any], evidence: Mapping[str, Any], box: Json) -> Json:
+    """Build and validate a card's payload. A precision with no rate is left out of the list."""
+    absent: Json = {}
+    vector: Json = _to_json(capability, "", absent)
+    for entry in vector.get("throughput") or ():
+        path = f"throughput.{entry.get('precision')}"
+        if f"{path}.tops" in absent:
+            absent[path] = absent.pop(f"{path}.tops")
+            absent.pop(f"{path}.matrix_engine", None)
+    vector["throughput"] = [
+        entry
+        for entry in vector.get("throughput") or ()
+        if f"throughput.{entry.get('precision')}" not in absent
+    ]
+    payload = {
+        "probed_at": box["probed_at"],
+        "box_report": None,
+        "capability": vector,
+        "evidence": _to_json(evidence, "evidence", absent),
+    }
+    return _finished(payload, absent)
+
+
+def _finished(payload: Json, absent: Json) -> Json:
+    """Add the reasons for absent figures, and mark the payload as complete or partial."""
+    evidence = payload.setdefault("evidence", {})
+    evidence["absent"] = evidence.get("absent", {}) | absent
+    if format.THROTTLE_PATH not in evidence["absent"]:
+        try:
+            check_payload(complete := payload | {"report_version": format.COMPLETE})
+            return complete
+        except ReportError:
+            pass  # A fault other than a null figure is raised again below.
+    check_payload(partial := payload | {"report_version": format.PARTIAL})
+    return partial
+
+
+def _to_json(value: Any, path: str, absent: Json) -> Any:
+    """Convert a value to JSON types, and record each `Absent` in `absent` under its path."""
+    if isinstance(value, Absent):
+        why = {"reason": str(value.reason), "detail": _to_json(value.detail, path, absent)}
+        absent.setdefault(path, why)
+        return None
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):  # A name that was not UTF-8 holds surrogates.
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, numbers.Real):
+        return _number(value, path, absent)
+    if isinstance(value, Mapping):
+        return {
+            _to_json(str(key), path, absent): _to_json(member, f"{path}.{key}".lstrip("."), absent)
+            for key, member in value.items()
+        }
+    if isinstance(value, Sequence):
+        items = _thinned(value) if path.endswith(".curve") else value
+        return [_to_json(item, _entry_path(path, item), absent) for item in items]
+    raise ReportError(f"{path} is a {type(value).__name__}, which JSON cannot hold")
+
+
+def _number(value: Any, path: str, absent: Json) -> Any:
+    if isinstance(value, numbers.Integral):
+        number: float = int(value)
+    else:
+        number = round(float(value), 1) if path.endswith("_c") else float(f"{value:.{_DIGITS}g}")
+    if not abs(number) < format.NUMBER_LIMIT:
+        return _to_json(Absent(Reason.INVALID_DATA, f"the result was {value}"), path, absent)
+    return number
+
+
+def _entry_path(path: str, item: Any) -> str:
+    """Return the path of a list's entry. Unnamed entries, such as a curve's samples, share one."""
+    names = [item[key] for key in format.ENTRY_NAMES if isinstance(item, Mapping) and key in item]
+    return f"{path}.{names[0]}" if names else path
+
+
+def _thinned(curve: Sequence[Any]) -> Sequence[Any]:
+    if len(curve) <= MOST_CURVE_POINTS:
+        return curve
+    last = MOST_CURVE_POINTS - 1
+    return [curve[step * (len(curve) - 1) // last] for step in range(MOST_CURVE_POINTS)]

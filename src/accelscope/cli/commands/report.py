@@ -41,7 +41,7 @@ def declare(parser: Parser) -> None:
 
 def run(options: Options) -> int:
     from accelscope.reports.verification import verify
-    from accelscope.views.reports.facts import overview, standing
+    from accelscope.views.reports.facts import overview, status_of
     from accelscope.views.reports.text import summary_text
 
     if options.html is not None:
@@ -51,8 +51,8 @@ def run(options: Options) -> int:
         verification = verify(paths_of(options), trust)
     shown = overview(verification)
     if not shown.histories:
-        for gap in shown.gaps:
-            warn(gap)
+        for message in shown.not_shown:
+            warn(message)
         raise Failed("there is no card report to show")
     if options.html is None:
         write(summary_text(shown, terminal_of(options)))
@@ -63,7 +63,7 @@ def run(options: Options) -> int:
     failing = [
         report
         for report in verification.reports
-        if standing(report).tone == "bad" or (trust and report.problems)
+        if status_of(report).tone == "bad" or (trust and report.problems)
     ]
     for report in failing:
         warn(f"{report.path} does not verify: {report.faults[0].detail}")

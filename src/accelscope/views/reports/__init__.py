@@ -1,1 +1,1 @@
-"""Reports as people read them: the same rows and words for the terminal and the page."""
+"""Renders appraisal reports as terminal text or HTML, with the same rows and words in both."""

@@ -1,4 +1,4 @@
-"""What changed between two reports of one card, and whether they can be compared at all."""
+"""Compares two reports of one card, and warns if their conditions differ."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _CONDITIONS = {"quick": "Quick run", "forced": "Forced", "contended": "Contended
 
 
 class Change(NamedTuple):
+    """One row of a comparison, formatted for display."""
+
     label: str
     before: str
     after: str
@@ -28,16 +30,19 @@ class Change(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """The figures that changed, how many did not, and any differences in conditions or identity."""
+
     changes: list[Change]
     unchanged: int
     warnings: list[str]
     identity: list[str]
 
     def closing(self, before: Card, older: int) -> str:
-        standing = facts.standing(before.report).word.lower()
+        """Return the text under the table. `older` counts the reports that were not compared."""
+        status = facts.status_of(before.report).word.lower()
         return (
             f"Unchanged to within {_LEAST_CHANGE:.0%}: {counted(self.unchanged, 'figure')}. "
-            f"The earlier report is {before.path} ({standing})."
+            f"The earlier report is {before.path} ({status})."
             + (f" Not compared: {counted(older, 'older report')}." if older else "")
         )
 
@@ -61,6 +66,7 @@ def compare(before: Card, after: Card) -> Comparison:
 
 
 def _change(old: Figure | None, new: Figure | None, is_same_method: bool) -> Change | None:
+    """Describe how one figure changed, or return None if it did not."""
     if old is None or new is None:
         label = next(figure.label for figure in (old, new) if figure)
         return Change(label, old.text if old else "no entry", new.text if new else "no entry")
@@ -117,7 +123,7 @@ def _warnings(before: Card, after: Card) -> list[str]:
         "Air": len(airs) == 2 and max(airs) - min(airs) <= _SAME_AIR_CELSIUS,
         "Duration": len(spans) == 2 and min(spans) >= max(spans) * _SAME_DURATION_RATIO,
     }
-    if old.get("Engine") != new.get("Engine"):  # Its libraries go without saying.
+    if old.get("Engine") != new.get("Engine"):  # Another engine implies other libraries.
         is_alike |= {f"{name} version": True for c in (before, after) for name in versions(c)}
     differences = "; ".join(
         f"{change.label}: {change.before}, then {change.after}"

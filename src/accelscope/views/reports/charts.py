@@ -1,6 +1,6 @@
-"""Curves as inline SVG. Lines stretch to the page's width, while labels keep their size.
+"""Draws a card's throughput and thermal curves as inline SVG, over those of its previous report.
 
-A card's throughput and thermal curves, with those of its previous report behind them.
+Lines stretch to the page's width, while labels keep their size.
 """
 
 from __future__ import annotations
@@ -19,14 +19,24 @@ from accelscope.reports.format import PRECISIONS, Json, mapping
 from accelscope.views.reports.markup import Markup, tag
 
 _LEAST_SPAN = 1e-9
+_THERMAL = (
+    ("tops", "Rate", "TOPS"),
+    ("temperature_c", "Temperature", "°C"),
+    ("power_w", "Power", "W"),
+    ("clock_mhz", "Clock", "MHz"),
+)
 
 
 class Line(NamedTuple):
+    """One curve of a chart."""
+
     curve: Curve
     style: str  # A class of the style sheet.
 
 
 class _Axis(NamedTuple):
+    """An axis with evenly spaced ticks."""
+
     low: float
     high: float
     step: float
@@ -41,7 +51,10 @@ class _Axis(NamedTuple):
 
 
 def chart(title: str, unit: str, lines: Sequence[Line], onset_s: float | None = None) -> Markup:
-    """The last line is the one described. Values start from 0, so noise looks as small as it is."""
+    """Draw one chart, with a caption about the last line and a mark where throttling began.
+
+    The vertical axis starts at 0, so that noise is not exaggerated.
+    """
     points = [(t, value) for line in lines for t, value in line.curve if value is not None]
     values = [value for _, value in points]
     last = max(t for t, _ in points) or 1
@@ -95,7 +108,7 @@ def _onset(share: float) -> Iterator[Markup]:
 
 
 def _strokes(curve: Curve, across: _Axis, up: _Axis) -> Iterator[str]:
-    """A sample that was not read breaks the line, and one that stands alone is a dot."""
+    """Yield SVG path segments. A missing sample breaks the line, and a lone sample is a dot."""
     for _, run in groupby(curve, key=lambda point: point[1] is None):
         points = [
             f"{across.share(t):.2f},{100 - up.share(value):.2f}"
@@ -106,15 +119,8 @@ def _strokes(curve: Curve, across: _Axis, up: _Axis) -> Iterator[str]:
             yield f"M{points[0]}L{' '.join(points)}"
 
 
-_THERMAL = (
-    ("tops", "Rate", "TOPS"),
-    ("temperature_c", "Temperature", "°C"),
-    ("power_w", "Power", "W"),
-    ("clock_mhz", "Clock", "MHz"),
-)
-
-
 def curves(card: Card, previous: Card | None) -> Iterator[Markup]:
+    """Yield the headings and charts of all of a card's curves."""
     thermal, rates = [*_thermal(card, previous)], [*_rates(card, previous)]
     if not (thermal or rates):
         yield tag("p", "This report holds no curves.", class_="quiet")
@@ -133,7 +139,7 @@ def curves(card: Card, previous: Card | None) -> Iterator[Markup]:
 def _thermal(card: Card, previous: Card | None) -> Iterator[Markup]:
     now, before = evidence.thermal(card), evidence.thermal(previous) if previous else {}
     if before.get("precision") != now.get("precision"):
-        before = {}  # Another load says nothing of this one.
+        before = {}  # Curves under different loads do not compare.
     onset = None if isinstance(card.time_to_throttle_s, Absent) else card.time_to_throttle_s
     for key, title, unit in _THERMAL:
         if lines := _lines(now, before, key):
@@ -155,6 +161,7 @@ def _lines(now: Json, before: Json, key: str) -> list[Line]:
 
 
 def _unread(card: Card) -> Iterator[Markup]:
+    """Yield a note for the thermal curves that the report lacks, with the reason."""
     titles: dict[str, list[str]] = {}
     for key, title, _ in _THERMAL:
         if not evidence.curve(evidence.thermal(card), key):

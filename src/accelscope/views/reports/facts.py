@@ -1,4 +1,4 @@
-"""What is said of a report besides its figures: whose it is, and whether it verifies."""
+"""Describes a report apart from its figures: the card, the environment and whether it verifies."""
 
 from __future__ import annotations
 
@@ -8,55 +8,63 @@ from accelscope.model import units
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence
 from accelscope.reports.cards import Card, card_of, host_of
-from accelscope.reports.history import gaps, histories
+from accelscope.reports.history import histories, missing_reports
 from accelscope.reports.report_file import Report
 from accelscope.reports.verification import Verification
 
 WHAT_A_SIGNATURE_SHOWS = "A signature shows who measured, not that they were truthful."
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
+    """A report's status for display, such as "Verified", with a tone that picks its color."""
+
     tone: str  # "good", "doubtful" or "bad".
     word: str
     detail: str
 
 
 class Overview(NamedTuple):
+    """The reports to show, grouped by card with the newest first."""
+
     histories: list[list[Card]]
-    gaps: list[str]  # Files that cannot be shown, and devices with no report.
+    not_shown: list[str]  # Files that cannot be shown, and devices with no report.
 
 
 def overview(verification: Verification) -> Overview:
     reports = verification.reports
     cards = [card_of(report) for report in reports if report.kind == "card"]
-    # A report that fails stands alone: it must not pass for the newest of a card that verifies.
-    sound = histories(card for card in cards if standing(card.report).tone != "bad")
-    failing = [[card] for card in cards if standing(card.report).tone == "bad"]
+    # A report that does not verify is shown alone, so that it cannot pass as a verified card's
+    # newest.
+    sound = histories(card for card in cards if status_of(card.report).tone != "bad")
+    failing = [[card] for card in cards if status_of(card.report).tone == "bad"]
     unshown = [
         f"{report.path}: {found.detail}"
         for report in reports
-        if report.kind != "card" and (found := standing(report)).tone == "bad"
+        if report.kind != "card" and (found := status_of(report)).tone == "bad"
     ]
-    unshown += [f"{box.path}: {said}" for (box, *_), said in gaps(verification.unreported, cards)]
+    unshown += [
+        f"{box.path}: {said}" for (box, *_), said in missing_reports(verification.unreported, cards)
+    ]
     return Overview(sound + failing, unshown)
 
 
-def standing(report: Report) -> Standing:
+def status_of(report: Report) -> Status:
+    """Return whether the report verifies, is unsigned, or has a signer who was not checked."""
     faults = [problem.detail for problem in report.faults if problem.reason != "unsigned"]
     if faults:
-        return Standing("bad", "Does not verify", "; ".join(faults))
+        return Status("bad", "Does not verify", "; ".join(faults))
     if report.is_unsigned:
-        return Standing("doubtful", "Unsigned", "anyone could have written these figures")
+        return Status("doubtful", "Unsigned", "anyone could have written these figures")
     if report.has_trusted_key:
-        return Standing("good", "Verified", f"signed by {signer_name(report)} with a trusted key")
+        return Status("good", "Verified", f"signed by {signer_name(report)} with a trusted key")
     detail = f"the signer claims to be {report.signer}, but the key is not yours; give --trust"
-    return Standing("doubtful", "Signer not checked", detail)
+    return Status("doubtful", "Signer not checked", detail)
 
 
-def verdict(card: Card) -> Standing:
-    """In a list of cards, a failure matters more than a good signature."""
-    found, faults = standing(card.report), evidence.failures(card)
-    return Standing("bad", "Failed", faults[0]) if faults and found.tone != "bad" else found
+def verdict(card: Card) -> Status:
+    """Return the status for a list of cards, where a failed card outranks a valid signature."""
+    found, faults = status_of(card.report), evidence.failures(card)
+    return Status("bad", "Failed", faults[0]) if faults and found.tone != "bad" else found
 
 
 def signer_name(report: Report) -> str:
@@ -72,6 +80,7 @@ def model_name(card: Card) -> str:
 
 
 def identity(card: Card) -> dict[str, str]:
+    """Return the card's identifiers, by label."""
     assert card.report.payload is not None
     firmware = card.report.payload["capability"]["identity"].get("vbios_hash")
     facts = {
@@ -86,6 +95,7 @@ def identity(card: Card) -> dict[str, str]:
 
 
 def environment(card: Card) -> dict[str, str]:
+    """Return the conditions of the run, by label."""
     ambient, duration = card.ambient_c, card.duration_s
     facts = {
         "Driver": None if isinstance(card.driver_version, Absent) else card.driver_version,

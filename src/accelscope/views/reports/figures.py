@@ -1,4 +1,4 @@
-"""A card's capability vector as labelled rows."""
+"""Turns a card's measured figures into labelled rows, for the text and HTML views."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ HEADLINE = {
 
 
 class Figure(NamedTuple):
+    """One row: a figure with its label, unit, spread and notes."""
+
     group: str
     label: str
     path: str
@@ -29,8 +31,8 @@ class Figure(NamedTuple):
     better: int  # 1 if more is better, -1 if less is, 0 if neither.
     spread: float | None = None
     notes: tuple[str, ...] = ()
-    burst: float | None = None  # Beside a sustained rate.
-    is_burst: bool = False  # In place of one.
+    burst: float | None = None  # The burst rate, shown beside a sustained rate.
+    is_burst: bool = False  # `value` is a burst rate, because the run had no sustained rate.
 
     @property
     def text(self) -> str:
@@ -40,7 +42,7 @@ class Figure(NamedTuple):
 
     @property
     def brief(self) -> str:
-        """For a place with no label or remarks beside it."""
+        """The value for a table cell that has no label or remarks beside it."""
         return f"{self.text} burst" if self.is_burst else self.text
 
     @property
@@ -77,11 +79,15 @@ def figures(card: Card) -> list[Figure]:
 
 
 def headline(card: Card) -> list[Figure]:
+    """Return the few figures that a list of cards shows."""
     return [figure for figure in figures(card) if figure.path in HEADLINE.values()]
 
 
 def compute_units(card: Card, precision: str) -> str:
-    """The format's false also covers a run that found no evidence either way."""
+    """Return which units ran a precision: "matrix", "vector" or "unknown".
+
+    The format's `matrix_engine: false` also covers a run that found no evidence either way.
+    """
     details, is_matrix = evidence.product(card, precision), card.matrix_engine[precision]
     if (details.get("matrix_engine") if isinstance(is_matrix, Absent) else is_matrix) is True:
         return "matrix"
@@ -119,6 +125,7 @@ def _peers(card: Card) -> Iterator[Figure]:
 def _annotated(card: Card, figure: Figure) -> Figure:
     if isinstance(figure.value, Absent):
         return figure._replace(notes=())
-    if evidence.is_derived(card, figure.path):  # It follows the host's load, not the card's health.
+    # A derived figure follows the host's load and not the card's health.
+    if evidence.is_derived(card, figure.path):
         figure = figure._replace(notes=(*figure.notes, "derived"), better=0)
     return figure._replace(spread=evidence.spread(card, figure.path))

@@ -1,4 +1,4 @@
-"""HTML in which text stays text: whatever is not already `Markup` is escaped."""
+"""Builds HTML, and escapes every string that is not already `Markup`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from accelscope.model.text import inert
 
 
 class Markup(str):
+    """HTML that is safe to insert as it is."""
+
     __slots__ = ()
 
 
@@ -17,7 +19,7 @@ Content = Union[str, None, Iterable["Content"]]  # noqa: UP007  A forward refere
 
 
 def tag(name: str, *content: Content, **attributes: object) -> Markup:
-    """`class_` is written as class, and `aria_label` as aria-label."""
+    """Build an element. The keyword `class_` becomes class, and `aria_label` becomes aria-label."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"'
         for key, value in attributes.items()
@@ -27,6 +29,7 @@ def tag(name: str, *content: Content, **attributes: object) -> Markup:
 
 
 def joined(content: Content) -> Markup:
+    """Concatenate nested content, escaping its plain strings."""
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):

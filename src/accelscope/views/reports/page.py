@@ -1,4 +1,4 @@
-"""One self-contained page: no script, and nothing fetched."""
+"""Renders reports as one self-contained HTML page, with no scripts and no external files."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ def page(overview: facts.Overview) -> str:
     main = tag(
         "main",
         tag("h1", "Appraisal report"),
-        (_notice(gap, "doubtful") for gap in overview.gaps),
+        (_notice(message, "doubtful") for message in overview.not_shown),
         _contents(cards) if len(cards) > 1 else None,
         (_card(history, number) for number, history in enumerate(overview.histories, 1)),
         tag("footer", _FOOT),
     )
     document = f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"
-    return document.encode("ascii", "xmlcharrefreplace").decode()  # Safe in any locale's pipe.
+    return document.encode("ascii", "xmlcharrefreplace").decode()  # ASCII suits any locale.
 
 
 def _contents(cards: Sequence[Card]) -> Markup:
@@ -66,14 +66,14 @@ def _contents(cards: Sequence[Card]) -> Markup:
 
 def _card(history: Sequence[Card], number: int) -> Markup:
     card, previous = history[0], history[1] if len(history) > 1 else None
-    standing = facts.standing(card.report)
+    status = facts.status_of(card.report)
     groups = [[*rows] for _, rows in groupby(figures(card), key=lambda figure: figure.group)]
     source = {"File": str(card.path), "Key": card.report.key_fingerprint or "none"}
     return tag(
         "article",
         tag("h2", facts.model_name(card)),
         tag("p", f"{facts.place(card)}, measured {units.when(card.probed_at)}", class_="quiet"),
-        _notice([tag("b", standing.word), f": {standing.detail}"], standing.tone),
+        _notice([tag("b", status.word), f": {status.detail}"], status.tone),
         (_notice([tag("b", "Failed"), f": {each}"], "bad") for each in evidence.failures(card)),
         (_notice([tag("b", "Note"), f": {each}"], "doubtful") for each in evidence.cautions(card)),
         _changes(previous, card, len(history) - 2) if previous else None,

@@ -1,7 +1,4 @@
-"""Card reports as text for a terminal.
-
-A fleet's order as text for a terminal.
-"""
+"""Renders card reports, and the ranking of a fleet, as text for a terminal."""
 
 from __future__ import annotations
 
@@ -35,12 +32,13 @@ _CHANGE_COLUMNS = (
 
 
 def summary_text(overview: facts.Overview, terminal: Terminal) -> str:
+    """Render each card's newest report, and what changed since the report before it."""
     parts = [_card(history, terminal) for history in overview.histories]
     closing = Page(terminal)
     if len(parts) > 1:
         _contents(closing, [history[0] for history in overview.histories])
-    for gap in overview.gaps:
-        closing.say(gap, "yellow", "Not shown: ")
+    for message in overview.not_shown:
+        closing.say(message, "yellow", "Not shown: ")
     return "\n".join(part for part in (*parts, closing.text()) if part.strip())
 
 
@@ -60,11 +58,11 @@ def _contents(page: Page, cards: Sequence[Card]) -> None:
 
 def _card(history: Sequence[Card], terminal: Terminal) -> str:
     card, page = history[0], Page(terminal)
-    standing = facts.standing(card.report)
+    status = facts.status_of(card.report)
     page.say(f"{facts.model_name(card)}, {facts.place(card)}", "bold")
     page.say(f"Measured {units.when(card.probed_at)}, in {card.path}")
     page.say("; ".join(f"{label} {fact}" for label, fact in facts.environment(card).items()), "dim")
-    page.say(f"{standing.word}: {standing.detail}", _STYLES[standing.tone])
+    page.say(f"{status.word}: {status.detail}", _STYLES[status.tone])
     for failure in evidence.failures(card):
         page.say(failure, "red", "Failed: ")
     for caution in evidence.cautions(card):
@@ -114,6 +112,7 @@ def _changes(history: Sequence[Card], terminal: Terminal) -> str:
 
 
 def ranking_text(ranked: Fleet, precision: str, terminal: Terminal) -> str:
+    """Render the ranked cards as a table, followed by what was left out and why."""
     order, left = Page(terminal), Page(terminal)
     _order(order, ranked, precision)
     if ranked.left_out:
@@ -137,10 +136,10 @@ def _order(page: Page, ranked: Fleet, precision: str) -> None:
         place = (str(position), card.hostname or "?", card.bus_address)
         rest = (f"{card.probed_at:%Y-%m-%d}", card.name or "")
         rows.append([*map(Cell, place), *map(cell, shown), *map(Cell, rest)])
-        doubts = evidence.cautions(card)
+        cautions = evidence.cautions(card)
         if shown[0].is_unsteady:
-            doubts.append(f"the rate's spread was {units.percent(shown[0].spread or 0)}")
-        rows += [Note(Cell(doubt, "yellow"), is_indented=True) for doubt in doubts]
+            cautions.append(f"the rate's spread was {units.percent(shown[0].spread or 0)}")
+        rows += [Note(Cell(caution, "yellow"), is_indented=True) for caution in cautions]
     columns = (
         Column("#", right=True),
         Column("HOST", least=12),
