@@ -1,1 +1,1 @@
-"""Linux DRM and accel devices, from sysfs and fdinfo."""
+"""Reads GPUs and NPUs through the kernel's DRM and accel interfaces: sysfs, hwmon and fdinfo."""

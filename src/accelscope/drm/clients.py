@@ -1,4 +1,8 @@
-"""From open descriptors to clients: one for each open() of a node, however often it is held."""
+"""Reads the fdinfo of open DRM descriptors, and groups the descriptors into clients.
+
+A client is one open() of a device node. Several descriptors and processes may share a client, so
+counting descriptors would count its usage more than once.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +17,13 @@ from accelscope.host.files import Host, as_text, read_bytes, why_failed
 from accelscope.host.procfs import SEE_OTHERS
 from accelscope.model.absent import Absent, Reason
 
-# They open a node for a compositor and keep a copy, but do no work with it.
-_KEEPERS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
+# These programs open a node for a compositor and keep a copy, but do no work with it.
+_SESSION_MANAGERS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
 _NO_STATISTICS = Absent(Reason.UNSUPPORTED, "the driver prints no usage for its clients in fdinfo")
 
 
 class FdSample(NamedTuple):
-    """What one descriptor's fdinfo said, and when."""
+    """The parsed fdinfo of one descriptor, and the time at which it was read."""
 
     pid: int
     stamp_ns: int
@@ -27,6 +31,8 @@ class FdSample(NamedTuple):
 
 
 class Client(NamedTuple):
+    """One open() of a device node, with its counters and the process that is charged for them."""
+
     key: str
     pid: int
     sample: Sample
@@ -35,23 +41,24 @@ class Client(NamedTuple):
 
 
 class ClientList(NamedTuple):
-    """Everyone who was seen on one device."""
+    """The clients that were found on one device, and why some may be missing."""
 
     clients: list[Client]
-    holders: dict[int, Absent]  # Pids that hold a node with no known client, and why none is.
+    # Pids that have a node open but no readable client, each with the reason.
+    holders: dict[int, Absent]
     incomplete: Absent | None
-    has_own_memory: bool | None = None  # None if no client names a region.
+    has_own_memory: bool | None = None  # None if no client names a memory region.
 
 
-def sight(host: Host, descriptor: Descriptor, clock: Clock) -> FdSample | None:
-    """None if the descriptor was closed after the scan."""
+def read_fdinfo(host: Host, descriptor: Descriptor, clock: Clock) -> FdSample | None:
+    """Read one descriptor's fdinfo. Return None if the descriptor was closed after the scan."""
     process = f"/proc/{descriptor.pid}"
     path = f"{process}/fdinfo/{descriptor.number}"
     try:
         content = read_bytes(host.path(path))
         stamp_ns = clock()
         info = parse(as_text(content))
-        if info.client_id is None:  # Then the number may be another file's by now.
+        if info.client_id is None:  # The descriptor's number may have been reused.
             target = os.readlink(host.path(f"{process}/fd/{descriptor.number}"))
             if target.removesuffix(" (deleted)") != descriptor.target:
                 return None
@@ -62,17 +69,18 @@ def sight(host: Host, descriptor: Descriptor, clock: Clock) -> FdSample | None:
     return FdSample(descriptor.pid, stamp_ns, info)
 
 
-def take_census(
+def group_clients(
     host: Host,
-    sightings: Iterable[FdSample],
+    fd_samples: Iterable[FdSample],
     incomplete: Absent | None,
     is_apu: bool,
     known_users: Collection[int] = (),
 ) -> ClientList:
+    """Group a device's descriptors by client id, and choose one owning process for each client."""
     first: dict[int, tuple[int, Fdinfo]] = {}
     pids: dict[int, set[int]] = {}
     holders = {}
-    for pid, stamp_ns, info in sightings:
+    for pid, stamp_ns, info in fd_samples:
         if isinstance(info, Absent):
             holders[pid] = info
         elif info.client_id is None:
@@ -94,8 +102,14 @@ def take_census(
 
 
 def _owner(host: Host, pids: list[int], known_users: Collection[int]) -> int:
-    """The kernel does not say which holder did the work. The lowest pid is mostly the parent."""
+    """Choose which of the processes that share a client is charged for its usage.
+
+    The kernel does not say which process did the work. Prefer a known user, skip session managers,
+    and then take the lowest pid, which is usually the parent.
+    """
     pids = [pid for pid in pids if pid in known_users] or pids
     if len(pids) == 1:
         return pids[0]
-    return next((pid for pid in pids if host.text(f"/proc/{pid}/comm") not in _KEEPERS), pids[0])
+    return next(
+        (pid for pid in pids if host.text(f"/proc/{pid}/comm") not in _SESSION_MANAGERS), pids[0]
+    )

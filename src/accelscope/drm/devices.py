@@ -1,4 +1,7 @@
-"""Finding DRM and accel devices in sysfs. Every start pays for this, so it stays light."""
+"""Finds the DRM and accel devices in sysfs.
+
+Every command runs this at startup, so it imports and reads as little as it can.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.tuples import NamedTuple
 
 _CLASSES = ("/sys/class/drm", "/sys/class/accel")
-# These drive a GPU even where it has no render node. Any other such device only shows a picture.
+# A device with one of these drivers is a GPU even if it has no render node. Any other device
+# without a render or accel node is only a display.
 _GPU_DRIVERS = (
     *("i915", "xe", "amdgpu", "radeon", "nouveau", "nvidia"),
     *("adreno", "msm", "msm_dpu", "panfrost", "panthor", "lima", "v3d", "etnaviv"),
@@ -20,7 +24,7 @@ _XE_DEVICES = "/sys/bus/pci/drivers/xe"
 
 
 class DrmDevice(NamedTuple):
-    """One device, with all of its nodes: their numbers do not pair up."""
+    """One device and all of its nodes. The numbers of its card and render nodes need not match."""
 
     key: str  # The PCI address, else the name on its bus. Node numbers change at each probe.
     folder: str  # Its sysfs folder, as the host sees it.
@@ -30,22 +34,29 @@ class DrmDevice(NamedTuple):
 
     @property
     def computes(self) -> bool:
+        """Whether the device is a real GPU or NPU, and not a display or a software device."""
         if self.key in _SOFTWARE or self.driver in _SOFTWARE or self.is_partition:
             return False
         return self.driver in _GPU_DRIVERS or any(not n.startswith("card") for n in self.nodes)
 
     @property
     def is_partition(self) -> bool:
-        """amdgpu makes these for a card that can be partitioned, whether it is or not."""
+        """Whether this is one of amdgpu's placeholder devices for a compute partition.
+
+        amdgpu creates them for every card that can be partitioned, even while the card is whole.
+        """
         return self.key.startswith("amdgpu_xcp")
 
     def node(self, kind: str) -> str | None:
-        """Its node of one kind: card, renderD or accel."""
+        """Return the name of the device's node of one kind: card, renderD or accel."""
         return next((node for node in self.nodes if node.startswith(kind)), None)
 
 
 def is_node(name: str) -> bool:
-    """The class folder also holds connectors, such as card0-DP-1, and a `version` file."""
+    """Tell whether a name in a class folder is a device node.
+
+    The folder also holds connectors, such as card0-DP-1, and a `version` file.
+    """
     return re.fullmatch(r"(card|renderD|accel)[0-9]+", name) is not None
 
 
@@ -55,7 +66,7 @@ def is_class_copy(host: Host) -> bool:
 
 
 def discover(host: Host) -> list[DrmDevice] | Absent:
-    """Every device, in bus order, with those off PCI last. Nothing that is read wakes one."""
+    """List every device in bus order, with non-PCI devices last. This wakes no device."""
     found: dict[str, list[tuple[str, str]]] = {}
     for parent in ("",) if is_class_copy(host) else _CLASSES:
         names = host.listing(parent)
@@ -70,8 +81,8 @@ def discover(host: Host) -> list[DrmDevice] | Absent:
     devices: dict[str, DrmDevice] = {}
     for resolved, entries in found.items():
         device = _describe(host, resolved, entries)
-        if twin := devices.get(device.key):
-            device = twin._replace(nodes=twin.nodes + device.nodes)
+        if same := devices.get(device.key):
+            device = same._replace(nodes=same.nodes + device.nodes)
         devices[device.key] = device
     # A card whose firmware failed to boot has no node. It must not vanish from the list.
     for address in filter(normal_address, host.names(_XE_DEVICES)):
@@ -91,5 +102,6 @@ def _describe(host: Host, resolved: str, entries: list[tuple[str, str]]) -> DrmD
 
 
 def bus_order(device: DrmDevice) -> tuple[bool, int, str]:
+    """Return a key that sorts devices by PCI address, with non-PCI devices last."""
     # Behind Intel's VMD a PCI domain has five digits, so the length comes before the text.
     return device.pci_address is None, len(device.pci_address or ""), device.key

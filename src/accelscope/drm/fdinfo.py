@@ -1,4 +1,4 @@
-"""The text of /proc/PID/fdinfo/FD (Documentation/gpu/drm-usage-stats.rst). No I/O."""
+"""Parses /proc/PID/fdinfo/FD of a DRM client (Documentation/gpu/drm-usage-stats.rst)."""
 
 from __future__ import annotations
 
@@ -30,27 +30,29 @@ _SHARED_WITH_HOST = re.compile(r"memory|system[0-9]*|gtt")
 
 
 class Counters(NamedTuple):
-    """What one client has used so far, by engine."""
+    """One client's cumulative usage counters, by engine."""
 
     busy_ns: Mapping[str, int]
     cycles: Mapping[str, int]
     total_cycles: Mapping[str, int]
     max_hertz: Mapping[str, int]
     capacity: Mapping[str, int]
-    timed: frozenset[str]  # Engines with a time line, even a damaged one.
+    timed: frozenset[str]  # Engines that have a `drm-engine-*` line, even a malformed one.
 
 
 class Fdinfo(NamedTuple):
+    """The DRM keys of one fdinfo file."""
+
     driver: str | None
     pci_address: str | None
     client_id: int | None
     counters: Counters
     region_bytes: Mapping[str, int]
-    has_own_memory: bool  # It names a region on the card, even an empty one.
+    has_own_memory: bool  # The file names a region of dedicated memory, even an empty one.
 
 
 def parse(text: str) -> Fdinfo:
-    """A damaged line counts as missing, and costs no other line."""
+    """Parse an fdinfo file. A malformed line is skipped, and does not affect the other lines."""
     plain: dict[str, str] = {}
     tables: dict[str, dict[str, int]] = {kind: {} for kind in _UNITS}
     timed = set()
@@ -90,7 +92,7 @@ def parse(text: str) -> Fdinfo:
 
 
 def quantity(text: str, units: Units = _BARE) -> int | None:
-    """An unsigned integer in base units, or None if the kernel cannot have meant it."""
+    """Parse an unsigned integer and its unit. Return None if it is malformed or out of range."""
     found = _VALUE.fullmatch(text)
     if not found or found[2] not in units:
         return None
@@ -100,10 +102,10 @@ def quantity(text: str, units: Units = _BARE) -> int | None:
 
 
 def memory_bytes(info: Fdinfo, is_apu: bool) -> int | None:
-    """What the client holds of the memory that the device works in."""
+    """Add up the client's use of the device's working memory, whether dedicated or shared."""
 
     def counts(region: str) -> bool:
-        if is_apu:  # Its "vram" is a small carve-out, and large buffers live in gtt.
+        if is_apu:  # An APU's "vram" is a small carve-out, and large buffers are in gtt.
             return region in ("vram", "gtt")
         return bool((_DEDICATED if info.has_own_memory else _SHARED_WITH_HOST).fullmatch(region))
 

@@ -1,6 +1,6 @@
-"""The figures of a device as a whole, driver by driver.
+"""Reads a DRM device's memory, utilization, clocks, sensors and PCIe link from sysfs.
 
-A device's own memory figures.
+Each kernel driver has different files. `_BY_DRIVER` picks the method that reads them.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from typing import NamedTuple
 from accelscope.drm.devices import DrmDevice
 from accelscope.drm.fdinfo import quantity
 from accelscope.drm.hwmon import ENERGY, MICRO, SENSOR_FIGURES, Hwmon, Sensor, divided
-from accelscope.drm.intel import device_regions
-from accelscope.drm.rates import NO_BASELINE, SECOND_NS, Clock, Tick, per_second
+from accelscope.drm.intel_memory import device_regions
+from accelscope.drm.rates import NO_BASELINE, SECOND_NS, Clock, CounterSample, per_second
 from accelscope.host.files import Host
 from accelscope.host.pci import link_figures, upstream_port
 from accelscope.model.absent import Absent, Reason
@@ -26,8 +26,25 @@ _NEEDS_PERFMON = Absent(
     Reason.PERMISSION, "the driver counts used memory only for root, or with CAP_PERFMON"
 )
 
+LOAD = "cores_utilization_percent"
+_CLOCK, _TOP_CLOCK = "cores_clock_megahertz", "cores_clock_max_megahertz"
+_LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
+_AMD_CLOCKS = {
+    _CLOCK: Sensor("freq", ("input",), ("sclk",), (1,), can_be_zero=True),
+    "memory_clock_megahertz": Sensor("freq", ("input",), ("mclk",), (2,), can_be_zero=True),
+}
+_AMD_POWER_LIMITS = {
+    f"power_limit_{end}_watts": f"power1_cap_{end}" for end in ("default", "min", "max")
+}
+_INSIDE_THE_CARD = Absent(
+    Reason.UNSUPPORTED, "sysfs shows only the link inside the card, and not the slot's"
+)
+_TURNING_RPM = 100  # A fan at rest can read a few rpm.
+_ADRENO = "/sys/bus/platform/drivers/adreno"
+
 
 def memory_figures(kind: str | Absent, total: int | Absent, used: int | Absent) -> Figures:
+    """Build the memory figures from a total and a used size, rejecting an impossible pair."""
     free: int | Absent
     if isinstance(total, Absent):
         free = total
@@ -46,11 +63,15 @@ def memory_figures(kind: str | Absent, total: int | Absent, used: int | Absent) 
 
 
 def unified_memory(used: int | Absent = _NONE_OF_ITS_OWN) -> Figures:
+    """Build the memory figures of a device that uses the host's memory."""
     return memory_figures(UNIFIED, _NONE_OF_ITS_OWN, used)
 
 
 def is_amd_apu(host: Host, device: DrmDevice, is_asleep: bool) -> bool:
-    """An APU's fdinfo looks like a discrete card's. Only an APU has a northbridge voltage."""
+    """Tell whether an amdgpu device is an APU.
+
+    An APU's fdinfo looks like a discrete card's, but only an APU has a northbridge voltage sensor.
+    """
     if device.driver != "amdgpu":
         return False
     for chip in host.names(f"{device.folder}/hwmon"):
@@ -61,7 +82,7 @@ def is_amd_apu(host: Host, device: DrmDevice, is_asleep: bool) -> bool:
 
 
 def amd_memory(host: Host, device: DrmDevice, is_apu: bool) -> Figures:
-    """These files are safe while the card sleeps."""
+    """Read amdgpu's memory files, which does not wake the card."""
 
     def added(what: str) -> int | Absent:
         total = 0
@@ -88,6 +109,7 @@ def _amd_pools(host: Host, device: DrmDevice, is_apu: bool) -> list[str]:
 def intel_memory(
     host: Host, device: DrmDevice, answers: Answers, sleeping: Absent | None
 ) -> Figures:
+    """Read the memory of an i915 or xe device. If the query fails, take the total from cgroups."""
     regions = sleeping or device_regions(host, device, answers)
     if isinstance(regions, Absent):
         capacity = _cgroup_capacity(host, device)
@@ -98,12 +120,15 @@ def intel_memory(
         return unified_memory()
     used = sum(region.used_bytes for region in regions)
     total = sum(region.total_bytes for region in regions)
-    # The driver itself always holds some, so 0 is what it tells those who may not know.
+    # The driver itself always uses some memory, so 0 means that the caller lacks permission.
     return memory_figures(DEDICATED, total, _NEEDS_PERFMON if used == 0 else used)
 
 
 def _cgroup_capacity(host: Host, device: DrmDevice) -> int | None:
-    """Lines like `drm/0000:03:00.0/vram0 8514437120` (admin-guide/cgroup-v2.rst)."""
+    """Read the device's memory size from dmem.capacity (admin-guide/cgroup-v2.rst).
+
+    A line looks like `drm/0000:03:00.0/vram0 8514437120`.
+    """
     text = host.text("/sys/fs/cgroup/dmem.capacity")
     lines = () if isinstance(text, Absent) else text.splitlines()
     prefix = f"drm/{device.pci_address}/vram"
@@ -112,35 +137,22 @@ def _cgroup_capacity(host: Host, device: DrmDevice) -> int | None:
     return sum(known) if known and known == sizes else None
 
 
-LOAD = "cores_utilization_percent"
-_CLOCK, _TOP_CLOCK = "cores_clock_megahertz", "cores_clock_max_megahertz"
-_LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
-_AMD_CLOCKS = {
-    _CLOCK: Sensor("freq", ("input",), ("sclk",), (1,), can_be_zero=True),
-    "memory_clock_megahertz": Sensor("freq", ("input",), ("mclk",), (2,), can_be_zero=True),
-}
-_AMD_POWER_LIMITS = {
-    f"power_limit_{end}_watts": f"power1_cap_{end}" for end in ("default", "min", "max")
-}
-_INSIDE_THE_CARD = Absent(
-    Reason.UNSUPPORTED, "sysfs shows only the link inside the card, and not the slot's"
-)
-_TURNING_RPM = 100  # A fan at rest can read a few rpm.
-_ADRENO = "/sys/bus/platform/drivers/adreno"
+class DeviceBaseline(NamedTuple):
+    """The device counters that one reading saves for the next."""
 
-
-class Memo(NamedTuple):
-    """What one reading of a device leaves for the next."""
-
-    energy: tuple[tuple[str, Tick], ...] = ()  # By hwmon channel.
-    queues: tuple[tuple[str, Tick], ...] = ()
-    npu_busy: Tick | None = None
+    energy: tuple[tuple[str, CounterSample], ...] = ()  # By hwmon channel.
+    queues: tuple[tuple[str, CounterSample], ...] = ()
+    npu_busy: CounterSample | None = None
     npu_load: float | Absent = NO_BASELINE
-    is_integrated: bool = False  # Then the node need not be opened again.
+    is_integrated: bool = False  # If so, the memory query need not be repeated.
 
 
 class DeviceReader:
-    """One reading. It leaves the load out where that must be summed from clients."""
+    """Takes one reading of a device's figures.
+
+    It omits the utilization if the driver has no figure for the whole device. The caller then sums
+    the utilization of the clients.
+    """
 
     def __init__(
         self,
@@ -150,7 +162,7 @@ class DeviceReader:
         clock: Clock,
         sleeping: Absent | None,
         is_apu: bool,
-        before: Memo,
+        before: DeviceBaseline,
     ) -> None:
         self._host = host
         self._device = device
@@ -160,7 +172,7 @@ class DeviceReader:
         self._is_apu = is_apu
         self._before = before
         self._hwmon = sleeping or Hwmon(host, device.folder, device.driver)
-        self.memo = Memo()
+        self.baseline = DeviceBaseline()
         self.baseline_wait: float | None = None
 
     def read(self) -> Figures:
@@ -171,7 +183,7 @@ class DeviceReader:
             detail = f"pwm1 reads 0 while the fan turns at {speed} rpm"
             figures["fan_percent"] = Absent(Reason.UNSUPPORTED, detail)
         if self._device.driver == "amdgpu":
-            return {name: amd_refusal(value) for name, value in figures.items()}
+            return {name: explain_amd_error(value) for name, value in figures.items()}
         return figures
 
     def _sensors(self) -> Figures:
@@ -193,10 +205,15 @@ class DeviceReader:
         return figures
 
     def _power_from(self, counters: list[tuple[str, int | Absent]]) -> float | Absent:
-        """The rate of the best energy counter that moves. A card that answers never draws 0 W."""
+        """Compute power from the most preferred energy counter that has advanced.
+
+        A card that answers never draws 0 W, so a counter that stands still is not measuring.
+        """
         now, before = self._clock(), dict(self._before.energy)
-        ticks = tuple((name, Tick(now, n)) for name, n in counters if not isinstance(n, Absent))
-        self.memo = self.memo._replace(energy=ticks)
+        ticks = tuple(
+            (name, CounterSample(now, n)) for name, n in counters if not isinstance(n, Absent)
+        )
+        self.baseline = self.baseline._replace(energy=ticks)
         for channel, tick in ticks:
             if (rate := self._rate(before.get(channel), tick)) != 0:
                 return rate if isinstance(rate, Absent) else round(rate / MICRO, 3)
@@ -256,7 +273,7 @@ class DeviceReader:
             figures = unified_memory()
         else:
             figures = intel_memory(self._host, self._device, self._answers, self._sleeping)
-        self.memo = self.memo._replace(is_integrated=figures["memory_kind"] == UNIFIED)
+        self.baseline = self.baseline._replace(is_integrated=figures["memory_kind"] == UNIFIED)
         return figures
 
     def _ivpu(self) -> Figures:
@@ -268,17 +285,20 @@ class DeviceReader:
         }
 
     def _npu_load(self) -> float | Absent:
-        """Reading the counter holds up the submission of jobs, so it is read once a second."""
+        """Compute an Intel NPU's utilization from its busy time.
+
+        Reading the counter delays the submission of jobs, so it is read at most once a second.
+        """
         tick, load = self._before.npu_busy, self._before.npu_load
         if tick is None or self._clock() - tick.stamp_ns >= SECOND_NS:
             busy_us = self._host.integer(f"{self._device.folder}/npu_busy_time_us")
             if isinstance(busy_us, Absent):
                 return _since(busy_us, "6.11")
-            before, tick = tick, Tick(self._clock(), busy_us)
+            before, tick = tick, CounterSample(self._clock(), busy_us)
             load = _percent(per_second(before, tick), MICRO)
         if isinstance(load, Absent):
             self.baseline_wait = max(1 - (self._clock() - tick.stamp_ns) / SECOND_NS, 0.0)
-        self.memo = self.memo._replace(npu_busy=tick, npu_load=load)
+        self.baseline = self.baseline._replace(npu_busy=tick, npu_load=load)
         return load
 
     def _v3d(self) -> Figures:
@@ -290,20 +310,20 @@ class DeviceReader:
         queues = _v3d_queues(text)
         if not queues:
             return figures | {LOAD: Absent(Reason.INVALID_DATA, f"{path} lists no queue")}
-        self.memo = self.memo._replace(queues=tuple(queues.items()))
+        self.baseline = self.baseline._replace(queues=tuple(queues.items()))
         before = dict(self._before.queues)
         loads = [_percent(self._rate(before.get(q), t), SECOND_NS) for q, t in queues.items()]
         known = [load for load in loads if not isinstance(load, Absent)]
-        # An idle queue says nothing of one that is unknown.
-        gaps = [load for load in loads if isinstance(load, Absent)]
-        return figures | {LOAD: gaps[0] if gaps and not any(known) else max(known)}
+        # Do not report 0 while another queue's utilization is unknown.
+        unknown = [load for load in loads if isinstance(load, Absent)]
+        return figures | {LOAD: unknown[0] if unknown and not any(known) else max(known)}
 
     def _soc(self) -> Figures:
         return unified_memory() | self._devfreq()
 
     def _devfreq(self) -> Figures:
         folders = [self._device.folder]
-        if (self._device.driver or "").startswith("msm"):  # The nodes are the display's.
+        if (self._device.driver or "").startswith("msm"):  # The DRM nodes belong to the display.
             folders += [f"{_ADRENO}/{name}" for name in self._host.names(_ADRENO)]
         for folder in folders:
             for name in self._host.names(f"{folder}/devfreq"):
@@ -314,7 +334,7 @@ class DeviceReader:
     def _if_awake(self, file: str) -> int | Absent:
         return self._sleeping or self._host.integer(f"{self._device.folder}/{file}")
 
-    def _rate(self, before: Tick | None, now: Tick) -> float | Absent:
+    def _rate(self, before: CounterSample | None, now: CounterSample) -> float | Absent:
         rate = per_second(before, now)
         if isinstance(rate, Absent) and self.baseline_wait is None:
             self.baseline_wait = 0.0
@@ -335,14 +355,17 @@ _BY_DRIVER: dict[str, Callable[[DeviceReader], Figures]] = {
 }
 
 
-def _v3d_queues(text: str) -> dict[str, Tick]:
-    """After a header, each row is a queue, the kernel's clock, its jobs and its busy time."""
+def _v3d_queues(text: str) -> dict[str, CounterSample]:
+    """Parse v3d's gpu_stats.
+
+    Each row has a queue, the kernel's clock, a job count and busy time.
+    """
     queues = {}
     for row in (line.split() for line in text.splitlines()):
         if len(row) >= 4:
             stamp_ns, busy_ns = quantity(row[1]), quantity(row[3])
             if stamp_ns is not None and busy_ns is not None:
-                queues[row[0]] = Tick(stamp_ns, busy_ns)
+                queues[row[0]] = CounterSample(stamp_ns, busy_ns)
     return queues
 
 
@@ -351,13 +374,17 @@ def _percent(rate: float | Absent, full: int) -> float | Absent:
 
 
 def _since(value: int | Absent, release: str) -> int | Absent:
+    """If a file is missing, add the Linux release that introduced it to the reason."""
     if isinstance(value, Absent) and value.reason is Reason.UNSUPPORTED:
         return Absent(value.reason, f"{value.detail}; it came with Linux {release}")
     return value
 
 
-def amd_refusal(value: object) -> object:
-    """amdgpu answers EPERM or EBUSY while it sleeps or resets. A file's mode gives EACCES."""
+def explain_amd_error(value: object) -> object:
+    """Turn amdgpu's EPERM or EBUSY into the reason that the card is asleep or being reset.
+
+    A real lack of permission on a file gives EACCES, which is left as it is.
+    """
     refusals = (os.strerror(errno.EPERM), os.strerror(errno.EBUSY))
     if isinstance(value, Absent) and any(refusal in value.detail for refusal in refusals):
         path = value.detail.partition(": ")[0]

@@ -20,9 +20,12 @@ _WEDGED = fault("wedged", "xe has given up on the card after a failed reset; reb
 
 
 def device_health(host: Host, folder: str, memory: object) -> Figures:
-    """Wakes nothing. `memory` is the card's used memory, which holds xe's answer to an ioctl."""
+    """Check for a recent hang and for xe's failure states, without waking the device.
+
+    `memory` is the figure for used memory. If xe's memory query failed, it holds the error.
+    """
     issues = hang_issues(host, folder)
-    # Only root may read the file. That it exists is the signal (xe_survivability_mode.c).
+    # Only root may read the file, but its existence is enough (xe_survivability_mode.c).
     if host.exists(f"{folder}/survivability_mode"):
         issues.append(_SURVIVABILITY)
     # A wedged device cancels every ioctl (xe_device.c).
@@ -32,7 +35,10 @@ def device_health(host: Host, folder: str, memory: object) -> Figures:
 
 
 def hang_issues(host: Host, folder: str) -> list[HealthIssue]:
-    """A driver keeps a dump for some minutes after a hang. A program may be to blame for it."""
+    """Warn if the driver has a crash dump, which it keeps for some minutes after a hang.
+
+    This is not a fault, because a program may have caused the hang.
+    """
     if not host.exists(f"{folder}/devcoredump"):
         return []
     detail = (

@@ -1,4 +1,7 @@
-"""A device's sensors (Documentation/hwmon/sysfs-interface.rst). Reading any may wake it."""
+"""Reads a device's temperature, power, energy and fan sensors from hwmon.
+
+Reading any sensor may wake the device. See Documentation/hwmon/sysfs-interface.rst.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,8 @@ SENSOR_FIGURES = (
 
 
 class Sensor(NamedTuple):
+    """Says which hwmon files may hold one figure, which are named `KIND<n>_SUFFIX`."""
+
     kind: str
     suffixes: tuple[str, ...]
     labels: tuple[str, ...]  # Best first.
@@ -37,7 +42,7 @@ def divided(value: int | Absent, divisor: int) -> float | Absent:
 
 
 def first_known(*values: int | Absent) -> int | Absent:
-    """Failing that, the first reason that says more than "there is no such file"."""
+    """Return the first number, or else the first reason other than a missing file, if any."""
     return min(values, key=_rank)
 
 
@@ -48,13 +53,15 @@ def _rank(value: int | Absent) -> int:
 
 
 class Hwmon:
+    """The hwmon files of one device."""
+
     def __init__(self, host: Host, folder: str, driver: str | None) -> None:
         self._host = host
         self._driver = driver
         self._parent = f"{folder}/hwmon"
         self._labels: dict[str, str | Absent] = {}
         self._paths: dict[str, str] = {}
-        self._refusal: Absent | None = None
+        self._listing_error: Absent | None = None
         for name in self._list(self._parent):
             chip = f"{self._parent}/{name}"
             # i915 adds a chip for each GT, whose energy is only a part of the card's.
@@ -76,11 +83,17 @@ class Hwmon:
         }
 
     def read(self, sensor: Sensor) -> int | Absent:
-        """From the best channel that measures. If that fails, no other may stand in for it."""
+        """Read the most preferred channel that has a sensor.
+
+        If that read fails, return the error, and not the value of another channel.
+        """
         return next(self.measurements(sensor))[1]
 
     def measurements(self, sensor: Sensor) -> Iterator[tuple[str, int | Absent]]:
-        """Each channel that measures, best first, with its value. If none does, the reason."""
+        """Yield each channel that has a sensor and its value, most preferred first.
+
+        If there is no such channel, yield an empty name and the reason.
+        """
         why: Absent | None = self._missing(f"{sensor.kind}*_{sensor.suffixes[0]} for this figure")
         for channel in dict.fromkeys(self._channels(sensor)):
             files = [f"{channel}_{suffix}" for suffix in sensor.suffixes]
@@ -96,12 +109,12 @@ class Hwmon:
             yield "", why
 
     def temperature_and_limit(self, label: str) -> tuple[float | Absent, float | Absent]:
-        """One sensor's temperature and its critical temperature, in degrees."""
+        """Read one sensor's temperature and its critical temperature, in degrees Celsius."""
         now, limit = (self.read(Sensor("temp", (end,), (label,), ())) for end in ("input", "crit"))
         return divided(now, MILLI), divided(limit, MILLI)
 
     def _fastest_fan(self) -> int | Absent:
-        """xe lists three fans on every board, and those that are not fitted read 0."""
+        """Return the highest fan speed. xe always lists three fans, and a missing fan reads 0."""
         speeds = [self.integer(f) for f in self._paths if re.fullmatch("fan[0-9]+_input", f)]
         if turning := [speed for speed in speeds if isinstance(speed, int) and speed > 0]:
             return max(turning)
@@ -118,7 +131,8 @@ class Hwmon:
         }
         chosen = [c for label in sensor.labels for c, text in labelled.items() if text == label]
         for channel in (f"{sensor.kind}{number}" for number in sensor.unlabelled):
-            # A label that we know of means another figure. A new driver's says nothing against it.
+            # A known label means that the channel holds another figure. An unknown label, as a new
+            # driver may have, does not rule the channel out.
             label = labelled.get(channel)
             if label not in (*_TEMPERATURE.labels, *_MEMORY_TEMPERATURE.labels):
                 chosen.append(channel)
@@ -134,12 +148,12 @@ class Hwmon:
         if not isinstance(names, Absent):
             return names
         if names.reason is not Reason.UNSUPPORTED:
-            self._refusal = names
+            self._listing_error = names
         return []
 
     def _missing(self, what: str) -> Absent:
-        if self._refusal:
-            return self._refusal
+        if self._listing_error:
+            return self._listing_error
         if not self._paths and self._driver in ("i915", "xe"):
             return Absent(Reason.UNSUPPORTED, f"{self._driver} has sensors on discrete cards only")
         return Absent(Reason.UNSUPPORTED, f"{self._parent} has no {what}")

@@ -1,4 +1,4 @@
-"""Who made a device and what it is called. Nothing that is read here wakes it."""
+"""Reads a DRM device's vendor, name, ids and versions, without waking the device."""
 
 from __future__ import annotations
 
@@ -40,9 +40,12 @@ _BY_DRIVER = {
 _BY_DEVICE_TREE = {"qcom": "Qualcomm", "brcm": "Broadcom", "img": "Imagination"}
 
 
-def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
-    """By key, the part of each device's identity that its driver has no hand in."""
-    placed = {}
+def base_identities(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
+    """Work out each device's vendor, index, address and name, by device key.
+
+    None of these is read through the kernel driver, so they are known even if the card hangs.
+    """
+    found = {}
     manufacturers: list[str] = []
     for device in devices:
         vendor = pci_id(host, device, "vendor")
@@ -63,13 +66,13 @@ def placements(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
         }
         if device.pci_address is None:
             identity["id"] = f"{manufacturer}-{device.key}"
-        placed[device.key] = identity
+        found[device.key] = identity
         manufacturers.append(manufacturer)
-    return placed
+    return found
 
 
 def board_identity(host: Host, device: DrmDevice) -> Figures:
-    """What amdgpu keeps of the board's own data. Consumer cards lack most of it."""
+    """Read the product name and unique id from amdgpu. Consumer cards often lack them."""
     if device.driver != "amdgpu":
         return {}
     name, unique = (host.text(f"{device.folder}/{file}") for file in ("product_name", "unique_id"))
@@ -82,7 +85,7 @@ def board_identity(host: Host, device: DrmDevice) -> Figures:
 
 
 def pci_ids(host: Host, device: DrmDevice) -> Figures:
-    """From the device's own folder, which may be there when /sys/bus/pci is not."""
+    """Read the PCI ids from the device's own folder, which may exist when /sys/bus/pci does not."""
     vendor, model = (pci_id(host, device, file) for file in ("vendor", "device"))
     return {} if vendor is None or model is None else {"pci_id": f"{vendor:04x}:{model:04x}"}
 
@@ -98,7 +101,7 @@ def vbios_version(host: Host, device: DrmDevice) -> str | Absent:
 
 
 def driver_version(host: Host, device: DrmDevice) -> str | Absent:
-    """A driver that is part of the kernel has no version but the kernel's."""
+    """Return the kernel module's version, or the kernel's release for an in-tree driver."""
     module = (host.link(f"{device.folder}/driver/module") or "").rpartition("/")[2] or device.driver
     paths = [f"/sys/module/{module}/version"] if module else []
     for path in (*paths, "/proc/sys/kernel/osrelease"):
@@ -110,6 +113,7 @@ def driver_version(host: Host, device: DrmDevice) -> str | Absent:
 
 
 def _title(device: DrmDevice, vendor: int | None, compatible: str | None) -> str:
+    """Name the vendor from the PCI vendor id, the driver or the device tree, in that order."""
     if vendor is not None and vendor in _BY_PCI_VENDOR:
         return _BY_PCI_VENDOR[vendor]
     if device.driver is not None and device.driver in _BY_DRIVER:
@@ -119,6 +123,7 @@ def _title(device: DrmDevice, vendor: int | None, compatible: str | None) -> str
 
 
 def pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
+    """Read the `vendor` or `device` id, falling back to the uevent file."""
     number = host.integer(f"{device.folder}/{file}") if device.pci_address else None
     if isinstance(number, Absent):
         ids = re.fullmatch(_UEVENT_IDS, uevent(host, device.folder).get("PCI_ID", ""))
@@ -127,7 +132,7 @@ def pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
 
 
 def _compatible(host: Host, device: DrmDevice) -> str | None:
-    """The device tree's most exact name for it, such as `rockchip,rk3588-mali`."""
+    """Return the most specific name in the device tree, such as `rockchip,rk3588-mali`."""
     if name := uevent(host, device.folder).get("OF_COMPATIBLE_0"):
         return name
     names = host.text(f"{device.folder}/of_node/compatible")

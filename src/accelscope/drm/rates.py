@@ -1,4 +1,4 @@
-"""Rates, as pure functions of stamped samples."""
+"""Computes rates and engine utilization from two timestamped samples of a counter."""
 
 from __future__ import annotations
 
@@ -14,18 +14,20 @@ NO_BASELINE = Absent(Reason.NO_BASELINE, "a rate needs two readings, and there i
 
 
 class Sample(NamedTuple):
+    """A client's counters, and the time at which they were read."""
+
     stamp_ns: int
     counters: Counters
 
 
-class Tick(NamedTuple):
-    """One reading of a single counter."""
+class CounterSample(NamedTuple):
+    """The value of a single counter, and the time at which it was read."""
 
     stamp_ns: int
     value: int
 
 
-def per_second(before: Tick | None, now: Tick) -> float | Absent:
+def per_second(before: CounterSample | None, now: CounterSample) -> float | Absent:
     if before is None or now.stamp_ns <= before.stamp_ns:
         return NO_BASELINE
     if now.value < before.value:
@@ -34,7 +36,10 @@ def per_second(before: Tick | None, now: Tick) -> float | Absent:
 
 
 def engine_loads(before: Sample, now: Sample, hides_idle_engines: bool = False) -> dict[str, float]:
-    """Percent busy for each engine that is known. Not capped: that is done to the sum."""
+    """Compute the utilization in percent of each engine whose counters allow it.
+
+    The values may exceed 100. `summed` caps them after adding them up.
+    """
     old, new = before.counters, now.counters
     elapsed_ns = now.stamp_ns - before.stamp_ns
     loads = {}
@@ -60,12 +65,15 @@ def engine_loads(before: Sample, now: Sample, hides_idle_engines: bool = False) 
 
 
 def engines_of(counters: Counters) -> list[str]:
-    """The engines that have a busy counter, in the kernel's order."""
+    """List the engines that have a busy counter, in the kernel's order."""
     return list({**counters.busy_ns, **counters.cycles})
 
 
 def next_baseline(before: Sample | None, now: Sample) -> Sample:
-    """A busy counter may step back. Its catching up must not count as work."""
+    """Build the next baseline, keeping the highest value seen of each busy counter.
+
+    A counter may step backwards, and its catching up must not count as work.
+    """
     if before is None:
         return now
     old, new = before.counters, now.counters
@@ -82,7 +90,10 @@ def _highest(old: Mapping[str, int], new: Mapping[str, int]) -> dict[str, int]:
 
 
 def summed(loads: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """Capped, because a job's time may be booked all at once, when it ends."""
+    """Add up utilization by engine, capped at 100 percent.
+
+    The cap is needed because a driver may count all of a job's time at once, when the job ends.
+    """
     parts: dict[str, list[float]] = {}
     for load in loads:
         for engine, percent in load.items():

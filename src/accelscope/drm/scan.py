@@ -1,4 +1,4 @@
-"""One pass over /proc for the descriptors that lead to DRM and accel nodes."""
+"""Scans /proc for the open file descriptors of DRM and accel nodes."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _OTHER_NAMESPACE = Absent(
 
 
 class Descriptor(NamedTuple):
+    """One process's open descriptor of a device node."""
+
     pid: int
     number: str
     target: str
@@ -29,21 +31,24 @@ class Descriptor(NamedTuple):
 
 
 class Scan(NamedTuple):
+    """The descriptors that a scan found, and why some may be missing."""
+
     descriptors: list[Descriptor]
     incomplete: Absent | None
-    kfd_holders: frozenset[int] = frozenset()  # They may run work that no fdinfo counts.
+    # Pids with /dev/kfd open. They may run work that fdinfo does not count.
+    kfd_holders: frozenset[int] = frozenset()
 
 
 def scan(host: Host) -> Scan:
     names = host.listing("/proc")
     if isinstance(names, Absent):
         return Scan([], names)
-    ourselves = own_pid(host)
+    self_pid = own_pid(host)
     nodes = _NodeFinder(host)
     descriptors: list[Descriptor] = []
     failures = []
     for name in names:
-        if not (name.isascii() and name.isdecimal()) or int(name) == ourselves:
+        if not (name.isascii() and name.isdecimal()) or int(name) == self_pid:
             continue
         try:
             descriptors += nodes.held_by(int(name))
@@ -57,7 +62,10 @@ def scan(host: Host) -> Scan:
 
 
 def own_pid(host: Host) -> int | None:
-    """Our number in this /proc, which need not be getpid(). We open nodes, and use no GPU."""
+    """Return this process's pid as this /proc shows it, which may differ from getpid().
+
+    accelscope opens device nodes itself, and must not list itself as a user of the GPU.
+    """
     link = host.link("/proc/self")
     return int(link) if link and link.isdecimal() else None
 
@@ -73,6 +81,8 @@ def _summary(failures: list[Absent]) -> Absent | None:
 
 
 class _NodeFinder:
+    """Finds the device nodes among a process's open files, and notes who has /dev/kfd open."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._names: dict[int, str | None] = {}
@@ -99,7 +109,10 @@ class _NodeFinder:
             os.close(folder)
 
     def _by_number(self, folder: int, number: str) -> str | None:
-        """A container may give a node any name, even that of another card's node."""
+        """Look up the node's real name by its device number.
+
+        A container may give a node any name, even the name of another card's node.
+        """
         try:
             status = os.stat(number, dir_fd=folder)
         except OSError:

@@ -1,6 +1,7 @@
-"""One scan of /proc, shared by the cards of a round, whose threads each read their own fdinfo.
+"""Shares one scan of /proc among the threads that read the cards of a round.
 
-A read of fdinfo can block in the driver, so no thread reads another card's, or waits long for it.
+Reading fdinfo can block in the kernel driver. So each thread reads only the descriptors of its own
+card, and waits at most `HANDOVER_SECONDS` for other threads.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accelscope.drm.clients import FdSample, sight
+from accelscope.drm.clients import FdSample, read_fdinfo
 from accelscope.drm.devices import DrmDevice, discover
 from accelscope.drm.rates import Clock
 from accelscope.drm.scan import Descriptor, scan
@@ -20,43 +21,49 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import PENDING, Answers
 
 HANDOVER_SECONDS = 0.25
-_NO_CARD = ""  # Stands for the key where a node is none of our cards'.
+_NO_CARD = ""  # The key for a node that belongs to none of the listed cards.
 _ON_A_PARTITION = Absent(
     Reason.UNSUPPORTED, "a process uses an amdgpu partition, and its fdinfo names no card"
 )
-_STRAYS_HANG = Absent(Reason.TIMED_OUT, "the fdinfo of a node of no known card did not answer")
+_UNKNOWN_NODE_HANGS = Absent(
+    Reason.TIMED_OUT, "the fdinfo of a node of no known card did not answer"
+)
 
 
-class _Sorted(NamedTuple):
+class _Assignment(NamedTuple):
+    """The scanned descriptors, assigned to cards by their node."""
+
     by_card: dict[str, list[Descriptor]]
-    doubtful: set[str]  # Cards with a descriptor that may turn out to be another's.
+    uncertain: set[str]  # Cards with a descriptor whose fdinfo may name another card.
     partition_nodes: set[str]
     incomplete: Absent | None
 
 
 class SharedScan:
+    """One round's scan. The first thread that needs the scan runs it, and the others reuse it."""
+
     def __init__(
         self, host: Host, devices: Sequence[DrmDevice], cards: Sequence[str], clock: Clock
     ) -> None:
-        """`cards` are the keys of those devices whose threads will come."""
+        """`cards` holds the keys of the devices that are read in this round."""
         self._host = host
         self._devices = {device.key: device for device in devices}
         self._cards = cards
         self._clock = clock
         self._scanning = threading.Lock()
-        self._sorted: _Sorted | None = None
+        self._assignment: _Assignment | None = None
         self._found: dict[str, list[FdSample]] = {key: [] for key in self._devices}
         self._done = {key: threading.Event() for key in (*self._devices, _NO_CARD)}
         self._partition_in_use = False
-        self.kfd_holders: frozenset[int] = frozenset()  # Known once `sightings` has returned.
+        self.kfd_holders: frozenset[int] = frozenset()  # Set by the first `fd_samples`.
 
-    def sightings(
+    def fd_samples(
         self, device: DrmDevice, answers: Answers
     ) -> tuple[list[FdSample], Absent | None]:
-        """The device's descriptors, and why some may be missing."""
+        """Return the fdinfo of the device's descriptors, and why some may be missing."""
         answers["/proc/*/fd"] = PENDING
         with self._scanning:
-            work = self._sorted = self._sorted or self._scan()
+            work = self._assignment = self._assignment or self._scan()
         answers["/proc/*/fd"] = work.incomplete.detail if work.incomplete else "ok"
 
         answers["/proc/*/fdinfo"] = PENDING
@@ -64,34 +71,34 @@ class SharedScan:
         answers["/proc/*/fdinfo"] = "ok"
 
         deadline = time.monotonic() + HANDOVER_SECONDS
-        for key in work.doubtful:
+        for key in work.uncertain:
             self._done[key].wait(max(deadline - time.monotonic(), 0))
         incomplete = work.incomplete
-        if _NO_CARD in work.doubtful and not self._done[_NO_CARD].is_set():
-            incomplete = incomplete or _STRAYS_HANG
+        if _NO_CARD in work.uncertain and not self._done[_NO_CARD].is_set():
+            incomplete = incomplete or _UNKNOWN_NODE_HANGS
         if self._partition_in_use and device.driver == "amdgpu":
             incomplete = incomplete or _ON_A_PARTITION
         return list(self._found[device.key]), incomplete
 
     def leave(self, key: str) -> None:
-        """No more will be handed over by this card."""
+        """Mark a card as finished, so that other cards stop waiting for descriptors from it."""
         if key in self._done:
             self._done[key].set()
 
-    def _scan(self) -> _Sorted:
+    def _scan(self) -> _Assignment:
         descriptors, incomplete, self.kfd_holders = scan(self._host)
         cards = {node: key for key, device in self._devices.items() for node in device.nodes}
-        has_strays = any(descriptor.node not in cards for descriptor in descriptors)
-        partition_nodes = self._partition_nodes() if has_strays else set()
-        work = _Sorted({key: [] for key in self._done}, set(), partition_nodes, incomplete)
+        has_unknown_nodes = any(descriptor.node not in cards for descriptor in descriptors)
+        partition_nodes = self._partition_nodes() if has_unknown_nodes else set()
+        work = _Assignment({key: [] for key in self._done}, set(), partition_nodes, incomplete)
         for descriptor in descriptors:
             key = cards.get(descriptor.node, _NO_CARD)
             if not descriptor.is_certain or descriptor.node in partition_nodes:
-                work.doubtful.add(key)
+                work.uncertain.add(key)
             elif key not in self._cards:
                 continue
             work.by_card[key].append(descriptor)
-        for key in work.doubtful.difference(self._cards):
+        for key in work.uncertain.difference(self._cards):
             threading.Thread(target=self._read, args=(key, work), daemon=True).start()
         return work
 
@@ -101,33 +108,39 @@ class SharedScan:
             return set()
         return {node for device in devices if device.is_partition for node in device.nodes}
 
-    def _read(self, key: str, work: _Sorted) -> None:
+    def _read(self, key: str, work: _Assignment) -> None:
         try:
             descriptors = work.by_card[key]
             sleeping = self._why_not_to_read(key) if descriptors else None
             for descriptor in descriptors:
                 if sleeping:
-                    self._file(key, FdSample(descriptor.pid, self._clock(), sleeping))
-                elif sighting := sight(self._host, descriptor, self._clock):
-                    placed = self._file(key, sighting)
-                    if not placed and descriptor.node in work.partition_nodes:
+                    self._store(key, FdSample(descriptor.pid, self._clock(), sleeping))
+                elif sample := read_fdinfo(self._host, descriptor, self._clock):
+                    has_card = self._store(key, sample)
+                    if not has_card and descriptor.node in work.partition_nodes:
                         self._partition_in_use = True
         finally:
             self.leave(key)
 
-    def _file(self, key: str, sighting: FdSample) -> bool:
-        """Under the card that its text names, else the node's. False if neither is known."""
-        if not isinstance(sighting.info, Absent) and sighting.info.pci_address:
-            named = sighting.info.pci_address
+    def _store(self, key: str, sample: FdSample) -> bool:
+        """Store a sample under the card that its fdinfo names, or else under the node's card.
+
+        Return False if neither card is known.
+        """
+        if not isinstance(sample.info, Absent) and sample.info.pci_address:
+            named = sample.info.pci_address
             # A device that sysfs shows off PCI, as virtio's may be, keeps its own descriptors.
             if named in self._devices or key == _NO_CARD or self._devices[key].pci_address:
                 key = named
         if key in self._found:
-            self._found[key].append(sighting)
+            self._found[key].append(sample)
         return key != _NO_CARD
 
     def _why_not_to_read(self, key: str) -> Absent | None:
-        """xe wakes its card to print fdinfo, and a node of no known card may be that card's."""
+        """Return a reason if reading this card's fdinfo could wake a sleeping card.
+
+        xe wakes its card to print fdinfo, and a node of no known card may belong to an xe card.
+        """
         for device in self._devices.values():
             suspect = device.driver == "xe" and key in (device.key, _NO_CARD)
             if suspect and (sleeping := asleep(self._host, device.folder)):

@@ -1,4 +1,4 @@
-"""From a device's clients to its processes and its load. No I/O."""
+"""Computes per-process and whole-device utilization from a device's DRM clients."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from accelscope.model.reading import ProcessReading
 Loads = Mapping[str, float] | Absent
 
 _NO_CLIENT = Absent(Reason.UNSUPPORTED, "the load is summed from clients, and there is none")
-_STOOD_STILL = Absent(
+_CLOCK_STOPPED = Absent(
     Reason.INVALID_DATA, "the engines' counters have no running clock beside them"
 )
 _NO_ENGINES = {
@@ -39,16 +39,19 @@ _NO_MEMORY = {
 
 
 class Usage(NamedTuple):
+    """A device's processes and utilization, and the samples to keep for the next reading."""
+
     processes: list[ProcessReading] | Absent
     incomplete: Absent | None
     load_percent: float | Absent  # A lower bound: it misses clients that are hidden or gone.
-    samples: dict[str, Sample]  # The next baseline. It forgets the clients that have gone.
+    samples: dict[str, Sample]  # The next baseline, without the clients that have closed.
     lacks_baseline: bool
 
 
 def usage_of(
-    census: ClientList, before: Mapping[str, Sample], driver: str | None, folder: str
+    seen: ClientList, before: Mapping[str, Sample], driver: str | None, folder: str
 ) -> Usage:
+    """Compare each client with its last sample, and add up the results by process and device."""
     hint = _NO_ENGINES.get(driver or "", "the driver prints no engine counters in fdinfo")
     no_engines = Absent(Reason.UNSUPPORTED, hint.format(folder))
     hint = _NO_MEMORY.get(driver or "", "the driver prints no memory in fdinfo")
@@ -56,7 +59,7 @@ def usage_of(
 
     loads: dict[str, Loads] = {}
     owned: dict[int, list[Client]] = {}
-    for client in census.clients:
+    for client in seen.clients:
         owned.setdefault(client.pid, []).append(client)
         if not engines_of(client.sample.counters):
             loads[client.key] = no_engines
@@ -67,11 +70,11 @@ def usage_of(
 
     rows = {
         pid: ProcessReading(pid, why, why, why, pid_is_local=True)
-        for pid, why in census.holders.items()
+        for pid, why in seen.holders.items()
     }
     for pid, clients in owned.items():
         sizes = [client.memory_bytes for client in clients if client.memory_bytes is not None]
-        engines = _together([loads[client.key] for client in clients])
+        engines = _sum_loads([loads[client.key] for client in clients])
         rows[pid] = ProcessReading(
             pid,
             sum(sizes) if sizes else no_memory,
@@ -80,13 +83,13 @@ def usage_of(
             pid_is_local=all(client.pid_is_local for client in clients),
         )
 
-    samples = {c.key: next_baseline(before.get(c.key), c.sample) for c in census.clients}
-    load = _card_load([*loads.values(), *census.holders.values()], census.incomplete)
+    samples = {c.key: next_baseline(before.get(c.key), c.sample) for c in seen.clients}
+    load = _card_load([*loads.values(), *seen.holders.values()], seen.incomplete)
     lacks_baseline = NO_BASELINE in loads.values()
-    if census.incomplete and not rows:
-        return Usage(census.incomplete, None, load, samples, lacks_baseline)
+    if seen.incomplete and not rows:
+        return Usage(seen.incomplete, None, load, samples, lacks_baseline)
     processes = [rows[pid] for pid in sorted(rows)]
-    return Usage(processes, census.incomplete, load, samples, lacks_baseline)
+    return Usage(processes, seen.incomplete, load, samples, lacks_baseline)
 
 
 def _loads(before: Sample, now: Sample, driver: str | None) -> Loads:
@@ -94,28 +97,34 @@ def _loads(before: Sample, now: Sample, driver: str | None) -> Loads:
     if known:
         return known
     is_new = set(engines_of(before.counters)).isdisjoint(engines_of(now.counters))
-    return NO_BASELINE if is_new else _STOOD_STILL
+    return NO_BASELINE if is_new else _CLOCK_STOPPED
 
 
-def _together(parts: list[Loads]) -> Loads:
-    """The sum of the known parts, unless it is 0 and an unknown part may be busy."""
+def _sum_loads(parts: list[Loads]) -> Loads:
+    """Add up the known loads.
+
+    If the sum is 0 and an unknown part may be busy, return its reason.
+    """
     known = summed(part for part in parts if not isinstance(part, Absent))
     if any(known.values()):
         return known
     if NO_BASELINE in parts:
         return NO_BASELINE
-    gaps = (p for p in parts if isinstance(p, Absent) and p.reason is not Reason.UNSUPPORTED)
-    return next(gaps, known or parts[0])
+    unknown = (p for p in parts if isinstance(p, Absent) and p.reason is not Reason.UNSUPPORTED)
+    return next(unknown, known or parts[0])
 
 
 def _busiest(engines: Loads) -> float | Absent:
-    """Engines run side by side, so a sum could pass 100 and a mean would hide a full one."""
+    """Return the utilization of the busiest engine.
+
+    Engines run in parallel, so a sum could exceed 100, and a mean would hide a saturated engine.
+    """
     return engines if isinstance(engines, Absent) else max(engines.values())
 
 
 def _card_load(parts: list[Loads], incomplete: Absent | None) -> float | Absent:
     if not parts:
         return incomplete or _NO_CLIENT
-    load = _busiest(_together(parts))
-    # "At least 0" says nothing, and would read as idle.
+    load = _busiest(_sum_loads(parts))
+    # With clients missing, a sum of 0 proves nothing, but would read as idle.
     return incomplete if incomplete and load == 0 else load

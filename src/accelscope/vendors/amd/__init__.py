@@ -1,1 +1,1 @@
-"""AMD, through the kernel's files."""
+"""Supports AMD GPUs through the files of the amdgpu and KFD kernel drivers."""

@@ -1,4 +1,4 @@
-"""An amdgpu card is a DRM device, with more files of its own and with KFD's processes."""
+"""Reads AMD cards: the generic DRM reading, plus amdgpu's own files and KFD's processes."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from accelscope.host.pci import PciBus, asleep, numa_node
 from accelscope.host.procfs import shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures
-from accelscope.vendors.amd.figures import completed
-from accelscope.vendors.amd.partitions import division_of, memory_size
-from accelscope.vendors.amd.processes import Setting, merged
+from accelscope.vendors.amd.figures import complete_figures
+from accelscope.vendors.amd.partitions import memory_size, read_partitions
+from accelscope.vendors.amd.processes import MergeContext, merge_processes
 from accelscope.vendors.catalog import AMD, HYGON
 from accelscope.vendors.common.kfd import (
     Listed,
@@ -39,7 +39,10 @@ def open_driver(host: Host, answers: Answers) -> Driver:
 
 
 class _Finder:
-    """A container or a sandbox may show a card on the PCI bus only, or in /sys/class/drm only."""
+    """Finds AMD cards both on the PCI bus and in /sys/class/drm.
+
+    A container or a sandbox may show a card in only one of the two.
+    """
 
     def __init__(self, bus: PciBus) -> None:
         self._bus = bus
@@ -59,17 +62,22 @@ class _Finder:
 
 
 class AmdDriver(DrmDriver):
+    """The DRM driver, extended with AMD's figures, partitions and compute processes."""
+
     def __init__(self, host: Host, bus: PciBus) -> None:
         super().__init__(host, _Finder(bus))
         self._bus = bus
 
     def known_users(self) -> Collection[int]:
-        """A forked child inherits the render node. The memory is still its parent's."""
+        """Return the pids that KFD lists.
+
+        A forked child inherits the render node, but the memory still belongs to its parent.
+        """
         pids = listed_pids(self._host)
         return () if isinstance(pids, Absent) or not shows_initial_namespace(self._host) else pids
 
     def supplement(
-        self, request: CardRequest, device: DrmDevice, reading: CardReading, survey: SharedScan
+        self, request: CardRequest, device: DrmDevice, reading: CardReading, shared_scan: SharedScan
     ) -> CardReading:
         host = NotingHost(self._host, request.answers)
         topology = read_topology(self._host, request.answers)
@@ -77,34 +85,38 @@ class AmdDriver(DrmDriver):
         card_id = self._identify(request, device, nodes)
         sleeping = asleep(host, device.folder)
         before = request.baseline and request.baseline.vendor
-        figures, metrics, saves_power = completed(host, device, reading.figures, sleeping, before)
+        figures, metrics, saves_power = complete_figures(
+            host, device, reading.figures, sleeping, before
+        )
         baseline = reading.baseline._replace(vendor=metrics)
         reading = reading._replace(baseline=baseline, link_saves_power=saves_power)
-        partitions, places = division_of(host, device.folder, card_id, nodes, sleeping)
+        partitions, places = read_partitions(host, device.folder, card_id, nodes, sleeping)
         figures |= {"partitions": partitions, "numa_node": numa_node(host, device.folder)}
         if len(nodes) == 1 and partitions == ():
             figures |= _memory_from_kfd(host, nodes[0], figures)
 
-        compute = self._compute(topology, places, request.answers, sleeping)
+        compute = self._kfd_processes(topology, places, request.answers, sleeping)
         is_partitioned = partitions != () and not sleeping
         unread_node = topology.unread if is_partitioned or not nodes else None
         clients = reading.processes
         hidden = clients if isinstance(clients, Absent) else reading.processes_incomplete
         is_apu = figures["memory_kind"] == UNIFIED
         same_pids = shows_initial_namespace(self._host)
-        at = Setting(survey.kfd_holders, same_pids, is_apu, is_partitioned)
-        rows = merged(compute, [] if isinstance(clients, Absent) else clients, at)
+        context = MergeContext(shared_scan.kfd_holders, same_pids, is_apu, is_partitioned)
+        rows = merge_processes(compute, [] if isinstance(clients, Absent) else clients, context)
         rows = without_doubtful_zeros(rows, figures[LOAD])
-        gap = unread_node or compute.incomplete or hidden
-        if gap and not rows:
-            return reading._replace(figures=figures, processes=gap, processes_incomplete=None)
-        return reading._replace(figures=figures, processes=rows, processes_incomplete=gap)
+        incomplete = unread_node or compute.incomplete or hidden
+        if incomplete and not rows:
+            return reading._replace(
+                figures=figures, processes=incomplete, processes_incomplete=None
+            )
+        return reading._replace(figures=figures, processes=rows, processes_incomplete=incomplete)
 
-    def _compute(
+    def _kfd_processes(
         self, topology: Topology, places: list[Place], answers: Answers, sleeping: Absent | None
     ) -> Listed:
         if not places:
-            return Listed([], unplaced_use(self._host, self._placed_nodes(topology)))
+            return Listed([], unplaced_use(self._host, self._visible_gpu_ids(topology)))
         listed = compute_processes(self._host, places, answers, sleeping)
         if isinstance(listed, Absent):
             return Listed([], listed)
@@ -113,8 +125,8 @@ class AmdDriver(DrmDriver):
             return listed._replace(incomplete=Absent(Reason.UNSUPPORTED, detail))
         return listed
 
-    def _placed_nodes(self, topology: Topology) -> set[int]:
-        """The nodes of the cards that sysfs shows. Hygon's are in the same topology."""
+    def _visible_gpu_ids(self, topology: Topology) -> set[int]:
+        """Return the KFD ids of the AMD and Hygon cards in sysfs, which share one topology."""
         if not topology.nodes:
             return set()
         host, devices = self._host, self._finder(self._host)
@@ -123,7 +135,7 @@ class AmdDriver(DrmDriver):
         return {node.gpu_id for card in cards for node in nodes_of(host, topology, *card)}
 
     def _identify(self, request: CardRequest, device: DrmDevice, nodes: list[Node]) -> str:
-        """The card's id. KFD has it on some chips that lack the `unique_id` file."""
+        """Return the card's id. On some chips without a `unique_id` file, KFD still has the id."""
         if known := board_identity(self._host, device).get("id"):
             return str(known)
         if nodes and (unique := nodes[0].properties.get("unique_id")):
@@ -133,7 +145,7 @@ class AmdDriver(DrmDriver):
 
 
 def _memory_from_kfd(host: Host, node: Node, figures: Figures) -> Figures:
-    """Only for a file that does not exist. One that failed is not papered over."""
+    """Take the memory size from KFD if amdgpu has no file for it. A failed read stays a failure."""
     total = figures["memory_total_bytes"]
     if not (isinstance(total, Absent) and total.reason is Reason.UNSUPPORTED):
         return {}

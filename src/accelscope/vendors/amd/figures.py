@@ -1,4 +1,4 @@
-"""What amdgpu offers beyond hwmon (Documentation/gpu/amdgpu/thermal.rst)."""
+"""Reads the figures that amdgpu offers beyond hwmon (Documentation/gpu/amdgpu/thermal.rst)."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from accelscope.drm.devices import DrmDevice
-from accelscope.drm.figures import LOAD, amd_refusal
+from accelscope.drm.figures import LOAD, explain_amd_error
 from accelscope.drm.hwmon import Hwmon
 from accelscope.drm.identity import pci_id
 from accelscope.host.files import Host, NotingHost, read_bytes, why_failed
@@ -30,24 +30,29 @@ _TRAFFIC = dict.fromkeys(
 )
 
 
-class Completed(NamedTuple):
+class CompletedFigures(NamedTuple):
+    """A card's figures, with what the driver needs to know about gpu_metrics and the link."""
+
     figures: Figures
     metrics: Metrics | None = None  # The baseline of the next reading's throttle counters.
     link_saves_power: bool = False
 
 
-def completed(
+def complete_figures(
     host: NotingHost,
     device: DrmDevice,
     known: Figures,
     sleeping: Absent | None,
     before: Metrics | None,
-) -> Completed:
-    """`known`, with what it lacks. A source that failed is not papered over with another."""
+) -> CompletedFigures:
+    """Fill in what `known` lacks from gpu_metrics and the pp_dpm files, and add the health.
+
+    Only a missing or unsupported figure is filled in. A failed read stays a failure.
+    """
     figures, folder = known | _TRAFFIC, device.folder
     if sleeping:
         figures |= dict.fromkeys((*_ONLY_IN_METRICS, *ECC, *_TOP_CLOCKS), sleeping)
-        return Completed(figures | health_report((), sleeping))
+        return CompletedFigures(figures | health_report((), sleeping))
     device_id = pci_id(host, device, "device")
     metrics = _metrics(host, f"{folder}/gpu_metrics")
     if isinstance(metrics, Absent):
@@ -66,13 +71,13 @@ def completed(
     for source in sources:
         for name, value in source.items():
             if name not in figures or (_is_lacking(figures[name]) and not _is_lacking(value)):
-                figures[name] = amd_refusal(value)
+                figures[name] = explain_amd_error(value)
 
     levels = link_levels(host.text(f"{folder}/pp_dpm_pcie"))
     if has_pcie_switch(device_id) and not upstream_port(host, folder):
         figures |= slot_link(levels, from_metrics)
     figures |= health_figures(host, folder, _is_resetting(host, folder, known[LOAD]))
-    return Completed(
+    return CompletedFigures(
         figures,
         None if isinstance(metrics, Absent) else metrics,
         saves_power(levels, figures["pcie_width_lanes"]),
@@ -80,7 +85,11 @@ def completed(
 
 
 def clock_figures(part: str, table: str | Absent) -> Figures:
-    """A line is a level, such as `1: 800Mhz *`. The star marks the current one; S is deep sleep."""
+    """Parse the current and the highest clock from a pp_dpm table.
+
+    Each line is a level, such as `1: 800Mhz *`. The star marks the current level, and level S is
+    deep sleep.
+    """
     levels = [] if isinstance(table, Absent) else _LEVEL.findall(table)
     if not levels:
         none = Absent(Reason.UNSUPPORTED, f"the driver lists no level of the {part} clock")
@@ -90,9 +99,9 @@ def clock_figures(part: str, table: str | Absent) -> Figures:
 
 
 def _is_resetting(host: Host, folder: str, load: object) -> bool:
-    """True if the card is awake and the driver still refuses it (amdgpu_pm.c).
+    """Tell whether the card is being reset: it is awake, yet reads are refused (amdgpu_pm.c).
 
-    It is asked again, since the card may have been waking up when `load` was read.
+    The file is read again, because the card may have been waking up when `load` was read.
     """
 
     def is_refused(value: object) -> bool:
@@ -104,7 +113,7 @@ def _is_resetting(host: Host, folder: str, load: object) -> bool:
     return (
         is_refused(load)
         and is_awake()
-        and is_refused(amd_refusal(host.integer(f"{folder}/gpu_busy_percent")))
+        and is_refused(explain_amd_error(host.integer(f"{folder}/gpu_busy_percent")))
         and is_awake()
     )
 

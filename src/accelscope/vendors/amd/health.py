@@ -20,7 +20,7 @@ _RESETTING = fault(
 
 
 def health_figures(host: Host, folder: str, is_resetting: bool) -> Figures:
-    """A card without RAS is unknown, not healthy."""
+    """Read the ECC counts and health. Without RAS counters, the health is unknown and not good."""
     issues = hang_issues(host, folder) + ([_RESETTING] if is_resetting else [])
     names = host.listing(f"{folder}/ras")
     if isinstance(names, Absent):
@@ -57,18 +57,21 @@ def health_figures(host: Host, folder: str, is_resetting: bool) -> Figures:
 
 
 def parse_counts(name: str, text: str | Absent) -> dict[str, int] | Absent:
-    """One block's uncorrected (`ue`), corrected (`ce`) and deferred (`de`) errors."""
+    """Parse one RAS block's uncorrected (`ue`), corrected (`ce`) and deferred (`de`) errors."""
     if isinstance(text, Absent):
         return text
     counts = {k: int(n) for k, n in re.findall(r"(?m)^(ue|ce|de): ([0-9]{1,20})\s*$", text)}
     if "ue" in counts and "ce" in counts:
         return counts
-    # "Query currently inaccessible", while the card recovers.
+    # The file reads "Query currently inaccessible" while the card recovers.
     return Absent(Reason.DRIVER_ERROR, f"ras/{name} reads {text[:40]!r}")
 
 
 def bad_page_issues(pages: str) -> list[HealthIssue]:
-    """A line is like `0x00000002 : 0x00001000 : P`. A page marked R is out of use, and harmless."""
+    """Report the bad pages whose retirement is pending (P) or has failed (F).
+
+    A line looks like `0x00000002 : 0x00001000 : P`. A page marked R is retired, and harmless.
+    """
     flags = re.findall(r"(?m): *([PF])\s*$", pages)
     issues = []
     if pending := flags.count("P"):

@@ -1,4 +1,7 @@
-"""Reads an amdgpu card's PCIe link from the driver, for when sysfs hides the card's own switch."""
+"""Reads an amdgpu card's PCIe link from the driver's pp_dpm_pcie and gpu_metrics files.
+
+This is needed when sysfs hides the card's built-in switch, and shows only the link behind it.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,15 @@ _UNMARKED = Absent(
 
 
 class Level(NamedTuple):
+    """One of the link settings that the driver switches between."""
+
     generation: int
     lanes: int
     is_current: bool
 
 
 def link_levels(table: str | Absent) -> list[Level]:
-    """Parses pp_dpm_pcie, whose lines are like `1: 8.0GT/s, x8 619Mhz *`."""
+    """Parse pp_dpm_pcie, whose lines look like `1: 8.0GT/s, x8 619Mhz *`."""
     lines = [] if isinstance(table, Absent) else _LEVEL.findall(table)
     return [
         Level(generation, int(lanes), bool(star))
@@ -33,7 +38,7 @@ def link_levels(table: str | Absent) -> list[Level]:
 
 
 def slot_link(levels: list[Level], from_metrics: Figures) -> Figures:
-    """The figures that replace those of the link inside the card."""
+    """Return the figures of the slot's link, to replace those of the link inside the card."""
     figures = {name: from_metrics[name] for name in _NOW if isinstance(from_metrics.get(name), int)}
     if not levels:
         return figures

@@ -1,4 +1,4 @@
-"""Decodes the binary gpu_metrics file (amd/include/kgd_pp_interface.h). No I/O."""
+"""Decodes amdgpu's binary gpu_metrics file (amd/include/kgd_pp_interface.h)."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from accelscope.model.reading import Figures
 _HEADER = struct.Struct("<HBB")
 _ENERGY_STEPS_PER_JOULE = 2**16
 
-# A table's fields by name, in degrees, percent, watts and MHz. Those that it leaves unset are out.
+# A table's fields by name, in degrees, percent, watts and MHz. Unset fields are omitted.
 Metrics = Mapping[str, float]
 
 
 class Field(NamedTuple):
+    """Where a value is in the table, and how to scale it."""
+
     offset: int
     width: int = 2
     divisor: int = 1
@@ -25,6 +27,8 @@ class Field(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The size in bytes and the fields of one revision of the table."""
+
     size: int
     fields: Mapping[str, Field]
 
@@ -91,7 +95,8 @@ LAYOUTS = {
 }
 
 _SELF_DESCRIBING = (1, 9)
-# By `enum amdgpu_metrics_attr_id`: our name, and the expected `enum amdgpu_metrics_attr_unit`.
+# For each `enum amdgpu_metrics_attr_id`: the field's name here, and the expected `enum
+# amdgpu_metrics_attr_unit`.
 _NO_UNIT, _MEGAHERTZ, _CELSIUS, _WATTS, _TENTHS_OF_GT, _PERCENT = 0, 1, 2, 3, 7, 10
 _ATTRIBUTES = {
     0: ("hotspot", _CELSIUS),
@@ -113,8 +118,8 @@ _ATTRIBUTES = {
 }
 _TYPE_COUNT = 8  # u8, s8, u16, s16, u32, s32, u64 and s64.
 
-# Of two fields for one figure, the later wins.
-_AS_THEY_STAND = {
+# Fields that need no conversion. If two fields give the same figure, the later wins.
+_FIGURE_OF_FIELD = {
     "hotspot": "temperature_celsius",
     "edge": "temperature_celsius",
     "memory": "memory_temperature_celsius",
@@ -132,7 +137,7 @@ _NEVER_ZERO = ("edge", "hotspot", "memory", "power", "energy", "lanes", "speed")
 
 
 def parse_metrics(content: bytes) -> Metrics | Absent:
-    """The fields that the table really holds."""
+    """Decode a table, omitting the fields that are unset or have no sensor."""
     if len(content) < _HEADER.size:
         return Absent(Reason.INVALID_DATA, "gpu_metrics is shorter than its header")
     size, major, minor = _HEADER.unpack_from(content)
@@ -154,7 +159,8 @@ def parse_metrics(content: bytes) -> Metrics | Absent:
 
 
 def metrics_figures(values: Metrics) -> Figures:
-    figures: Figures = {to: values[name] for name, to in _AS_THEY_STAND.items() if name in values}
+    """Convert a decoded table to card figures."""
+    figures: Figures = {to: values[name] for name, to in _FIGURE_OF_FIELD.items() if name in values}
     if "speed" in values:
         figures["pcie_generation"] = generation_of(str(values["speed"] / 10))
     if "energy" in values:
@@ -163,7 +169,10 @@ def metrics_figures(values: Metrics) -> Figures:
 
 
 def _described_layout(table: bytes) -> Layout | None:
-    """Walks a 1.9 table: a count, then for each attribute a 64-bit code and its packed values."""
+    """Derive the layout of a self-describing 1.9 table, or return None if it is damaged.
+
+    The table has a count, and then a 64-bit code and packed values for each attribute.
+    """
     fields = {}
     offset = _HEADER.size + 4
     for _ in range(int.from_bytes(table[_HEADER.size : offset], "little")):

@@ -1,4 +1,7 @@
-"""Compute partitions. Each is a KFD node, and all share the card's PCI device and unique id."""
+"""Lists an AMD card's compute partitions.
+
+Each partition is a KFD node, and all of them share the card's PCI device and unique id.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,18 @@ _WHOLE = "SPX"
 _NOT_COUNTED = Absent(Reason.UNSUPPORTED, "amdgpu counts used memory for the whole card only")
 
 
-class Division(NamedTuple):
+class Partitioning(NamedTuple):
+    """A card's partitions, and the KFD nodes on which to look for its processes."""
+
     partitions: tuple[Partition, ...] | Absent
     places: list[Place]
 
 
-def division_of(
+def read_partitions(
     host: Host, folder: str, card_id: str, nodes: list[Node], sleeping: Absent | None
-) -> Division:
+) -> Partitioning:
+    """Read the card's partition modes, and describe each KFD node as a partition if it is split."""
+
     def mode(kind: str) -> str | Absent:
         path = f"{folder}/current_{kind}_partition"
         return sleeping if sleeping and host.exists(path) else host.text(path)
@@ -29,10 +36,10 @@ def division_of(
     if len(nodes) < 2 and (compute == _WHOLE or isinstance(compute, Absent)):
         whole = [Place(node.gpu_id, node.compute_units) for node in nodes]
         is_unknown = isinstance(compute, Absent) and compute.reason is not Reason.UNSUPPORTED
-        return Division(compute if isinstance(compute, Absent) and is_unknown else (), whole)
+        return Partitioning(compute if isinstance(compute, Absent) and is_unknown else (), whole)
     if not nodes:
         detail = f"the card is in {compute} mode, and KFD shows none of its partitions"
-        return Division(Absent(Reason.UNSUPPORTED, detail), [])
+        return Partitioning(Absent(Reason.UNSUPPORTED, detail), [])
 
     memory = mode("memory")
     both = isinstance(compute, str) and isinstance(memory, str)
@@ -41,7 +48,7 @@ def division_of(
     if len(set(numbers)) < len(numbers):  # The card's own function number hides theirs.
         numbers = list(range(len(nodes)))
     named = [(f"{card_id}-xcp{n}", node) for n, node in zip(numbers, nodes, strict=True)]
-    return Division(
+    return Partitioning(
         tuple(
             Partition(name, profile, memory_size(host, node), _NOT_COUNTED) for name, node in named
         ),
@@ -50,7 +57,7 @@ def division_of(
 
 
 def memory_size(host: Host, node: Node) -> int | Absent:
-    """`local_mem_size` among the node's own properties is always 0."""
+    """Read a KFD node's memory size from its first bank, because `local_mem_size` is always 0."""
     path = f"{node.folder}/mem_banks/0/properties"
     text = host.text(path)
     if isinstance(text, Absent):

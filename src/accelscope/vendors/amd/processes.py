@@ -1,7 +1,7 @@
-"""KFD's compute processes and DRM's clients as one list. No I/O.
+"""Merges KFD's compute processes and the DRM clients into one process list.
 
-A ROCm process is in both: its buffers belong to a client of the render node, so fdinfo shows
-their memory again. Its queues bypass that client, so fdinfo shows none of their work.
+A ROCm process appears in both. Its buffers belong to a client of the render node, so fdinfo shows
+the same memory again. Its queues bypass that client, so fdinfo shows none of their work.
 """
 
 from __future__ import annotations
@@ -22,35 +22,40 @@ _UNSEEN_WORK = Absent(
 _NO_PARTITION = Absent(Reason.UNSUPPORTED, "fdinfo does not name a client's partition")
 
 
-class Setting(NamedTuple):
-    kfd_holders: Collection[int]  # By the pids of /proc.
-    same_pids: bool  # /proc is the initial namespace's, as KFD's pids are.
+class MergeContext(NamedTuple):
+    """The facts about the host and the card that decide how rows are merged."""
+
+    kfd_holders: Collection[int]  # Pids with /dev/kfd open, as /proc numbers them.
+    same_pids: bool  # /proc shows the initial pid namespace, which KFD's pids belong to.
     is_apu: bool
     is_partitioned: bool
 
 
-def merged(compute: Listed, clients: list[ProcessReading], at: Setting) -> list[ProcessReading]:
+def merge_processes(
+    compute: Listed, clients: list[ProcessReading], context: MergeContext
+) -> list[ProcessReading]:
+    """Combine the two lists, so that no process or memory is counted twice."""
     by_pid: dict[int, list[ProcessReading]] = {}
     for row in compute.rows:
         by_pid.setdefault(row.pid, []).append(row)
     rows = []
     for client in clients:
-        holds_kfd = client.pid in at.kfd_holders
-        if at.same_pids and client.pid in by_pid:
+        holds_kfd = client.pid in context.kfd_holders
+        if context.same_pids and client.pid in by_pid:
             own = by_pid.pop(client.pid)
             # A client's figures cannot be divided between partitions.
-            rows += own if len(own) > 1 else [_joined(own[0], client, at.is_apu)]
-        elif at.same_pids and client.pid in compute.bystanders:
+            rows += own if len(own) > 1 else [_merge_rows(own[0], client, context.is_apu)]
+        elif context.same_pids and client.pid in compute.bystanders:
             if not _is_empty(client):
-                rows.append(_graphics_only(client, at))
+                rows.append(_graphics_only(client, context))
         elif not holds_kfd:
-            rows.append(_graphics_only(client, at))
-        elif at.same_pids or not compute.rows:  # Else it is among KFD's rows, by its host pid.
-            rows.append(_unmeasured(client, at))
+            rows.append(_graphics_only(client, context))
+        elif context.same_pids or not compute.rows:  # Else it is among KFD's rows, by its host pid.
+            rows.append(_unmeasured(client, context))
     return rows + [row for own in by_pid.values() for row in own]
 
 
-def _joined(compute: ProcessReading, client: ProcessReading, is_apu: bool) -> ProcessReading:
+def _merge_rows(compute: ProcessReading, client: ProcessReading, is_apu: bool) -> ProcessReading:
     draws = _has_run(client)
     memory, other = compute.memory_used_bytes, client.memory_used_bytes
     # KFD counts neither graphics buffers nor an APU's GTT. fdinfo's figure includes KFD's.
@@ -58,30 +63,34 @@ def _joined(compute: ProcessReading, client: ProcessReading, is_apu: bool) -> Pr
         memory = other if isinstance(memory, Absent) else max(memory, other)
     load, drawing = compute.cores_utilization_percent, client.cores_utilization_percent
     if draws and not isinstance(load, Absent):
-        # While one part is unknown, "at least 0" would read as idle.
+        # If the graphics load is unknown, a compute load of 0 must not read as idle.
         load = (load or drawing) if isinstance(drawing, Absent) else max(load, drawing)
     return compute._replace(
         memory_used_bytes=memory,
         cores_utilization_percent=load,
-        engines=_counted(client.engines) if draws else compute.engines,
+        engines=_measured_engines(client.engines) if draws else compute.engines,
         kinds=COMPUTE + _GRAPHICS if draws else COMPUTE,
         pid_is_local=True,
     )
 
 
-def _graphics_only(client: ProcessReading, at: Setting) -> ProcessReading:
-    return client._replace(kinds=_GRAPHICS, partition=_NO_PARTITION if at.is_partitioned else None)
-
-
-def _unmeasured(client: ProcessReading, at: Setting) -> ProcessReading:
-    """A ROCm process of which KFD's files tell nothing."""
-    return _graphics_only(client, at)._replace(
-        cores_utilization_percent=_UNSEEN_WORK, engines=_counted(client.engines), kinds=None
+def _graphics_only(client: ProcessReading, context: MergeContext) -> ProcessReading:
+    return client._replace(
+        kinds=_GRAPHICS, partition=_NO_PARTITION if context.is_partitioned else None
     )
 
 
-def _counted(engines: Mapping[str, float] | Absent) -> Mapping[str, float] | Absent:
-    """Without an idle `compute` engine, which would pass for ROCm's."""
+def _unmeasured(client: ProcessReading, context: MergeContext) -> ProcessReading:
+    """Build the row of a ROCm process that KFD's files do not describe."""
+    return _graphics_only(client, context)._replace(
+        cores_utilization_percent=_UNSEEN_WORK,
+        engines=_measured_engines(client.engines),
+        kinds=None,
+    )
+
+
+def _measured_engines(engines: Mapping[str, float] | Absent) -> Mapping[str, float] | Absent:
+    """Drop an idle `compute` engine, which a reader would mistake for ROCm's utilization."""
     if isinstance(engines, Absent):
         return engines
     return {
@@ -90,7 +99,7 @@ def _counted(engines: Mapping[str, float] | Absent) -> Mapping[str, float] | Abs
 
 
 def _has_run(client: ProcessReading) -> bool:
-    """amdgpu prints an engine only once the client has used it."""
+    """Tell whether a client has submitted work. amdgpu prints an engine only once it is used."""
     return not isinstance(client.engines, Absent) or client.engines.reason is Reason.NO_BASELINE
 
 

@@ -1,8 +1,8 @@
-"""A card is KFD and its render node. A mask caps its cores, and a preloaded shim its memory.
+"""Gives a container a whole AMD card or a slice of one, and describes HIP for the probe.
 
-ROCm's HIP.
-
-How many compute units a share is. ROCm drops a mask that it dislikes, and grants the card.
+A whole card is /dev/kfd and the card's render node. In a slice, a mask of compute units
+(HSA_CU_MASK) caps the cores, and a preloaded library caps the memory. ROCm ignores an invalid mask
+and grants the whole card, so masks must follow the rules in `MaskLayout`.
 """
 
 from __future__ import annotations
@@ -31,13 +31,18 @@ from accelscope.vendors.common.quotas import free_mask, ranges
 from accelscope.vendors.common.recipe import CardRecipe
 from accelscope.vendors.common.steps import mebibytes, percent_held
 
+_SHIM = "libvrocm.so"
 
-class Layout(NamedTuple):
+
+class MaskLayout(NamedTuple):
+    """The rules that a valid mask of a card's compute units must follow."""
+
     units: int
-    quantum: int  # A mask starts at a multiple of it, and is a multiple of it long.
+    quantum: int  # A mask's start and length must be multiples of this.
     is_paired: bool  # RDNA's units work in pairs.
 
     def length(self, percent: int) -> int:
+        """Convert a percentage of the cores to a valid number of compute units."""
         group = 2 if self.is_paired else 1
         nearest = (self.units // group * percent + 50) // 100 * group
         length = nearest // self.quantum * self.quantum
@@ -50,8 +55,8 @@ class Layout(NamedTuple):
         return length
 
 
-def layout_of(properties: Facts) -> Layout:
-    """From a KFD node's properties."""
+def layout_of(properties: Facts) -> MaskLayout:
+    """Derive the mask rules from a KFD node's properties."""
 
     def known(key: str) -> int:
         if not properties.get(key):
@@ -61,9 +66,11 @@ def layout_of(properties: Facts) -> Layout:
     family = known("gfx_target_version") // 10000
     units = known("simd_count") // known("simd_per_cu")
     if family == 9:  # Bit b belongs to XCC b % count, and an XCC with no bit is not limited.
-        layout = Layout(units, known("num_xcc"), False)
+        layout = MaskLayout(units, known("num_xcc"), False)
     elif 10 <= family <= 12:
-        layout = Layout(units, 2 * (known("array_count") // known("simd_arrays_per_engine")), True)
+        layout = MaskLayout(
+            units, 2 * (known("array_count") // known("simd_arrays_per_engine")), True
+        )
     else:
         raise SliceError(f"no mask of the cores is known to hold on gfx{family}; leave out --cores")
     if not 0 < layout.quantum <= units:
@@ -71,15 +78,16 @@ def layout_of(properties: Facts) -> Layout:
     return layout
 
 
-_SHIM = "libvrocm.so"
-
-
 class Device(NamedTuple):
+    """An AMD card's PCI address and KFD nodes."""
+
     address: str
     nodes: list[kfd.Node]  # One for each partition.
 
 
 class Amd(CardRecipe[Device]):
+    """The recipe for AMD cards."""
+
     preload_name = _SHIM
     preload_replaces = "hipMalloc"
     image_libraries = "lib(amd|hsa|roc).*"
@@ -100,7 +108,7 @@ class Amd(CardRecipe[Device]):
             minors = (each.properties.get("drm_render_minor") for each in device.nodes)
             nodes += [node(host, f"/dev/dri/renderD{minor}") for minor in minors]
             return Plan({}, tuple(dict.fromkeys(nodes)))
-        # Without an id it needs no variable: ROCm lists only the cards whose node it can open.
+        # A card without an id needs no variable: ROCm lists only cards whose node it can open.
         unique = device.nodes[0].properties.get("unique_id")
         env = {"ROCR_VISIBLE_DEVICES": kfd.unique_name(unique)} if unique else {}
         return Plan(env, tuple(nodes))
@@ -124,7 +132,7 @@ class Amd(CardRecipe[Device]):
             enforcement=preload.enforcement(paths, limits_cores=False),
         )
         if request.cores_percent is not None:
-            plan = _masked(plan, request.cores_percent, facts, neighbours)
+            plan = _with_mask(plan, request.cores_percent, facts, neighbours)
         if paths:
             return preload.preloaded(plan, paths, "/usr/local/vrocm")
         why = preload.lacking(request.card.manufacturer, f"gpustack-operator's {_SHIM}")
@@ -133,14 +141,15 @@ class Amd(CardRecipe[Device]):
         return plan._replace(unenforced=why)
 
 
-def _masked(plan: Plan, percent: int, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+def _with_mask(plan: Plan, percent: int, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
+    """Add a mask of compute units to the plan, given the masks that other slices hold."""
     layout = layout_of(facts["properties"])
     length = layout.length(percent)
     taken = 0
     for other in neighbours:
         taken |= int(other.holds.get("mask", "0"), 16)
     mask = free_mask(layout.units, length, taken, layout.quantum)
-    # An image that set the second to 1 would lift the mask.
+    # An image that sets HSA_CU_MASK_SKIP_INIT to 1 would disable the mask.
     env = {"HSA_CU_MASK": f"0:{ranges(mask)}", "HSA_CU_MASK_SKIP_INIT": "0"}
     return plan._replace(
         env={**plan.env, **env},

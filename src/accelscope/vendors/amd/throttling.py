@@ -1,4 +1,4 @@
-"""Works out throttle reasons from gpu_metrics, which has either a mask or counters. No I/O."""
+"""Derives throttle reasons from gpu_metrics, which has either a bit mask or counters."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from accelscope.drm.rates import NO_BASELINE
 from accelscope.model.absent import Absent, Reason
 from accelscope.vendors.amd.metrics import Metrics
 
-# For a sensor's hwmon label: its temperature and its critical one, in degrees, where known.
+# Given a sensor's hwmon label, returns its temperature and critical temperature in degrees.
 Thermometer = Callable[[str], tuple[float | Absent, float | Absent]]
 
 # The groups of the chip-independent throttle mask (pm/swsmu/inc/amdgpu_smu.h).
@@ -37,8 +37,9 @@ _NOT_IN_TABLE = Absent(Reason.UNSUPPORTED, "this card's gpu_metrics has no throt
 def throttle_reasons(
     now: Metrics, before: Metrics | None, thermometer: Thermometer | None
 ) -> tuple[str, ...] | Absent:
-    """With a `thermometer`, a sensor's bit counts only while that sensor is near its limit.
+    """List the reasons for which the card's clocks are being held down.
 
+    With a `thermometer`, a sensor's bit counts only while that sensor is near its limit, because
     RDNA 3 and 4 firmware keeps the hotspot's bit set at any temperature (drm/amd issue 3251).
     """
     if "throttle" in now:
@@ -62,7 +63,7 @@ def _is_cool(now: Metrics, thermometer: Thermometer, field: str, label: str, low
 
 
 def _from_counters(now: Metrics, before: Metrics | None) -> tuple[str, ...] | Absent:
-    """The reasons whose counters rose since the last reading."""
+    """List the reasons whose counters have risen since the last reading."""
     counts = {name: now[name] for names in _COUNTERS.values() for name in names if name in now}
     if not counts:
         return _NOT_IN_TABLE

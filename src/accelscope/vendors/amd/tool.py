@@ -1,4 +1,7 @@
-"""rocm-smi, and amd-smi where that is missing or fails."""
+"""Parses the output of rocm-smi and amd-smi, for cross-checks.
+
+amd-smi is used only if rocm-smi is missing or fails.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ def read_rocm_smi(ask: Ask, _: Sequence[str]) -> Listing:
 
 
 def _kfd_processes(text: str) -> Processes | Absent:
-    """`GPU(s)` is a count, so a row does not say which cards its bytes are on."""
+    """Parse `rocm-smi --showpids`. Its `GPU(s)` column is a count, so a row names no cards."""
     lines = [" ".join(line.split()) for line in lines_of(text)]
     if _HEADING not in lines:
         is_idle = "No KFD PIDs currently running" in lines
@@ -76,9 +79,9 @@ def read_amd_smi(ask: Ask, _: Sequence[str]) -> Listing:
         ListedCard(
             key,
             normal_address(str(entry.get("bdf"))),
-            memory_total=_size(_at(figures, key, "mem_usage", "total_vram")),
-            memory_used=_size(_at(figures, key, "mem_usage", "used_vram")),
-            cores_percent=percent_of(str(_at(figures, key, "usage", "gfx_activity", "value"))),
+            memory_total=_size(_lookup(figures, key, "mem_usage", "total_vram")),
+            memory_used=_size(_lookup(figures, key, "mem_usage", "used_vram")),
+            cores_percent=percent_of(str(_lookup(figures, key, "usage", "gfx_activity", "value"))),
         )
         for key, entry in listed.items()
     ]
@@ -90,6 +93,7 @@ def read_amd_smi(ask: Ask, _: Sequence[str]) -> Listing:
 
 
 def _by_card(ask: Ask, *arguments: str) -> dict[str, dict[str, Any]] | Absent:
+    """Run an amd-smi command with --json, and return its entries by card number."""
     text = ask(*arguments, "--json")
     if isinstance(text, Absent):
         return text
@@ -100,37 +104,38 @@ def _by_card(ask: Ask, *arguments: str) -> dict[str, dict[str, Any]] | Absent:
     except (ValueError, RecursionError):
         return not_understood(f"`{arguments[0]}` gave no JSON")
     entries = document.get("gpu_data", [document]) if isinstance(document, dict) else document
-    if not (entries and isinstance(entries, list)) or None in (_at(e, "gpu") for e in entries):
+    if not (entries and isinstance(entries, list)) or None in (_lookup(e, "gpu") for e in entries):
         return not_understood(f"`{arguments[0]}` gave no list of cards")
     return {str(entry["gpu"]): entry for entry in entries}
 
 
-def _at(value: object, *keys: str) -> Any:
+def _lookup(value: object, *keys: str) -> Any:
+    """Follow keys through nested dictionaries. Return None if a key is missing."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def _size(value: object) -> Size | Absent:
-    if unit := _UNITS.get(str(_at(value, "unit"))):
-        return size_of(str(_at(value, "value")), unit, DOWN)
+    if unit := _UNITS.get(str(_lookup(value, "unit"))):
+        return size_of(str(_lookup(value, "value")), unit, DOWN)
     return size_of("N/A" if value == "N/A" else "", 1)
 
 
 def _processes(by_card: dict[str, dict[str, Any]], cards: list[str]) -> Processes | Absent:
     rows = []
     for key in cards:
-        entries = _at(by_card, key, "process_list")
+        entries = _lookup(by_card, key, "process_list")
         if not entries or not isinstance(entries, list):
             return not_understood("a card has no process_list")
-        for info in (_at(entry, "process_info") for entry in entries):
+        for info in (_lookup(entry, "process_info") for entry in entries):
             if isinstance(info, str) and info.startswith("No running processes"):
                 continue
-            if (pid := pid_of(str(_at(info, "pid")))) is None:
+            if (pid := pid_of(str(_lookup(info, "pid")))) is None:
                 return not_understood("a process has no pid")
             # mem_usage may include host memory.
-            memory = _size(_at(info, "memory_usage", "vram_mem") or _at(info, "mem_usage"))
-            rows.append(ListedProcess(pid, (key,), memory, str(_at(info, "name") or "")))
+            memory = _size(_lookup(info, "memory_usage", "vram_mem") or _lookup(info, "mem_usage"))
+            rows.append(ListedProcess(pid, (key,), memory, str(_lookup(info, "name") or "")))
     lists = {tuple((r.pid, r.memory_used) for r in rows if r.cards == (key,)) for key in cards}
     return Processes(rows, _ALL_ALIKE if rows and len(cards) > 1 and len(lists) == 1 else None)
 
