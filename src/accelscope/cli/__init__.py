@@ -1,1 +1,1 @@
-"""Arguments and printing."""
+"""Parses the command line, runs the chosen command, and prints its results."""

@@ -1,4 +1,4 @@
-"""--manufacturer, --device and --user."""
+"""Declares --manufacturer, --device and --user, and applies them to snapshots."""
 
 from __future__ import annotations
 
@@ -28,8 +28,14 @@ def declare_filters(parser: Parser) -> None:
 
 
 class Filter:
+    """A callable that reduces a snapshot to the cards and processes that the flags name."""
+
     def __init__(self, options: Options, is_strict: bool = True, can_wait: bool = False) -> None:
-        """With `can_wait`, more snapshots follow, so a named card may answer in a later one."""
+        """Reads the flags.
+
+        With `is_strict`, a name that matches nothing is an error. `can_wait` says that more
+        snapshots will follow, so a named card may still appear in a later one.
+        """
         self.manufacturers: tuple[str, ...] = tuple(name.lower() for name in options.manufacturer)
         self._devices: tuple[str, ...] = options.device
         self._users: tuple[str, ...] = options.user
@@ -45,7 +51,7 @@ class Filter:
         self._followed: dict[tuple[str, str], list[Accelerator]] = {}
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
-        """The cards that were named must be there at the start. Later, one may come and go."""
+        """Filters a snapshot. A named card must exist at first, but may come and go later."""
         cards = list(snapshot.accelerators)
         known = sorted({*MANUFACTURERS, *(card.manufacturer for card in cards)})
         if self.manufacturers:
@@ -80,7 +86,7 @@ class Filter:
             self._found.add(name)
 
     def _follow(self, name: str, snapshot: Snapshot, cards: list[Accelerator]) -> list[Accelerator]:
-        """A name is resolved once on each node, since losing a card renumbers the others."""
+        """Resolves a name once per node and tracks that card, since a lost card shifts indexes."""
         key = ("" if self._is_strict else snapshot.node, name)
         if key in self._followed:
             return [card for old in self._followed[key] for card in _same_card(old, cards)]
@@ -90,7 +96,7 @@ class Filter:
         return named
 
     def _check_users(self, snapshot: Snapshot) -> None:
-        """A mistyped name would otherwise read as a user who has no process."""
+        """Rejects an unknown user, since a typo would look like a user with no processes."""
         if self._can_wait and snapshot.source != "live":
             return  # The user may appear later in a recording from another machine.
         from accelscope.attribution.users import has_account
@@ -113,7 +119,11 @@ def device_of(name: str, cards: Sequence[Accelerator], snapshot: Snapshot) -> Ac
 
 
 def _can_be_followed(card: Accelerator, snapshot: Snapshot) -> bool:
-    """Not while its id is made of its index, or its index is a guess from the order of the bus."""
+    """Whether the card's identity is stable enough to track.
+
+    It is not if its id is made from its index, or if its backend failed and its index is only a
+    guess from the bus order.
+    """
     if card.id == f"{card.manufacturer}-{card.bus_address}":
         failed = (b.name for b in snapshot.backends if b.state is BackendState.FAILED)
         return card.manufacturer not in failed
@@ -121,7 +131,7 @@ def _can_be_followed(card: Accelerator, snapshot: Snapshot) -> bool:
 
 
 def _same_card(old: Accelerator, cards: list[Accelerator]) -> list[Accelerator]:
-    """A card that cannot be read may have only its address."""
+    """Finds a card again by id, or by bus address, which is all that an unreadable card has."""
     by_id = [card for card in cards if card.id == old.id]
     if by_id or not isinstance(old.bus_address, str):
         return by_id

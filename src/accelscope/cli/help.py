@@ -1,4 +1,4 @@
-"""Lays out the text of `--help`. It is imported only when someone asks for help."""
+"""Lays out the text of `--help`. This module is imported only when help is requested."""
 
 from __future__ import annotations
 

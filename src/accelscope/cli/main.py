@@ -1,4 +1,4 @@
-"""Finds the command, runs it, and turns whatever ends it into an exit status."""
+"""The entry point: runs a command, and turns any error into a message and an exit status."""
 
 from __future__ import annotations
 
@@ -9,11 +9,18 @@ INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Runs the command line, and returns the exit status.
+
+    With no `arguments`, this reads `sys.argv` and assumes that it owns the process, so it applies
+    the shortcuts of `cli.startup`.
+    """
     words = sys.argv[1:] if arguments is None else arguments
-    if arguments is None and os.path.basename(sys.argv[0]) == "nvidia-smi":  # A link to us.
+    # Called through a link.
+    if arguments is None and os.path.basename(sys.argv[0]) == "nvidia-smi":
         words = ["query", *words]
     try:
-        # Ahead of the imports: a reload waits for the agent's handler.
+        # Block SIGHUP before the slow imports, so that an early reload waits for the agent's
+        # handler and does not kill the process.
         if words[:1] in (["serve"], ["device-plugin"]):
             import signal
 

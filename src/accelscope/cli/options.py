@@ -1,4 +1,4 @@
-"""Flags, and the ACCELSCOPE_ variables that stand in for them."""
+"""Parses a command's flags, and falls back on their ACCELSCOPE_ environment variables."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
 class Flag(NamedTuple):
+    """How to convert a flag's text, its default, and whether a variable can set it."""
+
     name: str
     convert: Callable[[str], Any]
     default: Any
@@ -31,7 +33,7 @@ class Flag(NamedTuple):
 
 
 class Parser(argparse.ArgumentParser):
-    """Parses one command's flags, and falls back on their environment variables."""
+    """The argument parser of one command. It declares the flags that all commands share."""
 
     def __init__(
         self, command: str | None, description: str, examples: str, operands: str = ""
@@ -40,13 +42,14 @@ class Parser(argparse.ArgumentParser):
             prog=f"accelscope {command}" if command else "accelscope",
             usage=f"%(prog)s {'' if command else '[COMMAND] '}[OPTIONS] {operands}".rstrip(),
             description=description,
-            # A fixed width spares the import of shutil.
+            # With a fixed width, argparse does not import shutil, which is slow.
             formatter_class=lambda prog: argparse.HelpFormatter(prog, width=79),
-            allow_abbrev=False,  # An abbreviation would break with the next new flag.
+            allow_abbrev=False,  # A new flag could make an abbreviation ambiguous.
         )
         self.examples = examples
         self.flags: list[Flag] = []
-        self.headings = {0: "common options"}  # By the position of the first argument under each.
+        # Keyed by the index of the first argument under each.
+        self.headings = {0: "common options"}
         self.add_argument(
             "--version",
             action="version",
@@ -71,18 +74,22 @@ class Parser(argparse.ArgumentParser):
         return help_text(self, str(self.usage), str(self.description), self.examples)
 
     def switch(self, name: str, meaning: str, has_variable: bool = True) -> None:
+        """Declares a flag that takes no value."""
         self.add_argument(name, action="store_const", const="1", help=meaning)
-        self.flags.append(Flag(name, _truth, False, has_variable=has_variable))
+        self.flags.append(Flag(name, _boolean, False, has_variable=has_variable))
 
     def value(
         self, name: str, metavar: str, convert: Callable[[str], Any], default: Any, meaning: str
     ) -> None:
+        """Declares a flag with one value. `convert` raises ValueError for a bad value."""
         self.add_argument(name, metavar=metavar, help=meaning)
         self.flags.append(Flag(name, convert, default))
 
     def choice(
         self, name: str, choices: tuple[str, ...], default: str | None, meaning: str
     ) -> None:
+        """Declares a flag whose value is one of `choices`, in any letter case."""
+
         def convert(text: str) -> str:
             if text.lower() not in choices:
                 raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
@@ -91,10 +98,10 @@ class Parser(argparse.ArgumentParser):
         self.value(name, "|".join(choices), convert, default, meaning)
 
     def values(self, name: str, metavar: str, meaning: str, short: str | None = None) -> None:
-        """Takes a list with commas, and may be given more than once."""
+        """Declares a flag that takes a comma-separated list, and can be repeated."""
         names = (short, name) if short else (name,)
         self.add_argument(*names, metavar=metavar, action="append", help=meaning)
-        self.flags.append(Flag(name, _words, (), is_list=True))
+        self.flags.append(Flag(name, _comma_list, (), is_list=True))
 
     def is_switch(self, name: str) -> bool:
         """Whether this command has the flag, and the flag needs no value."""
@@ -102,6 +109,7 @@ class Parser(argparse.ArgumentParser):
         return action is not None and action.nargs in (0, "?")
 
     def parse(self, arguments: list[str]) -> Options:
+        """Returns each flag's value: from the arguments, its variable or its default."""
         options = self.parse_args(arguments)
         for flag in self.flags:
             attribute = flag.name.removeprefix("--").replace("-", "_")
@@ -122,7 +130,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def settings_of(options: Options) -> Settings:
-    log = warn if os.isatty(2) else None  # Cron would mail every line.
+    """Builds the sampler's settings from the flags that all commands share."""
+    log = warn if os.isatty(2) else None  # Only on a terminal: cron would mail every line.
     return Settings(options.host_root, options.timeout, state_dir=options.state_dir, log=log)
 
 
@@ -132,13 +141,13 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def _truth(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in _YES + _NO:
         raise ValueError(f"{text!r} is neither 1 nor 0")
     return text.lower() in _YES
 
 
-def _words(text: str) -> tuple[str, ...]:
+def _comma_list(text: str) -> tuple[str, ...]:
     words = tuple(word.strip() for word in text.split(",") if word.strip())
     if not words:
         raise ValueError("it names nothing")

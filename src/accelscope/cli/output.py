@@ -1,6 +1,6 @@
-"""Prints a command's results, so that a closed pipe never changes its exit status.
+"""Prints a command's results and messages, and defines the errors that end a command.
 
-How a command says that it cannot go on.
+A closed pipe never changes a command's exit status.
 """
 
 from __future__ import annotations
@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 
 
 class WrongUsage(Exception):
-    """Exit status 2."""
+    """The command line is wrong. The message is printed, and the exit status is 2."""
 
 
 class Failed(Exception):
-    """Exit status 1."""
+    """The command cannot continue. The message is printed, and the exit status is 1."""
 
 
 def warn(message: str) -> None:
+    """Prints a message on stderr, with control characters escaped."""
     from accelscope.model.text import inert
 
     if sys.stderr is not None:
@@ -31,7 +32,7 @@ def warn(message: str) -> None:
 
 
 class _Stream(io.FileIO):
-    """A standard stream that drops what is written once its reader has gone."""
+    """A standard stream that discards writes once the reader has closed the pipe."""
 
     is_abandoned = False
 
@@ -49,8 +50,8 @@ _streams: dict[str, _Stream] = {}
 def ignore_closed_pipes() -> None:
     """Makes every write to stdout and stderr succeed after the reader has closed the pipe.
 
-    The command then runs to its end and returns its own status. One that prints without end
-    stops when `has_reader` turns false.
+    The command then runs to its end and returns its own status. A command that prints in an endless
+    loop stops when `has_reader` turns false.
     """
     for name in ("stdout", "stderr"):
         old = getattr(sys, name)
@@ -67,7 +68,7 @@ def has_reader() -> bool:
 
 
 def discard_output() -> None:
-    """Drops all further output, since Python would repeat a failed write as it ends."""
+    """Discards all further output, since Python would retry a failed write at exit."""
     if "stdout" in _streams:
         _streams["stdout"].is_abandoned = True
 
@@ -86,7 +87,7 @@ def conclude(
     With a `document`, stdout gets that as JSON with the key `verdict`, and the line goes to
     stderr unless the command passed. A `width` breaks the line between words.
     """
-    import json  # A table is spared the import.
+    import json  # Imported late, to keep the table's start-up fast.
 
     from accelscope.model.text import inert, wrapped
 

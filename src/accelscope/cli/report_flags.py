@@ -1,4 +1,4 @@
-"""What the commands that sign or read reports share: paths and keys."""
+"""Declares and reads the paths and keys of the commands that sign or read reports."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ _SIGNING_PACKAGES = ("cryptography", "rfc8785")
 
 
 class PathsParser(Parser):
+    """A parser that accepts paths before, between and after the flags."""
+
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """Paths may come before, between and after the flags."""
-        if "--" in args:  # Which intermixed parsing mishandles before Python 3.13.
+        if "--" in args:  # Intermixed parsing mishandles `--` before Python 3.13.
             return super().parse_args(args, namespace)
         return self.parse_intermixed_args(args, namespace)
 
@@ -33,7 +34,7 @@ def declare_paths(parser: Parser) -> None:
 
 
 def paths_of(options: Options) -> list[str]:
-    """A mistyped path would otherwise leave a result that looks whole."""
+    """Returns the paths. A missing one is an error, or the result would wrongly look complete."""
     paths: list[str] = options.paths
     if not paths:
         raise WrongUsage("name a report, or a folder of them")
@@ -64,6 +65,10 @@ def declare_trust(parser: Parser) -> None:
 
 @contextlib.contextmanager
 def plain_failures(otherwise: str = "") -> Iterator[None]:
+    """Turns a report error or a missing signing package into `Failed`.
+
+    `otherwise` is appended to the advice to install the package.
+    """
     try:
         yield
     except ReportError as error:
@@ -77,6 +82,7 @@ def plain_failures(otherwise: str = "") -> Iterator[None]:
 
 
 def signer_of(options: Options) -> Signer:
+    """Loads the signing key. The user's default key is created on first use."""
     instead = ", or appraise with --unsigned and sign elsewhere"
     with plain_failures(instead if hasattr(options, "unsigned") else ""):
         from accelscope.reports.signatures import Signer
@@ -86,6 +92,7 @@ def signer_of(options: Options) -> Signer:
 
 
 def trust_of(options: Options) -> frozenset[bytes] | None:
+    """Loads the public keys of --trust, or returns None if the flag was not given."""
     if not options.trust:
         return None
     from accelscope.reports.keys import load_public_keys
@@ -94,7 +101,10 @@ def trust_of(options: Options) -> frozenset[bytes] | None:
 
 
 def _files(text: str) -> tuple[str, ...]:
-    """An empty value, as from an unset shell variable, must not turn the check off."""
+    """Splits the value of --trust.
+
+    An empty value, as from an unset shell variable, is an error: it must not turn the check off.
+    """
     files = (text,) if os.path.exists(text) else tuple(text.split(","))
     if not all(files):
         raise ValueError("it names no file")

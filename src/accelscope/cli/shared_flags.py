@@ -1,7 +1,4 @@
-"""--replay and --demo.
-
-What the output can show: its width, colour and characters.
-"""
+"""Declares and reads flags that several commands share: --replay, --demo, --color and --ascii."""
 
 from __future__ import annotations
 
@@ -29,7 +26,7 @@ def declare_sources(parser: Parser) -> None:
 
 
 def recording_of(options: Options) -> Recording | None:
-    """None for this machine. The caller closes it."""
+    """Opens the recording that the flags name, if any. The caller must close it."""
     if options.replay is None and not options.demo:
         return None
     if options.replay is not None and options.demo:
@@ -55,7 +52,8 @@ def add_display_flags(parser: Parser) -> None:
 
 
 def terminal_of(options: Options) -> Terminal:
-    from accelscope.views.layout import USUAL_WIDTH, Terminal  # JSON has no need of it.
+    """Works out the output's width, and whether to use color and Unicode."""
+    from accelscope.views.layout import USUAL_WIDTH, Terminal  # JSON output skips this import.
 
     is_screen = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     width = None
@@ -73,7 +71,10 @@ def terminal_of(options: Options) -> Terminal:
 
 
 def _takes_unicode() -> bool:
-    """Python writes UTF-8 in the C locale too. We do if none is named, as in a container."""
+    """Whether to use Unicode: the locale is UTF-8, or is unset as in a container.
+
+    The encoding of stdout is not enough to tell, since Python also uses UTF-8 in the C locale.
+    """
     from accelscope.host.procfs import callers_environment
 
     given = callers_environment()

@@ -1,4 +1,4 @@
-"""The flags of the commands that make slices."""
+"""Declares and reads the flags of the commands that create slices."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ def declare_preloads(parser: Parser) -> None:
 
 
 def preloads_of(options: Options) -> dict[str, str]:
-    """By manufacturer. A bare path serves each that has none of its own and needs one."""
+    """Maps each vendor to its --preload-library.
+
+    A path with no VENDOR= applies to every vendor that needs a library and was given none.
+    """
     from accelscope.slicing.recipes import find_recipe
 
     def takes_library(manufacturer: str) -> bool:

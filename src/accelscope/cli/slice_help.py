@@ -1,4 +1,4 @@
-"""The help pages of `accelscope slice`: one for each verb, and one that lists the verbs."""
+"""Builds the help of `accelscope slice`: a page for each verb, and a list of the verbs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from accelscope.cli.options import Parser
 
 
 class _Verb(NamedTuple):
+    """The help of one verb."""
+
     summary: str
     description: str
-    arguments: str  # The attribute names of those that not every verb uses.
+    arguments: str  # The attribute names of its arguments that not every verb takes.
     examples: str
 
 

@@ -1,4 +1,4 @@
-"""Makes the start and the end of a command cheap. They are most of what one reading costs."""
+"""Speeds up Python's start-up and exit, which are most of the cost of a single reading."""
 
 from __future__ import annotations
 
@@ -21,10 +21,13 @@ class _Deferred(ModuleType):
 
 
 def prepare() -> None:
-    """Call this first, and only in a process that is ours alone. It turns the collector off."""
+    """Turns off the garbage collector, and imports dataclasses and argparse cheaply.
+
+    Call this first, and never when accelscope is used as a library.
+    """
     gc.disable()  # Imports make many objects and little garbage.
-    _import_with("dataclasses", _Deferred("inspect"), _Deferred("copy"))  # It seldom uses them.
-    # Our help is in English, and argparse's search for a translation of its few words is slow.
+    _import_with("dataclasses", _Deferred("inspect"), _Deferred("copy"))  # Both are seldom used.
+    # The help is in English only, and gettext's search for translations of argparse is slow.
     english = ModuleType("gettext")
     vars(english).update(gettext=str, ngettext=lambda one, more, n: one if n == 1 else more)
     _import_with("argparse", english)
@@ -38,7 +41,7 @@ def resume_collecting() -> None:
 
 
 def skip_cleanup() -> None:
-    """Declares that the command has closed all that it opened, and has no exit handler to run."""
+    """Declares that the command has closed everything and has no exit handler to run."""
     global _is_cleanup_needed
     _is_cleanup_needed = False
 
@@ -50,7 +53,7 @@ def exit_if_clean(status: int) -> None:
 
 
 def _import_with(name: str, *stand_ins: ModuleType) -> None:
-    """Only this module gets the stand-ins. Whoever else imports those names gets the real ones."""
+    """Imports a module with stand-ins for its dependencies. Later imports get the real ones."""
     missing = {each.__name__: each for each in stand_ins if each.__name__ not in sys.modules}
     sys.modules.update(missing)
     try:

@@ -1,4 +1,9 @@
-"""The list of commands. Each is a module beside this one, imported only when called."""
+"""Lists the commands, and runs the one that the arguments name.
+
+Each command is a module in this package, imported only when needed. Its docstring is its help text,
+and it defines `EXAMPLES`, `declare(parser)` and `run(options)`, and optionally `OPERANDS` and
+`PARSER`.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +79,7 @@ def _module(name: str | None) -> ModuleType:
 
 
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
-    """Finds the command among flags, which may stand before it."""
+    """Returns the command's name and the other arguments. Flags may come before the name."""
     for position, word in enumerate(arguments):
         if word.startswith("-") or (position and _is_a_value(word, arguments[position - 1])):
             continue
@@ -85,7 +90,10 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _is_a_value(word: str, before: str) -> bool:
-    """`--user doctor` names a user, and `--dry-run preflight` a command: its parser tells which."""
+    """Whether `word` is the value of the flag before it, according to the command's parser.
+
+    In `--user doctor` it is, and in `--dry-run preflight` it is not.
+    """
     if not before.startswith("-") or "=" in before:
         return False
     return not parser_for(word if word in COMMANDS else None).is_switch(before)

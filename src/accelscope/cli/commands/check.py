@@ -47,8 +47,11 @@ def run(options: Options) -> int:
             "findings": [finding._asdict() for finding in found],
         }
         return conclude(result, document)
-    for one in found:
-        write(inert(f"{one.subject} {one.severity} {one.code}: {one.detail}", True) + "\n")
+    for finding in found:
+        write(
+            inert(f"{finding.subject} {finding.severity} {finding.code}: {finding.detail}", True)
+            + "\n"
+        )
     return conclude(result)
 
 

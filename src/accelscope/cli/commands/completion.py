@@ -29,6 +29,8 @@ _SPECIAL_WORDS = {
 
 
 class _Option(NamedTuple):
+    """One flag or operand, and what the shell should offer as its value."""
+
     name: str  # Empty for an operand.
     meaning: str
     takes: str | None  # "words", "file", "directory", "user" or "other"; None for a switch.
@@ -48,7 +50,7 @@ def run(options: Options) -> int:
 
 
 def _options(parser: argparse.ArgumentParser) -> Iterator[_Option]:
-    """From the parsers themselves, so that the script cannot fall behind them."""
+    """Reads a command's options from its parser, so that the script is never out of date."""
     for action in parser._actions:
         metavar = str(action.metavar).removeprefix("[VENDOR=]")
         for name in action.option_strings or [""]:

@@ -9,7 +9,7 @@ import sys
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from accelscope.cli.commands.preflight import brief_of, declare_probing
+from accelscope.cli.commands.preflight import declare_probing, preflight_options_of
 from accelscope.cli.filters import Filter
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, conclude, warn, write
@@ -29,7 +29,7 @@ EXAMPLES = """\
   accelscope crosscheck --agent localhost --instance ml/train-0 --no-workload
 """
 _STYLES = {"agrees": "green", "disagrees": "red", "no_second_source": "yellow", "absent": "dim"}
-_LEAST_DETAIL_WIDTH = 40
+_MIN_DETAIL_WIDTH = 40
 
 
 def declare(parser: Parser) -> None:
@@ -84,10 +84,10 @@ def run(options: Options) -> int:
         raise WrongUsage("--instance needs --agent, the address of this node's device plugin")
     if options.no_workload and options.workload and not options.preflight:
         raise WrongUsage("--workload and --no-workload exclude each other")
-    narrow = Filter(options)
+    snapshot_filter = Filter(options)
     request = Request(
-        settings_of(options)._replace(manufacturers=narrow.manufacturers),
-        narrow,
+        settings_of(options)._replace(manufacturers=snapshot_filter.manufacturers),
+        snapshot_filter,
         names_cards=bool(options.device),
         starts_workloads=not options.no_workload,
         workload=options.workload,
@@ -95,9 +95,9 @@ def run(options: Options) -> int:
         pod=options.instance and Pod(*options.instance),
         log=warn,
     )
-    brief = brief_of(options) if options.preflight else None
+    preflight_options = preflight_options_of(options) if options.preflight else None
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands.
+        if signal.getsignal(number) is signal.SIG_DFL:  # Leave a signal that nohup ignores.
             signal.signal(number, signal.default_int_handler)
     folder = options.out or evidence.default_folder()
     try:
@@ -105,11 +105,13 @@ def run(options: Options) -> int:
         result = crosscheck(request)
     except CrosscheckError as error:
         raise Failed(str(error)) from None
-    if brief and result.cards:
+    if preflight_options and result.cards:
         from accelscope.crosscheck.run import slice_rows
 
-        brief = brief._replace(manufacturers=narrow.manufacturers, devices=options.device)
-        result.rows.extend(slice_rows(brief, result.cards))
+        preflight_options = preflight_options._replace(
+            manufacturers=snapshot_filter.manufacturers, devices=options.device
+        )
+        result.rows.extend(slice_rows(preflight_options, result.cards))
         result = result._replace(with_slices=True)
     if result.rows and not options.json:
         write(_text(result, options))
@@ -118,7 +120,7 @@ def run(options: Options) -> int:
         if result.rows:
             folder = evidence.write_evidence(folder, result, _private(options))
             warn(f"the evidence is in {folder}; {evidence.SUMMARY} there is ready to paste")
-    except OSError as error:  # On a full disk, the rows at least are seen.
+    except OSError as error:  # On a full disk, the rows are still printed.
         why = f"the evidence was not kept: {error.filename or folder}: {error.strerror}"
         outcome = Outcome(Verdict.FAILED, why)
     return conclude(outcome, result.to_dict() if options.json else None)
@@ -143,6 +145,7 @@ def _agent(options: Options) -> AgentClient | None:
 
 
 def _private(options: Options) -> list[str] | None:
+    """Lists the flags' values to redact from the evidence, or None with --no-redact."""
     if options.no_redact:
         return None
     paths = [options.state_dir, options.cdi_dir, options.host_root]
@@ -156,7 +159,7 @@ def _text(result: Result, options: Options) -> str:
     from accelscope.crosscheck.evidence import tally
 
     terminal = terminal_of(options)
-    # In a pipe each row keeps to one line, for grep.
+    # In a pipe, do not wrap lines, so that grep finds whole rows.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
     names = {card.id: card.name for card in result.cards if isinstance(card.name, str)}
     labels = {card.id: label_of(card) for card in result.cards}
@@ -166,7 +169,7 @@ def _text(result: Result, options: Options) -> str:
         for row in rows:
             figure = row.figure + (f" of {row.pid}" if row.pid else "")
             lead = f"  {row.verdict:<17}{figure:<35}{row.source:<14}"
-            is_narrow = (terminal.width or sys.maxsize) < len(lead) + _LEAST_DETAIL_WIDTH
+            is_narrow = (terminal.width or sys.maxsize) < len(lead) + _MIN_DETAIL_WIDTH
             page.say("" if is_narrow else row.detail, _STYLES[row.verdict], lead)
             if is_narrow:
                 page.say(row.detail, lead="      ")

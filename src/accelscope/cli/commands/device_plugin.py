@@ -61,7 +61,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(options: Options) -> int:
-    parts = _parts(options.slices_per_card)
+    parts = _slices_per_card(options.slices_per_card)
     if options.sliced_cards and not parts:
         raise WrongUsage("--sliced-cards needs --slices-per-card")
     preloads, load_reports = preloads_of(options), _reports_loader(options)
@@ -81,18 +81,18 @@ def run(options: Options) -> int:
     kubelet = Kubelet(options.plugin_dir or root + _PLUGIN_DIR, serve.pod_resources_socket(options))
     if not os.path.isdir(kubelet.plugin_dir):
         raise Failed(f"{kubelet.plugin_dir} is no folder; is this a node? See --plugin-dir")
-    places, log = places_of(options), ChangeLogger(warn)
+    paths, log = places_of(options), ChangeLogger(warn)
     labeller = None
     if options.labels_file:
-        labeller = Labeller(options.labels_file, places.state, load_reports, log)
-    terms = PluginConfig(parts, options.sliced_cards, preloads, options.allow_unenforced)
-    # The kubelet waits, so a card's lock is waited for no longer than a driver is.
-    slicer = Slicer(places, options.timeout, options.timeout, "accelscope device-plugin", warn)
-    plugin = Plugin(terms, slicer, kubelet, options.reclaim_after, labeller, log)
+        labeller = Labeller(options.labels_file, paths.state, load_reports, log)
+    config = PluginConfig(parts, options.sliced_cards, preloads, options.allow_unenforced)
+    # The kubelet waits for the answer, so a card's lock has the same timeout as a driver call.
+    slicer = Slicer(paths, options.timeout, options.timeout, "accelscope device-plugin", warn)
+    plugin = Plugin(config, slicer, kubelet, options.reclaim_after, labeller, log)
 
-    async def offer(board: SnapshotCache) -> None:
+    async def offer(cache: SnapshotCache) -> None:
         try:
-            await plugin.run(board, options.timeout)
+            await plugin.run(cache, options.timeout)
         except NoSuchCard as error:
             raise WrongUsage(str(error)) from None
         except Refused as error:
@@ -101,7 +101,8 @@ def run(options: Options) -> int:
     return serve.run_agent(options, None, offer)
 
 
-def _parts(entries: Sequence[str]) -> dict[str, int]:
+def _slices_per_card(entries: Sequence[str]) -> dict[str, int]:
+    """Parses --slices-per-card into a count per vendor. The key "" holds the default."""
     names, parts = [vendor.name for vendor in VENDORS], dict[str, int]()
     try:
         for entry in entries:
@@ -118,6 +119,7 @@ def _parts(entries: Sequence[str]) -> dict[str, int]:
 
 
 def _reports_loader(options: Options) -> Callable[[], Fleet] | None:
+    """Returns a function that loads the trusted reports for node labels, if any were named."""
     if not (options.reports or options.trust):
         return None
     if not options.trust:

@@ -44,7 +44,7 @@ def run(options: Options) -> int:
         print(json.dumps(plain, indent=2))
     else:
         terminal = terminal_of(options)
-        # In a pipe each answer keeps to one line, for grep.
+        # In a pipe, do not wrap lines, so that grep finds whole answers.
         page = Page(terminal._replace(width=terminal.width or sys.maxsize))
         sys.stdout.write(_text(diagnosis, page))
     return 0

@@ -36,7 +36,7 @@ EXAMPLES = """\
   accelscope preflight --dry-run      change nothing, and print the commands
 """
 _STYLES = {results.OK: "green", results.NOT_DECLARED: "dim", results.UNAVAILABLE: "red"}
-_LEAST_DETAIL_WIDTH = 30
+_MIN_DETAIL_WIDTH = 30
 _LONGEST_WORKLOAD = 4096
 
 
@@ -68,6 +68,7 @@ def declare(parser: Parser) -> None:
 
 
 def declare_probing(parser: Parser) -> None:
+    """Declares the flags that `crosscheck --preflight` shares with this command."""
     parser.choice(
         "--runtime", NAMES, None, "the container runtime to use (default: the first one found)"
     )
@@ -95,7 +96,7 @@ def declare_probing(parser: Parser) -> None:
     declare_places(parser)
 
 
-def brief_of(options: Options) -> PreflightOptions:
+def preflight_options_of(options: Options) -> PreflightOptions:
     return PreflightOptions(
         settings_of(options),
         places_of(options),
@@ -120,15 +121,15 @@ def run(options: Options) -> int:
     if unknown := set(manufacturers) - set(MANUFACTURERS):
         choices = ", ".join(sorted(MANUFACTURERS))
         raise WrongUsage(f"--manufacturer: {min(unknown)!r} is not one of {choices}")
-    brief = brief_of(options)
-    brief = brief._replace(
+    preflight_options = preflight_options_of(options)
+    preflight_options = preflight_options._replace(
         manufacturers=manufacturers, devices=options.device, dry_run=options.dry_run
     )
     if options.print_commands is not None:
-        print("\n".join(_commands(brief, options.print_commands)))
+        print("\n".join(_commands(preflight_options, options.print_commands)))
         return 0
     try:
-        report = run_preflight(brief)
+        report = run_preflight(preflight_options)
     except PreflightError as error:
         raise (WrongUsage if isinstance(error, InvalidOptions) else Failed)(str(error)) from None
     if options.json:
@@ -137,11 +138,12 @@ def run(options: Options) -> int:
         write(_text(report, options))
         status = conclude(report.outcome(), width=terminal_of(options).width)
         write(_commands_by_hand(report))
-    # A dry run is asked to prove nothing.
+    # A dry run is not meant to prove anything, so "not proven" counts as success.
     return 0 if options.dry_run and status == Verdict.NOT_PROVEN.exit_status else status
 
 
-def _commands(brief: PreflightOptions, name: str) -> Sequence[str]:
+def _commands(preflight_options: PreflightOptions, name: str) -> Sequence[str]:
+    """Returns the commands that probe an existing slice, for --print-commands."""
     from accelscope.model.plan import SliceError
     from accelscope.preflight.engines import ContainerError
     from accelscope.preflight.launch import probe_commands
@@ -149,17 +151,19 @@ def _commands(brief: PreflightOptions, name: str) -> Sequence[str]:
     from accelscope.slicing import ledger
 
     try:
-        for record in ledger.read(brief.paths.ledger):
+        for record in ledger.read(preflight_options.paths.ledger):
             if record.name == name and not record.is_whole:
-                return probe_commands(brief, engine_for(brief._replace(dry_run=True)), record)
+                return probe_commands(
+                    preflight_options, engine_for(preflight_options._replace(dry_run=True)), record
+                )
     except (ContainerError, SliceError) as error:
         raise Failed(str(error)) from None
-    raise Failed(f"there is no slice {name!r} in {brief.paths.ledger}")
+    raise Failed(f"there is no slice {name!r} in {preflight_options.paths.ledger}")
 
 
 def _text(report: results.Report, options: Options) -> str:
     terminal = terminal_of(options)
-    # In a pipe each row keeps to one line, for grep.
+    # In a pipe, do not wrap lines, so that grep finds whole rows.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
     for (manufacturer, card), own in groupby(report.rows, lambda row: row[:2]):
         page.say(f"{manufacturer} {card or ''}".strip(), "bold")
@@ -173,7 +177,7 @@ def _text(report: results.Report, options: Options) -> str:
 
 
 def _commands_by_hand(report: results.Report) -> str:
-    """What a dry run prints after its rows."""
+    """Formats the shell commands that a dry run prints after its rows."""
     lines = []
     for row in (row for row in report.rows if "commands" in row.evidence):
         title = f"{row.manufacturer} {row.accelerator}"
@@ -184,7 +188,7 @@ def _commands_by_hand(report: results.Report) -> str:
 def _row(page: Page, row: results.Row) -> None:
     state, style = ("not-proven", "yellow") if row.is_unproven else (row.state, _STYLES[row.state])
     lead = f"  {row.capability:<23}{state:<14}{row.depth:<11}"
-    if (page.terminal.width or sys.maxsize) >= len(lead) + _LEAST_DETAIL_WIDTH:
+    if (page.terminal.width or sys.maxsize) >= len(lead) + _MIN_DETAIL_WIDTH:
         page.say(row.detail, style, lead)
     else:
         page.say(f"{row.capability}: {state}, {row.depth}", style, "  ")
@@ -192,6 +196,7 @@ def _row(page: Page, row: results.Row) -> None:
 
 
 def _program() -> tuple[str, ...]:
+    """Returns the command that starts this same installation of accelscope."""
     started = os.path.abspath(sys.argv[0])
     if os.path.basename(started) == "accelscope" and os.path.isfile(started):
         return (started,)

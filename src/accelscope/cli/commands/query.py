@@ -37,15 +37,18 @@ _OWN_FLAGS = ("--host-root", "--timeout", "--state-dir")  # A wrapper may add th
 
 
 class QueryParser(Parser):
-    """A wrapper or an alias leaves no trace, so every query may have been called as nvidia-smi."""
+    """Parses a query, and passes any other arguments on to the real nvidia-smi.
+
+    A wrapper or an alias cannot be detected, so every call is treated as a call of `nvidia-smi`.
+    """
 
     def parse(self, arguments: list[str]) -> Options:
-        theirs = _without_own_flags(arguments)
-        if theirs == ["--version"]:
+        tool_arguments = _without_own_flags(arguments)
+        if tool_arguments == ["--version"]:
             _print_versions()
-        is_ours = any(word.partition("=")[0] in _MODES for word in theirs)
-        if not is_ours and theirs not in (["-h"], ["--help"]):
-            _hand_over(theirs)
+        is_query = any(word.partition("=")[0] in _MODES for word in tool_arguments)
+        if not is_query and tool_arguments not in (["-h"], ["--help"]):
+            _exec_real_tool(tool_arguments)
         try:
             return super().parse(arguments)
         except WrongUsage as error:
@@ -56,14 +59,14 @@ PARSER = QueryParser
 
 
 def _without_own_flags(arguments: list[str]) -> list[str]:
-    """Only those in front: a later one may belong to a command of the real tool."""
+    """Drops accelscope's flags from the front only. A later one may be the real tool's."""
     while arguments and arguments[0].partition("=")[0] in _OWN_FLAGS:
         arguments = arguments[1 if "=" in arguments[0] else 2 :]
     return arguments
 
 
-def _hand_over(arguments: list[str]) -> NoReturn:
-    """Becomes the real nvidia-smi, so its streams, signals and exit status are the caller's."""
+def _exec_real_tool(arguments: list[str]) -> NoReturn:
+    """Replaces this process with the real nvidia-smi, or exits with 2 if there is none."""
     from accelscope.query import real_tool
 
     problem = "NVIDIA's nvidia-smi was not found"
@@ -85,7 +88,10 @@ def _hand_over(arguments: list[str]) -> NoReturn:
 
 
 def _print_versions() -> NoReturn:
-    """Ours comes first and the status is 0, whatever the tool does: crosscheck knows us by it."""
+    """Prints accelscope's version, then the real tool's, and always exits with 0.
+
+    `crosscheck` relies on that first line to tell accelscope from the real tool.
+    """
     import subprocess
 
     from accelscope.query import real_tool
@@ -102,7 +108,7 @@ def _print_versions() -> NoReturn:
 
 
 def declare(parser: Parser) -> None:
-    # No variable stands in for these: it would change what an unsuspecting script gets.
+    # These flags have no environment variables, which would change the output of existing scripts.
     parser.heading("queries (give exactly one)")
     jobs = parser.add_mutually_exclusive_group(required=True)
     jobs.add_argument("--query-gpu", metavar="FIELDS", help="print these fields for each card")
@@ -190,7 +196,7 @@ def _answer(options: Options) -> int:
 
 
 def _loop(query: Query, settings: Settings, interval: float, output: _Output) -> None:
-    """Job scripts end it with SIGTERM, and that is no failure."""
+    """Repeats the query until it is stopped. SIGTERM, which job scripts send, is a normal end."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     settings = settings._replace(long_running=True)
     with contextlib.suppress(KeyboardInterrupt), Sampler(settings) as sampler:
@@ -215,7 +221,7 @@ def _interval(options: Options) -> float | None:
 
 
 def _refuse(error: QueryError) -> int:
-    """nvidia-smi's errors go to stdout. One about an argument ends in a blank line."""
+    """Prints an error as nvidia-smi does: on stdout, and with a blank line after a usage error."""
     lines = [inert(str(error)), *([""] if error.status == BAD_ARGUMENT else [])]
     try:
         sys.stdout.buffer.write(_encoded(lines))
@@ -230,12 +236,15 @@ def _encoded(lines: Iterable[str]) -> bytes:
 
 
 class _Output:
-    """Opens the file at the first answer, so that a mistyped flag costs no earlier log."""
+    """Writes the answers to stdout or to the -f file.
+
+    The file is opened at the first answer, so that a mistyped flag does not erase an earlier log.
+    """
 
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._file: BinaryIO | None = None
-        self._said: list[Problem] = []
+        self._reported: list[Problem] = []
 
     def write(self, answer: Answer) -> None:
         try:
@@ -247,9 +256,9 @@ class _Output:
                 raise
             raise QueryError(f"{self._path}: {error.strerror}", self._status(error)) from None
         for problem in answer.problems:
-            if problem not in self._said:  # A fault that lasts is reported once.
+            if problem not in self._reported:  # A fault that lasts is reported once.
                 warn(problem.message)
-        self._said = answer.problems
+        self._reported = answer.problems
 
     def close(self) -> None:
         if self._file and self._path is not None:

@@ -47,9 +47,9 @@ def declare(parser: Parser) -> None:
 
 
 def run(options: Options) -> int:
-    narrow = Filter(options, can_wait=options.count != 1)
+    snapshot_filter = Filter(options, can_wait=options.count != 1)
     settings = settings_of(options)._replace(
-        slow_figures=options.all, long_running=True, manufacturers=narrow.manufacturers
+        slow_figures=options.all, long_running=True, manufacturers=snapshot_filter.manufacturers
     )
     if options.file == "-":
         raise WrongUsage("FILE cannot be -; for a pipe, give /dev/stdout")
@@ -59,7 +59,9 @@ def run(options: Options) -> int:
     with contextlib.closing(writer), contextlib.suppress(KeyboardInterrupt):
         writer.open(options.force, holds_secrets=options.show_commands and not redact)
         with Sampler(settings) as sampler:
-            for snapshot in map(narrow, islice(sampler.series(options.interval), options.count)):
+            for snapshot in map(
+                snapshot_filter, islice(sampler.series(options.interval), options.count)
+            ):
                 if redact:
                     snapshot = redact(snapshot)
                 elif not options.show_commands:
@@ -70,9 +72,10 @@ def run(options: Options) -> int:
 
 
 class _Writer:
-    """Appends readings to a file that it has locked, or to a pipe.
+    """Appends readings to a locked file, or to a pipe.
 
-    The file is emptied only at the first reading, so a mistyped flag costs no earlier recording.
+    The file is truncated only at the first reading, so a mistyped flag does not erase an earlier
+    recording.
     """
 
     def __init__(self, path: str, header: bytes) -> None:
@@ -81,7 +84,7 @@ class _Writer:
         self._descriptor = -1
         self._is_file = self._is_new = self._holds_secrets = False
         self._count = 0
-        self._whole_size = 0  # Up to the end of the last whole reading.
+        self._complete_size = 0  # Up to the end of the last whole reading.
         self._is_writing = False
 
     def summary(self) -> str:
@@ -105,7 +108,7 @@ class _Writer:
         if holds_secrets and is_foreign:
             raise Failed(f"{self._path} belongs to another user, who could read the command lines")
         self._is_file, self._is_new, self._holds_secrets = True, is_new, holds_secrets
-        self._whole_size = status.st_size
+        self._complete_size = status.st_size
 
     def add(self, reading: bytes) -> None:
         if self._is_file:
@@ -119,7 +122,7 @@ class _Writer:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
         except OSError as error:
             raise Failed(f"{error.strerror}; kept {self.summary()}") from None
-        self._count, self._whole_size = self._count + 1, self._whole_size + len(content)
+        self._count, self._complete_size = self._count + 1, self._complete_size + len(content)
         self._is_writing = False
 
     def close(self) -> None:
@@ -128,7 +131,7 @@ class _Writer:
             return
         try:
             if self._is_file and self._is_writing:
-                os.ftruncate(self._descriptor, self._whole_size)  # Drops half a reading.
+                os.ftruncate(self._descriptor, self._complete_size)  # Drops half a reading.
             if self._is_file and self._count:
                 self._check_is_ours()
                 os.fsync(self._descriptor)
@@ -141,17 +144,18 @@ class _Writer:
             os.close(self._descriptor)
 
     def _start_file(self) -> None:
-        """Makes an older file private too, and then empties it."""
+        """Makes the file private, even if it already existed, and then truncates it."""
         with contextlib.suppress(OSError):  # Another user's file, or a file system without modes.
             os.fchmod(self._descriptor, _PRIVATE)
         if self._holds_secrets and os.fstat(self._descriptor).st_mode & 0o077:
             raise Failed(f"{self._path} cannot be made private, so it gets no command lines")
-        self._whole_size, self._is_writing = 0, True
+        self._complete_size, self._is_writing = 0, True
         os.ftruncate(self._descriptor, 0)
 
     def _check_is_ours(self) -> None:
+        """Fails if another program has deleted the file or changed its size."""
         status = os.fstat(self._descriptor)
-        # A caller may give us a temporary file that never had a name.
+        # A caller may pass a temporary file that never had a name.
         is_deleted = not status.st_nlink and not self._path.startswith(("/dev/fd/", "/dev/std"))
-        if is_deleted or status.st_size != self._whole_size:
+        if is_deleted or status.st_size != self._complete_size:
             raise Failed(f"another program has deleted or changed {self._path}")

@@ -31,12 +31,13 @@ EXAMPLES = """\
   accelscope select --count 2 --min-free 20GiB --wait -- torchrun train.py
   export CUDA_VISIBLE_DEVICES=$(accelscope select --max-utilization 10)
 """
-_CANNOT_RUN, _NOT_FOUND = 126, 127  # As a shell has them.
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # The exit statuses that a shell uses.
 
 
 class SelectParser(Parser):
+    """A parser that takes everything after the first `--` as the command to run."""
+
     def parse(self, arguments: list[str]) -> Options:
-        """What follows `--` is the command's, its own flags and any further `--` included."""
         split = arguments.index("--") if "--" in arguments else len(arguments)
         options = super().parse(arguments[:split])
         options.command = arguments[split + 1 :]
@@ -110,9 +111,9 @@ def declare(parser: Parser) -> None:
 
 def run(options: Options) -> int:
     command: list[str] = options.command
-    if command and (error := _why_not_runnable(command[0])):  # Better now than after a long wait.
+    if command and (error := _why_not_runnable(command[0])):  # Fail before a long wait.
         return _cannot_run(command[0], error)
-    wishes = Criteria(
+    criteria = Criteria(
         options.count,
         options.min_free,
         options.max_utilization,
@@ -127,7 +128,7 @@ def run(options: Options) -> int:
     try:
         selection = pick(
             settings_of(options)._replace(fork=not max_wait),
-            wishes,
+            criteria,
             claims,
             claim=bool(command),
             max_wait=max_wait,
@@ -147,9 +148,12 @@ def run(options: Options) -> int:
 
 
 def _needs_numbers(command: list[str]) -> bool:
-    """Whether the command names a package that fails on ids, or has one installed at hand."""
+    """Whether the command names a package that fails on card ids, or such a package is on PATH.
+
+    The folder of the command's program is searched too.
+    """
     if not command:
-        return False  # A number is right only beside CUDA_DEVICE_ORDER, which printing cannot set.
+        return False  # Numbers are right only with CUDA_DEVICE_ORDER, which printing cannot set.
     folders = (os.path.dirname(command[0]), *os.get_exec_path())
     return any(
         any(name in word for word in command)
@@ -159,7 +163,7 @@ def _needs_numbers(command: list[str]) -> bool:
 
 
 def _name_manufacturer(selection: Selection) -> None:
-    """A program that is built for another maker would misread the value, or ignore it."""
+    """Says which vendor was picked, since a program built for another would misread the value."""
     warn(
         f"picked from {selection.manufacturer}'s cards, for {selection.variable}; "
         "--manufacturer chooses among this machine's vendors"
@@ -181,7 +185,7 @@ def _print(selection: Selection, as_json: bool) -> None:
         print(json.dumps(selection.to_dict(), indent=2 if sys.stdout.isatty() else None))
         return
     print(inert(selection.value))
-    # The value alone says neither whose cards they are, nor what else it depends on.
+    # The value does not say which variable it is for, or which other variables it needs.
     others = [
         f"{name}={value}"
         for name, value in selection.environment.items()

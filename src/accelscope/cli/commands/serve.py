@@ -43,6 +43,7 @@ def declare(parser: Parser) -> None:
 
 
 def declare_agent(parser: Parser) -> None:
+    """Declares the flags that `device-plugin` shares with this command."""
     parser.value(
         "--listen",
         "HOST:PORT",
@@ -120,8 +121,8 @@ def pod_resources_socket(options: Options) -> str:
 
 def prepare_grpc() -> None:
     """Sets the variables that gRPC reads when it is imported."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We word its failures ourselves.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # The agent reports gRPC's errors itself.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Child processes exec at once.
 
 
 def run(options: Options) -> int:
@@ -134,6 +135,7 @@ def run_agent(
     recording: Recording | None,
     *jobs: Callable[[SnapshotCache], Coroutine[Any, Any, None]],
 ) -> int:
+    """Runs the agent until it is stopped, with each of `jobs` as a task beside the server."""
     import asyncio
 
     from accelscope.agent import access
@@ -145,7 +147,7 @@ def run_agent(
 
     compat = _checked_compat(options.compat)
     if "dcgm" in compat and not recording:
-        jobs += (lambda board: _follow_kubelet(options, board),)
+        jobs += (lambda cache: _follow_kubelet(options, cache),)
     certificate, key, token_file = options.tls_cert, options.tls_key, options.token_file
     if key is not None and certificate is None:
         raise WrongUsage("--tls-key needs --tls-cert")
@@ -159,65 +161,76 @@ def run_agent(
         except ValueError as error:
             raise Failed(str(error)) from None
         interval = options.interval or (recording.interval if recording else _INTERVAL)
-        contents = ExportOptions(
+        export_options = ExportOptions(
             compat, options.max_workloads, options.pid_label, options.show_commands
         )
-        board = SnapshotCache(contents, interval)
+        cache = SnapshotCache(export_options, interval)
         limits = Limits(options.max_connections, options.client_timeout)
-        server = Server(listener, tls, limits, Routes(board, token), warn)
+        server = Server(listener, tls, limits, Routes(cache, token), warn)
         source = _source(options, recording, interval)
         fatal = (WrongUsage, Failed, RecordingError)
-        service = Service(board, source, options.release_for, warn, fatal)
-        greeting = _greeting(options, listener, recording)
-        asyncio.run(service.run(greeting, server.run(), *(job(board) for job in jobs)))
+        service = Service(cache, source, options.release_for, warn, fatal)
+        greeting = _startup_messages(options, listener, recording)
+        asyncio.run(service.run(greeting, server.run(), *(job(cache) for job in jobs)))
     return 0
 
 
-async def _follow_kubelet(options: Options, board: SnapshotCache) -> None:
+async def _follow_kubelet(options: Options, cache: SnapshotCache) -> None:
     from accelscope.host.files import Host
     from accelscope.kubernetes.assignments import follow_assignments
 
     prepare_grpc()
     is_named = options.pod_resources_socket is not None
     await follow_assignments(
-        board, pod_resources_socket(options), is_named, warn, Host(options.host_root)
+        cache, pod_resources_socket(options), is_named, warn, Host(options.host_root)
     )
 
 
 def _source(options: Options, recording: Recording | None, interval: float) -> OpenSource:
+    """Returns a function that starts the filtered feed of snapshots, live or from a recording."""
     from accelscope.sampling.feed import Feed, Replay
 
-    narrow = Filter(options, can_wait=True)
+    snapshot_filter = Filter(options, can_wait=True)
     settings = settings_of(options)._replace(
-        slow_figures=options.all, manufacturers=narrow.manufacturers
+        slow_figures=options.all, manufacturers=snapshot_filter.manufacturers
     )
 
     def open_source(
         publish: Callable[[Snapshot], None], fail: Callable[[Exception], None]
     ) -> Source:
-        def publish_narrowed(whole: Snapshot) -> None:
-            publish(_marked(narrow(whole), whole) if options.user else narrow(whole))
+        def publish_filtered(whole: Snapshot) -> None:
+            publish(
+                _mark_incomplete(snapshot_filter(whole), whole)
+                if options.user
+                else snapshot_filter(whole)
+            )
 
         if recording:
-            return Replay(recording, interval, publish_narrowed, fail, warn)
-        return Feed(settings, interval, publish_narrowed, fail)
+            return Replay(recording, interval, publish_filtered, fail, warn)
+        return Feed(settings, interval, publish_filtered, fail)
 
     return open_source
 
 
-def _marked(narrowed: Snapshot, whole: Snapshot) -> Snapshot:
-    """Whoever reads the agent does not know of its --user, and would take a part for the whole."""
+def _mark_incomplete(filtered: Snapshot, whole: Snapshot) -> Snapshot:
+    """Marks the process lists that --user shortened as incomplete.
+
+    The agent's clients do not know about the filter, and would take the lists for complete.
+    """
     lists = {card.id: card.processes for card in whole.accelerators}
     cards = (
         card
         if card.processes_incomplete or card.processes == lists[card.id]
         else replace(card, processes_incomplete=_FILTERED)
-        for card in narrowed.accelerators
+        for card in filtered.accelerators
     )
-    return replace(narrowed, accelerators=tuple(cards))
+    return replace(filtered, accelerators=tuple(cards))
 
 
-def _greeting(options: Options, listener: socket.socket, recording: Recording | None) -> list[str]:
+def _startup_messages(
+    options: Options, listener: socket.socket, recording: Recording | None
+) -> list[str]:
+    """Returns the start-up messages: the address, and warnings about access and privileges."""
     from accelscope.agent.access import LISTENING_ON, is_loopback, url_of
 
     lines = [LISTENING_ON + url_of(listener, options.tls_cert is not None)]

@@ -50,10 +50,10 @@ def declare(parser: Parser) -> None:
 
 def run(options: Options) -> int:
     is_series = options.count is not None and options.count > 1
-    narrow = Filter(options, can_wait=is_series)
+    snapshot_filter = Filter(options, can_wait=is_series)
     if recording := recording_of(options):
         with recording:
-            _print_all(map(narrow, recording), options, banner_of(recording))
+            _print_all(map(snapshot_filter, recording), options, banner_of(recording))
         if recording.is_damaged:
             warn("a part of the recording is cut off or damaged, and is left out")
         return 0
@@ -63,14 +63,15 @@ def run(options: Options) -> int:
         slow_figures=options.all,
         long_running=is_series,
         fork=not is_series,
-        manufacturers=narrow.manufacturers,
+        manufacturers=snapshot_filter.manufacturers,
     )
     with Sampler(settings) as sampler:
         if is_series:
-            _print_all(map(narrow, sampler.series(options.interval)), options)
+            _print_all(map(snapshot_filter, sampler.series(options.interval)), options)
             return 0
         snapshot = sampler.sample(options.interval)
-    _print_all(iter([narrow(snapshot)]), options)  # A slow pager then holds no driver open.
+    # The drivers are closed before a pager can block.
+    _print_all(iter([snapshot_filter(snapshot)]), options)
     skip_cleanup()
     return 0
 
@@ -99,8 +100,8 @@ def _print_all(snapshots: Iterator[Snapshot], options: Options, banner: str | No
 def _print_table(snapshot: Snapshot, options: Options, banner: str | None) -> None:
     from accelscope.views.status import status_text
 
-    is_narrowed = bool(options.manufacturer or options.device or options.user)
-    write(status_text(snapshot, terminal_of(options), options.by, banner, is_narrowed))
+    is_filtered = bool(options.manufacturer or options.device or options.user)
+    write(status_text(snapshot, terminal_of(options), options.by, banner, is_filtered))
     for backend in snapshot.backends if snapshot.accelerators else ():
         if backend.state is BackendState.FAILED:
             warn(f"the {backend.name} backend failed ({backend.reason}); see `accelscope doctor`")

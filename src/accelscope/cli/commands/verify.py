@@ -64,9 +64,9 @@ def _text(verification: Verification, terminal: Terminal) -> str:
             page.say(str(report.path), "green", "ok      ")
         for problem in report.problems:
             page.say(f"{problem.reason}: {problem.detail}", lead=" " * 8)
-    for gap in verification.unreported:
-        style, lead = ("red", "FAILED  ") if gap.times_chosen else ("yellow", "note    ")
-        page.say(f"{gap.box.path}: {gap.detail}", style, lead)
+    for missing in verification.unreported:
+        style, lead = ("red", "FAILED  ") if missing.times_chosen else ("yellow", "note    ")
+        page.say(f"{missing.box.path}: {missing.detail}", style, lead)
     for path in verification.ignored:
         page.say(f"{path} is not a report", "dim", "note    ")
     page.gap()
@@ -101,9 +101,9 @@ def _document(verification: Verification, has_trust: bool) -> dict[str, object]:
             for report in verification.reports
         ],
         "unreported": [
-            {"path": str(gap.box.path), "busAddress": gap.bus_address}
-            | {"wasChosen": bool(gap.times_chosen)}
-            for gap in verification.unreported
+            {"path": str(missing.box.path), "busAddress": missing.bus_address}
+            | {"wasChosen": bool(missing.times_chosen)}
+            for missing in verification.unreported
         ],
         "ignored": [*map(str, verification.ignored)],
     }
