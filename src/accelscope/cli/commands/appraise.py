@@ -79,17 +79,17 @@ def run(options: Options) -> int:
     started, start = time.time(), starter(options.timeout)
     signer = None if options.unsigned else signer_of(options)
     ambient = identity.NO_AMBIENT if options.ambient is None else options.ambient
-    with plain_failures(), Telemetry(settings_of(options)) as watch:
+    with plain_failures(), Telemetry(settings_of(options)) as telemetry:
         try:
-            found = discover(watch, start, options.engine, options.device, options.force)
+            found = discover(telemetry, start, options.engine, options.device, options.force)
         except ValueError as problem:
             raise WrongUsage(str(problem)) from None
-        unreached = list(run_verdict.unreached(found, watch))
-        _tell_of_unreached(found)
-        progress, claim = Progress(sys.stderr, time.monotonic), Claims(watch.host).take
+        unreached = list(run_verdict.unreached(found, telemetry))
+        _warn_about_unreached(found)
+        progress, claim = Progress(sys.stderr, time.monotonic), Claims(telemetry.host).take
         limits = options.duration, ambient, options.force
-        appraisal = Run(found, watch, start, claim, time, progress, *limits)
-        box = identity.box(watch.host, found, started, ambient)
+        appraisal = Run(found, telemetry, start, claim, time, progress, *limits)
+        box = identity.box(telemetry.host, found, started, ambient)
         paths = []
         if found.chosen:
             with RunWriter(options.out, box, signer) as writer:
@@ -109,8 +109,8 @@ def run(options: Options) -> int:
     return conclude(outcome)
 
 
-def _tell_of_unreached(found: Discovery) -> None:
-    """Said at once, since the verdict may be an hour away."""
+def _warn_about_unreached(found: Discovery) -> None:
+    """Warns now about cards that cannot be measured, since the verdict may be an hour away."""
     if found.missed:
         names = ", ".join(label_of(card) for card in found.missed)
         warn(f"no engine reaches {names}{found.why_empty_text}")
@@ -124,14 +124,15 @@ def _document(devices: list[Judged], paths: list[Path]) -> dict[str, object]:
     return {
         "schema": 1,
         "devices": [
-            {"device": name, "verdict": its.verdict.value, "detail": its.summary}
-            for name, its in devices
+            {"device": name, "verdict": result.verdict.value, "detail": result.summary}
+            for name, result in devices
         ],
         "reports": [*map(str, paths)],
     }
 
 
 def _write_each(appraisal: Run, writer: RunWriter) -> list[Path]:
+    """Measures the cards, and writes each report as its card finishes."""
     paths: list[Path] = []
     try:
         for result in appraisal.results():

@@ -71,7 +71,10 @@ def run(options: Options) -> int:
 
 
 def _check_target(target: str) -> None:
-    """In `report --html a.json b.json`, the first report would be taken for the page."""
+    """Rejects an --html target that exists and is not named like a page.
+
+    Otherwise `report --html a.json b.json` would overwrite the first report.
+    """
     if target == "-" or target.lower().endswith(_PAGE_SUFFIXES):
         return
     if not target or os.path.isdir(target) or os.path.isfile(target):
