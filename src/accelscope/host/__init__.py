@@ -1,1 +1,1 @@
-"""Files under the host root."""
+"""Reads and writes the host's files (/proc, /sys, state files), and runs other programs."""

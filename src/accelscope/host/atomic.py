@@ -15,10 +15,10 @@ _CANNOT_SYNC = (errno.EACCES, errno.EINVAL, errno.EOPNOTSUPP)
 def replace_file(
     path: str | os.PathLike[str], content: bytes, mode: int | None = None, draft: str | None = None
 ) -> None:
-    """Writes a draft beside `path`, and renames it to `path`.
+    """Writes a temporary file (the draft) beside `path`, and renames it to `path`.
 
-    `mode` holds whatever the umask is; without one, the umask decides. The draft gets a random
-    hidden name, unless the caller is the only writer and gives a fixed one.
+    `mode` applies whatever the umask is. Without a mode, the umask decides. The draft gets a random
+    hidden name, unless the caller is the only writer and gives a fixed name.
     """
     with _drafted(os.fspath(path), content, mode, draft) as written:
         os.replace(written, path)
@@ -36,11 +36,12 @@ def create_file(path: str | os.PathLike[str], content: bytes, mode: int | None =
 
 
 def replace_state_file(path: str, content: bytes, mode: int = 0o644) -> None:
-    """Replaces a file that the caller's lock covers. Kills leave at most one draft of it behind."""
+    """Replaces a file that the caller has locked. Repeated kills leave at most one draft behind."""
     replace_file(path, content, mode, draft_of(path))
 
 
 def draft_of(path: str) -> str:
+    """Returns the fixed name of a state file's draft."""
     return f"{path}.draft"  # Container runtimes read only .json and .yaml files.
 
 

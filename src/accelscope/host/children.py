@@ -1,4 +1,4 @@
-"""Running another program so that it cannot hold us up, or outlive us."""
+"""Runs other programs with timeouts and output limits, and ensures that they end with this one."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from accelscope.model.absent import Absent, Reason
 MAX_OUTPUT_BYTES = 4 << 20
 LOADER_FAILED = 127  # The exit status of a program that lacks a shared library.
 EXITED_WITH = "exited with status "
-_KEPT_OF_A_FLOOD = 1 << 16
+_BYTES_KEPT_ON_OVERFLOW = 1 << 16
 _DYING_SECONDS = 0.1  # A process that is stuck in a driver cannot be reaped, so the wait is short.
-# Runs the command once a line arrives. If we die first, the input ends and nothing is run.
+# Runs the command once a line arrives. If the parent dies first, nothing is run.
 _AFTER_A_LINE = ("/bin/sh", "-c", 'read -r _ && exec "$0" "$@"')
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# The package's folder may be site-packages, whose modules must not hide the standard library's.
-# So it leads the path only while the package is imported, which settles where its modules are.
-# The empty entry of the path is the working folder, whose files must not stand in for any module.
+# The package's folder may be site-packages, whose modules must not hide the standard library's. So
+# it is first in sys.path only while the package is imported, which fixes where its modules are
+# found. The empty entry of sys.path is removed, so that no module comes from the working folder.
 _BOOTSTRAP = (
     "import sys; home = sys.argv.pop(1); sys.path[:] = [home, *filter(None, sys.path)];"
     "import accelscope; sys.path.append(sys.path.pop(0));"
@@ -36,10 +36,10 @@ _BOOTSTRAP = (
 
 
 def python_command(module: str, function: str, site_packages: bool = False) -> list[str]:
-    """Returns a command that calls one of our functions in a fresh interpreter.
+    """Returns a command that calls a function of this package in a new interpreter.
 
-    The function gets the list of words that the caller appends, and returns the exit status. The
-    child imports this copy of the package, also from a zip, whatever PYTHONPATH holds.
+    The function gets the arguments that the caller appends, and returns the exit status. The child
+    imports this copy of the package, also from a zip, whatever PYTHONPATH holds.
     """
     flags = {"-S": not site_packages, "-E": sys.flags.ignore_environment}
     flags["-s"] = sys.flags.no_user_site
@@ -50,11 +50,12 @@ def python_command(module: str, function: str, site_packages: bool = False) -> l
 def start_tied(
     command: Sequence[str], environment: Mapping[str, str], lifeline: int
 ) -> subprocess.Popen[bytes]:
-    """Starts a program, by its path, in a session that the kernel kills when we end (fcntl(2)).
+    """Starts a program, by its path, in a session that the kernel kills when this process ends.
 
-    `lifeline` is the reading end of a pipe whose writing end the caller keeps open. All three
-    standard streams are pipes. The parent-death signal would miss what a wrapper script starts,
-    and `preexec_fn` can deadlock in a process with threads, so the child waits while we arm it.
+    `lifeline` is the read end of a pipe whose write end the caller keeps open. Closing that sends
+    SIGKILL (F_SETSIG in fcntl(2)). All three standard streams are pipes. The parent-death signal
+    would miss what a wrapper script starts, and `preexec_fn` can deadlock in a process with
+    threads. So the child waits in a shell until the signal is set up.
     """
     _check_is_a_program(command[0])
     process = subprocess.Popen(
@@ -76,7 +77,7 @@ def start_tied(
 
 
 def _check_is_a_program(path: str) -> None:
-    """Raises what exec would. The shell gives only a status, and runs any text as a script."""
+    """Raises the error that exec would. The shell gives only a status, and runs any text file."""
     if not os.access(path, os.X_OK):
         os.stat(path)  # A missing file has its own error.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
@@ -89,7 +90,10 @@ def _check_is_a_program(path: str) -> None:
 def drain(
     pipes: list[int], deadline: float, is_enough: Callable[[bytearray], bool] | None = None
 ) -> list[bytes]:
-    """Until all have closed, the deadline or the limit has passed, or the first has said enough."""
+    """Reads the pipes until all are closed, the deadline passes or the output is too large.
+
+    It also stops once `is_enough` accepts the first pipe's output.
+    """
     received = {pipe: bytearray() for pipe in pipes}
     poller, still_open = select.poll(), len(pipes)
     for pipe in pipes:
@@ -109,7 +113,7 @@ def drain(
 
 
 def describe_exit(status: int, said: str = "") -> str:
-    """Words a `Popen.returncode`, and adds the first line that a failed program printed.
+    """Describes a `Popen.returncode`, and adds the first line that a failed program printed.
 
     The cross-check's redaction finds the program's own words by the `EXITED_WITH` before them.
     """
@@ -181,14 +185,14 @@ def run_tool(
     deadline, status = time.monotonic() + timeout, None
     with tied_child(command, environment) as (process, pipes):
         printed = drain(pipes, deadline, is_enough)
-        is_flood, is_done = sum(map(len, printed)) > MAX_OUTPUT_BYTES, is_enough(printed[0])
-        if not (is_flood or is_done):
+        is_too_large, is_done = sum(map(len, printed)) > MAX_OUTPUT_BYTES, is_enough(printed[0])
+        if not (is_too_large or is_done):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 status = process.wait(max(deadline - time.monotonic(), 0))
-    kept = _KEPT_OF_A_FLOOD if is_flood else None
+    kept = _BYTES_KEPT_ON_OVERFLOW if is_too_large else None
     output, errors = (content[:kept].decode("utf-8-sig", "replace") for content in printed)
     failure = None
-    if is_flood:
+    if is_too_large:
         failure = Absent(Reason.INVALID_DATA, f"printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
     elif status is None and not is_done:
         failure = Absent(Reason.TIMED_OUT, f"did not answer in {timeout:g} s")

@@ -1,8 +1,8 @@
-"""Claims on cards. A claim is a name in the abstract socket namespace (unix(7)).
+"""Takes and lists the claims by which `select` reserves cards.
 
-The kernel gives a name to one socket at a time, whoever asks, and frees it when the socket
-closes. There is no file to go stale, to be refused, or to be replaced by a link. A second name
-beside each claim says who holds it.
+A claim is a name in the abstract socket namespace (unix(7)). The kernel gives a name to one socket
+at a time, of any user, and frees it when the socket closes. There is no file that could go stale,
+be unwritable, or be replaced by a link. A second name beside each claim says who holds it.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ _LISTED = b" @accelscope/claim"
 
 
 class Claimant(NamedTuple):
-    """Who holds a claim, by their own word. None where they did not say."""
+    """Who holds a claim, as the holder itself states. A field is None if it was not stated."""
 
     uid: int | None = None
-    pid: int | None = None  # None too if it counts in another pid namespace than ours.
+    pid: int | None = None  # Also None if the holder is in another pid namespace.
 
 
 class Claims:
-    """The claims that one caller holds. They outlive this object, up to the process's end."""
+    """The claims that one caller holds. They last until `release` or the end of the process."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -41,7 +41,10 @@ class Claims:
         return list(self._held)
 
     def taken(self, card_ids: Iterable[str]) -> set[str]:
-        """Those that are claimed. It does not bind, which would make them look so to others."""
+        """Returns the ids that are claimed.
+
+        It tests with connect, because a bind would make a free card look claimed to others.
+        """
         import socket
 
         found, elsewhere = set(), _parse(sockets_elsewhere(self._host, _LISTED))
@@ -54,11 +57,13 @@ class Claims:
         return found
 
     def take(self, card_id: str) -> bool:
+        """Claims a card. Returns False if the card is already claimed."""
         digest = claim_digest(self._host, card_id)
         try:
             if not _bind(_name(card_id, digest), self._held):
                 return False
-            # Each network namespace has its own names. Both bind first, so one sees the other.
+            # Each network namespace has its own names. Two racing callers both bind before they
+            # look, so at least one of them sees the other.
             if digest in _parse(sockets_elsewhere(self._host, _LISTED)):
                 os.close(self._held.pop())
                 return False
@@ -73,7 +78,7 @@ class Claims:
 
 
 def rename_claimant(descriptors: list[int], pid: int) -> None:
-    """Makes the claims that `descriptors` hold name another process. It updates the list."""
+    """Names `pid` as the holder of the claims in `descriptors`, and updates that list in place."""
     import socket
 
     for descriptor in list(descriptors):
@@ -101,13 +106,14 @@ def _bind(name: bytes, held: list[int]) -> bool:
 
 
 def stand_in_id(manufacturer: str, bus_address: str) -> str:
+    """Returns the id that a card has while its driver gives none, as when it is asleep."""
     return f"{manufacturer}-{bus_address}"
 
 
 def claimed_ids(card: Accelerator, cards: Sequence[Accelerator]) -> list[str]:
-    """The ids under which a whole card is claimed.
+    """Returns the ids under which a whole card is claimed.
 
-    A sleeping card may tell no id, so the stand-in id that it then has is claimed too.
+    A sleeping card may report no id, so the stand-in id that it then has is claimed too.
     """
     alike = sum(other.bus_address == card.bus_address for other in cards)
     if not isinstance(card.bus_address, str) or alike > 1:
@@ -116,7 +122,7 @@ def claimed_ids(card: Accelerator, cards: Sequence[Accelerator]) -> list[str]:
 
 
 def list_claims(host: Host) -> dict[str, Claimant] | Absent:
-    """Every claim that we can see, by its digest. A container's may be listed a little late."""
+    """Returns every visible claim by its digest. A container's may be listed a few seconds late."""
     try:
         return _parse(read_bytes(OUR_SOCKETS) + sockets_elsewhere(host, _LISTED, _SEARCH_SECONDS))
     except OSError as error:
@@ -124,6 +130,7 @@ def list_claims(host: Host) -> dict[str, Claimant] | Absent:
 
 
 def claim_digest(host: Host, card_id: str) -> str:
+    """Returns the hash of the machine and the card's id that identifies a claim."""
     import hashlib  # A reading of a machine with no claim is spared the import.
 
     plain = card_id.encode(errors="replace")
@@ -131,7 +138,10 @@ def claim_digest(host: Host, card_id: str) -> str:
 
 
 def _name(card_id: str, digest: str) -> bytes:
-    """Every version must arrive at this same name. The id in it is for `ss -xap`."""
+    """Returns a claim's socket name, which must be the same in every release.
+
+    The card's id is in it only for people who run `ss -xap`.
+    """
     return b"\0accelscope/claim/%s/%s" % (card_id.encode(errors="replace")[:64], digest.encode())
 
 
@@ -160,7 +170,7 @@ def _pid_namespace() -> int:
 
 
 def _machine_of(host: Host) -> bytes:
-    """Containers share their host's boot id. A host root may also be another machine's."""
+    """Identifies the machine by its boot id, which containers share, or else by the host root."""
     if (boot := host.boot_id()) is not None:
         return boot.encode()
     root = os.stat(host.path("/"))

@@ -1,4 +1,4 @@
-"""Reading files under the host root, with each failure turned into its reason."""
+"""Reads files under the host root, and turns each failure into an `Absent` with its reason."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _REASONS = {
 
 
 def read_bytes(path: str, dir_fd: int | None = None, cut_at: int | None = None) -> bytes:
-    """The whole file, or its first `cut_at` bytes. Twice as fast as open() on procfs."""
+    """Returns the whole file, or its first `cut_at` bytes. Twice as fast as open() on procfs."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY, dir_fd=dir_fd)
     try:
         if cut_at is not None:
@@ -45,14 +45,18 @@ def as_text(content: bytes) -> str:
     return content.decode(errors="replace")
 
 
-def why_failed(what: str, error: OSError, remedy: str = "run as root") -> Absent:
+def why_failed(what: str, error: OSError, fix: str = "run as root") -> Absent:
+    """Turns an OSError into an `Absent`. `fix` is appended if permission was denied."""
     reason = _REASONS.get(error.errno or errno.EIO, Reason.DRIVER_ERROR)
-    advice = f"; {remedy}" if reason is Reason.PERMISSION else ""
+    advice = f"; {fix}" if reason is Reason.PERMISSION else ""
     return Absent(reason, f"{what}: {error.strerror}{advice}")
 
 
 def parse_integer(text: str, what: str) -> int | Absent:
-    """Decimal, or hexadecimal after 0x. int() alone takes underscores and other scripts' digits."""
+    """Parses a decimal number, or a hexadecimal number after 0x.
+
+    int() alone would also accept underscores and non-ASCII digits.
+    """
     if text.isascii() and "_" not in text and len(text) < 32:
         try:
             return int(text, 16 if text.startswith("0x") else 10)
@@ -62,13 +66,17 @@ def parse_integer(text: str, what: str) -> int | Absent:
 
 
 class Host:
-    """The machine's /proc, /sys, /dev, /etc, /run and /var. Paths are given as it sees them."""
+    """Reads the machine's /proc, /sys, /dev, /etc, /run and /var, which may be under a root folder.
+
+    Methods take paths as the host itself sees them, such as /proc/stat.
+    """
 
     def __init__(self, root: str = "/", wakes_cards: bool = False) -> None:
         self.root = os.path.realpath(root).rstrip("/")
         self.wakes_cards = wakes_cards  # A sleeping card is read like any other, which wakes it.
 
     def path(self, path: str) -> str:
+        """Returns the path at which this process can open the host's file."""
         return self.root + path
 
     def exists(self, path: str) -> bool:
@@ -94,7 +102,7 @@ class Host:
             return why_failed(path, error)
 
     def names(self, path: str) -> list[str]:
-        """For a folder whose absence only means that there is nothing to find."""
+        """Lists a folder, and returns an empty list if it cannot be read. `listing` says why."""
         listing = self.listing(path)
         return [] if isinstance(listing, Absent) else listing
 
@@ -105,11 +113,11 @@ class Host:
             return None
 
     def resolve(self, path: str) -> str:
-        """The same text for every path that leads to one folder."""
+        """Returns the real path, with the root in front, so that two paths can be compared."""
         return os.path.realpath(self.root + path)
 
     def within_root(self, path: str) -> str:
-        """With links followed as the host would: an absolute one starts again at its root."""
+        """Resolves links as the host would, so that an absolute link stays under the host root."""
         done, rest = "", path.split("/")[::-1]
         for _ in range(_MAX_STEPS if self.root else 0):
             if not rest:
@@ -119,7 +127,7 @@ class Host:
                 target = os.readlink(self.root + step) if step else None
             except FileNotFoundError:
                 return path
-            except OSError:  # It is no link.
+            except OSError:  # Not a link.
                 target = None
             if target is None:
                 done = step
@@ -134,7 +142,9 @@ class Host:
         return text if isinstance(text, str) else None
 
     def node_name(self) -> str:
-        # The kernel's file answers for the reader's UTS namespace: a container's own name.
+        """Returns the machine's host name."""
+        # /etc/hostname comes first, because in a container the kernel's file has the container's
+        # name.
         if self.root:
             for path in ("/etc/hostname", "/proc/sys/kernel/hostname"):
                 text = self.text(path)
@@ -145,7 +155,7 @@ class Host:
 
 
 class NotingHost(Host):
-    """Notes what each file answered, as `Calls` does for entry points."""
+    """A Host that records each file that it reads in a call log, as `Calls` does for a library."""
 
     def __init__(self, host: Host, answers: CallLog) -> None:
         self.root = host.root

@@ -1,4 +1,4 @@
-"""Devices on the PCI bus, from sysfs (Documentation/PCI/sysfs-pci.rst)."""
+"""Reads PCI devices, their links and their errors from sysfs (Documentation/PCI/sysfs-pci.rst)."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ _NAME_TABLES = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/sh
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}
 _ATI, _AMD, _INTEL = 0x1002, 0x1022, 0x8086
 _VEGA_10_PORT = 0x1471
-# A sound link corrects an error now and then.
+# A healthy link corrects an error now and then.
 _MANY_CORRECTED_ERRORS = 1000
 
 
 class PciDevice(NamedTuple):
+    """One device on the PCI bus, with its ids and its bound kernel driver."""
+
     address: str
     vendor: int
     device: int | None
@@ -33,7 +35,10 @@ class PciDevice(NamedTuple):
 
 
 class PciBus:
-    """Remembers who made each device: a server has hundreds, and few are accelerators."""
+    """Lists PCI devices by vendor.
+
+    It caches vendor ids, because a server has hundreds of devices.
+    """
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -86,7 +91,7 @@ def uevent(host: Host, folder: str) -> dict[str, str]:
 
 
 def normal_address(text: str) -> str | None:
-    """`00000000:0C:00.0` or `0c:00.0` as sysfs writes it, or None if it is no PCI address."""
+    """Converts `00000000:0C:00.0` or `0c:00.0` to sysfs's form. Returns None for other text."""
     found = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", text.lower())
     if not found:
         return None
@@ -94,13 +99,16 @@ def normal_address(text: str) -> str | None:
 
 
 def address_from(domain: int, bus: int, device: int, function: int) -> str | Absent:
-    """For libraries that give an address as four numbers."""
+    """Formats a PCI address that a library gives as four numbers."""
     text = f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
     return normal_address(text) or Absent(Reason.INVALID_DATA, f"{text!r} is no PCI address")
 
 
 def asleep(host: Host, folder: str) -> Absent | None:
-    """Ask this before anything that could wake the device. The question itself does not."""
+    """Returns `suspended` if the device is asleep and should not be woken. This does not wake it.
+
+    Call it before anything that could wake the device.
+    """
     if host.wakes_cards:
         return None
     if host.text(f"{folder}/power/runtime_status") in ("suspended", "suspending"):
@@ -114,7 +122,7 @@ def numa_node(host: Host, folder: str) -> int | Absent:
 
 
 def upstream_port(host: Host, folder: str) -> str | None:
-    """The folder of the upstream port of the card's own PCIe switch, if sysfs shows one.
+    """Returns the sysfs folder of the upstream port of the card's own PCIe switch, if it has one.
 
     AMD's cards from Vega on and Intel's discrete cards have a switch. The GPU's link then ends
     inside the card, and the link to the slot is this port's.
@@ -125,16 +133,19 @@ def upstream_port(host: Host, folder: str) -> str | None:
     up = down.rpartition("/")[0]
     if not all(normal_address(port.rpartition("/")[2]) for port in (down, up)):
         return None
-    down_maker, up_maker = (host.integer(f"{each}/vendor") for each in (down, up))
-    if manufacturer == _ATI and up_maker in (_ATI, _AMD):
+    down_vendor, up_vendor = (host.integer(f"{each}/vendor") for each in (down, up))
+    if manufacturer == _ATI and up_vendor in (_ATI, _AMD):
         # The switches in AMD's chipsets have the other vendor id, which Vega 10's shares.
-        is_vega_10 = down_maker == _AMD and host.integer(f"{down}/device") == _VEGA_10_PORT
-        return up if down_maker == _ATI or is_vega_10 else None
-    return up if manufacturer == down_maker == up_maker == _INTEL else None
+        is_vega_10 = down_vendor == _AMD and host.integer(f"{down}/device") == _VEGA_10_PORT
+        return up if down_vendor == _ATI or is_vega_10 else None
+    return up if manufacturer == down_vendor == up_vendor == _INTEL else None
 
 
 def link_figures(host: Host, folder: str) -> dict[str, int | Absent]:
-    """The link between the card and its slot. This reads configuration space, which wakes it."""
+    """Reads the PCIe link to the card's slot.
+
+    This reads configuration space, and wakes the card.
+    """
     port = upstream_port(host, folder) or folder
     return {
         "pcie_generation": _generation(host, f"{port}/current_link_speed"),
@@ -145,9 +156,10 @@ def link_figures(host: Host, folder: str) -> dict[str, int | Absent]:
 
 
 def pci_issues(host: Host, folder: str) -> list[HealthIssue]:
-    """Warnings from the kernel's AER counters (ABI/testing/sysfs-bus-pci-devices-aer_stats).
+    """Returns warnings from the kernel's counters of PCIe errors (AER).
 
-    The kernel keeps these counts itself, so reading them does not touch the card.
+    The kernel keeps these counts itself, so reading them does not touch the card. Their format is
+    in ABI/testing/sysfs-bus-pci-devices-aer_stats.
     """
     counts: dict[str, int] = {}
     for port in filter(None, (folder, upstream_port(host, folder))):
@@ -161,18 +173,19 @@ def pci_issues(host: Host, folder: str) -> list[HealthIssue]:
     nonfatal = counts.get("nonfatal TOTAL_ERR_NONFATAL", 0) - counts.get("nonfatal UnsupReq", 0)
     uncorrected = counts.get("fatal TOTAL_ERR_FATAL", 0) + max(nonfatal, 0)
     corrected = counts.get("correctable TOTAL_ERR_COR", 0)
-    remedy = "if the count grows, reseat the card and check its slot or riser"
+    fix = "if the count grows, reseat the card and check its slot or riser"
     issues = []
     if uncorrected:
         errors = f"{uncorrected} uncorrected error{'s' if uncorrected > 1 else ''}"
-        issues.append(warning("pcie_errors", f"the PCIe link had {errors} since boot; {remedy}"))
+        issues.append(warning("pcie_errors", f"the PCIe link had {errors} since boot; {fix}"))
     if corrected >= _MANY_CORRECTED_ERRORS:
-        detail = f"the PCIe link corrected {corrected} errors since boot; {remedy}"
+        detail = f"the PCIe link corrected {corrected} errors since boot; {fix}"
         issues.append(warning("pcie_corrected_errors", detail))
     return issues
 
 
 def generation_of(gigatransfers: str) -> int | Absent:
+    """Returns the PCIe generation for a link speed in GT/s."""
     generation = _GENERATIONS.get(gigatransfers.removesuffix(".0"))
     return generation or Absent(Reason.UNSUPPORTED, f"the link speed reads {gigatransfers!r}")
 
@@ -191,7 +204,7 @@ def _width(host: Host, path: str) -> int | Absent:
 
 @cache  # pci.ids is over a megabyte.
 def product_name(manufacturer: str, vendor: int, device: int | None) -> str:
-    """From the system's pci.ids where there is one, else the ids themselves."""
+    """Returns a device's name from the system's pci.ids, or else a name made of its ids."""
     if device is None:
         return f"{manufacturer} device [{vendor:04x}]"
     for path in _NAME_TABLES:

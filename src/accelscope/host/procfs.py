@@ -1,4 +1,4 @@
-"""Reads /proc, and says what it cannot show (Documentation/filesystems/proc.rst)."""
+"""Reads /proc, and detects when it hides processes (Documentation/filesystems/proc.rst)."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ _HIDING = ("2", "4", "invisible", "ptraceable")
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that are used."""
+
     name: str
     is_zombie: bool
     parent: int
     cpu_ticks: int
-    start_ticks: int  # With the pid, this names one process for good.
+    start_ticks: int  # Together with the pid, this identifies a process uniquely.
     resident_bytes: int
     session: int
     is_kernel_thread: bool
@@ -49,7 +51,7 @@ def parse_stat(content: bytes) -> Stat | Absent:
 
 
 def stat_of(host: Host, pid: int | str) -> Stat | None:
-    """A process's stat file. None if the process has ended, or the file cannot be read."""
+    """Reads a process's stat file. Returns None if the process has ended or the read fails."""
     try:
         stat = parse_stat(read_bytes(host.path(f"/proc/{pid}/stat")))
     except OSError:
@@ -58,21 +60,24 @@ def stat_of(host: Host, pid: int | str) -> Stat | None:
 
 
 def shows_initial_namespace(host: Host) -> bool:
-    """Whether pids here are the ones that drivers report. This /proc may not be our own."""
+    """Whether the host root's /proc shows the initial pid namespace, whose pids drivers report.
+
+    That /proc may belong to another namespace than this process does.
+    """
     first = host.link("/proc/1/ns/pid")
     if first is not None:
         return first == _INITIAL_PID_NAMESPACE
     if runs_in_initial_namespace(host):
         return True
-    # We are in a container, and may have the host's /proc. Only that one has kernel threads.
+    # In a container, this may still be the host's /proc. Only the host's has kernel threads.
     stat = stat_of(host, 2)
     return stat is not None and stat.is_kernel_thread
 
 
 def nested_namespace(host: Host) -> str | None:
-    """Names the pid namespace whose processes this /proc shows. None is the initial one.
+    """Returns the pid namespace that the host root's /proc shows, or None for the initial one.
 
-    A /proc that is put together from links shows the namespace of the procfs that they lead to.
+    A /proc that is made of symbolic links shows the namespace of the procfs that they lead to.
     """
     first = os.path.dirname(host.resolve("/proc/1/mountinfo"))
     for name in (host.link("/proc/1/ns/pid"), Host().link(f"{first}/ns/pid")):
@@ -82,12 +87,15 @@ def nested_namespace(host: Host) -> str | None:
 
 
 def runs_in_initial_namespace(host: Host) -> bool:
-    """Whether we ourselves do, whichever /proc this is. Unknown counts as yes."""
+    """Whether this process itself runs in the initial pid namespace. Unknown counts as yes."""
     return host.link("/proc/self/ns/pid") in (None, _INITIAL_PID_NAMESPACE)
 
 
 def hidden_processes(host: Host) -> Absent | None:
-    """hidepid=2 raises no error: other users' processes just are not there."""
+    """Returns a reason if /proc hides processes from this user, or is not mounted.
+
+    With hidepid=2 no read fails. Other users' processes are simply not listed.
+    """
     if not host.exists("/proc/self") and not host.names("/proc"):
         detail = f"{host.path('/proc')} is missing or empty; mount the host's procfs there"
         return Absent(Reason.UNSUPPORTED, detail)
@@ -106,7 +114,10 @@ def hidden_processes(host: Host) -> Absent | None:
 
 
 def has_capability(host: Host, number: int) -> bool:
-    """Over the whole machine. The root of a user namespace has them all, and only in there."""
+    """Whether this process has the capability over the whole machine.
+
+    The root user of a user namespace has all capabilities, but only inside that namespace.
+    """
     mapping = host.text("/proc/self/uid_map")
     if isinstance(mapping, str) and mapping.split() != ["0", "0", "4294967295"]:
         return False
@@ -117,13 +128,17 @@ def has_capability(host: Host, number: int) -> bool:
 
 
 def status_of(host: Host, pid: int | str) -> dict[str, str]:
+    """Returns the entries of /proc/PID/status, or an empty dict if it cannot be read."""
     text = host.text(f"/proc/{pid}/status")
     lines = () if isinstance(text, Absent) else text.split("\n")
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
 def open_files(folder: int) -> Iterator[tuple[str, str]]:
-    """Each descriptor of an open /proc/PID/fd, and its link. Never stat: dead NFS would hang."""
+    """Yields the number and link target of each entry of an open /proc/PID/fd folder.
+
+    It never calls stat, which would hang on a dead NFS mount.
+    """
     for number in os.listdir(folder):
         try:
             yield number, os.readlink(number, dir_fd=folder).removesuffix(" (deleted)")
@@ -146,7 +161,7 @@ def _mount_options(host: Host) -> dict[str, str]:
 
 
 def callers_environment() -> dict[str, str]:
-    """The environment without the LC_CTYPE that Python sets in the C locale (PEP 538)."""
+    """Returns the environment without the LC_CTYPE that Python sets in the C locale (PEP 538)."""
     environment = dict(os.environ)
     with contextlib.suppress(OSError):
         entries = read_bytes("/proc/self/environ").split(b"\0")

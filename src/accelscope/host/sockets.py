@@ -1,4 +1,4 @@
-"""Reads the Unix sockets of network namespaces other than ours: the host's and containers'."""
+"""Lists the Unix sockets of other network namespaces, to find claims made in containers."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from accelscope.host.files import Host, read_bytes
 
 OUR_SOCKETS = "/proc/self/net/unix"
 _POD_CGROUP = rb"pod[0-9a-f]{8}[-_0-9a-f]{24}"
-# By the folder and the text that were searched: when that was, and the pids that had the text.
+# Maps each /proc folder and text to the time of the last search, and the pids that matched.
 _searches: dict[tuple[str, bytes], tuple[float, list[str]]] = {}
 
 
 def sockets_elsewhere(host: Host, text: bytes, max_age: float = 0.0) -> bytes:
-    """Joins the socket tables that have `text`, as /proc/PID/net/unix gives them to any user.
+    """Returns the other namespaces' /proc/PID/net/unix tables that contain `text`, joined.
 
-    A search costs a stat for each process. Within `max_age` seconds of the last one, it reads only
-    the host's table and those that had the text.
+    Any user may read these tables. A search costs a stat for each process, so within `max_age`
+    seconds of the last search, only the host's table and those that had the text are read.
 
-    Pods are passed over. The kubelet accounts for their cards, and any tenant could otherwise
-    claim all of a node's.
+    Pods are skipped. The kubelet accounts for their cards, and any tenant could otherwise claim all
+    of a node's cards.
     """
     proc, now = host.path("/proc"), time.monotonic()
     searched_at, pids = _searches.get((proc, text), (-max_age, []))
@@ -42,7 +42,10 @@ def sockets_elsewhere(host: Host, text: bytes, max_age: float = 0.0) -> bytes:
 
 
 def _one_of_each_namespace(proc: str, pids: list[str]) -> Iterator[str]:
-    """A namespace's table has one inode number in every mount of /proc."""
+    """Yields one pid for each network namespace other than this process's.
+
+    A namespace's socket table has the same inode number in every mount of /proc.
+    """
     seen = set()
     with contextlib.suppress(OSError):
         seen.add(os.stat(OUR_SOCKETS).st_ino)

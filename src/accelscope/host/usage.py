@@ -14,7 +14,7 @@ _IDLE, _IOWAIT = 3, 4
 
 
 class HostUsageReader:
-    """Keeps the CPU counters of the last reading, since CPU use is the difference of two."""
+    """Reads the host's usage. It keeps the last CPU counters, because CPU use is a difference."""
 
     def __init__(self, host: Host) -> None:
         self._host = host

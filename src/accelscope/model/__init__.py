@@ -1,1 +1,1 @@
-"""Frozen data and Absent. No I/O."""
+"""Defines the immutable data types that all other layers share. Nothing here does I/O."""

@@ -1,4 +1,4 @@
-"""What stands in for a figure that was not measured."""
+"""Defines `Absent`, which takes the place of a figure that was not measured, and its reasons."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from accelscope.model.frozen import frozen
 
 
 class Reason(str, Enum):
-    """A closed set, safe as a metric label. docs/reasons.md explains each."""
+    """Why a figure is absent. The set is fixed, so it is safe as a metric label.
+
+    docs/reasons.md explains each reason.
+    """
 
     UNSUPPORTED = "unsupported"
     NO_LIBRARY = "no_library"
@@ -39,7 +42,10 @@ NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 
 @frozen
 class Absent:
-    """Has no arithmetic, `__int__` or `__bool__`, so that mypy refuses it as a number."""
+    """A figure that was not measured, with the reason.
+
+    It has no arithmetic, `__int__` or `__bool__`, so that mypy refuses it as a number.
+    """
 
     reason: Reason
     detail: str  # For people: what was asked and what it answered.

@@ -15,7 +15,7 @@ def by_pid(ancestors: tuple[Ancestor, ...] | Absent) -> dict[int, Ancestor]:
 
 
 def ancestors_of(process: Process, known: Mapping[int, Ancestor]) -> list[Ancestor]:
-    """Returns the parent first. It stops at a loop, which another node's snapshot may hold."""
+    """Returns a process's ancestors, parent first. It stops at a loop in untrusted data."""
     line: dict[int, Ancestor] = {}
     pid = process.parent_pid
     while isinstance(pid, int) and pid in known and pid not in line and pid != process.pid:

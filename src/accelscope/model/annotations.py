@@ -1,4 +1,4 @@
-"""What a field's annotation allows. The decoder and the schema both follow it."""
+"""Reads the type annotations of the model's fields, for the decoder and the JSON Schema."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from accelscope.model.encode import is_explanation
 
 
 class Shape(NamedTuple):
-    kind: Any  # The type of a value that is there.
+    """A field's type, and whether the field may also be `Absent` or None."""
+
+    kind: Any  # The type of the value when it is present.
     may_be_absent: bool
     may_not_apply: bool
 
 
 @cache
 def shapes(model: type) -> dict[str, Shape]:
+    """Returns the shape of each field of a model class."""
     result = {}
     for name, hint in get_type_hints(model).items():
         options = get_args(hint) if isinstance(hint, UnionType) else (hint,)

@@ -1,4 +1,4 @@
-"""From plain data back to the model, for recordings."""
+"""Decodes and validates a snapshot's JSON data, from a recording or from another node."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _ROWS_PER_CARD = 8  # A card has many more figures than a process, and the scree
 
 
 def decode_snapshot(plain: Any) -> Snapshot:
-    """Files and other nodes are not trusted: whatever does not fit the model is a ValueError."""
+    """Builds a snapshot from untrusted data.
+
+    Raises ValueError if the data does not fit the model.
+    """
     _expect(plain, dict)
     if plain.get("schema") != SCHEMA_VERSION:
         found = reprlib.repr(plain.get("schema"))
@@ -75,7 +78,7 @@ def _decode_object(model: type, plain: dict[str, Any]) -> Any:
 
 
 def _decode_absent(plain: dict[str, Any]) -> Absent:
-    """Skips the general decoder, since a large snapshot holds more of these than of anything."""
+    """Decodes an `Absent` directly, for speed: they are the commonest objects in a snapshot."""
     reason = _expect(plain.get("reason"), str)
     return Absent(Reason(reason[:40]), _expect(plain.get("detail"), str))
 
@@ -95,8 +98,8 @@ def _decode_value(kind: Any, value: Any) -> Any:
     if get_origin(kind) is Mapping:
         check_limit(len(_expect(value, dict)), MAX_NAMES, "engines")
         percents = (_expect(percent, int, float) for percent in _expect(value, dict).values())
-        flaws = (within(PERCENT, percent) for percent in percents)
-        return next((flaw for flaw in flaws if isinstance(flaw, Absent)), Engines(value))
+        results = (within(PERCENT, percent) for percent in percents)
+        return next((result for result in results if isinstance(result, Absent)), Engines(value))
     if isinstance(kind, type) and is_dataclass(kind):
         return _decode_object(kind, _expect(value, dict))
     return kind(_expect(value, str)[:40])

@@ -1,4 +1,4 @@
-"""From the model to plain data: an absent figure becomes null, with an entry in `absent`."""
+"""Encodes model objects as JSON data. An absent figure becomes null, with an entry in `absent`."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def is_explanation(name: str) -> bool:
-    """Such a field holds an `Absent` as its value: it says why a list or a sum is partial."""
+    """Whether the field's value is an `Absent` that explains why a list or a sum is incomplete."""
     return name.endswith("incomplete")
 
 
 def encode(item: object) -> dict[str, Any]:
+    """Returns a model object as a dict with camelCase keys."""
     model: type = type(item)
     plain: dict[str, Any] = {}
     absent = {}

@@ -1,4 +1,7 @@
-"""How a figure is declared. JSON, the schema and the range checks all follow the declaration."""
+"""Declares a model field with its description and valid range, and checks values against it.
+
+The JSON keys, the JSON Schema and the range checks all follow from that one declaration.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ def figure(
 
 @cache
 def json_keys(model: type) -> dict[str, str]:
-    """Each field's name and its camelCase key, in the order of declaration."""
+    """Maps each field's name to its camelCase key, in the order of declaration."""
     keys = {}
     for declared in fields(model):
         first, *others = declared.name.split("_")
@@ -46,7 +49,7 @@ def _ranges(model: type) -> dict[str, Range]:
 
 
 def checked(model: type, values: dict[str, Any]) -> dict[str, Any]:
-    """The values, with each impossible one made absent. Clamping would hide a driver's fault."""
+    """Makes each value outside its field's range absent. Clamping would hide a driver's fault."""
     result = dict(values)
     for name, possible in _ranges(model).items():
         if isinstance(value := values.get(name), (int, float)):
@@ -55,6 +58,7 @@ def checked(model: type, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def within(possible: Range, value: Number) -> Number | Absent:
+    """Returns the value if it is in the range, and otherwise `invalid_data`."""
     low, high = possible
     if low <= value <= high:
         return value

@@ -1,4 +1,4 @@
-"""Narrowing a snapshot to some cards or users."""
+"""Finds the cards that `--device` names, and filters a card's processes by `--user`."""
 
 from __future__ import annotations
 
@@ -10,16 +10,20 @@ from accelscope.model.snapshot import Accelerator, Backend, BackendState, label_
 
 
 class UnreadableDevice(LookupError):
-    """No card has the name, but one that could not be read may have it. That is no typo."""
+    """No card has the name, but a card that could not be read may. So it need not be a typo."""
 
 
 def cards_named(name: str, cards: Sequence[Accelerator]) -> list[Accelerator]:
-    """By id, bus address, MANUFACTURER:INDEX or index. A bare index may name several."""
+    """Returns the cards with this id, bus address, MANUFACTURER:INDEX or index.
+
+    A bare index may match several cards.
+    """
     wanted = name.strip().lower()
     return [card for card in cards if wanted in _names(card)]
 
 
 def one_card(name: str, cards: Sequence[Accelerator]) -> Accelerator:
+    """Returns the only card with this name. Raises ValueError if there is none, or several."""
     found = cards_named(name, cards)
     if len(found) == 1:
         return found[0]
@@ -32,7 +36,7 @@ def one_card(name: str, cards: Sequence[Accelerator]) -> Accelerator:
 def resolve_device(
     name: str, cards: Sequence[Accelerator], backends: Sequence[Backend]
 ) -> Accelerator:
-    """The card that `--device` names. Raises ValueError for a wrong name, or UnreadableDevice."""
+    """Returns the card that `--device` names. Raises ValueError or UnreadableDevice."""
     try:
         return one_card(name, cards)
     except ValueError:
@@ -44,7 +48,7 @@ def resolve_device(
 def _why_unnamed(
     name: str, cards: Sequence[Accelerator], backends: Sequence[Backend]
 ) -> str | None:
-    """Why some card may lack its name: one that is not read cannot say its id."""
+    """Returns a reason if an unread card, whose id is therefore unknown, may have this name."""
     prefix = name.strip().lower().partition(":")[0]
     for backend in [b for b in backends if b.name == prefix] or backends:
         if backend.reason or (backend.state is BackendState.OK and backend.detail):
@@ -70,12 +74,19 @@ def _names(card: Accelerator) -> set[str]:
 
 
 def of_users(users: Collection[str], card: Accelerator) -> Accelerator:
-    """A process whose user is unknown may be theirs, so it makes the list incomplete."""
+    """Returns the card with only these users' processes.
+
+    A process whose user is unknown may belong to them, so it makes the list incomplete.
+    """
     if isinstance(card.processes, Absent):
         return card
     kept = tuple(p for p in card.processes if p.user in users or str(p.uid) in users)
-    gaps = (p.user for p in card.processes if isinstance(p.user, Absent))
-    doubt = next(gaps, None)
-    if doubt is not None:
-        doubt = Absent(doubt.reason, f"a process of an unknown user is left out: {doubt.detail}")
-    return replace(card, processes=kept, processes_incomplete=card.processes_incomplete or doubt)
+    reasons = (p.user for p in card.processes if isinstance(p.user, Absent))
+    incomplete = next(reasons, None)
+    if incomplete is not None:
+        incomplete = Absent(
+            incomplete.reason, f"a process of an unknown user is left out: {incomplete.detail}"
+        )
+    return replace(
+        card, processes=kept, processes_incomplete=card.processes_incomplete or incomplete
+    )

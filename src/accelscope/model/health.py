@@ -1,4 +1,7 @@
-"""How a vendor's code reports a card's health. docs/health.md lists every code."""
+"""Builds a card's health fields from its issues, and judges whether the card is usable.
+
+docs/health.md lists every issue code.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +13,24 @@ from accelscope.model.snapshot import Accelerator, HealthIssue
 
 FAULT, WARNING = "fault", "warning"
 _VITAL_SIGNS = ("memory_used_bytes", "cores_utilization_percent", "temperature_celsius")
-_SAYS_NOTHING_OF_THE_CARD = (*NOT_OFFERED, Reason.PERMISSION, Reason.SUSPENDED)
+_HARMLESS_REASONS = (*NOT_OFFERED, Reason.PERMISSION, Reason.SUSPENDED)
 
 
 def fault(code: str, detail: str) -> HealthIssue:
-    """An issue that keeps new work off the card. `detail` says what was seen and what to do."""
+    """Returns an issue that keeps new work off the card. `detail` gives the symptom and the fix."""
     return HealthIssue(code, FAULT, detail)
 
 
 def warning(code: str, detail: str) -> HealthIssue:
-    """An issue that deserves a look, on a card that can still be used."""
+    """Returns an issue that deserves a look, on a card that can still be used."""
     return HealthIssue(code, WARNING, detail)
 
 
 def ecc_issues(uncorrected: int | Absent) -> list[HealthIssue]:
-    """The fault for a count of uncorrected errors that starts again when the card is reset."""
+    """Returns a fault if there are uncorrected ECC errors.
+
+    The count must be one that a reset clears.
+    """
     if isinstance(uncorrected, Absent) or uncorrected == 0:
         return []
     errors = f"{uncorrected} uncorrected ECC error{'s' if uncorrected > 1 else ''}"
@@ -32,9 +38,9 @@ def ecc_issues(uncorrected: int | Absent) -> list[HealthIssue]:
 
 
 def health_report(issues: Iterable[HealthIssue], unknown: Absent | None = None) -> Figures:
-    """The figures `health_issues` and `unhealthy`.
+    """Returns the figures `health_issues` and `unhealthy`.
 
-    `unknown` says why a card with no fault cannot be called healthy: a source did not answer.
+    Give `unknown` if a source did not answer. A card with no fault is then not called healthy.
     """
     found = tuple(sorted(issues, key=lambda issue: issue.severity != FAULT))
     has_fault = bool(found) and found[0].severity == FAULT
@@ -42,7 +48,7 @@ def health_report(issues: Iterable[HealthIssue], unknown: Absent | None = None) 
 
 
 def with_issues(report: Figures, more: Iterable[HealthIssue]) -> Figures:
-    """Adds issues to a health report, except those of a code and severity that it has."""
+    """Adds issues to a health report, except those whose code and severity it already has."""
     known, unhealthy = report["health_issues"], report["unhealthy"]
     issues = [] if isinstance(known, Absent) else list(known)
     taken = {(issue.code, issue.severity) for issue in issues}
@@ -51,12 +57,15 @@ def with_issues(report: Figures, more: Iterable[HealthIssue]) -> Figures:
 
 
 def issues_of(card: Accelerator) -> tuple[HealthIssue, ...]:
-    """The issues that are known. No issue does not mean healthy: `unhealthy` may be absent."""
+    """Returns the known issues.
+
+    An empty result does not mean healthy: `unhealthy` may be absent.
+    """
     return () if isinstance(card.health_issues, Absent) else card.health_issues
 
 
 def why_unhealthy(card: Accelerator) -> str | None:
-    """The card's faults as one text, or None if it has no known fault."""
+    """Returns the card's faults as one message, or None if it has no known fault."""
     if card.unhealthy is not True:
         return None
     details = (issue.detail for issue in issues_of(card) if issue.severity == FAULT)
@@ -65,15 +74,15 @@ def why_unhealthy(card: Accelerator) -> str | None:
 
 
 def why_unusable(card: Accelerator) -> str | None:
-    """Why the card must get no new work: it has a fault, or its health query fails."""
+    """Returns a reason if the card must get no new work: a fault, or a failing health query."""
     why = card.unhealthy
-    if isinstance(why, Absent) and why.reason not in _SAYS_NOTHING_OF_THE_CARD:
+    if isinstance(why, Absent) and why.reason not in _HARMLESS_REASONS:
         return f"its health is unknown ({why.reason}: {why.detail})"
     return why_unhealthy(card)
 
 
 def fault_of(card: Accelerator) -> Absent | None:
-    """Why the card as a whole gave no reading."""
+    """Returns the reason if the card as a whole gave no reading."""
     why = card.processes
     if not isinstance(why, Absent) or why.reason is Reason.UNSUPPORTED:
         return None
@@ -83,9 +92,9 @@ def fault_of(card: Accelerator) -> Absent | None:
 
 
 def is_health_current(card: Accelerator) -> bool:
-    """Whether an issue that the card no longer lists has ended.
+    """Whether the card's health was really read, so that an issue no longer listed has ended.
 
-    A health query that failed proves nothing. One that can never answer, as for ECC on a card
+    A health query that failed proves nothing. A query that can never answer, as for ECC on a card
     without it, is no reason to keep an issue that another source reported.
     """
     verdict = card.unhealthy

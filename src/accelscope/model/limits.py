@@ -1,4 +1,4 @@
-"""Limits on a snapshot's JSON, checked before it is parsed.
+"""Enforces size limits on a snapshot's JSON before it is parsed.
 
 A limit on bytes alone is not enough: parsing turns 3 bytes, `{},`, into 72 bytes of memory.
 """
@@ -35,7 +35,7 @@ def check_limit(count: int, limit: int, things: str) -> None:
 
 
 class SizeMeter:
-    """Measures bytes as they arrive, and raises TooLarge at the first that pass the limit."""
+    """Counts bytes as they arrive, and raises TooLarge as soon as they exceed the limit."""
 
     def __init__(self) -> None:
         self._size = 0
@@ -52,7 +52,7 @@ class SizeMeter:
 
 
 class JsonMeter(SizeMeter):
-    """Also measures what parsing would cost. It does not check that the JSON is valid."""
+    """A SizeMeter that also estimates the memory for parsing. It does not validate the JSON."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -103,5 +103,5 @@ def parse_within_limits(content: bytes) -> Any:
 
 
 def parse_measured(content: bytes) -> Any:
-    """Parses JSON that a JsonMeter has passed, as UTF-8, since the meter took it for that."""
+    """Parses JSON that a JsonMeter has accepted. It must be UTF-8, as the meter assumed."""
     return json.loads(content.decode("utf-8-sig"))

@@ -1,7 +1,7 @@
-"""What a vendor's recipe is asked, and the plan that it answers with.
+"""Defines `Recipe`, the interface for slicing a vendor's card, and the `Plan` that it produces.
 
 `slice create`, preflight and the device plugin all carry out these plans. The ledger stores them,
-so a change to a field is a change to its format.
+so a change to a field is a change to the ledger's format.
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-# What holds a cap.
+# The ways in which a cap can be enforced.
 DRIVER, PRELOAD, WEIGHT, NONE = "driver", "preload", "weight", "none"
 
 # A folder that all slices share, as a path relative to each one's own.
 COMMON = "../../common"
 
-# As a mount's source: an empty folder in memory, which is one container's alone and ends with it.
+# As a mount's source, this gives each container its own empty folder in memory.
 TMPFS = "tmpfs"
 # How mount tables name such a folder, and the options that let any user of the container in.
 TMPFS_NAME = "accelscope"
@@ -24,7 +24,7 @@ TMPFS_OPTIONS = ("rw", "nosuid", "nodev", "noexec", "mode=0777", "size=64m")
 # Libraries that are mounted here come before an image's own copies, by the loader's cache.
 DRIVER_FOLDER = "/usr/lib/accelscope"
 
-# A key of a plan's `holds`: no other slice of its vendor may be made at the same time.
+# A key of a plan's `holds`: no other slice of this vendor may be created at the same time.
 MADE_ALONE = "made_alone"
 
 # Plain JSON data, which only the vendor's own recipe reads.
@@ -32,22 +32,24 @@ Facts = Mapping[str, Any]
 
 
 class SliceError(Exception):
-    """A slice cannot be made or taken away. The text tells a person why."""
+    """A slice cannot be created or released. The message tells the user why."""
 
 
 class CardUnfit(SliceError):
-    """This card can give no slice as it is now, whatever is asked."""
+    """This card cannot be sliced in its present state, whatever the request."""
 
 
 class DiskFull(SliceError):
-    """A file could not be written for lack of room."""
+    """A file could not be written because the disk is full."""
 
 
 class NotOffered(SliceError):
-    """This card or driver has no slicing at all, such as a card in MIG mode."""
+    """This card or driver does not support slicing at all, such as a card in MIG mode."""
 
 
 class CardRef(NamedTuple):
+    """The facts that identify a card in a plan and in the ledger."""
+
     id: str
     manufacturer: str
     index: int  # type: ignore[assignment]
@@ -56,24 +58,29 @@ class CardRef(NamedTuple):
 
 
 class Node(NamedTuple):
-    """A character device, at the same path on the host and in the container."""
+    """A character device node to create in the container."""
 
     path: str
     major: int
     minor: int
     mode: int = 0o666
     gid: int = 0
-    host_path: str | None = None  # Where the host has it under another name.
+    host_path: str | None = None  # Set if the node has another path on the host.
 
 
 class Mount(NamedTuple):
+    """A file or folder to mount in the container."""
+
     source: str  # As the container runtime sees it. A relative one is in the slice's own folder.
     target: str
     writable: bool = False
 
 
 class File(NamedTuple):
-    """Made in the slice's own folder, and removed with it. Under COMMON, it is kept for all."""
+    """A file to create in the slice's own folder, which is removed with the slice.
+
+    A file under COMMON is shared by all slices, and is kept.
+    """
 
     path: str
     text: str | None  # None makes a folder.
@@ -81,77 +88,98 @@ class File(NamedTuple):
 
 
 class Enforcement(NamedTuple):
+    """What enforces each of a slice's caps: DRIVER, PRELOAD, WEIGHT or NONE."""
+
     memory: str
     cores: str  # NONE too when no limit was asked for.
 
 
 class Plan(NamedTuple):
-    """A whole card has only the first four."""
+    """What a container needs to use a slice, and what must be done on the host to create it.
+
+    The plan for a whole card sets only the first four fields.
+    """
 
     env: Mapping[str, str]
     nodes: tuple[Node, ...]
     mounts: tuple[Mount, ...] = ()
     runtime: str | None = None  # An OCI runtime that the container must be started with.
     files: tuple[File, ...] = ()
-    memory_limit_bytes: int | None = None  # After the vendor's rounding: what the card gives up.
+    memory_limit_bytes: int | None = None  # After the vendor's rounding.
     cores_limit_percent: int | None = None
     enforcement: Enforcement = Enforcement(NONE, NONE)
-    unenforced: str | None = None  # Why a cap that was asked for is NONE, and what would mend it.
-    steps: tuple[str, ...] = ()  # For people: what `make` does on the host, as commands if any.
+    unenforced: str | None = None  # Why a requested cap is not enforced, and how to fix that.
+    steps: tuple[str, ...] = ()  # For display: what `create` does on the host, as commands if any.
     undo_steps: tuple[str, ...] = ()
     # Shared objects, by their path in the container, that a process in the slice has mapped.
     preloads: tuple[str, ...] = ()
-    # What the slice takes besides memory and cores (a mask, a pipe id), and whatever `unmake`
-    # needs to find what a killed `make` left.
+    # The resources that the slice takes besides memory and cores (a mask, a pipe id), and whatever
+    # `destroy` needs to find what a killed `create` left.
     holds: Facts = {}
-    driver_key: str | None = None  # The driver's name for the slice, once `make` has made one.
+    driver_key: str | None = None  # The driver's name for the slice, which `create` sets.
 
 
 class PlanRequest(NamedTuple):
+    """The card and the caps that a recipe is asked to plan a slice for."""
+
     card: CardRef
-    tag: str  # Lower-case letters and digits, at most 24, and this slice's alone.
+    tag: str  # The slice's unique id: at most 24 lower-case letters and digits.
     memory_bytes: int
     cores_percent: int | None  # From 1 to 100. None asks for no limit.
     preload_library: str | None  # The operator's file, or the folder that holds a vendor's files.
 
 
 class Recipe:
-    """`RECIPE` in a vendor's `recipe.py`. Each method raises SliceError.
+    """A vendor's way to slice a card. Each vendor's `recipe.py` has an instance named `RECIPE`.
 
-    Those that take `root`, the host root, run in a worker, under a deadline. The others are pure.
+    Each method raises SliceError on failure. The methods that take `root`, the host root, run in a
+    child process with a timeout. The others are pure functions.
     """
 
     # The file that `--preload-library` names, for a vendor whose memory cap needs one.
     preload_name: str | None = None
-    # Whether the containers of a slice draw on one cap. If not, a second one is refused.
+    # Whether several containers can share one slice's cap. If not, a second one is refused.
     shares_cap = False
-    # A glob for the node that each card has, if the cap could miss its card beside another one.
+    # A glob for the cards' device nodes, if the cap could fail in a container with another card.
     card_nodes: str | None = None
     # The variable that names the card, if no node does.
     card_variable: str | None = None
 
     def inspect(self, root: str, card: CardRef, preload_library: str | None) -> Facts:
-        """Reads all that a plan needs, and changes nothing. A whole card needs no privilege."""
+        """Reads the facts that planning needs, and changes nothing.
+
+        The facts for a whole card can be read without privileges.
+        """
         raise NotImplementedError
 
     def plan_whole_card(self, card: CardRef, facts: Facts) -> Plan:
+        """Returns the plan that gives a container the whole card, with no cap."""
         raise NotImplementedError
 
     def plan_slice(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
-        """`neighbours` are the card's other slices. The caller checks that the sums fit."""
+        """Returns the plan for a new slice.
+
+        `neighbours` are the card's other slices. The caller checks that they all fit on the card.
+        """
         raise NotImplementedError
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
-        """The host steps, each judged by its postcondition. Adds what only they can tell."""
+        """Creates the slice in the driver, and checks the result of each step.
+
+        Returns the plan with what is known only afterwards, such as `driver_key`.
+        """
         return plan
 
     def exists(self, root: str, card: CardRef, plan: Plan) -> bool:
-        """Whether the driver still has what `make` made. A reboot takes it away."""
+        """Whether the driver still has what `create` made. A reboot removes it."""
         return True
 
     def exist(self, root: str, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
-        """`stands` for each of a card's slices."""
+        """Calls `exists` for each of a card's slices."""
         return [self.exists(root, card, plan) for plan in plans]
 
     def destroy(self, root: str, card: CardRef, plan: Plan) -> None:
-        """Safe to repeat, and given the plan from before `make` if that failed or was killed."""
+        """Removes the slice from the driver. It must be safe to repeat.
+
+        If `create` failed or was killed, this gets the plan from before `create`.
+        """

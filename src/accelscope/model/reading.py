@@ -1,4 +1,7 @@
-"""What a vendor's code is asked, and what it answers. It runs in a worker."""
+"""Defines the interface of a vendor's driver: the request for a card, and the raw reading.
+
+Drivers run in a worker process, and `sampling` turns their readings into a snapshot.
+"""
 
 from __future__ import annotations
 
@@ -10,25 +13,25 @@ from accelscope.model.tuples import NamedTuple
 
 # Keyed by the field names of Accelerator. A figure that is left out is `unsupported`.
 Figures = dict[str, Any]
-# Each entry point or file that was tried, and what it answered.
+# Maps each library function or file that was tried to its outcome. `doctor` prints it.
 CallLog = dict[str, str]
 Answers = CallLog
-# Noted before a call, so that a hang or a crash can be put down to it.
+# Logged before each call, so that a hang or a crash can be traced to that call.
 PENDING = "did not return"
 LOADED_FROM = "loaded from "  # A library's answer, followed by its path.
 
-# The timeout bounds each call, and this many of them a whole reading.
+# The timeout limits each call, and a whole reading may take this many timeouts.
 TIMEOUTS_PER_JOB = 10
 MAX_PID = 4_194_304  # The kernel's PID_MAX_LIMIT.
 
 
 def is_success(answer: str) -> bool:
-    """Whether an entry of `CallLog` says that the call, the read or the load worked."""
+    """Whether an entry of a `CallLog` says that the call, the read or the load worked."""
     return answer.startswith(("ok", LOADED_FROM))
 
 
 def code_text(code: int, name: str | None) -> str:
-    """Writes a library's return code for a detail, in the form that `names_code` finds."""
+    """Formats a library's return code for a message, in the form that `names_code` finds."""
     return f"{code} ({name})" if name else str(code)
 
 
@@ -38,6 +41,8 @@ def names_code(why: Absent, name: str) -> bool:
 
 
 class ProcessReading(NamedTuple):
+    """One process's use of a card as the driver reports it, before its owner is looked up."""
+
     pid: int
     memory_used_bytes: int | Absent
     cores_utilization_percent: float | Absent
@@ -49,11 +54,15 @@ class ProcessReading(NamedTuple):
 
 
 class SliceUse(NamedTuple):
+    """A slice's usage, as reported by a driver that enforces the slice itself."""
+
     memory_used_bytes: int | Absent
     cores_utilization_percent: float | Absent  # Of the whole card.
 
 
 class CardReading(NamedTuple):
+    """All that a driver read from one card in one round, before any range check."""
+
     figures: Figures
     processes: list[ProcessReading] | Absent
     processes_incomplete: Absent | None = None
@@ -63,25 +72,26 @@ class CardReading(NamedTuple):
     baseline: Any = None
     # Set if a rate lacks its baseline: the least number of seconds before another reading helps.
     baseline_wait: float | None = None
-    # The library lists a card of another maker, which is not this backend's to report.
+    # The library lists another vendor's card, which this backend must not report.
     foreign: bool = False
-    # For the capability gauge of a card with no process: True if the entry point for a process's
-    # memory, or its use of the cores, answered; else its refusal. None if nothing can be known.
+    # For the capability metric of a card with no process: True if the call for per-process memory
+    # (or utilization) worked, its error if not, and None if that is unknown.
     memory_answer: bool | Absent | None = None
     cores_answer: bool | Absent | None = None
-    # What a driver that holds slices itself says of each, by the plan's `driver_key`.
+    # Each slice's usage by its plan's `driver_key`, if the driver enforces slices itself.
     slice_use: Mapping[str, SliceUse] | None = None
-    extra_figures: Figures | None = None  # The answers to the round's, where the driver has any.
+    extra_figures: Figures | None = None  # The values of the round's `extra_figures`, if any.
     # The driver has narrowed the PCIe link on purpose, so that is no health issue.
     link_saves_power: bool = False
 
 
 def unread(why: Absent) -> CardReading:
+    """Returns the reading of a card that could not be read at all."""
     return CardReading({}, why, fault=why)
 
 
 class Round(NamedTuple):
-    """The cards that a worker reads side by side, and may share work between."""
+    """One batch of cards that a worker reads concurrently. A driver may share work among them."""
 
     number: int
     cards: tuple[str, ...]
@@ -92,6 +102,8 @@ class Round(NamedTuple):
 
 
 class CardRequest(NamedTuple):
+    """The argument of `Driver.read`: which card to read, and what the last reading left for it."""
+
     card: str
     round: Round
     baseline: Any
@@ -102,12 +114,15 @@ class CardRequest(NamedTuple):
 
 
 class Driver(Protocol):
-    """What `open_driver(host, answers)` of a backend's module returns, unless it is `Absent`."""
+    """An open driver. Each backend's `open_driver(host, answers)` returns this, or `Absent`."""
 
     def cards(self) -> list[str] | Absent:
-        """A key for each card, in the vendor's order. It touches no card: one may hang."""
+        """Returns a key for each card, in the vendor's order.
+
+        It must not touch any card, because a card may hang.
+        """
 
     def read(self, request: CardRequest) -> CardReading:
-        """Called for several cards at once, each in its own thread."""
+        """Reads one card. It is called for several cards at once, each in its own thread."""
 
     def close(self) -> None: ...

@@ -1,6 +1,7 @@
-"""The one shape that every surface carries. None means "does not apply", never "unknown".
+"""Defines `Snapshot` and its parts, the data that every output and the Python API present.
 
-A new field goes at the end of its class, since a pickle holds the values in this order.
+None means "does not apply". A figure that is unknown is `Absent`. A new field goes at the end of
+its class, because a pickle holds the values in this order.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from accelscope.model.figure import BYTES, CELSIUS, COUNT, MEGAHERTZ, PERCENT, S
 from accelscope.model.frozen import frozen
 
 if TYPE_CHECKING:
-    from accelscope.model.plan import CardRef as CardOfSlice
+    from accelscope.model.plan import CardRef
 
 SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
@@ -25,7 +26,7 @@ _LOAD = (0, 1e9)
 
 
 class Engines(dict[str, float]):
-    """Percentages by engine name. Frozen, and unlike a mapping proxy it hashes and pickles."""
+    """Utilization by engine name, as a read-only dict that can be hashed and pickled."""
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a snapshot cannot be changed")
@@ -165,7 +166,7 @@ class Partition:
 
 @frozen
 class SliceEnforcement:
-    """What holds each cap of a slice."""
+    """What enforces each cap of a slice."""
 
     memory: str = figure(
         "What enforces the memory cap: driver, preload (a preloaded library) or none"
@@ -178,7 +179,7 @@ class SliceEnforcement:
 
 @frozen
 class Slice:
-    """A capped share of a card. Its use is never clamped, so a cap that does not hold shows."""
+    """A capped share of a card. Its usage is never clamped, so an exceeded cap is visible."""
 
     name: str = figure("The slice's name")
     owner: Owner | Absent | None = figure(
@@ -234,7 +235,7 @@ class Claim:
 
 @frozen
 class Accelerator:
-    """One card."""
+    """One card, with its figures, health and processes."""
 
     id: str = figure(
         "The card's UUID. A card without one has VENDOR-BUSADDRESS, or VENDOR-INDEX if it has"
@@ -373,6 +374,8 @@ class Accelerator:
 
 
 class BackendState(str, Enum):
+    """Whether a backend is present, and whether its cards could be read."""
+
     OK = "ok"
     DEGRADED = "degraded"
     FAILED = "failed"
@@ -434,14 +437,14 @@ class Snapshot:
     )
 
     def to_dict(self) -> dict[str, Any]:
-        """The snapshot as `accelscope --json` prints it."""
+        """Returns the snapshot as `accelscope --json` prints it."""
         from accelscope.model.encode import encode
 
         return {"schema": SCHEMA_VERSION, **encode(self)}
 
 
-def label_of(card: Accelerator | CardOfSlice) -> str:
-    """The card's short name in messages and for `--device`, such as nvidia:0."""
+def label_of(card: Accelerator | CardRef) -> str:
+    """Returns the card's short name for messages and `--device`, such as nvidia:0."""
     return f"{card.manufacturer}:{card.index}"
 
 

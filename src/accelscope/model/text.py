@@ -1,4 +1,4 @@
-"""Other people's text, made safe to show and measured in a terminal's cells."""
+"""Escapes untrusted text for a terminal, and measures, cuts and wraps text by display width."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _LAST_REMEMBERED = "\u28ff"  # The end of the Braille patterns, which bounds tha
 
 
 def inert(text: str, ascii_only: bool = False) -> str:
-    """Control codes, line breaks and direction marks become visible escapes."""
+    """Replaces control codes, line breaks and direction marks with visible escapes."""
     if text.isprintable() and (text.isascii() or not ascii_only):
         return text
     odd = (c for c in set(text) if not c.isprintable() or (ascii_only and not c.isascii()))
@@ -19,22 +19,24 @@ def inert(text: str, ascii_only: bool = False) -> str:
 
 
 def cells(text: str) -> int:
+    """Returns the text's width in terminal cells."""
     if text.isascii() or _ONE_CELL.issuperset(text):
         return len(text)
     return sum(_cells_of(char) * count for char, count in Counter(text).items())
 
 
 def cut(text: str, width: int, ellipsis: str) -> str:
-    """At most `width` cells, and never half a character."""
+    """Shortens the text to `width` cells with an ellipsis, and never splits a wide character."""
     if cells(text) <= width:
         return text
-    room = width - cells(ellipsis)
-    if room < 0:
+    available = width - cells(ellipsis)
+    if available < 0:
         return ellipsis[:width]
-    return head(text, room) + ellipsis
+    return head(text, available) + ellipsis
 
 
 def head(text: str, width: int) -> str:
+    """Returns the longest prefix that fits in `width` cells."""
     if text.isascii() or _ONE_CELL.issuperset(text):
         return text[:width]
     for position, char in enumerate(text):
@@ -45,7 +47,7 @@ def head(text: str, width: int) -> str:
 
 
 def wrapped(text: str, width: int, break_words: bool = True) -> list[str]:
-    """Breaks between words, and inside one only if it is longer than a line."""
+    """Wraps text between words, and inside a word only if the word is longer than a line."""
     lines = [""]
     for word in text.split(" "):
         if lines[-1] and cells(lines[-1]) + 1 + cells(word) <= width:

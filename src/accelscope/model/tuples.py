@@ -1,7 +1,7 @@
-"""A `NamedTuple` for the modules that every reading imports.
+"""Provides a `NamedTuple` that is faster to define, for the modules that every reading imports.
 
-Type checkers see `typing.NamedTuple`. At run time that one compiles each field's annotation only
-to check its syntax, which is about a twentieth of a short command's time. This one does not.
+Type checkers see `typing.NamedTuple`. At run time, that class compiles each field's annotation only
+to check its syntax, which is about a twentieth of a short command's time. This class skips that.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import NamedTuple
 else:
 
-    class _Maker(type):
+    class _Meta(type):
         def __new__(cls, name, bases, body):
             if not bases:
                 return super().__new__(cls, name, bases, body)
@@ -26,5 +26,5 @@ else:
                 setattr(made, key, value)
             return made
 
-    class NamedTuple(metaclass=_Maker):
-        """Its module needs `from __future__ import annotations`."""
+    class NamedTuple(metaclass=_Meta):
+        """A module that uses this class needs `from __future__ import annotations`."""

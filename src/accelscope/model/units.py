@@ -1,6 +1,6 @@
-"""Units of size and time, and the functions that parse and write them.
+"""Parses and formats sizes, times and other quantities.
 
-Our own time format is handled without datetime, which is slow to import.
+The snapshot's own time format is handled without datetime, which is slow to import.
 """
 
 from __future__ import annotations
@@ -34,12 +34,13 @@ def checked_size(value: int | str) -> int:
 
 
 def utc_text(epoch_seconds: float) -> str:
+    """Formats a Unix time as a snapshot's timestamp, such as 2025-01-31T12:00:00.000Z."""
     seconds, milliseconds = divmod(int(epoch_seconds * 1000), 1000)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
 
 
 def epoch_seconds(text: str) -> float | None:
-    """None for text that `utc_text` did not write."""
+    """Parses an ISO 8601 timestamp into Unix time. Returns None if the text is not one."""
     if (seconds := _parse_own_format(text)) is not None:
         return seconds
     from datetime import datetime
@@ -69,7 +70,7 @@ def _parse_own_format(text: str) -> float | None:
 
 
 def digits(value: float) -> str:
-    """Three significant digits, or every whole one."""
+    """Formats a number with three significant digits, or with all its whole digits if more."""
     size = abs(value)
     if size >= 99.95 or not size:
         return f"{value:,.0f}"
@@ -85,7 +86,7 @@ def size(value: float) -> str:
 
 
 def exact_sizes(one: int, other: int) -> tuple[str, str]:
-    """In bytes, if rounding would make the two look alike."""
+    """Formats two sizes, in bytes if rounding would make them look the same."""
     if size(one) == size(other):
         return f"{one:,} B", f"{other:,} B"
     return size(one), size(other)
@@ -116,6 +117,7 @@ def count(value: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns the number with its noun in the singular or plural, such as "2 cards"."""
     return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
 
 

@@ -1,4 +1,4 @@
-"""Use summed by owner."""
+"""Sums processes' memory and utilization by user, pod, container or job, for `--by`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _Row = tuple[Accelerator, Process]
 
 @frozen
 class Usage:
-    """What one owner holds, over all cards."""
+    """One owner's total usage over all cards."""
 
     name: str | Absent | None = figure(
         "The name of the user, pod, container or job. For the processes that belong to none, "
@@ -56,7 +56,7 @@ class Summary:
 
 
 def usage_by(grouping: str, cards: Iterable[Accelerator]) -> list[Usage]:
-    """One entry for each owner, the greatest holder of memory first."""
+    """Returns each owner's usage, sorted by memory use, largest first."""
     groups: dict[object, tuple[str | Absent | None, list[_Row]]] = {}
     cards = list(cards)
     for card in cards:
@@ -65,32 +65,37 @@ def usage_by(grouping: str, cards: Iterable[Accelerator]) -> list[Usage]:
         for process in card.processes:
             identity, name = owner_of(grouping, process)
             groups.setdefault(identity, (name, []))[1].append((card, process))
-    gap = gap_in_lists(cards)
-    return sorted((sum_up(*group, gap) for group in groups.values()), key=_greatest_first)
+    incomplete = why_lists_are_incomplete(cards)
+    return sorted((sum_up(*group, incomplete) for group in groups.values()), key=_greatest_first)
 
 
-def gap_in_lists(cards: Iterable[Accelerator]) -> Absent | None:
-    """Why some process may be missing, which makes every sum a lower bound."""
-    gaps = (
+def why_lists_are_incomplete(cards: Iterable[Accelerator]) -> Absent | None:
+    """Returns a reason if some process may be missing, which makes every sum a lower bound."""
+    reasons = (
         c.processes if isinstance(c.processes, Absent) else c.processes_incomplete for c in cards
     )
-    return next((gap for gap in gaps if gap is not None), None)
+    return next((incomplete for incomplete in reasons if incomplete is not None), None)
 
 
 def summary(grouping: str, cards: Sequence[Accelerator]) -> Summary:
-    groups, gap = tuple(usage_by(grouping, cards)), gap_in_lists(cards)
-    return Summary(grouping, groups, gap) if groups or gap is None else Summary(grouping, gap, None)
+    """Builds the summary for `--by`. `groups` is absent if an empty list could be wrong."""
+    groups, incomplete = tuple(usage_by(grouping, cards)), why_lists_are_incomplete(cards)
+    return (
+        Summary(grouping, groups, incomplete)
+        if groups or incomplete is None
+        else Summary(grouping, incomplete, None)
+    )
 
 
 def is_too_empty_for_a_process(holder: Accelerator | Partition) -> bool:
-    """Whether so little memory is in use that no program, listed or hidden, computes there."""
+    """Whether so little memory is in use that no process, listed or hidden, can be computing."""
     used = holder.memory_used_bytes
     is_shared = isinstance(holder, Accelerator) and holder.memory_kind != "dedicated"
     return not is_shared and isinstance(used, int) and used < LEAST_CONTEXT_BYTES
 
 
 def is_idle(process: Process) -> bool | Absent:
-    """Idle on every known engine: a transcoder leaves the cores at 0 and is not idle."""
+    """Whether the process is idle on every known engine. A transcoder leaves the cores at 0."""
     if isinstance(process.cores_utilization_percent, Absent):
         return process.cores_utilization_percent
     engines = () if isinstance(process.engines, Absent) else process.engines.values()
@@ -98,7 +103,10 @@ def is_idle(process: Process) -> bool | Absent:
 
 
 def owner_of(grouping: str, process: Process) -> tuple[object, str | Absent | None]:
-    """What tells owners apart, and the name to show. Two pods or containers may share a name."""
+    """Returns a key that identifies the process's owner, and the name to show.
+
+    The name cannot be the key, because two pods or containers may share a name.
+    """
     owner = process.user if grouping == "user" else process.owner
     if isinstance(owner, Absent):
         return owner.reason, owner
@@ -122,10 +130,13 @@ def owner_of(grouping: str, process: Process) -> tuple[object, str | Absent | No
     return identity or owner.container_id, f"{pod}/{name}" if pod else name
 
 
-def sum_up(name: str | Absent | None, rows: list[_Row], gap: Absent | None = None) -> Usage:
+def sum_up(name: str | Absent | None, rows: list[_Row], incomplete: Absent | None = None) -> Usage:
+    """Sums the usage of these processes. `incomplete` says why some process may be missing."""
     processes = [process for _, process in rows]
-    memory, memory_gap = _sum_measured([process.memory_used_bytes for process in processes])
-    cores, cores_gap = _sum_measured([process.cores_utilization_percent for process in processes])
+    memory, memory_incomplete = _sum_measured([process.memory_used_bytes for process in processes])
+    cores, cores_incomplete = _sum_measured(
+        [process.cores_utilization_percent for process in processes]
+    )
     return Usage(
         name=name,
         accelerators=tuple(dict.fromkeys(card.id for card, _ in rows)),
@@ -133,8 +144,8 @@ def sum_up(name: str | Absent | None, rows: list[_Row], gap: Absent | None = Non
         memory_used_bytes=memory,
         cores_utilization_percent=cores if isinstance(cores, Absent) else round(cores, 2),
         idle_memory_bytes=_idle_memory(processes),
-        memory_incomplete=None if isinstance(memory, Absent) else memory_gap or gap,
-        cores_incomplete=None if isinstance(cores, Absent) else cores_gap or gap,
+        memory_incomplete=None if isinstance(memory, Absent) else memory_incomplete or incomplete,
+        cores_incomplete=None if isinstance(cores, Absent) else cores_incomplete or incomplete,
         users=_users(processes),
     )
 
@@ -150,16 +161,16 @@ def _idle_memory(processes: list[Process]) -> int | Absent:
     for process in processes:
         idle = is_idle(process)
         held.append(idle if isinstance(idle, Absent) else process.memory_used_bytes if idle else 0)
-    total, gap = _sum_measured(held)
-    return gap if gap is not None and total == 0 else total
+    total, incomplete = _sum_measured(held)
+    return incomplete if incomplete is not None and total == 0 else total
 
 
 def _sum_measured(figures: Sequence[Number | Absent]) -> tuple[Number | Absent, Absent | None]:
-    """The sum, and why it is only a lower bound."""
-    gaps = [value for value in figures if isinstance(value, Absent)]
-    if len(gaps) == len(figures):
-        return gaps[0], None
-    return sum(v for v in figures if not isinstance(v, Absent)), gaps[0] if gaps else None
+    """Returns the sum of the measured figures, and a reason if that is only a lower bound."""
+    reasons = [value for value in figures if isinstance(value, Absent)]
+    if len(reasons) == len(figures):
+        return reasons[0], None
+    return sum(v for v in figures if not isinstance(v, Absent)), reasons[0] if reasons else None
 
 
 def _greatest_first(usage: Usage) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""The verdict of a command that checks something: passed, failed or not proven."""
+"""Defines the verdict of a command that checks something: passed, failed or not proven."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Verdict(str, Enum):
+    """The result of a check. What could not be established is NOT_PROVEN, and never PASSED."""
+
     PASSED = "passed"
     FAILED = "failed"
     NOT_PROVEN = "not_proven"
@@ -31,10 +33,10 @@ class Outcome(NamedTuple):
 
 
 def judge(failures: Sequence[str], unproven: Sequence[str], established: str) -> Outcome:
-    """Any failure fails. Otherwise anything unproven keeps the command from passing.
+    """Returns FAILED if there is any failure, else NOT_PROVEN if anything is unproven, else PASSED.
 
-    Each of `unproven` says what was not established, and what would establish it. A caller that
-    had nothing to check must say so there. `established` is the summary of a pass.
+    Each of `unproven` says what was not established, and what would establish it. A caller that had
+    nothing to check must say so there. `established` is the summary of a pass.
     """
     for verdict, reasons in ((Verdict.FAILED, failures), (Verdict.NOT_PROVEN, unproven)):
         if distinct := list(dict.fromkeys(reasons)):
