@@ -1,4 +1,4 @@
-"""Each pod's share of each card that it holds."""
+"""Works out each Kubernetes pod's share of each card that it holds, and its usage of that share."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Instance:
 
 
 class Holding(NamedTuple):
-    """What the kubelet says that a pod has of a card, whether or not it uses it yet."""
+    """A card or slice that the kubelet has allocated to a pod, which may not be using it yet."""
 
     namespace: str
     name: str
@@ -73,8 +73,8 @@ class Assignment(NamedTuple):
 
 
 @dataclass
-class _Stake:
-    """All that ties one pod to one card."""
+class _PodOnCard:
+    """One pod's processes, slices and allocation on one card."""
 
     processes: list[Process] = field(default_factory=list)
     slices: list[Slice] = field(default_factory=list)
@@ -83,32 +83,40 @@ class _Stake:
 
 @dataclass
 class _Pod:
+    """One pod, with what it has on each card."""
+
     namespace: str | Absent
     name: str | Absent
     uid: str | Absent
-    stakes: dict[str, _Stake] = field(default_factory=dict)
+    cards: dict[str, _PodOnCard] = field(default_factory=dict)
 
-    def on(self, card_id: str) -> _Stake:
-        return self.stakes.setdefault(card_id, _Stake())
+    def on(self, card_id: str) -> _PodOnCard:
+        return self.cards.setdefault(card_id, _PodOnCard())
 
     def newness(self) -> tuple[bool, str]:
+        """The sort key that ranks pods that the kubelet lists, and then later starts, as newer."""
         is_listed, earliest = False, "~"  # That sorts after every time.
-        for stake in self.stakes.values():
-            is_listed |= stake.holding is not None
-            for process in stake.processes:
+        for held in self.cards.values():
+            is_listed |= held.holding is not None
+            for process in held.processes:
                 if isinstance(start := process.start_time, str) and start < earliest:
                     earliest = start
         return is_listed, earliest
 
 
 class _Pods(dict[object, _Pod]):
+    """The pods that have been found, by UID or else by namespace and name."""
+
     def find(self, namespace: str | Absent | None, name: str | Absent | None, uid: object) -> _Pod:
-        """Without a UID, a name stands for the newest pod that bears it."""
+        """Returns the pod, and adds it if it is new.
+
+        Without a UID, a name means the newest such pod.
+        """
         names = (namespace or _NAMELESS, name or _NAMELESS)
         if not isinstance(uid, str):
-            namesakes = [pod for pod in self.values() if (pod.namespace, pod.name) == names]
-            if namesakes:
-                return max(namesakes, key=_Pod.newness)
+            same_name = [pod for pod in self.values() if (pod.namespace, pod.name) == names]
+            if same_name:
+                return max(same_name, key=_Pod.newness)
         pod = self.setdefault(uid or names, _Pod(*names, uid if isinstance(uid, str) else _NO_UID))
         if isinstance(pod.name, Absent) and isinstance(name, str):
             pod.namespace, pod.name = names
@@ -120,9 +128,11 @@ def instances_of(
     last_listed: Mapping[str, Sequence[Process]],
     holdings: Sequence[Holding] = (),
 ) -> tuple[Instance, ...]:
-    """`last_listed` keeps a pod known while its card does not answer. It gives no figure.
+    """Lists the pods that hold a card or a slice.
 
-    The newest pod comes first, since it may have taken over the name of another.
+    `last_listed` has each card's last known processes. It keeps a pod listed while its card does
+    not answer, and supplies no figure. The newest pod comes first, because it may have taken over
+    another pod's name.
     """
     cards, pods = snapshot.accelerators, _Pods()
     for card in cards:
@@ -139,22 +149,24 @@ def instances_of(
         for part in () if isinstance(card.slices, Absent) else card.slices:
             if isinstance(owner := part.owner, Owner) and (owner.pod_uid or owner.pod):
                 pods.find(owner.namespace, owner.pod, owner.pod_uid).on(card.id).slices.append(part)
-    held = {card_id for pod in pods.values() for card_id in pod.stakes}
-    doubts = {card.id: why_shares_may_be_partial(card) for card in cards if card.id in held}
+    held = {card_id for pod in pods.values() for card_id in pod.cards}
+    incomplete = {card.id: why_shares_may_be_partial(card) for card in cards if card.id in held}
     return tuple(
         Instance(
             pod.namespace,
             pod.name,
             pod.uid,
             snapshot.timestamp,
-            tuple([_share(c, pod.stakes[c.id], doubts[c.id]) for c in cards if c.id in pod.stakes]),
+            tuple(
+                [_share(c, pod.cards[c.id], incomplete[c.id]) for c in cards if c.id in pod.cards]
+            ),
         )
         for pod in sorted(pods.values(), key=_Pod.newness, reverse=True)
     )
 
 
 def why_shares_may_be_partial(card: Accelerator) -> Absent | None:
-    """A process that is unseen, or whose owner is unknown, may be anybody's."""
+    """Returns a reason if a process is hidden or has an unknown owner, and so may be any pod's."""
     if isinstance(card.processes, Absent):
         return card.processes
     for process in card.processes:
@@ -164,7 +176,7 @@ def why_shares_may_be_partial(card: Accelerator) -> Absent | None:
 
 
 def whole_sum(figures: Iterable[float | Absent]) -> float | Absent:
-    """Absent if any part is."""
+    """Returns the sum, which is absent if any part is absent."""
     total: float = 0
     for value in figures:
         if isinstance(value, Absent):
@@ -173,20 +185,25 @@ def whole_sum(figures: Iterable[float | Absent]) -> float | Absent:
     return total
 
 
-def _share(card: Accelerator, stake: _Stake, doubt: Absent | None) -> Share:
-    own, slices = stake.processes, _slices_of(card, stake)
-    mode, size, cap = _terms(card, stake, slices)
+def _share(card: Accelerator, held: _PodOnCard, incomplete: Absent | None) -> Share:
+    own, slices = held.processes, _slices_of(card, held)
+    mode, size, cap = _limits(card, held, slices)
     users: Sequence[Process | Slice] = own
     if slices and not isinstance(card.processes, Absent):
-        # A driver that holds the slices may know more of them than of their processes.
+        # A driver that enforces slices may measure a slice better than it does its processes.
         names = {part.name for part in slices}
         if [process for process in card.processes if process.slice in names] == own:
             users = slices
-    used = doubt or _mib(whole_sum([user.memory_used_bytes for user in users]))
-    cores = doubt or whole_sum([user.cores_utilization_percent for user in users])
-    refusal = card.measures_process_cores
-    if not users and isinstance(refusal, Absent) and refusal.reason is not Reason.NOT_REQUESTED:
-        cores = doubt or refusal  # Its first process would show that this 0 was no measurement.
+    used = incomplete or _mib(whole_sum([user.memory_used_bytes for user in users]))
+    cores = incomplete or whole_sum([user.cores_utilization_percent for user in users])
+    can_measure = card.measures_process_cores
+    if (
+        not users
+        and isinstance(can_measure, Absent)
+        and can_measure.reason is not Reason.NOT_REQUESTED
+    ):
+        # The driver cannot measure processes, so a sum of 0 would not be a measurement.
+        cores = incomplete or can_measure
     total = _mib(size)
     return Share(
         id=card.id,
@@ -201,28 +218,28 @@ def _share(card: Accelerator, stake: _Stake, doubt: Absent | None) -> Share:
     )
 
 
-def _slices_of(card: Accelerator, stake: _Stake) -> list[Slice]:
+def _slices_of(card: Accelerator, held: _PodOnCard) -> list[Slice]:
     if isinstance(card.slices, Absent) or not card.slices:
         return []
-    names = {part.name for part in stake.slices} | {process.slice for process in stake.processes}
+    names = {part.name for part in held.slices} | {process.slice for process in held.processes}
     return [part for part in card.slices if part.name in names]
 
 
-def _terms(
-    card: Accelerator, stake: _Stake, slices: list[Slice]
+def _limits(
+    card: Accelerator, held: _PodOnCard, slices: list[Slice]
 ) -> tuple[str | Absent, float | Absent, float | Absent]:
-    """The mode, and the bytes and the percentage of the cores that the pod may use."""
+    """Returns the pod's mode, its memory limit in bytes and its compute limit in percent."""
     if slices:
         cores = min(sum(part.cores_limit_percent or 100 for part in slices), 100)
         return SLICED, sum(part.memory_limit_bytes for part in slices), cores
-    places = [process.slice for process in stake.processes]
-    if (stake.holding and stake.holding.is_sliced) or any(isinstance(p, str) for p in places):
+    slice_names = [process.slice for process in held.processes]
+    if (held.holding and held.holding.is_sliced) or any(isinstance(p, str) for p in slice_names):
         why = card.slices if isinstance(card.slices, Absent) else _NO_SLICE
         return SLICED, why, why
-    unknown = next((place for place in places if isinstance(place, Absent)), None)
-    if unknown and not stake.holding:
+    unknown = next((name for name in slice_names if isinstance(name, Absent)), None)
+    if unknown and not held.holding:
         return unknown, unknown, unknown
-    if partitions := {process.partition for process in stake.processes} - {None}:
+    if partitions := {process.partition for process in held.processes} - {None}:
         return _IN_A_PARTITION, _size_of(partitions, card), 100
     return EXCLUSIVE, card.memory_total_bytes, 100
 
@@ -240,7 +257,7 @@ def _mib(size: float | Absent) -> int | Absent:
 
 
 def _percent(part: float | Absent, whole: float | Absent) -> int | Absent:
-    """Never clamped, so that a cap that does not hold shows."""
+    """Returns a percentage, rounded up. It is never clamped, so an exceeded cap is visible."""
     if isinstance(part, Absent):
         return part
     if isinstance(whole, Absent):
