@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 from support import run
@@ -52,6 +53,7 @@ def preflight(machine, *arguments, workload=True, **options):
 
 def patched(folder, source):
     """Variables under which accelscope runs `source` first."""
+    subprocess.run([sys.executable, "-c", source], check=True)  # At start-up, an error is ignored.
     (folder / "sitecustomize.py").write_text(source)
     return {"PYTHONPATH": str(folder)}
 

@@ -80,7 +80,7 @@ class Plugin:
     ) -> None:
         self._terms = terms
         self._kubelet = kubelet
-        self._host = Host(slicer.places.host_root)
+        self._host = Host(slicer.paths.host_root)
         self._labeller = labeller
         self._log = log
         self._pool = Inventory(terms, slicer, log)

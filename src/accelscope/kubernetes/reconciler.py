@@ -120,9 +120,9 @@ class Reconciler:
                 self._beside_preflight(
                     card, lambda: self._slicer.reserve(name, card, DEVICE_PLUGIN, notes, plan)
                 )
-            make_folder(self._slicer.places.cdi)
+            make_folder(self._slicer.paths.cdi)
             content = files.content(name, plan._replace(env={}), CARD_KIND)
-            replace_state_file(self._slicer.places.card_file(name), content)
+            replace_state_file(self._slicer.paths.card_file(name), content)
 
     def reconcile(
         self,

@@ -244,5 +244,5 @@ def _release_and_verify(slicer: Slicer, record: Record, timeout: float) -> str |
             return f"the driver still has {record.plan.driver_key}"
     except SliceError as error:
         return str(error)
-    leftovers = (slicer.cdi_file(record), slicer.places.folder(record.tag))
+    leftovers = (slicer.cdi_file(record), slicer.paths.folder(record.tag))
     return next((f"{path} is still there" for path in leftovers if os.path.lexists(path)), None)

@@ -52,7 +52,7 @@ class Slicer:
         command: str = "accelscope",
         log: Callable[[str], None] | None = None,
     ) -> None:
-        self.places = paths
+        self.paths = paths
         self.lock_timeout = lock_timeout
         self._timeout = timeout
         self._command = command
@@ -61,10 +61,10 @@ class Slicer:
 
     def records(self) -> list[Record]:
         """Return the ledger's records. `promised` adds the slices that have only a CDI file."""
-        return ledger.read(self.places.ledger)
+        return ledger.read(self.paths.ledger)
 
     def promised(self, cards: Sequence[CardRef] = ()) -> list[Record]:
-        return promises.promised(self.places, cards)
+        return promises.promised(self.paths, cards)
 
     def identify_cards(self, records: Sequence[Record], cards: Sequence[CardRef]) -> list[Record]:
         """Fill in the records' unknown cards. Ask the drivers if only device nodes identify one."""
@@ -81,20 +81,20 @@ class Slicer:
 
     def edits(self, record: Record) -> Plan:
         """Return what a container in this slice is given."""
-        return files.edits_of(self.places, record)
+        return files.edits_of(self.paths, record)
 
     def cdi_file(self, record: Record) -> str:
-        return files.cdi_file(self.places, record)
+        return files.cdi_file(self.paths, record)
 
     def members(self, record: Record) -> list[int]:
         """List the pids in a slice."""
-        return members_of(Host(self.places.host_root), record.tag)
+        return members_of(Host(self.paths.host_root), record.tag)
 
     def state_of(self, record: Record) -> str:
-        return state_of(self.places, record)
+        return state_of(self.paths, record)
 
     def is_current(self, record: Record) -> bool:
-        return files.is_current(self.places, record)
+        return files.is_current(self.paths, record)
 
     def exists(self, record: Record) -> bool:
         """Ask the driver whether it still has the slice."""
@@ -171,11 +171,11 @@ class Slicer:
         """Find a slice by name: first in the ledger, and then among the unlisted CDI files."""
         records = self.records()
         if all(record.name != checked_name(name) for record in records):
-            records = promises.unlisted(self.places, records)
+            records = promises.unlisted(self.paths, records)
         for record in records:
             if record.name == name:
                 return self.identify_cards([record], cards)[0]
-        raise SliceError(f"there is no slice {name!r} in {self.places.ledger}")
+        raise SliceError(f"there is no slice {name!r} in {self.paths.ledger}")
 
     def release(self, name: str, force: bool = False, cards: Sequence[CardRef] = ()) -> None:
         """Release a slice. Without `force`, raise InUse if a process is or may be in it.
@@ -209,7 +209,7 @@ class Slicer:
         with self._transaction(card) as transaction:
             for record in transaction.records:
                 if record.holder == PREFLIGHT and record.is_on(card):
-                    if preflight_runs(self.places):
+                    if preflight_runs(self.paths):
                         return
                     with suppress(SliceError):
                         transaction.release(record)
@@ -233,29 +233,29 @@ class Slicer:
         """Roll back or finish interrupted changes, and restore lost slices on `cards`."""
         records = self.identify_cards(self.promised() if promised is None else promised, cards)
         for folder in {record.cdi_dir for record in records if record.cdi_dir}:
-            files.link_cdi_folder(self.places, folder)  # An earlier version made no link.
+            files.link_cdi_folder(self.paths, folder)  # An earlier version made no link.
         try:
-            return Reclaimer(self.places, self._reader, self._transaction, cards).run(records)
+            return Reclaimer(self.paths, self._reader, self._transaction, cards).run(records)
         except OSError as error:
             raise SliceError(describe_error(error)) from error
 
     def _transaction(
         self, card: CardRef, paths: StatePaths | None = None
     ) -> AbstractContextManager[Transaction]:
-        paths = paths or self.places
+        paths = paths or self.paths
         locks = Locks(paths.lock, self.lock_timeout, self._command, self._log)
         return open_transaction(card, paths, locks, self._timeout)
 
     def _release(self, seen: Record, force: bool) -> None:
         """Release a slice. If another state folder's ledger lists it, use that ledger and lock."""
-        origin = promises.origin_paths(self.places, seen) if seen.state == UNLISTED else self.places
+        origin = promises.origin_paths(self.paths, seen) if seen.state == UNLISTED else self.paths
         is_listed = any(each.tag == seen.tag for each in ledger.read(origin.ledger))
-        with self._transaction(seen.card, origin if is_listed else self.places) as transaction:
+        with self._transaction(seen.card, origin if is_listed else self.paths) as transaction:
             if record := transaction.current(seen):
                 transaction.release(record, force)
             elif any(
                 (each.name, each.tag) == (seen.name, seen.tag)
-                for each in promises.unlisted(self.places, self.records())
+                for each in promises.unlisted(self.paths, self.records())
             ):
                 transaction.release_unlisted(seen, force)
 
@@ -277,7 +277,7 @@ class Slicer:
 
     def _claimant(self, card: CardRef) -> str | None:
         names = [card.id, stand_in_id(card.manufacturer, card.bus_address or "")]
-        return "another command" if Claims(Host(self.places.host_root)).taken(names) else None
+        return "another command" if Claims(Host(self.paths.host_root)).taken(names) else None
 
     def _planned_record(self, request: SliceRequest, facts: Facts, records: list[Record]) -> Record:
         """Plan a slice next to `records`, and check its name, its fit and its enforcement."""
@@ -314,7 +314,7 @@ class Slicer:
             notes=dict(request.notes),
             created=utc_text(time.time()),
             preload_library=request.preload_library,
-            cdi_dir=self.places.cdi_dir and self.places.cdi,
+            cdi_dir=self.paths.cdi_dir and self.paths.cdi,
         )
 
 

@@ -149,7 +149,7 @@ def _create(slicer: Slicer, options: Options) -> int:
         # A forked worker would share the card's lock, and keep it if another card hung.
         settings = settings_of(options)._replace(manufacturers=(card.manufacturer,))
         with Sampler(
-            settings, slice_usage=SliceUsage(Host(options.host_root), slicer.places)
+            settings, slice_usage=SliceUsage(Host(options.host_root), slicer.paths)
         ) as sampler:
             cards = sampler.sample(None).accelerators
         same = [each for each in cards if each.id == card.id]
@@ -243,7 +243,7 @@ def _snapshot(
     """With the use of `records`, or by default of all slices."""
     from accelscope.sampling.slices import SliceUsage
 
-    slice_usage = SliceUsage(Host(options.host_root), slicer.places, records)
+    slice_usage = SliceUsage(Host(options.host_root), slicer.paths, records)
     with Sampler(settings_of(options)._replace(fork=True), slice_usage=slice_usage) as sampler:
         return sampler.sample(baseline_seconds)
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from selection.machines import nvidia, picked, refusal, used
 
 import accelscope
 from accelscope.host.claims import Claims
 from accelscope.host.files import Host
+from selection.machines import nvidia, picked, refusal, used
 from support import ACCELSCOPE, PATIENCE, cards, environment, eventually, need, run, started, text
 
 pytestmark = pytest.mark.slow

@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from selection.machines import nvidia, picked, refusal, used
 
 from accelscope.model.units import checked_size
+from selection.machines import nvidia, picked, refusal, used
 from support import GIB, PATIENCE, cards, run, started
 
 pytestmark = pytest.mark.slow_after_first

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from selection.machines import nvidia, picked, refusal, used, variables
 
 import accelscope
 from accelscope.vendors.catalog import VENDORS
 from drm.tree import Tree
+from selection.machines import nvidia, picked, refusal, used, variables
 
 pytestmark = pytest.mark.slow
 

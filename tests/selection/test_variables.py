@@ -1,8 +1,8 @@
 import pytest
-from selection.machines import nvidia, picked, refusal, used, variables
 
 import accelscope
 from drm.tree import Tree, fdinfo
+from selection.machines import nvidia, picked, refusal, used, variables
 from support import cards, run
 
 pytestmark = pytest.mark.slow
