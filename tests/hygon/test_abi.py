@@ -22,7 +22,7 @@ def test_no_struct_goes_unchecked():
 
 
 def test_there_is_room_for_every_layout():
-    assert all(struct["size"] <= abi.ROOM_BYTES for struct in RSMI["structs"].values())
+    assert all(struct["size"] <= abi.PADDED_SIZE for struct in RSMI["structs"].values())
 
 
 def test_codes_and_constants_equal_the_tables():

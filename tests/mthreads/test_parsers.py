@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.model.absent import Absent
-from accelscope.vendors.mthreads import processes, tool
+from accelscope.vendors.mthreads import proc_util, tool
 from support import MIB
 
 # The layout of version 1, which has no Perf column. The simulator prints version 2.
@@ -69,12 +69,12 @@ def test_a_name_cannot_shift_the_tools_columns(rows):
 @given(PIDS, st.integers(0, 100), NAMES)
 def test_a_name_cannot_shift_the_columns_of_procfs(pid, percent, name):
     table = f"device: (0, 128)\nPid VPid Total CMP PidName\n{pid} 7 {percent} 3% {name}\n"
-    assert processes.parse(table) == [(pid, 7, {"total": percent, "cmp": 3})]
+    assert proc_util.parse(table) == [(pid, 7, {"total": percent, "cmp": 3})]
 
 
 @given(st.text(), st.text("0123456789 |%()MiB.\n-²"), st.integers(0, len(HEAD)))
 def test_no_text_raises(anything, lookalike, at):
     for noise in (anything, lookalike):
         tool.parse(HEAD[:at] + noise + HEAD[at:] + noise)
-        processes.parse(noise)
-        processes.parse(f"Pid VPid Total PidName\n{noise}")
+        proc_util.parse(noise)
+        proc_util.parse(f"Pid VPid Total PidName\n{noise}")

@@ -7,7 +7,7 @@ import pytest
 
 import accelscope
 from accelscope.model.reading import CardRequest, Round
-from accelscope.vendors.mthreads.processes import Leftover, ToolRuns, _start_time
+from accelscope.vendors.mthreads.tool_runs import StuckProcess, ToolRuns, _start_time
 from support import GIB, backend, cards, eventually, is_running, read, series, started, why
 
 pytestmark = pytest.mark.slow
@@ -122,8 +122,8 @@ def test_a_hung_tool_is_retried_one_at_a_time_while_the_figures_stay_fresh(simul
         lines.until(shows(None))
 
 
-def overview(tool_runs, number, timeout, leftover=None):
-    request = CardRequest("0", Round(number, ("0",), False, True, timeout), leftover, {}, print)
+def overview(tool_runs, number, timeout, stuck=None):
+    request = CardRequest("0", Round(number, ("0",), False, True, timeout), stuck, {}, print)
     return tool_runs.overview(request, time.monotonic())
 
 
@@ -143,7 +143,7 @@ def test_no_worker_starts_it_while_an_earlier_one_cannot_be_killed(simulate, bec
     machine, tool_runs = become(machine_of(simulate, {})), ToolRuns()
     # No test can put a process into uninterruptible sleep, so a living one stands in for it.
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
-        stuck = Leftover(process.pid, _start_time(process.pid))
+        stuck = StuckProcess(process.pid, _start_time(process.pid))
         assert f"pid {process.pid}" in overview(tool_runs, 1, 60, stuck).detail
         assert runs(machine) == []
     overview(tool_runs, 2, 60, stuck)

@@ -1,1 +1,1 @@
-"""Huawei Ascend NPUs, through DCMI."""
+"""Supports Huawei Ascend NPUs through the DCMI library."""

@@ -1,4 +1,4 @@
-"""The structs and constants of dcmi_interface_api.h and its v2 that we use."""
+"""Declares the structs and constants that accelscope uses of dcmi_interface_api.h and its v2."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ CODES = ReturnCodes(
     reasons={
         -8002: Reason.PERMISSION,
         -8008: Reason.DEVICE_LOST,
-        -8012: Reason.DEVICE_LOST,  # Huawei's device plugin takes it for a dropped card.
+        -8012: Reason.DEVICE_LOST,  # Huawei's device plugin treats this as a lost card.
         -8013: Reason.PERMISSION,
         -8255: Reason.UNSUPPORTED,
     },
@@ -117,7 +117,7 @@ class MemoryInfoV2(Structure):
 
 
 class EccInfo(Structure):
-    """The driver's own header lacks the last two fields."""
+    """A chip's ECC counters. The header that ships with the driver lacks the last two fields."""
 
     _fields_ = [
         ("enable_flag", c_int),

@@ -1,89 +1,23 @@
-"""One chip, under either API: `dcmi_*` takes a card and a chip on it, `dcmiv2_*` one device id.
+"""Calls DCMI for one chip, and reads the chip's index, die id, PCI address and name.
 
-Which chips there are, as the arguments that name each.
-
-Which chip this is.
+There are two APIs: `dcmi_*` takes a card id and a chip id, and the flat `dcmiv2_*` takes one device
+id. `Chip` hides the difference.
 """
 
 from __future__ import annotations
 
-import threading
-import time
 from collections.abc import Callable
 from ctypes import Structure, byref, c_int, c_uint
-from functools import partial
 from typing import Any, NamedTuple
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, address_from
 from accelscope.model.absent import Absent, Reason, is_not_offered
-from accelscope.model.reading import PENDING
 from accelscope.vendors.ascend import abi
-from accelscope.vendors.ascend.forked_call import ForkedCall
 from accelscope.vendors.catalog import ASCEND
 from accelscope.vendors.common.library import Calls, decoded
 
-_COUNT = "dcmi_get_device_num_in_card"
-_MAX_CHIPS = 16
-_GRACE_SECONDS = 0.5  # For the other cards, once one has answered.
-
-
-def flat_chips(calls: Calls) -> list[tuple[int, ...]] | Absent:
-    ids = _ids(calls, "dcmiv2_get_device_list", count_first=False)
-    return ids if isinstance(ids, Absent) else [(device,) for device in ids]
-
-
-def count_chips(calls: Calls, card: int) -> int | Absent:
-    count = calls.number([_COUNT], card, kind=c_int)
-    if isinstance(count, int) and not 0 < count <= _MAX_CHIPS:
-        return Absent(Reason.INVALID_DATA, f"the driver counts {count} chips on card {card}")
-    return count
-
-
-class CardWalk:
-    """Asks each card for its number of chips once: the library fixes them when it starts."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._errands: dict[int, ForkedCall[int]] = {}
-        self._one_has_ended = threading.Event()
-
-    def chips(self) -> list[tuple[int, ...]] | Absent:
-        cards = _ids(self._calls, "dcmi_get_card_list", count_first=True)
-        if isinstance(cards, Absent):
-            return cards
-        counts = self._counts(cards)
-        # A host's cards are alike, so a silent one is taken to have as many chips as the others.
-        # Each chip's reading asks again: it names the fault, or drops a chip that is not there.
-        usual = max(counts.values(), default=1)
-        return [(card, chip) for card in cards for chip in range(counts.get(card, usual))]
-
-    def _counts(self, cards: list[int]) -> dict[int, int]:
-        until = time.monotonic()
-        if new := [card for card in cards if card not in self._errands]:
-            self._calls.answers[_COUNT] = PENDING
-            for card in new:
-                ask = partial(count_chips, card=card)
-                self._errands[card] = ForkedCall(self._calls, _COUNT, ask, self._one_has_ended.set)
-            self._one_has_ended.wait()
-            until = time.monotonic() + _GRACE_SECONDS
-        outcomes = {card: self._errands[card].outcome(until) for card in cards}
-        counts = {card: count for card, count in outcomes.items() if isinstance(count, int)}
-        self._calls.answers[_COUNT] = f"ok for {len(counts)} of {len(cards)} cards, when listing"
-        return counts
-
-
-def _ids(calls: Calls, symbol: str, count_first: bool) -> list[int] | Absent:
-    ids, count = (c_int * abi.MAX_CARD_NUM)(), c_int(-1)
-    outputs = (byref(count), ids) if count_first else (ids, byref(count))
-    if refusal := calls.status([symbol], *outputs, abi.MAX_CARD_NUM):
-        return refusal
-    if not 0 <= count.value <= abi.MAX_CARD_NUM:
-        return Absent(Reason.INVALID_DATA, f"{symbol} counts {count.value} devices")
-    return list(dict.fromkeys(ids[: count.value]))
-
-
-# What follows `get_device_` in the flat API, where it differs. None: it has no such call.
+# The flat API's name for a call, where it differs. None means that it has no such call.
 _FLAT_NAMES = {
     "chip_info_v2": "chip_info",
     "chip_info": None,
@@ -100,30 +34,31 @@ _FLAT_NAMES = {
 
 
 class Chip(NamedTuple):
-    """Calls are named by what follows `dcmi_get_device_`."""
+    """Makes DCMI calls for one chip. A call's `name` is what follows `dcmi_get_device_`."""
 
     calls: Calls
-    place: tuple[int, ...]  # The arguments that name the chip.
+    ids: tuple[int, ...]  # (card, chip), or (device,) under the flat API.
 
     @property
     def is_flat(self) -> bool:
-        return len(self.place) == 1
+        """Whether the chip is read through the `dcmiv2_*` API."""
+        return len(self.ids) == 1
 
     def status(self, name: str, *arguments: Any) -> Absent | None:
-        return self.calls.status(self._chain(name), *self.place, *arguments)
+        return self.calls.status(self._symbols(name), *self.ids, *arguments)
 
     def number(self, name: str, *arguments: int, kind: Any = c_uint) -> int | Absent:
-        return self.calls.number(self._chain(name), *self.place, *arguments, kind=kind)
+        return self.calls.number(self._symbols(name), *self.ids, *arguments, kind=kind)
 
     def struct(self, name: str, layout: Callable[[], Structure], *arguments: int) -> Any:
-        """The struct, filled in, or an `Absent`."""
+        """Make a call that fills in a struct, and return the struct or an `Absent`."""
         out = layout()
         return self.status(name, *arguments, byref(out)) or out
 
     def text(self, name: str, *arguments: Any, size: int) -> str | Absent:
-        return self.calls.text(self._chain(name), *self.place, *arguments, size=size)
+        return self.calls.text(self._symbols(name), *self.ids, *arguments, size=size)
 
-    def _chain(self, name: str) -> list[str]:
+    def _symbols(self, name: str) -> list[str]:
         if not self.is_flat:
             return [f"dcmi_get_device_{name}"]
         flat_name = _FLAT_NAMES.get(name, name)
@@ -131,7 +66,7 @@ class Chip(NamedTuple):
 
 
 def or_older(newer: Any, older: Callable[[], Any]) -> Any:
-    """For calls that say the same: any error of the newer one is worth a try of the older."""
+    """Return a newer call's result, or try the equivalent older call if the newer one failed."""
     if not isinstance(newer, Absent) or newer.reason is Reason.DEVICE_LOST:
         return newer
     answer = older()
@@ -139,11 +74,15 @@ def or_older(newer: Any, older: Callable[[], Any]) -> Any:
 
 
 def logic_id(chip: Chip) -> int | Absent:
-    """Our `index`. A card's id is shared by its chips, and a chip's repeats on every card."""
+    """Read the chip's logic id, which becomes its `index`.
+
+    Neither of the other ids is unique: chips share their card's id, and chip ids repeat on every
+    card.
+    """
     if chip.is_flat:
-        return chip.place[0]
+        return chip.ids[0]
     number = c_int(-1)
-    if refusal := chip.calls.status(["dcmi_get_device_logic_id"], byref(number), *chip.place):
+    if refusal := chip.calls.status(["dcmi_get_device_logic_id"], byref(number), *chip.ids):
         return refusal
     if number.value < 0:
         return Absent(Reason.INVALID_DATA, f"the driver gave the logic id {number.value}")
@@ -151,7 +90,7 @@ def logic_id(chip: Chip) -> int | Absent:
 
 
 def die_id(chip: Chip) -> str | Absent:
-    """Written as Huawei's exporter writes it."""
+    """Read the chip's die id, in the format of Huawei's exporter."""
     die = or_older(
         chip.struct("die_v2", abi.DieId, abi.DDIE if chip.is_flat else abi.VDIE),
         lambda: chip.struct("die", abi.DieId),
@@ -170,15 +109,15 @@ def bus_address(chip: Chip, host: Host) -> str | Absent:
     )
     if isinstance(info, Absent):
         return info
-    place = info.bdf_busid, info.bdf_deviceid, info.bdf_funcid
+    ids = info.bdf_busid, info.bdf_deviceid, info.bdf_funcid
     if isinstance(info, abi.PcieInfoAll):
-        return address_from(info.domain, *place)
-    address = address_from(0, *place)
+        return address_from(info.domain, *ids)
+    address = address_from(0, *ids)
     return address if isinstance(address, Absent) else _in_any_domain(host, address)
 
 
 def _in_any_domain(host: Host, address: str) -> str | Absent:
-    """The older call gives no domain."""
+    """Look up the PCI domain in sysfs, because the older call does not give it."""
     rest = address.partition(":")[2]
     found = [
         name

@@ -1,4 +1,7 @@
-"""Opening DCMI, and one chip's reading from start to end. Each chip is a card of the snapshot."""
+"""Opens DCMI, and takes a complete reading of an Ascend chip.
+
+Each chip appears as one card in the snapshot.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,8 @@ from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason, is_not_offered
 from accelscope.model.reading import Answers, CardReading, CardRequest, unread
 from accelscope.vendors.ascend import abi
-from accelscope.vendors.ascend.chip import (
-    CardWalk,
-    Chip,
-    bus_address,
-    chip_name,
-    count_chips,
-    die_id,
-    flat_chips,
-    logic_id,
-)
+from accelscope.vendors.ascend.chip import Chip, bus_address, chip_name, die_id, logic_id
+from accelscope.vendors.ascend.enumeration import ChipEnumerator, count_chips, flat_chips
 from accelscope.vendors.ascend.figures import chip_figures
 from accelscope.vendors.ascend.forked_call import ForkedCall
 from accelscope.vendors.ascend.health import Alarms, chip_health, raised_codes
@@ -33,12 +28,15 @@ _NOT_WATCHED = Absent(Reason.NOT_REQUESTED, "only a long-running command counts 
 
 
 class Baseline(NamedTuple):
+    """What one reading of a chip saves for the next."""
+
     die: str | None = None
     address: str | None = None
     alarms: Alarms = Alarms()
 
 
 def open_driver(host: Host, answers: Answers) -> DcmiDriver | Absent:
+    """Load DCMI, and initialize whichever of its two APIs this generation of chips accepts."""
     library = load(ASCEND.sonames, ASCEND.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
@@ -49,18 +47,20 @@ def open_driver(host: Host, answers: Answers) -> DcmiDriver | Absent:
     flat_refusal = calls.status(["dcmiv2_init"])
     if flat_refusal is None:
         return DcmiDriver(host, calls, is_flat=True)
-    # Each generation refuses the other's API, which says nothing of what is wrong.
+    # Each generation rejects the other's API as unsupported, so report the other error.
     why = refusal if is_not_offered(flat_refusal) else flat_refusal
-    if why.reason is Reason.DEVICE_LOST:  # Here "not ready" is said of the driver.
+    if why.reason is Reason.DEVICE_LOST:  # At init, "not ready" refers to the driver.
         return Absent(Reason.DRIVER_ERROR, why.detail)
     return why
 
 
 class DcmiDriver:
+    """The driver for Ascend chips. A card's key is the chip's ids, joined by a colon."""
+
     def __init__(self, host: Host, calls: Calls, is_flat: bool) -> None:
         self._host = host
         self.calls = calls
-        self._walk = None if is_flat else CardWalk(calls)
+        self._enumerator = None if is_flat else ChipEnumerator(calls)
         # The library asks the first chip for the version, so that chip could hang every reading.
         symbol = "dcmiv2_get_driver_version" if is_flat else "dcmi_get_driver_version"
         self._version = ForkedCall(
@@ -68,13 +68,13 @@ class DcmiDriver:
         )
 
     def cards(self) -> list[str] | Absent:
-        places = self._walk.chips() if self._walk else flat_chips(self.calls)
-        if isinstance(places, Absent):
-            return places
-        return [":".join(map(str, place)) for place in places]
+        chips = self._enumerator.chips() if self._enumerator else flat_chips(self.calls)
+        if isinstance(chips, Absent):
+            return chips
+        return [":".join(map(str, ids)) for ids in chips]
 
     def close(self) -> None:
-        """DCMI has no call for it."""
+        """Do nothing, because DCMI has no shutdown call."""
 
     def read(self, request: CardRequest) -> CardReading:
         calls = Calls(self.calls.library, abi.CODES, request.answers)
@@ -88,7 +88,7 @@ class DcmiDriver:
         if isinstance(index := logic_id(chip), int):
             request.identify({"index": index})
 
-        # Cards are not counted in PCI order, so only the chip can say where it is.
+        # DCMI does not list cards in PCI order, so the chip must be asked for its address.
         address = bus_address(chip, self._host)
         if isinstance(address, str):
             baseline = baseline._replace(address=address)
@@ -124,26 +124,32 @@ class DcmiDriver:
         return pci.asleep(self._host, f"{pci.DEVICES}/{address}") if address else None
 
     def _driver_version(self, request: CardRequest) -> str | Absent:
-        version = self._version.outcome(self._version.started + request.round.timeout / 4)
+        version = self._version.result(self._version.started + request.round.timeout / 4)
         for symbol, answer in self._version.answers.items():
             request.answers[symbol] = answer
         return version
 
 
 def _chips_on_card(chip: Chip) -> int | Absent:
-    return 1 if chip.is_flat else count_chips(chip.calls, chip.place[0])
+    return 1 if chip.is_flat else count_chips(chip.calls, chip.ids[0])
 
 
 def is_an_npu(chip: Chip, chips_on_card: int) -> bool:
-    """A unit whose type cannot be read is kept, so that its fault shows."""
-    if not chip.is_flat and chip.place[1] >= chips_on_card:
+    """Tell whether a unit exists and is an NPU.
+
+    A unit whose type cannot be read counts as an NPU, so that its fault is shown.
+    """
+    if not chip.is_flat and chip.ids[1] >= chips_on_card:
         return False
     kind = chip.number("type")
     return isinstance(kind, Absent) or kind == abi.NPU_TYPE
 
 
 def _id_without_a_die(chip: Chip, address: str | None) -> str | None:
-    """The usual stand-in, the bus address, may be the same for the chips of one card."""
-    if chip.is_flat or chip.place[1] == 0 or address is None:
+    """Make a unique id for a chip without a die id, or return None if the default id will do.
+
+    The default id is the bus address, which the chips of one card may share.
+    """
+    if chip.is_flat or chip.ids[1] == 0 or address is None:
         return None
-    return f"{ASCEND.name}-{address}-chip{chip.place[1]}"
+    return f"{ASCEND.name}-{address}-chip{chip.ids[1]}"

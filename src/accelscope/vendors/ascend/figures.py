@@ -1,4 +1,4 @@
-"""A chip's own figures."""
+"""Reads an Ascend chip's memory, utilization, temperature, power, clocks and ECC counts."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _ON_CHIP_0 = Absent(Reason.UNSUPPORTED, "the card's power is given for its first
 
 
 class _MemoryKind(NamedTuple):
+    """The constants by which three DCMI calls select HBM or DDR."""
+
     rate: int
     clock: int
     ecc: int
@@ -53,7 +55,7 @@ def _memory(chip: Chip) -> tuple[_MemoryKind, Figures]:
         sizes = _sizes(hbm.memory_size, hbm.memory_usage)
         celsius = unless_zero(hbm.temp, "memory temperature")
         return _HBM, sizes | {"memory_temperature_celsius": celsius}
-    # The first 910 has both kinds, so DDR must not stand in for HBM that merely failed.
+    # The first 910 has both kinds of memory, so a failed HBM read must not fall back to DDR.
     if chip.is_flat or not is_not_offered(hbm):
         return _HBM, _sizes(hbm, hbm) | {"memory_temperature_celsius": hbm}
     ddr = or_older(
@@ -81,12 +83,12 @@ def _sizes(total: int | Absent, used: int | Absent) -> Figures:
 
 def _tenths_of_a_watt(chip: Chip, name: str | Absent, chips_on_card: int) -> int | Absent:
     is_310p = isinstance(name, str) and "310P" in name and not chip.is_flat
-    # As in npu-smi. A sum over chips then counts each card once.
-    if (is_310p or chips_on_card == 2) and chip.place[1] > 0:
+    # Report the card's power on chip 0 only, as npu-smi does, so that a sum counts it once.
+    if (is_310p or chips_on_card == 2) and chip.ids[1] > 0:
         return _ON_CHIP_0
     if not is_310p:
         return chip.number("power_info", kind=c_int)
-    power = chip.calls.number(["dcmi_mcu_get_power_info"], chip.place[0], kind=c_int)
+    power = chip.calls.number(["dcmi_mcu_get_power_info"], chip.ids[0], kind=c_int)
     if power in abi.MCU_NO_READING:
         return Absent(Reason.INVALID_DATA, f"the card's controller gave {power:#x}: no reading")
     return power

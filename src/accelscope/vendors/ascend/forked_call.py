@@ -1,14 +1,14 @@
-"""One question for the library, asked in a fork of the worker.
+"""Makes one DCMI call in a fork of the worker, so that a hang or a crash affects no other card.
 
-The parent can single out a faulty card only in that card's own reading. A question that may touch
-a card and whose answer others need is asked here, where a hang or a crash harms nobody.
+The supervisor can isolate a faulty card only if the fault occurs in that card's own reading. So a
+call that may touch one card, but whose result every card needs, is made in a fork.
 
-The worker has threads, and a fork inherits their locks. That cannot stall the worker. The fork only
-makes one call and writes to its own pipe, so it needs no lock of ours, and Python and glibc reset
-theirs. The library's own locks are free in the usual case, since errands start before any card is
-read, and the other errands call it in forks of their own. Only for a card that appears later can
-another thread be inside the library. The fork may then block, which counts as a card that hangs:
-an alarm ends it, and the card's own reading asks again.
+The worker has threads, and a fork inherits their locks, but this cannot stall the worker. The child
+makes one call and writes to its own pipe, so it needs none of accelscope's locks, and Python and
+glibc reset their own. The library's locks are normally free, because forked calls start before any
+card is read, and each runs in its own process. Another thread can be inside the library only when a
+card appears later. The child may then block, which is handled like a hung card: an alarm ends the
+child, and the card's own reading repeats the call.
 """
 
 from __future__ import annotations
@@ -28,11 +28,11 @@ from accelscope.model.reading import PENDING, Answers
 from accelscope.vendors.common.library import Calls
 
 T = TypeVar("T")
-_LIFE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class ForkedCall(Generic[T]):
-    """Asks at once, in a fork, and keeps the answer."""
+    """A library call that starts at once in a child process, and keeps its result."""
 
     def __init__(
         self,
@@ -43,47 +43,51 @@ class ForkedCall(Generic[T]):
     ) -> None:
         self.started = time.monotonic()
         self.answers: Answers = {symbol: PENDING}
-        self._outcome: T | Absent = Absent(Reason.TIMED_OUT, f"{symbol} has not answered")
-        self._ended = threading.Event()
+        self._result: T | Absent = Absent(Reason.TIMED_OUT, f"{symbol} has not answered")
+        self._finished = threading.Event()
         own_calls = Calls(calls.library, calls.codes, {})
         reader, writer = os.pipe()
         try:
             pid = os.fork()
-        except OSError:  # At a limit of processes, an unguarded answer is better than none.
+        except OSError:  # If no fork is possible, an unprotected call is better than none.
             os.close(reader)
-            self._outcome, self.answers = ask(own_calls), own_calls.answers
-            self._ended.set()
+            self._result, self.answers = ask(own_calls), own_calls.answers
+            self._finished.set()
             on_end()
         else:
             if pid == 0:
-                _answer(writer, lambda: (ask(own_calls), own_calls.answers))
+                _run_child(writer, lambda: (ask(own_calls), own_calls.answers))
             arguments = (pid, reader, symbol, on_end)
             threading.Thread(target=self._collect, args=arguments, daemon=True).start()
         os.close(writer)
 
-    def outcome(self, until: float) -> T | Absent:
-        """Waits until that time on the monotonic clock. A late answer serves the next caller."""
-        self._ended.wait(until - time.monotonic())
-        return self._outcome
+    def result(self, deadline: float) -> T | Absent:
+        """Wait for the result until `deadline` on the monotonic clock.
+
+        A result that arrives later is kept for the next caller.
+        """
+        self._finished.wait(deadline - time.monotonic())
+        return self._result
 
     def _collect(self, pid: int, reader: int, symbol: str, on_end: Callable[[], None]) -> None:
         with open(reader, "rb") as pipe:
             reply = pipe.read()
         if reply:
-            self._outcome, self.answers = pickle.loads(reply)
-        elif time.monotonic() < self.started + _LIFE_SECONDS:
-            self._outcome = Absent(Reason.CRASHED, f"the library crashed in {symbol}")
-        self._ended.set()
+            self._result, self.answers = pickle.loads(reply)
+        elif time.monotonic() < self.started + _TIMEOUT_SECONDS:
+            self._result = Absent(Reason.CRASHED, f"the library crashed in {symbol}")
+        self._finished.set()
         on_end()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)
 
 
-def _answer(writer: int, ask: Callable[[], object]) -> NoReturn:
+def _run_child(writer: int, ask: Callable[[], object]) -> NoReturn:
+    """Make the call under a timeout, write the pickled result to the pipe, and exit."""
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-        signal.alarm(_LIFE_SECONDS)
+        signal.alarm(_TIMEOUT_SECONDS)
         _close_pipes(but=writer)
         os.write(writer, pickle.dumps(ask()))
     finally:
@@ -91,7 +95,11 @@ def _answer(writer: int, ask: Callable[[], object]) -> NoReturn:
 
 
 def _close_pipes(but: int) -> None:
-    """The parent learns of a worker's crash from its pipe. The library's device nodes stay."""
+    """Close the inherited pipes, and leave the library's device nodes open.
+
+    The supervisor detects a worker's crash by the end of its pipe, which the child must not hold
+    open.
+    """
     with contextlib.suppress(OSError):
         for descriptor in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):

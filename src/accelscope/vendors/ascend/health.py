@@ -1,4 +1,4 @@
-"""A chip's health, and the error codes behind it."""
+"""Reads an Ascend chip's alarm level and error codes, and reports them as health issues."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ _FAULT_LEVELS = {abi.HEALTH_MAJOR: "major", abi.HEALTH_CRITICAL: "critical"}
 
 
 def chip_health(chip: Chip, raised: frozenset[int] | Absent, uncorrected: int | Absent) -> Figures:
-    """The driver's alarm level decides, as in Huawei's exporter. The raised codes explain it."""
+    """Judge the health by the driver's alarm level, as Huawei's exporter does.
+
+    The error codes in `raised` are added as the explanation.
+    """
     level = chip.number("health")
     if level == abi.HEALTH_NO_DEVICE:
         return health_report([], _GONE)
     issues = ecc_warning(uncorrected)
-    codes = "" if isinstance(raised, Absent) else _described(chip, raised)
+    codes = "" if isinstance(raised, Absent) else _describe_codes(chip, raised)
     if isinstance(level, int) and level != 0:
         issues.insert(0, _alarm(level, codes))
     elif codes:
@@ -46,8 +49,8 @@ def _alarm(level: int, codes: str) -> HealthIssue:
     return fault("driver_fault", f"the chip has the unknown alarm level {level}{cause}; {advice}")
 
 
-def _described(chip: Chip, raised: frozenset[int]) -> str:
-    """The first few codes, each with the driver's own text for it."""
+def _describe_codes(chip: Chip, raised: frozenset[int]) -> str:
+    """List the first few error codes, each with the driver's description."""
     parts = []
     for code in sorted(raised)[:_CODES_SHOWN]:
         text = chip.text("errorcode_string", c_uint(code), size=abi.ERROR_TEXT_SIZE)
@@ -57,6 +60,7 @@ def _described(chip: Chip, raised: frozenset[int]) -> str:
 
 
 def raised_codes(chip: Chip) -> frozenset[int] | Absent:
+    """Read the error codes that are currently active."""
     codes, count = (c_uint * abi.MAX_ERROR_CODES)(), c_int(-1)
     if refusal := chip.status("errorcode_v2", byref(count), codes, abi.MAX_ERROR_CODES):
         return refusal
@@ -66,12 +70,13 @@ def raised_codes(chip: Chip) -> frozenset[int] | Absent:
 
 
 class Alarms(NamedTuple):
-    """The driver lists the codes that stand now. Each time that one appears is an event."""
+    """Turns the driver's list of active error codes into counted events."""
 
     raised: frozenset[int] = frozenset()
     events: tuple[ErrorEvent, ...] = ()
 
     def after(self, raised: frozenset[int]) -> Alarms:
+        """Return the state after a new list. Each code that was not active before is one event."""
         events = {event.code: event for event in self.events}
         for code in sorted(raised - self.raised):
             count = events[code].count + 1 if code in events else 1

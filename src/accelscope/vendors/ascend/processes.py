@@ -1,4 +1,4 @@
-"""Who holds memory on a chip."""
+"""Lists the processes that hold memory on an Ascend chip."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from accelscope.model.reading import MAX_PID, ProcessReading
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip
 
-# The count is output only: the library is never told how much room there is.
-_ROOM = 4096
+# The call is never told the buffer's size, so the buffer must be far larger than any list.
+_BUFFER_ROWS = 4096
 NO_COMPUTE = Absent(Reason.UNSUPPORTED, "DCMI does not measure a process's compute")
 _MAY_BE_MORE = Absent(
     Reason.TRUNCATED,
@@ -21,15 +21,15 @@ _MAY_BE_MORE = Absent(
 def chip_processes(
     chip: Chip, partition: Absent | None
 ) -> tuple[list[ProcessReading] | Absent, Absent | None]:
-    """The processes, and why some may be missing."""
-    rows, count = (abi.ProcMemInfo * _ROOM)(), c_int(-1)
+    """Return the processes, and why some may be missing."""
+    rows, count = (abi.ProcMemInfo * _BUFFER_ROWS)(), c_int(-1)
     refusal = chip.status("resource_info", rows, byref(count))
     if refusal and refusal.reason not in (*NOT_OFFERED, Reason.PERMISSION):
         # A process that exits while the library reads it fails the whole call.
         refusal = chip.status("resource_info", rows, byref(count))
     if refusal:
         return refusal, None
-    if not 0 <= count.value <= _ROOM:
+    if not 0 <= count.value <= _BUFFER_ROWS:
         return Absent(Reason.INVALID_DATA, f"the driver counts {count.value} processes"), None
 
     processes = [
@@ -38,6 +38,6 @@ def chip_processes(
         if 0 < row.proc_id <= MAX_PID
     ]
     if len(processes) < count.value:
-        flaw = Absent(Reason.INVALID_DATA, "the driver's list has an impossible pid")
-        return (processes, flaw) if processes else (flaw, None)
+        invalid = Absent(Reason.INVALID_DATA, "the driver's list has an impossible pid")
+        return (processes, invalid) if processes else (invalid, None)
     return processes, _MAY_BE_MORE if count.value == abi.MAX_PROC_NUM_IN_DEVICE else None

@@ -1,6 +1,8 @@
-"""A chip is its nodes and the driver's folders. vCANN-RT caps it, once the chip may be shared.
+"""Gives a container a whole Ascend chip or a slice of one, and describes AscendCL for the probe.
 
-CANN's AscendCL. npu-smi shows the physical card inside a slice, so it is no witness.
+A whole chip is its device nodes and the driver's folders. A slice is capped by the preloaded
+vCANN-RT library, and needs the chip's sharing flag to be on. npu-smi shows the physical card even
+inside a slice, so its output is no evidence of a cap.
 """
 
 from __future__ import annotations
@@ -46,13 +48,18 @@ _SET_SHARING = "dcmi_set_device_share_enable"
 
 
 class Device(NamedTuple):
+    """An Ascend chip and the number of its device node."""
+
     chip: Chip
-    number: int  # Of its node.
+    number: int  # The N of /dev/davinciN.
 
 
 class Ascend(CardRecipe[Device]):
+    """The recipe for Ascend chips."""
+
     preload_name = _LIBRARY
-    image_libraries = r"(?!libnvidia-|libcuda|libc\.)lib.*"  # CANN's have no common prefix.
+    # CANN's libraries have no common prefix.
+    image_libraries = r"(?!libnvidia-|libcuda|libc\.)lib.*"
     card_nodes = "/dev/davinci[0-9]*"
 
     def find(self, host: Host, card: CardRef) -> Device:
@@ -100,7 +107,7 @@ class Ascend(CardRecipe[Device]):
     def slice_facts(self, host: Host, device: Device) -> Facts:
         return {
             "number": device.number,
-            "place": list(device.chip.place),
+            "place": list(device.chip.ids),
             "die": must(die_id(device.chip), "read the die id, by which slices find each other"),
             "is_shared": _is_shared(device.chip),
         }
@@ -118,7 +125,8 @@ class Ascend(CardRecipe[Device]):
             "scheduling-policy": _FIXED_SHARE,
         }
         config = File("npu_info.config", "".join(f"{k}={v}\n" for k, v in settings.items()))
-        # The chip's slices take turns by this one file, which the library opens with shm_open.
+        # A chip's slices schedule their turns through this file, which vCANN-RT opens with
+        # shm_open.
         shared = File(f"{COMMON}/ascend-{facts['die']}.shm", "", 0o666)
         step = "npu-smi set -t device-share -i {} -c {} -d 1"
         plan = Plan(
@@ -135,17 +143,20 @@ class Ascend(CardRecipe[Device]):
             steps=() if facts["is_shared"] else (step.format(*facts["place"]),),
             holds={"virtual_id": virtual},
         )
-        if paths:  # Unless DCMI is loaded before it, the first allocation crashes.
+        if paths:  # The first allocation crashes unless DCMI is loaded before vCANN-RT.
             dcmi = f"{driver_files.IMAGE_FOLDERS[0]}/{ASCEND.sonames[0]}"
             return preload.preloaded(plan, paths, "/opt/enpu/vcann-rt/lib", after=[dcmi])
         why = preload.lacking(request.card.manufacturer, f"vCANN-RT's {_LIBRARY}")
         return plan._replace(unenforced=why)
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
-        """Sharing stays on afterwards: the driver cannot tell whether anyone still needs it."""
+        """Turn the chip's sharing on.
+
+        It is never turned off again, because the driver cannot tell whether anyone still needs it.
+        """
         chip = self.find(Host(root), card).chip
         if not _is_shared(chip):
-            must(chip.calls.status([_SET_SHARING], *chip.place, 1), "let containers share the chip")
+            must(chip.calls.status([_SET_SHARING], *chip.ids, 1), "let containers share the chip")
             settled(lambda: _is_shared(chip), f"{_SET_SHARING} succeeded, and sharing is still off")
         return plan
 
@@ -154,6 +165,7 @@ class Ascend(CardRecipe[Device]):
 
 
 def _manager(host: Host) -> Node:
+    """Return the manager node, using the host's variant for containers if there is one."""
     for_containers = f"{_MANAGER}_docker"
     for found in optional(host, for_containers):
         return found._replace(path=_MANAGER, host_path=for_containers)
@@ -161,7 +173,7 @@ def _manager(host: Host) -> Node:
 
 
 def _is_shared(chip: Chip) -> bool:
-    """While it is not, a second container starts and then fails to open the chip."""
+    """Read the chip's sharing flag. Without it, a second container fails to open the chip."""
     if chip.is_flat:  # That generation has no such flag.
         return True
     flag = chip.number("share_enable", kind=c_int)

@@ -1,4 +1,7 @@
-"""`npu-smi info`: two lines a chip, then the processes. Its MB is MiB."""
+"""Parses the output of `npu-smi info`, for cross-checks.
+
+The output has two lines for each chip, and then a table of processes. Its "MB" means MiB.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ from accelscope.vendors.common.tool_parsers import (
     whole,
 )
 
-# The blank before the slash goes when the first number has five digits.
+# The space before the slash is dropped when the first number has five digits.
 _PAIR = re.compile(r"(?<!\S)([0-9]{1,12}) */ *([0-9]{1,12})(?!\S)")
 _NO_ADDRESS = ("NA", "N/A", "-")
 _DIE = re.compile(r"V?Die ID *: *((?:[0-9A-F]{1,8} +){4}[0-9A-F]{1,8})", re.I)
@@ -40,7 +43,7 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
     if isinstance(text, Absent):
         return Listing(text, text)
     lines = lines_of(text)
-    # Rows of processes resemble those of chips, so the heading parts them first.
+    # Process rows resemble chip rows, so split the output at the process heading first.
     heading = next((at for at, line in enumerate(lines) if "Process id" in cells_of(line)), None)
     chips = _chips(lines[:heading])
     if not isinstance(chips, Absent) and len(chips) > 1:
@@ -54,12 +57,12 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
 
 
 def _chips(lines: list[str]) -> list[ListedCard] | Absent:
-    """A chip's second line ends with its bus address and its figures."""
+    """Parse the table of chips. A chip's second line ends with its bus address and its figures."""
     chips = []
     for first, second in pairwise(map(cells_of, lines)):
         if len(second) not in (3, 4) or not _is_second_line(second):
             continue
-        place, pairs = _place(first, second), _PAIR.findall(second[-1])
+        place, pairs = _key_and_name(first, second), _PAIR.findall(second[-1])
         if place is None or not pairs:
             return not_understood("a chip's two lines do not fit together")
         key, name = place
@@ -72,15 +75,18 @@ def _chips(lines: list[str]) -> list[ListedCard] | Absent:
 
 
 def _is_second_line(cells: list[str]) -> bool:
-    """A first line may have NA in the same cell, for its health, but it also has a name."""
+    """Recognize a chip's second line by its bus address, or by NA in place of the address.
+
+    A first line may have NA in the same cell, for its health, but it also has the chip's name.
+    """
     if normal_address(cells[-2]):
         return True
     places = " ".join(cells[:-2]).split()
     return cells[-2] in _NO_ADDRESS and all(whole(w) is not None or w == "NA" for w in places)
 
 
-def _place(first: list[str], second: list[str]) -> tuple[str, str] | None:
-    """What the rows of processes call the chip, and its name."""
+def _key_and_name(first: list[str], second: list[str]) -> tuple[str, str] | None:
+    """Return the key by which process rows refer to a chip, and the chip's name."""
     if len(first) != len(second):
         return None
     if len(first) == 4:  # The 950 generation gives the name a column, and has no chip number.
@@ -92,7 +98,7 @@ def _place(first: list[str], second: list[str]) -> tuple[str, str] | None:
 
 
 def _with_die_id(ask: Ask, chip: ListedCard) -> ListedCard:
-    """Asks for the die id, which is our id of the chip, to tell apart chips with no address."""
+    """Add the chip's die id, so that a chip without an address can still be matched."""
     card, _, number = chip.key.partition(" ")
     if not number:  # No source shows the 950 generation's answer.
         return chip
@@ -110,7 +116,7 @@ def _process(line: str, titles: list[str]) -> ListedProcess | None:
     place = cells[0].split()
     if len(place) != (2 if "Chip" in titles[0] else 1) or None in map(whole, place):
         return None
-    memory = len(cells) - width + 3  # A name may hold the bar that parts the cells.
+    memory = len(cells) - width + 3  # A name may contain the `|` that separates cells.
     name = "|".join(cells[2:memory])
     return ListedProcess(pid, (" ".join(place),), size_of(cells[memory], MIB), name)
 

@@ -1,4 +1,4 @@
-"""Hardware vNPUs, the partitions that a chip is cut into by template."""
+"""Lists an Ascend chip's vNPUs, which are hardware partitions created from templates."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NOT_MEASURED = Absent(Reason.UNSUPPORTED, "the driver reported a total of 0 KiB
 
 def vnpus(chip: Chip, chip_id: str) -> tuple[Partition, ...] | Absent:
     total = abi.SocTotalResource()
-    if refusal := _ask(chip, abi.GET_TOTAL_RESOURCE, total):
+    if refusal := _query(chip, abi.GET_TOTAL_RESOURCE, total):
         return () if is_not_offered(refusal) else refusal
     if total.vdev_num > abi.SOC_SPLIT_MAX:
         return Absent(Reason.INVALID_DATA, f"the driver counts {total.vdev_num} vNPUs")
@@ -26,16 +26,16 @@ def vnpus(chip: Chip, chip_id: str) -> tuple[Partition, ...] | Absent:
 def _partition(chip: Chip, chip_id: str, number: int) -> Partition:
     own_id = f"{chip_id}-vnpu{number}"
     shape, use = abi.VdevQuery(number), abi.VdevQuery(number)
-    refusal = _ask(chip, abi.GET_VDEV_RESOURCE, shape)
+    refusal = _query(chip, abi.GET_VDEV_RESOURCE, shape)
     template = refusal or decoded(shape.query_info.name, "the query for a vNPU")
-    refusal = _ask(chip, abi.GET_VDEV_ACTIVITY, use)
+    refusal = _query(chip, abi.GET_VDEV_ACTIVITY, use)
     memory = use.query_info.computing
-    if gap := refusal or (None if memory.vdev_memory_total else _NOT_MEASURED):
-        return Partition(own_id, template, gap, gap)
+    if why := refusal or (None if memory.vdev_memory_total else _NOT_MEASURED):
+        return Partition(own_id, template, why, why)
     total = memory.vdev_memory_total * KIB
     return Partition(own_id, template, total, total - memory.vdev_memory_free * KIB)
 
 
-def _ask(chip: Chip, question: int, out: Structure) -> Absent | None:
+def _query(chip: Chip, command: int, out: Structure) -> Absent | None:
     size = c_uint(sizeof(out))
-    return chip.status("info", abi.MAIN_CMD_VDEV_MNG, question, byref(out), byref(size))
+    return chip.status("info", abi.MAIN_CMD_VDEV_MNG, command, byref(out), byref(size))

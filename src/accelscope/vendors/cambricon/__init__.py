@@ -1,1 +1,1 @@
-"""Cambricon MLUs, through CNDev."""
+"""Supports Cambricon MLUs through the CNDev library."""

@@ -1,4 +1,7 @@
-"""The structs and constants of cndev.h (6.5.24, and the calls that it has dropped) that we use."""
+"""Declares the structs and constants that accelscope uses of cndev.h.
+
+They follow version 6.5.24, and include older calls that this version has dropped.
+"""
 
 from __future__ import annotations
 

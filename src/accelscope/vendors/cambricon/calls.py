@@ -1,4 +1,4 @@
-"""CNDev's conventions: the result comes first, the device last, and most structs have a version."""
+"""Calls CNDev by its conventions: the output first, the device last, and versioned structs."""
 
 from __future__ import annotations
 
@@ -13,30 +13,32 @@ from accelscope.vendors.common.library import Calls, Failure, decoded, fill_rows
 
 
 class CndevCalls(Calls):
-    """The calls of one reading."""
+    """Makes the CNDev calls of one reading, and notes if any of them reports a faulty device."""
 
-    met_a_faulty_device = False
+    saw_faulty_device = False
 
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
         failure = super().call(symbol, *arguments)
         if failure and failure.code == abi.IN_PROBLEM:
-            self.met_a_faulty_device = True
+            self.saw_faulty_device = True
         return failure
 
     def query(self, chain: Mapping[str, Callable[[], Structure]], *device: int) -> Any:
-        """The struct that the newest serving symbol filled in, or an `Absent`."""
+        """Try the symbols in order. Return the first filled struct, or an `Absent`."""
 
         def attempt(symbol: str) -> Structure | Failure:
             out = chain[symbol]()
-            return self._in_each_version(symbol, [out], lambda: (byref(out), *device)) or out
+            return self._try_versions(symbol, [out], lambda: (byref(out), *device)) or out
 
         return self.first(chain, attempt)
 
     def send(self, symbol: str, struct: Structure, *rest: Any) -> Failure | None:
-        """For a call whose first argument is a struct that we filled in."""
-        return self._in_each_version(symbol, [struct], lambda: (byref(struct), *rest))
+        """Make a call whose first argument is a struct that the caller provides."""
+        return self._try_versions(symbol, [struct], lambda: (byref(struct), *rest))
 
     def rows(self, symbol: str, row: type[Structure], device: int) -> list[Any] | Absent | Failure:
+        """Make a call that fills an array of structs, growing the array as needed."""
+
         def fill(rows: Any, count: c_uint) -> Failure | None:
             capacity = count.value
 
@@ -44,12 +46,12 @@ class CndevCalls(Calls):
                 count.value = capacity  # A refused version may have changed it.
                 return byref(count), rows, device
 
-            return self._in_each_version(symbol, rows[:capacity], arguments)
+            return self._try_versions(symbol, rows[:capacity], arguments)
 
         return fill_rows(symbol, row, abi.INSUFFICIENT_SPACE, fill)
 
     def name(self, device: int) -> str | Absent | None:
-        """The one call that returns its text instead of a code. None if it gives none."""
+        """Return the card's name, or None. Unlike other calls, this returns text and no status."""
         symbol = "cndevGetCardNameStringByDevId"
         if not self.exports(symbol):
             self.answers[symbol] = "not exported"
@@ -61,9 +63,10 @@ class CndevCalls(Calls):
         self.answers[symbol] = "ok" if raw else "returned no text"
         return decoded(raw, symbol) if raw else None
 
-    def _in_each_version(
+    def _try_versions(
         self, symbol: str, structs: list[Any], arguments: Callable[[], tuple[Any, ...]]
     ) -> Failure | None:
+        """Repeat a call with each struct version, newest first, until the library accepts one."""
         if not hasattr(structs[0], "version"):
             return self.call(symbol, *arguments())
         for version in abi.VERSIONS:

@@ -1,4 +1,4 @@
-"""Opening CNDev, and one card's reading from start to end."""
+"""Opens CNDev, and takes a complete reading of a Cambricon card."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from accelscope.vendors.catalog import CAMBRICON
 from accelscope.vendors.common.library import decoded, load
 from accelscope.vendors.presence import cards_on_bus
 
-_MAX_CARDS = 256  # An instance's handle keeps its card in one byte.
+_MAX_CARDS = 256  # An instance's handle stores its card's index in one byte.
 _HANDLE = "cndevGetDeviceHandleByIndex"
 _PCI = {"cndevGetPCIeInfoV2": abi.PCIeInfoV2, "cndevGetPCIeInfo": abi.PCIeInfo}
 _NO_INSTANCE = Absent(Reason.UNSUPPORTED, "the driver does not say which MIM instance it runs in")
@@ -37,6 +37,8 @@ def open_driver(host: Host, answers: Answers) -> CndevDriver | Absent:
 
 
 class CndevDriver:
+    """The driver for Cambricon cards. A card's key is its index."""
+
     def __init__(self, host: Host, library: CDLL, answers: Answers, has_cards: bool) -> None:
         self._host = host
         self.calls = CndevCalls(library, abi.CODES, answers)
@@ -53,7 +55,7 @@ class CndevDriver:
             self.calls.call("cndevRelease")
 
     def identify(self, index: int) -> tuple[int, str | Absent, str | Absent] | Absent:
-        """A card's handle, UUID and bus address."""
+        """Return a card's handle, UUID and bus address."""
         card = _handle(self.calls, index)
         if isinstance(card, Absent):
             return card
@@ -65,7 +67,7 @@ class CndevDriver:
         request.identify({"index": index})
         card = self._why_not_to_wake(calls, index) or _handle(calls, index)
         if isinstance(card, Absent):
-            health = health_report([IN_PROBLEM]) if calls.met_a_faulty_device else {}
+            health = health_report([IN_PROBLEM]) if calls.saw_faulty_device else {}
             return unread(card)._replace(figures=health)
         uuid = _uuid(calls, card)
         request.identify({"id": uuid})
@@ -85,7 +87,7 @@ class CndevDriver:
             figures | card_health(calls, card, figures),
             listed.processes,
             listed.incomplete,
-            baseline=True,  # Only that there was a reading: the library holds the rest.
+            baseline=True,  # Marks the card as read. The library keeps the counters.
             baseline_wait=SHORTEST_AVERAGE_SECONDS if listed.lacks_baseline else None,
             memory_answer=True,
             cores_answer=listed.cores_answer,
@@ -103,7 +105,11 @@ class CndevDriver:
         return figures
 
     def _why_not_to_wake(self, calls: CndevCalls, index: int) -> Absent | None:
-        """cnmon counts in PCI order. That tells the card only if the library lists them all."""
+        """Return a reason if the card is asleep, without asking the card.
+
+        cnmon numbers cards in PCI order, so the index identifies a PCI device, but only if the
+        library lists every card on the bus.
+        """
         sleeping = [pci.asleep(self._host, card.folder) for card in self._on_bus]
         if any(sleeping) and index < len(sleeping) == _count(calls):
             return sleeping[index]

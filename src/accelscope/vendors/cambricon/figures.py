@@ -1,4 +1,4 @@
-"""A card's own figures."""
+"""Reads a Cambricon card's memory, utilization, temperatures, power, clocks and ECC counts."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from accelscope.vendors.common.figures import unless_zero
 _MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
 _POWER = {"cndevGetDevicePowerInfo": abi.DevicePowerInfo, "cndevGetPowerInfo": abi.PowerInfo}
 _MEMORY_FIGURES = ("kind", "total_bytes", "used_bytes", "free_bytes", "reserved_bytes")
-# The header names no mark for a missing sensor, so -100 must not pass for a temperature.
+# The header defines no value for a missing sensor, so values such as -100 are rejected by range.
 _PLAUSIBLE_CELSIUS = (-60, CELSIUS[1])
 
 
@@ -38,8 +38,9 @@ def card_figures(calls: CndevCalls, card: int) -> Figures:
 
 
 def memory_figures(calls: CndevCalls, device: int) -> Figures:
+    """Read the memory of a card or of a MIM instance."""
     memory = calls.query(_MEMORY, device)
-    # Cambricon's exporter takes globalMemory for the total. Version 5 does not have it.
+    # Use globalMemory as the total, as Cambricon's exporter does. Version 5 lacks that field.
     total = unless_zero(
         _field(memory, "globalMemory") or memory.physicalMemoryTotal, "total memory"
     )

@@ -1,4 +1,4 @@
-"""A card's health: the driver's states and incidents, and the repair of its memory."""
+"""Reads a Cambricon card's health from driver states, incidents and memory repairs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FAILED = {5: "failed to boot the card", 7: "failed to reset the card"}
 _REPAIRS = {"cndevGetRepairStatus": abi.RepairStatus, "cndevGetRemappedRows": abi.RemappedRow}
 _RELOAD = "stop the card's jobs and reload the driver"
 
-# Our code for each range of cndevHealthError_t, and what to do about it.
+# For each issue code: the values of cndevHealthError_t that it covers, and the fix.
 _INCIDENTS = {
     "xid": ((3,), "look for the Xid in the kernel's log"),
     "pcie_error": ((4, 5, 7, 8), "reseat the card and check its slot or riser"),
@@ -39,7 +39,10 @@ IN_PROBLEM = fault(
 
 
 def card_health(calls: CndevCalls, card: int, figures: Figures) -> Figures:
-    """Ask last: any call of the reading may have answered that the card is faulty."""
+    """Collect the card's health issues.
+
+    Call this last, because any earlier call of the reading may have reported a faulty card.
+    """
     state = newer = calls.query({"cndevGetCardHealthStateV2": abi.CardHealthStateV2}, card)
     if not isinstance(newer, Absent) and newer.incident_count > abi.MAX_INCIDENTS:
         newer = Absent(Reason.INVALID_DATA, f"the driver counts {newer.incident_count} incidents")
@@ -49,10 +52,10 @@ def card_health(calls: CndevCalls, card: int, figures: Figures) -> Figures:
     pages = calls.query({"cndevGetRetiredPagesStatus": abi.RetiredPageStatus}, card)
 
     found = [*_memory_repairs(repairs, pages), *_incidents(newer, figures), *_states(state)]
-    if calls.met_a_faulty_device:
+    if calls.saw_faulty_device:
         found.append(IN_PROBLEM)
     found += ecc_warning(figures["ecc_uncorrected_errors"])
-    # Several calls can report one trouble. The first of the gravest speaks for it.
+    # Several calls can report the same problem. Keep the first of the most severe reports.
     by_code: dict[str, HealthIssue] = {}
     for issue in sorted(found, key=lambda issue: issue.severity != FAULT):
         by_code.setdefault(issue.code, issue)
@@ -61,7 +64,7 @@ def card_health(calls: CndevCalls, card: int, figures: Figures) -> Figures:
 
 
 def _running_state() -> abi.CardHealthState:
-    """Version 5 writes only `health`. The two states count only if the driver changes them."""
+    """Make a struct preset to good states, because version 5 writes only the `health` field."""
     return abi.CardHealthState(deviceState=abi.DEVICE_GOOD, driverState=abi.DRIVER_RUNNING)
 
 
@@ -79,7 +82,7 @@ def _states(state: Any) -> Iterator[HealthIssue]:
 
 
 def _incidents(state: abi.CardHealthStateV2 | Absent, figures: Figures) -> Iterator[HealthIssue]:
-    """The driver grades each incident. A narrow link is only ever a warning."""
+    """Report each incident with the driver's severity, but a narrow link only as a warning."""
     if isinstance(state, Absent):
         return
     width, widest = figures.get("pcie_width_lanes"), figures.get("pcie_width_max_lanes")
@@ -87,7 +90,9 @@ def _incidents(state: abi.CardHealthStateV2 | Absent, figures: Figures) -> Itera
     incidents = [i for i in state.incidents[: state.incident_count] if i.health != abi.RESULT_PASS]
     for incident in incidents:
         number = incident.error.code
-        known = ((code, todo) for code, (numbers, todo) in _INCIDENTS.items() if number in numbers)
+        known = (
+            (code, advice) for code, (numbers, advice) in _INCIDENTS.items() if number in numbers
+        )
         code, remedy = next(known, ("driver_fault", RESET_OR_REPLACE))
         text = as_text(incident.error.msg).strip().rstrip(".") or "it gives no text"
         detail = f"the driver reports incident {number}: {text}; {remedy}"
@@ -102,7 +107,7 @@ def _incidents(state: abi.CardHealthStateV2 | Absent, figures: Figures) -> Itera
 
 
 def _memory_repairs(repairs: Any, pages: Any) -> Iterator[HealthIssue]:
-    """Rows and pages that have been dealt with are no issue, however many there are."""
+    """Report pending and failed repairs. Repaired rows and retired pages are never an issue."""
     waiting = failed = retiring = False
     if isinstance(repairs, abi.RepairStatus):
         waiting, failed, retiring = repairs.isPending, repairs.isFailure, repairs.isRetirePending

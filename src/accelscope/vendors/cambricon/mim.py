@@ -1,4 +1,4 @@
-"""MIM instances, the hardware partitions of a card."""
+"""Lists a Cambricon card's MIM instances, which are its hardware partitions."""
 
 from __future__ import annotations
 

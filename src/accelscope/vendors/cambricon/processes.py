@@ -1,4 +1,4 @@
-"""Who is on a card, and how much each computes."""
+"""Lists the processes on a Cambricon card, with their memory and utilization."""
 
 from __future__ import annotations
 
@@ -17,11 +17,13 @@ SHORTEST_AVERAGE_SECONDS = 0.1
 _LIST = "cndevGetProcessInfo"
 _AVERAGE, _OLDER = "cndevGetProcessUtilizationInfo", "cndevGetProcessUtilization"
 _FIRST_ANSWER = Absent(Reason.NO_BASELINE, f"{_AVERAGE} averages between two calls; this is one")
-# Nothing says that idle processes are the ones left out.
+# No source says that a pid missing from the list is idle, so it is not reported as 0.
 _LEFT_OUT = Absent(Reason.UNSUPPORTED, "the driver's list of utilizations leaves this pid out")
 
 
 class Listed(NamedTuple):
+    """A card's processes, and how complete their list and their utilization are."""
+
     processes: list[ProcessReading] | Absent
     incomplete: Absent | None = None
     lacks_baseline: bool = False
@@ -29,7 +31,10 @@ class Listed(NamedTuple):
 
 
 class ProcessMeter:
-    """One card's. The library keeps the start of the average, so it ends with the worker."""
+    """Reads one card's processes.
+
+    The library averages utilization since its previous call, so a new worker has no baseline.
+    """
 
     def __init__(self) -> None:
         self._is_averaging = False
@@ -41,23 +46,26 @@ class ProcessMeter:
         # Asked even with no process, so that the next average starts here.
         loads = self._loads(calls, card)
         if isinstance(rows, Absent):
-            return Listed(rows, cores_answer=_answer(loads))
+            return Listed(rows, cores_answer=_cores_answer(loads))
         if rows and loads is _FIRST_ANSWER and was_read_before:
-            # The card has changed workers, as when a neighbour crashes. Nobody will ask again.
+            # The card has moved to a new worker, for example because another card crashed. The
+            # sampler will not request a second reading, so take it here.
             time.sleep(SHORTEST_AVERAGE_SECONDS)
             loads = self._loads(calls, card)
 
-        processes, flaw = [], None
+        processes, invalid = [], None
         for row in rows:
             if 0 < row.pid <= MAX_PID:
                 memory = row.physicalMemoryUsed * KIB
                 load = _load_of(row.pid, loads)
                 processes.append(ProcessReading(row.pid, memory, *load, partition=partition))
             else:
-                flaw = Absent(Reason.INVALID_DATA, f"{_LIST} gave the impossible pid {row.pid}")
-        if flaw and not processes:
-            return Listed(flaw, cores_answer=_answer(loads))
-        return Listed(processes, flaw, bool(processes) and loads is _FIRST_ANSWER, _answer(loads))
+                invalid = Absent(Reason.INVALID_DATA, f"{_LIST} gave the impossible pid {row.pid}")
+        if invalid and not processes:
+            return Listed(invalid, cores_answer=_cores_answer(loads))
+        return Listed(
+            processes, invalid, bool(processes) and loads is _FIRST_ANSWER, _cores_answer(loads)
+        )
 
     def _loads(self, calls: CndevCalls, card: int) -> dict[int, Any] | Absent:
         def attempt(symbol: str) -> list[Any] | Absent | Failure:
@@ -71,7 +79,7 @@ class ProcessMeter:
         return rows if isinstance(rows, Absent) else {row.pid: row for row in rows}
 
 
-def _answer(loads: dict[int, Any] | Absent) -> bool | Absent:
+def _cores_answer(loads: dict[int, Any] | Absent) -> bool | Absent:
     return loads if isinstance(loads, Absent) and loads is not _FIRST_ANSWER else True
 
 

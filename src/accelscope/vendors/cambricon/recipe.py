@@ -1,8 +1,8 @@
-"""A card is its nodes, and the image brings Neuware. A slice is an sMLU instance and its node.
+"""Gives a container a whole Cambricon card or a slice of one, and describes CNRT for the probe.
 
-Neuware's CNRT. Nobody has reported what it, or cnmon, shows inside an sMLU.
-
-Making an sMLU instance, and taking it away with the profile and the mode that we brought.
+A whole card is its device nodes, and the image must provide Neuware. A slice is an sMLU instance,
+which has its own node. The last slice to be destroyed also removes the profile and turns off the
+mode, if accelscope set them up. No source reports what CNRT or cnmon shows inside an instance.
 """
 
 from __future__ import annotations
@@ -34,9 +34,21 @@ from accelscope.vendors.common.quotas import Quota, check_room, left_of
 from accelscope.vendors.common.recipe import CardRecipe
 from accelscope.vendors.common.steps import must, settled, the_card
 
+_STEP_MIB = 256  # The unit of Cambricon's plugin. The driver's granularity is unknown.
+_MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
+_FOR_ANY = ("/dev/cambricon_ipcm{}", "/dev/cambricon_gdr")
+_FOR_WHOLE_CARDS = ("/dev/cambr-msgq:{}", "/dev/cambr-rpc:{}", "/dev/cmsg_ctrl{}", "/dev/commu{}")
+
+
+class Device(NamedTuple):
+    """A Cambricon card's sMLU calls and its index."""
+
+    smlu: Smlu
+    number: int
+
 
 def quota_of(row: Any) -> Quota:
-    """Of an instance or a profile."""
+    """Return the quota of an sMLU instance or profile."""
     return Quota(-(-row.memorySize[abi.SMLU_MAX] // MIB), row.mluQuota[abi.SMLU_MAX])
 
 
@@ -53,11 +65,12 @@ def profiles(smlu: Smlu) -> list[Any]:
 
 
 def own_instance(smlu: Smlu, plan: Plan) -> Any:
-    """Known by its name alone: an id is handed out again."""
+    """Find the plan's instance, or return None. It is matched by name, because ids are reused."""
     return next((each for each in instances(smlu) if name_of(each) == plan.holds["name"]), None)
 
 
-def build(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
+def create_slice(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
+    """Turn sMLU mode on, create the profile and the instance if missing, and update the plan."""
     holds = dict(plan.holds)
     if holds["boot"] != host.boot_id():
         holds |= {"boot": host.boot_id(), "owns_mode": False, "owns_profile": False}
@@ -79,22 +92,23 @@ def build(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
     return plan._replace(nodes=nodes, holds=holds | {"node": own.path}, driver_key=holds["name"])
 
 
-def take_away(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
+def destroy_slice(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
+    """Destroy the plan's instance, and the profile and mode if they are its own and now unused."""
     if (instance := own_instance(smlu, plan)) is not None:
-        # As Cambricon's own plugin finds a handle again.
+        # Rebuild the handle as Cambricon's own plugin does.
         must(smlu.destroy(instance.instanceId << 8 | index), "destroy the sMLU instance")
         settled(
             lambda: own_instance(smlu, plan) is None,
             "cndevDestroySMluInstanceByHandle succeeded, and the driver still lists the instance",
         )
     if plan.holds["boot"] != host.boot_id():
-        return  # Whoever set the mode and made the profiles since, it was not this slice.
+        return  # After a reboot, the mode and the profiles belong to someone else.
     in_use, quota = {each.profileId for each in instances(smlu)}, Quota(*plan.holds["quota"])
     for profile in profiles(smlu) if plan.holds["owns_profile"] else ():
         if quota_of(profile) == quota and profile.profileId not in in_use:
             _destroy_profile(smlu, profile.profileId)
     if plan.holds["owns_mode"] and is_on(smlu) and not in_use and not profiles(smlu):
-        smlu.switch(False)  # The slice's room is back even if the driver keeps the mode.
+        smlu.switch(False)  # The capacity is freed even if the driver refuses this.
 
 
 def _new_profile(smlu: Smlu, quota: Quota) -> int:
@@ -106,7 +120,7 @@ def _new_profile(smlu: Smlu, quota: Quota) -> int:
             f"cndevCreateSMluProfileInfo succeeded, and no profile has {quota}",
         )
     except SliceError:
-        smlu.destroy_profile(made)  # With another quota, `take_away` would not know it.
+        smlu.destroy_profile(made)  # `destroy_slice` would not recognize it with another quota.
         raise
     return made
 
@@ -119,7 +133,7 @@ def _new_instance(smlu: Smlu, profile: int, plan: Plan) -> Any:
             "cndevCreateSMluInstanceByProfileId succeeded, and no instance has the name we gave",
         )
     except SliceError:
-        smlu.destroy(handle)  # Without the name, `take_away` would not know it.
+        smlu.destroy(handle)  # `destroy_slice` would not recognize it without the name.
         raise
 
 
@@ -131,18 +145,9 @@ def _destroy_profile(smlu: Smlu, profile: int) -> None:
     )
 
 
-_STEP_MIB = 256  # The unit of Cambricon's plugin. The driver's own is not known.
-_MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
-_FOR_ANY = ("/dev/cambricon_ipcm{}", "/dev/cambricon_gdr")
-_FOR_WHOLE_CARDS = ("/dev/cambr-msgq:{}", "/dev/cambr-rpc:{}", "/dev/cmsg_ctrl{}", "/dev/commu{}")
-
-
-class Device(NamedTuple):
-    smlu: Smlu
-    number: int
-
-
 class Cambricon(CardRecipe[Device]):
+    """The recipe for Cambricon cards."""
+
     shares_cap = True
     whole_card_nodes = tuple(pattern.format("") for pattern in _FOR_WHOLE_CARDS)
 
@@ -173,13 +178,13 @@ class Cambricon(CardRecipe[Device]):
         if isinstance(mode, Absent) and is_not_offered(mode):
             raise NotOffered(f"this card or driver has no sMLU mode: {mode.detail}")
         memory = must(smlu.calls.query(_MEMORY, smlu.card), "read the card's memory")
-        strangers = [i for i in instances(smlu) if quotas.is_foreign(name_of(i))]
+        foreign = [i for i in instances(smlu) if quotas.is_foreign(name_of(i))]
         return {
             "number": device.number,
             "boot": host.boot_id(),
             "is_on": is_on(smlu),
             "total_mib": max(memory.physicalMemoryTotal, 0),
-            "strangers": [list(quota_of(each)) for each in strangers],
+            "strangers": [list(quota_of(each)) for each in foreign],
             "profiles": [list(quota_of(each)) for each in profiles(smlu)],
         }
 
@@ -188,12 +193,12 @@ class Cambricon(CardRecipe[Device]):
             quotas.granted(request, facts, neighbours, _STEP_MIB),
             quotas.name_for(request),
         )
-        # The last of our slices to go takes away what the first one brought.
-        ours = [other.holds for other in neighbours if other.holds["boot"] == facts["boot"]]
+        # Slices inherit ownership of the mode and the profile, so that the last one removes them.
+        same_boot = [other.holds for other in neighbours if other.holds["boot"] == facts["boot"]]
         is_new = list(quota) not in facts["profiles"]
-        alike = [holds for holds in ours if holds["quota"] == list(quota)]
-        owns_mode = not facts["is_on"] or any(holds["owns_mode"] for holds in ours)
-        owns_profile = is_new or any(holds["owns_profile"] for holds in alike)
+        same_quota = [holds for holds in same_boot if holds["quota"] == list(quota)]
+        owns_mode = not facts["is_on"] or any(holds["owns_mode"] for holds in same_boot)
+        owns_profile = is_new or any(holds["owns_profile"] for holds in same_quota)
         switch = f"cnmon set -c {facts['number']} -smlu"
         return Plan(
             {},
@@ -223,7 +228,7 @@ class Cambricon(CardRecipe[Device]):
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         host = Host(root)
-        return build(host, self.find(host, card).smlu, card, plan)
+        return create_slice(host, self.find(host, card).smlu, card, plan)
 
     def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
         instance = own_instance(device.smlu, plan)
@@ -233,7 +238,7 @@ class Cambricon(CardRecipe[Device]):
     def destroy(self, root: str, card: CardRef, plan: Plan) -> None:
         host = Host(root)
         if device := self.find_unless_gone(host, card, plan.holds["boot"]):
-            take_away(host, device.smlu, device.number, plan)
+            destroy_slice(host, device.smlu, device.number, plan)
 
 
 RECIPE = Cambricon()

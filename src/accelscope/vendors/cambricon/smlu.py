@@ -1,4 +1,7 @@
-"""sMLU instances, the quotas that the driver holds, and their profiles."""
+"""Lists, creates and destroys sMLU instances and their profiles.
+
+An sMLU instance is a share of a card's memory and cores that Cambricon's driver enforces.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ _LIST = "cndevGetAllSMluInstanceInfo"
 
 
 class Smlu(NamedTuple):
-    """One card's calls. Those that change something answer None, or why they failed."""
+    """The sMLU calls for one card. A call with no result returns None, or why it failed."""
 
     calls: CndevCalls
     card: int
@@ -43,6 +46,7 @@ class Smlu(NamedTuple):
         return next((each for each in found if isinstance(each, Absent)), found)
 
     def create_profile(self, percent: int, size: int) -> int | Absent:
+        """Create a profile from a share of the cores and a size in bytes, and return its id."""
         quota, made = abi.SMluSet(mluQuota=percent, memorySize=size), c_int(-1)
         failure = self.calls.send("cndevCreateSMluProfileInfo", quota, byref(made), self.card)
         return failure.why if failure else made.value
@@ -51,7 +55,7 @@ class Smlu(NamedTuple):
         return self.calls.status(["cndevDestroySMluProfileInfo"], profile, self.card)
 
     def create(self, profile: int, name: str) -> int | Absent:
-        """The new instance's handle."""
+        """Create an instance from a profile, and return its handle."""
         made = c_int(-1)
         symbol = "cndevCreateSMluInstanceByProfileId"
         refusal = self.calls.status([symbol], byref(made), profile, self.card, name.encode())
@@ -69,7 +73,7 @@ def name_of(instance: Any) -> str:
 
 
 def slice_use(calls: CndevCalls, card: int) -> dict[str, SliceUse] | None:
-    """By the instance's name. A card that is not in the mode is asked nothing more."""
+    """Read each instance's usage, by name. Return None if sMLU mode is off or the call fails."""
     smlu = Smlu(calls, card)
     instances = smlu.instances() if smlu.is_on() is True else None
     if not isinstance(instances, list):

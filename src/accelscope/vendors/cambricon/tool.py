@@ -1,4 +1,4 @@
-"""cnmon's two tables."""
+"""Parses cnmon's tables of cards and processes, for cross-checks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
 
 
 def _name(cell: str) -> str:
-    """Between the card and its instance, and the firmware's version."""
+    """Extract the name, which follows the card and instance columns and precedes the firmware."""
     return " ".join(cell.split()[2:-1])
 
 

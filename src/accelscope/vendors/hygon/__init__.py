@@ -1,1 +1,1 @@
-"""Hygon, through its fork of ROCm SMI and the kernel's files."""
+"""Supports Hygon DCUs through Hygon's fork of ROCm SMI and the kernel's files."""

@@ -1,4 +1,4 @@
-"""The structs and constants that we use of Hygon's rocm_smi.h (2.8), and of hsa.h."""
+"""Declares the structs and constants that accelscope uses of Hygon's rocm_smi.h (2.8) and hsa.h."""
 
 from __future__ import annotations
 
@@ -53,8 +53,9 @@ GPU_BLOCK_UMC = 1
 RAS_BLOCKS = "UMC SDMA GFX MMHUB ATHUB PCIE_BIF HDP XGMI_WAFL DF SMN SEM MP0 MP1 FUSE MCA"
 MEM_PAGE_STATUS_PENDING, MEM_PAGE_STATUS_UNRESERVABLE = 1, 2
 MAX_FAN_SPEED = 255
-# AMD has grown these structs under the same symbols, and a later fork may follow.
-ROOM_BYTES = 512
+# The size of output buffers. AMD has enlarged these structs without renaming the calls, and a later
+# Hygon release may do the same.
+PADDED_SIZE = 512
 
 HSA_CODES = ReturnCodes(
     names={
@@ -95,6 +96,6 @@ class RetiredPage(Structure):
 
 
 class Frequencies(Structure):
-    """ROCm 6 put a flag in front of these. Hygon's fork is older."""
+    """A clock's levels, without the leading flag that ROCm 6 added after Hygon forked."""
 
     _fields_ = [("num_supported", c_uint32), ("current", c_uint32), ("frequency", c_uint64 * 32)]

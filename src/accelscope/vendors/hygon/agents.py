@@ -1,4 +1,8 @@
-"""Asking HSA once, in a child: whoever starts it is a GPU process until it exits."""
+"""Runs `hsa.py` in a child process to get each card's name and number of compute units.
+
+A process that initializes HSA counts as a GPU process until it exits, so the worker must not do
+that itself.
+"""
 
 from __future__ import annotations
 
@@ -22,23 +26,26 @@ from accelscope.vendors.hygon.hsa import Agent
 
 _SONAMES = ("libhsa-runtime64.so.1", "libhsa-runtime64.so")
 _SOURCE = "the HSA runtime"
-# The parent takes half a deadline of silence for a hang, and the wait for KFD comes on top.
-_SHARE_OF_DEADLINE, _SHARE_FOR_RELEASE = 0.4, 0.04
+# Fractions of the card's timeout: for the child's reply, and then for KFD to drop the child. Their
+# sum stays under half, after which the supervisor treats a silent worker as hung.
+_SHARE_FOR_REPLY, _SHARE_FOR_RELEASE = 0.4, 0.04
 
 
 class AgentProbe:
+    """Asks the HSA runtime for its GPU agents once, and caches the result."""
+
     def __init__(self, host: Host, smi_library: str) -> None:
         self._host = host
         self._folders = (os.path.dirname(smi_library), *HYGON.directories)
-        self._once = threading.Lock()
+        self._lock = threading.Lock()
         self._agents: list[Agent] | None = None
         self._answers: Answers = {}
         self._child: int | None = None
 
     def agents(self, timeout: float, answers: Answers) -> list[Agent]:
-        """Every card's thread waits for the one child, which has its own deadline."""
+        """Return the agents. All cards' threads wait for the same child, which has a timeout."""
         answers[_SOURCE] = PENDING
-        with self._once:
+        with self._lock:
             if self._agents is None:
                 self._agents = self._ask(timeout)
         for source, answer in self._answers.items():
@@ -46,7 +53,11 @@ class AgentProbe:
         return self._agents
 
     def reap(self) -> None:
-        """KFD forgets a process a little after its end. Until then, its zombie says it was ours."""
+        """Reap the child once KFD no longer lists it.
+
+        KFD lists a process for a short time after it exits. Until then, the zombie identifies the
+        pid as accelscope's own.
+        """
         if (child := self._child) and not self._host.exists(f"{PROCESSES}/{child}"):
             with contextlib.suppress(ChildProcessError):
                 if not os.waitpid(child, os.WNOHANG)[0]:
@@ -57,14 +68,14 @@ class AgentProbe:
         if missing := why_missing(_SONAMES, self._folders):
             self._answers = {_SOURCE: missing.detail}
             return []
-        # The loader's path comes last, since AMD's runtime has this name too.
+        # Try the loader's search path last, because AMD's runtime has the same name.
         files = [name for name in candidates(_SONAMES, self._folders) if os.path.isabs(name)]
         before = set(self._host.names(PROCESSES))
         try:
             reply = self._run([*filter(os.path.exists, files), *_SONAMES], timeout)
         except OSError as error:
             reply = f"no child could start: {error}"
-        # In a pid namespace we do not know the child's host pid, so wait for every newcomer.
+        # In a pid namespace the child's host pid is unknown, so wait for every new pid to go.
         deadline = time.monotonic() + timeout * _SHARE_FOR_RELEASE
         while time.monotonic() < deadline and (
             self._child or not before.issuperset(self._host.names(PROCESSES))
@@ -79,7 +90,7 @@ class AgentProbe:
         return [Agent(*agent) for agent in agents]
 
     def _run(self, libraries: list[str], timeout: float) -> bytes | str:
-        """The child's line, or why there is none."""
+        """Run the child. Return its line of JSON as bytes, or the reason for a failure as text."""
         from accelscope.host.children import python_command
 
         command = [*python_command("accelscope.vendors.hygon.hsa", "main"), *libraries]
@@ -92,7 +103,7 @@ class AgentProbe:
                     os.environ,
                     file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)],
                 )
-            reply = _line(reader, timeout * _SHARE_OF_DEADLINE)
+            reply = _line(reader, timeout * _SHARE_FOR_REPLY)
         with contextlib.suppress(ProcessLookupError):
             os.kill(self._child, signal.SIGKILL)
         return reply
@@ -110,7 +121,7 @@ def _line(pipe: int, seconds: float) -> bytes | str:
 
 
 def agent_at(agents: Sequence[Agent], address: str | Absent) -> Agent | None:
-    """By address, since HSA's order is not the library's."""
+    """Find the agent at a PCI address. HSA orders cards differently from ROCm SMI."""
     if isinstance(address, Absent):
         return None
     own_domain = int(address.partition(":")[0], 16)

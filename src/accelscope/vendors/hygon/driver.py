@@ -1,4 +1,4 @@
-"""One card's reading from start to end."""
+"""Takes a complete reading of a Hygon card from ROCm SMI, HSA, KFD and sysfs."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _NO_INSTANCE = Absent(Reason.UNSUPPORTED, "KFD does not name a process's MIG ins
 
 
 class Baseline(NamedTuple):
-    """HSA's answer outlives a worker, so that a card's retries do not ask it again."""
+    """HSA's agents, saved so that a new worker that retries the card need not ask HSA again."""
 
     agents: list[Agent] | None = None
 
@@ -44,6 +44,8 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
 
 
 class _NoCards:
+    """The driver for a machine that has a library but no Hygon card."""
+
     def cards(self) -> list[str]:
         return []
 
@@ -51,10 +53,12 @@ class _NoCards:
         return unread(Absent(Reason.DEVICE_LOST, "the library no longer lists the card"))
 
     def close(self) -> None:
-        """The library was shut down when it listed none."""
+        """Do nothing, because the library was shut down when it listed no card."""
 
 
 class HygonDriver:
+    """The driver for Hygon cards. A card's key is its index in ROCm SMI."""
+
     def __init__(self, host: Host, opened: Opened) -> None:
         self._host = host
         self._calls = opened.calls
@@ -77,7 +81,7 @@ class HygonDriver:
             {"index": index} | ({} if request.baseline else {"name": identity.PLAIN_NAME})
         )
 
-        # Neither of these wakes a card: the library keeps the address from its start.
+        # Reading the address and the vendor wakes no card: the library caches the address at init.
         packed = calls.number(["rsmi_dev_pci_id_get"], index, kind=c_uint64)
         address = packed if isinstance(packed, Absent) else packed_address(packed >> 32, packed)
         in_sysfs = isinstance(address, str) and host.exists(f"{DEVICES}/{address}")
@@ -98,7 +102,7 @@ class HygonDriver:
         if folder:
             figures |= link_figures(host, folder)
 
-        # Only now, so that a card which hangs or crashes never starts a child.
+        # Ask HSA after the other calls, so that a card that hangs or crashes starts no child.
         if baseline.agents is None and not self._any_card_sleeps():
             baseline = Baseline(self._probe.agents(request.round.timeout, request.answers))
         self._probe.reap()
@@ -117,12 +121,15 @@ class HygonDriver:
         return CardReading(figures, rows, listed.incomplete, baseline=baseline)
 
     def _any_card_sleeps(self) -> bool:
-        """HSA opens them all."""
+        """Tell whether any card is asleep. HSA opens every card, and would wake it."""
         cards = cards_on_bus(HYGON, self._host)
         return any(asleep(self._host, card.folder) for card in cards)
 
     def _places(self, address: str | Absent, agent: Agent | None, answers: Answers) -> list[Place]:
-        """Empty unless KFD has exactly one node for the card. The library then serves."""
+        """Return the card's KFD node, if there is exactly one.
+
+        Otherwise the list is empty, and the library lists the processes instead.
+        """
         if isinstance(address, Absent):
             return []
         driver = driver_name(self._host, f"{DEVICES}/{address}")
@@ -131,7 +138,7 @@ class HygonDriver:
             return []
         units = nodes[0].compute_units
         if agent and agent.compute_units:
-            # From inside a slice, HSA counts only the slice's.
+            # Inside a slice, HSA counts only the slice's compute units.
             units = (
                 max(units, agent.compute_units) if isinstance(units, int) else agent.compute_units
             )
@@ -139,7 +146,10 @@ class HygonDriver:
 
 
 def _why_gone(address: str | Absent, manufacturer: int | Absent) -> Absent | None:
-    """For a card that sysfs lacks. ROCm SMI has no code for a lost one: its files are missing."""
+    """Tell whether a card that is missing from sysfs is lost.
+
+    ROCm SMI has no error code for a lost card. Its calls just fail on the missing files.
+    """
     if (
         isinstance(address, str)
         and isinstance(manufacturer, Absent)

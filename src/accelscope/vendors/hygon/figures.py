@@ -1,4 +1,4 @@
-"""A card's own figures."""
+"""Reads a Hygon card's memory, utilization, temperatures, power, energy, clocks and fan."""
 
 from __future__ import annotations
 
@@ -45,8 +45,9 @@ def card_figures(calls: Calls, index: int) -> Figures:
     }
 
 
-def roomy(struct: type[S]) -> S:
-    return struct.from_buffer(bytearray(abi.ROOM_BYTES))
+def padded_struct(struct: type[S]) -> S:
+    """Make a struct with spare bytes behind it, in case the library writes a larger version."""
+    return struct.from_buffer(bytearray(abi.PADDED_SIZE))
 
 
 def _memory(calls: Calls, index: int) -> Figures:
@@ -54,7 +55,7 @@ def _memory(calls: Calls, index: int) -> Figures:
         calls.number([f"rsmi_dev_memory_{what}_get"], index, abi.MEM_TYPE_VRAM, kind=c_uint64)
         for what in ("total", "usage")
     )
-    if total == 0:  # It answered without measuring.
+    if total == 0:  # The call succeeded but measured nothing.
         total = used = unless_zero(total, "total memory")
     return memory_figures(DEDICATED, total, used)
 
@@ -80,7 +81,7 @@ def _energy(calls: Calls, index: int) -> float | Absent:
     outputs = byref(steps), byref(microjoules), byref(stamp)
     if refusal := calls.status(["rsmi_dev_energy_count_get"], index, *outputs):
         return refusal
-    # The library passes on what gpu_metrics holds where a chip has no counter.
+    # On a chip without a counter, the library passes on gpu_metrics's placeholder values.
     if steps.value in (0, 2**64 - 1) or not microjoules.value > 0:
         return Absent(Reason.UNSUPPORTED, "the energy counter does not count")
     return round(steps.value * microjoules.value / MICRO, 3)
@@ -89,7 +90,7 @@ def _energy(calls: Calls, index: int) -> float | Absent:
 def _clock(calls: Calls, index: int, part: str, clock: int) -> Figures:
     names = (f"{part}_clock_megahertz", f"{part}_clock_max_megahertz")
     symbol = "rsmi_dev_gpu_clk_freq_get"
-    table = calls.struct({symbol: lambda: roomy(abi.Frequencies)}, index, clock)
+    table = calls.struct({symbol: lambda: padded_struct(abi.Frequencies)}, index, clock)
     if isinstance(table, Absent):
         return dict.fromkeys(names, table)
     # ROCm 6's layout, read as this one, has at most one level and a current one beyond it.

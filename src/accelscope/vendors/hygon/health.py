@@ -1,4 +1,4 @@
-"""A card's health: the error counts of its RAS blocks, and its bad memory pages."""
+"""Reads a Hygon card's health from the error counts of its RAS blocks and its bad pages."""
 
 from __future__ import annotations
 
@@ -15,13 +15,16 @@ from accelscope.model.units import counted
 from accelscope.vendors.common.figures import ecc_fault, first_failure
 from accelscope.vendors.common.library import Calls, Failure, fill_rows
 from accelscope.vendors.hygon import abi
-from accelscope.vendors.hygon.figures import roomy
+from accelscope.vendors.hygon.figures import padded_struct
 
 _PAGES = "rsmi_dev_memory_reserved_pages_get"
 
 
 def card_health(calls: Calls, index: int) -> Figures:
-    """The ECC figures are the memory controller's (UMC). An error in any block is a fault."""
+    """Read the health, and the ECC counts of the memory controller (UMC).
+
+    An uncorrectable error in any block is a fault.
+    """
     enabled = calls.number(["rsmi_dev_ecc_enabled_get"], index, kind=c_uint64)
     mask = abi.GPU_BLOCK_UMC | (0 if isinstance(enabled, Absent) else enabled)
     blocks = {
@@ -40,8 +43,8 @@ def card_health(calls: Calls, index: int) -> Figures:
 
     memory = blocks["UMC"]
     if isinstance(memory, Absent):  # A card without ECC is unknown, not healthy.
-        gaps: Figures = dict.fromkeys(("ecc_corrected_errors", "ecc_uncorrected_errors"), memory)
-        return gaps | health_report(issues, memory)
+        unknown: Figures = dict.fromkeys(("ecc_corrected_errors", "ecc_uncorrected_errors"), memory)
+        return unknown | health_report(issues, memory)
     return {
         "ecc_corrected_errors": memory.correctable_err,
         "ecc_uncorrected_errors": memory.uncorrectable_err,
@@ -50,7 +53,7 @@ def card_health(calls: Calls, index: int) -> Figures:
 
 
 def _error_counts(calls: Calls, index: int, block: int) -> abi.ErrorCount | Absent:
-    chain = {"rsmi_dev_ecc_count_get": lambda: roomy(abi.ErrorCount)}
+    chain = {"rsmi_dev_ecc_count_get": lambda: padded_struct(abi.ErrorCount)}
     counts = calls.struct(chain, index, c_uint64(block))
     if not isinstance(counts, Absent) and counts.uncorrectable_err >= 2**63:
         return Absent(Reason.INVALID_DATA, f"the driver counts {counts.uncorrectable_err} errors")
@@ -67,7 +70,7 @@ def _bad_pages(calls: Calls, index: int) -> list[abi.RetiredPage] | Absent:
 
 
 def _page_issues(pages: list[abi.RetiredPage] | Absent) -> Iterator[HealthIssue]:
-    """A page that has been reserved is out of use for good, and so no issue."""
+    """Report pages whose retirement is pending or has failed. A retired page is no issue."""
     states = Counter(() if isinstance(pages, Absent) else (page.status for page in pages))
     if failed := states[abi.MEM_PAGE_STATUS_UNRESERVABLE]:
         seen = f"the driver could not retire {counted(failed, 'damaged memory page')}"

@@ -1,4 +1,4 @@
-"""The program that asks the HSA runtime for its agents. `agents.py` starts it."""
+"""Prints the HSA runtime's GPU agents as JSON. `agents.py` runs this in a child process."""
 
 from __future__ import annotations
 
@@ -20,28 +20,28 @@ _GET = ["hsa_agent_get_info"]
 
 
 class Agent(NamedTuple):
-    """None stands for what the runtime refused, or left empty."""
+    """One GPU as HSA describes it. A field is None if the runtime failed or left it empty."""
 
     domain: int | None
-    location: int | None  # 32 bits, and without the domain.
+    location: int | None  # The packed PCI address in 32 bits, without the domain.
     product: str | None
     architecture: str | None
     compute_units: int | None
 
 
 def main(libraries: Sequence[str]) -> NoReturn:
-    """Prints one line of JSON: the answers, and the agents."""
+    """Print one line of JSON with the outcome of each call and the agents, and exit."""
     die_with_parent()
     ctypes.CDLL(None).prctl(_PR_SET_NAME, PROBE_NAME.encode())
     with open(os.dup(1), "w") as reply:
-        os.dup2(2, 1)  # Vendor libraries print.
+        os.dup2(2, 1)  # Keep the library's own output out of the reply.
         answers: Answers = {}
         library = load(libraries, [], answers)
         agents = (
             [] if isinstance(library, Absent) else _agents(Calls(library, abi.HSA_CODES, answers))
         )
         print(json.dumps([answers, agents]), file=reply)
-    os._exit(0)  # The kernel frees what HSA took, and hsa_shut_down is one more call to hang in.
+    os._exit(0)  # Skip hsa_shut_down, which could hang. The kernel frees HSA's resources.
 
 
 def _agents(calls: Calls) -> list[Agent]:

@@ -1,4 +1,4 @@
-"""What a card is called, and the instances that it is divided into."""
+"""Reads a Hygon card's id, name and driver version, and lists its MIG instances."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ def device_id(calls: Calls, index: int) -> int | Absent:
 
 
 def card_name(calls: Calls, index: int, device: int | Absent, agent: Agent | None) -> str:
+    """Name the card from HSA, a table of device ids or ROCm SMI, whichever first has a name."""
     if agent and agent.product and not _HEX_ID.fullmatch(agent.product):
         return agent.product
     if isinstance(device, int) and device in _BY_DEVICE_ID:
@@ -52,24 +53,27 @@ def card_name(calls: Calls, index: int, device: int | Absent, agent: Agent | Non
 
 
 def driver_version(host: Host) -> str | Absent:
-    """The library's own call looks under amdgpu, and would give AMD's."""
+    """Read the module's version from sysfs. The library's call would return amdgpu's version."""
     versions = (host.text(f"/sys/module/{name}/version") for name in HYGON.kernel_drivers)
     none = Absent(Reason.UNSUPPORTED, "the kernel module states no version")
     return next((version for version in versions if isinstance(version, str) and version), none)
 
 
 def is_in_mig_mode(host: Host) -> bool:
-    """The mode is the whole host's. Only its instances show it."""
+    """Tell whether the host is in MIG mode, which only the existence of instances shows."""
     return any(map(_INSTANCE.fullmatch, host.names(_INSTANCES)))
 
 
 def instances(host: Host, address: str | Absent) -> tuple[Partition, ...] | Absent:
-    """The driver keeps a file for each MIG instance, which a container is given to use it."""
+    """List the card's MIG instances from the configuration file that the driver keeps for each.
+
+    A container is given that file in order to use the instance.
+    """
     names = host.listing(_INSTANCES)
     if isinstance(names, Absent):
         return names
     partitions = []
-    # The number after `dev` is another library's index, so the address inside decides.
+    # The number after `dev` is another library's index, so match by the address in the file.
     for name in filter(_INSTANCE.fullmatch, names):
         text = host.text(f"{_INSTANCES}/{name}")
         if isinstance(text, Absent) or isinstance(address, Absent):

@@ -1,4 +1,4 @@
-"""Finding Hygon's ROCm SMI, whose file has the name of AMD's."""
+"""Finds and initializes Hygon's ROCm SMI library, which has the same file name as AMD's."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ _SHARED_NAME = "librocm_smi64.so"
 
 
 class Opened(NamedTuple):
+    """An initialized library and the path that it was loaded from."""
+
     calls: Calls
     path: str
 
 
 def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
-    """The first that lists a Hygon card, initialised. None if the machine has no such card."""
+    """Initialize the first library that lists a Hygon card. Return None if there is no card."""
     bus = PciBus(host)
     has_cards = bool(cards_on_bus(HYGON, host, bus))
     tried = set()
@@ -42,14 +44,14 @@ def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
             continue
         tried.add(library._handle)
         calls, path = Calls(library, abi.CODES, answers), answers[name].removeprefix(LOADED_FROM)
-        verdict = _start(calls, _amd_devices(host, bus) if has_cards else MAX_CARDS)
-        if verdict is True:
+        is_hygons = _start(calls, _amd_devices(host, bus) if has_cards else MAX_CARDS)
+        if is_hygons is True:
             return Opened(calls, path)
-        if not isinstance(verdict, Absent):
+        if not isinstance(is_hygons, Absent):
             answers[name] += f", which lists no {HYGON.title} card"
             others.append(path)
         elif has_cards or name != _SHARED_NAME:  # Else it is AMD's, on a machine without a card.
-            failures.append(verdict)
+            failures.append(is_hygons)
     if failures or not has_cards:
         return failures[0] if failures else None
     found = f"{others[0]} lists no Hygon card, and may be AMD's" if others else "none was found"
@@ -68,11 +70,12 @@ def manufacturer_of(calls: Calls, index: int) -> int | Absent:
 
 
 def _start(calls: Calls, amd_devices: int) -> bool | Absent:
-    """Whether it is Hygon's. If not, it is shut down again."""
+    """Initialize a library, and tell whether it is Hygon's. If it is not, shut it down again."""
     if refusal := calls.status(["rsmi_init"], c_uint64(0)):
         return refusal
     count = device_count(calls)
-    # AMD's lists only its own, so the count mostly tells. That spares asking a card that may hang.
+    # AMD's library lists only AMD devices, so a higher count settles the question without a call to
+    # a card that may hang.
     if isinstance(count, int) and (
         count > amd_devices
         or any(manufacturer_of(calls, n) == HYGON.pci_vendor for n in range(count))
@@ -83,7 +86,7 @@ def _start(calls: Calls, amd_devices: int) -> bool | Absent:
 
 
 def _amd_devices(host: Host, bus: PciBus) -> int:
-    """The most that AMD's library could list: it counts each partition."""
+    """Return the most devices that AMD's library could list, which counts each partition."""
     cards = cards_on_bus(AMD, host, bus)
     nodes = read_topology(host, {}).nodes
     return max(len(cards), sum(n.properties.get("vendor_id") == AMD.pci_vendor for n in nodes))

@@ -1,4 +1,4 @@
-"""Who is on a card: from the kernel's files where they exist, else from the library."""
+"""Lists the processes on a Hygon card, from KFD's files or else from ROCm SMI."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from accelscope.vendors.common.kfd import (
 )
 from accelscope.vendors.common.library import Calls, Failure, fill_rows
 from accelscope.vendors.hygon import abi
-from accelscope.vendors.hygon.figures import roomy
+from accelscope.vendors.hygon.figures import padded_struct
 from accelscope.vendors.hygon.library import MAX_CARDS
 
 _LIST = "rsmi_compute_process_info_get"
@@ -35,18 +35,18 @@ def card_processes(
     listed = compute_processes(host, places, calls.answers) if places else None
     if not isinstance(listed, Listed):
         return _from_library(calls, index)
-    rows, incomplete = [_filled(calls, index, row) for row in listed.rows], listed.incomplete
+    rows, incomplete = [_fill_missing(calls, index, row) for row in listed.rows], listed.incomplete
     for pid in listed.unknown:
         found = _use(calls, index, pid)
         if isinstance(found, ProcessReading):
             rows.append(found)
-        elif found and is_real(host, pid):  # An error may mean only that it has ended.
+        elif found and is_real(host, pid):  # The process may just have exited.
             incomplete = incomplete or found
     return Listed(rows, incomplete)
 
 
-def _filled(calls: Calls, index: int, row: ProcessReading) -> ProcessReading:
-    """The library may have a figure whose file, or whose count of CUs, is missing."""
+def _fill_missing(calls: Calls, index: int, row: ProcessReading) -> ProcessReading:
+    """Ask the library for the figures that KFD's files, or its count of compute units, lack."""
     lacking = [
         name
         for name in ("memory_used_bytes", "cores_utilization_percent")
@@ -63,29 +63,29 @@ def _from_library(calls: Calls, index: int) -> Listed | Absent:
     if isinstance(pids, Absent):
         return pids
     rows: list[ProcessReading] = []
-    gaps: dict[int, Absent] = {}
+    unknown: dict[int, Absent] = {}
     for pid in filter(lambda pid: 0 < pid <= MAX_PID, pids):
         found = _use(calls, index, pid)
         if isinstance(found, Absent):
-            gaps[pid] = found
+            unknown[pid] = found
         elif found:
             rows.append(found)
-    # Any error may mean no more than that the process has ended.
-    ours = set(filter(is_our_probe, [*gaps, *(row.pid for row in rows)]))
-    again = _pids(calls) if rows or gaps else pids
-    living = set(pids if isinstance(again, Absent) else again) - ours
-    incomplete = next((gap for pid, gap in gaps.items() if pid in living), None)
+    # An error may only mean that the process has exited, so list the pids again.
+    probes = set(filter(is_our_probe, [*unknown, *(row.pid for row in rows)]))
+    again = _pids(calls) if rows or unknown else pids
+    living = set(pids if isinstance(again, Absent) else again) - probes
+    incomplete = next((why for pid, why in unknown.items() if pid in living), None)
     if impossible := [pid for pid in pids if not 0 < pid <= MAX_PID]:
         incomplete = Absent(Reason.INVALID_DATA, f"{_LIST} has the impossible pid {impossible[0]}")
     return Listed([row for row in rows if row.pid in living], incomplete)
 
 
 def _pids(calls: Calls) -> list[int] | Absent:
-    """The rest of each row is 0 however busy the process is."""
+    """List the pids on all cards. The call leaves every other field of a row at 0."""
 
     def fill(rows: Any, count: c_uint) -> Failure | None:
         failure = calls.call(_LIST, rows, byref(count))
-        if failure and failure.code == abi.INSUFFICIENT_SIZE:  # It leaves the count as it was.
+        if failure and failure.code == abi.INSUFFICIENT_SIZE:  # The needed count is not returned.
             return calls.call(_LIST, None, byref(count)) or failure
         return failure
 
@@ -96,7 +96,7 @@ def _pids(calls: Calls) -> list[int] | Absent:
 
 
 def _measure(calls: Calls, index: int, pid: int) -> ProcessReading:
-    info = calls.struct({_MEASURE: lambda: roomy(abi.ProcessInfo)}, pid, index)
+    info = calls.struct({_MEASURE: lambda: padded_struct(abi.ProcessInfo)}, pid, index)
     if isinstance(info, Absent):
         return ProcessReading(pid, info, info, NO_ENGINES, COMPUTE)
     load = _NOT_COUNTED if info.cu_occupancy == NO_OCCUPANCY else info.cu_occupancy
@@ -104,10 +104,10 @@ def _measure(calls: Calls, index: int, pid: int) -> ProcessReading:
 
 
 def _use(calls: Calls, index: int, pid: int) -> ProcessReading | Absent | None:
-    """None if the process is not on this card, and Absent if that is not known."""
+    """Return a pid's usage of this card: None if it does not use the card, Absent if unknown."""
     row = _measure(calls, index, pid)
     memory, load = row.memory_used_bytes, row.cores_utilization_percent
-    # The list of a pid's devices comes from its queues, and misses one that only holds memory.
+    # A pid's device list comes from its queues, and misses a card on which it only holds memory.
     if any(isinstance(figure, int) and figure > 0 for figure in (memory, load)):
         return row
     indexes, count = (c_uint * MAX_CARDS)(), c_uint(MAX_CARDS)

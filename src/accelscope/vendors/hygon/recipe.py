@@ -1,6 +1,8 @@
-"""A card is four nodes and the host's /opt/hyhal, whose runtime caps a slice by a record.
+"""Gives a container a whole Hygon card or a slice of one, and describes DTK's HIP for the probe.
 
-The DTK's HIP. hy-smi shows the physical card inside a slice, so it is no witness.
+A whole card is four device nodes and the host's /opt/hyhal. The runtime in that folder caps a slice
+according to a vdev record. hy-smi shows the physical card even inside a slice, so its output is no
+evidence of a cap.
 """
 
 from __future__ import annotations
@@ -43,11 +45,15 @@ _PROBE_TIMEOUT_SECONDS = 5.0
 
 
 class Device(NamedTuple):
+    """A Hygon card's PCI address, and its KFD node if it has exactly one."""
+
     address: str
     node: kfd.Node | None
 
 
 class Hygon(CardRecipe[Device]):
+    """The recipe for Hygon cards."""
+
     card_nodes = "/dev/dri/renderD*"
 
     def find(self, host: Host, card: CardRef) -> Device:
@@ -60,7 +66,7 @@ class Hygon(CardRecipe[Device]):
     def card_edits(self, host: Host, device: Device) -> Plan:
         nodes = (node(host, "/dev/kfd"), node(host, "/dev/mkfd"), *drm_nodes(host, device.address))
         hyhal = folder(host, _HYHAL, "Hygon's driver package")
-        # Only from there: AMD's libraries have the same names.
+        # Search only that folder, because AMD's libraries have the same names.
         found = driver_files.inside([f"{hyhal.source}/lib"], map(re.escape, _BY_SONAME))
         return Plan({}, nodes, (hyhal, *driver_files.mounts_of(host, found)))
 
@@ -84,7 +90,7 @@ class Hygon(CardRecipe[Device]):
             raise SliceError(f"{percent}% of this card's {units} compute units round to nothing")
         others = [Vdev(*each) for each in facts["strangers"]]
         others += [Vdev(*other.holds["vdev"]) for other in neighbours]
-        if refusal := _why_no_room(request.card, memory, others):
+        if refusal := _why_full(request.card, memory, others):
             raise SliceError(refusal)
         taken = 0
         for other in others:
@@ -114,13 +120,16 @@ class Hygon(CardRecipe[Device]):
         )
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
-        """There is no step. It counts the running slices that no record accounts for."""
+        """Check that the slice still fits, counting running slices that have no known record.
+
+        Nothing needs to be created in the driver.
+        """
         own, known = Vdev(*plan.holds["vdev"]), [Vdev(*each) for each in plan.holds["beside"]]
 
         def refusal() -> str | None:
             running = vdev.live(Host(root), plan.holds["gpu_id"])
-            strangers = [each for each in running if each.pipe not in {k.pipe for k in known}]
-            return _why_no_room(card, own.memory_mib, known + strangers)
+            unrecorded = [each for each in running if each.pipe not in {k.pipe for k in known}]
+            return _why_full(card, own.memory_mib, known + unrecorded)
 
         # The driver forgets a slice about a second after its last process.
         if not awaited(lambda: not refusal()) and (why := refusal()):
@@ -128,7 +137,8 @@ class Hygon(CardRecipe[Device]):
         return plan
 
 
-def _why_no_room(card: CardRef, memory_mib: int, others: Sequence[Vdev]) -> str | None:
+def _why_full(card: CardRef, memory_mib: int, others: Sequence[Vdev]) -> str | None:
+    """Say why the card cannot take another slice of this size, or return None if it can."""
     if len(others) >= _MAX_SLICES:
         return f"a Hygon card takes {_MAX_SLICES} slices, and {card.id} has {len(others)}"
     free = max(card.memory_total_bytes // MIB - sum(other.memory_mib for other in others), 0)

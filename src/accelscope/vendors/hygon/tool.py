@@ -1,4 +1,7 @@
-"""hy-smi, as text: its JSON has been seen without commas."""
+"""Parses the output of hy-smi, for cross-checks.
+
+It reads the text output, because hy-smi's JSON has been seen to lack commas.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A slice's record, which the vendor's runtime reads, and the slices that others have made."""
+"""Formats the vdev record by which Hygon's runtime caps a slice, and finds existing slices."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ from accelscope.model.units import MIB
 
 MAX_UNITS = 128  # Two masks of 64 bits.
 _LIVE = "/sys/devices/virtual/kfd/kfd/vgpu"
-_HAMIS = "/etc/vdev"
+_HAMI_RECORDS = "/etc/vdev"
 
 
 class Vdev(NamedTuple):
+    """A slice's pipe id, memory cap and mask of compute units."""
+
     pipe: int
     memory_mib: int
     mask: str = "0"  # In hex.
 
 
 def record(address: str, vdev: Vdev) -> str:
-    """For vdev0.conf. With any other `vdev_id` than its 0, the container has no device."""
+    """Format vdev0.conf. Its `vdev_id` must be 0, or the container has no device."""
     mask = int(vdev.mask, 16)
     return (
         f"PciBusId: {address}\n"
@@ -37,10 +39,10 @@ def record(address: str, vdev: Vdev) -> str:
 
 
 def recorded_by_others(host: Host, address: str) -> list[Vdev]:
-    """HAMi's plugin keeps a copy of each of its records on the host."""
+    """List the card's slices that HAMi's plugin made, from its copies of their records."""
     found = []
-    for name in filter(re.compile(r"vdev[0-9]+\.conf").fullmatch, host.names(_HAMIS)):
-        text = host.text(f"{_HAMIS}/{name}")
+    for name in filter(re.compile(r"vdev[0-9]+\.conf").fullmatch, host.names(_HAMI_RECORDS)):
+        text = host.text(f"{_HAMI_RECORDS}/{name}")
         pairs = re.findall(r"(?m)^(\w+): *(\S+)", text) if isinstance(text, str) else []
         keys, masks = dict(pairs), [value for key, value in pairs if key == "cu_mask"]
         if normal_address(keys.get("PciBusId", "")) == address:
@@ -53,7 +55,10 @@ def recorded_by_others(host: Host, address: str) -> list[Vdev]:
 
 
 def live(host: Host, gpu_id: int | None) -> list[Vdev]:
-    """The driver knows a slice only while a process runs in it, and does not tell its mask."""
+    """List the card's slices that the driver shows, which are those with a running process.
+
+    The driver does not show their masks.
+    """
     found = []
     for name in host.names(_LIVE):
         named = re.fullmatch("0x([0-9a-f]+)@([0-9]+)", name, re.IGNORECASE)

@@ -1,1 +1,1 @@
-"""MetaX, through MXSML."""
+"""Supports MetaX GPUs through the MXSML library."""

@@ -1,4 +1,4 @@
-"""The structs and constants of MxSml.h that we use."""
+"""Declares the structs and constants that accelscope uses of MxSml.h."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ class EccErrorCount(Structure):
 
 
 class EntryV1(Structure):
-    """What a process holds on one card, or on one die of it."""
+    """A process's memory on one card, or on one die of a card."""
 
     _fields_ = [("bdfId", c_char * 32), ("gpuId", c_uint), ("gpuMemoryUsage", c_uint64)]
 

@@ -1,4 +1,4 @@
-"""Opening MXSML, and one card's reading from start to end. A card is a plain number."""
+"""Opens MXSML, and takes a complete reading of a MetaX card."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _COUNT = "mxSmlGetDeviceCount"
 _LINK = ("pcie_generation", "pcie_generation_max", "pcie_width_lanes", "pcie_width_max_lanes")
 _NO_CARD = Absent(Reason.DEVICE_LOST, "the library finds no card")
 
-_openings = itertools.count()
+_open_count = itertools.count()
 
 
 def open_driver(host: Host, answers: Answers) -> Driver | Absent:
@@ -30,7 +30,7 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
     if isinstance(library, Absent):
         return library
     calls = Calls(library, abi.CODES, answers)
-    # After a failed start the process calls crash, so nothing more is asked of the library.
+    # The process calls crash after a failed init, so make no further call.
     if failure := _start(calls):
         is_cardless = failure.code == abi.NO_DEVICE and not cards_on_bus(METAX, host)
         return _NoCards() if is_cardless else failure.why
@@ -38,14 +38,17 @@ def open_driver(host: Host, answers: Answers) -> Driver | Absent:
 
 
 def _start(calls: Calls) -> Failure | None:
-    """The library has no shutdown, and a second mxSmlInit keeps what the first one found."""
-    if next(_openings) and calls.exports("mxSmlInitWithFlags"):
+    """Initialize the library, and make it rescan the cards if it was initialized before.
+
+    The library has no shutdown, and a second mxSmlInit keeps the first one's list of cards.
+    """
+    if next(_open_count) and calls.exports("mxSmlInitWithFlags"):
         return calls.call("mxSmlInitWithFlags", abi.INIT_RESCAN)
     return calls.call("mxSmlInit")
 
 
 class _NoCards:
-    """The SDK on a machine without cards, which is no failure."""
+    """The driver for a machine that has the SDK but no card, which is not an error."""
 
     def cards(self) -> list[str]:
         return []
@@ -58,6 +61,8 @@ class _NoCards:
 
 
 class MxsmlDriver:
+    """The driver for MetaX cards. MXSML has no handles, so every call takes the card's index."""
+
     def __init__(self, host: Host, calls: Calls) -> None:
         self._host = host
         self.calls = calls
@@ -76,7 +81,7 @@ class MxsmlDriver:
         pass
 
     def identify(self, index: int) -> tuple[str | Absent, str | Absent, str | Absent] | Absent:
-        """For `the_card`: the bus address stands for the card, and then its UUID and address."""
+        """Return a card's handle, UUID and bus address. The address also serves as the handle."""
         info = self.calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
         if isinstance(info, Absent):
             return info
@@ -86,7 +91,7 @@ class MxsmlDriver:
         index = int(request.card)
         calls = Calls(self.calls.library, abi.CODES, request.answers)
         request.identify({"index": index})
-        # It answers from what the start found, so it wakes no card.
+        # This call returns data cached at init, so it wakes no card.
         info = calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
         if isinstance(info, Absent):
             limited = calls.struct({"mxSmlGetLimitedDeviceInfo": abi.DeviceInfo}, index)
@@ -103,10 +108,10 @@ class MxsmlDriver:
             return unread(sleeping)
 
         figures = card_figures(calls, index, info.brand, request.round.slow_figures)
-        gaps = [name for name in _LINK if isinstance(figures[name], Absent)]
-        if gaps and folder:
+        missing = [name for name in _LINK if isinstance(figures[name], Absent)]
+        if missing and folder:
             in_sysfs = link_figures(self._host, folder)
-            figures |= {name: in_sysfs[name] for name in gaps if isinstance(in_sysfs[name], int)}
+            figures |= {name: in_sysfs[name] for name in missing if isinstance(in_sysfs[name], int)}
         health_figures, unavailable = card_health(calls, index)
         processes, incomplete = card_processes(calls, index, address)
         return CardReading(
@@ -120,7 +125,7 @@ class MxsmlDriver:
         )
 
     def _count(self) -> int | Absent:
-        """The one call that returns its answer, and no status."""
+        """Count the cards. Unlike other calls, this returns its result and no status."""
         answers = self.calls.answers
         if not self.calls.exports(_COUNT):
             answers[_COUNT] = "not exported"

@@ -1,4 +1,4 @@
-"""A card's own figures."""
+"""Reads a MetaX card's memory, utilization, temperatures, power, clocks, fan and PCIe link."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ def _text(calls: Calls, symbol: str, *arguments: int) -> str | Absent:
 
 
 def _filled(symbol: str, rows: Any, size: c_uint) -> list[Any] | Absent:
+    """Return the rows that a call wrote, or why its count of rows is unusable."""
     if size.value == 0:
         return Absent(Reason.UNSUPPORTED, f"{symbol} answered with an empty list")
     if size.value > len(rows):
@@ -98,23 +99,23 @@ def _celsius(calls: Calls, card: int, sensor: int, old_sensor: int) -> float | A
 
 def _power(calls: Calls, card: int) -> float | Absent:
     symbol = "mxSmlGetBoardPowerInfo"
-    room, size = (abi.Rail * abi.MAX_RAILS)(), c_uint(abi.MAX_RAILS)
-    rails = calls.status([symbol], card, byref(size), room) or _filled(symbol, room, size)
+    buffer, size = (abi.Rail * abi.MAX_RAILS)(), c_uint(abi.MAX_RAILS)
+    rails = calls.status([symbol], card, byref(size), buffer) or _filled(symbol, buffer, size)
     if isinstance(rails, Absent):
         return rails
     milliwatts: int = sum(rail.power for rail in rails)
-    if milliwatts == 0:  # No card that answers draws nothing.
+    if milliwatts == 0:  # A running card never draws 0 W.
         return Absent(Reason.UNSUPPORTED, "the driver reported 0 mW on every rail")
     return milliwatts / 1000
 
 
 def _clock(calls: Calls, card: int, domain: int, old_domain: int) -> int | Absent:
     def attempt(symbol: str) -> int | Absent | Failure:
-        room, size = (c_uint * abi.MAX_CLOCKS)(), c_uint(abi.MAX_CLOCKS)
+        buffer, size = (c_uint * abi.MAX_CLOCKS)(), c_uint(abi.MAX_CLOCKS)
         if symbol == "mxSmlGetClockInfo":
-            return calls.call(symbol, card, domain, room) or int(room[0])
-        failure = calls.call(symbol, card, old_domain, byref(size), room)
-        clocks = _filled(symbol, room, size)
+            return calls.call(symbol, card, domain, buffer) or int(buffer[0])
+        failure = calls.call(symbol, card, old_domain, byref(size), buffer)
+        clocks = _filled(symbol, buffer, size)
         return failure or (clocks if isinstance(clocks, Absent) else int(clocks[0]))
 
     return calls.first(("mxSmlGetClockInfo", "mxSmlGetClocks"), attempt)
@@ -122,8 +123,10 @@ def _clock(calls: Calls, card: int, domain: int, old_domain: int) -> int | Absen
 
 def _top_clock(calls: Calls, card: int, domain: int) -> int | Absent:
     symbol = "mxSmlGetDpmIpClockInfo"
-    room, size = (c_uint * abi.MAX_CLOCKS)(), c_uint(abi.MAX_CLOCKS)
-    levels = calls.status([symbol], card, domain, room, byref(size)) or _filled(symbol, room, size)
+    buffer, size = (c_uint * abi.MAX_CLOCKS)(), c_uint(abi.MAX_CLOCKS)
+    levels = calls.status([symbol], card, domain, buffer, byref(size)) or _filled(
+        symbol, buffer, size
+    )
     return levels if isinstance(levels, Absent) else unless_zero(int(levels[-1]), "top clock")
 
 

@@ -1,4 +1,4 @@
-"""A card's health and ECC counts."""
+"""Reads a MetaX card's health and ECC counts."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ LIMITED = Absent(Reason.DRIVER_ERROR, "the library lists the card as limited: it
 
 
 def limited_health() -> Figures:
+    """Report the health of a card that the library lists as limited, because its driver failed."""
     remedy = "look for the cause in the kernel's log, then reload the driver or reboot"
     return health_report([fault("driver_fault", f"{LIMITED.detail}; {remedy}")])
 
 
 def card_health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
-    """The figures, and the driver's reason if it has taken the card out of service."""
+    """Return the health figures, and the driver's reason if it has marked the card unavailable."""
     corrected, uncorrected = _ecc_errors(calls, card)
     state = calls.number(["mxSmlGetDeviceState"], card, kind=c_int)
     unavailable = (
@@ -31,7 +32,7 @@ def card_health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
     issues = ecc_fault(uncorrected)
     if unavailable:
         issues.insert(0, fault("unavailable", f"{unavailable.detail}; {RESET_OR_REPLACE}"))
-    # Either source is enough where the library does not offer the other.
+    # The state or the ECC count alone is enough, if the library does not support the other.
     unknown = first_failure(state, uncorrected)
     if isinstance(state, Absent) and isinstance(uncorrected, Absent):
         unknown = unknown or state
@@ -40,7 +41,10 @@ def card_health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
 
 
 def _why_unavailable(calls: Calls, card: int, state: int | Absent) -> Absent | None:
-    """Without a state, a reason code other than 0 shows that the card is unavailable."""
+    """Read why the card is unavailable.
+
+    If the state could not be read, the card counts as unavailable only with a nonzero reason code.
+    """
     why = calls.struct({"mxSmlGetDeviceUnavailableReason": abi.UnavailableReason}, card)
     if isinstance(state, Absent) and (isinstance(why, Absent) or why.unavailableCode == 0):
         return None

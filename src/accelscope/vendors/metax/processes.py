@@ -1,4 +1,8 @@
-"""Who is on a card. Each row lists every card that its process uses."""
+"""Lists the processes on a MetaX card, with their memory.
+
+MXSML's row for a process covers every card that the process uses, so the entries for this card are
+picked out.
+"""
 
 from __future__ import annotations
 
@@ -25,30 +29,38 @@ NO_COMPUTE = Absent(Reason.UNSUPPORTED, "MXSML measures no compute for a process
 def card_processes(
     calls: Calls, index: int, address: str | Absent
 ) -> tuple[list[ProcessReading] | Absent, Absent | None]:
-    """The list, and why it may lack some."""
+    """Return the processes, and why some may be missing."""
     rows = calls.first(_LAYOUTS, lambda symbol: _rows(calls, symbol, index))
     if isinstance(rows, Absent):
         return rows, None
     processes: dict[int, ProcessReading] = {}
-    gap = None
+    incomplete = None
     for row in rows:
         memory = _memory_on_card(row, index, address)
         if isinstance(memory, Absent):
-            gap = gap or memory
+            incomplete = incomplete or memory
         else:
             pid = row.processId
             processes[pid] = ProcessReading(pid, memory, NO_COMPUTE, NO_COMPUTE)
-    return (gap, None) if gap and not processes else (list(processes.values()), gap)
+    return (
+        (incomplete, None)
+        if incomplete and not processes
+        else (list(processes.values()), incomplete)
+    )
 
 
 def _rows(calls: Calls, symbol: str, index: int) -> list[Any] | Absent | Failure:
-    """The host-wide count is not asked for: one hung card could stall it for all."""
+    """Fetch the rows into ever larger buffers, until they fit.
+
+    The host-wide count of processes is not requested, because one hung card could block that call
+    for every card.
+    """
     for capacity in _CAPACITIES:
         rows, count = (_LAYOUTS[symbol] * capacity)(), c_uint(capacity)
         failure = calls.call(symbol, index, byref(count), rows)
         if failure and failure.code != abi.INSUFFICIENT_SIZE:
             return failure
-        if not failure and count.value < capacity:  # A full buffer may be a cut list.
+        if not failure and count.value < capacity:  # A full buffer may be truncated.
             return list(rows[: count.value])
     return Absent(Reason.TRUNCATED, f"{symbol} filled a buffer of {_CAPACITIES[-1]} rows")
 
@@ -61,10 +73,10 @@ def _memory_on_card(row: Any, index: int, address: str | Absent) -> int | Absent
         return Absent(Reason.INVALID_DATA, f"the row of pid {pid} claims {row.gpuNumber} cards")
     entries = row.processGpuInfo[: row.gpuNumber]
     at_address = [entry for entry in entries if normal_address(as_text(entry.bdfId)) == address]
-    # This gpuId is the index. The one of DeviceInfo is a physical id, and matches nothing.
-    ours = [entry for entry in at_address or entries if entry.gpuId == index] or at_address
-    if not ours:
+    # An entry's gpuId is the card's index. DeviceInfo's gpuId is an unrelated physical id.
+    on_card = [entry for entry in at_address or entries if entry.gpuId == index] or at_address
+    if not on_card:
         named = ", ".join(str(entry.gpuId) for entry in entries) or "none"
         detail = f"pid {pid} is listed for card {index}, and the cards in its row are: {named}"
         return Absent(Reason.INVALID_DATA, detail)
-    return sum(int(entry.gpuMemoryUsage) for entry in ours)  # One for each die.
+    return sum(int(entry.gpuMemoryUsage) for entry in on_card)  # One for each die.

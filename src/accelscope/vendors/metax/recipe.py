@@ -1,8 +1,9 @@
-"""A card is three nodes, and the image brings MACA. A slice is the driver's sGPU and its node.
+"""Gives a container a whole MetaX card or a slice of one, and describes MACA for the probe.
 
-MACA's runtime. Its total is some 415 MiB below an sGPU's quota.
-
-Making an sGPU slice, and taking it away with the mode and the class that we brought.
+A whole card is three device nodes, and the image must provide MACA. A slice is an sGPU of the
+driver, which has its own node. The last slice to be destroyed also restores the mode and the
+scheduling class, if accelscope changed them. Inside an sGPU, MACA's runtime reports a total about
+415 MiB below the quota.
 """
 
 from __future__ import annotations
@@ -36,34 +37,43 @@ from accelscope.vendors.common.steps import must, settled, the_card
 from accelscope.vendors.metax import abi
 from accelscope.vendors.metax.driver import MxsmlDriver, open_driver
 from accelscope.vendors.metax.sgpu import key_of
-from accelscope.vendors.metax.sgpu_controls import BySysfs, Control, Sgpu, control_of
+from accelscope.vendors.metax.sgpu_controls import Control, Sgpu, SysfsControl, control_of
 
 _FIXED = abi.SCHED_CLASS_FIXED_SHARE
+_STEP_MIB = 128
+
+
+class Device(NamedTuple):
+    """A MetaX card's sGPU control and its PCI address."""
+
+    control: Control
+    address: str
 
 
 def own_slice(host: Host, slices: dict[int, Sgpu], holds: Facts) -> int | None:
-    """The id of the slice that a finished `build` made."""
+    """Find the id of the sGPU that a completed `create_slice` made, or return None."""
     for number, each in slices.items():
         if each.name == holds["name"]:
             return number
     for number, each in slices.items():
-        # Where the driver keeps no name. After a reboot the same id is someone else's.
-        if not each.name and [number, each.mark] == holds.get("made"):
+        # For a driver that keeps no names. After a reboot, the same id belongs to someone else.
+        if not each.name and [number, each.fingerprint] == holds.get("made"):
             return number if holds["boot"] == host.boot_id() else None
     return None
 
 
-def build(host: Host, control: Control, card: CardRef, plan: Plan) -> Plan:
+def create_slice(host: Host, control: Control, card: CardRef, plan: Plan) -> Plan:
+    """Prepare the card, create and name the sGPU, and return the plan with the sGPU's node."""
     holds = dict(plan.holds)
     if (number := own_slice(host, control.slices(), holds)) is not None:
-        _remove(control, number)  # What is left of an earlier making.
+        _remove(control, number)  # Left over from an earlier attempt.
     if holds["boot"] != host.boot_id():
         holds |= {"boot": host.boot_id(), "owns_mode": False, "class_before": None}
     holds["owns_mode"] |= not control.is_on()
     if (earlier := _prepare(control, plan)) is not None:
         holds["class_before"] = earlier
     quota, nodes_before = Quota(*holds["quota"]), _nodes(host)
-    check_room(card, quota, control.room()[1])
+    check_room(card, quota, control.capacity()[1])
     ids_before, number = control.slices().keys(), control.create(quota)
     if number in ids_before:
         raise SliceError(f"the driver made no slice: it answered with {number}, which it had")
@@ -78,23 +88,24 @@ def build(host: Host, control: Control, card: CardRef, plan: Plan) -> Plan:
             raise SliceError("mxSmlSetSgpuAlias succeeded, and the slice has another alias")
         own = new_node(host, made.node or _only_new_node(host, nodes_before))
     except SliceError:
-        with contextlib.suppress(SliceError):  # Only here is its id certain.
+        with contextlib.suppress(SliceError):  # Remove it now, while its id is known.
             control.remove(number)
         raise
     nodes = (*(node for node in plan.nodes if node.path != holds.get("node")), own)
-    holds |= {"made": [number, made.mark], "node": own.path}
+    holds |= {"made": [number, made.fingerprint], "node": own.path}
     return plan._replace(nodes=nodes, holds=holds, driver_key=key_of(number, made.name))
 
 
-def take_away(host: Host, control: Control, plan: Plan) -> None:
+def destroy_slice(host: Host, control: Control, plan: Plan) -> None:
+    """Remove the plan's sGPU. If the card has no other, restore its class and mode."""
     holds, slices = plan.holds, control.slices()
     number, is_same_boot = own_slice(host, slices, holds), holds["boot"] == host.boot_id()
     if number is None and "made" not in holds and is_same_boot:
-        number = _half_made(control, slices, holds)
+        number = _find_unfinished(control, slices, holds)
     if number is not None:
         _remove(control, number)
     if is_same_boot and control.is_on() and not control.slices():
-        # The slice's room is back even if the driver keeps its settings.
+        # The capacity is freed even if the driver refuses to restore these settings.
         with contextlib.suppress(SliceError):
             if holds["class_before"] is not None:
                 control.set_class(holds["class_before"])
@@ -103,7 +114,10 @@ def take_away(host: Host, control: Control, plan: Plan) -> None:
 
 
 def _prepare(control: Control, plan: Plan) -> int | None:
-    """The class that the card had, if it was changed."""
+    """Turn sGPU mode on, and select the fixed-share class if the plan caps the cores.
+
+    Return the previous class if it was changed.
+    """
     if not control.is_on():
         control.switch(True)
         settled(control.is_on, "the driver took the order, and sGPU mode is still off")
@@ -126,26 +140,32 @@ def _remove(control: Control, number: int) -> None:
     settled(lambda: number not in control.slices(), failure)
 
 
-def _half_made(control: Control, slices: dict[int, Sgpu], holds: Facts) -> int | None:
-    """Killed before it had its name: new since the survey, and with our quota."""
-    alike = [
+def _find_unfinished(control: Control, slices: dict[int, Sgpu], holds: Facts) -> int | None:
+    """Find the sGPU of a `create_slice` that was killed before it could name the sGPU.
+
+    Such an sGPU is unnamed, did not exist when the plan was made, and has the plan's quota.
+    """
+    candidates = [
         number
         for number, each in slices.items()
-        if [number, each.mark] not in holds["before"]
+        if [number, each.fingerprint] not in holds["before"]
         and not each.name
         and each.quota in (None, Quota(*holds["quota"]))
     ]
-    if len(alike) > 1:
+    if len(candidates) > 1:
         raise SliceError(
-            f"the driver's slices {alike} have no name, and any may be the half-made one; "
+            f"the driver's slices {candidates} have no name, and any may be the half-made one; "
             "remove those that nobody uses with mx-smi, and try again"
         )
-    if alike and slices[alike[0]].quota is None:  # In sysfs only the card's sum tells its size.
-        total, free = control.room()
+    # sysfs shows only the sum of all quotas.
+    if candidates and slices[candidates[0]].quota is None:
+        total, free = control.capacity()
         return (
-            alike[0] if total - free.memory_mib == holds["held_mib"] + holds["quota"][0] else None
+            candidates[0]
+            if total - free.memory_mib == holds["held_mib"] + holds["quota"][0]
+            else None
         )
-    return alike[0] if alike else None
+    return candidates[0] if candidates else None
 
 
 def _nodes(host: Host) -> set[str]:
@@ -159,15 +179,9 @@ def _only_new_node(host: Host, before: set[str]) -> str:
     return f"/dev/{new.pop()}"
 
 
-_STEP_MIB = 128
-
-
-class Device(NamedTuple):
-    control: Control
-    address: str
-
-
 class Metax(CardRecipe[Device]):
+    """The recipe for MetaX cards."""
+
     shares_cap = True
 
     def find(self, host: Host, card: CardRef) -> Device:
@@ -183,7 +197,8 @@ class Metax(CardRecipe[Device]):
         return Device(control_of(host, driver.calls, index, address), address)
 
     def card_edits(self, host: Host, device: Device) -> Plan:
-        control = optional(host, *METAX.nodes) or (node(host, METAX.nodes[0]),)  # One a family.
+        # Each family of cards has its own control node.
+        control = optional(host, *METAX.nodes) or (node(host, METAX.nodes[0]),)
         found = dict.fromkeys(METAX.sonames, driver_files.required(host, METAX))
         nodes = (*control, *drm_nodes(host, device.address))
         return Plan({}, nodes, driver_files.mounts_of(host, found))
@@ -191,16 +206,17 @@ class Metax(CardRecipe[Device]):
     def slice_facts(self, host: Host, device: Device) -> Facts:
         control = device.control
         is_on, slices = control.is_on(), control.slices()
-        total, free = control.room() if is_on else (0, quotas.Quota(0, 0))
+        total, free = control.capacity() if is_on else (0, quotas.Quota(0, 0))
         return {
             "boot": host.boot_id(),
-            "sysfs": control.folder if isinstance(control, BySysfs) else None,
+            "sysfs": control.folder if isinstance(control, SysfsControl) else None,
             "is_on": is_on,
             "class": control.sched_class() if is_on else None,
             "total_mib": total,
             "held_mib": total - free.memory_mib,
-            "slices": [[number, each.mark] for number, each in slices.items()],
-            # Where the driver keeps no names, ours cannot be told here, and `make` does the sum.
+            "slices": [[number, each.fingerprint] for number, each in slices.items()],
+            # Without names, accelscope's own slices cannot be told from foreign ones. Then
+            # `create_slice` checks the driver's free quota instead.
             "strangers": [
                 list(each.quota)
                 for each in slices.values()
@@ -214,22 +230,25 @@ class Metax(CardRecipe[Device]):
             raise SliceError(
                 f"a MetaX card takes {abi.MAX_SGPU_COUNT} slices, and this has {count}"
             )
-        quota, unenforced = quotas.granted(request, facts, neighbours, _STEP_MIB), _no_cap(facts)
-        # The last of our slices to go takes away what the first one brought.
-        ours = [other.holds for other in neighbours if other.holds["boot"] == facts["boot"]]
+        quota, unenforced = (
+            quotas.granted(request, facts, neighbours, _STEP_MIB),
+            _why_cores_uncapped(facts),
+        )
+        # Slices inherit ownership of the mode and the class, so that the last one restores them.
+        same_boot = [other.holds for other in neighbours if other.holds["boot"] == facts["boot"]]
         sets_class = not unenforced and facts["class"] != _FIXED
-        classes = [facts["class"] if sets_class else None, *(h["class_before"] for h in ours)]
+        classes = [facts["class"] if sets_class else None, *(h["class_before"] for h in same_boot)]
         holds = {
             "name": quotas.name_for(request),
             "quota": list(quota),
             "boot": facts["boot"],
             "before": facts["slices"],
             "held_mib": facts["held_mib"],
-            "owns_mode": not facts["is_on"] or any(each["owns_mode"] for each in ours),
+            "owns_mode": not facts["is_on"] or any(each["owns_mode"] for each in same_boot),
             "class_before": next((each for each in classes if each is not None), None),
-            MADE_ALONE: bool(facts["sysfs"]),  # Its node is known only by being the new one.
+            MADE_ALONE: bool(facts["sysfs"]),  # The node is identified only by being new.
         }
-        to_make, to_undo = _in_words(facts, holds, sets_class)
+        to_make, to_undo = _describe_steps(facts, holds, sets_class)
         return Plan(
             {},
             (),
@@ -244,7 +263,7 @@ class Metax(CardRecipe[Device]):
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
         host = Host(root)
-        return build(host, self.find(host, card).control, card, plan)
+        return create_slice(host, self.find(host, card).control, card, plan)
 
     def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
         if own_slice(host, device.control.slices(), plan.holds) is None:
@@ -254,11 +273,11 @@ class Metax(CardRecipe[Device]):
     def destroy(self, root: str, card: CardRef, plan: Plan) -> None:
         host = Host(root)
         if device := self.find_unless_gone(host, card, plan.holds["boot"]):
-            take_away(host, device.control, plan)
+            destroy_slice(host, device.control, plan)
 
 
-def _no_cap(facts: Facts) -> str | None:
-    """Why nothing would hold the cores to their quota."""
+def _why_cores_uncapped(facts: Facts) -> str | None:
+    """Say why the driver would not enforce a quota of cores, or return None if it would."""
     if facts["sysfs"]:
         return "this libmxsml.so lacks the sGPU calls, and sysfs takes no compute quota; upgrade it"
     if facts["slices"] and facts["class"] != _FIXED:
@@ -269,9 +288,10 @@ def _no_cap(facts: Facts) -> str | None:
     return None
 
 
-def _in_words(
+def _describe_steps(
     facts: Facts, holds: Facts, sets_class: bool
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Describe for the user the steps that create the slice, and those that destroy it."""
     quota, gets = quotas.Quota(*holds["quota"]), "the container also gets the new /dev/sgpuNNN"
     if folder := facts["sysfs"]:
         on, off = (f"echo {model} > {folder}/model" for model in ("sgpu", "native"))

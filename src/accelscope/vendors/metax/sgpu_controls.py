@@ -1,4 +1,4 @@
-"""The two ways to a card's sGPU mode: the library, and sysfs for a library that lacks the calls."""
+"""Creates and removes MetaX sGPUs, through MXSML or, if the library lacks the calls, sysfs."""
 
 from __future__ import annotations
 
@@ -22,15 +22,17 @@ _CALLS = (
 
 
 class Sgpu(NamedTuple):
-    """What is None, this way cannot tell."""
+    """One sGPU. A field is None if the control in use cannot read it."""
 
-    mark: str  # Tells it from a later slice with the same id, as far as the driver lets us.
+    fingerprint: str  # Tells it from a later sGPU with the same id, as far as possible.
     name: str | None = None
     quota: Quota | None = None
     node: str | None = None
 
 
-class ByLibrary(NamedTuple):
+class LibraryControl(NamedTuple):
+    """Controls a card's sGPUs through MXSML."""
+
     calls: Calls
     card: int
 
@@ -50,40 +52,40 @@ class ByLibrary(NamedTuple):
     def set_class(self, number: int) -> None:
         self._do("mxSmlSetDeviceSchedClass", "set the scheduling class", number)
 
-    def room(self) -> tuple[int, Quota]:
-        """The MiB that the driver hands out in all, and what is free."""
+    def capacity(self) -> tuple[int, Quota]:
+        """Return the total memory for sGPUs in MiB, and the quota that is still free."""
         chain = {"mxSmlGetSgpuAvailableQuota": abi.SgpuAvailableQuota}
-        room = must(self.calls.struct(chain, self.card), "read the free quota")
-        return room.totalVramQuota, Quota(room.vramQuota, room.computeQuota)
+        capacity = must(self.calls.struct(chain, self.card), "read the free quota")
+        return capacity.totalVramQuota, Quota(capacity.vramQuota, capacity.computeQuota)
 
     def slices(self) -> dict[int, Sgpu]:
         found = must(sgpu.infos(self.calls, self.card), "list the slices") if self.is_on() else {}
-        return {number: self._described(number, info) for number, info in found.items()}
+        return {number: self._describe(number, info) for number, info in found.items()}
 
     def create(self, quota: Quota) -> int:
         return must(self.calls.number(["mxSmlCreateSgpu"], self.card, *quota), "make the slice")
 
     def name(self, number: int, name: str) -> bool:
-        """Whether the driver took the name."""
+        """Set an sGPU's alias. Return False if the driver does not support aliases."""
         refusal = self.calls.status(["mxSmlSetSgpuAlias"], self.card, number, name.encode())
         return not is_not_offered(refusal) and must(refusal, "name the slice") is None
 
     def remove(self, number: int) -> None:
         self._do("mxSmlRemoveSgpu", "remove the slice", number)
 
-    def _described(self, number: int, info: abi.SgpuInfo) -> Sgpu:
+    def _describe(self, number: int, info: abi.SgpuInfo) -> Sgpu:
         alias = sgpu.alias(self.calls, self.card, number)
         name = None if is_not_offered(alias) else must(alias, "read a slice's alias")
         quota = Quota(info.vramQuota, info.computeQuota)
-        mark = f"{info.uuid.decode(errors='replace')} {info.minor} {quota.memory_mib}"
-        return Sgpu(mark, name, quota, f"/dev/sgpu{info.minor:03}")
+        fingerprint = f"{info.uuid.decode(errors='replace')} {info.minor} {quota.memory_mib}"
+        return Sgpu(fingerprint, name, quota, f"/dev/sgpu{info.minor:03}")
 
     def _do(self, symbol: str, purpose: str, argument: int) -> None:
         must(self.calls.status([symbol], self.card, argument), purpose)
 
 
-class BySysfs(NamedTuple):
-    """It takes a memory quota alone, and keeps no name."""
+class SysfsControl(NamedTuple):
+    """Controls a card's sGPUs through sysfs, which takes only a memory quota and keeps no names."""
 
     host: Host
     folder: str
@@ -103,7 +105,7 @@ class BySysfs(NamedTuple):
     def set_class(self, number: int) -> None:
         self._write("sgpu/sched_class", number, "set the scheduling class")
 
-    def room(self) -> tuple[int, Quota]:
+    def capacity(self) -> tuple[int, Quota]:
         return self._number("total_vram_quota"), Quota(self._number("available_vram_quota"), 100)
 
     def slices(self) -> dict[int, Sgpu]:
@@ -130,7 +132,7 @@ class BySysfs(NamedTuple):
         return False
 
     def remove(self, number: int) -> None:
-        """The documented `destroy` does not exist."""
+        """Write to `remove`, because the `destroy` file that MetaX documents does not exist."""
         self._write("sgpu/remove", number, "remove the slice")
 
     def _number(self, name: str) -> int:
@@ -139,7 +141,7 @@ class BySysfs(NamedTuple):
     def _write(self, name: str, value: object, purpose: str) -> None:
         path = f"{self.folder}/{name}"
         try:
-            # Never created: a file that the driver lacks must fail, not swallow the order.
+            # No O_CREAT: the write must fail if the driver lacks the file.
             descriptor = os.open(self.host.path(path), os.O_WRONLY | os.O_TRUNC)
             try:
                 os.write(descriptor, f"{value}\n".encode())
@@ -149,10 +151,11 @@ class BySysfs(NamedTuple):
             raise SliceError(f"cannot {purpose}: {why_failed(path, error).detail}") from None
 
 
-Control = ByLibrary | BySysfs
+Control = LibraryControl | SysfsControl
 
 
 def control_of(host: Host, calls: Calls, card: int, address: str) -> Control:
+    """Choose the library if it exports every call that sGPUs need, and sysfs otherwise."""
     if all(calls.exports(f"mxSml{stem}") for stem in _CALLS.split()):
-        return ByLibrary(calls, card)
-    return BySysfs(host, f"{DEVICES}/{address}")
+        return LibraryControl(calls, card)
+    return SysfsControl(host, f"{DEVICES}/{address}")

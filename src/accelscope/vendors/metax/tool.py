@@ -1,4 +1,7 @@
-"""mx-smi. Its plain table rounds to MiB, so memory comes from --show-memory, in KiB."""
+"""Parses the output of mx-smi, for cross-checks.
+
+Memory comes from --show-memory, which prints KiB, because the plain table rounds to MiB.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Moore Threads, through MTML, mthreads-gmi and procfs."""
+"""Supports Moore Threads GPUs through the MTML library, mthreads-gmi and procfs."""

@@ -1,4 +1,4 @@
-"""The structs and constants of mtml.h (2.2.0) that we use."""
+"""Declares the structs and constants that accelscope uses of mtml.h (2.2.0)."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class PciInfo(Structure):
 
 
 class DeviceProperty(Structure):
-    """`bits` holds the header's bit-fields."""
+    """A device's properties. `bits` holds all of the header's bit-fields."""
 
     _fields_ = [("bits", c_uint), ("rsvd2", c_uint)]
 

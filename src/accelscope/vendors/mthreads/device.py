@@ -1,4 +1,4 @@
-"""MTML's objects: a device, and the GPU, memory and video unit that are made from it."""
+"""Wraps MTML's opaque objects: the library, a device, and a device's GPU, memory and video unit."""
 
 from __future__ import annotations
 
@@ -14,25 +14,29 @@ Objects = dict[tuple[object, ...], c_void_p]
 
 
 class Handle(NamedTuple):
-    """One object, or why it could not be made. Every call on it then has that reason."""
+    """One MTML object, or the reason why it could not be created.
+
+    In that case, every call on the handle returns that reason.
+    """
 
     calls: Calls
     pointer: c_void_p | Absent
-    # Nothing frees an object before the shutdown, so each is made once and kept here.
-    made: Objects
+    # MTML frees objects only at shutdown, so each is created once and cached here.
+    cache: Objects
 
     def child(self, symbol: str, *arguments: int) -> Handle:
+        """Return the object that `symbol` creates from this object."""
         if isinstance(self.pointer, Absent):
             return self
         key = (symbol, self.pointer.value, *arguments)
-        if key not in self.made:
+        if key not in self.cache:
             out = c_void_p()
             if failure := self.calls.call(symbol, self.pointer, *arguments, byref(out)):
                 is_gone = failure.code == abi.NOT_FOUND and symbol.endswith("ByIndex")
                 why = Absent(Reason.DEVICE_LOST, failure.why.detail) if is_gone else failure.why
                 return self._replace(pointer=why)
-            self.made[key] = out
-        return self._replace(pointer=self.made[key])
+            self.cache[key] = out
+        return self._replace(pointer=self.cache[key])
 
     def status(self, symbol: str, *arguments: Any) -> Absent | None:
         if isinstance(self.pointer, Absent):

@@ -1,4 +1,4 @@
-"""Opening MTML, and one card's reading from start to end."""
+"""Opens MTML, and takes a complete reading of a Moore Threads card."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from accelscope.vendors.common.library import Calls, load
 from accelscope.vendors.mthreads import abi, mpc, tool
 from accelscope.vendors.mthreads.device import Handle
 from accelscope.vendors.mthreads.figures import card_figures, link_figures
-from accelscope.vendors.mthreads.processes import Load, Place, ToolRuns, card_loads, card_processes
+from accelscope.vendors.mthreads.proc_util import Load, card_loads
+from accelscope.vendors.mthreads.processes import CardOrInstance, card_processes
+from accelscope.vendors.mthreads.tool_runs import ToolRuns
 from accelscope.vendors.presence import cards_on_bus
 
 _MAX_DEVICES = 1024
@@ -32,6 +34,8 @@ def open_driver(host: Host, answers: Answers) -> MtmlDriver | Absent:
 
 
 class MtmlDriver:
+    """The driver for Moore Threads cards. A card's key is its index in MTML."""
+
     def __init__(self, host: Host, library: Handle) -> None:
         self._host = host
         self.library = library
@@ -52,9 +56,9 @@ class MtmlDriver:
         library = self.library._replace(calls=calls)
         request.identify({"index": index})
         sleeping = {card.address: pci.asleep(self._host, card.folder) for card in self._on_bus}
-        # Making a device's object reaches its driver. Only PCI order can tell a sleeper before.
-        can_be_told = any(sleeping.values()) and _count(library) == len(sleeping) > index
-        if can_be_told and (why := list(sleeping.values())[index]):
+        # Creating a device's object calls its driver, so match a sleeping card by PCI order first.
+        order_is_known = any(sleeping.values()) and _count(library) == len(sleeping) > index
+        if order_is_known and (why := list(sleeping.values())[index]):
             return unread(why)
         card = library.child("mtmlLibraryInitDeviceByIndex", index)
         if isinstance(card.pointer, Absent):
@@ -86,9 +90,11 @@ class MtmlDriver:
                 *((i.device, i.number, i.partition.id) for i in instances),
             ]
 
-        # The tool comes after the library, so that a card that hangs starts none.
+        # Run the tool after the library calls, so that a hung card never starts it.
         overview = _WOULD_WAKE if any(sleeping.values()) else self._runs.overview(request, began)
-        places = [Place(n, partition, self._loads(device)) for device, n, partition in devices]
+        places = [
+            CardOrInstance(n, partition, self._loads(device)) for device, n, partition in devices
+        ]
         processes, incomplete = card_processes(overview, address, places, self._sees_host_pids)
         if kind == abi.MPC_PARENT and isinstance(instances, Absent):
             # Its instances' processes cannot be told from those of other cards.
@@ -100,7 +106,7 @@ class MtmlDriver:
             figures,
             processes,
             incomplete,
-            baseline=self._runs.leftover,
+            baseline=self._runs.stuck,
             memory_answer=True,
             cores_answer=refusal,
         )
@@ -110,10 +116,10 @@ class MtmlDriver:
 
     def _link(self, info: abi.PciInfo | Absent, address: str | Absent) -> Figures:
         figures = link_figures(info)
-        gaps = [name for name, value in figures.items() if isinstance(value, Absent)]
-        if gaps and isinstance(address, str):
+        missing = [name for name, value in figures.items() if isinstance(value, Absent)]
+        if missing and isinstance(address, str):
             in_sysfs = pci.link_figures(self._host, f"{pci.DEVICES}/{address}")
-            figures |= {name: in_sysfs[name] for name in gaps}
+            figures |= {name: in_sysfs[name] for name in missing}
         return figures
 
 

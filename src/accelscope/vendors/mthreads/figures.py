@@ -1,4 +1,4 @@
-"""A card's own figures."""
+"""Reads a Moore Threads card's memory, utilization, sensors, clocks, PCIe link and health."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def link_figures(pci: abi.PciInfo | Absent) -> Figures:
 
 def _serial(card: Handle) -> str | Absent:
     symbol, out = "mtmlDeviceGetSerialNumber", create_string_buffer(abi.TEXT_SIZE)
-    # Here alone the length comes before the buffer.
+    # Only this call takes the length before the buffer.
     return card.status(symbol, abi.TEXT_SIZE, out) or decoded(out.value, symbol)
 
 
@@ -96,7 +96,7 @@ def _codecs(video: Handle) -> Figures:
 
 def _power(card: Handle) -> float | Absent:
     milliwatts = card.number("mtmlDeviceGetPowerUsage")
-    if milliwatts == 0:  # No card that answers draws nothing.
+    if milliwatts == 0:  # A running card never draws 0 W.
         return Absent(Reason.UNSUPPORTED, "the driver reported 0 mW")
     return scaled(milliwatts, 1000)
 
@@ -122,7 +122,7 @@ def _health(memory: Handle) -> Figures:
     uncorrected = errors(abi.UNCORRECTED)
     if uncorrected == 2**64 - 1:
         uncorrected = Absent(Reason.INVALID_DATA, "the driver gave 2^64-1 for an error count")
-    # A retired page is damage that has been dealt with. One that waits for a reboot is not.
+    # A retired page is harmless, but a page that awaits retirement at reboot is still in use.
     waiting = memory.number("mtmlMemoryGetRetiredPagesPendingStatus")
     issues = ecc_issues(uncorrected)
     if waiting == 1:

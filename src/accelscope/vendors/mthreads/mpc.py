@@ -1,4 +1,7 @@
-"""MPC partitions. The library counts a parent and each of its instances as a device."""
+"""Lists a Moore Threads card's MPC instances, which are its hardware partitions.
+
+MTML lists the parent card and each of its instances as separate devices.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,15 @@ _PROFILE = "mtmlDeviceGetMpcProfileInfo"
 
 
 class Instance(NamedTuple):
+    """One MPC instance, and the partition that it is reported as."""
+
     device: Handle
     number: int | Absent  # Its index among all devices of the library.
     partition: Partition
 
 
 def mpc_type(card: Handle) -> int | Absent:
+    """Tell whether a device is a plain card, an MPC parent or an MPC instance."""
     found = card.struct("mtmlDeviceGetProperty", abi.DeviceProperty)
     if isinstance(found, Absent):
         return abi.MPC_NONE if found.reason in NOT_OFFERED else found
@@ -30,7 +36,10 @@ def mpc_type(card: Handle) -> int | Absent:
 
 
 def has_visible_parent(instance: Handle) -> bool:
-    """A container may be given an instance alone. To it, that is the card."""
+    """Tell whether an instance's parent is visible.
+
+    A container may be given only the instance, which is then reported as a card.
+    """
     return not isinstance(instance.child("mtmlDeviceGetMpcParentDevice").pointer, Absent)
 
 

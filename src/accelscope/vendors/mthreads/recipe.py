@@ -1,8 +1,9 @@
-"""Variables alone. Moore Threads' OCI runtime reads them, and has the module sgpu_km cap a slice.
+"""Gives a container a whole Moore Threads card or a slice, and describes MUSA for the probe.
 
-The plan has no nodes: a container that another runtime starts gets no card, not an uncapped one.
-
-MUSA's driver API. The slice's variables are there even where sGPU is not.
+A plan consists of environment variables. Moore Threads' OCI runtime reads them, and has the sgpu_km
+module cap a slice. The plan has no device nodes, so a container that another runtime starts gets no
+card instead of an uncapped card. The variables are set even where sGPU is not working, so they are
+no evidence of a cap.
 """
 
 from __future__ import annotations
@@ -41,11 +42,15 @@ _OTHER_POLICIES = {0: "does not divide the cores", 2: "divides the cores equally
 
 
 class Device(NamedTuple):
+    """A device's index in MTML, and whether the device is an MPC instance."""
+
     number: int
     is_instance: bool
 
 
 class Mthreads(CardRecipe[Device]):
+    """The recipe for Moore Threads cards."""
+
     card_variable = _VISIBLE
 
     def find(self, host: Host, card: CardRef) -> Device:
@@ -89,10 +94,10 @@ class Mthreads(CardRecipe[Device]):
                 f"{folder}/max_inst allows {facts['max_inst']} slices, "
                 f"and {request.card.id} has {len(neighbours)}"
             )
-        # Left to its default of 1, a slice would starve beside one that has a weight.
+        # Always set a weight: with the default of 1, a slice would starve beside a weighted one.
         memory, weight = tier_of(request), cores_or_share(request)
-        is_weighed, unenforced = policy == _BY_WEIGHT, None
-        if request.cores_percent is not None and not is_weighed:
+        is_weighted, unenforced = policy == _BY_WEIGHT, None
+        if request.cores_percent is not None and not is_weighted:
             unenforced = (
                 f"sgpu_km's policy {policy} {_OTHER_POLICIES.get(policy, 'is unknown')}; "
                 f"write {_BY_WEIGHT} to {folder}/policy while the card has no slices"
@@ -105,20 +110,20 @@ class Mthreads(CardRecipe[Device]):
             env,
             (),
             memory_limit_bytes=memory,
-            cores_limit_percent=weight if is_weighed else request.cores_percent,
-            enforcement=Enforcement(DRIVER, WEIGHT if is_weighed else NONE),
+            cores_limit_percent=weight if is_weighted else request.cores_percent,
+            enforcement=Enforcement(DRIVER, WEIGHT if is_weighted else NONE),
             unenforced=unenforced,
             holds={"policy": policy},
         )
 
     def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
-        """A reload of the module resets the policy, and may leave the card out."""
+        """Check the policy, because reloading the module resets it and may leave the card out."""
         policy = host.integer(f"{_MODULE}/{device.number}/policy")
         return isinstance(policy, int) and policy == plan.holds["policy"]
 
 
 def tier_of(request: PlanRequest) -> int:
-    """The runtime rounds up, so the tier is what the card gives up."""
+    """Round the requested memory up to a tier, as the runtime does, and return it in bytes."""
     possible = [tier for tier in TIERS if tier <= request.card.memory_total_bytes]
     for tier in possible:
         if tier >= request.memory_bytes:

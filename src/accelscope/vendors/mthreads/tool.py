@@ -1,4 +1,7 @@
-"""What `mthreads-gmi` prints when it is given no arguments: a table of cards, then of processes."""
+"""Parses the tables of cards and processes that `mthreads-gmi` prints without arguments.
+
+Both the driver and cross-checks use this parser.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +39,8 @@ _LONGEST_LINE = 4096
 
 
 class ToolCard(NamedTuple):
+    """One card in the tool's table."""
+
     number: int  # The ID column.
     name: str
     bus_address: str | None
@@ -45,6 +50,8 @@ class ToolCard(NamedTuple):
 
 
 class ToolProcess(NamedTuple):
+    """One process in the tool's table."""
+
     card: int
     pid: int
     name: str  # A long one is cut from the left, and starts with three dots.
@@ -52,6 +59,8 @@ class ToolProcess(NamedTuple):
 
 
 class Overview(NamedTuple):
+    """The tool's parsed output."""
+
     driver_version: str | Absent
     cards: list[ToolCard]
     processes: list[ToolProcess] | Absent
@@ -63,16 +72,16 @@ def parse(text: str) -> Overview | Absent:
     split = lines.index("Processes:") if "Processes:" in lines else len(lines)
     cards = [card for line in lines[:split] if (card := _card(line))]
     if not cards:
-        return _garbled("no table of cards" if lines else "nothing")
+        return _malformed("no table of cards" if lines else "nothing")
     found = _VERSION.search("\n".join(lines[:split]))
-    version = found[1] if found else _garbled("no driver version")
+    version = found[1] if found else _malformed("no driver version")
     if split == len(lines):
-        return Overview(version, cards, _garbled("no table of processes"), None)
+        return Overview(version, cards, _malformed("no table of processes"), None)
     return Overview(version, cards, *_processes(lines[split + 1 :]))
 
 
-def _garbled(what: str) -> Absent:
-    """It never quotes the output, which may hold a command line."""
+def _malformed(what: str) -> Absent:
+    """Make a reason for unexpected output, without quoting it: it may contain a command line."""
     return Absent(Reason.INVALID_DATA, f"{NAME} printed {what}")
 
 
@@ -81,11 +90,11 @@ def _figure(pattern: re.Pattern[str], text: str, unit: int) -> int | Absent:
         return int(found[1]) * unit
     if text == "N/A":
         return Absent(Reason.UNSUPPORTED, f"{NAME} printed N/A")
-    return _garbled("a figure that is no number with its unit")
+    return _malformed("a figure that is no number with its unit")
 
 
 def _card(line: str) -> ToolCard | None:
-    """A card's first row. The others start with no number, and differ between versions."""
+    """Parse a card's first row. Its other rows start with no number, and vary between versions."""
     cells = [cell.split() for cell in line.split("|")]
     if len(cells) != 3 or not all(cells) or not _NUMBER.fullmatch(cells[0][0]):
         return None
@@ -104,18 +113,22 @@ def _card(line: str) -> ToolCard | None:
 
 def _processes(lines: list[str]) -> tuple[list[ToolProcess] | Absent, Absent | None]:
     rows: list[ToolProcess] = []
-    gap = None
+    incomplete = None
     for line in lines:
         if row := _process(line):
             rows.append(row)
         elif line.strip("+-") and line != _IDLE and line.split()[0] not in _HEADINGS:
-            gap = gap or _garbled("a line among the processes that is no row of one")
-    # Only the idle sentence makes an empty list, and only the closing rule a whole one.
+            incomplete = incomplete or _malformed(
+                "a line among the processes that is no row of one"
+            )
+    # The list is empty only if the tool says so, and complete only if the closing line follows.
     if not rows:
-        return (gap or ([] if _IDLE in lines else _garbled("an empty table of processes"))), None
+        return (
+            incomplete or ([] if _IDLE in lines else _malformed("an empty table of processes"))
+        ), None
     if lines[-1].strip("+-"):
-        gap = gap or _garbled("a table of processes that does not end")
-    return rows, gap
+        incomplete = incomplete or _malformed("a table of processes that does not end")
+    return rows, incomplete
 
 
 def _process(line: str) -> ToolProcess | None:
@@ -129,7 +142,7 @@ def _process(line: str) -> ToolProcess | None:
 
 
 def read(ask: Ask, _: Sequence[str]) -> Listing:
-    """For a cross-check."""
+    """Run the tool, and convert its output for a cross-check."""
     text = ask()
     if isinstance(text, Absent):
         return Listing(text, text)
@@ -148,14 +161,14 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
         )
         for card in overview.cards
     ]
-    flaw = not_understood("the table of processes is not whole")
+    why = not_understood("the table of processes is not whole")
     if isinstance(overview.processes, Absent):
-        return Listing(cards, flaw)
+        return Listing(cards, why)
     rows = [
         ListedProcess(row.pid, (str(row.card),), _listed(row.memory_used_bytes), row.name)
         for row in overview.processes
     ]
-    return Listing(cards, Processes(rows, overview.processes_incomplete and flaw))
+    return Listing(cards, Processes(rows, overview.processes_incomplete and why))
 
 
 def _listed(size: int | Absent) -> Size | Absent:
