@@ -1,4 +1,12 @@
-"""gpustack-runtime's detector, which we did not write, reads the same library."""
+"""Compares accelscope with gpustack-runtime 0.2.6 on the simulated DCMI.
+
+Both read the same index, name, address, memory, utilization, temperature and power.
+gpustack-runtime differs in three ways:
+
+- It writes the id with spaces and without leading zeros. accelscope follows Huawei's exporter.
+- Its health check calls a chip unhealthy after one corrected error. Huawei's exporter does not.
+- It calculates used memory from v2's percentage, so 600 MiB of 64 GiB shows as 0.
+"""
 
 import pytest
 

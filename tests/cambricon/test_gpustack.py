@@ -1,4 +1,10 @@
-"""gpustack-runtime's detector, which we did not write, reads the same library."""
+"""Compares accelscope with gpustack-runtime 0.2.6, an independent reader of the simulated CNDev.
+
+Both read the same identity, used memory, utilization, temperature and power. gpustack-runtime takes
+`physicalMemoryTotal` as the total, where accelscope follows Cambricon's exporter; the header does
+not say which is right. It also reports 0 when the driver refuses to give utilization, and it makes
+only the newest calls.
+"""
 
 import pytest
 

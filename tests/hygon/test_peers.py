@@ -1,4 +1,16 @@
-"""gpustack-runtime, which we did not write, reads the same simulated libraries."""
+"""Compares accelscope with gpustack-runtime on simulated Hygon and AMD cards.
+
+For Hygon, both read the same identity, memory, utilization, temperature and power. gpustack-runtime
+differs in three ways:
+
+- It drops an id's leading zeros, where the kernel and HSA print all 16 digits.
+- It shows a hex id as the name when no source has a name.
+- It reports an AMD card as Hygon's, although `rsmi_dev_vendor_id_get` tells them apart.
+
+For AMD, its ROCm SMI binding reads the same ids, addresses, memory, temperature and power, apart
+from an id's leading zeros. Its AMD detector needs AMD SMI, which is not simulated, so the detector
+is not compared.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,9 @@
-"""gpustack-runtime's detector reads the same library."""
+"""Compares accelscope with gpustack-runtime 0.2.6, an independent reader of the simulated MXSML.
+
+Both read the same identity and memory. gpustack-runtime looks for the library only under /opt, and
+fails without the MACA runtime. On the N series it asks for a core type that the header gives only
+the C series. When that is refused, it reports 0 for utilization and used memory.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,8 @@
-"""The maker's binding and gpustack-runtime's detector read the same library."""
+"""Compares accelscope with mthreads-ml-py 2.4.3 and gpustack-runtime 0.2.6 on the simulated MTML.
+
+All three read the same identity and memory. gpustack-runtime reports the header's milliwatts as
+watts, reads its signed temperature as unsigned, and lists each MPC instance as another card.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,10 @@
-"""gpustack-runtime's detectors, which we did not write, read the same libraries."""
+"""Compares accelscope with gpustack-runtime on the simulated T-Head and Iluvatar libraries.
+
+Both read the same identity, memory, utilization and temperature, and T-Head's power. For T-Head,
+gpustack-runtime makes the older memory call, so it counts reserved memory as used, and it reports 0
+when the driver refuses to give utilization. For Iluvatar, it always divides power by 1000, so it
+shows 0 W where the library counts in watts.
+"""
 
 import json
 import subprocess
