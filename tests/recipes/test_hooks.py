@@ -65,7 +65,7 @@ class Yard:
         slicer = Slicer(StatePaths(str(self.machine.root)), PATIENCE)
         with mock.patch.dict(os.environ, self.machine.env):
             plan = slicer.plan_whole_card(CardRef(*(shown[key] for key in keys)))
-        content = files.content(self.vendor, plan, "accelscope.io/card")
+        content = files.cdi_content(self.vendor, plan, "accelscope.io/card")
         Path(f"/run/cdi/card-{self.vendor}.json").write_bytes(content)
         return f"--device=accelscope.io/card={self.vendor}"
 
@@ -153,7 +153,7 @@ def test_a_slice_takes_one_container_and_one_card_and_forgets_a_killed_one(yard,
 @nodes.on_node("bare")
 def test_without_the_hook_and_the_tmpfs_the_simulated_library_fails_as_hami_core_does(yard):
     with yard() as on:
-        device, path = on.slice("a"), Path("/run/cdi", files.file_name("nvidia-a"))
+        device, path = on.slice("a"), Path("/run/cdi", files.cdi_file_name("nvidia-a"))
         spec = json.loads(path.read_text())
         edits = spec["devices"][0]["containerEdits"]
         edits |= {"hooks": [], "mounts": [m for m in edits["mounts"] if "type" not in m]}
@@ -244,7 +244,9 @@ def test_a_container_with_a_user_namespace_is_admitted_and_counted(tmp_path):
     marker = f"{MARKERS}/s1"
     mounts = Mount(TMPFS, "/tmp/vgpu"), Mount("/run/marker", marker)
     plan = Plan({}, (), (*mounts, Mount(library, "/usr/lib/libm.so.6")))
-    Path("/run/cdi/a.json").write_bytes(files.content("a", guarded(plan, "a", marker, Recipe())))
+    Path("/run/cdi/a.json").write_bytes(
+        files.cdi_content("a", guarded(plan, "a", marker, Recipe()))
+    )
 
     def run(engine, script, *flags):
         flags = [*flags, "--network=none", "--pid=host", "--device=accelscope.io/slice=a"]

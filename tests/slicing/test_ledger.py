@@ -79,5 +79,5 @@ def test_any_one_wrong_value_is_refused_or_harmless(tmp_path_factory, place, wro
         for record in ledger.read(path):
             assert "/" not in record.tag + record.name
             assert record.plan.memory_limit_bytes > 0
-            assert files.content(record.name, files.edits_of(StatePaths(), record))
+            assert files.cdi_content(record.name, files.edits_of(StatePaths(), record))
             assert files.cdi_file(StatePaths(), record)

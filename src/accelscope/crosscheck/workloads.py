@@ -35,7 +35,7 @@ from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.model.units import MIB
 from accelscope.probe.client import Probe, ProbeError, on_host
 from accelscope.sampling.namespaces import numbering_of
-from accelscope.selection.candidates import offers_of
+from accelscope.selection.candidates import candidates_of
 from accelscope.selection.visible_devices import DeviceNumbering
 from accelscope.vendors.catalog import CHOOSING, VENDORS
 
@@ -119,9 +119,9 @@ class Workloads(contextlib.ExitStack):
             CHOOSING[card.manufacturer], cards, self._readings.host, os.environ, False
         )
         refusals = []
-        for candidate in offers_of(same_card(snapshot, card) or card):
+        for candidate in candidates_of(same_card(snapshot, card) or card):
             if not (refusal := runtime.why_not(candidate, 1)):
-                return runtime.settings_for([candidate])
+                return runtime.environment_for([candidate])
             refusals.append(refusal[0])
         return refusals[0] if refusals else "it has no partition to run in"
 

@@ -121,7 +121,7 @@ class Reconciler:
                     card, lambda: self._slicer.reserve(name, card, DEVICE_PLUGIN, notes, plan)
                 )
             make_folder(self._slicer.paths.cdi)
-            content = files.content(name, plan._replace(env={}), CARD_KIND)
+            content = files.cdi_content(name, plan._replace(env={}), CARD_KIND)
             replace_state_file(self._slicer.paths.card_file(name), content)
 
     def reconcile(

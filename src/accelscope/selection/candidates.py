@@ -103,7 +103,7 @@ class Candidate(NamedTuple):
         )
 
 
-def offers_of(card: Accelerator) -> list[Candidate]:
+def candidates_of(card: Accelerator) -> list[Candidate]:
     """Return a card's partitions as candidates, or the card itself if it has none.
 
     A partitioned card cannot be used whole.

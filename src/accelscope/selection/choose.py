@@ -22,7 +22,7 @@ from accelscope.model.snapshot import Accelerator, BackendState, Snapshot
 from accelscope.model.text import inert
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
-from accelscope.selection.candidates import Candidate, Rejection, offers_of, why_not
+from accelscope.selection.candidates import Candidate, Rejection, candidates_of, why_not
 from accelscope.selection.request import Criteria, Selection, TooFewAccelerators
 from accelscope.selection.visible_devices import DeviceNumbering, mig_instance_named
 from accelscope.slicing import ledger
@@ -280,7 +280,7 @@ def _is_wanted_manufacturer(card: Accelerator, criteria: Criteria) -> bool:
 
 def _asked_for(cards: list[Accelerator], criteria: Criteria) -> list[Candidate]:
     """Return the candidates that `criteria.devices` names, or all if it names none."""
-    candidates = [candidate for card in cards for candidate in offers_of(card)]
+    candidates = [candidate for card in cards for candidate in candidates_of(card)]
     if not criteria.devices:
         return candidates
     wanted = set()
@@ -290,7 +290,7 @@ def _asked_for(cards: list[Accelerator], criteria: Criteria) -> list[Candidate]:
         ]
         exact = exact or mig_instance_named(name, cards)
         named = exact or [
-            candidate for card in cards_named(name, cards) for candidate in offers_of(card)
+            candidate for card in cards_named(name, cards) for candidate in candidates_of(card)
         ]
         wanted |= {candidate.id for candidate in named}
     return [candidate for candidate in candidates if candidate.id in wanted]
@@ -364,7 +364,7 @@ def _selection(
     group: VendorCandidates, candidates: Sequence[Candidate], claims: Claims
 ) -> Selection:
     candidates = group.numbering.ordered(candidates)
-    environment = group.numbering.settings_for(candidates)
+    environment = group.numbering.environment_for(candidates)
     variable, value = next(iter(environment.items()))
     cards = tuple(candidate.card for candidate in candidates)
     return Selection(

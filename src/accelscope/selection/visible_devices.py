@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator
-from accelscope.selection.candidates import Candidate, Rejection, offers_of
+from accelscope.selection.candidates import Candidate, Rejection, candidates_of
 from accelscope.vendors.catalog import VisibleDevices
 
 _SYCL_SELECTOR, _LEVEL_ZERO = "ONEAPI_DEVICE_SELECTOR", "level_zero:"
@@ -39,7 +39,7 @@ class DeviceNumbering:
         self._for_container = for_container
         self._wants_numbers = wants_numbers
         # By position: a container or a Slurm job renumbers its cards from 0.
-        self._slots = [offers_of(card) for card in cards]
+        self._slots = [candidates_of(card) for card in cards]
         if rules.counts_kfd_nodes:
             self._slots = _kfd_slots(host, cards) or self._slots
         self._numbers = {
@@ -69,7 +69,7 @@ class DeviceNumbering:
             return sorted(candidates, key=lambda candidate: self._numbers[candidate.id])
         return list(candidates)
 
-    def settings_for(self, candidates: Sequence[Candidate]) -> dict[str, str]:
+    def environment_for(self, candidates: Sequence[Candidate]) -> dict[str, str]:
         """Return the variables that select these candidates. The one that names them is first."""
         rules, by_id = self._rules, all(map(self._has_id, candidates))
         if self._for_container:
@@ -166,7 +166,10 @@ def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidat
     if match := _MIG_BY_INDEX.fullmatch(name):
         index, position = int(match[1]), int(match[2])
         candidates = [
-            candidate for card in divided if card.index == index for candidate in offers_of(card)
+            candidate
+            for card in divided
+            if card.index == index
+            for candidate in candidates_of(card)
         ]
         return candidates[position : position + 1]
     if not (match := _MIG_BY_IDS.fullmatch(name)):
@@ -175,7 +178,7 @@ def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidat
     wanted = int(match[2]), int(match[3])
     return [
         candidate
-        for candidate in (offers_of(named[0]) if len(named) == 1 else ())
+        for candidate in (candidates_of(named[0]) if len(named) == 1 else ())
         if (part := candidate.partition)
         and (part.gpu_instance_id, part.compute_instance_id) == wanted
     ]
@@ -220,5 +223,5 @@ def _kfd_slots(host: Host, cards: Sequence[Accelerator]) -> list[Slot]:
         if isinstance(card.bus_address, str):
             driver = card.driver if isinstance(card.driver, str) else None
             for node in nodes_of(host, topology, card.bus_address, driver)[:1]:
-                slots[node.folder] = offers_of(card)
+                slots[node.folder] = candidates_of(card)
     return list(slots.values())

@@ -36,19 +36,19 @@ from accelscope.vendors.common import hooks, preload
 from accelscope.vendors.common.hooks import STAGE, hooks_of
 from accelscope.vendors.recipes import setenv
 
-# The CDI version. Podman 4 rejects later ones, saying only that the device is unresolvable.
-VERSION = "0.5.0"
+# Podman 4 rejects later versions, saying only that the device is unresolvable.
+CDI_VERSION = "0.5.0"
 FILE_PREFIX = "accelscope.io-slice_"
 _MARKER, _WITHDRAWN, _CLOSED = "marker", "withdrawn", "closed"
 _MAX_CDI_BYTES = 1 << 20
 
 
-def file_name(name: str) -> str:
+def cdi_file_name(name: str) -> str:
     """Return the name of a slice's CDI file."""
     return f"{FILE_PREFIX}{name}.json"
 
 
-def document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
+def cdi_document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
     """Convert a plan to a CDI document. The plan's mount sources must be absolute."""
     parts = {
         "env": [f"{key}={value}" for key, value in edits.env.items()],
@@ -57,12 +57,12 @@ def document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
         "hooks": [{"hookName": STAGE, **hook} for hook in hooks_of(edits)],
     }
     device = {"name": name, "containerEdits": {key: part for key, part in parts.items() if part}}
-    return {"cdiVersion": VERSION, "kind": kind, "devices": [device]}
+    return {"cdiVersion": CDI_VERSION, "kind": kind, "devices": [device]}
 
 
-def content(name: str, edits: Plan, kind: str = CDI_KIND) -> bytes:
+def cdi_content(name: str, edits: Plan, kind: str = CDI_KIND) -> bytes:
     """Return the CDI document of a plan as the bytes of a JSON file."""
-    return (json.dumps(document(name, edits, kind), indent=2) + "\n").encode()
+    return (json.dumps(cdi_document(name, edits, kind), indent=2) + "\n").encode()
 
 
 def _node(node: Node) -> dict[str, Any]:
@@ -130,7 +130,7 @@ def _upgraded(plan: Plan) -> Plan:
 
 def cdi_file(paths: StatePaths, record: Record) -> str:
     """Return the path of a slice's CDI file."""
-    return f"{paths._replace(cdi_dir=record.cdi_dir).cdi}/{file_name(record.name)}"
+    return f"{paths._replace(cdi_dir=record.cdi_dir).cdi}/{cdi_file_name(record.name)}"
 
 
 def write_files(paths: StatePaths, record: Record) -> None:
@@ -171,7 +171,7 @@ def write_cdi_file(paths: StatePaths, record: Record) -> None:
     path = cdi_file(paths, record)
     make_folder(os.path.dirname(path))
     link_cdi_folder(paths, os.path.dirname(path))
-    replace_state_file(path, content(record.name, edits_of(paths, record)))
+    replace_state_file(path, cdi_content(record.name, edits_of(paths, record)))
 
 
 def link_cdi_folder(paths: StatePaths, folder: str) -> None:
@@ -243,7 +243,7 @@ def is_current(paths: StatePaths, record: Record) -> bool:
     library = f"{paths.folder(record.tag)}/{preload.VARIABLES_FILE}"
     if preload.variables_of(record.plan) and _is_missing(library):
         return False
-    wanted = document(record.name, edits_of(paths, record))["devices"][0]["containerEdits"]
+    wanted = cdi_document(record.name, edits_of(paths, record))["devices"][0]["containerEdits"]
     try:
         found = _edits_in(cdi_file(paths, record))
         return bool(found["hooks"] == wanted["hooks"] and _targets(found) == _targets(wanted))

@@ -41,7 +41,7 @@ def created_json(slicer: Slicer, record: Record, is_dry_run: bool) -> dict[str, 
         **_facts(record),
         "dryRun": is_dry_run,
         "cdiFile": slicer.cdi_file(record),
-        "cdi": files.document(record.name, edits),
+        "cdi": files.cdi_document(record.name, edits),
         "files": [{"path": file.path, "text": file.text} for file in edits.files],
         "steps": list(edits.steps),
     }
