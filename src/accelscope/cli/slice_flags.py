@@ -12,7 +12,7 @@ from accelscope.slicing.paths import DEFAULT_CDI_DIR, StatePaths
 from accelscope.vendors.catalog import VENDORS
 
 
-def declare_places(parser: Parser) -> None:
+def declare_cdi_dir(parser: Parser) -> None:
     parser.value(
         "--cdi-dir",
         "DIR",
@@ -22,7 +22,7 @@ def declare_places(parser: Parser) -> None:
     )
 
 
-def places_of(options: Options) -> StatePaths:
+def state_paths_of(options: Options) -> StatePaths:
     return StatePaths(options.host_root, options.state_dir, options.cdi_dir)
 
 

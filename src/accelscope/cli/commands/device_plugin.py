@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING
 from accelscope.cli.commands import serve
 from accelscope.cli.options import Options, Parser, positive_integer
 from accelscope.cli.output import Failed, WrongUsage, warn
-from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.cli.slice_flags import (
+    declare_cdi_dir,
+    declare_preloads,
+    preloads_of,
+    state_paths_of,
+)
 from accelscope.kubernetes.device_ids import MAX_SLICES_PER_CARD
 from accelscope.sampling.settings import checked_seconds
 from accelscope.vendors.catalog import VENDORS
@@ -42,7 +47,7 @@ def declare(parser: Parser) -> None:
         60.0,
         "wait this long before releasing the slice of a pod that has ended (default: 60)",
     )
-    declare_places(parser)
+    declare_cdi_dir(parser)
     parser.heading("kubelet and node labels")
     parser.value(
         "--plugin-dir",
@@ -81,7 +86,7 @@ def run(options: Options) -> int:
     kubelet = Kubelet(options.plugin_dir or root + _PLUGIN_DIR, serve.pod_resources_socket(options))
     if not os.path.isdir(kubelet.plugin_dir):
         raise Failed(f"{kubelet.plugin_dir} is no folder; is this a node? See --plugin-dir")
-    paths, log = places_of(options), ChangeLogger(warn)
+    paths, log = state_paths_of(options), ChangeLogger(warn)
     labeller = None
     if options.labels_file:
         labeller = Labeller(options.labels_file, paths.state, load_reports, log)

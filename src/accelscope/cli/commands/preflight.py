@@ -13,7 +13,12 @@ from typing import TYPE_CHECKING
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, conclude, warn, write
 from accelscope.cli.shared_flags import add_display_flags, terminal_of
-from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.cli.slice_flags import (
+    declare_cdi_dir,
+    declare_preloads,
+    preloads_of,
+    state_paths_of,
+)
 from accelscope.model.verdict import Verdict
 from accelscope.preflight import results
 from accelscope.preflight.engines import NAMES
@@ -93,13 +98,13 @@ def declare_probing(parser: Parser) -> None:
         DEFAULT_SECONDS,
         "how long each measurement of compute speed lasts (default: 3)",
     )
-    declare_places(parser)
+    declare_cdi_dir(parser)
 
 
 def preflight_options_of(options: Options) -> PreflightOptions:
     return PreflightOptions(
         settings_of(options),
-        places_of(options),
+        state_paths_of(options),
         runtime=options.runtime,
         probe_image=options.probe_image,
         preloads=preloads_of(options),

@@ -16,7 +16,12 @@ from accelscope.cli.filters import device_of
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, warn
 from accelscope.cli.shared_flags import add_display_flags, terminal_of
-from accelscope.cli.slice_flags import declare_places, declare_preloads, places_of, preloads_of
+from accelscope.cli.slice_flags import (
+    declare_cdi_dir,
+    declare_preloads,
+    preloads_of,
+    state_paths_of,
+)
 from accelscope.host.files import Host
 from accelscope.model.health import why_unusable
 from accelscope.model.plan import SliceError
@@ -49,6 +54,8 @@ _OWN_FLAGS = {
 
 
 class _Parser(Parser):
+    """The parser of `slice`, which has a help page for each verb."""
+
     _arguments: Sequence[str] = ()
 
     def format_help(self) -> str:
@@ -57,7 +64,10 @@ class _Parser(Parser):
         return slice_help(self, self._arguments)
 
     def parse_args(self, arguments: Any = None, namespace: Any = None) -> Any:
-        """A name may follow the flags. A flag of another verb is refused, and a variable is not."""
+        """Accepts the name among the flags, and rejects a flag that belongs to another verb.
+
+        Another verb's environment variable is not rejected here.
+        """
         self._arguments = arguments
         options = self.parse_intermixed_args(arguments, namespace)
         for verb, flags in _OWN_FLAGS.items():
@@ -100,7 +110,7 @@ def declare(parser: Parser) -> None:
         "--force", "release the slice even if a process is still using it", has_variable=False
     )
     parser.switch("--json", "print the result as JSON")
-    declare_places(parser)
+    declare_cdi_dir(parser)
     add_display_flags(parser)
 
 
@@ -119,7 +129,7 @@ def run(options: Options) -> int:
     verbs: dict[str, Callable[[Slicer, Options], int]]
     verbs = {"create": _create, "list": _list, "release": _release, "reclaim": _reclaim}
     command = f"accelscope slice {options.verb} {options.name or ''}".strip()
-    slicer = Slicer(places_of(options), options.timeout, command=command, log=warn)
+    slicer = Slicer(state_paths_of(options), options.timeout, command=command, log=warn)
     try:
         return verbs[options.verb](slicer, options)
     except SliceError as error:
@@ -142,11 +152,14 @@ def _create(slicer: Slicer, options: Options) -> int:
     is_share = isinstance(options.memory, Fraction)
     size = int(card.memory_total_bytes * options.memory) if is_share else options.memory
     library = preloads.get(card.manufacturer)
-    order = SliceRequest(options.name, card, size, options.cores, library, options.allow_unenforced)
-    order = order._replace(use=measured_use(chosen))
+    request = SliceRequest(
+        options.name, card, size, options.cores, library, options.allow_unenforced
+    )
+    request = request._replace(use=measured_use(chosen))
 
     def read_use() -> Use:
-        # A forked worker would share the card's lock, and keep it if another card hung.
+        # Do not fork here: a worker would inherit the card's lock, and keep it if another card
+        # hung.
         settings = settings_of(options)._replace(manufacturers=(card.manufacturer,))
         with Sampler(
             settings, slice_usage=SliceUsage(Host(options.host_root), slicer.paths)
@@ -159,7 +172,7 @@ def _create(slicer: Slicer, options: Options) -> int:
             raise SliceError(f"{label_of(card)} can no longer be read")
         return measured_use(same[0])
 
-    record = slicer.plan(order) if options.dry_run else slicer.create(order, read_use)
+    record = slicer.plan(request) if options.dry_run else slicer.create(request, read_use)
     if record.plan.unenforced:
         warn(f"a cap of {record.name} is not enforced: {record.plan.unenforced}")
     if options.json:
@@ -202,7 +215,7 @@ def _release(slicer: Slicer, options: Options) -> int:
     if not has_known_card(record) or (record.is_whole and not options.force):
         seen += _snapshot(options, slicer, []).accelerators
         record = slicer.named(options.name, cards_of(seen))
-    # A whole card has no marker, so only its driver tells whether a pod is on it.
+    # A whole card has no slice marker, so only its driver can tell whether a pod is using it.
     if record.is_whole and not options.force:
         own = [card for card in seen if record.is_on(card)]
         if not own or any(map(may_hold_a_pod, own)):
@@ -240,7 +253,7 @@ def _snapshot(
     records: list[Record] | None = None,
     baseline_seconds: float | None = None,
 ) -> Snapshot:
-    """With the use of `records`, or by default of all slices."""
+    """Takes a snapshot that has the usage of `records`, or by default of all slices."""
     from accelscope.sampling.slices import SliceUsage
 
     slice_usage = SliceUsage(Host(options.host_root), slicer.paths, records)
@@ -249,6 +262,7 @@ def _snapshot(
 
 
 def _chosen(device: str | None, snapshot: Snapshot) -> Accelerator:
+    """Returns the card that --device names, or else the machine's only card."""
     cards = snapshot.accelerators
     if not cards:
         failed = any(backend.state is BackendState.FAILED for backend in snapshot.backends)
@@ -265,7 +279,7 @@ def _print_json(document: dict[str, Any]) -> None:
 
 
 def _memory(text: str) -> int | Fraction:
-    """Bytes, or a share of the card."""
+    """Parses --memory into bytes, or into a fraction of the card."""
     if not text.strip().endswith("%"):
         if size := checked_size(text):
             return size
