@@ -54,7 +54,7 @@ def scrape_of(board):
 
 def scraped(*assignments, **figures):
     board = board_of(**figures)
-    board.assign(assignments)
+    board.set_assignments(assignments)
     return scrape_of(board)
 
 
@@ -172,9 +172,9 @@ def test_a_process_in_an_unknown_instance_may_be_in_any():
 def test_a_silent_kubelets_pods_are_not_kept_for_good():
     clock = [0]
     board = board_of(lambda: clock[0])
-    board.assign((given("a", "GPU-a"),))
+    board.set_assignments((given("a", "GPU-a"),))
     for clock[0], pod in ((PODS_KEPT_SECONDS - 1, "a"), (PODS_KEPT_SECONDS, None)):
-        board.assign(None)
+        board.set_assignments(None)
         assert list(scrape_of(board).by("pod", USED)) == [pod]
 
 

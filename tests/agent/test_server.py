@@ -14,7 +14,7 @@ from http import HTTPStatus
 import pytest
 
 from accelscope.agent import server
-from accelscope.agent.http import refusal
+from accelscope.agent.http import error_response
 from agent.harness import CARD, Scrape, certificate, has_cards, one_card, serving
 from support import PATIENCE, eventually, run, text, why
 
@@ -104,10 +104,10 @@ def test_silent_clients_make_room_at_the_limit():
 
 
 def test_a_queue_of_silent_clients_does_not_get_the_usual_grace(monkeypatch):
-    monkeypatch.setattr(server, "_DAWDLE_SECONDS", math.inf)
+    monkeypatch.setattr(server, "_SLOW_GRACE_SECONDS", math.inf)
 
     async def ask(listener):
-        limits, answer = server.Limits(4, 10_000), refusal(HTTPStatus.GONE, "answered")
+        limits, answer = server.Limits(4, 10_000), error_response(HTTPStatus.GONE, "answered")
         running = asyncio.create_task(
             server.Server(listener, None, limits, lambda _: answer, print).run()
         )

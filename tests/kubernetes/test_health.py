@@ -56,7 +56,7 @@ def test_a_faulty_card_is_skipped_until_it_recovers(simulate, kubelet, tmp_path,
 def test_a_fault_outlasts_a_health_query_that_fails():
     snapshot = next(iter(demo()))
     card, pool = snapshot.accelerators[0], Inventory(PluginConfig({}, (), {}, False), None, print)
-    pool.offers = {card.id: AdvertisedCard(card_of(card), None, None)}
+    pool.advertised = {card.id: AdvertisedCard(card_of(card), None, None)}
 
     def why_after(*issues, unknown=None):
         now = replace(card, **health_report(issues, unknown))

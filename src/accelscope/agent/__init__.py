@@ -1,1 +1,1 @@
-"""The node agent: one published snapshot, and the HTTP routes that show it."""
+"""The node agent (`accelscope serve`), which serves the latest snapshot over HTTP."""

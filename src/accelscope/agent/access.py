@@ -1,4 +1,7 @@
-"""Where the agent listens, and who may ask. A ValueError here names what is wrong."""
+"""Opens the agent's listening socket, and loads its bearer token and TLS certificate.
+
+Each function raises ValueError with a message for the user.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ LISTENING_ON = "listening on "
 
 
 def listening_socket(host: str, port: int) -> socket.socket:
-    """An empty host is every address, of both families where the machine has them."""
+    """Opens a TCP listener. An empty host means every address, IPv4 and, if available, IPv6."""
     try:
         if host in ("", "::") and socket.has_dualstack_ipv6():
             family = socket.AF_INET6
@@ -40,7 +43,7 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 def read_token(path: str) -> bytes:
-    """One word, however an editor saved it."""
+    """Reads a bearer token from a file, in whatever Unicode encoding an editor saved it."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_TOKEN_BYTES + 1)
@@ -57,7 +60,9 @@ def read_token(path: str) -> bytes:
 
 
 def tls_context(certificate: str, key: str) -> ssl.SSLContext:
-    def no_password() -> NoReturn:  # OpenSSL would ask the terminal.
+    """Creates a server context for TLS 1.2 or later from PEM files."""
+
+    def no_password() -> NoReturn:  # OpenSSL would prompt on the terminal.
         raise ValueError(f"the TLS key {key} is encrypted; give one without a passphrase")
 
     for what, path in (("certificate", certificate), ("key", key)):

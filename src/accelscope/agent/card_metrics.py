@@ -1,4 +1,7 @@
-"""The cards' series. They follow from the declarations in the model, in base units."""
+"""Defines and fills the Prometheus metrics of cards, partitions and slices.
+
+Most metrics are derived from the fields that the model declares, and converted to base units.
+"""
 
 from __future__ import annotations
 
@@ -27,12 +30,15 @@ _IN_EVERY_SERIES = ("id", "manufacturer", "index", "timestamp")
 
 
 class Figure(NamedTuple):
+    """A field of the model, and the metric that exports it."""
+
     field: str
     family: Family
     power_of_ten: int
 
-    def of(self, holder: object) -> Any:
-        value = getattr(holder, self.field)
+    def of(self, measured: object) -> Any:
+        """Returns the field's value in the metric's unit. A list gives its length."""
+        value = getattr(measured, self.field)
         if value is None or isinstance(value, Absent):
             return value
         if isinstance(value, tuple):
@@ -41,11 +47,14 @@ class Figure(NamedTuple):
         return value * 10**power if power >= 0 else round(value / 10**-power, 12)
 
 
-def _figures(model: type, prefix: str, but: tuple[str, ...], labels: str = "") -> Iterator[Figure]:
+def _figures(
+    model: type, prefix: str, excluded: tuple[str, ...], labels: str = ""
+) -> Iterator[Figure]:
+    """Derives a metric from each number, boolean and list that a model class declares."""
     for declared in fields(model):
         name, kind, meaning = declared.name, shapes(model)[declared.name].kind, declared.metadata
         is_list = get_origin(kind) is tuple
-        if name in but or not (is_list or kind in (int, float, bool)):
+        if name in excluded or not (is_list or kind in (int, float, bool)):
             continue
         unit, base, power = next((u for u in _BASE_UNITS if name.endswith(u[0])), ("", "", 0))
         metric = prefix + name.removesuffix(unit) + base
@@ -129,6 +138,7 @@ FAMILIES = (
 
 
 def add_card(page: MetricSet, card: Accelerator) -> None:
+    """Adds all the series of a card, its partitions and its slices."""
     labels = card_labels(card)
     page.add(INFO, labels | labels_of({name: getattr(card, name) for name in _TEXTS}), 1)
     for figure in CARD_FIGURES:
@@ -156,8 +166,8 @@ def add_card(page: MetricSet, card: Accelerator) -> None:
             own = labels | labels_of({"partition": partition.id, "profile": partition.profile})
             _add_partition(page, own, partition)
     if not isinstance(card.slices, Absent):
-        for share in card.slices:
-            _add_slice(page, labels | labels_of({"slice": share.name}), share)
+        for card_slice in card.slices:
+            _add_slice(page, labels | labels_of({"slice": card_slice.name}), card_slice)
 
 
 def _add_partition(page: MetricSet, labels: Labels, partition: Partition) -> None:
@@ -178,33 +188,39 @@ def _add_activity(
         _add_absences(page, labels, activity, "activity.")
 
 
-def _add_slice(page: MetricSet, labels: Labels, share: Slice) -> None:
+def _add_slice(page: MetricSet, labels: Labels, card_slice: Slice) -> None:
     about: dict[str, object] = {
-        "memory_enforcement": share.enforcement.memory,
-        "cores_enforcement": share.enforcement.cores,
+        "memory_enforcement": card_slice.enforcement.memory,
+        "cores_enforcement": card_slice.enforcement.cores,
     }
-    if isinstance(share.owner, Owner):
-        about |= {name: getattr(share.owner, name) for name in ("namespace", "pod", "container")}
+    if isinstance(card_slice.owner, Owner):
+        about |= {
+            name: getattr(card_slice.owner, name) for name in ("namespace", "pod", "container")
+        }
     page.add(SLICE_INFO, labels | labels_of(about), 1)
     for figure in _SLICE_FIGURES:
-        page.add(figure.family, labels, figure.of(share))
-    _add_absences(page, labels, share)
+        page.add(figure.family, labels, figure.of(card_slice))
+    _add_absences(page, labels, card_slice)
 
 
 def capabilities(card: Accelerator) -> Iterator[tuple[str, str]]:
-    """Each entry point, and why it does not measure: empty if it does."""
+    """Yields `memory` and `cores`, each with the reason why it is not measured per process.
+
+    The reason is empty if it is measured.
+    """
     for entry_point, name in ENTRY_POINTS.items():
         answer = getattr(card, name)
         yield entry_point, answer.reason.value if isinstance(answer, Absent) else ""
 
 
 def absence(key: str, why: Absent) -> Labels:
+    """Returns the labels that say which figure is absent, and why."""
     return {"figure": key, "reason": why.reason.value}
 
 
-def _add_absences(page: MetricSet, labels: Labels, holder: object, prefix: str = "") -> None:
-    model: type = type(holder)
+def _add_absences(page: MetricSet, labels: Labels, measured: object, prefix: str = "") -> None:
+    model: type = type(measured)
     for name, key in json_keys(model).items():
-        value = getattr(holder, name)
+        value = getattr(measured, name)
         if isinstance(value, Absent) and shapes(model)[name].may_be_absent:
             page.add(ABSENT, labels | absence(prefix + key, value), 1)

@@ -1,4 +1,4 @@
-"""dcgm-exporter's names for the figures that we measure, for --compat dcgm."""
+"""Exports the cards' figures under dcgm-exporter's metric names, for --compat dcgm."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from accelscope.model.units import MIB
 from accelscope.vendors.common.nvml.xids import CATALOGUE
 
 T = TypeVar("T")
-# Our field, the name, and the unit where it is not the field's.
+# The card's field, dcgm-exporter's name, and its unit if that differs from the field's.
 _NAMES = (
     ("cores_utilization_percent", "DEV_GPU_UTIL", ""),
     ("memory_controller_utilization_percent", "DEV_MEM_COPY_UTIL", ""),
@@ -90,6 +90,7 @@ FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID, RE
 
 
 def add_dcgm(page: MetricSet, snapshot: Snapshot, assignments: Iterable[Assignment]) -> None:
+    """Adds the DCGM_FI_* series of every card and MIG GPU instance."""
     holders = Holders(assignments)
     for card in snapshot.accelerators:
         identity = _card_labels(card, snapshot.node)
@@ -115,7 +116,7 @@ def add_dcgm(page: MetricSet, snapshot: Snapshot, assignments: Iterable[Assignme
             code = events[-1].code if events else 0
             for labels in repeated:
                 page.add(XID, labels | _xid_labels(card, code), code)
-        # No issue does not show that the card can remap rows at all, so there is no 0.
+        # A card without this issue may be unable to remap rows at all, so no 0 is exported.
         if any(issue.code == "row_remap_failed" for issue in issues_of(card)):
             page.add(REMAP_FAILURE, whole, 1)
 
@@ -134,7 +135,7 @@ def _add_activity(page: MetricSet, labels: Labels, activity: Activity | Absent |
 
 
 def _gpu_instances(card: Accelerator) -> list[list[Partition]]:
-    """The partitions of each GPU instance. Empty unless every partition names its instance."""
+    """Groups a card's partitions by GPU instance. Empty if any partition's instance is unknown."""
     instances: dict[int, list[Partition]] = {}
     for partition in () if isinstance(card.partitions, Absent) else card.partitions:
         if not isinstance(partition.gpu_instance_id, int):
@@ -144,7 +145,10 @@ def _gpu_instances(card: Accelerator) -> list[list[Partition]]:
 
 
 def _memory(partitions: Sequence[Partition]) -> dict[str, int | None]:
-    """Each compute instance reports the memory of its whole GPU instance, so none is added up."""
+    """Returns a GPU instance's memory figures.
+
+    Each compute instance reports the memory of its whole GPU instance, so they are not added up.
+    """
     total = _first_known(partition.memory_total_bytes for partition in partitions)
     used = _first_known(partition.memory_used_bytes for partition in partitions)
     free = None if total is None or used is None or used > total else total - used
@@ -164,7 +168,10 @@ def _in_unit(value: float | Absent | None, unit: str) -> float | None:
 
 
 def _mig_labels(partitions: Sequence[Partition]) -> Labels:
-    """The compute instance 1c.3g.40gb is part of a GPU instance with the profile 3g.40gb."""
+    """Returns the labels of the GPU instance that these partitions are in.
+
+    For example, the compute instance 1c.3g.40gb is in a GPU instance with the profile 3g.40gb.
+    """
     profile: str | None = _first_known(partition.profile for partition in partitions)
     return labels_of(
         {

@@ -1,4 +1,4 @@
-"""gpustack-operator's names, for --compat gpustack."""
+"""Exports each pod's figures under gpustack-operator's metric names, for --compat gpustack."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ FAMILIES = (*_SHARES.values(), CAPABILITY)
 def add_gpustack(
     page: MetricSet, snapshot: Snapshot, instances: Sequence[Instance], limit: int
 ) -> None:
+    """Adds each card's capabilities, and the series of the first `limit` pairs of pod and card."""
     node = labels_of({"node": snapshot.node})
     for card in snapshot.accelerators:
         labels = node | labels_of({"manufacturer": card.manufacturer, "id": card.id})

@@ -1,4 +1,7 @@
-"""Who has a card or a MIG instance to itself, from the kubelet's list and from processes."""
+"""Finds the pod or job that has a card or MIG instance to itself, for --compat dcgm's labels.
+
+The sources are the kubelet's device assignments and the owners of the card's processes.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from accelscope.model.absent import Absent
 from accelscope.model.instances import Assignment
 from accelscope.model.snapshot import Accelerator, Owner, Partition, Process
 
-# One of several replicas of a device: NVIDIA's plugin and ours write `::N`, and GKE's `/vgpuN`.
+# The suffix of a shared device's replica: `::N` from NVIDIA's plugin or ours, `/vgpuN` from GKE's.
 _REPLICA = re.compile(r"(::[^:]+|/vgpu[0-9]+)$")
 _NVIDIA_RESOURCES = "nvidia.com/"
 _NODE_NAME = re.compile(r"nvidia[0-9]+")
@@ -38,7 +41,10 @@ def with_bus_addresses(assignments: Iterable[Assignment], host: Host) -> tuple[A
 
 
 def _addresses_by_node(host: Host) -> dict[str, str]:
-    """Reads each card's minor as nv-procfs.c of NVIDIA's kernel module prints it."""
+    """Maps device node names, such as nvidia3, to bus addresses.
+
+    The minor number is read in the form that nv-procfs.c of NVIDIA's kernel module prints.
+    """
     addresses = {}
     for address in host.names(_NVIDIA_CARDS):
         text = host.text(f"{_NVIDIA_CARDS}/{address}/information")
@@ -48,6 +54,8 @@ def _addresses_by_node(host: Host) -> dict[str, str]:
 
 
 class _Held(NamedTuple):
+    """An assignment, and whether other pods may have the same device."""
+
     assignment: Assignment
     is_shared: bool
 
@@ -66,14 +74,16 @@ class Holders:
         return _labels(card, held, _processes(card))
 
     def of_gpu_instance(self, card: Accelerator, partitions: Sequence[Partition]) -> Labels:
-        """`partitions` are the compute instances of one GPU instance."""
+        """Returns the labels of the GPU instance whose compute instances are `partitions`."""
         ids = [partition.id for partition in partitions]
         held = self._holding(*ids, f"{card.bus_address}/gi{partitions[0].gpu_instance_id}")
         if len(ids) > 1:  # A pod may hold only one of them.
             held = [each._replace(is_shared=True) for each in held]
         inside = [process for process in _processes(card) if process.partition in ids]
-        unplaced = any(not isinstance(process.partition, str) for process in _processes(card))
-        return _labels(card, held, () if unplaced else inside)
+        has_unknown_partition = any(
+            not isinstance(process.partition, str) for process in _processes(card)
+        )
+        return _labels(card, held, () if has_unknown_partition else inside)
 
     def _holding(self, *names: str | Absent | None) -> list[_Held]:
         known = (name for name in names if isinstance(name, str))
@@ -85,7 +95,7 @@ def _processes(card: Accelerator) -> Sequence[Process]:
 
 
 def _labels(card: Accelerator, held: list[_Held], processes: Sequence[Process]) -> Labels:
-    """The figures are the whole device's, so a shared device names nobody."""
+    """Names a device's only user. The figures cover the whole device, so a shared one has none."""
     by_processes = {} if card.processes_incomplete else _sole_owner(processes)
     pods = {(each.assignment.namespace, each.assignment.pod) for each in held}
     if len(pods) != 1:
@@ -100,7 +110,7 @@ def _labels(card: Accelerator, held: list[_Held], processes: Sequence[Process]) 
 
 
 def _is_in_another_pod(process: Process, pod: tuple[str, str]) -> bool:
-    """A process of the host, such as MPS's server, does not count."""
+    """Tells whether a process is in a different pod. A host process, such as MPS's, is not."""
     owner = process.owner
     if not (isinstance(owner, Owner) and isinstance(owner.pod, str)):
         return False
@@ -108,9 +118,10 @@ def _is_in_another_pod(process: Process, pod: tuple[str, str]) -> bool:
 
 
 def _sole_owner(processes: Sequence[Process]) -> Labels:
-    everyone = {process.owner for process in processes}
-    owners = [owner for owner in everyone if isinstance(owner, Owner)]
-    if not owners or len(owners) < len(everyone):
+    """Returns labels for the pod, container and job that all the processes have in common."""
+    all_owners = {process.owner for process in processes}
+    owners = [owner for owner in all_owners if isinstance(owner, Owner)]
+    if not owners or len(owners) < len(all_owners):
         return {}
     labels: Labels = {}
     if owners[0].pod_uid and len({owner.pod_uid for owner in owners}) == 1:

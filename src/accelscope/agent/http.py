@@ -1,4 +1,4 @@
-"""As much of HTTP/1.1 (RFC 9112) as a server of GET and HEAD needs."""
+"""Parses requests and serializes responses, for the GET and HEAD part of HTTP/1.1 (RFC 9112)."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from accelscope.agent.responses import Body, json_body
 
 MAX_HEAD_BYTES = 16_384
 JSON, TEXT = "application/json", "text/plain; charset=utf-8"
-_SMALLEST_TO_PACK = 256
+_MIN_BYTES_TO_COMPRESS = 256
 _REQUEST_LINE = re.compile(r"([A-Z]+) (?:https?://[^/ ]*)?(/[^ ?]*)\S* HTTP/1\.([01])")
 _FIELD = re.compile(r"([\w!#$%&'*+.^`|~-]+):(.*)", re.ASCII)
 
 
 class Request(NamedTuple):
+    """A request's first line and headers."""
+
     method: str
     path: str  # Still percent-encoded, and without the query.
     headers: dict[str, str]  # By lower-case name.
@@ -26,7 +28,7 @@ class Request(NamedTuple):
         return self.headers.get("content-length", "0") != "0" or "transfer-encoding" in self.headers
 
     @property
-    def takes_gzip(self) -> bool:
+    def accepts_gzip(self) -> bool:
         offers = self.headers.get("accept-encoding", "").lower().replace(" ", "").split(",")
         weights = {name: weight for name, _, weight in (o.partition(";q=") for o in offers)}
         weight = weights.get("gzip", weights.get("*", "0"))
@@ -34,17 +36,21 @@ class Request(NamedTuple):
 
 
 class Response(NamedTuple):
+    """A response, before it is compressed and serialized."""
+
     body: Body
     content_type: str
     status: HTTPStatus = HTTPStatus.OK
     headers: tuple[str, ...] = ()
 
 
-def refusal(status: HTTPStatus, why: str, *headers: str) -> Response:
+def error_response(status: HTTPStatus, why: str, *headers: str) -> Response:
+    """Returns an error response whose JSON body gives the reason."""
     return Response(json_body({"error": why}), JSON, status, headers)
 
 
 def parse_request(lines: list[str]) -> Request | None:
+    """Parses the lines of a request's head. Returns None if they are malformed."""
     if not (start := _REQUEST_LINE.fullmatch(lines[0])):
         return None
     headers: dict[str, str] = {}
@@ -57,8 +63,11 @@ def parse_request(lines: list[str]) -> Request | None:
     return Request(start[1], start[2], headers, keeps_alive)
 
 
-def on_the_wire(response: Response, request: Request | None) -> tuple[bytes, bytes]:
-    """The head and the body. With no request, the connection is about to be closed."""
+def serialize_response(response: Response, request: Request | None) -> tuple[bytes, bytes]:
+    """Returns the bytes of a response's head and body, compressed if the client accepts gzip.
+
+    `request` is None if it could not be parsed. The head then says that the connection will close.
+    """
     body = response.body.plain
     lines = [
         f"HTTP/1.1 {response.status.value} {response.status.phrase}",
@@ -68,7 +77,7 @@ def on_the_wire(response: Response, request: Request | None) -> tuple[bytes, byt
         "Vary: Accept-Encoding",
         *response.headers,
     ]
-    if request and request.takes_gzip and len(body) >= _SMALLEST_TO_PACK:
+    if request and request.accepts_gzip and len(body) >= _MIN_BYTES_TO_COMPRESS:
         body = response.body.gzipped
         lines.append("Content-Encoding: gzip")
     if not (request and request.keeps_alive):

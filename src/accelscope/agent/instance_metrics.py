@@ -1,4 +1,4 @@
-"""Each pod's mode, cap and own use of each card that it holds."""
+"""Defines and fills the Prometheus metrics of each pod's cap and use of each card it holds."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from accelscope.model.snapshot import Accelerator
 from accelscope.model.units import MIB
 
 _INSTANCE = "accelscope_instance_"
-# A share's field, and its family.
+# The metric for each field of `Share`.
 _FIGURES = {
     "memory_total_mib": Family(
         f"{_INSTANCE}memory_total_bytes",

@@ -1,4 +1,4 @@
-"""One snapshot as every route shows it. Each form is made once, when first asked for."""
+"""Builds the bodies of the agent's responses, and its readiness, from one snapshot."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ FAMILIES = (INFO, READY, TAKEN, MADE, UP, STATE, LIMIT, OVER)
 
 
 class ExportOptions(NamedTuple):
-    """What the operator has chosen to publish."""
+    """The flags that choose what the agent exports."""
 
     compat: tuple[str, ...]
     max_workloads: int
@@ -79,7 +79,7 @@ class ExportOptions(NamedTuple):
 
 
 class PluginState(NamedTuple):
-    """What is known from the kubelet. Only `assignments` does not need the device plugin."""
+    """What is known from the kubelet. All but `assignments` come from the device plugin."""
 
     holdings: tuple[Holding, ...] = ()
     why_unlisted: Absent | None = None
@@ -88,6 +88,8 @@ class PluginState(NamedTuple):
 
 
 class Body:
+    """A response body, which is compressed at most once however many clients ask for it."""
+
     def __init__(self, plain: bytes) -> None:
         self.plain = plain
 
@@ -101,30 +103,39 @@ def json_body(document: object) -> Body:
 
 
 class Responses:
+    """Everything that the routes serve for one snapshot. Each part is built when first needed."""
+
     def __init__(
         self,
         snapshot: Snapshot | None,
-        contents: ExportOptions,
+        options: ExportOptions,
         last_listed: Mapping[str, Sequence[Process]],
         outage: Absent | None,
-        number: int,
+        snapshot_count: int,
         plugin: PluginState,
     ) -> None:
-        """`outage` says why no snapshots come. Before the first one, `snapshot` is None."""
+        """`snapshot` is None before the first reading, and `outage` says why no snapshots come.
+
+        `last_listed` has each card's last known processes, for a card that does not answer now.
+        """
         self.snapshot = snapshot
-        self.contents = contents
+        self.options = options
         self.outage = outage
         self.cards = snapshot.accelerators if snapshot else ()
         self._last_listed = last_listed
-        self._number = number
+        self._snapshot_count = snapshot_count
         self._plugin = plugin
 
     @cached_property
     def why_not_ready(self) -> Absent | None:
+        """The reason why /readyz fails, or None."""
         return self._why_nothing_is_read() or self._plugin.why_not_ready
 
     def _why_nothing_is_read(self) -> Absent | None:
-        """A machine that is known to have no card is ready, as is one whose cards are asleep."""
+        """Returns why no card can be read, or None.
+
+        A machine that is known to have no cards is ready, and so is one whose cards are suspended.
+        """
         faults = [fault_of(card) for card in self.cards]
         if faults and all(fault and fault.reason is not Reason.SUSPENDED for fault in faults):
             return self.outage or faults[0]
@@ -136,7 +147,11 @@ class Responses:
         return self.outage or self._why_cards_may_be_missing()
 
     def _why_cards_may_be_missing(self) -> Absent | None:
-        """A degraded backend lists its cards, but --device may wait for one to say its id."""
+        """Returns the problem of a backend that may be hiding cards, or None.
+
+        A degraded backend lists its cards, so it counts only if there are none: --device may be
+        waiting for a card to report its id.
+        """
         for backend in self.snapshot.backends if self.snapshot else ():
             if backend.reason and (backend.state is BackendState.FAILED or not self.cards):
                 detail = f"the {backend.name} backend is {backend.state}: {backend.detail}"
@@ -145,7 +160,7 @@ class Responses:
 
     @cached_property
     def workloads(self) -> Workloads:
-        return workloads_of(self.cards, self.contents.max_workloads, self.contents.pid_label)
+        return workloads_of(self.cards, self.options.max_workloads, self.options.pid_label)
 
     @cached_property
     def instances(self) -> tuple[Instance, ...]:
@@ -155,25 +170,31 @@ class Responses:
 
     @cached_property
     def instances_incomplete(self) -> Absent | None:
-        gaps = filter(None, map(why_shares_may_be_partial, self.cards))
-        unseen = self.outage or next(gaps, None) or self._why_cards_may_be_missing()
+        """The reason why some pods may be missing from `instances`, or None."""
+        reasons = filter(None, map(why_shares_may_be_partial, self.cards))
+        unseen = self.outage or next(reasons, None) or self._why_cards_may_be_missing()
         return unseen or self._plugin.why_unlisted
 
     @cached_property
     def snapshot_json(self) -> Body | None:
+        """The body of /monitor/snapshot, or None before the first snapshot."""
         if self.snapshot is None:
             return None
         snapshot = replace(self.snapshot, accelerators=self.cards)
-        if not self.contents.show_commands:
+        if not self.options.show_commands:
             snapshot = without_commands(snapshot, _NO_COMMAND)
         plain: dict[str, Any] = snapshot.to_dict()
         plain["instances"] = [encode(instance) for instance in self.instances]
-        gap = self.instances_incomplete
-        plain["instancesIncomplete"] = gap and {"reason": gap.reason.value, "detail": gap.detail}
+        incomplete = self.instances_incomplete
+        plain["instancesIncomplete"] = incomplete and {
+            "reason": incomplete.reason.value,
+            "detail": incomplete.detail,
+        }
         return json_body(plain)
 
     @cached_property
     def metrics(self) -> Body:
+        """The body of /metrics."""
         page = MetricSet()
         page.add(READY, {}, self.why_not_ready is None)
         if self.snapshot:
@@ -181,10 +202,10 @@ class Responses:
             for card in self.cards:
                 add_card(page, card)
             add_workloads(page, self.cards, self.workloads)
-            add_instances(page, self.cards, self.instances, self.contents.max_workloads)
-            if "gpustack" in self.contents.compat:
-                add_gpustack(page, self.snapshot, self.instances, self.contents.max_workloads)
-            if "dcgm" in self.contents.compat:
+            add_instances(page, self.cards, self.instances, self.options.max_workloads)
+            if "gpustack" in self.options.compat:
+                add_gpustack(page, self.snapshot, self.instances, self.options.max_workloads)
+            if "dcgm" in self.options.compat:
                 add_dcgm(page, self.snapshot, self._plugin.assignments)
         return Body(page.text())
 
@@ -192,8 +213,8 @@ class Responses:
         about = {"version": __version__, "node": snapshot.node, "source": snapshot.source}
         page.add(INFO, labels_of(about), 1)
         page.add(TAKEN, {}, epoch_seconds(snapshot.timestamp))
-        page.add(MADE, {}, self._number)
-        page.add(LIMIT, {}, self.contents.max_workloads)
+        page.add(MADE, {}, self._snapshot_count)
+        page.add(LIMIT, {}, self.options.max_workloads)
         page.add(OVER, {}, self.outage or self.workloads.over_limit)
         for backend in snapshot.backends:
             if backend.state is not BackendState.NOT_PRESENT:

@@ -1,4 +1,7 @@
-"""What each path answers. Nothing here waits, or reads anything but the board."""
+"""Maps each HTTP path to its response, and checks the bearer token.
+
+The routes read only the snapshot cache, so they never block.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from http import HTTPStatus
 from urllib.parse import unquote
 
 from accelscope.agent.cache import SnapshotCache
-from accelscope.agent.http import JSON, TEXT, Request, Response, refusal
+from accelscope.agent.http import JSON, TEXT, Request, Response, error_response
 from accelscope.agent.metrics import CONTENT_TYPE
 from accelscope.agent.responses import Body, Responses, json_body
 from accelscope.model.absent import Absent
@@ -21,38 +24,42 @@ _OK = Response(Body(b"ok\n"), TEXT)
 
 
 class Routes:
-    def __init__(self, board: SnapshotCache, token: bytes | None) -> None:
-        self._board = board
+    """The agent's request handler. /healthz and /readyz need no token."""
+
+    def __init__(self, cache: SnapshotCache, token: bytes | None) -> None:
+        self._cache = cache
         self._token = token
 
     def __call__(self, request: Request) -> Response:
         if request.method not in ("GET", "HEAD"):
-            return refusal(HTTPStatus.METHOD_NOT_ALLOWED, "only GET and HEAD", "Allow: GET, HEAD")
+            return error_response(
+                HTTPStatus.METHOD_NOT_ALLOWED, "only GET and HEAD", "Allow: GET, HEAD"
+            )
         path = request.path
         if path == "/healthz":
             return _OK
-        edition = self._board.current()
+        responses = self._cache.current()
         if path == "/readyz":
-            return self._readiness(edition, request)
+            return self._readiness(responses, request)
         if not self._is_allowed(request):
             challenge = 'WWW-Authenticate: Bearer realm="accelscope"'
-            return refusal(
+            return error_response(
                 HTTPStatus.UNAUTHORIZED, "the bearer token is missing or wrong", challenge
             )
         if path == "/metrics":
-            return Response(edition.metrics, CONTENT_TYPE)
+            return Response(responses.metrics, CONTENT_TYPE)
         if path == "/monitor/snapshot":
-            body = edition.snapshot_json
-            return Response(body, JSON) if body else _unavailable(edition.outage)
+            body = responses.snapshot_json
+            return Response(body, JSON) if body else _unavailable(responses.outage)
         if pod := re.fullmatch("/instances/([^/]+)/([^/]+)/metrics", path):
-            return _instance(edition, unquote(pod[1]), unquote(pod[2]))
+            return _pod_metrics(responses, unquote(pod[1]), unquote(pod[2]))
         if path == "/":
             return _INDEX
-        return refusal(HTTPStatus.NOT_FOUND, f"no such path; there are {', '.join(_PATHS)}")
+        return error_response(HTTPStatus.NOT_FOUND, f"no such path; there are {', '.join(_PATHS)}")
 
-    def _readiness(self, edition: Responses, request: Request) -> Response:
-        """A kubelet's probe has no token, so it gets the reason and not the detail."""
-        if (why := edition.why_not_ready) is None:
+    def _readiness(self, responses: Responses, request: Request) -> Response:
+        """Answers /readyz. A client with no token, such as a kubelet's probe, gets no detail."""
+        if (why := responses.why_not_ready) is None:
             return _OK
         detail = f": {inert(why.detail)}" if self._is_allowed(request) else ""
         body = Body(f"not ready ({why.reason}{detail})\n".encode())
@@ -66,18 +73,24 @@ class Routes:
         return matches and scheme.lower() == "bearer"
 
 
-def _instance(edition: Responses, namespace: str, name: str) -> Response:
-    for instance in edition.instances:
+def _pod_metrics(responses: Responses, namespace: str, name: str) -> Response:
+    for instance in responses.instances:
         if (instance.namespace, instance.name) == (namespace, name):
             return Response(json_body(encode(instance)), JSON)
-    if edition.outage:
-        return _unavailable(edition.outage)
-    nameless = (each.name for each in edition.instances if isinstance(each.name, Absent))
-    doubt = edition.instances_incomplete or next(nameless, None)
-    but = f", but not every pod can be told ({doubt.reason}: {doubt.detail})" if doubt else ""
-    return refusal(HTTPStatus.NOT_FOUND, f"no pod {namespace}/{name} is seen on a card{but}")
+    if responses.outage:
+        return _unavailable(responses.outage)
+    unnamed = (each.name for each in responses.instances if isinstance(each.name, Absent))
+    incomplete = responses.instances_incomplete or next(unnamed, None)
+    caveat = (
+        f", but not every pod can be told ({incomplete.reason}: {incomplete.detail})"
+        if incomplete
+        else ""
+    )
+    return error_response(
+        HTTPStatus.NOT_FOUND, f"no pod {namespace}/{name} is seen on a card{caveat}"
+    )
 
 
 def _unavailable(outage: Absent | None) -> Response:
     why = outage.detail if outage else "there is no snapshot"
-    return refusal(HTTPStatus.SERVICE_UNAVAILABLE, why, "Retry-After: 1")
+    return error_response(HTTPStatus.SERVICE_UNAVAILABLE, why, "Retry-After: 1")

@@ -1,4 +1,4 @@
-"""The running agent: a feed that is kept alive, the server, and the signals."""
+"""Runs the agent's event loop: publishes snapshots, restarts their source, handles signals."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _RESTART_SECONDS = 2.0
 
 
 class Source(Protocol):
-    """What `Feed` and `Replay` have in common."""
+    """Produces snapshots in a thread: a `Feed` of live readings, or a recording's `Replay`."""
 
     def __enter__(self) -> Source: ...
 
@@ -33,37 +33,43 @@ OpenSource = Callable[[Callable[[Snapshot], None], Callable[[Exception], None]],
 
 
 class Service:
-    """The board is touched by the event loop alone. The source's thread only posts to it."""
+    """Keeps the snapshot cache filled, and runs other jobs, such as the HTTP server, beside it.
+
+    Only the event loop touches the cache. The source's thread schedules calls on the loop.
+    """
 
     def __init__(
         self,
-        board: SnapshotCache,
+        cache: SnapshotCache,
         open_source: OpenSource,
         release_seconds: float,
         log: Callable[[str], None],
         fatal: tuple[type[Exception], ...] = (),
     ) -> None:
-        """A source that fails is started anew, unless its error is one of `fatal`."""
-        self._board = board
+        """A source that fails is restarted, unless its error is one of the `fatal` types."""
+        self._cache = cache
         self._open_source = open_source
         self._release_seconds = release_seconds
         self._log = log
         self._fatal = fatal
-        self._journal = StateLogger(log)
+        self._state_logger = StateLogger(log)
         self._source: Source | None = None
         self._released_until = 0.0
-        self._alarm: asyncio.TimerHandle | None = None
+        self._expiry_timer: asyncio.TimerHandle | None = None
 
     async def run(self, greeting: list[str], *jobs: Coroutine[Any, Any, None]) -> None:
-        """Runs the jobs beside the feed, until SIGTERM, Ctrl-C or the failure of one."""
+        """Logs the greeting, and runs the source and the jobs until a stop signal or a job ends."""
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         loop.add_signal_handler(signal.SIGINT, stop.set)
         loop.add_signal_handler(signal.SIGHUP, self._release)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # The command held it till now.
-        for line in greeting:  # Only now is it safe to answer one with a signal.
+        # The command blocked it so far.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+        for line in greeting:  # Whoever waits for these lines may send a signal next.
             self._log(line)
-        tasks = [asyncio.create_task(job) for job in (stop.wait(), self._keep_fed(), *jobs)]
+        tasks = [
+            asyncio.create_task(job) for job in (stop.wait(), self._run_source_forever(), *jobs)
+        ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -74,19 +80,19 @@ class Service:
             task.result()
         self._log("stopped")
 
-    async def _keep_fed(self) -> None:
+    async def _run_source_forever(self) -> None:
         while True:
             try:
-                error = await self._feed_until_it_fails()
-            except (OSError, RuntimeError) as lack:  # No descriptor or thread to be had.
-                error = lack
+                error = await self._run_source_until_it_fails()
+            except (OSError, RuntimeError) as start_error:  # No descriptor or thread is left.
+                error = start_error
             if isinstance(error, self._fatal):
                 raise error
-            self._board.withdraw(Absent(Reason.CRASHED, f"the agent's reader failed: {error!r}"))
-            self._review()
+            self._cache.withdraw(Absent(Reason.CRASHED, f"the agent's reader failed: {error!r}"))
+            self._log_states()
             await asyncio.sleep(_RESTART_SECONDS)
 
-    async def _feed_until_it_fails(self) -> Exception:
+    async def _run_source_until_it_fails(self) -> Exception:
         loop = asyncio.get_running_loop()
         failures: asyncio.Queue[Exception] = asyncio.Queue()
         post = partial(call_from_thread, loop)
@@ -95,8 +101,8 @@ class Service:
             lambda snapshot: post(self._publish, snapshot, time.monotonic()),
             lambda error: post(failures.put_nowait, error),
         )
-        if (rest := self._released_until - time.monotonic()) > 0:
-            source.release_drivers(rest)
+        if (seconds_left := self._released_until - time.monotonic()) > 0:
+            source.release_drivers(seconds_left)
         try:
             with source as self._source:
                 return await failures.get()
@@ -104,18 +110,20 @@ class Service:
             self._source = None
 
     def _publish(self, snapshot: Snapshot, made_at: float) -> None:
-        self._board.publish(snapshot, made_at)
-        self._review()
+        self._cache.publish(snapshot, made_at)
+        self._log_states()
 
-    def _review(self) -> None:
-        self._journal.review(self._board.current())
-        if self._alarm:
-            self._alarm.cancel()
-        if (when := self._board.changes_at) < math.inf:
+    def _log_states(self) -> None:
+        """Logs the changes of state, and schedules another check for when something expires."""
+        self._state_logger.review(self._cache.current())
+        if self._expiry_timer:
+            self._expiry_timer.cancel()
+        if (when := self._cache.changes_at) < math.inf:
             wait = when - time.monotonic()
-            self._alarm = asyncio.get_running_loop().call_later(wait, self._review)
+            self._expiry_timer = asyncio.get_running_loop().call_later(wait, self._log_states)
 
     def _release(self) -> None:
+        """Handles SIGHUP: closes the drivers for a while, so that they can be reloaded."""
         self._released_until = time.monotonic() + self._release_seconds
         self._log(f"SIGHUP: releasing the drivers for {self._release_seconds:g} s")
         if self._source:

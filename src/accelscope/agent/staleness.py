@@ -1,4 +1,4 @@
-"""Taking figures back once they are too old to be served."""
+"""Replaces the figures of a card or snapshot with absences, when they must no longer be served."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _IDENTITY = ("name", "bus_address")
 
 
 def withdrawn_card(card: Accelerator, why: Absent) -> Accelerator:
+    """Returns the card with its identity, and every other figure absent for this reason."""
     figures: dict[str, Any] = {
         name: why
         for name, shape in shapes(Accelerator).items()
@@ -22,6 +23,7 @@ def withdrawn_card(card: Accelerator, why: Absent) -> Accelerator:
 
 
 def withdrawn(snapshot: Snapshot, why: Absent) -> Snapshot:
+    """Returns the snapshot with every card withdrawn, and every present backend failed."""
     return replace(
         snapshot,
         backends=tuple(

@@ -1,4 +1,4 @@
-"""A log line when a state changes, and none while it stays."""
+"""Logs a line when the agent, a backend or a card changes state."""
 
 from __future__ import annotations
 
@@ -11,17 +11,21 @@ from accelscope.model.figure import json_keys
 from accelscope.model.health import fault_of, is_health_current, issues_of
 from accelscope.model.snapshot import Accelerator, BackendState, Owner, label_of
 
-_HIDING = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)
+_HIDING_REASONS = (Reason.PERMISSION, Reason.OTHER_NAMESPACE)
 _FINE = ""
 _READY = "ready"
 _GOOD = (_FINE, _READY, BackendState.OK)
 SETTLE_SECONDS = 10.0
-# A subject, its state, and the line that announces it. A detail may change while a state stays.
-_Finding = tuple[str, str, str]
+# A subject, its state, and the line to log. Only a new state is logged, not a new detail.
+_SubjectState = tuple[str, str, str]
 
 
 class StateLogger:
-    """New trouble is logged at once. Any other change must hold first, since a slow card flaps."""
+    """Remembers each subject's state, and logs the changes.
+
+    A new problem is logged at once. Any other change must last SETTLE_SECONDS first, because a slow
+    card's state flaps.
+    """
 
     def __init__(
         self, log: Callable[[str], None], clock: Callable[[], float] = time.monotonic
@@ -29,39 +33,40 @@ class StateLogger:
         self._log = log
         self._clock = clock
         self._states: dict[str, str] = {}
-        self._troubles: set[tuple[str, str]] = set()  # Logged since their subject last recovered.
+        self._problems: set[tuple[str, str]] = set()  # Logged since their subject last recovered.
         self._changed_at: dict[tuple[str, str], float] = {}
-        self._told_of: set[str] = set()
-        self._issue_codes: dict[str, set[str]] = {}  # All that each card has had.
+        self._logged_once: set[str] = set()
+        self._issue_codes: dict[str, set[str]] = {}  # Every code that each card has had.
 
-    def review(self, edition: Responses) -> None:
+    def review(self, responses: Responses) -> None:
+        """Logs what has changed since the last call."""
         now, before, self._changed_at = self._clock(), self._changed_at, {}
-        for subject, state, line in (*_findings(edition), *self._issue_findings(edition)):
+        for subject, state, line in (*_subject_states(responses), *self._issue_states(responses)):
             if self._states.get(subject, _FINE) == state:
                 continue
             change = (subject, state)
             since = before.get(change, now)
-            must_hold = subject in self._states and (state in _GOOD or change in self._troubles)
-            if must_hold and now < since + SETTLE_SECONDS:
+            must_settle = subject in self._states and (state in _GOOD or change in self._problems)
+            if must_settle and now < since + SETTLE_SECONDS:
                 self._changed_at[change] = since
                 continue
             if state in _GOOD:
-                self._troubles = {trouble for trouble in self._troubles if trouble[0] != subject}
+                self._problems = {problem for problem in self._problems if problem[0] != subject}
             else:
-                self._troubles.add(change)
+                self._problems.add(change)
             self._states[subject] = state
             self._log(line)
-        # These come and go with processes, so each is said once.
-        for card in edition.cards:
-            for what, why in _hidden(card):
-                if (subject := f"{what} on {card.manufacturer} cards") not in self._told_of:
-                    self._told_of.add(subject)
-                    self._log(f"cannot see {subject} ({_because(why)})")
+        # What is hidden comes and goes with processes, so each kind is logged only once.
+        for card in responses.cards:
+            for what, why in _hidden_data(card):
+                if (subject := f"{what} on {card.manufacturer} cards") not in self._logged_once:
+                    self._logged_once.add(subject)
+                    self._log(f"cannot see {subject} ({_reason_text(why)})")
 
-    def _issue_findings(self, edition: Responses) -> Iterator[_Finding]:
-        for card in edition.cards:
+    def _issue_states(self, responses: Responses) -> Iterator[_SubjectState]:
+        for card in responses.cards:
             name, issues = _name(card), issues_of(card)
-            # Faults come first, so the graver of two issues with one code is the one that stays.
+            # Faults are listed first, so of two issues with one code the more severe is kept.
             current = {issue.code: issue for issue in reversed(issues)}
             codes = self._issue_codes.setdefault(card.id, set())
             codes.update(current)
@@ -74,18 +79,18 @@ class StateLogger:
                     yield subject, _FINE, f"{name} no longer has the issue {code}"
 
 
-def _findings(edition: Responses) -> Iterator[_Finding]:
-    if why := edition.why_not_ready:
+def _subject_states(responses: Responses) -> Iterator[_SubjectState]:
+    if why := responses.why_not_ready:
         yield (
             "agent",
-            f"{'feed' if edition.outage else 'cards'} {why.reason}",
-            f"not ready ({_because(why)})",
+            f"{'feed' if responses.outage else 'cards'} {why.reason}",
+            f"not ready ({_reason_text(why)})",
         )
     else:
         yield "agent", _READY, "ready"
-    if edition.outage or edition.snapshot is None:
+    if responses.outage or responses.snapshot is None:
         return
-    for backend in edition.snapshot.backends:
+    for backend in responses.snapshot.backends:
         line = f"the {backend.name} backend is {backend.state}"
         if backend.state is BackendState.NOT_PRESENT:
             yield backend.name, _FINE, line
@@ -94,20 +99,20 @@ def _findings(edition: Responses) -> Iterator[_Finding]:
         else:
             state = f"{backend.state} {backend.reason}"
             yield backend.name, state, f"{line} ({backend.reason}: {backend.detail})"
-    for card in edition.cards:
-        yield from _card_findings(card)
-    limit = edition.contents.max_workloads
-    rows = sum(len(c.processes) for c in edition.cards if not isinstance(c.processes, Absent))
-    if rows > limit and edition.workloads.over_limit:
+    for card in responses.cards:
+        yield from _card_states(card)
+    limit = responses.options.max_workloads
+    rows = sum(len(c.processes) for c in responses.cards if not isinstance(c.processes, Absent))
+    if rows > limit and responses.workloads.over_limit:
         yield "limit", "over", f"over --max-workloads {limit}: the smallest are summed as `other`"
     else:
         yield "limit", _FINE, f"within --max-workloads {limit} again"
 
 
-def _card_findings(card: Accelerator) -> Iterator[_Finding]:
+def _card_states(card: Accelerator) -> Iterator[_SubjectState]:
     name = _name(card)
     if fault := fault_of(card):
-        yield card.id, fault.reason, f"{name} is not read ({_because(fault)})"
+        yield card.id, fault.reason, f"{name} is not read ({_reason_text(fault)})"
     else:
         yield card.id, _FINE, f"{name} is read again"
     if card.unhealthy is True:
@@ -120,16 +125,17 @@ def _card_findings(card: Accelerator) -> Iterator[_Finding]:
             yield f"{card.id} {event.code}", "seen", f"{name} reported error event {event.code}"
 
 
-def _hidden(card: Accelerator) -> Iterator[tuple[str, Absent]]:
+def _hidden_data(card: Accelerator) -> Iterator[tuple[str, Absent]]:
+    """Yields what permissions or namespaces hide on a card, each with the reason."""
     if fault_of(card):
         return
     for name, key in json_keys(Accelerator).items():
-        if isinstance(why := getattr(card, name), Absent) and why.reason in _HIDING:
+        if isinstance(why := getattr(card, name), Absent) and why.reason in _HIDING_REASONS:
             yield "every process" if name == "processes_incomplete" else key, why
     for process in () if isinstance(card.processes, Absent) else card.processes:
         owner = process.owner
         for part in (owner.pod, owner.container) if isinstance(owner, Owner) else (owner,):
-            if isinstance(part, Absent) and part.reason in _HIDING:
+            if isinstance(part, Absent) and part.reason in _HIDING_REASONS:
                 yield "the owner of every process", part
 
 
@@ -137,5 +143,5 @@ def _name(card: Accelerator) -> str:
     return f"card {label_of(card)} ({card.id})"
 
 
-def _because(why: Absent) -> str:
+def _reason_text(why: Absent) -> str:
     return f"{why.reason}: {why.detail}"

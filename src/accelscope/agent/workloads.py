@@ -1,4 +1,7 @@
-"""Use summed by owner, card by card. Each process is in exactly one workload."""
+"""Sums each card's processes by owner, and exports the totals as the workload metrics.
+
+Each process is in exactly one workload: a pod's container, a container, a job or a user.
+"""
 
 from __future__ import annotations
 
@@ -116,8 +119,11 @@ def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Work
         page.add_formatted(PROCESSES, formatted, len({process.pid for process in processes}))
 
 
-def owner_labels(owner: Owner) -> Labels:
-    """Where a name is absent, the id still tells the workload from others."""
+def _owner_labels(owner: Owner) -> Labels:
+    """Returns an owner's labels.
+
+    They include ids, which tell workloads apart if names are absent.
+    """
     short_id = owner.container_id and owner.container_id[:12]
     return labels_of(
         {
@@ -171,7 +177,7 @@ def _series_labels(
     labels = dict(of_card) | labels_of({"user": user, "pid": pid})
     names: dict[str, object] = {"user": user}  # By their JSON keys.
     if isinstance(owner, Owner):
-        labels |= owner_labels(owner)
+        labels |= _owner_labels(owner)
         names |= {key: getattr(owner, field) for field, key in json_keys(Owner).items()}
     else:
         labels["kind"] = "user" if owner is None and "user" in labels else "unknown"

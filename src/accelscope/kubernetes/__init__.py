@@ -1,1 +1,1 @@
-"""Cards and slices as Kubernetes resources."""
+"""The Kubernetes device plugin, which offers cards and slices as resources, and labels the node."""

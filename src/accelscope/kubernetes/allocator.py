@@ -1,6 +1,6 @@
-"""The answers to the kubelet's requests for devices.
+"""Answers the kubelet's requests: chooses devices for a container, and reserves or creates them.
 
-Which free devices a container should get. Pure policy: it knows nothing of the server.
+Nothing here knows of gRPC. `server.py` translates the messages.
 """
 
 from __future__ import annotations
@@ -19,23 +19,24 @@ from accelscope.slicing.request import record_name
 
 
 def preferred_units(free: Collection[str], required: Collection[str], count: int) -> list[str]:
-    """From the fullest card that can give them all, which keeps room for large requests.
+    """Chooses slice units from the fullest card that has enough, to keep space for large requests.
 
-    Empty if no card can: the kubelet then picks, and Allocate refuses with the reason.
+    Returns an empty list if no card has enough. The kubelet then chooses, and Allocate refuses with
+    the reason.
     """
     cards = {unit_of(device).card_id for device in required}
     spare: dict[str, list[str]] = {card: [] for card in cards}
     for unit in sorted(map(unit_of, set(free) - set(required))):
         spare.setdefault(unit.card_id, []).append(unit.id)
-    lacking = count - len(required)
-    fitting = [ids for card, ids in spare.items() if cards <= {card} and len(ids) >= lacking]
-    return [*required, *min(fitting, key=len)[: max(lacking, 0)]] if fitting else []
+    needed = count - len(required)
+    fitting = [ids for card, ids in spare.items() if cards <= {card} and len(ids) >= needed]
+    return [*required, *min(fitting, key=len)[: max(needed, 0)]] if fitting else []
 
 
 def preferred_cards(
     free: Collection[str], required: Collection[str], count: int, numa: Mapping[str, int | None]
 ) -> list[str]:
-    """From as few NUMA nodes as can be, and the fullest that will do."""
+    """Chooses whole cards from as few NUMA nodes as possible, preferring the fullest that fits."""
     spare: dict[int | None, list[str]] = {}
     for card in sorted(set(free) - set(required)):
         spare.setdefault(numa.get(card), []).append(card)
@@ -50,57 +51,65 @@ def preferred_cards(
 
 
 class CardAllocator:
+    """The `Allocator` for a resource of whole cards."""
+
     def __init__(
-        self, offers: Callable[[], Mapping[str, AdvertisedCard]], keeper: Reconciler
+        self, advertised: Callable[[], Mapping[str, AdvertisedCard]], reconciler: Reconciler
     ) -> None:
-        self._offers = offers
-        self._keeper = keeper
+        self._advertised = advertised
+        self._reconciler = reconciler
 
     def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]:
-        offers = self._offers()
-        numa = {name: offer.numa_node for name, offer in offers.items()}
-        return preferred_cards(_healthy(free, offers), required, count, numa)
+        advertised = self._advertised()
+        numa = {name: entry.numa_node for name, entry in advertised.items()}
+        return preferred_cards(_healthy(free, advertised), required, count, numa)
 
     def allocate(self, device_ids: Sequence[str]) -> Grant:
-        cards = _cards(_units(device_ids, is_sliced=False), self._offers())
+        cards = _cards(_units(device_ids, is_sliced=False), self._advertised())
         for card in cards:
-            if why := why_not_whole(self._offers()[card.id], self._keeper.records([card])):
+            if why := why_not_whole(self._advertised()[card.id], self._reconciler.records([card])):
                 raise SliceError(f"{label_of(card)} is not free: {why}")
         values: dict[str, dict[str, None]] = {}
-        is_put_off = False
+        is_deferred = False
         for card in cards:
-            plan = self._keeper.plan_card(card)
+            plan = self._reconciler.plan_card(card)
             for name, value in plan.env.items():
                 values.setdefault(name, {})[value] = None
-            if not is_put_off:  # The kubelet's patience is spent once, not on each card.
+            if not is_deferred:  # Wait for a lock once, not for each card.
                 try:
-                    self._keeper.hold_card(card, plan)
+                    self._reconciler.hold_card(card, plan)
                 except RetryLater:
-                    is_put_off = True
+                    is_deferred = True
         env = {name: ",".join(each) for name, each in values.items()}
         return Grant([f"{CARD_KIND}={record_name([card.id])}" for card in cards], env)
 
     def prepare(self, device_ids: Sequence[str]) -> None:
-        for card in _cards(_units(device_ids, is_sliced=False), self._offers()):
-            self._keeper.hold_card(card, self._keeper.plan_card(card))
+        for card in _cards(_units(device_ids, is_sliced=False), self._advertised()):
+            self._reconciler.hold_card(card, self._reconciler.plan_card(card))
 
 
 class SliceAllocator:
+    """The `Allocator` for a sliced resource. A container's units become one slice."""
+
     def __init__(
         self,
-        offers: Callable[[], Mapping[str, AdvertisedCard]],
-        keeper: Reconciler,
-        terms: PluginConfig,
+        advertised: Callable[[], Mapping[str, AdvertisedCard]],
+        reconciler: Reconciler,
+        config: PluginConfig,
     ) -> None:
-        self._offers = offers
-        self._keeper = keeper
-        self._terms = terms
+        self._advertised = advertised
+        self._reconciler = reconciler
+        self._config = config
 
     def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]:
-        return preferred_units(_healthy(free, self._offers()), required, count)
+        return preferred_units(_healthy(free, self._advertised()), required, count)
 
     def allocate(self, device_ids: Sequence[str]) -> Grant:
-        """A refusal here ends the pod. One in `prepare` is tried again, so that waits."""
+        """Creates the slice if that is possible now, and returns its CDI name.
+
+        An error here fails the pod for good, but the kubelet retries `prepare`. So a temporary
+        obstacle is left for `prepare` to report.
+        """
         with contextlib.suppress(RetryLater):
             self._hold(device_ids, is_starting=False)
         return Grant([f"{CDI_KIND}={record_name(device_ids)}"], {})
@@ -110,7 +119,7 @@ class SliceAllocator:
 
     def _hold(self, device_ids: Sequence[str], is_starting: bool) -> None:
         units = _units(device_ids, is_sliced=True)
-        card, *others = _cards(units, self._offers())
+        card, *others = _cards(units, self._advertised())
         if others:
             given = (
                 f"{sum(unit.card_id == each.id for unit in units)} of {label_of(each)}"
@@ -120,18 +129,21 @@ class SliceAllocator:
                 f"a slice's {len(units)} units must be of one card, and the kubelet gave "
                 f"{' and '.join(given)}: the free units are spread over several cards"
             )
-        order = self._terms.order(record_name(device_ids), card, len(units), units[0].parts or 1)
-        order = order._replace(use=self._offers()[card.id].use)
-        self._keeper.hold_slice(order, frozenset(device_ids), is_starting)
+        request = self._config.slice_request(
+            record_name(device_ids), card, len(units), units[0].parts or 1
+        )
+        request = request._replace(use=self._advertised()[card.id].use)
+        self._reconciler.hold_slice(request, frozenset(device_ids), is_starting)
 
 
-def _healthy(device_ids: Sequence[str], offers: Mapping[str, AdvertisedCard]) -> list[str]:
-    """The kubelet's list of free devices may be older than a card's fault."""
-    unhealthy = {name for name, offer in offers.items() if not offer.is_healthy}
+def _healthy(device_ids: Sequence[str], advertised: Mapping[str, AdvertisedCard]) -> list[str]:
+    """Drops the devices of unhealthy cards. The kubelet's list may be older than a card's fault."""
+    unhealthy = {name for name, entry in advertised.items() if not entry.is_healthy}
     return [each for each in device_ids if unit_of(each).card_id not in unhealthy]
 
 
 def _units(device_ids: Sequence[str], is_sliced: bool) -> list[Unit]:
+    """Parses a request's device ids. Raises SliceError if they do not fit this resource."""
     units = [unit_of(each) for each in set(device_ids)]
     if not units:
         raise SliceError("the request names no device")
@@ -143,11 +155,12 @@ def _units(device_ids: Sequence[str], is_sliced: bool) -> list[Unit]:
     return units
 
 
-def _cards(units: Sequence[Unit], offers: Mapping[str, AdvertisedCard]) -> list[CardRef]:
+def _cards(units: Sequence[Unit], advertised: Mapping[str, AdvertisedCard]) -> list[CardRef]:
+    """Returns the units' cards by index. Raises SliceError if any is unknown or unhealthy."""
     names = {unit.card_id for unit in units}
-    if unknown := names - offers.keys():
+    if unknown := names - advertised.keys():
         raise SliceError(f"the card {min(unknown)[:80]!r} is not offered on this node")
-    for offer in (offers[name] for name in sorted(names)):
-        if not offer.is_healthy:
-            raise SliceError(f"{label_of(offer.card)} is unhealthy: {offer.why_unhealthy}")
-    return sorted((offers[name].card for name in names), key=lambda card: card.index)
+    for entry in (advertised[name] for name in sorted(names)):
+        if not entry.is_healthy:
+            raise SliceError(f"{label_of(entry.card)} is unhealthy: {entry.why_unhealthy}")
+    return sorted((advertised[name].card for name in names), key=lambda card: card.index)

@@ -1,4 +1,4 @@
-"""Keeps asking the kubelet which pod holds which device, for the labels of --compat dcgm."""
+"""Polls the kubelet for which pod holds which device, for the labels of --compat dcgm."""
 
 from __future__ import annotations
 
@@ -18,13 +18,16 @@ _TIMEOUT_SECONDS = 10.0
 
 
 async def follow_assignments(
-    board: SnapshotCache, socket: str, is_expected: bool, log: Callable[[str], None], host: Host
+    cache: SnapshotCache, socket: str, is_expected: bool, log: Callable[[str], None], host: Host
 ) -> None:
-    """Most machines have no kubelet, so a missing socket is logged only if it `is_expected`."""
+    """Keeps the cache's assignments up to date, until the task is cancelled.
+
+    Most machines have no kubelet, so a missing socket is logged only if it `is_expected`.
+    """
     logged, ask = None, partial(_ask, host=host)
     while True:
         answer = await in_thread(ask, socket) if is_expected or _may_exist(socket) else None
-        board.assign(answer if isinstance(answer, tuple) else None)
+        cache.set_assignments(answer if isinstance(answer, tuple) else None)
         if answer is not None:
             is_expected = True
             line = "the kubelet tells which pod holds each card"
@@ -44,7 +47,10 @@ def _may_exist(socket: str) -> bool:
 
 
 def _ask(socket: str, host: Host) -> tuple[Assignment, ...] | str:
-    """The kubelet's answer, or why there is none. gRPC is imported only on a node."""
+    """Returns the kubelet's assignments, or the reason why it cannot be asked.
+
+    gRPC is imported here, so that a machine without a kubelet does not load it.
+    """
     if _may_exist(socket) and not os.access(socket, os.W_OK):
         return f"this user may not use {socket}"
     try:

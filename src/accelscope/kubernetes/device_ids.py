@@ -1,4 +1,7 @@
-"""Resource names and device ids. An id says all that it stands for, so none is looked up."""
+"""Builds and parses the resource names and device ids that the kubelet sees.
+
+An id contains its card and its size, so nothing has to be looked up.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,11 @@ MAX_SLICES_PER_CARD = 100  # A compute cap is a whole percentage.
 
 
 class Unit(NamedTuple):
-    """A whole card, or one of its equal parts."""
+    """One device for the kubelet: a whole card, or one of the card's equal parts."""
 
     card_id: str
     number: int = 0  # From 1, for a part.
-    # In the id, so that a running pod's units keep their size if the plugin's count changes.
+    # The number of parts is in the id, so a running pod's units keep their size if it is changed.
     parts: int | None = None
 
     @property
@@ -25,6 +28,7 @@ class Unit(NamedTuple):
 
 
 def unit_of(device_id: str) -> Unit:
+    """Parses a device id. Anything that is not CARD::NofM is taken as a whole card's id."""
     found = re.fullmatch(r"(?s)(.+)::([1-9][0-9]{0,2})of([1-9][0-9]{0,2})", device_id)
     if found and int(found[2]) <= int(found[3]):
         return Unit(found[1], int(found[2]), int(found[3]))
@@ -32,6 +36,7 @@ def unit_of(device_id: str) -> Unit:
 
 
 def units_of(card_id: str, parts: int | None) -> list[Unit]:
+    """Lists a card's units. With `parts` None, the only unit is the whole card."""
     return [Unit(card_id, n + 1, parts) for n in range(parts)] if parts else [Unit(card_id)]
 
 
@@ -40,5 +45,8 @@ def resource_name(manufacturer: str, is_sliced: bool) -> str:
 
 
 def caps_of(count: int, parts: int, memory_total_bytes: int) -> tuple[int, int]:
-    """Bytes and percent, rounded down so that any split of the card fits."""
+    """Returns the memory cap in bytes and the compute cap in percent for `count` of `parts` units.
+
+    Both are rounded down, so that any split of the card fits.
+    """
     return memory_total_bytes * count // parts // MIB * MIB, 100 * count // parts

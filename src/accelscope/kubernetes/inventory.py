@@ -1,7 +1,4 @@
-"""The cards on offer: which are whole and which sliced, and which can take a pod now.
-
-What the kubelet is told of each resource.
-"""
+"""Decides which cards the plugin advertises, whole or sliced, and which devices are healthy."""
 
 from __future__ import annotations
 
@@ -26,8 +23,8 @@ from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, SliceRequest
 from accelscope.slicing.slicer import Slicer
 
 _RETRY_SECONDS = 30.0
-# These say nothing of the card, so its health stays as it was.
-_NO_NEWS = (Reason.STALE, Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
+# These reasons say nothing about the card itself, so its health stays as it was.
+_NEUTRAL_REASONS = (Reason.STALE, Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
 
 
 class Refused(Exception):
@@ -35,18 +32,19 @@ class Refused(Exception):
 
 
 class NoSuchCard(Refused):
-    pass
+    """--sliced-cards has a name that does not match exactly one card."""
 
 
 class PluginConfig(NamedTuple):
-    """What the operator asked for."""
+    """The flags that say how cards are sliced."""
 
-    parts: Mapping[str, int]  # By manufacturer. The empty name stands for any other.
+    parts: Mapping[str, int]  # Units per card, by vendor. The empty name is the default.
     sliced_cards: tuple[str, ...]
     preloads: Mapping[str, str]
     allow_unenforced: bool
 
-    def order(self, name: str, card: CardRef, count: int, parts: int) -> SliceRequest:
+    def slice_request(self, name: str, card: CardRef, count: int, parts: int) -> SliceRequest:
+        """Returns the request for a slice of `count` units, on a card that has `parts` of them."""
         memory, cores = caps_of(count, parts, card.memory_total_bytes)
         library = self.preloads.get(card.manufacturer)
         return SliceRequest(
@@ -55,11 +53,13 @@ class PluginConfig(NamedTuple):
 
 
 class AdvertisedCard(NamedTuple):
+    """A card that is advertised to the kubelet, with its health and current use."""
+
     card: CardRef
     parts: int | None  # None for a whole card.
     numa_node: int | None
     why_unhealthy: str | None = None
-    use: Use = Use()  # At the last reading that showed it.
+    use: Use = Use()  # From the last reading that measured it.
 
     @property
     def is_healthy(self) -> bool:
@@ -67,121 +67,130 @@ class AdvertisedCard(NamedTuple):
 
 
 class Inventory:
-    """A card joins when it is first read, and stays in the same pool from then on."""
+    """The advertised cards. A card is added when first read, and then stays whole or sliced."""
 
     def __init__(
-        self, terms: PluginConfig, slicer: Slicer, log: Callable[[str, str], None]
+        self, config: PluginConfig, slicer: Slicer, log: Callable[[str, str], None]
     ) -> None:
-        self._terms = terms
+        self._config = config
         self._slicer = slicer
         self._log = log
-        self.offers: dict[
-            str, AdvertisedCard
-        ] = {}  # Other threads read it, so it is replaced whole.
-        self._chosen: set[str] = set()  # The ids and addresses that --sliced-cards stands for.
-        self._awaited: list[str] | None = None
+        # Other threads read this dict, so it is replaced and never changed.
+        self.advertised: dict[str, AdvertisedCard] = {}
+        self._sliced_names: set[str] = set()  # The ids and addresses of --sliced-cards.
+        self._unresolved: list[str] | None = None
         self._retry_at: dict[str, float] = {}
         self._why_unhealthy: dict[str, str | None] = {}
         self._use: dict[str, Use] = {}
-        # What each card's driver reported, until it takes it back.
+        # The fault that each card's driver reported, until the driver shows that it has ended.
         self._faults: dict[str, str] = {}
 
-    def admit(self, snapshot: Snapshot) -> None:
-        """Takes in the cards that are new. Only the first call raises Refused."""
-        is_first = self._awaited is None
-        self._resolve(snapshot)
-        cards = [card for card in snapshot.accelerators if self._is_due(card)]
-        with ThreadPoolExecutor(8) as threads:  # A card that hangs holds up no other.
-            answers = [(card, threads.submit(self._offer_of, card)) for card in cards]
+    def add_new_cards(self, snapshot: Snapshot) -> None:
+        """Checks and adds the cards that are not advertised yet.
+
+        Only the first call raises Refused.
+        """
+        is_first = self._unresolved is None
+        self._resolve_sliced_cards(snapshot)
+        cards = [card for card in snapshot.accelerators if self._should_check(card)]
+        with ThreadPoolExecutor(8) as threads:  # A card that hangs delays no other check.
+            answers = [(card, threads.submit(self._check_card, card)) for card in cards]
         for card, answer in answers:
             try:
-                offer = answer.result()
+                entry = answer.result()
             except (Refused, SliceError, OSError) as error:
-                # A fault may be the cause, and one bad card must not stop the others' plugin.
+                # A fault may be the cause, and one bad card must not stop the plugin for the rest.
                 if is_first and isinstance(error, Refused) and card.unhealthy is not True:
                     raise
                 self._retry_at[card.id] = time.monotonic() + _RETRY_SECONDS
-                self._leave_out(card, str(error))
+                self._log_not_offered(card, str(error))
             else:
-                self.offers = {**self.offers, card.id: offer}
-                how = f"in {offer.parts} units" if offer.parts else "whole"
-                self._log(card.id, f"card {label_of(offer.card)} ({card.id}) is offered {how}")
+                self.advertised = {**self.advertised, card.id: entry}
+                how = f"in {entry.parts} units" if entry.parts else "whole"
+                self._log(card.id, f"card {label_of(entry.card)} ({card.id}) is offered {how}")
 
     def review(self, snapshot: Snapshot) -> list[AdvertisedCard]:
-        """Each offer with its card's health and index as they are now."""
+        """Returns the advertised cards with their current health, use and index."""
         seen = {card.id: card for card in snapshot.accelerators}
-        offers = []
-        for name, offer in self.offers.items():
+        advertised = []
+        for name, entry in self.advertised.items():
             card = seen.get(name)
-            before = self._why_unhealthy.get(name, offer.why_unhealthy)
-            why = self._judge(card, before) if card else "its driver no longer lists it"
+            before = self._why_unhealthy.get(name, entry.why_unhealthy)
+            why = self._current_problem(card, before) if card else "its driver no longer lists it"
             if card and not fault_of(card):  # Losing a card renumbers the others.
-                offer = offer._replace(card=offer.card._replace(index=card.index))
+                entry = entry._replace(card=entry.card._replace(index=card.index))
             if card and isinstance(use := use_of(card), Use):
                 self._use[name] = use
             use = self._use.get(name, Use())
-            offer = offer._replace(use=use._replace(claimed_by=claimant_of(card) if card else None))
-            subject, label = f"{name} health", f"card {label_of(offer.card)} ({name})"
+            entry = entry._replace(use=use._replace(claimed_by=claimant_of(card) if card else None))
+            subject, label = f"{name} health", f"card {label_of(entry.card)} ({name})"
             if why:
                 self._log(subject, f"{label} takes no new pod: {why}")
             elif before:
                 self._log(subject, f"{label} takes pods again")
             self._why_unhealthy[name] = why
-            offers.append(offer._replace(why_unhealthy=why))
-        return offers
+            advertised.append(entry._replace(why_unhealthy=why))
+        return advertised
 
-    def _judge(self, card: Accelerator, before: str | None) -> str | None:
-        """Why the card cannot take a pod now. A health query that fails does not end a fault."""
+    def _current_problem(self, card: Accelerator, before: str | None) -> str | None:
+        """Returns why the card cannot take a pod now.
+
+        A failed health query does not end a fault.
+        """
         unread, why = fault_of(card), why_unhealthy(card)
         if unread:
-            is_news = unread.reason not in _NO_NEWS
-            return why or (f"it is not read ({unread.reason})" if is_news else before)
+            is_about_card = unread.reason not in _NEUTRAL_REASONS
+            return why or (f"it is not read ({unread.reason})" if is_about_card else before)
         if why:
             self._faults[card.id] = why
         elif is_health_current(card):
             self._faults.pop(card.id, None)
         return "it is in MIG mode" if card.mig_mode is True else self._faults.get(card.id)
 
-    def _resolve(self, snapshot: Snapshot) -> None:
-        """A card that cannot be read has no id yet, so a name may have to wait for it."""
+    def _resolve_sliced_cards(self, snapshot: Snapshot) -> None:
+        """Matches the names in --sliced-cards to cards.
+
+        A card that cannot be read has no id yet, so an unmatched name is tried again later.
+        """
         cards = snapshot.accelerators
-        is_first = self._awaited is None
-        may_come = any(backend.reason for backend in snapshot.backends)
-        names = self._terms.sliced_cards if self._awaited is None else self._awaited
-        self._awaited = []
+        is_first = self._unresolved is None
+        may_be_unread = any(backend.reason for backend in snapshot.backends)
+        names = self._config.sliced_cards if self._unresolved is None else self._unresolved
+        self._unresolved = []
         for name in names:
             try:
                 card = one_card(name, cards)
             except ValueError as error:
-                if is_first and (cards_named(name, cards) or not may_come):
+                if is_first and (cards_named(name, cards) or not may_be_unread):
                     raise NoSuchCard(f"--sliced-cards: {error}") from None
-                self._awaited.append(name)
+                self._unresolved.append(name)
                 self._log(name, f"--sliced-cards: waiting for {name!r} to be read")
             else:
-                self._chosen.add(card.id)
+                self._sliced_names.add(card.id)
                 if fault_of(card) and isinstance(card.bus_address, str):
-                    self._chosen.add(card.bus_address)
+                    self._sliced_names.add(card.bus_address)
 
-    def _is_due(self, card: Accelerator) -> bool:
-        if card.id in self.offers or time.monotonic() < self._retry_at.get(card.id, 0):
+    def _should_check(self, card: Accelerator) -> bool:
+        if card.id in self.advertised or time.monotonic() < self._retry_at.get(card.id, 0):
             return False
         if fault := fault_of(card):
-            if fault.reason is Reason.SUSPENDED or fault.reason not in _NO_NEWS:
+            if fault.reason is Reason.SUSPENDED or fault.reason not in _NEUTRAL_REASONS:
                 advice = f": {why}" if (why := why_unhealthy(card)) else ""
-                self._leave_out(card, f"it is not read ({fault.reason}){advice}")
+                self._log_not_offered(card, f"it is not read ({fault.reason}){advice}")
             return False
         if card.mig_mode is True:
-            self._leave_out(card, "it is in MIG mode")
+            self._log_not_offered(card, "it is in MIG mode")
         return card.mig_mode is not True
 
-    def _leave_out(self, card: Accelerator, why: str) -> None:
+    def _log_not_offered(self, card: Accelerator, why: str) -> None:
         self._log(card.id, f"card {label_of(card)} is not offered: {why}")
 
-    def _offer_of(self, seen: Accelerator) -> AdvertisedCard:
-        terms, total = self._terms, seen.memory_total_bytes
+    def _check_card(self, seen: Accelerator) -> AdvertisedCard:
+        """Checks that the card can be handed out as the flags ask, and returns its entry."""
+        config, total = self._config, seen.memory_total_bytes
         address = seen.bus_address if isinstance(seen.bus_address, str) else None
-        parts = terms.parts.get(seen.manufacturer, terms.parts.get(""))
-        if terms.sliced_cards and not self._chosen & {seen.id, address}:
+        parts = config.parts.get(seen.manufacturer, config.parts.get(""))
+        if config.sliced_cards and not self._sliced_names & {seen.id, address}:
             parts = None
         if parts and isinstance(total, Absent):
             raise NotOffered(f"its memory is not known ({total.reason}), so it cannot be sliced")
@@ -190,15 +199,18 @@ class Inventory:
         card = CardRef(seen.id, seen.manufacturer, seen.index, address, size)
         self._slicer.plan_whole_card(card)
         if parts:
-            self._rehearse(card, parts)
+            self._check_slices_fit(card, parts)
         numa_node = seen.numa_node if isinstance(seen.numa_node, int) else None
         return AdvertisedCard(card, parts, numa_node, why_unhealthy(seen))
 
-    def _rehearse(self, card: CardRef, parts: int) -> None:
+    def _check_slices_fit(self, card: CardRef, parts: int) -> None:
+        """Plans one slice for each unit, without creating any, to see that they all fit."""
         names = (f"unit-{number + 1}" for number in range(parts))
-        orders: Sequence[SliceRequest] = [self._terms.order(name, card, 1, parts) for name in names]
+        requests: Sequence[SliceRequest] = [
+            self._config.slice_request(name, card, 1, parts) for name in names
+        ]
         try:
-            self._slicer.plan_all(orders, beside=())
+            self._slicer.plan_all(requests, beside=())
         except (NotOffered, CardUnfit, DriverFault):
             raise
         except SliceError as error:
@@ -206,22 +218,26 @@ class Inventory:
 
 
 def devices_by_resource(
-    offers: Iterable[AdvertisedCard], records: Sequence[Record]
+    advertised: Iterable[AdvertisedCard], records: Sequence[Record]
 ) -> dict[str, list[Device]]:
+    """Returns the device list for each resource. Units that others occupy are marked unhealthy."""
     resources: dict[str, list[Device]] = {}
-    for offer in offers:
-        ids = [unit.id for unit in units_of(offer.card.id, offer.parts)]
-        withheld = _withheld(offer, ids, [r for r in records if r.is_on(offer.card)])
-        resource = resource_name(offer.card.manufacturer, offer.parts is not None)
+    for entry in advertised:
+        ids = [unit.id for unit in units_of(entry.card.id, entry.parts)]
+        withheld = _withheld(entry, ids, [r for r in records if r.is_on(entry.card)])
+        resource = resource_name(entry.card.manufacturer, entry.parts is not None)
         resources.setdefault(resource, []).extend(
-            Device(each, offer.is_healthy and each not in withheld, offer.numa_node) for each in ids
+            Device(each, entry.is_healthy and each not in withheld, entry.numa_node) for each in ids
         )
     return resources
 
 
-def why_not_whole(offer: AdvertisedCard, records: Sequence[Record]) -> str | None:
-    """What keeps a pod off a whole card, apart from slices: a claim, or a program of the host."""
-    free = free_capacity(offer.card, records, offer.use)
+def why_not_whole(entry: AdvertisedCard, records: Sequence[Record]) -> str | None:
+    """Returns why a pod cannot have the whole card: a claim, or a program on the host.
+
+    Slices are not considered here.
+    """
+    free = free_capacity(entry.card, records, entry.use)
     if free.claimed_by:
         return f"{free.claimed_by} has claimed it through `accelscope select`"
     if free.used_by_others_bytes:
@@ -229,22 +245,22 @@ def why_not_whole(offer: AdvertisedCard, records: Sequence[Record]) -> str | Non
     return None
 
 
-def _withheld(offer: AdvertisedCard, ids: list[str], records: list[Record]) -> list[str]:
-    """The units whose room others have: a user's slice, claim or program, or a pod's slice from
-    an earlier pool.
+def _withheld(entry: AdvertisedCard, ids: list[str], records: list[Record]) -> list[str]:
+    """Returns the units to mark unhealthy because their capacity is taken outside this resource.
 
-    A preflight soon ends, so a container waits for it instead.
+    A user's slice, claim or program can take it, and so can a pod's slice from when the card had
+    another number of units. A preflight does not count: it soon ends, so a container waits for it.
     """
     taken = {device for record in records for device in devices_of(record)}
     others = [r.plan for r in records if r.holder != PREFLIGHT and devices_of(r).isdisjoint(ids)]
-    free = free_capacity(offer.card, records, offer.use)
+    free = free_capacity(entry.card, records, entry.use)
     promised = sum(plan.memory_limit_bytes or 0 for plan in others)
     memory = (promised + free.used_by_others_bytes) * len(ids)
     cores = sum(plan.cores_limit_percent or 0 for plan in others) * len(ids)
     count = (
         len(ids)
         if free.claimed_by
-        else math.ceil(max(memory / offer.card.memory_total_bytes, cores / 100))
+        else math.ceil(max(memory / entry.card.memory_total_bytes, cores / 100))
     )
     free_last = sorted(ids, key=lambda each: each not in taken)
     return free_last[::-1][:count]

@@ -1,6 +1,6 @@
-"""Node labels, as a file for Node Feature Discovery.
+"""Writes the node's labels to a file that Node Feature Discovery reads.
 
-Keeps the label file in step with the cards, the last preflight and the trusted reports.
+The labels describe the cards, the last preflight and the trusted appraisal reports.
 """
 
 from __future__ import annotations
@@ -28,20 +28,21 @@ if TYPE_CHECKING:
 
 
 MIXED = "mixed"
-# Labels lapse if the plugin stops renewing them, since nothing else would take them away.
+# Labels expire if the plugin stops renewing them, since nothing else would remove them.
 LIFE_SECONDS = 3600
-_LONGEST = 63
-_TAIL = 24  # Names differ at the end: 80GB, SXM, PCIe.
+_REPORTS_KEPT_SECONDS = 60.0
+_MAX_VALUE_LENGTH = 63
+_KEPT_TAIL_LENGTH = 24  # Names differ at the end: 80GB, SXM, PCIe.
 
 
 def label_value(text: str) -> str:
-    """Valid whatever the text, and empty only if the text is blank."""
+    """Converts any text to a valid label value, which is empty only if the text is blank."""
     plain = unicodedata.normalize("NFKD", re.sub(r"(?i)\((r|tm)\)|[®™]", "", text))
     plain = "".join(char for char in plain if not unicodedata.combining(char))
     value = re.sub(r"[^A-Za-z0-9_.]+", "-", plain).strip("-_.")
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
-    if len(value) > _LONGEST:
-        return f"{value[: _LONGEST - _TAIL - len(digest) - 2]}-{digest}-{value[-_TAIL:]}"
+    if len(value) > _MAX_VALUE_LENGTH:
+        return f"{value[: _MAX_VALUE_LENGTH - _KEPT_TAIL_LENGTH - len(digest) - 2]}-{digest}-{value[-_KEPT_TAIL_LENGTH:]}"
     return value or (f"x{digest}" if text.strip() else "")
 
 
@@ -50,7 +51,10 @@ def node_labels(
     rows: Sequence[Row],
     report_of: Callable[[Accelerator], Appraised | None],
 ) -> dict[str, str]:
-    """A label holds for each of a maker's cards, since a pod may get any of them."""
+    """Returns the node's labels.
+
+    A vendor's label must be true of all its cards, since a pod may get any of them.
+    """
     labels = {"manufacturer": _common(card.manufacturer for card in cards)}
     for manufacturer in dict.fromkeys(card.manufacturer for card in cards):
         own = [card for card in cards if card.manufacturer == manufacturer]
@@ -68,14 +72,16 @@ def node_labels(
 
 
 def write_labels(path: str, labels: Mapping[str, str]) -> None:
+    """Replaces the label file atomically, with a new expiry time."""
     expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + LIFE_SECONDS))
     lines = [f"# +expiry-time={expiry}", *(f"{name}={value}" for name, value in labels.items())]
     folder, name = os.path.split(os.path.abspath(path))
-    draft = f"{folder}/.{name}"  # Node Feature Discovery skips dot files.
-    replace_file(path, ("\n".join(lines) + "\n").encode("ascii"), 0o644, draft)
+    temporary = f"{folder}/.{name}"  # Node Feature Discovery skips dot files.
+    replace_file(path, ("\n".join(lines) + "\n").encode("ascii"), 0o644, temporary)
 
 
 def _measured(reports: Sequence[Appraised | None]) -> dict[str, str]:
+    """Returns the labels from appraisal reports, or none unless every card has a report."""
     found = [report for report in reports if report]
     if len(found) < len(reports):
         return {}
@@ -90,6 +96,7 @@ def _measured(reports: Sequence[Appraised | None]) -> dict[str, str]:
 
 
 def _common(texts: Iterable[str | Absent]) -> str:
+    """Returns the value that all the texts share, MIXED if they differ, or "" if any is unknown."""
     values = {"" if isinstance(text, Absent) else label_value(text) for text in texts}
     if "" in values or not values:
         return ""
@@ -97,15 +104,17 @@ def _common(texts: Iterable[str | Absent]) -> str:
 
 
 def _least(figures: Iterable[float | Absent], unit: int) -> str:
-    """Whole and rounded down, for a node affinity's Gt. Under one unit, 0 would mislead."""
+    """Returns the smallest figure in whole units, rounded down, for a node affinity's Gt.
+
+    The text is empty if a figure is absent or under one unit, where 0 would mislead.
+    """
     least = min(0 if isinstance(figure, Absent) else figure for figure in figures)
     return str(math.floor(least / unit) or "")
 
 
-_REPORTS_KEPT_SECONDS = 60.0
-
-
 class Labeller:
+    """Rewrites the label file when the labels change or are due for renewal."""
+
     def __init__(
         self,
         path: str,
@@ -122,8 +131,8 @@ class Labeller:
         self._written: dict[str, str] | None = None
         self._reload_at = self._renew_at = 0.0
 
-    def update(self, snapshot: Snapshot, offers: Sequence[AdvertisedCard]) -> None:
-        """Labels describe the cards that a pod can get. Raises OSError."""
+    def update(self, snapshot: Snapshot, advertised: Sequence[AdvertisedCard]) -> None:
+        """Updates the labels from the cards that a pod can get now. Raises OSError."""
         now = time.monotonic()
         self._last_read |= {card.id: card for card in snapshot.accelerators if not fault_of(card)}
         if self._load_reports and now >= self._reload_at:
@@ -131,7 +140,7 @@ class Labeller:
             self._reports = fleet.cards
             for left in fleet.left_out:
                 self._log(f"report {left.path}", f"{left.path} gives no label: {left.detail}")
-        ids = (offer.card.id for offer in offers if offer.is_healthy)
+        ids = (entry.card.id for entry in advertised if entry.is_healthy)
         cards = [self._last_read[each] for each in ids if each in self._last_read]
         labels = node_labels(cards, self._rows(), lambda card: self._report_of(card, snapshot.node))
         if labels != self._written or now >= self._renew_at:
@@ -147,14 +156,18 @@ class Labeller:
         return report.rows if report else ()
 
     def _report_of(self, card: Accelerator, node: str) -> Appraised | None:
-        """A slot may hold another card by now, so any UUID or serial must agree."""
+        """Finds a card's trusted report.
+
+        A slot may hold another card by now, so the report's UUID or serial number, if any, must
+        match.
+        """
         for report in self._reports:
             if report.uuid:
-                is_its = report.uuid == card.id
+                matches = report.uuid == card.id
             else:
-                is_its = (report.hostname, report.bus_address) == (node, card.bus_address)
-                is_its &= not report.serial or report.serial == card.serial
-            if is_its:
+                matches = (report.hostname, report.bus_address) == (node, card.bus_address)
+                matches &= not report.serial or report.serial == card.serial
+            if matches:
                 return report
         if self._load_reports:
             line = (

@@ -1,4 +1,7 @@
-"""The device plugin: five rounds of work beside the agent, none of which waits for another."""
+"""Runs the device plugin as five independent loops beside the agent.
+
+The loops add new cards, advertise devices, list pods, reconcile the ledger and write node labels.
+"""
 
 from __future__ import annotations
 
@@ -38,13 +41,15 @@ from accelscope.slicing.slicer import Slicer
 from accelscope.workers.start_times import start_timeout
 
 _KUBELET_SECONDS = 10.0
-_TENDING_SECONDS = 0.5
+_RECONCILE_SECONDS = 0.5
 _UNANSWERED = (Reason.STALE, Reason.NO_BASELINE, Reason.TIMED_OUT)
 _MAX_SUBJECTS = 4096
 _UNREGISTERED = Absent(Reason.NO_BASELINE, "the device plugin has not registered yet")
 
 
 class Kubelet(NamedTuple):
+    """Where the kubelet's sockets are."""
+
     plugin_dir: str
     pod_resources_socket: str
 
@@ -54,99 +59,114 @@ class ChangeLogger:
 
     def __init__(self, log: Callable[[str], None]) -> None:
         self.log = log
-        self._told: dict[str, str] = {}
+        self._last_lines: dict[str, str] = {}
 
     def __call__(self, subject: str, line: str) -> None:
-        if len(self._told) > _MAX_SUBJECTS:
-            self._told = {}
-        told, self._told[subject] = self._told.get(subject), line
-        if line != told:
+        if len(self._last_lines) > _MAX_SUBJECTS:
+            self._last_lines = {}
+        last, self._last_lines[subject] = self._last_lines.get(subject), line
+        if line != last:
             self.log(line)
 
     def recovered(self, subject: str, line: str) -> None:
-        if self._told.pop(subject, None):
+        """Logs the line only if a problem was logged for this subject, and forgets that problem."""
+        if self._last_lines.pop(subject, None):
             self.log(line)
 
 
 class Plugin:
+    """Connects the inventory, the reconciler, the labeller and a gRPC server for each resource."""
+
     def __init__(
         self,
-        terms: PluginConfig,
+        config: PluginConfig,
         slicer: Slicer,
         kubelet: Kubelet,
         grace: float,
         labeller: Labeller | None,
         log: ChangeLogger,
     ) -> None:
-        self._terms = terms
+        self._config = config
         self._kubelet = kubelet
         self._host = Host(slicer.paths.host_root)
         self._labeller = labeller
         self._log = log
-        self._pool = Inventory(terms, slicer, log)
-        self._keeper = Reconciler(slicer, grace, log)
-        self._offers: dict[str, AdvertisedCard] = {}
-        self._endpoints: dict[str, ResourceServer] = {}
-        self._listing: pod_resources.Listing | None = None  # None while the kubelet is silent.
-        self._tended: pod_resources.Listing | None = None
+        self._inventory = Inventory(config, slicer, log)
+        self._reconciler = Reconciler(slicer, grace, log)
+        self._advertised: dict[str, AdvertisedCard] = {}
+        self._servers: dict[str, ResourceServer] = {}
+        self._listing: pod_resources.Listing | None = None  # None if the kubelet fails to answer.
+        self._reconciled: pod_resources.Listing | None = None
 
-    async def run(self, board: SnapshotCache, timeout: float) -> None:
-        """Raises Refused before anything is registered. Slices are left standing at the end."""
-        board.set_not_ready(_UNREGISTERED)
-        await in_thread(self._pool.admit, await _first_snapshot(board, timeout))
+    async def run(self, cache: SnapshotCache, timeout: float) -> None:
+        """Runs the loops until the task is cancelled. Slices stay in place afterwards.
+
+        If the flags do not suit the cards, this raises Refused before anything is registered.
+        """
+        cache.set_not_ready(_UNREGISTERED)
+        await in_thread(self._inventory.add_new_cards, await _first_snapshot(cache, timeout))
         loop = asyncio.get_running_loop()
         post = partial(call_from_thread, loop)
 
         async def repeat(seconds: float, work: Callable[[Snapshot], None]) -> None:
             while True:
-                if snapshot := board.current().snapshot:
+                if snapshot := cache.current().snapshot:
                     await in_thread(work, snapshot)
                 await asyncio.sleep(seconds)
 
-        self._offers = dict(self._pool.offers)
+        self._advertised = dict(self._inventory.advertised)
         try:
             await asyncio.gather(
-                repeat(1, self._pool.admit),
-                repeat(0.5, lambda snapshot: post(board.set_not_ready, self._advertise(snapshot))),
-                repeat(1, lambda _: post(board.set_allocations, self._list_pods())),
-                repeat(0.5, self._tend),
-                repeat(2, self._label),
+                repeat(1, self._inventory.add_new_cards),
+                repeat(0.5, lambda snapshot: post(cache.set_not_ready, self._advertise(snapshot))),
+                repeat(1, lambda _: post(cache.set_allocations, self._list_pods())),
+                repeat(0.5, self._reconcile),
+                repeat(2, self._update_labels),
             )
         finally:
-            for endpoint in list(self._endpoints.values()):
-                endpoint.close()
+            for server in list(self._servers.values()):
+                server.close()
 
     def _advertise(self, snapshot: Snapshot) -> Absent | None:
-        """Returns why pods cannot be served, if so."""
-        offers = self._pool.review(snapshot)
-        self._offers = {offer.card.id: offer for offer in offers}
-        trouble = None
+        """Updates and registers each resource's devices.
+
+        Returns why pods cannot be served, if so.
+        """
+        advertised = self._inventory.review(snapshot)
+        self._advertised = {entry.card.id: entry for entry in advertised}
+        problem = None
         try:
-            records = self._keeper.records([offer.card for offer in offers])
+            records = self._reconciler.records([entry.card for entry in advertised])
         except SliceError as error:  # Nothing can be handed out, so nothing is healthy.
-            trouble = Absent(Reason.INVALID_DATA, str(error))
-            records, offers = [], [offer._replace(why_unhealthy=str(error)) for offer in offers]
-        for resource, devices in devices_by_resource(offers, records).items():
-            endpoint = self._endpoint(resource)
-            endpoint.offer(devices)
+            problem = Absent(Reason.INVALID_DATA, str(error))
+            records, advertised = (
+                [],
+                [entry._replace(why_unhealthy=str(error)) for entry in advertised],
+            )
+        for resource, devices in devices_by_resource(advertised, records).items():
+            server = self._server_for(resource)
+            server.set_devices(devices)
             healthy = sum(device.is_healthy for device in devices)
             self._log(resource, f"{resource}: {healthy} of {len(devices)} are healthy")
             try:
-                endpoint.keep_registered(_KUBELET_SECONDS)
+                server.keep_registered(_KUBELET_SECONDS)
             except KubeletError as error:
-                trouble = Absent(Reason.TIMED_OUT, f"{resource} is not registered: {error}")
-        return trouble
+                problem = Absent(Reason.TIMED_OUT, f"{resource} is not registered: {error}")
+        return problem
 
-    def _endpoint(self, resource: str) -> ResourceServer:
-        if resource not in self._endpoints:
-            allocator: Allocator = CardAllocator(lambda: self._offers, self._keeper)
+    def _server_for(self, resource: str) -> ResourceServer:
+        if resource not in self._servers:
+            allocator: Allocator = CardAllocator(lambda: self._advertised, self._reconciler)
             if resource.endswith(".sliced"):
-                allocator = SliceAllocator(lambda: self._offers, self._keeper, self._terms)
+                allocator = SliceAllocator(lambda: self._advertised, self._reconciler, self._config)
             folder = self._kubelet.plugin_dir
-            self._endpoints[resource] = ResourceServer(folder, resource, allocator, self._log.log)
-        return self._endpoints[resource]
+            self._servers[resource] = ResourceServer(folder, resource, allocator, self._log.log)
+        return self._servers[resource]
 
     def _list_pods(self) -> tuple[Holding, ...] | Absent:
+        """Asks the kubelet which pods hold the plugin's devices, and keeps the list for
+        reconciling.
+        """
         folder, socket = self._kubelet
         asked_at = time.monotonic()
         try:
@@ -166,34 +186,36 @@ class Plugin:
         )
         return tuple(dict.fromkeys(holdings))
 
-    def _tend(self, snapshot: Snapshot) -> None:
+    def _reconcile(self, snapshot: Snapshot) -> None:
+        """Reconciles the ledger with the kubelet's latest list of pods, once for each list."""
+
         def is_busy(record: Record) -> bool:
             own = filter(record.is_on, snapshot.accelerators)
             return any(map(may_hold_a_pod, own)) or pod_resources.is_held_by_a_running_pod(
                 self._host, self._kubelet.plugin_dir, record.card.id
             )
 
-        if (listing := self._listing) and listing is not self._tended:
-            self._tended = listing
+        if (listing := self._listing) and listing is not self._reconciled:
+            self._reconciled = listing
             with contextlib.suppress(SliceError):  # A ledger that cannot be read fails /readyz.
-                cards = [offer.card for offer in self._offers.values()]
-                self._keeper.reconcile(listing, is_busy, cards, _TENDING_SECONDS)
+                cards = [entry.card for entry in self._advertised.values()]
+                self._reconciler.reconcile(listing, is_busy, cards, _RECONCILE_SECONDS)
 
-    def _label(self, snapshot: Snapshot) -> None:
+    def _update_labels(self, snapshot: Snapshot) -> None:
         try:
             if self._labeller:
-                self._labeller.update(snapshot, list(self._offers.values()))
+                self._labeller.update(snapshot, list(self._advertised.values()))
         except OSError as error:
             self._log("labels", f"the labels are not written: {error.filename}: {error.strerror}")
         else:
             self._log.recovered("labels", "the labels are written")
 
 
-async def _first_snapshot(board: SnapshotCache, timeout: float) -> Snapshot:
-    """Waits for slow cards, so that the flags are checked against all of them."""
+async def _first_snapshot(cache: SnapshotCache, timeout: float) -> Snapshot:
+    """Returns a snapshot once slow cards have answered, so that the flags are checked on all."""
     began = time.monotonic()
     while True:
-        if snapshot := board.current().snapshot:
+        if snapshot := cache.current().snapshot:
             reasons = {why.reason for why in map(fault_of, snapshot.accelerators) if why}
             reasons |= {backend.reason for backend in snapshot.backends if backend.reason}
             starting = any(map(is_starting, snapshot.backends))

@@ -1,4 +1,4 @@
-"""Which container holds which devices, as the kubelet tells it."""
+"""Finds which container holds which devices, from the kubelet's API and its checkpoint file."""
 
 from __future__ import annotations
 
@@ -24,24 +24,24 @@ class PodDevices(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """One answer. Times are monotonic."""
+    """One answer of the pod resources API. The times are on the monotonic clock."""
 
     claims: list[PodDevices]
     asked_at: float
-    answers_since: float  # No question has failed since then.
+    answers_since: float  # No call has failed since then.
 
 
 def claims(socket: str, plugin_dir: str, timeout: float) -> list[PodDevices]:
-    """Raises KubeletError."""
+    """Lists the containers that hold this plugin's devices. Raises KubeletError."""
     answer = protocol.call(socket, protocol.LIST_PODS, {}, timeout)
-    uids = _uids(plugin_dir)  # The API gives none.
+    uids = _uids(plugin_dir)  # The API gives no pod UIDs.
     found = []
-    for pod in answer.pods:
+    for pod in answer.pod_resources:
         for container in pod.containers:
             held: dict[str, set[str]] = {}
-            for row in container.held:  # A resource has a row for each device or NUMA node.
-                if row.resource.startswith(f"{DOMAIN}/"):
-                    held.setdefault(row.resource, set()).update(row.ids)
+            for row in container.devices:  # A resource has a row for each device or NUMA node.
+                if row.resource_name.startswith(f"{DOMAIN}/"):
+                    held.setdefault(row.resource_name, set()).update(row.device_ids)
             for devices in map(frozenset, filter(None, held.values())):
                 uid = uids.get((container.name, devices))
                 found.append(PodDevices(pod.namespace, pod.name, uid, container.name, devices))
@@ -49,21 +49,22 @@ def claims(socket: str, plugin_dir: str, timeout: float) -> list[PodDevices]:
 
 
 def assignments(socket: str, timeout: float) -> tuple[Assignment, ...]:
-    """The devices of every plugin. Raises KubeletError."""
+    """Lists the assigned devices of every device plugin. Raises KubeletError."""
     found = {
-        Assignment(pod.namespace, pod.name, container.name, row.resource, device)
-        for pod in protocol.call(socket, protocol.LIST_PODS, {}, timeout).pods
+        Assignment(pod.namespace, pod.name, container.name, row.resource_name, device)
+        for pod in protocol.call(socket, protocol.LIST_PODS, {}, timeout).pod_resources
         for container in pod.containers
-        for row in container.held
-        for device in row.ids
+        for row in container.devices
+        for device in row.device_ids
     }
     return tuple(sorted(found))
 
 
 def is_held_by_a_running_pod(host: Host, plugin_dir: str, device: str) -> bool:
-    """Finds the pod of an init container, which the API leaves out.
+    """Tells whether the checkpoint file gives the device to a pod that still has a process.
 
-    The kubelet's file also lists pods that have ended, so the pod must still have a process.
+    This finds an init container's pod, which the API leaves out. The file also lists pods that have
+    ended, which is why a process is required.
     """
     uids = [uid for _, devices, uid in _entries(plugin_dir) if uid and device in devices]
     names = [*uids, *(uid.replace("-", "_") for uid in uids)]  # As systemd's cgroups have it.
@@ -73,6 +74,7 @@ def is_held_by_a_running_pod(host: Host, plugin_dir: str, device: str) -> bool:
 
 
 def _uids(plugin_dir: str) -> dict[tuple[str, frozenset[str]], str | None]:
+    """Maps a container's name and devices to its pod's UID, or to None if that is ambiguous."""
     uids: dict[tuple[str, frozenset[str]], str | None] = {}
     for container, devices, uid in _entries(plugin_dir):
         uids[container, devices] = None if (container, devices) in uids else uid
@@ -80,7 +82,10 @@ def _uids(plugin_dir: str) -> dict[tuple[str, frozenset[str]], str | None]:
 
 
 def _entries(plugin_dir: str) -> list[tuple[str, frozenset[str], str | None]]:
-    """Each container's name, devices and pod UID, from a file whose format is no promise."""
+    """Reads each container's name, devices and pod UID from the kubelet's checkpoint file.
+
+    The format is internal to the kubelet, so anything unexpected gives an empty list.
+    """
     entries = []
     try:
         checkpoint = json.loads(read_bytes(f"{plugin_dir}/{_CHECKPOINT}"))

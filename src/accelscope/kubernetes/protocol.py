@@ -1,7 +1,7 @@
-"""The few messages that we exchange with the kubelet, built at run time.
+"""Defines the kubelet's gRPC messages at run time, and makes and serves calls with them.
 
-Only field numbers and types reach the wire. These match the device plugin API v1beta1 and the
-pod resources API v1; whatever else the kubelet sends is skipped.
+The names, field numbers and types are those of the device plugin API v1beta1 and the pod resources
+API v1. Only the fields in use are declared, and protobuf skips the rest.
 """
 
 from __future__ import annotations
@@ -17,43 +17,65 @@ HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
 
 # For each message, its fields' numbers and types. A type in brackets repeats.
 _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
-    "Nothing": {},
-    "Abilities": {"wants_pre_start": (1, "bool"), "has_preferences": (2, "bool")},
-    "Registration": {
-        "version": (1, "string"),
-        "socket": (2, "string"),
-        "resource": (3, "string"),
-        "abilities": (4, "Abilities"),
+    "Empty": {},
+    "DevicePluginOptions": {
+        "pre_start_required": (1, "bool"),
+        "get_preferred_allocation_available": (2, "bool"),
     },
-    "NumaNode": {"number": (1, "int64")},
-    "Topology": {"nodes": (1, "[NumaNode]")},
-    "Device": {"id": (1, "string"), "health": (2, "string"), "topology": (3, "Topology")},
-    "Devices": {"devices": (1, "[Device]")},
-    "Choice": {"free": (1, "[string]"), "required": (2, "[string]"), "count": (3, "int32")},
-    "Choices": {"containers": (1, "[Choice]")},
-    "Ids": {"ids": (1, "[string]")},
-    "IdsByContainer": {"containers": (1, "[Ids]")},
-    "Variable": {"name": (1, "string"), "value": (2, "string")},  # A map's entry.
-    "CdiDevice": {"name": (1, "string")},
-    "Grant": {"env": (1, "[Variable]"), "cdi_devices": (5, "[CdiDevice]")},
-    "Grants": {"containers": (1, "[Grant]")},
-    "Held": {"resource": (1, "string"), "ids": (2, "[string]")},
-    "Container": {"name": (1, "string"), "held": (2, "[Held]")},
-    "Pod": {"name": (1, "string"), "namespace": (2, "string"), "containers": (3, "[Container]")},
-    "Pods": {"pods": (1, "[Pod]")},
+    "RegisterRequest": {
+        "version": (1, "string"),
+        "endpoint": (2, "string"),
+        "resource_name": (3, "string"),
+        "options": (4, "DevicePluginOptions"),
+    },
+    "NUMANode": {"ID": (1, "int64")},
+    "TopologyInfo": {"nodes": (1, "[NUMANode]")},
+    "Device": {"ID": (1, "string"), "health": (2, "string"), "topology": (3, "TopologyInfo")},
+    "ListAndWatchResponse": {"devices": (1, "[Device]")},
+    "ContainerPreferredAllocationRequest": {
+        "available_deviceIDs": (1, "[string]"),
+        "must_include_deviceIDs": (2, "[string]"),
+        "allocation_size": (3, "int32"),
+    },
+    "PreferredAllocationRequest": {
+        "container_requests": (1, "[ContainerPreferredAllocationRequest]")
+    },
+    "ContainerPreferredAllocationResponse": {"deviceIDs": (1, "[string]")},
+    "PreferredAllocationResponse": {
+        "container_responses": (1, "[ContainerPreferredAllocationResponse]")
+    },
+    "ContainerAllocateRequest": {"devices_ids": (1, "[string]")},
+    "AllocateRequest": {"container_requests": (1, "[ContainerAllocateRequest]")},
+    "EnvsEntry": {"key": (1, "string"), "value": (2, "string")},  # An entry of the map `envs`.
+    "CDIDevice": {"name": (1, "string")},
+    "ContainerAllocateResponse": {"envs": (1, "[EnvsEntry]"), "cdi_devices": (5, "[CDIDevice]")},
+    "AllocateResponse": {"container_responses": (1, "[ContainerAllocateResponse]")},
+    "PreStartContainerRequest": {"devices_ids": (1, "[string]")},
+    "PreStartContainerResponse": {},
+    # The pod resources API.
+    "ListPodResourcesRequest": {},
+    "ContainerDevices": {"resource_name": (1, "string"), "device_ids": (2, "[string]")},
+    "ContainerResources": {"name": (1, "string"), "devices": (2, "[ContainerDevices]")},
+    "PodResources": {
+        "name": (1, "string"),
+        "namespace": (2, "string"),
+        "containers": (3, "[ContainerResources]"),
+    },
+    "ListPodResourcesResponse": {"pod_resources": (1, "[PodResources]")},
 }
-# For each method, its request and its answer.
-REGISTER = ("/v1beta1.Registration/Register", "Registration", "Nothing")
-LIST_PODS = ("/v1.PodResourcesLister/List", "Nothing", "Pods")
+# The kubelet's methods: the path, the request and the response.
+REGISTER = ("/v1beta1.Registration/Register", "RegisterRequest", "Empty")
+LIST_PODS = ("/v1.PodResourcesLister/List", "ListPodResourcesRequest", "ListPodResourcesResponse")
 _PLUGIN = "v1beta1.DevicePlugin"
+# The plugin's methods: the request and the response.
 _PLUGIN_METHODS = {
-    "GetDevicePluginOptions": ("Nothing", "Abilities"),
-    "ListAndWatch": ("Nothing", "Devices"),
-    "GetPreferredAllocation": ("Choices", "IdsByContainer"),
-    "Allocate": ("IdsByContainer", "Grants"),
-    "PreStartContainer": ("Ids", "Nothing"),
+    "GetDevicePluginOptions": ("Empty", "DevicePluginOptions"),
+    "ListAndWatch": ("Empty", "ListAndWatchResponse"),
+    "GetPreferredAllocation": ("PreferredAllocationRequest", "PreferredAllocationResponse"),
+    "Allocate": ("AllocateRequest", "AllocateResponse"),
+    "PreStartContainer": ("PreStartContainerRequest", "PreStartContainerResponse"),
 }
-_MAX_ANSWER_BYTES = 16 << 20
+_MAX_RESPONSE_BYTES = 16 << 20
 
 Plain = Mapping[str, Any]
 
@@ -63,6 +85,7 @@ class KubeletError(Exception):
 
 
 def _classes() -> dict[str, Any]:
+    """Builds a protobuf class for each entry of _MESSAGES."""
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="wire", package="wire", syntax="proto3")
     for name, fields in _MESSAGES.items():
@@ -84,21 +107,27 @@ def _classes() -> dict[str, Any]:
 _CLASSES = _classes()
 
 
-def _writer(name: str) -> Callable[[Plain], bytes]:
+def _serializer(name: str) -> Callable[[Plain], bytes]:
     return lambda plain: bytes(_CLASSES[name](**plain).SerializeToString())
 
 
 def call(socket: str, method: tuple[str, str, str], request: Plain, timeout: float) -> Any:
-    """On a channel of its own: a kept one would back off for minutes after a restart."""
-    path, asked, answered = method
+    """Calls a method of the kubelet, and returns its response. Raises KubeletError.
+
+    Each call opens a new channel, because a reused one backs off for minutes after the kubelet
+    restarts.
+    """
+    path, request_type, response_type = method
     options = [
         ("grpc.default_authority", "localhost"),  # By default a path, which some servers refuse.
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
-        ("grpc.max_receive_message_length", _MAX_ANSWER_BYTES),
+        ("grpc.max_receive_message_length", _MAX_RESPONSE_BYTES),
     ]
     with grpc.insecure_channel(f"unix:{socket}", options) as channel:
-        stub = channel.unary_unary(path, _writer(asked), _CLASSES[answered].FromString)
+        stub = channel.unary_unary(
+            path, _serializer(request_type), _CLASSES[response_type].FromString
+        )
         try:
             return stub(request, timeout=timeout)
         except grpc.RpcError as error:
@@ -108,12 +137,17 @@ def call(socket: str, method: tuple[str, str, str], request: Plain, timeout: flo
 
 
 def plugin_handler(methods: Mapping[str, Callable[[Any, Any], Any]]) -> Any:
-    """Each method takes a message and gRPC's context, and answers with plain data."""
+    """Returns the gRPC handler of the DevicePlugin service.
+
+    Each method takes a request and gRPC's context, and returns its response as dicts and lists.
+    """
     handlers = {}
-    for name, (asked, answered) in _PLUGIN_METHODS.items():
+    for name, (request_type, response_type) in _PLUGIN_METHODS.items():
         streams = name == "ListAndWatch"
         make = (
             grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler
         )
-        handlers[name] = make(methods[name], _CLASSES[asked].FromString, _writer(answered))
+        handlers[name] = make(
+            methods[name], _CLASSES[request_type].FromString, _serializer(response_type)
+        )
     return grpc.method_handlers_generic_handler(_PLUGIN, handlers)

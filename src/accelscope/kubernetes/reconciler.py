@@ -1,10 +1,11 @@
-"""The ledger's records for pods: made from device ids, bound to owners later, and reclaimed.
+"""Creates the ledger's records for pods, notes which pod owns each, and reclaims them afterwards.
 
-The kubelet allocates for all of a pod's containers before any starts, passes an init container's
-ids on to the next, and reuses an ended pod's at once. So a record is only made for certain just
-before its container starts, and whatever idle record has one of its ids gives way.
+The kubelet allocates devices for all of a pod's containers before any starts. It passes an init
+container's ids on to the next container, and reuses an ended pod's ids at once. So a record is
+certain to exist only just before its container starts, and an unused record that has one of the
+same ids is then released.
 
-One change at a time on each card, so that a driver that hangs on one holds up no other.
+Each card has its own lock, so a driver that hangs on one card delays no other.
 """
 
 from __future__ import annotations
@@ -29,19 +30,27 @@ from accelscope.slicing.request import DEVICE_PLUGIN, PREFLIGHT, SliceRequest, r
 from accelscope.slicing.slicer import Slicer
 from accelscope.slicing.transaction import InUse, UsersUnknown
 
+CARD_KIND = "accelscope.io/card"
+_OWNER = ("namespace", "pod", "pod_uid", "container")
+
 
 class RetryLater(SliceError):
-    """The room, or the turn, is taken by something that will end."""
+    """The capacity or a lock is held by something that will end."""
 
 
 class CardLocks:
+    """Lets one of the plugin's threads at a time change each card."""
+
     def __init__(self) -> None:
         self._locks: dict[str, threading.Lock] = {}
         self._doing: dict[str, str] = {}
 
     @contextlib.contextmanager
     def on(self, card: CardRef, timeout: float, doing: str) -> Iterator[None]:
-        """Raises NotYet if the turn does not come, or the card's lock does not during it."""
+        """Holds the card's lock for a block. `doing` tells a waiting thread what the holder does.
+
+        Raises RetryLater on timeout, and if the block finds a lock held by another process.
+        """
         lock = self._locks.setdefault(card.id, threading.Lock())
         if not lock.acquire(timeout=timeout):
             raise RetryLater(
@@ -57,67 +66,74 @@ class CardLocks:
             lock.release()
 
 
-CARD_KIND = "accelscope.io/card"
-_OWNER = ("namespace", "pod", "pod_uid", "container")
-
-
 def devices_of(record: Record) -> frozenset[str]:
+    """Returns a record's device ids, or none if the device plugin did not create the record."""
     listed = record.notes.get("devices", "") if record.holder == DEVICE_PLUGIN else ""
     return frozenset(filter(None, listed.split(",")))
 
 
 class Reconciler:
-    """Safe between threads. A record's note `spent` names a pod that is done with it."""
+    """Keeps the ledger in step with the kubelet's requests and pods. It is thread-safe.
+
+    A record's note `spent` names a pod that has finished with the record.
+    """
 
     def __init__(self, slicer: Slicer, grace: float, log: Callable[[str, str], None]) -> None:
         self._slicer = slicer
         self._grace = grace
         self._log_change = log
-        self._turns = CardLocks()
-        self._asked_for_at: dict[str, float] = {}
+        self._card_locks = CardLocks()
+        self._requested_at: dict[str, float] = {}
         self._unlisted_since: dict[str, float] = {}
-        self._put_off: set[str] = set()  # A record of such a name is still an earlier pod's.
-        self._tending: dict[str, threading.Thread] = {}
+        self._deferred: set[str] = set()  # Records of these names are still earlier pods'.
+        self._threads: dict[str, threading.Thread] = {}
 
     def records(self, cards: Sequence[CardRef] = ()) -> list[Record]:
-        """All that is promised, also by CDI files that the ledger does not list."""
+        """Returns the ledger's records, and records for CDI files that the ledger does not list."""
         return self._slicer.promised(cards)
 
-    def hold_slice(self, order: SliceRequest, devices: frozenset[str], is_starting: bool) -> None:
-        """A container that only restarts keeps its slice. Another pod gets a fresh one."""
+    def hold_slice(self, request: SliceRequest, devices: frozenset[str], is_starting: bool) -> None:
+        """Makes sure that a slice exists for these devices. `is_starting` is true in PreStart.
+
+        A container that only restarts keeps its slice, and another pod gets a new one.
+        """
         try:
-            with self._requested(order.card, order.name):
-                self._hold_slice(order, devices, is_starting)
+            with self._handling_request(request.card, request.name):
+                self._hold_slice(request, devices, is_starting)
         except RetryLater:
             if not is_starting:
-                self._put_off.add(order.name)
+                self._deferred.add(request.name)
             raise
 
-    def _hold_slice(self, order: SliceRequest, devices: frozenset[str], is_starting: bool) -> None:
+    def _hold_slice(
+        self, request: SliceRequest, devices: frozenset[str], is_starting: bool
+    ) -> None:
         for record in self._slicer.records():
-            if devices_of(record) == devices and self._serves(record, is_starting):
+            if devices_of(record) == devices and self._can_reuse(record, is_starting):
                 return
         for record in self.records():
-            # An earlier version's CDI file tells its devices only by its name.
-            shares_soname = record.state == UNLISTED and record.name == order.name
-            if devices_of(record) & devices or shares_soname:
-                self._displace(record, order.card)
-        order = order._replace(notes={"devices": ",".join(sorted(devices))})
-        self._beside_preflight(order.card, lambda: self._create(order, devices))
-        self._put_off.discard(order.name)
-        self._log(order.name, f"made on {label_of(order.card)}")
+            # An earlier version's CDI file identifies its devices only by its name.
+            has_same_name = record.state == UNLISTED and record.name == request.name
+            if devices_of(record) & devices or has_same_name:
+                self._evict(record, request.card)
+        request = request._replace(notes={"devices": ",".join(sorted(devices))})
+        self._retry_if_preflight(request.card, lambda: self._create(request, devices))
+        self._deferred.discard(request.name)
+        self._log(request.name, f"made on {label_of(request.card)}")
 
     def plan_card(self, card: CardRef) -> Plan:
         return self._slicer.plan_whole_card(card)
 
     def hold_card(self, card: CardRef, plan: Plan) -> None:
-        """Reserves it, so that nobody slices it. The CDI file lacks the plan's variables, since
-        those of several cards would clash.
+        """Reserves a whole card, so that nobody slices it, and writes its CDI file.
+
+        The file leaves out the plan's environment variables, because those of several cards would
+        clash.
         """
         name, notes = record_name([card.id]), {"devices": card.id}
-        with self._requested(card, name):
+        with self._handling_request(card, name):
             if all(record.name != name for record in self._slicer.records()):
-                self._beside_preflight(
+                self._retry_if_preflight(
                     card, lambda: self._slicer.reserve(name, card, DEVICE_PLUGIN, notes, plan)
                 )
             make_folder(self._slicer.paths.cdi)
@@ -131,9 +147,10 @@ class Reconciler:
         cards: Sequence[CardRef] = (),
         timeout: float | None = None,
     ) -> None:
-        """From one thread at a time. `busy` tells whether a pod may be on a record's card.
+        """Notes the owner of each listed record, and reclaims the records that no pod holds.
 
-        Each card has a thread of its own. One that outlasts `patience` goes on by itself.
+        `busy` tells whether a pod may be on a record's card. Each card gets its own thread, which
+        goes on in the background if it outlasts `timeout`. Call this from one thread at a time.
         """
         by_devices = {claim.devices: claim for claim in listing.claims}
         for claim in listing.claims:
@@ -143,26 +160,30 @@ class Reconciler:
         names = {record.name for record in records}
         for name in self._unlisted_since.copy().keys() - names:
             self._unlisted_since.pop(name, None)
-        for name, when in self._asked_for_at.copy().items():
+        for name, when in self._requested_at.copy().items():
             if name not in names and when < listing.asked_at - self._grace:
-                self._asked_for_at.pop(name, None)
+                self._requested_at.pop(name, None)
 
-        def tend(card_id: str) -> None:
+        def reconcile_card(card_id: str) -> None:
             for record in records:
                 if record.card.id == card_id:
-                    self._tend(record, by_devices.get(devices_of(record)), listing, busy)
+                    self._reconcile_record(
+                        record, by_devices.get(devices_of(record)), listing, busy
+                    )
 
-        self._tending = {key: each for key, each in self._tending.items() if each.is_alive()}
-        due = {record.card.id for record in records} - self._tending.keys()
+        self._threads = {key: each for key, each in self._threads.items() if each.is_alive()}
+        due = {record.card.id for record in records} - self._threads.keys()
         for card_id in due:
-            self._tending[card_id] = threading.Thread(target=tend, args=[card_id], daemon=True)
-            self._tending[card_id].start()
+            self._threads[card_id] = threading.Thread(
+                target=reconcile_card, args=[card_id], daemon=True
+            )
+            self._threads[card_id].start()
         began = time.monotonic()
         for card_id in due:
             left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
-            self._tending[card_id].join(left)
+            self._threads[card_id].join(left)
 
-    def _tend(
+    def _reconcile_record(
         self,
         record: Record,
         holder: PodDevices | None,
@@ -170,16 +191,16 @@ class Reconciler:
         busy: Callable[[Record], bool],
     ) -> None:
         try:
-            with self._turns.on(record.card, 0, f"checking or reclaiming {record.name}"):
-                asked_for_at = self._asked_for_at.get(record.name, -math.inf)
-                if asked_for_at >= listing.asked_at:
+            with self._card_locks.on(record.card, 0, f"checking or reclaiming {record.name}"):
+                requested_at = self._requested_at.get(record.name, -math.inf)
+                if requested_at >= listing.asked_at:
                     return
                 if record.state != UNLISTED and record not in self._slicer.records():
                     return
                 if holder:
                     self._bind(record, holder)
                 else:
-                    self._let_go(record, listing, asked_for_at, busy)
+                    self._reclaim(record, listing, requested_at, busy)
         except RetryLater:
             return  # The next round tries again.
         except (SliceError, OSError) as error:
@@ -187,16 +208,20 @@ class Reconciler:
             self._log(record.name, f"is kept: {error}")
 
     @contextlib.contextmanager
-    def _requested(self, card: CardRef, name: str) -> Iterator[None]:
-        """A listing from before the request's end cannot know of its pod."""
-        with self._turns.on(card, self._slicer.lock_timeout, f"preparing {name}"):
+    def _handling_request(self, card: CardRef, name: str) -> Iterator[None]:
+        """Locks the card for a kubelet's request, and notes when the request ended.
+
+        A listing from before that time may lack the request's pod, so it must not cause a reclaim.
+        """
+        with self._card_locks.on(card, self._slicer.lock_timeout, f"preparing {name}"):
             try:
                 yield
             finally:
-                self._asked_for_at[name] = time.monotonic()
+                self._requested_at[name] = time.monotonic()
 
-    def _serves(self, record: Record, is_starting: bool) -> bool:
-        if "spent" in record.notes or record.name in self._put_off:
+    def _can_reuse(self, record: Record, is_starting: bool) -> bool:
+        """Tells whether an existing slice is intact, and is not another pod's or still in use."""
+        if "spent" in record.notes or record.name in self._deferred:
             return False
         if not is_starting and "pod" in record.notes:
             return False
@@ -207,7 +232,11 @@ class Reconciler:
             return False
         return not (is_starting and slicer.members(record))
 
-    def _displace(self, record: Record, card: CardRef) -> None:
+    def _evict(self, record: Record, card: CardRef) -> None:
+        """Releases a record whose devices a new container needs.
+
+        Raises RetryLater if it is in use.
+        """
         try:
             self._slicer.release(record.name, cards=[card])
         except UsersUnknown as error:
@@ -221,18 +250,20 @@ class Reconciler:
             ) from None
         self._log(record.name, "gave way to a new container")
 
-    def _create(self, order: SliceRequest, devices: frozenset[str]) -> None:
-        """A vendor that rounds up would otherwise take the room of units that are still free."""
-        granted = self._slicer.plan(order).plan.memory_limit_bytes or 0
-        if granted >= order.memory_bytes + MIB:
+    def _create(self, request: SliceRequest, devices: frozenset[str]) -> None:
+        """Creates a slice, unless the vendor would round its memory up into units that are free."""
+        granted = self._slicer.plan(request).plan.memory_limit_bytes or 0
+        if granted >= request.memory_bytes + MIB:
             raise SliceError(
-                f"{len(devices)} units are {order.memory_bytes // MIB} MiB, which "
-                f"{label_of(order.card)} would round up to {granted // MIB} MiB; "
+                f"{len(devices)} units are {request.memory_bytes // MIB} MiB, which "
+                f"{label_of(request.card)} would round up to {granted // MIB} MiB; "
                 "ask for a number of units that makes one of its sizes"
             )
-        self._slicer.create(order)
+        self._slicer.create(request)
 
-    def _beside_preflight(self, card: CardRef, make: Callable[[], object]) -> None:
+    def _retry_if_preflight(self, card: CardRef, make: Callable[[], object]) -> None:
+        """Calls `make`, and turns its error into RetryLater if a preflight is running on the card."""
+
         def is_probed() -> bool:
             records = self._slicer.records()
             return any(r.holder == PREFLIGHT and r.is_on(card) for r in records)
@@ -248,6 +279,7 @@ class Reconciler:
             raise
 
     def _bind(self, record: Record, claim: PodDevices) -> None:
+        """Notes in a record which pod and container hold it."""
         self._unlisted_since.pop(record.name, None)
         notes = {key: value for key in _OWNER if (value := getattr(claim, key))}
         notes["devices"] = record.notes["devices"]
@@ -258,17 +290,18 @@ class Reconciler:
             self._slicer.annotate(record.name, notes)
             self._log(record.name, f"belongs to {claim.namespace}/{claim.pod}/{claim.container}")
 
-    def _let_go(
-        self, record: Record, listing: Listing, asked_for_at: float, busy: Callable[[Record], bool]
+    def _reclaim(
+        self, record: Record, listing: Listing, requested_at: float, busy: Callable[[Record], bool]
     ) -> None:
+        """Releases a record that no pod has held for the grace period, unless it is still in use."""
         if "pod" in record.notes:
             notes = {"devices": record.notes["devices"], "spent": _owner_of(record)}
-            with contextlib.suppress(DiskFull):  # The release below needs no room.
+            with contextlib.suppress(DiskFull):  # The release below needs no disk space.
                 self._slicer.annotate(record.name, notes)
         asked_at = listing.asked_at
         unlisted_since = self._unlisted_since.setdefault(record.name, asked_at)
-        # Silence from the kubelet is no evidence that a pod has ended.
-        if asked_at < max(unlisted_since, asked_for_at, listing.answers_since) + self._grace:
+        # Time in which the kubelet did not answer is no evidence that a pod has ended.
+        if asked_at < max(unlisted_since, requested_at, listing.answers_since) + self._grace:
             return
         if record.is_whole and busy(record):
             self._log(record.name, "is kept: no pod is listed for it, but one may be on the card")

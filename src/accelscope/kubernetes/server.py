@@ -1,4 +1,4 @@
-"""One resource's socket: served, registered, and both again whenever the kubelet restarts."""
+"""Serves one resource's gRPC socket, and registers it again whenever the kubelet restarts."""
 
 from __future__ import annotations
 
@@ -15,26 +15,33 @@ import grpc
 from accelscope.kubernetes import protocol
 from accelscope.model.plan import SliceError
 
-_ABILITIES = {"wants_pre_start": True, "has_preferences": True}
+_OPTIONS = {"pre_start_required": True, "get_preferred_allocation_available": True}
 _MAX_SOCKET_BYTES = 107  # sun_path
 _THREADS = 16
-# A kubelet that has not called back for this long has forgotten us.
+# If the kubelet has had no ListAndWatch call open for this long, the plugin registers again.
 _UNWATCHED_SECONDS = 15.0
 
 
 class Device(NamedTuple):
+    """An entry of the device list that the kubelet gets."""
+
     id: str
     is_healthy: bool
     numa_node: int | None
 
 
 class Grant(NamedTuple):
+    """What Allocate gives a container: CDI device names and environment variables."""
+
     cdi_devices: list[str]
     env: dict[str, str]
 
 
 class Allocator(Protocol):
-    """The last two raise SliceError."""
+    """The decisions behind GetPreferredAllocation, Allocate and PreStartContainer.
+
+    `allocate` and `prepare` raise SliceError to refuse.
+    """
 
     def prefer(self, free: Sequence[str], required: Sequence[str], count: int) -> list[str]: ...
 
@@ -44,6 +51,8 @@ class Allocator(Protocol):
 
 
 class ResourceServer:
+    """The DevicePlugin service for one resource name, such as accelscope.io/nvidia."""
+
     def __init__(
         self, folder: str, resource: str, allocator: Allocator, log: Callable[[str], None]
     ) -> None:
@@ -58,29 +67,33 @@ class ResourceServer:
         self._watched_at = 0.0
         self._threads = ThreadPoolExecutor(_THREADS, "accelscope-kubelet")
         self._server: Any = None
-        self._served: object = None  # Our socket, as it was when we made it.
+        self._served: object = None  # The identity of the socket file when it was created.
         self._registered_with: object = None
 
-    def offer(self, devices: list[Device]) -> None:
+    def set_devices(self, devices: list[Device]) -> None:
+        """Replaces the device list, which is sent to the kubelet if it has changed."""
         with self._changed:
             self._devices = devices
             self._changed.notify_all()
 
     def keep_registered(self, timeout: float) -> None:
-        """Raises KubeletError. A kubelet that starts deletes every socket in the folder."""
-        if self._server is None or _identity(self._socket) != self._served:
+        """Opens the socket and registers with the kubelet, if either is needed.
+
+        Raises KubeletError. A kubelet deletes every socket in the folder when it starts.
+        """
+        if self._server is None or _file_identity(self._socket) != self._served:
             self._serve()
         if self._watchers:
             self._watched_at = time.monotonic()
-        kubelet = _identity(self._kubelet)
+        kubelet = _file_identity(self._kubelet)
         is_forgotten = time.monotonic() > self._watched_at + _UNWATCHED_SECONDS
         if kubelet is None or kubelet != self._registered_with or is_forgotten:
             self._registered_with = None
             request = {
                 "version": protocol.VERSION,
-                "socket": os.path.basename(self._socket),
-                "resource": self._resource,
-                "abilities": _ABILITIES,
+                "endpoint": os.path.basename(self._socket),
+                "resource_name": self._resource,
+                "options": _OPTIONS,
             }
             protocol.call(self._kubelet, protocol.REGISTER, request, timeout)
             self._registered_with, self._watched_at = kubelet, time.monotonic()
@@ -96,7 +109,7 @@ class ResourceServer:
         if len(os.fsencode(self._socket)) > _MAX_SOCKET_BYTES:
             raise protocol.KubeletError(f"{self._socket} is too long for a socket's path")
         methods: dict[str, Callable[[Any, Any], Any]] = {
-            "GetDevicePluginOptions": lambda *_: _ABILITIES,
+            "GetDevicePluginOptions": lambda *_: _OPTIONS,
             "ListAndWatch": self._list_and_watch,
             "GetPreferredAllocation": self._prefer,
             "Allocate": self._allocate,
@@ -110,7 +123,7 @@ class ResourceServer:
         with contextlib.suppress(FileNotFoundError):
             os.chmod(self._socket, 0o600)
         server.start()
-        self._server, self._served = server, _identity(self._socket) or object()
+        self._server, self._served = server, _file_identity(self._socket) or object()
 
     def _list_and_watch(self, _: Any, context: Any) -> Iterator[protocol.Plain]:
         def leave() -> None:
@@ -130,20 +143,29 @@ class ResourceServer:
                 sent = self._devices
             if not context.is_active():
                 return
-            yield {"devices": [_plain(device) for device in sent]}
+            yield {"devices": [_device_message(device) for device in sent]}
 
     def _prefer(self, request: Any, _: Any) -> protocol.Plain:
-        prefer = self._allocator.prefer
-        chosen = (prefer(list(c.free), list(c.required), c.count) for c in request.containers)
-        return {"containers": [{"ids": ids} for ids in chosen]}
+        chosen = (
+            self._allocator.prefer(
+                list(each.available_deviceIDs),
+                list(each.must_include_deviceIDs),
+                each.allocation_size,
+            )
+            for each in request.container_requests
+        )
+        return {"container_responses": [{"deviceIDs": ids} for ids in chosen]}
 
     def _allocate(self, request: Any, context: Any) -> protocol.Plain:
-        with self._refusing(context):
-            grants = [self._allocator.allocate(list(each.ids)) for each in request.containers]
+        with self._abort_on_error(context):
+            grants = [
+                self._allocator.allocate(list(each.devices_ids))
+                for each in request.container_requests
+            ]
         return {
-            "containers": [
+            "container_responses": [
                 {
-                    "env": [{"name": name, "value": value} for name, value in grant.env.items()],
+                    "envs": [{"key": name, "value": value} for name, value in grant.env.items()],
                     "cdi_devices": [{"name": name} for name in grant.cdi_devices],
                 }
                 for grant in grants
@@ -151,13 +173,13 @@ class ResourceServer:
         }
 
     def _prepare(self, request: Any, context: Any) -> protocol.Plain:
-        with self._refusing(context):
-            self._allocator.prepare(list(request.ids))
+        with self._abort_on_error(context):
+            self._allocator.prepare(list(request.devices_ids))
         return {}
 
     @contextlib.contextmanager
-    def _refusing(self, context: Any) -> Iterator[None]:
-        """The text reaches the pod's events."""
+    def _abort_on_error(self, context: Any) -> Iterator[None]:
+        """Logs an error and fails the call with its text, which shows in the pod's events."""
         try:
             yield
         except (SliceError, OSError) as error:
@@ -165,16 +187,16 @@ class ResourceServer:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
 
-def _plain(device: Device) -> protocol.Plain:
-    plain: dict[str, Any] = {"id": device.id}
+def _device_message(device: Device) -> protocol.Plain:
+    plain: dict[str, Any] = {"ID": device.id}
     plain["health"] = protocol.HEALTHY if device.is_healthy else protocol.UNHEALTHY
     if device.numa_node is not None:
-        plain["topology"] = {"nodes": [{"number": device.numa_node}]}
+        plain["topology"] = {"nodes": [{"ID": device.numa_node}]}
     return plain
 
 
-def _identity(path: str) -> tuple[int, int] | None:
-    """An inode's number alone is soon used again."""
+def _file_identity(path: str) -> tuple[int, int] | None:
+    """Returns a file's inode and modification time. An inode number alone is soon reused."""
     try:
         found = os.stat(path)
     except OSError:

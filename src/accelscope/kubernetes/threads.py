@@ -1,4 +1,4 @@
-"""Runs a blocking call beside the event loop."""
+"""Runs a blocking call in a thread, so that the event loop can await it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 async def in_thread(work: Callable[[Given], Result], argument: Given) -> Result:
-    """Unlike asyncio's own threads, this one does not hold up the exit."""
+    """Awaits `work(argument)` in a daemon thread. asyncio's own threads would delay the exit."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
     outcome: Future[Result] = Future()
 
