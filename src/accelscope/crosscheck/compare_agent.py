@@ -11,7 +11,6 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from accelscope.agent.access import LISTENING_ON
@@ -52,9 +51,6 @@ _TIMEOUTS_TO_START = 12
 _LISTENING = re.compile(re.escape(LISTENING_ON).encode() + rb"(http://\S+)\n")
 _SERIES = re.compile(r"(accelscope_\w+)\{(.*)\} (\S+)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
-_NOT_INSTALLED = Absent(
-    Reason.NO_LIBRARY, "the agent needs prometheus-client; `pip install .` in a clone brings it"
-)
 GAUGE = "accelscope_accelerator_process_capability"
 _SIZES = {TOTAL: "memory_total_bytes", USED: "memory_used_bytes"}
 _ENTRY_POINTS = {"memory": "measuresProcessMemory", "cores": "measuresProcessCores"}
@@ -92,9 +88,6 @@ class AgentResponses(NamedTuple):
 @contextlib.contextmanager
 def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
     """Start a temporary agent on a free loopback port, and pass it a token through a pipe."""
-    if find_spec("prometheus_client") is None:
-        yield _NOT_INSTALLED
-        return
     token = os.urandom(16).hex()
     flags = ["--listen", "127.0.0.1:0", "--host-root", settings.host_root]
     flags += ["--timeout", str(settings.timeout), "--token-file", "/dev/stdin"]

@@ -42,7 +42,8 @@ def label_value(text: str) -> str:
     value = re.sub(r"[^A-Za-z0-9_.]+", "-", plain).strip("-_.")
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
     if len(value) > _MAX_VALUE_LENGTH:
-        return f"{value[: _MAX_VALUE_LENGTH - _KEPT_TAIL_LENGTH - len(digest) - 2]}-{digest}-{value[-_KEPT_TAIL_LENGTH:]}"
+        head = value[: _MAX_VALUE_LENGTH - _KEPT_TAIL_LENGTH - len(digest) - 2]
+        return f"{head}-{digest}-{value[-_KEPT_TAIL_LENGTH:]}"
     return value or (f"x{digest}" if text.strip() else "")
 
 

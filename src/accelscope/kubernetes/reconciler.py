@@ -262,7 +262,7 @@ class Reconciler:
         self._slicer.create(request)
 
     def _retry_if_preflight(self, card: CardRef, make: Callable[[], object]) -> None:
-        """Calls `make`, and turns its error into RetryLater if a preflight is running on the card."""
+        """Calls `make`, and turns its error into RetryLater if a preflight is using the card."""
 
         def is_probed() -> bool:
             records = self._slicer.records()
@@ -293,7 +293,7 @@ class Reconciler:
     def _reclaim(
         self, record: Record, listing: Listing, requested_at: float, busy: Callable[[Record], bool]
     ) -> None:
-        """Releases a record that no pod has held for the grace period, unless it is still in use."""
+        """Releases a record that no pod has held for the grace period, unless it is in use."""
         if "pod" in record.notes:
             notes = {"devices": record.notes["devices"], "spent": _owner_of(record)}
             with contextlib.suppress(DiskFull):  # The release below needs no disk space.
