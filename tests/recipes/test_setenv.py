@@ -7,9 +7,8 @@ import sys
 import pytest
 
 from accelscope.model.plan import NONE, PRELOAD, Enforcement, Plan
-from accelscope.vendors.common import preload
-from accelscope.vendors.recipes import setenv
-from accelscope.vendors.recipes.setenv import Variable
+from accelscope.vendors.common import preload, setenv
+from accelscope.vendors.common.setenv import Variable
 
 pytestmark = pytest.mark.slow
 

@@ -32,9 +32,8 @@ from accelscope.slicing.ledger import CDI_KIND, RECORD_VARIABLE, Record, summary
 from accelscope.slicing.members import MARKERS
 from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.recipes import recipe_of
-from accelscope.vendors.common import hooks, preload
+from accelscope.vendors.common import hooks, preload, setenv
 from accelscope.vendors.common.hooks import STAGE, hooks_of
-from accelscope.vendors.recipes import setenv
 
 # Podman 4 rejects later versions, saying only that the device is unresolvable.
 CDI_VERSION = "0.5.0"

@@ -21,6 +21,7 @@ from accelscope.model.plan import (
     Plan,
     SliceError,
 )
+from accelscope.vendors.common import setenv
 from accelscope.vendors.common.elf import (
     Imports,
     SharedObject,
@@ -28,7 +29,6 @@ from accelscope.vendors.common.elf import (
     imports_of,
     shared_object,
 )
-from accelscope.vendors.recipes import setenv
 
 VARIABLES_FILE = "variables.so"  # In the slice's own folder.
 _VARIABLES_TARGET = "/usr/local/accelscope/variables.so"
