@@ -120,7 +120,7 @@ def _prepare(control: Control, plan: Plan) -> int | None:
     """
     if not control.is_on():
         control.switch(True)
-        settled(control.is_on, "the driver took the order, and sGPU mode is still off")
+        settled(control.is_on, "the driver reported success, but sGPU mode is still off")
     count = len(control.slices())
     if count >= abi.MAX_SGPU_COUNT:
         raise SliceError(f"a MetaX card takes {abi.MAX_SGPU_COUNT} slices, and this has {count}")
@@ -129,14 +129,14 @@ def _prepare(control: Control, plan: Plan) -> int | None:
     if count:
         raise SliceError("the card has slices under a class that does not cap the cores")
     control.set_class(_FIXED)
-    failure = f"the driver took the order, and the scheduling class is still not {_FIXED}"
+    failure = f"the driver reported success, but the scheduling class is still not {_FIXED}"
     settled(lambda: control.sched_class() == _FIXED, failure)
     return earlier
 
 
 def _remove(control: Control, number: int) -> None:
     control.remove(number)
-    failure = f"the driver took the order to remove slice {number}, and still lists it"
+    failure = f"the driver reported slice {number} as removed, but still lists it"
     settled(lambda: number not in control.slices(), failure)
 
 
