@@ -161,10 +161,12 @@ def mount_commands(spec: Spec) -> list[str]:
     # An overlay does not include submounts, so each one that matters gets its own overlay.
     needed = _with_real_paths(spec.needed_paths)
     wanted = needed | _with_real_paths((*_SYSTEM, *spec.wanted_paths))
-    ours = os.path.realpath(os.path.dirname(spec.folder))
+    containers_dir = os.path.realpath(os.path.dirname(spec.folder))
     for number, point in enumerate(_mount_points(), 1):
         matters = any(_within(path, point) or _within(point, path) for path in wanted)
-        if not matters or any(_within(point, other) for other in (*_KERNEL_FOLDERS, ours)):
+        if not matters or any(
+            _within(point, other) for other in (*_KERNEL_FOLDERS, containers_dir)
+        ):
             continue
         if os.path.isdir(point):
             line = _layer(spec, number, point, f"root{point}")
@@ -231,9 +233,9 @@ def _with_local_source(mount: Mount, host_root: str) -> Mount:
     """Prefix a mount's source with the host root if it exists only there, as in a pod."""
     if mount.source == TMPFS:
         return mount
-    ours = os.path.abspath(host_root).rstrip("/") + mount.source
-    is_elsewhere = not os.path.exists(mount.source) and os.path.exists(ours)
-    return mount._replace(source=ours) if is_elsewhere else mount
+    local = os.path.abspath(host_root).rstrip("/") + mount.source
+    is_elsewhere = not os.path.exists(mount.source) and os.path.exists(local)
+    return mount._replace(source=local) if is_elsewhere else mount
 
 
 def _on_the_host(node: Node, host_root: str) -> str:

@@ -57,9 +57,9 @@ def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, F
     `slice_name` is a slice in which a probe holds memory now. With it, the rows can be measured.
     """
     listed = () if isinstance(card.processes, Absent) else card.processes
-    ours = [process for process in listed if slice_name and process.slice == slice_name]
-    memory = [process.memory_used_bytes for process in ours]
-    cores = [process.cores_utilization_percent for process in ours]
+    in_slice = [process for process in listed if slice_name and process.slice == slice_name]
+    memory = [process.memory_used_bytes for process in in_slice]
+    cores = [process.cores_utilization_percent for process in in_slice]
     return {
         results.PROCESS_MEMORY: _process_finding("memory", card.measures_process_memory, memory),
         results.PROCESS_CORES: _process_finding(

@@ -278,8 +278,8 @@ def _tag_in(paths: StatePaths, path: str) -> str | None:
     try:
         for mount in _edits_in(path)["mounts"]:
             parent, _, tag = mount["containerPath"].rpartition("/")
-            ours = (paths.folder_for_runtime(tag), paths.folder(tag))
-            if parent == MARKERS and _is_among(os.path.dirname(mount["hostPath"]), ours):
+            folders = (paths.folder_for_runtime(tag), paths.folder(tag))
+            if parent == MARKERS and _is_among(os.path.dirname(mount["hostPath"]), folders):
                 return str(tag)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         pass
