@@ -46,8 +46,8 @@ class MaxDepth(NamedTuple):
 def reach_of(manufacturer: str) -> MaxDepth | None:
     if (runtime := runtime_of(manufacturer)) is None:
         return None
-    is_confirmed = any(witness.confirmed for witness in runtime.witnesses)
-    signs = (w.what + ("" if w.confirmed else " (unconfirmed)") for w in runtime.witnesses)
+    is_confirmed = any(indicator.confirmed for indicator in runtime.indicators)
+    signs = (w.what + ("" if w.confirmed else " (unconfirmed)") for w in runtime.indicators)
     return MaxDepth(
         depth=MEASURED,
         loaded=MEASURED if is_confirmed else SIMULATED,

@@ -13,7 +13,7 @@ from accelscope.crosscheck.evidence import escaped
 from accelscope.crosscheck.redaction import Scrubber
 from accelscope.crosscheck.verdicts import CrosscheckError
 from accelscope.sampling.recording import demo
-from accelscope.vendors.common.listing import MAKERS
+from accelscope.vendors.common.listing import TOOL_VENDORS
 from crosscheck.checks import CORES, PRIVATE, REAL, TOOLS, USED, in_front, marks, private_machine
 from support import ROOT, text, valid
 from tools.matrix import EVIDENCE, SUPPORT, folders_in, matrix
@@ -167,7 +167,7 @@ def test_only_the_matrix_says_which_vendors_are_verified():
 
 
 def test_the_matrix_has_a_row_for_every_maker():
-    assert set(SUPPORT) == set(MAKERS)
+    assert set(SUPPORT) == set(TOOL_VENDORS)
 
 
 def test_evidence_that_disagrees_marks_nothing(evidence):

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope import Absent, Reason
-from accelscope.vendors.common.listing import DOWN, EITHER, MAKERS, UP, added, sized, tools_of
+from accelscope.vendors.common.listing import DOWN, EITHER, TOOL_VENDORS, UP, added, sized, tools_of
 from simulator import load, vendors
 from support import MIB, ROOT
 
 pytestmark = pytest.mark.slow_after_first
 
 REFUSED = Absent(Reason.DRIVER_ERROR, "unknown option")
-TOOLS = {tool.name: (maker, tool) for maker in MAKERS for tool in tools_of(maker)}
+TOOLS = {tool.name: (maker, tool) for maker in TOOL_VENDORS for tool in tools_of(maker)}
 SIMULATED = sorted(set(TOOLS) - {"intel_gpu_top"})
 
 

@@ -5,8 +5,13 @@ from hypothesis import strategies as st
 from accelscope.model.plan import CardRef, Plan, PlanRequest, SliceError
 from accelscope.vendors.amd.recipe import layout_of
 from accelscope.vendors.common import quotas
-from accelscope.vendors.common.quotas import free_mask, ranges
-from accelscope.vendors.common.steps import cores_or_share, mebibytes, percent_held
+from accelscope.vendors.common.rounding import (
+    cores_or_share,
+    free_mask,
+    mebibytes,
+    percent_held,
+    ranges,
+)
 from accelscope.vendors.hygon import vdev
 from accelscope.vendors.mthreads.recipe import tier_of
 from support import GIB, MIB

@@ -168,7 +168,7 @@ def _tools_sum(
     pod: Pod, card: Accelerator, responses: AgentResponses, tool: Tool, listing: Listing
 ) -> Size | Absent:
     """Sum the tool's sizes for the pod's pids, rounded up to MiB as the agent's sum is."""
-    if tool.gives_our_processes:
+    if tool.is_process_source:
         return OUR_SOURCE
     if isinstance(listing.cards, Absent) or isinstance(listing.processes, Absent):
         return next(part for part in listing if isinstance(part, Absent))

@@ -57,7 +57,7 @@ def judge_processes(
     tool: Tool, theirs: Processes | Absent, pairs: Sequence[Pair]
 ) -> Iterator[Finding]:
     """Compare the memory of each process that either side lists."""
-    if tool.gives_our_processes:
+    if tool.is_process_source:
         theirs = OUR_SOURCE
     strays = [] if isinstance(theirs, Absent) else list(_on_no_card(tool, theirs, pairs))
     for pair in pairs:

@@ -44,7 +44,7 @@ from accelscope.sampling.diagnosis import Diagnosis, diagnose
 from accelscope.sampling.remote import AgentClient
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import Settings
-from accelscope.vendors.common.listing import MAKERS
+from accelscope.vendors.common.listing import TOOL_VENDORS
 
 _DOCTOR = "`accelscope doctor` says why"
 SCHEMA_VERSION = 1
@@ -132,11 +132,11 @@ def _against_tools(request: Request, readings: Readings, cards: list[Accelerator
     """Compare with each vendor's tool, even where accelscope sees no card: that may be the bug."""
     manufacturers = [card.manufacturer for card in cards]
     if not request.names_cards:
-        wanted = request.settings.manufacturers or MAKERS
+        wanted = request.settings.manufacturers or TOOL_VENDORS
         manufacturers += [
             manufacturer
             for manufacturer in wanted
-            if manufacturer in MAKERS and readings.has_tool(manufacturer)
+            if manufacturer in TOOL_VENDORS and readings.has_tool(manufacturer)
         ]
     rows = []
     for manufacturer in dict.fromkeys(manufacturers):

@@ -37,7 +37,7 @@ from accelscope.probe.client import Probe, ProbeError, on_host
 from accelscope.sampling.namespaces import numbering_of
 from accelscope.selection.candidates import candidates_of
 from accelscope.selection.visible_devices import DeviceNumbering
-from accelscope.vendors.catalog import CHOOSING, VENDORS
+from accelscope.vendors.catalog import VENDORS, VISIBLE_DEVICES
 
 # Each card gets another amount, so that rows that are put on the wrong card cannot agree.
 _LEAST_BYTES, _STEP_BYTES = 256 * MIB, 16 * MIB
@@ -112,11 +112,11 @@ class Workloads(contextlib.ExitStack):
 
     def _settings(self, card: Accelerator, snapshot: Snapshot) -> dict[str, str] | str:
         """Return the environment variables that select the card, or why it cannot be selected."""
-        if card.manufacturer not in CHOOSING:
+        if card.manufacturer not in VISIBLE_DEVICES:
             return f"no compute runtime is known for {card.manufacturer}"
         cards = [each for each in snapshot.accelerators if each.manufacturer == card.manufacturer]
         runtime = DeviceNumbering(
-            CHOOSING[card.manufacturer], cards, self._readings.host, os.environ, False
+            VISIBLE_DEVICES[card.manufacturer], cards, self._readings.host, os.environ, False
         )
         refusals = []
         for candidate in candidates_of(same_card(snapshot, card) or card):

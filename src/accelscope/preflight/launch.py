@@ -168,7 +168,7 @@ def probe_commands(options: PreflightOptions, engine: Engine, record: Record) ->
     assert runtime is not None
     asked = ["open 0", "libraries", "memory"]
     asked += [
-        f"tool {' '.join(indicator.tools)}" for indicator in runtime.witnesses if indicator.tools
+        f"tool {' '.join(indicator.tools)}" for indicator in runtime.indicators if indicator.tools
     ]
     asked += [
         f"allocate {size_under_cap(cap)}",

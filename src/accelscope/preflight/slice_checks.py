@@ -98,7 +98,7 @@ def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
     They cover the whole host, so only an entry that is new can be the probe's.
     """
     root = glob.escape(host.root)
-    patterns = [indicator.files for indicator in runtime.witnesses if indicator.kind == ENTRY]
+    patterns = [indicator.files for indicator in runtime.indicators if indicator.kind == ENTRY]
     paths = [path for pattern in patterns for path in glob.glob(root + pattern)]
     texts = {path: Host().text(path) for path in paths}
     return {path: text for path, text in texts.items() if isinstance(text, str)}
@@ -108,7 +108,7 @@ def check_loaded(
     probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
 ) -> Finding:
     """Check that the probe is in a slice, by indicators that cannot exist outside one."""
-    observed = [(w, _observe(w, probe, record, is_open, new_entries)) for w in runtime.witnesses]
+    observed = [(w, _observe(w, probe, record, is_open, new_entries)) for w in runtime.indicators]
     evidence = {indicator.kind: observation.detail for indicator, observation in observed}
     for _, observation in observed:
         if observation.is_inside:

@@ -63,7 +63,7 @@ def script(manufacturer: str) -> str:
     """Return the probe for a vendor as a complete program, for Python 3.6 or later."""
     if (runtime := runtime_of(manufacturer)) is None:
         raise ProbeError("missing", f"no compute runtime is known for {manufacturer}")
-    data = {key: value for key, value in runtime._asdict().items() if key != "witnesses"}
+    data = {key: value for key, value in runtime._asdict().items() if key != "indicators"}
     source = files("accelscope.probe").joinpath("script.py").read_text(encoding="utf-8")
     return f"{source}\n\nmain(json.loads({json.dumps(data)!r}))\n"
 

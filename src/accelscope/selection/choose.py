@@ -29,7 +29,7 @@ from accelscope.slicing import ledger
 from accelscope.slicing.capacity import FreeCapacity, Use, free_capacity, use_of
 from accelscope.slicing.promises import promised
 from accelscope.slicing.request import cards_of
-from accelscope.vendors.catalog import CHOOSING, MANUFACTURERS, VisibleDevices
+from accelscope.vendors.catalog import MANUFACTURERS, VISIBLE_DEVICES, VisibleDevices
 from accelscope.views.wording import size_text
 
 POLL_SECONDS = 1.0
@@ -180,13 +180,13 @@ def assess(sampler: Sampler, criteria: Criteria, environment: Mapping[str, str])
     for card, tracker in sampler.card_backends():
         # A vendor's runtime cannot use a device that only DRM sees, such as an NPU or a card under
         # nouveau.
-        rules = CHOOSING.get(card.manufacturer)
+        rules = VISIBLE_DEVICES.get(card.manufacturer)
         if card in cards and rules and (tracker.vendor or card.driver in rules.drm_drivers):
             usable.setdefault(card.manufacturer, []).append(card)
     groups = {
         manufacturer: VendorCandidates(
             DeviceNumbering(
-                CHOOSING[manufacturer],
+                VISIBLE_DEVICES[manufacturer],
                 own,
                 sampler.host,
                 environment,
@@ -204,7 +204,7 @@ def assess(sampler: Sampler, criteria: Criteria, environment: Mapping[str, str])
     scheduled_vendors = [
         manufacturer
         for manufacturer in groups
-        if _variable_set(CHOOSING[manufacturer], environment)
+        if _variable_set(VISIBLE_DEVICES[manufacturer], environment)
     ]
     if criteria.manufacturers or criteria.devices:
         scheduled_vendors = []
@@ -221,7 +221,7 @@ def assess(sampler: Sampler, criteria: Criteria, environment: Mapping[str, str])
             if skips_integrated and _is_integrated(candidate.card):
                 rejection = _INTEGRATED
             if scheduled_vendors and candidate.card.manufacturer not in scheduled_vendors:
-                named = _variable_set(CHOOSING[scheduled_vendors[0]], environment)
+                named = _variable_set(VISIBLE_DEVICES[scheduled_vendors[0]], environment)
                 rejection = Rejection(f"{named} is set, and is not its vendor's", is_final=True)
             if rejection is None:
                 group.candidates.append(candidate)

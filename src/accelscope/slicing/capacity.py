@@ -17,7 +17,7 @@ from accelscope.model.units import MIB
 from accelscope.model.usage import LEAST_CONTEXT_BYTES
 from accelscope.slicing.ledger import Record
 from accelscope.slicing.request import SliceRequest
-from accelscope.vendors.catalog import CHOOSING, IDLE_MIB
+from accelscope.vendors.catalog import IDLE_MIB, VISIBLE_DEVICES
 
 _MAX_OVERHEAD_BYTES = 4 << 30
 
@@ -73,7 +73,9 @@ def why_programs_are_hidden(card: Accelerator) -> Absent | None:
     """Return why the card's process list may lack a compute process, or None."""
     hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
     # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
-    has_kfd = card.manufacturer in CHOOSING and CHOOSING[card.manufacturer].counts_kfd_nodes
+    has_kfd = (
+        card.manufacturer in VISIBLE_DEVICES and VISIBLE_DEVICES[card.manufacturer].counts_kfd_nodes
+    )
     return None if hidden and has_kfd and hidden.reason is Reason.PERMISSION else hidden
 
 

@@ -54,7 +54,7 @@ class Vendor(NamedTuple):
     hides_other_namespaces: bool = False
     # The driver reports pids in the caller's namespace. Other drivers report the host's pids.
     gives_callers_pids: bool = False
-    choosing: VisibleDevices | None = None  # If None, `select` skips the vendor's cards.
+    visible_devices: VisibleDevices | None = None  # If None, `select` skips the vendor's cards.
 
     @property
     def module(self) -> str:
@@ -92,7 +92,7 @@ NVIDIA = Vendor(
     # From 535.113.01 the open kernel module lists only the caller's pid namespace, by its pids.
     hides_other_namespaces=True,
     gives_callers_pids=True,
-    choosing=VisibleDevices(
+    visible_devices=VisibleDevices(
         "CUDA_VISIBLE_DEVICES",
         "NVIDIA_VISIBLE_DEVICES",
         id_prefixes=("GPU-", "MIG-"),
@@ -111,7 +111,7 @@ AMD = Vendor(
     kernel_drivers=("amdgpu",),
     # Rage XL and ES1000, the console of older servers. amdgpu does not drive them.
     other_device_ids=(range(0x4752, 0x4753), range(0x515E, 0x515F)),
-    choosing=VisibleDevices(
+    visible_devices=VisibleDevices(
         "ROCR_VISIBLE_DEVICES",
         "AMD_VISIBLE_DEVICES",
         id_prefixes=("GPU-",),
@@ -136,7 +136,7 @@ THEAD = Vendor(
     counts_in_bus_order=False,
     hides_other_namespaces=True,
     gives_callers_pids=True,
-    choosing=VisibleDevices("CUDA_VISIBLE_DEVICES"),
+    visible_devices=VisibleDevices("CUDA_VISIBLE_DEVICES"),
 )
 HYGON = Vendor(
     name="hygon",
@@ -149,7 +149,9 @@ HYGON = Vendor(
     device_word="DCU",
     kernel_drivers=("hycu", "hydcu"),
     shares_soname_with=AMD.pci_vendor,
-    choosing=VisibleDevices("HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True),
+    visible_devices=VisibleDevices(
+        "HIP_VISIBLE_DEVICES", "HYGON_VISIBLE_DEVICES", counts_kfd_nodes=True
+    ),
 )
 METAX = Vendor(
     name="metax",
@@ -159,7 +161,7 @@ METAX = Vendor(
     sonames=("libmxsml.so", "libmxsml.so.2"),
     directories=("/opt/mxdriver/lib", "/opt/maca/lib", "/opt/mxn100/lib"),
     install="MetaX's driver package or its MACA SDK",
-    choosing=VisibleDevices("CUDA_VISIBLE_DEVICES"),
+    visible_devices=VisibleDevices("CUDA_VISIBLE_DEVICES"),
 )
 ILUVATAR = Vendor(
     name="iluvatar",
@@ -173,7 +175,7 @@ ILUVATAR = Vendor(
     ),
     install="Iluvatar's CoreX driver package",
     counts_in_bus_order=False,  # Its header promises no order.
-    choosing=VisibleDevices("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
+    visible_devices=VisibleDevices("CUDA_VISIBLE_DEVICES", "IX_VISIBLE_DEVICES"),
 )
 MTHREADS = Vendor(
     name="mthreads",
@@ -183,7 +185,7 @@ MTHREADS = Vendor(
     sonames=("libmtml.so.2", "libmtml.so"),
     directories=(),
     install="Moore Threads' MTML library, and mthreads-gmi for processes",
-    choosing=VisibleDevices("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
+    visible_devices=VisibleDevices("MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"),
 )
 CAMBRICON = Vendor(
     name="cambricon",
@@ -198,7 +200,7 @@ CAMBRICON = Vendor(
     install="Cambricon's driver package or its Neuware toolkit",
     device_word="MLU",
     hides_other_namespaces=True,
-    choosing=VisibleDevices("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
+    visible_devices=VisibleDevices("MLU_VISIBLE_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
 )
 ASCEND = Vendor(
     name="ascend",
@@ -217,7 +219,7 @@ ASCEND = Vendor(
     counts_in_bus_order=False,  # npu-smi shows C1:00.0 before 81:00.0.
     hides_other_namespaces=True,
     # ASCEND_VISIBLE_DEVICES takes a chip's physical id, and a card's index is its logic id.
-    choosing=VisibleDevices("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
+    visible_devices=VisibleDevices("ASCEND_RT_VISIBLE_DEVICES", is_ascending=True),
 )
 
 VENDORS = (NVIDIA, AMD, THEAD, HYGON, METAX, ILUVATAR, MTHREADS, CAMBRICON, ASCEND)
@@ -245,8 +247,10 @@ IDLE_MIB = {"amd": 284, "ascend": 3400, "iluvatar": 257, "metax": 860}
 
 
 # By manufacturer. Intel has no `Vendor`, since the DRM backend reads its cards.
-CHOOSING = {vendor.name: vendor.choosing for vendor in VENDORS if vendor.choosing}
-CHOOSING["intel"] = VisibleDevices(
+VISIBLE_DEVICES = {
+    vendor.name: vendor.visible_devices for vendor in VENDORS if vendor.visible_devices
+}
+VISIBLE_DEVICES["intel"] = VisibleDevices(
     "ZE_AFFINITY_MASK",
     # By default Level Zero numbers tiles, and a card may have two.
     numbering=(

@@ -29,7 +29,7 @@ from accelscope.vendors.common.kfd import (
     read_topology,
     unique_name,
     unplaced_use,
-    without_doubtful_zeros,
+    without_unreliable_zeros,
 )
 from accelscope.vendors.presence import cards_on_bus, claimant
 
@@ -104,7 +104,7 @@ class AmdDriver(DrmDriver):
         same_pids = shows_initial_namespace(self._host)
         context = MergeContext(shared_scan.kfd_holders, same_pids, is_apu, is_partitioned)
         rows = merge_processes(compute, [] if isinstance(clients, Absent) else clients, context)
-        rows = without_doubtful_zeros(rows, figures[LOAD])
+        rows = without_unreliable_zeros(rows, figures[LOAD])
         incomplete = unread_node or compute.incomplete or hidden
         if incomplete and not rows:
             return reading._replace(

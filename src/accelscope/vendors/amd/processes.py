@@ -45,7 +45,7 @@ def merge_processes(
             own = by_pid.pop(client.pid)
             # A client's figures cannot be divided between partitions.
             rows += own if len(own) > 1 else [_merge_rows(own[0], client, context.is_apu)]
-        elif context.same_pids and client.pid in compute.bystanders:
+        elif context.same_pids and client.pid in compute.non_users:
             if not _is_empty(client):
                 rows.append(_graphics_only(client, context))
         elif not holds_kfd:

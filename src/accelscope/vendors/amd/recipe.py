@@ -27,9 +27,8 @@ from accelscope.model.units import MIB
 from accelscope.vendors.common import kfd, preload
 from accelscope.vendors.common.compute import ComputeRuntime, mapped
 from accelscope.vendors.common.device_nodes import address_of, drm_nodes, node
-from accelscope.vendors.common.quotas import free_mask, ranges
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import mebibytes, percent_held
+from accelscope.vendors.common.rounding import free_mask, mebibytes, percent_held, ranges
 
 _SHIM = "libvrocm.so"
 
@@ -170,7 +169,7 @@ RUNTIME = ComputeRuntime(
     memory="hipMemGetInfo(&free, &total)",
     allocate="hipMalloc(&pointer, bytes)",
     free="hipFree(pointer)",
-    witnesses=mapped("libvrocm.so"),
+    indicators=mapped("libvrocm.so"),
     out_of_memory=(2,),
     torch_is_hip=True,
 )

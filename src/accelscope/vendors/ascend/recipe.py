@@ -36,7 +36,8 @@ from accelscope.vendors.common.compute import ComputeRuntime, mapped
 from accelscope.vendors.common.device_nodes import node, optional
 from accelscope.vendors.common.driver_files import folder, optional_folders
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import cores_or_share, mebibytes, must, settled, the_card
+from accelscope.vendors.common.rounding import cores_or_share, mebibytes
+from accelscope.vendors.common.steps import find_card, must, settled
 
 _LIBRARY = "libvruntime.so"
 _DRIVER = "/usr/local/Ascend/driver"
@@ -73,7 +74,7 @@ class Ascend(CardRecipe[Device]):
         def identify(logic: int) -> tuple[Chip, str | Absent, str | Absent]:
             return chips[logic], die_id(chips[logic]), bus_address(chips[logic], host)
 
-        logic, chip = the_card(card, chips, identify)
+        logic, chip = find_card(card, chips, identify)
         partitions = vnpus(chip, card.id)
         if isinstance(partitions, tuple) and partitions:
             raise NotOffered(f"{card.id} is divided into vNPUs")
@@ -197,7 +198,7 @@ RUNTIME = ComputeRuntime(
     memory="aclrtGetMemInfo(1, &free, &total)",  # 1 is ACL_HBM_MEM.
     allocate="aclrtMalloc(&pointer, bytes, 0)",
     free="aclrtFree(pointer)",
-    witnesses=mapped("libvruntime.so"),
+    indicators=mapped("libvruntime.so"),
     torch_device="npu",
     torch_plugin="torch_npu",
 )

@@ -30,9 +30,9 @@ from accelscope.vendors.catalog import CAMBRICON
 from accelscope.vendors.common import driver_files, quotas
 from accelscope.vendors.common.compute import TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.device_nodes import new_node, node, optional
-from accelscope.vendors.common.quotas import Quota, check_room, left_of
+from accelscope.vendors.common.quotas import Quota, check_fits, left_of
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import must, settled, the_card
+from accelscope.vendors.common.steps import find_card, must, settled
 
 _STEP_MIB = 256  # The unit of Cambricon's plugin. The driver's granularity is unknown.
 _MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
@@ -80,7 +80,7 @@ def create_slice(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
         settled(lambda: is_on(smlu), "cndevSetSMLUMode succeeded, and the mode is still off")
         holds["owns_mode"] = True
     if (instance := own_instance(smlu, plan)) is None:
-        check_room(card, quota, left_of(holds["total_mib"], [*map(quota_of, instances(smlu))]))
+        check_fits(card, quota, left_of(holds["total_mib"], [*map(quota_of, instances(smlu))]))
         profile = next((p.profileId for p in profiles(smlu) if quota_of(p) == quota), None)
         if profile is None:
             profile, holds["owns_profile"] = _new_profile(smlu, quota), True
@@ -154,7 +154,7 @@ class Cambricon(CardRecipe[Device]):
     def find(self, host: Host, card: CardRef) -> Device:
         driver = must(open_driver(host, {}), "open the driver")
         indexes = map(int, must(driver.cards(), "list the cards"))
-        index, handle = the_card(card, indexes, driver.identify)
+        index, handle = find_card(card, indexes, driver.identify)
         return Device(Smlu(driver.calls, handle), index)
 
     def card_edits(self, host: Host, device: Device) -> Plan:
@@ -251,7 +251,7 @@ RUNTIME = ComputeRuntime(
     memory="cnrtMemGetInfo(&free, &total)",
     allocate="cnrtMalloc(&pointer, bytes)",
     free="cnrtFree(pointer)",
-    witnesses=(SliceIndicator(TOTAL, "the cap as the total of cnrtMemGetInfo", confirmed=False),),
+    indicators=(SliceIndicator(TOTAL, "the cap as the total of cnrtMemGetInfo", confirmed=False),),
     torch_device="mlu",
     torch_plugin="torch_mlu",
 )

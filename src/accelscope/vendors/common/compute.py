@@ -44,7 +44,7 @@ class ComputeRuntime(NamedTuple):
     memory: str
     allocate: str
     free: str
-    witnesses: tuple[SliceIndicator, ...]
+    indicators: tuple[SliceIndicator, ...]
     out_of_memory: tuple[int, ...] = ()  # The return codes for it. Empty if they are unknown.
     directories_first: bool = False  # True if another vendor's library has the same name.
     comes_with_plan: bool = False  # The library is part of the driver, not of the image.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from accelscope.model.plan import TMPFS, Facts, Mount, Plan, PlanRequest
 from accelscope.model.units import MIB
 from accelscope.vendors.common.preload import enforcement, lacking, preloaded
-from accelscope.vendors.common.steps import mebibytes
+from accelscope.vendors.common.rounding import mebibytes
 
 LIBRARY = "libvgpu.so"
 ALLOCATOR = "cuMemAlloc_v2"

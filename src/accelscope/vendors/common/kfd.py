@@ -61,7 +61,7 @@ class Listed(NamedTuple):
     incomplete: Absent | None = None
     # Pids that opened /dev/kfd but do not use this card. A runtime opens every card that it can
     # see.
-    bystanders: frozenset[int] = frozenset()
+    non_users: frozenset[int] = frozenset()
     # Pids with no queue on this card and no memory file for any node, so their card is unknown.
     unknown: tuple[int, ...] = ()
 
@@ -124,7 +124,7 @@ def compute_processes(
     return Listed(rows, incomplete, frozenset(pids) - real, tuple(p for p in unknown if p in real))
 
 
-def without_doubtful_zeros(
+def without_unreliable_zeros(
     rows: list[ProcessReading], card_percent: float | Absent
 ) -> list[ProcessReading]:
     """Makes a compute process's 0% absent if the card does work that no process accounts for.

@@ -13,7 +13,7 @@ from accelscope.vendors.catalog import VENDORS, optional_part
 
 DOWN, UP, EITHER = "down", "up", "either"  # How a tool rounds. EITHER means that it is unknown.
 NOT_PRINTED = Absent(Reason.UNSUPPORTED, "we do not read this figure from it")
-MAKERS = (*(vendor.name for vendor in VENDORS), "intel")
+TOOL_VENDORS = (*(vendor.name for vendor in VENDORS), "intel")
 
 
 class Size(NamedTuple):
@@ -108,7 +108,7 @@ class Tool(NamedTuple):
     sums_over_cards: bool = False  # A process has one figure for all its cards.
     lists_graphics: bool = False
     total_may_omit_reserve: bool = False
-    gives_our_processes: bool = False  # accelscope's own process list comes from this tool.
+    is_process_source: bool = False  # accelscope's own process list comes from this tool.
 
 
 def not_understood(what: str) -> Absent:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from accelscope.model.plan import CardRef, Facts, Plan, PlanRequest, SliceError
 from accelscope.model.units import MIB
-from accelscope.vendors.common.steps import cores_or_share, mebibytes
+from accelscope.vendors.common.rounding import cores_or_share, mebibytes
 
 _PREFIX = "accel-"  # With a slice's tag, the name fits MetaX's limit of 32 bytes.
 
@@ -66,7 +66,7 @@ def granted(request: PlanRequest, facts: Facts, neighbours: Sequence[Plan], step
     is_last = free.memory_mib < asked.memory_mib <= free.memory_mib + whole - total
     if is_last and rest >= asked.memory_mib * 3 / 4:
         asked = asked._replace(memory_mib=rest)
-    check_room(request.card, asked, free, len(facts["strangers"]))
+    check_fits(request.card, asked, free, len(facts["strangers"]))
     return asked
 
 
@@ -78,7 +78,7 @@ def left_of(total_mib: int, taken: Sequence[Quota]) -> Quota:
     )
 
 
-def check_room(card: CardRef, asked: Quota, free: Quota, foreign_count: int = 0) -> None:
+def check_fits(card: CardRef, asked: Quota, free: Quota, foreign_count: int = 0) -> None:
     """Raises `SliceError` if `asked` exceeds `free`."""
     if asked.memory_mib > free.memory_mib or asked.cores_percent > free.cores_percent:
         others = f", counting {foreign_count} that others made" if foreign_count else ""
@@ -86,33 +86,3 @@ def check_room(card: CardRef, asked: Quota, free: Quota, foreign_count: int = 0)
             f"{asked} are asked for, and beside its slices{others} the driver of {card.id} has "
             f"{free} free"
         )
-
-
-def free_mask(units: int, length: int, taken: int, quantum: int = 1) -> int:
-    """Picks `length` free compute units, and returns them as a bit mask.
-
-    Takes the lowest contiguous run if there is one, and otherwise the lowest free groups of
-    `quantum` units.
-    """
-    starts = range(0, units - quantum + 1, quantum)
-    for start in starts:
-        window = _run(start, length)
-        if start + length <= units and not window & taken:
-            return window
-    free = [_run(start, quantum) for start in starts if not _run(start, quantum) & taken]
-    if len(free) * quantum < length:
-        raise SliceError(
-            f"{length} compute units are asked for, and {len(free) * quantum} of {units} are free"
-        )
-    return sum(free[: length // quantum])
-
-
-def ranges(mask: int) -> str:
-    """Formats a bit mask as ranges, such as `0-7,16-23`."""
-    edges = mask ^ (mask << 1)
-    bits = [bit for bit in range(edges.bit_length()) if edges >> bit & 1]
-    return ",".join(f"{first}-{end - 1}" for first, end in zip(bits[::2], bits[1::2], strict=True))
-
-
-def _run(start: int, length: int) -> int:
-    return ((1 << length) - 1) << start

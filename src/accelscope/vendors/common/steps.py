@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from accelscope.model.absent import Absent
-from accelscope.model.plan import CardRef, PlanRequest, SliceError
-from accelscope.model.units import MIB
+from accelscope.model.plan import CardRef, SliceError
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ def settled(postcondition: Callable[[], T | None], failure: str) -> T:
     raise SliceError(failure)
 
 
-def the_card(
+def find_card(
     card: CardRef,
     indexes: Iterable[int],
     identify: Callable[[int], tuple[T, str | Absent, str | Absent] | Absent],
@@ -63,34 +62,3 @@ def the_card(
         if matches:
             return index, device
     raise SliceError(f"the driver does not list {card.id}{error_text}")
-
-
-def mebibytes(request: PlanRequest, step: int = 1) -> int:
-    """Rounds the requested memory down to a multiple of `step` MiB, so that two halves always fit.
-
-    Raises `SliceError` instead of returning 0, because a cap of 0 means no cap.
-    """
-    rounded = request.memory_bytes // (step * MIB) * step
-    if rounded <= 0:
-        raise SliceError(
-            f"{request.memory_bytes} bytes round down to nothing: "
-            f"this card's memory is handed out in steps of {step} MiB"
-        )
-    return rounded
-
-
-def cores_or_share(request: PlanRequest) -> int:
-    """Returns the requested percentage of the cores, or else the slice's share of the memory.
-
-    This is for drivers that require a compute quota.
-    """
-    if request.cores_percent is not None:
-        return request.cores_percent
-    # Add back the byte that is lost when `50%` is taken of an odd size.
-    share = (request.memory_bytes + 1) * 100 // request.card.memory_total_bytes
-    return min(max(share, 1), 100)
-
-
-def percent_held(units: int, of: int, asked: int) -> int:
-    """Returns the percentage that `units` of `of` compute units give, at most `asked`."""
-    return min(asked, -(-units * 100 // of))

@@ -15,7 +15,7 @@ from accelscope.vendors.common.kfd import (
     nodes_of,
     packed_address,
     read_topology,
-    without_doubtful_zeros,
+    without_unreliable_zeros,
 )
 from accelscope.vendors.common.library import Calls
 from accelscope.vendors.hygon import abi, identity
@@ -117,7 +117,7 @@ class HygonDriver:
             return CardReading(figures, listed.incomplete, baseline=baseline)
         is_divided = isinstance(partitions, tuple) and partitions
         rows = [row._replace(partition=_NO_INSTANCE) if is_divided else row for row in listed.rows]
-        rows = without_doubtful_zeros(rows, figures["cores_utilization_percent"])
+        rows = without_unreliable_zeros(rows, figures["cores_utilization_percent"])
         return CardReading(figures, rows, listed.incomplete, baseline=baseline)
 
     def _any_card_sleeps(self) -> bool:

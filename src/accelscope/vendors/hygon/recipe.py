@@ -31,9 +31,9 @@ from accelscope.vendors.common import driver_files, kfd
 from accelscope.vendors.common.compute import ENTRY, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.device_nodes import address_of, drm_nodes, node
 from accelscope.vendors.common.driver_files import as_runtime_sees, folder, optional_folders
-from accelscope.vendors.common.quotas import free_mask
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import awaited, cores_or_share, mebibytes, percent_held
+from accelscope.vendors.common.rounding import cores_or_share, free_mask, mebibytes, percent_held
+from accelscope.vendors.common.steps import awaited
 from accelscope.vendors.hygon import identity, vdev
 from accelscope.vendors.hygon.agents import AgentProbe, agent_at
 from accelscope.vendors.hygon.vdev import Vdev
@@ -176,7 +176,7 @@ RUNTIME = ComputeRuntime(
     memory="hipMemGetInfo(&free, &total)",
     allocate="hipMalloc(&pointer, bytes)",
     free="hipFree(pointer)",
-    witnesses=(
+    indicators=(
         SliceIndicator(
             ENTRY,
             "a new vgpu entry of the driver's, with the cap",

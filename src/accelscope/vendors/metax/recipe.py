@@ -31,9 +31,9 @@ from accelscope.vendors.catalog import METAX
 from accelscope.vendors.common import driver_files, quotas
 from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.device_nodes import drm_nodes, new_node, node, optional
-from accelscope.vendors.common.quotas import Quota, check_room
+from accelscope.vendors.common.quotas import Quota, check_fits
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import must, settled, the_card
+from accelscope.vendors.common.steps import find_card, must, settled
 from accelscope.vendors.metax import abi
 from accelscope.vendors.metax.driver import MxsmlDriver, open_driver
 from accelscope.vendors.metax.sgpu import key_of
@@ -73,7 +73,7 @@ def create_slice(host: Host, control: Control, card: CardRef, plan: Plan) -> Pla
     if (earlier := _prepare(control, plan)) is not None:
         holds["class_before"] = earlier
     quota, nodes_before = Quota(*holds["quota"]), _nodes(host)
-    check_room(card, quota, control.capacity()[1])
+    check_fits(card, quota, control.capacity()[1])
     ids_before, number = control.slices().keys(), control.create(quota)
     if number in ids_before:
         raise SliceError(f"the driver made no slice: it answered with {number}, which it had")
@@ -189,7 +189,7 @@ class Metax(CardRecipe[Device]):
         if not isinstance(driver, MxsmlDriver):
             raise SliceError("the driver lists no card")
         indexes = map(int, must(driver.cards(), "list the cards"))
-        index, found = the_card(card, indexes, driver.identify)
+        index, found = find_card(card, indexes, driver.identify)
         info = driver.calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
         if must(info, "read the card's mode").mode == abi.MODE_PARENT:
             raise NotOffered(f"{card.id} is divided into virtual functions; use one of those")
@@ -317,7 +317,7 @@ RUNTIME = ComputeRuntime(
     memory="mcMemGetInfo(&free, &total)",
     allocate="mcMalloc(&pointer, bytes)",
     free="mcFree(pointer)",
-    witnesses=(
+    indicators=(
         SliceIndicator(
             TOOL,
             "mx-smi's Sliced GPU table, with the cap",

@@ -28,7 +28,8 @@ from accelscope.model.plan import (
 from accelscope.model.units import MIB
 from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import cores_or_share, must, the_card
+from accelscope.vendors.common.rounding import cores_or_share
+from accelscope.vendors.common.steps import find_card, must
 from accelscope.vendors.mthreads import abi
 from accelscope.vendors.mthreads.device import Handle
 from accelscope.vendors.mthreads.driver import bus_address, open_driver
@@ -63,7 +64,7 @@ class Mthreads(CardRecipe[Device]):
             address = bus_address(device.struct("mtmlDeviceGetPciInfo", abi.PciInfo))
             return device, device.text("mtmlDeviceGetUUID"), address
 
-        index, device = the_card(card, map(int, must(driver.cards(), "list the cards")), identify)
+        index, device = find_card(card, map(int, must(driver.cards(), "list the cards")), identify)
         kind = must(mpc_type(device), "tell whether the card is in MPC mode")
         if kind == abi.MPC_PARENT:
             raise NotOffered(f"{card.id} is in MPC mode, and runs programs only in its instances")
@@ -149,7 +150,7 @@ RUNTIME = ComputeRuntime(
     memory="muMemGetInfo_v2(&free, &total)",
     allocate="muMemAlloc_v2(&pointer, bytes)",
     free="muMemFree_v2(pointer)",
-    witnesses=(
+    indicators=(
         SliceIndicator(
             TOOL,
             "the cap as the card's size in mthreads-gmi",

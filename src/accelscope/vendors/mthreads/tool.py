@@ -177,4 +177,4 @@ def _listed(size: int | Absent) -> Size | Absent:
     return size if size.reason is Reason.UNSUPPORTED else not_understood("a size is not in MiB")
 
 
-TOOLS = (Tool(NAME, read, version=((), r"mthreads-gmi: *(\S+)"), gives_our_processes=True),)
+TOOLS = (Tool(NAME, read, version=((), r"mthreads-gmi: *(\S+)"), is_process_source=True),)

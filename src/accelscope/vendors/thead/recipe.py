@@ -17,7 +17,7 @@ from accelscope.vendors.common.compute import ComputeRuntime, mapped
 from accelscope.vendors.common.device_nodes import node
 from accelscope.vendors.common.nvml.device import Device, find_device
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import mebibytes
+from accelscope.vendors.common.rounding import mebibytes
 from accelscope.vendors.thead.driver import HGML
 
 _ENFORCER, _HOOK = "hggc_quota.so", "hgml_dlsym_hook.so"
@@ -79,6 +79,6 @@ RUNTIME = ComputeRuntime(
     memory="hggcMemGetInfo(&free, &total)",
     allocate="hggcMalloc(&pointer, bytes)",
     free="hggcFree(pointer)",
-    witnesses=mapped("hggc_quota.so and hgml_dlsym_hook.so"),
+    indicators=mapped("hggc_quota.so and hgml_dlsym_hook.so"),
     out_of_memory=(2,),
 )

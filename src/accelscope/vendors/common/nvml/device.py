@@ -9,7 +9,7 @@ from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.nvml.dialect import Dialect
 from accelscope.vendors.common.nvml.driver import open_nvml
 from accelscope.vendors.common.nvml.mig import mig_mode
-from accelscope.vendors.common.steps import must, the_card
+from accelscope.vendors.common.steps import find_card, must
 
 
 class Device(NamedTuple):
@@ -27,7 +27,7 @@ def find_device(dialect: Dialect, host: Host, card: CardRef) -> Device:
     driver = must(open_nvml(dialect, host, {}), "open the driver")
     calls = driver.calls
     indexes = map(int, must(driver.cards(), "list the cards"))
-    index, handle = the_card(card, indexes, driver.identify)
+    index, handle = find_card(card, indexes, driver.identify)
     is_mig = mig_mode(calls, handle)
     if not is_not_offered(is_mig) and must(is_mig, "tell whether the card is in MIG mode"):
         raise NotOffered(f"{card.id} is in MIG mode, and runs programs only in its instances")
