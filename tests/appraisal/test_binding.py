@@ -20,7 +20,7 @@ UUID, MIG = "0badc0de-1111-2222-3333-444444444444", "feedface-1111-2222-3333-444
 
 def device(index=0, engine="torch", **facts):
     facts = {"versions": ((engine, "1"),), **facts}
-    return CARD._replace(engine=engine, index_in_engine=index, makers=("nvidia",), **facts)
+    return CARD._replace(engine=engine, index_in_engine=index, manufacturers=("nvidia",), **facts)
 
 
 @pytest.fixture

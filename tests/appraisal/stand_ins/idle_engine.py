@@ -13,7 +13,7 @@ BUSES = dict(each.partition("=")[::2] for each in os.environ["BUSES"].split())
 
 
 def devices():
-    facts = {"makers": ("nvidia",), "total_bytes": 8 * GIB}
+    facts = {"manufacturers": ("nvidia",), "total_bytes": 8 * GIB}
     return [
         Device("torch", "cuda", index, "Idle", (), address=f"0000:{bus}:00", **facts)
         for index, bus in enumerate(BUSES)
