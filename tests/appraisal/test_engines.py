@@ -96,11 +96,12 @@ _ON_A_PLUG_IN = """
 from types import SimpleNamespace
 import pytest, torch
 from accelscope.appraisal.engines.torch_engine import product
-from accelscope.appraisal.protocol import Device, Order, Unmeasured
+from accelscope.appraisal.protocol import Device, Unmeasured, WorkSpec
 
 def made(kind, name):
     device = Device("torch", kind, 0, "", ())
-    return product(SimpleNamespace(device=device, place="cpu", wait=list), Order(name, 1 << 20))
+    engine = SimpleNamespace(device=device, torch_device="cpu", wait=list)
+    return product(engine, WorkSpec(name, 1 << 20))
 
 for name in "Int8", "Fp8E4M3":
     with pytest.raises(Unmeasured, match="_mm kernel for npu"):

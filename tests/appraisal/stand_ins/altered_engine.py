@@ -48,7 +48,7 @@ def open_engine(device):
         poison_output, submit = made.poison_output, made.submit
         state["calls"] = None
 
-        def noting_spoil(calls):
+        def note_calls(calls):
             state["calls"] = calls
             poison_output(calls)
 
@@ -64,7 +64,7 @@ def open_engine(device):
                 submit()
                 made._sums[-1] += 1
 
-        made.poison_output = noting_spoil
+        made.poison_output = note_calls
         if ALTERATION == "skips":
             made.submit = lazy_submit
             engine.timed = lambda submit: (submit(), engine.wait())[1]
