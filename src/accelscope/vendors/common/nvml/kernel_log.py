@@ -17,11 +17,11 @@ from accelscope.model.absent import Absent
 _PATH = "/dev/kmsg"
 _READ_BYTES = 65_536
 # A one-digit priority marks a message from the kernel itself. Programs cannot forge such a record.
-_RECORD = re.compile(
+_RECORD = (
     rb"(?m)^[0-7],\d+,(\d{1,18}),[^;\n]*;NVRM: "
     rb"(?:loading |Xid \((?:PCI:)?([0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2})[^)\n]*\): (\d{1,9}),(.*))"
 )
-_RECOVERED = re.compile(rb"GPU recovery action changed from .* to 0x0 ")
+_RECOVERED = rb"GPU recovery action changed from .* to 0x0 "
 _RECOVERY_ACTION_CHANGED = 154
 
 
@@ -51,11 +51,13 @@ class KernelLog:
             self._descriptor = None
 
     def _read(self, is_backlog: bool) -> None:
-        now = time.monotonic()
-        for stamp, address, code, text in _RECORD.findall(self._new_records()):
+        now, records = time.monotonic(), self._new_records()
+        if b"NVRM: " not in records:  # The usual case, which needs no pattern to be compiled.
+            return
+        for stamp, address, code, text in re.findall(_RECORD, records):
             if not address:  # The driver was reloaded.
                 self._xids.clear()
-            elif int(code) == _RECOVERY_ACTION_CHANGED and _RECOVERED.search(text):
+            elif int(code) == _RECOVERY_ACTION_CHANGED and re.search(_RECOVERED, text):
                 self._xids.pop(address.decode(), None)
             else:
                 # The log's clock drifts from time.monotonic(), so use it only for old records.
