@@ -87,6 +87,8 @@ class Attributor:
         self._host = host
         self._namespaces = Namespaces(host)
         self.runs_in_initial_namespace = self._namespaces.runs_on_the_host
+        # On the host, every way of numbering processes gives the pids in /proc.
+        self.needs_numbering = not self._namespaces.is_the_host
         self._known: dict[int, _Known] = {}
         self._unknown: dict[int, Absent] = {}
         self._uptime_offset: float | None = None

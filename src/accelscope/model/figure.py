@@ -51,9 +51,9 @@ def _ranges(model: type) -> dict[str, Range]:
 def checked(model: type, values: dict[str, Any]) -> dict[str, Any]:
     """Makes each value outside its field's range absent. Clamping would hide a driver's fault."""
     result = dict(values)
-    for name, possible in _ranges(model).items():
-        if isinstance(value := values.get(name), (int, float)):
-            result[name] = within(possible, value)
+    for name, (low, high) in _ranges(model).items():
+        if isinstance(value := values.get(name), (int, float)) and not low <= value <= high:
+            result[name] = within((low, high), value)
     return result
 
 

@@ -67,7 +67,9 @@ def build_card(
     memory_limit = (
         total if isinstance(total, int) and values["memory_kind"] == "dedicated" else BYTES[1]
     )
-    numbering = numbering_of(vendor, values["driver_version"], host)
+    numbering = Numbering.UNKNOWN
+    if reading.processes and attributor.needs_numbering:
+        numbering = numbering_of(vendor, values["driver_version"], host)
     processes = tuple(
         _process(row, memory_limit, attributor, state.ended, vendor, numbering)
         for row in sorted(reading.processes, key=lambda row: row.pid)

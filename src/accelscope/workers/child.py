@@ -144,7 +144,11 @@ class _BatchedCallLog(dict[str, str]):
                 self._has_changed = False
                 batch.append((self._card, dict.copy(self), self._thread))
             while self._identities:
-                batch.append(messages.Identified(self._card, self._identities.popleft()))
+                identity = self._identities.popleft()
+                # Parts go in one message, unless a later part replaces a field of an earlier one.
+                while self._identities and identity.keys().isdisjoint(self._identities[0]):
+                    identity = identity | self._identities.popleft()
+                batch.append(messages.Identified(self._card, identity))
             self._send(*batch, *then)
 
 
