@@ -33,8 +33,8 @@ def test_a_worker_takes_our_package_first_and_its_neighbours_last(simulate, tmp_
         zipapp.build(home)
     else:
         shutil.copytree(SOURCE, home / "accelscope")
-        (home / "pickle.py").write_text("raise SystemExit('a module in site-packages')")
-    (tmp_path / "pickle.py").write_text("raise SystemExit('a module in the working folder')")
+        (home / "threading.py").write_text("raise SystemExit('a module in site-packages')")
+    (tmp_path / "threading.py").write_text("raise SystemExit('a module in the working folder')")
     ours = f"import sys; sys.path[0] = {str(home)!r}; import accelscope; del sys.path[0];"
     done = subprocess.run(
         [sys.executable, "-c", ours + FINDS_CARDS],

@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 import accelscope
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
+from accelscope.workers.child import _BatchedCallLog
 from support import eventually, series
 
 
@@ -56,3 +57,16 @@ def test_a_card_that_takes_anothers_index_does_not_get_its_constants(simulate, b
             lambda: next((c for c in monitor.sample().accelerators if c.id == "GPU-b"), None)
         )
     assert card.serial == "2"
+
+
+def test_a_batch_merges_the_parts_of_an_identity_but_loses_none():
+    unread = Absent(Reason.DRIVER_ERROR, "the second source failed")
+    sent = []
+    log = _BatchedCallLog("0", lambda *batch: sent.extend(batch), is_first=False)
+    for part in ({"index": 0}, {"bus_address": "0000:01:00.0"}, {"bus_address": unread}):
+        log.identify(part)
+    log.flush()
+    assert [message.identity for message in sent] == [
+        {"index": 0, "bus_address": "0000:01:00.0"},
+        {"bus_address": unread},
+    ]

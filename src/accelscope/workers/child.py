@@ -9,12 +9,12 @@ import _thread
 import contextlib
 import ctypes
 import os
-import pickle
 import resource
 import select
 import signal
 import threading
 import time
+from _pickle import dumps, loads
 from collections import deque
 from collections.abc import Callable
 from importlib import import_module
@@ -253,7 +253,7 @@ class _Worker:
         request = CardRequest(
             card,
             this_round,
-            None if baseline is None else pickle.loads(baseline),
+            None if baseline is None else loads(baseline),
             answers,
             answers.identify,
         )
@@ -262,7 +262,7 @@ class _Worker:
             reading = unread(reading)
         if reading.baseline is not None:
             # The parent only stores the baseline. As bytes, it needs no import of vendor classes.
-            reading = reading._replace(baseline=pickle.dumps(reading.baseline))
+            reading = reading._replace(baseline=dumps(reading.baseline))
         self._has_read.add(card)
         self._batches.pop(id(answers), None)
         answers.flush(messages.Result(card, reading, began, time.monotonic(), time.time()))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import pickle
+from _pickle import dumps, loads  # What `pickle` exports, without its second, pure Python version.
 
 from accelscope.model.absent import Absent
 from accelscope.model.reading import CallLog, CardReading, Figures, Round
 from accelscope.model.tuples import NamedTuple
 
 _HEADER = 4
+_PROTOCOL = 5
 
 
 class List(NamedTuple):
@@ -59,7 +60,7 @@ class Result(NamedTuple):
 
 def pack(message: object) -> bytes:
     """Pickles a message, and puts its length in front."""
-    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    payload = dumps(message, _PROTOCOL)
     return len(payload).to_bytes(_HEADER, "little") + payload
 
 
@@ -73,7 +74,7 @@ def unpack(buffer: bytearray) -> list[object]:
         end = start + _HEADER + int.from_bytes(buffer[start : start + _HEADER], "little")
         if end > len(buffer):
             break
-        messages.append(pickle.loads(buffer[start + _HEADER : end]))
+        messages.append(loads(buffer[start + _HEADER : end]))
         start = end
     del buffer[:start]
     return messages
