@@ -65,13 +65,13 @@ def run(options: Options) -> int:
     if options.urls and (options.replay or options.demo):
         raise WrongUsage("a URL and a recording exclude each other")
     agents = _agents(options)
-    narrow = Filter(options, is_strict=not agents, can_wait=_has_a_screen())
+    snapshot_filter = Filter(options, is_strict=not agents, can_wait=_has_a_screen())
     with contextlib.ExitStack() as stack:
         recording = recording_of(options)
         if recording:
             stack.enter_context(recording)
         if not _has_a_screen():
-            return _print_once(options, narrow, recording, agents)
+            return _print_once(options, snapshot_filter, recording, agents)
         if options.color == "always":
             os.environ.pop("NO_COLOR", None)  # Textual would obey it over the flag.
         from accelscope.tui.app import Top
@@ -82,19 +82,21 @@ def run(options: Options) -> int:
         source: Live | Replay
         why_no_signals = "Signals are off with --readonly." if options.readonly else None
         if recording:
-            source = Replay(recording, options.interval, narrow)
+            source = Replay(recording, options.interval, snapshot_filter)
             why_no_signals = "A recording's processes take no signals."
         elif agents:
-            source = Live([agent.name for agent in agents], options.interval or _INTERVAL, narrow)
+            source = Live(
+                [agent.name for agent in agents], options.interval or _INTERVAL, snapshot_filter
+            )
             stack.enter_context(source.polling(agents))
             why_no_signals = "Other nodes' processes take no signals from here."
         else:
-            source = Live([LOCAL], options.interval or _INTERVAL, narrow)
+            source = Live([LOCAL], options.interval or _INTERVAL, snapshot_filter)
             settings = settings_of(options)._replace(
-                slow_figures=True, manufacturers=narrow.manufacturers
+                slow_figures=True, manufacturers=snapshot_filter.manufacturers
             )
             stack.enter_context(source.reading_this_machine(settings))
-        terminal, listing = terminal_of(options), Listing(options.by, narrow.flags)
+        terminal, listing = terminal_of(options), Listing(options.by, snapshot_filter.flags)
         run_screen(lambda: Top(source, terminal, why_no_signals, listing))
     return 0
 
@@ -129,7 +131,10 @@ def _agents(options: Options) -> list[AgentClient]:
 
 
 def _print_once(
-    options: Options, narrow: Filter, recording: Recording | None, agents: list[AgentClient]
+    options: Options,
+    snapshot_filter: Filter,
+    recording: Recording | None,
+    agents: list[AgentClient],
 ) -> int:
     from accelscope.sampling.sampler import Sampler
 
@@ -137,13 +142,15 @@ def _print_once(
     if agents:
         return _print_nodes(options, agents)
     if recording:
-        write(_page(options, narrow, next(iter(recording)), banner_of(recording)))
+        write(_page(options, snapshot_filter, next(iter(recording)), banner_of(recording)))
         if recording.is_damaged:
             warn("a part of the recording is cut off or damaged, and is left out")
         return 0
-    with Sampler(settings_of(options)._replace(manufacturers=narrow.manufacturers)) as sampler:
+    with Sampler(
+        settings_of(options)._replace(manufacturers=snapshot_filter.manufacturers)
+    ) as sampler:
         snapshot = sampler.sample(BASELINE_SECONDS)
-    write(_page(options, narrow, snapshot))
+    write(_page(options, snapshot_filter, snapshot))
     return 0
 
 
@@ -163,10 +170,16 @@ def _print_nodes(options: Options, agents: list[AgentClient]) -> int:
     return 0 if shown == len(agents) else 1
 
 
-def _page(options: Options, narrow: Filter, snapshot: Snapshot, banner: str = REPLAY_BANNER) -> str:
+def _page(
+    options: Options, snapshot_filter: Filter, snapshot: Snapshot, banner: str = REPLAY_BANNER
+) -> str:
     from accelscope.views.status import status_text
 
     shown_banner = None if snapshot.source == "live" else banner
     return status_text(
-        narrow(snapshot), terminal_of(options), options.by, shown_banner, bool(narrow.flags)
+        snapshot_filter(snapshot),
+        terminal_of(options),
+        options.by,
+        shown_banner,
+        bool(snapshot_filter.flags),
     )
