@@ -18,7 +18,7 @@ from accelscope.drm.rates import NO_BASELINE, SECOND_NS, Clock, CounterSample, p
 from accelscope.host.files import Host
 from accelscope.host.pci import link_figures, upstream_port
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, Figures
+from accelscope.model.reading import CallLog, Figures
 
 DEDICATED, UNIFIED = "dedicated", "unified"
 _NONE_OF_ITS_OWN = Absent(Reason.UNSUPPORTED, "the device has no memory of its own")
@@ -107,7 +107,7 @@ def _amd_pools(host: Host, device: DrmDevice, is_apu: bool) -> list[str]:
 
 
 def intel_memory(
-    host: Host, device: DrmDevice, answers: Answers, sleeping: Absent | None
+    host: Host, device: DrmDevice, answers: CallLog, sleeping: Absent | None
 ) -> Figures:
     """Read the memory of an i915 or xe device. If the query fails, take the total from cgroups."""
     regions = sleeping or device_regions(host, device, answers)
@@ -158,7 +158,7 @@ class DeviceReader:
         self,
         host: Host,
         device: DrmDevice,
-        answers: Answers,
+        answers: CallLog,
         clock: Clock,
         sleeping: Absent | None,
         is_apu: bool,

@@ -15,7 +15,7 @@ from accelscope.drm.scan import own_pid
 from accelscope.host.files import Host
 from accelscope.host.procfs import shows_initial_namespace, status_of
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import MAX_PID, PENDING, Answers
+from accelscope.model.reading import MAX_PID, PENDING, CallLog
 
 _ENGINES = {"0": "render", "1": "copy", "2": "video", "3": "video-enhance", "4": "compute"}
 # The reasons for a sysfs file that was removed before it was opened, and after.
@@ -23,7 +23,7 @@ _VANISHED = (Reason.UNSUPPORTED, Reason.DEVICE_LOST)
 
 
 def sysfs_clients(
-    host: Host, device: DrmDevice, answers: Answers, clock: Clock
+    host: Host, device: DrmDevice, answers: CallLog, clock: Clock
 ) -> ClientList | None:
     """List the device's clients. Return None if the folder cannot be listed, so fdinfo is used."""
     if device.driver != "i915" or (node := device.node("card")) is None:

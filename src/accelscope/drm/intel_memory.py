@@ -17,7 +17,7 @@ from typing import NamedTuple
 from accelscope.drm.devices import DrmDevice
 from accelscope.host.files import Host, why_failed
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers
+from accelscope.model.reading import PENDING, CallLog
 
 _MAX_ANSWER_BYTES = 1 << 16
 _ON_THE_CARD = 1  # I915_MEMORY_CLASS_DEVICE, DRM_XE_MEM_REGION_CLASS_VRAM.
@@ -39,7 +39,7 @@ class Region(NamedTuple):
     used_bytes: int  # 0 if the caller lacks permission to see it.
 
 
-def device_regions(host: Host, device: DrmDevice, answers: Answers) -> list[Region] | Absent:
+def device_regions(host: Host, device: DrmDevice, answers: CallLog) -> list[Region] | Absent:
     """List the regions of dedicated memory, of which an integrated GPU has none.
 
     This wakes the card.

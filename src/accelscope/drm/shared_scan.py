@@ -18,7 +18,7 @@ from accelscope.drm.scan import Descriptor, scan
 from accelscope.host.files import Host
 from accelscope.host.pci import asleep
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers
+from accelscope.model.reading import PENDING, CallLog
 
 HANDOVER_SECONDS = 0.25
 _NO_CARD = ""  # The key for a node that belongs to none of the listed cards.
@@ -58,7 +58,7 @@ class SharedScan:
         self.kfd_holders: frozenset[int] = frozenset()  # Set by the first `fd_samples`.
 
     def fd_samples(
-        self, device: DrmDevice, answers: Answers
+        self, device: DrmDevice, answers: CallLog
     ) -> tuple[list[FdSample], Absent | None]:
         """Return the fdinfo of the device's descriptors, and why some may be missing."""
         answers["/proc/*/fd"] = PENDING

@@ -15,7 +15,6 @@ from accelscope.model.tuples import NamedTuple
 Figures = dict[str, Any]
 # Maps each library function or file that was tried to its outcome. `doctor` prints it.
 CallLog = dict[str, str]
-Answers = CallLog
 # Logged before each call, so that a hang or a crash can be traced to that call.
 PENDING = "did not return"
 LOADED_FROM = "loaded from "  # A library's answer, followed by its path.

@@ -13,7 +13,7 @@ from accelscope.host.files import Host, NotingHost
 from accelscope.host.pci import PciBus, asleep, numa_node
 from accelscope.host.procfs import shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, Figures
+from accelscope.model.reading import CallLog, CardReading, CardRequest, Driver, Figures
 from accelscope.vendors.amd.figures import complete_figures
 from accelscope.vendors.amd.partitions import memory_size, read_partitions
 from accelscope.vendors.amd.processes import MergeContext, merge_processes
@@ -34,7 +34,7 @@ from accelscope.vendors.common.kfd import (
 from accelscope.vendors.presence import cards_on_bus, claimant
 
 
-def open_driver(host: Host, answers: Answers) -> Driver:
+def open_driver(host: Host, answers: CallLog) -> Driver:
     return AmdDriver(host, PciBus(host))
 
 
@@ -113,7 +113,7 @@ class AmdDriver(DrmDriver):
         return reading._replace(figures=figures, processes=rows, processes_incomplete=incomplete)
 
     def _kfd_processes(
-        self, topology: Topology, places: list[Place], answers: Answers, sleeping: Absent | None
+        self, topology: Topology, places: list[Place], answers: CallLog, sleeping: Absent | None
     ) -> Listed:
         if not places:
             return Listed([], unplaced_use(self._host, self._visible_gpu_ids(topology)))

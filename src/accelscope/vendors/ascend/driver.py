@@ -10,7 +10,7 @@ from typing import NamedTuple
 from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason, is_not_offered
-from accelscope.model.reading import Answers, CardReading, CardRequest, unread
+from accelscope.model.reading import CallLog, CardReading, CardRequest, unread
 from accelscope.vendors.ascend import abi
 from accelscope.vendors.ascend.chip import Chip, bus_address, chip_name, die_id, logic_id
 from accelscope.vendors.ascend.enumeration import ChipEnumerator, count_chips, flat_chips
@@ -35,7 +35,7 @@ class Baseline(NamedTuple):
     alarms: Alarms = Alarms()
 
 
-def open_driver(host: Host, answers: Answers) -> DcmiDriver | Absent:
+def open_driver(host: Host, answers: CallLog) -> DcmiDriver | Absent:
     """Load DCMI, and initialize whichever of its two APIs this generation of chips accepts."""
     library = load(ASCEND.sonames, ASCEND.directories, answers, host=host)
     if isinstance(library, Absent):

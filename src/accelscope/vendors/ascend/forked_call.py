@@ -24,7 +24,7 @@ from collections.abc import Callable
 from typing import Generic, NoReturn, TypeVar
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers
+from accelscope.model.reading import PENDING, CallLog
 from accelscope.vendors.common.library import Calls
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class ForkedCall(Generic[T]):
         on_end: Callable[[], None] = lambda: None,
     ) -> None:
         self.started = time.monotonic()
-        self.answers: Answers = {symbol: PENDING}
+        self.answers: CallLog = {symbol: PENDING}
         self._result: T | Absent = Absent(Reason.TIMED_OUT, f"{symbol} has not answered")
         self._finished = threading.Event()
         own_calls = Calls(calls.library, calls.codes, {})

@@ -8,7 +8,7 @@ from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import health_report
-from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
+from accelscope.model.reading import CallLog, CardReading, CardRequest, Figures, unread
 from accelscope.vendors.cambricon import abi
 from accelscope.vendors.cambricon.calls import CndevCalls
 from accelscope.vendors.cambricon.figures import card_figures, link_figures, numa_node
@@ -26,7 +26,7 @@ _PCI = {"cndevGetPCIeInfoV2": abi.PCIeInfoV2, "cndevGetPCIeInfo": abi.PCIeInfo}
 _NO_INSTANCE = Absent(Reason.UNSUPPORTED, "the driver does not say which MIM instance it runs in")
 
 
-def open_driver(host: Host, answers: Answers) -> CndevDriver | Absent:
+def open_driver(host: Host, answers: CallLog) -> CndevDriver | Absent:
     library = load(CAMBRICON.sonames, CAMBRICON.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
@@ -39,7 +39,7 @@ def open_driver(host: Host, answers: Answers) -> CndevDriver | Absent:
 class CndevDriver:
     """The driver for Cambricon cards. A card's key is its index."""
 
-    def __init__(self, host: Host, library: CDLL, answers: Answers, has_cards: bool) -> None:
+    def __init__(self, host: Host, library: CDLL, answers: CallLog, has_cards: bool) -> None:
         self._host = host
         self.calls = CndevCalls(library, abi.CODES, answers)
         self._has_cards = has_cards

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
-from accelscope.model.reading import PENDING, Answers
+from accelscope.model.reading import PENDING, CallLog
 from accelscope.vendors.catalog import HYGON
 from accelscope.vendors.common.kfd import PROCESSES, packed_address
 from accelscope.vendors.common.locate import candidates, why_missing
@@ -39,10 +39,10 @@ class AgentProbe:
         self._folders = (os.path.dirname(smi_library), *HYGON.directories)
         self._lock = threading.Lock()
         self._agents: list[Agent] | None = None
-        self._answers: Answers = {}
+        self._answers: CallLog = {}
         self._child: int | None = None
 
-    def agents(self, timeout: float, answers: Answers) -> list[Agent]:
+    def agents(self, timeout: float, answers: CallLog) -> list[Agent]:
         """Return the agents. All cards' threads wait for the same child, which has a timeout."""
         answers[_SOURCE] = PENDING
         with self._lock:

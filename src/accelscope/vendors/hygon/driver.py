@@ -8,7 +8,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host, NotingHost
 from accelscope.host.pci import DEVICES, asleep, driver_name, link_figures
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Driver, unread
+from accelscope.model.reading import CallLog, CardReading, CardRequest, Driver, unread
 from accelscope.vendors.catalog import HYGON
 from accelscope.vendors.common.kfd import (
     Place,
@@ -36,7 +36,7 @@ class Baseline(NamedTuple):
     agents: list[Agent] | None = None
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     opened = open_library(host, answers)
     if isinstance(opened, Absent):
         return opened
@@ -125,7 +125,7 @@ class HygonDriver:
         cards = cards_on_bus(HYGON, self._host)
         return any(asleep(self._host, card.folder) for card in cards)
 
-    def _places(self, address: str | Absent, agent: Agent | None, answers: Answers) -> list[Place]:
+    def _places(self, address: str | Absent, agent: Agent | None, answers: CallLog) -> list[Place]:
         """Return the card's KFD node, if there is exactly one.
 
         Otherwise the list is empty, and the library lists the processes instead.

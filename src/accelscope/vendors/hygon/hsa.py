@@ -10,7 +10,7 @@ from ctypes import CFUNCTYPE, c_int, c_uint64, c_void_p
 from typing import NamedTuple, NoReturn
 
 from accelscope.model.absent import Absent
-from accelscope.model.reading import Answers
+from accelscope.model.reading import CallLog
 from accelscope.vendors.common.kfd import PROBE_NAME
 from accelscope.vendors.common.library import Calls, die_with_parent, load
 from accelscope.vendors.hygon import abi
@@ -35,7 +35,7 @@ def main(libraries: Sequence[str]) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_NAME, PROBE_NAME.encode())
     with open(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # Keep the library's own output out of the reply.
-        answers: Answers = {}
+        answers: CallLog = {}
         library = load(libraries, [], answers)
         agents = (
             [] if isinstance(library, Absent) else _agents(Calls(library, abi.HSA_CODES, answers))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.host.pci import PciBus
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import LOADED_FROM, Answers
+from accelscope.model.reading import LOADED_FROM, CallLog
 from accelscope.vendors.catalog import AMD, HYGON
 from accelscope.vendors.common.kfd import read_topology
 from accelscope.vendors.common.library import Calls, load
@@ -27,7 +27,7 @@ class Opened(NamedTuple):
     path: str
 
 
-def open_library(host: Host, answers: Answers) -> Opened | Absent | None:
+def open_library(host: Host, answers: CallLog) -> Opened | Absent | None:
     """Initialize the first library that lists a Hygon card. Return None if there is no card."""
     bus = PciBus(host)
     has_cards = bool(cards_on_bus(HYGON, host, bus))

@@ -7,7 +7,7 @@ import itertools
 from accelscope.host.files import Host, as_text
 from accelscope.host.pci import DEVICES, asleep, link_figures, normal_address
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import PENDING, Answers, CardReading, CardRequest, Driver, unread
+from accelscope.model.reading import PENDING, CallLog, CardReading, CardRequest, Driver, unread
 from accelscope.vendors.catalog import METAX
 from accelscope.vendors.common.library import Calls, Failure, decoded, load
 from accelscope.vendors.metax import abi
@@ -25,7 +25,7 @@ _NO_CARD = Absent(Reason.DEVICE_LOST, "the library finds no card")
 _open_count = itertools.count()
 
 
-def open_driver(host: Host, answers: Answers) -> Driver | Absent:
+def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
     library = load(METAX.sonames, METAX.directories, answers, host=host)
     if isinstance(library, Absent):
         return library

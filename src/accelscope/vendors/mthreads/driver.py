@@ -9,7 +9,7 @@ from accelscope.host import pci
 from accelscope.host.files import Host, as_text
 from accelscope.host.procfs import shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import Answers, CardReading, CardRequest, Figures, unread
+from accelscope.model.reading import CallLog, CardReading, CardRequest, Figures, unread
 from accelscope.vendors.catalog import MTHREADS
 from accelscope.vendors.common.library import Calls, load
 from accelscope.vendors.mthreads import abi, mpc, tool
@@ -24,7 +24,7 @@ _MAX_DEVICES = 1024
 _WOULD_WAKE = Absent(Reason.SUSPENDED, f"{tool.NAME} reads every card, and would wake a sleeper")
 
 
-def open_driver(host: Host, answers: Answers) -> MtmlDriver | Absent:
+def open_driver(host: Host, answers: CallLog) -> MtmlDriver | Absent:
     library = load(MTHREADS.sonames, MTHREADS.directories, answers, host=host)
     if isinstance(library, Absent):
         return library

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from accelscope.host.files import Host, NotingHost
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.reading import MAX_PID, Answers
+from accelscope.model.reading import MAX_PID, CallLog
 
 _FOLDER = "/proc/driver/musa"
 _PID = re.compile(r"[0-9]{1,7}")
@@ -25,7 +25,7 @@ class Load(NamedTuple):
     percents: dict[str, float]  # By column, in lower case: total, and then each engine.
 
 
-def card_loads(host: Host, node: str | Absent, answers: Answers) -> list[Load] | Absent:
+def card_loads(host: Host, node: str | Absent, answers: CallLog) -> list[Load] | Absent:
     """Read proc_util of the card that has the given device node."""
     if isinstance(node, Absent):
         return node
