@@ -64,7 +64,11 @@ class _SeriesLabels(NamedTuple):
 
     labels: Labels
     formatted: str
-    absent_names: tuple[str, ...] = ()  # Formatted labels of ABSENT, for each unknown name.
+    absent_names: tuple[Labels, ...] = ()  # ABSENT's further labels, for each unknown name.
+
+    def with_pid(self, pid: int) -> _SeriesLabels:
+        labels = self.labels | {"pid": str(pid)}
+        return _SeriesLabels(labels, format_labels(labels), self.absent_names)
 
 
 class Workload(NamedTuple):
@@ -115,7 +119,7 @@ def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Work
             else:
                 page.add_formatted(family, formatted, value)
         for absent_name in absent_names:
-            page.add_formatted(ABSENT, absent_name, 1)
+            page.add(ABSENT, labels | absent_name, 1)
         page.add_formatted(PROCESSES, formatted, len({process.pid for process in processes}))
 
 
@@ -158,7 +162,9 @@ def _on_card(card: Accelerator, by_pid: bool) -> list[Workload]:
     for process in card.processes:
         # The detail of an unknown owner may name the pid, which would defeat the cache.
         owner = process.owner.reason if isinstance(process.owner, Absent) else process.owner
-        series = _series_labels(of_card, owner, process.user, process.pid if by_pid else None)
+        series = _series_labels(of_card, owner, process.user)
+        if by_pid:  # Pids come and go too fast to be worth caching.
+            series = series.with_pid(process.pid)
         if workload := workloads.get(series.formatted):
             workload.processes.append(process)
         else:
@@ -171,10 +177,9 @@ def _series_labels(
     of_card: tuple[tuple[str, str], ...],
     owner: Owner | Reason | None,
     user: str | Absent,
-    pid: int | None,
 ) -> _SeriesLabels:
     """Builds a workload's labels. If the owner is unknown, `owner` is the reason."""
-    labels = dict(of_card) | labels_of({"user": user, "pid": pid})
+    labels = dict(of_card) | labels_of({"user": user})
     names: dict[str, object] = {"user": user}  # By their JSON keys.
     if isinstance(owner, Owner):
         labels |= _owner_labels(owner)
@@ -183,8 +188,7 @@ def _series_labels(
         labels["kind"] = "user" if owner is None and "user" in labels else "unknown"
         names["owner"] = owner and Absent(owner, "the owner is unknown")
     absences = (absence(key, name) for key, name in names.items() if isinstance(name, Absent))
-    absent_names = tuple(format_labels(labels | each) for each in absences)
-    return _SeriesLabels(labels, format_labels(labels), absent_names)
+    return _SeriesLabels(labels, format_labels(labels), tuple(absences))
 
 
 def _measured_memory(workload: Workload) -> int:
