@@ -147,7 +147,7 @@ def _crosscheck(output: Output, context: Context) -> Result:
         return Result(FAILED, output.last_error)
     result = by_exit_status(output, "each card's memory agrees with a second source")
     if result.state == PASSED and not output.document["onHardware"]:
-        return Result(NOT_PROVEN, "the figures agree, but the kernel does not vouch for the cards")
+        return Result(NOT_PROVEN, "the metrics agree, but the kernel does not confirm the cards")
     return result
 
 

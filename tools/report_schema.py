@@ -7,8 +7,8 @@ from accelscope.reports.format import Items, Json, Shape, Value
 from accelscope.reports.validation import KINDS
 
 _EVIDENCE = {
-    "description": "How the figures were measured. Optional, and signed with the rest. "
-    "docs/reports.md lists the keys that accelscope writes; a reader passes over what it "
+    "description": "How the results were measured. Optional, and signed with the rest. "
+    "docs/reports.md lists the keys that accelscope writes; a reader should ignore keys that it "
     "does not know",
 }
 

@@ -75,7 +75,7 @@ def test_a_process_that_cannot_be_placed_casts_doubt_on_its_card_alone(simulate)
     assert scrape.by("index", f"{CARD}workloads_incomplete", reason="exited") == {"0": 1}
     assert scrape.value(MEMORY, kind="unknown") == GIB
     assert unknown.status == 404
-    assert "not every pod can be told" in json.loads(unknown.body)["error"]
+    assert "not every pod can be identified" in json.loads(unknown.body)["error"]
 
 
 def test_a_pod_in_a_partition_is_measured_against_that(simulate):

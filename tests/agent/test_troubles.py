@@ -36,7 +36,7 @@ def test_a_backend_that_listed_no_card_is_no_empty_node(simulate, others, status
         assert agent.get("/readyz").status == status
         answer = json.loads(agent.get("/instances/ml/a/metrics").body)
     assert "the nvidia backend is failed" in snapshot["instancesIncomplete"]["detail"]
-    assert "not every pod can be told" in answer["error"]
+    assert "not every pod can be identified" in answer["error"]
 
 
 def test_a_card_whose_calls_each_fail_is_not_ready(simulate):

@@ -122,7 +122,7 @@ def test_a_figure_that_moves_is_no_disagreement(simulate, check, tmp_path):
     script = f"{swap}; touch $0.ran; exec {tool}/bin/cnmon"
     env = in_front(machines[0], tmp_path, "cnmon", script)
     row = check(machines[0], "--no-workload", env=env).one(figure=USED, source="cnmon")
-    assert row["verdict"] == "no_second_source" and "moves" in row["detail"]
+    assert row["verdict"] == "no_second_source" and "is changing" in row["detail"]
 
 
 def test_a_figure_that_leaves_and_returns_is_read_again(simulate, check, tmp_path):

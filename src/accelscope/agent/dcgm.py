@@ -84,7 +84,7 @@ XID = Family(
 )
 REMAP_FAILURE = Family(
     "DCGM_FI_DEV_ROW_REMAP_FAILURE",
-    "1 if the card has the health issue row_remap_failed, and otherwise 0",
+    "1 if the card has the health issue row_remap_failed. Otherwise there is no series",
 )
 FAMILIES = (*(family for _, family, _ in _FIGURES), *_ACTIVITY.values(), XID, REMAP_FAILURE)
 

@@ -82,7 +82,7 @@ def _pod_metrics(responses: Responses, namespace: str, name: str) -> Response:
     unnamed = (each.name for each in responses.instances if isinstance(each.name, Absent))
     incomplete = responses.instances_incomplete or next(unnamed, None)
     caveat = (
-        f", but not every pod can be told ({incomplete.reason}: {incomplete.detail})"
+        f", but not every pod can be identified ({incomplete.reason}: {incomplete.detail})"
         if incomplete
         else ""
     )

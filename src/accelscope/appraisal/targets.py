@@ -254,7 +254,7 @@ def _match_devices(
                 if each.manufacturers == device.manufacturers and not identified[each]
             ]
             if len(cards) == len(unmatched) == 1:
-                card, found_by = cards[0], "being its maker's only card"
+                card, found_by = cards[0], "being its vendor's only card"
             elif cards and (force or not busy_cards(telemetry, [each.id for each in cards])):
                 card = by_allocating(device, cards, telemetry, start)
                 found_by = "the memory that it took"

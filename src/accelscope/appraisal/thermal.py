@@ -18,7 +18,7 @@ _REASON_SAMPLES, _DROP_SECONDS, _DROP = 3, 5, 0.95
 _ENOUGH_READ = 0.9  # With fewer samples read, a throttle could have gone unseen.
 FIELDS = ("time_to_throttle_s", "throttled_ratio", "sustained_power_w")
 QUICK = Absent(
-    Reason.NOT_REQUESTED, f"a sustained figure needs --duration {STEADY_SECONDS} or more"
+    Reason.NOT_REQUESTED, f"a sustained metric needs --duration {STEADY_SECONDS} or more"
 )
 _FLAT_SECONDS, _MOST_COOLING_SECONDS = 15, 120
 _STEADY_WITHIN = {"card": 0.01, "cpu": 0.03}

@@ -47,7 +47,7 @@ _SERIES = {
     USED_MIB: "accelscope_instance_memory_used_bytes",
     TOTAL_MIB: "accelscope_instance_memory_total_bytes",
 }
-_LEFT_OUT = Absent(Reason.INVALID_DATA, "the route leaves the pod's figure out")
+_LEFT_OUT = Absent(Reason.INVALID_DATA, "the route leaves the pod's metric out")
 _TIMEOUTS_TO_WAIT = 3
 
 
@@ -221,4 +221,4 @@ def _gauge(
         return subject.row(NO_SECOND_SOURCE, f"{subject.source}: {theirs.detail}", True)
     if not theirs.most_bytes:
         return subject.row(NO_SECOND_SOURCE, f"{subject.source} has no row for the pod", True)
-    return subject.row(AGREES, f"the gauge is 1, and {subject.source} has the figure", True, True)
+    return subject.row(AGREES, f"the gauge is 1, and {subject.source} has the metric", True, True)

@@ -236,7 +236,7 @@ def judge_rise(
     elif theirs is not None and _or_lowest(theirs) >= _BUSY_PERCENT:
         verdict, remark = DISAGREES, f", where the vendor's tool has {theirs:g}%"
     elif loaded:
-        verdict, remark = NO_SECOND_SOURCE, "; that is too little to tell from rest"
+        verdict, remark = NO_SECOND_SOURCE, "; that is too little to tell apart from an idle card"
     else:
         verdict, remark = NO_SECOND_SOURCE, "; nothing else saw it compute either"
     detail = f"{first} while the workload only held memory, and {loaded:g}% while it computed"

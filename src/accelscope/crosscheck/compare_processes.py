@@ -29,7 +29,7 @@ from accelscope.vendors.common.listing import ListedCard, ListedProcess, Process
 
 NOT_LISTED = Absent(Reason.INVALID_DATA, "our list of the card's processes lacks the pid")
 OUR_SOURCE = Absent(
-    Reason.UNSUPPORTED, "our figure comes from this tool, so it is no second source"
+    Reason.UNSUPPORTED, "accelscope's value comes from this tool, so it is no second source"
 )
 
 

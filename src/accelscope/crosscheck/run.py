@@ -110,7 +110,7 @@ def crosscheck(request: Request) -> Result:
             rows += [each.row for each in workloads.running]
             rows += map(workloads.corrected, _against_tools(request, readings, cards))
             if cards:
-                request.log("reading compute, and then the agent")
+                request.log("measuring utilization, and then checking the agent")
                 rows += compare_load(readings, cards, workloads, request.workload)
                 rows += _through_agent(request, readings, cards)
             diagnosis = diagnose(sampler)
@@ -140,7 +140,7 @@ def _against_tools(request: Request, readings: Readings, cards: list[Accelerator
         ]
     rows = []
     for manufacturer in dict.fromkeys(manufacturers):
-        request.log(f"comparing with the tool of {manufacturer}")
+        request.log(f"comparing with {manufacturer}'s tool")
         rows += readings.compare(manufacturer)
     ids = {card.id for card in cards}
     return [row for row in rows if not request.names_cards or row.accelerator in ids]

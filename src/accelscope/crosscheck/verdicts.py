@@ -120,7 +120,7 @@ def compare_sizes(
     if before != after:
         ends = (size if isinstance(size, Absent) else int(size) for size in (before, after))
         first, last = ("none" if isinstance(e, Absent) else in_unit(e, theirs.unit) for e in ends)
-        detail = f"the figure moves: we read {first}, then {said}, then we {last}"
+        detail = f"the value is changing: we read {first}, then {said}, then we read {last}"
         return Finding(subject.row(NO_SECOND_SOURCE, detail, known[0], shown), is_moving=True)
     detail = f"we read {in_unit(known[0], theirs.unit)} before and after, and {said}"
     return Finding(subject.row(DISAGREES, detail, known[0], shown))

@@ -94,7 +94,7 @@ class Hwmon:
 
         If there is no such channel, yield an empty name and the reason.
         """
-        why: Absent | None = self._missing(f"{sensor.kind}*_{sensor.suffixes[0]} for this figure")
+        why: Absent | None = self._missing(f"{sensor.kind}*_{sensor.suffixes[0]} for this metric")
         for channel in dict.fromkeys(self._channels(sensor)):
             files = [f"{channel}_{suffix}" for suffix in sensor.suffixes]
             values = [self.integer(file) for file in files if file in self._paths]
@@ -118,7 +118,7 @@ class Hwmon:
         speeds = [self.integer(f) for f in self._paths if re.fullmatch("fan[0-9]+_input", f)]
         if turning := [speed for speed in speeds if isinstance(speed, int) and speed > 0]:
             return max(turning)
-        return first_known(*speeds) if speeds else self._missing("fan*_input for this figure")
+        return first_known(*speeds) if speeds else self._missing("fan*_input for this metric")
 
     def integer(self, file: str) -> int | Absent:
         return self._host.integer(self._paths[file]) if file in self._paths else self._missing(file)

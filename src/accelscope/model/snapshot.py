@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 
 SCHEMA_VERSION = 1
 GROUPINGS = ("user", "pod", "container", "job")  # The owners that use can be summed by.
-NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
-STORED_EARLIER = Absent(Reason.UNSUPPORTED, "the recording is older than this figure")
+NO_SOURCE = Absent(Reason.UNSUPPORTED, "this driver has no such metric")
+STORED_EARLIER = Absent(
+    Reason.UNSUPPORTED, "the recording is from a release that did not have this metric"
+)
 _LOAD = (0, 1e9)
 
 

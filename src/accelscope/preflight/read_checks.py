@@ -62,9 +62,7 @@ def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, F
     cores = [process.cores_utilization_percent for process in in_slice]
     return {
         results.PROCESS_MEMORY: _process_finding("memory", card.measures_process_memory, memory),
-        results.PROCESS_CORES: _process_finding(
-            "use of the cores", card.measures_process_cores, cores
-        ),
+        results.PROCESS_CORES: _process_finding("utilization", card.measures_process_cores, cores),
     }
 
 

@@ -165,7 +165,9 @@ def _findings(
     except NotOffered as error:
         rest = Finding(NOT_DECLARED, DECLARED, str(error))
     except NoCapacity as error:
-        rest = Finding(OK, DECLARED, f"not tried: {error}; run it again when the card has room")
+        rest = Finding(
+            OK, DECLARED, f"not tried: {error}; run it again when more of the card is free"
+        )
     except FAILURES as error:
         findings[results.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
         rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")

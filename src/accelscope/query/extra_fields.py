@@ -24,7 +24,7 @@ _SHARE: Form = (cells.hundredths, "%")
 _RAMP: Form = (cells.hundredths, "W/s")
 _MILLISECONDS: Form = (cells.hundredths, "ms")
 _HEX_64: Form = ("0x{:016X}".format, None)
-_NOT_OFFERED = Absent(Reason.UNSUPPORTED, "this driver has no such figure")
+_NOT_OFFERED = Absent(Reason.UNSUPPORTED, "this driver has no such metric")
 _ROOT_PORT = re.compile(r"/pci[0-9a-f]+:[0-9a-f]{2}/([0-9a-f]+:[0-9a-f:.]{7})/")
 
 

@@ -43,7 +43,7 @@ def trusted_cards(paths: Paths, trust: Collection[bytes]) -> Fleet:
     A card is left out if it failed, or if a later run's report of it is missing or does not verify.
     """
     if not trust:
-        raise ReportError("no key is trusted, and anyone can sign their own figures")
+        raise ReportError("no key is trusted, and anyone can sign made-up results")
     verification = verify(paths, trust)
     verified = [card_of(r) for r in verification.reports if r.kind == "card" and not r.problems]
     left_out = [*_unverified(verification)]

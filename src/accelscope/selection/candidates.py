@@ -22,7 +22,7 @@ from accelscope.views.wording import size_text
 _NOT_AVAILABLE = (*NOT_OFFERED, Reason.PERMISSION)
 _MIN_USEFUL_BYTES = 1 << 30
 _MAX_DISPLAY_PERCENT = 10
-_NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization figure")
+_NO_LOAD = Absent(Reason.UNSUPPORTED, "a partition has no utilization metric")
 
 
 class Rejection(NamedTuple):

@@ -191,7 +191,9 @@ class Slicer:
             remedy = "stop its container, or give --force"
             raise InUse(f"{name} was not released: {error}; {remedy}") from None
         except SliceError as error:
-            raise type(error)(f"{name} was not released, and keeps its room: {error}") from None
+            raise type(error)(
+                f"{name} was not released, and keeps its share of the card: {error}"
+            ) from None
 
     def release_when_unused(self, name: str) -> None:
         """Release a slice whose container was just killed, waiting for its processes to exit."""

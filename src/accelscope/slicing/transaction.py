@@ -155,7 +155,7 @@ class Transaction:
             except (SliceError, OSError) as second:
                 raise SliceError(
                     f"{describe_error(error)}; rolling back failed too "
-                    f"({describe_error(second)}), so {record.name} keeps its room until "
+                    f"({describe_error(second)}), so {record.name} keeps its share until "
                     "`accelscope slice reclaim` succeeds"
                 ) from None
             raise

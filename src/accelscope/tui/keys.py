@@ -55,7 +55,7 @@ KEYS = (
     KeyHelp("X U", "tag every process in the table; untag all", {"X": "tag_all", "U": "untag_all"}),
     KeyHelp(
         "k F9",
-        "signal the tagged processes or the chosen one, after a confirmation",
+        "signal the tagged processes or the selected one, after a confirmation",
         {"k,f9": "signal"},
     ),
     KeyHelp("Space Z", "pause or resume", {"space,Z": "pause"}),

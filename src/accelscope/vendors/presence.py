@@ -127,5 +127,5 @@ def drm_presence(host: Host) -> Presence:
     devices = unclaimed_drm_devices(host)
     if isinstance(devices, Absent):
         return Presence([], devices)
-    detail = "no further device with a render or accel node in /sys/class/drm or /sys/class/accel"
+    detail = "no other device with a render or accel node in /sys/class/drm or /sys/class/accel"
     return Presence([], None if devices else Absent(Reason.UNSUPPORTED, detail))

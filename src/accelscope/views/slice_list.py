@@ -107,11 +107,11 @@ def listed_text(entries: Sequence[Entry], terminal: Terminal) -> str:
         notes = overshoots(use)
         if state == UNLISTED:
             notes.append(
-                f"{record.name} is not in this ledger, and keeps its room while its CDI file "
-                f"stands; `accelscope slice release {record.name}` removes it"
+                f"{record.name} is not in this ledger, and keeps its share of the card while its "
+                f"CDI file exists; `accelscope slice release {record.name}` removes it"
             )
         elif state != READY:
-            notes.append(f"{record.name} is {state}; `accelscope slice reclaim` mends that")
+            notes.append(f"{record.name} is {state}; `accelscope slice reclaim` repairs it")
         rows += [Note(Cell(f"! {note}", "red"), is_indented=True) for note in notes]
         if record.plan.runtime:
             note = f"{record.name} needs the OCI runtime {record.plan.runtime}"

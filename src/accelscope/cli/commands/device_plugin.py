@@ -128,7 +128,7 @@ def _reports_loader(options: Options) -> Callable[[], Fleet] | None:
     if not (options.reports or options.trust):
         return None
     if not options.trust:
-        raise WrongUsage("--reports needs --trust: anyone can sign their own figures")
+        raise WrongUsage("--reports needs --trust: anyone can sign made-up results")
     if not (options.reports and options.labels_file):
         raise WrongUsage("--trust needs --reports and --labels-file")
     from accelscope.reports import ReportError, load_public_keys, trusted_cards

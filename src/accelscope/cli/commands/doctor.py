@@ -19,7 +19,7 @@ from accelscope.sampling.sampler import Sampler
 from accelscope.views.layout import Page
 
 EXAMPLES = """\
-  accelscope doctor          why a card or a figure is missing
+  accelscope doctor          why a card or a metric is missing
   accelscope doctor --json   the same, for a bug report or a script
 """
 _STYLES = {

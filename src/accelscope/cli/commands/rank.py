@@ -61,7 +61,7 @@ def run(options: Options) -> int:
     from accelscope.reports.ranking import rank, trusted_cards
 
     if not options.trust:
-        raise WrongUsage("rank needs --trust FILE, since anyone can sign their own figures")
+        raise WrongUsage("rank needs --trust FILE, since anyone can sign made-up results")
     with plain_failures():
         fleet = trusted_cards(paths_of(options), trust_of(options) or ())
     ranked = rank(fleet, options.precision, options.min_memory, options.method)

@@ -166,7 +166,7 @@ def _name_manufacturer(selection: Selection) -> None:
     """Says which vendor was picked, since a program built for another would misread the value."""
     warn(
         f"picked from {selection.manufacturer}'s cards, for {selection.variable}; "
-        "--manufacturer chooses among this machine's vendors"
+        "to pick from another vendor, give --manufacturer"
     )
 
 

@@ -11,7 +11,7 @@ from accelscope.vendors.ascend.chip import Chip
 
 # The call is never told the buffer's size, so the buffer must be far larger than any list.
 _BUFFER_ROWS = 4096
-NO_COMPUTE = Absent(Reason.UNSUPPORTED, "DCMI does not measure a process's compute")
+NO_COMPUTE = Absent(Reason.UNSUPPORTED, "DCMI does not measure a process's utilization")
 _MAY_BE_MORE = Absent(
     Reason.TRUNCATED,
     f"the driver stops at {abi.MAX_PROC_NUM_IN_DEVICE} processes, and gave that many",

@@ -24,7 +24,7 @@ PROCESSES = "/sys/class/kfd/kfd/proc"
 NODES = "/sys/class/kfd/kfd/topology/nodes"
 PROBE_NAME = "accelscope-hsa"
 NO_OCCUPANCY = 0xFFFFFFFF
-NO_ENGINES = Absent(Reason.UNSUPPORTED, "KFD has no figures by engine")
+NO_ENGINES = Absent(Reason.UNSUPPORTED, "KFD has no metrics for each engine")
 COMPUTE = ("compute",)
 
 # cu_occupancy is an instantaneous value, and is 0 between two kernels, so it is averaged.

@@ -12,7 +12,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.vendors.catalog import VENDORS, optional_part
 
 DOWN, UP, EITHER = "down", "up", "either"  # How a tool rounds. EITHER means that it is unknown.
-NOT_PRINTED = Absent(Reason.UNSUPPORTED, "we do not read this figure from it")
+NOT_PRINTED = Absent(Reason.UNSUPPORTED, "accelscope does not read this metric from the tool")
 TOOL_VENDORS = (*(vendor.name for vendor in VENDORS), "intel")
 
 

@@ -26,7 +26,9 @@ from accelscope.vendors.hygon.library import MAX_CARDS
 
 _LIST = "rsmi_compute_process_info_get"
 _MEASURE = "rsmi_compute_process_info_by_device_get"
-_NOT_COUNTED = Absent(Reason.UNSUPPORTED, f"{_MEASURE} gave 0xFFFFFFFF, its mark for no figure")
+_NOT_COUNTED = Absent(
+    Reason.UNSUPPORTED, f"{_MEASURE} gave 0xFFFFFFFF, which means that it has no value"
+)
 
 
 def card_processes(

@@ -28,7 +28,9 @@ from accelscope.vendors.iluvatar.abi import ROW_SIZES
 
 FILLER = 0xA5
 _UNWRITTEN = int.from_bytes(bytes([FILLER]) * 8, "little")
-_ALL_BITS = Absent(Reason.INVALID_DATA, "the driver set every bit, its mark for no figure")
+_ALL_BITS = Absent(
+    Reason.INVALID_DATA, "the driver set every bit, which means that it has no value"
+)
 # For each bit of the health mask: the code, its meaning, and the advice. The header gives
 # no severities.
 _HEALTH_BITS = {

@@ -12,7 +12,7 @@ from accelscope.vendors.common.figures import unless_zero
 from accelscope.vendors.common.library import Calls, Failure, decoded, scaled
 from accelscope.vendors.metax import abi
 
-_SLOW = Absent(Reason.NOT_REQUESTED, "it is a slow figure; ask with --all")
+_SLOW = Absent(Reason.NOT_REQUESTED, "this metric is slow to read; ask for it with --all")
 _NO_RESERVE = Absent(Reason.UNSUPPORTED, "the driver counts its reserve as used")
 _PWM = Absent(Reason.UNSUPPORTED, "the driver gives a PWM value, and not its scale")
 

@@ -23,7 +23,7 @@ _LAYOUTS: dict[str, type[Structure]] = {
 }
 # A row is 3.6 kB, too large for the bounds of `fill_rows`.
 _CAPACITIES = (32, 256, 4096)
-NO_COMPUTE = Absent(Reason.UNSUPPORTED, "MXSML measures no compute for a process")
+NO_COMPUTE = Absent(Reason.UNSUPPORTED, "MXSML does not measure a process's utilization")
 
 
 def card_processes(

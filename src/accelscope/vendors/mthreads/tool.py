@@ -90,7 +90,7 @@ def _figure(pattern: re.Pattern[str], text: str, unit: int) -> int | Absent:
         return int(found[1]) * unit
     if text == "N/A":
         return Absent(Reason.UNSUPPORTED, f"{NAME} printed N/A")
-    return _malformed("a figure that is no number with its unit")
+    return _malformed("a value that is not a number with a unit")
 
 
 def _card(line: str) -> ToolCard | None:

@@ -54,7 +54,7 @@ def status_of(report: Report) -> Status:
     if faults:
         return Status("bad", "Does not verify", "; ".join(faults))
     if report.is_unsigned:
-        return Status("doubtful", "Unsigned", "anyone could have written these figures")
+        return Status("doubtful", "Unsigned", "anyone could have written these results")
     if report.has_trusted_key:
         return Status("good", "Verified", f"signed by {signer_name(report)} with a trusted key")
     detail = f"the signer claims to be {report.signer}, but the key is not yours; give --trust"
