@@ -8,9 +8,9 @@ mode: device-plugin
 
 # Empty offers whole cards. 4 offers quarters; "4,mthreads=5" gives one vendor another count.
 slicesPerCard: ""
-# If any is listed, the other cards are offered whole.
+# The cards to slice. If you list any, the other cards are offered whole.
 slicedCards: []
-# Host paths of enforcing libraries, by manufacturer: {nvidia: /opt/vgpu/libvgpu.so}.
+# Host paths of preload libraries, by vendor: {nvidia: /opt/hami/libvgpu.so}.
 preloadLibraries: {}
 allowUnenforced: false
 reclaimAfterSeconds: 60
@@ -50,10 +50,10 @@ labels:
   trustedKeys: ""
 
 port: 9479
-# Every client but the probes must present the key `token` of this Secret. If you name none, the
+# Clients other than the probes must send the key `token` of this Secret. If you name none, the
 # chart makes RELEASE-token and keeps it across upgrades.
 tokenSecret: ""
-# Requires no token. Every pod can then see who uses the cards.
+# If true, no token is required. Every pod can then see who uses the cards.
 allowAnonymous: false
 # Further flags, such as [--compat, dcgm], and variables.
 extraArgs: []

@@ -92,8 +92,8 @@ terminationMessagePolicy: FallbackToLogsOnError
   {{- $_ := set $env "PATH" (print "/opt/accelscope/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" (join ":" .)) }}
 {{- end }}
 {{- $preloads := list }}
-{{- range $maker, $path := .Values.preloadLibraries }}
-  {{- $preloads = append $preloads (print $maker "=" $path) }}
+{{- range $vendor, $path := .Values.preloadLibraries }}
+  {{- $preloads = append $preloads (print $vendor "=" $path) }}
 {{- end }}
 {{- with $preloads }}
   {{- $_ := set $env "ACCELSCOPE_PRELOAD_LIBRARY" (join "," .) }}
