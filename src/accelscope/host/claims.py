@@ -131,10 +131,15 @@ def list_claims(host: Host) -> dict[str, Claimant] | Absent:
 
 def claim_digest(host: Host, card_id: str) -> str:
     """Returns the hash of the machine and the card's id that identifies a claim."""
-    import hashlib  # A reading of a machine with no claim is spared the import.
+    # Imported late, because most machines have no claim. `hashlib` exports this same class, but
+    # first loads OpenSSL, which adds a twentieth to the cost of a reading.
+    try:
+        from _blake2 import blake2s
+    except ImportError:
+        from hashlib import blake2s
 
     plain = card_id.encode(errors="replace")
-    return hashlib.blake2s(_machine_of(host) + b"\0" + plain, digest_size=8).hexdigest()
+    return blake2s(_machine_of(host) + b"\0" + plain, digest_size=8).hexdigest()
 
 
 def _name(card_id: str, digest: str) -> bytes:

@@ -33,7 +33,7 @@ def with_claims(host: Host, cards: list[Accelerator]) -> list[Accelerator]:
             {part: _claim(host, claimant, part) for claimant, part in found if claimant}.values()
         )
 
-    return [replace(card, claims=claims_on(card)) for card in cards]
+    return [replace(card, claims=held) if (held := claims_on(card)) else card for card in cards]
 
 
 def _claim(host: Host, claimant: Claimant, partition: str | None) -> Claim:
