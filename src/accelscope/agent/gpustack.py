@@ -1,4 +1,7 @@
-"""Exports each pod's figures under gpustack-operator's metric names, for --compat gpustack."""
+"""Exports each pod's figures under gpustack-operator's metric names, for --compat gpustack.
+
+gpustack-operator is another project's Kubernetes operator, which calls a pod an instance.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Defines and fills the Prometheus metrics of each pod's cap and use of each card it holds."""
+"""Defines and fills the Prometheus metrics of each pod's caps and usage on its cards.
+
+An "instance" is a Kubernetes pod here, and not a MIG instance.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Replaces the figures of a card or snapshot with absences, when they must no longer be served."""
+"""Makes the figures of a card or a snapshot absent, when they must no longer be served."""
 
 from __future__ import annotations
 

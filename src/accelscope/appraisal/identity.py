@@ -1,6 +1,7 @@
-"""Collects the facts that identify a card and its host in a report.
+"""Builds the parts of an appraisal report that describe the host, the card and the engine.
 
-They serve to recognize the card later. No measured figure depends on them.
+They include all of the machine's report, box.json. They serve to recognize the card later, and no
+measured figure depends on them.
 """
 
 from __future__ import annotations

@@ -72,9 +72,9 @@ class Filter:
             cards = [of_users(self._users, card) for card in cards]
         ancestors = snapshot.ancestors
         if self._users or len(cards) < len(snapshot.accelerators):
-            from accelscope.model.ancestry import only_of
+            from accelscope.model.ancestry import ancestors_for_cards
 
-            ancestors = only_of(cards, ancestors)
+            ancestors = ancestors_for_cards(cards, ancestors)
         return replace(snapshot, accelerators=tuple(cards), ancestors=ancestors)
 
     def _check_devices(self, snapshot: Snapshot, cards: list[Accelerator]) -> None:

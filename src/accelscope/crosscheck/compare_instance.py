@@ -1,4 +1,7 @@
-"""Compares a pod's memory on the agent's three routes with the vendor tool's processes."""
+"""Compares the memory that the agent serves for a pod with the vendor tool's processes.
+
+This is `crosscheck --instance`. It checks the pod's own route, the snapshot and /metrics.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs one cross-check from the first reading to the last row, and gives its overall verdict."""
+"""Runs one cross-check: takes the readings, makes every comparison and gives the verdict."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shares one scan of /proc among the threads that read the cards of a round.
+"""Shares one scan of /proc among the threads that read different cards at the same time.
 
 Reading fdinfo can block in the kernel driver. So each thread reads only the descriptors of its own
 card, and waits at most `HANDOVER_SECONDS` for other threads.

@@ -1,4 +1,6 @@
-"""Creates the ledger's records for pods, notes which pod owns each, and reclaims them afterwards.
+"""Creates slices and whole-card reservations for pods, and releases them when the pods end.
+
+Each is a record in the ledger, which also notes the pod that owns it.
 
 The kubelet allocates devices for all of a pod's containers before any starts. It passes an init
 container's ids on to the next container, and reuses an ended pod's ids at once. So a record is

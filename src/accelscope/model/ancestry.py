@@ -1,4 +1,4 @@
-"""Follows a process's parents through a snapshot's list of ancestors."""
+"""Lists a process's ancestors from a snapshot, and drops those that a filter left unused."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def ancestors_of(process: Process, known: Mapping[int, Ancestor]) -> list[Ancest
     return list(line.values())
 
 
-def only_of(
+def ancestors_for_cards(
     cards: Iterable[Accelerator], ancestors: tuple[Ancestor, ...] | Absent
 ) -> tuple[Ancestor, ...] | Absent:
     """Keeps the ancestors of these cards' processes, for a snapshot that has been filtered."""

@@ -1,4 +1,7 @@
-"""Works out each Kubernetes pod's share of each card that it holds, and its usage of that share."""
+"""Works out each Kubernetes pod's share of each card that it holds, and its usage of that share.
+
+An "instance" is a pod here, and not a MIG instance.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Defines the interface of a vendor's driver: the request for a card, and the raw reading.
+"""Defines `Driver`, the interface of the code that reads a vendor's cards, and its raw reading.
 
 Drivers run in a worker process, and `sampling` turns their readings into a snapshot.
 """

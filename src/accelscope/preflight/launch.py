@@ -1,4 +1,4 @@
-"""Starts the probe in a slice's container, or gives shell commands that do the same by hand."""
+"""Starts the probe (a test workload) in a slice's container, or gives the equivalent commands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks that a card is detected, and that its driver reports each process's memory and cores.
+"""Checks that a card is detected, and that its driver reports each process's usage.
 
 These are preflight's first three rows. They need only a reading, and no container.
 """

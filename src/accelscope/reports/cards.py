@@ -1,4 +1,4 @@
-"""Converts a card's report into a `Card`, in which a missing figure is `Absent` with a reason."""
+"""Converts a card's appraisal report into a `Card`, in which a missing figure is `Absent`."""
 
 from __future__ import annotations
 

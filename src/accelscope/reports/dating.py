@@ -1,4 +1,4 @@
-"""Works out which of two runs came first, even if a host's clock was wrong.
+"""Works out which of two appraisal runs came first, even if a host's clock was wrong.
 
 A run moves the previous run's files into earlier/TIME/, so the folders also show the order.
 """

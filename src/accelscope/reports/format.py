@@ -1,4 +1,4 @@
-"""Declares the report format. The validation and the JSON Schema are both derived from it."""
+"""Declares the fields of an appraisal report, for its validation and its JSON Schema."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Groups reports by the physical card that they describe, across runs and hosts.
+"""Groups appraisal reports by the physical card that they describe, across runs and hosts.
 
 A card is recognized by its UUID, its serial, or its slot: its host and bus address.
 """

@@ -1,4 +1,4 @@
-"""Signs the files of a run that was measured without a key.
+"""Signs the report files of an appraisal run that was measured without a key.
 
 The box report is signed first, because each card's report holds the signed box's hash.
 """

@@ -1,4 +1,4 @@
-"""Decides which keys are trusted: those that the user named, or else the user's own key."""
+"""Decides whose report signatures are trusted: the keys that the user named, or the user's own."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks that parsed JSON has the shape that `format.py` declares.
+"""Checks that a report's parsed JSON has the shape that `format.py` declares.
 
 Unknown keys in the payload are allowed, and kept.
 """

@@ -1,4 +1,4 @@
-"""Verifies files and folders of reports: each signature, then each card's link to its box.
+"""Verifies appraisal reports: each signature, then each card's link to its machine's report.
 
 It also finds the devices that a box report lists but that have no card report.
 """

@@ -1,4 +1,4 @@
-"""Checks processes' utilization against their card's, so that 0 is reported only on evidence."""
+"""Makes a process's 0% utilization absent if its card contradicts it, and fills in 0% if idle."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Counts a card's free memory and cores, and checks that a slice fits into them.
+"""Counts a card's free memory and compute, and checks that a slice fits into them.
 
 Free means neither used, nor promised to a slice, nor claimed by `select`. `select`, `slice create`,
 preflight and the device plugin all use this count.

@@ -1,4 +1,4 @@
-"""Lists all capacity that is promised: the ledger's slices, and slices with only a CDI file.
+"""Lists the slices that reserve capacity: those in the ledger, and those with only a CDI file.
 
 A container can use a slice for as long as its CDI file exists, even if its ledger was lost or is in
 another state folder. So each such file counts, as a record in the state UNLISTED. Nothing here

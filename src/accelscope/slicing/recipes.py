@@ -1,4 +1,7 @@
-"""Finds a vendor's slicing recipe, and runs its driver steps in a worker with a timeout."""
+"""Finds a vendor's recipe (its slicing code), and runs its driver calls in a child process.
+
+Each step has a timeout, so a driver that hangs cannot hang the caller.
+"""
 
 from __future__ import annotations
 

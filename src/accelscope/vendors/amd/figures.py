@@ -1,4 +1,8 @@
-"""Reads the figures that amdgpu offers beyond hwmon (Documentation/gpu/amdgpu/thermal.rst)."""
+"""Completes an AMD card's generic DRM reading from amdgpu's gpu_metrics and pp_dpm files.
+
+It adds energy, throttle reasons, clocks, the PCIe link and health. See
+Documentation/gpu/amdgpu/thermal.rst.
+"""
 
 from __future__ import annotations
 

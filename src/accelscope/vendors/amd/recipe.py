@@ -1,8 +1,10 @@
-"""Gives a container a whole AMD card or a slice of one, and describes HIP for the probe.
+"""Gives a container a whole AMD card or a slice of one.
 
 A whole card is /dev/kfd and the card's render node. In a slice, a mask of compute units
 (HSA_CU_MASK) caps the cores, and a preloaded library caps the memory. ROCm ignores an invalid mask
 and grants the whole card, so masks must follow the rules in `MaskLayout`.
+
+`RUNTIME` describes HIP for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Derives throttle reasons from gpu_metrics, which has either a bit mask or counters."""
+"""Derives an AMD card's throttle reasons from the bit mask or the counters in gpu_metrics."""
 
 from __future__ import annotations
 

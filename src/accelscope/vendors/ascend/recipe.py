@@ -1,8 +1,10 @@
-"""Gives a container a whole Ascend chip or a slice of one, and describes AscendCL for the probe.
+"""Gives a container a whole Ascend chip or a slice of one.
 
 A whole chip is its device nodes and the driver's folders. A slice is capped by the preloaded
 vCANN-RT library, and needs the chip's sharing flag to be on. npu-smi shows the physical card even
 inside a slice, so its output is no evidence of a cap.
+
+`RUNTIME` describes AscendCL for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Describes a vendor's compute runtime as data, so that one probe can allocate on any card.
+"""Describes a vendor's compute runtime as data, so that one test workload runs on any card.
 
 Each vendor's recipe.py defines its own as `RUNTIME`.
 """

@@ -1,4 +1,4 @@
-"""Interprets driver results in ways that several vendors share: ECC counts, errors and zeros."""
+"""Turns ECC counts into health issues, and a missing sensor's 0 into `Absent`, for any vendor."""
 
 from __future__ import annotations
 

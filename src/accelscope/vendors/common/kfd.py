@@ -107,7 +107,7 @@ def compute_processes(
         _sample_occupancy(host, usages, answers)
     # Check this last: a process that exited during the reads has lost its files, which is no error.
     involved = {usage.pid for usage in usages}.union(errors, unknown)
-    real = {pid for pid in involved if is_real(host, pid)}
+    real = {pid for pid in involved if is_listed_workload(host, pid)}
     rows = [
         ProcessReading(
             usage.pid,
@@ -144,7 +144,7 @@ def without_unreliable_zeros(
     ]
 
 
-def is_real(host: Host, pid: int) -> bool:
+def is_listed_workload(host: Host, pid: int) -> bool:
     """Whether a pid is still listed by KFD, and is not accelscope's own probe."""
     return not is_our_probe(pid) and host.exists(f"{PROCESSES}/{pid}")
 
@@ -178,7 +178,7 @@ def unplaced_use(host: Host, placed: Collection[int]) -> Absent | None:
             or any(host.integer(f"{folder}/{name}") != 0 for name in unmatched)
             or any(isinstance(node, int) and node not in placed for node in _queues(host, folder))
         )
-        if is_unplaced and is_real(host, pid):
+        if is_unplaced and is_listed_workload(host, pid):
             detail = f"KFD shows no node for this card, and pid {pid} uses one of no known card"
             return Absent(Reason.UNSUPPORTED, detail)
     return None

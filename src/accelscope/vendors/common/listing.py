@@ -1,4 +1,4 @@
-"""Defines how a vendor's command-line tool is described, and the common form of its output.
+"""Defines `Tool`, a vendor's command-line tool, and `Listing`, the parsed form of its output.
 
 `crosscheck` compares that output with accelscope's own reading.
 """

@@ -1,4 +1,4 @@
-"""Works out what is free on a card whose driver keeps the slices' quotas itself.
+"""Counts the free memory and compute of a card whose driver keeps the slices' quotas itself.
 
 Other programs can create slices in such a driver too, and those count as well.
 """

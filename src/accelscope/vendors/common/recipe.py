@@ -1,4 +1,7 @@
-"""Implements what all vendors' recipes share: a slice's plan extends the whole card's plan."""
+"""Defines `CardRecipe`, the base of each vendor's code for giving a container a card or slice.
+
+A slice's plan extends the whole card's plan.
+"""
 
 from __future__ import annotations
 

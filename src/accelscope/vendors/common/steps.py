@@ -1,4 +1,4 @@
-"""Helps recipes call a driver: finds a card, waits for a change, and raises on a failure."""
+"""Helps the vendors' slicing code to find a card, wait for a driver's change, and raise errors."""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
 """Runs `hsa.py` in a child process to get each card's name and number of compute units.
 
+HSA, the compute runtime, calls a device an agent.
+
 A process that initializes HSA counts as a GPU process until it exits, so the worker must not do
 that itself.
 """

@@ -16,8 +16,8 @@ from accelscope.vendors.common.kfd import (
     Listed,
     Place,
     compute_processes,
+    is_listed_workload,
     is_our_probe,
-    is_real,
 )
 from accelscope.vendors.common.library import Calls, Failure, fill_rows
 from accelscope.vendors.hygon import abi
@@ -42,7 +42,7 @@ def card_processes(
         found = _use(calls, index, pid)
         if isinstance(found, ProcessReading):
             rows.append(found)
-        elif found and is_real(host, pid):  # The process may just have exited.
+        elif found and is_listed_workload(host, pid):  # The process may just have exited.
             incomplete = incomplete or found
     return Listed(rows, incomplete)
 

@@ -1,8 +1,10 @@
-"""Gives a container a whole Hygon card or a slice of one, and describes DTK's HIP for the probe.
+"""Gives a container a whole Hygon card or a slice of one.
 
 A whole card is four device nodes and the host's /opt/hyhal. The runtime in that folder caps a slice
 according to a vdev record. hy-smi shows the physical card even inside a slice, so its output is no
 evidence of a cap.
+
+`RUNTIME` describes DTK's HIP for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations

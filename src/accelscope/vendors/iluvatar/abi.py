@@ -1,4 +1,7 @@
-"""Lists the functions of ixml, from go-ixml's api.h. Its structs and return codes are NVML's."""
+"""Lists the functions of ixml, Iluvatar's management library.
+
+The names come from go-ixml's api.h. The structs and return codes are NVML's.
+"""
 
 from __future__ import annotations
 

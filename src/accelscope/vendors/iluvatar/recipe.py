@@ -1,7 +1,10 @@
-"""Plans containers on Iluvatar's chips, and describes CoreX's copy of CUDA's driver API.
+"""Gives a container a whole Iluvatar chip or a slice of one.
 
 A container gets the chip's device node, and its image provides CoreX. HAMi-core caps a slice, as it
 does for NVIDIA.
+
+`RUNTIME` describes CoreX's copy of CUDA's driver API for the probe, the test workload of preflight
+and crosscheck.
 """
 
 from __future__ import annotations

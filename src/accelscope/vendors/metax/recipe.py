@@ -1,9 +1,11 @@
-"""Gives a container a whole MetaX card or a slice of one, and describes MACA for the probe.
+"""Gives a container a whole MetaX card or a slice of one.
 
 A whole card is three device nodes, and the image must provide MACA. A slice is an sGPU of the
 driver, which has its own node. The last slice to be destroyed also restores the mode and the
 scheduling class, if accelscope changed them. Inside an sGPU, MACA's runtime reports a total about
 415 MiB below the quota.
+
+`RUNTIME` describes MACA for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations

@@ -1,9 +1,11 @@
-"""Gives a container a whole Moore Threads card or a slice, and describes MUSA for the probe.
+"""Gives a container a whole Moore Threads card or a slice of one.
 
 A plan consists of environment variables. Moore Threads' OCI runtime reads them, and has the sgpu_km
 module cap a slice. The plan has no device nodes, so a container that another runtime starts gets no
 card instead of an uncapped card. The variables are set even where sGPU is not working, so they are
 no evidence of a cap.
+
+`RUNTIME` describes MUSA for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations

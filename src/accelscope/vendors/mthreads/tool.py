@@ -1,6 +1,6 @@
 """Parses the tables of cards and processes that `mthreads-gmi` prints without arguments.
 
-Both the driver and cross-checks use this parser.
+Normal readings take each process's memory from `parse`. `read` runs the tool for `crosscheck`.
 """
 
 from __future__ import annotations

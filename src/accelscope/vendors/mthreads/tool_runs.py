@@ -1,4 +1,4 @@
-"""Runs mthreads-gmi once in each round, and shares the result among the cards' threads."""
+"""Runs mthreads-gmi once for all the cards being read, and shares its output among them."""
 
 from __future__ import annotations
 

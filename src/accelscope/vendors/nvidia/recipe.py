@@ -1,6 +1,8 @@
-"""Plans containers on NVIDIA cards, and describes CUDA's driver API for the probe.
+"""Gives a container a whole NVIDIA card or a slice of one.
 
 A container gets the card's device nodes and the driver's libraries. HAMi-core caps a slice.
+
+`RUNTIME` describes CUDA's driver API for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations

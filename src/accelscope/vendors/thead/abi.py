@@ -1,4 +1,7 @@
-"""Declares where hgml.h (API 13) differs from nvml.h. The other structs and codes are the same."""
+"""Declares where hgml.h (API 13), the header of T-Head's management library, differs from nvml.h.
+
+The other structs and codes are the same.
+"""
 
 from __future__ import annotations
 

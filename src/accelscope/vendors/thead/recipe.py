@@ -1,7 +1,10 @@
-"""Plans containers on T-Head's PPUs, and describes the PPU SDK's runtime for the probe.
+"""Gives a container a whole T-Head PPU or a slice of one.
 
 A container gets three device nodes, and its image provides the SDK. gpustack-operator's preload
 library caps a slice.
+
+`RUNTIME` describes the PPU SDK's runtime for the probe, the test workload of preflight and
+crosscheck.
 """
 
 from __future__ import annotations

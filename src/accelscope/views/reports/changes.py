@@ -1,4 +1,4 @@
-"""Compares two reports of one card, and warns if their conditions differ."""
+"""Compares two appraisal reports of one card, and warns if their conditions differ."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Draws a card's throughput and thermal curves as inline SVG, over those of its previous report.
+"""Draws an appraisal's throughput and thermal curves as inline SVG, over the previous run's.
 
 Lines stretch to the page's width, while labels keep their size.
 """

@@ -1,4 +1,4 @@
-"""Describes a report apart from its figures: the card, the environment and whether it verifies."""
+"""Describes an appraisal report's card, its environment and whether it verifies, for display."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns a card's measured figures into labelled rows, for the text and HTML views."""
+"""Turns an appraisal report's figures into labelled rows, for the text and HTML views."""
 
 from __future__ import annotations
 

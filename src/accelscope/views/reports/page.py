@@ -1,4 +1,4 @@
-"""Renders reports as one self-contained HTML page, with no scripts and no external files."""
+"""Renders appraisal reports as one HTML page, with no scripts and no external files."""
 
 from __future__ import annotations
 
