@@ -24,9 +24,16 @@ def environment(machine):
     return os.environ | (machine.env if machine else {})
 
 
-def run(machine, *arguments, env=None, **options):
+def command_line(arguments, setup):
+    """`setup` is Python source that runs first, in the main process only."""
+    main = "from accelscope.cli.main import main; raise SystemExit(main())"
+    program = [sys.executable, "-c", f"{setup}\n{main}"] if setup else ACCELSCOPE
+    return [*program, *map(str, arguments)]
+
+
+def run(machine, *arguments, env=None, setup=None, **options):
     done = subprocess.run(
-        [*ACCELSCOPE, *map(str, arguments)],
+        command_line(arguments, setup),
         env=environment(machine) | (env or {}),
         capture_output=True,
         encoding="utf-8",
@@ -87,10 +94,9 @@ class Series:
 
 
 @contextlib.contextmanager
-def started(machine, *arguments, **options):
+def started(machine, *arguments, setup=None, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    command = [*ACCELSCOPE, *map(str, arguments)]
-    env = environment(machine)
+    command, env = command_line(arguments, setup), environment(machine)
     with subprocess.Popen(command, env=env, encoding="utf-8", **options) as process:
         try:
             yield process

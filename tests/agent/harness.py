@@ -10,7 +10,7 @@ import threading
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import ACCELSCOPE, PATIENCE, environment, eventually, need, valid
+from support import PATIENCE, command_line, environment, eventually, need, valid
 
 CARD, WORKLOAD = "accelscope_accelerator_", "accelscope_workload_"
 
@@ -127,9 +127,9 @@ def has_cards(count):
 
 
 @contextlib.contextmanager
-def serving(machine, *arguments, tls=None, token=None, prefix=()):
+def serving(machine, *arguments, tls=None, token=None, prefix=(), setup=None):
     flags = ["--listen", "127.0.0.1:0", "--interval", "0.3", *map(str, arguments)]
-    command = [*prefix, *ACCELSCOPE, "serve", *flags]
+    command = [*prefix, *command_line(["serve", *flags], setup)]
     env = environment(machine) | {"PYTHONWARNINGS": "error"}
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, encoding="utf-8") as process:
         try:

@@ -20,6 +20,7 @@ from accelscope.sampling.recording import demo
 from accelscope.sampling.settings import Settings
 from agent.harness import CARD, WORKLOAD, has_cards, one_card, serving
 from benchmarks.measure import children
+from clocks import with_constants
 from support import PATIENCE, eventually, is_running, why
 
 pytestmark = pytest.mark.slow
@@ -35,8 +36,9 @@ def change(machine, **section):
 
 def test_a_hung_card_vanishes_alone_and_returns(simulate):
     machine = simulate(nvidia={"cards": [{}, {"processes": [{"pod": "ml/a/main"}]}]})
+    soon = with_constants("agent.state_log", SETTLE_SECONDS=1)
     # With this deadline the call is still in the driver while the agent answers.
-    with serving(machine, "--timeout", 10_000, "--compat", "gpustack,dcgm") as agent:
+    with serving(machine, "--timeout", 10_000, "--compat", "gpustack,dcgm", setup=soon) as agent:
         agent.scrape(has_cards(2))
         machine.scenario["nvidia"]["cards"][0]["temperature_celsius"] = 77
         change(machine, faults=[HANG])

@@ -3,6 +3,7 @@
 import json
 import signal
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,12 +13,19 @@ from accelscope.appraisal.run import starter
 from accelscope.appraisal.telemetry import why_busy
 from accelscope.host.claims import Claims
 from accelscope.host.files import Host
-from appraisal.harness import STAND_INS, appraise, bursts, payloads
+from appraisal import harness
+from appraisal.harness import STAND_INS, bursts, payloads
+from clocks import with_constants
 from support import PATIENCE, eventually, is_running, run, started, text
 
 pytestmark = pytest.mark.slow
 
 FIRST, SECOND = "0000:10:00.0", "0000:20:00.0"
+# The cards never change and the engine only sleeps, so longer waits would show nothing more.
+QUICK = with_constants("appraisal.telemetry", _BETWEEN_SECONDS=0.01) + with_constants(
+    "appraisal.timing", _WINDOW_SECONDS=0.05, _SHORTEST_SECONDS=0.02
+)
+appraise = partial(harness.appraise, setup=QUICK)
 
 
 @pytest.fixture
@@ -87,7 +95,9 @@ def test_an_interruption_keeps_the_finished_card_and_leaves_no_engine(box, tmp_p
     machine, out, pid_file = box("10 20=hangs"), tmp_path / "out", tmp_path / "pid"
     # A shell's background job inherits an ignored SIGINT.
     hear = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with started(machine, "appraise", "--duration", 1, "--out", out, **hear) as process:
+    with started(
+        machine, "appraise", "--duration", 1, "--out", out, setup=QUICK, **hear
+    ) as process:
         pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
         if number == signal.SIGINT:
             rival = appraise(machine, tmp_path / "rival", "--device", 1)
@@ -105,7 +115,7 @@ def test_an_interruption_keeps_the_finished_card_and_leaves_no_engine(box, tmp_p
 
 def test_the_slowdown_temperature_stops_a_card(box, tmp_path):
     machine = box("10", {"throttle_mask": 0x48})
-    with started(machine, "appraise", "--out", tmp_path, "--unsigned") as process:
+    with started(machine, "appraise", "--out", tmp_path, "--unsigned", setup=QUICK) as process:
         process.stdout.close()  # As `| head` does. The failure must still set the status.
         assert process.wait(PATIENCE) == 1
     assert "slowdown" in payloads(tmp_path)[FIRST]["evidence"]["failures"][0]
@@ -136,7 +146,9 @@ def verdicts(done):
 
 
 def test_a_run_passes_and_verifies_with_the_users_own_key(box, tmp_path):
-    done = appraise(box("10", None, {"lost": True}), tmp_path / "out", "--json", "--device", 0)
+    """This run has the real waits."""
+    machine = box("10", None, {"lost": True})
+    done = harness.appraise(machine, tmp_path / "out", "--json", "--device", 0)
     assert (done.returncode, verdicts(done)) == (0, ("passed", {FIRST: "passed"}))
     assert "PASSED" in text(None, "verify", *json.loads(done.stdout)["reports"])
 
@@ -188,7 +200,7 @@ def test_the_processor_is_no_stand_in_for_a_card(simulate, tmp_path):
     for name in ("torch", "pyopencl"):
         (tmp_path / f"{name}.py").write_text(f"raise ImportError('No module named {name}')")
     env = {"PYTHONPATH": str(tmp_path), "OMP_NUM_THREADS": "1"}
-    done = appraise(
+    done = harness.appraise(
         simulate(amd={"cards": [{}]}), tmp_path / "out", "--unsigned", "--json", env=env
     )
     assert done.returncode == 3

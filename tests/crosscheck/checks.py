@@ -5,6 +5,7 @@ import json
 import shlex
 from pathlib import Path
 
+from clocks import fast_clock
 from support import run
 from tools.matrix import matrix
 from tools.stored_evidence import read_evidence
@@ -24,14 +25,17 @@ TOTAL, USED, CORES = "memoryTotalBytes", "memoryUsedBytes", "coresUtilizationPer
 KEYS = "manufacturer accelerator figure pid ours theirs source verdict detail"
 # The verdict on an agent is tested apart: it costs seconds in every run.
 WITHOUT_AGENT = {"PYTHONPATH": str(Path(__file__).parent / "without_agent")}
+# For a test whose verdicts rest on a figure that never comes, however long the command waits.
+SHORT_WAITS = fast_clock("crosscheck.readings")
 PRIVATE = ("lab-host-7", "mallory", "zebrafish", "hunter2", "48151623", "quokka", "acquisitions")
 REAL = {"onHardware": True, "whyNotOnHardware": None}
 
 
 class Check:
-    def __init__(self, machine, folder, *arguments, env=None, with_agent=False):
+    def __init__(self, machine, folder, *arguments, env=None, with_agent=False, setup=None):
         env = (env or {}) | ({} if with_agent else WITHOUT_AGENT)
-        self.done = run(machine, "crosscheck", "--json", "--out", folder, *arguments, env=env)
+        words = ("crosscheck", "--json", "--out", folder, *arguments)
+        self.done = run(machine, *words, env=env, setup=setup)
         assert self.done.stdout, self.done.stderr
         self.report, self.folder = json.loads(self.done.stdout), folder
         self.rows = self.report["rows"]

@@ -4,7 +4,7 @@ import pytest
 
 from accelscope.crosscheck.compare_load import judge_rise
 from accelscope.crosscheck.verdicts import Subject
-from crosscheck.checks import CORES, TOOLS, TOTAL, USED, in_front, returning, tools_of
+from crosscheck.checks import CORES, SHORT_WAITS, TOOLS, TOTAL, USED, in_front, returning, tools_of
 from support import GIB, MIB
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def test_an_enumeration_that_answers_zeros_for_each_process(simulate, check):
 
 def test_an_enumeration_that_succeeds_with_no_process(simulate, check):
     faults = [returning("*RunningProcesses*", 0)]
-    found = check(simulate(live=True, nvidia={"cards": [{}], "faults": faults}))
+    found = check(simulate(live=True, nvidia={"cards": [{}], "faults": faults}), setup=SHORT_WAITS)
     wrong = found.find(verdict="disagrees", figure=USED)
     assert {row["source"] for row in wrong} == {"workload", "nvidia-smi"}
     assert not found.find(figure="processes", verdict="agrees")
@@ -117,7 +117,7 @@ def test_a_call_that_measures_nothing_is_told_from_an_idle_card(simulate, check)
 def test_a_load_that_stays_at_0_shows_without_a_workload_too(simulate, check):
     faults = [returning("nvmlDeviceGetUtilizationRates", 0)]
     machine = simulate(nvidia={"cards": [{"utilization_percent": 80}], "faults": faults})
-    row = check(machine, "--no-workload").one(figure=CORES)
+    row = check(machine, "--no-workload", setup=SHORT_WAITS).one(figure=CORES)
     assert (row["verdict"], row["ours"], row["theirs"]) == ("disagrees", 0, 80)
 
 
@@ -134,7 +134,7 @@ def test_a_load_that_stays_at_0_shows_without_a_workload_too(simulate, check):
 )
 def test_only_a_clear_rise_from_rest_agrees(pid, idle, loaded, theirs, verdict):
     subject = Subject("nvidia", "GPU-0", "workload", CORES, pid)
-    assert judge_rise(subject, idle, loaded, theirs, is_witnessed=True).verdict == verdict
+    assert judge_rise(subject, idle, loaded, theirs, is_confirmed=True).verdict == verdict
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-workload",)])
@@ -149,6 +149,7 @@ def test_a_container_whose_driver_lists_nobody_is_no_idle_card(simulate, check):
     """The runtime is another machine's, so the tool is as blind to the workload as we are."""
     blind = simulate(pid_namespace="nested", nvidia={"cards": [{}]})
     paths = (m.env["LD_LIBRARY_PATH"] for m in (blind, simulate(live=True, nvidia={"cards": [{}]})))
-    found = check(blind, "--workload", "false", env={"LD_LIBRARY_PATH": ":".join(paths)})
+    env = {"LD_LIBRARY_PATH": ":".join(paths)}
+    found = check(blind, "--workload", "false", env=env, setup=SHORT_WAITS)
     assert found.one(source="workload", figure=USED)["verdict"] == "absent"
     assert found.one(figure="processes")["verdict"] == "absent"

@@ -12,7 +12,7 @@ import pytest
 from accelscope.crosscheck.platform import Platform, running_platform, why_not_on_hardware
 from accelscope.host.files import Host
 from accelscope.sampling.recording import demo
-from crosscheck.checks import USED, WITHOUT_AGENT
+from crosscheck.checks import SHORT_WAITS, USED, WITHOUT_AGENT
 from support import ACCELSCOPE, PATIENCE, environment, need
 
 pytestmark = pytest.mark.slow
@@ -103,8 +103,9 @@ def test_a_simulated_card_under_wsl_is_not_real(simulate, check, as_wsl, root):
 def test_under_wsl_a_workload_that_the_driver_does_not_show_is_no_fault(simulate, check, as_wsl):
     refused = {"symbol": "nvmlDeviceGet*RunningProcesses*", "action": "return", "code": 3}
     machine = simulate(live=True, nvidia={"cards": [{}], "faults": [refused]})
-    assert check(machine).verdicts(source="workload", figure=USED) == {"disagrees"}
-    found = check(machine, env=as_wsl, with_agent=True)
+    found = check(machine, setup=SHORT_WAITS)
+    assert found.verdicts(source="workload", figure=USED) == {"disagrees"}
+    found = check(machine, env=as_wsl, with_agent=True, setup=SHORT_WAITS)
     assert found.verdicts(source="workload", figure=USED) == {"absent"}
 
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from clocks import with_constants
 from crosscheck.checks import CORES, TOOLS, TOTAL, USED, WITHOUT_AGENT, in_front
 from support import (
     ACCELSCOPE,
@@ -31,7 +32,7 @@ DISGUISED = f'{" ".join(ACCELSCOPE)} "qu"ery "$@"'
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        ("echo $$ >> $0.pids; sleep 600 & echo $! >> $0.pids; wait", "did not answer in 12 s"),
+        ("echo $$ >> $0.pids; sleep 600 & echo $! >> $0.pids; wait", "did not answer in 4 s"),
         ('echo "Accept? [Y/n]"; read answer < /dev/tty || read answer || exit 3', "status 3"),
         ("ulimit -c 0; kill -SEGV $$", "died of signal 11"),
         ("yes", "more than 4 MiB"),
@@ -56,7 +57,8 @@ DISGUISED = f'{" ".join(ACCELSCOPE)} "qu"ery "$@"'
 def test_a_tool_that_gives_no_answer_is_no_agreement(simulate, check, tmp_path, script, said):
     machine = simulate(nvidia=ONE_PROCESS)
     env = in_front(machine, tmp_path, "nvidia-smi", script)
-    found = check(machine, "--no-workload", "--timeout", 2 if "wait" in script else 20, env=env)
+    soon = with_constants("crosscheck.readings", _TIMEOUTS_PER_TOOL=0.2) * ("wait" in script)
+    found = check(machine, "--no-workload", "--timeout", 20, env=env, setup=soon)
     assert found.verdicts(source="nvidia-smi") == {"no_second_source"}
     assert said in found.one(pid=900)["detail"]
     if (pids := tmp_path / "front/nvidia-smi.pids").exists():
@@ -148,7 +150,8 @@ def test_a_full_card_is_left_alone_and_a_busy_one_still_tells(simulate, check):
 def test_a_runtime_that_fails_costs_only_the_workload(simulate, check, action):
     fault = {"symbol": "cuMemAlloc_v2", "action": action, "code": 2}
     machine = simulate(live=True, nvidia={"cards": [{}, {}], "faults": [fault]})
-    found = check(machine, *["--timeout", 1] * (action == "hang"))
+    soon = with_constants("crosscheck.workloads", _TIMEOUTS_TO_START=1) * (action == "hang")
+    found = check(machine, setup=soon)
     assert found.verdicts(source="workload", figure=USED) == {"no_second_source"}
     assert not found.find(verdict="disagrees")
     eventually(lambda: not machine.uses())

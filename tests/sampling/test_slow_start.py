@@ -126,8 +126,10 @@ def test_the_deadlines_follow_what_the_driver_was_seen_to_take():
 
 
 def test_a_one_off_call_does_not_count_the_start(simulate, become):
-    machine = become(simulate(nvidia={"cards": [{}], "faults": [delay(INIT, 6)]}))
+    machine = become(simulate(nvidia={"cards": [{}]}))
     arguments = (Dialect(NVIDIA), Host(str(machine.root)), card_of(snapshot().accelerators[0]))
+    machine.scenario["nvidia"]["faults"] = [delay(INIT, 6)]
+    machine.update()
     assert call_in_child(find_device, arguments, 5, start_seconds=60).index_now == 0
     with pytest.raises(NoAnswer, match="did not answer"):
         call_in_child(find_device, arguments, 0.5, start_seconds=0.6)

@@ -44,7 +44,7 @@ class Engine:
             amount=1e9,
             facts={"buffer_bytes": spec.size_bytes},
             poison_output=lambda calls: None,
-            submit=lambda: time.sleep(0.05),
+            submit=lambda: time.sleep(0.01),
             check=lambda: 0.0,
             kernel_names=list,
         )
