@@ -184,7 +184,7 @@ def _appraisal(output: Output, context: Context) -> Result:
         return Result(
             NOT_PROVEN, f"cards measured: {len(reports)} of {len(chosen)}; {output.last_error}"
         )
-    return Result(PASSED, f"cards measured, with right results: {len(reports)}", chosen)
+    return Result(PASSED, f"cards measured, with correct results: {len(reports)}", chosen)
 
 
 STEPS = (

@@ -13,7 +13,7 @@ def corrects_errors(pretend, reading):
 @pytest.mark.parametrize(
     ("card", "verdict", "words"),
     [
-        ({}, "passed", "right results"),
+        ({}, "passed", "correct results"),
         ({"bad_words": {0: 1}}, "failed", "did not hold"),
         ({"sense": corrects_errors}, "failed", "saw errors"),
         ({"grants_bytes": GIB // 1024}, "not_proven", "memory was not tested"),

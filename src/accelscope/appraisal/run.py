@@ -22,7 +22,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB
 
 _MOST_PRODUCT_BYTES = 4 * GIB
-_UNMATCHED = "it matches none of the cards that we can read, so nobody's use of it can be seen"
+_UNMATCHED = "it matches none of the cards that accelscope reads, so its users cannot be seen"
 _CLAIMED = "another accelscope command has claimed it"
 
 

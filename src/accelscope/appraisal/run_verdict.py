@@ -15,7 +15,7 @@ from accelscope.model.units import counted
 from accelscope.model.verdict import Outcome, Verdict, judge
 from accelscope.sampling.health_check import NOT_PROVEN
 
-_MEASURED = "measured, with right results"
+_MEASURED = "measured, with correct results"
 
 
 class Judged(NamedTuple):

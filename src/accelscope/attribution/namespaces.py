@@ -20,7 +20,7 @@ _HOSTS_PID = Absent(
 )
 _LOCAL_PID = Absent(
     Reason.OTHER_NAMESPACE,
-    f"no process of our own pid namespace is known to be the driver's pid; {_FIX}",
+    f"no process in this pid namespace is known to have the driver's pid; {_FIX}",
 )
 
 
@@ -73,7 +73,7 @@ class Namespaces:
     def own_pid(self, host_pid: int) -> int | Absent:
         """Translates a pid of the host to accelscope's own pid namespace."""
         local = (own for own, on_host in self._host_pids.items() if on_host == host_pid)
-        return next(local, Absent(Reason.OTHER_NAMESPACE, "it is outside our pid namespace"))
+        return next(local, Absent(Reason.OTHER_NAMESPACE, "it is outside this pid namespace"))
 
     def _in_the_hosts_proc(
         self, pid: int, numbering: Numbering, holds_node: Callable[[int], bool | None]

@@ -107,7 +107,7 @@ def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
             yield AgentClient(found[1].decode(), settings.timeout, token, None)
         else:
             last = as_text(output).strip().rpartition("\n")[2][:200] or "it said nothing"
-            yield Absent(Reason.CRASHED, f"our own agent did not start: {last}")
+            yield Absent(Reason.CRASHED, f"the temporary agent did not start: {last}")
 
 
 def read_responses(agent: AgentClient, since: str, seconds: float) -> AgentResponses | Absent:
@@ -210,7 +210,7 @@ def _card(
         finding = _gauge(subject.about(figure), answers, given)
         verdicts = (answers[-1], getattr(served, field))
         if True in verdicts and any(map(_awaits_work, verdicts)):
-            finding = downgraded(finding, "only one of the agent and us has seen a process compute")
+            finding = downgraded(finding, "only one of the two readings has seen a process compute")
         yield finding
 
 
@@ -230,7 +230,9 @@ def _size(
     if theirs is None:
         steady = not isinstance(before, Absent) and not isinstance(after, Absent)
         finding = Finding(subject.row(DISAGREES, "the agent leaves it out", after))
-        finding = downgraded(finding, None if steady else "we do not have it throughout")
+        finding = downgraded(
+            finding, None if steady else "this command did not have it in every reading"
+        )
     else:
         size = theirs if isinstance(theirs, Absent) else sized(int(theirs))
         finding = compare_sizes(subject, before, after, size)
@@ -256,7 +258,9 @@ def _gauge(
     reasons = {reason, *(each.reason.value for each in answers if isinstance(each, Absent))}
     differ = not reasons.isdisjoint(each.value for each in _CIRCUMSTANCES)
     finding = Finding(subject.row(DISAGREES, detail, last is True, value == 1), is_moving=differ)
-    return downgraded(finding, "the agent and we read under other conditions" if differ else None)
+    return downgraded(
+        finding, "the agent and this command read under different conditions" if differ else None
+    )
 
 
 def _answered(answer: bool | Absent) -> str:

@@ -33,7 +33,7 @@ from accelscope.vendors.common.listing import ListedCard, Listing, Processes, To
 _UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
 _UNMATCHED = Absent(
     Reason.UNSUPPORTED,
-    "it prints no bus address, and no workload of ours showed which of its cards this is",
+    "it prints no bus address, and no test workload showed which of its cards this is",
 )
 _ON_UNLISTED_CARD = not_understood("a process is on a card that it does not list")
 _IN_PARTS = Absent(Reason.UNSUPPORTED, "it lists each partition as a card")
@@ -167,7 +167,7 @@ def _name(subject: Subject, tool: Tool, card: Accelerator, theirs: str | Absent)
         return subject.row(AGREES, "the names are the same", ours, theirs)
     if not mine or _IDS_FOR_A_NAME.fullmatch(ours):
         was_read = not isinstance(card.memory_total_bytes, Absent)
-        why = Absent(Reason.INVALID_DATA, "the driver gave us no name")
+        why = Absent(Reason.INVALID_DATA, "the driver gave no name")
         return without_ours(subject, why if was_read else _unread(card), theirs)
     if tool.names_as_library:
         return subject.row(DISAGREES, "the names differ", ours, theirs)
@@ -200,12 +200,12 @@ def _tool_only_cards(
         if not listed.bus_address and len(theirs) - len(taken) <= unmatched:
             continue  # It may be one of the unmatched cards, whose own rows say so.
         mark = listed.uuid or listed.bus_address or listed.key
-        detail = f"{subject.source} lists this card, and we do not"
+        detail = f"{subject.source} lists this card, and accelscope does not"
         if not listed.bus_address and unmatched:
-            detail = f"{subject.source} lists more cards than we do, and this may be one of those"
+            detail = (
+                f"{subject.source} lists more cards than accelscope, and this may be one of them"
+            )
         if backend and backend.detail:
-            detail += f" (our backend is {backend.state}: {backend.detail})"
+            detail += f" (the backend is {backend.state}: {backend.detail})"
         finding = Finding(subject.row(DISAGREES, detail, None, mark), part=listed.key)
-        yield downgraded(
-            finding, "one of our cards has no address to match by" if unplaced else None
-        )
+        yield downgraded(finding, "a card has no address to match by" if unplaced else None)

@@ -264,4 +264,4 @@ def _judge_without_workload(
         if stays and _or_lowest(readings.loads([card])[card.id]) >= _BUSY_PERCENT:
             detail = "it stays at 0 while the vendor's tool finds the card busy"
             return subject.row(DISAGREES, detail, ours, theirs)
-    return subject.row(NO_SECOND_SOURCE, f"our workload did not compute: {why}", ours, theirs)
+    return subject.row(NO_SECOND_SOURCE, f"the test workload did not compute: {why}", ours, theirs)

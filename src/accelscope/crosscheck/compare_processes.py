@@ -27,7 +27,7 @@ from accelscope.model.instances import whole_sum
 from accelscope.model.snapshot import Accelerator, Process
 from accelscope.vendors.common.listing import ListedCard, ListedProcess, Processes, Tool, added
 
-NOT_LISTED = Absent(Reason.INVALID_DATA, "our list of the card's processes lacks the pid")
+NOT_LISTED = Absent(Reason.INVALID_DATA, "accelscope's process list lacks the pid")
 OUR_SOURCE = Absent(
     Reason.UNSUPPORTED, "accelscope's value comes from this tool, so it is no second source"
 )

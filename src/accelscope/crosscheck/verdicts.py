@@ -115,21 +115,21 @@ def compare_sizes(
     said = f"{subject.source} {in_unit(theirs.shown_bytes, theirs.unit)}"
     for size in known:
         if theirs.covers(size):
-            detail = f"we read {in_unit(size, theirs.unit)}, and {said}"
+            detail = f"accelscope read {in_unit(size, theirs.unit)}, and {said}"
             return Finding(subject.row(AGREES, detail, size, shown))
     if before != after:
         ends = (size if isinstance(size, Absent) else int(size) for size in (before, after))
         first, last = ("none" if isinstance(e, Absent) else in_unit(e, theirs.unit) for e in ends)
-        detail = f"the value is changing: we read {first}, then {said}, then we read {last}"
+        detail = f"the value is changing: accelscope read {first}, then {said}, then it read {last}"
         return Finding(subject.row(NO_SECOND_SOURCE, detail, known[0], shown), is_moving=True)
-    detail = f"we read {in_unit(known[0], theirs.unit)} before and after, and {said}"
+    detail = f"accelscope read {in_unit(known[0], theirs.unit)} before and after, and {said}"
     return Finding(subject.row(DISAGREES, detail, known[0], shown))
 
 
 def without_ours(subject: Subject, why: Absent, theirs: Value | Absent) -> Row:
     """Build the row for a figure that accelscope lacks."""
     if why.reason in _DENIALS and theirs is not None and not isinstance(theirs, Absent):
-        detail = f"{subject.source} has it, and we do not ({why_text(why)})"
+        detail = f"{subject.source} has it, and accelscope does not ({why_text(why)})"
         return subject.row(DISAGREES, detail, None, theirs)
     return subject.row(ABSENT, why_text(why), None, theirs)
 

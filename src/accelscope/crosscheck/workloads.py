@@ -46,7 +46,7 @@ _PADDING_BYTES = 8 * MIB  # What an allocator may add.
 _CONTEXT_BYTES = 2048 * MIB  # No context is known to cost more.
 _TIMEOUTS_TO_START = 12
 _UNFOUND = Absent(
-    Reason.OTHER_NAMESPACE, "the driver's pids are not ours, and no one new pid came with it"
+    Reason.OTHER_NAMESPACE, "the driver uses other pids, and no single new pid appeared"
 )
 
 
@@ -106,7 +106,7 @@ class Workloads(contextlib.ExitStack):
         """
         is_ours = any(each.card.id == row.accelerator for each in self.running)
         if is_ours and (row.figure, row.verdict) == ("processes", AGREES):
-            detail = f"{row.detail}, though our workload holds some"
+            detail = f"{row.detail}, though the test workload holds some"
             return row._replace(verdict=NO_SECOND_SOURCE, detail=detail)
         return row
 
@@ -188,7 +188,7 @@ def no_workload(card: Accelerator, why: str) -> Row:
     """Build the row for a card on which no workload could be started."""
     count = len({row.pid for row in processes_of(card)})
     used = f"the processes already there ({count})"
-    detail = f"no workload of our own ({why}), so only {used} are compared"
+    detail = f"no test workload ({why}), so only {used} are compared"
     return subject_of(card, WORKLOAD).about(USED).row(NO_SECOND_SOURCE, detail)
 
 

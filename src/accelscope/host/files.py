@@ -62,7 +62,7 @@ def parse_integer(text: str, what: str) -> int | Absent:
             return int(text, 16 if text.startswith("0x") else 10)
         except ValueError:
             pass
-    return Absent(Reason.INVALID_DATA, f"{what} holds {text[:40]!r}, which is no number")
+    return Absent(Reason.INVALID_DATA, f"{what} holds {text[:40]!r}, which is not a number")
 
 
 class Host:

@@ -124,7 +124,7 @@ def last_report(state_dir: str) -> Report | None:
     try:
         plain = json.loads(data)
         if plain["schema"] != SCHEMA_VERSION:
-            raise ValueError(f"its schema is {plain['schema']!r}, and ours is {SCHEMA_VERSION}")
+            raise ValueError(f"its schema is {plain['schema']!r}, and not {SCHEMA_VERSION}")
         rows = tuple(Row(*(row[key] for key in Row._fields)) for row in plain["rows"])
         if any(row.state not in STATES or row.depth not in DEPTHS for row in rows):
             raise ValueError("a row has an unknown state or depth")

@@ -66,7 +66,7 @@ class NumpyEngine(Engine):
         if spec.name == "Fp32":
             return Product(self, Float32(), spec, self._device.cache_bytes)
         if spec.name in ERROR_LIMITS:
-            raise unsupported("numpy has a fast product for Fp32 alone; PyTorch may have others")
+            raise unsupported("numpy multiplies quickly only in Fp32; try PyTorch")
         streams: dict[str, Callable[[NumpyEngine, int], Work]]
         streams = {"read": _Read, "write": _Write, "copy": _Copy}
         if spec.name not in streams:

@@ -130,7 +130,7 @@ def _new_instance(smlu: Smlu, profile: int, plan: Plan) -> Any:
     try:
         return settled(
             lambda: own_instance(smlu, plan),
-            "cndevCreateSMluInstanceByProfileId succeeded, and no instance has the name we gave",
+            "cndevCreateSMluInstanceByProfileId succeeded, and no instance has the given name",
         )
     except SliceError:
         smlu.destroy(handle)  # `destroy_slice` would not recognize it without the name.

@@ -26,7 +26,9 @@ from accelscope.vendors.common.tool_parsers import percent_of, pid_of, size_of
 
 _BETWEEN_SAMPLES = re.compile(r"[\s,\[\]]*")  # Versions differ in brackets and commas.
 _SESSION_MANAGERS = ("systemd", "systemd-logind", "elogind-daemon", "seatd")
-_SHARED = Absent(Reason.UNSUPPORTED, "it gives a shared client to the session manager; we do not")
+_SHARED = Absent(
+    Reason.UNSUPPORTED, "unlike accelscope, it gives a shared client to the session manager"
+)
 _NO_MEMORY = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel prints no memory")
 _NO_CLIENTS = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel lists no clients")
 _NEW_CLIENT = Absent(Reason.NO_BASELINE, "it prints zeros for a client that it has seen only once")

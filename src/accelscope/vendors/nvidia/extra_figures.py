@@ -122,7 +122,9 @@ def read(calls: Api, handle: Handle, names: Sequence[str]) -> Figures:
 
 def _or_absent(value: Any) -> Any:
     if value in _NO_VALUE:
-        return Absent(Reason.UNSUPPORTED, "the driver set every bit, its mark for no value")
+        return Absent(
+            Reason.UNSUPPORTED, "the driver set every bit, which means that it has no value"
+        )
     return value
 
 

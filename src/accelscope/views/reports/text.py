@@ -16,14 +16,14 @@ from accelscope.views.reports.figures import HEADLINE, Figure, figures, headline
 
 _STYLES = {"good": "green", "doubtful": "yellow", "bad": "red", "better": "green", "worse": "red"}
 _FIGURE_COLUMNS = (
-    Column("FIGURE", least=20),
+    Column("METRIC", least=20),
     Column("MEASURED", right=True),
     Column("SPREAD", right=True, drop=1),
     Column("BURST", right=True, drop=3),
     Column("", drop=2),
 )
 _CHANGE_COLUMNS = (
-    Column("FIGURE", least=20),
+    Column("METRIC", least=20),
     Column("BEFORE", right=True),
     Column("NOW", right=True),
     Column("CHANGE", right=True, drop=1),

@@ -37,7 +37,7 @@ _MAXIMA: dict[str, tuple[str, tuple[int, ...]]] = {
 }
 MEMORY_FIGURES = tuple(f"memory_{part}_bytes" for part in ("total", "used", "free", "reserved"))
 ECC_OFF = Absent(Reason.UNSUPPORTED, "ECC is turned off, so nothing counts errors")
-_SLOW = Absent(Reason.NOT_REQUESTED, "the driver measures it for 20 ms; ask with --all")
+_SLOW = Absent(Reason.NOT_REQUESTED, "the driver measures it for 20 ms; ask for it with --all")
 _ZERO = Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does where it has no sensor")
 
 
@@ -115,7 +115,7 @@ def _temperature(calls: Api, card: Handle) -> int | Absent:
 
     celsius = calls.first(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), attempt)
     if calls.dialect.negative_temperature_is_absent and isinstance(celsius, int) and celsius < 0:
-        return Absent(Reason.INVALID_DATA, f"the driver gave {celsius}, its mark for no reading")
+        return Absent(Reason.INVALID_DATA, f"the driver gave {celsius}, which means no reading")
     return celsius
 
 

@@ -20,7 +20,7 @@ _LISTS = {
     "mps": "nvmlDeviceGetMPSComputeRunningProcesses",
 }
 _NO_MEMORY = Absent(Reason.INVALID_DATA, "the driver gave 2^64-1, which means that it has no value")
-_NO_PARTITION = Absent(Reason.UNSUPPORTED, "the driver names no MIG instance that we can see")
+_NO_PARTITION = Absent(Reason.UNSUPPORTED, "the driver names no MIG instance that is visible")
 
 
 class ProcessList(NamedTuple):
