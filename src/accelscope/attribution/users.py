@@ -1,4 +1,4 @@
-"""Looks users up, by uid or by name."""
+"""Looks up a uid's user name and home folder on the host, and whether a user name exists."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Removes the names of users, programs, pods and the machine from the text in evidence."""
+"""Removes names, private paths and serial numbers from the text in a cross-check's evidence."""
 
 from __future__ import annotations
 

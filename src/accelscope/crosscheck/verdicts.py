@@ -1,4 +1,4 @@
-"""Defines a cross-check's rows, and the rules for whether two figures agree.
+"""Defines a cross-check's result rows, and the rules for whether two figures agree.
 
 accelscope's figure is read before and after the second source's, so that a figure that is changing
 can be told from one that is wrong.

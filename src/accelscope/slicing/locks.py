@@ -4,6 +4,8 @@ All locks are on the file `ledger.lock`, so none needs disk space. A card's lock
 file description (OFD) lock, so a worker that inherits the descriptor shares it. Version 0.1 takes
 an exclusive flock() on the whole file and assumes that it is alone. This version therefore also
 takes a shared flock(), so that the two never run together.
+
+`locked` is a plain exclusive flock() on any file, for preflight and `reclaim`.
 """
 
 from __future__ import annotations

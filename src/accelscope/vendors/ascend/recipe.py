@@ -39,7 +39,7 @@ from accelscope.vendors.common.device_nodes import node, optional
 from accelscope.vendors.common.driver_files import folder, optional_folders
 from accelscope.vendors.common.recipe import CardRecipe
 from accelscope.vendors.common.rounding import cores_or_share, mebibytes
-from accelscope.vendors.common.steps import find_card, must, settled
+from accelscope.vendors.common.steps import find_card, or_raise, wait_or_raise
 
 _LIBRARY = "libvruntime.so"
 _DRIVER = "/usr/local/Ascend/driver"
@@ -66,8 +66,8 @@ class Ascend(CardRecipe[Device]):
     card_nodes = "/dev/davinci[0-9]*"
 
     def find(self, host: Host, card: CardRef) -> Device:
-        driver = must(open_driver(host, {}), "open the driver")
-        keys = must(driver.cards(), "list the chips")
+        driver = or_raise(open_driver(host, {}), "open the driver")
+        keys = or_raise(driver.cards(), "list the chips")
         chips: dict[int, Chip] = {}
         for chip in (Chip(driver.calls, tuple(map(int, key.split(":")))) for key in keys):
             if is_an_npu(chip, len(keys)) and isinstance(logic := logic_id(chip), int):
@@ -83,7 +83,7 @@ class Ascend(CardRecipe[Device]):
         if chip.is_flat:
             return Device(chip, logic)
         physical = chip.calls.number(["dcmi_get_device_phyid_from_logicid"], logic)
-        return Device(chip, must(physical, "tell which device node is the chip's"))
+        return Device(chip, or_raise(physical, "tell which device node is the chip's"))
 
     def card_edits(self, host: Host, device: Device) -> Plan:
         fabric = (
@@ -111,7 +111,9 @@ class Ascend(CardRecipe[Device]):
         return {
             "number": device.number,
             "place": list(device.chip.ids),
-            "die": must(die_id(device.chip), "read the die id, by which slices find each other"),
+            "die": or_raise(
+                die_id(device.chip), "read the die id, by which slices find each other"
+            ),
             "is_shared": _is_shared(device.chip),
         }
 
@@ -159,8 +161,12 @@ class Ascend(CardRecipe[Device]):
         """
         chip = self.find(Host(root), card).chip
         if not _is_shared(chip):
-            must(chip.calls.status([_SET_SHARING], *chip.ids, 1), "let containers share the chip")
-            settled(lambda: _is_shared(chip), f"{_SET_SHARING} succeeded, and sharing is still off")
+            or_raise(
+                chip.calls.status([_SET_SHARING], *chip.ids, 1), "let containers share the chip"
+            )
+            wait_or_raise(
+                lambda: _is_shared(chip), f"{_SET_SHARING} succeeded, and sharing is still off"
+            )
         return plan
 
     def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
@@ -182,7 +188,7 @@ def _is_shared(chip: Chip) -> bool:
     flag = chip.number("share_enable", kind=c_int)
     if isinstance(flag, Absent) and is_not_offered(flag):
         raise NotOffered(f"the chip cannot be shared between containers: {flag.detail}")
-    return must(flag, "tell whether the chip may be shared") == 1
+    return or_raise(flag, "tell whether the chip may be shared") == 1
 
 
 RECIPE = Ascend()

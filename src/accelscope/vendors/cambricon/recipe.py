@@ -1,8 +1,10 @@
-"""Gives a container a whole Cambricon card or a slice of one, and describes CNRT for the probe.
+"""Gives a container a whole Cambricon card or a slice of one.
 
 A whole card is its device nodes, and the image must provide Neuware. A slice is an sMLU instance,
 which has its own node. The last slice to be destroyed also removes the profile and turns off the
 mode, if accelscope set them up. No source reports what CNRT or cnmon shows inside an instance.
+
+`RUNTIME` describes CNRT for the probe, the test workload of preflight and crosscheck.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ from accelscope.vendors.common.compute import TOTAL, ComputeRuntime, SliceIndica
 from accelscope.vendors.common.device_nodes import new_node, node, optional
 from accelscope.vendors.common.quotas import Quota, check_fits, left_of
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import find_card, must, settled
+from accelscope.vendors.common.steps import find_card, or_raise, wait_or_raise
 
 _STEP_MIB = 256  # The unit of Cambricon's plugin. The driver's granularity is unknown.
 _MEMORY = {"cndevGetMemoryUsageV2": abi.MemoryInfoV2, "cndevGetMemoryUsage": abi.MemoryInfo}
@@ -53,15 +55,15 @@ def quota_of(row: Any) -> Quota:
 
 
 def is_on(smlu: Smlu) -> bool:
-    return must(smlu.is_on(), "read the card's sMLU mode")
+    return or_raise(smlu.is_on(), "read the card's sMLU mode")
 
 
 def instances(smlu: Smlu) -> list[Any]:
-    return must(smlu.instances(), "list the sMLU instances") if is_on(smlu) else []
+    return or_raise(smlu.instances(), "list the sMLU instances") if is_on(smlu) else []
 
 
 def profiles(smlu: Smlu) -> list[Any]:
-    return must(smlu.profiles(), "list the sMLU profiles") if is_on(smlu) else []
+    return or_raise(smlu.profiles(), "list the sMLU profiles") if is_on(smlu) else []
 
 
 def own_instance(smlu: Smlu, plan: Plan) -> Any:
@@ -76,8 +78,8 @@ def create_slice(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
         holds |= {"boot": host.boot_id(), "owns_mode": False, "owns_profile": False}
     quota = Quota(*holds["quota"])
     if not is_on(smlu):
-        must(smlu.switch(True), "turn sMLU mode on")
-        settled(lambda: is_on(smlu), "cndevSetSMLUMode succeeded, and the mode is still off")
+        or_raise(smlu.switch(True), "turn sMLU mode on")
+        wait_or_raise(lambda: is_on(smlu), "cndevSetSMLUMode succeeded, and the mode is still off")
         holds["owns_mode"] = True
     if (instance := own_instance(smlu, plan)) is None:
         check_fits(card, quota, left_of(holds["total_mib"], [*map(quota_of, instances(smlu))]))
@@ -96,8 +98,8 @@ def destroy_slice(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
     """Destroy the plan's instance, and the profile and mode if they are its own and now unused."""
     if (instance := own_instance(smlu, plan)) is not None:
         # Rebuild the handle as Cambricon's own plugin does.
-        must(smlu.destroy(instance.instanceId << 8 | index), "destroy the sMLU instance")
-        settled(
+        or_raise(smlu.destroy(instance.instanceId << 8 | index), "destroy the sMLU instance")
+        wait_or_raise(
             lambda: own_instance(smlu, plan) is None,
             "cndevDestroySMluInstanceByHandle succeeded, and the driver still lists the instance",
         )
@@ -113,9 +115,9 @@ def destroy_slice(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
 
 def _new_profile(smlu: Smlu, quota: Quota) -> int:
     size = quota.memory_mib * MIB
-    made = must(smlu.create_profile(quota.cores_percent, size), "make an sMLU profile")
+    made = or_raise(smlu.create_profile(quota.cores_percent, size), "make an sMLU profile")
     try:
-        settled(
+        wait_or_raise(
             lambda: any(p.profileId == made and quota_of(p) == quota for p in profiles(smlu)),
             f"cndevCreateSMluProfileInfo succeeded, and no profile has {quota}",
         )
@@ -126,9 +128,9 @@ def _new_profile(smlu: Smlu, quota: Quota) -> int:
 
 
 def _new_instance(smlu: Smlu, profile: int, plan: Plan) -> Any:
-    handle = must(smlu.create(profile, plan.holds["name"]), "make an sMLU instance")
+    handle = or_raise(smlu.create(profile, plan.holds["name"]), "make an sMLU instance")
     try:
-        return settled(
+        return wait_or_raise(
             lambda: own_instance(smlu, plan),
             "cndevCreateSMluInstanceByProfileId succeeded, and no instance has the given name",
         )
@@ -138,8 +140,8 @@ def _new_instance(smlu: Smlu, profile: int, plan: Plan) -> Any:
 
 
 def _destroy_profile(smlu: Smlu, profile: int) -> None:
-    must(smlu.destroy_profile(profile), "destroy the sMLU profile")
-    settled(
+    or_raise(smlu.destroy_profile(profile), "destroy the sMLU profile")
+    wait_or_raise(
         lambda: all(each.profileId != profile for each in profiles(smlu)),
         "cndevDestroySMluProfileInfo succeeded, and the driver still lists the profile",
     )
@@ -152,15 +154,15 @@ class Cambricon(CardRecipe[Device]):
     whole_card_nodes = tuple(pattern.format("") for pattern in _FOR_WHOLE_CARDS)
 
     def find(self, host: Host, card: CardRef) -> Device:
-        driver = must(open_driver(host, {}), "open the driver")
-        indexes = map(int, must(driver.cards(), "list the cards"))
+        driver = or_raise(open_driver(host, {}), "open the driver")
+        indexes = map(int, or_raise(driver.cards(), "list the cards"))
         index, handle = find_card(card, indexes, driver.identify)
         return Device(Smlu(driver.calls, handle), index)
 
     def card_edits(self, host: Host, device: Device) -> Plan:
         calls, handle = device.smlu
         mim = calls.query({"cndevGetMimMode": abi.MimMode}, handle)
-        if not is_not_offered(mim) and must(mim, "read the card's MIM mode").mimMode:
+        if not is_not_offered(mim) and or_raise(mim, "read the card's MIM mode").mimMode:
             raise NotOffered("the card is in MIM mode, and runs programs only in its instances")
         others = (pattern.format(device.number) for pattern in _FOR_ANY + _FOR_WHOLE_CARDS)
         nodes = (
@@ -177,7 +179,7 @@ class Cambricon(CardRecipe[Device]):
         mode = smlu.is_on()
         if isinstance(mode, Absent) and is_not_offered(mode):
             raise NotOffered(f"this card or driver has no sMLU mode: {mode.detail}")
-        memory = must(smlu.calls.query(_MEMORY, smlu.card), "read the card's memory")
+        memory = or_raise(smlu.calls.query(_MEMORY, smlu.card), "read the card's memory")
         foreign = [i for i in instances(smlu) if quotas.is_foreign(name_of(i))]
         return {
             "number": device.number,

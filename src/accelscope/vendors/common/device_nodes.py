@@ -9,7 +9,7 @@ import stat
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
 from accelscope.model.plan import CardRef, Node, SliceError
-from accelscope.vendors.common.steps import awaited
+from accelscope.vendors.common.steps import poll_until
 
 
 def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
@@ -22,7 +22,7 @@ def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
 
 def new_node(host: Host, path: str) -> Node:
     """Waits for the node of a slice that the driver has just created, and returns it."""
-    awaited(lambda: optional(host, path))
+    poll_until(lambda: optional(host, path))
     return node(host, path, "the driver made the slice without its node")
 
 

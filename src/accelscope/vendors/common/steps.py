@@ -14,14 +14,14 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS, _PAUSE_SECONDS = 2.0, 0.02
 
 
-def must(answer: T | Absent, purpose: str) -> T:
+def or_raise(answer: T | Absent, purpose: str) -> T:
     """Returns a driver's result, or raises `SliceError` ("cannot `purpose`") if it is absent."""
     if isinstance(answer, Absent):
         raise SliceError(f"cannot {purpose}: {answer.detail}")
     return answer
 
 
-def awaited(condition: Callable[[], T]) -> T:
+def poll_until(condition: Callable[[], T]) -> T:
     """Polls `condition` until it is true or a short timeout passes, and returns its last result.
 
     A driver call may return before the change is visible, and udev always creates nodes later.
@@ -32,9 +32,9 @@ def awaited(condition: Callable[[], T]) -> T:
     return result
 
 
-def settled(postcondition: Callable[[], T | None], failure: str) -> T:
-    """Like `awaited`, but raises `SliceError` with the message `failure` on a timeout."""
-    if result := awaited(postcondition):
+def wait_or_raise(postcondition: Callable[[], T | None], failure: str) -> T:
+    """Like `poll_until`, but raises `SliceError` with the message `failure` on a timeout."""
+    if result := poll_until(postcondition):
         return result
     raise SliceError(failure)
 

@@ -35,7 +35,7 @@ from accelscope.vendors.common.device_nodes import address_of, drm_nodes, node
 from accelscope.vendors.common.driver_files import as_runtime_sees, folder, optional_folders
 from accelscope.vendors.common.recipe import CardRecipe
 from accelscope.vendors.common.rounding import cores_or_share, free_mask, mebibytes, percent_held
-from accelscope.vendors.common.steps import awaited
+from accelscope.vendors.common.steps import poll_until
 from accelscope.vendors.hygon import identity, vdev
 from accelscope.vendors.hygon.agents import AgentProbe, agent_at
 from accelscope.vendors.hygon.vdev import Vdev
@@ -134,7 +134,7 @@ class Hygon(CardRecipe[Device]):
             return _why_full(card, own.memory_mib, known + unrecorded)
 
         # The driver forgets a slice about a second after its last process.
-        if not awaited(lambda: not refusal()) and (why := refusal()):
+        if not poll_until(lambda: not refusal()) and (why := refusal()):
             raise SliceError(f"{why}, counting those that others run")
         return plan
 

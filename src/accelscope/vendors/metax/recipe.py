@@ -35,7 +35,7 @@ from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, Slice
 from accelscope.vendors.common.device_nodes import drm_nodes, new_node, node, optional
 from accelscope.vendors.common.quotas import Quota, check_fits
 from accelscope.vendors.common.recipe import CardRecipe
-from accelscope.vendors.common.steps import find_card, must, settled
+from accelscope.vendors.common.steps import find_card, or_raise, wait_or_raise
 from accelscope.vendors.metax import abi
 from accelscope.vendors.metax.driver import MxsmlDriver, open_driver
 from accelscope.vendors.metax.sgpu import key_of
@@ -81,7 +81,7 @@ def create_slice(host: Host, control: Control, card: CardRef, plan: Plan) -> Pla
         raise SliceError(f"the driver made no slice: it answered with {number}, which it had")
     try:
         is_named = control.name(number, holds["name"])
-        made = settled(
+        made = wait_or_raise(
             lambda: control.slices().get(number), f"the new slice {number} is not listed"
         )
         if made.quota not in (None, quota):
@@ -122,7 +122,7 @@ def _prepare(control: Control, plan: Plan) -> int | None:
     """
     if not control.is_on():
         control.switch(True)
-        settled(control.is_on, "the driver reported success, but sGPU mode is still off")
+        wait_or_raise(control.is_on, "the driver reported success, but sGPU mode is still off")
     count = len(control.slices())
     if count >= abi.MAX_SGPU_COUNT:
         raise SliceError(f"a MetaX card takes {abi.MAX_SGPU_COUNT} slices, and this has {count}")
@@ -132,14 +132,14 @@ def _prepare(control: Control, plan: Plan) -> int | None:
         raise SliceError("the card has slices under a class that does not cap the cores")
     control.set_class(_FIXED)
     failure = f"the driver reported success, but the scheduling class is still not {_FIXED}"
-    settled(lambda: control.sched_class() == _FIXED, failure)
+    wait_or_raise(lambda: control.sched_class() == _FIXED, failure)
     return earlier
 
 
 def _remove(control: Control, number: int) -> None:
     control.remove(number)
     failure = f"the driver reported slice {number} as removed, but still lists it"
-    settled(lambda: number not in control.slices(), failure)
+    wait_or_raise(lambda: number not in control.slices(), failure)
 
 
 def _find_unfinished(control: Control, slices: dict[int, Sgpu], holds: Facts) -> int | None:
@@ -175,7 +175,7 @@ def _nodes(host: Host) -> set[str]:
 
 
 def _only_new_node(host: Host, before: set[str]) -> str:
-    new = settled(lambda: _nodes(host) - before, "the driver made the slice without its node")
+    new = wait_or_raise(lambda: _nodes(host) - before, "the driver made the slice without its node")
     if len(new) > 1:
         raise SliceError("another program made a slice at the same moment; try again")
     return f"/dev/{new.pop()}"
@@ -187,15 +187,15 @@ class Metax(CardRecipe[Device]):
     shares_cap = True
 
     def find(self, host: Host, card: CardRef) -> Device:
-        driver = must(open_driver(host, {}), "open the driver")
+        driver = or_raise(open_driver(host, {}), "open the driver")
         if not isinstance(driver, MxsmlDriver):
             raise SliceError("the driver lists no card")
-        indexes = map(int, must(driver.cards(), "list the cards"))
+        indexes = map(int, or_raise(driver.cards(), "list the cards"))
         index, found = find_card(card, indexes, driver.identify)
         info = driver.calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
-        if must(info, "read the card's mode").mode == abi.MODE_PARENT:
+        if or_raise(info, "read the card's mode").mode == abi.MODE_PARENT:
             raise NotOffered(f"{card.id} is divided into virtual functions; use one of those")
-        address = must(found, "tell which device nodes are the card's")
+        address = or_raise(found, "tell which device nodes are the card's")
         return Device(control_of(host, driver.calls, index, address), address)
 
     def card_edits(self, host: Host, device: Device) -> Plan:

@@ -12,7 +12,7 @@ from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import NotOffered, SliceError
 from accelscope.vendors.common.library import Calls
 from accelscope.vendors.common.quotas import Quota
-from accelscope.vendors.common.steps import must, settled
+from accelscope.vendors.common.steps import or_raise, wait_or_raise
 from accelscope.vendors.metax import abi, sgpu
 
 _CALLS = (
@@ -40,14 +40,14 @@ class LibraryControl(NamedTuple):
         mode = sgpu.is_on(self.calls, self.card)
         if isinstance(mode, Absent) and is_not_offered(mode):
             raise NotOffered(f"this card or driver has no sGPU mode: {mode.detail}")
-        return must(mode, "read the card's sGPU mode")
+        return or_raise(mode, "read the card's sGPU mode")
 
     def switch(self, on: bool) -> None:
         self._do("mxSmlSetSgpuToggle", "switch sGPU mode", int(on))
 
     def sched_class(self) -> int:
         answer = self.calls.number(["mxSmlGetDeviceSchedClass"], self.card)
-        return must(answer, "read the scheduling class")
+        return or_raise(answer, "read the scheduling class")
 
     def set_class(self, number: int) -> None:
         self._do("mxSmlSetDeviceSchedClass", "set the scheduling class", number)
@@ -55,33 +55,35 @@ class LibraryControl(NamedTuple):
     def capacity(self) -> tuple[int, Quota]:
         """Return the total memory for sGPUs in MiB, and the quota that is still free."""
         chain = {"mxSmlGetSgpuAvailableQuota": abi.SgpuAvailableQuota}
-        capacity = must(self.calls.struct(chain, self.card), "read the free quota")
+        capacity = or_raise(self.calls.struct(chain, self.card), "read the free quota")
         return capacity.totalVramQuota, Quota(capacity.vramQuota, capacity.computeQuota)
 
     def slices(self) -> dict[int, Sgpu]:
-        found = must(sgpu.infos(self.calls, self.card), "list the slices") if self.is_on() else {}
+        found = (
+            or_raise(sgpu.infos(self.calls, self.card), "list the slices") if self.is_on() else {}
+        )
         return {number: self._describe(number, info) for number, info in found.items()}
 
     def create(self, quota: Quota) -> int:
-        return must(self.calls.number(["mxSmlCreateSgpu"], self.card, *quota), "make the slice")
+        return or_raise(self.calls.number(["mxSmlCreateSgpu"], self.card, *quota), "make the slice")
 
     def name(self, number: int, name: str) -> bool:
         """Set an sGPU's alias. Return False if the driver does not support aliases."""
         refusal = self.calls.status(["mxSmlSetSgpuAlias"], self.card, number, name.encode())
-        return not is_not_offered(refusal) and must(refusal, "name the slice") is None
+        return not is_not_offered(refusal) and or_raise(refusal, "name the slice") is None
 
     def remove(self, number: int) -> None:
         self._do("mxSmlRemoveSgpu", "remove the slice", number)
 
     def _describe(self, number: int, info: abi.SgpuInfo) -> Sgpu:
         alias = sgpu.alias(self.calls, self.card, number)
-        name = None if is_not_offered(alias) else must(alias, "read a slice's alias")
+        name = None if is_not_offered(alias) else or_raise(alias, "read a slice's alias")
         quota = Quota(info.vramQuota, info.computeQuota)
         fingerprint = f"{info.uuid.decode(errors='replace')} {info.minor} {quota.memory_mib}"
         return Sgpu(fingerprint, name, quota, f"/dev/sgpu{info.minor:03}")
 
     def _do(self, symbol: str, purpose: str, argument: int) -> None:
-        must(self.calls.status([symbol], self.card, argument), purpose)
+        or_raise(self.calls.status([symbol], self.card, argument), purpose)
 
 
 class SysfsControl(NamedTuple):
@@ -94,7 +96,7 @@ class SysfsControl(NamedTuple):
         model = self.host.text(f"{self.folder}/model")
         if isinstance(model, Absent) and is_not_offered(model):
             raise NotOffered(f"neither the library nor sysfs offers sGPU mode: {model.detail}")
-        return must(model, "read the card's sGPU mode") == "sgpu"
+        return or_raise(model, "read the card's sGPU mode") == "sgpu"
 
     def switch(self, on: bool) -> None:
         self._write("model", "sgpu" if on else "native", "switch sGPU mode")
@@ -110,7 +112,7 @@ class SysfsControl(NamedTuple):
 
     def slices(self) -> dict[int, Sgpu]:
         folder = f"{self.folder}/sgpu"
-        names = must(self.host.listing(folder), "list the slices") if self.is_on() else []
+        names = or_raise(self.host.listing(folder), "list the slices") if self.is_on() else []
         found = {}
         for name in filter(re.compile("sgpu[0-9]+").fullmatch, names):
             try:  # Within one boot, sysfs does not use an inode number twice.
@@ -123,7 +125,7 @@ class SysfsControl(NamedTuple):
         before = self.slices().keys()
         self._write("sgpu/create", quota.memory_mib, "make the slice")
         failure = f"{self.folder}/sgpu/create took the quota, and no slice appeared"
-        new = settled(lambda: self.slices().keys() - before, failure)
+        new = wait_or_raise(lambda: self.slices().keys() - before, failure)
         if len(new) > 1:
             raise SliceError("another program made a slice at the same moment; try again")
         return new.pop()
@@ -136,7 +138,7 @@ class SysfsControl(NamedTuple):
         self._write("sgpu/remove", number, "remove the slice")
 
     def _number(self, name: str) -> int:
-        return must(self.host.integer(f"{self.folder}/sgpu/{name}"), f"read the card's {name}")
+        return or_raise(self.host.integer(f"{self.folder}/sgpu/{name}"), f"read the card's {name}")
 
     def _write(self, name: str, value: object, purpose: str) -> None:
         path = f"{self.folder}/{name}"

@@ -31,7 +31,7 @@ from accelscope.model.units import MIB
 from accelscope.vendors.common.compute import TOOL, TOTAL, ComputeRuntime, SliceIndicator
 from accelscope.vendors.common.recipe import CardRecipe
 from accelscope.vendors.common.rounding import cores_or_share
-from accelscope.vendors.common.steps import find_card, must
+from accelscope.vendors.common.steps import find_card, or_raise
 from accelscope.vendors.mthreads import abi
 from accelscope.vendors.mthreads.device import Handle
 from accelscope.vendors.mthreads.driver import bus_address, open_driver
@@ -57,7 +57,7 @@ class Mthreads(CardRecipe[Device]):
     card_variable = _VISIBLE
 
     def find(self, host: Host, card: CardRef) -> Device:
-        driver = must(open_driver(host, {}), "open the driver")
+        driver = or_raise(open_driver(host, {}), "open the driver")
 
         def identify(index: int) -> tuple[Handle, str | Absent, str | Absent] | Absent:
             device = driver.library.child("mtmlLibraryInitDeviceByIndex", index)
@@ -66,8 +66,10 @@ class Mthreads(CardRecipe[Device]):
             address = bus_address(device.struct("mtmlDeviceGetPciInfo", abi.PciInfo))
             return device, device.text("mtmlDeviceGetUUID"), address
 
-        index, device = find_card(card, map(int, must(driver.cards(), "list the cards")), identify)
-        kind = must(mpc_type(device), "tell whether the card is in MPC mode")
+        index, device = find_card(
+            card, map(int, or_raise(driver.cards(), "list the cards")), identify
+        )
+        kind = or_raise(mpc_type(device), "tell whether the card is in MPC mode")
         if kind == abi.MPC_PARENT:
             raise NotOffered(f"{card.id} is in MPC mode, and runs programs only in its instances")
         return Device(index, kind == abi.MPC_INSTANCE)
@@ -86,8 +88,10 @@ class Mthreads(CardRecipe[Device]):
             )
         return {
             "folder": folder,
-            "policy": must(host.integer(f"{folder}/policy"), "read the card's policy"),
-            "max_inst": must(host.integer(f"{folder}/max_inst"), "read the card's limit on slices"),
+            "policy": or_raise(host.integer(f"{folder}/policy"), "read the card's policy"),
+            "max_inst": or_raise(
+                host.integer(f"{folder}/max_inst"), "read the card's limit on slices"
+            ),
         }
 
     def slice_edits(self, request: PlanRequest, facts: Facts, neighbours: Sequence[Plan]) -> Plan:

@@ -9,7 +9,7 @@ from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.nvml.dialect import Dialect
 from accelscope.vendors.common.nvml.driver import open_nvml
 from accelscope.vendors.common.nvml.mig import mig_mode
-from accelscope.vendors.common.steps import find_card, must
+from accelscope.vendors.common.steps import find_card, or_raise
 
 
 class Device(NamedTuple):
@@ -24,12 +24,12 @@ def find_device(dialect: Dialect, host: Host, card: CardRef) -> Device:
 
     Raises `NotOffered` in MIG mode, where a card runs nothing outside its instances.
     """
-    driver = must(open_nvml(dialect, host, {}), "open the driver")
+    driver = or_raise(open_nvml(dialect, host, {}), "open the driver")
     calls = driver.calls
-    indexes = map(int, must(driver.cards(), "list the cards"))
+    indexes = map(int, or_raise(driver.cards(), "list the cards"))
     index, handle = find_card(card, indexes, driver.identify)
     is_mig = mig_mode(calls, handle)
-    if not is_not_offered(is_mig) and must(is_mig, "tell whether the card is in MIG mode"):
+    if not is_not_offered(is_mig) and or_raise(is_mig, "tell whether the card is in MIG mode"):
         raise NotOffered(f"{card.id} is in MIG mode, and runs programs only in its instances")
     minor = calls.number(["nvmlDeviceGetMinorNumber"], handle)
-    return Device(index, must(minor, "tell which device node is the card's"))
+    return Device(index, or_raise(minor, "tell which device node is the card's"))

@@ -1,6 +1,6 @@
-"""Says what each XID (NVIDIA's driver error code) means, and whether it is a fault of the card.
+"""Turns recent XIDs (NVIDIA's driver error codes) into health issues, from a table of meanings.
 
-The classes follow the immediate action in NVIDIA's Xid catalogue. An XID is a fault where that
+The advice follows the immediate action in NVIDIA's Xid catalogue. An XID is a fault where that
 action is to reset the card, restart the machine or check the hardware.
 """
 
