@@ -24,6 +24,8 @@ _PROGRAMS = {
     "up": ("micromamba", "openssl"),
 }
 _SHARED = ("/run", "/var/lib", "/var/log")
+# cluster.sh writes this on cgroup v2.
+_PODMAN_SETTINGS = Path("/etc/containers/containers.conf.d/zz-node.conf")
 # Only ends a run that would otherwise never end.
 _PATIENCE = 1500
 
@@ -38,7 +40,10 @@ def started(kind, place):
     """Gives the words that run a command on a new node: `bare`, `docker` or `up`."""
     need("ip", "nsenter", "pgrep", *_PROGRAMS[kind], root=True)
     if not os.path.isdir("/sys/fs/cgroup/memory"):
-        pytest.skip("needs cgroup v1")
+        if kind == "up":
+            pytest.skip("the Kubernetes node needs cgroup v1")
+        if not os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
+            pytest.skip("needs cgroup v2, or the memory controller of cgroup v1")
     node = Path(place) / "node"
     try:
         subprocess.run([CLUSTER, kind, node], check=True)
@@ -103,4 +108,8 @@ def machine(place, scenario=None, **keys):
             os.makedirs(target := f"{made.root}{path}", exist_ok=True)
             subprocess.run(["mount", "--bind", "--make-slave", path, target], check=True)
             mounts.callback(subprocess.run, ["umount", "--lazy", target], check=True)
+        # podman reads no other settings when the machine names a file of its own.
+        if "CONTAINERS_CONF" in made.env and _PODMAN_SETTINGS.exists():
+            with open(made.env["CONTAINERS_CONF"], "a") as settings:
+                settings.write(_PODMAN_SETTINGS.read_text())
         yield made

@@ -1,35 +1,26 @@
 """A real container, in namespaces of its own so that it leaves nothing behind."""
 
 import json
-import os
 import shutil
 import subprocess
 
 import pytest
 
-from support import ACCELSCOPE, ROOT, cards, eventually, need, why
+import nodes
+from support import ACCELSCOPE, cards, eventually, why
 
 pytestmark = pytest.mark.container
-
-CLUSTER = ROOT / "tests/environment/cluster.sh"
 
 
 @pytest.fixture
 def node(tmp_path):
-    need("podman", "crun", "busybox", "ip", "nsenter", "pgrep", root=True)
-    if not os.path.isdir("/sys/fs/cgroup/memory"):
-        pytest.skip("needs cgroup v1")
-    folder = tmp_path / "node"
+    with nodes.started("bare", tmp_path) as on_the_node:
 
-    def on_node(*command):
-        return subprocess.check_output([CLUSTER, "exec", folder, *command], text=True).strip()
+        def on_node(*command):
+            return subprocess.check_output([*on_the_node, *command], text=True).strip()
 
-    try:
-        subprocess.run([CLUSTER, "bare", folder], check=True)
-        on_node.folder = folder
+        on_node.folder = tmp_path / "node"
         yield on_node
-    finally:
-        subprocess.run([CLUSTER, "down", folder], check=True)
 
 
 def test_a_process_in_a_podman_container_is_attributed_by_name(node, simulate, tmp_path):
