@@ -39,6 +39,8 @@ def folder():
 def started(kind, place):
     """Gives the words that run a command on a new node: `bare`, `docker` or `up`."""
     need("ip", "nsenter", "pgrep", *_PROGRAMS[kind], root=True)
+    if kind != "bare" and not os.path.exists("/etc/apt/sources.list.d/debian.sources"):
+        pytest.skip("needs Debian's debian.sources, to download Docker and containerd")
     if not os.path.isdir("/sys/fs/cgroup/memory"):
         if kind == "up":
             pytest.skip("the Kubernetes node needs cgroup v1")
