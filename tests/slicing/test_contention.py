@@ -28,7 +28,7 @@ def test_a_slice_gives_way_to_what_came_while_it_waited(bench, become, rival):
     slicer = Slicer(StatePaths(str(machine.root), str(node.state), str(node.cdi)), 30)
     command = [*ACCELSCOPE, "slice", "create", "a", "--memory", "90%"]
     claims = Claims(Host(str(machine.root)))
-    with slicer._changes(card):
+    with slicer._transaction(card):
         env = environment(machine) | node.env
         create = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
         assert "waiting" in create.stderr.readline()
