@@ -84,6 +84,13 @@ def test_one_card_hangs_while_another_crashes(simulate):
     assert [reason(snapshot, n) for n in range(3)] == ["timed_out", None, "crashed"]
 
 
+def test_the_cards_behind_a_hung_one_are_read_by_the_same_worker(simulate):
+    machine = three_cards(simulate, {"symbol": MEMORY, "card": 0, "action": "hang"})
+    assert used(read(machine, *TIMEOUT)) == [None, 2, 3]
+    asked = [call for call in machine.calls() if call.symbol.startswith(MEMORY[:-1])]
+    assert len({call.pid for call in asked}) == 1
+
+
 def test_a_slow_card_within_the_deadline_is_read(simulate):
     slow = {"symbol": MEMORY, "card": 1, "action": "delay", "seconds": 0.5}
     assert used(read(three_cards(simulate, slow))) == [1, 2, 3]
