@@ -56,15 +56,16 @@ def add_instances(
     """Adds the series of the first `limit` pairs of a pod and a card."""
     of_card = {card.id: tuple(card_labels(card).items()) for card in cards}
     held = ((pod, share) for pod in instances for share in pod.accelerators)
-    figures = [(name, family, name.endswith("_mib")) for name, family in _FIGURES.items()]
+    figures = [(name, name.endswith("_mib"), dict[str, float]()) for name in _FIGURES]
     for pod, share in islice(held, limit):
         labels, formatted = _labels(of_card[share.id], pod.namespace, pod.name, pod.uid, share.mode)
-        for name, family, is_mib in figures:
-            if isinstance(value := getattr(share, name), Absent):
+        for name, is_mib, samples in figures:
+            if type(value := getattr(share, name)) is Absent:
                 page.add(ABSENT, labels | absence(json_keys(Share)[name], value), 1)
             else:
-                in_base_unit = value * MIB if is_mib else value / 100
-                page.add_formatted(family, formatted, in_base_unit)
+                samples[formatted] = value * MIB if is_mib else value / 100
+    for name, _, samples in figures:
+        page.add_all(_FIGURES[name], samples)
 
 
 @lru_cache(CACHED_LABEL_SETS)

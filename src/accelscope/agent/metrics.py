@@ -94,22 +94,25 @@ class MetricSet:
 
     def text(self) -> bytes:
         """Returns the body of the response."""
-        lines = []
+        parts = []
         numbers = _Numbers()
         for (name, meaning, _, kind), samples in self._samples.items():
             meaning = meaning.replace("\\", r"\\").replace("\n", r"\n")
-            lines.append(f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n")
-            lines += [f"{name}{labels} {numbers[value]}\n" for labels, value in samples.items()]
-        return "".join(lines).encode()
+            parts.append(f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n")
+            # Three parts for each line, so that its long labels are copied only once.
+            lines = [name] * (3 * len(samples))
+            lines[1::3], lines[2::3] = samples, map(numbers.__getitem__, samples.values())
+            parts += lines
+        return "".join(parts).encode()
 
 
 class _Numbers(dict[float, str]):
-    """Gives the shortest text that reads back as the same float, and remembers it."""
+    """Gives the end of a sample's line: the shortest text that reads back as the same float."""
 
     def __missing__(self, value: float) -> str:
         if not math.isfinite(value):
-            return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
-        text = self[value] = repr(float(value))
+            return " NaN\n" if math.isnan(value) else " +Inf\n" if value > 0 else " -Inf\n"
+        text = self[value] = f" {float(value)!r}\n"
         return text
 
 

@@ -29,6 +29,7 @@ from accelscope.model.usage import is_idle
 # A batch job runs these as its own child processes, so its use stays under the kind `job`.
 _PART_OF_THEIR_JOB = ("apptainer", "singularity", "enroot", "nspawn")
 _MEMORY_OF, _CORES_OF = attrgetter("memory_used_bytes"), attrgetter("cores_utilization_percent")
+_PID_OF = attrgetter("pid")
 _WORKLOAD = "accelscope_workload_"
 MEMORY = Family(
     f"{_WORKLOAD}memory_used_bytes", "Memory that the workload's processes use on the card"
@@ -107,21 +108,23 @@ def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Work
         if why := why_shares_may_be_partial(card):
             page.add(INCOMPLETE, card_labels(card) | {"reason": why.reason.value}, 1)
     ratio = cache(_ratio)  # Rounding is slow, and there are few distinct percentages.
+    memory, cores, idle, counts = (dict[str, float]() for _ in range(4))
     for _, (labels, formatted, absent_names), processes in workloads.shown:
-        cores = whole_sum(map(_CORES_OF, processes))
         sums = (
-            (MEMORY, "memoryUsedBytes", whole_sum(map(_MEMORY_OF, processes))),
-            (CORES, "coresUtilizationPercent", ratio(cores)),
-            (IDLE, "idleMemoryBytes", whole_sum(map(_idle_memory, processes))),
+            (memory, "memoryUsedBytes", whole_sum(map(_MEMORY_OF, processes))),
+            (cores, "coresUtilizationPercent", ratio(whole_sum(map(_CORES_OF, processes)))),
+            (idle, "idleMemoryBytes", whole_sum(map(_idle_memory, processes))),
         )
-        for family, key, value in sums:
-            if isinstance(value, Absent):
+        for samples, key, value in sums:
+            if type(value) is Absent:
                 page.add(ABSENT, labels | absence(key, value), 1)
             else:
-                page.add_formatted(family, formatted, value)
+                samples[formatted] = value
         for absent_name in absent_names:
             page.add(ABSENT, labels | absent_name, 1)
-        page.add_formatted(PROCESSES, formatted, len({process.pid for process in processes}))
+        counts[formatted] = len(set(map(_PID_OF, processes)))
+    for family, samples in ((MEMORY, memory), (CORES, cores), (IDLE, idle), (PROCESSES, counts)):
+        page.add_all(family, samples)
 
 
 @lru_cache(CACHED_LABEL_SETS)
@@ -171,7 +174,7 @@ def _on_card(card: Accelerator, by_pid: bool) -> list[Workload]:
     workloads: dict[str, Workload] = {}
     for process in card.processes:
         # The detail of an unknown owner may name the pid, which would defeat the cache.
-        owner = process.owner.reason if isinstance(process.owner, Absent) else process.owner
+        owner = process.owner.reason if type(process.owner) is Absent else process.owner
         series = _series_labels(of_card, owner, process.user)
         if by_pid:  # Pids come and go too fast to be worth caching.
             series = series.with_pid(process.pid)
@@ -208,7 +211,7 @@ def _measured_memory(workload: Workload) -> int:
 
 def _idle_memory(process: Process) -> int | Absent:
     idle = is_idle(process)
-    return idle if isinstance(idle, Absent) else process.memory_used_bytes if idle else 0
+    return idle if type(idle) is Absent else process.memory_used_bytes if idle else 0
 
 
 def _ratio(percent: float | Absent) -> float | Absent:

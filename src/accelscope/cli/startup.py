@@ -8,6 +8,10 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
+# A snapshot or a scrape makes thousands of objects and no cycles. At Python's usual 700, the
+# collector would search them several times before they are freed.
+_OBJECTS_PER_COLLECTION = 10_000
+
 _is_cleanup_needed = True
 
 
@@ -37,6 +41,7 @@ def resume_collecting() -> None:
     """Turns the collector on again, for the objects that are made from now on."""
     if not gc.isenabled():
         gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         gc.enable()
 
 

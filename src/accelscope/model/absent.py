@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import final
 
 from accelscope.model.frozen import frozen
 
@@ -40,11 +41,13 @@ class Reason(str, Enum):
 NOT_OFFERED = (Reason.UNSUPPORTED, Reason.NO_SYMBOL)
 
 
+@final
 @frozen
 class Absent:
     """A figure that was not measured, with the reason.
 
     It has no arithmetic, `__int__` or `__bool__`, so that mypy refuses it as a number.
+    Code that runs for every process tests `type(x) is Absent`, which is quicker than `isinstance`.
     """
 
     reason: Reason

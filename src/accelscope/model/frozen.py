@@ -84,3 +84,8 @@ def from_columns(model: type[T], columns: Sequence[Sequence[Any]]) -> list[T]:
     for name, column in zip(vars(model)["__slots__"], columns, strict=True):
         deque(map(getattr(model, name).__set__, items, column), maxlen=0)
     return items
+
+
+def from_rows(model: type[T], rows: Sequence[Sequence[Any]]) -> list[T]:
+    """Does the same from one row for each object, with its fields in the order of declaration."""
+    return from_columns(model, list(zip(*rows, strict=True))) if rows else []

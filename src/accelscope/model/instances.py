@@ -6,12 +6,14 @@ An "instance" is a pod here, and not a MIG instance.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import figure
+from accelscope.model.frozen import from_rows, frozen
 from accelscope.model.snapshot import Accelerator, Owner, Process, Slice, Snapshot
 from accelscope.model.units import MIB
 
@@ -19,10 +21,11 @@ EXCLUSIVE, SLICED = "Exclusive", "Sliced"
 _IN_A_PARTITION = Absent(Reason.UNSUPPORTED, "the pod runs in a hardware partition")
 _NAMELESS = Absent(Reason.UNSUPPORTED, "nothing names the pod")
 _NO_UID = Absent(Reason.UNSUPPORTED, "the kubelet gives no UID, and the pod has no process to tell")
+_MEMORY_OF, _CORES_OF = attrgetter("memory_used_bytes"), attrgetter("cores_utilization_percent")
 _NO_SLICE = Absent(Reason.NO_BASELINE, "the pod's slice is not made yet")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Share:
     """One pod's use of one card."""
 
@@ -44,7 +47,7 @@ class Share:
     unhealthy: bool | Absent = figure("Whether the card has a fault; a warning does not count")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Instance:
     """A pod that holds a card or a slice."""
 
@@ -76,26 +79,26 @@ class Assignment(NamedTuple):
     device_id: str  # In the plugin's own form.
 
 
-@dataclass
 class _PodOnCard:
     """One pod's processes, slices and allocation on one card."""
 
-    processes: list[Process] = field(default_factory=list)
-    slices: list[Slice] = field(default_factory=list)
-    holding: Holding | None = None
+    __slots__ = ("holding", "processes", "slices")
+
+    def __init__(self) -> None:
+        self.processes: list[Process] = []
+        self.slices: list[Slice] = []
+        self.holding: Holding | None = None
 
 
-@dataclass
 class _Pod:
     """One pod, with what it has on each card."""
 
-    namespace: str | Absent
-    name: str | Absent
-    uid: str | Absent
-    cards: dict[str, _PodOnCard] = field(default_factory=dict)
+    __slots__ = ("cards", "name", "namespace", "shares", "uid")
 
-    def on(self, card_id: str) -> _PodOnCard:
-        return self.cards.setdefault(card_id, _PodOnCard())
+    def __init__(self, namespace: str | Absent, name: str | Absent, uid: str | Absent) -> None:
+        self.namespace, self.name, self.uid = namespace, name, uid
+        self.cards: defaultdict[str, _PodOnCard] = defaultdict(_PodOnCard)
+        self.shares: tuple[Share, ...] = ()
 
     def newness(self) -> tuple[bool, str]:
         """The sort key that ranks pods that the kubelet lists, and then later starts, as newer."""
@@ -122,7 +125,7 @@ class _Pods(dict[object, _Pod]):
             if same_name:
                 return max(same_name, key=_Pod.newness)
         pod = self.setdefault(uid or names, _Pod(*names, uid if isinstance(uid, str) else _NO_UID))
-        if isinstance(pod.name, Absent) and isinstance(name, str):
+        if type(pod.name) is Absent and isinstance(name, str):
             pod.namespace, pod.name = names
         return pod
 
@@ -146,27 +149,23 @@ def instances_of(
         for process in rows:
             if isinstance(owner := process.owner, Owner) and owner.pod_uid:
                 pod = pods.find(owner.namespace, owner.pod, owner.pod_uid)
-                pod.on(card.id).processes.append(process)
+                pod.cards[card.id].processes.append(process)
     for card in cards:
         for holding in (each for each in holdings if each.card_id == card.id):
-            pods.find(holding.namespace, holding.name, holding.uid).on(card.id).holding = holding
+            pod = pods.find(holding.namespace, holding.name, holding.uid)
+            pod.cards[card.id].holding = holding
         for part in () if isinstance(card.slices, Absent) else card.slices:
             if isinstance(owner := part.owner, Owner) and (owner.pod_uid or owner.pod):
-                pods.find(owner.namespace, owner.pod, owner.pod_uid).on(card.id).slices.append(part)
-    held = {card_id for pod in pods.values() for card_id in pod.cards}
-    incomplete = {card.id: why_shares_may_be_partial(card) for card in cards if card.id in held}
-    return tuple(
-        Instance(
-            pod.namespace,
-            pod.name,
-            pod.uid,
-            snapshot.timestamp,
-            tuple(
-                [_share(c, pod.cards[c.id], incomplete[c.id]) for c in cards if c.id in pod.cards]
-            ),
-        )
-        for pod in sorted(pods.values(), key=_Pod.newness, reverse=True)
-    )
+                pod = pods.find(owner.namespace, owner.pod, owner.pod_uid)
+                pod.cards[card.id].slices.append(part)
+        holders = [pod for pod in pods.values() if card.id in pod.cards]
+        shares = _shares(card, [pod.cards[card.id] for pod in holders])
+        for pod, share in zip(holders, shares, strict=True):
+            pod.shares += (share,)
+    newest_first = sorted(pods.values(), key=_Pod.newness, reverse=True)
+    when = snapshot.timestamp
+    listed = [(pod.namespace, pod.name, pod.uid, when, pod.shares) for pod in newest_first]
+    return tuple(from_rows(Instance, listed))
 
 
 def why_shares_may_be_partial(card: Accelerator) -> Absent | None:
@@ -174,7 +173,7 @@ def why_shares_may_be_partial(card: Accelerator) -> Absent | None:
     if isinstance(card.processes, Absent):
         return card.processes
     for process in card.processes:
-        if isinstance(why := process.owner, Absent):
+        if type(why := process.owner) is Absent:
             return Absent(why.reason, f"the owner of pid {process.pid} is unknown: {why.detail}")
     return card.processes_incomplete
 
@@ -183,47 +182,47 @@ def whole_sum(figures: Iterable[float | Absent]) -> float | Absent:
     """Returns the sum, which is absent if any part is absent."""
     total: float = 0
     for value in figures:
-        if isinstance(value, Absent):
+        if type(value) is Absent:
             return value
         total += value
     return total
 
 
-def _share(card: Accelerator, held: _PodOnCard, incomplete: Absent | None) -> Share:
-    own, slices = held.processes, _slices_of(card, held)
-    mode, size, cap = _limits(card, held, slices)
-    users: Sequence[Process | Slice] = own
-    if slices and not isinstance(card.processes, Absent):
-        # A driver that enforces slices may measure a slice better than it does its processes.
-        names = {part.name for part in slices}
-        if [process for process in card.processes if process.slice in names] == own:
-            users = slices
-    used = incomplete or _mib(whole_sum([user.memory_used_bytes for user in users]))
-    cores = incomplete or whole_sum([user.cores_utilization_percent for user in users])
+def _shares(card: Accelerator, holders: Sequence[_PodOnCard]) -> list[Share]:
+    """Works out each of these pods' share of the card."""
+    incomplete = why_shares_may_be_partial(card)
     can_measure = card.measures_process_cores
-    if (
-        not users
-        and isinstance(can_measure, Absent)
-        and can_measure.reason is not Reason.NOT_REQUESTED
-    ):
-        # The driver cannot measure processes, so a sum of 0 would not be a measurement.
-        cores = incomplete or can_measure
-    total = _mib(size)
-    return Share(
-        id=card.id,
-        mode=mode,
-        memory_total_mib=total,
-        memory_used_mib=used,
-        memory_utilization_percent=_percent(used, total),
-        cores_utilization_percent=_percent(cores, cap),
-        temperature_celsius=card.temperature_celsius,
-        power_usage_watts=card.power_usage_watts,
-        unhealthy=card.unhealthy,
-    )
+    # If the driver cannot measure processes, the sum over none of them is no measured 0.
+    is_unmeasured = type(can_measure) is Absent and can_measure.reason is not Reason.NOT_REQUESTED
+    of_card = (card.temperature_celsius, card.power_usage_watts, card.unhealthy)
+    rows: list[tuple[Any, ...]] = []
+    for held in holders:
+        slices = _slices_of(card, held)
+        mode, size, cap = _limits(card, held, slices)
+        users = slices if slices and _has_only(held, slices, card) else held.processes
+        used = incomplete or _mib(whole_sum(map(_MEMORY_OF, users)))
+        cores = incomplete or whole_sum(map(_CORES_OF, users))
+        if is_unmeasured and not users:
+            cores = incomplete or can_measure
+        total = _mib(size)
+        percents = (_percent(used, total), _percent(cores, cap))
+        rows.append((card.id, mode, total, used, *percents, *of_card))
+    return from_rows(Share, rows)
+
+
+def _has_only(held: _PodOnCard, slices: list[Slice], card: Accelerator) -> bool:
+    """Whether the pod's processes are exactly those in its slices.
+
+    The slices' figures then count, because a driver that enforces slices may measure them better.
+    """
+    if isinstance(card.processes, Absent):
+        return False
+    names = {part.name for part in slices}
+    return [process for process in card.processes if process.slice in names] == held.processes
 
 
 def _slices_of(card: Accelerator, held: _PodOnCard) -> list[Slice]:
-    if isinstance(card.slices, Absent) or not card.slices:
+    if not card.slices or isinstance(card.slices, Absent):
         return []
     names = {part.name for part in held.slices} | {process.slice for process in held.processes}
     return [part for part in card.slices if part.name in names]
@@ -236,14 +235,21 @@ def _limits(
     if slices:
         cores = min(sum(part.cores_limit_percent or 100 for part in slices), 100)
         return SLICED, sum(part.memory_limit_bytes for part in slices), cores
-    slice_names = [process.slice for process in held.processes]
-    if (held.holding and held.holding.is_sliced) or any(isinstance(p, str) for p in slice_names):
+    is_sliced = held.holding is not None and held.holding.is_sliced
+    unknown: Absent | None = None
+    partitions: set[str | Absent] = set()
+    for process in held.processes:
+        if type(process.slice) is Absent:
+            unknown = unknown or process.slice
+        elif process.slice is not None:
+            is_sliced = True
+        if process.partition is not None:
+            partitions.add(process.partition)
+    if is_sliced:
         why = card.slices if isinstance(card.slices, Absent) else _NO_SLICE
         return SLICED, why, why
-    unknown = next((name for name in slice_names if isinstance(name, Absent)), None)
     if unknown and not held.holding:
         return unknown, unknown, unknown
-    partitions = {process.partition for process in held.processes} - {None}
     if held.holding and held.holding.partitions:
         partitions = set(held.holding.partitions)
     if partitions:
@@ -251,7 +257,7 @@ def _limits(
     return EXCLUSIVE, card.memory_total_bytes, 100
 
 
-def _size_of(partitions: Iterable[str | Absent | None], card: Accelerator) -> float | Absent:
+def _size_of(partitions: Iterable[str | Absent], card: Accelerator) -> float | Absent:
     if isinstance(card.partitions, Absent):
         return card.partitions
     sizes: dict[object, int | Absent] = {p.id: p.memory_total_bytes for p in card.partitions}
@@ -260,13 +266,13 @@ def _size_of(partitions: Iterable[str | Absent | None], card: Accelerator) -> fl
 
 
 def _mib(size: float | Absent) -> int | Absent:
-    return size if isinstance(size, Absent) else math.ceil(size / MIB)
+    return size if type(size) is Absent else math.ceil(size / MIB)
 
 
 def _percent(part: float | Absent, whole: float | Absent) -> int | Absent:
     """Returns a percentage, rounded up. It is never clamped, so an exceeded cap is visible."""
-    if isinstance(part, Absent):
+    if type(part) is Absent:
         return part
-    if isinstance(whole, Absent):
+    if type(whole) is Absent:
         return whole
     return math.ceil(part * 100 / whole - 5e-7)  # 0.1 + 2.7 + 0.2 is a hair over 3.

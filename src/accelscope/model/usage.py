@@ -108,10 +108,10 @@ def is_too_empty_for_a_process(holder: Accelerator | Partition) -> bool:
 
 def is_idle(process: Process) -> bool | Absent:
     """Whether the process is idle on every known engine. A transcoder leaves the cores at 0."""
-    if isinstance(process.cores_utilization_percent, Absent):
-        return process.cores_utilization_percent
-    engines = () if isinstance(process.engines, Absent) else process.engines.values()
-    return process.cores_utilization_percent == 0 and not any(engines)
+    if type(cores := process.cores_utilization_percent) is Absent:
+        return cores
+    engines = process.engines
+    return cores == 0 and (type(engines) is Absent or not any(engines.values()))
 
 
 def with_idle_seconds(
