@@ -87,8 +87,13 @@ class Capped:
         return sum(use.memory_bytes for use in self.node.machine.uses()) / MIB
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def node_of():
+    """Shares live machines within a module, and no longer.
+
+    A live machine has a thread that opens files 50 times a second, which would disturb every later
+    test of this process that looks at its descriptors or threads.
+    """
     with contextlib.ExitStack() as machines:
 
         @functools.cache

@@ -71,11 +71,11 @@ def test_a_monitor_recovers_and_outlives_the_thread_that_first_used_it(simulate,
 def test_a_forgotten_monitor_leaves_no_worker_or_descriptor(simulate, become):
     machine = become(simulate(nvidia=BUSY, log_calls=True))
     gc.collect()
-    before = set(os.listdir("/proc/self/fd"))
+    before = sorted(os.listdir("/proc/self/fd"))
     accelscope.Monitor().sample()
     gc.collect()
     eventually(lambda: not is_running(machine.calls()[0].pid))
-    assert len(os.listdir("/proc/self/fd")) == len(before)
+    assert sorted(os.listdir("/proc/self/fd")) == before
 
 
 def test_the_callers_script_needs_no_main_guard_and_may_fork(simulate, tmp_path):
