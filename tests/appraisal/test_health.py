@@ -104,7 +104,12 @@ def test_what_was_never_read_is_absent(card):
     names = ("memory_temperature_celsius", "throttle_reasons", "pcie_width_lanes")
     health = logged(card, dict.fromkeys(names, NOT_READ)).evidence()
     assert health["memory_temperature_max_c"] == health["throttle_reasons"] == NOT_READ
-    assert health["pcie"]["width_lanes"] == NOT_READ
+    assert health["pcie"]["width_lanes"] == health["pcie"]["is_narrow"] == NOT_READ
+
+
+def test_a_link_that_saves_power_and_was_never_seen_under_load_is_not_judged(card):
+    log = logged(card, {"pcie_width_lanes": 1, "cores_utilization_percent": NOT_READ})
+    assert "under load" in log.evidence()["pcie"]["is_narrow"].detail and not log.warnings()
 
 
 @pytest.mark.slow
@@ -172,6 +177,10 @@ def test_the_forecast_names_each_cause(machine, card):
     said = "; ".join(forecast.why_partial(Host(str(machine.root)), found, NOT_READ, 5))
     for cause in ("air temperature", "--duration", "power", "host link", "links to other cards"):
         assert cause in said
+    target = Target(FIRST, [CARD], replace(card, temperature_celsius=NOT_READ))
+    found = Discovery((card,), [target], [target])
+    short, unsensed = forecast.why_partial(Host(str(machine.root)), found, 21, 60)
+    assert "under 120" in short and "its temperature cannot be read" in unsensed
 
 
 @pytest.mark.parametrize(

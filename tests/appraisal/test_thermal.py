@@ -89,6 +89,28 @@ def test_a_card_that_is_still_warming_is_not_said_never_to_throttle(duration):
     assert not run.evidence["thermal"]["steady"] and "not steady" in run.context.warnings[0]
 
 
+@pytest.mark.parametrize("device", [(), (CPU,)], ids=["a card", "a processor"])
+def test_a_device_without_a_thermometer_is_not_said_never_to_throttle(device):
+    run = Pretend(*device, temperature=lambda _: NOT_READ).appraise()
+    why = run.thermal["time_to_throttle_s"]
+    assert why.reason is NOT_READ.reason and "its temperature is unknown" in why.detail
+    assert run.evidence["thermal"]["steady"] and run.thermal["throttled_ratio"] == approx(1)
+
+
+def test_a_few_equal_temperatures_do_not_show_that_a_card_has_stopped_warming():
+    run = Pretend(temperature=lambda at: 60 if at < 160 else NOT_READ).appraise(300)
+    assert run.thermal["time_to_throttle_s"].reason is NOT_READ.reason
+    run = Pretend(temperature=lambda _: 60).appraise(60)
+    assert "it takes 120 s" in run.thermal["time_to_throttle_s"].detail
+
+
+def test_a_card_without_a_thermometer_that_throttles_has_its_time():
+    run = Pretend(
+        temperature=lambda _: NOT_READ, reasons=lambda at: ("software_thermal",) * (at > 40)
+    ).appraise(60)
+    assert run.thermal["time_to_throttle_s"] == approx(41, abs=1)
+
+
 def test_a_fan_that_hunts_does_not_keep_a_card_from_being_steady():
     run = Pretend(temperature=lambda at: round(70 + math.sin(at / 3))).appraise()
     assert run.evidence["thermal"]["steady"] and load_seconds(run) < 130

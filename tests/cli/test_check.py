@@ -72,6 +72,22 @@ def test_a_card_on_the_bus_that_the_library_leaves_out_is_not_a_pass(simulate):
     assert run(machine, "check", "--expect", 1).returncode == 0
 
 
+def test_unread_pcie_error_counters_get_a_note_with_the_reason(simulate):
+    totals = {"fatal": "FATAL", "nonfatal": "NONFATAL", "correctable": "COR"}
+    addresses = [f"0000:0{n}:00.0" for n in (1, 2, 3, 4)]
+    files = {
+        f"/sys/bus/pci/devices/{address}/aer_dev_{kind}": f"TOTAL_ERR_{total} {count}\n"
+        for address, count in zip(addresses, ("0", "many"), strict=False)
+        for kind, total in totals.items()
+    }
+    done = run(simulate(**nvidia(*({"address": at} for at in addresses)), files=files), "check")
+    notes = [line.partition(" were")[0] for line in done.stdout.splitlines() if "PCIe" in line]
+    assert done.returncode == 0 and notes == [
+        "machine note invalid_data: the PCIe error counters of nvidia:1",
+        "machine note unsupported: the PCIe error counters of nvidia:2, nvidia:3",
+    ]
+
+
 def test_quiet_prints_only_when_something_is_wrong(simulate):
     machine = simulate(**nvidia({"pcie_width": 8}))
     assert run(machine, "check", "--quiet").stdout == ""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from accelscope.appraisal import identity
 from accelscope.appraisal.context import STEADY_SECONDS
 from accelscope.appraisal.targets import Discovery, Target
+from accelscope.appraisal.thermal import SLOPE_SECONDS
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent
 
@@ -22,6 +23,8 @@ def why_partial(
         reasons.append(f"the air temperature is unknown ({ambient.detail})")
     if duration < STEADY_SECONDS:
         reasons.append(f"a --duration under {STEADY_SECONDS} measures nothing sustained")
+    elif duration < SLOPE_SECONDS:
+        reasons.append(f"a --duration under {SLOPE_SECONDS} cannot show that nothing throttles")
     if isinstance(cpu := identity.cpu_model(host), Absent):
         reasons.append(f"the host's CPU model is unknown ({cpu.detail})")
     devices: dict[str, list[str]] = {}
@@ -41,6 +44,8 @@ def _of_device(host: Host, target: Target, found: Discovery) -> Iterator[str]:
         return
     if isinstance(power := card.power_usage_watts, Absent):
         yield f"its power cannot be read ({power.detail})"
+    if isinstance(heat := card.temperature_celsius, Absent):
+        yield f"its temperature cannot be read ({heat.detail}), so throttling cannot be ruled out"
     if card.memory_kind == "unified" or device.is_integrated:
         yield "it shares the host's memory, so it has no host link"
     if isinstance(ids := identity.pci_ids(host, target), Absent):

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
 from accelscope.appraisal.protocol import Facts
-from accelscope.model.absent import Absent
+from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import FAULT, WARNING, issues_of
 from accelscope.model.snapshot import Accelerator, HealthIssue
 from accelscope.model.units import count
@@ -28,6 +28,8 @@ _TALLIED = (
     "pcie_width_max_lanes",
     *_LINK.values(),
 )
+
+_NOT_UNDER_LOAD = Absent(Reason.NO_BASELINE, "no sample showed the link under load")
 
 
 class HealthLog:
@@ -102,7 +104,7 @@ class HealthLog:
 
     def warnings(self) -> list[str]:
         found = [f"health: {each.detail}" for each in self._with(WARNING) if each.code != _NARROW]
-        if self._is_narrow():
+        if self._is_narrow() is True:
             link = self._link()
             found.append(
                 f"health: the PCIe link had {link['width_lanes']} of {link['width_max_lanes']} "
@@ -171,13 +173,15 @@ class HealthLog:
             "width_max_lanes": self._extreme("pcie_width_max_lanes"),
         }
 
-    def _is_narrow(self) -> bool:
+    def _is_narrow(self) -> bool | Absent:
         width, widest = (self._link()[key] for key in ("width_lanes", "width_max_lanes"))
-        if not (isinstance(width, int) and isinstance(widest, int)):
+        if why := next((each for each in (width, widest) if isinstance(each, Absent)), None):
+            return why
+        if width >= widest:
             return False
         # The sampler raises no issue for a link that drops lanes to save power.
         is_known = bool(self._loaded["pcie_width_lanes"]) or (_NARROW, WARNING) in self._issues
-        return is_known and width < widest
+        return is_known or _NOT_UNDER_LOAD
 
 
 def _errors(number: int, kind: str) -> str:

@@ -47,7 +47,7 @@ def measured(device: str, capability: Facts, evidence: Facts) -> Judged:
         unproven.append(f"its burn-in was not completed: {burn['ended_by']}")
     link = evidence.get("health", {}).get("pcie", {})
     # A slot may be narrow by design, which only a comparison with another card can show.
-    caveat = _NARROW.format_map(link) if link.get("is_narrow") else None
+    caveat = _NARROW.format_map(link) if link.get("is_narrow") is True else None
     passed = f"{_MEASURED}, but it {caveat}" if caveat else _MEASURED
     return Judged(device, judge(recorded_failures(errors, evidence), unproven, passed), caveat)
 

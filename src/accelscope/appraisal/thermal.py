@@ -23,7 +23,7 @@ QUICK = Absent(
 _FLAT_SECONDS, _MOST_COOLING_SECONDS = 15, 120
 _STEADY_WITHIN = {"card": 0.01, "cpu": 0.03}
 # At this slope, a cooler with a time constant of 400 s has 2 degrees left to rise.
-_SLOPE_SECONDS, _FLAT_SLOPE = 120, 0.005
+SLOPE_SECONDS, _FLAT_SLOPE = 120, 0.005
 _UNSENSED_SECONDS = 300  # How long to heat a card whose temperature cannot be read.
 _FULL_LOAD = 0.8  # The share of time under load. The device idles while the host checks results.
 _FULL_USE = 0.85  # The share of the threads' CPU time. BLAS loses a few percent between calls.
@@ -59,41 +59,48 @@ def is_steady(curve: Curve, tolerance: float) -> bool:
     if end < STEADY_SECONDS or not all(spans):
         return False
     rates = [statistics.median(sample.rate for sample in span) for span in spans]
-    if (slope := temperature_slope(curve)) is not None and (
-        end < _SLOPE_SECONDS or abs(slope) > _FLAT_SLOPE
+    if not isinstance(slope := temperature_slope(curve), Absent) and (
+        end < SLOPE_SECONDS or abs(slope) > _FLAT_SLOPE
     ):
         return False
     return max(rates) - min(rates) <= tolerance * max(rates)
 
 
-def temperature_slope(curve: Curve) -> float | None:
+def temperature_slope(curve: Curve) -> float | Absent:
     """Fit a line to the temperatures of the load's second half, and return its degrees a second.
 
     Sensors count in whole degrees, so a slow rise shows only over minutes. The line covers at least
-    two of them, once the load has lasted that long.
+    two of them, once the load has lasted that long. It needs half of the samples to be read.
     """
     end = curve[-1].ended
-    since = end - _SLOPE_SECONDS if _SLOPE_SECONDS <= end < 2 * _SLOPE_SECONDS else end / 2
+    since = end - SLOPE_SECONDS if SLOPE_SECONDS <= end < 2 * SLOPE_SECONDS else end / 2
+    recent = [sample for sample in curve if sample.ended > since]
+    if isinstance(why := _median(recent, lambda sample: sample.reading.temperature_c), Absent):
+        return why
     points = [
         (sample.ended, heat)
-        for sample in curve
-        if sample.ended > since and not isinstance(heat := sample.reading.temperature_c, Absent)
+        for sample in recent
+        if not isinstance(heat := sample.reading.temperature_c, Absent)
     ]
     if len(points) < 2:
-        return None
+        return Absent(Reason.NO_BASELINE, "the temperature was read only once")
     return statistics.linear_regression([at for at, _ in points], [c for _, c in points]).slope
 
 
 def time_to_throttle(curve: Curve) -> float | Absent | None:
     """Return when throttling began. None, for never, needs a device that has stopped warming."""
-    seconds = throttle_onset(curve).seconds
-    if seconds is None and (slope := temperature_slope(curve) or 0) > _FLAT_SLOPE:
-        return Absent(
-            Reason.NO_BASELINE,
-            f"it had not throttled after {curve[-1].ended:.0f} s, but was still warming by "
-            f"{60 * slope:.1f} C a minute",
-        )
-    return seconds
+    if (seconds := throttle_onset(curve).seconds) is not None:
+        return seconds
+    end, slope, reason = curve[-1].ended, temperature_slope(curve), Reason.NO_BASELINE
+    if isinstance(slope, Absent):
+        reason, doubt = slope.reason, f"its temperature is unknown ({slope.detail})"
+    elif slope > _FLAT_SLOPE:
+        doubt = f"was still warming by {60 * slope:.1f} C a minute"
+    elif end < SLOPE_SECONDS:
+        doubt = f"it takes {SLOPE_SECONDS} s to show that it has stopped warming"
+    else:
+        return None
+    return Absent(reason, f"it had not throttled after {end:.0f} s, but {doubt}")
 
 
 def throttled_ratio(curve: Curve) -> float:
@@ -277,7 +284,8 @@ def _load(
 
 def _is_steady(context: RunContext, curve: list[Sample]) -> bool:
     is_cpu = context.client.device.is_cpu
-    if not is_cpu and curve[-1].ended < _UNSENSED_SECONDS and temperature_slope(curve) is None:
+    is_early = not is_cpu and curve[-1].ended < _UNSENSED_SECONDS
+    if is_early and isinstance(temperature_slope(curve), Absent):
         return False
     return is_steady(curve, _STEADY_WITHIN["cpu" if is_cpu else "card"])
 

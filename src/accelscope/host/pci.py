@@ -191,6 +191,16 @@ def pci_issues(host: Host, folder: str, vendor: int | None = None) -> list[Healt
     return issues
 
 
+def why_errors_are_uncounted(host: Host, folder: str) -> Absent | None:
+    """Returns why `pci_issues` cannot see the device's PCIe errors, or None if it can."""
+    for kind, total in (("fatal", "FATAL"), ("nonfatal", "NONFATAL"), ("correctable", "COR")):
+        if isinstance(text := host.text(path := f"{folder}/aer_dev_{kind}"), Absent):
+            return text
+        if not re.search(rf"(?m)^TOTAL_ERR_{total} [0-9]{{1,20}}\s*$", text):
+            return Absent(Reason.INVALID_DATA, f"{path} holds no total")
+    return None
+
+
 @lru_cache(maxsize=64)  # The counts rarely change.
 def _aer_counts(content: bytes) -> list[tuple[str, int]]:
     """Returns the counts in an AER statistics file that are above 0."""

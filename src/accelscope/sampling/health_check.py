@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from accelscope.host import pci
 from accelscope.host.files import Host
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.health import FAULT, issues_of
@@ -82,6 +83,23 @@ def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Fi
             if why := log.why_unread:
                 detail = f"the kernel's log was not searched for XIDs ({why.detail})"
                 yield Finding(NVIDIA.name, NOTE, str(why.reason), detail)
+
+
+def pcie_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]:
+    """Yields one note for each reason why the PCIe error counters of some cards were not read.
+
+    It is only a note, because those errors are warnings, and many virtual machines count none.
+    """
+    unread: dict[Reason, list[tuple[str, Absent]]] = {}
+    for card in cards:
+        if isinstance(address := card.bus_address, str) and (
+            why := pci.why_errors_are_uncounted(host, f"{pci.DEVICES}/{address}")
+        ):
+            unread.setdefault(why.reason, []).append((label_of(card), why))
+    for reason, found in unread.items():
+        labels = ", ".join(label for label, _ in found)
+        detail = f"the PCIe error counters of {labels} were not read ({found[0][1].detail})"
+        yield Finding("machine", NOTE, str(reason), detail)
 
 
 def outcome(found: Sequence[Finding], cards: int) -> Outcome:

@@ -12,7 +12,7 @@ from accelscope.model.encode import encode
 from accelscope.model.snapshot import SCHEMA_VERSION, Accelerator
 from accelscope.model.text import inert
 from accelscope.model.verdict import Verdict
-from accelscope.sampling.health_check import findings, kernel_log_findings, outcome
+from accelscope.sampling.health_check import findings, kernel_log_findings, outcome, pcie_findings
 from accelscope.sampling.sampler import Sampler
 
 EXAMPLES = """\
@@ -35,6 +35,7 @@ def run(options: Options) -> int:
         cards = [(card, reading.fault) for card, reading in sampler.card_readings()]
     found = list(findings(cards, snapshot.backends, options.expect))
     found += kernel_log_findings(sampler.host, snapshot.accelerators)
+    found += pcie_findings(sampler.host, snapshot.accelerators)
     result = outcome(found, len(cards))
     if options.quiet and result.verdict is Verdict.PASSED:
         return 0
