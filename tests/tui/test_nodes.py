@@ -77,7 +77,7 @@ def test_the_command_speaks_tls_with_a_token_and_sends_no_signals(simulate, tmp_
         ) as top:
             top.until("pod ml/train-0")
             top.press("k")
-            top.until("take no signals")
+            top.until("signals to processes on other nodes")
 
 
 @pytest.mark.parametrize(

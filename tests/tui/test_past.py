@@ -84,7 +84,7 @@ async def test_a_long_idle_notebook_ranks_above_a_larger_job_that_pauses():
         await screen.click("IDLE")
         assert {"alice", "3h00m"} <= set(screen.rows()[0].split())
         await screen.press("g")
-        await screen.click("HELD IDLE")
+        await screen.click("IDLE FOR")
         assert {"alice", "3h00m"} <= set(screen.rows()[0].split())
 
 
@@ -104,6 +104,6 @@ def test_the_command_shows_the_past_on_a_terminal_and_without_one(tmp_path):
         assert "alice" in shown
         assert "bob" not in shown
         top.press("[", "k")
-        assert "02:00:00" in top.until("Processes of the past take no signals")
+        assert "02:00:00" in top.until("signals to processes in the history")
     with pane(None, [*ACCELSCOPE, *flags, at(9 * HOUR)]) as top:
         assert "the history has no reading at" in top.until("ended with 1")

@@ -221,12 +221,12 @@ async def test_a_replay_steps_both_ways_and_stops_at_its_ends(simulate, tmp_path
     text(simulate("demo"), "record", tmp_path / "r", "--count", 3, "--interval", 0.05)
     with open_recording(tmp_path / "r") as recording:
         async with replayed(recording, why_no_signals="No signals.") as screen:
-            assert "REPLAY #1 " in screen.text
+            assert "REPLAY reading 1 " in screen.text
             await screen.press("full_stop", "full_stop", "full_stop")
-            assert "REPLAY #3 PAUSED" in screen.text
+            assert "REPLAY reading 3 PAUSED" in screen.text
             assert "last reading" in screen.text
             await screen.press("comma", "space", "k")
-            assert "REPLAY #2 " in screen.text
+            assert "REPLAY reading 2 " in screen.text
             assert "PAUSED" not in screen.text
             assert "No signals." in screen.text
 

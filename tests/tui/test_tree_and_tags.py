@@ -99,7 +99,7 @@ def test_in_tmux_lines_written_one_by_one_match_a_full_repaint():
     with pane(None, command) as terminal:
         terminal.until("Quit")
         terminal.press(".", ".", "h", "q", "g", "V", "Tab", "Down", ".")
-        terminal.until("#4 PAUSED")
+        terminal.until("reading 4 PAUSED")
         terminal.press("c")
         terminal.until("Esc closes")
         terminal.press("q", "/", "zzz")

@@ -84,6 +84,8 @@ class MainScreen(Screen[None]):
         self._source = source
         self._terminal = terminal
         self._why_no_signals = why_no_signals
+        is_demo = isinstance(source, Replay) and source.is_simulated
+        self._why_no_tags = None if is_demo else why_no_signals  # The demo is for trying keys.
         self._canvas = Canvas(terminal.colour, self._clicked)
         self._footnotes: dict[Reason, int] = {}
         self._is_paused, self._toggled_at = isinstance(source, Past), 0.0
@@ -182,18 +184,18 @@ class MainScreen(Screen[None]):
         self._rebuild()
 
     def action_tag(self) -> None:
-        if self._why_no_signals:
-            self._show_message(self._why_no_signals)
+        if self._why_no_tags:
+            self._show_message(self._why_no_tags)
         elif row := self.listing.current:
             self.listing.tags.toggle([member.process for member in row.members])
             self.action_move(1)
 
     def action_tag_all(self) -> None:
-        if not self._why_no_signals:
+        if not self._why_no_tags:
             self.listing.tags.add(
                 member.process for row in self.listing.rows for member in row.members
             )
-        self._show_message(self._why_no_signals or "")
+        self._show_message(self._why_no_tags or "")
 
     def action_untag_all(self) -> None:
         self.listing.tags.clear()
@@ -248,7 +250,8 @@ class MainScreen(Screen[None]):
         row, listing = self.listing.current, self.listing
         if isinstance(row, ProcessRow):
             heading = f"Process {row.process.pid} on {row.card.title}, {_as_of(row.card)}"
-            self._open(dialogs.Sheet(heading, process_entries(row.process, row.card.ancestors)))
+            found = process_entries(row.process, row.card.ancestors, row.age)
+            self._open(dialogs.Sheet(heading, found))
         elif isinstance(row, AncestorRow):
             heading = f"Process {row.ancestor.pid}, {_as_of(row.members[0].card)}"
             self._open(dialogs.Sheet(heading, entries(row.ancestor)))
@@ -439,7 +442,7 @@ class MainScreen(Screen[None]):
         source, size = self._source, self.app.size
         if isinstance(source, Replay):
             kind = "DEMO (simulated)" if source.is_simulated else "REPLAY"
-            mode = f"{kind} #{source.position + 1}{' PAUSED' if self._is_paused else ''}"
+            mode = f"{kind} reading {source.position + 1}{' PAUSED' if self._is_paused else ''}"
         elif isinstance(source, Past):
             kind = "DEMO HISTORY (simulated)" if source.is_simulated else "HISTORY"
             mode = f"{kind}{' PAUSED' if self._is_paused else ''}"

@@ -12,20 +12,37 @@ from accelscope.model.absent import Absent
 from accelscope.model.ancestry import ancestors_of, by_pid
 from accelscope.model.health import FAULT
 from accelscope.model.snapshot import Ancestor, Process
-from accelscope.views.wording import size_text
+from accelscope.views.wording import duration_text, size_text
 
 Entry = tuple[str, str, str | None]  # A name, its value, and the value's style.
 _UNITS = {
     "_bytes_per_second": "/s",
     "_bytes": "",
     "_percent": "%",
-    "_celsius": " C",
+    "_celsius": "°C",
     "_watts": " W",
-    "_joules": " J",
+    "_joules": " kWh",
+    "_seconds": "",
     "_megahertz": " MHz",
     "_lanes": " lanes",
     "_rpm": " rpm",
 }
+# The fields whose names, without their units, are not the words that the tables use.
+_NAMES = {
+    "manufacturer": "vendor",
+    "cores_utilization_percent": "utilization",
+    "cores_limit_percent": "compute cap",
+    "cores_over_limit": "over compute cap",
+    "cores_clock_megahertz": "clock",
+    "cores_clock_max_megahertz": "clock max",
+    "measures_process_cores": "measures process utilization",
+    "fan_rpm": "fan speed",
+    "kinds": "process type",
+    "idle_seconds": "idle for",
+}
+# What tells who started a process comes first, so that a short terminal shows it.
+_LEADING = ("pid", "user", "command", "working directory", "parent pid", "parents", "start time")
+_JOULES_PER_KWH = 3.6e6
 
 
 def entries(record: Any, prefix: str = "") -> list[Entry]:
@@ -34,7 +51,8 @@ def entries(record: Any, prefix: str = "") -> list[Entry]:
     for declared in fields(record):
         value = getattr(record, declared.name)
         unit = next((unit for unit in _UNITS if declared.name.endswith(unit)), "")
-        name = prefix + declared.name.removesuffix(unit).replace("_", " ")
+        words = _NAMES.get(declared.name) or declared.name.removesuffix(unit).replace("_", " ")
+        name = prefix + words
         if value is None or declared.name == "slurm_job":  # `job` says the same.
             continue
         if isinstance(value, Absent):
@@ -56,21 +74,24 @@ def entries(record: Any, prefix: str = "") -> list[Entry]:
     return found
 
 
-def process_entries(process: Process, ancestors: tuple[Ancestor, ...] | Absent) -> list[Entry]:
-    """Lists a process's fields, with the names of its ancestors after its parent's pid."""
-    found = entries(process)
+def process_entries(
+    process: Process, ancestors: tuple[Ancestor, ...] | Absent, age: float | Absent
+) -> list[Entry]:
+    """Lists a process's fields, with the names of its ancestors and its age."""
+    found = {entry[0]: entry for entry in entries(process)}
     if isinstance(ancestors, Absent):
-        entry: Entry = ("parents", f"{ancestors.reason}: {ancestors.detail}", "dim")
+        found["parents"] = ("parents", f"{ancestors.reason}: {ancestors.detail}", "dim")
     elif line := ancestors_of(process, by_pid(ancestors)):
         names = (
             f"{parent.name} ({parent.pid})" if isinstance(parent.name, str) else str(parent.pid)
             for parent in line
         )
-        entry = ("parents", ", child of ".join(names), None)
-    else:
-        return found
-    found.insert([name for name, _, _ in found].index("parent pid") + 1, entry)
-    return found
+        found["parents"] = ("parents", ", child of ".join(names), None)
+    if isinstance(process.start_time, str) and not isinstance(age, Absent):
+        began = f"{process.start_time[:19].replace('T', ' ')} UTC, {duration_text(age)} ago"
+        found["start time"] = ("start time", began, None)
+    leading = [found.pop(name) for name in _LEADING if name in found]
+    return [*leading, *found.values()]
 
 
 def _value_text(value: Any, unit: str) -> str:
@@ -84,4 +105,8 @@ def _value_text(value: Any, unit: str) -> str:
         return f"{size_text(value)} ({value:,} bytes)"
     if unit == "_bytes_per_second":
         return size_text(value) + _UNITS[unit]
+    if unit == "_seconds":
+        return duration_text(value) if value else "-"
+    if unit == "_joules":
+        return f"{value / _JOULES_PER_KWH:,.3f}{_UNITS[unit]}"
     return f"{round(value, 2):,}{_UNITS[unit]}" if unit else str(value)

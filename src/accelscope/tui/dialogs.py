@@ -90,9 +90,10 @@ class Sheet(Dialog):
 
     def content(self, show: Painter, width: int, height: int) -> list[Line]:
         names = max(min(max(len(name) for name, _, _ in self._entries), width * 2 // 5), 1)
-        lines = []
+        lines, plain = [], show.terminal.ascii_only
         for name, value, style in self._entries:
-            parts = wrapped(inert(value, show.terminal.ascii_only), max(width - names - 2, 1))
+            text = inert(value.replace("°C", show.terminal.glyph("°C", "C")), plain)
+            parts = wrapped(text, max(width - names - 2, 1))
             for lead, part in zip_longest(wrapped(name, names), parts, fillvalue=""):
                 lines.append(Line([(lead.ljust(names + 2), "cyan"), (part, style)]))
         self._top = max(min(self._top, len(lines) - height), 0)

@@ -36,7 +36,7 @@ class Hint(NamedTuple):
 class Status(NamedTuple):
     """What the title and the two bottom lines show besides the snapshots."""
 
-    mode: str  # Such as "LIVE 1s", "REPLAY #3" or "PAUSED".
+    mode: str  # Such as "LIVE 1s", "REPLAY reading 3" or "PAUSED".
     is_live: bool
     interval: float  # Seconds between two points of a chart.
     message: str
@@ -116,13 +116,13 @@ def _title(show: Painter, state: ScreenState, status: Status) -> Line:
     when = newest[11:19] if status.is_live or show.width < 100 else newest[:19].replace("T", " ")
     mode = show.terminal.cut(f" {status.mode} ", show.width)
     right: list[Span] = [(mode, "live" if status.is_live else "warning")]
-    if newest and show.width - cells(mode) - len(when) >= 36:
+    if newest and show.width - cells(mode) - len(when) >= 40:
         right.insert(0, (show.terminal.cut(f"{when} UTC ", 24), "dim"))
     available = show.width - width_of(right)
-    left = [
-        (" accelscope ", "bold"),
-        (show.terminal.cut(f" {show.dot.join(parts)}", available - 13), None),
-    ]
+    if len(words) > 1 and cells(f" {show.dot.join(parts)}") > available - 13:
+        parts[-1] = f"{len(state.cards)} cards"
+    subject = show.terminal.cut(f" {show.dot.join(parts)}", available - 13)
+    left = [(" accelscope ", "bold"), (subject, None)]
     return Line([*fit_spans(left, available), *right])
 
 

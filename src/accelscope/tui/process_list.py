@@ -91,8 +91,8 @@ def _owner_key(row: ProcessRow) -> str | Absent:
     return owner if isinstance(owner, Absent) else owner_text(owner)
 
 
-def _held_idle_key(row: GroupRow) -> tuple[float, int] | Absent:
-    """Ranks by the time held idle. Without a history, the memory held idle decides."""
+def _idle_time_key(row: GroupRow) -> tuple[float, int] | Absent:
+    """Ranks by the idle time. Without a history, the idle memory decides."""
     seconds, memory = row.usage.idle_seconds, row.usage.idle_memory_bytes
     if isinstance(seconds, Absent):
         return memory if isinstance(memory, Absent) else (0, memory)
@@ -118,7 +118,7 @@ PROCESS_ORDERS = {
 GROUP_ORDERS = {
     "MEMORY": SortOrder(lambda row: row.usage.memory_used_bytes),
     "BUSY": SortOrder(lambda row: row.usage.cores_utilization_percent),
-    "HELD IDLE": SortOrder(_held_idle_key),
+    "IDLE FOR": SortOrder(_idle_time_key),
     "IDLE MEMORY": SortOrder(lambda row: row.usage.idle_memory_bytes),
     "PROCESSES": SortOrder(lambda row: row.processes),
     "NAME": SortOrder(lambda row: row.usage.name, False),

@@ -6,7 +6,7 @@ from accelscope.model.absent import Absent
 from accelscope.tui.lines import ClickTarget, Line, Painter
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
 from accelscope.tui.state import ScreenState
-from accelscope.views.cells import is_timed, place_of
+from accelscope.views.cells import has_long_idler, is_timed, place_of
 from accelscope.views.layout import Cell, Column, Grid
 
 _MEDIUM_WIDTH = 110
@@ -16,14 +16,15 @@ _COLUMNS = (
     Column("USER", least=8, drop=1, steady=6),
     Column("MEMORY", right=True, steady=8),
     Column("BUSY", right=True, steady=5),
-    Column("IDLE", right=True, drop=1, steady=6),
-    Column("CPU", right=True, drop=4, steady=5),
-    Column("HOST MEM", right=True, drop=5, steady=9),
-    Column("TIME", right=True, drop=3, steady=6),
-    Column("OWNER", least=12, drop=2),
-    Column("COMMAND", least=10),
+    Column("IDLE", right=True, drop=3, steady=6),
+    Column("CPU", right=True, drop=5, steady=5),
+    Column("HOST MEM", right=True, drop=6, steady=9),
+    Column("TIME", right=True, drop=2, steady=6),
+    Column("OWNER", least=10, drop=4),
+    Column("COMMAND", least=7),
 )
-_TREE_COLUMNS = (*_COLUMNS[:-1], Column("COMMAND", least=28))  # Wider, for the tree's prefixes.
+# A tree needs room for its prefixes, so it drops OWNER sooner.
+_TREE_COLUMNS = (*_COLUMNS[:-2], _COLUMNS[-2]._replace(least=16), Column("COMMAND", least=18))
 _PLAIN_LINES = str.maketrans("├│└", "||`")
 _HOST_COLUMNS = ("CPU", "HOST MEM")
 _GROUP_COLUMNS = (
@@ -31,8 +32,8 @@ _GROUP_COLUMNS = (
     Column("PROCESSES", right=True, drop=3),
     Column("MEMORY", right=True, steady=10),
     Column("BUSY", right=True, steady=6),
-    Column("IDLE MEMORY", right=True, drop=2),
-    Column("HELD IDLE", right=True, drop=1, steady=10),
+    Column("IDLE MEMORY", right=True, drop=1),
+    Column("IDLE FOR", right=True, drop=1),
     Column("CARDS", least=8, drop=2),
 )
 
@@ -50,6 +51,15 @@ def _incomplete_lists(show: Painter, state: ScreenState, listing: Listing) -> li
     return [show.text_line(f" {note.text}{note.mark}", "yellow") for _, note in found]
 
 
+def _hidden_columns(width: int, state: ScreenState, listing: Listing) -> tuple[str, ...]:
+    """Returns the titles of the columns that have nothing to show, or too little for their room."""
+    cards = (card.figures for card in state.cards)
+    if width >= _MEDIUM_WIDTH or listing.grouping:
+        return () if is_timed(cards) else ("IDLE", "IDLE FOR")
+    has_room_for_idle = not listing.is_tree and has_long_idler(cards)
+    return _HOST_COLUMNS if has_room_for_idle else (*_HOST_COLUMNS, "IDLE")
+
+
 def process_table(show: Painter, state: ScreenState, listing: Listing, height: int) -> list[Line]:
     """Draws the table's heading, its visible rows, and notes about missing processes."""
     notes = _incomplete_lists(show, state, listing) + _unknown_ancestors(show, state, listing)
@@ -60,10 +70,7 @@ def process_table(show: Painter, state: ScreenState, listing: Listing, height: i
         every = _TREE_COLUMNS
     elif listing.grouping == "job":
         every = (every[0], Column("USER", least=8), *every[1:])
-    has_times = is_timed(card.figures for card in state.cards)
-    hidden = [*_HOST_COLUMNS] if show.width < _MEDIUM_WIDTH else []
-    if not has_times:
-        hidden += ["IDLE", "IDLE MEMORY"]
+    hidden = _hidden_columns(show.width, state, listing)
     kept = [
         position
         for position, column in enumerate(every)
@@ -78,7 +85,7 @@ def process_table(show: Painter, state: ScreenState, listing: Listing, height: i
         else column
         for column in (every[position] for position in kept)
     ]
-    formatted = [_cells(show, row, listing.grouping or "", has_times) for row in rows]
+    formatted = [_cells(show, row, listing.grouping or "") for row in rows]
     cells = [[row[position] for position in kept] for row in formatted]
     grid = Grid(columns, cells, show.terminal._replace(width=max(show.width - 1, 1)))
     targets, start = [], 1
@@ -128,9 +135,9 @@ def _heading(show: Painter, listing: Listing, visible: range) -> Line:
     return show.rule(title, f"{span}{count}" if count else "")
 
 
-def _cells(show: Painter, row: Row, by: str, has_times: bool) -> list[Cell]:
+def _cells(show: Painter, row: Row, by: str) -> list[Cell]:
     if isinstance(row, GroupRow):
-        return _group(show, row, by, has_times)
+        return _group(show, row, by)
     cells = _process(show, row) if isinstance(row, ProcessRow) else _ancestor(show, row)
     if row.lead:
         lead = show.terminal.glyph(row.lead, row.lead.translate(_PLAIN_LINES))
@@ -160,14 +167,13 @@ def _process(show: Painter, row: ProcessRow) -> list[Cell]:
     ]
 
 
-def _group(show: Painter, row: GroupRow, by: str, has_times: bool) -> list[Cell]:
+def _group(show: Painter, row: GroupRow, by: str) -> list[Cell]:
     cards = dict.fromkeys(member.card.label for member in row.members)
-    sums = show.sums(row.usage)
     return [
         show.group_name(row.usage, by),
         *([show.users(row.usage)] if by == "job" else []),
         Cell(str(row.processes)),
-        *sums,
-        show.idle_time(row.usage.idle_seconds) if has_times else sums[-1],
+        *show.sums(row.usage),
+        show.idle_time(row.usage.idle_seconds),
         Cell(", ".join(cards), "cyan"),
     ]

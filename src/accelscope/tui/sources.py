@@ -126,6 +126,13 @@ class Replay:
     def is_damaged(self) -> bool:
         return self._recording.is_damaged
 
+    def continue_the_demo_history(self) -> None:
+        """Starts the idle times from those that `--at` and `--idle` give for the demo."""
+        from accelscope.history.demo_machine import DemoMachine
+
+        first = next(iter(self._recording))
+        self._timer.resume(DemoMachine(first, int(time.time() * 1000)).idle_state())
+
     def all_updates(self) -> Iterator[Update]:
         return (self._update(*each, 1) for each in enumerate(self._recording))
 

@@ -70,6 +70,16 @@ def is_timed(cards: Iterable[Accelerator]) -> bool:
     return any(not isinstance(p.idle_seconds, Absent) for listed in lists for p in listed)
 
 
+def has_long_idler(cards: Iterable[Accelerator]) -> bool:
+    """Whether some process has been idle for longer than a pause in its work."""
+    lists = (card.processes for card in cards if not isinstance(card.processes, Absent))
+    return any(
+        not isinstance(p.idle_seconds, Absent) and p.idle_seconds >= LONG_IDLE_SECONDS
+        for listed in lists
+        for p in listed
+    )
+
+
 @lru_cache(maxsize=256)
 def _size_cell(size: int) -> Cell:
     return Cell(size_text(size))

@@ -23,13 +23,13 @@ _CARD_COLUMNS = (
 _PROCESS_COLUMNS = (
     Column("CARD"),
     Column("PID", right=True),
-    Column("USER", least=10, drop=1),
+    Column("USER", least=8, drop=1),
     Column("MEMORY", right=True),
     Column("BUSY", right=True),
     Column("IDLE", right=True),
-    Column("TIME", right=True, drop=3),
-    Column("OWNER", least=14, drop=2),
-    Column("COMMAND", least=10),
+    Column("TIME", right=True, drop=2),
+    Column("OWNER", least=10, drop=3),
+    Column("COMMAND", least=7),
 )
 
 
@@ -189,8 +189,8 @@ def _usage_columns(by: str, has_times: bool) -> tuple[Column, ...]:
         Column("PROCESSES", right=True, drop=3),
         Column("MEMORY", right=True),
         Column("BUSY", right=True),
-        *([Column("IDLE MEMORY", right=True, drop=2)] if has_times else []),
-        Column("HELD IDLE", right=True, drop=1),
+        Column("IDLE MEMORY", right=True, drop=2 if has_times else 1),
+        *([Column("IDLE FOR", right=True, drop=1)] if has_times else []),
     )
 
 

@@ -76,7 +76,7 @@ def run(options: Options) -> int:
 
         terminal, listing = terminal_of(options), Listing(options.by, snapshot_filter.flags)
         if options.idle:
-            listing.sort("HELD IDLE" if options.by else "IDLE")
+            listing.sort("IDLE FOR" if options.by else "IDLE")
         run_screen(lambda: Top(source, terminal, why_no_signals, listing))
     return 0
 
@@ -88,20 +88,23 @@ def _has_a_screen() -> bool:
 def _source(
     options: Options, snapshot_filter: Filter, stack: contextlib.ExitStack
 ) -> tuple[Live | Replay | Past, str | None]:
-    """Opens what the flags name, and says why its processes take no signals, if they do not."""
+    """Opens what the flags name, and says why no signals can be sent, if they cannot."""
     from accelscope.tui.sources import LOCAL, Live, Replay
 
     if options.at is not None:
-        return _past(options, snapshot_filter, stack), "Processes of the past take no signals."
+        past = _past(options, snapshot_filter, stack)
+        return past, "You cannot send signals to processes in the history."
     if recording := recording_of(options):
         replay = Replay(stack.enter_context(recording), options.interval, snapshot_filter)
-        return replay, "A recording's processes take no signals."
+        if options.demo:
+            replay.continue_the_demo_history()
+        return replay, "You cannot send signals to processes in a recording."
     agents = agents_of(options)
     names = [agent.name for agent in agents] or [LOCAL]
     live = Live(names, options.interval or _INTERVAL, snapshot_filter)
     if agents:
         stack.enter_context(live.polling(agents))
-        return live, "Other nodes' processes take no signals from here."
+        return live, "You cannot send signals to processes on other nodes."
     settings = settings_of(options)._replace(
         slow_figures=True, manufacturers=snapshot_filter.manufacturers
     )
