@@ -1,29 +1,36 @@
 """The chart's dra mode on real kubelets, with simulated drivers. test_dra_cluster.py runs it."""
 
-import base64
 import json
 import os
 import random
 import re
-import shutil
 import signal
 import subprocess
 import time
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
 
 import clusters
-import images
 import nodes
 from accelscope.kubernetes.dra.quantities import amount_of
 from accelscope.model.units import utc_text
 from accelscope.slicing import ledger
 from accelscope.vendors.catalog import VENDORS
-from clusters import PodAgent, get, helm, kubectl, status, until, wait_until_holding
+from clusters import (
+    PodAgent,
+    account_for_a_failure,  # noqa: F401
+    add_to_the_node,
+    get,
+    helm,
+    kubectl,
+    status,
+    until,
+    use_of,
+    wait_until_holding,
+)
 from reports.samples import PUBLIC, card, edit, write_run
 from support import ACCELSCOPE, GIB, MIB, ROOT, environment, run
 
@@ -53,12 +60,7 @@ def node(tmp_path_factory):
     sections["nvidia"]["cards"] = [{}, {}, {}, {"mig_instances": [{}, {}]}]
     audit_the_driver(folder)
     with nodes.machine(folder, **sections) as machine:
-        load_images(machine, folder)
-        add_to_the_node(machine, "/opt")
-        wrapper = (machine.folder / "bin/mthreads").read_text()
-        runtime = Path("/run/mthreads-runtime")
-        runtime.write_text(wrapper.replace(shutil.which("crun"), shutil.which("runc")))
-        runtime.chmod(0o755)
+        clusters.prepare_the_node(machine, folder)
         write_reports(folder / "reports", machine.scenario["nvidia"]["cards"], 300.0)
         values = values_for(machine, "node", folder / "reports") | {
             "preloadLibraries": dict.fromkeys(
@@ -68,26 +70,7 @@ def node(tmp_path_factory):
         }
         values["dra"]["extendedResources"] = {"nvidia": "nvidia.com/gpu"}
         until(api_is_ready)
-        kubectl("create", "namespace", "accelscope")
-        helm("install", **values)
-        secret = get("secret/accelscope-token", "-naccelscope")
-        token = base64.b64decode(secret["data"]["token"]).decode()
-        try:
-            agent = PodAgent(token)
-        except AssertionError:
-            clusters.account()
-            raise
-        yield SimpleNamespace(
-            machine=machine, values=values, agent=agent, folder=folder, token=token
-        )
-
-
-@pytest.fixture(autouse=True)
-def account_for_a_failure(request, node):
-    before = request.session.testsfailed
-    yield
-    if request.session.testsfailed > before:
-        clusters.account()
+        yield clusters.install(machine, folder, values)
 
 
 def audit_the_driver(folder):
@@ -99,37 +82,12 @@ def audit_the_driver(folder):
     restart("kube-apiserver")
 
 
-def add_to_the_node(machine, path):
-    """Plans name the driver's folders by the node's paths. The mount goes with the node."""
-    layers = f"lowerdir={machine.root}{path}:{path}"
-    subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", path], check=True)
-
-
-def load_images(machine, folder):
-    images.build(clusters.PLUGIN_IMAGE, folder / "build")
-    load = f"podman save -q {clusters.PLUGIN_IMAGE} | ctr -n k8s.io images import -"
-    subprocess.run(load, shell=True, check=True)
-    images.with_shell(root := folder / "workload")
-    machine.install(root)
-    load = [nodes.CLUSTER, "image", nodes.folder(), clusters.WORKLOAD_IMAGE, root]
-    subprocess.run(load, check=True)
-
-
 def values_for(machine, name, reports):
-    return {
-        "image": clusters.PLUGIN_IMAGE,
+    return clusters.values_for_simulator(machine) | {
         "mode": "dra",
         "dra": {"reportsDir": str(reports), "trustedKeys": PUBLIC.read_text()},
         "nodeSelector": {"kubernetes.io/hostname": name},
-        "driver": {
-            "libraryFolders": [f"{machine.folder}/lib"],
-            "toolFolders": [f"{machine.folder}/bin"],
-            "otherPaths": [f"{machine.folder}/tools"],
-        },
-        "privileged": False,
-        "host": {"root": str(machine.root)},
         "extraArgs": ["--compat=dcgm", "--interval=2"],
-        "env": {"ACCELSCOPE_TIMEOUT": 60},
         "resources": {"requests": {"cpu": "500m"}},
     }
 
@@ -232,12 +190,6 @@ def delete(*pods):
 
 def records_of(name):
     return [each for each in ledger.read(LEDGER) if each.notes.get("pod") == name]
-
-
-def use_of(node, name):
-    uid = get(f"pod/{name}")["metadata"]["uid"]
-    (use,) = (u for u in node.machine.uses() if uid in Path(f"/proc/{u.pid}/cgroup").read_text())
-    return use
 
 
 def wait_until_running(*pods):

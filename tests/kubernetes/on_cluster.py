@@ -1,15 +1,12 @@
 """The chart on a real kubelet, with simulated drivers. test_cluster.py runs these in order."""
 
-import base64
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -17,11 +14,11 @@ import pytest
 import yaml
 
 import clusters
-import images
 import nodes
 from accelscope.slicing import ledger
 from clusters import (
     PodAgent,
+    account_for_a_failure,  # noqa: F401
     allocatable,
     container,
     create_pod,
@@ -30,6 +27,7 @@ from clusters import (
     kubectl,
     status,
     until,
+    use_of,
     wait_until_holding,
 )
 from other_plugin import other_plugin
@@ -49,7 +47,7 @@ HELD = {
 UNITS = dict.fromkeys(HELD, 4) | {"mthreads": 5}
 TOKEN, INSTANCE = "opensesame", "accelscope_instance_"
 GPU, DRIVER_ROOT = "nvidia.com/gpu", Path("/run/nvidia/driver")
-STATE, RUNTIME = Path("/var/lib/accelscope"), Path("/run/mthreads-runtime")
+STATE = Path("/var/lib/accelscope")
 
 
 @pytest.fixture(scope="module")
@@ -59,81 +57,27 @@ def node(tmp_path_factory):
     sections["mthreads"]["cards"] = [{"sgpu_policy": 1}]
     sections["nvidia"]["cards"] = [{}, {}, {}, {}, {}, {"mig_instances": [{}]}]
     with nodes.machine(folder, **sections) as machine:
-        load_images(machine, folder)
-        # Plans name these by the node's paths. The mount goes with the node.
-        layers = f"lowerdir={machine.root}/opt:/opt"
-        subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", "/opt"], check=True)
-        # Debian 12's crun refuses containerd's version of the OCI specification.
-        wrapper = (machine.folder / "bin/mthreads").read_text()
-        RUNTIME.write_text(wrapper.replace(shutil.which("crun"), shutil.which("runc")))
-        RUNTIME.chmod(0o755)
+        clusters.prepare_the_node(machine, folder)
         cards = machine.scenario["nvidia"]["cards"]
         write_run(folder / "reports", cards=[card(c["address"], uuid=c["uuid"]) for c in cards])
-        values = {
-            "image": clusters.PLUGIN_IMAGE,
+        values = clusters.values_for_simulator(machine) | {
             "slicesPerCard": "4,mthreads=5",
             "slicedCards": [*(f"{maker}:0" for maker in HELD), "nvidia:1"],
             "preloadLibraries": dict.fromkeys(("iluvatar", "thead"), str(machine.preloads)),
             "reclaimAfterSeconds": 2,
-            "driver": {
-                "libraryFolders": [f"{machine.folder}/lib"],
-                "toolFolders": [f"{machine.folder}/bin"],
-                "otherPaths": [f"{machine.folder}/tools"],
-            },
-            "privileged": False,
             "runtimeClasses": {"mthreads": "mthreads"},
-            "host": {"root": str(machine.root)},
             "labels": {
                 "featuresDir": "/run/features.d",
                 "reportsDir": str(folder / "reports"),
                 "trustedKeys": PUBLIC.read_text(),
             },
             "extraArgs": ["--compat=gpustack", "--interval=2", "--refuse-after=20"],
-            "env": {"ACCELSCOPE_TIMEOUT": 60},
         }
-        kubectl("create", "namespace", "accelscope")
-        helm("install", **values)
-        token = base64.b64decode(
-            get("secret/accelscope-token", "-naccelscope")["data"]["token"]
-        ).decode()
-        try:
-            agent = PodAgent(token)
-        except AssertionError:
-            clusters.account()
-            raise
-        yield SimpleNamespace(
-            machine=machine, values=values, agent=agent, folder=folder, token=token
-        )
-
-
-@pytest.fixture(autouse=True)
-def account_for_a_failure(request, node):
-    before = request.session.testsfailed
-    yield
-    if request.session.testsfailed > before:
-        clusters.account()
-
-
-def load_images(machine, folder):
-    images.build(clusters.PLUGIN_IMAGE, folder / "build")
-    load = f"podman save -q {clusters.PLUGIN_IMAGE} | ctr -n k8s.io images import -"
-    subprocess.run(load, shell=True, check=True)
-    images.with_shell(root := folder / "workload")
-    machine.install(root)
-    subprocess.run(
-        [nodes.CLUSTER, "image", nodes.folder(), clusters.WORKLOAD_IMAGE, root], check=True
-    )
+        yield clusters.install(machine, folder, values)
 
 
 def slices_of(pod):
     return [r for r in ledger.read(f"{STATE}/ledger.json") if r.notes.get("pod") == pod]
-
-
-def use_of(node, pod):
-    """What the simulated driver holds for the pod's one process."""
-    uid = get(f"pod/{pod}")["metadata"]["uid"]
-    (use,) = (u for u in node.machine.uses() if uid in Path(f"/proc/{u.pid}/cgroup").read_text())
-    return use
 
 
 def share_of(node, pod, mib, condition=lambda share: True):

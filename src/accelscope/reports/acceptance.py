@@ -34,8 +34,23 @@ class Terms(NamedTuple):
     challenge: str | None = None
 
 
+class _HasFindings:
+    """Divides what was `found` into the findings that prevent a pass, worst first, and notes."""
+
+    found: tuple[Finding, ...]
+
+    @property
+    def findings(self) -> list[Finding]:
+        ordered = sorted(self.found, key=lambda each: _WORST_FIRST.index(each.verdict))
+        return [each for each in ordered if each.verdict is not Verdict.PASSED]
+
+    @property
+    def notes(self) -> list[Finding]:
+        return [each for each in self.found if each.verdict is Verdict.PASSED]
+
+
 @dataclass(frozen=True)
-class Judged:
+class Judged(_HasFindings):
     """One card's verdict, and the grounds for it."""
 
     hostname: str | None
@@ -44,14 +59,6 @@ class Judged:
     found: tuple[Finding, ...]
     card: Card | None = None  # None if its report is missing.
     compared: tuple[Compared, ...] = ()
-
-    @property
-    def findings(self) -> list[Finding]:
-        return _against(self.found)
-
-    @property
-    def notes(self) -> list[Finding]:
-        return [each for each in self.found if each.verdict is Verdict.PASSED]
 
     @property
     def verdict(self) -> Verdict:
@@ -63,20 +70,12 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Acceptance:
+class Acceptance(_HasFindings):
     """The verdict of each card, and the findings that concern no single card."""
 
     cards: tuple[Judged, ...]
     found: tuple[Finding, ...]
     terms: Terms
-
-    @property
-    def findings(self) -> list[Finding]:
-        return _against(self.found)
-
-    @property
-    def notes(self) -> list[Finding]:
-        return [each for each in self.found if each.verdict is Verdict.PASSED]
 
     @property
     def outcome(self) -> Outcome:
@@ -146,11 +145,6 @@ def accept(
         found.append(unproven("count", "there is no card report; name the folder of a run"))
     judged.sort(key=lambda each: (natural_order(each.hostname or ""), each.bus_address))
     return Acceptance(tuple(judged), tuple(found), terms)
-
-
-def _against(found: Iterable[Finding]) -> list[Finding]:
-    ordered = sorted(found, key=lambda each: _WORST_FIRST.index(each.verdict))
-    return [each for each in ordered if each.verdict is not Verdict.PASSED]
 
 
 def _is_intact(report: Report) -> bool:

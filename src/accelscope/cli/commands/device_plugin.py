@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from accelscope.cli.commands import serve
+from accelscope.cli.kubernetes_flags import (
+    declare_reports,
+    declare_slicing,
+    importing_grpc,
+    kubelet_folder,
+    reports_loader,
+)
 from accelscope.cli.options import Options, Parser, positive_integer
 from accelscope.cli.output import Failed, WrongUsage, warn
 from accelscope.cli.slice_flags import (
-    declare_cdi_dir,
-    declare_preloads,
     preloads_of,
     state_paths_of,
 )
@@ -23,7 +28,6 @@ from accelscope.vendors.catalog import VENDORS
 
 if TYPE_CHECKING:
     from accelscope.agent.cache import SnapshotCache
-    from accelscope.reports import Fleet
 
 EXAMPLES = """\
   accelscope device-plugin                       whole cards
@@ -51,16 +55,7 @@ def declare(parser: Parser) -> None:
         "VENDOR[.sliced]=NAME",
         "offer a vendor's cards, or its slices, under this name, such as nvidia=nvidia.com/gpu",
     )
-    declare_preloads(parser)
-    parser.switch("--allow-unenforced", "offer slices even if nothing would enforce their caps")
-    parser.value(
-        "--reclaim-after",
-        "SECONDS",
-        checked_seconds,
-        60.0,
-        "wait this long before releasing the slice of a pod that has ended (default: 60)",
-    )
-    declare_cdi_dir(parser)
+    declare_slicing(parser, "the slice of a pod that has ended")
     parser.heading("kubelet and node labels")
     parser.value(
         "--plugin-dir",
@@ -80,8 +75,7 @@ def declare(parser: Parser) -> None:
     parser.value(
         "--labels-file", "FILE", str, None, "write node labels to FILE, for Node Feature Discovery"
     )
-    parser.values("--reports", "PATH", "add node labels from these appraisal reports")
-    parser.values("--trust", "FILE", "trust reports that are signed by these public keys")
+    declare_reports(parser, "add node labels from these appraisal reports")
     parser.heading("node agent")
     serve.declare_agent(parser)
 
@@ -91,24 +85,17 @@ def run(options: Options) -> int:
     if options.sliced_cards and not parts:
         raise WrongUsage("--sliced-cards needs --slices-per-card")
     names = _resource_names(options.resource_name)
-    preloads, load_reports = preloads_of(options), _reports_loader(options)
-    serve.prepare_grpc()
-    try:
+    if options.trust and not (options.reports and options.labels_file):
+        raise WrongUsage("--trust needs --reports and --labels-file")
+    preloads, load_reports = preloads_of(options), reports_loader(options)
+    with importing_grpc("the device plugin needs grpcio and protobuf"):
         from accelscope.kubernetes.plugin import ChangeLogger, Kubelet, Plugin
-    except ImportError as error:
-        raise Failed(
-            f"the device plugin needs grpcio and protobuf ({error}); "
-            "in a clone, run: pip install '.[kubernetes]'"
-        ) from None
     from accelscope.kubernetes.inventory import NoSuchCard, PluginConfig, Refused
     from accelscope.kubernetes.labels import Labeller
     from accelscope.slicing.slicer import Slicer
 
-    root = os.path.abspath(options.host_root).rstrip("/")
-    folder = options.plugin_dir or root + _PLUGIN_DIR
+    folder = kubelet_folder(options, "--plugin-dir", _PLUGIN_DIR)
     kubelet = Kubelet(folder, serve.pod_resources_socket(options), options.refuse_after)
-    if not os.path.isdir(kubelet.plugin_dir):
-        raise Failed(f"{kubelet.plugin_dir} is no folder; is this a node? See --plugin-dir")
     paths, log = state_paths_of(options), ChangeLogger(warn)
     labeller = None
     if options.labels_file:
@@ -147,23 +134,6 @@ def _slices_per_card(entries: Sequence[str]) -> dict[str, int]:
     except ValueError as error:
         raise WrongUsage(f"--slices-per-card: {error}") from None
     return parts
-
-
-def _reports_loader(options: Options) -> Callable[[], Fleet] | None:
-    """Returns a function that loads the trusted reports for node labels, if any were named."""
-    if not (options.reports or options.trust):
-        return None
-    if not options.trust:
-        raise WrongUsage("--reports needs --trust: anyone can sign made-up results")
-    if not (options.reports and options.labels_file):
-        raise WrongUsage("--trust needs --reports and --labels-file")
-    from accelscope.reports import ReportError, load_public_keys, trusted_cards
-
-    try:
-        keys = load_public_keys(options.trust)
-    except ReportError as error:
-        raise Failed(str(error)) from None
-    return lambda: trusted_cards(options.reports, keys)
 
 
 def _resource_names(entries: Sequence[str]) -> dict[str, str]:
