@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
-from accelscope.appraisal.engine_client import Link
+from accelscope.appraisal.engine_client import EngineConnection
 from accelscope.appraisal.protocol import WorkSpec
 from accelscope.appraisal.run import starter
 from accelscope.model.units import MIB
@@ -45,7 +45,9 @@ def run() -> Iterator[bool]:
             yield from _compare(links, program, loop, mib)
 
 
-def _compare(links: dict[str, Link], program: str, loop: str, mib: int) -> Iterator[bool]:
+def _compare(
+    links: dict[str, EngineConnection], program: str, loop: str, mib: int
+) -> Iterator[bool]:
     spec = WorkSpec("Fp32" if loop == "fma" else loop, mib * MIB)
     amounts = {name: link.ask("prepare", spec).amount for name, link in links.items()}
     rates: dict[str, list[float]] = {name: [] for name in ("native", *links)}

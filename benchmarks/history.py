@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelscope.history import schema
-from accelscope.history.keeper import Keeper, Storage
+from accelscope.history.recorder import HistoryRecorder, Storage
 from accelscope.history.schema import DAY, FINEST, HOUR, KINDS, MINUTE, QUARTER, floor
 from accelscope.model.snapshot import Owner, Process, Snapshot
 from accelscope.model.units import utc_text
@@ -27,8 +27,8 @@ _MEAN_JOB_HOURS, _PROCESSES_PER_USER = 4, 3
 _ROUNDS, _QUIET_SECONDS = 5, 25
 # The agent's own arithmetic also runs with --no-history, for its counters, so that is left out too.
 _WITHOUT_ANY = """
-from accelscope.history.keeper import Keeper
-Keeper.add = lambda self, snapshot: snapshot
+from accelscope.history.recorder import HistoryRecorder
+HistoryRecorder.add = lambda self, snapshot: snapshot
 from accelscope.cli.main import main
 raise SystemExit(main())
 """
@@ -83,16 +83,16 @@ class _Day:
 
     def __init__(self, path: str, start: int, processes: int) -> None:
         self.path, self.start, self.processes = path, start, processes
-        with _keeper(path) as keeper:
+        with _recorder(path) as recorder:
             for number, snapshot in enumerate(_day(start, processes)):
                 # Sums of 10 seconds take most of the time, and only the last hours' are kept.
                 is_kept = DAY - number * MINUTE <= schema.SUMS_KEPT_FOR[FINEST] + QUARTER
-                keeper._accountant.period_ms = FINEST if is_kept else MINUTE
-                keeper.add(snapshot)
-                keeper.take_increments()
+                recorder._accountant.period_ms = FINEST if is_kept else MINUTE
+                recorder.add(snapshot)
+                recorder.take_increments()
                 if number % 30 == 0:
-                    keeper.flush(None)
-            keeper.flush(None)
+                    recorder.flush(None)
+            recorder.flush(None)
         self._last = snapshot
 
     def repeated(self, days: int) -> str:
@@ -105,14 +105,14 @@ class _Day:
             database.execute("PRAGMA journal_mode = OFF")  # A log would double the disk space.
             _copy_day(database, self.start, days)
             database.commit()
-        with _keeper(path) as keeper:
-            keeper.add(replace(self._last, timestamp=utc_text((self.start + DAY) / 1000)))
-            keeper.flush(None)  # This rolls up.
+        with _recorder(path) as recorder:
+            recorder.add(replace(self._last, timestamp=utc_text((self.start + DAY) / 1000)))
+            recorder.flush(None)  # This rolls up.
         return path
 
 
-def _keeper(path: str) -> Keeper:
-    return Keeper(MINUTE / 1000, Storage(path, 400 * 86_400), print, lambda: None)
+def _recorder(path: str) -> HistoryRecorder:
+    return HistoryRecorder(MINUTE / 1000, Storage(path, 400 * 86_400), print, lambda: None)
 
 
 def _history(day: _Day, days: int):

@@ -8,7 +8,7 @@ import time
 from accelscope.sampling.settings import Settings
 from accelscope.tui.app import Top
 from accelscope.tui.process_list import Listing
-from accelscope.tui.sources import LOCAL, Live, Replay
+from accelscope.tui.sources import LOCAL, Live, RecordingPlayer
 from accelscope.views.layout import Terminal
 from support import PATIENCE
 
@@ -81,4 +81,4 @@ async def live(machine, timeout=30, interval=30, **options):
 
 
 def replayed(recording, **options):
-    return opened(Replay(recording, 3600, lambda snapshot: snapshot), **options)
+    return opened(RecordingPlayer(recording, 3600, lambda snapshot: snapshot), **options)

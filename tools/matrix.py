@@ -23,8 +23,8 @@ from accelscope.crosscheck.verdicts import (
     TOTAL,
     USED,
     WORKLOAD,
+    ComparisonRow,
     CrosscheckError,
-    Row,
 )
 from accelscope.preflight.results import MEASURED, QUOTA, SIMULATED
 from accelscope.vendors.common.compute import runtime_of
@@ -153,7 +153,7 @@ def _marks(manufacturer: str, stored: Stored, records: Sequence[Record]) -> Iter
             yield f"[{name}](../evidence/{quote(stored.folder.name)}/{SUMMARY}): {shown}"
 
 
-def _shown(manufacturer: str, agreeing: Sequence[Row]) -> Iterator[str]:
+def _shown(manufacturer: str, agreeing: Sequence[ComparisonRow]) -> Iterator[str]:
     """Our agent is no witness, and a call that answers zeros agrees on an empty card."""
     tools = {tool.name for tool in tools_of(manufacturer)}
     by_tool = [row for row in agreeing if row.source in tools and row.ours]

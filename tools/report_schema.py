@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accelscope.reports import format
-from accelscope.reports.format import Items, Json, Shape, Value
+from accelscope.reports.format import Json, ListField, Shape, ValueField
 from accelscope.reports.validation import KINDS
 
 _EVIDENCE = {
@@ -44,9 +44,9 @@ def _payload(shape: Shape, version: str) -> Json:
 
 
 def _schema(shape: Shape, is_partial: bool) -> Json:
-    if isinstance(shape, Value):
+    if isinstance(shape, ValueField):
         schema, may_be_null = KINDS[shape.kind].schema, shape.is_optional
-    elif isinstance(shape, Items):
+    elif isinstance(shape, ListField):
         schema, may_be_null = {"type": "array", "items": _schema(shape.item, is_partial)}, False
     else:
         return {
@@ -55,7 +55,7 @@ def _schema(shape: Shape, is_partial: bool) -> Json:
             "required": [
                 key
                 for key, member in shape.items()
-                if not (isinstance(member, Value) and member.is_optional)
+                if not (isinstance(member, ValueField) and member.is_optional)
             ],
         }
     if may_be_null or (shape.is_figure and is_partial):

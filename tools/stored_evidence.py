@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 from accelscope.crosscheck.compare_cards import judge
 from accelscope.crosscheck.evidence import DOCUMENT, FORMAT, OUTPUTS, RECORDING, VERSION
 from accelscope.crosscheck.readings import addresses_of
-from accelscope.crosscheck.verdicts import AGREES, VERDICTS, CrosscheckError, Finding, Row, settled
+from accelscope.crosscheck.verdicts import (
+    AGREES,
+    VERDICTS,
+    ComparisonFinding,
+    ComparisonRow,
+    CrosscheckError,
+    settled,
+)
 from accelscope.host.files import read_bytes
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
@@ -23,11 +30,11 @@ _NOT_KEPT = Absent(Reason.UNSUPPORTED, "the evidence has no run with these argum
 class Stored(NamedTuple):
     folder: Path
     document: Mapping[str, Any]
-    rows: list[Row]
+    rows: list[ComparisonRow]
     readings: list[Snapshot]
-    judged_anew: list[Row]  # The rows that rest on a tool's output and two readings.
+    judged_anew: list[ComparisonRow]  # The rows that rest on a tool's output and two readings.
 
-    def no_longer_agreeing(self) -> list[Row]:
+    def no_longer_agreeing(self) -> list[ComparisonRow]:
         """A better parser may turn other verdicts into agreement. It may not lose one."""
         agreeing = {row[:-1] for row in self.judged_anew if row.verdict == AGREES}
         figures = ("name", "memoryTotalBytes", "memoryUsedBytes", "processes")
@@ -48,7 +55,9 @@ def read_evidence(folder: Path) -> Stored:
         if document.get("version") not in range(1, VERSION + 1):
             found = f"{folder} has format version {document.get('version')!r}"
             raise CrosscheckError(f"{found}, and this accelscope reads up to {VERSION}; upgrade it")
-        rows = [Row(*(row[key] for key in Row._fields)) for row in document["rows"]]
+        rows = [
+            ComparisonRow(*(row[key] for key in ComparisonRow._fields)) for row in document["rows"]
+        ]
         if unknown := {row.verdict for row in rows} - set(VERDICTS):
             raise ValueError(f"{unknown.pop()!r} is no verdict")
         with open_recording(str(folder / RECORDING)) as recording:
@@ -64,8 +73,10 @@ def read_evidence(folder: Path) -> Stored:
         raise CrosscheckError(f"the evidence in {folder} is damaged: {error!r}") from None
 
 
-def _judged(folder: Path, document: Mapping[str, Any], readings: list[Snapshot]) -> list[Row]:
-    by_manufacturer: dict[str, list[list[Finding]]] = {}
+def _judged(
+    folder: Path, document: Mapping[str, Any], readings: list[Snapshot]
+) -> list[ComparisonRow]:
+    by_manufacturer: dict[str, list[list[ComparisonFinding]]] = {}
     for each in document["comparisons"]:
         manufacturer, before, after = (
             each["manufacturer"],

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
         SliceProof,
         Snapshot,
     )
+    from accelscope.running.job_totals import CardUsage
     from accelscope.running.meter import Measurement, measure
-    from accelscope.running.usage import CardUsage
     from accelscope.sampling.monitor import Monitor, snapshot
     from accelscope.selection.api import select
     from accelscope.selection.request import Selection, TooFewAccelerators

@@ -1,4 +1,4 @@
-"""Which sightings make a message, on a clock that the test moves."""
+"""Which statuses make a message, on a clock that the test moves."""
 
 from dataclasses import replace
 
@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelscope.agent.notifications.conditions import Sighting
+from accelscope.agent.notifications.conditions import NodeStatus
 from accelscope.agent.notifications.receivers import plain
-from accelscope.agent.notifications.state import State, StateFile, decoded, encoded
-from accelscope.agent.notifications.tracker import Tracker
+from accelscope.agent.notifications.state import NotifierState, StateFile, decoded, encoded
+from accelscope.agent.notifications.tracker import ConditionTracker
 from accelscope.agent.staleness import withdrawn, withdrawn_card
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault
@@ -57,20 +57,20 @@ def snapshot(*cards):
 
 class Watcher:
     def __init__(self, state=None):
-        self.now, self.state, self.messages = 1e9, state or State(), []
+        self.now, self.state, self.messages = 1e9, state or NotifierState(), []
         self.restart()
 
     def restart(self, nodes=("",), scope=""):
         self.state = decoded(encoded(self.state))
-        self.tracker = Tracker(self.state, 7200, lambda: self.now, lambda: self.now)
+        self.tracker = ConditionTracker(self.state, 7200, lambda: self.now, lambda: self.now)
         self.tracker.keep_only(nodes, scope)
 
     def sees(self, *cards, seconds=70, **keys):
         """The titles of the messages that come while the same is seen for so long."""
-        sighting = Sighting("", "n", **keys or {"snapshot": snapshot(*cards)})
+        status = NodeStatus("", "n", **keys or {"snapshot": snapshot(*cards)})
         self.messages = []
         for _ in range(0, seconds, 5):
-            self.messages += self.tracker.review(sighting)
+            self.messages += self.tracker.review(status)
             self.now += 5
         return [message.title.removeprefix("n: ") for message in self.messages]
 
@@ -256,8 +256,8 @@ def test_a_damaged_file_is_set_aside(tmp_path, content):
     (path := tmp_path / "n.json").write_bytes(content)
     log = []
     file = StateFile(str(path), log.append)
-    assert file.open() == State()
-    file.save(State("new"))
+    assert file.open() == NotifierState()
+    file.save(NotifierState("new"))
     file.close()
     (aside,) = tmp_path.glob("*.damaged-*")
     assert aside.read_bytes() == content and str(aside) in log[0]
@@ -269,7 +269,7 @@ def test_a_second_agent_leaves_the_file_to_the_first(tmp_path):
     first, second = (StateFile(str(tmp_path / "n.json"), log.append) for _ in range(2))
     for file, scope in ((first, "first"), (second, "second")):
         file.open()
-        file.save(State(scope))
+        file.save(NotifierState(scope))
     first.close()
     assert "another agent uses it" in log[0]
     assert decoded((tmp_path / "n.json").read_bytes()).scope == "first"

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from accelscope.agent.web.card import card_view
 from accelscope.agent.web.charts import DAY, Period, Scale, Span, Step, round_up, trace
-from accelscope.agent.web.context import Context, Machine
+from accelscope.agent.web.context import Machine, ViewContext
 from accelscope.agent.web.fleet import fleet_view
 from accelscope.agent.web.rendering import render
 from accelscope.model.absent import Absent, Reason
@@ -79,7 +79,7 @@ def test_any_figure_of_any_demo_card_can_be_absent():
             cards += [replace(whole, processes=(p,)) for p in without_each_figure(first)]
         for card in cards:
             machine = Machine("", replace(snapshot, accelerators=(card,), host=why), None)
-            context = Context([machine], {"id": card.id}, 0)
+            context = ViewContext([machine], {"id": card.id}, 0)
             for view in (fleet_view(context), card_view(context)):
                 frame = {"banner": None, "is_signed_in": False, "now": 0, "path": "/"}
                 frame |= {"shows_commands": True, "refresh_seconds": 2}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.agent.metrics import MetricSet
-from accelscope.agent.usage_metrics import KEPT_SECONDS, Charge, UsageCounters
+from accelscope.agent.usage_metrics import KEPT_SECONDS, UsageCounters, UsageIncrement
 from accelscope.history.reader import open_history
 from agent.harness import WORKLOAD, Scrape, one_card, serving
 
@@ -18,10 +18,10 @@ class Counters:
         self.now = 0
         self.usage = UsageCounters(limit, lambda: self.now)
 
-    def charge(self, after=1, busy=None, **held):
+    def add(self, after=1, busy=None, **held):
         self.now += after
-        self.usage.charge(
-            Charge(f'{{user="{user}"}}', '{user="other"}', (seconds, busy, None, None))
+        self.usage.add(
+            UsageIncrement(f'{{user="{user}"}}', '{user="other"}', (seconds, busy, None, None))
             for user, seconds in held.items()
         )
 
@@ -33,37 +33,37 @@ class Counters:
 
 def test_a_short_job_is_first_0_then_whole_and_at_last_gone():
     counters = Counters()
-    counters.charge(ana=3)
-    counters.charge(ana=2)
-    counters.charge(after=50)
+    counters.add(ana=3)
+    counters.add(ana=2)
+    counters.add(after=50)
     assert [counters.scrape() for _ in range(2)] == [{"ana": 0}, {"ana": 5}]
-    counters.charge(after=KEPT_SECONDS - 51)
+    counters.add(after=KEPT_SECONDS - 51)
     assert counters.scrape() == {"ana": 5}
-    counters.charge(after=2)
+    counters.add(after=2)
     assert counters.scrape() == {}
 
 
 def test_every_prometheus_sees_the_0_and_one_that_has_gone_is_not_waited_for():
     counters = Counters()
     assert counters.scrape("a") == counters.scrape("b") == {}
-    counters.charge(ana=3)
+    counters.add(ana=3)
     assert [counters.scrape(who)["ana"] for who in (None, "a", "a", "b", None)] == [0, 0, 0, 0, 3]
-    counters.charge(after=200, bo=4)
+    counters.add(after=200, bo=4)
     assert [counters.scrape("a")["bo"] for _ in range(2)] == [0, 4]
 
 
 def test_a_series_that_nobody_scrapes_gets_its_real_value():
     counters = Counters()
-    counters.charge(ana=3)
-    counters.charge(after=200)
+    counters.add(ana=3)
+    counters.add(after=200)
     assert counters.scrape() == {"ana": 3}
 
 
 def test_a_figure_has_no_series_until_it_is_measured_and_then_starts_at_0():
     counters = Counters()
-    counters.charge(ana=1)
+    counters.add(ana=1)
     assert counters.scrape(name=BUSY) == {}
-    counters.charge(ana=1, busy=0.5)
+    counters.add(ana=1, busy=0.5)
     assert [counters.scrape(name=BUSY) for _ in range(2)] == [{"ana": 0}, {"ana": 0.5}]
 
 
@@ -71,7 +71,7 @@ def test_a_figure_has_no_series_until_it_is_measured_and_then_starts_at_0():
 def test_the_series_are_bounded_never_fall_and_lose_nothing(steps):
     counters, before = Counters(limit=3), {}
     for held in (*steps, {}):
-        counters.charge(**held)
+        counters.add(**held)
         now = counters.scrape("a")
         assert len(now) <= 4 and all(now[user] >= value for user, value in before.items())
         assert all(now[user] == 0 for user in now.keys() - before.keys())

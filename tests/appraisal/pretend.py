@@ -9,16 +9,23 @@ from accelscope.appraisal.context import MOST_HEATING_SECONDS, RunContext
 from accelscope.appraisal.engine_client import EngineClient
 from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.progress import Progress
-from accelscope.appraisal.protocol import NO_LINK, Batch, Device, Prepared, Unmeasured, unsupported
+from accelscope.appraisal.protocol import (
+    NO_LINK,
+    Batch,
+    EngineDevice,
+    PreparedWork,
+    Unmeasured,
+    unsupported,
+)
 from accelscope.appraisal.targets import Target
-from accelscope.appraisal.telemetry import Reading
+from accelscope.appraisal.telemetry import SensorReading
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB
 
 NOT_READ = Absent(Reason.UNSUPPORTED, "no such sensor")
-CARD = Device("torch", "cuda", 0, "Pretend", (), total_bytes=16 * GIB, is_integrated=False)
-CPU = Device("numpy", "cpu", 0, "Pretend", (), threads=4)
+CARD = EngineDevice("torch", "cuda", 0, "Pretend", (), total_bytes=16 * GIB, is_integrated=False)
+CPU = EngineDevice("numpy", "cpu", 0, "Pretend", (), threads=4)
 RATES = {
     "Fp32": 50e12,
     "Tf32": 200e12,
@@ -41,7 +48,7 @@ def peer(index):
 class Pretend:
     """Is the clock, the sensor and the engine. Curves are functions of the seconds under load."""
 
-    device: Device = CARD
+    device: EngineDevice = CARD
     rates: dict = field(default_factory=lambda: dict(RATES))
     speed: object = lambda loaded: 1.0
     temperature: object = lambda loaded: round(75 - 40 * math.exp(-loaded / 8))
@@ -78,7 +85,7 @@ class Pretend:
     def sensor(self, fresh=False):
         at = self.loaded
         figures = self.temperature(at), 690.0 if at else 70.0, self.clock_mhz(at), self.reasons(at)
-        return self.sense(self, Reading(*figures, 0, 0, NOT_READ, (7,)))
+        return self.sense(self, SensorReading(*figures, 0, 0, NOT_READ, (7,)))
 
     def start(self, engine):
         self.starts += 1
@@ -101,7 +108,7 @@ class Pretend:
         if spec.name not in (*self.rates, "peer", "launch"):
             raise unsupported(f"no {spec.name} here")
         amount = 1 if spec.name == "launch" else self._rate(spec) / 100
-        return Prepared(amount, {"buffer_bytes": spec.size_bytes})
+        return PreparedWork(amount, {"buffer_bytes": spec.size_bytes})
 
     def _batch(self, spec, calls):
         if self.load_began is None and "under load" in self.said.getvalue():

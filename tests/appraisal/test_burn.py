@@ -8,7 +8,7 @@ import threading
 import pytest
 from pytest import approx
 
-from accelscope.appraisal.burn import Burn, Member
+from accelscope.appraisal.burn import Burn, BurnDevice
 from accelscope.appraisal.progress import Progress
 from accelscope.appraisal.targets import Target
 from accelscope.model.absent import Reason
@@ -30,7 +30,7 @@ def measured(count):
 def burned(cards, seconds):
     names = [f"c{index}" for index in range(len(cards))]
     members = [
-        Member(Target(name, [card.device]), card.context, card.budget, names)
+        BurnDevice(Target(name, [card.device]), card.context, card.budget, names)
         for name, card in zip(names, cards, strict=True)
     ]
     burn = Burn(members, seconds, Progress(io.StringIO(), lambda: 0))

@@ -98,7 +98,7 @@ def use_everything():
         blocks.write(0, 7)
         assert blocks.mismatches(0, 7) == 0
     print("now a misuse", flush=True)
-    runtime.Commands(engine.runtime).end().barrier()
+    runtime.CommandBuffer(engine.runtime).end().barrier()
 
 
 def test_the_validation_layers_find_nothing():
@@ -142,7 +142,7 @@ def damage_memory():
     wrong = runtime.Buffer(engine.runtime, 8, on_host=True)
     ctypes.memmove(wrong.address, memory.pattern(16, 0xFFFF_FFF0), 8)
     # The second stretch must not repeat the first, or two addresses of one cell would pass.
-    runtime.Commands(engine.runtime).copy(wrong, target, 128 * MIB).end().run()
+    runtime.CommandBuffer(engine.runtime).copy(wrong, target, 128 * MIB).end().run()
     assert blocks.mismatches(0, 0xFFFF_FFF0) == 2
 
     def refuse(*_):

@@ -8,7 +8,7 @@ import pytest
 from accelscope.appraisal.engines.vulkan import abi
 from accelscope.appraisal.engines.vulkan.arithmetic import encode, uses_matrix_units
 from accelscope.appraisal.engines.vulkan.memory import pattern
-from accelscope.appraisal.engines.vulkan.physical import Physical, choose_memory_type
+from accelscope.appraisal.engines.vulkan.physical import PhysicalDevice, choose_memory_type
 from accelscope.appraisal.protocol import FirstCheckFailed, Unmeasured
 from accelscope.model.units import GIB
 from appraisal.pretend import CARD, Pretend
@@ -47,8 +47,8 @@ def test_only_listed_shapes_of_the_right_types_and_scope_are_used():
     odd = {"CType": 0}, {"BType": 3}, {"scope": 2}, {"saturatingAccumulation": 1}
     rows = [row(16, 8, 8), row(16, 16, 16), *(row(32, 32, 32, **each) for each in odd)]
     card = SimpleNamespace(vk=SimpleNamespace(rows=lambda *_: rows), handle=0)
-    assert Physical.shapes(card, 0, 1) == [(16, 16, 16), (16, 8, 8)]
-    assert Physical.shapes(card, abi.COMPONENT_TYPE_BFLOAT16_KHR, 1) == []
+    assert PhysicalDevice.shapes(card, 0, 1) == [(16, 16, 16), (16, 8, 8)]
+    assert PhysicalDevice.shapes(card, abi.COMPONENT_TYPE_BFLOAT16_KHR, 1) == []
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from accelscope.crosscheck.compare_load import judge_rise
-from accelscope.crosscheck.verdicts import Subject
+from accelscope.crosscheck.verdicts import ComparedSubject
 from crosscheck.checks import CORES, SHORT_WAITS, TOOLS, TOTAL, USED, in_front, returning, tools_of
 from support import GIB, MIB
 
@@ -133,7 +133,7 @@ def test_a_load_that_stays_at_0_shows_without_a_workload_too(simulate, check):
     ],
 )
 def test_only_a_clear_rise_from_rest_agrees(pid, idle, loaded, theirs, verdict):
-    subject = Subject("nvidia", "GPU-0", "workload", CORES, pid)
+    subject = ComparedSubject("nvidia", "GPU-0", "workload", CORES, pid)
     assert judge_rise(subject, idle, loaded, theirs, is_confirmed=True).verdict == verdict
 
 

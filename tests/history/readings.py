@@ -5,8 +5,8 @@ import io
 from dataclasses import replace
 from functools import cache
 
-from accelscope.history.keeper import Keeper, Storage
-from accelscope.history.recorded import RecordedHistory
+from accelscope.history.from_recording import RecordedHistory
+from accelscope.history.recorder import HistoryRecorder, Storage
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Owner
 from accelscope.model.units import GIB, utc_text
@@ -79,19 +79,21 @@ def recorded(snapshots, interval=1):
 @contextlib.contextmanager
 def keeping(path, interval=1, keep=400 * DAY, log=None, uptime=lambda: None, **storage):
     log = [] if log is None else log
-    with Keeper(interval, Storage(str(path), keep, **storage), log.append, uptime) as keeper:
-        yield keeper
-        keeper.flush(None)
+    with HistoryRecorder(
+        interval, Storage(str(path), keep, **storage), log.append, uptime
+    ) as recorder:
+        yield recorder
+        recorder.flush(None)
 
 
 def write(path, snapshots, interval=1, **options):
     """Adds the snapshots to a history file as one run of the agent, and returns them as marked."""
     marked = []
-    with keeping(path, interval, **options) as keeper:
+    with keeping(path, interval, **options) as recorder:
         for number, snapshot in enumerate(snapshots):
-            marked.append(keeper.add(snapshot))
+            marked.append(recorder.add(snapshot))
             if number % max(min(50, 1000 // interval), 1) == 0:
-                keeper.flush(None)
+                recorder.flush(None)
     return marked
 
 

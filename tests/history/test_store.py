@@ -163,9 +163,9 @@ def test_odd_names_and_paths_are_kept_as_text(tmp_path):
 
 @pytest.mark.parametrize("show_commands", [False, True])
 def test_command_lines_are_stored_only_on_request_and_the_file_is_private(path, show_commands):
-    with keeping(path, show_commands=show_commands) as keeper:
-        keeper.add(reading(0, BUSY_CARD))
-        keeper.flush(None)
+    with keeping(path, show_commands=show_commands) as recorder:
+        recorder.add(reading(0, BUSY_CARD))
+        recorder.flush(None)
         modes = {stat.S_IMODE(each.stat().st_mode) for each in os.scandir(os.path.dirname(path))}
     with contextlib.closing(sqlite3.connect(path)) as database:
         text = b"".join(
@@ -274,25 +274,25 @@ def test_damage_that_a_question_meets_is_set_aside_too(path, tmp_path):
     with contextlib.closing(sqlite3.connect(path)) as database:
         query = "SELECT rootpage FROM sqlite_master WHERE name = 'readings'"
         (page,), (size,) = (database.execute(q).fetchone() for q in (query, "PRAGMA page_size"))
-    with keeping(path) as keeper:
-        keeper.flush(None)
+    with keeping(path) as recorder:
+        recorder.flush(None)
         with open(path, "r+b") as file:
             file.seek((page - 1) * size)
             file.write(b"\xa5" * size)
         with pytest.raises(HistoryError, match="is damaged"):
-            keeper.history.snapshot_at(T0 + 50)
-        keeper.flush(None)
-        assert "is damaged" in keeper.stopped
+            recorder.history.snapshot_at(T0 + 50)
+        recorder.flush(None)
+        assert "is damaged" in recorder.stopped
     assert len(list(tmp_path.glob("*.damaged-*Z"))) == 1
 
 
 def test_a_deleted_file_is_begun_again(path):
-    with keeping(path) as keeper:
-        keeper.add(reading(0, BUSY_CARD))
-        keeper.flush(None)
+    with keeping(path) as recorder:
+        recorder.add(reading(0, BUSY_CARD))
+        recorder.flush(None)
         shutil.rmtree(os.path.dirname(path))
         for snapshot in steady(1, 5, BUSY_CARD):
-            keeper.add(snapshot)
+            recorder.add(snapshot)
     assert held(path) == {"alice": 5}
 
 
@@ -305,12 +305,12 @@ def test_a_disk_that_does_not_answer_delays_no_reading(path, monkeypatch):
         real(*arguments, **facts)
 
     monkeypatch.setattr(Store, "write", write_late)
-    with keeping(path, 10) as keeper:
-        keeper.add(reading(0, BUSY_CARD))
-        keeper.flush(0)
+    with keeping(path, 10) as recorder:
+        recorder.add(reading(0, BUSY_CARD))
+        recorder.flush(0)
         stuck.wait()
         for snapshot in steady(10, 5000, BUSY_CARD, step=10):
-            keeper.add(snapshot)
+            recorder.add(snapshot)
         released.set()
     report = open_history(path).usage(None, None, "user")
     assert report.unobserved_seconds > 0  # The waiting sums are bounded.

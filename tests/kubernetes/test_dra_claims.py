@@ -12,9 +12,9 @@ import accelscope
 from accelscope.kubernetes.appraisals import Appraisals
 from accelscope.kubernetes.dra import preparer
 from accelscope.kubernetes.dra.claims import claim_of
-from accelscope.kubernetes.dra.offers import Offers
+from accelscope.kubernetes.dra.offers import OfferedDevices
 from accelscope.kubernetes.dra.publisher import Features
-from accelscope.kubernetes.dra.upkeep import Upkeep, holdings_of
+from accelscope.kubernetes.dra.reconciler import ClaimReconciler, holdings_of
 from accelscope.kubernetes.inventory import PluginConfig
 from accelscope.kubernetes.pod_resources import ClaimedDevice
 from accelscope.model.plan import SliceError
@@ -44,9 +44,11 @@ class Node:
         def log(_, line):
             self.log.append(line)
 
-        self.offers = Offers(config, self.slicer, Appraisals(None, 0, log), log, lambda: self.now)
+        self.offers = OfferedDevices(
+            config, self.slicer, Appraisals(None, 0, log), log, lambda: self.now
+        )
         self.preparer = preparer.Preparer(config, self.slicer, self.offers, self.log.append, 0)
-        self.upkeep = Upkeep(self.slicer, self.preparer, self, 60, log, lambda: self.now)
+        self.upkeep = ClaimReconciler(self.slicer, self.preparer, self, 60, log, lambda: self.now)
         self.read()
 
     def read(self):

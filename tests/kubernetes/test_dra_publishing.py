@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.kubernetes.appraisals import Appraisals
-from accelscope.kubernetes.dra.api import ApiFailure, Node
-from accelscope.kubernetes.dra.devices import Held, Offer, device_of
+from accelscope.kubernetes.dra.api import ApiFailure, NodeInfo
+from accelscope.kubernetes.dra.devices import OfferedDevice, UnscheduledUse, device_of
 from accelscope.kubernetes.dra.publisher import Features, Publisher, slice_groups
 from accelscope.kubernetes.dra.quantities import amount_of, quantity
 from accelscope.kubernetes.inventory import AdvertisedCard
@@ -35,7 +35,7 @@ class Server:
         if self.is_down:
             self.writes.append("refused")
             raise ApiFailure("it is down")
-        return Node("n", "uid", self.version)
+        return NodeInfo("n", "uid", self.version)
 
     def slices(self):
         return copy.deepcopy(list(self.stored.values())), "1"
@@ -109,7 +109,7 @@ def test_an_api_server_that_is_down_is_asked_less_and_less_often():
 @given(st.integers(1, 130), st.sampled_from([None, (1, 34), (1, 35), (2, 0)]), st.booleans())
 def test_no_layout_lets_an_old_scheduler_index_past_a_slice(count, version, sharing):
     devices = [{"name": f"d{n}", "capacity": {"memory": {"value": str(n)}}} for n in range(count)]
-    groups = slice_groups(devices, Node("n", "uid", version), Features(sharing, True)).values()
+    groups = slice_groups(devices, NodeInfo("n", "uid", version), Features(sharing, True)).values()
     assert [d for group in groups for d in group if "placeholder" not in d["name"]] == devices
     assert max(map(len, groups)) <= 64
     if version in (None, (1, 34)):
@@ -121,7 +121,7 @@ def test_no_layout_lets_an_old_scheduler_index_past_a_slice(count, version, shar
     st.integers(1024, 300_000),
     st.sampled_from([1, 128, 256]),
     st.booleans(),
-    st.builds(Held, st.integers(0, 300 * GIB), st.integers(0, 120), st.integers(0, 5)),
+    st.builds(UnscheduledUse, st.integers(0, 300 * GIB), st.integers(0, 120), st.integers(0, 5)),
     st.integers(1, 9),
     st.booleans(),
 )
@@ -133,7 +133,9 @@ def test_capacities_obey_the_apis_rules_and_leave_out_what_is_held(
         SliceSizes(mib * MIB, step * MIB, tiers, 4), 512 * MIB, least_cores, needs_cores
     )
     entry = AdvertisedCard(CardRef("id", "nvidia", 0, None, mib * MIB), None, None)
-    device = device_of(Offer("d", entry, {"product": "曦" * 40}, given), held, Features(True, True))
+    device = device_of(
+        OfferedDevice("d", entry, {"product": "曦" * 40}, given), held, Features(True, True)
+    )
     assert device or any(held)
     limits = {"memory": mib * MIB - held[0], "cores": max(100 - held[1], 0), "slices": 4 - held[2]}
     for name, capacity in device["capacity"].items() if device else ():

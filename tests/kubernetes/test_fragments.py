@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelscope.kubernetes.device_ids import units_of
-from accelscope.kubernetes.fragments import HIDE_SECONDS, Fragments
+from accelscope.kubernetes.fragmentation import HIDE_SECONDS, HiddenUnits
 from accelscope.kubernetes.swaps import Swaps, read_swaps
 from accelscope.model.plan import SliceError
 from kubelets import Refusal, edits_of, flags_for, plugin, record_of, records
@@ -30,7 +30,7 @@ def largest(free):
 
 @given(FREE, st.lists(FREE, max_size=5), st.integers(1, 3))
 def test_the_count_falls_only_at_a_refusal_and_never_hides_the_emptiest_card(free, later, more):
-    fragments, size = Fragments(lambda: 0), largest(free) + more
+    fragments, size = HiddenUnits(lambda: 0), largest(free) + more
     assert fragments.hidden(free) == set()
     fragments.note_refusal(size, len(UNITS))
     hidden = fragments.hidden(free)
@@ -43,7 +43,7 @@ def test_the_count_falls_only_at_a_refusal_and_never_hides_the_emptiest_card(fre
 
 def test_a_pod_whose_second_container_fits_no_card_is_kept_away_at_its_second_try():
     """It asks for 2 and 2, where 3 and 1 are free. Its failure frees the first container's."""
-    fragments, free = Fragments(lambda: 0), UNITS[1:5]
+    fragments, free = HiddenUnits(lambda: 0), UNITS[1:5]
     for offered in (4, 3):
         fragments.note_refusal(2, len(UNITS))
         assert len(fragments.hidden(free[2:])) == 1
@@ -52,7 +52,7 @@ def test_a_pod_whose_second_container_fits_no_card_is_kept_away_at_its_second_tr
 
 def test_hidden_units_return_after_a_while():
     now = [0]
-    fragments = Fragments(lambda: now[0])
+    fragments = HiddenUnits(lambda: now[0])
     fragments.note_refusal(5, len(UNITS))
     assert len(fragments.hidden(UNITS)) == 8
     now[0] = HIDE_SECONDS

@@ -7,8 +7,8 @@ import pytest
 
 from accelscope.kubernetes.allocator import CardAllocator, SliceAllocator
 from accelscope.kubernetes.inventory import AdvertisedCard, PluginConfig
-from accelscope.kubernetes.offers import Offers
-from accelscope.kubernetes.pod_resources import Listing, PodDevices
+from accelscope.kubernetes.offers import DeviceLists
+from accelscope.kubernetes.pod_resources import PodDevices, PodListing
 from accelscope.kubernetes.reconciler import Reconciler, RetryLater
 from accelscope.kubernetes.swaps import Swaps
 from accelscope.model.plan import CardRef
@@ -82,14 +82,14 @@ def test_pods_come_and_go_on_one_card_while_another_is_held(machine, kubelet):
         eventually(lambda: not records(machine))
 
 
-def allocator_of(machine, card, parts, keeper):
+def allocator_of(machine, card, parts, reconciler):
     """With the ids of one unit."""
     config, swaps = PluginConfig({}, (), {}, True), Swaps(StatePaths(str(machine.root)).state)
-    offers = Offers(config, swaps, keeper.records)
+    offers = DeviceLists(config, swaps, reconciler.records)
     offers.cards = {card.id: AdvertisedCard(card, parts, None)}
     if parts:
-        return SliceAllocator(SLICED, offers, keeper, config, swaps), [f"{card.id}::1of2"]
-    return CardAllocator("nvidia", offers, keeper, dict), [card.id]
+        return SliceAllocator(SLICED, offers, reconciler, config, swaps), [f"{card.id}::1of2"]
+    return CardAllocator("nvidia", offers, reconciler, dict), [card.id]
 
 
 @pytest.mark.parametrize("parts", [None, 2])
@@ -98,8 +98,8 @@ def test_a_pod_keeps_its_room_when_the_ledger_is_deleted(machine, monkeypatch, p
     seen, places = machine.scenario["nvidia"]["cards"][0], StatePaths(str(machine.root))
     card = CardRef(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
     slicer = Slicer(places, 60)
-    keeper = Reconciler(slicer, 0, print)
-    allocator, ids = allocator_of(machine, card, parts, keeper)
+    reconciler = Reconciler(slicer, 0, print)
+    allocator, ids = allocator_of(machine, card, parts, reconciler)
     allocator.allocate(ids)
     os.unlink(places.ledger)
     with pytest.raises(NoCapacity):
@@ -107,7 +107,7 @@ def test_a_pod_keeps_its_room_when_the_ledger_is_deleted(machine, monkeypatch, p
     allocator.prepare(ids)  # Its container restarts.
     assert len(records(machine)) == 1
     os.unlink(places.ledger)
-    keeper.reconcile(Listing([], float("inf"), 0), lambda record: False, [card])
+    reconciler.reconcile(PodListing([], float("inf"), 0), lambda record: False, [card])
     assert os.listdir(places.cdi) == []
 
 
@@ -128,8 +128,8 @@ def test_a_held_ledger_delays_a_container_and_fails_no_pod(machine, monkeypatch,
     monkeypatch.setenv("LD_LIBRARY_PATH", machine.env["LD_LIBRARY_PATH"])
     seen = machine.scenario["nvidia"]["cards"][0]
     card = CardRef(seen["uuid"], "nvidia", 0, seen["address"], 80 * GIB)
-    keeper = Reconciler(Slicer(StatePaths(str(machine.root)), 60, lock_timeout=0), 60, print)
-    allocator, ids = allocator_of(machine, card, parts, keeper)
+    reconciler = Reconciler(Slicer(StatePaths(str(machine.root)), 60, lock_timeout=0), 60, print)
+    allocator, ids = allocator_of(machine, card, parts, reconciler)
     with ledger_held(machine):
         (name,) = allocator.allocate(ids).cdi_devices
         with pytest.raises(RetryLater, match=r"ledger\.lock"):
@@ -139,7 +139,7 @@ def test_a_held_ledger_delays_a_container_and_fails_no_pod(machine, monkeypatch,
 
     def list_pod(pod):
         claim = PodDevices("ml", pod, None, "main", frozenset(ids), SLICED)
-        keeper.reconcile(Listing([claim], float("inf"), 0), lambda record: False)
+        reconciler.reconcile(PodListing([claim], float("inf"), 0), lambda record: False)
 
     list_pod("a")
     with ledger_held(machine):

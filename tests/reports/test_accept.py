@@ -7,7 +7,7 @@ import pytest
 
 from accelscope import reports
 from accelscope.model.absent import Absent, Reason
-from accelscope.reports.acceptance import Terms, accept, reference_cards
+from accelscope.reports.acceptance import AcceptanceCriteria, accept, reference_cards
 from accelscope.views.reports.verdict_page import verdict_page
 from reports import fleets, samples
 from reports.fleets import ADDRESSES, machine, scale, write
@@ -31,7 +31,7 @@ def judge(tmp_path, trust):
     def judged(cards=None, reference=(), **terms):
         if cards:
             write(tmp_path / "run", cards)
-        return accept(tmp_path / "run", trust, Terms(**terms), reference)
+        return accept(tmp_path / "run", trust, AcceptanceCriteria(**terms), reference)
 
     return judged
 
@@ -51,7 +51,7 @@ def test_each_planted_fault_in_64_cards_is_found_and_no_sound_card_is_flagged(
     tmp_path, trust, seed
 ):
     planted = fleets.faulty_fleet(tmp_path, seed)
-    result = accept(tmp_path, trust, Terms(expect=64))
+    result = accept(tmp_path, trust, AcceptanceCriteria(expect=64))
     flagged = {
         (card.hostname, card.bus_address): (card.verdict, [f.figure for f in card.findings])
         for card in result.cards
@@ -309,16 +309,16 @@ def test_a_second_machine_of_the_same_name_hides_no_failure(tmp_path, judge):
 )
 def test_only_a_trusted_signer_passes(tmp_path, trust, other_key, signer, is_named, expected):
     write(tmp_path, machine(count=3), key={"known": samples.KEY, "other": other_key}.get(signer))
-    result = accept(tmp_path, trust if is_named else None, Terms())
+    result = accept(tmp_path, trust if is_named else None, AcceptanceCriteria())
     assert verdict(result) == expected
     assert set(map(tuple, found(result).values())) == {("signature",)}
 
 
 @pytest.mark.parametrize("name", ["1", "1-partial", "1-no-evidence"])
 def test_reports_of_earlier_releases_are_judged_on_their_figures(trust, name):
-    alone = accept(DATA / name, trust, Terms())
+    alone = accept(DATA / name, trust, AcceptanceCriteria())
     assert verdict(alone) == "not_proven" and "baseline" in found(alone)[samples.FIRST]
-    result = accept(DATA / name, trust, Terms(), reference_cards(DATA / name, trust))
+    result = accept(DATA / name, trust, AcceptanceCriteria(), reference_cards(DATA / name, trust))
     assert verdict(result) == "passed"
     assert any("records no health" in each.detail for each in result.cards[0].notes)
 

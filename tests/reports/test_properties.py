@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from accelscope.reports import rank, trusted_cards, verify
-from accelscope.reports.acceptance import Terms, accept
+from accelscope.reports.acceptance import AcceptanceCriteria, accept
 from accelscope.reports.cards import card_of
 from accelscope.views.layout import Terminal
 from accelscope.views.reports.facts import overview
@@ -159,7 +159,7 @@ def test_whatever_a_signer_writes_is_refused_or_shown_as_text(two_runs, trust, d
     reference = [card_of(each) for each in verification.reports if each.kind == "card"][-1:]
     shown, terminal = overview(verification), Terminal(60, False, False)
     order = ranking_text(rank(trusted_cards(path.parent, trust)), "Fp32", terminal)
-    judged = accept(path.parent, trust, Terms(), reference)
+    judged = accept(path.parent, trust, AcceptanceCriteria(), reference)
     text = summary_text(shown, terminal) + order + page(shown)
     text += verdict_text(judged, terminal) + verdict_page(judged)
     json.dumps([verdict_document(judged), report_document(shown)], allow_nan=False)

@@ -88,7 +88,7 @@ def test_a_daemon_keeps_its_promise_and_its_cap_after_a_kill(simulate, tmp_path,
     options = {"env": {"TMPDIR": str(tmp_path)}, "start_new_session": True}
     with running(machine, *CAP, "--", "sh", "-c", script, **options) as job:
         command, daemon = int(job.stdout.readline()), int(job.stdout.readline().split()[0])
-        keeper = parent_of(command)
+        reaper = parent_of(command)
         pids = {"run": [job.pid], "command": [command], "group": [-job.pid]}
         for pid in pids.get(victims, [job.pid, command]):
             os.kill(pid, signal.SIGKILL)
@@ -104,17 +104,17 @@ def test_a_daemon_keeps_its_promise_and_its_cap_after_a_kill(simulate, tmp_path,
         wait_until_nothing_is_left(machine, tmp_path)
         said = job.stderr.read()  # It ends only once none of the run's processes holds the pipe.
         assert (f"pid {daemon} is still running" in said) == (victims == "command")
-        eventually(lambda: not is_running(keeper))
+        eventually(lambda: not is_running(reaper))
 
 
 def test_a_folder_that_outlived_all_of_run_goes_with_the_next_run_after_its_job(simulate, tmp_path):
     machine, env = live(simulate), {"TMPDIR": str(tmp_path)}
     with running(machine, *CAP, *HOLD, env=env) as job:
         command = int(job.stdout.readline())
-        keeper = parent_of(command)
+        reaper = parent_of(command)
         job.kill()
-        os.kill(keeper, signal.SIGKILL)
-        eventually(lambda: not is_running(keeper))
+        os.kill(reaper, signal.SIGKILL)
+        eventually(lambda: not is_running(reaper))
         text(machine, "run", *CAP, "--", "true", env=env)
         assert len(list(tmp_path.glob("accelscope-run-*"))) == 1
     eventually(lambda: not is_running(command))
@@ -127,11 +127,11 @@ def test_a_job_keeps_its_promise_when_all_of_run_is_killed(simulate, tmp_path, f
     machine, env = live(simulate), {"TMPDIR": str(tmp_path)}
     with running(machine, *flags, "--", *ALLOCATOR, env=env) as job:
         command = int(job.stdout.readline().split()[0])
-        keeper = parent_of(command)
+        reaper = parent_of(command)
         job.kill()
         job.wait()
-        os.kill(keeper, signal.SIGKILL)
-        eventually(lambda: not is_running(keeper))
+        os.kill(reaper, signal.SIGKILL)
+        eventually(lambda: not is_running(reaper))
         assert [claim["pid"] for claim in claims(machine)] == [command]
         assert allocate(job, 1024) == 0
         assert run(machine, "run", "--memory", "73GiB", "--", "true").returncode == 1

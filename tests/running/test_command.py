@@ -114,7 +114,7 @@ def test_ctrl_z_fg_and_ctrl_c_in_a_shell(simulate):
         terminal.until("status 130")
 
 
-def test_the_exit_status_survives_a_kill_of_the_keeper(simulate):
+def test_the_exit_status_survives_a_kill_of_the_reaper(simulate):
     machine = live(simulate)
     with running(machine, "--", "sh", "-c", "echo $$; read _; exit 9") as job:
         command = int(job.stdout.readline())

@@ -9,9 +9,9 @@ import pytest
 
 import accelscope
 from accelscope import Absent, Reason
-from accelscope.running.keeper import Ending
+from accelscope.running.job_totals import CardTally
+from accelscope.running.reaper import CommandExit
 from accelscope.running.summary import summary_lines
-from accelscope.running.usage import CardTally
 from accelscope.sampling.recording import demo
 from accelscope.vendors.catalog import VENDORS
 from accelscope.vendors.common.limiter import Cap
@@ -91,7 +91,7 @@ def test_what_was_not_read_is_absent_and_never_zero():
 def test_a_job_shorter_than_one_reading_has_no_figures():
     tally = CardTally(card(joules=1), 0)
     tally.add(card(joules=9), 0.1, lambda _: False, is_running=False)
-    (line,) = summary_lines(0.05, [tally.usage(0.05)], (), Ending(0))
+    (line,) = summary_lines(0.05, [tally.usage(0.05)], (), CommandExit(0))
     assert "peak memory, mean utilization and energy not measured (the job ended before" in line
 
 
@@ -104,13 +104,13 @@ def test_a_card_that_disappears_has_no_energy():
 
 def test_the_summary_labels_shared_energy_and_an_overshoot():
     used = usage(card(), card(row(OWN, 3 * GIB), row(OTHER), watts=7100.0))
-    assert summary_lines(90, [used], [Cap(used.id, None, GIB, 40)], Ending(0)) == [
+    assert summary_lines(90, [used], [Cap(used.id, None, GIB, 40)], CommandExit(0)) == [
         f"{used.label} for 1m30s: peak memory 3.0 GiB of 1.0 GiB, mean utilization 50%, "
         "energy 1.00 Wh (the whole card's, shared with other programs)",
         f"{used.label}: the job was 2.0 GiB over its memory cap",
         f"{used.label}: the job was over its cap of 40% of the cores",
     ]
-    assert len(summary_lines(2, [used], [Cap(used.id, None, 4 * GIB, 40)], Ending(0))) == 1
+    assert len(summary_lines(2, [used], [Cap(used.id, None, 4 * GIB, 40)], CommandExit(0))) == 1
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from accelscope.history.answers import HistoryError
-from accelscope.history.several import snapshots_at
+from accelscope.history.fan_out import snapshots_at
 from accelscope.sampling.recording import open_recording
 from accelscope.tui.past import Moment, Past
 from history.readings import HOUR, T0, card, reading, recorded

@@ -29,7 +29,7 @@ ENTRY_POINTS = {"memory": "measures_process_memory", "cores": "measures_process_
 _IN_EVERY_SERIES = ("id", "manufacturer", "index", "timestamp")
 
 
-class Figure(NamedTuple):
+class FigureMetric(NamedTuple):
     """A field of the model, and the metric that exports it."""
 
     field: str
@@ -49,7 +49,7 @@ class Figure(NamedTuple):
 
 def _figures(
     model: type, prefix: str, excluded: tuple[str, ...], labels: str = ""
-) -> Iterator[Figure]:
+) -> Iterator[FigureMetric]:
     """Derives a metric from each number, boolean and list that a model class declares."""
     for declared in fields(model):
         name, kind, meaning = declared.name, shapes(model)[declared.name].kind, declared.metadata
@@ -66,9 +66,9 @@ def _figures(
         elif kind is bool:
             text += " (1 means yes)"
         if meaning["possible"] is COUNT or name.endswith("_joules"):
-            yield Figure(name, Family(f"{metric}_total", text, labels, "counter"), power)
+            yield FigureMetric(name, Family(f"{metric}_total", text, labels, "counter"), power)
         else:
-            yield Figure(name, Family(metric, text, labels), power)
+            yield FigureMetric(name, Family(metric, text, labels), power)
 
 
 CARD_FIGURES = tuple(
@@ -180,7 +180,7 @@ def _add_partition(page: MetricSet, labels: Labels, partition: Partition) -> Non
 
 
 def _add_activity(
-    page: MetricSet, labels: Labels, activity: Activity | Absent, figures: tuple[Figure, ...]
+    page: MetricSet, labels: Labels, activity: Activity | Absent, figures: tuple[FigureMetric, ...]
 ) -> None:
     if isinstance(activity, Activity):
         for figure in figures:

@@ -1,4 +1,7 @@
-"""Charges the usage counters of /metrics with what the history's accountant has summed."""
+"""Adds each workload's new held, busy and idle time and energy to the counters of /metrics.
+
+The amounts come from the history's accounting, so that the counters and the history agree.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,16 @@ import asyncio
 
 from accelscope.agent.cache import SnapshotCache
 from accelscope.agent.metrics import card_labels, format_labels
-from accelscope.agent.usage_metrics import Charge
+from accelscope.agent.usage_metrics import UsageIncrement
 from accelscope.agent.workloads import workload_labels
-from accelscope.history.keeper import Keeper
+from accelscope.history.recorder import HistoryRecorder
 
 _LEAST_PAUSE_SECONDS = 1.0
 
 
-async def feed_usage_counters(cache: SnapshotCache, keeper: Keeper, interval: float) -> None:
+async def feed_usage_counters(
+    cache: SnapshotCache, recorder: HistoryRecorder, interval: float
+) -> None:
     """Runs until it is cancelled. No scrape waits for this arithmetic."""
     # A card is remembered, because its workloads' last increments may come after it has gone.
     cards: dict[str, tuple[tuple[tuple[str, str], ...], str]] = {}
@@ -22,9 +27,9 @@ async def feed_usage_counters(cache: SnapshotCache, keeper: Keeper, interval: fl
         for card in cache.current().cards:
             labels = card_labels(card)
             cards[card.id] = tuple(labels.items()), format_labels(labels | {"kind": "other"})
-        charges = []
-        for (card_id, user, owner), used in keeper.take_increments().items():
-            # The accountant may be one snapshot ahead, but charges no card at its first reading.
+        increments = []
+        for (card_id, user, owner), used in recorder.take_increments().items():
+            # The history may be one snapshot ahead, but counts nothing at a card's first reading.
             if known := cards.get(card_id):
                 amounts = (
                     used.held_seconds,
@@ -32,5 +37,7 @@ async def feed_usage_counters(cache: SnapshotCache, keeper: Keeper, interval: fl
                     used.idle_seconds,
                     used.energy_joules,
                 )
-                charges.append(Charge(workload_labels(known[0], user, owner), known[1], amounts))
-        cache.usage.charge(charges)
+                increments.append(
+                    UsageIncrement(workload_labels(known[0], user, owner), known[1], amounts)
+                )
+        cache.usage.add(increments)

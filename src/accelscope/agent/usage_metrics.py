@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from accelscope.agent.metrics import Family, MetricSet
 
-KEPT_SECONDS = 600.0  # How long a series stays after it was last charged.
+KEPT_SECONDS = 600.0  # How long a series stays after it was last updated.
 # The longest that a new series is served as 0, and the longest wait for a scraper to come again.
 # It covers two scrapes at Prometheus's default interval.
 SCRAPE_GAP_SECONDS = 130.0
@@ -35,8 +35,8 @@ FAMILIES = (
 )
 
 
-class Charge(NamedTuple):
-    """What one workload has used since its last charge. Labels come from `format_labels`."""
+class UsageIncrement(NamedTuple):
+    """What one workload has used since the previous increment. Labels come from `format_labels`."""
 
     labels: str
     overflow_labels: str  # Those of the workload `other` on its card.
@@ -59,19 +59,19 @@ class UsageCounters:
         self._limit = limit
         self._clock = clock
         self._totals: list[dict[str, float]] = [{} for _ in FAMILIES]
-        self._charged_at: dict[str, float] = {}
+        self._updated_at: dict[str, float] = {}
         self._overflows: set[str] = set()
         self._new: deque[_New] = deque()
         self._created = self._exported = 0  # The numbers of the newest series, and in the page.
         self._scrapers: dict[str, tuple[float, int]] = {}  # When each came, and what it has seen.
 
-    def charge(self, charges: Iterable[Charge]) -> None:
-        """Adds to the counters, and drops those that have not been charged for KEPT_SECONDS."""
-        now, charged_at = self._clock(), self._charged_at
-        for labels, overflow_labels, amounts in charges:
-            if labels not in charged_at and len(charged_at) - len(self._overflows) >= self._limit:
+    def add(self, increments: Iterable[UsageIncrement]) -> None:
+        """Adds to the counters, and drops those that have not been updated for KEPT_SECONDS."""
+        now, updated_at = self._clock(), self._updated_at
+        for labels, overflow_labels, amounts in increments:
+            if labels not in updated_at and len(updated_at) - len(self._overflows) >= self._limit:
                 self._overflows.add(labels := overflow_labels)
-            charged_at[labels] = now
+            updated_at[labels] = now
             for family, amount in enumerate(amounts):
                 if amount is None:
                     continue
@@ -81,8 +81,8 @@ class UsageCounters:
                     self._new.append(_New(self._created, now, family, labels))
                 # The accountant counts in millionths at most. Further digits only slow a scrape.
                 totals[labels] = round(totals.get(labels, 0.0) + max(amount, 0.0), 6)
-        for labels in [labels for labels, at in charged_at.items() if now - at > KEPT_SECONDS]:
-            del charged_at[labels]
+        for labels in [labels for labels, at in updated_at.items() if now - at > KEPT_SECONDS]:
+            del updated_at[labels]
             self._overflows.discard(labels)
             for totals in self._totals:
                 totals.pop(labels, None)

@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from accelscope.appraisal.burn_load import Load
+from accelscope.appraisal.burn_load import BurnLoad
 from accelscope.appraisal.context import RunContext
 from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.progress import Progress
-from accelscope.appraisal.protocol import Device, Facts, Unmeasured, WorkSpec, first_line
+from accelscope.appraisal.protocol import EngineDevice, Facts, Unmeasured, WorkSpec, first_line
 from accelscope.appraisal.targets import Target
 from accelscope.appraisal.timing import Meter
 from accelscope.appraisal.transfers import NO_HOST_LINK
@@ -34,14 +34,14 @@ _REDRAW_SECONDS, _GRACE_SECONDS = 0.5, 5.0
 
 
 @dataclass(eq=False)
-class Member:
+class BurnDevice:
     """One device of the burn-in. `peers` has the addresses that it was seen to reach."""
 
     target: Target
     context: RunContext
     budget: MemoryBudget
     peers: Sequence[str] = ()
-    load: Load | None = None
+    load: BurnLoad | None = None
     links: Facts = field(default_factory=dict)
     unfinished: Absent | None = INTERRUPTED  # Why it has not been through all of the burn-in.
     step: float = 0  # The last meeting point that it has reached. Infinite once it has ended.
@@ -60,10 +60,10 @@ def _round_seconds(seconds: float) -> float:
 class Burn:
     """One burn-in. `run` does it, and `evidence` tells how far each device got."""
 
-    def __init__(self, members: Sequence[Member], seconds: float, progress: Progress) -> None:
+    def __init__(self, members: Sequence[BurnDevice], seconds: float, progress: Progress) -> None:
         self._members, self._seconds, self._progress = members, seconds, progress
         self._moved, self._halt = threading.Condition(), threading.Event()
-        self._ring: dict[Member, Member] | None = None
+        self._ring: dict[BurnDevice, BurnDevice] | None = None
 
     def run(self) -> None:
         """Return when every device has ended. On Ctrl-C, end the engines and raise."""
@@ -84,7 +84,7 @@ class Burn:
             self._wait_for_all(_GRACE_SECONDS)
             raise
 
-    def evidence(self, member: Member) -> Facts:
+    def evidence(self, member: BurnDevice) -> Facts:
         """Return the `burn` section of one device's evidence."""
         why = member.unfinished
         loaded = [each.load for each in self._members if each.load and each.load.seconds]
@@ -130,7 +130,7 @@ class Burn:
             parts.append(f"hottest {max(heats):.0f} C")
         return ", ".join(parts)
 
-    def _take_part(self, member: Member) -> None:
+    def _take_part(self, member: BurnDevice) -> None:
         """Run one device's part. An engine's process ends with the thread that started it."""
         context = member.context
         context.progress = self._progress.messages_of(str(member.target))
@@ -138,7 +138,7 @@ class Burn:
         try:
             if context.stopped:
                 raise Unmeasured(Reason.NOT_REQUESTED, context.stopped.detail)
-            load = member.load = Load(context, member.budget, self._seconds)
+            load = member.load = BurnLoad(context, member.budget, self._seconds)
             self._meet(member, 1)
             load.run(self._check_halt)
             context.client.stop()  # This frees the memory.
@@ -155,7 +155,7 @@ class Burn:
             finally:
                 self._arrive(member, math.inf)
 
-    def _note_end(self, member: Member, problem: Unmeasured) -> None:
+    def _note_end(self, member: BurnDevice, problem: Unmeasured) -> None:
         if self._halt.is_set() and problem.absent.reason is Reason.CRASHED:
             return  # The interruption killed it.
         member.unfinished = problem.absent
@@ -163,7 +163,7 @@ class Burn:
             after = duration_text(member.load.seconds if member.load else 0)
             member.context.fail(f"burn-in, after {after}: {problem.absent.detail}")
 
-    def _count_on_card(self, member: Member) -> int:
+    def _count_on_card(self, member: BurnDevice) -> int:
         """Count the engines on a member's card. Each partition of the card has one."""
         card = member.target.card
         ids = [each.target.card.id for each in self._members if each.target.card]
@@ -173,19 +173,19 @@ class Burn:
         if self._halt.is_set():
             raise Unmeasured(INTERRUPTED.reason, INTERRUPTED.detail)
 
-    def _arrive(self, member: Member, step: float) -> None:
+    def _arrive(self, member: BurnDevice, step: float) -> None:
         with self._moved:
             member.step = step
             self._moved.notify_all()
 
-    def _meet(self, member: Member, step: float) -> None:
+    def _meet(self, member: BurnDevice, step: float) -> None:
         """Wait until every other device has reached this step, has passed it, or has ended."""
         self._arrive(member, step)
         with self._moved:
             self._moved.wait_for(lambda: self._halt.is_set() or self._have_reached(step))
         self._check_halt()
 
-    def _measure_links(self, member: Member) -> None:
+    def _measure_links(self, member: BurnDevice) -> None:
         for number, name in enumerate(_LINKS):
             step = 2 + number * (_ROUNDS + 1)
             # The card that copies to this one counts as a process on it.
@@ -201,7 +201,7 @@ class Burn:
                 rate = problem.absent
             member.links[f"{name}_bps"] = rate
 
-    def _link_rate(self, member: Member, name: str, step: int) -> float | Absent:
+    def _link_rate(self, member: BurnDevice, name: str, step: int) -> float | Absent:
         """Time long batches that start together, since a link rests while a batch is checked."""
         context, peer = member.context, None
         if name == "peer":
@@ -221,11 +221,11 @@ class Burn:
         context.client.drop(meter.spec)
         return statistics.median(rates)
 
-    def _receivers(self) -> dict[Member, Member]:
+    def _receivers(self) -> dict[BurnDevice, BurnDevice]:
         """Give each card the next card that it reaches, so that none receives from two."""
         with self._moved:
             if self._ring is None:
-                ring: dict[Member, Member] = {}
+                ring: dict[BurnDevice, BurnDevice] = {}
                 left = [each for each in self._members if each.step < math.inf]
                 for index, sender in enumerate(left):
                     for other in left[index + 1 :] + left[:index]:
@@ -236,7 +236,7 @@ class Burn:
             return self._ring
 
 
-def _route(sender: Member, receiver: Member) -> Device | None:
+def _route(sender: BurnDevice, receiver: BurnDevice) -> EngineDevice | None:
     """Return the receiver as the sender's engine lists it, if the two have a direct link."""
     if receiver.target.address not in sender.peers:
         return None

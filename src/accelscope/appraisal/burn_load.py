@@ -11,10 +11,10 @@ from collections.abc import Callable
 
 from accelscope.appraisal import thermal, throughput
 from accelscope.appraisal.context import STEADY_SECONDS, RunContext
-from accelscope.appraisal.integrity import Patterns
+from accelscope.appraisal.integrity import RepeatedPatterns
 from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.protocol import Facts, Unmeasured, WorkSpec, unsupported
-from accelscope.appraisal.thermal import Sample
+from accelscope.appraisal.thermal import LoadSample
 from accelscope.appraisal.timing import Meter, Window
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import MIB
@@ -29,12 +29,12 @@ _NO_TURN = Absent(Reason.NO_BASELINE, "the load ended before its first turn")
 _BY_RATE = Absent(Reason.UNSUPPORTED, "a processor's rate also falls when others use it")
 
 
-class Load:
+class BurnLoad:
     """One device's load. Making it prepares the workloads, and fills the rest of the memory."""
 
     def __init__(self, context: RunContext, budget: MemoryBudget, seconds: float) -> None:
         self.seconds = 0.0  # Under load so far.
-        self.curve: list[Sample] = []
+        self.curve: list[LoadSample] = []
         self._context, self._goal = context, seconds
         self._copy_rates: list[float] = []
         self._busy_seconds = 0.0
@@ -51,7 +51,7 @@ class Load:
             if problem.is_fault:
                 raise
             self._copy = problem.absent
-        self._patterns = Patterns(context, budget, _HEADROOM_BYTES)
+        self._patterns = RepeatedPatterns(context, budget, _HEADROOM_BYTES)
 
     def run(self, check_halt: Callable[[], None]) -> None:
         """Load the device for at least the time asked for. Raises `Unmeasured` at a fault."""
@@ -71,7 +71,7 @@ class Load:
                 self._context.check_safety()
             self._busy_seconds += sum(each.batch.host_seconds for each in products + copies)
             self._copy_rates += [_median_rate(copies)] if copies else []
-            self.curve.append(Sample(began, self.seconds, _median_rate(products), reading))
+            self.curve.append(LoadSample(began, self.seconds, _median_rate(products), reading))
         self._patterns.read_all()
         if isinstance(onset := self._onset(), float):
             self._context.warn(f"it throttled after {duration_text(onset)} of the burn-in")

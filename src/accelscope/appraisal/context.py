@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from accelscope.appraisal.engine_client import EngineClient
 from accelscope.appraisal.progress import Progress
 from accelscope.appraisal.protocol import Facts, Unmeasured
-from accelscope.appraisal.telemetry import Reading
+from accelscope.appraisal.telemetry import SensorReading
 from accelscope.model.absent import Absent, Reason
 
 T = TypeVar("T")
@@ -25,10 +25,10 @@ class Clock(Protocol):
     def sleep(self, seconds: float, /) -> None: ...
 
 
-class Sensor(Protocol):
+class SensorReader(Protocol):
     """Returns the device's latest telemetry. With `fresh`, it takes a new sample first."""
 
-    def __call__(self, fresh: bool = False) -> Reading: ...
+    def __call__(self, fresh: bool = False) -> SensorReading: ...
 
 
 @dataclass
@@ -37,7 +37,7 @@ class RunContext:
 
     client: EngineClient
     clock: Clock
-    sensor: Sensor
+    sensor: SensorReader
     progress: Progress
     duration: float
     force: bool = False
@@ -76,7 +76,7 @@ class RunContext:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def check_safety(self, reading: Reading | None = None) -> None:
+    def check_safety(self, reading: SensorReading | None = None) -> None:
         """Stop the run if going on could harm the card, or disturb another user's work."""
         reading = reading or self.sensor()
         self.progress.tick()

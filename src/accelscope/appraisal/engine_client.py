@@ -15,10 +15,10 @@ from multiprocessing import Pipe
 from typing import Any, Protocol
 
 from accelscope.appraisal.protocol import (
-    Device,
+    EngineDevice,
     Facts,
     FirstCheckFailed,
-    Prepared,
+    PreparedWork,
     Unmeasured,
     WorkSpec,
 )
@@ -31,7 +31,7 @@ _TF32_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 _EXIT_SECONDS = 30.0
 
 
-class Link(Protocol):
+class EngineConnection(Protocol):
     """A connection to an engine's process. `EngineProcess` implements it."""
 
     def ask(self, name: str, *arguments: object) -> Any: ...
@@ -41,7 +41,7 @@ class Link(Protocol):
     def close(self) -> bool: ...
 
 
-Start = Callable[[str], Link]  # Takes an engine's name.
+Start = Callable[[str], EngineConnection]  # Takes an engine's name.
 
 
 class EngineClient:
@@ -52,15 +52,15 @@ class EngineClient:
     """
 
     def __init__(
-        self, routes: Sequence[Device], start: Start, numa_node: int | None = None
+        self, routes: Sequence[EngineDevice], start: Start, numa_node: int | None = None
     ) -> None:
         self.binding: Facts | None = None  # What the binding to `numa_node` achieved.
         self._numa_node = numa_node
         self.device = routes[0]
         self.skipped_engines: list[str] = []
         self._routes, self._start = routes, start
-        self._link: Link | None = None
-        self._prepared: dict[WorkSpec, Prepared] = {}
+        self._link: EngineConnection | None = None
+        self._prepared: dict[WorkSpec, PreparedWork] = {}
         self._proven: set[str] = set()
         self._open_error: Unmeasured | None = None
         self._is_stuck = False
@@ -104,7 +104,7 @@ class EngineClient:
                 raise Unmeasured(Reason.INVALID_DATA, problem.finding) from None
             raise
 
-    def prepare(self, spec: WorkSpec) -> Prepared:
+    def prepare(self, spec: WorkSpec) -> PreparedWork:
         """Set up a workload in the engine, unless it is set up already.
 
         A restarted engine repeats its first check. A kernel that passed before is not to blame.
@@ -135,7 +135,7 @@ class EngineClient:
         if link := self._link:
             link.kill()
 
-    def _opened(self) -> Link:
+    def _opened(self) -> EngineConnection:
         if self._is_stuck:
             raise Unmeasured(Reason.TIMED_OUT, _STUCK)
         if self._open_error:

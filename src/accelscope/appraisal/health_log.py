@@ -13,7 +13,7 @@ from accelscope.model.health import FAULT, WARNING, issues_of
 from accelscope.model.snapshot import Accelerator, HealthIssue
 from accelscope.model.units import count
 from accelscope.reports.failures import MOST_CORRECTED_ERRORS
-from accelscope.sampling.health_check import NOT_PROVEN, Finding
+from accelscope.sampling.health_check import NOT_PROVEN, HealthFinding
 
 _LOADED_PERCENT = 50
 _HOUR_SECONDS = 3600
@@ -84,7 +84,7 @@ class HealthLog:
                 self._corrects_too_often = True
             times.append(now)
 
-    def add_findings(self, findings: Iterable[Finding]) -> None:
+    def add_findings(self, findings: Iterable[HealthFinding]) -> None:
         """Take in what `check` says of the card. Its latest answer decides what was not read."""
         self._unread = []
         for _, severity, code, detail in findings:

@@ -12,7 +12,7 @@ import re
 
 from accelscope import __version__
 from accelscope.appraisal.ambient import Ambient
-from accelscope.appraisal.protocol import Device, Facts
+from accelscope.appraisal.protocol import EngineDevice, Facts
 from accelscope.appraisal.targets import Discovery, Target, address_of
 from accelscope.host.files import Host, read_bytes, why_failed
 from accelscope.host.pci import DEVICES
@@ -94,7 +94,7 @@ def vbios_hash(host: Host, card: Accelerator | None) -> bytes | Absent:
     return hashlib.sha256(image).digest()
 
 
-def driver_version(target: Target, device: Device) -> str | Absent:
+def driver_version(target: Target, device: EngineDevice) -> str | Absent:
     if target.card and isinstance(target.card.driver_version, str):
         return target.card.driver_version
     if device.is_cpu:
@@ -102,7 +102,7 @@ def driver_version(target: Target, device: Device) -> str | Absent:
     return device.driver_version or Absent(Reason.UNSUPPORTED, "the runtime names no driver")
 
 
-def evidence(host: Host, target: Target, device: Device) -> Facts:
+def evidence(host: Host, target: Target, device: EngineDevice) -> Facts:
     """Describe the device, the engine and their versions, for the report's evidence."""
     card, name = target.card, cpu_model(host) if target.is_cpu else target.name
     versions = {**dict(device.versions), "python": platform.python_version()}

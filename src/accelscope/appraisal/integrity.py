@@ -8,7 +8,7 @@ import zlib
 from accelscope.appraisal.context import RunContext
 from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.protocol import Facts, unsupported
-from accelscope.appraisal.telemetry import Reading
+from accelscope.appraisal.telemetry import SensorReading
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import GIB, MIB, counted
 from accelscope.views.wording import duration_text
@@ -55,7 +55,7 @@ def measure(context: RunContext, budget: MemoryBudget) -> Facts:
     return dict(zip(FIELDS, (usable, by_ecc + sum(wrong)), strict=True))
 
 
-class Patterns:
+class RepeatedPatterns:
     """Tests the free memory again and again, one block at a step, between turns of a load.
 
     A step reads a block and writes a new pattern to it. A quarter of the blocks, in turn, keep
@@ -166,7 +166,7 @@ def _key(block: int, turn: int = 0) -> int:
     return zlib.crc32(struct.pack("<II", block, turn // 2)) ^ (_INVERTED if turn % 2 else 0)
 
 
-def _ecc_rises(before: Reading, after: Reading) -> tuple[int | Absent, int | Absent]:
+def _ecc_rises(before: SensorReading, after: SensorReading) -> tuple[int | Absent, int | Absent]:
     return (
         _rise(before.ecc_corrected, after.ecc_corrected),
         _rise(before.ecc_uncorrected, after.ecc_uncorrected),

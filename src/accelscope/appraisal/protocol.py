@@ -62,7 +62,7 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}"
 
 
-class Device(NamedTuple):
+class EngineDevice(NamedTuple):
     """A device as a runtime lists it. A field is None if the runtime does not report it."""
 
     engine: str
@@ -92,10 +92,10 @@ class WorkSpec(NamedTuple):
 
     name: str
     size_bytes: int = 0  # The buffer's size. For a precision, the memory budget.
-    peer: Device | None = None
+    peer: EngineDevice | None = None
 
 
-class Prepared(NamedTuple):
+class PreparedWork(NamedTuple):
     """Describes a workload that the engine has set up."""
 
     amount: float  # Operations or bytes in one call.

@@ -14,9 +14,9 @@ from accelscope.appraisal.engine_client import EngineClient, EngineProcess, Star
 from accelscope.appraisal.health_log import HealthLog
 from accelscope.appraisal.memory_budget import MemoryBudget
 from accelscope.appraisal.progress import Progress
-from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Facts, Unmeasured
+from accelscope.appraisal.protocol import ERROR_LIMITS, EngineDevice, Facts, Unmeasured
 from accelscope.appraisal.targets import Discovery, Target, address_of
-from accelscope.appraisal.telemetry import Reading, Telemetry, busy_cards, unread
+from accelscope.appraisal.telemetry import SensorReading, Telemetry, busy_cards, unread
 from accelscope.appraisal.transfers import Peers
 from accelscope.host.claims import claimed_ids
 from accelscope.host.files import Host
@@ -86,7 +86,7 @@ def _left_alone(why: str) -> Absent:
     return Absent(Reason.NOT_REQUESTED, f"it is left alone: {why}")
 
 
-class Result(NamedTuple):
+class DeviceResult(NamedTuple):
     """The two parts of one device's report."""
 
     capability: Facts
@@ -96,7 +96,7 @@ class Result(NamedTuple):
 class _Measured(NamedTuple):
     """A device that has been measured alone. Its health is logged until `watch` is closed."""
 
-    member: burn.Member
+    member: burn.BurnDevice
     figures: Facts
     seconds: float
     is_forced: bool
@@ -115,7 +115,7 @@ def starter(driver_timeout: float) -> Start:
 
 
 @dataclass
-class Run:
+class Appraisal:
     """One run of `accelscope appraise` over the chosen devices."""
 
     found: Discovery
@@ -128,10 +128,10 @@ class Run:
     ambient: float | Absent
     force: bool
     burn_seconds: float | None = None
-    judged: list[run_verdict.Judged] = field(default_factory=list)  # The verdicts so far.
+    judged: list[run_verdict.DeviceVerdict] = field(default_factory=list)  # The verdicts so far.
     _claims: dict[str, bool] = field(default_factory=dict)
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[DeviceResult]:
         """Yield each device's result: as it is measured, or else after the burn-in.
 
         After Ctrl-C, the results that were waiting for the burn-in are yielded before it is raised.
@@ -140,7 +140,7 @@ class Run:
             yield from map(self._result, self._measure_each())
             return
         waiting: list[_Measured] = []
-        members: list[burn.Member] = []
+        members: list[burn.BurnDevice] = []
         burn_in, interruption = burn.Burn(members, self.burn_seconds, self.progress), None
         try:
             for each in self._measure_each():
@@ -216,11 +216,11 @@ class Run:
             figures = measure(context, budget, partial(self._peers, target, context))
             links = figures["interconnect"]["peers"]
             peers = [] if isinstance(links, Absent) else [to["peer_bus_address"] for to in links]
-            member = burn.Member(target, context, budget, peers)
+            member = burn.BurnDevice(target, context, budget, peers)
             seconds = self.clock.monotonic() - began
             return _Measured(member, figures, seconds, bool(busy), health, watch.pop_all())
 
-    def _result(self, measured: _Measured, burned: Facts | None = None) -> Result:
+    def _result(self, measured: _Measured, burned: Facts | None = None) -> DeviceResult:
         """Assemble a device's report, and judge the device."""
         member, figures, seconds, is_forced, health, watch = measured
         target, context, host = member.target, member.context, self.telemetry.host
@@ -260,9 +260,9 @@ class Run:
             "spreads": context.spreads,
         }
         self.judged.append(run_verdict.measured(target.address, capability, evidence))
-        return Result(capability, evidence)
+        return DeviceResult(capability, evidence)
 
-    def _reading(self, target: Target, fresh: bool = False) -> Reading:
+    def _reading(self, target: Target, fresh: bool = False) -> SensorReading:
         if target.card:
             return self.telemetry.reading(target.card.id, fresh)
         why = "the sampler reads cards, not processors" if target.is_cpu else _UNMATCHED
@@ -277,7 +277,7 @@ class Run:
         own = context.client.device
         if own.is_cpu:
             return {}
-        peers: dict[str, Device | Absent] = {
+        peers: dict[str, EngineDevice | Absent] = {
             address_of(each): Absent(Reason.UNSUPPORTED, f"{own.engine} does not list it")
             for each in self.found.cards
             if target.card and each.manufacturer == target.card.manufacturer

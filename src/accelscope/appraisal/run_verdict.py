@@ -19,7 +19,7 @@ _MEASURED = "measured, with correct results"
 _NARROW = "had {width_lanes} of {width_max_lanes} PCIe lanes under load"
 
 
-class Judged(NamedTuple):
+class DeviceVerdict(NamedTuple):
     """One device's verdict."""
 
     device: str  # Its address in the reports, or else the name that it is known by.
@@ -31,11 +31,11 @@ def health_faults(telemetry: Telemetry, card: Accelerator | None) -> list[str]:
     return [one.detail for one in telemetry.health(card) if one.severity == FAULT] if card else []
 
 
-def not_measured(device: str, failures: Sequence[str], why: str) -> Judged:
-    return Judged(device, judge(failures, [why], ""))
+def not_measured(device: str, failures: Sequence[str], why: str) -> DeviceVerdict:
+    return DeviceVerdict(device, judge(failures, [why], ""))
 
 
-def measured(device: str, capability: Facts, evidence: Facts) -> Judged:
+def measured(device: str, capability: Facts, evidence: Facts) -> DeviceVerdict:
     """Judge a measured device. It passes only if a matrix product and its memory were checked."""
     errors = capability["memory"]["errors_observed"]
     unproven = list(evidence.get("health", {}).get("unread", ()))
@@ -49,10 +49,12 @@ def measured(device: str, capability: Facts, evidence: Facts) -> Judged:
     # A slot may be narrow by design, which only a comparison with another card can show.
     caveat = _NARROW.format_map(link) if link.get("is_narrow") is True else None
     passed = f"{_MEASURED}, but it {caveat}" if caveat else _MEASURED
-    return Judged(device, judge(recorded_failures(errors, evidence), unproven, passed), caveat)
+    return DeviceVerdict(
+        device, judge(recorded_failures(errors, evidence), unproven, passed), caveat
+    )
 
 
-def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[Judged]:
+def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[DeviceVerdict]:
     """Judge the devices that the run should have measured, but that no engine reaches."""
     for name, why in found.unfound.items():
         yield not_measured(name, [why], why)
@@ -64,7 +66,7 @@ def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[Judged]:
         yield not_measured(name, (), why)
 
 
-def outcome(devices: Sequence[Judged], why_empty: Sequence[str]) -> Outcome:
+def outcome(devices: Sequence[DeviceVerdict], why_empty: Sequence[str]) -> Outcome:
     """Combine the devices' verdicts. A run with no device is not proven."""
 
     def of(verdict: Verdict) -> list[str]:

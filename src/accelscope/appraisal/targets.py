@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from accelscope.appraisal.engine_client import EngineClient, Start
-from accelscope.appraisal.protocol import Device, Unmeasured
+from accelscope.appraisal.protocol import EngineDevice, Unmeasured
 from accelscope.appraisal.telemetry import Telemetry, busy_cards
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.filters import UnreadableDevice, resolve_device
@@ -56,7 +56,9 @@ class Target:
     """A card, partition or CPU to benchmark."""
 
     address: str
-    routes: list[Device]  # The device as each engine lists it, with the preferred engine first.
+    routes: list[
+        EngineDevice
+    ]  # The device as each engine lists it, with the preferred engine first.
     card: Accelerator | None = None
     found_by: str | None = None
     is_partition: bool = False
@@ -77,18 +79,14 @@ class Target:
 
 @dataclass
 class Discovery:
-    """What `discover` found.
-
-    `chosen` is what to measure. `missed` holds the cards that were wanted but that no engine
-    reaches.
-    """
+    """The devices that the engines reach, those to measure, and why any others are missing."""
 
     cards: tuple[Accelerator, ...]
     reachable: list[Target] = field(default_factory=list)
     chosen: list[Target] = field(default_factory=list)
-    missed: list[Accelerator] = field(default_factory=list)
+    missed: list[Accelerator] = field(default_factory=list)  # Wanted cards.
     why_empty: list[str] = field(default_factory=list)  # Why engines list nothing.
-    # By address: the first fault of each missed card that has one.
+    # By address: the first fault of each unreachable card that has one.
     faults: dict[str, str] = field(default_factory=dict)
     unfound: dict[str, str] = field(default_factory=dict)  # By --device name: why it may be lost.
     # By backend or card: why more may exist.
@@ -146,7 +144,7 @@ def discover(
     return found
 
 
-def by_identity(device: Device, cards: Sequence[Accelerator]) -> Accelerator | None:
+def match_by_identity(device: EngineDevice, cards: Sequence[Accelerator]) -> Accelerator | None:
     """Find the one card that has the device's UUID or, failing that, its PCI address."""
     found = [card for card in cards if _is_uuid_of(device, card) or partition_of(device, card)]
     if len(found) != 1 and device.address:
@@ -154,13 +152,13 @@ def by_identity(device: Device, cards: Sequence[Accelerator]) -> Accelerator | N
     return found[0] if len(found) == 1 else None
 
 
-def partition_of(device: Device, card: Accelerator) -> Partition | None:
+def partition_of(device: EngineDevice, card: Accelerator) -> Partition | None:
     partitions = () if isinstance(card.partitions, Absent) else card.partitions
     return next((each for each in partitions if _is_uuid_of(device, each)), None)
 
 
-def candidates(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:
-    """List the cards that a device may be, when `by_identity` found none.
+def candidates(device: EngineDevice, cards: Sequence[Accelerator]) -> list[Accelerator]:
+    """List the cards that a device may be, when `match_by_identity` found none.
 
     A card is ruled out if both addresses are known, because they must then differ.
     """
@@ -172,8 +170,8 @@ def candidates(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator
     ]
 
 
-def by_allocating(
-    device: Device, cards: Sequence[Accelerator], telemetry: Telemetry, start: Start
+def match_by_allocating(
+    device: EngineDevice, cards: Sequence[Accelerator], telemetry: Telemetry, start: Start
 ) -> Accelerator | None:
     """Allocate 1 GiB on the device, and return the card whose used memory rises by that much."""
     try:
@@ -196,7 +194,7 @@ def _used(snapshot: Snapshot) -> dict[str, int]:
     return {each: size for each, size in sizes.items() if isinstance(size, int)}
 
 
-def _is_uuid_of(device: Device, holder: Accelerator | Partition) -> bool:
+def _is_uuid_of(device: EngineDevice, holder: Accelerator | Partition) -> bool:
     digits = _digits(device.uuid or "")
     return bool(digits.strip("0")) and digits == _digits(holder.id)
 
@@ -239,10 +237,10 @@ def _note_unreached_partitions(card: Accelerator, found: Discovery) -> None:
         )
 
 
-def _list(engine: str, start: Start, found: Discovery) -> list[Device]:
+def _list(engine: str, start: Start, found: Discovery) -> list[EngineDevice]:
     try:
         with closing(start(engine)) as link:
-            devices: list[Device] = link.ask("devices")
+            devices: list[EngineDevice] = link.ask("devices")
     except Unmeasured as problem:
         is_missing = problem.absent.reason is Reason.NO_LIBRARY
         advice = f"; it needs {_INSTALL[engine]}" if is_missing else ""
@@ -254,7 +252,7 @@ def _list(engine: str, start: Start, found: Discovery) -> list[Device]:
     return devices
 
 
-def _may_be_hidden(device: Device, found: Discovery) -> bool:
+def _may_be_hidden(device: EngineDevice, found: Discovery) -> bool:
     """Whether Vulkan lists the device although a variable may be meant to hide it."""
     names = (name for each in device.manufacturers for name in _HIDING_VARIABLES.get(each, ()))
     name = next(filter(os.environ.__contains__, names), None)
@@ -267,10 +265,10 @@ def _may_be_hidden(device: Device, found: Discovery) -> bool:
 
 
 def _match_devices(
-    devices: list[Device], found: Discovery, telemetry: Telemetry, start: Start, force: bool
+    devices: list[EngineDevice], found: Discovery, telemetry: Telemetry, start: Start, force: bool
 ) -> None:
     """Match each device to a card by identity, by elimination, or else by allocating memory."""
-    identified = {device: by_identity(device, found.cards) for device in devices}
+    identified = {device: match_by_identity(device, found.cards) for device in devices}
     for device in devices:
         card, found_by = identified[device], "its UUID or address"
         if card is None:
@@ -285,12 +283,12 @@ def _match_devices(
             if len(cards) == len(unmatched) == 1:
                 card, found_by = cards[0], "being its vendor's only card"
             elif cards and (force or not busy_cards(telemetry, [each.id for each in cards])):
-                card = by_allocating(device, cards, telemetry, start)
+                card = match_by_allocating(device, cards, telemetry, start)
                 found_by = "the memory that it took"
         _add(device, card, found_by, found)
 
 
-def _add(device: Device, card: Accelerator | None, found_by: str, found: Discovery) -> None:
+def _add(device: EngineDevice, card: Accelerator | None, found_by: str, found: Discovery) -> None:
     """Add a device as a new target, or as another route to an existing target."""
     own_name = f"{device.engine}:{len(found.reachable)}"
     if card is None:

@@ -18,7 +18,7 @@ from accelscope.model.health import FAULT
 from accelscope.model.snapshot import Accelerator, Snapshot, label_of
 from accelscope.model.units import MIB
 from accelscope.model.usage import LEAST_CONTEXT_BYTES
-from accelscope.sampling.health_check import Finding, findings
+from accelscope.sampling.health_check import HealthFinding, findings
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.vendors.catalog import IDLE_MIB
@@ -32,7 +32,7 @@ _HIDING = (Reason.OTHER_NAMESPACE, Reason.PERMISSION)
 _IDLE_SAMPLES, _BETWEEN_SECONDS = 5, 0.5
 
 
-class Reading(NamedTuple):
+class SensorReading(NamedTuple):
     """One card's sensors and counters at one moment."""
 
     temperature_c: float | Absent
@@ -46,9 +46,9 @@ class Reading(NamedTuple):
     is_at_slowdown: bool = False
 
 
-def unread(why: Absent) -> Reading:
+def unread(why: Absent) -> SensorReading:
     """Return a reading in which every figure is absent for the same reason."""
-    return Reading(why, why, why, why, why, why, why, why)
+    return SensorReading(why, why, why, why, why, why, why, why)
 
 
 def computing_pids(card: Accelerator) -> tuple[int, ...] | Absent:
@@ -89,12 +89,12 @@ class Telemetry:
                 self._sample()
         return self.snapshot
 
-    def health(self, card: Accelerator) -> list[Finding]:
+    def health(self, card: Accelerator) -> list[HealthFinding]:
         """Return what `accelscope check` would say of the card at the latest sample."""
         if seen := self._seen.get(card.id):
             return list(findings([seen], (), None))
         subject = label_of(card)
-        return [Finding(subject, FAULT, "device_lost", _UNLISTED)]
+        return [HealthFinding(subject, FAULT, "device_lost", _UNLISTED)]
 
     @contextlib.contextmanager
     def watching(self, card: Accelerator) -> Iterator[HealthLog]:
@@ -120,7 +120,7 @@ class Telemetry:
             if seen := self._seen.get(card_id):
                 log.add(seen[0])
 
-    def reading(self, card_id: str, fresh: bool = False) -> Reading:
+    def reading(self, card_id: str, fresh: bool = False) -> SensorReading:
         """Return one card's latest reading. Its figures are absent if it is stale or lost."""
         if fresh:
             self.fresh()
@@ -130,7 +130,7 @@ class Telemetry:
             return unread(Absent(Reason.DEVICE_LOST, _UNLISTED))
         if (age := time.monotonic() - read_at) > _STALE_SECONDS:
             return unread(Absent(Reason.STALE, f"the newest reading is {age:.0f} s old"))
-        return Reading(
+        return SensorReading(
             card.temperature_celsius,
             card.power_usage_watts,
             card.cores_clock_megahertz,

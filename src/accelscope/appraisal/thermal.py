@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from accelscope.appraisal.context import STEADY_SECONDS, RunContext
 from accelscope.appraisal.protocol import Facts
-from accelscope.appraisal.telemetry import Reading
+from accelscope.appraisal.telemetry import SensorReading
 from accelscope.appraisal.timing import Meter, Window, cores_used
 from accelscope.model.absent import Absent, Reason
 
@@ -29,17 +29,17 @@ _FULL_LOAD = 0.8  # The share of time under load. The device idles while the hos
 _FULL_USE = 0.85  # The share of the threads' CPU time. BLAS loses a few percent between calls.
 
 
-class Sample(NamedTuple):
+class LoadSample(NamedTuple):
     """The rate and the sensor reading for about one second of load."""
 
     began: float  # Seconds since the load began.
     ended: float
     rate: float
-    reading: Reading
+    reading: SensorReading
 
 
-Curve = Sequence[Sample]
-Figure = Callable[[Sample], "float | Absent"]
+Curve = Sequence[LoadSample]
+Figure = Callable[[LoadSample], "float | Absent"]
 
 
 class Onset(NamedTuple):
@@ -171,7 +171,7 @@ def _is_throttle(reason: str) -> bool:
 
 def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
     """Return when a matching reason first held for several samples in a row."""
-    run: list[Sample] = []
+    run: list[LoadSample] = []
     for sample in curve:
         if isinstance(reasons := sample.reading.throttle_reasons, tuple):
             run = [*run, sample] if any(map(is_meant, reasons)) else []
@@ -182,7 +182,7 @@ def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
 
 def _first_drop(curve: Curve, figure: Figure, cold: float) -> float | None:
     """Return when the figure first stayed well below its cold value for several seconds."""
-    run: list[Sample] = []
+    run: list[LoadSample] = []
     for sample in curve:
         if not isinstance(value := figure(sample), Absent):
             run = [*run, sample] if value < _DROP * cold else []
@@ -262,9 +262,9 @@ def _cool(context: RunContext) -> bool | Absent:
 
 def _load(
     context: RunContext, meter: Meter, points: list[Facts]
-) -> tuple[list[Sample], list[Window]]:
+) -> tuple[list[LoadSample], list[Window]]:
     """Run the load for its time, or until it is steady, and add each sample to `points`."""
-    curve: list[Sample] = []
+    curve: list[LoadSample] = []
     windows: list[Window] = []
     start, began = context.clock.monotonic(), 0.0
     while not curve or began < context.duration:
@@ -272,7 +272,7 @@ def _load(
         while second[-1].ended - start < int(began) + 1:
             second.append(meter.window())
         reading, rate = context.sensor(), statistics.median(window.rate for window in second)
-        curve.append(Sample(began, second[-1].ended - start, rate, reading))
+        curve.append(LoadSample(began, second[-1].ended - start, rate, reading))
         windows += second
         points.append(point(curve[-1]))
         context.check_safety(reading)
@@ -282,7 +282,7 @@ def _load(
     return curve, windows
 
 
-def _is_steady(context: RunContext, curve: list[Sample]) -> bool:
+def _is_steady(context: RunContext, curve: list[LoadSample]) -> bool:
     is_cpu = context.client.device.is_cpu
     is_early = not is_cpu and curve[-1].ended < _UNSENSED_SECONDS
     if is_early and isinstance(temperature_slope(curve), Absent):
@@ -290,7 +290,7 @@ def _is_steady(context: RunContext, curve: list[Sample]) -> bool:
     return is_steady(curve, _STEADY_WITHIN["cpu" if is_cpu else "card"])
 
 
-def point(sample: Sample) -> Facts:
+def point(sample: LoadSample) -> Facts:
     """Return a sample as a point of a report's curve."""
     reading, reasons = sample.reading, sample.reading.throttle_reasons
     return {

@@ -8,7 +8,7 @@ from functools import partial
 
 from accelscope.appraisal.context import RunContext
 from accelscope.appraisal.memory_budget import MemoryBudget
-from accelscope.appraisal.protocol import NO_LINK, Device, Facts, Unmeasured, WorkSpec
+from accelscope.appraisal.protocol import NO_LINK, EngineDevice, Facts, Unmeasured, WorkSpec
 from accelscope.appraisal.timing import Meter, Window
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import MIB
@@ -23,7 +23,7 @@ _STREAMS = {
 NO_HOST_LINK = Absent(Reason.UNSUPPORTED, "the device shares the host's memory")
 
 # Maps each other card's address to its device in the engine, or to why it cannot be copied to.
-Peers = Mapping[str, "Device | Absent"]
+Peers = Mapping[str, "EngineDevice | Absent"]
 
 
 def seconds_each(duration: float) -> float:
@@ -125,7 +125,7 @@ def _rate(
     path: str,
     name: str,
     size: Callable[[], int],
-    peer: Device | None = None,
+    peer: EngineDevice | None = None,
     earlier: list[Window] | None = None,
 ) -> float | Absent:
     """Measure one transfer's median rate, and record its spread under `path`.

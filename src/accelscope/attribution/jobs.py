@@ -19,7 +19,7 @@ from accelscope.model.tuples import NamedTuple
 _Variables = dict[str, str]
 
 
-class Job(NamedTuple):
+class BatchJob(NamedTuple):
     """A batch job. The id is absent if it could not be found or trusted."""
 
     scheduler: str
@@ -98,16 +98,16 @@ class Jobs:
 
     def __init__(self, tree: ProcessTree) -> None:
         self._tree = tree
-        self._users: dict[Job, set[int]] | None = None
+        self._users: dict[BatchJob, set[int]] | None = None
 
-    def job_of(self, lineage: list[Member], place: Placement) -> Job | None:
+    def job_of(self, lineage: list[Member], place: Placement) -> BatchJob | None:
         """Returns the job of a process, or None. `lineage` is the process and its ancestors."""
         lineage = self._tree.lineage_of_session(lineage)
         for position, member in enumerate(lineage[1:], 1):
             scheduler = self._scheduler_of(member)
             if scheduler and place.scheduler in (None, scheduler.name):
                 if titled := self._from_title(scheduler, member.pid):
-                    return Job(scheduler.name, titled)
+                    return BatchJob(scheduler.name, titled)
                 return self._claimed(scheduler, lineage[:position], place, is_started=True)
         if name := place.scheduler or place.service_of:
             return self._claimed(_BY_NAME[name], lineage, place, is_started=False)
@@ -123,7 +123,7 @@ class Jobs:
 
     def _claimed(
         self, scheduler: _Scheduler, lineage: list[Member], place: Placement, is_started: bool
-    ) -> Job | None:
+    ) -> BatchJob | None:
         """Returns the job that the processes themselves name, unless another user runs that job."""
         found = self._from_processes(scheduler, lineage)
         # The job's user is that of its oldest process. A later one may be root or a subordinate
@@ -132,11 +132,11 @@ class Jobs:
         if isinstance(found, str):
             if self._users is None:
                 self._users = self._read_users()
-            others = uid and self._users.get(Job(scheduler.name, found), set()) - {uid}
-            return Job(scheduler.name, _DISPUTED if others else found)
+            others = uid and self._users.get(BatchJob(scheduler.name, found), set()) - {uid}
+            return BatchJob(scheduler.name, _DISPUTED if others else found)
         # Without an id, root's process is a prolog or a health check, and not a job.
         if place.scheduler or (uid and (is_started or found)):
-            return Job(scheduler.name, found or _unnamed(place))
+            return BatchJob(scheduler.name, found or _unnamed(place))
         return None
 
     def _from_processes(self, scheduler: _Scheduler, lineage: list[Member]) -> str | Absent | None:
@@ -156,15 +156,15 @@ class Jobs:
                     return _indexed(script[1], script[2])
         return failure
 
-    def _read_users(self) -> dict[Job, set[int]]:
+    def _read_users(self) -> dict[BatchJob, set[int]]:
         """Maps each job on this node to its users. With two users, one has forged the id."""
-        users: dict[Job, set[int]] = {}
+        users: dict[BatchJob, set[int]] = {}
         for job, pid in self._first_processes():
             if uid := self._tree.uid(pid):
                 users.setdefault(job, set()).add(uid)
         return users
 
-    def _first_processes(self) -> Iterator[tuple[Job, int]]:
+    def _first_processes(self) -> Iterator[tuple[BatchJob, int]]:
         """Yields the job and pid of each direct child of a scheduler's daemon."""
         all_processes = self._tree.all_processes
         daemons = {
@@ -174,7 +174,7 @@ class Jobs:
             if scheduler := daemons.get(member.stat.parent):
                 titled = self._from_title(scheduler, member.stat.parent)
                 if isinstance(job := titled or self._from_processes(scheduler, [member]), str):
-                    yield Job(scheduler.name, job), member.pid
+                    yield BatchJob(scheduler.name, job), member.pid
 
 
 def _unnamed(place: Placement) -> Absent:

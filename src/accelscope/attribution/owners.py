@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from accelscope.attribution.cgroup import Placement
 from accelscope.attribution.daemonless import APPTAINER_RUNTIMES, Container, container_of
-from accelscope.attribution.jobs import Job, Jobs
+from accelscope.attribution.jobs import BatchJob, Jobs
 from accelscope.attribution.process import ancestors
 from accelscope.attribution.runtimes import Names, RuntimeFiles
 from accelscope.attribution.tree import Member, ProcessTree
@@ -26,7 +26,7 @@ _EMPTY_OWNER = Owner(None, None, None, None, None, None, None, None)
 class Origin(NamedTuple):
     """The job and container that a process's ancestors reveal, where its cgroup does not."""
 
-    job: Job | None = None
+    job: BatchJob | None = None
     container: Container | None = None
     ancestors: Sequence[Member] = ()  # The parent first.
 
@@ -76,7 +76,7 @@ def merge_owner(
     if isinstance(origin, Absent):
         if owner and placement.runtime in APPTAINER_RUNTIMES:
             owner = replace(owner, container=origin)
-        origin = Origin(Job(placement.scheduler, origin) if placement.scheduler else None)
+        origin = Origin(BatchJob(placement.scheduler, origin) if placement.scheduler else None)
     if inner := origin.container:
         owner = replace(
             owner or _EMPTY_OWNER,
@@ -85,7 +85,7 @@ def merge_owner(
             container=inner.name,
         )
     if (
-        job := Job(placement.scheduler, placement.job)
+        job := BatchJob(placement.scheduler, placement.job)
         if placement.scheduler and placement.job
         else origin.job
     ):

@@ -57,7 +57,7 @@ def _open(options: Options, stack: contextlib.ExitStack) -> dict[str, History]:
 
         return {LOCAL: demo_history()}
     if recording := recording_of(options):
-        from accelscope.history.recorded import RecordedHistory
+        from accelscope.history.from_recording import RecordedHistory
 
         stack.enter_context(recording)
         stack.callback(warn_of_damage, recording)

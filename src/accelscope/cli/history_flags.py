@@ -12,7 +12,7 @@ from accelscope.model.times import checked_duration
 if TYPE_CHECKING:
     from contextlib import ExitStack
 
-    from accelscope.history.keeper import Keeper
+    from accelscope.history.recorder import HistoryRecorder
     from accelscope.sampling.recording import Recording
 
 _KEEP_SECONDS = 400 * 86_400.0
@@ -38,46 +38,46 @@ def declare_keeping(parser: Parser) -> None:
     )
 
 
-def keeper_of(
+def recorder_of(
     options: Options, recording: Recording | None, interval: float, held: ExitStack
-) -> Keeper:
-    """Returns the agent's keeper, running until `held` ends. A recording is never stored."""
-    from accelscope.history.keeper import Keeper, Storage
+) -> HistoryRecorder:
+    """Returns the agent's recorder, running until `held` ends. A recording is never stored."""
     from accelscope.history.location import default_file
+    from accelscope.history.recorder import HistoryRecorder, Storage
 
     if recording:
-        return _replay_keeper(options, recording, held)
+        return _replay_recorder(options, recording, held)
     if options.no_history:
-        return Keeper(interval, None, warn)
+        return HistoryRecorder(interval, None, warn)
     if path := options.history or default_file(options.host_root, options.state_dir):
         storage = Storage(path, options.keep, options.show_commands)
-        return held.enter_context(Keeper(interval, storage, warn))
-    keeper = Keeper(interval, None, warn)
-    keeper.tell("no history is kept, because no state folder can be written; see --history")
-    return keeper
+        return held.enter_context(HistoryRecorder(interval, storage, warn))
+    recorder = HistoryRecorder(interval, None, warn)
+    recorder.tell("no history is kept, because no state folder can be written; see --history")
+    return recorder
 
 
-def _replay_keeper(options: Options, recording: Recording, held: ExitStack) -> Keeper:
-    """Returns a keeper whose history is the recording itself, or the demo's simulated month."""
-    from accelscope.history.keeper import Keeper
-    from accelscope.history.recorded import RecordedHistory, interval_of
+def _replay_recorder(options: Options, recording: Recording, held: ExitStack) -> HistoryRecorder:
+    """Returns a recorder whose history is the recording itself, or the demo's simulated month."""
+    from accelscope.history.from_recording import RecordedHistory, interval_of
+    from accelscope.history.recorder import HistoryRecorder
     from accelscope.sampling.recording import open_recording
 
     # Time passes as it was recorded, however fast the replay is.
-    keeper = Keeper(interval_of(recording), None, warn, uptime=lambda: None)
+    recorder = HistoryRecorder(interval_of(recording), None, warn, uptime=lambda: None)
     if options.no_history:
-        return keeper
+        return recorder
     if options.history is not None:
-        keeper.tell(f"a recording is not added to a history, so {options.history} is left alone")
-    keeper.marks_idle = True
+        recorder.tell(f"a recording is not added to a history, so {options.history} is left alone")
+    recorder.marks_idle = True
     if options.demo:
         from accelscope.history.demo import demo_history
 
-        keeper.history = month = demo_history()
-        keeper.resume_idle(month.idle_state())
+        recorder.history = month = demo_history()
+        recorder.resume_idle(month.idle_state())
     else:  # It is opened again, because the replay reads it in another thread.
-        keeper.history = RecordedHistory(held.enter_context(open_recording(options.replay)))
-    return keeper
+        recorder.history = RecordedHistory(held.enter_context(open_recording(options.replay)))
+    return recorder
 
 
 def _file(text: str) -> str:

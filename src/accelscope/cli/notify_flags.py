@@ -15,8 +15,8 @@ from accelscope.model.times import checked_duration
 if TYPE_CHECKING:
     from accelscope.agent.cache import SnapshotCache
     from accelscope.agent.notifications.receivers import Receiver
-    from accelscope.history.keeper import Keeper
-    from accelscope.sampling.nodes import Fleet
+    from accelscope.history.recorder import HistoryRecorder
+    from accelscope.sampling.nodes import PolledNodes
 
 _IDLE_AFTER = 7200.0
 
@@ -44,21 +44,25 @@ def _urls(text: str) -> tuple[str, ...]:
 
 
 def notifying_job(
-    options: Options, keeper: Keeper, fleet: Fleet | None, is_replay: bool, interval: float
+    options: Options,
+    recorder: HistoryRecorder,
+    fleet: PolledNodes | None,
+    is_replay: bool,
+    interval: float,
 ) -> Callable[[SnapshotCache], Coroutine[Any, Any, None]] | None:
     """Returns the agent's job that sends notifications, if there is a receiver."""
     if not (receivers := _receivers(options)):
         return None
     from accelscope.agent.notifications.notifier import Notifier
-    from accelscope.agent.notifications.sightings import watch
     from accelscope.agent.notifications.state import THIS_MACHINE, StateFile
+    from accelscope.agent.notifications.statuses import watch
     from accelscope.history.location import default_file
 
     # A recording's cards must not be taken for this machine's, or the reverse.
     name = "notifications-replay.json" if is_replay else "notifications.json"
     history_file = options.history or default_file(options.host_root, options.state_dir)
     path = history_file and os.path.join(os.path.dirname(history_file), name)
-    keeper.marks_idle = True
+    recorder.marks_idle = True
     scope = ";".join(",".join(sorted(flag)) for flag in (options.device, options.manufacturer))
     nodes = {THIS_MACHINE, *(agent.name for agent in (fleet.agents if fleet else ()))}
 
@@ -66,7 +70,7 @@ def notifying_job(
         file = StateFile(path, warn)
         with Notifier(receivers, file, nodes, scope, options.idle_after, warn) as notifier:
             cache.metric_sources.append(notifier.add_metrics)
-            await watch(notifier.observe, cache, fleet, keeper, interval)
+            await watch(notifier.observe, cache, fleet, recorder, interval)
 
     return notify
 

@@ -23,9 +23,9 @@ from accelscope.crosscheck.verdicts import (
     DISAGREES,
     TOTAL,
     USED,
-    Finding,
-    Row,
-    Subject,
+    ComparedSubject,
+    ComparisonFinding,
+    ComparisonRow,
     compare_sizes,
     downgraded,
     processes_of,
@@ -157,10 +157,10 @@ def _series(body: bytes) -> list[Series]:
 
 def read_back(
     readings: Readings, agent: AgentClient | Absent, cards: Sequence[Accelerator]
-) -> list[Row]:
+) -> list[ComparisonRow]:
     """Compare the agent's figures with direct readings taken before and after them."""
 
-    def once() -> list[Finding]:
+    def once() -> list[ComparisonFinding]:
         if isinstance(agent, Absent):
             return [finding for card in cards for finding in _unread(card, agent)]
         before = readings.read()
@@ -172,14 +172,14 @@ def read_back(
     return read_until_settled(once)
 
 
-def _unread(card: Accelerator, why: Absent) -> Iterator[Finding]:
+def _unread(card: Accelerator, why: Absent) -> Iterator[ComparisonFinding]:
     for figure in (*_SIZES, *_ENTRY_POINTS.values()):
-        yield Finding(subject_of(card, AGENT).about(figure).row(ABSENT, why_text(why)))
+        yield ComparisonFinding(subject_of(card, AGENT).about(figure).row(ABSENT, why_text(why)))
 
 
 def _card(
     before: Accelerator, after: Accelerator, read: AgentResponses | Absent
-) -> Iterator[Finding]:
+) -> Iterator[ComparisonFinding]:
     served = None if isinstance(read, Absent) else same_card(read.snapshot, after)
     if isinstance(read, Absent) or served is None:
         yield from _unread(after, read if isinstance(read, Absent) else _NO_SUCH_CARD)
@@ -220,16 +220,16 @@ def _awaits_work(answer: bool | Absent) -> bool:
 
 
 def _size(
-    subject: Subject,
+    subject: ComparedSubject,
     route: str,
     before: float | Absent,
     after: float | Absent,
     theirs: float | Absent | None,
-) -> Finding:
+) -> ComparisonFinding:
     """Compare one size. `theirs` is None if the agent leaves the figure out with no reason."""
     if theirs is None:
         steady = not isinstance(before, Absent) and not isinstance(after, Absent)
-        finding = Finding(subject.row(DISAGREES, "the agent leaves it out", after))
+        finding = ComparisonFinding(subject.row(DISAGREES, "the agent leaves it out", after))
         finding = downgraded(
             finding, None if steady else "this command did not have it in every reading"
         )
@@ -241,23 +241,27 @@ def _size(
 
 
 def _gauge(
-    subject: Subject, answers: tuple[bool | Absent, ...], given: tuple[float, str] | None
-) -> Finding:
+    subject: ComparedSubject, answers: tuple[bool | Absent, ...], given: tuple[float, str] | None
+) -> ComparisonFinding:
     """Compare the capability gauge's value and reason with what the entry point answered."""
     if given is None:
-        return Finding(subject.row(DISAGREES, "the gauge has no series", answers[-1] is True))
+        return ComparisonFinding(
+            subject.row(DISAGREES, "the gauge has no series", answers[-1] is True)
+        )
     value, reason = given
     shown = f"the gauge is {value:g}" + (f" with the reason {reason}" if reason else "")
     for answer in reversed(answers):
         expected = (0, answer.reason.value) if isinstance(answer, Absent) else (1, "")
         if given == expected:
             detail = f"{shown}, and the entry point {_answered(answer)}"
-            return Finding(subject.row(AGREES, detail, answer is True, value == 1))
+            return ComparisonFinding(subject.row(AGREES, detail, answer is True, value == 1))
     last = answers[-1]
     detail = f"{shown}, but the entry point {_answered(last)}"
     reasons = {reason, *(each.reason.value for each in answers if isinstance(each, Absent))}
     differ = not reasons.isdisjoint(each.value for each in _CIRCUMSTANCES)
-    finding = Finding(subject.row(DISAGREES, detail, last is True, value == 1), is_moving=differ)
+    finding = ComparisonFinding(
+        subject.row(DISAGREES, detail, last is True, value == 1), is_moving=differ
+    )
     return downgraded(
         finding, "the agent and this command read under different conditions" if differ else None
     )

@@ -16,9 +16,9 @@ from accelscope.crosscheck.verdicts import (
     NO_SECOND_SOURCE,
     TOTAL,
     USED,
-    Finding,
-    Row,
-    Subject,
+    ComparedSubject,
+    ComparisonFinding,
+    ComparisonRow,
     compare_sizes,
     downgraded,
     same_card,
@@ -28,7 +28,13 @@ from accelscope.crosscheck.verdicts import (
 )
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
-from accelscope.vendors.common.listing import ListedCard, Listing, Processes, Tool, not_understood
+from accelscope.vendors.common.listing import (
+    ListedCard,
+    Processes,
+    Tool,
+    ToolListing,
+    not_understood,
+)
 
 _UNLISTED = Absent(Reason.UNSUPPORTED, "it lists no one card with this address or UUID")
 _UNMATCHED = Absent(
@@ -44,11 +50,11 @@ _IDS_FOR_A_NAME = re.compile(r".* device \[[0-9a-f:]+\]")
 def judge(
     manufacturer: str,
     tool: Tool,
-    listing: Listing,
+    listing: ToolListing,
     before: Snapshot,
     after: Snapshot,
     workloads: Mapping[str, int],
-) -> list[Finding]:
+) -> list[ComparisonFinding]:
     """Compare each card's name, memory and processes, and report cards that only the tool has."""
     ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
     theirs = [] if isinstance(listing.cards, Absent) else listing.cards
@@ -68,13 +74,16 @@ def judge(
         *(finding for pair in pairs for finding in _card(tool, pair)),
         *judge_processes(tool, processes, pairs),
         *_tool_only_cards(
-            Subject(manufacturer, None, tool.name, "id"), rest, len(ours) - len(by_id), after
+            ComparedSubject(manufacturer, None, tool.name, "id"),
+            rest,
+            len(ours) - len(by_id),
+            after,
         ),
     ]
 
 
 def matched(
-    ours: Sequence[Accelerator], listing: Listing, workloads: Mapping[str, int] = {}
+    ours: Sequence[Accelerator], listing: ToolListing, workloads: Mapping[str, int] = {}
 ) -> dict[str, ListedCard]:
     """Map the ids of one vendor's cards to the tool's cards, leaving out uncertain matches.
 
@@ -107,7 +116,7 @@ def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dic
     return pairs
 
 
-def _holding(pid: int | None, listing: Listing) -> list[ListedCard]:
+def _holding(pid: int | None, listing: ToolListing) -> list[ListedCard]:
     """Return the one card on which the tool lists this pid, if its process list is complete."""
     cards, processes = listing
     if isinstance(cards, Absent) or isinstance(processes, Absent) or processes.incomplete:
@@ -134,12 +143,12 @@ def is_part_of(listed: ListedCard, card: Accelerator) -> bool:
     )
 
 
-def _card(tool: Tool, pair: Pair) -> Iterator[Finding]:
+def _card(tool: Tool, pair: Pair) -> Iterator[ComparisonFinding]:
     before, card, listed = pair
     if isinstance(listed, Absent):
         listed = ListedCard("", None, None, listed, listed, listed)
     subject = subject_of(card, tool.name)
-    yield Finding(_name(subject.about("name"), tool, card, listed.name))
+    yield ComparisonFinding(_name(subject.about("name"), tool, card, listed.name))
     sizes = (before.memory_total_bytes, card.memory_total_bytes)
     total = compare_sizes(subject.about(TOTAL), *sizes, listed.memory_total)
     whole, reserve = card.memory_total_bytes, card.memory_reserved_bytes
@@ -148,7 +157,9 @@ def _card(tool: Tool, pair: Pair) -> Iterator[Finding]:
             subject.about(TOTAL), whole - reserve, whole - reserve, listed.memory_total
         )
         if total.row.verdict == DISAGREES and net.row.verdict == AGREES:
-            total = Finding(net.row._replace(detail=f"less the reserve, {net.row.detail}"))
+            total = ComparisonFinding(
+                net.row._replace(detail=f"less the reserve, {net.row.detail}")
+            )
     sizes = (before.memory_used_bytes, card.memory_used_bytes)
     used = compare_sizes(subject.about(USED), *sizes, listed.memory_used)
     shared = "the card shares the host's memory, which the tool counts otherwise"
@@ -156,7 +167,9 @@ def _card(tool: Tool, pair: Pair) -> Iterator[Finding]:
         yield downgraded(finding, shared if card.memory_kind == "unified" else None)
 
 
-def _name(subject: Subject, tool: Tool, card: Accelerator, theirs: str | Absent) -> Row:
+def _name(
+    subject: ComparedSubject, tool: Tool, card: Accelerator, theirs: str | Absent
+) -> ComparisonRow:
     ours = card.name
     if isinstance(ours, Absent):
         return without_ours(subject, ours, theirs)
@@ -180,8 +193,8 @@ def _unread(card: Accelerator) -> Absent:
 
 
 def _tool_only_cards(
-    subject: Subject, theirs: list[ListedCard], unmatched: int, after: Snapshot
-) -> Iterator[Finding]:
+    subject: ComparedSubject, theirs: list[ListedCard], unmatched: int, after: Snapshot
+) -> Iterator[ComparisonFinding]:
     """Report the tool's cards that accelscope does not list.
 
     `unmatched` counts accelscope's cards that have no match. One vendor's tool may list another
@@ -207,5 +220,5 @@ def _tool_only_cards(
             )
         if backend and backend.detail:
             detail += f" (the backend is {backend.state}: {backend.detail})"
-        finding = Finding(subject.row(DISAGREES, detail, None, mark), part=listed.key)
+        finding = ComparisonFinding(subject.row(DISAGREES, detail, None, mark), part=listed.key)
         yield downgraded(finding, "a card has no address to match by" if unplaced else None)

@@ -27,9 +27,9 @@ from accelscope.crosscheck.verdicts import (
     AGREES,
     DISAGREES,
     NO_SECOND_SOURCE,
-    Finding,
-    Row,
-    Subject,
+    ComparedSubject,
+    ComparisonFinding,
+    ComparisonRow,
     compare_sizes,
     downgraded,
     processes_of,
@@ -42,7 +42,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.model.units import MIB, utc_text
 from accelscope.sampling.remote import AgentClient
-from accelscope.vendors.common.listing import Listing, Size, Tool, added
+from accelscope.vendors.common.listing import Size, Tool, ToolListing, added
 
 USED_MIB, TOTAL_MIB = "memoryUsedMiB", "memoryTotalMiB"
 _ROUTE = "/instances/NAMESPACE/NAME/metrics"
@@ -79,7 +79,7 @@ def ask_for(agent: AgentClient, pod: Pod) -> Any:
 
 def compare_instance(
     readings: Readings, agent: AgentClient, pod: Pod, cards: list[Accelerator]
-) -> list[Row]:
+) -> list[ComparisonRow]:
     """Check the pod's used memory, its cap and the capability gauge on each of its cards."""
 
     def view() -> _View | Absent:
@@ -91,7 +91,7 @@ def compare_instance(
         answer = ask_for(agent, pod)
         return answer if isinstance(answer, Absent) else _View(responses, answer)
 
-    def once() -> list[Finding]:
+    def once() -> list[ComparisonFinding]:
         before = view()
         manufacturers = dict.fromkeys(card.manufacturer for card in cards)
         listings = {
@@ -101,7 +101,7 @@ def compare_instance(
         if isinstance(before, Absent) or isinstance(after, Absent):
             assert isinstance(after, Absent)
             subjects = (subject_of(card, AGENT).about(USED_MIB) for card in cards)
-            return [Finding(subject.row(ABSENT, why_text(after))) for subject in subjects]
+            return [ComparisonFinding(subject.row(ABSENT, why_text(after))) for subject in subjects]
         served = {card.id: card for card in after.responses.snapshot.accelerators}
         return [
             finding
@@ -120,8 +120,8 @@ def share_of(answer: Any, card_id: str) -> dict[str, Any] | None:
 
 
 def _card(
-    pod: Pod, card: Accelerator, before: _View, after: _View, tool: Tool, listing: Listing
-) -> Iterator[Finding]:
+    pod: Pod, card: Accelerator, before: _View, after: _View, tool: Tool, listing: ToolListing
+) -> Iterator[ComparisonFinding]:
     subject = subject_of(card, tool.name)
     theirs = _tools_sum(pod, card, after.responses, tool, listing)
     first, last = (_figures(pod, card, view, USED_MIB) for view in (before, after))
@@ -140,8 +140,10 @@ def _card(
         )
         row = row._replace(ours=ours, theirs=other, detail=f"{route}: {row.detail}")
         yield finding._replace(row=row, part=route)
-    yield Finding(_cap(pod, card, after))
-    yield Finding(_gauge(subject.about("measuresProcessMemory"), card, after.responses, theirs))
+    yield ComparisonFinding(_cap(pod, card, after))
+    yield ComparisonFinding(
+        _gauge(subject.about("measuresProcessMemory"), card, after.responses, theirs)
+    )
 
 
 def _figures(pod: Pod, card: Accelerator, view: _View, key: str) -> dict[str, int | Absent]:
@@ -168,7 +170,7 @@ def _figure(share: dict[str, Any] | None, key: str) -> int | Absent:
 
 
 def _tools_sum(
-    pod: Pod, card: Accelerator, responses: AgentResponses, tool: Tool, listing: Listing
+    pod: Pod, card: Accelerator, responses: AgentResponses, tool: Tool, listing: ToolListing
 ) -> Size | Absent:
     """Sum the tool's sizes for the pod's pids, rounded up to MiB as the agent's sum is."""
     if tool.is_process_source:
@@ -192,7 +194,7 @@ def _tools_sum(
     return Size(shown, MIB, least, most)
 
 
-def _cap(pod: Pod, card: Accelerator, view: _View) -> Row:
+def _cap(pod: Pod, card: Accelerator, view: _View) -> ComparisonRow:
     """Compare the pod's cap on each route with the agent's ledger, since no tool shows a cap."""
     subject = subject_of(card, AGENT).about(TOTAL_MIB)
     totals = _figures(pod, card, view, TOTAL_MIB)
@@ -211,8 +213,8 @@ def _cap(pod: Pod, card: Accelerator, view: _View) -> Row:
 
 
 def _gauge(
-    subject: Subject, card: Accelerator, responses: AgentResponses, theirs: Size | Absent
-) -> Row:
+    subject: ComparedSubject, card: Accelerator, responses: AgentResponses, theirs: Size | Absent
+) -> ComparisonRow:
     gauge = responses.find(GAUGE, id=card.id, entry_point="memory")
     if gauge is None:
         return subject.row(DISAGREES, "the gauge has no series")

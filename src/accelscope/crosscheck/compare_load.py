@@ -17,14 +17,14 @@ from accelscope.crosscheck.verdicts import (
     DISAGREES,
     NO_SECOND_SOURCE,
     WORKLOAD,
-    Row,
-    Subject,
+    ComparedSubject,
+    ComparisonRow,
     processes_of,
     same_card,
     subject_of,
     without_ours,
 )
-from accelscope.crosscheck.workloads import Workload, Workloads
+from accelscope.crosscheck.workloads import KnownWorkload, KnownWorkloads
 from accelscope.host.children import drain, tied_child
 from accelscope.host.files import as_text
 from accelscope.model.absent import Absent
@@ -43,18 +43,18 @@ _FIRST_SAMPLE_SECONDS = 2.0
 
 
 def compare_load(
-    readings: Readings, cards: Sequence[Accelerator], workloads: Workloads, command: str | None
-) -> list[Row]:
+    readings: Readings, cards: Sequence[Accelerator], workloads: KnownWorkloads, command: str | None
+) -> list[ComparisonRow]:
     """Read utilization at rest and under load, and judge the rise. The load is left running."""
     running = workloads.running
     held = readings.read_until(
         lambda now: all(_is_at_rest(each, now) for each in running), readings.timeout
     )
-    computing = Commands(workloads, command) if command else Kernels(running, readings.timeout)
+    computing = LoadCommands(workloads, command) if command else Kernels(running, readings.timeout)
     peaks: dict[Probe, _Peak] = {}
     deadline = time.monotonic() + _FIRST_SAMPLE_SECONDS
 
-    def working() -> list[Workload]:
+    def working() -> list[KnownWorkload]:
         return [each for each in running if computing.why_not(each) is None]
 
     def all_have_risen(now: Snapshot) -> bool:
@@ -90,7 +90,7 @@ class Kernels:
     The probes prepare in parallel, because importing PyTorch takes seconds.
     """
 
-    def __init__(self, workloads: Sequence[Workload], timeout: float) -> None:
+    def __init__(self, workloads: Sequence[KnownWorkload], timeout: float) -> None:
         self._refusals: dict[Probe, str] = {}
         steps: tuple[Callable[[Probe], object], ...] = (
             lambda probe: probe.start_computing(0),
@@ -106,14 +106,14 @@ class Kernels:
                     if error.kind == "timed_out":  # The others would each take as long.
                         self._refusals |= {each.probe: str(error) for each in workloads}
 
-    def why_not(self, workload: Workload) -> str | None:
+    def why_not(self, workload: KnownWorkload) -> str | None:
         return self._refusals.get(workload.probe)
 
 
-class Commands:
+class LoadCommands:
     """Repeats the --workload command on each card, until it fails or the workloads end."""
 
-    def __init__(self, workloads: Workloads, command: str) -> None:
+    def __init__(self, workloads: KnownWorkloads, command: str) -> None:
         loop = ["/bin/sh", "-c", _REPEAT_SCRIPT.format(command=shlex.quote(command))]
         self._refusals: dict[Probe, str] = {}
         self._loops = {
@@ -121,7 +121,7 @@ class Commands:
             for each in workloads.running
         }
 
-    def why_not(self, workload: Workload) -> str | None:
+    def why_not(self, workload: KnownWorkload) -> str | None:
         process, pipes = self._loops[workload.probe]
         if workload.probe not in self._refusals and process.poll() is not None:
             said = as_text(drain(pipes[:1], time.monotonic() + 1)[0]).strip()
@@ -161,7 +161,7 @@ class _Peak(NamedTuple):
 
 
 def _process_load(
-    workload: Workload, earlier: Snapshot, now: Snapshot
+    workload: KnownWorkload, earlier: Snapshot, now: Snapshot
 ) -> tuple[int | None, Percent]:
     """Return the pid and utilization of the workload's busiest process.
 
@@ -178,7 +178,7 @@ def _process_load(
     return max(loads, key=lambda one: _or_lowest(one[1]), default=unlisted)
 
 
-def _card_load(workload: Workload, now: Snapshot) -> Percent:
+def _card_load(workload: KnownWorkload, now: Snapshot) -> Percent:
     return (same_card(now, workload.card) or workload.card).cores_utilization_percent
 
 
@@ -191,18 +191,18 @@ def _is_busy(percent: Percent) -> bool:
     return _or_lowest(percent) > _IDLE_PERCENT
 
 
-def _has_other_processes(workload: Workload, now: Snapshot) -> bool:
+def _has_other_processes(workload: KnownWorkload, now: Snapshot) -> bool:
     return any(row.pid != workload.pid for row in processes_of(same_card(now, workload.card)))
 
 
-def _is_at_rest(workload: Workload, now: Snapshot) -> bool:
+def _is_at_rest(workload: KnownWorkload, now: Snapshot) -> bool:
     own, whole = _process_load(workload, now, now)[1], _card_load(workload, now)
     return not _is_busy(own) and (_has_other_processes(workload, now) or not _is_busy(whole))
 
 
 def _judge_workload(
-    workload: Workload, held: Snapshot, peak: _Peak, theirs: dict[str, Percent]
-) -> Iterator[Row]:
+    workload: KnownWorkload, held: Snapshot, peak: _Peak, theirs: dict[str, Percent]
+) -> Iterator[ComparisonRow]:
     """Judge the card's and the process's utilization, for a workload that computed.
 
     Two zeros only disagree if another figure confirms the load; else the workload may not have run.
@@ -219,8 +219,12 @@ def _judge_workload(
 
 
 def judge_rise(
-    subject: Subject, idle: Percent, loaded: Percent, theirs: Percent | None, is_confirmed: bool
-) -> Row:
+    subject: ComparedSubject,
+    idle: Percent,
+    loaded: Percent,
+    theirs: Percent | None,
+    is_confirmed: bool,
+) -> ComparisonRow:
     """Judge one figure's change from rest to load. `is_confirmed`: another figure saw the load."""
     if isinstance(loaded, Absent):
         return without_ours(subject, loaded, theirs)
@@ -245,7 +249,7 @@ def judge_rise(
 
 def _judge_without_workload(
     readings: Readings, card: Accelerator, theirs: Percent, why: str
-) -> Row:
+) -> ComparisonRow:
     """Judge a card on which no test workload computed.
 
     The only fault that can show there is a figure that stays at 0 while the tool finds the card

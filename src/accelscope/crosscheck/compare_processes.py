@@ -13,8 +13,8 @@ from accelscope.crosscheck.verdicts import (
     DISAGREES,
     NO_SECOND_SOURCE,
     USED,
-    Finding,
-    Subject,
+    ComparedSubject,
+    ComparisonFinding,
     compare_sizes,
     downgraded,
     processes_of,
@@ -55,7 +55,7 @@ def memory_of(cards: Sequence[Accelerator], pid: int) -> float | Absent:
 
 def judge_processes(
     tool: Tool, theirs: Processes | Absent, pairs: Sequence[Pair]
-) -> Iterator[Finding]:
+) -> Iterator[ComparisonFinding]:
     """Compare the memory of each process that either side lists."""
     if tool.is_process_source:
         theirs = OUR_SOURCE
@@ -78,29 +78,35 @@ def judge_processes(
     yield from strays
 
 
-def _without_tool(subject: Subject, pair: Pair, pids: set[int], why: Absent) -> Iterator[Finding]:
+def _without_tool(
+    subject: ComparedSubject, pair: Pair, pids: set[int], why: Absent
+) -> Iterator[ComparisonFinding]:
     """Report a card's processes when the tool has no list to compare them with."""
     for pid in sorted(pids):
         sizes = memory_of([pair.before], pid), memory_of([pair.after], pid)
         yield compare_sizes(subject.about(USED, pid), *sizes, why)
     if isinstance(pair.after.processes, Absent):
-        yield Finding(without_ours(subject.about("processes"), pair.after.processes, None))
+        yield ComparisonFinding(
+            without_ours(subject.about("processes"), pair.after.processes, None)
+        )
     elif not pids:
-        yield Finding(without_theirs(subject.about("processes"), 0, why))
+        yield ComparisonFinding(without_theirs(subject.about("processes"), 0, why))
 
 
-def _whole_list(subject: Subject, card: Accelerator, theirs: Processes) -> Finding:
+def _whole_list(
+    subject: ComparedSubject, card: Accelerator, theirs: Processes
+) -> ComparisonFinding:
     """Judge the list as a whole, when it has no process to compare or may be incomplete."""
     if isinstance(card.processes, Absent):
-        return Finding(without_ours(subject, card.processes, None))
+        return ComparisonFinding(without_ours(subject, card.processes, None))
     if theirs.incomplete:
-        return Finding(without_theirs(subject, len(card.processes), theirs.incomplete))
-    return Finding(subject.row(AGREES, "neither lists a process that holds memory", 0, 0))
+        return ComparisonFinding(without_theirs(subject, len(card.processes), theirs.incomplete))
+    return ComparisonFinding(subject.row(AGREES, "neither lists a process that holds memory", 0, 0))
 
 
 def _process(
-    subject: Subject, tool: Tool, theirs: Processes, pair: Pair, pairs: Sequence[Pair]
-) -> Finding | None:
+    subject: ComparedSubject, tool: Tool, theirs: Processes, pair: Pair, pairs: Sequence[Pair]
+) -> ComparisonFinding | None:
     """Compare one process. Return None if one side omits it and the other shows no memory."""
     assert subject.pid is not None and not isinstance(pair.listed, Absent)
     pid, key = subject.pid, pair.listed.key
@@ -125,17 +131,21 @@ def _process(
 
 
 def _ours_only(
-    subject: Subject, pair: Pair, is_elsewhere: bool, caveat: str | None
-) -> Finding | None:
+    subject: ComparedSubject, pair: Pair, is_elsewhere: bool, caveat: str | None
+) -> ComparisonFinding | None:
     """Judge a process that the tool does not list on this card."""
     assert subject.pid is not None
     before, after = memory_of([pair.before], subject.pid), memory_of([pair.after], subject.pid)
     if before == after == 0:
         return None
     if not all(any(row.pid == subject.pid for row in processes_of(card)) for card in pair[:2]):
-        return Finding(subject.row(NO_SECOND_SOURCE, "it began or ended meanwhile", after), True)
+        return ComparisonFinding(
+            subject.row(NO_SECOND_SOURCE, "it began or ended meanwhile", after), True
+        )
     where = "lists it only on another card" if is_elsewhere else "does not list it"
-    return downgraded(Finding(subject.row(DISAGREES, f"{subject.source} {where}", after)), caveat)
+    return downgraded(
+        ComparisonFinding(subject.row(DISAGREES, f"{subject.source} {where}", after)), caveat
+    )
 
 
 def _caveat(
@@ -159,7 +169,9 @@ def _caveat(
     return None
 
 
-def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterator[Finding]:
+def _on_no_card(
+    tool: Tool, theirs: Processes, pairs: Sequence[Pair]
+) -> Iterator[ComparisonFinding]:
     """Judge the tool's processes that name no card, and that accelscope lists on no card."""
     placed = {row.pid for pair in pairs for card in pair[:2] for row in processes_of(card)}
     for row in theirs.rows if pairs else ():
@@ -168,6 +180,6 @@ def _on_no_card(tool: Tool, theirs: Processes, pairs: Sequence[Pair]) -> Iterato
             continue
         card = pairs[0].after
         only = card.id if len(pairs) == 1 else None
-        subject = Subject(card.manufacturer, only, tool.name, USED, row.pid)
+        subject = ComparedSubject(card.manufacturer, only, tool.name, USED, row.pid)
         ours = memory_of([pair.after for pair in pairs], row.pid)
         yield downgraded(compare_sizes(subject, ours, ours, size), _caveat(tool, theirs, (), [row]))

@@ -20,7 +20,7 @@ from typing import Any
 from accelscope import __version__
 from accelscope.crosscheck.redaction import Scrubber
 from accelscope.crosscheck.run import Result
-from accelscope.crosscheck.tools import Run
+from accelscope.crosscheck.tools import ToolInvocation
 from accelscope.crosscheck.verdicts import AGREES, DISAGREES, VERDICTS, CrosscheckError
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import is_success
@@ -29,7 +29,7 @@ from accelscope.model.text import inert
 from accelscope.model.units import utc_text
 from accelscope.sampling.recording import packed, packed_header
 from accelscope.sampling.redaction import Redactor, without_commands
-from accelscope.vendors.common.listing import Listing
+from accelscope.vendors.common.listing import ToolListing
 
 _MOST_ROWS = 120  # An issue tracker limits a post's size. evidence.json has every row.
 _LONGEST_CELL = 300
@@ -100,7 +100,7 @@ def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
     return files | {name: text.encode(errors="replace") for name, text in texts.items()}
 
 
-def _has_flaw(listing: Listing) -> bool:
+def _has_flaw(listing: ToolListing) -> bool:
     """Whether any part of the tool's output could not be parsed."""
     incomplete = None if isinstance(listing.processes, Absent) else listing.processes.incomplete
     flaws = (part for part in (*listing, incomplete) if isinstance(part, Absent))
@@ -108,7 +108,11 @@ def _has_flaw(listing: Listing) -> bool:
 
 
 def _run_entry(
-    number: int, run: Run, texts: dict[str, str], scrubber: Scrubber | None, is_understood: bool
+    number: int,
+    run: ToolInvocation,
+    texts: dict[str, str],
+    scrubber: Scrubber | None,
+    is_understood: bool,
 ) -> dict[str, Any]:
     """Add one tool run's output to `texts`, and return the run's entry in evidence.json."""
     if scrubber:

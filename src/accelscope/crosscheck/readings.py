@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from accelscope.crosscheck.compare_cards import judge, matched
-from accelscope.crosscheck.tools import Run, Runner
-from accelscope.crosscheck.verdicts import Finding, Row, read_until_settled
+from accelscope.crosscheck.tools import Runner, ToolInvocation
+from accelscope.crosscheck.verdicts import ComparisonFinding, ComparisonRow, read_until_settled
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS
-from accelscope.vendors.common.listing import NOT_PRINTED, Listing, Tool, tools_of
+from accelscope.vendors.common.listing import NOT_PRINTED, Tool, ToolListing, tools_of
 
 PAUSE_SECONDS = 0.25
 _TIMEOUTS_PER_TOOL = 6  # A tool initializes the driver each time, and reads every card.
 _UNKNOWN = Absent(Reason.UNSUPPORTED, "no tool is known for this vendor")
-_NO_TOOL = Tool("none", lambda *_: Listing(_UNKNOWN, _UNKNOWN))
+_NO_TOOL = Tool("none", lambda *_: ToolListing(_UNKNOWN, _UNKNOWN))
 
 
 class Comparison(NamedTuple):
@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     tool: str
     before: int  # An index into `Readings.snapshots`, as is `after`.
     after: int
-    runs: tuple[Run, ...]
+    runs: tuple[ToolInvocation, ...]
     workloads: dict[str, int]
 
 
@@ -45,14 +45,14 @@ class Readings:
         self.timeout = timeout
         self.snapshots: list[Snapshot] = []
         self.comparisons: list[Comparison] = []
-        self.listings: list[Listing] = []
+        self.listings: list[ToolListing] = []
         self.tool_versions: dict[str, str | None] = {}
         self.workloads: dict[str, int] = {}  # The test workload's pid, by card id.
         self._sampler = sampler
         self._runners: dict[str, list[Runner]] = {}
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ToolInvocation]:
         return [run for each in self._runners.values() for runner in each for run in runner.runs]
 
     def read(self) -> Snapshot:
@@ -71,7 +71,7 @@ class Readings:
     def has_tool(self, manufacturer: str) -> bool:
         return any(runner.is_installed for runner in self._runners_of(manufacturer))
 
-    def listing(self, manufacturer: str) -> tuple[Tool, Listing, tuple[Run, ...]]:
+    def listing(self, manufacturer: str) -> tuple[Tool, ToolListing, tuple[ToolInvocation, ...]]:
         """List the cards with the vendor's first tool that works, and prefer it from then on."""
         runners, tried = self._runners_of(manufacturer), []
         for runner in [each for each in runners if each.is_installed] or runners[:1]:
@@ -86,10 +86,10 @@ class Readings:
                 return tried[-1]
         return tried[0]
 
-    def compare(self, manufacturer: str) -> list[Row]:
+    def compare(self, manufacturer: str) -> list[ComparisonRow]:
         """Run the vendor's tool between two snapshots, and repeat while any figure differs."""
 
-        def once() -> list[Finding]:
+        def once() -> list[ComparisonFinding]:
             before = self.read()
             tool, listing, runs = self.listing(manufacturer)
             after, count = self.read(), len(self.snapshots)

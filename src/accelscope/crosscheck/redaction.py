@@ -12,7 +12,7 @@ from accelscope.host.children import EXITED_WITH
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Owner, Snapshot
 from accelscope.probe.script import NOT_A_RATE
-from accelscope.vendors.common.listing import Listing
+from accelscope.vendors.common.listing import ToolListing
 
 MASK = "(redacted)"
 WORKLOAD_FAILED = "--workload failed: "
@@ -42,7 +42,7 @@ class Scrubber:
     """
 
     def __init__(
-        self, snapshots: Iterable[Snapshot], listings: Iterable[Listing], given: Iterable[str]
+        self, snapshots: Iterable[Snapshot], listings: Iterable[ToolListing], given: Iterable[str]
     ) -> None:
         names = {*given, *_local_names()}
         self._programs: dict[int, set[str]] = {}

@@ -26,13 +26,13 @@ from accelscope.crosscheck.verdicts import (
     PREFLIGHT,
     USED,
     WORKLOAD,
+    ComparedSubject,
+    ComparisonRow,
     CrosscheckError,
-    Row,
-    Subject,
     same_card,
     subject_of,
 )
-from accelscope.crosscheck.workloads import Workloads, no_workload
+from accelscope.crosscheck.workloads import KnownWorkloads, no_workload
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator, Backend, BackendState, Snapshot, label_of
 from accelscope.model.verdict import Outcome, judge
@@ -68,7 +68,7 @@ class Result(NamedTuple):
 
     cards: list[Accelerator]
     backends: list[Backend]  # Those whose cards were all to be checked.
-    rows: list[Row]
+    rows: list[ComparisonRow]
     why_not_on_hardware: str | None
     platform: str
     diagnosis: Diagnosis
@@ -88,7 +88,7 @@ class Result(NamedTuple):
             "rows": [row._asdict() for row in self.ordered_rows()],
         }
 
-    def ordered_rows(self) -> list[Row]:
+    def ordered_rows(self) -> list[ComparisonRow]:
         positions: dict[str | None, int] = {card.id: at for at, card in enumerate(self.cards)}
         return sorted(self.rows, key=lambda row: positions.get(row.accelerator, len(positions)))
 
@@ -101,7 +101,7 @@ def crosscheck(request: Request) -> Result:
         cards = list(request.narrow(readings.read()).accelerators)
         held = _cards_of_pod(request, cards)
         why_not_real = why_not_on_hardware(cards, readings.host, platform)
-        with Workloads(readings, platform) as workloads:
+        with KnownWorkloads(readings, platform) as workloads:
             refusals = [_start(request, workloads, card) for card in cards]
             # A card that was suspended only reports its real id once the workload has woken it.
             cards = [same_card(readings.snapshots[-1], card) or card for card in cards]
@@ -121,14 +121,16 @@ def crosscheck(request: Request) -> Result:
     return Result(cards, backends, rows, why_not_real, name, diagnosis, readings)
 
 
-def _start(request: Request, workloads: Workloads, card: Accelerator) -> str | None:
+def _start(request: Request, workloads: KnownWorkloads, card: Accelerator) -> str | None:
     if not request.starts_workloads:
         return "--no-workload"
     request.log(f"starting a workload on {label_of(card)}")
     return workloads.start(card)
 
 
-def _against_tools(request: Request, readings: Readings, cards: list[Accelerator]) -> list[Row]:
+def _against_tools(
+    request: Request, readings: Readings, cards: list[Accelerator]
+) -> list[ComparisonRow]:
     """Compare with each vendor's tool, even where accelscope sees no card: that may be the bug."""
     manufacturers = [card.manufacturer for card in cards]
     if not request.names_cards:
@@ -146,7 +148,9 @@ def _against_tools(request: Request, readings: Readings, cards: list[Accelerator
     return [row for row in rows if not request.names_cards or row.accelerator in ids]
 
 
-def _through_agent(request: Request, readings: Readings, cards: list[Accelerator]) -> list[Row]:
+def _through_agent(
+    request: Request, readings: Readings, cards: list[Accelerator]
+) -> list[ComparisonRow]:
     given = contextlib.nullcontext(request.agent) if request.agent else None
     with given or own_agent(request.settings) as agent:
         return read_back(readings, agent, cards)
@@ -171,7 +175,7 @@ def _cards_of_pod(request: Request, cards: list[Accelerator]) -> list[Accelerato
     raise CrosscheckError(f"--instance {name} holds none of these cards; run this on its node")
 
 
-def slice_rows(options: PreflightOptions, cards: Sequence[Accelerator]) -> list[Row]:
+def slice_rows(options: PreflightOptions, cards: Sequence[Accelerator]) -> list[ComparisonRow]:
     """Run preflight, and return its checks of slices as cross-check rows.
 
     If preflight cannot start, only these rows are absent.
@@ -182,7 +186,7 @@ def slice_rows(options: PreflightOptions, cards: Sequence[Accelerator]) -> list[
         subjects = (subject_of(card, PREFLIGHT).about(results.QUOTA) for card in cards)
         return [subject.row(ABSENT, f"preflight did not run: {error}") for subject in subjects]
     return [
-        Subject(row.manufacturer, row.accelerator, PREFLIGHT, row.capability).row(
+        ComparedSubject(row.manufacturer, row.accelerator, PREFLIGHT, row.capability).row(
             verdict_of_row(row), row.detail, row.state, row.depth
         )
         for row in report.rows
@@ -200,7 +204,7 @@ def verdict_of_row(row: results.Row) -> str:
 
 def verdict_of(
     cards: Sequence[Accelerator],
-    rows: Sequence[Row],
+    rows: Sequence[ComparisonRow],
     backends: Sequence[Backend],
     with_slices: bool,
 ) -> Outcome:
@@ -238,7 +242,7 @@ def verdict_of(
     return judge(failures, unproven, established)
 
 
-def _why_unproven(card: Accelerator, rows: Sequence[Row]) -> Iterator[str]:
+def _why_unproven(card: Accelerator, rows: Sequence[ComparisonRow]) -> Iterator[str]:
     """Say what is not proven of a card. The used memory must agree; the total is not enough."""
     outside = [row for row in rows if row.source != AGENT]
     used = [row for row in outside if row.figure == USED]

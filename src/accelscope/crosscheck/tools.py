@@ -15,7 +15,7 @@ from accelscope.host.children import (
 from accelscope.model.absent import Absent, Reason
 from accelscope.query import real_tool
 from accelscope.vendors.catalog import VENDORS
-from accelscope.vendors.common.listing import Listing, Tool
+from accelscope.vendors.common.listing import Tool, ToolListing
 from accelscope.vendors.common.locate import candidates
 
 _PLAIN = {"LC_ALL": "C", "LANG": "C", "LANGUAGE": "C", "NO_COLOR": "1", "TERM": "dumb"}
@@ -24,7 +24,7 @@ _OUR_VERSION = re.compile(r"accelscope [0-9]")
 _OURSELVES = Absent(Reason.UNSUPPORTED, "it is accelscope itself, under that name")
 
 
-class Run(NamedTuple):
+class ToolInvocation(NamedTuple):
     """One invocation of a tool, as the evidence stores it."""
 
     tool: str
@@ -42,14 +42,14 @@ class Runner:
 
     def __init__(self, manufacturer: str, tool: Tool, seconds: float) -> None:
         self.tool = tool
-        self.runs: list[Run] = []
+        self.runs: list[ToolInvocation] = []
         self._seconds = seconds
         self._environment = {**os.environ, **_PLAIN}
         self._libraries = next((v.directories for v in VENDORS if v.name == manufacturer), ())
         self._path = _find(tool)
         self.is_installed = isinstance(self._path, str)
 
-    def listing(self, addresses: Sequence[str]) -> Listing:
+    def listing(self, addresses: Sequence[str]) -> ToolListing:
         return self.tool.read(self.ask, addresses)
 
     def version(self) -> str | None:
@@ -95,15 +95,19 @@ class Runner:
 
     def _run(
         self, path: str, arguments: tuple[str, ...], environment: Mapping[str, str]
-    ) -> tuple[Run, int | None]:
+    ) -> tuple[ToolInvocation, int | None]:
         try:
             ran = run_tool([path, *arguments], environment, self._seconds, self._has_said_enough)
         except OSError as error:
-            return Run(self.tool.name, arguments, "", "", f"cannot start: {error.strerror}"), None
+            return ToolInvocation(
+                self.tool.name, arguments, "", "", f"cannot start: {error.strerror}"
+            ), None
         failure = f"it {ran.failure.detail}" if ran.failure else None
         if failure and ran.status is None:
             self._path = Absent(Reason.TIMED_OUT, failure)
-        return Run(self.tool.name, arguments, ran.output, ran.errors, failure), ran.status
+        return ToolInvocation(
+            self.tool.name, arguments, ran.output, ran.errors, failure
+        ), ran.status
 
     def _has_said_enough(self, output: bytes | bytearray) -> bool:
         mark, times = self.tool.stop_after or ("", 0)

@@ -35,7 +35,7 @@ class CrosscheckError(Exception):
     """The cross-check cannot go on. The message tells the user why."""
 
 
-class Row(NamedTuple):
+class ComparisonRow(NamedTuple):
     """One figure, its value from the second source, and the verdict."""
 
     manufacturer: str
@@ -49,15 +49,15 @@ class Row(NamedTuple):
     detail: str
 
 
-class Finding(NamedTuple):
+class ComparisonFinding(NamedTuple):
     """A row from one reading. `settled` combines several readings into the reported row."""
 
-    row: Row
+    row: ComparisonRow
     is_moving: bool = False
     part: str = ""  # Tells apart rows that are otherwise about the same thing.
 
 
-class Subject(NamedTuple):
+class ComparedSubject(NamedTuple):
     """The card, source, figure and process that a row is about."""
 
     manufacturer: str
@@ -66,20 +66,20 @@ class Subject(NamedTuple):
     figure: str = ""
     pid: int | None = None
 
-    def about(self, figure: str, pid: int | None = None) -> Subject:
+    def about(self, figure: str, pid: int | None = None) -> ComparedSubject:
         return self._replace(figure=figure, pid=pid)
 
     def row(
         self, verdict: str, detail: str, ours: Value | Absent = None, theirs: Value | Absent = None
-    ) -> Row:
+    ) -> ComparisonRow:
         figures = (None if isinstance(value, Absent) else value for value in (ours, theirs))
         mine, other = figures
         place = (self.manufacturer, self.accelerator, self.figure, self.pid)
-        return Row(*place, mine, other, self.source, verdict, detail)
+        return ComparisonRow(*place, mine, other, self.source, verdict, detail)
 
 
-def subject_of(card: Accelerator, source: str) -> Subject:
-    return Subject(card.manufacturer, card.id, source)
+def subject_of(card: Accelerator, source: str) -> ComparedSubject:
+    return ComparedSubject(card.manufacturer, card.id, source)
 
 
 def same_card(snapshot: Snapshot, card: Accelerator) -> Accelerator | None:
@@ -103,30 +103,32 @@ def why_text(why: Absent) -> str:
 
 
 def compare_sizes(
-    subject: Subject, before: float | Absent, after: float | Absent, theirs: Size | Absent
-) -> Finding:
+    subject: ComparedSubject, before: float | Absent, after: float | Absent, theirs: Size | Absent
+) -> ComparisonFinding:
     """Compare the source's size with accelscope's sizes from before and after it."""
     shown = theirs if isinstance(theirs, Absent) else theirs.shown_bytes
     if isinstance(before, Absent) and isinstance(after, Absent):
-        return Finding(without_ours(subject, after, shown))
+        return ComparisonFinding(without_ours(subject, after, shown))
     known = [int(size) for size in (after, before) if not isinstance(size, Absent)]
     if isinstance(theirs, Absent):
-        return Finding(without_theirs(subject, known[0], theirs))
+        return ComparisonFinding(without_theirs(subject, known[0], theirs))
     said = f"{subject.source} {in_unit(theirs.shown_bytes, theirs.unit)}"
     for size in known:
         if theirs.covers(size):
             detail = f"accelscope read {in_unit(size, theirs.unit)}, and {said}"
-            return Finding(subject.row(AGREES, detail, size, shown))
+            return ComparisonFinding(subject.row(AGREES, detail, size, shown))
     if before != after:
         ends = (size if isinstance(size, Absent) else int(size) for size in (before, after))
         first, last = ("none" if isinstance(e, Absent) else in_unit(e, theirs.unit) for e in ends)
         detail = f"the value is changing: accelscope read {first}, then {said}, then it read {last}"
-        return Finding(subject.row(NO_SECOND_SOURCE, detail, known[0], shown), is_moving=True)
+        return ComparisonFinding(
+            subject.row(NO_SECOND_SOURCE, detail, known[0], shown), is_moving=True
+        )
     detail = f"accelscope read {in_unit(known[0], theirs.unit)} before and after, and {said}"
-    return Finding(subject.row(DISAGREES, detail, known[0], shown))
+    return ComparisonFinding(subject.row(DISAGREES, detail, known[0], shown))
 
 
-def without_ours(subject: Subject, why: Absent, theirs: Value | Absent) -> Row:
+def without_ours(subject: ComparedSubject, why: Absent, theirs: Value | Absent) -> ComparisonRow:
     """Build the row for a figure that accelscope lacks."""
     if why.reason in _DENIALS and theirs is not None and not isinstance(theirs, Absent):
         detail = f"{subject.source} has it, and accelscope does not ({why_text(why)})"
@@ -134,12 +136,12 @@ def without_ours(subject: Subject, why: Absent, theirs: Value | Absent) -> Row:
     return subject.row(ABSENT, why_text(why), None, theirs)
 
 
-def without_theirs(subject: Subject, ours: Value, why: Absent) -> Row:
+def without_theirs(subject: ComparedSubject, ours: Value, why: Absent) -> ComparisonRow:
     """Build the row for a figure that the second source lacks."""
     return subject.row(NO_SECOND_SOURCE, f"{subject.source}: {why.detail}", ours)
 
 
-def downgraded(finding: Finding, why: str | None) -> Finding:
+def downgraded(finding: ComparisonFinding, why: str | None) -> ComparisonFinding:
     """Turn a disagreement into "no second source", if `why` explains the difference."""
     if why is None or finding.row.verdict != DISAGREES:
         return finding
@@ -152,7 +154,7 @@ def in_unit(size_bytes: int, unit: int) -> str:
     return f"{amount} {_UNITS[unit]}"
 
 
-def read_until_settled(read: Callable[[], list[Finding]]) -> list[Row]:
+def read_until_settled(read: Callable[[], list[ComparisonFinding]]) -> list[ComparisonRow]:
     """Repeat a comparison while a figure moves or disagrees, up to `MAX_READINGS` times."""
     readings = [read()]
     while len(readings) < MAX_READINGS and not _is_settled(readings):
@@ -160,7 +162,7 @@ def read_until_settled(read: Callable[[], list[Finding]]) -> list[Row]:
     return settled(readings)
 
 
-def settled(readings: Sequence[Sequence[Finding]]) -> list[Row]:
+def settled(readings: Sequence[Sequence[ComparisonFinding]]) -> list[ComparisonRow]:
     """Combine the readings into one row for each subject. It disagrees only if all of them do.
 
     A figure can change and change back between two reads, so one difference proves nothing.
@@ -177,7 +179,7 @@ def settled(readings: Sequence[Sequence[Finding]]) -> list[Row]:
     return rows
 
 
-def _is_settled(readings: Sequence[Sequence[Finding]]) -> bool:
+def _is_settled(readings: Sequence[Sequence[ComparisonFinding]]) -> bool:
     return all(
         any(each.row.verdict == AGREES for each in findings)
         or not (findings[-1].is_moving or findings[-1].row.verdict == DISAGREES)
@@ -185,8 +187,8 @@ def _is_settled(readings: Sequence[Sequence[Finding]]) -> bool:
     )
 
 
-def _by_subject(readings: Sequence[Sequence[Finding]]) -> list[list[Finding]]:
-    grouped: dict[object, list[Finding]] = {}
+def _by_subject(readings: Sequence[Sequence[ComparisonFinding]]) -> list[list[ComparisonFinding]]:
+    grouped: dict[object, list[ComparisonFinding]] = {}
     for finding in (finding for reading in readings for finding in reading):
         grouped.setdefault((finding.row[:4], finding.row.source, finding.part), []).append(finding)
     return list(grouped.values())

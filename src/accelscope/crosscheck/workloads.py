@@ -1,6 +1,6 @@
 """Starts a test workload on each card, and checks that its memory shows under its pid.
 
-Each workload allocates a known amount, which makes it a second source.
+Each workload allocates a known amount, so accelscope's value can be checked against a known one.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from accelscope.crosscheck.verdicts import (
     NO_SECOND_SOURCE,
     USED,
     WORKLOAD,
-    Row,
+    ComparisonRow,
     in_unit,
     processes_of,
     same_card,
@@ -50,22 +50,22 @@ _UNFOUND = Absent(
 )
 
 
-class Workload(NamedTuple):
+class KnownWorkload(NamedTuple):
     """A probe process that holds memory on one card, with the row that judges that memory."""
 
     card: Accelerator
     probe: Probe
     settings: dict[str, str]  # The variables that chose the card.
     pid: int | Absent  # As the driver numbers it.
-    row: Row
+    row: ComparisonRow
 
 
-class Workloads(contextlib.ExitStack):
+class KnownWorkloads(contextlib.ExitStack):
     """The running workloads. They hold their memory until this context exits."""
 
     def __init__(self, readings: Readings, platform: Platform | None) -> None:
         super().__init__()
-        self.running: list[Workload] = []
+        self.running: list[KnownWorkload] = []
         self._readings = readings
         self._platform = platform
         self._hung: dict[str, str] = {}
@@ -99,7 +99,7 @@ class Workloads(contextlib.ExitStack):
         is_here = same_card(earlier, landed) == same_card(earlier, card)
         return None if is_here else f"the runtime put it on {landed.id}"
 
-    def corrected(self, row: Row) -> Row:
+    def corrected(self, row: ComparisonRow) -> ComparisonRow:
         """Withdraw the agreement of two empty process lists on a card that has a workload.
 
         In a container the tool may miss processes just as accelscope does.
@@ -132,16 +132,16 @@ class Workloads(contextlib.ExitStack):
         settings: dict[str, str],
         size: int,
         earlier: Snapshot,
-    ) -> Workload:
+    ) -> KnownWorkload:
         """Allocate `size` bytes, and wait for them to show under the workload's pid."""
         opened = self._readings.read()
         probe.allocate(size)
 
-        def seen_in(loaded: Snapshot) -> Workload:
+        def seen_in(loaded: Snapshot) -> KnownWorkload:
             here = _card_that_grew(card, probe.pid, size, opened, loaded)
             pid = self._pid(probe.pid, size, here, same_card(earlier, here))
             row = _row(pid, size, same_card(opened, here), here)
-            return Workload(here, probe, settings, pid, row)
+            return KnownWorkload(here, probe, settings, pid, row)
 
         def shows(loaded: Snapshot) -> bool:
             return seen_in(loaded).row.verdict == AGREES
@@ -152,7 +152,7 @@ class Workloads(contextlib.ExitStack):
             self._readings.workloads[workload.card.id] = workload.pid
         return workload._replace(row=self._allowing_for_platform(workload.row))
 
-    def _allowing_for_platform(self, row: Row) -> Row:
+    def _allowing_for_platform(self, row: ComparisonRow) -> ComparisonRow:
         """Count a missing figure as absent under gVisor or WSL, which may withhold it."""
         if self._platform and row.verdict == DISAGREES and row.ours is None:
             detail = f"{self._platform.name} may withhold it; {row.detail}"
@@ -184,7 +184,7 @@ class Workloads(contextlib.ExitStack):
         return new.pop() if len(new) == 1 else _UNFOUND
 
 
-def no_workload(card: Accelerator, why: str) -> Row:
+def no_workload(card: Accelerator, why: str) -> ComparisonRow:
     """Build the row for a card on which no workload could be started."""
     count = len({row.pid for row in processes_of(card)})
     used = f"the processes already there ({count})"
@@ -215,7 +215,9 @@ def _grew(card: Accelerator, size: int, before: Snapshot) -> bool:
     return isinstance(then, int) and isinstance(now, int) and now >= then + size - MIB
 
 
-def _row(pid: int | Absent, size: int, before: Accelerator | None, after: Accelerator) -> Row:
+def _row(
+    pid: int | Absent, size: int, before: Accelerator | None, after: Accelerator
+) -> ComparisonRow:
     """Judge whether the pid's memory rose by the size that the workload allocated."""
     subject = subject_of(after, WORKLOAD).about(USED, None if isinstance(pid, Absent) else pid)
     if isinstance(pid, Absent):

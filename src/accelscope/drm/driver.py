@@ -26,7 +26,7 @@ from accelscope.drm.i915_clients import sysfs_clients
 from accelscope.drm.rates import Clock, Sample
 from accelscope.drm.shared_scan import SharedScan
 from accelscope.drm.usage import usage_of
-from accelscope.host.files import Host, NotingHost
+from accelscope.host.files import Host, LoggingHost
 from accelscope.host.pci import asleep
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import CardReading, CardRequest, Figures, Round, unread
@@ -110,7 +110,7 @@ class DrmDriver:
         base_identity: Figures,
         shared_scan: SharedScan,
     ) -> CardReading:
-        host = NotingHost(self._host, request.answers)
+        host = LoggingHost(self._host, request.answers)
         before: Baseline = request.baseline or Baseline({}, DeviceBaseline())
         request.identify(base_identity)
         if board := identity.board_identity(host, device):

@@ -38,7 +38,7 @@ _NO_MEMORY = {
 }
 
 
-class Usage(NamedTuple):
+class ClientUsage(NamedTuple):
     """A device's processes and utilization, and the samples to keep for the next reading."""
 
     processes: list[ProcessReading] | Absent
@@ -50,7 +50,7 @@ class Usage(NamedTuple):
 
 def usage_of(
     seen: ClientList, before: Mapping[str, Sample], driver: str | None, folder: str
-) -> Usage:
+) -> ClientUsage:
     """Compare each client with its last sample, and add up the results by process and device."""
     hint = _NO_ENGINES.get(driver or "", "the driver prints no engine counters in fdinfo")
     no_engines = Absent(Reason.UNSUPPORTED, hint.format(folder))
@@ -87,9 +87,9 @@ def usage_of(
     load = _card_load([*loads.values(), *seen.holders.values()], seen.incomplete)
     lacks_baseline = NO_BASELINE in loads.values()
     if seen.incomplete and not rows:
-        return Usage(seen.incomplete, None, load, samples, lacks_baseline)
+        return ClientUsage(seen.incomplete, None, load, samples, lacks_baseline)
     processes = [rows[pid] for pid in sorted(rows)]
-    return Usage(processes, seen.incomplete, load, samples, lacks_baseline)
+    return ClientUsage(processes, seen.incomplete, load, samples, lacks_baseline)
 
 
 def _loads(before: Sample, now: Sample, driver: str | None) -> Loads:

@@ -15,13 +15,21 @@ from accelscope.history.shares import (
     WORKLOAD,
     Group,
     Member,
-    Share,
+    OwnerShare,
     Workload,
     divided,
     divisions,
     energy_weights,
 )
-from accelscope.history.tally import SERIES, UNOBSERVED_TIME, UNUSED_TIME, Account, Run, Sums, Tally
+from accelscope.history.tally import (
+    SERIES,
+    UNOBSERVED_TIME,
+    UNUSED_TIME,
+    Account,
+    ObservedSpan,
+    Sums,
+    Tally,
+)
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import WATTS
 from accelscope.model.snapshot import GROUPINGS, Accelerator, Owner, Process, Snapshot
@@ -173,7 +181,9 @@ class Accountant:
     def _extend_runs(self, interval: Interval) -> None:
         runs = self._sums.runs
         if not runs or interval.start != self._last_time:
-            runs.append(Run(self._last_time, interval.start, interval.missed * len(self._cards)))
+            runs.append(
+                ObservedSpan(self._last_time, interval.start, interval.missed * len(self._cards))
+            )
         runs[-1].last = self._last_time = interval.end
 
     def _pieces(self, interval: Interval) -> list[_Piece]:
@@ -227,7 +237,7 @@ class Accountant:
         )
         is_complete = not reading.processes_incomplete
         shares = {
-            positions: Share(
+            positions: OwnerShare(
                 reading,
                 [processes[position] for position in positions],
                 is_complete and len(positions) == len(processes),
@@ -258,7 +268,7 @@ class Accountant:
     def _charge_share(
         self,
         holders: list[_Holder],
-        share: Share,
+        share: OwnerShare,
         piece: _Piece,
         energy: int | Absent,
         is_held: bool,
@@ -333,9 +343,9 @@ def _observed_processes(card: Accelerator) -> Sequence[Process] | None:
     return None if is_unknown and not card.processes else card.processes
 
 
-def _whole_share(card: Accelerator, processes: Sequence[Process]) -> Share:
+def _whole_share(card: Accelerator, processes: Sequence[Process]) -> OwnerShare:
     """Returns the card's own figures. It is idle only while it is held, and all on it are idle."""
-    share = Share(card, processes, is_alone=True)
+    share = OwnerShare(card, processes, is_alone=True)
     load, used = card.cores_utilization_percent, card.memory_used_bytes
     share.load, share.no_load = (None, load.reason) if isinstance(load, Absent) else (load, None)
     share.memory, share.no_memory = (
@@ -347,7 +357,9 @@ def _whole_share(card: Accelerator, processes: Sequence[Process]) -> Share:
 
 
 def _add_memory(
-    memory: dict[Account, tuple[int | None, Reason | None]], holders: list[_Holder], share: Share
+    memory: dict[Account, tuple[int | None, Reason | None]],
+    holders: list[_Holder],
+    share: OwnerShare,
 ) -> None:
     """Adds a share to what its owners hold on the other cards."""
     own = share.memory, share.no_memory

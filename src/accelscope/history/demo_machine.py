@@ -23,7 +23,7 @@ _UIDS = {"alice": 1001, "bob": 1002, "carol": 1003, "dave": 1004, "erin": 1005}
 _owner = partial(Owner, **dict.fromkeys(Owner.__match_args__))
 
 
-class _Habit(NamedTuple):
+class _JobPattern(NamedTuple):
     """A kind of work that a user keeps starting."""
 
     user: str
@@ -35,19 +35,19 @@ class _Habit(NamedTuple):
 
 
 _HABITS = (
-    _Habit("alice", "python train.py --config large.yaml", "ml/train", (10, 50), 95, 1),
-    _Habit("alice", "python evaluate.py", "ml/eval", (1, 5), 80, 1),
-    _Habit("alice", "python -m ipykernel_launcher", "", (6, 30), 35, 0.3),
-    _Habit("bob", "python serve.py --port 8000", "chat-api", (20, 60), 40, 1),
-    _Habit("bob", "python embed.py --batch 256", "search/embed", (4, 20), 84, 1),
-    _Habit("carol", "gmx mdrun -deffnm protein", "job", (4, 24), 70, 1),
-    _Habit("carol", "gmx mdrun -deffnm membrane", "job", (2, 12), 62, 1),
-    _Habit("dave", "python -m ipykernel_launcher", "", (20, 70), 30, 0.08),
-    _Habit("erin", "python finetune.py", "job", (5, 24), 90, 0.85),
+    _JobPattern("alice", "python train.py --config large.yaml", "ml/train", (10, 50), 95, 1),
+    _JobPattern("alice", "python evaluate.py", "ml/eval", (1, 5), 80, 1),
+    _JobPattern("alice", "python -m ipykernel_launcher", "", (6, 30), 35, 0.3),
+    _JobPattern("bob", "python serve.py --port 8000", "chat-api", (20, 60), 40, 1),
+    _JobPattern("bob", "python embed.py --batch 256", "search/embed", (4, 20), 84, 1),
+    _JobPattern("carol", "gmx mdrun -deffnm protein", "job", (4, 24), 70, 1),
+    _JobPattern("carol", "gmx mdrun -deffnm membrane", "job", (2, 12), 62, 1),
+    _JobPattern("dave", "python -m ipykernel_launcher", "", (20, 70), 30, 0.08),
+    _JobPattern("erin", "python finetune.py", "job", (5, 24), 90, 0.85),
 )
 
 
-class _Stay(NamedTuple):
+class _ProcessSpan(NamedTuple):
     """One process's time on a card."""
 
     start: int
@@ -76,7 +76,7 @@ class DemoMachine:
         ]
         return {"time": time_of(self._present), "idle": idle}
 
-    def _plan(self, card: Accelerator, chance: random.Random) -> list[_Stay]:
+    def _plan(self, card: Accelerator, chance: random.Random) -> list[_ProcessSpan]:
         """Fills a card's month backwards, from the processes that are on it now."""
         stays = []
         for process in _processes(card):
@@ -85,7 +85,7 @@ class DemoMachine:
             start = self._now - age
             idle_from = start + age // 10 if process.cores_utilization_percent == 0 else math.inf
             process = replace(process, start_time=utc_text(start // 1000))
-            stays.append(_Stay(start, idle_from, math.inf, process))
+            stays.append(_ProcessSpan(start, idle_from, math.inf, process))
         end = min((stay.start for stay in stays), default=self._now)
         model = (_processes(card) or _processes(self._present.accelerators[0]))[0]
         while (end := end - int(chance.expovariate(1 / (7 * HOUR)))) > self._now - MONTH:
@@ -93,7 +93,7 @@ class DemoMachine:
             length = int(chance.uniform(*habit.hours) * HOUR)
             start = end - length
             process = _process(model, card, habit, start, self._now - start, chance)
-            stays.append(_Stay(start, start + habit.working * length, end, process))
+            stays.append(_ProcessSpan(start, start + habit.working * length, end, process))
             end = start
         return sorted(stays, key=lambda stay: stay.start)
 
@@ -113,7 +113,12 @@ def _processes(card: Accelerator) -> tuple[Process, ...]:
 
 
 def _process(
-    model: Process, card: Accelerator, habit: _Habit, start: int, age: int, chance: random.Random
+    model: Process,
+    card: Accelerator,
+    habit: _JobPattern,
+    start: int,
+    age: int,
+    chance: random.Random,
 ) -> Process:
     number, identity = 90_400 - age // (20 * MINUTE), f"{chance.getrandbits(256):064x}"
     namespace, _, pod = habit.place.rpartition("/")
@@ -140,7 +145,7 @@ def _process(
     )
 
 
-def _card(card: Accelerator, stays: list[_Stay], time: int, stamp: str) -> Accelerator:
+def _card(card: Accelerator, stays: list[_ProcessSpan], time: int, stamp: str) -> Accelerator:
     processes, load, memory = [], 0, 0
     for start, idle_from, end, process in stays:
         if not start <= time < end:

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from accelscope.history.answers import Coverage, History, HistoryError, UsageReport, UsageRow
-from accelscope.history.several import why_unread
+from accelscope.history.fan_out import why_unread
 from accelscope.model.absent import Absent
 from accelscope.model.encode import encode
 from accelscope.model.figure import json_keys

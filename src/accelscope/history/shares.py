@@ -52,7 +52,7 @@ def _row_name(name: str | Absent | None) -> str:
     return NO_OWNER if name is None else UNKNOWN_OWNER
 
 
-class Share:
+class OwnerShare:
     """What some of a card's processes use together. A `no_` field says why one was not measured."""
 
     __slots__ = ("idle", "load", "memory", "no_load", "no_memory")
@@ -85,7 +85,7 @@ class Share:
             self.load = 100
 
 
-def energy_weights(card: Accelerator, shares: Sequence[Share]) -> list[int]:
+def energy_weights(card: Accelerator, shares: Sequence[OwnerShare]) -> list[int]:
     """Returns each share's weight in the card's energy, and then that of the hidden processes.
 
     The weights are the shares of compute if all are known and not all 0, and otherwise equal.

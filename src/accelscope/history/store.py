@@ -10,9 +10,9 @@ from typing import Any
 
 from accelscope.history import schema
 from accelscope.history.clock import milliseconds
-from accelscope.history.detail import Reading
+from accelscope.history.reading_picker import Reading
 from accelscope.history.schema import DAY, HOUR, KINDS, PERIODS, QUARTER, ceiling, floor
-from accelscope.history.tally import Account, Run, Sums, Tally
+from accelscope.history.tally import Account, ObservedSpan, Sums, Tally
 from accelscope.model.snapshot import Snapshot, label_of
 
 # A clock that leaps further ahead may be wrong, so nothing is deleted on its word for a day.
@@ -108,7 +108,7 @@ class Store:
                     "REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value))
                 )
 
-    def _add_run(self, run: Run) -> None:
+    def _add_run(self, run: ObservedSpan) -> None:
         previous, missed = run.previous, run.missed_card_ms
         if self._run_id is None or previous != self._last:  # A restart, or sums were not written.
             previous = self._last

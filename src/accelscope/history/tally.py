@@ -59,7 +59,7 @@ class Tally:
         self.no_memory = self.no_memory or other.no_memory
 
 
-class Run:
+class ObservedSpan:
     """A time of readings with no gap between them."""
 
     __slots__ = ("first", "last", "missed_card_ms", "previous")
@@ -77,4 +77,4 @@ class Sums:
         self.tallies: dict[int, dict[Account, Tally]] = {}
         # For each card and each of SERIES: the time measured, and the figure integrated over it.
         self.figures: dict[int, dict[str, list[float]]] = {}
-        self.runs: list[Run] = []
+        self.runs: list[ObservedSpan] = []

@@ -20,7 +20,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.sampling.redaction import without_commands
 
 if TYPE_CHECKING:
-    from accelscope.history.keeper import Keeper, Storage
+    from accelscope.history.recorder import HistoryRecorder, Storage
 
 # An agent that has just started writes sooner, for whoever tries it out.
 _FIRST_WRITE_SECONDS, _WRITE_SECONDS = 2.0, 20.0
@@ -29,14 +29,14 @@ _FRESH_SECONDS = 1.0  # However many questions come, they cause only one write i
 _NO_COMMAND = Absent(Reason.NOT_REQUESTED, "the agent ran without --show-commands")
 
 
-class Writer:
-    """Takes what a keeper has gathered, and writes it. Only its thread touches the file."""
+class HistoryWriter:
+    """Takes what a recorder has gathered, and writes it. Only its thread touches the file."""
 
-    def __init__(self, keeper: Keeper, storage: Storage, interval: float) -> None:
+    def __init__(self, recorder: HistoryRecorder, storage: Storage, interval: float) -> None:
         self.history = _LiveHistory(storage.path, self)
         self.stopped: str | None = None  # Why nothing is being written.
         self.is_suspect = True  # Whether the file is due for a check.
-        self._keeper, self._storage = keeper, storage
+        self._recorder, self._storage = recorder, storage
         self._file = HistoryFile(storage.path, interval)
         self._wake, self._is_opened = threading.Event(), threading.Event()
         self._progress = threading.Condition()
@@ -92,8 +92,8 @@ class Writer:
                 self._begin_again(error)
         except Exception as error:  # Whatever it is, it must not end the thread or the agent.
             self._file.close()
-            self._keeper.take_unwritten()
-            self._keeper.pick_newest()
+            self._recorder.take_unwritten()
+            self._recorder.pick_newest()
             cause = error.strerror if isinstance(error, OSError) else str(error)
             self._stop_for(f"cannot write {self._file.path}: {cause}")
 
@@ -101,18 +101,18 @@ class Writer:
         name = self._file.set_aside()
         self._stop_for(f"its file is damaged ({error}); that is now {name}, and a new one begins")
         self.is_suspect = False
-        self._keeper.pick_newest()
+        self._recorder.pick_newest()
         self._file.store()
 
     def _stop_for(self, why: str) -> None:
         if why != self.stopped:
-            self._keeper.tell(f"the history has stopped, and monitoring goes on: {why}")
+            self._recorder.tell(f"the history has stopped, and monitoring goes on: {why}")
         self.stopped = why
 
     def _resume(self) -> None:
         state = self._file.store().facts.get("idle", {})
         with contextlib.suppress(KeyError, TypeError, ValueError):  # There is no valid state.
-            self._keeper.resume_idle(state)
+            self._recorder.resume_idle(state)
         self._is_opened.set()
         self._check()
 
@@ -124,7 +124,7 @@ class Writer:
     def _write(self) -> None:
         store = self._file.store()
         self._check()
-        sums, readings, idle = self._keeper.take_unwritten()
+        sums, readings, idle = self._recorder.take_unwritten()
         if not (sums.runs or readings):
             return
         if not self._storage.show_commands:
@@ -138,13 +138,13 @@ class Writer:
             store.roll_up(self._storage.keep)
         if self.stopped:
             self.stopped = None
-            self._keeper.tell(f"the history goes on in {self._file.path}")
+            self._recorder.tell(f"the history goes on in {self._file.path}")
 
 
 class _LiveHistory(FileHistory):
     """The file of a running writer. Its answers include the latest readings."""
 
-    def __init__(self, path: str, writer: Writer) -> None:
+    def __init__(self, path: str, writer: HistoryWriter) -> None:
         super().__init__(path)
         self._writer = writer
 

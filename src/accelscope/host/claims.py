@@ -9,7 +9,7 @@ These are the names, after `accelscope/claim`. They must be the same in every re
     /ID/DIGEST                          a whole card or partition
     -share/DIGEST/TAG/UID/BYTES/CORES   a capped run's share of a card; CORES is 0 for no cap
     ant/DIGEST-OR-TAG/UID/PID/PIDNS     the process for which a card or a share is held
-    -keeper/TAG/UID/PID/PIDNS           the process from which all of a run's processes descend
+    -keeper/TAG/UID/PID/PIDNS           the reaper, from which all of a run's processes descend
     -command/KEY/UID/PID/PIDNS          as `ant`, bound by a run's command in case that is lost
     -library/TAG/HASH                   how the SHA-256 hash of a capped run's library starts
 """
@@ -35,7 +35,8 @@ from accelscope.model.tuples import NamedTuple
 
 PREFIX = b"accelscope/claim"
 _SEARCH_SECONDS = 5.0  # A repeated reading searches all processes only this often.
-_CLAIMANT, _KEEPER, _SHARE = b"ant", b"-keeper", b"-share"
+# Other versions read these names from running jobs, so they must not change.
+_CLAIMANT, _REAPER, _SHARE = b"ant", b"-keeper", b"-share"
 _COMMAND, _LIBRARY = b"-command", b"-library"
 _HASH_DIGITS = 32  # The whole hash would not fit in a name.
 _HIGH_DESCRIPTOR = 200  # Out of the way of the numbers that programs and shells assume.
@@ -49,14 +50,14 @@ class Claimant(NamedTuple):
     pid: int | None = None  # As the holder states it. None if that is in another pid namespace.
 
 
-class Share(NamedTuple):
+class RunShare(NamedTuple):
     """The part of a card that is promised to a capped run."""
 
     tag: str
     memory_bytes: int
     cores_percent: int | None = None
     claimant: Claimant = Claimant()
-    keeper: int | None = None
+    reaper: int | None = None
     library: str | None = None  # The start of its library's SHA-256 hash.
 
     @property
@@ -65,18 +66,18 @@ class Share(NamedTuple):
         return f"run-{self.tag}"
 
 
-class Listing(NamedTuple):
+class ClaimListing(NamedTuple):
     """The claims and the shares, each by the digest of its card."""
 
     claims: dict[str, Claimant]
-    shares: dict[str, list[Share]]
+    shares: dict[str, list[RunShare]]
 
-    def shares_on(self, host: Host, card_ids: Iterable[str]) -> tuple[Share, ...]:
+    def shares_on(self, host: Host, card_ids: Iterable[str]) -> tuple[RunShare, ...]:
         """Returns the shares of the card that has these ids, each once and named apart."""
         if not self.shares:
             return ()
         lists = (self.shares.get(claim_digest(host, each), ()) for each in card_ids)
-        by_tag: dict[str, Share] = {}
+        by_tag: dict[str, RunShare] = {}
         for share in dict.fromkeys(share for shares in lists for share in shares):
             # Anyone can copy a tag, and two slices of one name would spoil a Prometheus scrape.
             tag = f"{share.tag}-{len(by_tag)}" if share.tag in by_tag else share.tag
@@ -200,7 +201,7 @@ def keep_across_exec(descriptors: Iterable[int]) -> None:
             kind, key, *_ = held.getsockname().removeprefix(b"\0" + PREFIX).split(b"/")
         if kind == _CLAIMANT:
             bind_name(_process_name(_COMMAND, key, os.getpid()), kept)
-        elif kind != _KEEPER:
+        elif kind != _REAPER:
             kept.append(descriptor)
     for descriptor in kept:
         try:
@@ -209,9 +210,9 @@ def keep_across_exec(descriptors: Iterable[int]) -> None:
             os.set_inheritable(descriptor, True)
 
 
-def name_keeper(tag: str, descriptors: list[int]) -> None:
+def name_reaper(tag: str, descriptors: list[int]) -> None:
     """Publishes that the descendants of this process are those of the run with this tag."""
-    bind_name(_process_name(_KEEPER, tag.encode(), os.getpid()), descriptors)
+    bind_name(_process_name(_REAPER, tag.encode(), os.getpid()), descriptors)
 
 
 def stand_in_id(manufacturer: str, bus_address: str) -> str:
@@ -230,7 +231,7 @@ def claimed_ids(card: Accelerator, cards: Sequence[Accelerator]) -> list[str]:
     return list(dict.fromkeys((stand_in_id(card.manufacturer, card.bus_address), card.id)))
 
 
-def list_claims(host: Host, max_age: float = _SEARCH_SECONDS) -> Listing | Absent:
+def list_claims(host: Host, max_age: float = _SEARCH_SECONDS) -> ClaimListing | Absent:
     """Returns every visible claim and share. A container's may be listed `max_age` seconds late."""
     try:
         return parse_names(list_names(host, PREFIX, max_age))
@@ -251,7 +252,7 @@ def claim_digest(host: Host, card_id: str) -> str:
     return blake2s(_machine_of(host) + b"\0" + plain, digest_size=8).hexdigest()
 
 
-def parse_names(names: Mapping[bytes, int | None]) -> Listing:
+def parse_names(names: Mapping[bytes, int | None]) -> ClaimListing:
     """Reads the names that follow the prefix, each with its owner's uid if the kernel gave it.
 
     Anyone can bind any name. One that is malformed is ignored, and one that describes a claim
@@ -278,7 +279,7 @@ def parse_names(names: Mapping[bytes, int | None]) -> Listing:
             if 0 < numbers[1] <= _MAX_BYTES and numbers[2] <= 100:
                 shares.add((words[0], words[1], uid, numbers[1], numbers[2]))
         elif (
-            kind in (_CLAIMANT, _KEEPER, _COMMAND) and len(parts) == 4 and 0 < numbers[1] <= _MAX_ID
+            kind in (_CLAIMANT, _REAPER, _COMMAND) and len(parts) == 4 and 0 < numbers[1] <= _MAX_ID
         ):
             pid = numbers[1] if numbers[2] == pid_namespace() else None
             processes.setdefault((kind, words[0]), {})[uid] = pid
@@ -290,11 +291,11 @@ def parse_names(names: Mapping[bytes, int | None]) -> Listing:
         uid = next(iter(stated), None) if uid is None else uid
         return Claimant(uid, None if uid is None else stated.get(uid))
 
-    listing = Listing({key: holder(_CLAIMANT, key, uid) for key, uid in claims.items()}, {})
+    listing = ClaimListing({key: holder(_CLAIMANT, key, uid) for key, uid in claims.items()}, {})
     for digest, tag, uid, size, cores in sorted(shares):
-        who, keeper = holder(_CLAIMANT, tag, uid), holder(_KEEPER, tag, uid).pid
+        who, reaper = holder(_CLAIMANT, tag, uid), holder(_REAPER, tag, uid).pid
         library = libraries.get((tag, uid)) or libraries.get((tag, None))
-        share = Share(tag, size, cores or None, who, keeper, library)
+        share = RunShare(tag, size, cores or None, who, reaper, library)
         listing.shares.setdefault(digest, []).append(share)
     return listing
 

@@ -171,7 +171,7 @@ class Host:
         return os.uname().nodename
 
 
-class NotingHost(Host):
+class LoggingHost(Host):
     """A Host that records each file that it reads in a call log, as `Calls` does for a library."""
 
     def __init__(self, host: Host, answers: CallLog) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from accelscope.kubernetes.device_ids import Unit, unit_of
 from accelscope.kubernetes.inventory import AdvertisedCard, PluginConfig, why_not_whole
 from accelscope.kubernetes.links import Links, preferred_cards
-from accelscope.kubernetes.offers import Offers
+from accelscope.kubernetes.offers import DeviceLists
 from accelscope.kubernetes.reconciler import CARD_KIND, Reconciler, RetryLater
 from accelscope.kubernetes.server import Grant
 from accelscope.kubernetes.swaps import Swaps
@@ -44,7 +44,7 @@ class CardAllocator:
     """The `Allocator` for a resource of whole cards."""
 
     def __init__(
-        self, resource: str, offers: Offers, reconciler: Reconciler, links: Callable[[], Links]
+        self, resource: str, offers: DeviceLists, reconciler: Reconciler, links: Callable[[], Links]
     ) -> None:
         self._resource = resource
         self._offers = offers
@@ -92,7 +92,7 @@ class SliceAllocator:
     def __init__(
         self,
         resource: str,
-        offers: Offers,
+        offers: DeviceLists,
         reconciler: Reconciler,
         config: PluginConfig,
         swaps: Swaps,

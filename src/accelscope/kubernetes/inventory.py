@@ -26,11 +26,11 @@ _RETRY_SECONDS = 30.0
 _NEUTRAL_REASONS = (Reason.STALE, Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
 
 
-class Refused(Exception):
+class CannotSlice(Exception):
     """The flags ask for what a card cannot give."""
 
 
-class NoSuchCard(Refused):
+class NoSuchCard(CannotSlice):
     """--sliced-cards has a name that does not match exactly one card."""
 
 
@@ -106,7 +106,7 @@ class Inventory:
     def add_new_cards(self, snapshot: Snapshot) -> None:
         """Checks and adds the cards that are not advertised yet.
 
-        Only the first call raises Refused.
+        Only the first call raises CannotSlice.
         """
         is_first = self._unresolved is None
         self._resolve_sliced_cards(snapshot)
@@ -116,9 +116,9 @@ class Inventory:
         for card, answer in answers:
             try:
                 entry = answer.result()
-            except (Refused, SliceError, OSError) as error:
+            except (CannotSlice, SliceError, OSError) as error:
                 # A fault may be the cause, and one bad card must not stop the plugin for the rest.
-                if is_first and isinstance(error, Refused) and card.unhealthy is not True:
+                if is_first and isinstance(error, CannotSlice) and card.unhealthy is not True:
                     raise
                 self._retry_at[card.id] = time.monotonic() + _RETRY_SECONDS
                 self._log_not_offered(card, str(error))
@@ -236,7 +236,7 @@ class Inventory:
         except (NotOffered, CardUnfit, DriverFault):
             raise
         except SliceError as error:
-            raise Refused(f"{label_of(card)} cannot give {parts} slices: {error}") from None
+            raise CannotSlice(f"{label_of(card)} cannot give {parts} slices: {error}") from None
 
 
 def why_not_whole(entry: AdvertisedCard, records: Sequence[Record]) -> str | None:

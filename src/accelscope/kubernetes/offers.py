@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from accelscope.kubernetes.device_ids import unit_of, units_of
-from accelscope.kubernetes.fragments import Fragments
+from accelscope.kubernetes.fragmentation import HiddenUnits
 from accelscope.kubernetes.inventory import AdvertisedCard, PluginConfig
 from accelscope.kubernetes.reconciler import devices_of
-from accelscope.kubernetes.server import Device
+from accelscope.kubernetes.server import KubeletDevice
 from accelscope.kubernetes.swaps import Swaps
 from accelscope.model.plan import CardRef
 from accelscope.slicing.capacity import free_capacity
@@ -25,7 +25,7 @@ from accelscope.slicing.request import PREFLIGHT
 _LISTING_LAG_SECONDS = 1.0  # The kubelet notes an allocation only after the plugin has answered.
 
 
-class Offers:
+class DeviceLists:
     """What the plugin offers now. It is thread-safe."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Offers:
         # The ids that pods hold of each resource, or None until the kubelet has said.
         self._listed: dict[str, set[str]] | None = None
         self._allocated: dict[tuple[str, str], float] = {}  # When each unlisted id was given out.
-        self._fragments: dict[str, Fragments] = {}
+        self._fragments: dict[str, HiddenUnits] = {}
 
     def note_listing(self, held: dict[str, set[str]], asked_at: float) -> None:
         with self._lock:
@@ -64,9 +64,9 @@ class Offers:
     def note_refusal(self, resource: str, count: int) -> None:
         """Hides the units that would bring a container of `count` units back to this node."""
         total = sum(entry.parts or 0 for entry in self.cards.values())
-        self._fragments.setdefault(resource, Fragments()).note_refusal(count, total)
+        self._fragments.setdefault(resource, HiddenUnits()).note_refusal(count, total)
 
-    def devices(self, is_ledger_read: bool = True) -> dict[str, list[Device]]:
+    def devices(self, is_ledger_read: bool = True) -> dict[str, list[KubeletDevice]]:
         """Returns each resource's list. Raises SliceError if the ledger cannot be read.
 
         With `is_ledger_read` false, the ledger is left alone and no device is healthy.
@@ -75,11 +75,11 @@ class Offers:
         for resource, units in self._units(held, is_ledger_read).items():
             own = held.get(resource, set())
             free = [unit.id for unit in units if unit.is_healthy and unit.id not in own]
-            hidden = self._fragments.setdefault(resource, Fragments()).hidden(free)
+            hidden = self._fragments.setdefault(resource, HiddenUnits()).hidden(free)
             ids = self._swaps.ids(unit.id for unit in units)
             self.ever_listed.update(ids)
             resources[resource] = [
-                Device(each, unit.is_healthy and unit.id not in hidden, unit.numa_node)
+                KubeletDevice(each, unit.is_healthy and unit.id not in hidden, unit.numa_node)
                 for each, unit in zip(ids, units, strict=True)
             ]
         return resources
@@ -114,11 +114,13 @@ class Offers:
         is_held = any(units <= each for each in held.values())
         return bool(entry.parts) and is_outdated and self._listed is not None and not is_held
 
-    def _units(self, held: dict[str, set[str]], is_ledger_read: bool) -> dict[str, list[Device]]:
+    def _units(
+        self, held: dict[str, set[str]], is_ledger_read: bool
+    ) -> dict[str, list[KubeletDevice]]:
         """Lists each resource's units. Those whose room is taken outside it are unhealthy."""
         cards = self.cards
         records = self._records([entry.card for entry in cards.values()]) if is_ledger_read else []
-        resources: dict[str, list[Device]] = {}
+        resources: dict[str, list[KubeletDevice]] = {}
         for entry in cards.values():
             resource = self._config.resource_of(entry)
             ids = [unit.id for unit in units_of(entry.card.id, entry.parts)]
@@ -131,13 +133,16 @@ class Offers:
             withheld = {*elsewhere, *_withheld(entry, ids, own, rest, taken)} - taken
             is_usable = entry.is_healthy and is_ledger_read
             resources.setdefault(resource, []).extend(
-                Device(each, is_usable and each not in withheld, entry.numa_node) for each in ids
+                KubeletDevice(each, is_usable and each not in withheld, entry.numa_node)
+                for each in ids
             )
         for resource, units in resources.items():
             # Pods from before the flags changed keep their ids, which count until they end.
             for each in sorted(held.get(resource, set()) - {unit.id for unit in units}):
                 if known := cards.get(unit_of(each).card_id):
-                    units.append(Device(each, known.is_healthy and is_ledger_read, known.numa_node))
+                    units.append(
+                        KubeletDevice(each, known.is_healthy and is_ledger_read, known.numa_node)
+                    )
         return resources
 
 

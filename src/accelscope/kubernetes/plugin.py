@@ -22,7 +22,7 @@ from accelscope.kubernetes.device_ids import unit_of
 from accelscope.kubernetes.inventory import Inventory, PluginConfig
 from accelscope.kubernetes.labels import Labeller
 from accelscope.kubernetes.links import Links, read_links
-from accelscope.kubernetes.offers import Offers
+from accelscope.kubernetes.offers import DeviceLists
 from accelscope.kubernetes.protocol import KubeletError
 from accelscope.kubernetes.reconciler import Reconciler
 from accelscope.kubernetes.server import Allocator, ResourceServer
@@ -95,19 +95,21 @@ class Plugin:
         self._inventory = Inventory(config, slicer, log)
         self._reconciler = Reconciler(slicer, grace, log)
         self._swaps = Swaps(slicer.paths.state)
-        self._offers = Offers(config, self._swaps, self._reconciler.records)
+        self._offers = DeviceLists(config, self._swaps, self._reconciler.records)
         self._updating = threading.Lock()
         self._links: Links = {}
         self._linked_cards: dict[str, list[CardRef]] = {}  # Those whose links were last read.
         self._links_retry_at: dict[str, float] = {}
         self._servers: dict[str, ResourceServer] = {}
-        self._listing: pod_resources.Listing | None = None  # None if the kubelet fails to answer.
-        self._reconciled: pod_resources.Listing | None = None
+        self._listing: pod_resources.PodListing | None = (
+            None  # None if the kubelet fails to answer.
+        )
+        self._reconciled: pod_resources.PodListing | None = None
 
     async def run(self, cache: SnapshotCache, timeout: float) -> None:
         """Runs the loops until the task is cancelled. Slices stay in place afterwards.
 
-        If the flags do not suit the cards, this raises Refused before anything is registered.
+        If the flags do not suit the cards, this raises CannotSlice before anything is registered.
         """
         cache.set_not_ready(_UNREGISTERED)
         await in_thread(self._inventory.add_new_cards, await first_snapshot(cache, timeout))
@@ -219,7 +221,7 @@ class Plugin:
         self._offers.note_listing(pod_resources.held_ids(listed, folder), asked_at)
         claims = self._swaps.with_units(listed)
         since = self._listing.answers_since if self._listing else asked_at
-        self._listing = pod_resources.Listing(claims, asked_at, since)
+        self._listing = pod_resources.PodListing(claims, asked_at, since)
         self._log.recovered("pods", "the pod resources API answers")
         return plugin_holdings(claims)
 

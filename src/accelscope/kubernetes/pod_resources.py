@@ -37,7 +37,7 @@ class ClaimedDevice(NamedTuple):
     cdi_devices: tuple[str, ...]
 
 
-class Listing(NamedTuple):
+class PodListing(NamedTuple):
     """One answer of the pod resources API. The times are on the monotonic clock."""
 
     claims: list[PodDevices]

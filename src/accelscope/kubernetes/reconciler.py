@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from accelscope.host.atomic import make_folder, replace_state_file
 from accelscope.kubernetes.device_ids import unit_of
-from accelscope.kubernetes.pod_resources import Listing, PodDevices
+from accelscope.kubernetes.pod_resources import PodDevices, PodListing
 from accelscope.model.plan import CardRef, DiskFull, Plan, SliceError
 from accelscope.model.snapshot import label_of
 from accelscope.model.units import MIB
@@ -158,7 +158,7 @@ class Reconciler:
 
     def reconcile(
         self,
-        listing: Listing,
+        listing: PodListing,
         busy: Callable[[Record], bool],
         cards: Sequence[CardRef] = (),
         timeout: float | None = None,
@@ -203,7 +203,7 @@ class Reconciler:
         self,
         record: Record,
         holder: PodDevices | None,
-        listing: Listing,
+        listing: PodListing,
         busy: Callable[[Record], bool],
     ) -> None:
         try:
@@ -310,7 +310,11 @@ class Reconciler:
             self._log(record.name, f"belongs to {claim.namespace}/{claim.pod}/{claim.container}")
 
     def _reclaim(
-        self, record: Record, listing: Listing, requested_at: float, busy: Callable[[Record], bool]
+        self,
+        record: Record,
+        listing: PodListing,
+        requested_at: float,
+        busy: Callable[[Record], bool],
     ) -> None:
         """Releases a record that no pod has held for the grace period, unless it is in use."""
         if "pod" in record.notes:

@@ -22,7 +22,7 @@ _OPTIONS = {"pre_start_required": True, "get_preferred_allocation_available": Tr
 _UNWATCHED_SECONDS = 15.0
 
 
-class Device(NamedTuple):
+class KubeletDevice(NamedTuple):
     """An entry of the device list that the kubelet gets."""
 
     id: str
@@ -71,7 +71,7 @@ class ResourceServer:
         self._allocator = allocator
         self._log = log
         self._changed = threading.Condition()
-        self._devices: list[Device] = []
+        self._devices: list[KubeletDevice] = []
         self._watchers = 0
         self._watched_at = 0.0
         methods: dict[str, Callable[[Any, Any], Any]] = {
@@ -85,7 +85,7 @@ class ResourceServer:
         self._listener = Listener(self._socket, handlers)
         self._registered_with: object = None
 
-    def set_devices(self, devices: list[Device]) -> None:
+    def set_devices(self, devices: list[KubeletDevice]) -> None:
         """Replaces the device list, which is sent to the kubelet if it has changed."""
         with self._changed:
             self._devices = devices
@@ -201,7 +201,7 @@ def _socket_name(resource: str) -> str:
     return f"accelscope-{hashlib.sha256(resource.encode()).hexdigest()[:12]}"
 
 
-def _device_message(device: Device) -> protocol.Plain:
+def _device_message(device: KubeletDevice) -> protocol.Plain:
     plain: dict[str, Any] = {"ID": device.id}
     plain["health"] = protocol.HEALTHY if device.is_healthy else protocol.UNHEALTHY
     if device.numa_node is not None:

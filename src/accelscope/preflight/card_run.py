@@ -12,11 +12,11 @@ from accelscope.model.absent import Absent
 from accelscope.model.plan import DRIVER, NONE, WEIGHT, Plan, SliceError
 from accelscope.model.snapshot import Accelerator, label_of
 from accelscope.preflight import limit_checks, read_checks, results, slice_checks
-from accelscope.preflight.engines import ContainerError, Engine
+from accelscope.preflight.engines import ContainerEngine, ContainerError
 from accelscope.preflight.family_checks import check_families
 from accelscope.preflight.launch import running, slice_spec, spec_of
 from accelscope.preflight.options import PreflightOptions
-from accelscope.preflight.results import MEASURED, OK, SIMULATED, UNAVAILABLE, Finding
+from accelscope.preflight.results import MEASURED, OK, SIMULATED, UNAVAILABLE, PreflightFinding
 from accelscope.preflight.sizing import cap_of, largest_slice
 from accelscope.preflight.slice_checks import check_loaded, entries_of
 from accelscope.probe.client import Probe, ProbeError, Rate, script
@@ -40,9 +40,9 @@ class CardRun:
     def __init__(
         self,
         options: PreflightOptions,
-        engine: Engine,
+        engine: ContainerEngine,
         card: Accelerator,
-        findings: dict[str, Finding],
+        findings: dict[str, PreflightFinding],
     ) -> None:
         runtime = runtime_of(card.manufacturer)
         assert runtime is not None
@@ -70,7 +70,7 @@ class CardRun:
             except FAILURES as error:
                 depth = MEASURED if self._probes else SIMULATED
                 self._findings.setdefault(
-                    self._current_row, Finding(UNAVAILABLE, depth, str(error))
+                    self._current_row, PreflightFinding(UNAVAILABLE, depth, str(error))
                 )
                 self._fill_remaining(UNAVAILABLE, f"not tried, since {self._current_row} failed")
         if self._probes:
@@ -140,7 +140,9 @@ class CardRun:
         self._check(results.CO_TENANCY, self._co_tenancy, probe, record)
         self._check(results.COMPUTE, self._compute, record.plan, baseline)
 
-    def _check(self, capability: str, check: Callable[..., Finding], *arguments: object) -> None:
+    def _check(
+        self, capability: str, check: Callable[..., PreflightFinding], *arguments: object
+    ) -> None:
         """Run one row's check unless it is decided. A failure affects only that row.
 
         The exception is a failure that ended the first probe, which raises.
@@ -151,14 +153,14 @@ class CardRun:
         try:
             self._findings[capability] = check(*arguments)
         except NoCapacity as error:
-            self._findings[capability] = Finding(OK, SIMULATED, f"not observed: {error}")
+            self._findings[capability] = PreflightFinding(OK, SIMULATED, f"not observed: {error}")
         except FAILURES as error:
-            self._findings[capability] = Finding(UNAVAILABLE, MEASURED, str(error))
+            self._findings[capability] = PreflightFinding(UNAVAILABLE, MEASURED, str(error))
             self._probes[0].ask("hello")
 
     def _fill_remaining(self, state: str, why: str) -> None:
         for capability in results.SLICING:
-            self._findings.setdefault(capability, Finding(state, SIMULATED, why))
+            self._findings.setdefault(capability, PreflightFinding(state, SIMULATED, why))
 
     def _start(self, request: SliceRequest) -> tuple[Probe, Record, dict[str, object]]:
         """Create a slice and start a probe in it.
@@ -186,10 +188,10 @@ class CardRun:
             self._start(request)[0].open()
         return self._probes[1], self._slices[-1]
 
-    def _quota(self, probe: Probe, record: Record) -> Finding:
+    def _quota(self, probe: Probe, record: Record) -> PreflightFinding:
         return limit_checks.check_quota(probe, self._runtime, cap_of(record), self._free_on_card)
 
-    def _quota_for_all(self, probe: Probe, record: Record) -> Finding:
+    def _quota_for_all(self, probe: Probe, record: Record) -> PreflightFinding:
         """Check the memory cap in the probe, in a second process, and for each family of calls."""
 
         def allocate(size_bytes: int) -> None:
@@ -207,7 +209,7 @@ class CardRun:
         free = read_checks.free_bytes(card) if card else None
         return None if isinstance(free, Absent) else free
 
-    def _visibility(self, probe: Probe, record: Record) -> Finding:
+    def _visibility(self, probe: Probe, record: Record) -> PreflightFinding:
         """Allocate in the slice, and check that a reading from outside shows that memory."""
         probe.free()
         probe.allocate(held := limit_checks.size_under_cap(cap_of(record)))
@@ -221,11 +223,11 @@ class CardRun:
             self._findings.update(read_checks.per_process(card, record.name))
         return finding
 
-    def _co_tenancy(self, probe: Probe, record: Record) -> Finding:
+    def _co_tenancy(self, probe: Probe, record: Record) -> PreflightFinding:
         quota = self._findings[results.QUOTA]
         if (quota.state, quota.depth) != (OK, MEASURED):
             why = "not tried: a slice was not seen to be held to its cap"
-            return Finding(quota.state, SIMULATED, why)
+            return PreflightFinding(quota.state, SIMULATED, why)
         other, beside = self._second()
         return limit_checks.check_co_tenancy(
             probe, cap_of(record), other, cap_of(beside), lambda: self._quota(other, beside)
@@ -245,7 +247,7 @@ class CardRun:
         except FAILURES as error:
             return error
 
-    def _compute(self, plan: Plan, baseline: Rate | Exception | None) -> Finding:
+    def _compute(self, plan: Plan, baseline: Rate | Exception | None) -> PreflightFinding:
         for probe in self._probes:  # A workload needs the memory.
             with contextlib.suppress(ProbeError):
                 probe.free()
@@ -255,9 +257,9 @@ class CardRun:
             if error.kind != "missing":
                 raise
             fix = "give a --probe-image with the vendor's PyTorch, or a --workload"
-            return Finding(OK, SIMULATED, f"not observed: {error}; {fix}")
+            return PreflightFinding(OK, SIMULATED, f"not observed: {error}; {fix}")
 
-    def _compared(self, plan: Plan, baseline: Rate | Exception | None) -> Finding:
+    def _compared(self, plan: Plan, baseline: Rate | Exception | None) -> PreflightFinding:
         """Compare the slice's rate with the whole card's, or with a second slice's."""
         share, first = plan.cores_limit_percent or 100, self._probes[0]
         if plan.enforcement.cores == WEIGHT:

@@ -17,7 +17,7 @@ from accelscope.preflight.container import launch_of, removal_commands
 from accelscope.preflight.engines import (
     NAMES,
     ContainerError,
-    Launch,
+    ContainerLaunch,
     Spec,
     is_same_path,
     output_of,
@@ -46,10 +46,10 @@ class ContainerDirs:
     def folder_of(self, name: str) -> str:
         return os.path.join(self._folder, name)
 
-    def prepare(self, engine: str, spec: Spec) -> Launch:
+    def prepare(self, engine: str, spec: Spec) -> ContainerLaunch:
         """Write a container's note and run its set-up commands.
 
-        The caller runs `Launch.run`, and must call `clear` whatever happens.
+        The caller runs `ContainerLaunch.run`, and must call `clear` whatever happens.
         """
         launch = launch_of(engine, spec)
         os.makedirs(self._folder, 0o700, exist_ok=True)

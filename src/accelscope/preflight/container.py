@@ -20,7 +20,7 @@ from shlex import join, quote
 from typing import Any
 
 from accelscope.model.plan import TMPFS, TMPFS_NAME, TMPFS_OPTIONS, Mount, Node
-from accelscope.preflight.engines import BARE, LABEL, ContainerError, Launch, Spec
+from accelscope.preflight.engines import BARE, LABEL, ContainerError, ContainerLaunch, Spec
 
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KERNEL_MOUNTS = (
@@ -34,7 +34,7 @@ _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
 
 
-def launch_of(engine: str, spec: Spec) -> Launch:
+def launch_of(engine: str, spec: Spec) -> ContainerLaunch:
     """Return the commands that set up, run and tear down a container under `engine`."""
     if engine != "docker":
         mounts = (_with_local_source(mount, spec.host_root) for mount in spec.plan.mounts)
@@ -47,7 +47,7 @@ def launch_of(engine: str, spec: Spec) -> Launch:
         text = json.dumps(bundle_config(spec, capabilities))
         set_up.append(f"printf %s {quote(text)} >{quote(spec.folder)}/config.json")
         run = (*program_of(engine, spec.plan.runtime), "run", "--bundle", spec.folder, spec.name)
-        return Launch(tuple(set_up), run, tuple(tear_down), "bundle")
+        return ContainerLaunch(tuple(set_up), run, tuple(tear_down), "bundle")
     words = [*program_of(engine, spec.plan.runtime), "run", "--rm", "--interactive"]
     words += ["--name", spec.name, "--label", f"{LABEL}={spec.name}", "--network", "none"]
     words += ["--user", "0", "--cap-drop", "ALL", *(f"--cap-add={name}" for name in capabilities)]
@@ -69,7 +69,7 @@ def launch_of(engine: str, spec: Spec) -> Launch:
     else:
         words += ["--rootfs", spec.root, *spec.command]
     injected_by = "cdi" if spec.cdi_device else "flags"
-    return Launch(tuple(set_up), tuple(words), tuple(tear_down), injected_by)
+    return ContainerLaunch(tuple(set_up), tuple(words), tuple(tear_down), injected_by)
 
 
 def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:

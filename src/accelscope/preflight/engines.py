@@ -55,7 +55,7 @@ class Spec(NamedTuple):
         return f"{self.folder}/root"
 
 
-class Launch(NamedTuple):
+class ContainerLaunch(NamedTuple):
     """The commands for one container. Preflight runs them, or prints them for the user to run."""
 
     set_up: tuple[str, ...]
@@ -64,7 +64,7 @@ class Launch(NamedTuple):
     injected_by: str  # cdi, flags or bundle
 
 
-class Engine(NamedTuple):
+class ContainerEngine(NamedTuple):
     """A usable container engine, and the folders from which it reads CDI files."""
 
     name: str
@@ -74,7 +74,7 @@ class Engine(NamedTuple):
         return any(is_same_path(cdi_dir, own) for own in self.cdi_dirs)
 
 
-def find_engine(name: str | None, needs_images: bool, timeout: float) -> Engine:
+def find_engine(name: str | None, needs_images: bool, timeout: float) -> ContainerEngine:
     """Return the named engine, or else the first that works. Raise ContainerError if none does."""
     usable = [each for each in NAMES if not (needs_images and each in BARE)]
     if name and name not in usable:
@@ -91,7 +91,7 @@ def find_engine(name: str | None, needs_images: bool, timeout: float) -> Engine:
     raise ContainerError("; ".join([fix, *errors]))
 
 
-def check_image(engine: Engine, image: str, timeout: float) -> None:
+def check_image(engine: ContainerEngine, image: str, timeout: float) -> None:
     """Raise ContainerError unless the image is present. A pull can take an hour, so none starts."""
     try:
         output_of([engine.name, "image", "inspect", image], timeout)
@@ -121,9 +121,9 @@ def output_of(command: Sequence[str], timeout: float, what: str | None = None) -
     return done.stdout
 
 
-def _inspect_engine(name: str, timeout: float) -> Engine:
+def _inspect_engine(name: str, timeout: float) -> ContainerEngine:
     if name in BARE:  # Even `crun --version` makes a folder.
-        return Engine(name)
+        return ContainerEngine(name)
     if name == "docker":  # The client is often installed without a running daemon.
         answer = output_of(["docker", "info", "--format", "{{json .}}"], timeout, "`docker info`")
         try:
@@ -132,10 +132,10 @@ def _inspect_engine(name: str, timeout: float) -> Engine:
             raise ContainerError("`docker info` printed no JSON") from None
         if errors := info.get("ServerErrors"):
             raise ContainerError(f"`docker info` failed: {errors[0]}")
-        return Engine(name, tuple(info.get("CDISpecDirs") or ()))
+        return ContainerEngine(name, tuple(info.get("CDISpecDirs") or ()))
     found = re.search(r"(\d+)\.(\d+)", output_of([name, "--version"], timeout))
     has_cdi = found and tuple(map(int, found.groups())) >= _CDI_SINCE[name]
-    return Engine(name, _USUAL_CDI_DIRS if has_cdi else ())
+    return ContainerEngine(name, _USUAL_CDI_DIRS if has_cdi else ())
 
 
 def is_same_path(one: str, other: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from accelscope.model.units import MIB
 from accelscope.preflight.limit_checks import refusal_of
-from accelscope.preflight.results import MEASURED, OK, SIMULATED, Finding, mib, verdict
+from accelscope.preflight.results import MEASURED, OK, SIMULATED, PreflightFinding, mib, verdict
 from accelscope.probe.client import Probe, ProbeError
 
 HELD, PASSED, ABSENT = "held", "passed", "absent"
@@ -19,8 +19,11 @@ _STEP_BYTES = 4 * MIB  # A multiple of every driver's granularity.
 
 
 def check_families(
-    first: Finding, probe: Probe, is_drivers_cap: bool, free_on_card: Callable[[], int | None]
-) -> Finding:
+    first: PreflightFinding,
+    probe: Probe,
+    is_drivers_cap: bool,
+    free_on_card: Callable[[], int | None],
+) -> PreflightFinding:
     """Fill the slice, and check that each family is then refused by each route.
 
     `first` is the finding of `check_quota`, whose allocation the probe holds before and after.
@@ -45,7 +48,7 @@ def check_families(
         return verdict(False, f"{detail} {passed}", evidence)
     if free is None or free < size:
         detail = "not observed for each allocation family: the card itself may have been full"
-        return Finding(OK, SIMULATED, detail, evidence)
+        return PreflightFinding(OK, SIMULATED, detail, evidence)
     held = {row["family"] for row in rows if row["result"] == HELD}
     detail = f"{first.detail}; {len(held)} allocation families are held"
     if absent := _named(rows, ABSENT):

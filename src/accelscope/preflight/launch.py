@@ -14,7 +14,7 @@ from typing import NamedTuple
 from accelscope.model.plan import Plan
 from accelscope.preflight.cleanup import container_dirs
 from accelscope.preflight.container import launch_of
-from accelscope.preflight.engines import Engine, Spec, is_same_path
+from accelscope.preflight.engines import ContainerEngine, Spec, is_same_path
 from accelscope.preflight.limit_checks import size_under_cap
 from accelscope.preflight.options import DEFAULT_SECONDS, PreflightOptions
 from accelscope.preflight.sizing import cap_of, excess_over
@@ -39,7 +39,7 @@ class Running(NamedTuple):
     injected_by: str
 
 
-def slice_spec(options: PreflightOptions, engine: Engine, record: Record) -> Spec:
+def slice_spec(options: PreflightOptions, engine: ContainerEngine, record: Record) -> Spec:
     """Describe the container for a slice. It uses the real CDI device if the engine can read it."""
     paths = options.paths._replace(cdi_dir=record.cdi_dir)
     cdi_dir = record.cdi_dir or DEFAULT_CDI_DIR
@@ -98,7 +98,7 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
 
 @contextlib.contextmanager
 def running(
-    options: PreflightOptions, engine: Engine, spec: Spec, manufacturer: str
+    options: PreflightOptions, engine: ContainerEngine, spec: Spec, manufacturer: str
 ) -> Iterator[Running]:
     """Start a container, yield its probe, and remove the container afterwards.
 
@@ -129,7 +129,7 @@ def running(
 
 
 def dry_run_commands(
-    options: PreflightOptions, engine: Engine, request: SliceRequest, planned: Record
+    options: PreflightOptions, engine: ContainerEngine, request: SliceRequest, planned: Record
 ) -> list[str]:
     """Return shell commands that create a planned slice, probe it, and release it."""
     paths = options.paths
@@ -157,7 +157,7 @@ def dry_run_commands(
     ]
 
 
-def probe_commands(options: PreflightOptions, engine: Engine, record: Record) -> list[str]:
+def probe_commands(options: PreflightOptions, engine: ContainerEngine, record: Record) -> list[str]:
     """Return shell commands that probe an existing slice.
 
     The first allocation should succeed, and the second should be refused.

@@ -13,7 +13,7 @@ from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
 from accelscope.model.units import MIB
 from accelscope.preflight.options import PreflightOptions
-from accelscope.preflight.results import MEASURED, OK, SIMULATED, Finding, mib, verdict
+from accelscope.preflight.results import MEASURED, OK, SIMULATED, PreflightFinding, mib, verdict
 from accelscope.preflight.sizing import excess_over
 from accelscope.probe.client import Probe, ProbeError, Rate
 from accelscope.vendors.common.compute import ComputeRuntime
@@ -33,7 +33,7 @@ def size_under_cap(cap_bytes: int) -> int:
 
 def check_quota(
     probe: Probe, runtime: ComputeRuntime, cap: int, free_on_card: Callable[[], int | None]
-) -> Finding:
+) -> PreflightFinding:
     """Check that an allocation under the cap succeeds, and that a second one past it is refused.
 
     The second would fit by itself, which catches a cap that checks only each allocation's size. The
@@ -46,7 +46,7 @@ def check_quota(
     if refusal := refusal_of(probe, held):
         detail = f"{mib(held)} were refused under a cap of {mib(cap)}: {refusal}"
         if (free := free_on_card()) is not None and free < held:
-            return Finding(
+            return PreflightFinding(
                 OK, SIMULATED, f"not observed: others filled the card; {detail}", evidence
             )
         return verdict(False, detail, evidence | {"refusal": str(refusal)})
@@ -62,17 +62,17 @@ def check_quota(
         return verdict(False, f"past the cap, {refusal}, which is not out of memory", evidence)
     if free is None or free < rest:
         detail = f"not observed: {refusal}, but the card itself may have been full by then"
-        return Finding(OK, SIMULATED, detail, evidence)
+        return PreflightFinding(OK, SIMULATED, detail, evidence)
     detail = f"under a cap of {mib(cap)}, {mib(held)} were given and {mib(held + rest)} refused"
     return verdict(True, detail, evidence)
 
 
 def check_quota_after_exec(
-    first: Finding,
+    first: PreflightFinding,
     allocate: Callable[[int], None],
     runtime: ComputeRuntime,
     free_on_card: Callable[[], int | None],
-) -> Finding:
+) -> PreflightFinding:
     """Repeat the refused allocation of `check_quota` in a process without the plan's variables.
 
     `podman exec` starts such a process. The first probe still holds its half, which also catches a
@@ -94,10 +94,10 @@ def check_quota_after_exec(
     evidence["secondProcessRefusal"] = str(refusal)
     codes = runtime.out_of_memory
     if refusal.kind != "returned" or (codes and refusal.code not in codes):
-        return Finding(OK, SIMULATED, f"not observed in {who}: {refusal}", evidence)
+        return PreflightFinding(OK, SIMULATED, f"not observed in {who}: {refusal}", evidence)
     if (free := free_on_card()) is None or free < rest:
         detail = f"not observed in {who}: {refusal}, but the card itself may have been full by then"
-        return Finding(OK, SIMULATED, detail, evidence)
+        return PreflightFinding(OK, SIMULATED, detail, evidence)
     return verdict(True, f"{first.detail}, also to {who}", evidence)
 
 
@@ -106,8 +106,8 @@ def check_co_tenancy(
     first_cap: int,
     second: Probe,
     second_cap: int,
-    test_second: Callable[[], Finding],
-) -> Finding:
+    test_second: Callable[[], PreflightFinding],
+) -> PreflightFinding:
     """Check that two slices on a card do not take from each other's caps.
 
     The first probe already holds half of its cap. It fills the rest, and the second slice must
@@ -194,7 +194,9 @@ def _graph_rate(probe: Probe, seconds: float) -> float | str:
         return str(error)
 
 
-def check_compute_limit(rate: Rate, percent: int, other: Rate, other_percent: int = 100) -> Finding:
+def check_compute_limit(
+    rate: Rate, percent: int, other: Rate, other_percent: int = 100
+) -> PreflightFinding:
     """Check that a slice runs at about its share of `other`, a whole card or a larger slice."""
     ratio, share = rate.per_second / other.per_second, percent / other_percent
     most = min(share * _SLACK_FACTOR + _SLACK, (share + 1) / 2)
@@ -218,7 +220,7 @@ def check_compute_limit(rate: Rate, percent: int, other: Rate, other_percent: in
     return verdict(holds, detail if holds else f"{detail}; at most {most:.0%} would pass", evidence)
 
 
-def check_compute_weight(rates: Sequence[Rate], weights: Sequence[int]) -> Finding:
+def check_compute_weight(rates: Sequence[Rate], weights: Sequence[int]) -> PreflightFinding:
     """Check that two competing slices' rates have a ratio nearer to their weights' than to 1."""
     ratio, least = rates[0].per_second / rates[1].per_second, (weights[0] / weights[1]) ** 0.5
     detail = (

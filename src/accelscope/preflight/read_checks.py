@@ -10,7 +10,14 @@ from collections.abc import Sequence
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.snapshot import Accelerator, Snapshot
 from accelscope.preflight import results
-from accelscope.preflight.results import DECLARED, MEASURED, NOT_DECLARED, OK, UNAVAILABLE, Finding
+from accelscope.preflight.results import (
+    DECLARED,
+    MEASURED,
+    NOT_DECLARED,
+    OK,
+    UNAVAILABLE,
+    PreflightFinding,
+)
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings
 from accelscope.vendors.common.compute import runtime_of
@@ -38,20 +45,22 @@ def free_bytes(card: Accelerator) -> int | Absent:
     return total - used if isinstance(free, Absent) else free
 
 
-def detected(card: Accelerator) -> Finding:
+def detected(card: Accelerator) -> PreflightFinding:
     """Return the `detected` row's finding, from the card's name and total memory."""
     name = card.name if isinstance(card.name, str) else "a card without a name"
     total = card.memory_total_bytes
     if not isinstance(total, Absent):
-        return Finding(OK, DECLARED, f"{name}, {results.mib(total)}", {"memoryTotalBytes": total})
+        return PreflightFinding(
+            OK, DECLARED, f"{name}, {results.mib(total)}", {"memoryTotalBytes": total}
+        )
     # The kernel keeps an Intel card's size from ordinary users, and nothing here needs it.
     is_needless = total.reason is Reason.PERMISSION and not runtime_of(card.manufacturer)
     if is_needless or total.reason in NOT_OFFERED + _NOT_ASKED:
-        return Finding(OK, DECLARED, f"{name}; its size is {total}")
+        return PreflightFinding(OK, DECLARED, f"{name}; its size is {total}")
     return failure(total)
 
 
-def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, Finding]:
+def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, PreflightFinding]:
     """Return the findings of the two per-process rows.
 
     `slice_name` is a slice in which a probe holds memory now. With it, the rows can be measured.
@@ -66,17 +75,23 @@ def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, F
     }
 
 
-def failure(why: Absent) -> Finding:
+def failure(why: Absent) -> PreflightFinding:
     """Convert an absent figure to a finding: not-declared if not offered, else unavailable."""
     state = NOT_DECLARED if why.reason in NOT_OFFERED else UNAVAILABLE
-    return Finding(state, DECLARED, f"{why.reason}: {why.detail}", {"reason": why.reason.value})
+    return PreflightFinding(
+        state, DECLARED, f"{why.reason}: {why.detail}", {"reason": why.reason.value}
+    )
 
 
-def _process_finding(what: str, answer: bool | Absent, probes: Sequence[float | Absent]) -> Finding:
+def _process_finding(
+    what: str, answer: bool | Absent, probes: Sequence[float | Absent]
+) -> PreflightFinding:
     if any(not isinstance(figure, Absent) for figure in probes):
-        return Finding(OK, MEASURED, f"the driver gave the probe's own {what}")
+        return PreflightFinding(OK, MEASURED, f"the driver gave the probe's own {what}")
     if not isinstance(answer, Absent):
-        return Finding(OK, DECLARED, f"the driver gives a process's {what}")
+        return PreflightFinding(OK, DECLARED, f"the driver gives a process's {what}")
     if answer.reason in _NOT_ASKED:
-        return Finding(OK, DECLARED, f"not tried: {answer.detail}", {"reason": answer.reason.value})
+        return PreflightFinding(
+            OK, DECLARED, f"not tried: {answer.detail}", {"reason": answer.reason.value}
+        )
     return failure(answer)

@@ -33,7 +33,7 @@ INJECTION, LOADED, QUOTA, COMPUTE, CO_TENANCY, VISIBILITY, RECLAIM = SLICING = (
 CAPABILITIES = READING + SLICING
 
 
-class Finding(NamedTuple):
+class PreflightFinding(NamedTuple):
     """The result of one check.
 
     `state` says whether the capability works. `depth` says how that is known: declared by the
@@ -90,9 +90,9 @@ class Report(NamedTuple):
         return {"schema": SCHEMA_VERSION, **self._asdict(), "rows": rows}
 
 
-def verdict(holds: bool, detail: str, evidence: Mapping[str, Any]) -> Finding:
+def verdict(holds: bool, detail: str, evidence: Mapping[str, Any]) -> PreflightFinding:
     """Return a measured finding, for something that was observed in a running container."""
-    return Finding(OK if holds else UNAVAILABLE, MEASURED, detail, evidence)
+    return PreflightFinding(OK if holds else UNAVAILABLE, MEASURED, detail, evidence)
 
 
 def mib(size_bytes: int) -> str:

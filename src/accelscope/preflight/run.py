@@ -13,7 +13,7 @@ from accelscope.model.snapshot import Accelerator, BackendState, Snapshot, label
 from accelscope.preflight import launch, limit_checks, read_checks, results, slice_checks
 from accelscope.preflight.card_run import FAILURES, CardRun
 from accelscope.preflight.cleanup import exclusive_run
-from accelscope.preflight.engines import ContainerError, Engine, check_image, find_engine
+from accelscope.preflight.engines import ContainerEngine, ContainerError, check_image, find_engine
 from accelscope.preflight.options import InvalidOptions, PreflightError, PreflightOptions
 from accelscope.preflight.results import (
     DECLARED,
@@ -22,7 +22,7 @@ from accelscope.preflight.results import (
     OK,
     SIMULATED,
     UNAVAILABLE,
-    Finding,
+    PreflightFinding,
     Report,
     Row,
     save_results,
@@ -33,7 +33,7 @@ from accelscope.slicing.recipes import recipe_of
 from accelscope.slicing.slicer import Slicer
 from accelscope.vendors.common.compute import runtime_of
 
-Findings = dict[str, Finding]
+Findings = dict[str, PreflightFinding]
 
 
 def run_preflight(options: PreflightOptions) -> Report:
@@ -77,7 +77,7 @@ def run_preflight(options: PreflightOptions) -> Report:
     return report
 
 
-def engine_for(options: PreflightOptions) -> Engine:
+def engine_for(options: PreflightOptions) -> ContainerEngine:
     """Find the container engine, and check that it has the probe image."""
     is_named = bool(options.probe_image and not options.probe_image.startswith("/"))
     engine = find_engine(options.runtime, is_named, options.probe_timeout)
@@ -86,7 +86,7 @@ def engine_for(options: PreflightOptions) -> Engine:
     return engine
 
 
-def _engine_and_blocker(options: PreflightOptions) -> tuple[Engine | None, str | None]:
+def _engine_and_blocker(options: PreflightOptions) -> tuple[ContainerEngine | None, str | None]:
     """Return the engine, and the reason if no container can run.
 
     Raises PreflightError if an engine or an image that the user named is not usable.
@@ -143,7 +143,7 @@ def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterat
 def _findings(
     options: PreflightOptions,
     card: Accelerator,
-    engine: Engine | None,
+    engine: ContainerEngine | None,
     why_no_container: str | None,
 ) -> Findings:
     """Return a finding for every capability of one card."""
@@ -157,30 +157,36 @@ def _findings(
         if runtime_of(card.manufacturer) is None:
             raise NotOffered(f"the probe knows no compute runtime of {card.manufacturer}")
         if findings[results.DETECTED].state != OK:
-            rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.DETECTED} failed")
+            rest = PreflightFinding(
+                UNAVAILABLE, DECLARED, f"not tried, since {results.DETECTED} failed"
+            )
         elif isinstance(total := card.memory_total_bytes, Absent):
-            rest = Finding(NOT_DECLARED, DECLARED, f"a slice is a share of a size that is {total}")
+            rest = PreflightFinding(
+                NOT_DECLARED, DECLARED, f"a slice is a share of a size that is {total}"
+            )
         else:
             rest = _slices(options, card, engine, why_no_container, findings)
     except NotOffered as error:
-        rest = Finding(NOT_DECLARED, DECLARED, str(error))
+        rest = PreflightFinding(NOT_DECLARED, DECLARED, str(error))
     except NoCapacity as error:
-        rest = Finding(
+        rest = PreflightFinding(
             OK, DECLARED, f"not tried: {error}; run it again when more of the card is free"
         )
     except FAILURES as error:
-        findings[results.INJECTION] = Finding(UNAVAILABLE, DECLARED, str(error))
-        rest = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
+        findings[results.INJECTION] = PreflightFinding(UNAVAILABLE, DECLARED, str(error))
+        rest = PreflightFinding(
+            UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed"
+        )
     return dict.fromkeys(results.SLICING, rest) | findings
 
 
 def _slices(
     options: PreflightOptions,
     card: Accelerator,
-    engine: Engine | None,
+    engine: ContainerEngine | None,
     why_no_container: str | None,
     findings: Findings,
-) -> Finding:
+) -> PreflightFinding:
     """Plan a slice, and test it if a container can run.
 
     Adds to `findings`, and returns the finding for all slice rows that it did not add.
@@ -191,29 +197,29 @@ def _slices(
     request, planned = largest_slice(options, slicer, card, f"preflight-{os.urandom(3).hex()}")
     plan, whole = planned.plan, slicer.plan_whole_card(request.card)
     evidence = slice_checks.plan_evidence(slicer.edits(planned))
-    failed = Finding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
+    failed = PreflightFinding(UNAVAILABLE, DECLARED, f"not tried, since {results.INJECTION} failed")
     if plan.enforcement == (NONE, NONE) or slice_checks.is_empty(plan, whole):
         why = plan.unenforced or "it adds nothing to a whole card"
         detail = f"the injection is empty, and would enforce nothing: {why}"
-        findings[results.INJECTION] = Finding(UNAVAILABLE, SIMULATED, detail, evidence)
+        findings[results.INJECTION] = PreflightFinding(UNAVAILABLE, SIMULATED, detail, evidence)
         return failed
     findings.update(_findings_from_plan(plan))
     if engine and not why_no_container:
         if plan.enforcement.memory == DRIVER and plan.steps and _is_used_whole(card):
-            return Finding(
+            return PreflightFinding(
                 OK,
                 DECLARED,
                 "not tried: a slice may change the mode of a card in use; wait until it is free",
             )
         if results.COMPUTE not in findings and (others := limit_checks.why_not_alone(card)):
-            findings[results.COMPUTE] = Finding(OK, SIMULATED, f"not observed: {others}")
+            findings[results.COMPUTE] = PreflightFinding(OK, SIMULATED, f"not observed: {others}")
         CardRun(options, engine, card, findings).run(request, plan, whole)
         return failed
     if engine and options.dry_run:
         evidence["commands"] = launch.dry_run_commands(options, engine, request, planned)
     detail = f"rendered for {slice_checks.describe_caps(plan)}"
-    findings[results.INJECTION] = Finding(OK, SIMULATED, detail, evidence)
-    return Finding(OK, SIMULATED, f"not observed: {why_no_container}")
+    findings[results.INJECTION] = PreflightFinding(OK, SIMULATED, detail, evidence)
+    return PreflightFinding(OK, SIMULATED, f"not observed: {why_no_container}")
 
 
 def _is_used_whole(card: Accelerator) -> bool:
@@ -226,8 +232,10 @@ def _findings_from_plan(plan: Plan) -> Findings:
     """Return the findings that need no container, because the plan enforces no such cap."""
     settled: Findings = {}
     if plan.enforcement.memory == NONE:
-        nothing = Finding(UNAVAILABLE, DECLARED, f"nothing would cap memory: {plan.unenforced}")
+        nothing = PreflightFinding(
+            UNAVAILABLE, DECLARED, f"nothing would cap memory: {plan.unenforced}"
+        )
         settled = dict.fromkeys((results.LOADED, results.QUOTA, results.CO_TENANCY), nothing)
     if plan.enforcement.cores == NONE:
-        settled[results.COMPUTE] = Finding(NOT_DECLARED, DECLARED, str(plan.unenforced))
+        settled[results.COMPUTE] = PreflightFinding(NOT_DECLARED, DECLARED, str(plan.unenforced))
     return settled

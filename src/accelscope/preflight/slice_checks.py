@@ -18,7 +18,7 @@ from accelscope.model.absent import Absent
 from accelscope.model.plan import Plan, SliceError
 from accelscope.model.snapshot import Accelerator, Owner
 from accelscope.preflight.read_checks import failure
-from accelscope.preflight.results import OK, SIMULATED, UNAVAILABLE, Finding, mib, verdict
+from accelscope.preflight.results import OK, SIMULATED, UNAVAILABLE, PreflightFinding, mib, verdict
 from accelscope.preflight.sizing import cap_of
 from accelscope.probe.client import Probe, ProbeError
 from accelscope.slicing.ledger import Record
@@ -70,7 +70,7 @@ def describe_caps(plan: Plan) -> str:
     return f"{size} and {cores.format(plan.cores_limit_percent)}"
 
 
-def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Finding:
+def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> PreflightFinding:
     """Check that the container has the plan's variables, device nodes and mounts.
 
     This shows that the engine applied the plan, but not that the slice has any effect.
@@ -106,7 +106,7 @@ def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
 
 def check_loaded(
     probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
-) -> Finding:
+) -> PreflightFinding:
     """Check that the probe is in a slice, by indicators that cannot exist outside one."""
     observed = [(w, _observe(w, probe, record, is_open, new_entries)) for w in runtime.indicators]
     evidence = {indicator.kind: observation.detail for indicator, observation in observed}
@@ -122,7 +122,7 @@ def check_loaded(
     why = "no card has shown this sign, so the allocation decides"
     if all(observation.is_inside is None for _, observation in observed):
         why = "there was nothing to ask"
-    return Finding(OK, SIMULATED, f"not observed: {detail}; {why}", evidence)
+    return PreflightFinding(OK, SIMULATED, f"not observed: {detail}; {why}", evidence)
 
 
 def _observe(
@@ -190,7 +190,7 @@ def _compare_size(who: str, size_bytes: int, record: Record) -> Observation:
     return Observation(is_inside, f"{who} gives {mib(size_bytes)}, {verb} the cap of {mib(cap)}")
 
 
-def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> Finding:
+def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> PreflightFinding:
     """Check that a reading from outside lists the slice, with the memory that the probe holds."""
     if card is None:
         return verdict(False, "the card left the driver's list while the probe ran", {})
@@ -212,18 +212,20 @@ def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> Fi
     return verdict(held_bytes <= used <= held_bytes + _CONTEXT_BYTES, detail, evidence)
 
 
-def check_reclaim(slicer: Slicer, records: Sequence[Record], depth: str, timeout: float) -> Finding:
+def check_reclaim(
+    slicer: Slicer, records: Sequence[Record], depth: str, timeout: float
+) -> PreflightFinding:
     """Release the slices as `slice release` does without force, and check that nothing is left."""
     left = [
         why for each in reversed(records) if (why := _release_and_verify(slicer, each, timeout))
     ]
     evidence = {"slices": [record.name for record in records], "left": left}
     if left:
-        return Finding(UNAVAILABLE, depth, left[0], evidence)
+        return PreflightFinding(UNAVAILABLE, depth, left[0], evidence)
     asked = any(record.plan.driver_key for record in records)
     paths = "the driver, the ledger and the disk" if asked else "the ledger and the disk"
     what = "both slices are" if len(records) > 1 else "the slice is"
-    return Finding(OK, depth, f"{what} gone from {paths}", evidence)
+    return PreflightFinding(OK, depth, f"{what} gone from {paths}", evidence)
 
 
 def _release_and_verify(slicer: Slicer, record: Record, timeout: float) -> str | None:

@@ -54,7 +54,7 @@ class Extent(ctypes.Structure):
     _fields_ = (("width", Size), ("height", Size), ("depth", Size))
 
 
-class Allocation:
+class RuntimeAllocation:
     """One allocation by one route. Each `by_` method is a family, and `undo` frees what it took."""
 
     def __init__(self, card: RuntimeDevice, route: str, size: int, undo: contextlib.ExitStack):
@@ -216,7 +216,7 @@ def family_commands(card: RuntimeDevice) -> Commands:
         if [name, route] not in ways:
             raise Refused("failed", f"there is no family {name!r} with the route {route!r}")
         with contextlib.ExitStack() as undo:
-            allocation = Allocation(card, route, int(size), undo)
+            allocation = RuntimeAllocation(card, route, int(size), undo)
             getattr(allocation, "by_" + name.replace("-", "_"))()
         return {"call": allocation.symbol}
 

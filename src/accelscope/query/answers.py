@@ -17,15 +17,15 @@ from accelscope.model.units import epoch_seconds
 from accelscope.query.cells import AppRow, CardRow, Field, marker, one_cell
 from accelscope.query.errors import (
     BAD_ARGUMENT,
-    Problem,
     QueryError,
+    QueryWarning,
     cannot_start,
     card_problem,
     is_not_set_up,
     nothing_found,
     process_list_problem,
 )
-from accelscope.query.fields import APPS, PROCESS_NAME, Subject
+from accelscope.query.fields import APPS, PROCESS_NAME, FieldSet
 from accelscope.query.programs import Programs
 
 MAX_FIELDS = 1000
@@ -43,7 +43,7 @@ class Answer(NamedTuple):
     """The output for one snapshot: lines for stdout, and problems for stderr."""
 
     lines: list[str]
-    problems: list[Problem]
+    problems: list[QueryWarning]
 
 
 def parse_style(text: str) -> Style:
@@ -56,7 +56,7 @@ def parse_style(text: str) -> Style:
     return Style("noheader" not in words, "nounits" not in words)
 
 
-def parse_fields(subject: Subject, text: str) -> tuple[list[Field], list[str]]:
+def parse_fields(subject: FieldSet, text: str) -> tuple[list[Field], list[str]]:
     """Returns a field for each name, and a warning for each unknown name.
 
     An unknown name most likely comes from a newer driver, so it gets a column of [N/A] and the
@@ -86,7 +86,7 @@ class Query:
 
     def __init__(
         self,
-        subject: Subject | None,
+        subject: FieldSet | None,
         fields: Sequence[Field],
         style: Style,
         ids: Sequence[str],

@@ -39,7 +39,7 @@ class QueryError(Exception):
         self.status = status
 
 
-class Problem(NamedTuple):
+class QueryWarning(NamedTuple):
     """A problem that leaves the rows intact. Its message goes to stderr."""
 
     message: str
@@ -70,7 +70,7 @@ def nothing_found(backends: Sequence[Backend]) -> QueryError:
     return QueryError(NO_DEVICES, NOT_FOUND)
 
 
-def card_problem(number: int, fault: Absent) -> Problem:
+def card_problem(number: int, fault: Absent) -> QueryWarning:
     """Reports an unreadable card.
 
     The status stays 0 if the card is asleep or its software is not installed, so that a query of
@@ -78,10 +78,10 @@ def card_problem(number: int, fault: Absent) -> Problem:
     """
     is_harmless = fault.reason is Reason.SUSPENDED or is_not_set_up(fault)
     message = f"GPU {number} could not be read ({fault.reason}: {fault.detail})"
-    return Problem(message, 0 if is_harmless else status_for(fault))
+    return QueryWarning(message, 0 if is_harmless else status_for(fault))
 
 
-def process_list_problem(number: int, card: Accelerator, has_rows: bool) -> Problem | None:
+def process_list_problem(number: int, card: Accelerator, has_rows: bool) -> QueryWarning | None:
     """Reports a process list that is absent or incomplete.
 
     CSV cannot say that rows are missing, so no rows with status 0 must mean that there is no
@@ -96,4 +96,4 @@ def process_list_problem(number: int, card: Accelerator, has_rows: bool) -> Prob
     else:
         return None
     message = f"the processes of GPU {number} {problem} ({why.reason}: {why.detail})"
-    return Problem(message, 0 if has_rows else status_for(why))
+    return QueryWarning(message, 0 if has_rows else status_for(why))

@@ -175,7 +175,7 @@ THROTTLING = (
 )
 
 
-class Subject(NamedTuple):
+class FieldSet(NamedTuple):
     """The set of fields that --query-gpu or --query-compute-apps accepts."""
 
     flag: str
@@ -343,5 +343,5 @@ _APP_FIELDS = (
     *APP_OWNERS,
 )
 
-CARDS = Subject("--query-gpu", _CARD_FIELDS, Accelerator, "card")
-APPS = Subject("--query-compute-apps", _APP_FIELDS, Process, "process")
+CARDS = FieldSet("--query-gpu", _CARD_FIELDS, Accelerator, "card")
+APPS = FieldSet("--query-compute-apps", _APP_FIELDS, Process, "process")

@@ -11,13 +11,13 @@ from accelscope.model.units import counted
 from accelscope.model.verdict import Outcome, Verdict, judge
 from accelscope.reports import evidence, findings
 from accelscope.reports.baselines import Baselines, Compared
+from accelscope.reports.by_card import missing_reports, natural_order, slot_of
 from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.dating import folder_of, out_folder_of, why_too_old
 from accelscope.reports.files import Paths, quoted
-from accelscope.reports.findings import Finding, failed, note, unproven
+from accelscope.reports.findings import AcceptanceFinding, failed, note, unproven
 from accelscope.reports.format import DEFAULT_TOLERANCE_PERCENT, ReportError
-from accelscope.reports.history import missing_reports, natural_order, slot_of
-from accelscope.reports.ranking import Standing, standings, trusted_cards
+from accelscope.reports.ranking import CurrentReport, standings, trusted_cards
 from accelscope.reports.report_file import UNKNOWN_SIGNER, Report
 from accelscope.reports.verification import Verification, verify
 
@@ -25,7 +25,7 @@ _SIGNER_ONLY = ("unsigned", UNKNOWN_SIGNER)  # Such a report never passes, but i
 _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_PROVEN, Verdict.PASSED)
 
 
-class Terms(NamedTuple):
+class AcceptanceCriteria(NamedTuple):
     """What the buyer requires."""
 
     expect: int | None = None
@@ -37,26 +37,26 @@ class Terms(NamedTuple):
 class _HasFindings:
     """Divides what was `found` into the findings that prevent a pass, worst first, and notes."""
 
-    found: tuple[Finding, ...]
+    found: tuple[AcceptanceFinding, ...]
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[AcceptanceFinding]:
         ordered = sorted(self.found, key=lambda each: _WORST_FIRST.index(each.verdict))
         return [each for each in ordered if each.verdict is not Verdict.PASSED]
 
     @property
-    def notes(self) -> list[Finding]:
+    def notes(self) -> list[AcceptanceFinding]:
         return [each for each in self.found if each.verdict is Verdict.PASSED]
 
 
 @dataclass(frozen=True)
-class Judged(_HasFindings):
+class CardVerdict(_HasFindings):
     """One card's verdict, and the grounds for it."""
 
     hostname: str | None
     bus_address: str
     path: Path
-    found: tuple[Finding, ...]
+    found: tuple[AcceptanceFinding, ...]
     card: Card | None = None  # None if its report is missing.
     compared: tuple[Compared, ...] = ()
 
@@ -73,9 +73,9 @@ class Judged(_HasFindings):
 class Acceptance(_HasFindings):
     """The verdict of each card, and the findings that concern no single card."""
 
-    cards: tuple[Judged, ...]
-    found: tuple[Finding, ...]
-    terms: Terms
+    cards: tuple[CardVerdict, ...]
+    found: tuple[AcceptanceFinding, ...]
+    terms: AcceptanceCriteria
 
     @property
     def outcome(self) -> Outcome:
@@ -104,7 +104,10 @@ def reference_cards(paths: Paths, trust: Collection[bytes]) -> tuple[Card, ...]:
 
 
 def accept(
-    paths: Paths, trust: Collection[bytes] | None, terms: Terms, reference: Sequence[Card] = ()
+    paths: Paths,
+    trust: Collection[bytes] | None,
+    terms: AcceptanceCriteria,
+    reference: Sequence[Card] = (),
 ) -> Acceptance:
     """Judge the newest report of each card under `paths`."""
     verification = verify(paths, trust)
@@ -127,7 +130,9 @@ def accept(
         judged += [_judged(each, baselines, terms) for each in group]
     slots |= {slot_of(each.card) for each in unchecked}
     judged += [
-        Judged(card.hostname, card.bus_address, card.path, (*_of_signature(card.report),), card)
+        CardVerdict(
+            card.hostname, card.bus_address, card.path, (*_of_signature(card.report),), card
+        )
         for card in broken
         if not (_is_set_aside(card.path) or slot_of(card) in slots)
     ]
@@ -155,11 +160,11 @@ def _is_set_aside(path: Path) -> bool:
     return folder_of(path) != out_folder_of(path)
 
 
-def _is_replaced(standing: Standing) -> bool:
+def _is_replaced(standing: CurrentReport) -> bool:
     return standing.exclusion is not None and standing.exclusion.reason == "superseded"
 
 
-def _is_present(standing: Standing) -> bool:
+def _is_present(standing: CurrentReport) -> bool:
     """Whether to judge the card: not if a run into its own folder found another in its slot."""
     return not (_is_replaced(standing) and _is_set_aside(standing.card.path))
 
@@ -169,7 +174,9 @@ def _count(cards: Iterable[Card]) -> int:
     return len({slot_of(card) for card in cards if not card.bus_address.startswith("cpu:")})
 
 
-def _judged(standing: Standing, baselines: Baselines, terms: Terms) -> Judged:
+def _judged(
+    standing: CurrentReport, baselines: Baselines, terms: AcceptanceCriteria
+) -> CardVerdict:
     card, rows = standing.card, baselines.compared(standing.card)
     found = (
         *findings.of_health(card, baselines.references_of(card)),
@@ -180,10 +187,10 @@ def _judged(standing: Standing, baselines: Baselines, terms: Terms) -> Judged:
         *findings.of_figures(card, rows, baselines, terms.tolerance_percent / 100),
     )
     distinct = tuple(dict.fromkeys(found))
-    return Judged(card.hostname, card.bus_address, card.path, distinct, card, tuple(rows))
+    return CardVerdict(card.hostname, card.bus_address, card.path, distinct, card, tuple(rows))
 
 
-def _of_signature(report: Report) -> Iterator[Finding]:
+def _of_signature(report: Report) -> Iterator[AcceptanceFinding]:
     for reason, detail in report.problems:
         if reason == UNKNOWN_SIGNER:
             yield unproven("signature", "its signer is not checked; give their key with --trust")
@@ -193,7 +200,9 @@ def _of_signature(report: Report) -> Iterator[Finding]:
             yield failed("signature", f"its report does not verify: {detail}")
 
 
-def _of_freshness(standing: Standing, terms: Terms) -> Iterator[Finding]:
+def _of_freshness(
+    standing: CurrentReport, terms: AcceptanceCriteria
+) -> Iterator[AcceptanceFinding]:
     card, exclusion = standing.card, standing.exclusion
     # Other findings cover a failure, and the later reports of a signer who is not checked.
     covered = ("failed", "newer_unverified") if card.report.problems else ("failed",)
@@ -209,7 +218,7 @@ def _of_freshness(standing: Standing, terms: Terms) -> Iterator[Finding]:
         yield failed("challenge", f"its report has {has}, and not {quoted(terms.challenge)}")
 
 
-def _of_files(verification: Verification, judged: Collection[Path]) -> Iterator[Finding]:
+def _of_files(verification: Verification, judged: Collection[Path]) -> Iterator[AcceptanceFinding]:
     """Report the files that do not verify and that no card's verdict covers."""
     for report in verification.reports:
         if report.path not in judged and not _is_intact(report):
@@ -218,8 +227,11 @@ def _of_files(verification: Verification, judged: Collection[Path]) -> Iterator[
 
 
 def _unreported(
-    verification: Verification, cards: Sequence[Card], judged: Sequence[Judged], is_counted: bool
-) -> Iterator[Judged]:
+    verification: Verification,
+    cards: Sequence[Card],
+    judged: Sequence[CardVerdict],
+    is_counted: bool,
+) -> Iterator[CardVerdict]:
     """Judge the devices that a machine lists and that have no report.
 
     One that the run left out, such as a display adapter, is excused if the count was met.
@@ -236,4 +248,4 @@ def _unreported(
         else:
             fix = "appraise it, or give --expect if it is not one of the cards"
             finding = unproven("report", f"it is present, and has no report; {fix}")
-        yield Judged(hostname, address, box.path, (finding,))
+        yield CardVerdict(hostname, address, box.path, (finding,))

@@ -13,16 +13,16 @@ from typing import NamedTuple
 from accelscope.model import units
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence
+from accelscope.reports.by_card import slot_of
 from accelscope.reports.cards import Card, host_of
-from accelscope.reports.figures import BURN, LAUNCH, PEERS, Figure, figures
+from accelscope.reports.figures import BURN, LAUNCH, PEERS, ReportFigure, figures
 from accelscope.reports.format import mapping, text_of
-from accelscope.reports.history import slot_of
 
 INCOMING = "interconnect.incoming_bps"
 LEAST_ALIKE = 3  # Of two cards that differ, neither is known to be the odd one.
 
 
-class Baseline(NamedTuple):
+class FigureBaseline(NamedTuple):
     """The value that a figure is held against."""
 
     value: float
@@ -37,8 +37,8 @@ class Baseline(NamedTuple):
 class Compared(NamedTuple):
     """One figure of a card, with its baseline if there is one."""
 
-    figure: Figure
-    baseline: Baseline | None
+    figure: ReportFigure
+    baseline: FigureBaseline | None
 
     @property
     def change(self) -> float | None:
@@ -130,19 +130,19 @@ class _Pool:
         self._figures = {
             name: self._median(found) for name, found in values.items() if len(found) >= least
         }
-        self._peers: dict[Hashable, Baseline] = {}
-        self._links: dict[Hashable, list[Baseline]] = {}
+        self._peers: dict[Hashable, FigureBaseline] = {}
+        self._links: dict[Hashable, list[FigureBaseline]] = {}
         for group, lists in links.items():
             if len(lists) >= least:
                 usual = statistics.median_high(map(len, lists))
-                self._peers[group] = Baseline(usual, len(lists), is_reference)
+                self._peers[group] = FigureBaseline(usual, len(lists), is_reference)
                 whole = (rates for rates in lists if len(rates) == usual)
                 self._links[group] = [*map(self._median, zip(*whole, strict=True))]
 
     def like(self, card: Card) -> list[Card]:
         return self._cards.get(self._key(card), [])
 
-    def figures(self, card: Card) -> list[Figure]:
+    def figures(self, card: Card) -> list[ReportFigure]:
         """Return the card's figures, with the median of the links that lead to it.
 
         A card that receives slowly gives all others one slow link, so none of them stands out.
@@ -152,16 +152,17 @@ class _Pool:
             rate = statistics.median_high(rates)
             after = max(n for n, each in enumerate(found, 1) if each.path.startswith(PEERS))
             found.insert(
-                after, Figure("Links", "Typical incoming link", INCOMING, rate, units.bandwidth, 1)
+                after,
+                ReportFigure("Links", "Typical incoming link", INCOMING, rate, units.bandwidth, 1),
             )
         return found
 
-    def figure(self, card: Card, figure: Figure) -> Baseline | None:
+    def figure(self, card: Card, figure: ReportFigure) -> FigureBaseline | None:
         if figure.path == PEERS:
             return self._peers.get((self._key(card), _machine_size(card)))
         return self._figures.get((self._key(card), _name(card, figure, figure.is_burst)))
 
-    def link(self, card: Card, place: int) -> Baseline | None:
+    def link(self, card: Card, place: int) -> FigureBaseline | None:
         """Return the baseline of a card's slowest link, second slowest link, and so on.
 
         A sound machine may have links of several speeds, as when bridges join its cards in pairs.
@@ -170,11 +171,11 @@ class _Pool:
         usual = self._links.get((self._key(card), _machine_size(card)))
         return usual[min(place, len(usual) - 1)] if usual else None
 
-    def _median(self, values: Sequence[float]) -> Baseline:
-        return Baseline(statistics.median(values), len(values), self._is_reference)
+    def _median(self, values: Sequence[float]) -> FigureBaseline:
+        return FigureBaseline(statistics.median(values), len(values), self._is_reference)
 
 
-def _name(card: Card, figure: Figure, is_burst: bool) -> Hashable:
+def _name(card: Card, figure: ReportFigure, is_burst: bool) -> Hashable:
     """Name the figures that compare. Launch times depend on the host's CPU."""
     if figure.path == INCOMING:
         return figure.path, _machine_size(card)
@@ -184,7 +185,7 @@ def _name(card: Card, figure: Figure, is_burst: bool) -> Hashable:
     return figure.path, is_burst, cpu
 
 
-def _burn_conditions(card: Card, figure: Figure) -> Hashable:
+def _burn_conditions(card: Card, figure: ReportFigure) -> Hashable:
     """Return what two burn-ins must share for a figure to compare.
 
     A card copies to one peer then, over a link that may be of the machine's fast or slow kind.
@@ -196,7 +197,7 @@ def _burn_conditions(card: Card, figure: Figure) -> Hashable:
     return text_of(burn.get("precision")), evidence.amount(burn.get("devices")), is_fast
 
 
-def _values(card: Card, own: Sequence[Figure]) -> Iterator[tuple[Hashable, float]]:
+def _values(card: Card, own: Sequence[ReportFigure]) -> Iterator[tuple[Hashable, float]]:
     for figure in own:
         if isinstance(figure.value, int | float) and not figure.path.startswith(PEERS):
             yield _name(card, figure, figure.is_burst), figure.value

@@ -23,7 +23,7 @@ HEADLINE = {
 }
 
 
-class Figure(NamedTuple):
+class ReportFigure(NamedTuple):
     """One row: a figure with its label, unit, spread and notes."""
 
     group: str
@@ -65,10 +65,12 @@ class Figure(NamedTuple):
         return (self.spread or 0) > evidence.WIDE_SPREAD
 
 
-def figures(card: Card) -> list[Figure]:
-    def row(group: str, label: str, path: str, unit: Callable[[float], str], better: int) -> Figure:
+def figures(card: Card) -> list[ReportFigure]:
+    def row(
+        group: str, label: str, path: str, unit: Callable[[float], str], better: int
+    ) -> ReportFigure:
         value = getattr(card, path.partition(".")[2])
-        return _annotated(card, Figure(group, label, path, value, unit, better))
+        return _annotated(card, ReportFigure(group, label, path, value, unit, better))
 
     return [
         *(_rate(card, precision) for precision in PRECISIONS),
@@ -82,13 +84,13 @@ def figures(card: Card) -> list[Figure]:
         row(LAUNCH, "Empty launch", "launch.null_launch_ns", units.nanoseconds, -1),
         row(LAUNCH, "1 MiB copy", "launch.memcpy_1mib_ns", units.nanoseconds, -1),
         row("Thermal", "Time to throttle", THROTTLE_PATH, units.seconds, 1),
-        row("Thermal", "Hot rate over cold", "thermal.throttled_ratio", units.percent, 1),
+        row("Thermal", "Hot rate, % of cold", "thermal.throttled_ratio", units.percent, 1),
         row("Thermal", "Sustained power", "thermal.sustained_power_w", units.watts, 0),
         *_burn(card),
     ]
 
 
-def headline(card: Card) -> list[Figure]:
+def headline(card: Card) -> list[ReportFigure]:
     """Return the few figures that a list of cards shows."""
     return [figure for figure in figures(card) if figure.path in HEADLINE.values()]
 
@@ -106,8 +108,8 @@ def compute_units(card: Card, precision: str) -> str:
     return "unknown" if is_unsaid or grounds.startswith("unknown") else "vector"
 
 
-def _rate(card: Card, precision: str) -> Figure:
-    rate = Figure(
+def _rate(card: Card, precision: str) -> ReportFigure:
+    rate = ReportFigure(
         THROUGHPUT, precision, f"throughput.{precision}", card.tops[precision], units.tops, 1
     )
     burst = evidence.amount(evidence.product(card, precision).get("burst_tops"))
@@ -123,18 +125,18 @@ def _rate(card: Card, precision: str) -> Figure:
     return _annotated(card, rate._replace(notes=notes))
 
 
-def _peers(card: Card) -> Iterator[Figure]:
+def _peers(card: Card) -> Iterator[ReportFigure]:
     path = PEERS
     if isinstance(card.peers, Absent):
-        yield Figure("Links", "Peers", path, card.peers, units.count, 1)
+        yield ReportFigure("Links", "Peers", path, card.peers, units.count, 1)
         return
-    yield Figure("Links", "Peers", path, len(card.peers), units.count, 1)
+    yield ReportFigure("Links", "Peers", path, len(card.peers), units.count, 1)
     for to, rate in card.peers.items():
-        peer = Figure("Links", f"Link to {to}", f"{path}.{to}.bps", rate, units.bandwidth, 1)
+        peer = ReportFigure("Links", f"Link to {to}", f"{path}.{to}.bps", rate, units.bandwidth, 1)
         yield _annotated(card, peer)
 
 
-def _burn(card: Card) -> Iterator[Figure]:
+def _burn(card: Card) -> Iterator[ReportFigure]:
     """Yield the figures that were measured with all cards at work, if the run had a burn-in."""
     if not (burn := evidence.burn(card)):
         return
@@ -142,10 +144,10 @@ def _burn(card: Card) -> Iterator[Figure]:
     rows = (
         ("Burn rate", "tops", units.tops),
         ("Burn copy bandwidth", "copy_bps", units.bandwidth),
-        ("Burn hot over cold", "throttled_ratio", units.percent),
-        ("Joint upload", "links.upload_bps", units.bandwidth),
-        ("Joint download", "links.download_bps", units.bandwidth),
-        ("Joint peer link", "links.peer_bps", units.bandwidth),
+        ("Burn rate, % of cold", "throttled_ratio", units.percent),
+        ("Upload, all at once", "links.upload_bps", units.bandwidth),
+        ("Download, all at once", "links.download_bps", units.bandwidth),
+        ("Peer link, all at once", "links.peer_bps", units.bandwidth),
     )
     for label, name, unit in rows:
         holder, key = links if "." in name else burn, name.rpartition(".")[2]
@@ -154,10 +156,12 @@ def _burn(card: Card) -> Iterator[Figure]:
             known = why_absent(card.evidence, path) if value is None else value
             is_ceiling = name == "tops" and evidence.method_of(card) == FMA
             notes = ("instruction ceiling",) * (is_ceiling and value is not None)
-            yield Figure(BURN, label, path, known, unit, 1, notes=notes, is_ceiling=is_ceiling)
+            yield ReportFigure(
+                BURN, label, path, known, unit, 1, notes=notes, is_ceiling=is_ceiling
+            )
 
 
-def _annotated(card: Card, figure: Figure) -> Figure:
+def _annotated(card: Card, figure: ReportFigure) -> ReportFigure:
     if isinstance(figure.value, Absent):
         return figure._replace(notes=())
     # A derived figure follows the host's load and not the card's health.

@@ -17,7 +17,7 @@ from accelscope.reports.format import THROTTLE_PATH, mapping, texts
 _ERRORS, _BURN_RATE = "memory.errors_observed", "evidence.burn.tops"
 
 
-class Finding(NamedTuple):
+class AcceptanceFinding(NamedTuple):
     """Something that fails a card, leaves it unproven, or is only worth a note."""
 
     verdict: Verdict  # PASSED for a note.
@@ -25,19 +25,19 @@ class Finding(NamedTuple):
     detail: str
 
 
-def failed(figure: str, detail: str) -> Finding:
-    return Finding(Verdict.FAILED, figure, detail)
+def failed(figure: str, detail: str) -> AcceptanceFinding:
+    return AcceptanceFinding(Verdict.FAILED, figure, detail)
 
 
-def unproven(figure: str, detail: str) -> Finding:
-    return Finding(Verdict.NOT_PROVEN, figure, detail)
+def unproven(figure: str, detail: str) -> AcceptanceFinding:
+    return AcceptanceFinding(Verdict.NOT_PROVEN, figure, detail)
 
 
-def note(figure: str, detail: str) -> Finding:
-    return Finding(Verdict.PASSED, figure, detail)
+def note(figure: str, detail: str) -> AcceptanceFinding:
+    return AcceptanceFinding(Verdict.PASSED, figure, detail)
 
 
-def of_health(card: Card, references: Sequence[Card]) -> Iterator[Finding]:
+def of_health(card: Card, references: Sequence[Card]) -> Iterator[AcceptanceFinding]:
     """Judge what the run recorded: its failures, the card's health and its PCIe link."""
     for failure in evidence.failures(card):
         is_memory = failure.startswith(("memory", "the memory test"))
@@ -55,7 +55,7 @@ def of_health(card: Card, references: Sequence[Card]) -> Iterator[Finding]:
             yield note("run", caution)
 
 
-def of_link(card: Card, references: Sequence[Card]) -> Iterator[Finding]:
+def of_link(card: Card, references: Sequence[Card]) -> Iterator[AcceptanceFinding]:
     """Fail a PCIe link that was narrow under load, unless the reference's is as narrow."""
     lanes, most = _lanes(card)
     is_narrow = mapping(evidence.health(card).get("pcie")).get("is_narrow") is True
@@ -71,7 +71,7 @@ def _lanes(card: Card) -> tuple[float | None, float | None]:
 
 def of_figures(
     card: Card, rows: Sequence[Compared], baselines: Baselines, tolerance: float
-) -> Iterator[Finding]:
+) -> Iterator[AcceptanceFinding]:
     """Judge each figure against its baseline. `tolerance` is the share by which it may be worse."""
     references, like = baselines.references_of(card), baselines.like(card)
     has_baselines = bool(references) or len(like) >= LEAST_ALIKE
@@ -108,7 +108,7 @@ def _why_alone(card: Card, alike: int) -> str:
 
 def _of_figure(
     card: Card, row: Compared, has_baselines: bool, tolerance: float
-) -> Iterator[Finding]:
+) -> Iterator[AcceptanceFinding]:
     figure, path = row.figure, row.figure.path
     if isinstance(why := figure.value, Absent):
         if evidence.is_quick(card) and why.reason is Reason.NOT_REQUESTED:
@@ -135,7 +135,7 @@ def _of_figure(
         yield note(path, f"{row}, so most of those cards may be slow")
 
 
-def _of_burn_rate(card: Card, row: Compared, tolerance: float) -> Iterator[Finding]:
+def _of_burn_rate(card: Card, row: Compared, tolerance: float) -> Iterator[AcceptanceFinding]:
     """Hold the burn-in's rate against the card's own rate alone, unless a reference has one.
 
     Weak cooling or power slows all of a machine's cards alike, which their median cannot show.
@@ -151,7 +151,7 @@ def _of_burn_rate(card: Card, row: Compared, tolerance: float) -> Iterator[Findi
         )
 
 
-def _of_peers(card: Card, row: Compared) -> Iterator[Finding]:
+def _of_peers(card: Card, row: Compared) -> Iterator[AcceptanceFinding]:
     if isinstance(why := card.peers, Absent):
         is_expected = row.baseline.value > 0 if row.baseline else why.reason != Reason.UNSUPPORTED
         detail = f"its links to other cards were not measured ({why.detail})"
@@ -165,7 +165,9 @@ def _of_peers(card: Card, row: Compared) -> Iterator[Finding]:
         yield failed(PEERS, f"{row}; it has no link to {others}" if others else str(row))
 
 
-def _of_explanatory(row: Compared, like: Sequence[Card], tolerance: float) -> Iterator[Finding]:
+def _of_explanatory(
+    row: Compared, like: Sequence[Card], tolerance: float
+) -> Iterator[AcceptanceFinding]:
     figure = row.figure
     never = sum(each.time_to_throttle_s is None for each in like)
     if figure.path == THROTTLE_PATH and isinstance(figure.value, int | float):
@@ -177,7 +179,9 @@ def _of_explanatory(row: Compared, like: Sequence[Card], tolerance: float) -> It
         yield note(figure.path, str(row))
 
 
-def _of_conditions(card: Card, others: Sequence[Card], is_reference: bool) -> Iterator[Finding]:
+def _of_conditions(
+    card: Card, others: Sequence[Card], is_reference: bool
+) -> Iterator[AcceptanceFinding]:
     """Note the differences that may explain a figure, although the cards count as alike."""
     whom = "the reference" if is_reference else "some like cards"
     if any(each.probe_version != card.probe_version for each in others):

@@ -25,7 +25,7 @@ EARLIER_FOLDER = "earlier"  # The subfolder of a run's folder that keeps the ear
 THROTTLE_PATH = "thermal.time_to_throttle_s"
 
 
-class Value(NamedTuple):
+class ValueField(NamedTuple):
     """Describes a field that holds one value."""
 
     kind: str  # A key of `validation.KINDS`.
@@ -34,7 +34,7 @@ class Value(NamedTuple):
     is_figure: bool = False  # May be null in a partial report.
 
 
-class Items(NamedTuple):
+class ListField(NamedTuple):
     """Describes a field that holds a list."""
 
     item: Shape
@@ -42,14 +42,14 @@ class Items(NamedTuple):
     is_figure: bool = False
 
 
-Shape = Value | Items | Mapping[str, "Shape"]
+Shape = ValueField | ListField | Mapping[str, "Shape"]
 
 
-def _figure(kind: str, meaning: str) -> Value:
-    return Value(kind, meaning, is_figure=True)
+def _figure(kind: str, meaning: str) -> ValueField:
+    return ValueField(kind, meaning, is_figure=True)
 
 
-_ADDRESS = Value(
+_ADDRESS = ValueField(
     "text",
     "A PCI address such as 0000:3b:00.0. A device that is not on PCI has cpu:0 or ENGINE:INDEX",
 )
@@ -60,11 +60,11 @@ _AMBIENT = _figure(
 )
 _DRIVER = _figure("text", "The version of the driver in use")
 _COMMON = {
-    "report_version": Value(
+    "report_version": ValueField(
         "version",
         "The format's version: 1, or 1-partial if a required value is null or was not measured",
     ),
-    "probed_at": Value("time", "When the run started, in RFC 3339 format"),
+    "probed_at": ValueField("time", "When the run started, in RFC 3339 format"),
 }
 
 CAPABILITY: Mapping[str, Shape] = {
@@ -74,25 +74,25 @@ CAPABILITY: Mapping[str, Shape] = {
             "text",
             "The PCI vendor, device and subsystem ids. Empty for a device that is not on PCI",
         ),
-        "vbios_hash": Value("bytes32", "SHA-256 of the firmware image", is_optional=True),
-        "serial": Value(
+        "vbios_hash": ValueField("bytes32", "SHA-256 of the firmware image", is_optional=True),
+        "serial": ValueField(
             "text", "The serial number that the vendor gave the card", is_optional=True
         ),
     },
     "environment": {
         "driver_version": _DRIVER,
-        "probe_version": Value("text", "The version of the benchmarks that measured the card"),
+        "probe_version": ValueField("text", "The version of the benchmarks that measured the card"),
         "ambient_c": _AMBIENT,
         "duration_s": _figure("amount", "The length of the run, in seconds"),
     },
-    "throughput": Items(
+    "throughput": ListField(
         {
-            "precision": Value("precision", "The number format"),
-            "tops": Value(
+            "precision": ValueField("precision", "The number format"),
+            "tops": ValueField(
                 "amount",
                 "The sustained rate, in 10^12 operations per second. This is never a burst rate",
             ),
-            "matrix_engine": Value("truth", "Whether matrix units did the work"),
+            "matrix_engine": ValueField("truth", "Whether matrix units did the work"),
         },
         "One entry for each precision that ran and gave correct results",
     ),
@@ -115,7 +115,7 @@ CAPABILITY: Mapping[str, Shape] = {
         "host_bps": _figure(
             "amount", "The bandwidth between the host and the card, in bytes per second"
         ),
-        "peers": Items(
+        "peers": ListField(
             {
                 "peer_bus_address": _ADDRESS,
                 "bps": _figure(
@@ -131,7 +131,7 @@ CAPABILITY: Mapping[str, Shape] = {
         "memcpy_1mib_ns": _figure("amount", "The time to copy 1 MiB, in nanoseconds"),
     },
     "thermal": {
-        "time_to_throttle_s": Value(
+        "time_to_throttle_s": ValueField(
             "amount",
             "The seconds from a cold start until the card first throttled. Null means that it "
             "never throttled or, if evidence.absent lists this field, that it was not measured",
@@ -148,7 +148,7 @@ CAPABILITY: Mapping[str, Shape] = {
 
 CARD: Mapping[str, Shape] = {
     **_COMMON,
-    "box_report": Value(
+    "box_report": ValueField(
         "hash",
         "The SHA-256 hash of the canonical payload of the machine's report (box.json). Null "
         "until the report is signed",
@@ -162,21 +162,21 @@ BOX: Mapping[str, Shape] = {
     "host": {
         "hostname": _figure("text", "The machine's name"),
         "cpu_model": _figure("text", "The machine's CPU model"),
-        "dmi_string": Value("text", "The machine's SMBIOS system id", is_optional=True),
+        "dmi_string": ValueField("text", "The machine's SMBIOS system id", is_optional=True),
     },
-    "present_devices": Items(_ADDRESS, "Every device present, whether appraised or not"),
-    "driver_versions": Items(
+    "present_devices": ListField(_ADDRESS, "Every device present, whether appraised or not"),
+    "driver_versions": ListField(
         {"bus_address": _ADDRESS, "driver_version": _DRIVER}, "The driver bound to each device"
     ),
     "ambient_c": _AMBIENT,
-    "probe_suite_version": Value("text", "The version of the whole benchmark suite"),
+    "probe_suite_version": ValueField("text", "The version of the whole benchmark suite"),
 }
 
 SIGNATURE: Mapping[str, Shape] = {
-    "alg": Value("text", ALGORITHM),
-    "tenant_identity": Value("text", "The name that the signer chose to sign under"),
-    "tenant_pubkey": Value("text", "The raw 32-byte public key, in base64"),
-    "sig": Value("text", "The 64-byte signature of the payload's RFC 8785 bytes, in base64"),
+    "alg": ValueField("text", ALGORITHM),
+    "tenant_identity": ValueField("text", "The name that the signer chose to sign under"),
+    "tenant_pubkey": ValueField("text", "The raw 32-byte public key, in base64"),
+    "sig": ValueField("text", "The 64-byte signature of the payload's RFC 8785 bytes, in base64"),
 }
 
 # The member that names a list's entry in a field path, as in `throughput.Fp16`.

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from accelscope.model.absent import Absent
 from accelscope.model.units import exact_sizes, when
+from accelscope.reports.by_card import has_replaced, histories, missing_reports, slot_of
 from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.dating import now, was_set_aside, why_too_old
 from accelscope.reports.evidence import failures, is_quick, method_of
 from accelscope.reports.files import Paths
 from accelscope.reports.format import DEFAULT_PRECISION, METHODS, ReportError, checked_precision
-from accelscope.reports.history import has_replaced, histories, missing_reports, slot_of
 from accelscope.reports.superseded import Exclusion, LaterRuns
 from accelscope.reports.verification import Verification, address_of, verify
 
@@ -37,7 +37,7 @@ class Fleet:
     left_out: tuple[LeftOut, ...]
 
 
-class Standing(NamedTuple):
+class CurrentReport(NamedTuple):
     """The report that counts for one card, and why the card cannot be relied on, if so."""
 
     card: Card
@@ -45,7 +45,7 @@ class Standing(NamedTuple):
     exclusion: Exclusion | None
 
 
-def standings(verification: Verification, cards: Iterable[Card]) -> Iterator[Standing]:
+def standings(verification: Verification, cards: Iterable[Card]) -> Iterator[CurrentReport]:
     """Group reports by card, and check each card for failures and for later runs."""
     by_card, later_runs = histories(cards), LaterRuns(verification)
     by_slot: dict[object, list[Card]] = {}
@@ -62,7 +62,7 @@ def standings(verification: Verification, cards: Iterable[Card]) -> Iterator[Sta
             exclusion = Exclusion("failed", "; ".join(faults))
         else:
             exclusion = _misdating(history) or later_runs.exclusion_of(chosen)
-        yield Standing(chosen, history, exclusion)
+        yield CurrentReport(chosen, history, exclusion)
 
 
 def trusted_cards(

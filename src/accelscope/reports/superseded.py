@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelscope.model.units import when
+from accelscope.reports.by_card import has_universal_uuid, normalized_id
 from accelscope.reports.cards import Card, host_of
 from accelscope.reports.dating import folder_of, out_folder_of, started, was_set_aside
 from accelscope.reports.files import read_text
 from accelscope.reports.format import ReportError
-from accelscope.reports.history import has_universal_uuid, normalized_id
 from accelscope.reports.report_file import Report
 from accelscope.reports.validation import parse_time
 from accelscope.reports.verification import Verification, file_stem, run_of

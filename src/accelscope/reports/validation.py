@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from accelscope.reports import format
 from accelscope.reports.files import quoted
-from accelscope.reports.format import Items, Json, ReportError, Shape, Value
+from accelscope.reports.format import Json, ListField, ReportError, Shape, ValueField
 
 _TIME = (
     r"^([0-9]{4})-([0-9]{2})-([0-9]{2})[Tt ]([0-9]{2}):([0-9]{2}):([0-5][0-9]|60)(\.[0-9]+)?"
@@ -126,15 +126,17 @@ def check_payload(payload: Json) -> None:
 
 def check_shape(value: Any, shape: Shape, path: str, is_partial: bool) -> None:
     """Raise `ReportError` unless the value has the shape. `path` names it in the message."""
-    if value is None and isinstance(shape, Value | Items):
-        if (isinstance(shape, Value) and shape.is_optional) or (shape.is_figure and is_partial):
+    if value is None and isinstance(shape, ValueField | ListField):
+        if (isinstance(shape, ValueField) and shape.is_optional) or (
+            shape.is_figure and is_partial
+        ):
             return
         if shape.is_figure:
             raise ReportError(f'{path} is null, which only version "{format.PARTIAL}" allows')
-    if isinstance(shape, Value):
+    if isinstance(shape, ValueField):
         if not KINDS[shape.kind].admits(value):
             raise ReportError(f"{path} is {quoted(value)}, not {KINDS[shape.kind].name}")
-    elif isinstance(shape, Items):
+    elif isinstance(shape, ListField):
         if not isinstance(value, list):
             raise ReportError(f"{path} is {quoted(value)}, not a list")
         for position, item in enumerate(value):
@@ -143,7 +145,7 @@ def check_shape(value: Any, shape: Shape, path: str, is_partial: bool) -> None:
         raise ReportError(f"{path} is {quoted(value)}, not an object")
     else:
         for key, member in shape.items():
-            if key not in value and not (isinstance(member, Value) and member.is_optional):
+            if key not in value and not (isinstance(member, ValueField) and member.is_optional):
                 raise ReportError(f"{path}.{key} is missing")
             check_shape(value.get(key), member, f"{path}.{key}", is_partial)
 

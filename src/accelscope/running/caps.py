@@ -128,7 +128,7 @@ def _variables_of_other_library(request: CapRequest, folder: str) -> dict[str, s
 
 
 def _remove_abandoned(parent: str) -> None:
-    """Removes this user's caps folders whose keeper was killed, and whose processes have ended."""
+    """Removes this user's caps folders whose reaper was killed, and whose processes have ended."""
     with contextlib.suppress(OSError), os.scandir(parent) as entries:
         for entry in (each for each in entries if each.name.startswith(_PREFIX)):
             with contextlib.suppress(OSError):

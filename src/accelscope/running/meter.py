@@ -13,7 +13,7 @@ from accelscope.host.procfs import nearest_ancestor
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.encode import encode
 from accelscope.model.snapshot import SCHEMA_VERSION, Accelerator, Process
-from accelscope.running.usage import CardTally, CardUsage
+from accelscope.running.job_totals import CardTally, CardUsage
 from accelscope.sampling.monitor import Path, settings_from
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import Settings

@@ -3,7 +3,7 @@
 The command is in the same process group, so that the terminal treats it as it would without `run`.
 A signal to the group, such as Ctrl-C, therefore reaches it already, and must not be passed on: many
 programs take a second Ctrl-C as the order to quit without saving. The kernel does not say whether a
-signal was sent to a group. So an idle process in the group, the witness, blocks every signal, and
+signal was sent to a group. So an idle process in the group, the detector, blocks every signal, and
 one that is pending there too was sent to the group.
 """
 
@@ -37,13 +37,13 @@ class Signals:
         for number in _CAUGHT:
             signal.signal(number, _leave_to_the_pipe)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        self._witness: _Witness | None = None
-        self._witnessed: set[int] = set()
+        self._detector: _GroupSignalDetector | None = None
+        self._seen_by_detector: set[int] = set()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._witness:
-            self._witness.end()
+        if self._detector:
+            self._detector.end()
         for number, handler in self._handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, self.blocked)
@@ -51,26 +51,26 @@ class Signals:
         os.close(self.descriptor)
         os.close(self._writer)
 
-    def start_witness(self) -> None:
-        """Starts a new witness. That is the only way to clear the signals of the old one."""
-        old, self._witness = self._witness, None
-        with contextlib.suppress(OSError):  # Without a witness, every signal is passed on.
-            self._witness = _Witness()
+    def start_detector(self) -> None:
+        """Starts a new detector. That is the only way to clear the signals of the old one."""
+        old, self._detector = self._detector, None
+        with contextlib.suppress(OSError):  # Without a detector, every signal is passed on.
+            self._detector = _GroupSignalDetector()
         if old:
-            self._witnessed |= old.pending()
+            self._seen_by_detector |= old.pending()
             old.end()
 
     def pass_on(self, pid: int, but: int = 0) -> None:
         """Sends the command the signals that have arrived for this process alone."""
         numbers = [number for number in self._arrived() if number != signal.SIGCHLD]
-        if numbers and self._witness and self._witness.pending():
-            self.start_witness()
+        if numbers and self._detector and self._detector.pending():
+            self.start_detector()
         for number in numbers:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                has_it = number in self._witnessed and os.getpgid(pid) == os.getpgrp()
+                has_it = number in self._seen_by_detector and os.getpgid(pid) == os.getpgrp()
                 if not (has_it or number == but):
                     os.kill(pid, number)
-        self._witnessed.difference_update(numbers)
+        self._seen_by_detector.difference_update(numbers)
 
     def stop_like_the_command(self, number: int) -> None:
         """Stops this process by the signal that stopped the command, so that a shell sees that."""
@@ -97,7 +97,7 @@ def die_of(number: int) -> NoReturn:
     os._exit(128 + number)  # The first process of a container cannot be ended in that way.
 
 
-class _Witness:
+class _GroupSignalDetector:
     """A `cat` that blocks every signal. It reads a pipe, so it ends when this process does."""
 
     def __init__(self) -> None:

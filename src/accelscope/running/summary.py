@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
 from accelscope.model.units import counted, digits, seconds
-from accelscope.running.keeper import Ending
-from accelscope.running.usage import CardUsage
+from accelscope.running.job_totals import CardUsage
+from accelscope.running.reaper import CommandExit
 from accelscope.sampling.slices import CORES_SLACK_PERCENT
 from accelscope.vendors.common.limiter import Cap
 from accelscope.views.wording import duration_text, percent_text, size_text
@@ -18,7 +18,7 @@ _SECONDS_TO_JUDGE_CORES = 30
 
 
 def summary_lines(
-    taken: float, cards: Sequence[CardUsage], caps: Sequence[Cap], ending: Ending
+    taken: float, cards: Sequence[CardUsage], caps: Sequence[Cap], ending: CommandExit
 ) -> list[str]:
     """Returns a line for each card, and a line for anything that the user should know of."""
     time = duration_text(taken) if taken >= 60 else seconds(taken)

@@ -35,7 +35,7 @@ _ASLEEP = "run the check while the card is in use, or write `on` to its power/co
 _DOCTOR = "`accelscope doctor` says what would let it be read"
 
 
-class Finding(NamedTuple):
+class HealthFinding(NamedTuple):
     """One thing that the health check found, about a card, a backend or the machine."""
 
     subject: str  # MANUFACTURER:INDEX, a backend's name, or `machine`.
@@ -48,17 +48,17 @@ def findings(
     cards: Sequence[tuple[Accelerator, Absent | None]],
     backends: Sequence[Backend],
     expected: int | None,
-) -> Iterator[Finding]:
+) -> Iterator[HealthFinding]:
     """Yields the faults, warnings and notes about the cards and backends.
 
     `cards` pairs each card with the reason why it gave no reading, or with None.
     """
     if expected is not None and len(cards) < expected:
         detail = f"{len(cards)} of {expected} expected cards were found; see the kernel's log"
-        yield Finding("machine", FAULT, "missing_cards", detail)
+        yield HealthFinding("machine", FAULT, "missing_cards", detail)
     elif not cards:
         detail = "no card was found; `accelscope doctor` shows where each backend looked"
-        yield Finding("machine", NOT_PROVEN, "no_card", detail)
+        yield HealthFinding("machine", NOT_PROVEN, "no_card", detail)
     for card, unread in cards:
         yield from _of_card(card, unread)
     with_cards = {card.manufacturer for card, _ in cards}
@@ -67,13 +67,13 @@ def findings(
             # A vendor's library on a machine without its cards answers "no driver".
             severity = NOTE if backend.reason is Reason.DRIVER_ERROR else NOT_PROVEN
             detail = f"its cards could not be listed ({backend.detail}); {_DOCTOR}"
-            yield Finding(backend.name, severity, str(backend.reason), detail)
+            yield HealthFinding(backend.name, severity, str(backend.reason), detail)
         elif backend.state is BackendState.OK and backend.detail and expected is None:
             detail = f"{backend.detail}; if they are hidden on purpose, give --expect"
-            yield Finding(backend.name, NOT_PROVEN, "unlisted_cards", detail)
+            yield HealthFinding(backend.name, NOT_PROVEN, "unlisted_cards", detail)
 
 
-def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]:
+def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[HealthFinding]:
     """Yields a note if the kernel log could not be searched for past XIDs.
 
     It is only a note, because lasting damage is also reported by other sources.
@@ -82,10 +82,10 @@ def kernel_log_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Fi
         with contextlib.closing(KernelLog(host)) as log:
             if why := log.why_unread:
                 detail = f"the kernel's log was not searched for XIDs ({why.detail})"
-                yield Finding(NVIDIA.name, NOTE, str(why.reason), detail)
+                yield HealthFinding(NVIDIA.name, NOTE, str(why.reason), detail)
 
 
-def pcie_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]:
+def pcie_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[HealthFinding]:
     """Yields one note for each reason why the PCIe error counters of some cards were not read.
 
     It is only a note, because those errors are warnings, and many virtual machines count none.
@@ -99,10 +99,10 @@ def pcie_findings(host: Host, cards: Sequence[Accelerator]) -> Iterator[Finding]
     for reason, found in unread.items():
         labels = ", ".join(label for label, _ in found)
         detail = f"the PCIe error counters of {labels} were not read ({found[0][1].detail})"
-        yield Finding("machine", NOTE, str(reason), detail)
+        yield HealthFinding("machine", NOTE, str(reason), detail)
 
 
-def outcome(found: Sequence[Finding], cards: int) -> Outcome:
+def outcome(found: Sequence[HealthFinding], cards: int) -> Outcome:
     """Turns the findings into the command's verdict."""
 
     def of(severity: str) -> list[str]:
@@ -112,23 +112,23 @@ def outcome(found: Sequence[Finding], cards: int) -> Outcome:
     return judge(of(FAULT), of(NOT_PROVEN), f"{answer}, and no fault is reported")
 
 
-def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[Finding]:
+def _of_card(card: Accelerator, unread: Absent | None) -> Iterator[HealthFinding]:
     subject = label_of(card)
     for issue in issues_of(card):
-        yield Finding(subject, issue.severity, issue.code, issue.detail)
+        yield HealthFinding(subject, issue.severity, issue.code, issue.detail)
     for name, what in _VITAL_FIGURES.items() if unread is None else ():
         if isinstance(absent := getattr(card, name), Absent) and absent.reason in _BROKEN:
             detail = f"its {what} could not be read ({absent.detail}); {_DOCTOR}"
-            yield Finding(subject, NOT_PROVEN, str(absent.reason), detail)
+            yield HealthFinding(subject, NOT_PROVEN, str(absent.reason), detail)
     if not isinstance(why := card.unhealthy, Absent):
         return
     if unread and unread.reason in _BROKEN:
         detail = f"{unread.detail}; {_BROKEN[unread.reason]}"
-        yield Finding(subject, FAULT, str(unread.reason), detail)
+        yield HealthFinding(subject, FAULT, str(unread.reason), detail)
     elif unread is None and why.reason in NOT_OFFERED:
         detail = f"the card answers, but its driver does not report memory errors ({why.detail})"
-        yield Finding(subject, NOTE, str(why.reason), detail)
+        yield HealthFinding(subject, NOTE, str(why.reason), detail)
     else:
         fix = _ASLEEP if why.reason is Reason.SUSPENDED else _DOCTOR
         detail = f"its health was not read ({why.detail}); {fix}"
-        yield Finding(subject, NOT_PROVEN, str(why.reason), detail)
+        yield HealthFinding(subject, NOT_PROVEN, str(why.reason), detail)

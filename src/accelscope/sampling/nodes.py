@@ -100,7 +100,7 @@ def polling(
         stop.set()
 
 
-class Node(NamedTuple):
+class RemoteNode(NamedTuple):
     """What is known of another node."""
 
     name: str  # As in its URL. The host's own name is in the snapshot.
@@ -108,18 +108,20 @@ class Node(NamedTuple):
     last_answer: float | None = None  # When it last gave a snapshot, in Unix time.
 
 
-class Fleet:
+class PolledNodes:
     """Keeps the latest snapshot of each agent, while `polling()` is entered."""
 
     def __init__(self, agents: Sequence[AgentClient], interval: float) -> None:
         self.agents = agents
         self._interval = interval
-        self._known = {a.name: (Node(a.name, NOT_ASKED_YET), time.monotonic()) for a in agents}
+        self._known = {
+            a.name: (RemoteNode(a.name, NOT_ASKED_YET), time.monotonic()) for a in agents
+        }
 
     def polling(self) -> contextlib.AbstractContextManager[None]:
         return polling(self.agents, self._interval, self._receive)
 
-    def latest(self) -> list[Node]:
+    def latest(self) -> list[RemoteNode]:
         """Returns each node in the order given, at once. An old snapshot is never returned."""
         nodes = []
         for agent in self.agents:
@@ -133,4 +135,4 @@ class Fleet:
 
     def _receive(self, name: str, answer: Snapshot | Absent) -> None:
         last = self._known[name][0].last_answer if isinstance(answer, Absent) else time.time()
-        self._known[name] = (Node(name, answer, last), time.monotonic())
+        self._known[name] = (RemoteNode(name, answer, last), time.monotonic())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accelscope.host.claims import Share
+from accelscope.host.claims import RunShare
 from accelscope.host.files import Host
 from accelscope.host.procfs import nearest_ancestor, status_of
 from accelscope.model.absent import Absent, Reason
@@ -81,14 +81,14 @@ class SliceUsage:
 
 
 def with_runs(
-    host: Host, paths: StatePaths, card: Accelerator, shares: Sequence[Share]
+    host: Host, paths: StatePaths, card: Accelerator, shares: Sequence[RunShare]
 ) -> Accelerator:
     """Returns the card with each capped run as a slice, and each process of a run marked.
 
     A run's processes are known by their descent, and its use is what the driver reports for them.
     A process that gets past the cap, such as by clearing its environment, is therefore counted.
     """
-    roots = {root: share for share in shares if (root := share.keeper or share.claimant.pid)}
+    roots = {root: share for share in shares if (root := share.reaper or share.claimant.pid)}
 
     def placed(process: Process) -> Process:
         if isinstance(process.slice, str):
@@ -111,11 +111,11 @@ def with_runs(
     return replace(card, slices=(*card.slices, *runs))
 
 
-def _run_slice(share: Share, card: Accelerator) -> Slice:
+def _run_slice(share: RunShare, card: Accelerator) -> Slice:
     size, cores = share.memory_bytes, share.cores_percent
     enforcement = Enforcement(PRELOAD, NONE if cores in (None, 100) else PRELOAD)
     plan = Plan({}, (), memory_limit_bytes=size, cores_limit_percent=cores, enforcement=enforcement)
-    if not (share.keeper or share.claimant.pid):
+    if not (share.reaper or share.claimant.pid):
         return _with_use(share.name, plan, _RUN_ELSEWHERE, _RUN_ELSEWHERE, _RUN_ELSEWHERE)
     listed = _slice(share.name, plan, None, card, None)
     rows = () if isinstance(card.processes, Absent) else card.processes

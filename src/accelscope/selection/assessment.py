@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from accelscope.host.claims import Listing, Share, claimed_ids, list_claims
+from accelscope.host.claims import ClaimListing, RunShare, claimed_ids, list_claims
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES, asleep
 from accelscope.model.absent import Absent, Reason
@@ -167,8 +167,8 @@ def _promises(sampler: Sampler, cards: Sequence[Accelerator]) -> list[ledger.Rec
 
 
 def _runs(
-    host: Host, listing: Listing | Absent, card_ids: list[str], own_tag: str
-) -> tuple[Share, ...] | Absent:
+    host: Host, listing: ClaimListing | Absent, card_ids: list[str], own_tag: str
+) -> tuple[RunShare, ...] | Absent:
     if isinstance(listing, Absent):
         return listing
     own = (own_tag, os.geteuid())
@@ -179,7 +179,7 @@ def _runs(
 def _capacity(
     card: Accelerator,
     promises: list[ledger.Record] | Absent,
-    runs: tuple[Share, ...] | Absent,
+    runs: tuple[RunShare, ...] | Absent,
     is_needed: bool,
 ) -> FreeCapacity | Absent | None:
     """Return what slices, runs and pods leave of the card.

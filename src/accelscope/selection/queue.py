@@ -1,9 +1,9 @@
-"""Keeps the commands that wait for cards in their order of arrival.
+"""Keeps the commands that wait for cards in their order of arrival, and lets one choose at a time.
 
 A waiting command holds a ticket for each card that it could use. Like a claim, a ticket is a name
-in the abstract socket namespace, so it ends with its process. After `accelscope/claim` it reads:
+in the abstract socket namespace, so it ends with its process. The name is:
 
-    -queue/DIGEST/UID/PID/PIDNS/ARRIVAL/EXPIRY
+    accelscope/claim-queue/DIGEST/UID/PID/PIDNS/ARRIVAL/EXPIRY
 
 Both times are milliseconds since the machine started. A ticket must be renewed before it expires,
 so a command that is stopped or stuck does not hold up the others.

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from accelscope.host.claims import Share
+from accelscope.host.claims import RunShare
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.plan import NONE, CardRef, Plan, SliceError
 from accelscope.model.snapshot import Accelerator, Process, label_of
@@ -36,7 +36,7 @@ class Use(NamedTuple):
     claimed_by: str | None = None
     # The process list is incomplete, and unexplained memory is in use.
     may_hide_programs: bool = False
-    runs: tuple[Share, ...] = ()  # The capped runs, which are promised but are in no ledger.
+    runs: tuple[RunShare, ...] = ()  # The capped runs, which are promised but are in no ledger.
 
 
 class FreeCapacity(NamedTuple):
@@ -87,13 +87,13 @@ def claimant_of(card: Accelerator) -> str | None:
     return next((str(claim) for claim in claims if claim.slice is None), None)
 
 
-def runs_on(card: Accelerator) -> tuple[Share, ...]:
+def runs_on(card: Accelerator) -> tuple[RunShare, ...]:
     """Return the shares of the capped runs that the card's reading lists."""
     if isinstance(card.claims, Absent) or isinstance(card.slices, Absent):
         return ()
     names = {claim.slice for claim in card.claims}
     return tuple(
-        Share(each.name.removeprefix("run-"), each.memory_limit_bytes, each.cores_limit_percent)
+        RunShare(each.name.removeprefix("run-"), each.memory_limit_bytes, each.cores_limit_percent)
         for each in card.slices
         if each.name in names
     )

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from accelscope.host.atomic import replace_state_file
-from accelscope.host.claims import Share
+from accelscope.host.claims import RunShare
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.plan import NONE, PRELOAD
 from accelscope.model.snapshot import Accelerator, SliceProof
@@ -72,7 +72,7 @@ def proven_caps(paths: StatePaths, card: Accelerator, record: Record) -> SlicePr
     return SliceProof(NONE != own.memory == proof.memory, NONE != own.cores == proof.cores)
 
 
-def proven_of_run(paths: StatePaths, card: Accelerator, share: Share) -> SliceProof | Absent:
+def proven_of_run(paths: StatePaths, card: Accelerator, share: RunShare) -> SliceProof | Absent:
     """Return which of a capped run's caps were measured, with its library and nothing else.
 
     A cap that the kernel or a mask held during preflight says nothing of the library.

@@ -33,7 +33,7 @@ OpenTransaction = Callable[[CardRef], AbstractContextManager[Transaction]]
 FAILED = "failed"
 
 
-class Outcome(NamedTuple):
+class ReclaimResult(NamedTuple):
     """What `reclaim` did about one slice or stray file."""
 
     name: str  # A slice's name, or the path of a stray file.
@@ -76,7 +76,7 @@ class Reclaimer:
             threading.Lock()
         )  # Testing preflight's lock briefly takes it, so the threads must test one at a time.
 
-    def run(self, records: Sequence[Record]) -> list[Outcome]:
+    def run(self, records: Sequence[Record]) -> list[ReclaimResult]:
         """Repair every card. `records` must include the unlisted ones."""
         groups: dict[CardRef, list[Record]] = {}
         first: dict[str, CardRef] = {}
@@ -113,7 +113,7 @@ class Reclaimer:
 
     def _reclaim_card(
         self, card: CardRef, own: list[Record], lookup: Future[dict[CardRef, list[bool]]] | None
-    ) -> list[Outcome]:
+    ) -> list[ReclaimResult]:
         """Find the records on one card that may need repair, and repair them."""
         # Remove first, so that the driver has capacity for the slices that are restored.
         to_remove = [r for r in own if r.state in (MAKING, RELEASING, UNLISTED)]
@@ -138,7 +138,7 @@ class Reclaimer:
     def _has_its_files(self, record: Record) -> bool:
         return files.files_exist(self._paths, record) and files.is_current(self._paths, record)
 
-    def _repair_all(self, card: CardRef, records: list[Record]) -> Iterator[Outcome]:
+    def _repair_all(self, card: CardRef, records: list[Record]) -> Iterator[ReclaimResult]:
         """Lock the card and repair each record. A failure becomes an outcome."""
         if not records:
             return
@@ -152,7 +152,7 @@ class Reclaimer:
         except SliceError as error:
             yield from _failures(records, error)
 
-    def _repair(self, transaction: Transaction, seen: Record) -> Iterator[Outcome]:
+    def _repair(self, transaction: Transaction, seen: Record) -> Iterator[ReclaimResult]:
         """Repair a record as it is now, since `seen` was read without the lock."""
         paths, record = self._paths, transaction.current(seen)
         if record is None:
@@ -161,9 +161,9 @@ class Reclaimer:
                 leftovers = (files.cdi_file(paths, seen), paths.folder(seen.tag))
                 existing = list(filter(os.path.lexists, leftovers))
                 transaction.release_unlisted(seen)
-                yield from (Outcome(path, "removed") for path in existing)
+                yield from (ReclaimResult(path, "removed") for path in existing)
         elif action := self._repair_listed(transaction, record):
-            yield Outcome(record.name, action)
+            yield ReclaimResult(record.name, action)
 
     def _repair_listed(self, transaction: Transaction, record: Record) -> str | None:
         """Repair a record in the ledger. Return the action taken, or None if none was needed."""
@@ -226,7 +226,7 @@ class Reclaimer:
             raise SliceError(f"its cap would no longer be enforced: {plan.unenforced}")
         transaction.create(record._replace(plan=plan), others)
 
-    def _remove_stray_folders(self) -> Iterator[Outcome]:
+    def _remove_stray_folders(self) -> Iterator[ReclaimResult]:
         """Remove slice folders that have no record.
 
         A record is written before its folder and removed after it, so the folders are listed before
@@ -243,17 +243,17 @@ class Reclaimer:
             try:
                 require_unused(paths, tag, USER)
                 files.remove_folder(paths, tag)
-                yield Outcome(paths.folder(tag), "removed")
+                yield ReclaimResult(paths.folder(tag), "removed")
             except (SliceError, OSError) as error:
-                yield Outcome(paths.folder(tag), FAILED, describe_error(error))
+                yield ReclaimResult(paths.folder(tag), FAILED, describe_error(error))
 
     def _preflight_runs(self) -> bool:
         with self._preflight_test_lock:
             return preflight_runs(self._paths)
 
 
-def _failures(records: Iterable[Record], error: Exception) -> list[Outcome]:
-    return [Outcome(record.name, FAILED, describe_error(error)) for record in records]
+def _failures(records: Iterable[Record], error: Exception) -> list[ReclaimResult]:
+    return [ReclaimResult(record.name, FAILED, describe_error(error)) for record in records]
 
 
 def _run_in_thread(work: Callable[..., T], *arguments: Any) -> Future[T]:

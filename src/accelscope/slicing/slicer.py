@@ -21,7 +21,7 @@ from accelscope.slicing.locks import Locks
 from accelscope.slicing.members import members_of
 from accelscope.slicing.paths import StatePaths
 from accelscope.slicing.recipes import RecipeRunner, recipe_of
-from accelscope.slicing.reclaim import Outcome, Reclaimer, preflight_runs, state_of
+from accelscope.slicing.reclaim import Reclaimer, ReclaimResult, preflight_runs, state_of
 from accelscope.slicing.request import PREFLIGHT, USER, SliceRequest, checked, checked_name
 from accelscope.slicing.transaction import (
     ConcurrentChange,
@@ -246,7 +246,7 @@ class Slicer:
 
     def reclaim(
         self, cards: Sequence[CardRef] = (), promised: Sequence[Record] | None = None
-    ) -> list[Outcome]:
+    ) -> list[ReclaimResult]:
         """Roll back or finish interrupted changes, and restore lost slices on `cards`."""
         records = self.identify_cards(self.promised() if promised is None else promised, cards)
         for folder in {record.cdi_dir for record in records if record.cdi_dir}:

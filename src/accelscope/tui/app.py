@@ -27,7 +27,7 @@ from accelscope.tui.lines import ClickTarget, Painter
 from accelscope.tui.past import Past
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow
 from accelscope.tui.signals import SIGNALS, send, try_to_send
-from accelscope.tui.sources import Live, Replay
+from accelscope.tui.sources import Live, RecordingPlayer
 from accelscope.tui.state import ScreenCard, ScreenState
 from accelscope.views.layout import Terminal
 from accelscope.views.wording import command_text, owner_text
@@ -48,7 +48,7 @@ class Top(App[Exception | None], inherit_bindings=False):
 
     def __init__(
         self,
-        source: Live | Replay | Past,
+        source: Live | RecordingPlayer | Past,
         terminal: Terminal,
         why_no_signals: str | None,
         listing: Listing,
@@ -73,7 +73,7 @@ class MainScreen(Screen[None]):
 
     def __init__(
         self,
-        source: Live | Replay | Past,
+        source: Live | RecordingPlayer | Past,
         terminal: Terminal,
         why_no_signals: str | None,
         listing: Listing,
@@ -84,7 +84,7 @@ class MainScreen(Screen[None]):
         self._source = source
         self._terminal = terminal
         self._why_no_signals = why_no_signals
-        is_demo = isinstance(source, Replay) and source.is_simulated
+        is_demo = isinstance(source, RecordingPlayer) and source.is_simulated
         self._why_no_tags = None if is_demo else why_no_signals  # The demo is for trying keys.
         self._canvas = Canvas(terminal.colour, self._clicked)
         self._footnotes: dict[Reason, int] = {}
@@ -305,7 +305,7 @@ class MainScreen(Screen[None]):
         self._draw()
 
     def action_step(self, step: int) -> None:
-        if isinstance(self._source, Replay):
+        if isinstance(self._source, RecordingPlayer):
             self._is_paused = True
             self._replay(self._source, step)
         elif isinstance(past := self._source, Past):
@@ -327,7 +327,7 @@ class MainScreen(Screen[None]):
         try:
             if self._is_paused:
                 pass
-            elif isinstance(self._source, Replay):
+            elif isinstance(self._source, RecordingPlayer):
                 self._replay(self._source, 1)
             elif isinstance(self._source, Past):
                 self._move_in_time(self._source, partial(self._source.step, 1), 1)
@@ -353,7 +353,7 @@ class MainScreen(Screen[None]):
         else:
             self._show_message(f"Sent {number.name} to {len(processes)} processes.")
 
-    def _replay(self, replay: Replay, step: int) -> None:
+    def _replay(self, replay: RecordingPlayer, step: int) -> None:
         """Moves through the recording by `step` readings, and pauses at either end."""
         was_intact = not replay.is_damaged
         try:
@@ -440,7 +440,7 @@ class MainScreen(Screen[None]):
 
     def _draw(self) -> None:
         source, size = self._source, self.app.size
-        if isinstance(source, Replay):
+        if isinstance(source, RecordingPlayer):
             kind = "DEMO (simulated)" if source.is_simulated else "REPLAY"
             mode = f"{kind} reading {source.position + 1}{' PAUSED' if self._is_paused else ''}"
         elif isinstance(source, Past):

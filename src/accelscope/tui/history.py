@@ -19,7 +19,7 @@ CHARTED = (
 )
 
 
-class History:
+class RecentValues:
     """One card's most recent values of each charted metric. None is absent, and drawn as a gap."""
 
     def __init__(self) -> None:

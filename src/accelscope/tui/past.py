@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from accelscope.history.answers import History, HistoryError
-from accelscope.history.several import ask_all, snapshots_at
+from accelscope.history.fan_out import ask_all, snapshots_at
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
 from accelscope.model.units import epoch_seconds

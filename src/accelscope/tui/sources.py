@@ -105,7 +105,7 @@ class Live:
         self.wake()
 
 
-class Replay:
+class RecordingPlayer:
     """Steps through a recording, forward or back."""
 
     names = (LOCAL,)

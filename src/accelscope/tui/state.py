@@ -8,7 +8,7 @@ from typing import NamedTuple
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Ancestor, BackendState, Snapshot
 from accelscope.model.units import epoch_seconds
-from accelscope.tui.history import LENGTH, History
+from accelscope.tui.history import LENGTH, RecentValues
 from accelscope.views.cells import card_labels
 from accelscope.views.wording import device_word
 
@@ -24,7 +24,7 @@ class ScreenCard(NamedTuple):
     figures: Accelerator
     label: str  # The shortest name that is unique on the screen.
     title: str  # The label with the vendor's word for the device, as in "GPU 0".
-    history: History
+    history: RecentValues
     now: float | None  # The time of its node's snapshot.
     spacing: float  # Seconds between its node's snapshots if polling is faster than that, else 0.
     ancestors: tuple[Ancestor, ...] | Absent  # The ancestors of every process on its node.
@@ -40,7 +40,7 @@ class ScreenState:
     def __init__(self, sources: Sequence[str]) -> None:
         self.nodes: dict[str, Snapshot | Absent | None] = dict.fromkeys(sources)
         self.cards: list[ScreenCard] = []
-        self._histories: dict[Key, History] = {}
+        self._histories: dict[Key, RecentValues] = {}
         self._repeats: set[str] = set()
         self._spacings: dict[str, float] = dict.fromkeys(sources, 0.0)
         self._chosen: Key | None = None
@@ -106,7 +106,7 @@ class ScreenState:
         present = {(source, card.id): card for card in cards}
         for key in present:
             if key not in self._histories:
-                self._histories[key] = History()
+                self._histories[key] = RecentValues()
         for key, history in list(self._histories.items()):
             if key[0] == source and step < 0:
                 history.forget_newest()
@@ -168,7 +168,7 @@ class ScreenState:
             ):
                 word, key = device_word(card), (source, card.id)
                 title = f"{label} {word}" if ":" in label else f"{word} {label}"
-                history = self._histories.setdefault(key, History())
+                history = self._histories.setdefault(key, RecentValues())
                 self.cards.append(
                     ScreenCard(
                         key,

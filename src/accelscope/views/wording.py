@@ -94,7 +94,7 @@ def command_text(process: Process, brief: bool) -> str | Absent:
     return command if isinstance(name, Absent) or name in command else f"{name}: {command}"
 
 
-class Trouble(NamedTuple):
+class IssueText(NamedTuple):
     """A warning or a fault of a card, worded for display."""
 
     text: str
@@ -102,7 +102,7 @@ class Trouble(NamedTuple):
     style: str = "red"
 
 
-def troubles(card: Accelerator) -> list[Trouble]:
+def troubles(card: Accelerator) -> list[IssueText]:
     """Lists the card's health issues, throttling and slices over their caps, red ones first."""
     slices = () if isinstance(card.slices, Absent) else card.slices
     found = [text for share in slices for text in overshoots(share)]
@@ -114,7 +114,7 @@ def troubles(card: Accelerator) -> list[Trouble]:
         ]
         if reasons:
             found.append(f"throttled by {', '.join(reasons)}")
-    every = [*map(_issue_trouble, issues_of(card)), *(Trouble(text, text) for text in found)]
+    every = [*map(_issue_trouble, issues_of(card)), *(IssueText(text, text) for text in found)]
     return sorted(every, key=lambda trouble: trouble.style != "red")
 
 
@@ -123,10 +123,10 @@ def claim_texts(card: Accelerator) -> list[str]:
     return [f"{c.partition or c.slice or ''} claimed by {c}".lstrip() for c in claims]
 
 
-def _issue_trouble(issue: HealthIssue) -> Trouble:
+def _issue_trouble(issue: HealthIssue) -> IssueText:
     style = "red" if issue.severity == FAULT else "yellow"
     brief = f"{issue.severity}: {issue.code.replace('_', ' ')}"
-    return Trouble(f"{issue.severity}: {issue.detail}", brief, style)
+    return IssueText(f"{issue.severity}: {issue.detail}", brief, style)
 
 
 def _legacy_errors(card: Accelerator) -> list[str]:

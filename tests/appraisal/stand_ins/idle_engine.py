@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from accelscope.appraisal.protocol import Device, unsupported
+from accelscope.appraisal.protocol import EngineDevice, unsupported
 from accelscope.model.units import GIB
 
 BUSES = dict(each.partition("=")[::2] for each in os.environ["BUSES"].split())
@@ -15,7 +15,7 @@ BUSES = dict(each.partition("=")[::2] for each in os.environ["BUSES"].split())
 def devices():
     facts = {"manufacturers": ("nvidia",), "total_bytes": 8 * GIB}
     return [
-        Device("torch", "cuda", index, "Idle", (), address=f"0000:{bus}:00", **facts)
+        EngineDevice("torch", "cuda", index, "Idle", (), address=f"0000:{bus}:00", **facts)
         for index, bus in enumerate(BUSES)
     ]
 

@@ -3,10 +3,10 @@
 import os
 
 from accelscope.appraisal.engines.vulkan import abi, memory
-from accelscope.appraisal.engines.vulkan.physical import Physical
+from accelscope.appraisal.engines.vulkan.physical import PhysicalDevice
 from accelscope.model.units import MIB
 
-_init, _ask = Physical.__init__, Physical.ask
+_init, _ask = PhysicalDevice.__init__, PhysicalDevice.ask
 
 
 def init(self, vk, handle):
@@ -23,5 +23,9 @@ def ask(self, kind):
     return _ask(self, kind)
 
 
-Physical.__init__, Physical.ask, Physical.free_bytes = init, ask, lambda _: 1088 * MIB
+PhysicalDevice.__init__, PhysicalDevice.ask, PhysicalDevice.free_bytes = (
+    init,
+    ask,
+    lambda _: 1088 * MIB,
+)
 memory._MOST_PASSES = 2

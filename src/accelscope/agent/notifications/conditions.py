@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from accelscope.agent.notifications.state import Holder, Key, KnownCard
+from accelscope.agent.notifications.state import ConditionKey, ExpectedCard, IdleProcess
 from accelscope.history.idle import idleness
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of, is_health_current, why_unhealthy
@@ -30,7 +30,7 @@ _ALWAYS_HIDDEN = (Reason.PERMISSION, Reason.OTHER_NAMESPACE, Reason.NOT_REQUESTE
 _MOST_PROCESSES_NAMED = 10
 
 
-class Sighting(NamedTuple):
+class NodeStatus(NamedTuple):
     """What is known about a node at one moment. With no snapshot and no outage, nothing is."""
 
     node: str
@@ -49,22 +49,26 @@ class Condition(NamedTuple):
     end_title: str
     type: str = "failure"
     confirm_seconds: float = 0.0
-    holders: tuple[Holder, ...] = ()
+    holders: tuple[IdleProcess, ...] = ()
 
 
-class NodeView:
-    """Answers questions about one sighting. `known` gains the cards that it shows.
+class ConditionFinder:
+    """Finds the conditions that a node's status shows, and those that it proves to have ended.
+
+    `known` gains the cards that it shows.
 
     Cards are matched by slot, because a card that is lost when the agent starts has no UUID, and
     because a replacement ends the old card's conditions.
     """
 
-    def __init__(self, sighting: Sighting, known: dict[str, KnownCard], idle_after: float) -> None:
-        self._sighting = sighting
+    def __init__(
+        self, status: NodeStatus, known: dict[str, ExpectedCard], idle_after: float
+    ) -> None:
+        self._status = status
         self._known = known
         self._idle_after = idle_after
         self._cards: dict[str, list[Accelerator]] = {}  # Several chips may share a slot.
-        for card in sighting.snapshot.accelerators if sighting.snapshot else ():
+        for card in status.snapshot.accelerators if status.snapshot else ():
             self._cards.setdefault(self._slot_of(card), []).append(card)
         self._moved = self._remember_cards()
 
@@ -83,27 +87,27 @@ class NodeView:
         slots = {card.id: slot for slot, cards in self._cards.items() for card in cards}
         for slot, (card, *_) in self._cards.items():
             if slot not in self._known or not fault_of(card):
-                self._known[slot] = KnownCard(card.id, label_of(card))
+                self._known[slot] = ExpectedCard(card.id, label_of(card))
         return {
             old: slots[known.id]
             for old, known in self._known.items()
             if old not in self._cards and known.id in slots
         }
 
-    def conditions(self) -> dict[Key, Condition]:
-        """Returns the conditions that the sighting shows."""
+    def conditions(self) -> dict[ConditionKey, Condition]:
+        """Returns the conditions that the status shows."""
         return dict([*self._of_node(), *self._of_cards(), *self._of_slices(), *self._of_idlers()])
 
-    def has_ended(self, key: Key) -> bool:
-        """Whether the sighting proves the end of a condition that it does not show."""
+    def has_ended(self, key: ConditionKey) -> bool:
+        """Whether the status proves the end of a condition that it does not show."""
         if key.kind in (NODE, IDLE):  # An idle owner also has its holders to outlast.
-            return self._sighting.snapshot is not None or self._sighting.is_this_agent
+            return self._status.snapshot is not None or self._status.is_this_agent
         if key.kind == HISTORY:
-            return self._sighting.history is True
+            return self._status.history is True
         cards = self._cards_in(key.slot)
         return bool(cards) and all(_is_clear_of(key, card) for card in cards)
 
-    def may_still_idle(self, holder: Holder) -> bool:
+    def may_still_idle(self, holder: IdleProcess) -> bool:
         """Whether the process has been seen neither to work nor to leave its card.
 
         Its `idle_seconds` is not asked, since that starts again when an agent restarts.
@@ -123,11 +127,11 @@ class NodeView:
     def _cards_in(self, slot: str) -> list[Accelerator]:
         return self._cards.get(self._moved.get(slot, slot), [])
 
-    def _key(self, kind: str, slot: str = "", subject: str = "") -> Key:
-        return Key(self._sighting.node, kind, slot, subject)
+    def _key(self, kind: str, slot: str = "", subject: str = "") -> ConditionKey:
+        return ConditionKey(self._status.node, kind, slot, subject)
 
-    def _of_node(self) -> Iterator[tuple[Key, Condition]]:
-        name, outage, history = self._sighting.name, self._sighting.outage, self._sighting.history
+    def _of_node(self) -> Iterator[tuple[ConditionKey, Condition]]:
+        name, outage, history = self._status.name, self._status.outage, self._status.history
         if outage is not None:
             titles = f"{name} has stopped answering", f"{name} answers again"
             yield (
@@ -139,13 +143,13 @@ class NodeView:
             titles = f"{name}: the history has stopped", f"{name}: the history is kept again"
             yield self._key(HISTORY), Condition(titles[0], detail, titles[1])
 
-    def _of_cards(self) -> Iterator[tuple[Key, Condition]]:
-        snapshot = self._sighting.snapshot
+    def _of_cards(self) -> Iterator[tuple[ConditionKey, Condition]]:
+        snapshot = self._status.snapshot
         if snapshot is None:
             return
         is_list_final = not any(backend.reason in _LISTING_LATER for backend in snapshot.backends)
         for slot, known in self._known.items():
-            subject = f"{self._sighting.name}: card {known.label}"
+            subject = f"{self._status.name}: card {known.label}"
             about, back = f"Card: {known.id} in {slot}", f"{subject} answers again"
             if is_list_final and not self._cards_in(slot):
                 detail = f"The card is no longer listed.\n{about}"
@@ -165,7 +169,7 @@ class NodeView:
                     title, end = f"{subject} is unhealthy", f"{subject} reports no fault any more"
                     yield self._key(UNHEALTHY, slot), Condition(title, f"{damage}\n{about}", end)
 
-    def _of_slices(self) -> Iterator[tuple[Key, Condition]]:
+    def _of_slices(self) -> Iterator[tuple[ConditionKey, Condition]]:
         for slot, card in self._each_card():
             for one in () if isinstance(card.slices, Absent) else card.slices:
                 over = []
@@ -175,7 +179,7 @@ class NodeView:
                 if one.cores_over_limit is True:
                     used, cap = f"{one.cores_utilization_percent}%", f"{one.cores_limit_percent}%"
                     over.append((CORES_CAP, "compute", used, cap, CONFIRM_CORES_SECONDS))
-                subject = f"{self._sighting.name}: slice {one.name}"
+                subject = f"{self._status.name}: slice {one.name}"
                 for kind, what, used, cap, confirm in over:
                     condition = Condition(
                         f"{subject} is over its {what} cap",
@@ -186,21 +190,21 @@ class NodeView:
                     )
                     yield self._key(kind, slot, one.name), condition
 
-    def _of_idlers(self) -> Iterator[tuple[Key, Condition]]:
+    def _of_idlers(self) -> Iterator[tuple[ConditionKey, Condition]]:
         """Yields one condition for each owner, so that a job on eight cards makes one message."""
-        idlers: defaultdict[str, list[tuple[Holder, str]]] = defaultdict(list)
+        idlers: defaultdict[str, list[tuple[IdleProcess, str]]] = defaultdict(list)
         for slot, card in self._each_card():
             for process in () if isinstance(card.processes, Absent) else card.processes:
                 seconds = process.idle_seconds
                 is_long = isinstance(seconds, (int, float)) and seconds >= self._idle_after
                 if is_long and _holds_memory(process) and idleness(card, process) is True:
-                    holder = Holder(slot, process.pid, _text(process.start_time))
+                    holder = IdleProcess(slot, process.pid, _text(process.start_time))
                     idlers[_owner_name(process)].append((holder, _idle_line(card, process)))
         for owner, rows in idlers.items():
             lines = [line for _, line in rows[:_MOST_PROCESSES_NAMED]]
             if more := len(rows) - len(lines):
                 lines.append(f"And {more} more.")
-            subject = f"{self._sighting.name}: {owner}"
+            subject = f"{self._status.name}: {owner}"
             condition = Condition(
                 f"{subject} holds memory idle",
                 "\n".join(lines),
@@ -222,7 +226,7 @@ def duration_text(seconds: float) -> str:
     return counted(int(max(seconds, 0)), "second")
 
 
-def _is_clear_of(key: Key, card: Accelerator) -> bool:
+def _is_clear_of(key: ConditionKey, card: Accelerator) -> bool:
     if fault := fault_of(card):
         # If the driver could suspend the card, the card answers.
         return key.kind == LOST and fault.reason is Reason.SUSPENDED
@@ -247,7 +251,7 @@ def _holds_memory(process: Process) -> bool:
     return not is_small and process.kinds != ("graphics",)
 
 
-def _is_same(holder: Holder, process: Process) -> bool:
+def _is_same(holder: IdleProcess, process: Process) -> bool:
     started = _text(process.start_time)
     is_reused = bool(started and holder.started) and not _is_same_start(started, holder.started)
     return process.pid == holder.pid and not is_reused

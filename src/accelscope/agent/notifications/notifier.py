@@ -1,6 +1,6 @@
-"""Runs the notifications in threads: one that reviews sightings, and one for each receiver.
+"""Runs the notifications in threads: one that reviews statuses, and one for each receiver.
 
-The agent's event loop only hands over sightings and reads counters, so neither a receiver nor the
+The agent's event loop only hands over statuses and reads counters, so neither a receiver nor the
 disk can delay a reading.
 """
 
@@ -13,10 +13,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from accelscope.agent.metrics import Family, MetricSet, labels_of
-from accelscope.agent.notifications.conditions import Sighting
+from accelscope.agent.notifications.conditions import NodeStatus
 from accelscope.agent.notifications.receivers import Receiver
 from accelscope.agent.notifications.state import Message, StateFile
-from accelscope.agent.notifications.tracker import Tracker
+from accelscope.agent.notifications.tracker import ConditionTracker
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 2.0, 300.0
 GIVE_UP_SECONDS = 86_400.0
@@ -61,7 +61,7 @@ class _Outbox:
 
 
 class Notifier:
-    """Sends the messages that sightings call for. Use it as a context manager.
+    """Sends the messages that statuses call for. Use it as a context manager.
 
     A message is saved before it is sent, and removed once it is accepted.
     """
@@ -78,14 +78,14 @@ class Notifier:
         self._file = file
         self._log = log
         self._state = state = file.open()
-        self._tracker = Tracker(state, idle_after)
+        self._tracker = ConditionTracker(state, idle_after)
         self._tracker.keep_only(nodes, scope)
         # A new receiver hears of what is going on, or it would get an end without a start.
         ongoing = [one.start for one in state.ongoing.values()][-MAX_UNSENT:]
         self._outboxes = [_Outbox(r, state.unsent.get(r.digest, [*ongoing])) for r in receivers]
         state.unsent = {box.receiver.digest: box.messages for box in self._outboxes}
-        self._sightings: deque[Sighting] = deque(maxlen=_MAX_UNREVIEWED)
-        self._has_sightings = threading.Event()
+        self._statuses: deque[NodeStatus] = deque(maxlen=_MAX_UNREVIEWED)
+        self._has_statuses = threading.Event()
         self._changed = threading.Condition()  # Guards the state and its file.
         self._stopping = threading.Event()
         self._threads = [
@@ -103,16 +103,16 @@ class Notifier:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._has_sightings.set()  # The reviewing thread wakes the others as it ends.
+        self._has_statuses.set()  # The reviewing thread wakes the others as it ends.
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
         self._file.close()
 
-    def observe(self, sighting: Sighting) -> None:
-        """Hands a sighting over for review. It never blocks."""
-        self._sightings.append(sighting)
-        self._has_sightings.set()
+    def observe(self, status: NodeStatus) -> None:
+        """Hands a status over for review. It never blocks."""
+        self._statuses.append(status)
+        self._has_statuses.set()
 
     def add_metrics(self, page: MetricSet) -> None:
         for box in self._outboxes:
@@ -125,18 +125,18 @@ class Notifier:
         faulty: set[str] = set()
         is_last_round = False
         while not is_last_round:
-            self._has_sightings.wait()
-            self._has_sightings.clear()
+            self._has_statuses.wait()
+            self._has_statuses.clear()
             is_last_round = self._stopping.is_set()
             with self._changed:
-                for _ in range(len(self._sightings)):
-                    sighting = self._sightings.popleft()
+                for _ in range(len(self._statuses)):
+                    status = self._statuses.popleft()
                     try:
-                        self._post(self._tracker.review(sighting))
+                        self._post(self._tracker.review(status))
                     except Exception as error:  # One node's odd data must not silence the rest.
-                        if sighting.node not in faulty:
-                            self._log(f"internal error in reviewing {sighting.name}: {error!r}")
-                        faulty.add(sighting.node)
+                        if status.node not in faulty:
+                            self._log(f"internal error in reviewing {status.name}: {error!r}")
+                        faulty.add(status.node)
                 self._file.save(self._state)
                 self._changed.notify_all()
 

@@ -17,7 +17,7 @@ THIS_MACHINE = ""  # Its key among the nodes. The others have their names, as in
 T = TypeVar("T")
 
 
-class Key(NamedTuple):
+class ConditionKey(NamedTuple):
     """Identifies a condition. `slot` is a card's bus address, or its id if it has none."""
 
     node: str
@@ -35,14 +35,14 @@ class Message(NamedTuple):
     time: float
 
 
-class KnownCard(NamedTuple):
+class ExpectedCard(NamedTuple):
     """A card that a node has had, so that its disappearance can be noticed."""
 
     id: str
     label: str
 
 
-class Holder(NamedTuple):
+class IdleProcess(NamedTuple):
     """A process that holds memory idle. `started` is empty if its start time is unknown."""
 
     slot: str
@@ -57,7 +57,7 @@ class Ongoing:
     start: Message
     end_title: str
     relapses: int = 0  # How many times in a row it has come back soon after it ended.
-    holders: list[Holder] = field(default_factory=list)
+    holders: list[IdleProcess] = field(default_factory=list)
 
 
 class Ended(NamedTuple):
@@ -68,17 +68,17 @@ class Ended(NamedTuple):
 
 
 @dataclass
-class State:
+class NotifierState:
     """Everything that must outlast a restart. It holds digests of the receivers' URLs only."""
 
     scope: str = ""  # The flags that choose this machine's cards.
-    cards: dict[str, dict[str, KnownCard]] = field(default_factory=dict)  # By node and slot.
-    ongoing: dict[Key, Ongoing] = field(default_factory=dict)
-    ended: dict[Key, Ended] = field(default_factory=dict)
+    cards: dict[str, dict[str, ExpectedCard]] = field(default_factory=dict)  # By node and slot.
+    ongoing: dict[ConditionKey, Ongoing] = field(default_factory=dict)
+    ended: dict[ConditionKey, Ended] = field(default_factory=dict)
     unsent: dict[str, list[Message]] = field(default_factory=dict)  # By receiver.
 
 
-def encoded(state: State) -> bytes:
+def encoded(state: NotifierState) -> bytes:
     document = {
         "version": VERSION,
         "scope": state.scope,
@@ -93,28 +93,28 @@ def encoded(state: State) -> bytes:
     return json.dumps(document, separators=(",", ":")).encode() + b"\n"
 
 
-def decoded(content: bytes) -> State:
+def decoded(content: bytes) -> NotifierState:
     """Parses the file's content. Raises ValueError if it is damaged or of another version."""
     try:
         document = json.loads(content)
         if (version := document["version"]) != VERSION:
             raise ValueError(f"it has version {version!r:.20}, and this release reads {VERSION}")
-        return State(
+        return NotifierState(
             _typed(str, document["scope"]),
             {
-                node: {slot: _row(KnownCard, card) for slot, card in cards.items()}
+                node: {slot: _row(ExpectedCard, card) for slot, card in cards.items()}
                 for node, cards in document["cards"].items()
             },
             {
-                _row(Key, key): Ongoing(
+                _row(ConditionKey, key): Ongoing(
                     _row(Message, start),
                     _typed(str, end_title),
                     _typed(int, relapses),
-                    [_row(Holder, holder) for holder in holders],
+                    [_row(IdleProcess, holder) for holder in holders],
                 )
                 for key, start, end_title, relapses, holders in document["ongoing"]
             },
-            {_row(Key, key): _row(Ended, ended) for key, ended in document["ended"]},
+            {_row(ConditionKey, key): _row(Ended, ended) for key, ended in document["ended"]},
             {
                 receiver: [_row(Message, message) for message in messages]
                 for receiver, messages in document["unsent"].items()
@@ -125,10 +125,10 @@ def decoded(content: bytes) -> State:
 
 
 _COLUMNS: dict[type, tuple[Any, ...]] = {
-    Key: (str, str, str, str),
+    ConditionKey: (str, str, str, str),
     Message: (str, str, str, (int, float)),
-    KnownCard: (str, str),
-    Holder: (str, int, str),
+    ExpectedCard: (str, str),
+    IdleProcess: (str, int, str),
     Ended: ((int, float), int),
 }
 
@@ -153,11 +153,11 @@ class StateFile:
         self._saved = b""
         self._is_failing = False
 
-    def open(self) -> State:
+    def open(self) -> NotifierState:
         """Locks the file and returns its state. A damaged file is renamed, not overwritten."""
         if not self._path:
             self._log("no state folder can be written, so a restart will repeat notifications")
-            return State()
+            return NotifierState()
         try:
             make_folder(os.path.dirname(self._path))
             self._lock = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -171,11 +171,11 @@ class StateFile:
                 f"({'another agent uses it' if is_taken else error.strerror}), "
                 "so a restart will repeat notifications; --history chooses the folder"
             )
-            return State()
+            return NotifierState()
 
-    def _read(self) -> State:
+    def _read(self) -> NotifierState:
         if not os.path.exists(self._path):
-            return State()
+            return NotifierState()
         with open(self._path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         try:
@@ -186,9 +186,9 @@ class StateFile:
             aside = f"{self._path}.damaged-{os.urandom(4).hex()}"
             os.rename(self._path, aside)
             self._log(f"cannot read {self._path} ({error}); it is now {aside}")
-            return State()
+            return NotifierState()
 
-    def save(self, state: State) -> None:
+    def save(self, state: NotifierState) -> None:
         """Writes the state if it differs from what was last written."""
         if self._lock is None or (content := encoded(state)) == self._saved:
             return

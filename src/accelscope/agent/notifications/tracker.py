@@ -1,4 +1,4 @@
-"""Turns a stream of sightings into one message when a condition starts and one when it ends."""
+"""Turns the nodes' statuses into one message when a condition starts and one when it ends."""
 
 from __future__ import annotations
 
@@ -8,23 +8,30 @@ from collections.abc import Callable, Collection
 from accelscope.agent.notifications.conditions import (
     IDLE,
     Condition,
-    NodeView,
-    Sighting,
+    ConditionFinder,
+    NodeStatus,
     duration_text,
 )
-from accelscope.agent.notifications.state import THIS_MACHINE, Ended, Key, Message, Ongoing, State
+from accelscope.agent.notifications.state import (
+    THIS_MACHINE,
+    ConditionKey,
+    Ended,
+    Message,
+    NotifierState,
+    Ongoing,
+)
 
 # How long a condition must stay away before it has ended: the first time, and after each relapse.
 CLEAR_SECONDS = (20.0, 600.0, 3600.0)
 RELAPSE_SECONDS = 3600.0  # A condition that is back this soon after its end is flapping.
 
 
-class Tracker:
-    """Updates the state's conditions from sightings. It is not thread-safe."""
+class ConditionTracker:
+    """Updates the state's conditions from statuses. It is not thread-safe."""
 
     def __init__(
         self,
-        state: State,
+        state: NotifierState,
         idle_after: float,
         clock: Callable[[], float] = time.monotonic,
         wall_clock: Callable[[], float] = time.time,
@@ -34,8 +41,8 @@ class Tracker:
         self._clock = clock
         self._wall_clock = wall_clock
         # By node: since when each unannounced condition holds, and each announced one does not.
-        self._seen_since: dict[str, dict[Key, float]] = {}
-        self._clear_since: dict[str, dict[Key, float]] = {}
+        self._seen_since: dict[str, dict[ConditionKey, float]] = {}
+        self._clear_since: dict[str, dict[ConditionKey, float]] = {}
 
     def keep_only(self, nodes: Collection[str], scope: str) -> None:
         """Forgets the nodes that are no longer watched, and the cards that other flags chose."""
@@ -46,22 +53,24 @@ class Tracker:
         state.cards = {node: cards for node, cards in state.cards.items() if node in nodes}
         state.ongoing = {key: one for key, one in state.ongoing.items() if key.node in nodes}
 
-    def review(self, sighting: Sighting) -> list[Message]:
-        """Returns the messages that this sighting calls for."""
-        known = self._state.cards.setdefault(sighting.node, {})
-        view = NodeView(sighting, known, self._idle_after)
-        conditions = view.conditions()
-        return self._starts(sighting.node, view, conditions) + self._ends(
-            sighting.node, view, conditions
+    def review(self, status: NodeStatus) -> list[Message]:
+        """Returns the messages that this status calls for."""
+        known = self._state.cards.setdefault(status.node, {})
+        finder = ConditionFinder(status, known, self._idle_after)
+        conditions = finder.conditions()
+        return self._starts(status.node, finder, conditions) + self._ends(
+            status.node, finder, conditions
         )
 
-    def _starts(self, node: str, view: NodeView, conditions: dict[Key, Condition]) -> list[Message]:
+    def _starts(
+        self, node: str, finder: ConditionFinder, conditions: dict[ConditionKey, Condition]
+    ) -> list[Message]:
         now, ongoing, messages = self._clock(), self._state.ongoing, []
         # A hung card is stale and timed out by turns, so only proof of an end resets the wait.
         seen = self._seen_since[node] = {
             key: since
             for key, since in self._seen_since.get(node, {}).items()
-            if key in conditions or not view.has_ended(key)
+            if key in conditions or not finder.has_ended(key)
         }
         for key, condition in conditions.items():
             if key.kind == IDLE and key not in ongoing:
@@ -80,7 +89,7 @@ class Tracker:
             holders += [holder for holder in condition.holders if holder not in holders]
         return messages
 
-    def _started(self, key: Key, condition: Condition) -> Ongoing:
+    def _started(self, key: ConditionKey, condition: Condition) -> Ongoing:
         now, detail = self._wall_clock(), condition.detail
         before = self._state.ended.pop(key, None)
         relapses = 0
@@ -91,13 +100,15 @@ class Tracker:
         start = Message(condition.title, detail, condition.type, now)
         return Ongoing(start, condition.end_title, relapses)
 
-    def _ends(self, node: str, view: NodeView, conditions: dict[Key, Condition]) -> list[Message]:
+    def _ends(
+        self, node: str, finder: ConditionFinder, conditions: dict[ConditionKey, Condition]
+    ) -> list[Message]:
         now, state, messages = self._clock(), self._state, []
         before = self._clear_since.get(node, {})
         clear = self._clear_since[node] = {}
         for key, ongoing in [item for item in state.ongoing.items() if item[0].node == node]:
-            ongoing.holders = list(filter(view.may_still_idle, ongoing.holders))
-            if key in conditions or ongoing.holders or not view.has_ended(key):
+            ongoing.holders = list(filter(finder.may_still_idle, ongoing.holders))
+            if key in conditions or ongoing.holders or not finder.has_ended(key):
                 continue
             clear[key] = before.get(key, now)
             if (waited := now - clear[key]) >= _clear_seconds(ongoing.relapses):

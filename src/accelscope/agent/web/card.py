@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from accelscope.agent.web.charts import DAY, HOUR, Period, Scale, Span, Step, Trace, round_up, trace
-from accelscope.agent.web.context import LOCAL, Context, Machine, PageError, View, link
+from accelscope.agent.web.context import LOCAL, Machine, PageError, View, ViewContext, link
 from accelscope.agent.web.fleet import card_row, idle_seconds_of, reasons_among
 from accelscope.agent.web.wording import moment_text, url_time
 from accelscope.history.answers import (
@@ -47,7 +47,7 @@ class Chart(NamedTuple):
     trace: Trace
 
 
-class Column(NamedTuple):
+class ChartColumn(NamedTuple):
     """A step of the charts. A click on it chooses its time."""
 
     span: Span
@@ -55,7 +55,7 @@ class Column(NamedTuple):
     text: str
 
 
-def card_view(context: Context) -> View:
+def card_view(context: ViewContext) -> View:
     key, card_id = context.parameters.get("node", LOCAL), context.parameters.get("id", "")
     machine = next((each for each in context.machines if each.key == key), None)
     if machine is None:
@@ -213,7 +213,7 @@ def _memory_scale(most: float) -> Scale:
     return Scale(2 * unit * max(math.ceil(most / unit / 2), 1), lambda v: f"{v / unit:.0f} {name}")
 
 
-def _columns(series: CardSeries, period: Period, url: Callable[[float], str]) -> list[Column]:
+def _columns(series: CardSeries, period: Period, url: Callable[[float], str]) -> list[ChartColumn]:
     columns, figures = [], _figures(series)
     for index in range(min(len(values) for _, values, _ in figures)):
         since = series.start + series.step_seconds * index
@@ -227,5 +227,5 @@ def _columns(series: CardSeries, period: Period, url: Callable[[float], str]) ->
             if (value := values[index]) is not None
         ]
         text = f"{moment_text(middle)}: {', '.join(measured) or 'not measured'}"
-        columns.append(Column(period.span(since, until), url(middle), text))
+        columns.append(ChartColumn(period.span(since, until), url(middle), text))
     return columns

@@ -60,7 +60,7 @@ class PageError(Exception):
         self.status = status
 
 
-class Context(NamedTuple):
+class ViewContext(NamedTuple):
     """The nodes, the request's parameters and the time of the request."""
 
     machines: list[Machine]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from accelscope.agent.web.context import LOCAL, Context, Machine, View, link
+from accelscope.agent.web.context import LOCAL, Machine, View, ViewContext, link
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of, issues_of
 from accelscope.model.snapshot import Accelerator, BackendState, Process, label_of
@@ -13,7 +13,7 @@ from accelscope.model.usage import Usage, sum_up
 from accelscope.selection import availability
 from accelscope.selection.availability import Availability, availability_of
 from accelscope.views.cells import FAULTS
-from accelscope.views.wording import Trouble, claim_texts, owner_text, troubles
+from accelscope.views.wording import IssueText, claim_texts, owner_text, troubles
 
 LIVE_REFRESH_SECONDS = 2
 # A larger page takes longer to make, so it is asked for less often.
@@ -28,7 +28,7 @@ _STATES = {
 }
 
 
-class Holder(NamedTuple):
+class CardUser(NamedTuple):
     """One user's processes on a card, in one job, pod or container."""
 
     user: str
@@ -38,7 +38,7 @@ class Holder(NamedTuple):
     idle_seconds: float | None  # None unless all of its processes have long been idle.
 
 
-class CardRow(NamedTuple):
+class FleetRow(NamedTuple):
     """A card, with what the page says about it."""
 
     card: Accelerator
@@ -47,8 +47,8 @@ class CardRow(NamedTuple):
     availability: Availability
     state: str
     tone: str
-    holders: list[Holder]
-    troubles: list[Trouble]
+    holders: list[CardUser]
+    troubles: list[IssueText]
     remarks: list[str]
 
     @property
@@ -64,7 +64,7 @@ class NodeRows(NamedTuple):
     """A node, its cards in the page's order, and why some of their figures are absent."""
 
     machine: Machine
-    rows: list[CardRow]
+    rows: list[FleetRow]
     reasons: list[Absent]
 
     @property
@@ -88,7 +88,7 @@ class NodeRows(NamedTuple):
         return isinstance(why, Absent) and why.reason is not Reason.NO_BASELINE
 
 
-def fleet_view(context: Context) -> View:
+def fleet_view(context: ViewContext) -> View:
     nodes = [node for node in map(_node_rows, context.machines) if _is_shown(node, context)]
     nodes.sort(key=lambda node: (not node.rows, -node.free, not _has_free_part(node)))
     rows = [row for node in nodes for row in node.rows]
@@ -103,7 +103,7 @@ def fleet_view(context: Context) -> View:
     return View("fleet.html", values, max(LIVE_REFRESH_SECONDS, len(rows) // _CARDS_PER_SECOND))
 
 
-def card_row(machine: Machine, card: Accelerator) -> CardRow:
+def card_row(machine: Machine, card: Accelerator) -> FleetRow:
     verdict, holders, found = availability_of(card), _holders(card), troubles(card)
     state, tone = _STATES[verdict.state]
     remarks = claim_texts(card)
@@ -120,7 +120,7 @@ def card_row(machine: Machine, card: Accelerator) -> CardRow:
     if verdict.why and (verdict.state == availability.PARTLY_FREE or not is_explained):
         remarks.append(verdict.why)
     url = link("card", node=machine.key, id=card.id)
-    return CardRow(card, label_of(card), url, verdict, state, tone, holders, found, remarks)
+    return FleetRow(card, label_of(card), url, verdict, state, tone, holders, found, remarks)
 
 
 def idle_seconds_of(processes: list[Process]) -> float | None:
@@ -134,7 +134,7 @@ def reasons_among(*figures: object) -> list[Absent]:
     return list(dict.fromkeys(figure for figure in figures if isinstance(figure, Absent)))
 
 
-def _holders(card: Accelerator) -> list[Holder]:
+def _holders(card: Accelerator) -> list[CardUser]:
     groups: dict[tuple[str, str | None], list[Process]] = {}
     for process in () if isinstance(card.processes, Absent) else card.processes:
         owner = process.owner
@@ -142,7 +142,7 @@ def _holders(card: Accelerator) -> list[Holder]:
         user = process.user if isinstance(process.user, str) else f"pid {process.pid}"
         groups.setdefault((user, place), []).append(process)
     holders = [
-        Holder(
+        CardUser(
             user,
             place,
             sorted({process.name for process in processes if isinstance(process.name, str)}),
@@ -154,7 +154,7 @@ def _holders(card: Accelerator) -> list[Holder]:
     return sorted(holders, key=_memory_of, reverse=True)
 
 
-def _memory_of(holder: Holder) -> int:
+def _memory_of(holder: CardUser) -> int:
     memory = holder.usage.memory_used_bytes
     return -1 if isinstance(memory, Absent) else memory
 
@@ -176,7 +176,7 @@ def _has_free_part(node: NodeRows) -> bool:
     return any(row.availability.state == availability.PARTLY_FREE for row in node.rows)
 
 
-def _is_shown(node: NodeRows, context: Context) -> bool:
+def _is_shown(node: NodeRows, context: ViewContext) -> bool:
     """Hides a machine with no cards if it only serves the page for other nodes."""
     is_only_a_server = node.machine.key == LOCAL and len(context.machines) > 1
     return not is_only_a_server or bool(node.rows or node.problems)

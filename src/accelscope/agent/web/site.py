@@ -13,10 +13,10 @@ from urllib.parse import parse_qsl
 from accelscope.agent.guard import CHALLENGE, TokenCheck
 from accelscope.agent.http import TEXT, Deferred, Request, Response, error_response
 from accelscope.agent.responses import Body, Responses
-from accelscope.agent.web.context import LOCAL, Context, Machine, PageError, View, distinct
-from accelscope.history.keeper import Keeper
+from accelscope.agent.web.context import LOCAL, Machine, PageError, View, ViewContext, distinct
+from accelscope.history.recorder import HistoryRecorder
 from accelscope.history.remote import RemoteHistory
-from accelscope.sampling.nodes import NOT_ASKED_YET, Fleet
+from accelscope.sampling.nodes import NOT_ASKED_YET, PolledNodes
 
 FORM_PATHS = ("/sign-in", "/sign-out")
 _VIEWS = ("/", "/card", "/usage", "/usage.csv")
@@ -53,12 +53,12 @@ class Site:
 
     def __init__(
         self,
-        keeper: Keeper,
-        fleet: Fleet | None,
+        recorder: HistoryRecorder,
+        fleet: PolledNodes | None,
         token: TokenCheck | None,
         banner: str | None,
     ) -> None:
-        self._keeper = keeper
+        self._recorder = recorder
         self._fleet = fleet
         self._histories = {a.name: RemoteHistory(a) for a in fleet.agents} if fleet else {}
         self._token = token
@@ -74,7 +74,7 @@ class Site:
             here = request.path[1:] + (f"?{request.query}" if request.query else "")
             return _sign_in_form(here, is_wrong=False)
         parameters = dict(parse_qsl(request.query, errors="replace"))
-        context = Context(self._machines(responses), parameters, time.time())
+        context = ViewContext(self._machines(responses), parameters, time.time())
         frame = {
             "banner": self._banner,
             "is_signed_in": bool(self._token and self._token.is_signed_in(request)),
@@ -86,7 +86,7 @@ class Site:
 
     def _machines(self, responses: Responses) -> list[Machine]:
         snapshot = responses.snapshot or responses.outage or NOT_ASKED_YET
-        here = Machine(LOCAL, snapshot, self._keeper.history, None, self._keeper.stopped)
+        here = Machine(LOCAL, snapshot, self._recorder.history, None, self._recorder.stopped)
         nodes = self._fleet.latest() if self._fleet else ()
         others = (
             Machine(n.name, n.snapshot, self._histories[n.name], n.last_answer) for n in nodes
@@ -106,7 +106,7 @@ class Site:
         return _redirect(form.get("next", ""), self._token.sign_in_header(request))
 
 
-def _view(path: str, context: Context, frame: Mapping[str, object]) -> Response:
+def _view(path: str, context: ViewContext, frame: Mapping[str, object]) -> Response:
     # Imported here, so that an agent whose page nobody opens does not load the views.
     from accelscope.agent.web.card import card_view
     from accelscope.agent.web.fleet import fleet_view

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from accelscope.agent.history_routes import csv_response
 from accelscope.agent.http import Response
 from accelscope.agent.web.charts import DAY, HOUR, Period, Scale, Span, round_up
-from accelscope.agent.web.context import LOCAL, Context, PageError, View, link
+from accelscope.agent.web.context import LOCAL, PageError, View, ViewContext, link
 from accelscope.agent.web.fleet import card_row, reasons_among
 from accelscope.agent.web.wording import amount_text, moment_text, url_time
 from accelscope.history.answers import (
@@ -54,7 +54,7 @@ _TONES = {"red": "bad", "yellow": "doubtful", "dim": "plain"}
 _NO_HISTORY = Absent(Reason.NOT_REQUESTED, "the agent runs with --no-history")
 
 
-class Measure(NamedTuple):
+class ChartedFigure(NamedTuple):
     """What the chart can show."""
 
     title: str
@@ -64,14 +64,14 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "held": Measure("Held", "held_seconds", "card-hours", HOUR),
-    "busy": Measure("Busy", "busy_seconds", "card-hours", HOUR),
-    "idle": Measure("Idle", "idle_seconds", "card-hours", HOUR),
-    "energy": Measure("Energy", "energy_joules", "kWh", 3.6e6),
+    "held": ChartedFigure("Held", "held_seconds", "card-hours", HOUR),
+    "busy": ChartedFigure("Busy", "busy_seconds", "card-hours", HOUR),
+    "idle": ChartedFigure("Idle", "idle_seconds", "card-hours", HOUR),
+    "energy": ChartedFigure("Energy", "energy_joules", "kWh", 3.6e6),
 }
 
 
-class Part(NamedTuple):
+class BarSegment(NamedTuple):
     """One owner's piece of a bar."""
 
     span: Span
@@ -86,12 +86,12 @@ class Bars(NamedTuple):
 
     step: str
     scale: Scale
-    parts: list[Part]
+    parts: list[BarSegment]
     gaps: list[Span]
     legend: list[tuple[int, str]]
 
 
-def usage_view(context: Context) -> View:
+def usage_view(context: ViewContext) -> View:
     by, period = context.choice("by", USAGE_GROUPINGS, "user"), _period(context)
     measure = context.choice("chart", MEASURES, "held")
     usage, histories = _usage(context, period, by)
@@ -150,7 +150,7 @@ def usage_view(context: Context) -> View:
     return View("usage.html", values, _REFRESH_SECONDS)
 
 
-def usage_download(context: Context) -> Response:
+def usage_download(context: ViewContext) -> Response:
     usage, _ = _usage(context, _period(context), context.choice("by", USAGE_GROUPINGS, "user"))
     if usage.report is None:
         why = " ".join(text for text, _ in remarks(usage))
@@ -158,7 +158,7 @@ def usage_download(context: Context) -> Response:
     return csv_response(usage_csv(usage.report, usage.incomplete))
 
 
-def _period(context: Context) -> Period:
+def _period(context: ViewContext) -> Period:
     since, until, now = context.time("since"), context.time("until"), context.now
     preset = context.choice("period", PERIODS, "30d")
     until = None if until is None else min(until, now)
@@ -177,7 +177,7 @@ def _period(context: Context) -> Period:
     return period
 
 
-def _usage(context: Context, period: Period, by: str) -> tuple[FleetUsage, dict[str, History]]:
+def _usage(context: ViewContext, period: Period, by: str) -> tuple[FleetUsage, dict[str, History]]:
     """Sums the nodes' usage, and returns it with the histories that are in the sum.
 
     A node that is known not to answer is not asked, so that the page does not wait for it.
@@ -228,7 +228,7 @@ def _bars(
     histories: Mapping[str, History],
     period: Period,
     by: str,
-    measure: Measure,
+    measure: ChartedFigure,
     coloured: Sequence[str],
     titles: Mapping[str, str],
 ) -> Bars:
@@ -255,7 +255,7 @@ def _bars(
     names[_COLOURS] = f"{OTHER_OWNERS} and {UNUSED}" if measure.unit == "kWh" else OTHER_OWNERS
     most = max((sum(stack.values()) for stack in stacks), default=0)
     scale = Scale(round_up(most), "{:,.6g}".format)
-    parts, gaps = list[Part](), list[Span]()
+    parts, gaps = list[BarSegment](), list[Span]()
     for stack, since, until in zip(stacks, edges, edges[1:], strict=False):
         whole, below = period.span(since, until), 0.0
         if not stack:
@@ -264,7 +264,7 @@ def _bars(
         for colour, value in sorted(item for item in stack.items() if item[1] > 0):
             top, when = scale.y(below + value), f"{moment_text(since)} to {moment_text(until)}"
             text = f"{names[colour]}: {amount_text(value)} {measure.unit}, {when}"
-            parts.append(Part(span, top, round(scale.y(below) - top, 2), colour, text))
+            parts.append(BarSegment(span, top, round(scale.y(below) - top, 2), colour, text))
             below += value
     legend = [(colour, names[colour]) for colour in sorted({part.colour for part in parts})]
     if step < _COARSEST_KEPT and len(stacks) < period.seconds // step - 1:

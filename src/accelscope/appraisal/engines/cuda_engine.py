@@ -13,13 +13,13 @@ from weakref import WeakValueDictionary
 
 from accelscope.appraisal.engines.base import Blocks, Engine, Work, first_check
 from accelscope.appraisal.engines.cuda import driver, instructions, memory
-from accelscope.appraisal.engines.cuda.driver import Context, CudaError, Memory, call, get
+from accelscope.appraisal.engines.cuda.driver import CudaContext, CudaError, DeviceMemory, call, get
 from accelscope.appraisal.engines.cuda.instructions import Instruction
-from accelscope.appraisal.engines.cuda.patterns import CHUNK_BYTES, Patterns
-from accelscope.appraisal.engines.cuda.products import Product, streamed_buffer
+from accelscope.appraisal.engines.cuda.patterns import CHUNK_BYTES, PatternKernels
+from accelscope.appraisal.engines.cuda.products import InstructionProduct, streamed_buffer
 from accelscope.appraisal.protocol import (
     WITH_MEMORY,
-    Device,
+    EngineDevice,
     FirstCheckFailed,
     Unmeasured,
     WorkSpec,
@@ -42,23 +42,23 @@ _MOST_STREAMED_BYTES = GIB
 _COPIES = {"upload": memory.upload, "download": memory.download}
 
 
-def devices() -> list[Device]:
+def devices() -> list[EngineDevice]:
     driver.start()
     return [_describe(ordinal) for ordinal in range(get("cuDeviceGetCount"))]
 
 
-def open_engine(device: Device) -> Engine:
+def open_engine(device: EngineDevice) -> Engine:
     driver.start()
     return CudaEngine(_ordinal_of(device))
 
 
-def _describe(ordinal: int) -> Device:
+def _describe(ordinal: int) -> EngineDevice:
     handle, version = get("cuDeviceGet", ordinal), get("cuDriverGetVersion")
     name, address, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
     call("cuDeviceGetName", name, len(name), handle)
     call("cuDeviceGetPCIBusId", address, len(address), handle)
     call("cuDeviceGetUuid_v2", identity, handle)  # Of a MIG instance, it gives the instance's own.
-    return Device(
+    return EngineDevice(
         "cuda",
         "cuda",
         ordinal,
@@ -77,7 +77,7 @@ def _attribute(which: int, handle: int) -> int:
     return get("cuDeviceGetAttribute", which, handle)
 
 
-def _ordinal_of(device: Device) -> int:
+def _ordinal_of(device: EngineDevice) -> int:
     """Find a device that another process listed. The ordinals shift if a card was lost since."""
     for each in devices():
         if (each.uuid, each.address) == (device.uuid, device.address):
@@ -100,7 +100,7 @@ class CudaEngine(Engine):
     """Runs workloads in one card's primary context."""
 
     def __init__(self, ordinal: int) -> None:
-        self._context = Context(ordinal)
+        self._context = CudaContext(ordinal)
         call("cuCtxSetCurrent", self._context.handle)
         handle = self._context.device
         self._units = _attribute(driver.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
@@ -135,7 +135,7 @@ class CudaEngine(Engine):
             self._peers[ordinal] = peer
             return memory.PeerCopy(self._context, peer, spec.size_bytes)
         stream = {"read": memory.Read, "write": memory.Write}[spec.name]
-        return stream(self._checked_patterns(), Memory(self._context, spec.size_bytes))
+        return stream(self._checked_patterns(), DeviceMemory(self._context, spec.size_bytes))
 
     def blocks(self) -> Blocks:
         return memory.CudaBlocks(self._context, self._checked_patterns())
@@ -149,24 +149,26 @@ class CudaEngine(Engine):
     def free_bytes(self) -> int:
         return get("cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
 
-    def _try_patterns(self) -> Patterns | Unmeasured:
+    def _try_patterns(self) -> PatternKernels | Unmeasured:
         try:
-            patterns = Patterns(self._context)
-            buffer = Memory(self._context, 3 * CHUNK_BYTES)
+            patterns = PatternKernels(self._context)
+            buffer = DeviceMemory(self._context, 3 * CHUNK_BYTES)
             first_check(memory.PatternsTrial(patterns, buffer), self)
         except Unmeasured as problem:
             return problem
         patterns.spread_over(self._units)
         return patterns
 
-    def _checked_patterns(self) -> Patterns:
+    def _checked_patterns(self) -> PatternKernels:
         if isinstance(self._patterns, Unmeasured):
             raise self._patterns
         return self._patterns
 
-    def _loop_of(self, instruction: Instruction, buffer: Memory | None = None) -> Product:
+    def _loop_of(
+        self, instruction: Instruction, buffer: DeviceMemory | None = None
+    ) -> InstructionProduct:
         with _first_run():
-            return Product(self, self._context, instruction, self._units, buffer)
+            return InstructionProduct(self, self._context, instruction, self._units, buffer)
 
     def _require_tensor_cores(self) -> None:
         if self._fp16_times_fp32 is None:
@@ -177,7 +179,7 @@ class CudaEngine(Engine):
             times = f"{self._fp16_times_fp32:.1f} times"
             raise unsupported(f"the card has no tensor cores: Fp16 ran at {times} the Fp32 rate")
 
-    def _product(self, precision: str, buffer: Memory | None = None) -> Product:
+    def _product(self, precision: str, buffer: DeviceMemory | None = None) -> InstructionProduct:
         instruction = instructions.native(precision, self._capability)
         work = self._loop_of(instruction, buffer)
         is_matrix = instruction.family != "fma"

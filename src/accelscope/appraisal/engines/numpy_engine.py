@@ -14,7 +14,7 @@ from accelscope.appraisal.engines.arrays import Array, random_words
 from accelscope.appraisal.engines.base import ODD, TILE_BYTES, Blocks, Engine, Work, require
 from accelscope.appraisal.engines.product import Matrices, Product
 from accelscope.appraisal.host_resources import allowed_cores, last_cache_bytes
-from accelscope.appraisal.protocol import ERROR_LIMITS, Device, WorkSpec, unsupported
+from accelscope.appraisal.protocol import ERROR_LIMITS, EngineDevice, WorkSpec, unsupported
 from accelscope.host.files import Host
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ _TILE_WORDS = TILE_BYTES // 4
 _MOST_BLAS_THREADS = 64  # The limit of the OpenBLAS in numpy's wheels.
 
 
-def devices() -> list[Device]:
+def devices() -> list[EngineDevice]:
     versions = {"numpy": np.__version__}
     # Each of these can change the rate of a matrix product several times over.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
@@ -30,7 +30,7 @@ def devices() -> list[Device]:
             versions[name] = os.environ[name]
     cache, threads = last_cache_bytes(Host()), _blas_threads()
     return [
-        Device(
+        EngineDevice(
             "numpy", "cpu", 0, "CPU", tuple(versions.items()), cache_bytes=cache, threads=threads
         )
     ]
@@ -42,14 +42,14 @@ def _blas_threads() -> int:
     return min(allowed_cores(), most)
 
 
-def open_engine(device: Device) -> Engine:
+def open_engine(device: EngineDevice) -> Engine:
     return NumpyEngine(device)
 
 
 class NumpyEngine(Engine):
     """Runs workloads on the CPU, with one thread for each allowed core."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: EngineDevice) -> None:
         self._device = device
         self.threads = allowed_cores()
         self._pool = ThreadPoolExecutor(self.threads)

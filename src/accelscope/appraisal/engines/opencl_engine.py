@@ -17,7 +17,7 @@ from accelscope.appraisal.engines.base import (
 from accelscope.appraisal.engines.opencl_chains import fastest_chains
 from accelscope.appraisal.engines.opencl_memory import OpenclBlocks, memory_work
 from accelscope.appraisal.host_resources import last_cache_bytes
-from accelscope.appraisal.protocol import ERROR_LIMITS, Device, WorkSpec, unsupported
+from accelscope.appraisal.protocol import ERROR_LIMITS, EngineDevice, WorkSpec, unsupported
 from accelscope.host.files import Host
 from accelscope.vendors.catalog import VENDORS
 
@@ -27,13 +27,13 @@ _MANUFACTURERS = {0x8086: "intel", **{vendor.pci_vendor: vendor.name for vendor 
 _GROUP_ITEMS = 256
 
 
-def devices() -> list[Device]:
+def devices() -> list[EngineDevice]:
     if not (found := _handles()):
         raise unsupported("no OpenCL driver lists a device")
     return [_describe(index, handle) for index, handle in enumerate(found)]
 
 
-def open_engine(device: Device) -> Engine:
+def open_engine(device: EngineDevice) -> Engine:
     return OpenclEngine(_handles()[device.index_in_engine])
 
 
@@ -46,13 +46,13 @@ def _handles() -> list[Any]:
     return found
 
 
-def _describe(index: int, handle: Any) -> Device:
+def _describe(index: int, handle: Any) -> EngineDevice:
     is_cpu = bool(handle.type & cl.device_type.CPU)
     unique = _extension_info(handle, "cl_khr_device_uuid", _DEVICE_UUID_KHR, ctypes.c_ubyte * 16)
     unified = None
     with contextlib.suppress(cl.Error):  # OpenCL 2.0 deprecated this query.
         unified = bool(handle.host_unified_memory)
-    return Device(
+    return EngineDevice(
         "opencl",
         "cpu" if is_cpu else "gpu",
         index,

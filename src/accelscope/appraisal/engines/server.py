@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from accelscope.appraisal.host_resources import bind_to_node
 from accelscope.appraisal.protocol import (
     Batch,
-    Device,
+    EngineDevice,
     Facts,
-    Prepared,
+    PreparedWork,
     Unmeasured,
     WorkSpec,
     first_line,
@@ -65,20 +65,20 @@ class EngineServer:
         self._module = module
         self._works: dict[WorkSpec, Work] = {}
 
-    def devices(self) -> list[Device]:
+    def devices(self) -> list[EngineDevice]:
         return list(import_module(self._module).devices())
 
     def bind(self, numa_node: int) -> Facts:
         """Move to a NUMA node. This comes before `open`, so that the runtime's threads follow."""
         return bind_to_node(Host(), numa_node)
 
-    def open(self, device: Device) -> None:
+    def open(self, device: EngineDevice) -> None:
         self._engine = import_module(self._module).open_engine(device)
 
-    def prepare(self, spec: WorkSpec) -> Prepared:
+    def prepare(self, spec: WorkSpec) -> PreparedWork:
         work = self._works[spec] = self._engine.work(spec)
         self._engine.release()
-        return Prepared(work.amount, work.facts)
+        return PreparedWork(work.amount, work.facts)
 
     def drop(self, spec: WorkSpec) -> None:
         self._works.pop(spec, None)

@@ -18,7 +18,7 @@ from accelscope.appraisal.engines.torch_product import product
 from accelscope.appraisal.host_resources import last_cache_bytes
 from accelscope.appraisal.protocol import (
     ERROR_LIMITS,
-    Device,
+    EngineDevice,
     Unmeasured,
     WorkSpec,
     first_line,
@@ -37,9 +37,11 @@ _INTEL_KIND = "xpu"
 _KINDS = tuple(dict.fromkeys(["cuda", _INTEL_KIND, *(r.torch_device for r in _RUNTIMES.values())]))
 
 
-def devices() -> list[Device]:
+def devices() -> list[EngineDevice]:
     cache, threads = last_cache_bytes(Host()), torch.get_num_threads()
-    found = [Device("torch", "cpu", 0, "CPU", _versions("cpu"), cache_bytes=cache, threads=threads)]
+    found = [
+        EngineDevice("torch", "cpu", 0, "CPU", _versions("cpu"), cache_bytes=cache, threads=threads)
+    ]
     for kind in _KINDS:
         runtime = _runtime(kind)
         if runtime is not None and runtime.is_available():
@@ -47,7 +49,7 @@ def devices() -> list[Device]:
     return found
 
 
-def open_engine(device: Device) -> Engine:
+def open_engine(device: EngineDevice) -> Engine:
     return TorchEngine(device)
 
 
@@ -81,7 +83,7 @@ def _versions(kind: str) -> tuple[tuple[str, str], ...]:
     return tuple((name, str(version)) for name, version in versions.items() if version)
 
 
-def _describe(kind: str, runtime: Any, index: int) -> Device:
+def _describe(kind: str, runtime: Any, index: int) -> EngineDevice:
     """Describe one device. The available properties depend on the plug-in and its version."""
     properties = runtime.get_device_properties(index)
 
@@ -92,7 +94,7 @@ def _describe(kind: str, runtime: Any, index: int) -> Device:
     address = [first_property(f"pci_{part}_id") for part in ("domain", "bus", "device")]
     uuid, integrated = first_property("uuid"), first_property("is_integrated", "is_integrated_gpu")
     has_address = all(isinstance(part, int) for part in address)
-    return Device(
+    return EngineDevice(
         "torch",
         kind,
         index,
@@ -111,7 +113,7 @@ def _describe(kind: str, runtime: Any, index: int) -> Device:
 class TorchEngine(Engine):
     """Runs workloads on one PyTorch device, and times them with events where those work."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: EngineDevice) -> None:
         self.device = device
         self.runtime = _runtime(device.kind)
         self.torch_device = "cpu" if device.is_cpu else f"{device.kind}:{device.index_in_engine}"

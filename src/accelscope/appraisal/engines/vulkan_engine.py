@@ -9,18 +9,18 @@ from collections.abc import Callable
 
 from accelscope.appraisal.engines.base import Blocks, Engine, Work
 from accelscope.appraisal.engines.vulkan.arithmetic import fastest_loop
-from accelscope.appraisal.engines.vulkan.memory import Memory, VulkanBlocks
-from accelscope.appraisal.engines.vulkan.physical import Physical, physical_devices
+from accelscope.appraisal.engines.vulkan.memory import MemoryWorkloads, VulkanBlocks
+from accelscope.appraisal.engines.vulkan.physical import PhysicalDevice, physical_devices
 from accelscope.appraisal.engines.vulkan.runtime import Runtime
-from accelscope.appraisal.protocol import ERROR_LIMITS, Device, Unmeasured, WorkSpec
+from accelscope.appraisal.protocol import ERROR_LIMITS, EngineDevice, Unmeasured, WorkSpec
 from accelscope.model.absent import Reason
 
 
-def devices() -> list[Device]:
+def devices() -> list[EngineDevice]:
     return [each.describe(index) for index, each in enumerate(physical_devices())]
 
 
-def open_engine(device: Device) -> Engine:
+def open_engine(device: EngineDevice) -> Engine:
     """Open the device that was listed. Its index changes if another card is lost meanwhile."""
     found = physical_devices()
     # The device's own index comes first, since a driver may give twin cards one UUID.
@@ -34,9 +34,9 @@ def open_engine(device: Device) -> Engine:
 class VulkanEngine(Engine):
     """Runs workloads on one Vulkan device, and times them with its timestamps."""
 
-    def __init__(self, physical: Physical) -> None:
+    def __init__(self, physical: PhysicalDevice) -> None:
         self.runtime = Runtime(physical)
-        self._memory = Memory(self, self.runtime)
+        self._memory = MemoryWorkloads(self, self.runtime)
 
     def work(self, spec: WorkSpec) -> Work:
         if spec.name in ERROR_LIMITS:

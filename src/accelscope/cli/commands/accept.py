@@ -58,14 +58,16 @@ def declare(parser: Parser) -> None:
 
 
 def run(options: Options) -> int:
-    from accelscope.reports.acceptance import Terms, accept
+    from accelscope.reports.acceptance import AcceptanceCriteria, accept
     from accelscope.views.reports.verdict_text import verdict_document, verdict_text
 
     if options.html == "-":
         raise WrongUsage("--html: name a file, since the verdict goes to standard output")
     if options.html is not None:
         check_page_name(options.html)
-    terms = Terms(options.expect, options.tolerance, options.max_age, options.challenge)
+    terms = AcceptanceCriteria(
+        options.expect, options.tolerance, options.max_age, options.challenge
+    )
     with plain_failures():
         paths, trust = paths_of(options), trust_of(options)
         result = accept(paths, trust, terms, _reference(options.reference, trust))

@@ -18,8 +18,8 @@ from accelscope.model.times import duration_seconds
 from accelscope.reports.format import PARTIAL, checked_challenge
 
 if TYPE_CHECKING:
-    from accelscope.appraisal.run import Run
-    from accelscope.appraisal.run_verdict import Judged
+    from accelscope.appraisal.run import Appraisal
+    from accelscope.appraisal.run_verdict import DeviceVerdict
     from accelscope.appraisal.targets import Discovery
     from accelscope.reports.writer import RunWriter
 
@@ -78,7 +78,7 @@ def run(options: Options) -> int:
     from accelscope.appraisal import ambient, forecast, identity, run_verdict
     from accelscope.appraisal.context import MOST_HEATING_SECONDS, STEADY_SECONDS
     from accelscope.appraisal.progress import Progress
-    from accelscope.appraisal.run import Run, starter
+    from accelscope.appraisal.run import Appraisal, starter
     from accelscope.appraisal.targets import discover
     from accelscope.appraisal.telemetry import Telemetry
     from accelscope.host.claims import Claims
@@ -102,7 +102,7 @@ def run(options: Options) -> int:
             warn(f'the reports will be version "{PARTIAL}", because {"; ".join(gaps)}')
         progress, claim = Progress(sys.stderr, time.monotonic), Claims(telemetry.host).take
         limits = options.duration, air.celsius, options.force, options.burn
-        appraisal = Run(found, telemetry, start, claim, time, progress, *limits)
+        appraisal = Appraisal(found, telemetry, start, claim, time, progress, *limits)
         box = identity.box(telemetry.host, found, started, air, options.challenge)
         paths = []
         if found.chosen:
@@ -138,7 +138,7 @@ def _warn_about_unreached(found: Discovery) -> None:
         warn(f"{name}: {why}")
 
 
-def _document(devices: list[Judged], paths: list[Path]) -> dict[str, object]:
+def _document(devices: list[DeviceVerdict], paths: list[Path]) -> dict[str, object]:
     return {
         "schema": 1,
         "devices": [
@@ -149,7 +149,7 @@ def _document(devices: list[Judged], paths: list[Path]) -> dict[str, object]:
     }
 
 
-def _write_each(appraisal: Run, writer: RunWriter) -> list[Path]:
+def _write_each(appraisal: Appraisal, writer: RunWriter) -> list[Path]:
     """Measures the cards, and writes each report as its card finishes."""
     paths: list[Path] = []
     try:

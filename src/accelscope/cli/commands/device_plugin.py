@@ -90,7 +90,7 @@ def run(options: Options) -> int:
     preloads, load_reports = preloads_of(options), reports_loader(options)
     with importing_grpc("the device plugin needs grpcio and protobuf"):
         from accelscope.kubernetes.plugin import ChangeLogger, Kubelet, Plugin
-    from accelscope.kubernetes.inventory import NoSuchCard, PluginConfig, Refused
+    from accelscope.kubernetes.inventory import CannotSlice, NoSuchCard, PluginConfig
     from accelscope.kubernetes.labels import Labeller
     from accelscope.slicing.slicer import Slicer
 
@@ -113,7 +113,7 @@ def run(options: Options) -> int:
             await plugin.run(cache, options.timeout)
         except NoSuchCard as error:
             raise WrongUsage(str(error)) from None
-        except Refused as error:
+        except CannotSlice as error:
             raise Failed(f"--slices-per-card: {error}") from None
 
     return serve.run_agent(options, None, offer)

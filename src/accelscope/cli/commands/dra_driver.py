@@ -71,8 +71,8 @@ def run(options: Options) -> int:
         raise WrongUsage(f"--node-name: {node_name[:80]!r} is not the name of a Kubernetes node")
     preloads, load_reports = preloads_of(options), reports_loader(options)
     with importing_grpc("the DRA driver needs grpcio, protobuf and lightkube"):
-        from accelscope.kubernetes.dra.api import Api, ApiFailure
-        from accelscope.kubernetes.dra.driver import PATIENCE_SECONDS, Driver
+        from accelscope.kubernetes.dra.api import ApiFailure, KubeApi
+        from accelscope.kubernetes.dra.driver import WAIT_SECONDS, DraDriver
     from accelscope.kubernetes.appraisals import Appraisals
     from accelscope.kubernetes.inventory import PluginConfig
     from accelscope.kubernetes.plugin import ChangeLogger
@@ -80,13 +80,13 @@ def run(options: Options) -> int:
 
     registry = kubelet_folder(options, "--registry-dir", _REGISTRY_DIR)
     try:
-        api = Api(node_name, options.kubeconfig)
+        api = KubeApi(node_name, options.kubeconfig)
     except ApiFailure as error:
         raise Failed(str(error)) from None
     log, paths = ChangeLogger(warn), state_paths_of(options)
-    driver = Driver(
+    driver = DraDriver(
         PluginConfig({}, (), preloads, options.allow_unenforced),
-        Slicer(paths, options.timeout, PATIENCE_SECONDS, "accelscope dra-driver", warn),
+        Slicer(paths, options.timeout, WAIT_SECONDS, "accelscope dra-driver", warn),
         api,
         serve.pod_resources_socket(options),
         registry,

@@ -17,7 +17,7 @@ from accelscope.host.files import Host
 from accelscope.model.snapshot import Snapshot
 from accelscope.model.text import inert
 from accelscope.query.answers import Answer, Query, Style, parse_fields, parse_style
-from accelscope.query.errors import BAD_ARGUMENT, NO_PERMISSION, OTHER, Problem, QueryError
+from accelscope.query.errors import BAD_ARGUMENT, NO_PERMISSION, OTHER, QueryError, QueryWarning
 from accelscope.query.fields import APPS, CARDS
 from accelscope.sampling.sampler import Sampler
 from accelscope.sampling.settings import BASELINE_SECONDS, Settings, checked_seconds
@@ -244,7 +244,7 @@ class _Output:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._file: BinaryIO | None = None
-        self._reported: list[Problem] = []
+        self._reported: list[QueryWarning] = []
 
     def write(self, answer: Answer) -> None:
         try:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from accelscope.cli.filters import Filter, declare_filters
-from accelscope.cli.history_flags import declare_keeping, keeper_of
+from accelscope.cli.history_flags import declare_keeping, recorder_of
 from accelscope.cli.notify_flags import declare_notifications, notifying_job, send_test
 from accelscope.cli.options import Options, Parser, positive_integer, settings_of
 from accelscope.cli.output import Failed, WrongUsage, warn
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from accelscope.agent.cache import SnapshotCache
     from accelscope.agent.guard import HostCheck
     from accelscope.agent.service import OpenSource, Source
-    from accelscope.history.keeper import Keeper
-    from accelscope.sampling.nodes import Fleet
+    from accelscope.history.recorder import HistoryRecorder
+    from accelscope.sampling.nodes import PolledNodes
 
 EXAMPLES = """\
   accelscope serve                               on 127.0.0.1:9479
@@ -199,24 +199,28 @@ def run_agent(
         except ValueError as error:
             raise Failed(str(error)) from None
         interval = options.interval or (recording.interval if recording else _INTERVAL)
-        keeper = keeper_of(options, recording, interval, held)
+        recorder = recorder_of(options, recording, interval, held)
         export_options = ExportOptions(
             compat, options.max_workloads, options.pid_label, options.show_commands
         )
         cache = SnapshotCache(export_options, interval)
         limits = Limits(options.max_connections, options.client_timeout)
         token_check = None if token is None else TokenCheck(token, tls is not None)
-        site = Site(keeper, fleet, token_check, banner_of(recording) if recording else None)
+        site = Site(recorder, fleet, token_check, banner_of(recording) if recording else None)
         routes = Routes(
-            cache, _host_check(options, listener), token_check, site, HistoryRoutes(keeper.history)
+            cache,
+            _host_check(options, listener),
+            token_check,
+            site,
+            HistoryRoutes(recorder.history),
         )
         server = Server(listener, tls, limits, routes, warn)
         if fleet:
             held.enter_context(fleet.polling())
-        jobs += (lambda cache: feed_usage_counters(cache, keeper, interval),)
-        if job := notifying_job(options, keeper, fleet, recording is not None, interval):
+        jobs += (lambda cache: feed_usage_counters(cache, recorder, interval),)
+        if job := notifying_job(options, recorder, fleet, recording is not None, interval):
             jobs += (job,)
-        source = _source(options, recording, interval, keeper)
+        source = _source(options, recording, interval, recorder)
         fatal = (WrongUsage, Failed, RecordingError)
         service = Service(cache, source, options.release_for, warn, fatal)
         greeting = _startup_messages(options, listener, recording) + _of_nodes(options, fleet)
@@ -224,10 +228,10 @@ def run_agent(
     return 0
 
 
-def _fleet(options: Options) -> Fleet | None:
+def _fleet(options: Options) -> PolledNodes | None:
     """Returns the agents that --nodes names, not yet polled."""
     from accelscope.cli.node_flags import clients
-    from accelscope.sampling.nodes import Fleet, read_nodes_file
+    from accelscope.sampling.nodes import PolledNodes, read_nodes_file
 
     if options.nodes is None:
         if options.nodes_token_file is not None:
@@ -243,7 +247,7 @@ def _fleet(options: Options) -> Fleet | None:
         for agent in agents:  # The token that HTTPS protects must not leave in the clear.
             agent.token = agent.token if agent.address.has_tls else None
     interval = min(options.interval or _NODES_INTERVAL, _NODES_INTERVAL)
-    return Fleet(agents, max(interval, len(agents) / _NODES_PER_SECOND))
+    return PolledNodes(agents, max(interval, len(agents) / _NODES_PER_SECOND))
 
 
 def _host_check(options: Options, listener: socket.socket) -> HostCheck | None:
@@ -271,7 +275,7 @@ async def _follow_kubelet(options: Options, cache: SnapshotCache) -> None:
 
 
 def _source(
-    options: Options, recording: Recording | None, interval: float, keeper: Keeper
+    options: Options, recording: Recording | None, interval: float, recorder: HistoryRecorder
 ) -> OpenSource:
     """Returns a function that starts the filtered feed of snapshots, live or from a recording."""
     from accelscope.sampling.feed import Feed, Replay
@@ -286,7 +290,7 @@ def _source(
     ) -> Source:
         def publish_filtered(whole: Snapshot) -> None:
             filtered = snapshot_filter(whole)
-            publish(keeper.add(_mark_incomplete(filtered, whole) if options.user else filtered))
+            publish(recorder.add(_mark_incomplete(filtered, whole) if options.user else filtered))
 
         if recording:
             return Replay(recording, interval, publish_filtered, fail, warn)
@@ -329,7 +333,7 @@ def _startup_messages(
     return lines
 
 
-def _of_nodes(options: Options, fleet: Fleet | None) -> list[str]:
+def _of_nodes(options: Options, fleet: PolledNodes | None) -> list[str]:
     """Returns the start-up message that says what the nodes without HTTPS are sent."""
     plain = [agent for agent in fleet.agents if not agent.address.has_tls] if fleet else []
     if not plain or (options.nodes_token_file or options.token_file) is None:

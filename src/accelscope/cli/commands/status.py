@@ -118,7 +118,7 @@ def _timed(snapshot: Snapshot, options: Options) -> Snapshot:
 def _print_past(options: Options, snapshot_filter: Filter) -> int:
     """Prints the reading at --at, or with no such flag the last one."""
     from accelscope.cli.histories import histories_of, readings_of
-    from accelscope.history.several import snapshots_at
+    from accelscope.history.fan_out import snapshots_at
 
     with histories_of(options) as histories:
         if is_fleet(options):

@@ -28,7 +28,7 @@ from accelscope.sampling.settings import BASELINE_SECONDS, checked_seconds
 
 if TYPE_CHECKING:
     from accelscope.tui.past import Past
-    from accelscope.tui.sources import Live, Replay
+    from accelscope.tui.sources import Live, RecordingPlayer
 
 OPERANDS = "[URL...]"
 EXAMPLES = """\
@@ -87,15 +87,15 @@ def _has_a_screen() -> bool:
 
 def _source(
     options: Options, snapshot_filter: Filter, stack: contextlib.ExitStack
-) -> tuple[Live | Replay | Past, str | None]:
+) -> tuple[Live | RecordingPlayer | Past, str | None]:
     """Opens what the flags name, and says why no signals can be sent, if they cannot."""
-    from accelscope.tui.sources import LOCAL, Live, Replay
+    from accelscope.tui.sources import LOCAL, Live, RecordingPlayer
 
     if options.at is not None:
         past = _past(options, snapshot_filter, stack)
         return past, "You cannot send signals to processes in the history."
     if recording := recording_of(options):
-        replay = Replay(stack.enter_context(recording), options.interval, snapshot_filter)
+        replay = RecordingPlayer(stack.enter_context(recording), options.interval, snapshot_filter)
         if options.demo:
             replay.continue_the_demo_history()
         return replay, "You cannot send signals to processes in a recording."
@@ -136,7 +136,7 @@ def _idle_timer(options: Options) -> Callable[[Snapshot], Snapshot]:
 
 def _past(options: Options, snapshot_filter: Filter, stack: contextlib.ExitStack) -> Past:
     from accelscope.cli.histories import histories_of
-    from accelscope.history.several import snapshots_at
+    from accelscope.history.fan_out import snapshots_at
     from accelscope.tui.past import Moment, Past
     from accelscope.views.nodes import unreachable_text
 

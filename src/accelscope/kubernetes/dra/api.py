@@ -32,7 +32,7 @@ class ApiFailure(Exception):
         self.code = code
 
 
-class Node(NamedTuple):
+class NodeInfo(NamedTuple):
     """What the driver needs to know of its own node."""
 
     name: str
@@ -40,7 +40,7 @@ class Node(NamedTuple):
     version: tuple[int, int] | None  # Its kubelet's major and minor version.
 
 
-class Api:
+class KubeApi:
     """The API as one node's driver uses it. Every failure is an ApiFailure."""
 
     def __init__(self, node_name: str, kubeconfig: str | None) -> None:
@@ -55,13 +55,13 @@ class Api:
             cause = " ".join(str(error).split()) or type(error).__name__
             raise ApiFailure(f"cannot reach Kubernetes with {source}: {cause}") from None
 
-    def node(self) -> Node:
+    def node(self) -> NodeInfo:
         with _failing(f"get the node {self.node_name}"):
             found = self._client.get(_NODE, self.node_name)
         text = found.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
         numbers = re.match(r"v([0-9]+)\.([0-9]+)", text)
         version = (int(numbers[1]), int(numbers[2])) if numbers else None
-        return Node(self.node_name, found["metadata"]["uid"], version)
+        return NodeInfo(self.node_name, found["metadata"]["uid"], version)
 
     def claim(self, namespace: str, name: str) -> Json | None:
         """Returns a ResourceClaim, or None if there is none of this name."""

@@ -22,7 +22,7 @@ class ClaimRef(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-class Allocation(NamedTuple):
+class DeviceAllocation(NamedTuple):
     """One device of a claim, with what the scheduler has subtracted from its capacities."""
 
     request: str
@@ -32,15 +32,15 @@ class Allocation(NamedTuple):
     named: frozenset[str] = frozenset()  # The capacities that the claim itself asks for.
 
 
-class Claim(NamedTuple):
+class ResourceClaim(NamedTuple):
     """A claim's devices on this node, and the pods that it is reserved for."""
 
     ref: ClaimRef
-    allocations: tuple[Allocation, ...]
+    allocations: tuple[DeviceAllocation, ...]
     pods: tuple[tuple[str, str], ...]  # The name and UID of each.
 
 
-def claim_of(document: Json, pool: str) -> Claim:
+def claim_of(document: Json, pool: str) -> ResourceClaim:
     """Reads a ResourceClaim. Raises SliceError if it asks for what the driver does not give."""
     try:
         metadata, status = document["metadata"], document.get("status", {})
@@ -56,7 +56,9 @@ def claim_of(document: Json, pool: str) -> Claim:
         users = (each for each in status.get("reservedFor", ()) if each["resource"] == "pods")
         pods = tuple((each["name"], each["uid"]) for each in users)
         named = _named_capacities(document["spec"]["devices"].get("requests", ()))
-        return Claim(ref, tuple(_allocation(row, named[row["request"]]) for row in rows), pods)
+        return ResourceClaim(
+            ref, tuple(_allocation(row, named[row["request"]]) for row in rows), pods
+        )
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise SliceError(
             f"the claim has a form that this driver does not know ({error!r})"
@@ -83,8 +85,8 @@ def _named_capacities(requests: list[Json]) -> dict[str, frozenset[str]]:
     }
 
 
-def _allocation(row: Json, named: frozenset[str]) -> Allocation:
+def _allocation(row: Json, named: frozenset[str]) -> DeviceAllocation:
     consumed = row.get("consumedCapacity", {})
     memory, cores = (amount_of(consumed.get(name, "0")) for name in (MEMORY, CORES))
     # A container names the request, and not the alternative that was chosen.
-    return Allocation(row["request"].partition("/")[0], row["device"], memory, cores, named)
+    return DeviceAllocation(row["request"].partition("/")[0], row["device"], memory, cores, named)

@@ -25,7 +25,7 @@ _MAX_TEXT_BYTES = 64
 _MAX_VALID_VALUES = 10
 
 
-class Offer(NamedTuple):
+class OfferedDevice(NamedTuple):
     """A card, or one MIG instance of it, that claims may get."""
 
     name: str
@@ -35,7 +35,7 @@ class Offer(NamedTuple):
     partition: Partition | None = None
 
 
-class Held(NamedTuple):
+class UnscheduledUse(NamedTuple):
     """What is taken of a card beyond what the scheduler has allocated."""
 
     memory_bytes: int = 0
@@ -43,31 +43,33 @@ class Held(NamedTuple):
     slices: int = 0
 
 
-def held_of(offer: Offer, records: Sequence[Record], others_bytes: int) -> Held:
+def held_of(offer: OfferedDevice, records: Sequence[Record], others_bytes: int) -> UnscheduledUse:
     """Sums what the scheduler does not count. A preflight soon ends, so a pod waits for it."""
     card, use = offer.entry.card, offer.entry.use
     if use.claimed_by:
-        return Held(card.memory_total_bytes, 100, 1)
-    parts = [Held(others_bytes)]
-    parts += [Held(run.memory_bytes, run.cores_percent or 0) for run in use.runs]
+        return UnscheduledUse(card.memory_total_bytes, 100, 1)
+    parts = [UnscheduledUse(others_bytes)]
+    parts += [UnscheduledUse(run.memory_bytes, run.cores_percent or 0) for run in use.runs]
     if offer.range:
-        parts += [Held(mib * MIB, cores, 1) for mib, cores in offer.range.sizes.foreign]
+        parts += [UnscheduledUse(mib * MIB, cores, 1) for mib, cores in offer.range.sizes.foreign]
     for record in records:
         if not record.is_on(card) or record.holder == PREFLIGHT:
             continue
         memory, cores = record.plan.memory_limit_bytes or 0, record.plan.cores_limit_percent or 0
         if record.holder != DRA_DRIVER or record.state == UNLISTED:
-            parts.append(Held(memory, cores, 1))
+            parts.append(UnscheduledUse(memory, cores, 1))
         elif not record.is_whole:
             memory -= int(record.notes.get(MEMORY, 0))
             cores -= int(record.notes.get(CORES, 0))
-            parts.append(Held(max(memory, 0), max(cores, 0)))
+            parts.append(UnscheduledUse(max(memory, 0), max(cores, 0)))
         elif offer.range and not int(record.notes.get(MEMORY, 0)):
-            parts.append(Held(memory, cores))  # It was allocated while it had no capacities.
-    return Held(*map(sum, zip(*parts, strict=True)))
+            parts.append(
+                UnscheduledUse(memory, cores)
+            )  # It was allocated while it had no capacities.
+    return UnscheduledUse(*map(sum, zip(*parts, strict=True)))
 
 
-def device_of(offer: Offer, held: Held, features: Features) -> Json | None:
+def device_of(offer: OfferedDevice, held: UnscheduledUse, features: Features) -> Json | None:
     """Returns the device, or None if it is to be left out of the ResourceSlices for now."""
     if not (offer.entry.is_healthy or features.taints):
         return None
@@ -93,7 +95,7 @@ def device_of(offer: Offer, held: Held, features: Features) -> Json | None:
     return device
 
 
-def _capacities(given: SliceRange, held: Held) -> Json | None:
+def _capacities(given: SliceRange, held: UnscheduledUse) -> Json | None:
     """Returns what is left for claims, or None if no slice would fit."""
     slices = (given.sizes.most or MAX_SLICES_PER_CARD) - held.slices
     if slices < 1 or (memory := _memory(given, held.memory_bytes)) is None:

@@ -18,15 +18,15 @@ from accelscope.agent.service import call_from_thread
 from accelscope.kubernetes import pod_resources
 from accelscope.kubernetes.appraisals import Appraisals
 from accelscope.kubernetes.device_ids import DOMAIN, devices_by_name
-from accelscope.kubernetes.dra.api import Api, Json
-from accelscope.kubernetes.dra.offers import Offers
+from accelscope.kubernetes.dra.api import Json, KubeApi
+from accelscope.kubernetes.dra.offers import OfferedDevices
 from accelscope.kubernetes.dra.preparer import Preparer
 from accelscope.kubernetes.dra.publisher import Features, Publisher
+from accelscope.kubernetes.dra.reconciler import ClaimReconciler, holdings_of
 from accelscope.kubernetes.dra.server import DraServer
-from accelscope.kubernetes.dra.upkeep import Upkeep, holdings_of
 from accelscope.kubernetes.inventory import PluginConfig
 from accelscope.kubernetes.plugin import ChangeLogger, first_snapshot, plugin_holdings
-from accelscope.kubernetes.pod_resources import ClaimedDevice, Listing, PodDevices
+from accelscope.kubernetes.pod_resources import ClaimedDevice, PodDevices, PodListing
 from accelscope.kubernetes.protocol import KubeletError
 from accelscope.kubernetes.reconciler import Reconciler
 from accelscope.kubernetes.swaps import Swaps
@@ -39,19 +39,19 @@ from accelscope.slicing.ledger import Record
 from accelscope.slicing.members import may_hold_a_pod
 from accelscope.slicing.slicer import Slicer
 
-PATIENCE_SECONDS = 20.0  # The kubelet gives a call 45 s.
+WAIT_SECONDS = 20.0  # The kubelet gives a call 45 s.
 _KUBELET_SECONDS = 10.0
 _STARTING = Absent(Reason.NO_BASELINE, "the DRA driver has not published the cards yet")
 
 
-class Driver:
+class DraDriver:
     """Connects the offers, the publisher, the preparer and the kubelet's socket."""
 
     def __init__(
         self,
         config: PluginConfig,
         slicer: Slicer,
-        api: Api,
+        api: KubeApi,
         pod_resources_socket: str,
         registry_dir: str,
         appraisals: Appraisals,
@@ -62,14 +62,14 @@ class Driver:
         self._socket = pod_resources_socket
         self._plugin_dir = f"{os.path.dirname(registry_dir)}/device-plugins"
         self._log = log
-        self._offers = Offers(config, slicer, appraisals, log)
+        self._offers = OfferedDevices(config, slicer, appraisals, log)
         self._publisher = Publisher(api, log)
-        preparer = Preparer(config, slicer, self._offers, log.log, PATIENCE_SECONDS)
-        self._upkeep = Upkeep(slicer, preparer, api, grace, log)
+        preparer = Preparer(config, slicer, self._offers, log.log, WAIT_SECONDS)
+        self._claim_reconciler = ClaimReconciler(slicer, preparer, api, grace, log)
         self._server = DraServer(registry_dir, api, preparer, self._publisher.relist, log.log)
         # Pods that the device plugin served keep their slices, which are released when they end.
         self._reconciler = Reconciler(slicer, grace, log)
-        self._listed: tuple[Listing, list[ClaimedDevice]] | None = None
+        self._listed: tuple[PodListing, list[ClaimedDevice]] | None = None
         self._ledger_problem: str | None = None
 
     async def run(self, cache: SnapshotCache, timeout: float) -> None:
@@ -93,7 +93,7 @@ class Driver:
                 repeat(0.5, self._offers.update),
                 repeat(1, lambda _: post(cache.set_not_ready, self._publish())),
                 repeat(1, lambda snapshot: post(cache.set_allocations, self._list_pods(snapshot))),
-                repeat(1, self._look_after_claims),
+                repeat(1, self._reconcile),
             )
         finally:
             stop.set()
@@ -140,14 +140,14 @@ class Driver:
             if not each.is_sliced
         ]
         since = self._listed[0].answers_since if self._listed else asked_at
-        self._listed = Listing([*whole, *earlier], asked_at, since), claimed
+        self._listed = PodListing([*whole, *earlier], asked_at, since), claimed
         return (*holdings, *plugin_holdings(earlier))
 
-    def _look_after_claims(self, snapshot: Snapshot) -> None:
+    def _reconcile(self, snapshot: Snapshot) -> None:
         def is_busy(record: Record) -> bool:
             return any(map(may_hold_a_pod, filter(record.is_on, snapshot.accelerators)))
 
         if listed := self._listed:
             with contextlib.suppress(SliceError):  # A ledger that cannot be read fails /readyz.
                 self._reconciler.reconcile(listed[0], is_busy, self._offers.cards(), 0.5)
-                self._upkeep.run(listed[1])
+                self._claim_reconciler.run(listed[1])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from accelscope.kubernetes.appraisals import Appraisals
 from accelscope.kubernetes.device_ids import device_name
 from accelscope.kubernetes.dra.api import Json
-from accelscope.kubernetes.dra.devices import Held, Offer, device_of, held_of
+from accelscope.kubernetes.dra.devices import OfferedDevice, UnscheduledUse, device_of, held_of
 from accelscope.kubernetes.dra.publisher import Features
 from accelscope.kubernetes.inventory import AdvertisedCard, Inventory, PluginConfig
 from accelscope.model.absent import Absent
@@ -42,7 +42,7 @@ class _Checked(NamedTuple):
     due_at: float
 
 
-class Offers:
+class OfferedDevices:
     """The node's devices. `check` calls drivers, and may run beside `update`, which does not."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Offers:
         self._last_read: dict[str, Accelerator] = {}
         self._others: dict[str, deque[tuple[float, int]]] = {}
         # Other threads read this dict, so it is replaced and never changed.
-        self.by_name: dict[str, Offer] = {}
+        self.by_name: dict[str, OfferedDevice] = {}
 
     def cards(self) -> list[CardRef]:
         return list(dict.fromkeys(offer.entry.card for offer in self.by_name.values()))
@@ -99,7 +99,7 @@ class Offers:
             if card and checked and card.mig_mode is not True:
                 attributes = _attributes(card, None) | self._appraisals.of(card, snapshot.node)
                 name = device_name(card.manufacturer, card.id)
-                offers.append(Offer(name, entry, attributes, checked.range))
+                offers.append(OfferedDevice(name, entry, attributes, checked.range))
         divided = {card.id: card for card in self._last_read.values() if card.mig_mode is True}
         self._mig_inventory.advertised = {
             name: AdvertisedCard(_reference(card), None, None) for name, card in divided.items()
@@ -115,7 +115,7 @@ class Offers:
         records, devices = self._slicer.promised(self.cards()), []
         for name, offer in sorted(self.by_name.items()):
             if offer.partition:
-                held = Held(slices=int(offer.entry.use.claimed_by is not None))
+                held = UnscheduledUse(slices=int(offer.entry.use.claimed_by is not None))
             else:
                 held = held_of(offer, records, self._steady_others(offer.entry, records))
             if device := device_of(offer, held, features):
@@ -175,7 +175,7 @@ class Offers:
 
     def _partition_offers(
         self, card: Accelerator, whole: AdvertisedCard, node: str
-    ) -> Iterator[Offer]:
+    ) -> Iterator[OfferedDevice]:
         """Yields a card's MIG instances. `card` is its last reading that had no fault."""
         claims = () if isinstance(card.claims, Absent) else card.claims
         for each in () if isinstance(card.partitions, Absent) else card.partitions:
@@ -184,7 +184,7 @@ class Offers:
                 entry = whole._replace(use=Use(claimed_by=claimant))
                 measured = self._appraisals.of(card, node, each.id)
                 name = device_name(card.manufacturer, each.id)
-                yield Offer(name, entry, _attributes(card, each) | measured, partition=each)
+                yield OfferedDevice(name, entry, _attributes(card, each) | measured, partition=each)
 
 
 def _reference(card: Accelerator) -> CardRef:

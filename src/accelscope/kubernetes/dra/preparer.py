@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from accelscope.host.atomic import make_folder, remove_file, replace_state_file
-from accelscope.kubernetes.dra.claims import Allocation, Claim, ClaimRef
-from accelscope.kubernetes.dra.devices import CORES, MEMORY, Offer
-from accelscope.kubernetes.dra.offers import Offers
+from accelscope.kubernetes.dra.claims import ClaimRef, DeviceAllocation, ResourceClaim
+from accelscope.kubernetes.dra.devices import CORES, MEMORY, OfferedDevice
+from accelscope.kubernetes.dra.offers import OfferedDevices
 from accelscope.kubernetes.inventory import PluginConfig, why_not_whole
 from accelscope.kubernetes.reconciler import CARD_KIND
 from accelscope.model.plan import Plan, SliceError
@@ -42,7 +42,7 @@ CLAIM_KIND = "accelscope.io/claim"
 _PAUSE_SECONDS = 1.0
 
 
-class Prepared(NamedTuple):
+class PreparedDevice(NamedTuple):
     """A device of a claim, and the CDI devices that give it to a container."""
 
     request: str
@@ -61,29 +61,29 @@ class Preparer:
     """Prepares and unprepares claims. It is thread-safe, and raises SliceError or OSError.
 
     The scheduler can be ahead of the node, whose last pod may still be ending. The kubelet takes a
-    minute to try again, so a claim that does not fit waits here for up to `patience` seconds.
+    minute to try again, so a claim that does not fit waits here for up to `wait_seconds` seconds.
     """
 
     def __init__(
         self,
         config: PluginConfig,
         slicer: Slicer,
-        offers: Offers,
+        offers: OfferedDevices,
         log: Callable[[str], None],
-        patience: float,
+        wait_seconds: float,
     ) -> None:
         self._config = config
         self._slicer = slicer
         self._offers = offers
         self._log = log
-        self._patience = patience
+        self._wait_seconds = wait_seconds
         self._changed = threading.Condition()
         self._busy: set[str] = set()  # The claims and cards that a thread is changing.
 
-    def prepare(self, claim: Claim) -> list[Prepared]:
+    def prepare(self, claim: ResourceClaim) -> list[PreparedDevice]:
         if not claim.allocations:
             raise SliceError("the claim has no device of this driver on this node")
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._wait_seconds
         with self._only_thread_on(claim.ref.uid):
             while True:
                 try:
@@ -131,7 +131,7 @@ class Preparer:
         if failures:
             raise SliceError("; ".join(failures))
 
-    def _prepare(self, claim: Claim) -> list[Prepared]:
+    def _prepare(self, claim: ResourceClaim) -> list[PreparedDevice]:
         rows = [(each, self._offer_of(each)) for each in claim.allocations]
         _refuse_slices_in_one_container(rows)
         wholes = {
@@ -158,10 +158,10 @@ class Preparer:
                         self._hold_card(offer, plan, notes)
                     else:
                         self._hold_slice(name, allocation, offer, notes)
-            prepared.append(Prepared(allocation.request, allocation.device, cdi_devices))
+            prepared.append(PreparedDevice(allocation.request, allocation.device, cdi_devices))
         return prepared
 
-    def _offer_of(self, allocation: Allocation) -> Offer:
+    def _offer_of(self, allocation: DeviceAllocation) -> OfferedDevice:
         if "-placeholder-" in allocation.device:
             raise SliceError(
                 f"{allocation.device} is no card; its class must select on the attribute `kind`"
@@ -171,7 +171,7 @@ class Preparer:
         return offer
 
     def _hold_slice(
-        self, name: str, allocation: Allocation, offer: Offer, notes: dict[str, str]
+        self, name: str, allocation: DeviceAllocation, offer: OfferedDevice, notes: dict[str, str]
     ) -> None:
         card, records = offer.entry.card, self._records_on(offer)
         if own := next((record for record in records if record.name == name), None):
@@ -201,7 +201,7 @@ class Preparer:
             f"for the claim {notes['namespace']}/{notes['claim']}"
         )
 
-    def _hold_card(self, offer: Offer, plan: Plan, notes: dict[str, str]) -> None:
+    def _hold_card(self, offer: OfferedDevice, plan: Plan, notes: dict[str, str]) -> None:
         card, records = offer.entry.card, self._records_on(offer)
         name = record_name([card.id])
         own = next((r for r in records if r.name == name and r.state != UNLISTED), None)
@@ -219,7 +219,7 @@ class Preparer:
         content = files.cdi_content(name, plan._replace(env={}), CARD_KIND)
         replace_state_file(self._slicer.paths.card_file(name), content)
 
-    def _records_on(self, offer: Offer) -> list[Record]:
+    def _records_on(self, offer: OfferedDevice) -> list[Record]:
         card = offer.entry.card
         if any(each.holder == PREFLIGHT and each.is_on(card) for each in self._slicer.records()):
             self._slicer.release_preflight_leftovers(card)
@@ -251,7 +251,7 @@ class Preparer:
     def _only_thread_on(self, key: str, label: str = "this claim") -> Iterator[None]:
         """Waits for other calls on a claim or card. A call goes on after the kubelet gives up."""
         with self._changed:
-            if not self._changed.wait_for(lambda: key not in self._busy, 2 * self._patience):
+            if not self._changed.wait_for(lambda: key not in self._busy, 2 * self._wait_seconds):
                 raise SliceError(f"an earlier call is still changing {label}")
             self._busy.add(key)
         try:
@@ -266,7 +266,7 @@ def _name_of(ref: ClaimRef) -> str:
     return checked_name(f"dra-{ref.uid}")
 
 
-def _is_slice(allocation: Allocation, offer: Offer) -> bool:
+def _is_slice(allocation: DeviceAllocation, offer: OfferedDevice) -> bool:
     """Whether the claim asks for less than all of the card's memory or cores."""
     if CORES in allocation.named and 0 < allocation.cores_percent < 100:
         return True
@@ -274,7 +274,7 @@ def _is_slice(allocation: Allocation, offer: Offer) -> bool:
     return MEMORY in allocation.named and 0 < allocation.memory_bytes < whole
 
 
-def _refuse_slices_in_one_container(rows: Sequence[tuple[Allocation, Offer]]) -> None:
+def _refuse_slices_in_one_container(rows: Sequence[tuple[DeviceAllocation, OfferedDevice]]) -> None:
     """Refuses a request for several slices, all of which its container would get.
 
     The devices of different requests may be for different containers. If they are not, a slice's
@@ -290,7 +290,7 @@ def _refuse_slices_in_one_container(rows: Sequence[tuple[Allocation, Offer]]) ->
             )
 
 
-def _require_usable(offer: Offer) -> None:
+def _require_usable(offer: OfferedDevice) -> None:
     label = label_of(offer.entry.card)
     if not offer.entry.is_healthy:
         raise SliceError(f"{label} is unhealthy: {offer.entry.why_unhealthy}")
@@ -298,7 +298,9 @@ def _require_usable(offer: Offer) -> None:
         raise NoCapacity(f"{claimant} has claimed {label} through `accelscope select` or `run`")
 
 
-def _notes(claim: Claim, allocation: Allocation, cdi_devices: Sequence[str]) -> dict[str, str]:
+def _notes(
+    claim: ResourceClaim, allocation: DeviceAllocation, cdi_devices: Sequence[str]
+) -> dict[str, str]:
     """Returns a record's notes: its claim, its pod, and what the scheduler has counted for it."""
     notes = {
         "namespace": claim.ref.namespace,

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from accelscope.kubernetes.device_ids import DOMAIN
-from accelscope.kubernetes.dra.api import Api, ApiFailure, Json, Node
+from accelscope.kubernetes.dra.api import ApiFailure, Json, KubeApi, NodeInfo
 
 _RELIST_SECONDS = 600.0  # A watch can go silent, and the cluster's feature gates can change.
 _MAX_PAUSE_SECONDS = 30.0
@@ -35,7 +35,9 @@ class Features(NamedTuple):
     taints: bool  # DRADeviceTaints.
 
 
-def slice_groups(devices: Sequence[Json], node: Node, features: Features) -> dict[str, list[Json]]:
+def slice_groups(
+    devices: Sequence[Json], node: NodeInfo, features: Features
+) -> dict[str, list[Json]]:
     """Divides the devices among ResourceSlices, each with the ending of its name.
 
     For a request's Nth device, 1.34's scheduler checks the capacity of the ResourceSlice's Nth
@@ -64,7 +66,7 @@ class Publisher:
 
     def __init__(
         self,
-        api: Api,
+        api: KubeApi,
         log: Callable[[str, str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -72,7 +74,7 @@ class Publisher:
         self._log = log
         self._clock = clock
         self._lock = threading.Lock()
-        self._cluster: tuple[Node, Features] | None = None
+        self._cluster: tuple[NodeInfo, Features] | None = None
         self._published: dict[str, Json] = {}
         # What each ResourceSlice was last given, and the version that resulted. The server may
         # store it in another form, which must not cause a write in every round.
@@ -134,7 +136,7 @@ class Publisher:
             if is_news:
                 self.relist()
 
-    def _read_cluster(self) -> tuple[Node, Features]:
+    def _read_cluster(self) -> tuple[NodeInfo, Features]:
         self._relist_at = self._clock() + _jittered(_RELIST_SECONDS)
         node = self._api.node()
         listed, self._listed_version = self._api.slices()
@@ -150,7 +152,7 @@ class Publisher:
         self._log("sharing", _SHARING if features.sharing else _NO_SHARING)
         return node, features
 
-    def _write(self, node: Node, groups: dict[str, list[Json]]) -> None:
+    def _write(self, node: NodeInfo, groups: dict[str, list[Json]]) -> None:
         wanted = {_slice_name(node.name, ending): ending for ending in groups}
         pools = [each["spec"]["pool"] for each in self._published.values()]
         generation = max((pool["generation"] for pool in pools), default=0)
@@ -185,7 +187,9 @@ def _optional_fields(devices: Sequence[Json]) -> list[tuple[bool, bool]]:
     return [("allowMultipleAllocations" in each, "taints" in each) for each in devices]
 
 
-def _document(node: Node, ending: str, devices: list[Json], generation: int, count: int) -> Json:
+def _document(
+    node: NodeInfo, ending: str, devices: list[Json], generation: int, count: int
+) -> Json:
     owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
     return {
         "metadata": {

@@ -7,7 +7,7 @@ from typing import Any
 
 from accelscope.kubernetes import protocol
 from accelscope.kubernetes.device_ids import DOMAIN
-from accelscope.kubernetes.dra.api import Api, ApiFailure
+from accelscope.kubernetes.dra.api import ApiFailure, KubeApi
 from accelscope.kubernetes.dra.claims import ClaimRef, claim_of
 from accelscope.kubernetes.dra.preparer import Preparer
 from accelscope.kubernetes.listener import Listener
@@ -23,7 +23,7 @@ class DraServer:
     def __init__(
         self,
         folder: str,
-        api: Api,
+        api: KubeApi,
         preparer: Preparer,
         on_registered: Callable[[], None],
         log: Callable[[str], None],

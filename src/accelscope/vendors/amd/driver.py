@@ -9,7 +9,7 @@ from accelscope.drm.driver import DrmDriver
 from accelscope.drm.figures import LOAD, UNIFIED, memory_figures
 from accelscope.drm.identity import board_identity
 from accelscope.drm.shared_scan import SharedScan
-from accelscope.host.files import Host, NotingHost
+from accelscope.host.files import Host, LoggingHost
 from accelscope.host.pci import PciBus, asleep, numa_node
 from accelscope.host.procfs import shows_initial_namespace
 from accelscope.model.absent import Absent, Reason
@@ -19,8 +19,8 @@ from accelscope.vendors.amd.partitions import memory_size, read_partitions
 from accelscope.vendors.amd.processes import MergeContext, merge_processes
 from accelscope.vendors.catalog import AMD, HYGON
 from accelscope.vendors.common.kfd import (
+    KfdNode,
     Listed,
-    Node,
     Place,
     Topology,
     compute_processes,
@@ -79,7 +79,7 @@ class AmdDriver(DrmDriver):
     def supplement(
         self, request: CardRequest, device: DrmDevice, reading: CardReading, shared_scan: SharedScan
     ) -> CardReading:
-        host = NotingHost(self._host, request.answers)
+        host = LoggingHost(self._host, request.answers)
         topology = read_topology(self._host, request.answers)
         nodes = nodes_of(self._host, topology, device.key, device.driver)
         card_id = self._identify(request, device, nodes)
@@ -134,7 +134,7 @@ class AmdDriver(DrmDriver):
         cards += [] if isinstance(devices, Absent) else [(d.key, d.driver) for d in devices]
         return {node.gpu_id for card in cards for node in nodes_of(host, topology, *card)}
 
-    def _identify(self, request: CardRequest, device: DrmDevice, nodes: list[Node]) -> str:
+    def _identify(self, request: CardRequest, device: DrmDevice, nodes: list[KfdNode]) -> str:
         """Return the card's id. On some chips without a `unique_id` file, KFD still has the id."""
         if known := board_identity(self._host, device).get("id"):
             return str(known)
@@ -144,7 +144,7 @@ class AmdDriver(DrmDriver):
         return f"{AMD.name}-{device.key}"
 
 
-def _memory_from_kfd(host: Host, node: Node, figures: Figures) -> Figures:
+def _memory_from_kfd(host: Host, node: KfdNode, figures: Figures) -> Figures:
     """Take the memory size from KFD if amdgpu has no file for it. A failed read stays a failure."""
     total = figures["memory_total_bytes"]
     if not (isinstance(total, Absent) and total.reason is Reason.UNSUPPORTED):

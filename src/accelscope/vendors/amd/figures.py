@@ -13,7 +13,7 @@ from accelscope.drm.devices import DrmDevice
 from accelscope.drm.figures import LOAD, explain_amd_error
 from accelscope.drm.hwmon import Hwmon
 from accelscope.drm.identity import pci_id
-from accelscope.host.files import Host, NotingHost, read_bytes, why_failed
+from accelscope.host.files import Host, LoggingHost, read_bytes, why_failed
 from accelscope.host.pci import upstream_port
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import health_report
@@ -43,7 +43,7 @@ class CompletedFigures(NamedTuple):
 
 
 def complete_figures(
-    host: NotingHost,
+    host: LoggingHost,
     device: DrmDevice,
     known: Figures,
     sleeping: Absent | None,
@@ -122,7 +122,7 @@ def _is_resetting(host: Host, folder: str, load: object) -> bool:
     )
 
 
-def _metrics(host: NotingHost, path: str) -> Metrics | Absent:
+def _metrics(host: LoggingHost, path: str) -> Metrics | Absent:
     host.answers[path] = PENDING
     try:
         metrics = parse_metrics(read_bytes(host.path(path)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Partition
-from accelscope.vendors.common.kfd import Node, Place, parse_properties
+from accelscope.vendors.common.kfd import KfdNode, Place, parse_properties
 
 _WHOLE = "SPX"
 _NOT_COUNTED = Absent(Reason.UNSUPPORTED, "amdgpu counts used memory for the whole card only")
@@ -24,7 +24,7 @@ class Partitioning(NamedTuple):
 
 
 def read_partitions(
-    host: Host, folder: str, card_id: str, nodes: list[Node], sleeping: Absent | None
+    host: Host, folder: str, card_id: str, nodes: list[KfdNode], sleeping: Absent | None
 ) -> Partitioning:
     """Read the card's partition modes, and describe each KFD node as a partition if it is split."""
 
@@ -56,7 +56,7 @@ def read_partitions(
     )
 
 
-def memory_size(host: Host, node: Node) -> int | Absent:
+def memory_size(host: Host, node: KfdNode) -> int | Absent:
     """Read a KFD node's memory size from its first bank, because `local_mem_size` is always 0."""
     path = f"{node.folder}/mem_banks/0/properties"
     text = host.text(path)

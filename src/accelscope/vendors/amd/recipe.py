@@ -84,7 +84,7 @@ class Device(NamedTuple):
     """An AMD card's PCI address and KFD nodes."""
 
     address: str
-    nodes: list[kfd.Node]  # One for each partition.
+    nodes: list[kfd.KfdNode]  # One for each partition.
 
 
 class Amd(CardRecipe[Device]):

@@ -14,13 +14,13 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.units import MIB
 from accelscope.vendors.common.listing import (
     DOWN,
-    Ask,
     ListedCard,
     ListedProcess,
-    Listing,
     Processes,
+    RunTool,
     Size,
     Tool,
+    ToolListing,
     not_understood,
 )
 from accelscope.vendors.common.tool_parsers import (
@@ -38,10 +38,10 @@ _ALL_ALIKE = Absent(
 )
 
 
-def read_rocm_smi(ask: Ask, _: Sequence[str]) -> Listing:
+def read_rocm_smi(ask: RunTool, _: Sequence[str]) -> ToolListing:
     cards = keyed_cards(ask, with_names=False)
     text = cards if isinstance(cards, Absent) else ask("--showpids")
-    return Listing(cards, text if isinstance(text, Absent) else _kfd_processes(text))
+    return ToolListing(cards, text if isinstance(text, Absent) else _kfd_processes(text))
 
 
 def _kfd_processes(text: str) -> Processes | Absent:
@@ -69,12 +69,12 @@ def _kfd_processes(text: str) -> Processes | Absent:
     )
 
 
-def read_amd_smi(ask: Ask, _: Sequence[str]) -> Listing:
+def read_amd_smi(ask: RunTool, _: Sequence[str]) -> ToolListing:
     listed = _by_card(ask, "list")
     figures = listed if isinstance(listed, Absent) else _by_card(ask, "metric", "-m", "-u")
     if isinstance(listed, Absent) or isinstance(figures, Absent):
         assert isinstance(figures, Absent)
-        return Listing(figures, figures)
+        return ToolListing(figures, figures)
     cards = [
         ListedCard(
             key,
@@ -87,12 +87,14 @@ def read_amd_smi(ask: Ask, _: Sequence[str]) -> Listing:
     ]
     if any(card.bus_address is None for card in cards):
         why = not_understood("a card has no bus address")
-        return Listing(why, why)
+        return ToolListing(why, why)
     lists = _by_card(ask, "process")
-    return Listing(cards, lists if isinstance(lists, Absent) else _processes(lists, list(listed)))
+    return ToolListing(
+        cards, lists if isinstance(lists, Absent) else _processes(lists, list(listed))
+    )
 
 
-def _by_card(ask: Ask, *arguments: str) -> dict[str, dict[str, Any]] | Absent:
+def _by_card(ask: RunTool, *arguments: str) -> dict[str, dict[str, Any]] | Absent:
     """Run an amd-smi command with --json, and return its entries by card number."""
     text = ask(*arguments, "--json")
     if isinstance(text, Absent):

@@ -1,7 +1,8 @@
-"""Makes one DCMI call in a fork of the worker, so that a hang or a crash affects no other card.
+"""Makes one call to DCMI, Ascend's management library, in a fork of the worker.
 
-The supervisor can isolate a faulty card only if the fault occurs in that card's own reading. So a
-call that may touch one card, but whose result every card needs, is made in a fork.
+A hang or a crash then affects no other card. The supervisor can isolate a faulty card only if the
+fault occurs in that card's own reading. So a call that may touch one card, but whose result every
+card needs, is made in a fork.
 
 The worker has threads, and a fork inherits their locks, but this cannot stall the worker. The child
 makes one call and writes to its own pipe, so it needs none of accelscope's locks, and Python and

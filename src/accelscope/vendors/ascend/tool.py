@@ -13,11 +13,11 @@ from accelscope.host.pci import normal_address
 from accelscope.model.absent import Absent
 from accelscope.model.units import MIB
 from accelscope.vendors.common.listing import (
-    Ask,
     ListedCard,
     ListedProcess,
-    Listing,
+    RunTool,
     Tool,
+    ToolListing,
     not_understood,
 )
 from accelscope.vendors.common.tool_parsers import (
@@ -38,10 +38,10 @@ _NO_ADDRESS = ("NA", "N/A", "-")
 _DIE = re.compile(r"V?Die ID *: *((?:[0-9A-F]{1,8} +){4}[0-9A-F]{1,8})", re.I)
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     text = ask("info")
     if isinstance(text, Absent):
-        return Listing(text, text)
+        return ToolListing(text, text)
     lines = lines_of(text)
     # Process rows resemble chip rows, so split the output at the process heading first.
     heading = next((at for at, line in enumerate(lines) if "Process id" in cells_of(line)), None)
@@ -49,11 +49,11 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
     if not isinstance(chips, Absent) and len(chips) > 1:
         chips = [chip if chip.bus_address else _with_die_id(ask, chip) for chip in chips]
     if heading is None:
-        return Listing(chips, not_understood("there is no table of processes"))
+        return ToolListing(chips, not_understood("there is no table of processes"))
     titles = cells_of(lines[heading])
     if "Process memory(MB)" not in titles[3:4]:
-        return Listing(chips, not_understood("no column is a process's MB"))
-    return Listing(chips, processes_below(lines, heading, lambda line: _process(line, titles)))
+        return ToolListing(chips, not_understood("no column is a process's MB"))
+    return ToolListing(chips, processes_below(lines, heading, lambda line: _process(line, titles)))
 
 
 def _chips(lines: list[str]) -> list[ListedCard] | Absent:
@@ -97,7 +97,7 @@ def _key_and_name(first: list[str], second: list[str]) -> tuple[str, str] | None
     return None if None in map(whole, numbers) else (" ".join(numbers), name)
 
 
-def _with_die_id(ask: Ask, chip: ListedCard) -> ListedCard:
+def _with_die_id(ask: RunTool, chip: ListedCard) -> ListedCard:
     """Add the chip's die id, so that a chip without an address can still be matched."""
     card, _, number = chip.key.partition(" ")
     if not number:  # No source shows the 950 generation's answer.

@@ -1,4 +1,4 @@
-"""Declares the structs and constants that accelscope uses of cndev.h.
+"""Declares the structs and constants that accelscope uses from cndev.h.
 
 They follow version 6.5.24, and include older calls that this version has dropped.
 """

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
-from accelscope.vendors.common.listing import Ask, Listing, Tool
+from accelscope.vendors.common.listing import RunTool, Tool, ToolListing
 from accelscope.vendors.common.tool_parsers import Columns, boxed_cards, boxed_processes
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     text = ask()
     if isinstance(text, Absent):
-        return Listing(text, text)
-    return Listing(boxed_cards(text, _name), boxed_processes(text, Columns(pid=2, name=3)))
+        return ToolListing(text, text)
+    return ToolListing(boxed_cards(text, _name), boxed_processes(text, Columns(pid=2, name=3)))
 
 
 def _name(cell: str) -> str:

@@ -241,7 +241,7 @@ def _occupancy_percent(usage: _Usage) -> float | Absent:
     return round(100 * total / (units * len(usage.occupancies)), 2)
 
 
-class Node(NamedTuple):
+class KfdNode(NamedTuple):
     """A GPU node in KFD's topology."""
 
     folder: str
@@ -265,7 +265,7 @@ class Node(NamedTuple):
 class Topology(NamedTuple):
     """All of KFD's GPU nodes that could be read."""
 
-    nodes: list[Node]
+    nodes: list[KfdNode]
     unread: Absent | None  # Why a node could not be read. That node may belong to any card.
 
 
@@ -300,10 +300,10 @@ def read_topology(host: Host, answers: CallLog) -> Topology:
     found = [_node(host, f"{NODES}/{name}") for name in in_order]
     unread = next((node for node in found if isinstance(node, Absent)), None)
     answers[NODES] = unread.detail if unread else "ok"
-    return Topology([node for node in found if isinstance(node, Node)], unread)
+    return Topology([node for node in found if isinstance(node, KfdNode)], unread)
 
 
-def nodes_of(host: Host, topology: Topology, address: str, driver: str | None) -> list[Node]:
+def nodes_of(host: Host, topology: Topology, address: str, driver: str | None) -> list[KfdNode]:
     """Returns the nodes of the card at `address`, including those of its partitions.
 
     A partition's address names a PCI function that does not exist, or an unrelated one such as the
@@ -326,7 +326,7 @@ def nodes_of(host: Host, topology: Topology, address: str, driver: str | None) -
     return nodes
 
 
-def _node(host: Host, folder: str) -> Node | Absent | None:
+def _node(host: Host, folder: str) -> KfdNode | Absent | None:
     gpu_id = host.integer(f"{folder}/gpu_id")
     if gpu_id == 0:  # A CPU.
         return None
@@ -338,7 +338,7 @@ def _node(host: Host, folder: str) -> Node | Absent | None:
     properties = parse_properties(text)
     if "location_id" not in properties:
         return Absent(Reason.INVALID_DATA, f"{folder}/properties names no PCI device")
-    return Node(folder, gpu_id, properties)
+    return KfdNode(folder, gpu_id, properties)
 
 
 def _with_advice(folder: str, why: Absent) -> Absent:

@@ -49,7 +49,7 @@ class Cap(NamedTuple):
     context_bytes: int = CONTEXT_BYTES
 
 
-class Use(NamedTuple):
+class AccountedUse(NamedTuple):
     """What the account says of one card. Both sizes include the charge for each context."""
 
     used_bytes: int
@@ -176,7 +176,7 @@ def preload_value(path: str, inherited: str | None) -> str:
     return f"{inherited}:{path}" if inherited else path
 
 
-def read_account(folder: str) -> tuple[Use, ...]:
+def read_account(folder: str) -> tuple[AccountedUse, ...]:
     """Returns the use of each card, in the order of the caps. Raises `SliceError` if it cannot."""
     try:
         with open(os.path.join(folder, CAPS), "rb") as file:
@@ -195,7 +195,7 @@ def read_account(folder: str) -> tuple[Use, ...]:
         raise SliceError(f"cannot read the account in {folder}: {error.strerror}") from error
     cards = _CARD.iter_unpack(content[_HEADER.size : _HEADER.size + count * _CARD.size])
     return tuple(
-        Use(sum(row[card] for row in rows), peak, refusals, busy / 1e9)
+        AccountedUse(sum(row[card] for row in rows), peak, refusals, busy / 1e9)
         for card, (peak, refusals, busy) in enumerate(cards)
     )
 

@@ -1,4 +1,4 @@
-"""Defines `Tool`, a vendor's command-line tool, and `Listing`, the parsed form of its output.
+"""Defines `Tool`, a vendor's command-line tool, and `ToolListing`, the parsed form of its output.
 
 `crosscheck` compares that output with accelscope's own reading.
 """
@@ -79,14 +79,14 @@ class Processes(NamedTuple):
     incomplete: Absent | None = None  # Why a row may be missing or misplaced.
 
 
-class Listing(NamedTuple):
+class ToolListing(NamedTuple):
     """Everything that was parsed from one tool."""
 
     cards: list[ListedCard] | Absent
     processes: Processes | Absent
 
 
-class Ask(Protocol):
+class RunTool(Protocol):
     """A function that runs the vendor's tool."""
 
     def __call__(self, *arguments: str) -> str | Absent:
@@ -99,7 +99,7 @@ class Tool(NamedTuple):
     name: str
     # Runs and parses the tool. It gets the cards' bus addresses, for tools that read one card a
     # run.
-    read: Callable[[Ask, Sequence[str]], Listing]
+    read: Callable[[RunTool, Sequence[str]], ToolListing]
     directories: tuple[str, ...] = ()  # Tried after PATH; may start with a $VARIABLE.
     version: tuple[tuple[str, ...], str] | None = None  # Arguments, and a pattern with one group.
     # For a tool that never exits: stop it once its output contains this text this many times.

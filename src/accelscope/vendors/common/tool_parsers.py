@@ -22,10 +22,10 @@ from accelscope.model.units import MIB
 from accelscope.vendors.common.listing import (
     EITHER,
     NOT_PRINTED,
-    Ask,
     ListedCard,
     ListedProcess,
     Processes,
+    RunTool,
     Size,
     not_understood,
     sized,
@@ -241,7 +241,7 @@ def _process(line: str, columns: Columns, unit_is_in_heading: bool) -> ListedPro
 # rocm-smi's lines.
 
 
-def keyed_cards(ask: Ask, with_names: bool) -> list[ListedCard] | Absent:
+def keyed_cards(ask: RunTool, with_names: bool) -> list[ListedCard] | Absent:
     """Runs a tool like rocm-smi, and parses its `GPU[N] : key: value` lines.
 
     Utilization and names come from a second run, so that a failure there does not lose the rest.
@@ -282,7 +282,7 @@ def _size(values: dict[str, str], key: str) -> Size | Absent:
 # CSV queries.
 
 
-def query(ask: Ask, option: str, fields: str) -> list[list[str]] | Absent:
+def query(ask: RunTool, option: str, fields: str) -> list[list[str]] | Absent:
     """Runs a CSV query and returns its rows.
 
     The first field must be a UUID. The last field may contain commas.
@@ -300,7 +300,7 @@ def query(ask: Ask, option: str, fields: str) -> list[list[str]] | Absent:
     return rows
 
 
-def queried_cards(ask: Ask, option: str) -> list[ListedCard] | Absent:
+def queried_cards(ask: RunTool, option: str) -> list[ListedCard] | Absent:
     """Lists the cards and their memory with a CSV query."""
     rows = query(ask, option, "uuid,memory.total,memory.used")
     if isinstance(rows, Absent):
@@ -312,7 +312,7 @@ def queried_cards(ask: Ask, option: str) -> list[ListedCard] | Absent:
     return cards or not_understood("there is no row of a card")
 
 
-def queried_processes(ask: Ask, fields: str) -> Processes | Absent:
+def queried_processes(ask: RunTool, fields: str) -> Processes | Absent:
     """Lists the compute processes with a CSV query. These tools print nothing if none runs."""
     rows = query(ask, "--query-compute-apps", fields)
     if isinstance(rows, Absent):

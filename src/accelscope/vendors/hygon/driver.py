@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import c_uint64
 from typing import NamedTuple
 
-from accelscope.host.files import Host, NotingHost
+from accelscope.host.files import Host, LoggingHost
 from accelscope.host.pci import DEVICES, asleep, driver_name, link_figures
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import CallLog, CardReading, CardRequest, Driver, unread
@@ -75,7 +75,7 @@ class HygonDriver:
     def read(self, request: CardRequest) -> CardReading:
         index = int(request.card)
         calls = Calls(self._calls.library, abi.CODES, request.answers)
-        host = NotingHost(self._host, request.answers)
+        host = LoggingHost(self._host, request.answers)
         baseline: Baseline = request.baseline or Baseline()
         request.identify(
             {"index": index} | ({} if request.baseline else {"name": identity.PLAIN_NAME})

@@ -52,7 +52,7 @@ class Device(NamedTuple):
     """A Hygon card's PCI address, and its KFD node if it has exactly one."""
 
     address: str
-    node: kfd.Node | None
+    node: kfd.KfdNode | None
 
 
 class Hygon(CardRecipe[Device]):

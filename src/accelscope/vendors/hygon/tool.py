@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from accelscope.model.absent import Absent
 from accelscope.model.units import MIB
 from accelscope.vendors.common.listing import (
-    Ask,
     ListedProcess,
-    Listing,
     Processes,
+    RunTool,
     Tool,
+    ToolListing,
     not_understood,
 )
 from accelscope.vendors.common.tool_parsers import keyed_cards, lines_of, pid_of, size_of
@@ -24,10 +24,10 @@ _IDLE = "No KFD PIDs currently running"
 _NO_LINE = not_understood("a process has no line of VRAM USED(MiB)")
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     cards = keyed_cards(ask, with_names=True)
     text = cards if isinstance(cards, Absent) else ask("--showpids")
-    return Listing(cards, text if isinstance(text, Absent) else _processes(text))
+    return ToolListing(cards, text if isinstance(text, Absent) else _processes(text))
 
 
 def _processes(text: str) -> Processes | Absent:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.model.absent import Absent
-from accelscope.vendors.common.listing import Ask, Listing, Tool
+from accelscope.vendors.common.listing import RunTool, Tool, ToolListing
 from accelscope.vendors.common.tool_parsers import (
     Columns,
     boxed_cards,
@@ -15,14 +15,14 @@ from accelscope.vendors.common.tool_parsers import (
 )
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     text = ask()
     cards = text if isinstance(text, Absent) else boxed_cards(text, second_column)
     if isinstance(cards, Absent):
         queried = queried_cards(ask, "--query-gpu")
-        return Listing(cards if isinstance(queried, Absent) else queried, cards)
+        return ToolListing(cards if isinstance(queried, Absent) else queried, cards)
     assert isinstance(text, str)
-    return Listing(cards, boxed_processes(text, Columns(pid=1, name=2)))
+    return ToolListing(cards, boxed_processes(text, Columns(pid=1, name=2)))
 
 
 TOOLS = (

@@ -13,13 +13,13 @@ from typing import Any
 from accelscope.model.absent import Absent, Reason
 from accelscope.vendors.common.listing import (
     NOT_PRINTED,
-    Ask,
     ListedCard,
     ListedProcess,
-    Listing,
     Processes,
+    RunTool,
     Size,
     Tool,
+    ToolListing,
     not_understood,
 )
 from accelscope.vendors.common.tool_parsers import percent_of, pid_of, size_of
@@ -34,7 +34,7 @@ _NO_CLIENTS = Absent(Reason.UNSUPPORTED, "this version of the tool or the kernel
 _NEW_CLIENT = Absent(Reason.NO_BASELINE, "it prints zeros for a client that it has seen only once")
 
 
-def read(ask: Ask, addresses: Sequence[str]) -> Listing:
+def read(ask: RunTool, addresses: Sequence[str]) -> ToolListing:
     cards: list[ListedCard] = []
     rows: list[ListedProcess] = []
     incomplete = Absent(Reason.UNSUPPORTED, "no card is on the PCI bus") if not addresses else None
@@ -52,9 +52,9 @@ def read(ask: Ask, addresses: Sequence[str]) -> Listing:
         else:
             rows += clients
     if incomplete and not rows:
-        return Listing(cards or incomplete, incomplete)
+        return ToolListing(cards or incomplete, incomplete)
     is_shared = any(row.name in _SESSION_MANAGERS for row in rows)
-    return Listing(cards, Processes(rows, incomplete or (_SHARED if is_shared else None)))
+    return ToolListing(cards, Processes(rows, incomplete or (_SHARED if is_shared else None)))
 
 
 def _last_sample(text: str) -> dict[str, Any] | Absent:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from accelscope.drm.figures import unified_memory
-from accelscope.host.files import Host, NotingHost
+from accelscope.host.files import Host, LoggingHost
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import CallLog, CardReading, CardRequest, Driver, Figures, unread
 from accelscope.vendors.catalog import NVIDIA
@@ -144,7 +144,7 @@ class JetsonDriver:
     def _with_sysfs_figures(self, request: CardRequest, reading: CardReading) -> CardReading:
         """Adds the figures from sysfs to a reading. A value from sysfs replaces NVML's."""
         figures = dict(reading.figures)
-        for name, value in gpu_figures(NotingHost(self._host, request.answers), self._gpu).items():
+        for name, value in gpu_figures(LoggingHost(self._host, request.answers), self._gpu).items():
             if not isinstance(value, Absent) or _is_not_offered(figures.get(name)):
                 figures[name] = value
         # Before Thor, NVML has not been seen to list a process, so its empty list proves nothing.

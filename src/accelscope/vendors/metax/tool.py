@@ -14,10 +14,10 @@ from accelscope.model.units import KIB
 from accelscope.vendors.common.listing import (
     DOWN,
     NOT_PRINTED,
-    Ask,
     ListedCard,
-    Listing,
+    RunTool,
     Tool,
+    ToolListing,
     not_understood,
 )
 from accelscope.vendors.common.tool_parsers import (
@@ -35,18 +35,18 @@ _FIGURE = re.compile(r"vram (total|used) *: (\S+) KB")  # vis_vram is the part w
 _NO_LINE = not_understood("a card has no line of vram in KB")
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     memory = ask("--show-memory")
     cards = memory if isinstance(memory, Absent) else _cards(memory)
     if isinstance(cards, Absent):
-        return Listing(cards, cards)
+        return ToolListing(cards, cards)
     table = ask("--show-process")
     processes = table if isinstance(table, Absent) else boxed_processes(table, Columns(1, 2))
     plain = ask()
     shown = plain if isinstance(plain, Absent) else boxed_cards(plain, second_column)
     loads = {} if isinstance(shown, Absent) else {c.bus_address: c.cores_percent for c in shown}
     cards = [c._replace(cores_percent=loads.get(c.bus_address, NOT_PRINTED)) for c in cards]
-    return Listing(cards, processes)
+    return ToolListing(cards, processes)
 
 
 def _cards(text: str) -> list[ListedCard] | Absent:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from accelscope.host.files import Host, NotingHost
+from accelscope.host.files import Host, LoggingHost
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID, CallLog
 
@@ -33,7 +33,7 @@ def card_loads(host: Host, node: str | Absent, answers: CallLog) -> list[Load] |
     label = node.rpartition("/")[2]
     for name in host.names(_FOLDER):
         if name.startswith("gpu") and host.text(f"{_FOLDER}/{name}/devname") == label:
-            text = NotingHost(host, answers).text(f"{_FOLDER}/{name}/proc_util")
+            text = LoggingHost(host, answers).text(f"{_FOLDER}/{name}/proc_util")
             return text if isinstance(text, Absent) else parse(text)
     return Absent(Reason.UNSUPPORTED, f"no folder of {_FOLDER} names {label}")
 

@@ -14,13 +14,13 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import MAX_PID
 from accelscope.model.units import MIB
 from accelscope.vendors.common.listing import (
-    Ask,
     ListedCard,
     ListedProcess,
-    Listing,
     Processes,
+    RunTool,
     Size,
     Tool,
+    ToolListing,
     not_understood,
     sized,
 )
@@ -141,15 +141,15 @@ def _process(line: str) -> ToolProcess | None:
     return ToolProcess(int(words[0]), int(words[1]), " ".join(words[2:-1]), memory)
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     """Run the tool, and convert its output for a cross-check."""
     text = ask()
     if isinstance(text, Absent):
-        return Listing(text, text)
+        return ToolListing(text, text)
     overview = parse(text)
     if isinstance(overview, Absent):
         why = not_understood("there is no table of cards")
-        return Listing(why, why)
+        return ToolListing(why, why)
     cards = [
         ListedCard(
             str(card.number),
@@ -163,12 +163,12 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
     ]
     why = not_understood("the table of processes is not whole")
     if isinstance(overview.processes, Absent):
-        return Listing(cards, why)
+        return ToolListing(cards, why)
     rows = [
         ListedProcess(row.pid, (str(row.card),), _listed(row.memory_used_bytes), row.name)
         for row in overview.processes
     ]
-    return Listing(cards, Processes(rows, overview.processes_incomplete and why))
+    return ToolListing(cards, Processes(rows, overview.processes_incomplete and why))
 
 
 def _listed(size: int | Absent) -> Size | Absent:

@@ -11,10 +11,10 @@ from accelscope.vendors.common.listing import (
     DOWN,
     EITHER,
     UP,
-    Ask,
     ListedCard,
-    Listing,
+    RunTool,
     Tool,
+    ToolListing,
     not_understood,
 )
 from accelscope.vendors.common.tool_parsers import (
@@ -30,12 +30,12 @@ _CARDS = "uuid,pci.bus_id,memory.total,memory.used,utilization.gpu,name"
 _PARTS = "uuid,memory.total,memory.reserved,memory.used,memory.free"
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     rows = query(ask, "--query-gpu", _CARDS)
     if isinstance(rows, Absent) or not rows:
         why = rows or not_understood("there is no row of a card")
         assert isinstance(why, Absent)
-        return Listing(why, why)
+        return ToolListing(why, why)
     processes = queried_processes(ask, "gpu_uuid,pid,used_memory")
     rounding = _rounding(ask)
     cards = [
@@ -50,10 +50,10 @@ def read(ask: Ask, _: Sequence[str]) -> Listing:
         )
         for uuid, address, total, used, busy, name in rows
     ]
-    return Listing(cards, processes)
+    return ToolListing(cards, processes)
 
 
-def _rounding(ask: Ask) -> str:
+def _rounding(ask: RunTool) -> str:
     """Detects whether nvidia-smi rounds sizes up or down, which changed within the 550 series.
 
     Rounded up, the parts of the memory add up to more than the total. Rounded down, to less.

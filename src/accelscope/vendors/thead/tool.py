@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.vendors.common.listing import Ask, Listing, Tool
+from accelscope.vendors.common.listing import RunTool, Tool, ToolListing
 from accelscope.vendors.common.tool_parsers import (
     Columns,
     boxed_cards,
@@ -16,20 +16,20 @@ from accelscope.vendors.common.tool_parsers import (
 )
 
 
-def read(ask: Ask, _: Sequence[str]) -> Listing:
+def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
     text = ask()
     if isinstance(text, Absent):
-        tables = Listing(text, text)
+        tables = ToolListing(text, text)
     else:
         processes = boxed_processes(text, Columns(pid=3, name=5))
-        tables = Listing(boxed_cards(text, second_column), processes)
+        tables = ToolListing(boxed_cards(text, second_column), processes)
     error = next((part for part in tables if isinstance(part, Absent)), None)
     if error is None or error.reason is Reason.TIMED_OUT:
         return tables
     cards = queried_cards(ask, "--query-ppu")
     if isinstance(cards, Absent):
         return tables
-    return Listing(cards, queried_processes(ask, "uuid,pid,used_ppu_memory"))
+    return ToolListing(cards, queried_processes(ask, "uuid,pid,used_ppu_memory"))
 
 
 TOOLS = (

@@ -9,7 +9,7 @@ from accelscope.model.absent import Absent
 from accelscope.model.units import counted
 from accelscope.reports.cards import Card
 from accelscope.reports.evidence import engine, versions
-from accelscope.reports.figures import Figure, compute_units, figures
+from accelscope.reports.figures import ReportFigure, compute_units, figures
 from accelscope.views.reports import facts
 
 _LEAST_CHANGE = 0.01
@@ -29,7 +29,7 @@ class Change(NamedTuple):
     verdict: str = ""  # "better", "worse", why it is neither, or empty.
 
 
-class Comparison(NamedTuple):
+class ReportComparison(NamedTuple):
     """The figures that changed, how many did not, and any differences in conditions or identity."""
 
     changes: list[Change]
@@ -47,7 +47,7 @@ class Comparison(NamedTuple):
         )
 
 
-def compare(before: Card, after: Card) -> Comparison:
+def compare(before: Card, after: Card) -> ReportComparison:
     old, new = ({figure.path: figure for figure in figures(card)} for card in (before, after))
     methods = {(engine(card), card.probe_version) for card in (before, after)}
     changes = [_change(old.get(path), new.get(path), len(methods) == 1) for path in new | old]
@@ -57,7 +57,7 @@ def compare(before: Card, after: Card) -> Comparison:
         for path, change in zip(new | old, changes, strict=True)
     )
     moved = _differing(facts.identity(before), facts.identity(after))
-    return Comparison(
+    return ReportComparison(
         found + _other_units(before, after),
         unchanged,
         _warnings(before, after),
@@ -65,7 +65,9 @@ def compare(before: Card, after: Card) -> Comparison:
     )
 
 
-def _change(old: Figure | None, new: Figure | None, is_same_method: bool) -> Change | None:
+def _change(
+    old: ReportFigure | None, new: ReportFigure | None, is_same_method: bool
+) -> Change | None:
     """Describe how one figure changed, or return None if it did not."""
     if old is None or new is None:
         label = next(figure.label for figure in (old, new) if figure)

@@ -27,7 +27,7 @@ _THERMAL = (
 )
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     """One curve of a chart."""
 
     curve: Curve
@@ -50,7 +50,9 @@ class _Axis(NamedTuple):
         return [(f"{value:,.6g}", self.share(value)) for value in values]
 
 
-def chart(title: str, unit: str, lines: Sequence[Line], onset_s: float | None = None) -> Markup:
+def chart(
+    title: str, unit: str, lines: Sequence[ChartLine], onset_s: float | None = None
+) -> Markup:
     """Draw one chart, with a caption about the last line and a mark where throttling began.
 
     The vertical axis starts at 0, so that noise is not exaggerated.
@@ -154,10 +156,10 @@ def _rates(card: Card, previous: Card | None) -> Iterator[Markup]:
             yield chart(precision + kind, "TOPS", lines)
 
 
-def _lines(now: Json, before: Json, key: str) -> list[Line]:
+def _lines(now: Json, before: Json, key: str) -> list[ChartLine]:
     if not (curve := evidence.curve(now, key)):
         return []
-    return [Line(evidence.curve(before, key), "before"), Line(curve, "now")]
+    return [ChartLine(evidence.curve(before, key), "before"), ChartLine(curve, "now")]
 
 
 def _unread(card: Card) -> Iterator[Markup]:

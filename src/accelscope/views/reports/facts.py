@@ -7,9 +7,9 @@ from typing import NamedTuple
 from accelscope.model import units
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence
+from accelscope.reports.by_card import histories, missing_reports
 from accelscope.reports.cards import Card, card_of, host_of
 from accelscope.reports.format import Json, items, mapping, text_of
-from accelscope.reports.history import histories, missing_reports
 from accelscope.reports.report_file import Report
 from accelscope.reports.verification import Verification
 
@@ -17,7 +17,7 @@ WHAT_A_SIGNATURE_SHOWS = "A signature shows who measured, not that they were tru
 _NOT_READ = "not read"
 
 
-class Status(NamedTuple):
+class ReportStatus(NamedTuple):
     """A report's status for display, such as "Verified", with a tone that picks its color."""
 
     tone: str  # "good", "doubtful" or "bad".
@@ -50,23 +50,25 @@ def overview(verification: Verification) -> Overview:
     return Overview(sound + failing, unshown)
 
 
-def status_of(report: Report) -> Status:
+def status_of(report: Report) -> ReportStatus:
     """Return whether the report verifies, is unsigned, or has a signer who was not checked."""
     faults = [problem.detail for problem in report.faults if problem.reason != "unsigned"]
     if faults:
-        return Status("bad", "Does not verify", "; ".join(faults))
+        return ReportStatus("bad", "Does not verify", "; ".join(faults))
     if report.is_unsigned:
-        return Status("doubtful", "Unsigned", "anyone could have written these results")
+        return ReportStatus("doubtful", "Unsigned", "anyone could have written these results")
     if report.has_trusted_key:
-        return Status("good", "Verified", f"signed by {signer_name(report)} with a trusted key")
+        return ReportStatus(
+            "good", "Verified", f"signed by {signer_name(report)} with a trusted key"
+        )
     detail = f"the signer claims to be {report.signer}, but the key is not yours; give --trust"
-    return Status("doubtful", "Signer not checked", detail)
+    return ReportStatus("doubtful", "Signer not checked", detail)
 
 
-def verdict(card: Card) -> Status:
+def verdict(card: Card) -> ReportStatus:
     """Return the status for a list of cards, where a failed card outranks a valid signature."""
     found, faults = status_of(card.report), evidence.failures(card)
-    return Status("bad", "Failed", faults[0]) if faults and found.tone != "bad" else found
+    return ReportStatus("bad", "Failed", faults[0]) if faults and found.tone != "bad" else found
 
 
 def no_verdict(shown: Overview) -> str:

@@ -11,7 +11,7 @@ from accelscope.model import units
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence
 from accelscope.reports.cards import Card
-from accelscope.reports.figures import HEADLINE, THROUGHPUT, Figure, figures, headline
+from accelscope.reports.figures import HEADLINE, THROUGHPUT, ReportFigure, figures, headline
 from accelscope.views.reports import facts
 from accelscope.views.reports.changes import compare
 from accelscope.views.reports.charts import curves
@@ -104,17 +104,17 @@ def card_facts(card: Card) -> Markup:
     return tag("div", shown, class_="columns")
 
 
-def _group(rows: Sequence[Figure]) -> Markup:
+def _group(rows: Sequence[ReportFigure]) -> Markup:
     measured = [row for row in rows if not isinstance(row.value, Absent)]
     has_bars = rows[0].group == THROUGHPUT
     top = max((row.value for row in rows if isinstance(row.value, int | float)), default=0) or 1
 
-    def bar(row: Figure) -> Markup:
+    def bar(row: ReportFigure) -> Markup:
         share = row.value / top if isinstance(row.value, int | float) else 0
         fill = tag("div", class_="burst" if row.is_burst else None, style=f"width:{share:.1%}")
         return tag("td", fill, class_="bar")
 
-    def line(row: Figure) -> Markup:
+    def line(row: ReportFigure) -> Markup:
         remarks = tag("small", row.remarks, class_="doubtful" if row.is_unsteady else None)
         label = tag("th", row.label, remarks if row.remarks else None, scope="row")
         return tag(
@@ -128,7 +128,7 @@ def _group(rows: Sequence[Figure]) -> Markup:
     return tag("section", tag("h3", rows[0].group), table if measured else None, _absences(rows))
 
 
-def _absences(rows: Sequence[Figure]) -> Iterator[Markup]:
+def _absences(rows: Sequence[ReportFigure]) -> Iterator[Markup]:
     labels: dict[Absent, list[str]] = {}
     for row in rows:
         if isinstance(row.value, Absent):

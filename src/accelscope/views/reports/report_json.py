@@ -8,7 +8,7 @@ from typing import Any
 from accelscope.model.absent import Absent, Reason
 from accelscope.reports import evidence
 from accelscope.reports.cards import Card
-from accelscope.reports.figures import Figure, figures
+from accelscope.reports.figures import ReportFigure, figures
 from accelscope.views.reports import facts
 from accelscope.views.reports.changes import compare
 
@@ -47,7 +47,7 @@ def _card(history: Sequence[Card]) -> dict[str, Any]:
     }
 
 
-def _figure(figure: Figure) -> dict[str, Any]:
+def _figure(figure: ReportFigure) -> dict[str, Any]:
     why = figure.value if isinstance(figure.value, Absent) else None
     return {
         "figure": figure.path,

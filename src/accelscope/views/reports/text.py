@@ -8,7 +8,7 @@ from accelscope.model import units
 from accelscope.model.absent import Absent
 from accelscope.reports import evidence
 from accelscope.reports.cards import Card
-from accelscope.reports.figures import HEADLINE, Figure, figures, headline
+from accelscope.reports.figures import HEADLINE, ReportFigure, figures, headline
 from accelscope.reports.ranking import Fleet
 from accelscope.views.layout import Cell, Column, Note, Page, Row, Terminal
 from accelscope.views.reports import facts
@@ -81,7 +81,7 @@ def _card(history: Sequence[Card], terminal: Terminal) -> str:
 
 
 def _figures(page: Page, card: Card) -> None:
-    def row(figure: Figure) -> list[Cell]:
+    def row(figure: ReportFigure) -> list[Cell]:
         why, spread, burst = figure.value, figure.spread, figure.burst
         return [
             Cell(figure.label),
@@ -131,7 +131,7 @@ def ranking_text(ranked: Fleet, precision: str, terminal: Terminal) -> str:
 
 
 def _order(page: Page, ranked: Fleet, precision: str) -> None:
-    def cell(figure: Figure) -> Cell:
+    def cell(figure: ReportFigure) -> Cell:
         why = figure.value
         return Cell(figure.brief, mark=page.mark(why) if isinstance(why, Absent) else "")
 

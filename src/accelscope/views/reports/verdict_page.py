@@ -10,11 +10,11 @@ from accelscope.model.absent import Absent
 from accelscope.model.times import duration_flag
 from accelscope.model.verdict import Verdict
 from accelscope.reports import evidence
-from accelscope.reports.acceptance import Acceptance, Judged
+from accelscope.reports.acceptance import Acceptance, CardVerdict
 from accelscope.reports.baselines import Compared
 from accelscope.reports.dating import now
 from accelscope.reports.figures import PEERS
-from accelscope.reports.findings import Finding
+from accelscope.reports.findings import AcceptanceFinding
 from accelscope.views.reports import facts
 from accelscope.views.reports.charts import curves
 from accelscope.views.reports.markup import Content, Markup, tag
@@ -42,7 +42,7 @@ def verdict_page(result: Acceptance) -> str:
     )
 
 
-def _verdict(result: Acceptance, numbered: Sequence[tuple[int, Judged]]) -> Markup:
+def _verdict(result: Acceptance, numbered: Sequence[tuple[int, CardVerdict]]) -> Markup:
     verdict, terms = result.outcome.verdict, result.terms
     tally = [
         f"{count} {WORDS[each].lower()}"
@@ -77,21 +77,21 @@ def _verdict(result: Acceptance, numbered: Sequence[tuple[int, Judged]]) -> Mark
     )
 
 
-def _worst_first(numbered: Sequence[tuple[int, Judged]]) -> list[tuple[int, Judged]]:
+def _worst_first(numbered: Sequence[tuple[int, CardVerdict]]) -> list[tuple[int, CardVerdict]]:
     order = (Verdict.FAILED, Verdict.NOT_PROVEN, Verdict.PASSED)
     return sorted(numbered, key=lambda pair: order.index(pair[1].verdict))
 
 
-def _first_of(judged: Judged) -> str:
+def _first_of(judged: CardVerdict) -> str:
     first, *rest = judged.findings
     return typeset(first.detail) + (f" (and {len(rest)} more)" if rest else "")
 
 
-def _link(number: int, judged: Judged) -> Markup:
+def _link(number: int, judged: CardVerdict) -> Markup:
     return tag("a", judged.place, href=f"#card-{number}")
 
 
-def _finding(finding: Finding) -> Markup:
+def _finding(finding: AcceptanceFinding) -> Markup:
     words = [tag("b", WORDS[finding.verdict]), f": {typeset(finding.detail)}"]
     return notice(words, _TONES[finding.verdict])
 
@@ -101,7 +101,7 @@ def _table(titles: Content, rows: Content, class_: str) -> Markup:
     return tag("div", table, class_="scrolls", tabindex=0)
 
 
-def _cards(numbered: Sequence[tuple[int, Judged]]) -> Markup:
+def _cards(numbered: Sequence[tuple[int, CardVerdict]]) -> Markup:
     rows = (
         tag(
             "tr",
@@ -116,7 +116,7 @@ def _cards(numbered: Sequence[tuple[int, Judged]]) -> Markup:
     return tag("nav", _table(titles, rows, "cards"))
 
 
-def _peer_matrix(cards: Sequence[Judged]) -> Markup | None:
+def _peer_matrix(cards: Sequence[CardVerdict]) -> Markup | None:
     """Show one machine's links, from each row's card to each column's."""
     targets = {
         to: None
@@ -128,7 +128,7 @@ def _peer_matrix(cards: Sequence[Judged]) -> Markup | None:
         return None
     addresses = sorted({*targets, *(each.bus_address for each in cards)})
 
-    def cell(judged: Judged, to: str) -> Markup:
+    def cell(judged: CardVerdict, to: str) -> Markup:
         path, card = f"{PEERS}.{to}.bps", judged.card
         row = next((row for row in judged.compared if row.figure.path == path), None)
         if to == judged.bus_address:
@@ -159,11 +159,11 @@ def _peer_matrix(cards: Sequence[Judged]) -> Markup | None:
     return tag("article", heading, _table(titles, rows, "matrix"), class_="links")
 
 
-def _tone(judged: Judged, path: str) -> str | None:
+def _tone(judged: CardVerdict, path: str) -> str | None:
     return next((_TONES[each.verdict] for each in judged.findings if each.figure == path), None)
 
 
-def _card(number: int, judged: Judged, tolerance: float, is_open: bool) -> Markup:
+def _card(number: int, judged: CardVerdict, tolerance: float, is_open: bool) -> Markup:
     card = judged.card
     word = tag("span", WORDS[judged.verdict], class_=_TONES[judged.verdict])
     details: Content = None
@@ -186,7 +186,7 @@ def _card(number: int, judged: Judged, tolerance: float, is_open: bool) -> Marku
     )
 
 
-def _against_like(judged: Judged, tolerance: float) -> Iterator[Markup]:
+def _against_like(judged: CardVerdict, tolerance: float) -> Iterator[Markup]:
     def line(row: Compared) -> Markup:
         figure, baseline = row.figure, row.baseline
         return tag(

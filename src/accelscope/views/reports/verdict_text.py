@@ -8,9 +8,9 @@ from typing import Any
 from accelscope.model.absent import Absent
 from accelscope.model.units import counted
 from accelscope.model.verdict import Verdict
-from accelscope.reports.acceptance import Acceptance, Judged
+from accelscope.reports.acceptance import Acceptance, CardVerdict
 from accelscope.reports.baselines import Compared
-from accelscope.reports.findings import Finding
+from accelscope.reports.findings import AcceptanceFinding
 from accelscope.views.layout import Cell, Column, Note, Page, Row, Terminal
 from accelscope.views.reports import facts
 
@@ -25,7 +25,7 @@ _COLUMNS = (
 _MOST_NAMED = 3
 
 
-def weakest(judged: Judged) -> str:
+def weakest(judged: CardVerdict) -> str:
     """Name the card's figure that is worst against its baseline, with the difference."""
     rows = [row for row in judged.compared if row.change is not None and row.figure.is_judged]
     row = max(rows, key=lambda row: row.shortfall, default=None)
@@ -100,8 +100,8 @@ def verdict_document(result: Acceptance) -> dict[str, Any]:
     }
 
 
-def _findings(holder: Acceptance | Judged) -> dict[str, Any]:
-    def entry(finding: Finding) -> dict[str, str]:
+def _findings(holder: Acceptance | CardVerdict) -> dict[str, Any]:
+    def entry(finding: AcceptanceFinding) -> dict[str, str]:
         return {"figure": finding.figure, "detail": finding.detail}
 
     return {

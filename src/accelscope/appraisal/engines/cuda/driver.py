@@ -138,7 +138,7 @@ def start() -> None:
         raise Unmeasured(reason, str(error)) from None
 
 
-class Context:
+class CudaContext:
     """The primary context of one device."""
 
     def __init__(self, ordinal: int) -> None:
@@ -166,10 +166,10 @@ class Context:
             _function("cuCtxPopCurrent_v2")(byref(c_void_p()))
 
 
-class Memory:
+class DeviceMemory:
     """An allocation on a device. Each method returns when its work is done."""
 
-    def __init__(self, context: Context, size: int) -> None:
+    def __init__(self, context: CudaContext, size: int) -> None:
         self.context, self.size = context, size
         with context.current():
             self.address = get("cuMemAlloc_v2", size)
@@ -192,10 +192,10 @@ class Memory:
         return data.raw
 
 
-class Pinned:
-    """Page-locked memory of the host, with the same methods as `Memory`."""
+class PinnedMemory:
+    """Page-locked memory of the host, with the same methods as `DeviceMemory`."""
 
-    def __init__(self, context: Context, size: int) -> None:
+    def __init__(self, context: CudaContext, size: int) -> None:
         self.size, self.address = size, get("cuMemHostAlloc", size, 0)
         weakref.finalize(self, context.free, "cuMemFreeHost", self.address)
 

@@ -10,11 +10,17 @@ from functools import partial
 
 from accelscope.appraisal.engines.base import ODD, TILE_BYTES, Blocks, Work, require
 from accelscope.appraisal.engines.cuda import driver
-from accelscope.appraisal.engines.cuda.driver import Context, CudaError, Kernel, Memory, Pinned
+from accelscope.appraisal.engines.cuda.driver import (
+    CudaContext,
+    CudaError,
+    DeviceMemory,
+    Kernel,
+    PinnedMemory,
+)
 from accelscope.appraisal.engines.cuda.patterns import (
     CHUNK_BYTES,
     EMPTY_PTX,
-    Patterns,
+    PatternKernels,
     expected,
     total,
 )
@@ -27,7 +33,7 @@ _DIFFERS = "a copy differs from its source"
 class Read(Work):
     """Measures read bandwidth. Every call compares every word with the pattern."""
 
-    def __init__(self, patterns: Patterns, buffer: Memory) -> None:
+    def __init__(self, patterns: PatternKernels, buffer: DeviceMemory) -> None:
         self._patterns, self._buffer, self._counters = patterns, buffer, patterns.counters()
         self._key, self._calls = random.getrandbits(32), 0
         patterns.fill(buffer, self._key)
@@ -48,7 +54,7 @@ class Read(Work):
 class Write(Work):
     """Measures write bandwidth. The device checks every word, and the host a random chunk."""
 
-    def __init__(self, patterns: Patterns, buffer: Memory) -> None:
+    def __init__(self, patterns: PatternKernels, buffer: DeviceMemory) -> None:
         self._patterns, self._buffer, self._key = patterns, buffer, random.getrandbits(32)
         self.amount = buffer.size
         self.facts = {"buffer_bytes": buffer.size}
@@ -82,7 +88,10 @@ class Copy(Work):
     """Measures a copy of random bytes. The host compares all of the target with them."""
 
     def __init__(
-        self, source: Memory | Pinned, target: Memory | Pinned, copy: Callable[[], None]
+        self,
+        source: DeviceMemory | PinnedMemory,
+        target: DeviceMemory | PinnedMemory,
+        copy: Callable[[], None],
     ) -> None:
         self._source, self._target, self._copy = source, target, copy
         self._tile = os.urandom(min(source.size, TILE_BYTES))
@@ -114,8 +123,11 @@ class DeviceCopy(Work):
     burn-in.
     """
 
-    def __init__(self, patterns: Patterns, context: Context, size: int) -> None:
-        self._source, self._target = Memory(context, size // 2), Memory(context, size // 2)
+    def __init__(self, patterns: PatternKernels, context: CudaContext, size: int) -> None:
+        self._source, self._target = (
+            DeviceMemory(context, size // 2),
+            DeviceMemory(context, size // 2),
+        )
         self._patterns, self._key = patterns, random.getrandbits(32)
         patterns.fill(self._source, self._key)
         self.amount = 2 * self._source.size
@@ -132,15 +144,17 @@ class DeviceCopy(Work):
         return require(not self._patterns.mismatches(self._target, self._key), _DIFFERS)
 
 
-def upload(context: Context, size: int) -> Work:
-    return _copy("cuMemcpyHtoDAsync_v2", Pinned(context, size), Memory(context, size))
+def upload(context: CudaContext, size: int) -> Work:
+    return _copy("cuMemcpyHtoDAsync_v2", PinnedMemory(context, size), DeviceMemory(context, size))
 
 
-def download(context: Context, size: int) -> Work:
-    return _copy("cuMemcpyDtoHAsync_v2", Memory(context, size), Pinned(context, size))
+def download(context: CudaContext, size: int) -> Work:
+    return _copy("cuMemcpyDtoHAsync_v2", DeviceMemory(context, size), PinnedMemory(context, size))
 
 
-def _copy(function: str, source: Memory | Pinned, target: Memory | Pinned) -> Work:
+def _copy(
+    function: str, source: DeviceMemory | PinnedMemory, target: DeviceMemory | PinnedMemory
+) -> Work:
     arguments = target.address, source.address, source.size, None
     return Copy(source, target, partial(driver.call, function, *arguments))
 
@@ -152,10 +166,10 @@ class Peer:
     this object, because a card without NVSwitch can have only eight peers at a time.
     """
 
-    def __init__(self, own: Context, ordinal: int) -> None:
+    def __init__(self, own: CudaContext, ordinal: int) -> None:
         if not driver.get("cuDeviceCanAccessPeer", own.device, driver.get("cuDeviceGet", ordinal)):
             raise Unmeasured(NO_LINK.reason, NO_LINK.detail)
-        self.context = Context(ordinal)
+        self.context = CudaContext(ordinal)
         driver.call("cuCtxEnablePeerAccess", self.context.handle, 0)
         weakref.finalize(self, self.context.end_access)
 
@@ -163,9 +177,9 @@ class Peer:
 class PeerCopy(Copy):
     """Measures a copy to another card. It runs on the source card's stream, as the timer does."""
 
-    def __init__(self, own: Context, peer: Peer, size: int) -> None:
+    def __init__(self, own: CudaContext, peer: Peer, size: int) -> None:
         self._peer = peer
-        source, target = Memory(own, size), Memory(peer.context, size)
+        source, target = DeviceMemory(own, size), DeviceMemory(peer.context, size)
         ends = target.address, peer.context.handle, source.address, own.handle
         copy = partial(driver.call, "cuMemcpyPeerAsync", *ends, size, None)
         super().__init__(source, target, copy)
@@ -193,13 +207,13 @@ class Launch(Work):
 class CudaBlocks(Blocks):
     """Plain allocations for the integrity test. They never spill into the host's memory."""
 
-    def __init__(self, context: Context, patterns: Patterns) -> None:
+    def __init__(self, context: CudaContext, patterns: PatternKernels) -> None:
         self._context, self._patterns = context, patterns
-        self._held: list[Memory] = []
+        self._held: list[DeviceMemory] = []
 
     def allocate(self, size_bytes: int) -> bool:
         try:
-            self._held.append(Memory(self._context, size_bytes))
+            self._held.append(DeviceMemory(self._context, size_bytes))
         except CudaError as error:
             if error.code != driver.CUDA_ERROR_OUT_OF_MEMORY:
                 raise

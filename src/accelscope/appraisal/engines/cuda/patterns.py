@@ -11,7 +11,7 @@ from array import array
 from ctypes import c_uint, c_uint64
 
 from accelscope.appraisal.engines.base import ODD
-from accelscope.appraisal.engines.cuda.driver import Context, Kernel, Memory
+from accelscope.appraisal.engines.cuda.driver import CudaContext, DeviceMemory, Kernel
 
 _THREADS, _BLOCKS_PER_UNIT = 256, 4
 _VECTORS = 4  # Each thread has this many 16-byte accesses in flight.
@@ -100,13 +100,13 @@ def write_kernel(entry: str) -> str:
     return _HEADER + "\n".join(lines) + "\n"
 
 
-class Patterns:
+class PatternKernels:
     """The two kernels, compiled for one device. `fill` and `compare` only submit their work.
 
     They run in two blocks, which suits the first check, until `spread_over` is called.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CudaContext) -> None:
         self._fill, self._compare = (Kernel(write_kernel(e), e) for e in ("fill", "compare"))
         self._context, self._blocks = context, 2
         self._counters = self.counters()
@@ -114,22 +114,24 @@ class Patterns:
     def spread_over(self, units: int) -> None:
         self._blocks = units * _BLOCKS_PER_UNIT
 
-    def counters(self) -> Memory:
+    def counters(self) -> DeviceMemory:
         """Allocate the memory in which `compare` counts."""
-        return Memory(self._context, 8 * _COUNTERS)
+        return DeviceMemory(self._context, 8 * _COUNTERS)
 
-    def fill(self, buffer: Memory, key: int) -> None:
+    def fill(self, buffer: DeviceMemory, key: int) -> None:
         self._launch(self._fill, buffer, self._counters, key)
 
-    def compare(self, buffer: Memory, key: int, counters: Memory) -> None:
+    def compare(self, buffer: DeviceMemory, key: int, counters: DeviceMemory) -> None:
         self._launch(self._compare, buffer, counters, key)
 
-    def mismatches(self, buffer: Memory, key: int) -> int:
+    def mismatches(self, buffer: DeviceMemory, key: int) -> int:
         self._counters.clear()
         self.compare(buffer, key, self._counters)
         return abs(buffer.size // 4 - total(self._counters))
 
-    def _launch(self, kernel: Kernel, buffer: Memory, counters: Memory, key: int) -> None:
+    def _launch(
+        self, kernel: Kernel, buffer: DeviceMemory, counters: DeviceMemory, key: int
+    ) -> None:
         chunks, rest = divmod(buffer.size, CHUNK_BYTES)
         if rest:
             raise ValueError(f"a buffer must be a multiple of {CHUNK_BYTES} bytes")
@@ -137,5 +139,5 @@ class Patterns:
         kernel.launch(min(self._blocks, chunks), _THREADS, *addresses, c_uint(chunks), c_uint(key))
 
 
-def total(counters: Memory) -> int:
+def total(counters: DeviceMemory) -> int:
     return sum(array("Q", counters.read(0, counters.size)))

@@ -17,7 +17,7 @@ from operator import mul
 
 from accelscope.appraisal.engines.base import TILE_BYTES, Engine, Work, first_check, require
 from accelscope.appraisal.engines.cuda import loops
-from accelscope.appraisal.engines.cuda.driver import Context, Kernel, Memory
+from accelscope.appraisal.engines.cuda.driver import CudaContext, DeviceMemory, Kernel
 from accelscope.appraisal.engines.cuda.instructions import Element, Instruction
 
 _LAUNCH_SECONDS = 0.005  # A launch takes up to twice this, far below any display's watchdog.
@@ -67,18 +67,18 @@ def encode(element: Element, values: list[int]) -> bytes:
     return array("H", packed)[1::2].tobytes() if element.name == "bf16" else packed
 
 
-def streamed_buffer(context: Context, size: int) -> Memory:
+def streamed_buffer(context: CudaContext, size: int) -> DeviceMemory:
     """Allocate a buffer of random words, whose sums a kernel can be checked against."""
     words = array("I", os.urandom(min(size, TILE_BYTES)))
     triples = zip(words[::4], words[1::4], words[2::4], strict=True)
     words[3::4] = array("I", ((_VECTOR_SUM - sum(three)) % (1 << 32) for three in triples))
-    buffer, tile = Memory(context, size), words.tobytes()
+    buffer, tile = DeviceMemory(context, size), words.tobytes()
     for at in range(0, size, len(tile)):
         buffer.write(at, tile)
     return buffer
 
 
-class Product(Work):
+class InstructionProduct(Work):
     """Runs one instruction's loop on every multiprocessor, and reads `buffer` meanwhile if given.
 
     It first runs on a single one, with more and more rounds. Those runs are the first check, and
@@ -88,10 +88,10 @@ class Product(Work):
     def __init__(
         self,
         engine: Engine,
-        context: Context,
+        context: CudaContext,
         instruction: Instruction,
         units: int,
-        buffer: Memory | None = None,
+        buffer: DeviceMemory | None = None,
     ) -> None:
         self._element, self._buffer = instruction.element, buffer
         self._loop = loops.write(instruction, streams=buffer is not None)
@@ -100,9 +100,9 @@ class Product(Work):
         a, b = operands(self._element, tile)
         self._once = [[sum(map(mul, row, column)) for column in b] for row in a]
         data = encode(self._element, [value for row in a + b for value in row])
-        self._operands = Memory(context, len(data))
+        self._operands = DeviceMemory(context, len(data))
         self._operands.write(0, data)
-        self._sums = Memory(context, 8 * units * tile.block_threads)
+        self._sums = DeviceMemory(context, 8 * units * tile.block_threads)
         self._blocks, self._calls = 1, 0
         seconds = self._lengthen(engine)
         self._blocks = units

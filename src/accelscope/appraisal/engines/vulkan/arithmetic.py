@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 from accelscope.appraisal.engines.base import CALL_SECONDS, Engine, Work, first_check, require
 from accelscope.appraisal.engines.vulkan import abi
-from accelscope.appraisal.engines.vulkan.physical import Shape
+from accelscope.appraisal.engines.vulkan.physical import MatrixShape
 from accelscope.appraisal.engines.vulkan.runtime import (
     Binding,
     Buffer,
-    Commands,
+    CommandBuffer,
     Pipeline,
+    ResultWords,
     Runtime,
-    Sums,
 )
 from accelscope.appraisal.protocol import ERROR_LIMITS, Facts, unsupported, wrong_result
 
@@ -39,7 +39,7 @@ _MATRIX_STEPS, _B_MATRICES = 1024, 16
 _MATRIX_FEATURES = {"cooperativeMatrix", "vulkanMemoryModel", "computeFullSubgroups"}
 
 
-class Problem(NamedTuple):
+class ShaderInput(NamedTuple):
     """What one group is given, and what it must compute."""
 
     operands: bytes
@@ -54,24 +54,24 @@ def _word_of(code: str, *values: float) -> int:
     return int.from_bytes(struct.pack(f"<{code}", *values), "little")
 
 
-def _fp32_chains(chains: int) -> Problem:
+def _fp32_chains(chains: int) -> ShaderInput:
     """`v = v * factor + term` moves towards 3, and uses every bit of the multiplier."""
     steps, factor, term = 16_384, 1 - 2**-17, 3 * 2**-17
     starts = [1 + random.getrandbits(23) / 2**23 for _ in range(chains * _ITEMS)]
     ends = [3 + (start - 3) * factor**steps for start in starts]
     pushed = steps, _word_of("f", factor), _word_of("f", term), _word_of("f", term)
     operands = struct.pack(f"<{len(starts)}f", *starts)
-    return Problem(operands, pushed, _totals(ends), "f", 1e-3, 2 * len(starts) * steps)
+    return ShaderInput(operands, pushed, _totals(ends), "f", 1e-3, 2 * len(starts) * steps)
 
 
-def _fp16_chains(chains: int) -> Problem:
+def _fp16_chains(chains: int) -> ShaderInput:
     """`v = 3 - v` and then `v = 4 - v` count up by one, which is exact from -2,048 to 2,048."""
     steps = 4096
     starts = [-random.randrange(8, 2000) for _ in range(2 * chains * _ITEMS)]
     ends = [low + high + steps for low, high in zip(starts[::2], starts[1::2], strict=True)]
     pushed = steps, *(_word_of("2e", value, value) for value in (-1, 3, 4))
     operands = struct.pack(f"<{len(starts)}e", *starts)
-    return Problem(operands, pushed, _totals(ends), "f", 0, 2 * len(starts) * steps)
+    return ShaderInput(operands, pushed, _totals(ends), "f", 0, 2 * len(starts) * steps)
 
 
 _INT8_STEPS, _INT8_WEIGHTS = 2048, ((93, -117, 55, -71), (-45, 101, -123, 87))
@@ -90,12 +90,12 @@ def _int8_ends() -> dict[int, int]:
     return ends
 
 
-def _int8_chains(chains: int) -> Problem:
+def _int8_chains(chains: int) -> ShaderInput:
     starts = random.choices(list(_int8_ends()), k=chains * _ITEMS)
     totals = [total % _WORD for total in _totals([_int8_ends()[start] for start in starts])]
     pushed = _INT8_STEPS, 0, *(_word_of("4b", *weights) for weights in _INT8_WEIGHTS)
     operands = struct.pack(f"<{len(starts)}I", *starts)
-    return Problem(operands, pushed, totals, "I", 0, 8 * len(starts) * _INT8_STEPS)
+    return ShaderInput(operands, pushed, totals, "I", 0, 8 * len(starts) * _INT8_STEPS)
 
 
 def _totals(ends: Sequence[float]) -> list[float]:
@@ -103,7 +103,7 @@ def _totals(ends: Sequence[float]) -> list[float]:
 
 
 # For each precision: the instruction, the features that it needs, and its problem.
-_VECTORS: dict[str, tuple[str, set[str], Callable[[int], Problem]]] = {
+_VECTORS: dict[str, tuple[str, set[str], Callable[[int], ShaderInput]]] = {
     "Fp32": ("fma", set(), _fp32_chains),
     "Fp16": ("fma", {"shaderFloat16"}, _fp16_chains),
     "Int8": ("dot products", {"shaderIntegerDotProduct"}, _int8_chains),
@@ -131,7 +131,7 @@ MATRICES = {
 }
 
 
-def _product(precision: str, shape: Shape, chains: int) -> Problem:
+def _product(precision: str, shape: MatrixShape, chains: int) -> ShaderInput:
     """Make random matrices whose products mostly cancel.
 
     That keeps the sums small, since some matrix units accumulate in fewer than 24 bits.
@@ -149,7 +149,7 @@ def _product(precision: str, shape: Shape, chains: int) -> Problem:
         for column in range(n)
     ]
     codes = {value: encode(precision, value) for value in range(-3, 4)}
-    return Problem(
+    return ShaderInput(
         b"".join(codes[value] for matrix in a + b for value in matrix),
         (_MATRIX_STEPS, _B_MATRICES - 1),
         expected,
@@ -159,14 +159,14 @@ def _product(precision: str, shape: Shape, chains: int) -> Problem:
     )
 
 
-class Loop(Work):
+class ShaderLoop(Work):
     """Runs one shader on one problem, in as many groups as fill a call."""
 
     def __init__(
-        self, runtime: Runtime, pipeline: Pipeline, problem: Problem, sums: int, facts: Facts
+        self, runtime: Runtime, pipeline: Pipeline, problem: ShaderInput, sums: int, facts: Facts
     ) -> None:
         self._runtime, self._pipeline, self._problem = runtime, pipeline, problem
-        self._sums = Sums(runtime, sums)
+        self._sums = ResultWords(runtime, sums)
         operands = Buffer(runtime, len(problem.operands))
         operands.upload(problem.operands)
         self._binding = Binding(runtime, operands, 0, operands.size, self._sums)
@@ -222,7 +222,7 @@ class Loop(Work):
         return error
 
     def _resize(self, groups: int) -> None:
-        self._groups, self._commands = groups, Commands(self._runtime)
+        self._groups, self._commands = groups, CommandBuffer(self._runtime)
         for done in range(0, groups, _MOST_GROUPS):
             count = min(groups - done, _MOST_GROUPS)
             self._commands.dispatch(self._pipeline, self._binding, count, *self._problem.pushed)
@@ -231,16 +231,16 @@ class Loop(Work):
         self.facts["groups"] = groups
 
 
-def vector_loops(runtime: Runtime, precision: str) -> Iterator[Loop]:
+def vector_loops(runtime: Runtime, precision: str) -> Iterator[ShaderLoop]:
     if precision in _VECTORS:
         instruction, needs, problem = _VECTORS[precision]
         for chains in _VECTOR_CHAINS if needs <= runtime.features else ():
             pipeline = Pipeline(runtime, f"chains-{precision.lower()}", (_ITEMS, chains))
             facts = {"call": f"chains of {instruction}", "chains": chains}
-            yield Loop(runtime, pipeline, problem(chains), 2 * _ITEMS, facts)
+            yield ShaderLoop(runtime, pipeline, problem(chains), 2 * _ITEMS, facts)
 
 
-def matrix_loops(runtime: Runtime, precision: str) -> Iterator[Loop]:
+def matrix_loops(runtime: Runtime, precision: str) -> Iterator[ShaderLoop]:
     """Yield the loops for the largest shape that the driver lists at this precision."""
     if precision not in MATRICES:
         return
@@ -255,7 +255,7 @@ def matrix_loops(runtime: Runtime, precision: str) -> Iterator[Loop]:
                 facts = {"call": "cooperative matrices", "chains": chains, "subgroup_size": size}
                 facts["shape"] = "m{}n{}k{}".format(*shape)
                 problem = _product(precision, shape, chains)
-                yield Loop(runtime, pipeline, problem, shape.m * shape.n, facts)
+                yield ShaderLoop(runtime, pipeline, problem, shape.m * shape.n, facts)
 
 
 def fastest_loop(engine: Engine, runtime: Runtime, precision: str) -> Work:
@@ -281,7 +281,7 @@ def fastest_loop(engine: Engine, runtime: Runtime, precision: str) -> Work:
         for loop, rate in rates.items():
             rates[loop] = max(rate, loop.amount / loop.seconds())
     fastest = partial(max, key=rates.__getitem__)
-    best: Loop = fastest(own)
+    best: ShaderLoop = fastest(own)
     times_vector = rates[fastest(matrices)] / rates[fastest(vectors)] if matrices else None
     is_matrix, grounds = uses_matrix_units(runtime.physical.is_cpu, times_vector)
     best.facts |= {"matrix_engine": is_matrix, "matrix_engine_grounds": grounds}

@@ -21,10 +21,10 @@ from accelscope.appraisal.engines.vulkan import abi
 from accelscope.appraisal.engines.vulkan.runtime import (
     Binding,
     Buffer,
-    Commands,
+    CommandBuffer,
     Pipeline,
+    ResultWords,
     Runtime,
-    Sums,
 )
 from accelscope.appraisal.protocol import WorkSpec, unsupported
 from accelscope.model.units import GIB, MIB
@@ -52,7 +52,7 @@ class Passes:
 
     def __init__(self, engine: Engine, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.sums = Sums(
+        self.sums = ResultWords(
             runtime, 2 * _SLOTS
         )  # Shared, since a small allocation may take megabytes.
         items, steps = _ON_CPU if runtime.physical.is_cpu else _ON_CARD
@@ -74,10 +74,10 @@ class Passes:
         return min(max(_CARD_CALL_BYTES // size_bytes, 1), _MOST_PASSES)
 
 
-class Region:
+class BufferRegion:
     """A buffer in the device's memory, bound in stretches that a shader can address."""
 
-    def __init__(self, passes: Passes, size_bytes: int, sums: Sums | None = None) -> None:
+    def __init__(self, passes: Passes, size_bytes: int, sums: ResultWords | None = None) -> None:
         self._passes, self.runtime = passes, passes.runtime
         self.buffer = Buffer(self.runtime, size_bytes)
         self.sums = sums or passes.sums
@@ -88,9 +88,9 @@ class Region:
             for offset, size in sizes.items()
         ]
 
-    def commands(self, kind: int, *keys: int) -> Commands:
+    def commands(self, kind: int, *keys: int) -> CommandBuffer:
         """Record one pass over the buffer for each key."""
-        commands, pipeline = Commands(self.runtime), self._passes.pipelines[kind]
+        commands, pipeline = CommandBuffer(self.runtime), self._passes.pipelines[kind]
         for number, key in enumerate(keys):
             if number:
                 commands.barrier()
@@ -114,7 +114,7 @@ class _Trial(Work):
     """Tries each pass on a small buffer, which the host can check word for word."""
 
     def __init__(self, passes: Passes) -> None:
-        self._region = Region(passes, 2 * passes.group_bytes)
+        self._region = BufferRegion(passes, 2 * passes.group_bytes)
         self._key = random.getrandbits(32)
         self._pattern = pattern(self._region.buffer.size, self._key)
         # No shader runs here, so a difference is the card's own.
@@ -122,7 +122,7 @@ class _Trial(Work):
         require(self._region.buffer.download() == self._pattern, "a copy differs from its source")
 
     def poison_output(self, calls: int) -> None:
-        Commands(self._region.runtime).clear(self._region.buffer).end().run()
+        CommandBuffer(self._region.runtime).clear(self._region.buffer).end().run()
 
     def submit(self) -> None:
         self._region.fill(self._key)
@@ -141,7 +141,7 @@ class _Trial(Work):
 class _Stream(Work):
     """The base of the workloads that submit one command buffer."""
 
-    _commands: Commands
+    _commands: CommandBuffer
 
     def __init__(self, size_bytes: int, passes: int) -> None:
         self.amount = size_bytes * passes
@@ -156,7 +156,7 @@ class _Read(_Stream):
 
     def __init__(self, passes: Passes, size_bytes: int) -> None:
         super().__init__(size_bytes, count := passes.in_one_call(size_bytes))
-        self._region = Region(passes, size_bytes, Sums(passes.runtime, 2 * _SLOTS))
+        self._region = BufferRegion(passes, size_bytes, ResultWords(passes.runtime, 2 * _SLOTS))
         tile = random.randbytes(TILE_BYTES)
         self._region.buffer.upload(tile)
         self._sum = sum(memoryview(tile).cast("I")) * (size_bytes // TILE_BYTES) * count
@@ -177,7 +177,7 @@ class _Write(_Stream):
     def __init__(self, passes: Passes, size_bytes: int) -> None:
         self._count, self._key = passes.in_one_call(size_bytes), 0
         super().__init__(size_bytes, self._count)
-        self._region = Region(passes, size_bytes)
+        self._region = BufferRegion(passes, size_bytes)
 
     def poison_output(self, calls: int) -> None:
         keys = [(self._key + ODD * (n + 1)) % _WORD for n in range(self._count)]
@@ -193,9 +193,9 @@ class _Copy(_Stream):
 
     def __init__(self, passes: Passes, size_bytes: int) -> None:
         super().__init__(size_bytes // 2, 2 * (count := passes.in_one_call(size_bytes)))
-        source, self._target = (Region(passes, size_bytes // 2) for _ in range(2))
+        source, self._target = (BufferRegion(passes, size_bytes // 2) for _ in range(2))
         source.fill(0)
-        self._commands = Commands(passes.runtime)
+        self._commands = CommandBuffer(passes.runtime)
         for _ in range(count):
             self._commands.barrier().copy(source.buffer, self._target.buffer)
         self._commands.end()
@@ -212,10 +212,10 @@ class _Launch(_Stream):
 
     def __init__(self, runtime: Runtime) -> None:
         self.amount, self.facts = 1, {"call": "a shader that counts its launches"}
-        self._sums = Sums(runtime, 1)
+        self._sums = ResultWords(runtime, 1)
         binding = Binding(runtime, Buffer(runtime, 16), 0, 16, self._sums)
         pipeline = Pipeline(runtime, "memory", (1, _NOTHING))
-        self._commands = Commands(runtime).dispatch(pipeline, binding, 1).end()
+        self._commands = CommandBuffer(runtime).dispatch(pipeline, binding, 1).end()
 
     def poison_output(self, calls: int) -> None:
         self._calls = calls
@@ -234,9 +234,9 @@ class _Transfer(_Stream):
         self._host, device = Buffer(runtime, size_bytes, on_host=True), Buffer(runtime, size_bytes)
         self._tiles = range(self._host.address, self._host.address + size_bytes, len(self._tile))
         device.upload(self._tile)
-        self._clear = Commands(runtime).clear(device).end()
-        self._download = Commands(runtime).copy(device, self._host).end()
-        upload = Commands(runtime).copy(self._host, device).end()
+        self._clear = CommandBuffer(runtime).clear(device).end()
+        self._download = CommandBuffer(runtime).copy(device, self._host).end()
+        upload = CommandBuffer(runtime).copy(self._host, device).end()
         self._commands = upload if is_upload else self._download
 
     def poison_output(self, calls: int) -> None:
@@ -255,7 +255,7 @@ class _Transfer(_Stream):
         return require(all(tile == self._tile for tile in tiles), "a copy differs from its source")
 
 
-class Memory:
+class MemoryWorkloads:
     """Builds the workloads that are not arithmetic."""
 
     def __init__(self, engine: Engine, runtime: Runtime) -> None:
@@ -284,13 +284,13 @@ class VulkanBlocks(Blocks):
 
     def __init__(self, passes: Passes) -> None:
         self._passes = passes
-        self._held: list[Region] = []
+        self._held: list[BufferRegion] = []
 
     def allocate(self, size_bytes: int) -> bool:
         if size_bytes > self._passes.runtime.most_bytes:
             return False
         try:
-            self._held.append(Region(self._passes, size_bytes))
+            self._held.append(BufferRegion(self._passes, size_bytes))
         except abi.VulkanError as error:
             if error.code in _FULL:
                 return False

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from accelscope.appraisal.engines.vulkan import abi
 from accelscope.appraisal.host_resources import last_cache_bytes
-from accelscope.appraisal.protocol import Device, unsupported
+from accelscope.appraisal.protocol import EngineDevice, unsupported
 from accelscope.host.files import Host
 from accelscope.vendors.catalog import VENDORS
 
@@ -23,7 +23,7 @@ _COHERENT, _CACHED = abi.MEMORY_PROPERTY_HOST_COHERENT_BIT, abi.MEMORY_PROPERTY_
 _NO_DEVICE = "no Vulkan driver lists a device"
 
 
-class Shape(NamedTuple):
+class MatrixShape(NamedTuple):
     """A cooperative product of an M by K and a K by N matrix."""
 
     m: int
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
     k: int
 
 
-def physical_devices() -> list[Physical]:
+def physical_devices() -> list[PhysicalDevice]:
     """List the devices that have Vulkan 1.1 and a compute queue. Raises if there is none."""
     try:
         vk = abi.Vulkan()
@@ -40,13 +40,13 @@ def physical_devices() -> list[Physical]:
         if error.code in (abi.ERROR_INCOMPATIBLE_DRIVER, abi.ERROR_INITIALIZATION_FAILED):
             raise unsupported(f"{_NO_DEVICE} ({error})") from None
         raise
-    found = [each for handle in handles if (each := Physical(vk, handle)).can_compute]
+    found = [each for handle in handles if (each := PhysicalDevice(vk, handle)).can_compute]
     if not found:
         raise unsupported(f"{_NO_DEVICE}{' that has Vulkan 1.1 compute' if handles else ''}")
     return found
 
 
-class Physical:
+class PhysicalDevice:
     """One device, as one driver lists it."""
 
     def __init__(self, vk: abi.Vulkan, handle: int) -> None:
@@ -68,7 +68,7 @@ class Physical:
     def can_compute(self) -> bool:
         return bool(self.queue_families) and self.properties.apiVersion >= abi.API_VERSION_1_1
 
-    def describe(self, index: int) -> Device:
+    def describe(self, index: int) -> EngineDevice:
         own = self.properties
         api = f"{own.apiVersion >> 22}.{own.apiVersion >> 12 & 0x3FF}.{own.apiVersion & 0xFFF}"
         name, version = "", f"{own.driverVersion:#x}"  # Each vendor packs it in its own way.
@@ -80,7 +80,7 @@ class Physical:
             at = self.ask(abi.PhysicalDevicePCIBusInfoPropertiesEXT)
             address = f"{at.pciDomain:04x}:{at.pciBus:02x}:{at.pciDevice:02x}.{at.pciFunction:x}"
         manufacturer = _MANUFACTURERS.get(own.vendorID)
-        return Device(
+        return EngineDevice(
             "vulkan",
             "cpu" if self.is_cpu else "gpu",
             index,
@@ -120,11 +120,11 @@ class Physical:
         self.vk.GetPhysicalDeviceFeatures2(self.handle, answer)
         return bool(answer.features.shaderInt64)
 
-    def shapes(self, operand: int, accumulator: int) -> list[Shape]:
+    def shapes(self, operand: int, accumulator: int) -> list[MatrixShape]:
         """List the products that one subgroup can make of these types, with the largest first."""
         query = "GetPhysicalDeviceCooperativeMatrixPropertiesKHR"
         found = {
-            Shape(row.MSize, row.NSize, row.KSize)
+            MatrixShape(row.MSize, row.NSize, row.KSize)
             for row in self.vk.rows(query, abi.CooperativeMatrixPropertiesKHR, self.handle)
             if row.AType == row.BType == operand and row.CType == row.ResultType == accumulator
             if row.scope == abi.SCOPE_SUBGROUP_KHR and not row.saturatingAccumulation

@@ -15,7 +15,7 @@ from importlib import resources
 from typing import Any
 
 from accelscope.appraisal.engines.vulkan import abi
-from accelscope.appraisal.engines.vulkan.physical import Physical
+from accelscope.appraisal.engines.vulkan.physical import PhysicalDevice
 from accelscope.appraisal.protocol import unsupported
 
 _COMPUTE, _STORAGE = abi.SHADER_STAGE_COMPUTE_BIT, abi.DESCRIPTOR_TYPE_STORAGE_BUFFER
@@ -27,7 +27,7 @@ _PUSHED = struct.Struct("4I")
 class Runtime:
     """An open device with one compute queue. `features` names what its shaders may use."""
 
-    def __init__(self, physical: Physical) -> None:
+    def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.vk = physical, physical.vk
         self.family, self._timestamp_bits = physical.queue_families[0]
         offered = physical.features()
@@ -41,7 +41,7 @@ class Runtime:
         if self._timestamp_bits:
             info = abi.QueryPoolCreateInfo(queryType=abi.QUERY_TYPE_TIMESTAMP, queryCount=2)
             self._queries = self.create("QueryPool", info)
-            self._stamps = [Commands(self).timestamp(self._queries, at).end() for at in (0, 1)]
+            self._stamps = [CommandBuffer(self).timestamp(self._queries, at).end() for at in (0, 1)]
 
     def create(self, kind: str, info: Any, owner: object = None) -> int:
         """Create an object. With an `owner`, it is destroyed when the owner is dropped."""
@@ -147,18 +147,18 @@ class Buffer:
         """Fill the buffer with repeats of `content`, through a staging buffer."""
         staging = Buffer(self._runtime, len(content), on_host=True)
         ctypes.memmove(staging.address, content, len(content))
-        commands = Commands(self._runtime)
+        commands = CommandBuffer(self._runtime)
         for offset in range(0, self.size, len(content)):
             commands.copy(staging, self, offset)
         commands.end().run()
 
     def download(self) -> bytes:
         staging = Buffer(self._runtime, self.size, on_host=True)
-        Commands(self._runtime).copy(self, staging).end().run()
+        CommandBuffer(self._runtime).copy(self, staging).end().run()
         return ctypes.string_at(staging.address, self.size)
 
 
-class Sums(Buffer):
+class ResultWords(Buffer):
     """Words on the device that shaders add their results to, so that no call goes unchecked."""
 
     def __init__(self, runtime: Runtime, count: int) -> None:
@@ -166,8 +166,8 @@ class Sums(Buffer):
         self._staging = Buffer(runtime, self.size, on_host=True)
         # These must not keep the buffer alive, or only the cycle collector would free it.
         own = weakref.proxy(self)
-        self._clear = Commands(runtime).clear(own).end()
-        self._fetch = Commands(runtime).copy(own, self._staging).end()
+        self._clear = CommandBuffer(runtime).clear(own).end()
+        self._fetch = CommandBuffer(runtime).copy(own, self._staging).end()
 
     def clear(self) -> None:
         self._clear.submit()
@@ -180,7 +180,9 @@ class Sums(Buffer):
 class Binding:
     """A descriptor set: a stretch of a data buffer, and the sums."""
 
-    def __init__(self, runtime: Runtime, data: Buffer, offset: int, size: int, sums: Sums) -> None:
+    def __init__(
+        self, runtime: Runtime, data: Buffer, offset: int, size: int, sums: ResultWords
+    ) -> None:
         self._kept = data, sums
         sizes = abi.DescriptorPoolSize(type=_STORAGE, descriptorCount=2)
         info = abi.DescriptorPoolCreateInfo(maxSets=1, poolSizeCount=1, pPoolSizes=sizes)
@@ -251,7 +253,7 @@ class Pipeline:
         runtime.tie(self, "DestroyPipeline", self.handle)
 
 
-class Commands:
+class CommandBuffer:
     """A command buffer that is recorded once and submitted many times.
 
     It ends with a barrier, so whatever is submitted next sees its results, and so does the host.
@@ -269,7 +271,9 @@ class Commands:
         handles = ctypes.c_uint64(self._handle)
         self._submission = abi.SubmitInfo(commandBufferCount=1, pCommandBuffers=handles)
 
-    def dispatch(self, pipeline: Pipeline, binding: Binding, groups: int, *pushed: int) -> Commands:
+    def dispatch(
+        self, pipeline: Pipeline, binding: Binding, groups: int, *pushed: int
+    ) -> CommandBuffer:
         vk, own, layout = self._vk, self._handle, self._runtime.layout
         self._kept += pipeline, binding
         point, sets = abi.PIPELINE_BIND_POINT_COMPUTE, (ctypes.c_uint64 * 1)(binding.handle)
@@ -280,24 +284,24 @@ class Commands:
         vk.CmdDispatch(own, groups, 1, 1)
         return self
 
-    def copy(self, source: Buffer, target: Buffer, offset: int = 0) -> Commands:
+    def copy(self, source: Buffer, target: Buffer, offset: int = 0) -> CommandBuffer:
         self._kept += source, target
         region = abi.BufferCopy(dstOffset=offset, size=min(source.size, target.size - offset))
         self._vk.CmdCopyBuffer(self._handle, source.handle, target.handle, 1, region)
         return self
 
-    def clear(self, buffer: Buffer) -> Commands:
+    def clear(self, buffer: Buffer) -> CommandBuffer:
         self._kept.append(buffer)
         self._vk.CmdFillBuffer(self._handle, buffer.handle, 0, buffer.size, 0)
         return self
 
-    def timestamp(self, queries: int, index: int) -> Commands:
+    def timestamp(self, queries: int, index: int) -> CommandBuffer:
         stage = abi.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         self._vk.CmdResetQueryPool(self._handle, queries, index, 1)
         self._vk.CmdWriteTimestamp(self._handle, stage, queries, index)
         return self
 
-    def barrier(self) -> Commands:
+    def barrier(self) -> CommandBuffer:
         barrier = abi.MemoryBarrier(
             srcAccessMask=abi.ACCESS_MEMORY_WRITE_BIT,
             dstAccessMask=abi.ACCESS_MEMORY_READ_BIT | abi.ACCESS_MEMORY_WRITE_BIT,
@@ -306,7 +310,7 @@ class Commands:
         self._vk.CmdPipelineBarrier(self._handle, _WORKING, later, 0, 1, barrier, 0, None, 0, None)
         return self
 
-    def end(self) -> Commands:
+    def end(self) -> CommandBuffer:
         self.barrier()
         self._vk.EndCommandBuffer(self._handle)
         return self

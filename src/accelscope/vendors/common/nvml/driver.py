@@ -22,7 +22,7 @@ from accelscope.vendors.common.nvml import abi
 from accelscope.vendors.common.nvml.dialect import Api, Constants, Dialect, Handle, api_for
 from accelscope.vendors.common.nvml.events import XidEvents, with_events
 from accelscope.vendors.common.nvml.figures import card_figures, pcie_traffic
-from accelscope.vendors.common.nvml.health import History, card_health, is_down, reported_issues
+from accelscope.vendors.common.nvml.health import XidHistory, card_health, is_down, reported_issues
 from accelscope.vendors.common.nvml.kernel_log import KernelLog
 from accelscope.vendors.common.nvml.mig import explain_refused_memory, mig_instances, mig_mode
 from accelscope.vendors.common.nvml.processes import card_processes
@@ -48,7 +48,7 @@ class Baseline(NamedTuple):
     address: str | None = None
     cursor: Cursor = Cursor()
     events: tuple[ErrorEvent, ...] = ()
-    history: History = History()
+    history: XidHistory = XidHistory()
 
 
 def open_nvml(dialect: Dialect, host: Host, answers: CallLog) -> NvmlDriver | Absent:

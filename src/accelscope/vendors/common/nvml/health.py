@@ -39,7 +39,7 @@ _CARD_STATE_CODES = {
 }
 
 
-class History(NamedTuple):
+class XidHistory(NamedTuple):
     """A card's XIDs and recoveries, as seen by earlier readings. Times are monotonic."""
 
     xids: Mapping[int, float] = {}
@@ -50,8 +50,8 @@ class History(NamedTuple):
 
 
 def card_health(
-    calls: Api, card: Handle, figures: Figures, history: History
-) -> tuple[Figures, History]:
+    calls: Api, card: Handle, figures: Figures, history: XidHistory
+) -> tuple[Figures, XidHistory]:
     """Returns the card's health figures and the updated history.
 
     Call this last in a reading, because it examines the return codes of all earlier calls.
@@ -71,7 +71,7 @@ def card_health(
     return with_issues(report, reported_issues(calls, history, action == 0)), history
 
 
-def reported_issues(calls: Api, history: History, needs_no_recovery: bool) -> list[HealthIssue]:
+def reported_issues(calls: Api, history: XidHistory, needs_no_recovery: bool) -> list[HealthIssue]:
     """Returns the issues shown by earlier return codes and XIDs, without calling the driver."""
     issues = [
         make(name, f"{calls.failures[code]} returned {text}")
@@ -95,8 +95,8 @@ def is_down(calls: Api) -> bool:
 
 
 def _after_reading(
-    history: History, calls: Api, action: float | Absent, energy: float | Absent
-) -> History:
+    history: XidHistory, calls: Api, action: float | Absent, energy: float | Absent
+) -> XidHistory:
     """Updates the history with this reading, noting whether the card has recovered."""
     if isinstance(action, Absent):
         asks_for_recovery = history.was_down and action.reason not in NOT_OFFERED

@@ -11,25 +11,25 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from accelscope.agent.cache import SnapshotCache
-from accelscope.agent.notifications.conditions import Sighting
+from accelscope.agent.notifications.conditions import NodeStatus
 from accelscope.agent.notifications.state import THIS_MACHINE
 from accelscope.agent.responses import Responses
 from accelscope.history.answers import HistoryError
-from accelscope.history.keeper import Keeper
+from accelscope.history.recorder import HistoryRecorder
 from accelscope.history.remote import RemoteHistory
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
-from accelscope.sampling.nodes import NOT_ASKED_YET, Fleet, Node
+from accelscope.sampling.nodes import NOT_ASKED_YET, PolledNodes, RemoteNode
 from accelscope.sampling.remote import AgentClient, in_thread
 
 HISTORY_CHECK_SECONDS = 60.0
 
 
 async def watch(
-    observe: Callable[[Sighting], None],
+    observe: Callable[[NodeStatus], None],
     cache: SnapshotCache,
-    fleet: Fleet | None,
-    keeper: Keeper,
+    fleet: PolledNodes | None,
+    recorder: HistoryRecorder,
     interval: float,
 ) -> None:
     """Calls `observe` for each new snapshot, and repeatedly for a node that gives none."""
@@ -41,23 +41,23 @@ async def watch(
         responses = cache.current()
         if responses.outage:
             cache.rebuild()  # The notifier's counters change even while no snapshot comes.
-        history = keeper.stopped or (True if keeper.history else None)
-        sightings = [_of_this_machine(responses, history)]
+        history = recorder.stopped or (True if recorder.history else None)
+        statuses = [_of_this_machine(responses, history)]
         if fleet and responses.snapshot and responses.snapshot is not last.get(THIS_MACHINE):
             served.append(_fingerprint(responses.snapshot))
         for node in fleet.latest() if fleet else ():
             if isinstance(node.snapshot, Snapshot) and _fingerprint(node.snapshot) in served:
                 own_names.add(node.name)  # All nodes may share one nodes file.
             is_own = node.name in own_names
-            sightings.append(
-                Sighting(node.name, node.name, is_this_agent=True)
+            statuses.append(
+                NodeStatus(node.name, node.name, is_this_agent=True)
                 if is_own
                 else _of_node(node, histories)
             )
-        for sighting in sightings:
-            if sighting.snapshot is None or sighting.snapshot is not last.get(sighting.node):
-                last[sighting.node] = sighting.snapshot
-                observe(sighting)
+        for status in statuses:
+            if status.snapshot is None or status.snapshot is not last.get(status.node):
+                last[status.node] = status.snapshot
+                observe(status)
         await asyncio.sleep(min(interval, 2.0) / 2)
 
 
@@ -83,20 +83,22 @@ class _Histories:
             self._states[name] = None
 
 
-def _of_this_machine(responses: Responses, history: bool | str | None) -> Sighting:
+def _of_this_machine(responses: Responses, history: bool | str | None) -> NodeStatus:
     snapshot, outage = responses.snapshot, responses.outage
     name = _marked(snapshot.node, snapshot) if snapshot else socket.gethostname()
     if outage is None:
-        return Sighting(THIS_MACHINE, name, snapshot, history=history)
+        return NodeStatus(THIS_MACHINE, name, snapshot, history=history)
     is_starting = outage.reason is Reason.NO_BASELINE
-    return Sighting(THIS_MACHINE, name, outage=None if is_starting else outage.detail)
+    return NodeStatus(THIS_MACHINE, name, outage=None if is_starting else outage.detail)
 
 
-def _of_node(node: Node, histories: _Histories) -> Sighting:
+def _of_node(node: RemoteNode, histories: _Histories) -> NodeStatus:
     if isinstance(why := node.snapshot, Absent):
         outage = None if why is NOT_ASKED_YET else f"{why.reason}: {why.detail}"
-        return Sighting(node.name, node.name, outage=outage)
-    return Sighting(node.name, _marked(node.name, why), why, history=histories.state_of(node.name))
+        return NodeStatus(node.name, node.name, outage=outage)
+    return NodeStatus(
+        node.name, _marked(node.name, why), why, history=histories.state_of(node.name)
+    )
 
 
 def _fingerprint(snapshot: Snapshot) -> object:

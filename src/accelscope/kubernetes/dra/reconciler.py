@@ -1,4 +1,4 @@
-"""Looks after prepared claims between the kubelet's calls.
+"""Keeps the slices of prepared claims in step with the kubelet's list of pods.
 
 The kubelet prepares a claim once, and not again when a container restarts. So this restores a lost
 slice or CDI file, notes which container has each, and releases what the kubelet has forgotten.
@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from accelscope.kubernetes.dra.api import Api, ApiFailure
+from accelscope.kubernetes.dra.api import ApiFailure, KubeApi
 from accelscope.kubernetes.dra.claims import ClaimRef, claim_of, is_reserved
 from accelscope.kubernetes.dra.preparer import Preparer, claim_ref
 from accelscope.kubernetes.pod_resources import ClaimedDevice
@@ -50,14 +50,14 @@ def holdings_of(
     return list(holdings.values())
 
 
-class Upkeep:
+class ClaimReconciler:
     """Compares the ledger with the kubelet's list of pods. Call it from one thread at a time."""
 
     def __init__(
         self,
         slicer: Slicer,
         preparer: Preparer,
-        api: Api,
+        api: KubeApi,
         grace: float,
         log: Callable[[str, str], None],
         clock: Callable[[], float] = time.monotonic,

@@ -1,4 +1,8 @@
-"""Chooses the readings that are stored whole, and for how long each is kept."""
+"""Chooses the snapshots that the history stores in full, and the retention tier of each.
+
+A tier is named by its period: the snapshot that begins an hour is kept longer than one that only
+begins a minute.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +24,12 @@ class ReadingPicker:
     def __init__(self) -> None:
         self._picked: deque[Reading] = deque(maxlen=_MOST_PENDING)
         self._newest: tuple[int, Snapshot] | None = None
-        self._outline: list[object] = []
+        self._change_key: list[object] = []
         self._changes = 0
         self._changed_in = -1  # The last minute in which a change was picked.
 
     def add(self, snapshot: Snapshot, interval: Interval) -> None:
-        time, outline, period = interval.end, _outline(snapshot), 0
+        time, change_key, period = interval.end, _change_key(snapshot), 0
         if self._newest is None or self._newest[0] != interval.start:
             self.pick_newest()
             period = HOUR
@@ -34,10 +38,10 @@ class ReadingPicker:
             period = next(begun, 0)
         if period:
             self._changes = 0
-        if outline != self._outline and self._changes < _MOST_CHANGES:
+        if change_key != self._change_key and self._changes < _MOST_CHANGES:
             self._changes += 1
             period = max(period, FINEST if self._changed_in == time // MINUTE else MINUTE)
-            self._changed_in, self._outline = time // MINUTE, outline
+            self._changed_in, self._change_key = time // MINUTE, change_key
         self._newest = time, snapshot
         if period:
             self._picked.append((time, period, snapshot))
@@ -53,7 +57,7 @@ class ReadingPicker:
         return picked
 
 
-def _outline(snapshot: Snapshot) -> list[object]:
+def _change_key(snapshot: Snapshot) -> list[object]:
     """Returns what a change is judged by: the cards, their health and their processes."""
     return [
         (

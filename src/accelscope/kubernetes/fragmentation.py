@@ -1,10 +1,12 @@
-"""Hides free units from the scheduler after it has sent a container that fits no single card.
+"""Advertises fewer free units after a container was refused because no single card had enough.
 
-The scheduler sees only a node's total, so it would send the failed pod's replacement straight back.
+A unit is one of the equal parts of a sliced card. The scheduler sees only a node's total of them,
+so it would send the failed pod's replacement straight back.
 
-Units are hidden only during a refusal. The kubelet acts on a shorter list at once, but tells the
-scheduler up to 10 s later, and in between it would itself fail every pod that is sent. During a
-refusal it admits nothing, so the plugin can make it wait until the scheduler knows.
+Hiding units starts only while the plugin is refusing a container. The kubelet uses the shorter
+device list at once, but tells the scheduler up to 10 s later, and in between it would itself fail
+every pod that is sent. While it waits for the refusal it admits nothing, so the plugin can delay
+its answer until the scheduler knows.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ from accelscope.kubernetes.device_ids import unit_of
 HIDE_SECONDS = 300.0
 
 
-class Fragments:
+class HiddenUnits:
     """Decides which free units of one resource are hidden. It is thread-safe."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

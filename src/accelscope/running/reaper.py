@@ -1,6 +1,6 @@
-"""Runs the keeper, the process that starts a run's command and outlives all of its descendants.
+"""Runs the reaper, the process that starts a run's command and outlives all of its descendants.
 
-The keeper is the command's parent and a subreaper (PR_SET_CHILD_SUBREAPER in prctl(2)), so even a
+The reaper is the command's parent and a subreaper (PR_SET_CHILD_SUBREAPER in prctl(2)), so even a
 daemon stays its descendant. It holds the claims and the caps folder until it has no child left. It
 blocks every signal and moves to a session of its own, so a signal to the job never ends it.
 
@@ -21,7 +21,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from accelscope.host.claims import keep_across_exec, name_keeper, rename_claimant
+from accelscope.host.claims import keep_across_exec, name_reaper, rename_claimant
 from accelscope.host.files import Host
 from accelscope.host.procfs import stat_of
 from accelscope.host.sockets import close_all
@@ -29,26 +29,26 @@ from accelscope.model.plan import SliceError
 from accelscope.running import caps
 from accelscope.vendors.common.limiter import Cap
 
-# The kinds of message. STOPPED has the signal, and ENDED has the fields of `Ending`.
+# The kinds of message. STOPPED has the signal, and ENDED has the fields of `CommandExit`.
 STARTED, NOT_CAPPED, NOT_STARTED = "started", "not capped", "not started"
 STOPPED, CONTINUED, ENDED = "stopped", "continued", "ended"
 _PR_SET_CHILD_SUBREAPER = 36
 _WAKE_MILLISECONDS = 50
 
 
-class Order(NamedTuple):
-    """What the keeper is to run, and the state of signals that the command must inherit."""
+class CommandSpec(NamedTuple):
+    """What the reaper is to run, and the state of signals that the command must inherit."""
 
     command: Sequence[str]
     environment: Mapping[str, str]
     blocked: Sequence[int]
     ignored: Sequence[int]
     tag: str
-    claims: list[int]  # Descriptors that the keeper inherits.
+    claims: list[int]  # Descriptors that the reaper inherits.
     caps: caps.CapRequest | None
 
 
-class Ending(NamedTuple):
+class CommandExit(NamedTuple):
     """How the command ended."""
 
     status: int  # As waitpid gives it.
@@ -82,7 +82,7 @@ def main(arguments: list[str]) -> NoReturn:
     folder = None
     try:
         become_subreaper()
-        name_keeper(order.tag, order.claims)
+        name_reaper(order.tag, order.claims)
         folder = order.caps and caps.create_folder(order.caps, order.environment)
         pid = _start(order, {**order.environment, **(folder.variables if folder else {})})
     except (SliceError, OSError) as error:
@@ -99,7 +99,7 @@ def main(arguments: list[str]) -> NoReturn:
     remaining = _next_child(order.claims)
     if remaining is None:  # The next command may start as soon as `run` has ended.
         _let_go(order, folder)
-    channel.send(ENDED, *Ending(status, remaining, refusals))
+    channel.send(ENDED, *CommandExit(status, remaining, refusals))
     if remaining is not None:
         while remaining is not None:
             os.wait()
@@ -109,7 +109,7 @@ def main(arguments: list[str]) -> NoReturn:
 
 
 class _Channel:
-    """The keeper's end of the socket to `accelscope run`."""
+    """The reaper's end of the socket to `accelscope run`."""
 
     def __init__(self, descriptor: int, parent: int) -> None:
         os.set_inheritable(descriptor, False)
@@ -118,9 +118,9 @@ class _Channel:
         self._parent = parent
         self._may_be_stopped = False
 
-    def receive_order(self) -> Order:
+    def receive_order(self) -> CommandSpec:
         with self._socket.makefile("rb") as lines:
-            order = Order(*json.loads(lines.readline()))
+            order = CommandSpec(*json.loads(lines.readline()))
         if order.caps is None:
             return order
         manufacturer, cards, library = order.caps
@@ -148,7 +148,7 @@ class _Channel:
         os.kill(self._parent, number)
 
 
-def _start(order: Order, environment: Mapping[str, str]) -> int:
+def _start(order: CommandSpec, environment: Mapping[str, str]) -> int:
     """Starts the command in the caller's process group, or raises the OSError of its exec."""
     (report, reporter), (gate, opener) = os.pipe(), os.pipe()
     if (pid := os.fork()) == 0:
@@ -218,7 +218,7 @@ def _next_child(claims: list[int]) -> int | None:
             return None
 
 
-def _let_go(order: Order, folder: caps.CapsFolder | None) -> None:
+def _let_go(order: CommandSpec, folder: caps.CapsFolder | None) -> None:
     if folder:
         caps.remove_folder(folder.path)
     close_all(order.claims)

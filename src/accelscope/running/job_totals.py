@@ -73,17 +73,17 @@ class CardTally:
             return
         self._readings += 1
         rows = () if isinstance(card.processes, Absent) else card.processes
-        placed = [(process, is_own(process)) for process in rows]
-        own = [process for process, is_its in placed if is_its is True]
-        has_others = any(is_its is False and computes(process) for process, is_its in placed)
-        unplaced = [is_its for _, is_its in placed if isinstance(is_its, Absent)]
-        hidden = why_programs_are_hidden(card) or next(iter(unplaced), None)
+        classified = [(process, is_own(process)) for process in rows]
+        own = [process for process, in_job in classified if in_job is True]
+        has_others = any(in_job is False and computes(process) for process, in_job in classified)
+        unknown_membership = [in_job for _, in_job in classified if isinstance(in_job, Absent)]
+        hidden = why_programs_are_hidden(card) or next(iter(unknown_membership), None)
         # A process that ended during the reading is routine, and only spoils this reading.
-        lasting = hidden if hidden and hidden.reason is not Reason.EXITED else None
+        persistent = hidden if hidden and hidden.reason is not Reason.EXITED else None
         self.has_seen_job |= bool(own)
-        self.why_hidden = self.why_hidden or lasting
+        self.why_hidden = self.why_hidden or persistent
         if self._shared is not True:
-            self._shared = has_others or lasting or self._shared
+            self._shared = has_others or persistent or self._shared
         if isinstance(memory := whole_sum(each.memory_used_bytes for each in own), Absent):
             self._why_no_peak = memory
         else:

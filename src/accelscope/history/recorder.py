@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from accelscope.history.accounting import Accountant, WorkloadKey
 from accelscope.history.answers import History, Totals
-from accelscope.history.detail import Reading, ReadingPicker
 from accelscope.history.idle import IdleTimer
+from accelscope.history.reading_picker import Reading, ReadingPicker
 from accelscope.history.schema import FINEST
 from accelscope.history.tally import Sums
 from accelscope.model.snapshot import Snapshot
 from accelscope.model.tuples import NamedTuple
 
 if TYPE_CHECKING:
-    from accelscope.history.writer import Writer
+    from accelscope.history.writer import HistoryWriter
 
 _MOST_PENDING_PERIODS = 360  # While the disk does not answer.
 
@@ -37,7 +37,7 @@ def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # It runs on while the machine is suspended.
 
 
-class Keeper:
+class HistoryRecorder:
     """Is given each of the agent's snapshots. Use it as a context manager.
 
     Without `storage` it writes nothing, and still accounts for the workloads.
@@ -56,18 +56,18 @@ class Keeper:
         self._timer = IdleTimer(interval)
         self._picker = ReadingPicker()
         self._held_back: list[str] | None = []
-        self._writer: Writer | None = None
+        self._writer: HistoryWriter | None = None
         if storage:
             try:
                 from accelscope.history import writer
             except ImportError as error:  # Python can be built without SQLite.
                 self.tell(f"no history is kept, because this Python lacks SQLite: {error}")
             else:
-                self._writer = writer.Writer(self, storage, interval)
+                self._writer = writer.HistoryWriter(self, storage, interval)
         self.history: History | None = self._writer.history if self._writer else None
         self.marks_idle = self._writer is not None  # Whether snapshots get `idle_seconds`.
 
-    def __enter__(self) -> Keeper:
+    def __enter__(self) -> HistoryRecorder:
         if self._writer:
             self._writer.start()
         return self
