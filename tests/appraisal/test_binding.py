@@ -55,33 +55,37 @@ def find(simulate, become):
 def test_a_device_is_placed_by_its_identity_and_not_its_index(find, facts):
     found, opened = find([device(**facts)])
     assert [each.address for each in found.chosen] == [B] and not opened
-    assert [card.bus_address for card in found.missed] == [A]
+    assert [card.bus_address for card in found.unreachable_cards] == [A]
 
 
 def test_one_card_seen_by_two_engines_is_measured_once(find):
     found, _ = find(
         [device(address=B), device(0, "opencl", address=A), device(1, "opencl", uuid=UUID)]
     )
-    routes = {each.address: [route.engine for route in each.routes] for each in found.chosen}
-    assert routes == {B: ["torch", "opencl"], A: ["opencl"]}
+    engine_devices = {
+        each.address: [route.engine for route in each.engine_devices] for each in found.chosen
+    }
+    assert engine_devices == {B: ["torch", "opencl"], A: ["opencl"]}
 
 
 def test_auto_does_not_reach_a_hidden_card_through_vulkan(find, monkeypatch):
     listed = [device(0, "cuda", address=B)]
     listed += [device(index, "vulkan", address=at) for index, at in enumerate((A, B))]
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    routes = {each.address: [r.engine for r in each.routes] for each in find(listed)[0].chosen}
-    assert routes == {B: ["cuda", "vulkan"], A: ["vulkan"]}
+    engine_devices = {
+        each.address: [r.engine for r in each.engine_devices] for each in find(listed)[0].chosen
+    }
+    assert engine_devices == {B: ["cuda", "vulkan"], A: ["vulkan"]}
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     found, _ = find(listed)
     assert [each.address for each in found.chosen] == [B]
-    assert found.why_empty_text.count("it ignores CUDA_VISIBLE_DEVICES") == 1
+    assert found.engine_problems_text.count("it ignores CUDA_VISIBLE_DEVICES") == 1
 
 
 def test_two_opencl_drivers_of_one_card_are_not_two_partitions(find):
     drivers = [device(n, "opencl", address=A, versions=(("platform", n),)) for n in (0, 1)]
     (target,) = find(drivers)[0].chosen
-    assert target.routes == drivers and not target.is_partition
+    assert target.engine_devices == drivers and not target.is_partition
 
 
 def test_the_next_engine_serves_when_the_first_will_not_open():
@@ -126,7 +130,7 @@ def test_a_mig_instance_is_a_partition_of_its_card(find):
 @pytest.mark.parametrize("uuid", [f"GPU-{UUID}", None])
 def test_an_id_that_was_built_from_the_address_is_not_reported_as_a_uuid(find, uuid):
     (target,) = find([device(address=A)], [{"address": A, "uuid": uuid}])[0].chosen
-    assert identity.evidence(Host(), target, target.routes[0])["device"]["uuid"] == uuid
+    assert identity.evidence(Host(), target, target.engine_devices[0])["device"]["uuid"] == uuid
 
 
 def test_amds_critical_temperature_comes_from_hwmon(simulate, become):

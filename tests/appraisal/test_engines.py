@@ -101,10 +101,10 @@ _ON_A_PLUG_IN = """
 from types import SimpleNamespace
 import pytest, torch
 from accelscope.appraisal.engines.torch_product import product
-from accelscope.appraisal.protocol import Device, Unmeasured, WorkSpec
+from accelscope.appraisal.protocol import EngineDevice, Unmeasured, WorkSpec
 
 def made(kind, name):
-    device = Device("torch", kind, 0, "", ())
+    device = EngineDevice("torch", kind, 0, "", ())
     engine = SimpleNamespace(device=device, torch_device="cpu", wait=list)
     return product(engine, WorkSpec(name, 1 << 20))
 

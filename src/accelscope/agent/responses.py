@@ -80,13 +80,13 @@ class ExportOptions(NamedTuple):
 
 
 class PluginState(NamedTuple):
-    """What is known from the kubelet. The first three come from the device plugin or driver."""
+    """Which pods hold which devices, and whether our device plugin or DRA driver is ready."""
 
-    holdings: tuple[Holding, ...] = ()
-    why_unlisted: Absent | None = None
+    holdings: tuple[Holding, ...] = ()  # Allocated by our device plugin or DRA driver.
+    why_unlisted: Absent | None = None  # Why the holdings are not current.
     why_not_ready: Absent | None = None
-    assignments: tuple[Assignment, ...] = ()
-    why_unassigned: Absent | None = None
+    assignments: tuple[Assignment, ...] = ()  # Listed by the kubelet, from any plugin.
+    why_unassigned: Absent | None = None  # Why the assignments are not current.
 
 
 class Body:

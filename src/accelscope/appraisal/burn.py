@@ -241,4 +241,4 @@ def _route(sender: BurnDevice, receiver: BurnDevice) -> EngineDevice | None:
     if receiver.target.address not in sender.peers:
         return None
     own = sender.context.client.device
-    return next((r for r in receiver.target.routes if (r.engine, r.kind) == own[:2]), None)
+    return next((r for r in receiver.target.engine_devices if (r.engine, r.kind) == own[:2]), None)

@@ -47,18 +47,19 @@ Start = Callable[[str], EngineConnection]  # Takes an engine's name.
 class EngineClient:
     """Calls one device's engine, and starts the engine's process whenever none is running.
 
-    `routes` lists the device as each engine sees it, with the preferred engine first. Each process
-    is bound to `numa_node`, since a copy from another node's memory can be three times slower.
+    `engine_devices` lists the device as each engine sees it, with the preferred engine first. Each
+    process is bound to `numa_node`, since a copy from another node's memory can be three times
+    slower.
     """
 
     def __init__(
-        self, routes: Sequence[EngineDevice], start: Start, numa_node: int | None = None
+        self, engine_devices: Sequence[EngineDevice], start: Start, numa_node: int | None = None
     ) -> None:
         self.binding: Facts | None = None  # What the binding to `numa_node` achieved.
         self._numa_node = numa_node
-        self.device = routes[0]
+        self.device = engine_devices[0]
         self.skipped_engines: list[str] = []
-        self._routes, self._start = routes, start
+        self._routes, self._start = engine_devices, start
         self._link: EngineConnection | None = None
         self._prepared: dict[WorkSpec, PreparedWork] = {}
         self._proven: set[str] = set()

@@ -35,7 +35,7 @@ def why_partial(
 
 
 def _of_device(host: Host, target: Target, found: Discovery) -> Iterator[str]:
-    card, device = target.card, target.routes[0]
+    card, device = target.card, target.engine_devices[0]
     if target.is_cpu:
         yield "a processor has no power reading and no host link"
         return
@@ -54,7 +54,8 @@ def _of_device(host: Host, target: Target, found: Discovery) -> Iterator[str]:
     listed = [
         each
         for each in found.reachable
-        if each.card in others and any(route.engine == device.engine for route in each.routes)
+        if each.card in others
+        and any(other_device.engine == device.engine for other_device in each.engine_devices)
     ]
     if others and (device.engine in _WITHOUT_PEERS or not listed):
         yield f"the {device.engine} engine cannot measure its links to other cards"

@@ -36,7 +36,7 @@ def box(
     """Return the contents of the machine's report, box.json."""
     drivers = {address_of(card): card.driver_version for card in found.cards}
     for target in (*found.reachable, *found.chosen):
-        drivers[target.address] = driver_version(target, target.routes[0])
+        drivers[target.address] = driver_version(target, target.engine_devices[0])
     # No engine reaches a lost card. Listing it as chosen marks its report as missing, so that an
     # older report is not used in its place.
     chosen = [*(target.address for target in found.chosen), *found.faults]

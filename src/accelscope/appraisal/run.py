@@ -159,7 +159,7 @@ class Appraisal:
         chosen, heating = self.found.chosen, self.duration or _USUAL_HEATING_SECONDS
         then = sum(burn.planned_steps(self.burn_seconds).values()) if self.burn_seconds else 0
         for number, target in enumerate(chosen, 1):
-            precisions = precisions_of(target.routes[0].engine)
+            precisions = precisions_of(target.engine_devices[0].engine)
             plan = planned_steps(heating, precisions, len(chosen) - 1)
             count = f" [{number}/{len(chosen)}]" if len(chosen) > 1 else ""
             self.progress.begin(f"{target}{count}", plan, len(chosen) - number, then)
@@ -203,7 +203,7 @@ class Appraisal:
     def _measure(self, target: Target, busy: str | None) -> _Measured:
         began, card = self.clock.monotonic(), target.card
         node = card.numa_node if card and isinstance(card.numa_node, int) else None
-        with ExitStack() as watch, EngineClient(target.routes, self.start, node) as client:
+        with ExitStack() as watch, EngineClient(target.engine_devices, self.start, node) as client:
             health = watch.enter_context(self.telemetry.watching(card)) if card else None
             sensor, heating = partial(self._reading, target), self.duration or MOST_HEATING_SECONDS
             context = RunContext(client, self.clock, sensor, self.progress, heating, self.force)
@@ -285,17 +285,19 @@ class Appraisal:
         }
         wanted = []
         for other in self.found.reachable:
-            route = next((r for r in other.routes if (r.engine, r.kind) == own[:2]), None)
+            other_device = next(
+                (r for r in other.engine_devices if (r.engine, r.kind) == own[:2]), None
+            )
             if (
-                route is None
-                or route.manufacturers != own.manufacturers
+                other_device is None
+                or other_device.manufacturers != own.manufacturers
                 or other.address == target.address
             ):
                 continue
             if faults := run_verdict.health_faults(self.telemetry, other.card):
                 peers[other.address] = _left_alone(faults[0])
                 continue
-            peers[other.address] = route
+            peers[other.address] = other_device
             if not (self.force and other in self.found.chosen):
                 wanted.append(other)
         if not context.stopped:

@@ -56,17 +56,18 @@ def measured(device: str, capability: Facts, evidence: Facts) -> DeviceVerdict:
 
 def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[DeviceVerdict]:
     """Judge the devices that the run should have measured, but that no engine reaches."""
-    for name, why in found.unfound.items():
+    for name, why in found.unresolved_names.items():
         yield not_measured(name, [why], why)
-    for card in found.missed:
+    for card in found.unreachable_cards:
         name = label_of(card)
-        why = f"no engine reaches it{found.why_empty_text}; install one, or choose with --device"
+        why = f"no engine reaches it{found.engine_problems_text}; "
+        why += "install one, or choose with --device"
         yield not_measured(name, health_faults(telemetry, card), why)
-    for name, why in found.unlisted.items():
+    for name, why in found.incomplete_lists.items():
         yield not_measured(name, (), why)
 
 
-def outcome(devices: Sequence[DeviceVerdict], why_empty: Sequence[str]) -> Outcome:
+def outcome(devices: Sequence[DeviceVerdict], engine_problems: Sequence[str]) -> Outcome:
     """Combine the devices' verdicts. A run with no device is not proven."""
 
     def of(verdict: Verdict) -> list[str]:
@@ -79,7 +80,9 @@ def outcome(devices: Sequence[DeviceVerdict], why_empty: Sequence[str]) -> Outco
 
     unproven = of(Verdict.NOT_PROVEN)
     if not devices:
-        unproven.append(f"there is nothing to measure ({'; '.join(why_empty) or 'no device'})")
+        unproven.append(
+            f"there is nothing to measure ({'; '.join(engine_problems) or 'no device'})"
+        )
     passed = f"{counted(len(devices), 'device')} {_MEASURED}"
     if caveats := [f"{name} {caveat}" for name, _, caveat in devices if caveat]:
         passed += f", but {' and '.join(caveats)}, which `accelscope accept` fails"

@@ -56,21 +56,22 @@ class Target:
     """A card, partition or CPU to benchmark."""
 
     address: str
-    routes: list[
-        EngineDevice
-    ]  # The device as each engine lists it, with the preferred engine first.
+    # The device as each engine lists it, with the preferred engine first.
+    engine_devices: list[EngineDevice]
     card: Accelerator | None = None
     found_by: str | None = None
     is_partition: bool = False
 
     @property
     def is_cpu(self) -> bool:
-        return self.routes[0].is_cpu
+        return self.engine_devices[0].is_cpu
 
     @property
     def name(self) -> str:
         return (
-            self.card.name if self.card and isinstance(self.card.name, str) else self.routes[0].name
+            self.card.name
+            if self.card and isinstance(self.card.name, str)
+            else self.engine_devices[0].name
         )
 
     def __str__(self) -> str:
@@ -84,17 +85,18 @@ class Discovery:
     cards: tuple[Accelerator, ...]
     reachable: list[Target] = field(default_factory=list)
     chosen: list[Target] = field(default_factory=list)
-    missed: list[Accelerator] = field(default_factory=list)  # Wanted cards.
-    why_empty: list[str] = field(default_factory=list)  # Why engines list nothing.
+    unreachable_cards: list[Accelerator] = field(default_factory=list)  # Wanted cards.
+    engine_problems: list[str] = field(default_factory=list)  # Why engines list nothing.
     # By address: the first fault of each unreachable card that has one.
     faults: dict[str, str] = field(default_factory=dict)
-    unfound: dict[str, str] = field(default_factory=dict)  # By --device name: why it may be lost.
+    # By --device name: why it may be lost.
+    unresolved_names: dict[str, str] = field(default_factory=dict)
     # By backend or card: why more may exist.
-    unlisted: dict[str, str] = field(default_factory=dict)
+    incomplete_lists: dict[str, str] = field(default_factory=dict)
 
     @property
-    def why_empty_text(self) -> str:
-        return f" ({'; '.join(self.why_empty)})" if self.why_empty else ""
+    def engine_problems_text(self) -> str:
+        return f" ({'; '.join(self.engine_problems)})" if self.engine_problems else ""
 
 
 def address_of(card: Accelerator) -> str:
@@ -127,18 +129,18 @@ def discover(
             _choose(name, found, telemetry.snapshot.backends)
     elif not is_cpu_alone:
         found.chosen = list(found.reachable)
-        found.missed = [card for card in found.cards if not _targets_on(card, found)]
-        found.unlisted |= _unlisted(telemetry.snapshot.backends, found.cards)
+        found.unreachable_cards = [card for card in found.cards if not _targets_on(card, found)]
+        found.incomplete_lists |= _unlisted(telemetry.snapshot.backends, found.cards)
         for card in found.cards:
             _note_unreached_partitions(card, found)
-    for card in found.missed:
+    for card in found.unreachable_cards:
         if faults := [each.detail for each in telemetry.health(card) if each.severity == FAULT]:
             found.faults[address_of(card)] = faults[0]
     if CPU in wanted or not (wanted or found.chosen):
         if engine in ("auto", "cpu"):
             listed = _list("numpy", start, found)
-        if routes := [device for device in listed if device.is_cpu]:
-            found.chosen.append(Target(CPU, routes))
+        if engine_devices := [device for device in listed if device.is_cpu]:
+            found.chosen.append(Target(CPU, engine_devices))
         elif CPU in wanted and listed:
             raise ValueError(f"--engine {engine} does not list the processor; --engine cpu does")
     return found
@@ -231,7 +233,7 @@ def _unlisted(backends: Sequence[Backend], cards: Sequence[Accelerator]) -> dict
 def _note_unreached_partitions(card: Accelerator, found: Discovery) -> None:
     reached = len(_targets_on(card, found))
     if isinstance(card.partitions, tuple) and 0 < reached < len(card.partitions):
-        found.unlisted[label_of(card)] = (
+        found.incomplete_lists[label_of(card)] = (
             f"an engine reaches only {reached} of its {len(card.partitions)} partitions; "
             "make each visible in turn, and name it with --device"
         )
@@ -244,11 +246,11 @@ def _list(engine: str, start: Start, found: Discovery) -> list[EngineDevice]:
     except Unmeasured as problem:
         is_missing = problem.absent.reason is Reason.NO_LIBRARY
         advice = f"; it needs {_INSTALL[engine]}" if is_missing else ""
-        found.why_empty.append(f"{engine}: {problem.absent.detail}{advice}")
+        found.engine_problems.append(f"{engine}: {problem.absent.detail}{advice}")
         return []
     if engine != "numpy" and devices and all(device.is_cpu for device in devices):
         version = dict(devices[0].versions).get(engine)  # As in 2.13.0+cpu.
-        found.why_empty.append(f"{engine}{f' {version}' if version else ''} lists no card")
+        found.engine_problems.append(f"{engine}{f' {version}' if version else ''} lists no card")
     return devices
 
 
@@ -259,8 +261,8 @@ def _may_be_hidden(device: EngineDevice, found: Discovery) -> bool:
     if device.engine != "vulkan" or name is None:
         return False
     why = f"vulkan: it ignores {name}, which is set, so only --engine vulkan uses it"
-    if why not in found.why_empty:
-        found.why_empty.append(why)
+    if why not in found.engine_problems:
+        found.engine_problems.append(why)
     return True
 
 
@@ -289,11 +291,11 @@ def _match_devices(
 
 
 def _add(device: EngineDevice, card: Accelerator | None, found_by: str, found: Discovery) -> None:
-    """Add a device as a new target, or as another route to an existing target."""
+    """Add a device as a new target, or as another engine's device of an existing target."""
     own_name = f"{device.engine}:{len(found.reachable)}"
     if card is None:
         # Unmatched devices of one vendor in two engines are most likely the same devices.
-        others = (target.routes[0] for target in found.reachable)
+        others = (target.engine_devices[0] for target in found.reachable)
         if not any(
             o.engine != device.engine and set(o.manufacturers) & set(device.manufacturers)
             for o in others
@@ -302,9 +304,9 @@ def _add(device: EngineDevice, card: Accelerator | None, found_by: str, found: D
         return
     siblings = _targets_on(card, found)
     # Another engine, or another OpenCL driver, is a second way to the same card.
-    if siblings and siblings[0].routes[0].versions != device.versions:
+    if siblings and siblings[0].engine_devices[0].versions != device.versions:
         if len(siblings) == 1 and not siblings[0].is_partition:
-            siblings[0].routes.append(device)
+            siblings[0].engine_devices.append(device)
         return
     address = card.bus_address if isinstance(card.bus_address, str) else own_name
     is_split = bool(siblings) or (isinstance(card.partitions, tuple) and bool(card.partitions))
@@ -324,17 +326,17 @@ def _choose(name: str, found: Discovery, backends: Sequence[Backend]) -> None:
         try:
             card = resolve_device(name, found.cards, backends)
         except UnreadableDevice as problem:
-            found.unfound[name] = str(problem)
+            found.unresolved_names[name] = str(problem)
             return
         except ValueError as problem:
             others = "".join(f", {each.address}" for each in found.reachable if not each.card)
             raise ValueError(f"{problem}; there is also cpu{others}") from None
         targets = _targets_on(card, found)
         if name.startswith("mig-"):
-            partitions = [(each, partition_of(each.routes[0], card)) for each in targets]
+            partitions = [(each, partition_of(each.engine_devices[0], card)) for each in targets]
             targets = [each for each, part in partitions if part and part.id.lower() == name]
         else:
             _note_unreached_partitions(card, found)
-        if not targets and card not in found.missed:
-            found.missed.append(card)
+        if not targets and card not in found.unreachable_cards:
+            found.unreachable_cards.append(card)
     found.chosen += [each for each in targets if each not in found.chosen]

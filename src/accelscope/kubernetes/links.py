@@ -24,7 +24,7 @@ def read_links(root: str, cards: Sequence[CardRef], timeout: float) -> Links:
     """Counts the links between one vendor's cards. Raises SliceError if its driver fails."""
     maker = cards[0].manufacturer
     if maker in VISIBLE_DEVICES and VISIBLE_DEVICES[maker].counts_kfd_nodes:
-        return count_links(cards, kfd_links.xgmi_peers(Host(root), cards))
+        return count_links(cards, kfd_links.far_ends(Host(root), cards))
     if not optional_part(maker, "links", "far_ends"):
         return {}
     try:

@@ -1,4 +1,4 @@
-"""Plans, creates and releases slices, for the command line, preflight and the device plugin."""
+"""Plans, creates and releases slices, for the command line, preflight and Kubernetes."""
 
 from __future__ import annotations
 

@@ -109,7 +109,7 @@ def run(options: Options) -> int:
             with RunWriter(options.out, box, signer) as writer:
                 paths = _write_each(appraisal, writer)
     devices = [*appraisal.judged, *unreached]
-    outcome = run_verdict.outcome(devices, found.why_empty)
+    outcome = run_verdict.outcome(devices, found.engine_problems)
     if options.json:
         return conclude(outcome, _document(devices, paths))
     if paths:
@@ -129,12 +129,12 @@ def _warn_about_unreached(found: Discovery) -> None:
 
     for address, fault in found.faults.items():
         warn(f"{address} cannot be measured: {fault}")
-    if sound := [card for card in found.missed if address_of(card) not in found.faults]:
+    if sound := [card for card in found.unreachable_cards if address_of(card) not in found.faults]:
         names = ", ".join(map(label_of, sound))
-        warn(f"no engine reaches {names}{found.why_empty_text}")
-    for why in found.unfound.values():
+        warn(f"no engine reaches {names}{found.engine_problems_text}")
+    for why in found.unresolved_names.values():
         warn(why)
-    for name, why in found.unlisted.items():
+    for name, why in found.incomplete_lists.items():
         warn(f"{name}: {why}")
 
 

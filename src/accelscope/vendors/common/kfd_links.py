@@ -12,7 +12,7 @@ from accelscope.vendors.common import kfd
 _XGMI = 11  # CRAT_IOLINK_TYPE_XGMI, in amdkfd/kfd_crat.h.
 
 
-def xgmi_peers(host: Host, cards: Sequence[CardRef]) -> dict[str, list[str]]:
+def far_ends(host: Host, cards: Sequence[CardRef]) -> dict[str, list[str]]:
     """Returns, by card id, the bus address of each other card that it is linked to."""
     topology = kfd.read_topology(host, {})
     addresses = {
