@@ -182,7 +182,7 @@ async def test_a_hung_card_times_out_while_the_other_stays_live_and_leaves_a_gap
 
 
 def test_a_chart_tells_zero_from_absent():
-    assert sparkline([1, None, 0], 4, False) == " ▇ ▁"
+    assert sparkline([100, None, 0], 4, False) == " ▇ ▁"
     assert chart([8, 8, None, None, 0, 0], 8, 3, 2, False) == ["⣿  ", "⣿ ⣀"]
     assert chart([8, None, 0], 8, 3, 1, True) == ["| _"]
 

@@ -56,8 +56,8 @@ class Canvas(Widget):
         super().__init__()
         named = _PLAIN | _COLOURED if colour else _PLAIN
         self._palette: dict[str | None, Style] = {n: Style.parse(s) for n, s in named.items()}
-        self._templates = {
-            name: style.render("%s", color_system=ColorSystem.STANDARD)
+        self._escapes = {
+            name: style.render("|", color_system=ColorSystem.STANDARD).partition("|")[0]
             for name, style in self._palette.items()
         }
         self._clicked = clicked
@@ -97,10 +97,10 @@ class Canvas(Widget):
         self._clicked(hit, event.chain > 1)
 
     def _escaped(self, line: Line) -> str:
-        templates = self._templates
+        escapes = self._escapes
         return "".join(
             [
-                templates[style] % text if style in templates else text
+                f"{escapes[style]}{text}\x1b[0m" if style in escapes else text
                 for text, style in _filled(line, self._width)
             ]
         )

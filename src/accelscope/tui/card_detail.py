@@ -135,8 +135,9 @@ def charts(show: Painter, card: ScreenCard, height: int) -> list[Line]:
         else:
             lines[0] += fit_spans([name], width + 1)
         rows = chart(values, top, width, height - 1, plain)
+        style = spec.style
         for line, row in zip(lines[1:], rows, strict=True):
-            line += [(row, spec.style), axis]
+            line += (row, style), axis
     return [Line(spans) for spans in lines]
 
 

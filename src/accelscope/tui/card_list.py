@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from accelscope.model.absent import Absent
 from accelscope.model.snapshot import Accelerator
-from accelscope.tui.history import fractions
 from accelscope.tui.lines import ClickTarget, Line, Painter, fit_spans
 from accelscope.tui.state import ScreenCard, ScreenState
-from accelscope.views.layout import Cell, Column, Grid, Span
-from accelscope.views.wording import claim_texts, percent_text, size_text, troubles
+from accelscope.views.layout import Cell, Column, Grid, Span, text_cell
+from accelscope.views.wording import claim_texts, percent_text, troubles
 
 _MEDIUM_WIDTH, _LARGE_WIDTH = 116, 160
 _SHORT_ENTRY = 39
@@ -41,8 +41,11 @@ def card_list(show: Painter, state: ScreenState, height: int) -> list[Line]:
 
 
 def clock(show: Painter, megahertz: float | Absent, top: float | Absent | None = None) -> Cell:
-    if isinstance(megahertz, Absent):
-        return show.absent(megahertz)
+    return show.absent(megahertz) if type(megahertz) is Absent else _clock_cell(megahertz, top)
+
+
+@lru_cache(maxsize=128)
+def _clock_cell(megahertz: float, top: float | Absent | None) -> Cell:
     of_top = "" if top is None or isinstance(top, Absent) else f"/{top:.0f}"
     return Cell(f"{megahertz:.0f}{of_top} MHz")
 
@@ -58,23 +61,24 @@ def fan(show: Painter, card: Accelerator) -> Cell:
 def link(show: Painter, card: Accelerator) -> Cell:
     generation, lanes = card.pcie_generation, card.pcie_width_lanes
     for figure in (generation, lanes):
-        if isinstance(figure, Absent):
+        if type(figure) is Absent:
             return show.absent(figure)
-    return Cell(f"gen{generation} x{lanes}")
+    return text_cell(f"gen{generation} x{lanes}")
 
 
 def traffic(show: Painter, rate: int | Absent) -> Cell:
-    return show.absent(rate) if isinstance(rate, Absent) else Cell(f"{size_text(rate)}/s")
+    cell = show.size(rate)
+    return cell if cell.mark else text_cell(f"{cell.text}/s")
 
 
 def condition(show: Painter, card: Accelerator) -> Cell:
     """Summarizes the card for the STATE column: its warnings, its claims or "not throttled"."""
     if found := troubles(card):
         return Cell("; ".join(trouble.brief for trouble in found), found[0].style)
-    if claims := claim_texts(card):
+    if card.claims and (claims := claim_texts(card)):
         return Cell("; ".join(claims), "dim")
     reasons = card.throttle_reasons
-    return show.absent(reasons) if isinstance(reasons, Absent) else Cell("not throttled", "dim")
+    return show.absent(reasons) if type(reasons) is Absent else text_cell("not throttled", "dim")
 
 
 def _side_by_side(
@@ -103,12 +107,14 @@ def _side_by_side(
         for column, position in enumerate(range(row, len(shown), rows)):
             card, start = shown[position], column * (width + 1)
             pointer = show.terminal.glyph("▶", ">") if card is chosen else " "
-            spans += [*fit_spans([(pointer, "cyan"), *grid.spans(cells[position])], width), divider]
+            entry = [(pointer, "cyan"), *grid.spans(cells[position])]
+            spans += *(fit_spans(entry, width) if across > 1 else entry), divider
             targets.append(ClickTarget(start, start + width, "card", card))
         lines.append(Line(spans[:-1], targets))
     return lines
 
 
+@lru_cache(maxsize=1)
 def _columns(width: int) -> tuple[Column, ...]:
     """Returns the columns for this screen width, in the order of `_row`'s cells."""
     columns = (
@@ -179,9 +185,9 @@ def _name(card: Accelerator, width: int) -> str | Absent:
 
 def _label(text: str, card: Accelerator) -> Cell:
     found = troubles(card)
-    return Cell(text, found[0].style, "!") if found else Cell(text, "cyan")
+    return Cell(text, found[0].style, "!") if found else text_cell(text, "cyan")
 
 
 def _trend(card: ScreenCard, width: int) -> Cell:
     loads = card.history.newest("cores_utilization_percent", max(width // 7, 20))
-    return Cell(style="cyan", trend=fractions(loads, 100))
+    return Cell(style="cyan", trend=loads)

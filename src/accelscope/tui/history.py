@@ -30,7 +30,7 @@ class RecentValues:
     def add(self, card: Accelerator | None) -> None:
         for figure, values in self._series.items():
             value = getattr(card, figure) if card else None
-            values.append(None if isinstance(value, Absent) else value)
+            values.append(None if type(value) is Absent else value)
 
     def forget_newest(self) -> None:
         for values in filter(None, self._series.values()):
@@ -40,10 +40,6 @@ class RecentValues:
         """Whether the history is full and holds nothing but gaps."""
         return all(values.count(None) == LENGTH for values in self._series.values())
 
-    def newest(self, figure: str, count: int) -> list[float | None]:
+    def newest(self, figure: str, count: int) -> tuple[float | None, ...]:
         """Returns the last `count` values of one metric, oldest first."""
-        return list(islice(reversed(self._series[figure]), count))[::-1]
-
-
-def fractions(values: list[float | None], top: float) -> list[float | None]:
-    return [None if value is None else value / top for value in values]
+        return tuple(islice(reversed(self._series[figure]), count))[::-1]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from accelscope.model.absent import Absent, Reason
@@ -13,6 +15,7 @@ from accelscope.views.layout import Cell, Span, Terminal
 
 # ASCII, and the signs, lines, blocks and braille that the screen draws with. Each takes one cell.
 _has_only_own_glyphs = re.compile("[ -~°·¹─│▁-█■▶▼⠀-⣿]*").fullmatch
+_text_of = itemgetter(0)
 
 
 class ClickTarget(NamedTuple):
@@ -50,7 +53,7 @@ class Painter(Cells):
 
     def legend(self, lines: Sequence[Line]) -> list[str]:
         """Explains each footnote mark that appears in these lines."""
-        shown = "".join([text for line in lines for text, _ in line.spans])
+        shown = "".join(map(_text_of, chain.from_iterable([line.spans for line in lines])))
         marks = ((self.terminal.footnote_mark(n), reason) for reason, n in self._numbers.items())
         return [f"{mark}{reason}" for mark, reason in marks if mark in shown]
 
@@ -77,8 +80,8 @@ class Painter(Cells):
 
 
 def width_of(spans: Sequence[Span]) -> int:
-    text = "".join([text for text, _ in spans])
-    return len(text) if _has_only_own_glyphs(text) else cells(text)
+    text = "".join(map(_text_of, spans))
+    return len(text) if text.isascii() or _has_only_own_glyphs(text) else cells(text)
 
 
 def fit_spans(spans: Sequence[Span], width: int) -> list[Span]:

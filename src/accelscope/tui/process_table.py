@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
+
 from accelscope.model.absent import Absent
 from accelscope.tui.lines import ClickTarget, Line, Painter
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
 from accelscope.tui.state import ScreenState
 from accelscope.views.cells import has_long_idler, is_timed, place_of
-from accelscope.views.layout import Cell, Column, Grid
+from accelscope.views.layout import Cell, Column, Grid, text_cell
 
 _MEDIUM_WIDTH = 110
 _COLUMNS = (
@@ -85,8 +87,8 @@ def process_table(show: Painter, state: ScreenState, listing: Listing, height: i
         else column
         for column in (every[position] for position in kept)
     ]
-    formatted = [_cells(show, row, listing.grouping or "") for row in rows]
-    cells = [[row[position] for position in kept] for row in formatted]
+    only_kept, has_idle = itemgetter(*kept), "IDLE" not in hidden or listing.sort_by == "IDLE"
+    cells = [only_kept(_cells(show, row, listing.grouping or "", has_idle)) for row in rows]
     grid = Grid(columns, cells, show.terminal._replace(width=max(show.width - 1, 1)))
     targets, start = [], 1
     for position, width in grid.widths.items():
@@ -135,10 +137,10 @@ def _heading(show: Painter, listing: Listing, visible: range) -> Line:
     return show.rule(title, f"{span}{count}" if count else "")
 
 
-def _cells(show: Painter, row: Row, by: str) -> list[Cell]:
+def _cells(show: Painter, row: Row, by: str, has_idle: bool) -> list[Cell]:
     if isinstance(row, GroupRow):
         return _group(show, row, by)
-    cells = _process(show, row) if isinstance(row, ProcessRow) else _ancestor(show, row)
+    cells = _process(show, row, has_idle) if isinstance(row, ProcessRow) else _ancestor(show, row)
     if row.lead:
         lead = show.terminal.glyph(row.lead, row.lead.translate(_PLAIN_LINES))
         cells[-1] = cells[-1]._replace(text=lead + cells[-1].text)
@@ -150,15 +152,15 @@ def _ancestor(show: Painter, row: AncestorRow) -> list[Cell]:
     return [Cell(), Cell(str(row.ancestor.pid), "dim"), *[Cell()] * (len(_COLUMNS) - 3), name]
 
 
-def _process(show: Painter, row: ProcessRow) -> list[Cell]:
+def _process(show: Painter, row: ProcessRow, has_idle: bool) -> list[Cell]:
     process = row.process
     return [
-        Cell(place_of(process, row.card.figures, row.card.label), "cyan"),
-        Cell(str(process.pid)),
+        text_cell(place_of(process, row.card.figures, row.card.label), "cyan"),
+        text_cell(str(process.pid)),
         show.words(process.user),
         show.size(process.memory_used_bytes),
         show.load(process),
-        show.idle_time(process.idle_seconds),
+        show.idle_time(process.idle_seconds) if has_idle else text_cell(),
         show.percent(process.cpu_percent),
         show.size(process.host_memory_bytes),
         show.duration(row.age),

@@ -168,7 +168,7 @@ class ScreenState:
             ):
                 word, key = device_word(card), (source, card.id)
                 title = f"{label} {word}" if ":" in label else f"{word} {label}"
-                history = self._histories.setdefault(key, RecentValues())
+                history = self._histories[key] = self._histories.get(key) or RecentValues()
                 self.cards.append(
                     ScreenCard(
                         key,

@@ -12,7 +12,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, Partition, Process, label_of
 from accelscope.model.units import epoch_seconds
 from accelscope.model.usage import Usage, is_idle
-from accelscope.views.layout import Cell, Terminal
+from accelscope.views.layout import Cell, Terminal, text_cell
 from accelscope.views.wording import (
     command_text,
     duration_text,
@@ -45,12 +45,12 @@ def card_labels(cards: Sequence[Accelerator]) -> list[str]:
 
 
 def partitions_of(card: Accelerator) -> tuple[Partition, ...]:
-    return () if isinstance(card.partitions, Absent) else card.partitions
+    return () if type(card.partitions) is Absent else card.partitions
 
 
 def place_of(process: Process, card: Accelerator, label: str) -> str:
     """Returns the card's label, with `/N` added if the process runs on partition N."""
-    for number, partition in enumerate(partitions_of(card)):
+    for number, partition in enumerate(partitions_of(card)) if process.partition else ():
         if partition.id == process.partition:
             return f"{label}/{number}"
     return label
@@ -58,7 +58,7 @@ def place_of(process: Process, card: Accelerator, label: str) -> str:
 
 def age_of(process: Process, now: float | None) -> float | Absent:
     """Returns the seconds from the process's start to `now`, the time of its snapshot."""
-    if isinstance(process.start_time, Absent):
+    if type(process.start_time) is Absent:
         return process.start_time
     began = _start_seconds(process.start_time)
     return _INVALID_TIME if began is None or now is None else now - began
@@ -66,15 +66,15 @@ def age_of(process: Process, now: float | None) -> float | Absent:
 
 def is_timed(cards: Iterable[Accelerator]) -> bool:
     """Whether a history has timed any process. Otherwise tables have no column for idle times."""
-    lists = (card.processes for card in cards if not isinstance(card.processes, Absent))
-    return any(not isinstance(p.idle_seconds, Absent) for listed in lists for p in listed)
+    lists = (card.processes for card in cards if type(card.processes) is not Absent)
+    return any(type(p.idle_seconds) is not Absent for listed in lists for p in listed)
 
 
 def has_long_idler(cards: Iterable[Accelerator]) -> bool:
     """Whether some process has been idle for longer than a pause in its work."""
-    lists = (card.processes for card in cards if not isinstance(card.processes, Absent))
+    lists = (card.processes for card in cards if type(card.processes) is not Absent)
     return any(
-        not isinstance(p.idle_seconds, Absent) and p.idle_seconds >= LONG_IDLE_SECONDS
+        type(p.idle_seconds) is not Absent and p.idle_seconds >= LONG_IDLE_SECONDS
         for listed in lists
         for p in listed
     )
@@ -86,8 +86,21 @@ def _size_cell(size: int) -> Cell:
 
 
 @lru_cache(maxsize=256)
-def _percent_cell(percent: float) -> Cell:
-    return Cell(percent_text(percent))
+def _percent_cell(percent: float, style: str | None = None) -> Cell:
+    return Cell(percent_text(percent), style)
+
+
+@lru_cache(maxsize=128)
+def _memory_cells(used: int, total: int) -> tuple[Cell, Cell]:
+    fraction = used / total
+    style = "red" if fraction >= 0.9 else "yellow" if fraction >= 0.6 else "green"
+    return Cell(style=style, fraction=fraction), Cell(share_text(used, total))
+
+
+@lru_cache(maxsize=128)
+def _temperature_cell(celsius: float, terminal: Terminal) -> Cell:
+    style = "red" if celsius >= _HOT else "yellow" if celsius >= _WARM else None
+    return Cell(f"{celsius:.0f}{terminal.glyph('°C', 'C')}", style)
 
 
 class Cells:
@@ -98,24 +111,24 @@ class Cells:
         self.mark = mark
 
     def absent(self, why: Absent) -> Cell:
-        return Cell("n/a", "dim", self.mark(why))
+        return text_cell("n/a", "dim", self.mark(why))
 
     def words(self, text: str | Absent) -> Cell:
-        return self.absent(text) if isinstance(text, Absent) else Cell(text)
+        return self.absent(text) if type(text) is Absent else text_cell(text)
 
     def size(self, size: int | Absent) -> Cell:
-        return self.absent(size) if isinstance(size, Absent) else _size_cell(size)
+        return self.absent(size) if type(size) is Absent else _size_cell(size)
 
     def percent(self, percent: float | Absent) -> Cell:
-        return self.absent(percent) if isinstance(percent, Absent) else _percent_cell(percent)
+        return self.absent(percent) if type(percent) is Absent else _percent_cell(percent)
 
     def duration(self, seconds: float | Absent) -> Cell:
-        return self.absent(seconds) if isinstance(seconds, Absent) else Cell(duration_text(seconds))
+        return self.absent(seconds) if type(seconds) is Absent else Cell(duration_text(seconds))
 
     def memory(self, holder: Accelerator | Partition) -> tuple[Cell, Cell]:
         """Returns a bar and a used/total cell, which names the fault of an unreadable card."""
         used, total = holder.memory_used_bytes, holder.memory_total_bytes
-        if isinstance(used, Absent):
+        if type(used) is Absent:
             if isinstance(total, int):
                 return Cell(), Cell(f"?/{size_text(total)}", "dim", self.mark(used))
             if used.reason in FAULTS:
@@ -123,48 +136,46 @@ class Cells:
                 return Cell(), Cell(FAULTS[used.reason], style, self.mark(used))
             is_shared = isinstance(holder, Accelerator) and holder.memory_kind == "unified"
             return Cell(), Cell("unified" if is_shared else "n/a", "dim", self.mark(used))
-        if isinstance(total, Absent):
+        if type(total) is Absent:
             return Cell(), Cell(f"{size_text(used)}/?", None, self.mark(total))
-        fraction = used / total
-        style = "red" if fraction >= 0.9 else "yellow" if fraction >= 0.6 else "green"
-        return Cell(style=style, fraction=fraction), Cell(share_text(used, total))
+        return _memory_cells(used, total)
 
     def temperature(self, celsius: float | Absent) -> Cell:
-        if isinstance(celsius, Absent):
+        if type(celsius) is Absent:
             return self.absent(celsius)
-        style = "red" if celsius >= _HOT else "yellow" if celsius >= _WARM else None
-        return Cell(f"{celsius:.0f}{self.terminal.glyph('°C', 'C')}", style)
+        return _temperature_cell(celsius, self.terminal)
 
     def power(self, card: Accelerator, with_limit: bool = True) -> Cell:
         watts, limit = card.power_usage_watts, card.power_limit_watts
-        if isinstance(watts, Absent):
+        if type(watts) is Absent:
             return self.absent(watts)
         drawn = f"{watts:.1f}" if watts < 9.95 else f"{watts:.0f}"
-        if isinstance(limit, Absent) or not with_limit:
+        if type(limit) is Absent or not with_limit:
             return Cell(f"{drawn} W")
         return Cell(f"{drawn}/{limit:.0f} W")
 
     def load(self, process: Process) -> Cell:
         """Returns the process's utilization, in yellow if the process is idle."""
-        cell = self.percent(process.cores_utilization_percent)
-        return cell._replace(style="yellow") if is_idle(process) is True else cell
+        if type(percent := process.cores_utilization_percent) is Absent:
+            return self.absent(percent)
+        return _percent_cell(percent, "yellow" if is_idle(process) else None)
 
     def idle_time(self, seconds: float | Absent) -> Cell:
         """Returns how long something has been idle, in yellow once it is more than a pause."""
+        if type(seconds) is Absent:
+            return self.absent(seconds)
         if seconds == 0:
-            return Cell("-", "dim")
-        is_long = not isinstance(seconds, Absent) and seconds >= LONG_IDLE_SECONDS
-        cell = self.duration(seconds)
-        return cell._replace(style="yellow") if is_long else cell
+            return text_cell("-", "dim")
+        return Cell(duration_text(seconds), "yellow" if seconds >= LONG_IDLE_SECONDS else None)
 
     def owner(self, process: Process) -> Cell:
         owner = process.owner
-        if isinstance(owner, Absent):
+        if type(owner) is Absent:
             return self.absent(owner)
         if owner is None:
-            return Cell(owner_text(owner), "dim")
+            return text_cell(owner_text(owner), "dim")
         names = (owner.job, owner.pod if owner.pod_uid else owner.container)
-        marks = [self.mark(name) for name in names if isinstance(name, Absent)]
+        marks = [self.mark(name) for name in names if type(name) is Absent]
         return Cell(owner_text(owner), None, marks[0] if marks else "")
 
     def command(self, process: Process) -> Cell:
@@ -175,7 +186,7 @@ class Cells:
 
     def users(self, usage: Usage) -> Cell:
         users = usage.users
-        return self.absent(users) if isinstance(users, Absent) else Cell(",".join(users))
+        return self.absent(users) if type(users) is Absent else Cell(",".join(users))
 
     def sums(self, usage: Usage) -> list[Cell]:
         """Returns a group's memory, utilization and idle memory. A partial sum is shown with ≥."""
@@ -193,7 +204,7 @@ class Cells:
 
     def incomplete_list_note(self, card: Accelerator, label: str) -> Cell | None:
         """Returns a note if the card's process list is absent or incomplete."""
-        if isinstance(card.processes, Absent):
+        if type(card.processes) is Absent:
             text, why = f"The processes of card {label} could not be read", card.processes
         elif card.processes_incomplete:
             text, why = f"Card {label} may have more processes", card.processes_incomplete

@@ -20,9 +20,9 @@ _BRAILLE = [
 ]
 
 
-def sparkline(trend: Trend, width: int, ascii_only: bool) -> str:
+def sparkline(percents: Trend, width: int, ascii_only: bool) -> str:
     steps = _PLAIN_BLOCKS if ascii_only else _BLOCKS
-    return "".join([steps[level] for level in _levels(trend, 1, width, len(steps) - 1)])
+    return "".join([steps[level] for level in _levels(percents, 100, width, len(steps) - 1)])
 
 
 def readings_in(width: int, ascii_only: bool) -> int:
@@ -36,15 +36,24 @@ def chart(values: Trend, full: float, width: int, height: int, ascii_only: bool)
     if ascii_only:
         columns = "".join([_plain_column(level, height) for level in levels])
     else:
-        columns = "".join(map(_column, levels[::2], levels[1::2], [height] * width))
+        pairs = zip(levels[::2], levels[1::2], strict=True)
+        columns = "".join(map(_braille_columns(height).__getitem__, pairs))
     return [columns[row::height] for row in range(height)]
 
 
-@lru_cache(maxsize=4096)
-def _column(left: int, right: int, height: int) -> str:
-    """Returns one column of characters from the top down, each two readings wide."""
-    pairs = zip(_fills(left, height), _fills(right, height), strict=True)
-    return "".join([_BRAILLE[left_dots][right_dots] for left_dots, right_dots in pairs])
+class _BrailleColumns(dict[tuple[int, int], str]):
+    """Gives the column of characters for two readings' levels, from the top down, and keeps it."""
+
+    def __init__(self, height: int) -> None:
+        self._height = height
+
+    def __missing__(self, levels: tuple[int, int]) -> str:
+        pairs = zip(*(_fills(level, self._height) for level in levels), strict=True)
+        column = self[levels] = "".join([_BRAILLE[left][right] for left, right in pairs])
+        return column
+
+
+_braille_columns = lru_cache(maxsize=2)(_BrailleColumns)
 
 
 @lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain, compress
 
 from accelscope.model.absent import Absent
 from accelscope.model.text import cells, cut, inert, wrapped
@@ -48,7 +49,11 @@ class Cell(NamedTuple):
     style: str | None = None
     mark: str = ""  # Refers to a footnote, and is kept when the text is cut.
     fraction: float | None = None  # Drawn as a bar.
-    trend: Sequence[float | None] | None = None  # Fractions over time, drawn as a small chart.
+    trend: tuple[float | None, ...] | None = None  # Percentages over time, drawn as a small chart.
+
+
+# Makes a `Cell` more quickly if its text comes again and again.
+text_cell = lru_cache(maxsize=512)(Cell)
 
 
 class Column(NamedTuple):
@@ -76,48 +81,48 @@ class Grid:
         terminal: Terminal,
         bars: str = "█░",
     ) -> None:
-        self._bars = terminal.glyph(bars, "#.")
         self.columns = columns
-        self._terminal = terminal
+        by_column = zip(*rows, strict=True) if rows else [()] * len(columns)
         natural = [
-            column.bar
-            or max(column.steady, cells(column.title), _widest(rows, position, terminal.ascii_only))
-            for position, column in enumerate(columns)
+            column.bar or _natural_width(column, own, terminal.ascii_only)
+            for column, own in zip(columns, by_column, strict=True)
         ]
+        bars = terminal.glyph(bars, "#.")
         widest = _WIDEST_IN_A_PIPE if terminal.width is None else terminal.width + 1
         wanted = tuple([min(width, widest) for width in natural])
         self.widths: Mapping[int, int] = _fitted(tuple(columns), wanted, terminal.width)
+        self._is_kept = [position in self.widths for position in range(len(columns))]
+        gaps = [*(columns[position].gap for position in self.widths)][:-1]
         self._places = [
-            (position, width, columns[position].right, columns[position].gap)
-            for position, width in self.widths.items()
+            (width, columns[position].right, gap, terminal, bars)
+            for (position, width), gap in zip(self.widths.items(), [*gaps, 0], strict=True)
         ]
 
     def header(self, style: str | None) -> list[Span]:
-        return self.spans([Cell(column.title, style) for column in self.columns])
+        return self.spans([text_cell(column.title, style) for column in self.columns])
 
     def spans(self, row: Sequence[Cell]) -> list[Span]:
-        spans: list[Span] = []
-        plain, blanks = "", 0  # Padding, gaps and unstyled text that are adjacent become one span.
-        for position, width, is_right, gap in self._places:
-            text, style, mark, fraction, trend = row[position]
-            if trend is not None:
-                text, padding = sparkline(trend, width, self._terminal.ascii_only), 0
-            elif fraction is not None:
-                spans += (plain + " " * blanks, None), *bar(fraction, width, self._bars, style)
-                plain, blanks = "", gap
-                continue
-            else:
-                padding = width - len(text)
-                if mark or padding < 0 or not (text.isascii() and text.isprintable()):
-                    text, padding = _fit(self._terminal, text, mark, width)
-            plain += " " * (blanks + padding if is_right else blanks)
-            blanks = gap if is_right else gap + padding
-            if style:
-                spans += (plain, None), (text, style)
-                plain = ""
-            else:
-                plain += text
-        return [*spans, (plain + " " * (blanks - self._places[-1][3]), None)]
+        return list(chain.from_iterable(map(_padded, compress(row, self._is_kept), self._places)))
+
+
+@lru_cache(maxsize=1024)  # Most cells repeat, in a column and from one frame to the next.
+def _padded(cell: Cell, place: tuple[int, bool, int, Terminal, str]) -> tuple[Span, ...]:
+    """Formats a cell at its column's width, followed by the gap before the next column."""
+    text, style, mark, fraction, trend = cell
+    width, is_right, gap, terminal, bars = place
+    if trend is not None:
+        text, padding = sparkline(trend, width, terminal.ascii_only), 0
+    elif fraction is not None:
+        return *bar(fraction, width, bars, style), (" " * gap, None)
+    else:
+        padding = width - len(text)
+        if mark or padding < 0 or not (text.isascii() and text.isprintable()):
+            text, padding = _fit(terminal, text, mark, width)
+    before, after = (" " * padding, " " * gap) if is_right else ("", " " * (padding + gap))
+    if not style:
+        return ((before + text + after, None),)
+    spans = (text, style), (after, None)
+    return ((before, None), *spans) if before else spans
 
 
 def _fit(terminal: Terminal, text: str, mark: str, width: int) -> tuple[str, int]:
@@ -135,12 +140,15 @@ def bar(fraction: float, width: int, glyphs: str, style: str | None) -> list[Spa
     return [(glyphs[0] * full, style), (glyphs[1] * (width - full), "dim")]
 
 
-def _widest(rows: Sequence[Sequence[Cell]], position: int, ascii_only: bool) -> int:
-    """Returns the width of the widest text in a column."""
-    texts = {row[position].text + row[position].mark for row in rows}
-    if (joined := "".join(texts)).isascii() and joined.isprintable():
-        return max(map(len, texts), default=0)
-    return max([cells(inert(text, ascii_only)) for text in texts])
+@lru_cache(maxsize=32)  # Many of the live screen's columns stay as they are.
+def _natural_width(column: Column, own: tuple[Cell, ...], ascii_only: bool) -> int:
+    """Returns the width that the column's title and its widest text need."""
+    texts = {cell.text + cell.mark for cell in own}
+    if not ((joined := "".join(texts)).isascii() and joined.isprintable()):
+        widths = [cells(inert(text, ascii_only)) for text in texts]
+    else:
+        widths = list(map(len, texts))
+    return max(column.steady, cells(column.title), *widths)
 
 
 @lru_cache(maxsize=16)  # The live screen passes the same arguments for most frames.

@@ -10,6 +10,7 @@ from accelscope.vendors.catalog import VENDORS
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 _NPU_DRIVERS = ("intel_vpu", "amdxdna", "rocket")
+_DEVICE_WORDS = {vendor.name: vendor.device_word for vendor in VENDORS}
 _UNNAMED_JOBS = {
     "slurm": "a Slurm job",
     "pbs": "a PBS job",
@@ -17,7 +18,7 @@ _UNNAMED_JOBS = {
     "sge": "a Grid Engine job",
     "htcondor": "an HTCondor job",
 }
-_HARMLESS_THROTTLES = ("idle", "application_clocks", "display_clock", "sync_boost")
+_HARMLESS_THROTTLES = {"idle", "application_clocks", "display_clock", "sync_boost"}
 
 
 def size_text(size: int) -> str:
@@ -48,18 +49,18 @@ def _in_unit(size: int, power: int) -> str:
 
 
 def duration_text(seconds: float) -> str:
-    minutes, seconds = divmod(max(int(seconds), 0), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 24:
-        return f"{hours // 24}d{hours % 24:02}h"
-    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+    whole = int(seconds) if seconds > 0 else 0
+    if whole < 3600:
+        return f"{whole // 60}m{whole % 60:02}s"
+    hours = whole // 3600
+    return f"{hours}h{whole // 60 % 60:02}m" if hours < 24 else f"{hours // 24}d{hours % 24:02}h"
 
 
 def device_word(card: Accelerator) -> str:
     """Returns the vendor's word for the device, such as GPU or NPU."""
     if card.driver in _NPU_DRIVERS:
         return "NPU"
-    return next((v.device_word for v in VENDORS if v.name == card.manufacturer), "GPU")
+    return _DEVICE_WORDS.get(card.manufacturer, "GPU")
 
 
 def owner_text(owner: Owner | None) -> str:
@@ -104,16 +105,15 @@ class IssueText(NamedTuple):
 
 def troubles(card: Accelerator) -> list[IssueText]:
     """Lists the card's health issues, throttling and slices over their caps, red ones first."""
+    throttles = () if isinstance(card.throttle_reasons, Absent) else card.throttle_reasons
+    if not (card.slices or card.health_issues) and _HARMLESS_THROTTLES.issuperset(throttles):
+        return []
     slices = () if isinstance(card.slices, Absent) else card.slices
     found = [text for share in slices for text in overshoots(share)]
     if isinstance(card.health_issues, Absent):
         found += _legacy_errors(card)
-    if not isinstance(card.throttle_reasons, Absent):
-        reasons = [
-            r.replace("_", " ") for r in card.throttle_reasons if r not in _HARMLESS_THROTTLES
-        ]
-        if reasons:
-            found.append(f"throttled by {', '.join(reasons)}")
+    if reasons := [r.replace("_", " ") for r in throttles if r not in _HARMLESS_THROTTLES]:
+        found.append(f"throttled by {', '.join(reasons)}")
     every = [*map(_issue_trouble, issues_of(card)), *(IssueText(text, text) for text in found)]
     return sorted(every, key=lambda trouble: trouble.style != "red")
 
