@@ -233,7 +233,7 @@ def test_before_the_first_reading_it_is_alive_and_not_ready(simulate):
         ("--compat nvml", 2, "not one of gpustack, dcgm"),
         ("--max-workloads 0", 2, "not a whole number"),
         ("--tls-key key.pem", 2, "needs --tls-cert"),
-        ("--device 9", 2, "there is no device '9'"),
+        ("--device 9", 2, "there is no card '9'"),
         ("--token-file missing", 1, "No such file"),
         ("--token-file empty", 1, "is empty"),
         ("--token-file key.pem", 1, "one word"),

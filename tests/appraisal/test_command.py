@@ -255,7 +255,7 @@ def test_the_engine_imports_our_own_package(tmp_path, monkeypatch):
         (["--burn", "a while"], "a duration such as"),
         (["--ambient", "warm"], "Celsius"),
         (["--out", ""], "no folder"),
-        (["--device", "7"], "there is no device '7'"),
+        (["--device", "7"], "there is no card '7'"),
         (["--engine", "cpu", "--device", "0"], "no other --device"),
     ],
 )

@@ -16,7 +16,17 @@ def test_it_says_where_it_looked_and_what_each_entry_point_answered(simulate):
     assert re.search(r"MemoryInfo_v2 +returned 3 \(NOT_SUPPORTED\) \[card 1\]", shown)
     assert re.search(r"nvmlDeviceGetMemoryInfo +ok \[card 1\]", shown)
     assert re.search(r"nvmlDeviceGetTemperatureV +not exported", shown)
-    assert "/sys/class/drm" in shown
+    assert re.search(r"Looked in: .*libnvidia-ml.so.1", shown)
+
+
+def test_a_vendor_that_is_not_present_gets_one_line_unless_its_paths_are_asked_for(simulate):
+    machine = simulate(nvidia={"cards": [{}]})
+    shown = text(machine, "doctor")
+    assert shown.count("Looked in") == 1
+    assert re.search(r"(?m)^  metax +libmxsml.so was not found.*\n  iluvatar ", shown)
+    in_full = text(machine, "doctor", "--paths")
+    assert re.search(r"metax: not_present\n.*\n  Looked in: .*/opt/maca/lib/libmxsml.so", in_full)
+    assert "Not present" not in in_full
 
 
 def test_a_card_without_its_library_is_named_with_what_to_install(simulate):

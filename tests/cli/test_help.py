@@ -28,7 +28,8 @@ def help_of(capsys):
 
 
 def flags_in(page):
-    return re.findall(r"(?m)^  (?:-\w+(?: \S+)?, )?(--[\w-]+)", page)
+    """Returns the last name of each flag that has several."""
+    return re.findall(r"(?m)^  (?:-[\w-]+(?: \S+)?, )?(--[\w-]+)", page)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -110,9 +110,9 @@ def test_the_table_words_each_health_issue_and_an_old_recordings_damage():
 
 
 def test_with_no_card_it_says_so_and_succeeds(simulate):
-    assert "No accelerator was found" in text(simulate(hostname="bare"))
+    assert "No card was found" in text(simulate(hostname="bare"))
     failing = {"faults": [{"symbol": "nvmlInit*", "code": 9}]}
-    assert "No accelerator could be read" in text(simulate(nvidia=failing))
+    assert "No card could be read" in text(simulate(nvidia=failing))
 
 
 def test_the_demo_is_labelled_and_reads_nothing_of_this_machine(simulate):
@@ -216,7 +216,7 @@ def test_flags_go_before_or_after_the_command_and_win_over_variables(simulate):
         (["--interval", "-1"], {}, "--interval"),
         (["--count", "0"], {}, "--count: '0' is not a whole number"),
         (["--by", "team"], {}, "not one of user, pod, container, job"),
-        (["--device", "9"], {}, "there is no device '9'; this machine has nvidia:0, nvidia:1"),
+        (["--device", "9"], {}, "there is no card '9'; this machine has nvidia:0, nvidia:1"),
         (["--manufacturer", "nvidai"], {}, "'nvidai' is not one of"),
         (["--host-root", "/no/such\x1b"], {}, "does not exist"),
         ([], {"ACCELSCOPE_TIMEOUT": "soon"}, "ACCELSCOPE_TIMEOUT: 'soon' is not a number"),

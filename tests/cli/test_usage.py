@@ -24,6 +24,12 @@ def test_every_switch_may_stand_before_its_command(command):
     ]
 
 
+def test_the_word_help_stands_for_the_flag():
+    assert _split(["help"]) == (None, ["--help"])
+    assert _split(["help", "slice", "create"]) == ("slice", ["create", "--help"])
+    assert _split(["--user", "help"]) == (None, ["--user", "help"])
+
+
 def test_a_flags_value_may_be_named_like_a_command():
     assert _split(["--user", "doctor"]) == (None, ["--user", "doctor"])
     assert _split(["--user", "top", "top"]) == ("top", ["--user", "top"])

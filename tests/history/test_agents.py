@@ -204,7 +204,7 @@ def test_a_live_reading_gets_idle_times_from_the_agent_or_its_file(simulate, tmp
     assert why(cards(machine)[0]["processes"][0], "idleSeconds") == "no_baseline"
     refused = run(machine, "--idle", "1s")
     assert (refused.returncode, refused.stdout) == (1, "")
-    assert "`accelscope serve` keeps" in refused.stderr
+    assert "--idle needs a history: start `accelscope serve`" in refused.stderr
     path = tmp_path / "elsewhere.sqlite"
     with serving(machine, "--history", path) as agent:
         agent.snapshot(lambda s: s["accelerators"][0]["processes"][0]["idleSeconds"] > 1)

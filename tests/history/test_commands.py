@@ -103,8 +103,8 @@ def test_the_default_is_a_whole_recording_and_otherwise_30_days(ask, files):
 
 def test_a_period_with_no_reading_says_what_the_history_covers(ask, source):
     usage = ("usage", *source, "--since", at(9 * HOUR), "--until", at(10 * HOUR))
-    assert "has no observed time in this period. It runs from" in ask(*usage).out
-    assert "has no observed time" in ask(*usage, "--csv").err
+    assert "has no data in this period. It runs from" in ask(*usage).out
+    assert "has no data" in ask(*usage, "--csv").err
 
 
 def test_a_history_that_is_shorter_than_the_period_says_so(ask, files):

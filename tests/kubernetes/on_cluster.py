@@ -315,7 +315,7 @@ def test_prometheus_shows_a_sliced_pod_on_the_dashboard(node):
     }
     (node.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
     panels = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]
-    (panel,) = (each for each in panels if each["title"] == "Memory of each pod, of its cap")
+    (panel,) = (each for each in panels if each["title"] == "Pod memory, % of cap")
     query = panel["targets"][0]["expr"].replace("$instance", "node").replace("$card", ".*")
 
     def series():

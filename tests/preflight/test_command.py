@@ -109,7 +109,7 @@ def test_the_table_fits_the_terminal(width, simulate):
     ("arguments", "status", "words"),
     [
         (["--manufacturer", "acme"], 2, "'acme' is not one of"),
-        (["--device", "9"], 2, "there is no device '9'"),
+        (["--device", "9"], 2, "there is no card '9'"),
         (["--runtime", "lxc"], 2, "'lxc' is not one of"),
         (["--probe-image=--privileged"], 2, "is no image's name"),
         (["--probe-image", "/nowhere"], 2, "is not a directory"),

@@ -85,7 +85,7 @@ def test_a_finding_names_the_figure_the_value_and_the_median(judge):
     scale(cards[0], "host_bps", 0.25)
     (finding,) = judge(cards).cards[0].findings
     assert finding.detail == (
-        "Host link is 13.0 GB/s, 75.0% below the median of 3 like cards, 52.0 GB/s"
+        "Host link is 13.0 GB/s, 75.0% below the median of 3 matching cards, 52.0 GB/s"
     )
     assert verdict(judge(tolerance_percent=80)) == "passed"
 
@@ -332,7 +332,7 @@ def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(tmp_path, judge)
     assert "<script" not in page and "<img" not in page
     matrix = page.partition('class="matrix"')[2].partition("</table>")[0]
     assert (matrix.count("<td"), matrix.count('class="bad"')) == (16, 1)
-    assert page.count("Against the median of 4 like cards") == 4
+    assert page.count("Against the median of 4 matching cards") == 4
 
 
 @pytest.mark.slow

@@ -87,11 +87,16 @@ def test_cards_are_of_one_manufacturer(simulate):
     assert [card["index"] for card in chosen["accelerators"]] == [0, 1]
     assert picked(machine) == "0"
     assert picked(machine, "--manufacturer", "NVIDIA").startswith("GPU-")
-    assert "found 2" in refusal(machine, "--count", 3)
+    assert picked(machine, "--vendor", "nvidia").startswith("GPU-")
+    wanted = "found 2; 3 cards qualify, but they are from different vendors"
+    assert wanted in refusal(machine, "--count", 3)
+    assert "different vendors" not in refusal(machine, "--count", 4)
 
 
 def test_a_machine_without_cards_is_a_shortage_even_for_one_who_waits(simulate):
-    assert "shows no card" in refusal(nvidia(simulate), "--wait")
+    wanted = "accelscope: no card was found; run `accelscope doctor`\n"
+    assert refusal(nvidia(simulate), "--wait") == wanted
+    assert "no amd card was found" in refusal(nvidia(simulate, {}), "--manufacturer", "amd")
 
 
 def test_wait_ends_once_a_card_is_free(simulate):
@@ -148,7 +153,7 @@ def test_sizes_as_people_type_them(typed, size):
         (["--max-utilization", "nan"], "not from 0 to 100"),
         (["--count", "0"], "from 1 up"),
         (["--manufacturer", "nvida"], "'nvida' is not one of"),
-        (["--device", "7"], "there is no device '7'"),
+        (["--device", "7"], "there is no card '7'"),
         (["python", "train.py"], "a command goes after --"),
         (["--"], "no command follows"),
         (["--json", "--", "true"], "exclude each other"),

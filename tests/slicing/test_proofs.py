@@ -77,7 +77,7 @@ def test_a_proof_lapses_with_the_driver_or_the_library(simulate, become, tmp_pat
 
     assert "not proven" in text(machine, "slice", "create", "a", "--device", "0", *caps)
     text(machine, "slice", "create", "b", "--device", "1", *caps)
-    assert text(machine).count("preload, cores unproven") == 2
+    assert text(machine).count("preload, compute unproven") == 2
     assert not proofs.is_pacing_proven(paths, card(), library)
 
     proofs.store(paths, proofs.key_of(card(), [library]), BOTH)
@@ -85,9 +85,9 @@ def test_a_proof_lapses_with_the_driver_or_the_library(simulate, become, tmp_pat
     shown = json.loads(text(machine, "slice", "list", "--json"))["slices"]
     assert [each["proven"] for each in shown] == listed() == [both, neither]
     table = text(machine, "slice", "list")
-    assert table.count("memory, cores") == table.count("cores unproven") == 1
+    assert table.count("memory, compute") == table.count("compute unproven") == 1
     again = text(machine, "slice", "create", "c", "--device", "0", "--dry-run", *caps)
-    assert "25%, enforced by a preloaded library" in again
+    assert "25%, enforced by a preload library" in again
     assert proofs.is_pacing_proven(paths, card(), library)
 
     version = machine.scenario["nvidia"]["driver_version"]

@@ -50,7 +50,7 @@ def test_no_color_ascii_and_readonly_are_obeyed(simulate):
 
 def test_a_mistyped_device_ends_it_with_a_message(simulate):
     with pane(simulate("idle"), [*TOP, "--device", 9]) as terminal:
-        assert "there is no device '9'" in terminal.until("ended with 2")
+        assert "there is no card '9'" in terminal.until("ended with 2")
 
 
 @pytest.mark.parametrize("ending", ["hang-up", "SIGTERM"])

@@ -39,7 +39,8 @@ def with_idle_times(snapshot: Snapshot, options: Options) -> Snapshot:
         if found := _from_file(snapshot, path, is_required=False):
             return found
     if options.idle is not None:
-        raise Failed(f"--idle: nothing says how long a process has been idle: {times.detail}")
+        why = "start `accelscope serve` to record one" if times is NO_HISTORY else times.detail
+        raise Failed(f"--idle needs a history: {why}")
     return snapshot if times is NO_HISTORY else with_idle_seconds(snapshot, lambda *_: times)
 
 

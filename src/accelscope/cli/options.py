@@ -99,9 +99,14 @@ class Parser(argparse.ArgumentParser):
 
         self.value(name, "|".join(choices), convert, default, meaning)
 
-    def values(self, name: str, metavar: str, meaning: str, short: str | None = None) -> None:
-        """Declares a flag that takes a comma-separated list, and can be repeated."""
-        names = (short, name) if short else (name,)
+    def values(
+        self, name: str, metavar: str, meaning: str, short: str = "", also: str = ""
+    ) -> None:
+        """Declares a flag that takes a comma-separated list, and can be repeated.
+
+        `also` is a second long name, which has no variable of its own.
+        """
+        names = filter(None, (short, name, also))
         self.add_argument(*names, metavar=metavar, action="append", help=meaning)
         self.flags.append(Flag(name, _comma_list, (), is_list=True))
 

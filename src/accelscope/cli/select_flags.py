@@ -92,9 +92,8 @@ def declare_variables(parser: Parser) -> None:
 
 def declare_filters(parser: Parser) -> None:
     parser.heading("filters (each can be repeated, or take a list with commas)")
-    parser.values(
-        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
-    )
+    meaning = "include only this vendor's cards, such as nvidia or amd"
+    parser.values("--manufacturer", "VENDOR", meaning, also="--vendor")
     parser.values(
         "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
     )

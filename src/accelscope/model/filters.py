@@ -29,8 +29,8 @@ def one_card(name: str, cards: Sequence[Accelerator]) -> Accelerator:
         return found[0]
     choices = ", ".join(label_of(card) for card in found or cards)
     if found:
-        raise ValueError(f"the device {name!r} is ambiguous; it may be {choices}")
-    raise ValueError(f"there is no device {name!r}; this machine has {choices or 'no card'}")
+        raise ValueError(f"the card {name!r} is ambiguous; it may be {choices}")
+    raise ValueError(f"there is no card {name!r}; this machine has {choices or 'none'}")
 
 
 def resolve_device(

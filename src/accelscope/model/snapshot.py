@@ -178,10 +178,10 @@ class SliceEnforcement:
     """What enforces each cap of a slice."""
 
     memory: str = figure(
-        "What enforces the memory cap: driver, preload (a preloaded library) or none"
+        "What enforces the memory cap: driver, preload (a preload library) or none"
     )
     cores: str = figure(
-        "What enforces the compute cap: driver, preload (a preloaded library), weight (a "
+        "What enforces the compute cap: driver, preload (a preload library), weight (a "
         "scheduling weight, not a hard cap) or none"
     )
 

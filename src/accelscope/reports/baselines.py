@@ -1,4 +1,4 @@
-"""Compares each of a card's figures with a reference, or with the median of like cards.
+"""Compares each of a card's figures with a reference, or with the median of matching cards.
 
 No table of models is needed: cards with the same PCI ids, engine and power limit should perform
 alike. Figures from different engines are never compared.
@@ -31,7 +31,9 @@ class FigureBaseline(NamedTuple):
 
     @property
     def source(self) -> str:
-        return "the reference" if self.is_reference else f"the median of {self.cards} like cards"
+        return (
+            "the reference" if self.is_reference else f"the median of {self.cards} matching cards"
+        )
 
 
 class Compared(NamedTuple):
@@ -75,7 +77,7 @@ def model_of(card: Card) -> Hashable:
 
 
 def likeness(card: Card) -> Hashable:
-    """Return what like cards share."""
+    """Return what matching cards share."""
     watts = evidence.power_limit(card)
     return model_of(card), None if watts is None else round(watts)
 

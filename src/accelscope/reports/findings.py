@@ -128,7 +128,9 @@ def _of_figure(
         elif has_baselines and figure.group == BURN:
             yield note("burn", f"{figure.label} is not judged: too few cards had a like burn-in")
         elif has_baselines and path != INCOMING:  # It only sums up links that are judged.
-            yield unproven(path, f"{figure.label} is {figure.text}, and too few like cards have it")
+            yield unproven(
+                path, f"{figure.label} is {figure.text}, and too few matching cards have it"
+            )
     elif row.shortfall > tolerance:
         yield failed(path, str(row))
     elif row.shortfall < -2 * tolerance and not row.baseline.is_reference:
@@ -172,7 +174,9 @@ def _of_explanatory(
     never = sum(each.time_to_throttle_s is None for each in like)
     if figure.path == THROTTLE_PATH and isinstance(figure.value, int | float):
         if 2 * never > len(like):
-            yield note(figure.path, f"it throttled after {figure.text}, and most like cards never")
+            yield note(
+                figure.path, f"it throttled after {figure.text}, and most matching cards never"
+            )
         elif row.shortfall > tolerance:
             yield note(figure.path, str(row))
     elif abs(row.change or 0) > tolerance:
@@ -183,7 +187,7 @@ def _of_conditions(
     card: Card, others: Sequence[Card], is_reference: bool
 ) -> Iterator[AcceptanceFinding]:
     """Note the differences that may explain a figure, although the cards count as alike."""
-    whom = "the reference" if is_reference else "some like cards"
+    whom = "the reference" if is_reference else "some matching cards"
     if any(each.probe_version != card.probe_version for each in others):
         yield note("baseline", f"another probe version measured {whom}")
     if not is_reference:

@@ -86,7 +86,7 @@ def pick(
                     return selection
                 verdicts = verdicts_of(chooser.assessment, chooser.withheld())
                 explanation = explanation_of(criteria, verdicts, snapshot)
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= deadline or not verdicts:
                     raise TooFewAccelerators(explanation)
                 if not (possible := worth_waiting_for(verdicts, criteria.cards)):
                     raise TooFewAccelerators(f"{explanation}\nwaiting would not change that")

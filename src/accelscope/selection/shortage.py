@@ -39,6 +39,8 @@ def worth_waiting_for(verdicts: Verdicts, count: int) -> list[Candidate]:
 
 def explanation_of(criteria: Criteria, verdicts: Verdicts, snapshot: Snapshot) -> str:
     """Say what was asked for, and why each card does or does not qualify."""
+    if not verdicts:
+        return _no_card(criteria, snapshot)
     limits = ["nobody on it" if criteria.cards == 1 else "nobody on them"] * criteria.free
     if caps := criteria.caps:
         memory = caps.memory
@@ -58,12 +60,17 @@ def explanation_of(criteria: Criteria, verdicts: Verdicts, snapshot: Snapshot) -
     qualified = Counter(candidate.card.manufacturer for candidate, why in verdicts if why is None)
     found = max(qualified.values()) if qualified else "none"
     lines = [f"asked for {asked}, and found {found}"]
+    if qualified.total() >= criteria.cards > max(qualified.values(), default=0):
+        lines[0] += f"; {qualified.total()} cards qualify, but they are from different vendors"
     lines += [
         f"  {candidate.label}: {why.why if why else 'it qualifies'}" for candidate, why in verdicts
     ]
-    if not verdicts:
-        manufacturers = " or ".join(criteria.manufacturers)
-        lines.append(f"  this machine shows no card{manufacturers and ' by '}{manufacturers}")
-        failed = (each for each in snapshot.backends if each.state is BackendState.FAILED)
-        lines += [f"  the {each.name} backend failed: {each.detail}" for each in failed]
+    return "\n".join(map(inert, lines))
+
+
+def _no_card(criteria: Criteria, snapshot: Snapshot) -> str:
+    failed = [each for each in snapshot.backends if each.state is BackendState.FAILED]
+    which = " ".join(filter(None, (" or ".join(criteria.manufacturers), "card")))
+    lines = [f"no {which} {'could be read' if failed else 'was found'}; run `accelscope doctor`"]
+    lines += [f"  the {each.name} backend failed: {each.detail}" for each in failed]
     return "\n".join(map(inert, lines))

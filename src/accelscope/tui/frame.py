@@ -100,8 +100,8 @@ def _no_card(show: Painter, state: ScreenState, listing: Listing) -> Line:
     if any(content is None for content in state.nodes.values()):
         return show.text_line(" Waiting for the first reading.", "dim")
     if listing.flags:
-        return show.text_line(f" No accelerator matches {listing.flags}.")
-    return show.text_line(" No accelerator was found. Try `accelscope doctor`, or `top --demo`.")
+        return show.text_line(f" No card matches {listing.flags}.")
+    return show.text_line(" No card was found. Try `accelscope doctor`, or `top --demo`.")
 
 
 def _title(show: Painter, state: ScreenState, status: Status) -> Line:

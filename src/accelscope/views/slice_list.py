@@ -22,12 +22,12 @@ from accelscope.views.wording import overshoots, size_text
 
 _ENFORCED_BY = {
     DRIVER: "enforced by the driver",
-    PRELOAD: "enforced by a preloaded library, which is cooperative",
+    PRELOAD: "enforced by a preload library, which a program can bypass",
     WEIGHT: "a weight among the card's slices, and no cap",
     NONE: "NOT ENFORCED",
 }
 
-_HOLDERS = {DRIVER: "the driver", PRELOAD: "a preloaded library"}
+_HOLDERS = {DRIVER: "the driver", PRELOAD: "a preload library"}
 
 
 class Entry(NamedTuple):
@@ -67,7 +67,7 @@ def created_text(slicer: Slicer, record: Record, card: Accelerator, is_dry_run: 
             "memory",
             f"{size_text(size)} ({size >> 20} MiB), {_ENFORCED_BY[plan.enforcement.memory]}",
         ),
-        ("cores", "the whole card" if share == 100 and plan.enforcement.cores == NONE else cores),
+        ("compute", "the whole card" if share == 100 and plan.enforcement.cores == NONE else cores),
         *([("runtime", f"{plan.runtime}; the caps need this OCI runtime")] if runtime else []),
         ("CDI file", slicer.cdi_file(record)),
         *(_plan_facts(slicer, record) if is_dry_run else ()),
@@ -140,7 +140,7 @@ def _known_proof(slicer: Slicer, record: Record, card: Accelerator) -> SliceProo
 def _proven(show: Cells, use: Slice) -> Cell:
     if isinstance(use.proven, Absent):
         return show.absent(use.proven)
-    caps = [cap for cap in ("memory", "cores") if getattr(use.proven, cap)]
+    caps = ["memory"] * use.proven.memory + ["compute"] * use.proven.cores
     return Cell(", ".join(caps)) if caps else Cell("no", "yellow")
 
 

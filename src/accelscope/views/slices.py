@@ -9,7 +9,7 @@ from accelscope.views.cells import Cells
 from accelscope.views.layout import Cell, Column
 from accelscope.views.wording import owner_text, percent_text, share_text, size_text
 
-_UNPROVEN = "cores unproven"
+_UNPROVEN = "compute unproven"
 SLICE_COLUMNS = (
     Column("SLICE", least=12),
     Column("MEMORY", least=5, drop=3, bar=10),

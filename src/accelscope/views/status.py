@@ -109,9 +109,9 @@ def _heading(snapshot: Snapshot, terminal: Terminal) -> str:
 def _explain_no_card(page: Page, snapshot: Snapshot, is_filtered: bool) -> None:
     failed = [backend for backend in snapshot.backends if backend.state is BackendState.FAILED]
     if failed:
-        page.say("No accelerator could be read.")
+        page.say("No card could be read.")
     else:
-        page.say(f"No {'matching ' if is_filtered else ''}accelerator was found on this machine.")
+        page.say(f"No {'matching ' if is_filtered else ''}card was found on this machine.")
     for backend in failed:
         page.say(f"{backend.name} failed ({backend.reason}): {backend.detail}", "red")
     page.say("`accelscope doctor` shows where it looked, and `--demo` shows an example.", "dim")

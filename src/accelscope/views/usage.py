@@ -17,6 +17,10 @@ from accelscope.views.wording import size_text
 
 _HOUR, _KILOWATT_HOUR = 3600, 3_600_000
 _TINY = "<0.01"
+_COLUMNS_NOTE = (
+    "HELD is time with a process on a card, BUSY is that time multiplied by utilization, and IDLE "
+    "is time at 0% for 5 minutes or more. So BUSY and IDLE need not add up to HELD."
+)
 _EDGE_SECONDS = 900  # The edges of an old period are rounded by this much.
 # Each figure that can be absent: its JSON key, its field, and the field that says why it is low.
 _FIGURES = (
@@ -70,7 +74,7 @@ def remarks(usage: FleetUsage) -> Iterator[tuple[str, str]]:
             span = "It has no reading yet."
             if coverage.first is not None and coverage.last is not None:
                 span = f"It runs from {local_text(coverage.first)} to {local_text(coverage.last)}."
-            yield f"The history{of} has no observed time in this period. {span}", "yellow"
+            yield f"The history{of} has no data in this period. {span}", "yellow"
 
 
 def _short_histories(usage: FleetUsage, report: UsageReport) -> Iterator[tuple[str, str]]:
@@ -178,6 +182,7 @@ def _table(page: Page, usage: FleetUsage, report: UsageReport) -> None:
     page.gap()
     unused = _amount(report.unused_seconds / _HOUR)
     page.say(f"Times are in card-hours. The cards stood unused for {unused} card-hours.", "dim")
+    page.say(_COLUMNS_NOTE, "dim")
 
 
 def _figures(show: Cells, row: UsageRow) -> list[Cell]:

@@ -19,19 +19,19 @@ _BY_TASK = {
     "watch cards and processes": {
         "status": "show each card and the processes on it (the default)",
         "top": "show a live screen of this machine or of other nodes",
-        "usage": "sum card time, idle time and energy by user, job or pod",
+        "usage": "sum card-hours (GPU-hours) and energy by user, job or pod",
         "query": "answer nvidia-smi queries for cards of any vendor",
         "check": "check the health of every card, for cron, Slurm or a probe",
         "doctor": "explain why a card or a metric is missing, and how to fix it",
-        "serve": "run the node agent, which serves Prometheus metrics and JSON",
+        "serve": "run the agent: a history, a web page and Prometheus metrics",
         "record": "record snapshots to a file, to replay them later",
     },
     "share cards": {
         "run": "run a command on free cards or a capped share, and measure it",
         "select": "pick the least used cards, and run a command on them",
         "slice": "create, list and release capped slices of a card",
-        "dra-driver": "offer slices of any size to Kubernetes' claims, and run the agent",
-        "device-plugin": "offer cards and slices to Kubernetes, and run the node agent",
+        "dra-driver": "offer slices of any size to Kubernetes through DRA",
+        "device-plugin": "offer whole cards or equal slices to Kubernetes",
     },
     "prove that caps and metrics are right": {
         "preflight": "test from inside a container that a slice's caps are enforced",
@@ -73,7 +73,7 @@ def parser_for(name: str | None) -> Parser:
 
 def _overview() -> str:
     """Lists the commands by task, for `accelscope --help`."""
-    lines = ["Monitors, shares, tests and benchmarks a node's GPUs and other accelerators."]
+    lines = ["Monitors, shares, tests and benchmarks a machine's GPUs and NPUs."]
     for task, commands in _BY_TASK.items():
         lines += ["", f"{task}:", *(f"  {name:<15}{job}" for name, job in commands.items())]
     return "\n".join([*lines, "", "Run `accelscope COMMAND --help` for the options of a command."])
@@ -90,6 +90,8 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
             continue
         if set(word) & set(":.") and not set(arguments[position:]) & set(COMMANDS):
             break  # An agent's address, for the default command.
+        if word == "help":
+            return _split([*arguments[position + 1 :], "--help"])
         if word not in COMMANDS:
             raise WrongUsage(f"there is no command {word!r}; choose from {', '.join(COMMANDS)}")
         return word, arguments[:position] + arguments[position + 1 :]

@@ -1,8 +1,8 @@
 """Accepts or rejects cards from their appraisal reports.
 
-Each figure is held against a reference, or against the median of at least
-three like cards. The exit status is 0 if every card passed, 1 if something
-failed, and 3 if something is not proven.
+Each result is compared with a reference, or with the median of at least three
+cards of the same model. The exit status is 0 if every card passed, 1 if
+something failed, and 3 if something is not proven.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 PARSER = PathsParser
 OPERANDS = "PATH... --trust FILE"
 EXAMPLES = """\
-  accelscope accept gpu-7 --trust fleet.pub --expect 8 --html gpu-7.html
+  accelscope accept gpu-7 --trust fleet.pem.pub --expect 8 --html gpu-7.html
   accelscope accept offer --trust seller.pub --max-age 2d --challenge 'lot 41'
-  accelscope accept used-card --trust fleet.pub --reference known-good
+  accelscope accept used-card --trust fleet.pem.pub --reference known-good
 """
 
 
@@ -46,7 +46,7 @@ def declare(parser: Parser) -> None:
     meaning = "compare with the reports of cards that you know to be sound, a file or a folder"
     parser.value("--reference", "PATH", str, None, meaning)
     meaning = (
-        f"how much worse than its baseline a figure may be (default: {DEFAULT_TOLERANCE_PERCENT})"
+        f"how much worse than its baseline a result may be (default: {DEFAULT_TOLERANCE_PERCENT})"
     )
     parser.value("--tolerance", "PERCENT", _percent, DEFAULT_TOLERANCE_PERCENT, meaning)
     declare_max_age(parser, "fail a card whose report is older than this, such as 12h or 7d")

@@ -53,7 +53,8 @@ def declare(parser: Parser) -> None:
         "SECONDS",
         _duration,
         None,
-        "how long to heat each card alone; less than 60 makes a quick run (default: until steady)",
+        "how long to run each card under load; less than 60 makes a quick run (default: until it "
+        "is thermally steady)",
     )
     meaning = "afterwards, load all cards at once for at least this long, such as 30m or 12h"
     parser.value("--burn", "DURATION", _burn, None, meaning)

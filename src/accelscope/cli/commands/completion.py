@@ -21,6 +21,7 @@ EXAMPLES = """\
 """
 _SPECIAL_WORDS = {
     "--manufacturer": MANUFACTURERS,
+    "--vendor": MANUFACTURERS,
     "--format": ("csv", "csv,noheader", "csv,nounits", "csv,noheader,nounits"),
     "--compat": ("gpustack", "dcgm", "gpustack,dcgm"),
     "--precision": tuple(name.lower() for name in PRECISIONS),

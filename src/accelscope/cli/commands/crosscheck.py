@@ -64,9 +64,8 @@ def declare(parser: Parser) -> None:
     parser.switch("--preflight", "also run the tests of `accelscope preflight`")
     declare_probing(parser)
     parser.heading("filters (each can be repeated, or take a list with commas)")
-    parser.values(
-        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
-    )
+    meaning = "include only this vendor's cards, such as nvidia or amd"
+    parser.values("--manufacturer", "VENDOR", meaning, also="--vendor")
     parser.values(
         "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
     )

@@ -69,8 +69,8 @@ def declare(parser: Parser) -> None:
         "SECONDS",
         checked_seconds,
         12.0,
-        "wait this long before refusing a pod, so that the scheduler learns what is free before it "
-        "places the next (default: 12)",
+        "delay the rejection of a pod that fits no card, so that the scheduler first sees the "
+        "reduced capacity (default: 12)",
     )
     parser.value(
         "--labels-file", "FILE", str, None, "write node labels to FILE, for Node Feature Discovery"

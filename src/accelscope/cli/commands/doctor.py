@@ -1,6 +1,7 @@
 """Explains why a card or a metric is missing, and how to fix it.
 
-For each vendor, it shows where accelscope looked and what the driver answered.
+For each vendor that it finds, it shows where accelscope looked and what the
+driver answered. For the other vendors, it says what is missing.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ _STYLES = {
 
 
 def declare(parser: Parser) -> None:
+    parser.switch("--paths", "also show where it looked for the vendors that it did not find")
     parser.switch("--json", "print the findings as JSON")
     add_display_flags(parser)
 
@@ -46,18 +48,31 @@ def run(options: Options) -> int:
         terminal = terminal_of(options)
         # In a pipe, do not wrap lines, so that grep finds whole answers.
         page = Page(terminal._replace(width=terminal.width or sys.maxsize))
-        sys.stdout.write(_text(diagnosis, page))
+        sys.stdout.write(_text(diagnosis, page, options.paths))
     return 0
 
 
-def _text(diagnosis: Diagnosis, page: Page) -> str:
+def _text(diagnosis: Diagnosis, page: Page, with_paths: bool) -> str:
     page.say(f"accelscope {__version__} on {diagnosis.node}", "bold")
     for fact in diagnosis.host:
         page.say(fact, lead="  ")
+    brief = [] if with_paths else [r for r in diagnosis.backends if _has_only_paths(r)]
     for report in diagnosis.backends:
+        if report not in brief:
+            page.gap()
+            _backend(page, report)
+    if brief:
         page.gap()
-        _backend(page, report)
+        page.say("Not present (--paths shows where accelscope looked):", "bold")
+        width = max(len(report.name) for report in brief)
+        for report in brief:
+            page.say(report.detail or "", lead=f"  {report.name:<{width}}  ")
     return page.text()
+
+
+def _has_only_paths(report: BackendReport) -> bool:
+    """Whether a backend found nothing, and has no advice or answers to show."""
+    return report.state is BackendState.NOT_PRESENT and not (report.advice or report.answers)
 
 
 def _backend(page: Page, report: BackendReport) -> None:

@@ -1,4 +1,4 @@
-"""Offers cards and slices of any size to Kubernetes' claims.
+"""Offers cards and slices of any size to Kubernetes through DRA.
 
 It also runs the node agent.
 """
@@ -59,7 +59,7 @@ def declare(parser: Parser) -> None:
         "DURATION",
         checked_duration,
         90 * 86400.0,
-        "take no attribute from an older report (default: 90d)",
+        "ignore reports that are older than this (default: 90d)",
     )
     parser.heading("node agent")
     serve.declare_agent(parser)

@@ -63,9 +63,8 @@ def declare(parser: Parser) -> None:
         "--print-commands", "SLICE", str, None, "print the commands that probe an existing slice"
     )
     parser.heading("filters (each can be repeated, or take a list with commas)")
-    parser.values(
-        "--manufacturer", "VENDOR", "include only this vendor's cards, such as nvidia or amd"
-    )
+    meaning = "include only this vendor's cards, such as nvidia or amd"
+    parser.values("--manufacturer", "VENDOR", meaning, also="--vendor")
     parser.values(
         "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
     )

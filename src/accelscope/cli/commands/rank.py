@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 PARSER = PathsParser
 OPERANDS = "PATH... --trust FILE"
 EXAMPLES = """\
-  accelscope rank fleet/ --trust fleet.pub --precision bf16 --min-memory 40GiB
-  accelscope rank fleet/ --trust fleet.pub --json | jq -r '.cards[0].hostname'
+  accelscope rank fleet/ --trust fleet.pem.pub --precision bf16
+  accelscope rank fleet/ --trust fleet.pem.pub --min-memory 40GiB --json
 """
 
 
@@ -51,8 +51,8 @@ def declare(parser: Parser) -> None:
         "--method",
         METHODS,
         None,
-        "rank by a library's matrix product (matmul) or by an instruction loop's ceiling (fma) "
-        "(default: the method that most cards have)",
+        "rank by the speed of a library's matrix multiplication (matmul), or by the peak rate of "
+        "fused multiply-add instructions (fma) (default: the method that most cards have)",
     )
     declare_max_age(parser, "leave out cards whose report is older than this, such as 30d")
     parser.switch("--json", "print the ranking as JSON")

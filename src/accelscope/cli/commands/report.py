@@ -36,7 +36,7 @@ def declare(parser: Parser) -> None:
     declare_trust(parser)
     meaning = "write a self-contained HTML page to FILE, or to standard output if FILE is left out"
     parser.add_argument("--html", metavar="FILE", nargs="?", const="-", help=meaning)
-    parser.switch("--json", "print the figures as JSON")
+    parser.switch("--json", "print the results as JSON")
     add_display_flags(parser)
 
 

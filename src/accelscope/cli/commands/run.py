@@ -28,7 +28,7 @@ from accelscope.vendors.common import limiter
 
 OPERANDS = "-- COMMAND..."
 EXAMPLES = """\
-  accelscope run --wait -- python train.py    on a card that nobody is on
+  accelscope run --wait -- python train.py    on an unused card
   accelscope run --memory 8GiB --wait -- python train.py
   accelscope run --count 2 --report used.json -- torchrun train.py
 """
@@ -42,7 +42,7 @@ def declare(parser: Parser) -> None:
         memory_cap,
         None,
         "take this much of each card, as a size such as 8GiB or a share such as 50%%, and cap the "
-        "command at it (default: take whole cards that nobody is on)",
+        "command at it (default: take whole, unused cards)",
     )
     parser.value(
         "--cores", "PERCENT", cores_cap, None, "the cap on compute, from 1 to 100 (default: no cap)"
@@ -52,7 +52,7 @@ def declare(parser: Parser) -> None:
     parser.values("--preload-library", "[VENDOR=]PATH", meaning)
     parser.heading("picking cards")
     select_flags.declare_conditions(parser)
-    parser.heading("naming the cards to the command")
+    parser.heading("environment variables")
     select_flags.declare_variables(parser)
     select_flags.declare_filters(parser)
 

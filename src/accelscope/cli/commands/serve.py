@@ -111,8 +111,8 @@ def declare_agent(parser: Parser) -> None:
     parser.values(
         "--allow-host",
         "NAME",
-        "also answer requests for this host name, such as a reverse proxy's; on a loopback "
-        "address, other names than localhost are refused",
+        "also answer requests for this host name, such as a reverse proxy's; when listening "
+        "on loopback, only localhost is accepted by default",
     )
     parser.value("--tls-cert", "FILE", str, None, "serve HTTPS with this PEM certificate chain")
     parser.value(

@@ -269,7 +269,7 @@ def _chosen(device: str | None, snapshot: Snapshot) -> Accelerator:
     if not cards:
         failed = any(backend.state is BackendState.FAILED for backend in snapshot.backends)
         found = "could be read" if failed else "was found"
-        raise Failed(f"no accelerator {found}; `accelscope doctor` shows where it looked")
+        raise Failed(f"no card {found}; `accelscope doctor` shows where it looked")
     if device is None and len(cards) > 1:
         raise WrongUsage(f"this machine has {len(cards)} cards; name one with --device")
     return cards[0] if device is None else device_of(device, cards, snapshot)

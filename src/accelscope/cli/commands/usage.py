@@ -1,4 +1,4 @@
-"""Sums card time, idle time and energy by user, job, pod, container or card."""
+"""Sums card-hours, idle time and energy by user, job, pod, container or card."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Checks each report's signature, and each card report's link to its machine.
+"""Checks that reports are signed and unchanged.
 
-For a report that fails, it says which check failed.
+It also checks that each card's report belongs to its machine's report. For a
+report that fails, it says which check failed.
 """
 
 from __future__ import annotations

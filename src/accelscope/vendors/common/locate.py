@@ -99,7 +99,7 @@ def why_missing(
                 continue
         return None
     if len(directories) > _MAX_FOLDERS_NAMED:
-        searched = " or in the usual folders, which `accelscope doctor` lists"
+        searched = " or in the usual folders, which `accelscope doctor --paths` lists"
     else:
         folders = [folder for entry in directories for folder in _expand(Host(), entry)]
         searched = f" or in {', '.join(folders)}" if folders else ""
