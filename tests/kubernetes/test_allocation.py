@@ -253,7 +253,7 @@ def test_the_limiter_paces_a_pods_share_only_once_preflight_has_proven_that(mach
     card, paths = cards(machine)[1], StatePaths(str(machine.root))
     library = hashlib.sha256(limiter.library()).hexdigest()
     os.makedirs(paths.state, exist_ok=True)
-    key = proofs.Key(card["id"], card["driverVersion"], library)
+    key = proofs.ProofKey(card["id"], card["driverVersion"], library)
     proofs.store(paths, key, {"cores": "preload"})
     with plugin(machine, kubelet, "--slices-per-card", 4):
         units = kubelet.wait_for(SLICED, 8)

@@ -9,7 +9,7 @@ import accelscope
 from accelscope.kubernetes.appraisals import report_of
 from accelscope.kubernetes.labels import label_value, node_labels
 from accelscope.model.units import epoch_seconds
-from accelscope.preflight.results import QUOTA, Report, Row, save_results
+from accelscope.preflight.results import QUOTA, PreflightReport, PreflightRow, save_results
 from accelscope.reports import generate_key, load_public_keys, trusted_cards
 from kubelets import plugin
 from reports.samples import PUBLIC, card, write_run
@@ -63,8 +63,8 @@ def test_labels_describe_the_cards_that_a_pod_can_get(simulate, kubelet, tmp_pat
         eventually(lambda: {"nvidia.count", "iluvatar.count"} <= labels_in(path).keys())
         eventually(lambda: labels_in(path)["nvidia.count"] == "2")
         before = labels_in(path)
-        row = Row("nvidia", "GPU-1", QUOTA, "ok", "measured", "", {})
-        save_results(str(state), Report("n", "2026-01-31T12:00:00Z", (row,)), True)
+        row = PreflightRow("nvidia", "GPU-1", QUOTA, "ok", "measured", "", {})
+        save_results(str(state), PreflightReport("n", "2026-01-31T12:00:00Z", (row,)), True)
         machine.scenario["nvidia"]["cards"][1]["lost"] = True
         machine.update()
         eventually(lambda: labels_in(path)["nvidia.count"] == "1")

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from accelscope.model.plan import Mount, Node, Plan
+from accelscope.model.plan import DeviceNode, Mount, Plan
 from accelscope.preflight.results import last_report, slice_depth
 from accelscope.preflight.slice_checks import is_empty
 from preflight.runs import (
@@ -75,7 +75,7 @@ def test_an_injection_that_would_enforce_nothing_fails_and_names_the_remedy(simu
 
 
 def test_a_plan_that_adds_nothing_to_a_whole_card_is_empty():
-    whole = Plan({}, (Node("/dev/card", 1, 2),))
+    whole = Plan({}, (DeviceNode("/dev/card", 1, 2),))
     assert is_empty(whole._replace(memory_limit_bytes=1 << 30), whole)
     assert is_empty(Plan({"LIMIT": "1"}, ()), whole)
     assert not is_empty(whole._replace(mounts=(Mount("a", "/b"),)), whole)

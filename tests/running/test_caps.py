@@ -146,11 +146,11 @@ def test_a_run_is_proven_by_a_proof_of_its_card_driver_and_library(simulate):
     (card,), paths = cards(machine), StatePaths(str(machine.root))
     os.makedirs(paths.state, exist_ok=True)
     own = hashlib.sha256(limiter.library()).hexdigest()
-    key = proofs.Key(card["id"], card["driverVersion"], f"{'0' * 64},{own}")
+    key = proofs.ProofKey(card["id"], card["driverVersion"], f"{'0' * 64},{own}")
     both = {"memory": "preload", "cores": "preload"}
     with running(machine, *CAP, "--cores", 50, *HOLD, uid=60001) as job:
         assert job.stdout.readline()
-        for field in proofs.Key._fields:
+        for field in proofs.ProofKey._fields:
             proofs.store(paths, key._replace(**{field: "other"}), both)
         assert slice_of(machine)["proven"] == {"memory": False, "cores": False}
         proofs.store(paths, key, both | {"memory": "driver"})

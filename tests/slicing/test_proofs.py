@@ -12,7 +12,7 @@ from accelscope.slicing.paths import StatePaths
 from support import cards, text, why
 
 KEPT = Path(__file__).parent.parent / "data/proofs/version-1.json"
-KEY = proofs.Key("GPU-1", "580.65.06", "ab" * 32)
+KEY = proofs.ProofKey("GPU-1", "580.65.06", "ab" * 32)
 BOTH = {"memory": "preload", "cores": "preload"}
 
 

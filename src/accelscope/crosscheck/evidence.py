@@ -19,7 +19,7 @@ from typing import Any
 
 from accelscope import __version__
 from accelscope.crosscheck.redaction import Scrubber
-from accelscope.crosscheck.run import Result
+from accelscope.crosscheck.run import CrosscheckResult
 from accelscope.crosscheck.tools import ToolInvocation
 from accelscope.crosscheck.verdicts import AGREES, DISAGREES, VERDICTS, CrosscheckError
 from accelscope.model.absent import Absent, Reason
@@ -61,7 +61,7 @@ def check_folder(folder: str) -> None:
         raise CrosscheckError(f"cannot write evidence ({cause}); see --out") from None
 
 
-def write_evidence(folder: str, result: Result, private: Iterable[str] | None) -> str:
+def write_evidence(folder: str, result: CrosscheckResult, private: Iterable[str] | None) -> str:
     """Write the evidence and return its folder: a new subfolder if another run wrote there first.
 
     `private` holds words from the user's flags to redact, or is None to redact nothing.
@@ -81,7 +81,7 @@ def write_evidence(folder: str, result: Result, private: Iterable[str] | None) -
     return folder
 
 
-def _files(result: Result, private: Iterable[str] | None) -> dict[str, bytes]:
+def _files(result: CrosscheckResult, private: Iterable[str] | None) -> dict[str, bytes]:
     """Return each file's content. evidence.json is last, so a folder that has it is complete."""
     readings = result.readings
     scrubber = None if private is None else Scrubber(readings.snapshots, readings.listings, private)
@@ -128,7 +128,7 @@ def _run_entry(
 
 
 def _document(
-    result: Result, runs: list[dict[str, Any]], scrubber: Scrubber | None
+    result: CrosscheckResult, runs: list[dict[str, Any]], scrubber: Scrubber | None
 ) -> dict[str, Any]:
     scrub = scrubber.detail if scrubber else str
     positions = {id(run): at for at, run in enumerate(result.readings.runs)}

@@ -50,7 +50,7 @@ _DOCTOR = "`accelscope doctor` says why"
 SCHEMA_VERSION = 1
 
 
-class Request(NamedTuple):
+class CrosscheckRequest(NamedTuple):
     """The options of one cross-check."""
 
     settings: Settings
@@ -63,7 +63,7 @@ class Request(NamedTuple):
     log: Callable[[str], None]
 
 
-class Result(NamedTuple):
+class CrosscheckResult(NamedTuple):
     """The rows of a cross-check, with everything that its evidence needs."""
 
     cards: list[Accelerator]
@@ -93,7 +93,7 @@ class Result(NamedTuple):
         return sorted(self.rows, key=lambda row: positions.get(row.accelerator, len(positions)))
 
 
-def crosscheck(request: Request) -> Result:
+def crosscheck(request: CrosscheckRequest) -> CrosscheckResult:
     """Start a workload on each card, then compare with the tools, under load and with an agent."""
     platform = running_platform()
     with Sampler(request.settings._replace(long_running=True)) as sampler:
@@ -118,10 +118,10 @@ def crosscheck(request: Request) -> Result:
             rows += compare_instance(readings, request.agent, request.pod, held)
     backends = [] if request.names_cards else list(readings.snapshots[-1].backends)
     name = platform.name if platform else LINUX
-    return Result(cards, backends, rows, why_not_real, name, diagnosis, readings)
+    return CrosscheckResult(cards, backends, rows, why_not_real, name, diagnosis, readings)
 
 
-def _start(request: Request, workloads: KnownWorkloads, card: Accelerator) -> str | None:
+def _start(request: CrosscheckRequest, workloads: KnownWorkloads, card: Accelerator) -> str | None:
     if not request.starts_workloads:
         return "--no-workload"
     request.log(f"starting a workload on {label_of(card)}")
@@ -129,7 +129,7 @@ def _start(request: Request, workloads: KnownWorkloads, card: Accelerator) -> st
 
 
 def _against_tools(
-    request: Request, readings: Readings, cards: list[Accelerator]
+    request: CrosscheckRequest, readings: Readings, cards: list[Accelerator]
 ) -> list[ComparisonRow]:
     """Compare with each vendor's tool, even where accelscope sees no card: that may be the bug."""
     manufacturers = [card.manufacturer for card in cards]
@@ -149,14 +149,14 @@ def _against_tools(
 
 
 def _through_agent(
-    request: Request, readings: Readings, cards: list[Accelerator]
+    request: CrosscheckRequest, readings: Readings, cards: list[Accelerator]
 ) -> list[ComparisonRow]:
     given = contextlib.nullcontext(request.agent) if request.agent else None
     with given or own_agent(request.settings) as agent:
         return read_back(readings, agent, cards)
 
 
-def _cards_of_pod(request: Request, cards: list[Accelerator]) -> list[Accelerator]:
+def _cards_of_pod(request: CrosscheckRequest, cards: list[Accelerator]) -> list[Accelerator]:
     """Return the cards that the --instance pod holds, and check --agent.
 
     This runs first, so that a mistyped address or name fails at once and not after five minutes.
@@ -194,7 +194,7 @@ def slice_rows(options: PreflightOptions, cards: Sequence[Accelerator]) -> list[
     ]
 
 
-def verdict_of_row(row: results.Row) -> str:
+def verdict_of_row(row: results.PreflightRow) -> str:
     """Map a preflight row to a verdict. Only a measurement in a container is a second source."""
     is_seen = row.depth == results.MEASURED
     if row.state == results.OK:

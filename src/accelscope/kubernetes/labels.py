@@ -21,7 +21,7 @@ from accelscope.kubernetes.inventory import AdvertisedCard
 from accelscope.model.absent import Absent
 from accelscope.model.health import fault_of
 from accelscope.model.snapshot import Accelerator, Snapshot
-from accelscope.preflight.results import Row, last_report, slice_depth
+from accelscope.preflight.results import PreflightRow, last_report, slice_depth
 
 if TYPE_CHECKING:
     from accelscope.reports import Card as Appraised
@@ -51,7 +51,7 @@ def label_value(text: str) -> str:
 
 def node_labels(
     cards: Sequence[Accelerator],
-    rows: Sequence[Row],
+    rows: Sequence[PreflightRow],
     report_of: Callable[[Accelerator], Appraised | None],
 ) -> dict[str, str]:
     """Returns the node's labels.
@@ -150,7 +150,7 @@ class Labeller:
             write_labels(self._path, labels)
             self._written, self._renew_at = labels, now + LIFE_SECONDS / 6
 
-    def _rows(self) -> Sequence[Row]:
+    def _rows(self) -> Sequence[PreflightRow]:
         try:
             report = last_report(self._state_dir)
         except ValueError as error:

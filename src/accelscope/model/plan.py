@@ -59,7 +59,7 @@ class CardRef(NamedTuple):
     memory_total_bytes: int
 
 
-class Node(NamedTuple):
+class DeviceNode(NamedTuple):
     """A character device node to create in the container."""
 
     path: str
@@ -103,7 +103,7 @@ class Plan(NamedTuple):
     """
 
     env: Mapping[str, str]
-    nodes: tuple[Node, ...]
+    nodes: tuple[DeviceNode, ...]
     mounts: tuple[Mount, ...] = ()
     runtime: str | None = None  # An OCI runtime that the container must be started with.
     files: tuple[File, ...] = ()

@@ -54,7 +54,7 @@ class CardRun:
         self._containers = contextlib.ExitStack()
         self._slices: list[Record] = []
         self._probes: list[Probe] = []
-        self._proof_key: proofs.Key | None = None
+        self._proof_key: proofs.ProofKey | None = None
         self._current_row = results.INJECTION  # The row that a failure would belong to.
 
     def run(self, request: SliceRequest, planned: Plan, whole: Plan) -> None:

@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from shlex import join, quote
 from typing import Any
 
-from accelscope.model.plan import TMPFS, TMPFS_NAME, TMPFS_OPTIONS, Mount, Node
+from accelscope.model.plan import TMPFS, TMPFS_NAME, TMPFS_OPTIONS, DeviceNode, Mount
 from accelscope.preflight.engines import BARE, LABEL, ContainerError, ContainerLaunch, Spec
 
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -238,7 +238,7 @@ def _with_local_source(mount: Mount, host_root: str) -> Mount:
     return mount._replace(source=local) if is_elsewhere else mount
 
 
-def _on_the_host(node: Node, host_root: str) -> str:
+def _on_the_host(node: DeviceNode, host_root: str) -> str:
     """Return a device node's path for `--device`, which a daemon resolves in its own root."""
     path = node.host_path or node.path
     with contextlib.suppress(OSError):

@@ -46,7 +46,7 @@ class PreflightFinding(NamedTuple):
     evidence: Mapping[str, Any] = {}
 
 
-class Row(NamedTuple):
+class PreflightRow(NamedTuple):
     """A finding, with the card and the capability that it is about."""
 
     manufacturer: str
@@ -66,12 +66,12 @@ class Row(NamedTuple):
         return f"{self.capability} on {self.accelerator or self.manufacturer}: {self.detail}"
 
 
-class Report(NamedTuple):
+class PreflightReport(NamedTuple):
     """All rows of one preflight run."""
 
     node: str
     timestamp: str
-    rows: tuple[Row, ...]
+    rows: tuple[PreflightRow, ...]
 
     def outcome(self) -> Outcome:
         """Judge the run. It passes only if the memory cap held on every card that offers slices."""
@@ -99,7 +99,7 @@ def mib(size_bytes: int) -> str:
     return f"{size_bytes >> 20} MiB"
 
 
-def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
+def slice_depth(rows: Iterable[PreflightRow], manufacturer: str) -> str | None:
     """Return the lowest depth at which the memory cap was shown on a vendor's sliceable cards.
 
     Returns `unavailable` if any slice check failed, and None if no card has a result for the cap.
@@ -111,7 +111,7 @@ def slice_depth(rows: Iterable[Row], manufacturer: str) -> str | None:
     return min(depths, key=DEPTHS.index, default=None)
 
 
-def last_report(state_dir: str) -> Report | None:
+def last_report(state_dir: str) -> PreflightReport | None:
     """Load the stored report, or None if there is none. Raise ValueError if it cannot be read."""
     path = os.path.join(state_dir, FILE_NAME)
     try:
@@ -125,17 +125,22 @@ def last_report(state_dir: str) -> Report | None:
         plain = json.loads(data)
         if plain["schema"] != SCHEMA_VERSION:
             raise ValueError(f"its schema is {plain['schema']!r}, and not {SCHEMA_VERSION}")
-        rows = tuple(Row(*(row[key] for key in Row._fields)) for row in plain["rows"])
+        rows = tuple(
+            PreflightRow(*(row[key] for key in PreflightRow._fields)) for row in plain["rows"]
+        )
         if any(row.state not in STATES or row.depth not in DEPTHS for row in rows):
             raise ValueError("a row has an unknown state or depth")
-        return Report(plain["node"], plain["timestamp"], rows)
+        return PreflightReport(plain["node"], plain["timestamp"], rows)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         why = error if isinstance(error, ValueError) else repr(error)
         raise ValueError(f"{path} is not a preflight report: {why}") from None
 
 
 def save_results(
-    state_dir: str, report: Report, is_whole_node: bool, manufacturers: tuple[str, ...] = ()
+    state_dir: str,
+    report: PreflightReport,
+    is_whole_node: bool,
+    manufacturers: tuple[str, ...] = (),
 ) -> None:
     """Store a report. The caller holds preflight's lock.
 

@@ -23,8 +23,8 @@ from accelscope.preflight.results import (
     SIMULATED,
     UNAVAILABLE,
     PreflightFinding,
-    Report,
-    Row,
+    PreflightReport,
+    PreflightRow,
     save_results,
 )
 from accelscope.preflight.sizing import largest_slice
@@ -36,14 +36,14 @@ from accelscope.vendors.common.compute import runtime_of
 Findings = dict[str, PreflightFinding]
 
 
-def run_preflight(options: PreflightOptions) -> Report:
+def run_preflight(options: PreflightOptions) -> PreflightReport:
     """Check the chosen cards, and store and return the report.
 
     It forks, so the caller must have no other thread.
     """
     snapshot = read_checks.read_cards(options.settings, options.manufacturers)
     cards = _chosen(options, snapshot)
-    report = Report(
+    report = PreflightReport(
         snapshot.node, snapshot.timestamp, tuple(_failed_vendor_rows(options, snapshot))
     )
     if not (cards or os.path.exists(f"{options.paths.state}/{FILE_NAME}")):
@@ -61,7 +61,10 @@ def run_preflight(options: PreflightOptions) -> Report:
             is_locked = True
         for card in cards:
             findings = _findings(options, card, engine, why_no_container)
-            found = (Row(card.manufacturer, card.id, c, *findings[c]) for c in results.CAPABILITIES)
+            found = (
+                PreflightRow(card.manufacturer, card.id, c, *findings[c])
+                for c in results.CAPABILITIES
+            )
             report = report._replace(rows=(*report.rows, *found))
         if is_locked:
             try:
@@ -128,7 +131,7 @@ def _chosen(options: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
     return [card for card in cards if not named or card in named]
 
 
-def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterator[Row]:
+def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterator[PreflightRow]:
     """Yield a failed row for each vendor whose driver failed before it listed any card."""
     listed = {card.manufacturer for card in snapshot.accelerators}
     for backend in snapshot.backends:
@@ -137,7 +140,9 @@ def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterat
         )
         if is_wanted and backend.state is BackendState.FAILED and backend.name not in listed:
             detail, evidence = f"{backend.reason}: {backend.detail}", {"reason": backend.reason}
-            yield Row(backend.name, None, results.DETECTED, UNAVAILABLE, DECLARED, detail, evidence)
+            yield PreflightRow(
+                backend.name, None, results.DETECTED, UNAVAILABLE, DECLARED, detail, evidence
+            )
 
 
 def _findings(

@@ -39,7 +39,7 @@ _FIXES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class CallAnswer:
     """One call log entry, with the cards that gave this answer."""
 
     source: str  # An entry point or a file.
@@ -58,7 +58,7 @@ class BackendReport:
     advice: tuple[str, ...]
     looked_in: tuple[str, ...]
     cards: tuple[str, ...]
-    answers: tuple[Answer, ...]
+    answers: tuple[CallAnswer, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +101,9 @@ def _report(sampler: Sampler, tracker: BackendTracker, backend: Backend) -> Back
         for pair in state.answers.items() if state.answers else ():
             asked.setdefault(pair, []).append(label_of(card))
     order = list(dict.fromkeys(source for source, _ in asked))
-    answers = [Answer(source, answer, tuple(cards)) for (source, answer), cards in asked.items()]
+    answers = [
+        CallAnswer(source, answer, tuple(cards)) for (source, answer), cards in asked.items()
+    ]
     absences = [why for card, _ in own for why in _absent_figures(card)]
     if backend.reason and backend.detail:
         absences.insert(0, Absent(backend.reason, backend.detail))

@@ -23,7 +23,7 @@ from accelscope.selection.assessment import (
     check_names,
 )
 from accelscope.selection.candidates import Rejection
-from accelscope.selection.queue import Queue, deciding_alone
+from accelscope.selection.queue import Queue, selection_lock
 from accelscope.selection.request import Criteria, Selection, TooFewAccelerators
 from accelscope.selection.shortage import (
     explanation_of,
@@ -138,7 +138,7 @@ class _Chooser:
                 return self._selection(groups[0])
             if attempt:
                 time.sleep(os.urandom(1)[0] / 255 * _MAX_PAUSE_SECONDS)
-            with deciding_alone(self._sampler.host):
+            with selection_lock(self._sampler.host):
                 self._assess_again()
                 for group in self._groups_with_enough():
                     if self._claim(group):

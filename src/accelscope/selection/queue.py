@@ -89,7 +89,7 @@ class Queue:
 
 
 @contextlib.contextmanager
-def deciding_alone(host: Host) -> Iterator[None]:
+def selection_lock(host: Host) -> Iterator[None]:
     """Lets one command at a time choose and claim cards.
 
     Otherwise a command could be refused because of a share that another is about to withdraw. No

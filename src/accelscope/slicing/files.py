@@ -22,9 +22,9 @@ from accelscope.model.plan import (
     TMPFS,
     TMPFS_NAME,
     TMPFS_OPTIONS,
+    DeviceNode,
     File,
     Mount,
-    Node,
     Plan,
     SliceError,
 )
@@ -65,7 +65,7 @@ def cdi_content(name: str, edits: Plan, kind: str = CDI_KIND) -> bytes:
     return (json.dumps(cdi_document(name, edits, kind), indent=2) + "\n").encode()
 
 
-def _node(node: Node) -> dict[str, Any]:
+def _node(node: DeviceNode) -> dict[str, Any]:
     entry = {"path": node.path, "hostPath": node.host_path or node.path, "type": "c"}
     numbers = {"major": node.major, "minor": node.minor, "fileMode": node.mode, "gid": node.gid}
     return {**entry, **numbers, "permissions": "rw"}

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from accelscope.host.files import read_bytes
-from accelscope.model.plan import NONE, PRELOAD, CardRef, Enforcement, Node, Plan, SliceError
+from accelscope.model.plan import NONE, PRELOAD, CardRef, DeviceNode, Enforcement, Plan, SliceError
 from accelscope.model.units import utc_text
 from accelscope.slicing import ledger
 from accelscope.slicing.ledger import RECORD_VARIABLE, TAG, UNLISTED, Record
@@ -152,7 +152,7 @@ def _cdi_files(
 def _partial_record(name: str, edits: Any, path: str) -> Record:
     """Build a record from a CDI file's container edits alone."""
     variables = edits.get("env", [])
-    nodes = (Node(n["path"], n["major"], n["minor"]) for n in edits.get("deviceNodes", []))
+    nodes = (DeviceNode(n["path"], n["major"], n["minor"]) for n in edits.get("deviceNodes", []))
     mebibytes, targets = _number(_MEMORY, variables), [m["containerPath"] for m in _mounts(edits)]
     cores = _number(_CORES, variables)
     held_by = PRELOAD if "/etc/ld.so.preload" in targets else NONE

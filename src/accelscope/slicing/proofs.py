@@ -26,7 +26,7 @@ _KEPT_FOR_A_CARD = 8
 _MAX_LIBRARY_BYTES = 256 << 20
 
 
-class Key(NamedTuple):
+class ProofKey(NamedTuple):
     """What a proof is for. The field names are the stored keys."""
 
     accelerator: str
@@ -45,12 +45,12 @@ class _Newer(ValueError):
     """A later version of accelscope wrote the file."""
 
 
-def key_of(card: Accelerator, libraries: Iterable[str]) -> Key | None:
+def key_of(card: Accelerator, libraries: Iterable[str]) -> ProofKey | None:
     """Return the key for a card with these files, or None if a part of it cannot be read."""
     if not isinstance(card.driver_version, str):
         return None
     try:
-        return Key(card.id, card.driver_version, ",".join(sorted(map(_hash_of, libraries))))
+        return ProofKey(card.id, card.driver_version, ",".join(sorted(map(_hash_of, libraries))))
     except OSError:
         return None
 
@@ -116,7 +116,7 @@ def _proof_for(paths: StatePaths, card: Accelerator, libraries: Iterable[str]) -
     return proofs.get(key, Proof()) if key else Proof()
 
 
-def read(paths: StatePaths) -> dict[Key, Proof]:
+def read(paths: StatePaths) -> dict[ProofKey, Proof]:
     """Return the stored proofs, oldest first. Raise ValueError if the file cannot be read."""
     try:
         with open(paths.proofs, "rb") as file:
@@ -132,7 +132,7 @@ def read(paths: StatePaths) -> dict[Key, Proof]:
         if document["version"] > VERSION:
             raise _Newer(f"{paths.proofs} is from a newer accelscope")
         return {
-            Key(*_texts(entry, Key._fields)): Proof(*_texts(entry, Proof._fields))
+            ProofKey(*_texts(entry, ProofKey._fields)): Proof(*_texts(entry, Proof._fields))
             for entry in document["proofs"]
         }
     except _Newer:
@@ -142,7 +142,7 @@ def read(paths: StatePaths) -> dict[Key, Proof]:
         raise ValueError(f"{paths.proofs} is damaged ({why}); run preflight again") from None
 
 
-def store(paths: StatePaths, key: Key, measured: Mapping[str, str]) -> None:
+def store(paths: StatePaths, key: ProofKey, measured: Mapping[str, str]) -> None:
     """Update a proof, and keep the caps that `measured` omits. The caller holds preflight's lock.
 
     A damaged file is replaced. One from a newer accelscope is kept, and raises ValueError.

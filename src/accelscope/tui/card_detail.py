@@ -95,7 +95,7 @@ def facts(show: Painter, card: Accelerator) -> list[Line]:
         phrases += [fact(name, show.percent(percent)) for name, percent in units]
     lines = wrap_phrases(phrases, show.width - 1, show.dot)
     parts = [
-        fact(f"/{number}", show.words(partition.profile), show.memory(partition)[1])
+        fact(f"/{number}", show.text(partition.profile), show.memory(partition)[1])
         for number, partition in enumerate(partitions_of(card))
     ]
     parts += [

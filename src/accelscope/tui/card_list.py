@@ -140,7 +140,7 @@ def _row(show: Painter, card: ScreenCard) -> list[Cell]:
     figures = card.figures
     row = [
         _label(card.title, figures),
-        show.words(_name(figures, show.width)),
+        show.text(_name(figures, show.width)),
         _trend(card, show.width),
         show.percent(figures.cores_utilization_percent),
         *show.memory(figures),

@@ -8,7 +8,7 @@ from accelscope.model.absent import Absent
 from accelscope.tui.lines import ClickTarget, Line, Painter
 from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
 from accelscope.tui.state import ScreenState
-from accelscope.views.cells import has_long_idler, is_timed, place_of
+from accelscope.views.cells import card_and_partition, has_idle_times, has_long_idler
 from accelscope.views.layout import Cell, Column, Grid, text_cell
 
 _MEDIUM_WIDTH = 110
@@ -57,7 +57,7 @@ def _hidden_columns(width: int, state: ScreenState, listing: Listing) -> tuple[s
     """Returns the titles of the columns that have nothing to show, or too little for their room."""
     cards = (card.figures for card in state.cards)
     if width >= _MEDIUM_WIDTH or listing.grouping:
-        return () if is_timed(cards) else ("IDLE", "IDLE FOR")
+        return () if has_idle_times(cards) else ("IDLE", "IDLE FOR")
     has_room_for_idle = not listing.is_tree and has_long_idler(cards)
     return _HOST_COLUMNS if has_room_for_idle else (*_HOST_COLUMNS, "IDLE")
 
@@ -148,18 +148,18 @@ def _cells(show: Painter, row: Row, by: str, has_idle: bool) -> list[Cell]:
 
 
 def _ancestor(show: Painter, row: AncestorRow) -> list[Cell]:
-    name = show.words(row.ancestor.name)._replace(style="dim")
+    name = show.text(row.ancestor.name)._replace(style="dim")
     return [Cell(), Cell(str(row.ancestor.pid), "dim"), *[Cell()] * (len(_COLUMNS) - 3), name]
 
 
 def _process(show: Painter, row: ProcessRow, has_idle: bool) -> list[Cell]:
     process = row.process
     return [
-        text_cell(place_of(process, row.card.figures, row.card.label), "cyan"),
+        text_cell(card_and_partition(process, row.card.figures, row.card.label), "cyan"),
         text_cell(str(process.pid)),
-        show.words(process.user),
+        show.text(process.user),
         show.size(process.memory_used_bytes),
-        show.load(process),
+        show.process_utilization(process),
         show.idle_time(process.idle_seconds) if has_idle else text_cell(),
         show.percent(process.cpu_percent),
         show.size(process.host_memory_bytes),

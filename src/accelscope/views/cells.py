@@ -48,7 +48,7 @@ def partitions_of(card: Accelerator) -> tuple[Partition, ...]:
     return () if type(card.partitions) is Absent else card.partitions
 
 
-def place_of(process: Process, card: Accelerator, label: str) -> str:
+def card_and_partition(process: Process, card: Accelerator, label: str) -> str:
     """Returns the card's label, with `/N` added if the process runs on partition N."""
     for number, partition in enumerate(partitions_of(card)) if process.partition else ():
         if partition.id == process.partition:
@@ -64,7 +64,7 @@ def age_of(process: Process, now: float | None) -> float | Absent:
     return _INVALID_TIME if began is None or now is None else now - began
 
 
-def is_timed(cards: Iterable[Accelerator]) -> bool:
+def has_idle_times(cards: Iterable[Accelerator]) -> bool:
     """Whether a history has timed any process. Otherwise tables have no column for idle times."""
     lists = (card.processes for card in cards if type(card.processes) is not Absent)
     return any(type(p.idle_seconds) is not Absent for listed in lists for p in listed)
@@ -113,7 +113,7 @@ class Cells:
     def absent(self, why: Absent) -> Cell:
         return text_cell("n/a", "dim", self.mark(why))
 
-    def words(self, text: str | Absent) -> Cell:
+    def text(self, text: str | Absent) -> Cell:
         return self.absent(text) if type(text) is Absent else text_cell(text)
 
     def size(self, size: int | Absent) -> Cell:
@@ -154,7 +154,7 @@ class Cells:
             return Cell(f"{drawn} W")
         return Cell(f"{drawn}/{limit:.0f} W")
 
-    def load(self, process: Process) -> Cell:
+    def process_utilization(self, process: Process) -> Cell:
         """Returns the process's utilization, in yellow if the process is idle."""
         if type(percent := process.cores_utilization_percent) is Absent:
             return self.absent(percent)
@@ -179,10 +179,10 @@ class Cells:
         return Cell(owner_text(owner), None, marks[0] if marks else "")
 
     def command(self, process: Process) -> Cell:
-        return self.words(command_text(process, brief=self.terminal.width is not None))
+        return self.text(command_text(process, brief=self.terminal.width is not None))
 
     def group_name(self, usage: Usage, by: str) -> Cell:
-        return Cell(f"(no {by})", "dim") if usage.name is None else self.words(usage.name)
+        return Cell(f"(no {by})", "dim") if usage.name is None else self.text(usage.name)
 
     def users(self, usage: Usage) -> Cell:
         users = usage.users

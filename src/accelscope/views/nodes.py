@@ -64,7 +64,7 @@ def nodes_text(
             [
                 Cell(names[row.node]),
                 Cell(labels[row.node, row.card.id], "cyan"),
-                show.words(row.card.name),
+                show.text(row.card.name),
                 Cell(row.state.replace("_", " "), _STYLES.get(row.state)),
                 show.memory(row.card)[1],
                 show.percent(row.card.cores_utilization_percent),

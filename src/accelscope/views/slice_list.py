@@ -27,7 +27,7 @@ _ENFORCED_BY = {
     NONE: "NOT ENFORCED",
 }
 
-_HOLDERS = {DRIVER: "the driver", PRELOAD: "a preload library"}
+_ENFORCERS = {DRIVER: "the driver", PRELOAD: "a preload library"}
 
 
 class Entry(NamedTuple):
@@ -57,9 +57,9 @@ def created_text(slicer: Slicer, record: Record, card: Accelerator, is_dry_run: 
     plan = record.plan
     size, share = plan.memory_limit_bytes or 0, plan.cores_limit_percent
     cores = "no limit" if share is None else f"{share}%, {_ENFORCED_BY[plan.enforcement.cores]}"
-    is_capped = share not in (None, 100) and plan.enforcement.cores in _HOLDERS
+    is_capped = share not in (None, 100) and plan.enforcement.cores in _ENFORCERS
     if is_capped and not _known_proof(slicer, record, card).cores:
-        holder = _HOLDERS[plan.enforcement.cores]
+        holder = _ENFORCERS[plan.enforcement.cores]
         cores = f"{share}%, left to {holder}; not proven until `accelscope preflight` measures it"
     runtime = f" --runtime {plan.runtime}" if plan.runtime else ""
     facts = [

@@ -6,7 +6,14 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Accelerator, BackendState, Process, Snapshot
 from accelscope.model.units import epoch_seconds
 from accelscope.model.usage import usage_by
-from accelscope.views.cells import Cells, age_of, card_labels, is_timed, partitions_of, place_of
+from accelscope.views.cells import (
+    Cells,
+    age_of,
+    card_and_partition,
+    card_labels,
+    has_idle_times,
+    partitions_of,
+)
 from accelscope.views.layout import Cell, Column, Note, Page, Row, Terminal
 from accelscope.views.wording import claim_texts, troubles
 
@@ -63,7 +70,7 @@ def status_text(
 
         page.table((Column("CARD"), *SLICE_COLUMNS), rows)
         page.gap()
-    has_times = is_timed(snapshot.accelerators)
+    has_times = has_idle_times(snapshot.accelerators)
     rows = _usage_rows(show, by, cards, has_times, bool(idle)) if by else []
     # The column of idle times takes room from the commands, so it is left out if nobody is idle.
     has_idlers = any(_by_idle_time(p.idle_seconds) < 0 for card, _ in cards for p in _listed(card))
@@ -122,7 +129,7 @@ def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
     rows: list[Row] = [
         [
             Cell(label, "cyan"),
-            show.words(card.name),
+            show.text(card.name),
             *show.memory(card),
             Cell() if isinstance(load, Absent) else Cell(style="cyan", fraction=load / 100),
             show.percent(load),
@@ -132,7 +139,7 @@ def _card_rows(show: Cells, card: Accelerator, label: str) -> list[Row]:
     ]
     for number, partition in enumerate(partitions_of(card)):
         place = Cell(f"{label}/{number}", "dim")
-        rows.append([place, show.words(partition.profile), *show.memory(partition), *[Cell()] * 4])
+        rows.append([place, show.text(partition.profile), *show.memory(partition), *[Cell()] * 4])
     alarms = (Cell(f"! {trouble.text}", trouble.style) for trouble in troubles(card))
     claims = (Cell(text, "dim") for text in claim_texts(card))
     return rows + [Note(note, is_indented=True) for note in (*alarms, *claims)]
@@ -159,11 +166,11 @@ def _process_row(
     show: Cells, card: Accelerator, label: str, process: Process, now: float | None, has_idle: bool
 ) -> Row:
     return [
-        Cell(place_of(process, card, label), "cyan"),
+        Cell(card_and_partition(process, card, label), "cyan"),
         Cell(str(process.pid)),
-        show.words(process.user),
+        show.text(process.user),
         show.size(process.memory_used_bytes),
-        show.load(process),
+        show.process_utilization(process),
         *([show.idle_time(process.idle_seconds)] if has_idle else []),
         show.duration(age_of(process, now)),
         show.owner(process),

@@ -20,7 +20,7 @@ from accelscope.sampling.settings import checked_folder
 from accelscope.views.layout import Page
 
 if TYPE_CHECKING:
-    from accelscope.crosscheck.run import Result
+    from accelscope.crosscheck.run import CrosscheckResult
     from accelscope.sampling.remote import AgentClient
 
 EXAMPLES = """\
@@ -76,7 +76,7 @@ def declare(parser: Parser) -> None:
 def run(options: Options) -> int:
     from accelscope.crosscheck import evidence
     from accelscope.crosscheck.compare_instance import Pod
-    from accelscope.crosscheck.run import Request, crosscheck
+    from accelscope.crosscheck.run import CrosscheckRequest, crosscheck
     from accelscope.crosscheck.verdicts import CrosscheckError
 
     if options.instance and options.agent is None:
@@ -84,7 +84,7 @@ def run(options: Options) -> int:
     if options.no_workload and options.workload and not options.preflight:
         raise WrongUsage("--workload and --no-workload exclude each other")
     snapshot_filter = Filter(options)
-    request = Request(
+    request = CrosscheckRequest(
         settings_of(options)._replace(manufacturers=snapshot_filter.manufacturers),
         snapshot_filter,
         names_cards=bool(options.device),
@@ -154,7 +154,7 @@ def _private(options: Options) -> list[str] | None:
     return [text for text in given if text and text != "/"]
 
 
-def _text(result: Result, options: Options) -> str:
+def _text(result: CrosscheckResult, options: Options) -> str:
     from accelscope.crosscheck.evidence import tally
 
     terminal = terminal_of(options)

@@ -15,7 +15,7 @@ from accelscope.cli.shared_flags import add_display_flags, terminal_of
 from accelscope.model.encode import encode
 from accelscope.model.reading import is_success
 from accelscope.model.snapshot import SCHEMA_VERSION, BackendState
-from accelscope.sampling.diagnosis import Answer, BackendReport, Diagnosis, diagnose
+from accelscope.sampling.diagnosis import BackendReport, CallAnswer, Diagnosis, diagnose
 from accelscope.sampling.sampler import Sampler
 from accelscope.views.layout import Page
 
@@ -97,7 +97,7 @@ def _backend(page: Page, report: BackendReport) -> None:
             page.say(f"{answer.source}  {text}", style, lead="    ")
 
 
-def _which_cards(answer: Answer, cards: int) -> str:
+def _which_cards(answer: CallAnswer, cards: int) -> str:
     if len(answer.cards) in (0, cards):
         return ""
     return f" [card {','.join(name.rpartition(':')[2] for name in answer.cards)}]"

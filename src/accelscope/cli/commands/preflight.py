@@ -165,7 +165,7 @@ def _commands(preflight_options: PreflightOptions, name: str) -> Sequence[str]:
     raise Failed(f"there is no slice {name!r} in {preflight_options.paths.ledger}")
 
 
-def _text(report: results.Report, options: Options) -> str:
+def _text(report: results.PreflightReport, options: Options) -> str:
     terminal = terminal_of(options)
     # In a pipe, do not wrap lines, so that grep finds whole rows.
     page = Page(terminal._replace(width=terminal.width or sys.maxsize))
@@ -180,7 +180,7 @@ def _text(report: results.Report, options: Options) -> str:
     return page.text() if report.rows else ""
 
 
-def _commands_by_hand(report: results.Report) -> str:
+def _commands_by_hand(report: results.PreflightReport) -> str:
     """Formats the shell commands that a dry run prints after its rows."""
     lines = []
     for row in (row for row in report.rows if "commands" in row.evidence):
@@ -189,7 +189,7 @@ def _commands_by_hand(report: results.Report) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _row(page: Page, row: results.Row) -> None:
+def _row(page: Page, row: results.PreflightRow) -> None:
     state, style = ("not-proven", "yellow") if row.is_unproven else (row.state, _STYLES[row.state])
     lead = f"  {row.capability:<23}{state:<14}{row.depth:<11}"
     if (page.terminal.width or sys.maxsize) >= len(lead) + _MIN_DETAIL_WIDTH:

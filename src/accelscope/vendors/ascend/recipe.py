@@ -20,10 +20,10 @@ from accelscope.model.absent import Absent, is_not_offered
 from accelscope.model.plan import (
     COMMON,
     CardRef,
+    DeviceNode,
     Facts,
     File,
     Mount,
-    Node,
     NotOffered,
     Plan,
     PlanRequest,
@@ -173,7 +173,7 @@ class Ascend(CardRecipe[Device]):
         return _is_shared(device.chip)
 
 
-def _manager(host: Host) -> Node:
+def _manager(host: Host) -> DeviceNode:
     """Return the manager node, using the host's variant for containers if there is one."""
     for_containers = f"{_MANAGER}_docker"
     for found in optional(host, for_containers):

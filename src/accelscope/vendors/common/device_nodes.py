@@ -8,11 +8,11 @@ import stat
 
 from accelscope.host.files import Host
 from accelscope.host.pci import DEVICES
-from accelscope.model.plan import CardRef, Node, SliceError
+from accelscope.model.plan import CardRef, DeviceNode, SliceError
 from accelscope.vendors.common.steps import poll_until
 
 
-def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
+def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> DeviceNode:
     """Returns a required device node, or raises `SliceError` with `remedy` as the advice."""
     found = optional(host, path)
     if not found:
@@ -20,13 +20,13 @@ def node(host: Host, path: str, remedy: str = "is the driver loaded?") -> Node:
     return found[0]
 
 
-def new_node(host: Host, path: str) -> Node:
+def new_node(host: Host, path: str) -> DeviceNode:
     """Waits for the node of a slice that the driver has just created, and returns it."""
     poll_until(lambda: optional(host, path))
     return node(host, path, "the driver made the slice without its node")
 
 
-def optional(host: Host, *paths: str) -> tuple[Node, ...]:
+def optional(host: Host, *paths: str) -> tuple[DeviceNode, ...]:
     """Returns the device nodes among `paths` that exist."""
     nodes = []
     for path in paths:
@@ -39,7 +39,7 @@ def optional(host: Host, *paths: str) -> tuple[Node, ...]:
         if not stat.S_ISCHR(status.st_mode):
             raise SliceError(f"{path} is not a character device")
         major, minor = os.major(status.st_rdev), os.minor(status.st_rdev)
-        nodes.append(Node(path, major, minor, stat.S_IMODE(status.st_mode), status.st_gid))
+        nodes.append(DeviceNode(path, major, minor, stat.S_IMODE(status.st_mode), status.st_gid))
     return tuple(nodes)
 
 
@@ -50,13 +50,13 @@ def address_of(card: CardRef) -> str:
     return card.bus_address
 
 
-def drm_nodes(host: Host, address: str, needs_primary: bool = True) -> tuple[Node, ...]:
+def drm_nodes(host: Host, address: str, needs_primary: bool = True) -> tuple[DeviceNode, ...]:
     """Returns a card's DRM render node, followed by its primary node.
 
     They are found through sysfs, because their numbers do not follow the card's index.
     """
     folder = f"{DEVICES}/{address}/drm"
-    nodes: list[Node] = []
+    nodes: list[DeviceNode] = []
     for kind, is_needed in (("renderD", True), ("card", needs_primary)):
         name = next(filter(re.compile(f"{kind}[0-9]+").fullmatch, host.names(folder)), None)
         if name:

@@ -16,9 +16,9 @@ from accelscope.model.plan import (
     NONE,
     CardRef,
     CardUnfit,
+    DeviceNode,
     Facts,
     Mount,
-    Node,
     NotOffered,
     Plan,
     PlanRequest,
@@ -107,7 +107,7 @@ class CardRecipe(Recipe, Generic[D]):
             return facts | {"refusal": str(error), "is_offered": not isinstance(error, NotOffered)}
 
     def plan_whole_card(self, card: CardRef, facts: Facts) -> Plan:
-        nodes = tuple(Node(*node) for node in facts["nodes"])
+        nodes = tuple(DeviceNode(*node) for node in facts["nodes"])
         mounts = tuple(Mount(*mount) for mount in facts["mounts"])
         return Plan(facts["env"], nodes, mounts, facts["runtime"])
 
@@ -173,7 +173,7 @@ class CardRecipe(Recipe, Generic[D]):
     def _wanted_limit(self, host: Host, card: CardRef) -> kernel_cap.CgroupLimit | None:
         return self.cgroup_limit(host, card) if kernel_cap.is_wanted(host) else None
 
-    def _for_slices(self, whole: Plan) -> tuple[Node, ...]:
+    def _for_slices(self, whole: Plan) -> tuple[DeviceNode, ...]:
         return tuple(n for n in whole.nodes if not n.path.startswith(self.whole_card_nodes))
 
 

@@ -17,9 +17,9 @@ from accelscope.host.files import Host
 from accelscope.model.plan import (
     DRIVER_FOLDER,
     CardRef,
+    DeviceNode,
     Facts,
     Mount,
-    Node,
     Plan,
     PlanRequest,
     SliceError,
@@ -121,7 +121,7 @@ class Nvidia(CardRecipe[Device]):
         return whole._replace(nodes=(*whole.nodes, *own), mounts=tuple(mounts))
 
 
-def _nodes(host: Host, root: Host | None, minor: int) -> tuple[Node, ...]:
+def _nodes(host: Host, root: Host | None, minor: int) -> tuple[DeviceNode, ...]:
     return (
         _required(host, root, f"/dev/nvidia{minor}"),
         _required(host, root, "/dev/nvidiactl"),
@@ -131,7 +131,7 @@ def _nodes(host: Host, root: Host | None, minor: int) -> tuple[Node, ...]:
     )
 
 
-def _optional(host: Host, root: Host | None, path: str) -> tuple[Node, ...]:
+def _optional(host: Host, root: Host | None, path: str) -> tuple[DeviceNode, ...]:
     """Returns a device node if it exists. A driver's container may have it only in its root."""
     if (found := optional(host, path)) or root is None:
         return found
@@ -139,11 +139,11 @@ def _optional(host: Host, root: Host | None, path: str) -> tuple[Node, ...]:
     return tuple(each._replace(host_path=on_host) for each in optional(root, path))
 
 
-def _required(host: Host, root: Host | None, path: str, *remedy: str) -> Node:
+def _required(host: Host, root: Host | None, path: str, *remedy: str) -> DeviceNode:
     return next(iter(_optional(host, root, path)), None) or node(host, path, *remedy)
 
 
-def _capability(host: Host, path: str) -> Node:
+def _capability(host: Host, path: str) -> DeviceNode:
     """Returns the device node of the capability that a file in /proc describes."""
     text = or_raise(host.text(path), "read the instance's capability")
     if not (minor := re.search(r"(?m)^DeviceFileMinor: *([0-9]+)$", text)):
