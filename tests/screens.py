@@ -64,7 +64,8 @@ async def opened(source, size=(80, 24), ascii_only=False, why_no_signals=None):
     async with app.run_test(size=size) as pilot:
         await pilot.pause()
         yield Screen(pilot)
-    assert app.return_value is None
+    if app.return_value is not None:
+        raise app.return_value
 
 
 @contextlib.asynccontextmanager

@@ -1,3 +1,5 @@
+import asyncio
+import itertools
 import re
 import signal
 import subprocess
@@ -16,10 +18,11 @@ from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, width_of
 from accelscope.tui.process_list import Listing
 from accelscope.tui.signals import send
+from accelscope.tui.sources import LOCAL, Live
 from accelscope.tui.state import ScreenState
 from accelscope.views.charts import chart, sparkline
 from accelscope.views.layout import Terminal
-from screens import in_a_loop, live, replayed
+from screens import in_a_loop, live, opened, replayed
 from support import GIB, cards, text
 
 pytestmark = pytest.mark.slow_after_first
@@ -229,6 +232,20 @@ async def test_a_replay_steps_both_ways_and_stops_at_its_ends(simulate, tmp_path
             assert "REPLAY reading 2 " in screen.text
             assert "PAUSED" not in screen.text
             assert "No signals." in screen.text
+
+
+@in_a_loop
+async def test_readings_that_arrive_while_the_screen_closes_are_no_error():
+    source = Live([LOCAL], 30, lambda snapshot: snapshot)
+
+    async def publish():
+        for snapshot in itertools.cycle([demo().reading(0), demo().reading(1)]):
+            source._put(LOCAL, snapshot)
+            await asyncio.sleep(0)
+
+    async with opened(source):  # It raises the error that ended the app, if there is one.
+        publishing = asyncio.create_task(publish())
+    publishing.cancel()
 
 
 @pytest.fixture

@@ -322,7 +322,7 @@ class MainScreen(Screen[None]):
 
     def _tick(self) -> None:
         """Takes the source's new snapshots, and clears the message once it has expired."""
-        if not self.is_attached:  # A reading may arrive while the screen closes.
+        if not self._canvas.is_attached:  # A reading may arrive while the screen closes.
             return
         try:
             if self._is_paused:
