@@ -23,7 +23,7 @@ from accelscope.agent.http import (
     parse_request,
     serialize_response,
 )
-from accelscope.sampling.remote import in_thread
+from accelscope.host.threads import run_in_thread
 
 T = TypeVar("T")
 # At the connection limit, a client that has stalled this long is dropped to admit the next one.
@@ -196,7 +196,7 @@ class Server:
 
         self._waiting_since[asyncio.current_task()] = time.monotonic()
         try:
-            return await asyncio.shield(asyncio.wrap_future(in_thread(make)))
+            return await asyncio.shield(asyncio.wrap_future(run_in_thread(make)))
         finally:
             is_wanted = False
 

@@ -22,13 +22,17 @@ from accelscope.vendors.catalog import MANUFACTURERS
 _UNANSWERED = (Reason.TIMED_OUT, Reason.STALE, Reason.NOT_REQUESTED)
 
 
-def declare_filters(parser: Parser) -> None:
+def declare_card_filters(parser: Parser) -> None:
     parser.heading("filters (each can be repeated, or take a list with commas)")
     meaning = "include only this vendor's cards, such as nvidia or amd"
     parser.values("--manufacturer", "VENDOR", meaning, also="--vendor")
     parser.values(
         "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
     )
+
+
+def declare_filters(parser: Parser) -> None:
+    declare_card_filters(parser)
     parser.values("--user", "USER", "include only this user's processes; give a name or a uid")
 
 

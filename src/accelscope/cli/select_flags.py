@@ -90,15 +90,6 @@ def declare_variables(parser: Parser) -> None:
     )
 
 
-def declare_filters(parser: Parser) -> None:
-    parser.heading("filters (each can be repeated, or take a list with commas)")
-    meaning = "include only this vendor's cards, such as nvidia or amd"
-    parser.values("--manufacturer", "VENDOR", meaning, also="--vendor")
-    parser.values(
-        "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
-    )
-
-
 def criteria_of(options: Options) -> Criteria:
     return Criteria(
         options.count,

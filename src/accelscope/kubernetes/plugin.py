@@ -27,7 +27,7 @@ from accelscope.kubernetes.protocol import KubeletError
 from accelscope.kubernetes.reconciler import Reconciler
 from accelscope.kubernetes.server import Allocator, ResourceServer
 from accelscope.kubernetes.swaps import Swaps
-from accelscope.kubernetes.threads import in_thread
+from accelscope.kubernetes.threads import in_thread, repeat_in_thread
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.health import fault_of
 from accelscope.model.instances import Holding
@@ -115,12 +115,7 @@ class Plugin:
         await in_thread(self._inventory.add_new_cards, await first_snapshot(cache, timeout))
         loop = asyncio.get_running_loop()
         post = partial(call_from_thread, loop)
-
-        async def repeat(seconds: float, work: Callable[[Snapshot], None]) -> None:
-            while True:
-                if snapshot := cache.current().snapshot:
-                    await in_thread(work, snapshot)
-                await asyncio.sleep(seconds)
+        repeat = partial(repeat_in_thread, cache)
 
         self._offers.cards = dict(self._inventory.advertised)
         await in_thread(lambda _: self._list_pods(), None)  # A held card must never be offered.

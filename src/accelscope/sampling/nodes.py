@@ -6,13 +6,13 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from accelscope.host.files import read_saved_text
+from accelscope.host.threads import run_in_thread
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
-from accelscope.sampling.remote import Address, AgentClient, address_of, ask_together, in_thread
+from accelscope.sampling.remote import Address, AgentClient, address_of, ask_together
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,7 +68,7 @@ def clients_of(
 
 def ask_each(nodes: Sequence[T], question: Callable[[T], R]) -> list[R]:
     """Asks all nodes at the same time, and returns their answers in the nodes' order."""
-    requests = [in_thread(partial(question, node)) for node in nodes]
+    requests = [run_in_thread(question, node) for node in nodes]
     return [request.result() for request in requests]
 
 

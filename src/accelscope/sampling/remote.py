@@ -18,6 +18,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from accelscope.host.threads import run_in_thread
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.decode import decode_snapshot, row_load
 from accelscope.model.limits import CHUNK_BYTES, JsonMeter, SizeMeter, TooLarge, parse_measured
@@ -213,7 +214,7 @@ class AgentClient:
 
         with contextlib.suppress(socket.gaierror):
             return look_up(socket.AI_NUMERICHOST)
-        lookup = self._lookup = self._lookup or in_thread(look_up)
+        lookup = self._lookup = self._lookup or run_in_thread(look_up)
         if not futures.wait([lookup], _seconds_left(deadline)).done:
             raise TimeoutError  # The next request waits for the same look-up.
         self._lookup = None
@@ -240,20 +241,6 @@ def ask_together(agents: Sequence[AgentClient]) -> None:
     threading.stack_size(_STACK_BYTES)
     with contextlib.suppress(AttributeError):  # musl has neither the call nor such heaps.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
-def in_thread(work: Callable[[], T]) -> futures.Future[T]:
-    """Runs `work` in a daemon thread. An executor's thread would hold up the program's exit."""
-    result: futures.Future[T] = futures.Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return result
 
 
 class _TimedReader(io.RawIOBase):

@@ -11,8 +11,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
+from accelscope.host.threads import run_in_thread
 from accelscope.model.plan import NONE, CardRef, Plan, PlanRequest, SliceError
 from accelscope.slicing import capacity, files, ledger, libraries, promises
 from accelscope.slicing.ledger import LOST, MAKING, READY, RELEASING, RESTORING, UNLISTED, Record
@@ -28,7 +29,6 @@ from accelscope.slicing.transaction import (
     require_unused,
 )
 
-T = TypeVar("T")
 OpenTransaction = Callable[[CardRef], AbstractContextManager[Transaction]]
 FAILED = "failed"
 
@@ -87,12 +87,12 @@ class Reclaimer:
             if ready := [record.plan for record in own if self._needs_driver_check(record)]:
                 plans.setdefault(card.manufacturer, {})[card] = ready
         lookups = {
-            vendor: _run_in_thread(self._reader.exist_on_all, each)
+            vendor: run_in_thread(self._reader.exist_on_all, each)
             for vendor, each in plans.items()
             if len(each) > 1
         }
         per_card = [
-            _run_in_thread(self._reclaim_card, card, own, lookups.get(card.manufacturer))
+            run_in_thread(self._reclaim_card, card, own, lookups.get(card.manufacturer))
             for card, own in groups.items()
         ]
         outcomes = [outcome for each in per_card for outcome in each.result()]
@@ -254,17 +254,3 @@ class Reclaimer:
 
 def _failures(records: Iterable[Record], error: Exception) -> list[ReclaimResult]:
     return [ReclaimResult(record.name, FAILED, describe_error(error)) for record in records]
-
-
-def _run_in_thread(work: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Run `work` in a daemon thread, which unlike an executor's does not delay Ctrl-C."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work(*arguments))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return result

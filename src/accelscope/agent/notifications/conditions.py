@@ -218,7 +218,7 @@ class ConditionFinder:
         return ((slot, card) for slot, cards in self._cards.items() for card in cards)
 
 
-def duration_text(seconds: float) -> str:
+def duration_in_words(seconds: float) -> str:
     """Returns a duration in the largest unit of which it has at least two."""
     for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * length:
@@ -278,7 +278,7 @@ def _idle_line(card: Accelerator, process: Process) -> str:
     amount = size(memory) if isinstance(memory, int) else "an unmeasured amount"
     return (
         f"Process {process.pid}{name} holds {amount} on card {label_of(card)}, "
-        f"and has been idle for {duration_text(seconds)}."
+        f"and has been idle for {duration_in_words(seconds)}."
     )
 
 

@@ -8,7 +8,6 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from accelscope.agent.cache import SnapshotCache
 from accelscope.agent.notifications.conditions import NodeStatus
@@ -17,10 +16,11 @@ from accelscope.agent.responses import Responses
 from accelscope.history.answers import HistoryError
 from accelscope.history.recorder import HistoryRecorder
 from accelscope.history.remote import RemoteHistory
+from accelscope.host.threads import run_in_thread
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import Snapshot
 from accelscope.sampling.nodes import NOT_ASKED_YET, PolledNodes, RemoteNode
-from accelscope.sampling.remote import AgentClient, in_thread
+from accelscope.sampling.remote import AgentClient
 
 HISTORY_CHECK_SECONDS = 60.0
 
@@ -73,7 +73,7 @@ class _Histories:
         if (now := time.monotonic()) >= self._due.get(name, now):
             self._due[name] = now + HISTORY_CHECK_SECONDS
             with contextlib.suppress(RuntimeError):  # No thread is left.
-                in_thread(partial(self._ask, name))
+                run_in_thread(self._ask, name)
         return self._states.get(name)
 
     def _ask(self, name: str) -> None:

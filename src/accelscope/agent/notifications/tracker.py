@@ -10,7 +10,7 @@ from accelscope.agent.notifications.conditions import (
     Condition,
     ConditionFinder,
     NodeStatus,
-    duration_text,
+    duration_in_words,
 )
 from accelscope.agent.notifications.state import (
     THIS_MACHINE,
@@ -95,7 +95,7 @@ class ConditionTracker:
         relapses = 0
         if before and now - before.time < RELAPSE_SECONDS and key.kind != IDLE:
             relapses = before.relapses + 1
-            wait = duration_text(_clear_seconds(relapses))
+            wait = duration_in_words(_clear_seconds(relapses))
             detail += f"\nThis keeps coming back, so it ends only after {wait} without it."
         start = Message(condition.title, detail, condition.type, now)
         return Ongoing(start, condition.end_title, relapses)
@@ -114,7 +114,7 @@ class ConditionTracker:
             if (waited := now - clear[key]) >= _clear_seconds(ongoing.relapses):
                 del clear[key], state.ongoing[key]
                 today = self._wall_clock()
-                lasted = duration_text(today - waited - ongoing.start.time)
+                lasted = duration_in_words(today - waited - ongoing.start.time)
                 body = f"The end was seen {lasted} after the message: {ongoing.start.title}."
                 messages.append(Message(ongoing.end_title, body, "success", today))
                 state.ended = {

@@ -10,6 +10,7 @@ import sys
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from accelscope.cli.filters import declare_card_filters
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, conclude, warn, write
 from accelscope.cli.shared_flags import add_display_flags, terminal_of
@@ -62,12 +63,7 @@ def declare(parser: Parser) -> None:
     parser.value(
         "--print-commands", "SLICE", str, None, "print the commands that probe an existing slice"
     )
-    parser.heading("filters (each can be repeated, or take a list with commas)")
-    meaning = "include only this vendor's cards, such as nvidia or amd"
-    parser.values("--manufacturer", "VENDOR", meaning, also="--vendor")
-    parser.values(
-        "--device", "CARD", "include only this card: an id, a bus address, VENDOR:INDEX or an index"
-    )
+    declare_card_filters(parser)
     add_display_flags(parser)
 
 

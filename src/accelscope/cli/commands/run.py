@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
 
 from accelscope.cli import select_flags
+from accelscope.cli.filters import declare_card_filters
 from accelscope.cli.options import Options, Parser, settings_of
 from accelscope.cli.output import Failed, WrongUsage, warn
 from accelscope.cli.select_flags import cannot_run, criteria_of, pick_cards, why_not_runnable
@@ -54,7 +55,7 @@ def declare(parser: Parser) -> None:
     select_flags.declare_conditions(parser)
     parser.heading("environment variables")
     select_flags.declare_variables(parser)
-    select_flags.declare_filters(parser)
+    declare_card_filters(parser)
 
 
 def run(options: Options) -> int:

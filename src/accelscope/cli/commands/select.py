@@ -8,6 +8,7 @@ import os
 import sys
 
 from accelscope.cli import select_flags
+from accelscope.cli.filters import declare_card_filters
 from accelscope.cli.options import Options, Parser
 from accelscope.cli.output import warn
 from accelscope.cli.select_flags import cannot_run, criteria_of, pick_cards, why_not_runnable
@@ -30,7 +31,7 @@ def declare(parser: Parser) -> None:
     parser.heading("output")
     select_flags.declare_variables(parser)
     parser.switch("--json", "print the variables and the cards as JSON")
-    select_flags.declare_filters(parser)
+    declare_card_filters(parser)
 
 
 def run(options: Options) -> int:

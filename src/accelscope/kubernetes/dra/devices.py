@@ -63,9 +63,8 @@ def held_of(offer: OfferedDevice, records: Sequence[Record], others_bytes: int) 
             cores -= int(record.notes.get(CORES, 0))
             parts.append(UnscheduledUse(max(memory, 0), max(cores, 0)))
         elif offer.range and not int(record.notes.get(MEMORY, 0)):
-            parts.append(
-                UnscheduledUse(memory, cores)
-            )  # It was allocated while it had no capacities.
+            # It was allocated while it had no capacities.
+            parts.append(UnscheduledUse(memory, cores))
     return UnscheduledUse(*map(sum, zip(*parts, strict=True)))
 
 

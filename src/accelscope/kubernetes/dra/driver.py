@@ -10,7 +10,6 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
 from functools import partial
 
 from accelscope.agent.cache import SnapshotCache
@@ -30,7 +29,7 @@ from accelscope.kubernetes.pod_resources import ClaimedDevice, PodDevices, PodLi
 from accelscope.kubernetes.protocol import KubeletError
 from accelscope.kubernetes.reconciler import Reconciler
 from accelscope.kubernetes.swaps import Swaps
-from accelscope.kubernetes.threads import in_thread
+from accelscope.kubernetes.threads import in_thread, repeat_in_thread
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.instances import Holding
 from accelscope.model.plan import SliceError
@@ -79,12 +78,7 @@ class DraDriver:
         await in_thread(self._offers.check, first)
         await in_thread(self._offers.update, cache.current().snapshot or first)
         post, stop = partial(call_from_thread, asyncio.get_running_loop()), threading.Event()
-
-        async def repeat(seconds: float, work: Callable[[Snapshot], None]) -> None:
-            while True:
-                if snapshot := cache.current().snapshot:
-                    await in_thread(work, snapshot)
-                await asyncio.sleep(seconds)
+        repeat = partial(repeat_in_thread, cache)
 
         try:
             await asyncio.gather(
