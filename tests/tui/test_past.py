@@ -24,7 +24,7 @@ def past(second, interval=3600, **histories):
 
 def charted(screen):
     history = screen.pilot.app.main.state.cards[0].history
-    return history.newest("power_usage_watts", 400)
+    return list(history.newest("power_usage_watts", 400))
 
 
 @in_a_loop
