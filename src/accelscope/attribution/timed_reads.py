@@ -6,7 +6,8 @@ directory server or disk.
 
 from __future__ import annotations
 
-import threading
+import _thread  # `threading` is slow to import, and waits for each thread to start.
+import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
@@ -40,7 +41,8 @@ class TimedReader(Generic[Q, A]):
             return dict.fromkeys(requested, self.timed_out)
         queue = deque(key for key in requested if key not in self._running)
         wanted, results = len(queue), dict[Q, A | Absent]()
-        finished = threading.Event()
+        finished = _thread.allocate_lock()
+        finished.acquire()
 
         def work() -> None:
             while True:
@@ -50,7 +52,8 @@ class TimedReader(Generic[Q, A]):
                     return
                 results[key] = self._read_one(key)
                 if len(results) == wanted:
-                    finished.set()
+                    with contextlib.suppress(RuntimeError):  # Two threads may finish together.
+                        finished.release()
 
         done, progress_at = 0, time.monotonic()
         while len(results) < wanted:
@@ -58,12 +61,12 @@ class TimedReader(Generic[Q, A]):
                 progress_at = time.monotonic()
             # No thread has started yet, or all are stuck.
             elif queue and len(self._running) < MAX_STUCK:
-                threading.Thread(target=work, name="accelscope-reader", daemon=True).start()
+                _thread.start_new_thread(work, ())
                 progress_at = time.monotonic()
             elif time.monotonic() > progress_at + self._timeout:
                 break
             done = len(results)
-            finished.wait(_STALL_SECONDS)
+            finished.acquire(timeout=_STALL_SECONDS)
         queue.clear()
         return {key: results.get(key, self.timed_out) for key in requested}
 

@@ -29,6 +29,7 @@ class PciDevice(NamedTuple):
     device: int | None
     device_class: int | None
     driver: str | None
+    numa_node: int | Absent
 
     @property
     def folder(self) -> str:
@@ -81,6 +82,7 @@ def _describe(host: Host, address: str, vendor: int) -> PciDevice:
         None if isinstance(device, Absent) else device,
         None if isinstance(device_class, Absent) else device_class,
         driver_name(host, folder),
+        numa_node(host, folder),
     )
 
 
@@ -171,11 +173,13 @@ def pci_issues(host: Host, folder: str, vendor: int | None = None) -> list[Healt
     for port in filter(None, (folder, upstream)):
         for kind in ("fatal", "nonfatal", "correctable"):
             try:
-                content = read_bytes(host.path(f"{port}/aer_dev_{kind}"), cut_at=_PAGE_BYTES)
+                content = read_bytes(f"{host.root}{port}/aer_dev_{kind}", None, _PAGE_BYTES)
             except OSError:
                 continue
             for name, count in _aer_counts(content):
                 counts[f"{kind} {name}"] = counts.get(f"{kind} {name}", 0) + count
+    if not counts:
+        return []
     # Software that probes for a feature causes unsupported requests on a sound link.
     nonfatal = counts.get("nonfatal TOTAL_ERR_NONFATAL", 0) - counts.get("nonfatal UnsupReq", 0)
     uncorrected = counts.get("fatal TOTAL_ERR_FATAL", 0) + max(nonfatal, 0)

@@ -44,15 +44,17 @@ def json_keys(model: type) -> dict[str, str]:
 
 
 @cache
-def _ranges(model: type) -> dict[str, Range]:
-    return {f.name: f.metadata["possible"] for f in fields(model) if f.metadata.get("possible")}
+def _ranges(model: type) -> list[tuple[str, float, float]]:
+    ranges: dict[str, Range | None] = {f.name: f.metadata.get("possible") for f in fields(model)}
+    return [(name, *possible) for name, possible in ranges.items() if possible]
 
 
 def checked(model: type, values: dict[str, Any]) -> dict[str, Any]:
     """Makes each value outside its field's range absent. Clamping would hide a driver's fault."""
-    result = dict(values)
-    for name, (low, high) in _ranges(model).items():
-        if isinstance(value := values.get(name), (int, float)) and not low <= value <= high:
+    result = values.copy()
+    for name, low, high in _ranges(model):
+        value = result.get(name, low)
+        if (type(value) is int or type(value) is float) and not low <= value <= high:
             result[name] = within((low, high), value)
     return result
 

@@ -36,8 +36,11 @@ def frozen(model: type[T]) -> type[T]:
     setters = [getattr(made, name).__set__ for name in names]
 
     def __init__(self: Any, /, *values: Any, **named: Any) -> None:
-        if not values and named.keys() == expected:
-            values = in_order(named)
+        if not values and len(named) == len(names):
+            try:
+                values = in_order(named)
+            except KeyError as missing:
+                raise TypeError(f"{made.__name__}() needs {missing}") from None
         elif named or len(values) != len(names):
             given = defaults | dict(zip(names, values, strict=False), **named)
             is_repeated = not named.keys().isdisjoint(names[: len(values)])

@@ -5,7 +5,7 @@ docs/health.md lists every issue code.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import Figures
@@ -47,9 +47,11 @@ def health_report(issues: Iterable[HealthIssue], unknown: Absent | None = None) 
     return {"health_issues": found or unknown or (), "unhealthy": has_fault or unknown or False}
 
 
-def with_issues(report: Figures, more: Iterable[HealthIssue]) -> Figures:
+def with_issues(report: Figures, more: Sequence[HealthIssue]) -> Figures:
     """Adds issues to a health report, except those whose code and severity it already has."""
     known, unhealthy = report["health_issues"], report["unhealthy"]
+    if known == () and unhealthy is False and not more:
+        return {"health_issues": known, "unhealthy": unhealthy}
     issues = [] if isinstance(known, Absent) else list(known)
     taken = {(issue.code, issue.severity) for issue in issues}
     issues += [issue for issue in more if (issue.code, issue.severity) not in taken]

@@ -101,6 +101,7 @@ class Round(NamedTuple):
     long_running: bool
     timeout: float = 5.0  # The seconds that the parent gives each call.
     extra_figures: tuple[str, ...] = ()  # What a query asks for beyond the snapshot, by name.
+    keeps_call_logs: bool = True  # Whether the parent wants the log of a reading that has finished.
 
 
 class CardRequest(NamedTuple):

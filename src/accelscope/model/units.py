@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import time
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -36,7 +37,12 @@ def checked_size(value: int | str) -> int:
 def utc_text(epoch_seconds: float) -> str:
     """Formats a Unix time as a snapshot's timestamp, such as 2025-01-31T12:00:00.000Z."""
     seconds, milliseconds = divmod(int(epoch_seconds * 1000), 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
+    return f"{_whole_seconds_text(seconds)}.{milliseconds:03}Z"
+
+
+@lru_cache(maxsize=4)  # A snapshot's cards are read in the same second.
+def _whole_seconds_text(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def epoch_seconds(text: str) -> float | None:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 _DETECT_SECONDS = 2.0
-_SEARCH_SECONDS = 10.0  # For the library of a vendor that has no device on the PCI bus.
+_SEARCH_SECONDS = 30.0  # For the library of a vendor that has no device on the PCI bus.
 _LOOK_FOR_LOST_CARDS_SECONDS = 30.0
 _STARTING = "the driver is starting"
 _VANISHED = Absent(Reason.DEVICE_LOST, "the driver no longer lists the card")
@@ -76,9 +76,11 @@ class BackendTracker:
         self._seen: dict[object, Figures] = {}
         self._unbound: list[PciDevice] = []
 
-    def is_due_for_detection(self) -> bool:
-        is_blocked = self.presence.why_unavailable and (self.presence.on_bus or self.supervisor)
-        return bool(is_blocked) or time.monotonic() >= self._detected_at + _DETECT_SECONDS
+    def is_due_for_detection(self, looks_for_cards: bool) -> bool:
+        """Whether to call `detect` now. A backend that cannot start is tried in every round."""
+        if self.presence.why_unavailable and (self.presence.on_bus or self.supervisor):
+            return True
+        return looks_for_cards and time.monotonic() >= self._detected_at + _DETECT_SECONDS
 
     def detect(self, bus: PciBus) -> None:
         """Looks for the backend's cards and library, and starts or stops its workers to match.
@@ -114,6 +116,7 @@ class BackendTracker:
                 s.extra_figures,
                 self._report_slow_start if s.log else None,
                 host.wakes_cards,
+                s.keeps_call_logs,
             )
             self.supervisor = Supervisor(config)
 

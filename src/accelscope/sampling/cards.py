@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import lru_cache
+from operator import attrgetter
 
 from accelscope.attribution.attributor import Attributor
 from accelscope.attribution.namespaces import Numbering
@@ -29,6 +30,7 @@ from accelscope.sampling.namespaces import numbering_of
 from accelscope.vendors.catalog import Vendor
 
 _NAMES = tuple(declared.name for declared in fields(Accelerator))
+_UNMEASURED: Figures = dict.fromkeys(_NAMES, NO_SOURCE)
 _NOT_IN_SYSFS = Absent(Reason.UNSUPPORTED, "sysfs does not list the card on the PCI bus")
 _UNBOUND = Absent(Reason.UNSUPPORTED, "no kernel driver is bound to the card")
 _NO_EVIDENCE = Absent(Reason.NOT_REQUESTED, "the card has no process to ask the driver about")
@@ -51,9 +53,11 @@ def build_card(
     reading = state.reading
     if vendor and vendor.hides_other_namespaces and not attributor.runs_in_initial_namespace:
         reading = _outside_host_namespace(reading)
-    values: Figures = dict.fromkeys(_NAMES, reading.fault or NO_SOURCE)
+    values: Figures = dict.fromkeys(_NAMES, reading.fault) if reading.fault else _UNMEASURED.copy()
     values["manufacturer"] = vendor.name if vendor else "unknown"
-    values |= _from_sysfs(vendor, state, host) | reading.figures | state.identity
+    values |= _from_sysfs(vendor, state, host)
+    values |= reading.figures
+    values |= state.identity
     if not isinstance(values["id"], str):
         address = values["bus_address"]
         place = address if isinstance(address, str) else values["index"]
@@ -79,11 +83,12 @@ def build_card(
         numbering = numbering_of(vendor, values["driver_version"], host)
     processes = tuple(
         _process(row, memory_limit, attributor, state.ended, vendor, numbering)
-        for row in sorted(reading.processes, key=lambda row: row.pid)
+        for row in sorted(reading.processes, key=attrgetter("pid"))
     )
     counted = {row.pid for row in reading.processes if row.pid_is_local}
     values["processes"] = checked_utilization(values, processes, counted)
-    return Accelerator(**values | _capabilities(reading, processes))
+    values |= _capabilities(reading, processes)
+    return Accelerator(**values)
 
 
 def _outside_host_namespace(reading: CardReading) -> CardReading:
@@ -117,7 +122,7 @@ def _capabilities(reading: CardReading, processes: tuple[Process, ...] | Absent)
 
 def _evidence(figures: Sequence[float | Absent]) -> bool | Absent | None:
     """Returns True if any figure was measured, else the most telling reason, or None if empty."""
-    absent = [value for value in figures if isinstance(value, Absent)]
+    absent = [value for value in figures if type(value) is Absent]
     if len(absent) < len(figures):
         return True
     return min(absent, key=lambda why: why.reason in _TRANSIENT, default=None)
@@ -128,13 +133,14 @@ def _from_sysfs(vendor: Vendor | None, state: CardState, host: Host) -> Figures:
     address = state.identity.get("bus_address")
     if not isinstance(address, str):
         return {}
-    folder = f"{pci.DEVICES}/{address}"
-    if not (driver := pci.driver_name(host, folder)) and not host.exists(folder):
-        return {"driver": _NOT_IN_SYSFS, "numa_node": _NOT_IN_SYSFS}
-    figures: Figures = {
-        "driver": driver or _UNBOUND,
-        "numa_node": pci.numa_node(host, folder),
-    }
+    if state.on_bus and not state.reading.fault:  # Then it is still as the last scan found it.
+        driver, numa_node = state.on_bus.driver, state.on_bus.numa_node
+    else:
+        folder = f"{pci.DEVICES}/{address}"
+        if not (driver := pci.driver_name(host, folder)) and not host.exists(folder):
+            return {"driver": _NOT_IN_SYSFS, "numa_node": _NOT_IN_SYSFS}
+        numa_node = pci.numa_node(host, folder)
+    figures: Figures = {"driver": driver or _UNBOUND, "numa_node": numa_node}
     if (on_bus := state.on_bus or pci.device_at(host, address)) and on_bus.device is not None:
         figures["pci_id"] = f"{on_bus.vendor:04x}:{on_bus.device:04x}"
     if vendor and state.on_bus and "name" not in state.identity:
@@ -189,15 +195,15 @@ def _process(
     nodes = vendor.nodes if vendor else ("/dev/dri/", "/dev/accel/")
     info = attributor.who(row.pid, ended, None if row.pid_is_local else nodes, numbering)
     memory, cores, engines = row.memory_used_bytes, row.cores_utilization_percent, row.engines
-    if not isinstance(engines, Absent):
+    if type(engines) is not Absent:
         engines = _checked_engines(tuple(engines.items()))
     return Process(
         row.pid,
         info.name,
         info.user,
         info.uid,
-        memory if isinstance(memory, Absent) else within((0, memory_limit), memory),
-        cores if isinstance(cores, Absent) else within(PERCENT, cores),
+        memory if type(memory) is Absent else within((0, memory_limit), memory),
+        cores if type(cores) is Absent else within(PERCENT, cores),
         engines,
         row.kinds,
         row.partition,

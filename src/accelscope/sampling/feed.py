@@ -31,7 +31,9 @@ class Feed:
         publish: Callable[[Snapshot], None],
         fail: Callable[[Exception], None],
     ) -> None:
-        self._settings = settings._replace(long_running=True, fork=False, log=None)
+        self._settings = settings._replace(
+            long_running=True, fork=False, log=None, keeps_call_logs=False
+        )
         self._interval = interval
         self._publish = publish
         self._fail = fail

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from operator import itemgetter
 
 from accelscope.model.absent import NOT_OFFERED, Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Activity, Process
 
 _MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts a name at 15 bytes.
-_CODECS = ("encoder_utilization_percent", "decoder_utilization_percent")
+_codecs_of = itemgetter("encoder_utilization_percent", "decoder_utilization_percent")
 # A process's figure and its card's cover different times, so only a wide gap is a contradiction.
 _LEAST_EXPLAINED_SHARE = 0.25
 _MPS_CLIENT = Absent(Reason.UNSUPPORTED, "the driver counts an MPS client's work as the server's")
@@ -47,9 +48,9 @@ def _untrusted_zeros(
     """Returns, by pid, the reason why a utilization of 0 should not be trusted."""
     if why := _why_unexplained(card, processes):
         return {p.pid: why for p in processes if p.pid not in counted}
-    working = (p for p in processes if _is_above_zero(p.cores_utilization_percent))
+    servers = [p.cores_utilization_percent for p in processes if p.name == _MPS_SERVER]
     clients = [p for p in processes if p.kinds and "mps" in p.kinds]
-    if not clients and any(p.name == _MPS_SERVER for p in working):
+    if not clients and any(map(_is_above_zero, servers)):
         # Without the driver's list of clients, any compute process may be one.
         clients = [p for p in processes if p.kinds and "compute" in p.kinds]
     return {client.pid: _MPS_CLIENT for client in clients}
@@ -57,21 +58,21 @@ def _untrusted_zeros(
 
 def _why_unexplained(card: Figures, processes: tuple[Process, ...]) -> Absent | None:
     """Returns a reason if the processes' figures may miss some of the card's work."""
-    loads = (process.cores_utilization_percent for process in processes)
-    explained = sum(load for load in loads if not isinstance(load, Absent))
+    loads = [process.cores_utilization_percent for process in processes]
+    explained = sum([load for load in loads if type(load) is not Absent])
     if isinstance(busy := card["cores_utilization_percent"], Absent):
         if not explained and busy.reason not in NOT_OFFERED:
             return busy
     elif explained < busy * _LEAST_EXPLAINED_SHARE:
         return _CONTRADICTED
+    if not _transcodes(card):
+        return None
     engines = (p.engines for p in processes if not isinstance(p.engines, Absent))
-    if _transcodes(card) and not any(any(percents.values()) for percents in engines):
-        return _CONTRADICTED
-    return None
+    return None if any(any(percents.values()) for percents in engines) else _CONTRADICTED
 
 
 def _transcodes(card: Figures) -> bool:
-    return any(_is_above_zero(card[name]) for name in _CODECS)
+    return any(map(_is_above_zero, _codecs_of(card)))
 
 
 def _idle_partitions(card: Figures) -> Collection[object]:
@@ -89,4 +90,4 @@ def _idle_partitions(card: Figures) -> Collection[object]:
 
 
 def _is_above_zero(percent: float | Absent) -> bool:
-    return not isinstance(percent, Absent) and percent > 0
+    return type(percent) is not Absent and percent > 0

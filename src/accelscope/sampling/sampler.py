@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 from accelscope.host.files import Host
@@ -35,6 +36,8 @@ STALE_AFTER_INTERVALS = 3
 _SHORT_WAIT_SECONDS = 1.0  # For a card that is unlikely to answer at all.
 _LEAST_WAIT_SECONDS = 0.1
 _GATHER_SECONDS = 0.004
+# A series looks for new cards at least this often, and in at least every fifth round.
+_SEARCH_SECONDS, _SEARCH_ROUNDS = 5.0, 5
 # Loading, opening, listing and attaching, and all four again for a card that is isolated.
 _STARTS_PER_READING = 8
 
@@ -107,14 +110,14 @@ class Sampler:
         self._listen(grace=self._short_wait)
         self._read_again_for_rates(min(interval, BASELINE_SECONDS), wait)
         due = time.monotonic()
-        while True:
+        for looks_for_cards in cycle([*[False] * _rounds_between_searches(interval), True]):
             since = min(began, time.monotonic() - STALE_AFTER_INTERVALS * interval)
             yield self._snapshot(Freshness(since, Reason.STALE))
             due += interval
             if due < time.monotonic():  # The consumer was slow. Do not catch up in a burst.
                 due = time.monotonic()
             self._listen(until=due)
-            began = self._request_round(wait, 0)
+            began = self._request_round(wait, 0, looks_for_cards or self._has_a_fault())
             self._listen(gather=min(interval / 100, _GATHER_SECONDS))
 
     def released(self, why: Absent) -> Snapshot:
@@ -131,8 +134,12 @@ class Sampler:
             supervisor for tracker in self.trackers if (supervisor := tracker.active_supervisor)
         ]
 
-    def _detect(self) -> None:
-        if due := [tracker for tracker in self.trackers if tracker.is_due_for_detection()]:
+    def _has_a_fault(self) -> bool:
+        """Whether a card was unreadable in the last snapshot, as one that was removed is."""
+        return any(state.reading.fault for _, _, state in self.states)
+
+    def _detect(self, looks_for_cards: bool = True) -> None:
+        if due := [each for each in self.trackers if each.is_due_for_detection(looks_for_cards)]:
             if self._bus is None:
                 self._bus = PciBus(self.host)
             else:
@@ -140,16 +147,21 @@ class Sampler:
             for tracker in due:
                 tracker.detect(self._bus)
 
-    def _request_round(self, wait: float, wait_for_retry: float) -> float:
-        """Starts a round of readings, and returns the time at which the round began."""
-        self._detect()
+    def _request_round(
+        self, wait: float, wait_for_retry: float, looks_for_cards: bool = True
+    ) -> float:
+        """Starts a round of readings, and returns the time at which the round began.
+
+        With `looks_for_cards`, the PCI bus and the drivers are first asked which cards they have.
+        """
+        self._detect(looks_for_cards)
         for tracker in self.trackers:
             tracker.released = None
         for supervisor in self._supervisors():
             supervisor.advance()
         began = time.monotonic()
         for supervisor in self._supervisors():
-            supervisor.request(wait, wait_for_retry)
+            supervisor.request(wait, wait_for_retry, lists_cards=looks_for_cards)
         return began
 
     def _listen(self, until: float = 0.0, grace: float | None = None, gather: float = 0.0) -> None:
@@ -235,3 +247,8 @@ class Sampler:
         return sorted(
             built, key=lambda each: (manufacturers.index(each[0].manufacturer), each[0].index)
         )
+
+
+def _rounds_between_searches(interval: float) -> int:
+    """Returns how many rounds in a row read only the cards that are already known."""
+    return max(min(int(_SEARCH_SECONDS / interval), _SEARCH_ROUNDS) - 1, 0)

@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     extra_figures: tuple[str, ...] = ()  # What a query asks for beyond the snapshot, by name.
     wake: tuple[str, ...] = ()  # The backends whose sleeping cards are read, which wakes them.
     log: Callable[[str], None] | None = None  # Receives a message when a driver is slow to start.
+    keeps_call_logs: bool = True  # Of readings that have finished. Only a diagnosis needs them.
 
 
 def checked_seconds(value: float | str) -> float:

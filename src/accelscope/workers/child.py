@@ -85,6 +85,9 @@ class _Worker:
         self._answers = StreamedCallLog(None, self._outbox)
         self._driver: Driver | None = None
         self._has_read: set[str] = set()
+        self._keeps_call_logs = True
+        # Each card's last baseline, with its pickle. The parent usually sends just that back.
+        self._baselines: dict[str, tuple[bytes, object]] = {}
         # The logs of the readings in progress, by id().
         self._batches: dict[int, BatchedCallLog] = {}
         self._batch_seconds = _LONGEST_BATCH_SECONDS
@@ -127,7 +130,7 @@ class _Worker:
             self._outbox.send()
 
     def _start_readings(self, request: messages.Read) -> None:
-        timeout = request.round.timeout
+        timeout, self._keeps_call_logs = request.round.timeout, request.round.keeps_call_logs
         self._batch_seconds = min(timeout / _BATCHES_PER_TIMEOUT, _LONGEST_BATCH_SECONDS)
         self._queue.retire_after = timeout / 2
         if not self._batches:
@@ -173,19 +176,18 @@ class _Worker:
         assert driver is not None
         began = time.monotonic()
         answers.begin()
-        request = CardRequest(
-            card,
-            this_round,
-            None if baseline is None else loads(baseline),
-            answers,
-            answers.identify,
-        )
+        pickled, last = self._baselines.pop(card, (None, None))
+        if baseline != pickled:
+            last = None if baseline is None else loads(baseline)
+        request = CardRequest(card, this_round, last, answers, answers.identify)
         reading = _guarded(lambda: driver.read(request))
         if isinstance(reading, Absent):
             reading = unread(reading)
         if reading.baseline is not None:
             # The parent only stores the baseline. As bytes, it needs no import of vendor classes.
-            reading = reading._replace(baseline=dumps(reading.baseline))
+            pickled = dumps(reading.baseline)
+            self._baselines[card] = (pickled, reading.baseline)
+            reading = reading._replace(baseline=pickled)
         if sleeping_calls := reading.sleeping_calls:
             reading = reading._replace(sleeping_calls=None)
             rest = partial(self._read_rest, card, reading, began, answers, sleeping_calls)
@@ -213,6 +215,8 @@ class _Worker:
     def _finish(self, card: str, reading: CardReading, began: float, answers: _CardLog) -> None:
         """Sends a card's result, or holds it for a moment if other cards are still being read."""
         self._has_read.add(card)
+        if not self._keeps_call_logs and isinstance(answers, BatchedCallLog):
+            answers.discard_calls()
         answers.finish()
         self._outbox.hold(messages.Result(card, reading, began, time.monotonic(), time.time()))
         self._batches.pop(id(answers), None)

@@ -5,12 +5,12 @@ Nothing here blocks on the worker, because it may be stuck in the kernel.
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 import select
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterable
 from functools import partial
@@ -28,7 +28,7 @@ class Worker:
 
     def __init__(self, module: str, host: Host, fork: bool) -> None:
         """Starts a worker. `fork` allows a quick fork, which is safe only if no driver is open."""
-        fork = fork and threading.active_count() == 1  # Another thread may hold a lock.
+        fork = fork and not _thread._count()  # Another thread may hold a lock.
         reap_killed()
         self.opened = False
         self.has_listed = False
@@ -174,7 +174,7 @@ def _spawn(module: str, host: Host, requests: int, replies: int) -> int:
 
     # The parent-death signal is sent when the spawning thread ends, so it is used only from the
     # main thread.
-    tied = threading.current_thread() is threading.main_thread()
+    tied = _thread.get_native_id() == os.getpid()
     arguments = [module, host.path("/"), *map(str, (host.wakes_cards, os.getpid(), tied))]
     spawn = partial(
         os.posix_spawn,

@@ -53,6 +53,11 @@ class StreamedCallLog(dict[str, str]):
             self.finish()
             self._outbox.send()
 
+    def update(self, answers: CallLog) -> None:  # type: ignore[override]
+        """Adds calls that have already returned."""
+        super().update(answers)
+        self._unsent |= answers
+
     def begin(self) -> None:
         """Tells the parent which thread makes the calls."""
         self.finish()
@@ -101,6 +106,10 @@ class BatchedCallLog(dict[str, str]):
         if type(self) is BatchedCallLog:
             self.__class__ = _WatchedCallLog
         self.finish()
+
+    def discard_calls(self) -> None:
+        """Keeps the calls out of `finish`, unless the parent has seen part of the log."""
+        self._has_changed = self._has_changed and type(self) is not BatchedCallLog
 
     def finish(self) -> None:
         """Puts what has not been sent into the outbox."""

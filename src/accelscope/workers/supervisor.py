@@ -38,6 +38,7 @@ class WorkerConfig(NamedTuple):
     extra_figures: tuple[str, ...] = ()
     on_slow_start: Callable[[str, float], None] | None = None  # Gets the call and its deadline.
     wakes_cards: bool = False
+    keeps_call_logs: bool = True
 
 
 class Supervisor:
@@ -77,16 +78,22 @@ class Supervisor:
         ):
             self._standby.want(is_needed=not only_for_other_cards)
 
-    def request(self, wait: float, wait_for_retry: float, only_rates: bool = False) -> None:
+    def request(
+        self, wait: float, wait_for_retry: float, only_rates: bool = False, lists_cards: bool = True
+    ) -> None:
         """Starts a round of readings, to be waited for up to `wait` seconds.
 
         A job that timed out last time, or is still running, is waited for only `wait_for_retry`
-        seconds. With `only_rates`, only the cards that lack a baseline are read.
+        seconds. With `only_rates`, only the cards that lack a baseline are read. Without
+        `lists_cards`, a driver that is open is not asked again which cards it has.
         """
         now = time.monotonic()
         self._round += 1
         self._new_cards_awaited_until = now + wait
+        has_list = self._shared is not None and self._shared.has_listed and not self.listing.fault
         for job in self._jobs():
+            if job is self.listing and has_list and not lists_cards and not job.is_open:
+                continue
             if job.is_open and not only_rates:
                 job.awaited_until = max(job.awaited_until, now + wait_for_retry)
             if (
@@ -246,7 +253,8 @@ class Supervisor:
             config.slow_figures,
             config.long_running,
             config.timeout,
-            extra_figures=config.extra_figures,
+            config.extra_figures,
+            config.keeps_call_logs,
         )
         return messages.Read(this_round, {card.key: card.baseline for card in cards})
 

@@ -12,7 +12,7 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, final
 
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
@@ -43,11 +43,15 @@ class ReturnCodes(NamedTuple):
     grant: str = "run as root"  # The advice that is added to a permission error.
 
 
+@final
 class Failure(NamedTuple):
     """A failed library call. `code` is None if the library does not export the function."""
 
     code: int | None
     why: Absent
+
+
+_NO_SUCH_CALL = Failure(None, Absent(Reason.UNSUPPORTED, "the vendor's library has no such call"))
 
 
 def load(
@@ -135,7 +139,7 @@ class Calls:
     def spelled(self, symbol: str) -> str:
         """Returns the name under which the library exports `symbol`.
 
-        A subclass overrides this for a library that copies another's API under its own prefix.
+        A subclass overrides this and `call` for a library that copies an API under its own prefix.
         """
         return symbol
 
@@ -144,7 +148,6 @@ class Calls:
 
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
         """Calls one function. Returns None if it succeeds."""
-        symbol = self.spelled(symbol)
         function = getattr(self.library, symbol, None)
         if function is None:
             self.answers[symbol] = "not exported"
@@ -173,7 +176,7 @@ class Calls:
         missing, refusal = [], None
         for symbol in chain:
             result = attempt(symbol)
-            if not isinstance(result, Failure):
+            if type(result) is not Failure:
                 return result
             if result.code is None:
                 missing.append(self.spelled(symbol))
@@ -184,23 +187,33 @@ class Calls:
         if refusal is not None:
             return refusal
         if not missing:
-            return Absent(Reason.UNSUPPORTED, "the vendor's library has no such call")
+            return _NO_SUCH_CALL.why
         return Absent(Reason.NO_SYMBOL, f"the library does not export {' or '.join(missing)}")
 
-    def status(self, chain: Iterable[str], *arguments: Any) -> Absent | None:
+    def status(self, chain: Sequence[str], *arguments: Any) -> Absent | None:
         """Calls a chain for its return code only. Returns None if it succeeds."""
-        return self.first(chain, lambda symbol: self.call(symbol, *arguments))
+        failure = self.call(chain[0], *arguments) if chain else _NO_SUCH_CALL
+        return failure and self._after(failure, chain, arguments)
 
     def number(
-        self, chain: Iterable[str], *arguments: Any, kind: Any = ctypes.c_uint
+        self, chain: Sequence[str], *arguments: Any, kind: Any = ctypes.c_uint
     ) -> int | Absent:
         """Reads an integer from a function whose last argument points to the result."""
+        out = kind()
+        arguments += (ctypes.byref(out),)
+        failure = self.call(chain[0], *arguments) if chain else _NO_SUCH_CALL
+        return (failure and self._after(failure, chain, arguments)) or int(out.value)
 
-        def attempt(symbol: str) -> int | Failure:
-            out = kind()
-            return self.call(symbol, *arguments, ctypes.byref(out)) or int(out.value)
+    def _after(
+        self, failure: Failure, chain: Sequence[str], arguments: tuple[Any, ...]
+    ) -> Absent | None:
+        """Goes on with a chain whose newest function has failed.
 
-        return self.first(chain, attempt)
+        That function is called first, without `first`, because it nearly always works.
+        """
+        return self.first(
+            chain, lambda symbol: failure if symbol == chain[0] else self.call(symbol, *arguments)
+        )
 
     def struct(self, chain: Mapping[str, Callable[[], S]], *arguments: Any) -> S | Absent:
         """Reads a struct from a function whose last argument points to the result.
@@ -243,7 +256,7 @@ def decoded(raw: bytes, source: str) -> str | Absent:
 
 def scaled(value: int | Absent, divisor: float) -> float | Absent:
     """Divides a value to convert its unit, and passes an `Absent` through."""
-    return value if isinstance(value, Absent) else value / divisor
+    return value if type(value) is Absent else value / divisor
 
 
 def fill_rows(
@@ -268,7 +281,8 @@ def fill_rows(
             if count.value > capacity:
                 detail = f"{symbol} claims {count.value} rows in a buffer of {capacity}"
                 return Absent(Reason.INVALID_DATA, detail)
-            return list(rows[: count.value])
+            filled: list[S] = rows[: count.value]
+            return filled
         if failure.code != too_small:
             return failure
         if count.value > MAX_ROWS or capacity == MAX_ROWS:

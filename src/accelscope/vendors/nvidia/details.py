@@ -17,18 +17,20 @@ COMPUTE_MODES = ("default", "exclusive_thread", "prohibited", "exclusive_process
 
 
 def card_details(calls: Api, card: Handle) -> Figures:
-    def number(stem: str, *arguments: int) -> int | Absent:
-        return calls.number([f"nvmlDeviceGet{stem}"], card, *arguments)
-
+    number = calls.number
     return {
         **calls.constant(_constant_details, card),
         "memory_temperature_celsius": _memory_temperature(calls, card),
-        "power_limit_configured_watts": scaled(number("PowerManagementLimit"), 1000),
-        "graphics_clock_megahertz": number("ClockInfo", abi.CLOCK_GRAPHICS),
-        "performance_state": _performance_state(number("PerformanceState")),
-        "compute_mode": _enum_value(COMPUTE_MODES, number("ComputeMode")),
-        "persistence_mode": _enum_value((False, True), number("PersistenceMode")),
-        "display_active": _enum_value((False, True), number("DisplayActive")),
+        "power_limit_configured_watts": scaled(
+            number(["nvmlDeviceGetPowerManagementLimit"], card), 1000
+        ),
+        "graphics_clock_megahertz": number(["nvmlDeviceGetClockInfo"], card, abi.CLOCK_GRAPHICS),
+        "performance_state": _performance_state(number(["nvmlDeviceGetPerformanceState"], card)),
+        "compute_mode": _enum_value(COMPUTE_MODES, number(["nvmlDeviceGetComputeMode"], card)),
+        "persistence_mode": _enum_value(
+            (False, True), number(["nvmlDeviceGetPersistenceMode"], card)
+        ),
+        "display_active": _enum_value((False, True), number(["nvmlDeviceGetDisplayActive"], card)),
     }
 
 
@@ -63,7 +65,7 @@ def _power_limit_range(calls: Api, card: Handle) -> Figures:
 
 def _enum_value(meanings: tuple[object, ...], code: int | Absent) -> object:
     """Looks up the meaning of an enum value."""
-    if isinstance(code, Absent):
+    if type(code) is Absent:
         return code
     if code >= len(meanings):
         return Absent(Reason.INVALID_DATA, f"the driver gave the unknown mode {code}")

@@ -113,8 +113,7 @@ class Api(Calls):
     def _cached(self, read: object) -> Figures:
         """Returns cached figures, and logs the calls that they came from."""
         figures, answers = self.constants[read]
-        for source, answer in answers.items():
-            self.answers[source] = answer
+        self.answers.update(answers)
         return figures
 
     def note(self, symbol: str, answer: str) -> None:
@@ -141,7 +140,7 @@ class _CopyApi(Api):
     def call(self, symbol: str, *arguments: Any) -> Failure | None:
         if not self.has(symbol):
             return Failure(None, self.not_offered())
-        return super().call(symbol, *arguments)
+        return super().call(self.spelled(symbol), *arguments)
 
     def first(self, chain: Iterable[str], attempt: Callable[[str], T | Failure]) -> T | Absent:
         offered = [symbol for symbol in chain if self.has(symbol)]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
-import threading
 import time
 from dataclasses import replace
 from functools import partial
@@ -78,7 +78,7 @@ class NvmlDriver:
         self._profilers: dict[int, Profiler] = {}
         self._constants: dict[int, tuple[str, float, Constants]] = {}  # With a UUID and an expiry.
         self._suspended: tuple[Round | None, list[Absent | None]] = (None, [])
-        self._suspended_lock = threading.Lock()
+        self._suspended_lock = _thread.allocate_lock()
         self._log = KernelLog(host) if self._vendor is NVIDIA else None
         if self._log:
             calls.answers["/dev/kmsg"] = str(self._log.why_unread or "ok")
@@ -144,7 +144,7 @@ class NvmlDriver:
         codes = self._why_no_events(calls, index, handle, long_running) or self._events.take(
             calls, index
         )
-        baseline = self._with_xids(baseline._replace(cursor=listed.cursor), codes, address)
+        baseline = self._with_xids(baseline, codes, address)
         # Keep a lost card's earlier events: the last one says why the card was lost.
         is_lost = isinstance(codes, Absent) and codes.reason is Reason.DEVICE_LOST
         has_events = isinstance(codes, list) or (is_lost and baseline.events)
@@ -163,7 +163,7 @@ class NvmlDriver:
             figures | health,
             listed.processes,
             listed.incomplete,
-            baseline=baseline._replace(history=history),
+            baseline=baseline._replace(cursor=listed.cursor, history=history),
             baseline_wait=profiler.baseline_wait if profiler else None,
             memory_answer=True,
             cores_answer=listed.cores_answer,
@@ -205,11 +205,16 @@ class NvmlDriver:
     ) -> Baseline:
         """Adds the XIDs of new events, and those in the kernel log, to the baseline."""
         new = [] if isinstance(codes, Absent) else codes
-        xids = dict(baseline.history.xids) | dict.fromkeys(new, time.monotonic())
+        in_log = {}
         if self._log and isinstance(address, str):
-            baseline = baseline._replace(address=address)
-            for code, logged in self._log.xids(address).items():
-                xids[code] = max(logged, xids.get(code, logged))
+            in_log = self._log.xids(address)
+            if address != baseline.address:
+                baseline = baseline._replace(address=address)
+        if not (new or in_log):
+            return baseline
+        xids = dict(baseline.history.xids) | dict.fromkeys(new, time.monotonic())
+        for code, logged in in_log.items():
+            xids[code] = max(logged, xids.get(code, logged))
         history = baseline.history._replace(xids=xids)
         return baseline._replace(events=with_events(baseline.events, new), history=history)
 
@@ -222,9 +227,10 @@ class NvmlDriver:
         partitions = () if isinstance(figures["partitions"], Absent) else figures["partitions"]
         activity: Activity | Absent = _NOT_PROFILED
         if long_running:
-            from accelscope.vendors.common.nvml.gpm import Profiler
+            if (profiler := self._profilers.get(index)) is None:
+                from accelscope.vendors.common.nvml.gpm import Profiler
 
-            profiler = self._profilers.setdefault(index, Profiler())
+                profiler = self._profilers[index] = Profiler()
             is_mig = figures["mig_mode"] is True
             activity, partitions = profiler.read(calls, handle, partitions, is_mig)
         else:

@@ -5,7 +5,7 @@ The driver queues events between readings, so no thread has to wait for them.
 
 from __future__ import annotations
 
-import threading
+import _thread
 import time
 from collections import Counter
 from ctypes import byref, c_ulonglong, c_void_p
@@ -43,7 +43,7 @@ class XidEvents:
     def __init__(self) -> None:
         self._subscriptions: dict[int, _Subscription] = {}
         self._counted: Counter[tuple[int, int]] = Counter()
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def watch(self, calls: Api, index: int, card: Handle) -> Absent | None:
         """Registers for a card's events unless already registered.

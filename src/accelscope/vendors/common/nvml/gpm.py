@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import struct
 import time
 from collections.abc import Sequence
 from ctypes import Structure, byref, c_char_p, c_double, c_uint, c_void_p
 from dataclasses import dataclass, replace
 
 from accelscope.model.absent import Absent, Reason
-from accelscope.model.figure import checked
+from accelscope.model.figure import PERCENT, within
 from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Activity, Partition
+from accelscope.model.units import MIB
 from accelscope.vendors.common.nvml import abi
 from accelscope.vendors.common.nvml.dialect import Api, Handle
 
@@ -58,6 +60,11 @@ class MetricsGet(Structure):
         ("sample2", c_void_p),
         ("metrics", Metric * _METRIC_MAX),
     ]
+
+
+_REQUEST = bytes(MetricsGet(_VERSION, len(_IDS), metrics=tuple(map(Metric, _IDS))))
+# Each `Metric`'s return code and value. Reading them through ctypes takes several times as long.
+_RESULTS = struct.Struct(f"4xId{Metric.metricInfo.size}x" * len(_IDS))
 
 
 @dataclass
@@ -149,24 +156,23 @@ def _between(
     calls: Api, first: c_void_p, second: c_void_p
 ) -> tuple[Activity | Absent, Figures | None]:
     """Computes the activity between two samples, and the PCIe traffic if the driver gives it."""
-    request = MetricsGet(_VERSION, len(_IDS), first, second)
-    metrics = request.metrics[: len(_IDS)]
-    for metric, number in zip(metrics, _IDS, strict=True):
-        metric.metricId = number
+    request = MetricsGet.from_buffer_copy(_REQUEST)
+    request.sample1, request.sample2 = first, second
     if refusal := calls.status(["nvmlGpmMetricsGet"], byref(request)):
         return refusal, None
-    percents = dict(zip(_METRIC_IDS, map(_value, metrics), strict=False))
-    traffic: Figures = {
-        name: round(metric.value * (1 << 20))
-        for name, metric in zip(_TRAFFIC_IDS, metrics[len(percents) :], strict=True)
-        if not metric.nvmlReturn and math.isfinite(metric.value)
-    }
-    is_whole = len(traffic) == len(_TRAFFIC_IDS)
-    return Activity(**checked(Activity, percents)), traffic if is_whole else None
+    results = _RESULTS.unpack_from(request, MetricsGet.metrics.offset)
+    codes, values = results[::2], results[1::2]
+    percents = [
+        _refusal(code) if code else within(PERCENT, round(value, 2))
+        for code, value in zip(codes, values[: len(_METRIC_IDS)], strict=False)
+    ]
+    traffic: Figures | None = None
+    rates = values[len(percents) :]
+    if not any(codes[len(percents) :]) and all(map(math.isfinite, rates)):
+        traffic = {name: round(rate * MIB) for name, rate in zip(_TRAFFIC_IDS, rates, strict=True)}
+    return Activity(**dict(zip(_METRIC_IDS, percents, strict=True))), traffic
 
 
-def _value(metric: Metric) -> float | Absent:
-    if code := metric.nvmlReturn:
-        reason = abi.CODES.reasons.get(code, Reason.DRIVER_ERROR)
-        return Absent(reason, f"nvmlGpmMetricsGet gave the code {code} for this metric")
-    return round(float(metric.value), 2)
+def _refusal(code: int) -> Absent:
+    reason = abi.CODES.reasons.get(code, Reason.DRIVER_ERROR)
+    return Absent(reason, f"nvmlGpmMetricsGet gave the code {code} for this metric")

@@ -62,8 +62,7 @@ def card_health(
         uncorrected = figures["ecc_uncorrected_errors"]
         findings = [*_recovery(action), *_remapping(calls, card), *_retirement(calls, card)]
         issues = [found for found in findings if isinstance(found, HealthIssue)]
-        absent = (found for found in findings if isinstance(found, Absent))
-        failed = (why for why in absent if why.reason not in NOT_OFFERED)
+        failed = (why for why in findings if type(why) is Absent and why.reason not in NOT_OFFERED)
         # A card without ECC is unknown, not healthy.
         unknown = next(failed, uncorrected if isinstance(uncorrected, Absent) else None)
         report = health_report([*issues, *ecc_issues(uncorrected)], unknown)
@@ -106,12 +105,8 @@ def _after_reading(
     joules = history.energy_joules if isinstance(energy, Absent) else energy
     # The energy counter restarts when the driver reinitializes the card.
     has_recovered = (history.was_down and not down) or joules < history.energy_joules
-    return history._replace(
-        read_at=time.monotonic(),
-        recovered=history.read_at if has_recovered else history.recovered,
-        was_down=down,
-        energy_joules=joules,
-    )
+    recovered = history.read_at if has_recovered else history.recovered
+    return XidHistory(history.xids, time.monotonic(), recovered, down, joules)
 
 
 def _recovery(action: float | Absent) -> Iterator[HealthIssue | Absent]:

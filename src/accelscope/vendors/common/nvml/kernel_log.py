@@ -6,9 +6,9 @@ kernel_rc.c of NVIDIA's open kernel module.
 
 from __future__ import annotations
 
+import _thread
 import os
 import re
-import threading
 import time
 
 from accelscope.host.files import Host, why_failed
@@ -30,7 +30,7 @@ class KernelLog:
 
     def __init__(self, host: Host) -> None:
         self._xids: dict[str, dict[int, float]] = {}
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
         self._descriptor: int | None = None
         self.why_unread: Absent | None = None
         try:
