@@ -7,7 +7,7 @@ import time
 
 from accelscope.sampling.settings import Settings
 from accelscope.tui.app import Top
-from accelscope.tui.process_list import Listing
+from accelscope.tui.process_list import ProcessTableState
 from accelscope.tui.sources import LOCAL, Live, RecordingPlayer
 from accelscope.views.layout import Terminal
 from support import PATIENCE
@@ -60,7 +60,7 @@ class Screen:
 
 @contextlib.asynccontextmanager
 async def opened(source, size=(80, 24), ascii_only=False, why_no_signals=None):
-    app = Top(source, Terminal(None, True, ascii_only), why_no_signals, Listing())
+    app = Top(source, Terminal(None, True, ascii_only), why_no_signals, ProcessTableState())
     async with app.run_test(size=size) as pilot:
         await pilot.pause()
         yield Screen(pilot)

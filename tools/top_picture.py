@@ -15,7 +15,7 @@ from accelscope.sampling.recording import demo
 from accelscope.tui.app import Top
 from accelscope.tui.canvas import Canvas
 from accelscope.tui.lines import Line, fit_spans
-from accelscope.tui.process_list import Listing
+from accelscope.tui.process_list import ProcessTableState
 from accelscope.tui.sources import Replay
 from accelscope.views.layout import Terminal
 
@@ -41,7 +41,7 @@ async def screen_lines() -> Sequence[Line]:
     with demo() as recording:
         replay = Replay(recording, 3600, lambda snapshot: snapshot)
         replay.continue_the_demo_history()
-        app = Top(replay, Terminal(None, True, False), "It is a recording.", Listing())
+        app = Top(replay, Terminal(None, True, False), "It is a recording.", ProcessTableState())
         async with app.run_test(size=(COLUMNS, ROWS)) as pilot:
             await pilot.press(*["full_stop"] * (READING - 1), "space")
             return app.main.query_one(Canvas).lines

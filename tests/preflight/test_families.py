@@ -4,7 +4,7 @@ import pytest
 
 from accelscope.preflight import limit_checks
 from accelscope.preflight.family_checks import check_families
-from accelscope.probe.client import Rate, on_host
+from accelscope.probe.client import ProbeRate, on_host
 from accelscope.vendors.common.compute import runtime_of
 from preflight.runs import MEASURED
 from support import GIB, MIB, PATIENCE
@@ -79,9 +79,9 @@ def test_a_refusal_on_a_full_card_proves_nothing(simulate):
 
 
 def test_graph_launches_that_pass_the_limit_fail_the_row():
-    whole = Rate("ptx", 100, 100)
-    assert limit_checks.check_compute_limit(Rate("ptx", 50, 52), 50, whole)[:2] == MEASURED
-    finding = limit_checks.check_compute_limit(Rate("ptx", 50, 99), 50, whole)
+    whole = ProbeRate("ptx", 100, 100)
+    assert limit_checks.check_compute_limit(ProbeRate("ptx", 50, 52), 50, whole)[:2] == MEASURED
+    finding = limit_checks.check_compute_limit(ProbeRate("ptx", 50, 99), 50, whole)
     assert finding.state == "unavailable" and "at 99% by graph launches" in finding.detail
-    finding = limit_checks.check_compute_limit(Rate("ptx", 50, "there are none"), 50, whole)
+    finding = limit_checks.check_compute_limit(ProbeRate("ptx", 50, "there are none"), 50, whole)
     assert finding[:2] == MEASURED and finding.evidence["graphAbsent"] == "there are none"

@@ -11,7 +11,7 @@ from accelscope.tui.details import entries, process_entries
 from accelscope.tui.dialogs import Sheet
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter
-from accelscope.tui.process_list import Listing
+from accelscope.tui.process_list import ProcessTableState
 from accelscope.tui.state import ScreenState
 from accelscope.views.layout import Terminal
 from accelscope.views.status import status_text
@@ -39,7 +39,7 @@ def texts(lines):
 
 
 def top(snapshot, by=None, is_tree=False, width=80):
-    state, listing = ScreenState([""]), Listing(by)
+    state, listing = ScreenState([""]), ProcessTableState(by)
     state.update("", snapshot)
     listing.is_tree = is_tree
     listing.rebuild(state.cards)

@@ -16,7 +16,7 @@ from accelscope.sampling.recording import demo, open_recording
 from accelscope.tui.details import entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter, width_of
-from accelscope.tui.process_list import Listing
+from accelscope.tui.process_list import ProcessTableState
 from accelscope.tui.signals import send
 from accelscope.tui.sources import LOCAL, Live
 from accelscope.tui.state import ScreenState
@@ -194,7 +194,7 @@ def test_a_chart_tells_zero_from_absent():
 def test_every_size_is_drawn(count):
     snapshot = demo().reading(40)
     many = [replace(snapshot.accelerators[n % 6], id=str(n), index=n) for n in range(count)]
-    state, listing = ScreenState([""]), Listing()
+    state, listing = ScreenState([""]), ProcessTableState()
     state.update("", replace(snapshot, accelerators=tuple(many)))
     listing.rebuild(state.cards)
     for width in (1, 2, 3, 5, 19, 38, 39, 40, 78, 79, 116, 160, 401):
@@ -278,7 +278,7 @@ def test_a_later_holder_of_the_pid_gets_no_signal(simulate, become, sleeper):
 
 
 def drawn(card, grouping=None):
-    state, listing = ScreenState([""]), Listing(grouping)
+    state, listing = ScreenState([""]), ProcessTableState(grouping)
     state.update("", replace(demo().reading(40), accelerators=(card,)))
     listing.rebuild(state.cards)
     show = Painter(Terminal(None, False, False), 80, {})

@@ -14,7 +14,7 @@ from accelscope.model.snapshot import STORED_EARLIER, Ancestor
 from accelscope.sampling.recording import demo
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import Painter
-from accelscope.tui.process_list import Listing
+from accelscope.tui.process_list import ProcessTableState
 from accelscope.tui.state import ScreenState
 from accelscope.views.layout import Terminal
 from screens import in_a_loop, live
@@ -53,7 +53,7 @@ def drawn(state, listing):
 
 
 def test_the_host_line_is_that_of_the_chosen_cards_node():
-    state, listing = ScreenState(["new", "old"]), Listing()
+    state, listing = ScreenState(["new", "old"]), ProcessTableState()
     host = replace(SNAPSHOT.host, cpu_percent=77, cpu_count=9, load_5_minutes=STORED_EARLIER)
     state.update("new", replace(with_processes(), node="gpu-new", host=host))
     state.update("old", replace(with_processes(), node="gpu-old", host=STORED_EARLIER))
@@ -122,7 +122,7 @@ def test_in_tmux_lines_written_one_by_one_match_a_full_repaint():
     ],
 )
 def test_a_tree_holds_each_process_once_whatever_the_parents_are(pairs, ancestors, wanted):
-    state, listing = ScreenState([""]), Listing()
+    state, listing = ScreenState([""]), ProcessTableState()
     state.update("", with_processes(*pairs, ancestors=ancestors))
     listing.toggle_tree()
     shown = "".join(drawn(state, listing))
@@ -131,7 +131,7 @@ def test_a_tree_holds_each_process_once_whatever_the_parents_are(pairs, ancestor
 
 
 def test_a_tag_outlasts_an_unreadable_card_and_never_passes_to_a_later_holder_of_the_pid():
-    state, listing, first = ScreenState([""]), Listing(), with_processes((5, 1))
+    state, listing, first = ScreenState([""]), ProcessTableState(), with_processes((5, 1))
     (process,) = first.accelerators[0].processes
     listing.tags.add([process])
     later = replace(process, start_time="2031-01-01T00:00:00.000Z")

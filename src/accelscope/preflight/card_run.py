@@ -19,7 +19,7 @@ from accelscope.preflight.options import PreflightOptions
 from accelscope.preflight.results import MEASURED, OK, SIMULATED, UNAVAILABLE, PreflightFinding
 from accelscope.preflight.sizing import cap_of, largest_slice
 from accelscope.preflight.slice_checks import check_loaded, entries_of
-from accelscope.probe.client import Probe, ProbeError, Rate, script
+from accelscope.probe.client import Probe, ProbeError, ProbeRate, script
 from accelscope.slicing import proofs
 from accelscope.slicing.capacity import NoCapacity
 from accelscope.slicing.ledger import Record
@@ -102,7 +102,7 @@ class CardRun:
         except (OSError, ValueError) as error:
             self._options.log(f"what was measured on {label_of(self._card)} is not kept: {error}")
 
-    def _observe(self, request: SliceRequest, baseline: Rate | Exception | None) -> None:
+    def _observe(self, request: SliceRequest, baseline: ProbeRate | Exception | None) -> None:
         """Start the first slice's container, and run the checks in order."""
         host = Host(self._options.paths.host_root)
         before = entries_of(host, self._runtime)
@@ -233,7 +233,7 @@ class CardRun:
             probe, cap_of(record), other, cap_of(beside), lambda: self._quota(other, beside)
         )
 
-    def _baseline(self, planned: Plan, whole: Plan) -> Rate | Exception | None:
+    def _baseline(self, planned: Plan, whole: Plan) -> ProbeRate | Exception | None:
         """Measure the whole card's rate. Return the error if that fails, or None if not needed."""
         if results.COMPUTE in self._findings or planned.enforcement.cores in (NONE, WEIGHT):
             return None
@@ -247,7 +247,7 @@ class CardRun:
         except FAILURES as error:
             return error
 
-    def _compute(self, plan: Plan, baseline: Rate | Exception | None) -> PreflightFinding:
+    def _compute(self, plan: Plan, baseline: ProbeRate | Exception | None) -> PreflightFinding:
         for probe in self._probes:  # A workload needs the memory.
             with contextlib.suppress(ProbeError):
                 probe.free()
@@ -259,7 +259,7 @@ class CardRun:
             fix = "give a --probe-image with the vendor's PyTorch, or a --workload"
             return PreflightFinding(OK, SIMULATED, f"not observed: {error}; {fix}")
 
-    def _compared(self, plan: Plan, baseline: Rate | Exception | None) -> PreflightFinding:
+    def _compared(self, plan: Plan, baseline: ProbeRate | Exception | None) -> PreflightFinding:
         """Compare the slice's rate with the whole card's, or with a second slice's."""
         share, first = plan.cores_limit_percent or 100, self._probes[0]
         if plan.enforcement.cores == WEIGHT:
@@ -271,7 +271,7 @@ class CardRun:
                 limit_checks.measure(self._options, [first, second]), weights
             )
         rate = limit_checks.measure(self._options, [first])[0]
-        if isinstance(baseline, Rate):
+        if isinstance(baseline, ProbeRate):
             return limit_checks.check_compute_limit(rate, share, baseline)
         if plan.enforcement.cores != DRIVER:
             raise SliceError(f"no rate was measured without the slice: {baseline}")

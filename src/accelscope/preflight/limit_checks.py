@@ -15,7 +15,7 @@ from accelscope.model.units import MIB
 from accelscope.preflight.options import PreflightOptions
 from accelscope.preflight.results import MEASURED, OK, SIMULATED, PreflightFinding, mib, verdict
 from accelscope.preflight.sizing import excess_over
-from accelscope.probe.client import Probe, ProbeError, Rate
+from accelscope.probe.client import Probe, ProbeError, ProbeRate
 from accelscope.vendors.common.compute import ComputeRuntime
 
 _FILLING_STEPS = 8
@@ -168,7 +168,7 @@ def why_not_alone(card: Accelerator) -> str | None:
     return f"others keep the card {load:g}% busy" if load > _IDLE_PERCENT else None
 
 
-def measure(options: PreflightOptions, probes: Sequence[Probe]) -> list[Rate]:
+def measure(options: PreflightOptions, probes: Sequence[Probe]) -> list[ProbeRate]:
     """Measure the compute rates of all probes at the same time."""
     if options.workload:
         for probe in probes:
@@ -195,7 +195,7 @@ def _graph_rate(probe: Probe, seconds: float) -> float | str:
 
 
 def check_compute_limit(
-    rate: Rate, percent: int, other: Rate, other_percent: int = 100
+    rate: ProbeRate, percent: int, other: ProbeRate, other_percent: int = 100
 ) -> PreflightFinding:
     """Check that a slice runs at about its share of `other`, a whole card or a larger slice."""
     ratio, share = rate.per_second / other.per_second, percent / other_percent
@@ -220,7 +220,7 @@ def check_compute_limit(
     return verdict(holds, detail if holds else f"{detail}; at most {most:.0%} would pass", evidence)
 
 
-def check_compute_weight(rates: Sequence[Rate], weights: Sequence[int]) -> PreflightFinding:
+def check_compute_weight(rates: Sequence[ProbeRate], weights: Sequence[int]) -> PreflightFinding:
     """Check that two competing slices' rates have a ratio nearer to their weights' than to 1."""
     ratio, least = rates[0].per_second / rates[1].per_second, (weights[0] / weights[1]) ** 0.5
     detail = (

@@ -46,14 +46,14 @@ class ProbeError(Exception):
         return self.kind in ("crashed", "timed_out")
 
 
-class Memory(NamedTuple):
+class ProbeMemory(NamedTuple):
     """A card's memory as the runtime reports it to the probe."""
 
     total_bytes: int
     free_bytes: int
 
 
-class Rate(NamedTuple):
+class ProbeRate(NamedTuple):
     """A measured compute rate, and what produced it."""
 
     engine: str  # ptx, torch or workload
@@ -162,9 +162,9 @@ class Probe:
         """Open a card, and return the name of the runtime library that was loaded."""
         return str(self.ask(f"open {ordinal}")["library"])
 
-    def memory(self) -> Memory:
+    def memory(self) -> ProbeMemory:
         answer = self.ask("memory")
-        return Memory(answer["totalBytes"], answer["freeBytes"])
+        return ProbeMemory(answer["totalBytes"], answer["freeBytes"])
 
     def allocate(self, size_bytes: int) -> None:
         self.ask(f"allocate {size_bytes}")
@@ -209,12 +209,12 @@ class Probe:
     def start_workload(self, shell_command: str) -> None:
         self.send(f"workload {json.dumps(shell_command)}")
 
-    def rate(self, seconds: float = 0.0) -> Rate:
+    def rate(self, seconds: float = 0.0) -> ProbeRate:
         """Wait for the rate of a computation or a workload, for `seconds` plus the timeout."""
         answer = self.receive(seconds)
-        return Rate(answer["engine"], answer["rate"])
+        return ProbeRate(answer["engine"], answer["rate"])
 
-    def compute(self, seconds: float, warm_up_seconds: float = 0.0) -> Rate:
+    def compute(self, seconds: float, warm_up_seconds: float = 0.0) -> ProbeRate:
         self.start_computing(seconds, warm_up_seconds)
         return self.rate(seconds + warm_up_seconds)
 

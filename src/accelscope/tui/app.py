@@ -25,7 +25,7 @@ from accelscope.tui.details import entries, process_entries
 from accelscope.tui.frame import Status, frame
 from accelscope.tui.lines import ClickTarget, Painter
 from accelscope.tui.past import Past
-from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow
+from accelscope.tui.process_list import AncestorRow, GroupRow, ProcessRow, ProcessTableState
 from accelscope.tui.signals import SIGNALS, send, try_to_send
 from accelscope.tui.sources import Live, RecordingPlayer
 from accelscope.tui.state import ScreenCard, ScreenState
@@ -51,7 +51,7 @@ class Top(App[Exception | None], inherit_bindings=False):
         source: Live | RecordingPlayer | Past,
         terminal: Terminal,
         why_no_signals: str | None,
-        listing: Listing,
+        listing: ProcessTableState,
     ) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
@@ -76,7 +76,7 @@ class MainScreen(Screen[None]):
         source: Live | RecordingPlayer | Past,
         terminal: Terminal,
         why_no_signals: str | None,
-        listing: Listing,
+        listing: ProcessTableState,
     ) -> None:
         super().__init__()
         self.state = ScreenState(source.names)

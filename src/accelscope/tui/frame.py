@@ -13,7 +13,7 @@ from accelscope.tui import card_detail
 from accelscope.tui.card_list import card_list
 from accelscope.tui.host_line import host_line
 from accelscope.tui.lines import ClickTarget, Line, Painter, fit_spans, width_of
-from accelscope.tui.process_list import Listing
+from accelscope.tui.process_list import ProcessTableState
 from accelscope.tui.process_table import process_table
 from accelscope.tui.state import ScreenState
 from accelscope.views.layout import Span
@@ -44,7 +44,7 @@ class Status(NamedTuple):
 
 
 def frame(
-    show: Painter, state: ScreenState, listing: Listing, status: Status, height: int
+    show: Painter, state: ScreenState, listing: ProcessTableState, status: Status, height: int
 ) -> list[Line]:
     """Returns every line of the screen, from top to bottom."""
     available = max(height - 3, 0) if height >= 8 else max(height - 1, 0)
@@ -61,7 +61,7 @@ def frame(
 
 
 def _body(
-    show: Painter, state: ScreenState, listing: Listing, height: int, interval: float
+    show: Painter, state: ScreenState, listing: ProcessTableState, height: int, interval: float
 ) -> list[Line]:
     """Divides the height among the card list, the charts and the process table."""
     if state.chosen is None:
@@ -96,7 +96,7 @@ def _panels(show: Painter, state: ScreenState, height: int, interval: float) -> 
     return lines
 
 
-def _no_card(show: Painter, state: ScreenState, listing: Listing) -> Line:
+def _no_card(show: Painter, state: ScreenState, listing: ProcessTableState) -> Line:
     if any(content is None for content in state.nodes.values()):
         return show.text_line(" Waiting for the first reading.", "dim")
     if listing.flags:

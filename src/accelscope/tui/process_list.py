@@ -125,7 +125,7 @@ GROUP_ORDERS = {
 }
 
 
-class Listing:
+class ProcessTableState:
     """The state of the process table: filters, grouping, sort order, tags, rows and cursor."""
 
     def __init__(self, grouping: str | None = None, flags: str = "") -> None:

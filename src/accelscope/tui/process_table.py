@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from accelscope.model.absent import Absent
 from accelscope.tui.lines import ClickTarget, Line, Painter
-from accelscope.tui.process_list import AncestorRow, GroupRow, Listing, ProcessRow, Row
+from accelscope.tui.process_list import AncestorRow, GroupRow, ProcessRow, ProcessTableState, Row
 from accelscope.tui.state import ScreenState
 from accelscope.views.cells import card_and_partition, has_idle_times, has_long_idler
 from accelscope.views.layout import Cell, Column, Grid, text_cell
@@ -40,7 +40,7 @@ _GROUP_COLUMNS = (
 )
 
 
-def _incomplete_lists(show: Painter, state: ScreenState, listing: Listing) -> list[Line]:
+def _incomplete_lists(show: Painter, state: ScreenState, listing: ProcessTableState) -> list[Line]:
     """Warns, in at most one line, about cards whose process list is absent or incomplete."""
     found = [
         (card, note)
@@ -53,7 +53,7 @@ def _incomplete_lists(show: Painter, state: ScreenState, listing: Listing) -> li
     return [show.text_line(f" {note.text}{note.mark}", "yellow") for _, note in found]
 
 
-def _hidden_columns(width: int, state: ScreenState, listing: Listing) -> tuple[str, ...]:
+def _hidden_columns(width: int, state: ScreenState, listing: ProcessTableState) -> tuple[str, ...]:
     """Returns the titles of the columns that have nothing to show, or too little for their room."""
     cards = (card.figures for card in state.cards)
     if width >= _MEDIUM_WIDTH or listing.grouping:
@@ -62,7 +62,9 @@ def _hidden_columns(width: int, state: ScreenState, listing: Listing) -> tuple[s
     return _HOST_COLUMNS if has_room_for_idle else (*_HOST_COLUMNS, "IDLE")
 
 
-def process_table(show: Painter, state: ScreenState, listing: Listing, height: int) -> list[Line]:
+def process_table(
+    show: Painter, state: ScreenState, listing: ProcessTableState, height: int
+) -> list[Line]:
     """Draws the table's heading, its visible rows, and notes about missing processes."""
     notes = _incomplete_lists(show, state, listing) + _unknown_ancestors(show, state, listing)
     visible = listing.visible(max(height - 2 - len(notes), 1))
@@ -110,7 +112,7 @@ def process_table(show: Painter, state: ScreenState, listing: Listing, height: i
     return (lines + notes)[-height:] if height < 4 else lines + notes
 
 
-def _unknown_ancestors(show: Painter, state: ScreenState, listing: Listing) -> list[Line]:
+def _unknown_ancestors(show: Painter, state: ScreenState, listing: ProcessTableState) -> list[Line]:
     lists = (card.ancestors for card in state.cards if listing.is_tree)
     if why := next((each for each in lists if isinstance(each, Absent)), None):
         return [
@@ -119,13 +121,13 @@ def _unknown_ancestors(show: Painter, state: ScreenState, listing: Listing) -> l
     return []
 
 
-def _tag(listing: Listing, row: Row) -> str:
+def _tag(listing: ProcessTableState, row: Row) -> str:
     """Returns * if all of the row's processes are tagged, and + if only some are."""
     tagged = [member.process in listing.tags for member in row.members]
     return "*" if all(tagged) else "+" if any(tagged) else " "
 
 
-def _heading(show: Painter, listing: Listing, visible: range) -> Line:
+def _heading(show: Painter, listing: ProcessTableState, visible: range) -> Line:
     title = f"Use by {listing.grouping}" if listing.grouping else "Processes"
     title = "Process tree" if listing.is_tree else title
     title += f", {len(listing.tags)} tagged" if listing.tags else ""

@@ -71,10 +71,13 @@ def run(options: Options) -> int:
         if options.color == "always":
             os.environ.pop("NO_COLOR", None)  # Textual would obey it over the flag.
         from accelscope.tui.app import Top
-        from accelscope.tui.process_list import Listing
+        from accelscope.tui.process_list import ProcessTableState
         from accelscope.tui.session import run_screen
 
-        terminal, listing = terminal_of(options), Listing(options.by, snapshot_filter.flags)
+        terminal, listing = (
+            terminal_of(options),
+            ProcessTableState(options.by, snapshot_filter.flags),
+        )
         if options.idle:
             listing.sort("IDLE FOR" if options.by else "IDLE")
         run_screen(lambda: Top(source, terminal, why_no_signals, listing))

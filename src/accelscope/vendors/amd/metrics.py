@@ -17,7 +17,7 @@ _ENERGY_STEPS_PER_JOULE = 2**16
 Metrics = Mapping[str, float]
 
 
-class Field(NamedTuple):
+class TableField(NamedTuple):
     """Where a value is in the table, and how to scale it."""
 
     offset: int
@@ -30,15 +30,15 @@ class Layout(NamedTuple):
     """The size in bytes and the fields of one revision of the table."""
 
     size: int
-    fields: Mapping[str, Field]
+    fields: Mapping[str, TableField]
 
 
-def _words(**offsets: int) -> dict[str, Field]:
-    return {name: Field(offset) for name, offset in offsets.items()}
+def _words(**offsets: int) -> dict[str, TableField]:
+    return {name: TableField(offset) for name, offset in offsets.items()}
 
 
-def _counters(**offsets: int) -> dict[str, Field]:
-    return {name: Field(offset, 4) for name, offset in offsets.items()}
+def _counters(**offsets: int) -> dict[str, TableField]:
+    return {name: TableField(offset, 4) for name, offset in offsets.items()}
 
 
 _CLOCKS = _words(gfx_clock=54, memory_clock=58)
@@ -48,39 +48,41 @@ _V1_1 = _CLOCKS | _words(
 )
 # The energy counter has a stated unit from 1.4 on. The clock is the first XCC's.
 _MI300 = _words(hotspot=4, memory=6, power=10, gfx_busy=12, memory_busy=14)
-_V1_4 = _words(lanes=48, speed=50, gfx_clock=240, memory_clock=280) | {"energy": Field(24, 8)}
-_V1_5 = _words(lanes=112, speed=114, gfx_clock=312, memory_clock=352) | {"energy": Field(88, 8)}
+_V1_4 = _words(lanes=48, speed=50, gfx_clock=240, memory_clock=280) | {"energy": TableField(24, 8)}
+_V1_5 = _words(lanes=112, speed=114, gfx_clock=312, memory_clock=352) | {
+    "energy": TableField(88, 8)
+}
 _V1_6 = {
-    "energy": Field(16, 8),
+    "energy": TableField(16, 8),
     **_counters(cycles=32, prochot=36, ppt=40, socket_thermal=44, vr_thermal=48, hbm_thermal=52),
     **_words(lanes=60, speed=62, gfx_clock=264, memory_clock=304),
 }
 _V1_7 = {
-    "energy": Field(24, 8),
+    "energy": TableField(24, 8),
     **_counters(cycles=40, prochot=44, ppt=48, socket_thermal=52, vr_thermal=56, hbm_thermal=60),
     **_words(lanes=68, speed=70, gfx_clock=296, memory_clock=336),
 }
 # APUs. A field is left out of a revision where the chips that write it disagree on its unit.
-_V2_0 = {"edge": Field(16, 2, 100), "gfx_busy": Field(40, 2, 100)} | _words(
+_V2_0 = {"edge": TableField(16, 2, 100), "gfx_busy": TableField(40, 2, 100)} | _words(
     mean_gfx_clock=68, mean_memory_clock=72, gfx_clock=80, memory_clock=84
 )
-_V2_1 = {"edge": Field(4, 2, 100)} | _words(
+_V2_1 = {"edge": TableField(4, 2, 100)} | _words(
     mean_gfx_clock=64, mean_memory_clock=68, gfx_clock=76, memory_clock=80
 )
-_APU_BUSY = {"gfx_busy": Field(28, 2, 100)}
-_APU_POWER = {"power": Field(40, 2, 1000)}
-_APU_THROTTLE = {"apu_throttle": Field(120, 8)}
+_APU_BUSY = {"gfx_busy": TableField(28, 2, 100)}
+_APU_POWER = {"power": TableField(40, 2, 1000)}
+_APU_THROTTLE = {"apu_throttle": TableField(120, 8)}
 _V3_0 = {
-    "edge": Field(4, 2, 100),
-    "power": Field(112, 4, 1000),
+    "edge": TableField(4, 2, 100),
+    "power": TableField(112, 4, 1000),
     **_words(gfx_busy=42, mean_gfx_clock=174, mean_memory_clock=186),
     **_counters(prochot=228, spl=232, fppt=236, sppt=240, gfx_thermal=248, socket_thermal=252),
 }
 LAYOUTS = {
-    (1, 0): Layout(80, _V1_0 | {"lanes": Field(74, 1), "speed": Field(75, 1)}),
+    (1, 0): Layout(80, _V1_0 | {"lanes": TableField(74, 1), "speed": TableField(75, 1)}),
     (1, 1): Layout(96, _V1_1),
     (1, 2): Layout(104, _V1_1),
-    (1, 3): Layout(120, _V1_1 | {"throttle": Field(112, 8)}),
+    (1, 3): Layout(120, _V1_1 | {"throttle": TableField(112, 8)}),
     (1, 4): Layout(288, _MI300 | _V1_4),
     (1, 5): Layout(360, _MI300 | _V1_5),
     (1, 6): Layout(1664, _MI300 | _V1_6),
@@ -185,5 +187,5 @@ def _described_layout(table: bytes) -> Layout | None:
             return None
         name, expected_unit = _ATTRIBUTES.get(attribute, ("", None))
         if instances and unit == expected_unit:
-            fields[name] = Field(start, width, is_signed=kind % 2 == 1)
+            fields[name] = TableField(start, width, is_signed=kind % 2 == 1)
     return Layout(max(offset, len(table)), fields)

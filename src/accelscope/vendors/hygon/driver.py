@@ -23,7 +23,12 @@ from accelscope.vendors.hygon.agents import AgentProbe, agent_at
 from accelscope.vendors.hygon.figures import card_figures
 from accelscope.vendors.hygon.health import card_health
 from accelscope.vendors.hygon.hsa import Agent
-from accelscope.vendors.hygon.library import Opened, device_count, manufacturer_of, open_library
+from accelscope.vendors.hygon.library import (
+    OpenLibrary,
+    device_count,
+    manufacturer_of,
+    open_library,
+)
 from accelscope.vendors.hygon.processes import card_processes
 from accelscope.vendors.presence import cards_on_bus
 
@@ -59,7 +64,7 @@ class _NoCards:
 class HygonDriver:
     """The driver for Hygon cards. A card's key is its index in ROCm SMI."""
 
-    def __init__(self, host: Host, opened: Opened) -> None:
+    def __init__(self, host: Host, opened: OpenLibrary) -> None:
         self._host = host
         self._calls = opened.calls
         self._probe = AgentProbe(host, opened.path)

@@ -20,14 +20,14 @@ MAX_CARDS = 1024
 _SHARED_NAME = "librocm_smi64.so"
 
 
-class Opened(NamedTuple):
+class OpenLibrary(NamedTuple):
     """An initialized library and the path that it was loaded from."""
 
     calls: Calls
     path: str
 
 
-def open_library(host: Host, answers: CallLog) -> Opened | Absent | None:
+def open_library(host: Host, answers: CallLog) -> OpenLibrary | Absent | None:
     """Initialize the first library that lists a Hygon card. Return None if there is no card."""
     bus = PciBus(host)
     has_cards = bool(cards_on_bus(HYGON, host, bus))
@@ -46,7 +46,7 @@ def open_library(host: Host, answers: CallLog) -> Opened | Absent | None:
         calls, path = Calls(library, abi.CODES, answers), answers[name].removeprefix(LOADED_FROM)
         is_hygons = _start(calls, _amd_devices(host, bus) if has_cards else MAX_CARDS)
         if is_hygons is True:
-            return Opened(calls, path)
+            return OpenLibrary(calls, path)
         if not isinstance(is_hygons, Absent):
             answers[name] += f", which lists no {HYGON.title} card"
             others.append(path)

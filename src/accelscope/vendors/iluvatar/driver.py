@@ -20,7 +20,7 @@ from accelscope.vendors.catalog import ILUVATAR
 from accelscope.vendors.common.figures import RESET_OR_REPLACE, ecc_fault, first_failure
 from accelscope.vendors.common.library import Failure, fill_rows
 from accelscope.vendors.common.nvml.abi import NO_FIGURE, ProcessInfoV1
-from accelscope.vendors.common.nvml.dialect import Api, Dialect, Handle, nvml_names
+from accelscope.vendors.common.nvml.dialect import Dialect, Handle, NvmlCalls, nvml_names
 from accelscope.vendors.common.nvml.driver import open_nvml
 from accelscope.vendors.common.nvml.figures import ECC_OFF, ecc_is_off
 from accelscope.vendors.iluvatar import abi
@@ -85,7 +85,7 @@ def parse_rows(buffer: bytes, count: int) -> list[ProcessInfoV1]:
     return rows_of(ROW_SIZES[0])
 
 
-def health_figures(calls: Api, card: Handle) -> Figures:
+def health_figures(calls: NvmlCalls, card: Handle) -> Figures:
     """Reads the ECC counts and the health mask with ixml's own functions."""
     corrected, uncorrected = _ecc_errors(calls, card)
     mask = calls.number([abi.HEALTH], card, kind=c_ulonglong)
@@ -107,7 +107,7 @@ def _mask_issues(mask: int) -> list[HealthIssue]:
     return [fault(code, f"the driver reports {seen}; {remedy}") for code, seen, remedy in found]
 
 
-def _ecc_errors(calls: Api, card: Handle) -> list[int | Absent]:
+def _ecc_errors(calls: NvmlCalls, card: Handle) -> list[int | Absent]:
     if ecc_is_off(calls, card):
         return [ECC_OFF, ECC_OFF]
     counts = c_uint(), c_uint()

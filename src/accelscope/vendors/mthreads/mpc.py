@@ -19,7 +19,7 @@ _MAX_INSTANCES = 256
 _PROFILE = "mtmlDeviceGetMpcProfileInfo"
 
 
-class Instance(NamedTuple):
+class MpcInstance(NamedTuple):
     """One MPC instance, and the partition that it is reported as."""
 
     device: Handle
@@ -43,7 +43,7 @@ def has_visible_parent(instance: Handle) -> bool:
     return not isinstance(instance.child("mtmlDeviceGetMpcParentDevice").pointer, Absent)
 
 
-def mpc_instances(card: Handle, kind: int | Absent, card_id: str) -> list[Instance] | Absent:
+def mpc_instances(card: Handle, kind: int | Absent, card_id: str) -> list[MpcInstance] | Absent:
     if kind != abi.MPC_PARENT:
         return kind if isinstance(kind, Absent) else []
     count = card.number("mtmlDeviceCountMpcInstances")
@@ -61,7 +61,7 @@ def mpc_instances(card: Handle, kind: int | Absent, card_id: str) -> list[Instan
     ]
 
 
-def _instance(device: Handle, fallback_id: str) -> Instance:
+def _instance(device: Handle, fallback_id: str) -> MpcInstance:
     uuid = device.text("mtmlDeviceGetUUID")
     profile = device.struct(_PROFILE, abi.MpcProfile)
     memory = memory_figures(device.child("mtmlDeviceInitMemory"))
@@ -71,4 +71,4 @@ def _instance(device: Handle, fallback_id: str) -> Instance:
         memory_total_bytes=memory["memory_total_bytes"],
         memory_used_bytes=memory["memory_used_bytes"],
     )
-    return Instance(device, device.number("mtmlDeviceGetIndex"), partition)
+    return MpcInstance(device, device.number("mtmlDeviceGetIndex"), partition)

@@ -8,7 +8,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.vendors.common.library import scaled
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 from accelscope.vendors.common.nvml.fields import field_value
 
 FIELD_MEMORY_TEMP = 82
@@ -16,7 +16,7 @@ PSTATE_UNKNOWN = 32
 COMPUTE_MODES = ("default", "exclusive_thread", "prohibited", "exclusive_process")
 
 
-def card_details(calls: Api, card: Handle) -> Figures:
+def card_details(calls: NvmlCalls, card: Handle) -> Figures:
     number = calls.number
     return {
         **calls.constant(_constant_details, card),
@@ -34,7 +34,7 @@ def card_details(calls: Api, card: Handle) -> Figures:
     }
 
 
-def _constant_details(calls: Api, card: Handle) -> Figures:
+def _constant_details(calls: NvmlCalls, card: Handle) -> Figures:
     default_limit = calls.number(["nvmlDeviceGetPowerManagementDefaultLimit"], card)
     top_clock = calls.number(["nvmlDeviceGetMaxClockInfo"], card, abi.CLOCK_GRAPHICS)
     return {
@@ -46,14 +46,14 @@ def _constant_details(calls: Api, card: Handle) -> Figures:
     }
 
 
-def extra_figures(calls: Api, card: Handle, names: tuple[str, ...]) -> Figures:
+def extra_figures(calls: NvmlCalls, card: Handle, names: tuple[str, ...]) -> Figures:
     """Reads the figures that were requested by name, importing their large table only then."""
     from accelscope.vendors.nvidia.extra_figures import read
 
     return read(calls, card, names)
 
 
-def _power_limit_range(calls: Api, card: Handle) -> Figures:
+def _power_limit_range(calls: NvmlCalls, card: Handle) -> Figures:
     lowest, highest = c_uint(), c_uint()
     symbol = "nvmlDeviceGetPowerManagementLimitConstraints"
     failure = calls.call(symbol, card, byref(lowest), byref(highest))
@@ -77,7 +77,7 @@ def _performance_state(state: int | Absent) -> int | Absent:
     return Absent(Reason.UNSUPPORTED, "the driver calls the state unknown") if is_unknown else state
 
 
-def _compute_capability(calls: Api, card: Handle) -> str | Absent:
+def _compute_capability(calls: NvmlCalls, card: Handle) -> str | Absent:
     major, minor = c_int(), c_int()
     symbol = "nvmlDeviceGetCudaComputeCapability"
     if failure := calls.call(symbol, card, byref(major), byref(minor)):
@@ -87,6 +87,6 @@ def _compute_capability(calls: Api, card: Handle) -> str | Absent:
     return f"{major.value}.{minor.value}"
 
 
-def _memory_temperature(calls: Api, card: Handle) -> float | Absent:
+def _memory_temperature(calls: NvmlCalls, card: Handle) -> float | Absent:
     celsius = field_value(calls, card, FIELD_MEMORY_TEMP, "the memory's temperature")
     return celsius or Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does with no sensor")

@@ -15,7 +15,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures, code_text
 from accelscope.vendors.common.library import decoded
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle, api_for
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls, api_for
 from accelscope.vendors.common.nvml.fields import field_value
 from accelscope.vendors.nvidia import extra_abi as structs
 
@@ -76,7 +76,7 @@ class ExtraReader:
     A call that returns several figures is made only once, so that the figures agree.
     """
 
-    def __init__(self, calls: Api, handle: Handle) -> None:
+    def __init__(self, calls: NvmlCalls, handle: Handle) -> None:
         self.calls = api_for(calls.library, calls.dialect, calls.answers)
         self.calls.codes = _CODES
         self.handle = handle
@@ -114,7 +114,7 @@ class ExtraReader:
         return value
 
 
-def read(calls: Api, handle: Handle, names: Sequence[str]) -> Figures:
+def read(calls: NvmlCalls, handle: Handle, names: Sequence[str]) -> Figures:
     """Reads those of the named fields that `READERS` knows."""
     card = ExtraReader(calls, handle)
     return {name: _or_absent(READERS[name](card)) for name in names if name in READERS}

@@ -25,14 +25,14 @@ class ReportStatus(NamedTuple):
     detail: str
 
 
-class Overview(NamedTuple):
+class ReportOverview(NamedTuple):
     """The reports to show, grouped by card with the newest first."""
 
     histories: list[list[Card]]
     not_shown: list[str]  # Files that cannot be shown, and devices with no report.
 
 
-def overview(verification: Verification) -> Overview:
+def overview(verification: Verification) -> ReportOverview:
     reports = verification.reports
     cards = [card_of(report) for report in reports if report.kind == "card"]
     # A report that does not verify is shown alone, so that it cannot pass as a verified card's
@@ -47,7 +47,7 @@ def overview(verification: Verification) -> Overview:
     unshown += [
         f"{box.path}: {said}" for (box, *_), said in missing_reports(verification.unreported, cards)
     ]
-    return Overview(sound + failing, unshown)
+    return ReportOverview(sound + failing, unshown)
 
 
 def status_of(report: Report) -> ReportStatus:
@@ -71,7 +71,7 @@ def verdict(card: Card) -> ReportStatus:
     return ReportStatus("bad", "Failed", faults[0]) if faults and found.tone != "bad" else found
 
 
-def no_verdict(shown: Overview) -> str:
+def no_verdict(shown: ReportOverview) -> str:
     """Say that showing reports is no pass, and how many have a signer who was not checked."""
     tones = [status_of(history[0].report).tone for history in shown.histories]
     share = f"{tones.count('doubtful')} of {units.counted(len(tones), 'card')}"

@@ -30,7 +30,7 @@ _FOOT = (
 )
 
 
-def page(overview: facts.Overview) -> str:
+def page(overview: facts.ReportOverview) -> str:
     cards = [history[0] for history in overview.histories]
     subject = facts.model_name(cards[0]) if len(cards) == 1 else units.counted(len(cards), "card")
     return document(

@@ -15,7 +15,7 @@ from accelscope.views.reports.changes import compare
 _ONLY_BURST = Absent(Reason.NOT_REQUESTED, "a quick run has only a burst rate")
 
 
-def report_document(overview: facts.Overview) -> dict[str, Any]:
+def report_document(overview: facts.ReportOverview) -> dict[str, Any]:
     return {"schema": 1, "cards": [*map(_card, overview.histories)], "notShown": overview.not_shown}
 
 

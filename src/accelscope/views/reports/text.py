@@ -31,7 +31,7 @@ _CHANGE_COLUMNS = (
 )
 
 
-def summary_text(overview: facts.Overview, terminal: Terminal, last_words: str = "") -> str:
+def summary_text(overview: facts.ReportOverview, terminal: Terminal, last_words: str = "") -> str:
     """Render each card's newest report, and what changed since the report before it."""
     parts = [_card(history, terminal) for history in overview.histories]
     closing = Page(terminal)

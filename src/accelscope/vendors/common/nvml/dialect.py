@@ -61,9 +61,11 @@ class Dialect(NamedTuple):
 
     # Hooks for differences that need code. `health` replaces NVML's ECC and health calls, and
     # `fill_processes` replaces `fill_rows` for the process lists.
-    health: Callable[[Api, Handle], Figures] | None = None
-    details: Callable[[Api, Handle], Figures] | None = None  # Figures that only this vendor has.
-    extra_figures: Callable[[Api, Handle, tuple[str, ...]], Figures] | None = None
+    health: Callable[[NvmlCalls, Handle], Figures] | None = None
+    details: Callable[[NvmlCalls, Handle], Figures] | None = (
+        None  # Figures that only this vendor has.
+    )
+    extra_figures: Callable[[NvmlCalls, Handle, tuple[str, ...]], Figures] | None = None
     fill_processes: Callable[..., list[Any] | Absent | Failure] = fill_rows
 
 
@@ -72,7 +74,7 @@ def nvml_names(stems: str) -> frozenset[str]:
     return frozenset(_NVML + stem for stem in stems.split())
 
 
-class Api(Calls):
+class NvmlCalls(Calls):
     """Calls a dialect's library by NVML's function names. Create it with `api_for`."""
 
     def __init__(self, library: ctypes.CDLL, dialect: Dialect, answers: CallLog) -> None:
@@ -80,7 +82,7 @@ class Api(Calls):
         self.dialect = dialect
         self.constants: Constants = {}
 
-    def constant(self, read: Callable[[Api, Handle], Figures], card: Handle) -> Figures:
+    def constant(self, read: Callable[[NvmlCalls, Handle], Figures], card: Handle) -> Figures:
         """Reads figures that cannot change while the driver is loaded, or returns the cached ones.
 
         The cache is `constants`, which the caller may carry over to the card's next reading.
@@ -95,7 +97,9 @@ class Api(Calls):
             self.constants[read] = (figures, answers)
         return figures
 
-    def if_offered(self, read: Callable[[Api, Handle], T | Absent], card: Handle) -> T | Absent:
+    def if_offered(
+        self, read: Callable[[NvmlCalls, Handle], T | Absent], card: Handle
+    ) -> T | Absent:
         """Reads a figure, unless the cache says that the card lacks the part, such as a fan."""
         if read in self.constants:
             why: Absent = self._cached(read)["why"]
@@ -125,7 +129,7 @@ class Api(Calls):
         return Absent(Reason.UNSUPPORTED, detail)
 
 
-class _CopyApi(Api):
+class _CopyCalls(NvmlCalls):
     """Calls a library that has its own prefix, or some of whose functions cannot be relied on.
 
     It is a class of its own so that NVML's many calls do not pay for these checks.
@@ -156,7 +160,7 @@ class _CopyApi(Api):
         return newer.why if has_no_older else older
 
 
-def api_for(library: ctypes.CDLL, dialect: Dialect, answers: CallLog) -> Api:
-    """Returns the `Api` that suits the dialect."""
+def api_for(library: ctypes.CDLL, dialect: Dialect, answers: CallLog) -> NvmlCalls:
+    """Returns the `NvmlCalls` that suits the dialect."""
     is_nvml = dialect.prefix == _NVML and dialect.symbols is None and not dialect.unreliable
-    return (Api if is_nvml else _CopyApi)(library, dialect, answers)
+    return (NvmlCalls if is_nvml else _CopyCalls)(library, dialect, answers)

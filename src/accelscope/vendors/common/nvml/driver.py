@@ -19,7 +19,7 @@ from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import NVIDIA, VENDORS
 from accelscope.vendors.common.library import Failure, load
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Constants, Dialect, Handle, api_for
+from accelscope.vendors.common.nvml.dialect import Constants, Dialect, Handle, NvmlCalls, api_for
 from accelscope.vendors.common.nvml.events import XidEvents, with_events
 from accelscope.vendors.common.nvml.figures import card_figures, pcie_traffic
 from accelscope.vendors.common.nvml.health import XidHistory, card_health, is_down, reported_issues
@@ -68,7 +68,7 @@ def open_nvml(dialect: Dialect, host: Host, answers: CallLog) -> NvmlDriver | Ab
 class NvmlDriver:
     """The `Driver` for an NVML-style library. A card's key is its index, as a string."""
 
-    def __init__(self, host: Host, calls: Api) -> None:
+    def __init__(self, host: Host, calls: NvmlCalls) -> None:
         self._dialect = calls.dialect
         self._vendor = calls.dialect.vendor
         self._host = host
@@ -172,7 +172,7 @@ class NvmlDriver:
         )
 
     def _without_handle(
-        self, calls: Api, index: int, why: Absent, baseline: Baseline
+        self, calls: NvmlCalls, index: int, why: Absent, baseline: Baseline
     ) -> CardReading:
         """Builds the reading of a card that is suspended, lost or inaccessible.
 
@@ -193,7 +193,7 @@ class NvmlDriver:
         return unread(why)._replace(figures=figures, baseline=baseline._replace(history=history))
 
     def _why_no_events(
-        self, calls: Api, index: int, handle: Handle, long_running: bool
+        self, calls: NvmlCalls, index: int, handle: Handle, long_running: bool
     ) -> Absent | None:
         """Subscribes to the card's XID events. Returns the reason if there is no subscription."""
         if not calls.has("nvmlEventSetCreate"):
@@ -219,7 +219,7 @@ class NvmlDriver:
         return baseline._replace(events=with_events(baseline.events, new), history=history)
 
     def _activity(
-        self, calls: Api, index: int, handle: Handle, figures: Figures, long_running: bool
+        self, calls: NvmlCalls, index: int, handle: Handle, figures: Figures, long_running: bool
     ) -> Figures:
         """Returns the GPM activity of the card and of its MIG instances."""
         if not calls.has("nvmlGpmSampleGet"):
@@ -243,13 +243,13 @@ class NvmlDriver:
         in_sysfs = link_figures(self._host, f"{DEVICES}/{address}") if missing else {}
         return {name: in_sysfs[name] for name in missing if isinstance(in_sysfs[name], int)}
 
-    def _count(self, calls: Api) -> int | Absent:
+    def _count(self, calls: NvmlCalls) -> int | Absent:
         count = calls.number(("nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"))
         if isinstance(count, int) and count > MAX_CARDS:
             return Absent(Reason.INVALID_DATA, f"the driver counts {count} cards")
         return count
 
-    def _handle(self, calls: Api, index: int) -> Handle | Absent:
+    def _handle(self, calls: NvmlCalls, index: int) -> Handle | Absent:
         def attempt(symbol: str) -> Handle | Failure:
             handle = self._dialect.handle()
             return calls.call(symbol, index, ctypes.byref(handle)) or handle
@@ -274,7 +274,7 @@ class NvmlDriver:
                 self._suspended = this_round, [asleep(self._host, c.folder) for c in self._on_bus]
             return self._suspended[1]
 
-    def _why_not_to_wake(self, calls: Api, index: int, this_round: Round) -> Absent | None:
+    def _why_not_to_wake(self, calls: NvmlCalls, index: int, this_round: Round) -> Absent | None:
         """Returns a reason if the card at `index` is, or may be, suspended.
 
         Getting a handle wakes the card, so this must be known before the handle is requested.
@@ -296,7 +296,7 @@ class NvmlDriver:
                 why = Absent(Reason.SUSPENDED, detail)
         return why
 
-    def _index_at(self, calls: Api, address: str) -> int | Absent | None:
+    def _index_at(self, calls: NvmlCalls, address: str) -> int | Absent | None:
         """Returns the index of the card at a bus address, or None if this process cannot see it."""
         handle = self._dialect.handle()
         symbol = "nvmlDeviceGetHandleByPciBusId_v2"
@@ -305,7 +305,7 @@ class NvmlDriver:
             return None if is_hidden else failure.why
         return calls.number(["nvmlDeviceGetIndex"], handle)
 
-    def _place_on_bus(self, calls: Api, handle: Handle) -> Figures:
+    def _place_on_bus(self, calls: NvmlCalls, handle: Handle) -> Figures:
         """Reads a card's bus address, its PCI vendor id, and its PCI id if that is the vendor's."""
         pci = calls.struct(dict.fromkeys(_PCI_INFO, self._dialect.pci_info), handle)
         address, manufacturer = self._address_and_vendor(pci)
@@ -340,5 +340,5 @@ class NvmlDriver:
         return address, manufacturer if manufacturer and is_trusted else None
 
 
-def _name(calls: Api, handle: Handle) -> Figures:
+def _name(calls: NvmlCalls, handle: Handle) -> Figures:
     return {"name": calls.text(["nvmlDeviceGetName"], handle, size=abi.TEXT_SIZE)}

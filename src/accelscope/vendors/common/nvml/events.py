@@ -15,7 +15,7 @@ from accelscope.model.snapshot import ErrorEvent
 from accelscope.model.units import utc_text
 from accelscope.vendors.common.library import Failure
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 
 _MAX_PER_READING = 256
 
@@ -45,7 +45,7 @@ class XidEvents:
         self._counted: Counter[tuple[int, int]] = Counter()
         self._lock = _thread.allocate_lock()
 
-    def watch(self, calls: Api, index: int, card: Handle) -> Absent | None:
+    def watch(self, calls: NvmlCalls, index: int, card: Handle) -> Absent | None:
         """Registers for a card's events unless already registered.
 
         Returns the reason on failure.
@@ -64,7 +64,7 @@ class XidEvents:
             self._subscriptions[index] = _Subscription(created, card.value, self._counted.copy())
         return None
 
-    def take(self, calls: Api, index: int) -> list[int] | Absent:
+    def take(self, calls: NvmlCalls, index: int) -> list[int] | Absent:
         """Returns the card's XIDs since the last call, oldest first."""
         if (watch := self._subscriptions.get(index)) is None:
             return []
@@ -79,11 +79,11 @@ class XidEvents:
             codes, watch.unread = watch.unread, []
         return event if isinstance(event, Absent) and not codes else codes
 
-    def close(self, calls: Api) -> None:
+    def close(self, calls: NvmlCalls) -> None:
         while self._subscriptions:
             calls.call("nvmlEventSetFree", self._subscriptions.popitem()[1].event_set)
 
-    def _card_of(self, calls: Api, event: abi.EventData, reader: int) -> int:
+    def _card_of(self, calls: NvmlCalls, event: abi.EventData, reader: int) -> int:
         """Returns the index of the card that an event names, or -1 if the lookup fails."""
         with self._lock:
             known = {watch.handle: index for index, watch in self._subscriptions.items()}
@@ -111,7 +111,7 @@ def with_events(seen: tuple[ErrorEvent, ...], codes: list[int]) -> tuple[ErrorEv
     return tuple(events.values())
 
 
-def _next_event(calls: Api, event_set: c_void_p) -> abi.EventData | Absent | None:
+def _next_event(calls: NvmlCalls, event_set: c_void_p) -> abi.EventData | Absent | None:
     def attempt(symbol: str) -> abi.EventData | Failure | None:
         event = abi.EventData()
         failure = calls.call(symbol, event_set, byref(event), 0)

@@ -7,7 +7,7 @@ from ctypes import byref, c_int, c_longlong, c_uint
 
 from accelscope.model.absent import Absent, Reason
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 
 _SYMBOL = "nvmlDeviceGetFieldValues"
 
@@ -39,7 +39,7 @@ class FieldValue(ctypes.Structure):
 
 
 def field_value(
-    calls: Api, card: Handle, field_id: int, what: str, scope: int = 0
+    calls: NvmlCalls, card: Handle, field_id: int, what: str, scope: int = 0
 ) -> float | Absent:
     """Reads one field. `what` names the field in the error message."""
     field = FieldValue(field_id, scope)

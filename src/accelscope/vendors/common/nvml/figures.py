@@ -9,7 +9,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.reading import Figures
 from accelscope.vendors.common.library import Failure, scaled
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 
 _MEMORY: dict[str, Callable[[], abi.MemoryV2 | abi.Memory]] = {
     # The older call counts the driver's reserve as used; nvidia-smi does not.
@@ -45,7 +45,7 @@ _SLOW = Absent(Reason.NOT_REQUESTED, "the driver measures it for 20 ms; ask for 
 _ZERO = Absent(Reason.UNSUPPORTED, "the driver gave 0, as it does where it has no sensor")
 
 
-def card_figures(calls: Api, card: Handle) -> Figures:
+def card_figures(calls: NvmlCalls, card: Handle) -> Figures:
     """Reads the figures that all dialects share, except for those of `pcie_traffic`."""
     energy = calls.number(["nvmlDeviceGetTotalEnergyConsumption"], card, kind=c_ulonglong)
     figures: Figures = {
@@ -65,7 +65,7 @@ def card_figures(calls: Api, card: Handle) -> Figures:
     return figures | {name: _ZERO for name in calls.dialect.absent_at_zero if figures[name] == 0}
 
 
-def _constant_figures(calls: Api, card: Handle) -> Figures:
+def _constant_figures(calls: NvmlCalls, card: Handle) -> Figures:
     return {
         "driver_version": calls.text(["nvmlSystemGetDriverVersion"], size=abi.TEXT_SIZE),
         "serial": calls.text(["nvmlDeviceGetSerial"], card, size=abi.TEXT_SIZE),
@@ -73,7 +73,7 @@ def _constant_figures(calls: Api, card: Handle) -> Figures:
     }
 
 
-def memory_figures(calls: Api, card: Handle) -> Figures:
+def memory_figures(calls: NvmlCalls, card: Handle) -> Figures:
     """Reads the memory of a card or of a MIG instance."""
     memory = calls.struct(_MEMORY, card)
     if not isinstance(memory, Absent) and memory.total == 0:
@@ -93,7 +93,7 @@ def memory_figures(calls: Api, card: Handle) -> Figures:
     }
 
 
-def _utilization(calls: Api, card: Handle) -> Figures:
+def _utilization(calls: NvmlCalls, card: Handle) -> Figures:
     def codec(symbol: str) -> int | Failure:
         percent, period = c_uint(), c_uint()
         return calls.call(symbol, card, byref(percent), byref(period)) or percent.value
@@ -108,7 +108,7 @@ def _utilization(calls: Api, card: Handle) -> Figures:
     }
 
 
-def _temperature(calls: Api, card: Handle) -> int | Absent:
+def _temperature(calls: NvmlCalls, card: Handle) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         if symbol.endswith("V"):
             signed = abi.Temperature(abi.version_word(abi.Temperature, 1), abi.TEMPERATURE_GPU)
@@ -122,13 +122,13 @@ def _temperature(calls: Api, card: Handle) -> int | Absent:
     return celsius
 
 
-def _watts(calls: Api, card: Handle, chain: Sequence[str]) -> float | Absent:
+def _watts(calls: NvmlCalls, card: Handle, chain: Sequence[str]) -> float | Absent:
     power = calls.number(chain, card)
     is_in_watts = isinstance(power, int) and power < calls.dialect.watts_below
     return scaled(power, 1 if is_in_watts else 1000)
 
 
-def _fan(calls: Api, card: Handle) -> int | Absent:
+def _fan(calls: NvmlCalls, card: Handle) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         percent = c_uint()
         first_fan = (0,) if symbol.endswith("_v2") else ()
@@ -137,7 +137,7 @@ def _fan(calls: Api, card: Handle) -> int | Absent:
     return calls.first(("nvmlDeviceGetFanSpeed_v2", "nvmlDeviceGetFanSpeed"), attempt)
 
 
-def _throttle_reasons(calls: Api, card: Handle) -> tuple[str, ...] | Absent:
+def _throttle_reasons(calls: NvmlCalls, card: Handle) -> tuple[str, ...] | Absent:
     mask = calls.number(_THROTTLE, card, kind=c_ulonglong)
     if isinstance(mask, Absent):
         return mask
@@ -148,24 +148,24 @@ def _throttle_reasons(calls: Api, card: Handle) -> tuple[str, ...] | Absent:
     return tuple(names.get(bit, f"{bit:#x}") for bit in bits if mask & bit)
 
 
-def pcie_traffic(calls: Api, card: Handle) -> Figures:
+def pcie_traffic(calls: NvmlCalls, card: Handle) -> Figures:
     """Reads PCIe traffic. The driver sleeps 20 ms for each direction."""
     return {name: _traffic(calls, card, direction) for name, direction in _TRAFFIC.items()}
 
 
-def _traffic(calls: Api, card: Handle, direction: int) -> int | Absent:
+def _traffic(calls: NvmlCalls, card: Handle, direction: int) -> int | Absent:
     rate = calls.number(["nvmlDeviceGetPcieThroughput"], card, direction)
     return rate if isinstance(rate, Absent) else rate * 1024
 
 
-def ecc_is_off(calls: Api, card: Handle) -> bool:
+def ecc_is_off(calls: NvmlCalls, card: Handle) -> bool:
     """Whether the driver reports that ECC is disabled. False if the call fails."""
     is_on, pending = c_uint(), c_uint()
     failure = calls.call("nvmlDeviceGetEccMode", card, byref(is_on), byref(pending))
     return failure is None and not is_on.value
 
 
-def _ecc_errors(calls: Api, card: Handle, kind: int, is_off: bool) -> int | Absent:
+def _ecc_errors(calls: NvmlCalls, card: Handle, kind: int, is_off: bool) -> int | Absent:
     def attempt(symbol: str) -> int | Failure:
         count = c_ulonglong()
         where = (abi.LOCATION_DRAM,) if symbol.endswith("Counter") else ()
@@ -177,7 +177,7 @@ def _ecc_errors(calls: Api, card: Handle, kind: int, is_off: bool) -> int | Abse
     return ECC_OFF if count == 0 and is_off else count
 
 
-def _ecc_figures(calls: Api, card: Handle) -> Figures:
+def _ecc_figures(calls: NvmlCalls, card: Handle) -> Figures:
     is_off = ecc_is_off(calls, card)
     return {
         "ecc_corrected_errors": _ecc_errors(calls, card, abi.CORRECTED, is_off),

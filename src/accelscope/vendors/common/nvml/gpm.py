@@ -15,7 +15,7 @@ from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Activity, Partition
 from accelscope.model.units import MIB
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 
 # nvml.h: two samples must be more than 100 ms apart.
 _SHORTEST_INTERVAL = 0.11
@@ -90,7 +90,7 @@ class Profiler:
         self.traffic: Figures | None = None  # Both PCIe figures, if the last `read` gave them.
 
     def read(
-        self, calls: Api, card: Handle, partitions: Sequence[Partition], is_mig: bool
+        self, calls: NvmlCalls, card: Handle, partitions: Sequence[Partition], is_mig: bool
     ) -> tuple[Activity | Absent, tuple[Partition, ...]]:
         """Returns the card's activity, and the partitions with their activity filled in."""
         self.traffic = None
@@ -120,11 +120,11 @@ class Profiler:
         is_first = any(sample.activity is _FIRST_SAMPLE for sample in self._samples.values())
         return _SHORTEST_INTERVAL if is_first else None
 
-    def close(self, calls: Api) -> None:
+    def close(self, calls: NvmlCalls) -> None:
         while self._samples:
             calls.call("nvmlGpmSampleFree", self._samples.popitem()[1].buffer)
 
-    def _activity(self, calls: Api, card: Handle, instance: int | None) -> Activity | Absent:
+    def _activity(self, calls: NvmlCalls, card: Handle, instance: int | None) -> Activity | Absent:
         old = self._samples.get(instance)
         if old and time.monotonic() < old.taken + _SHORTEST_INTERVAL:
             return old.activity
@@ -145,7 +145,7 @@ class Profiler:
         return activity
 
 
-def _support(calls: Api, card: Handle) -> Figures:
+def _support(calls: NvmlCalls, card: Handle) -> Figures:
     support = calls.struct({"nvmlGpmQueryDeviceSupport": lambda: Support(_VERSION)}, card)
     if isinstance(support, Absent):
         return {"why_not": support}
@@ -153,7 +153,7 @@ def _support(calls: Api, card: Handle) -> Figures:
 
 
 def _between(
-    calls: Api, first: c_void_p, second: c_void_p
+    calls: NvmlCalls, first: c_void_p, second: c_void_p
 ) -> tuple[Activity | Absent, Figures | None]:
     """Computes the activity between two samples, and the PCIe traffic if the driver gives it."""
     request = MetricsGet.from_buffer_copy(_REQUEST)

@@ -14,7 +14,7 @@ from accelscope.model.snapshot import HealthIssue
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.catalog import NVIDIA
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 from accelscope.vendors.common.nvml.fields import field_value
 
 _FIELD_REMAP_PENDING, _FIELD_REMAP_FAILED, _FIELD_RECOVERY_ACTION = 144, 145, 230
@@ -50,7 +50,7 @@ class XidHistory(NamedTuple):
 
 
 def card_health(
-    calls: Api, card: Handle, figures: Figures, history: XidHistory
+    calls: NvmlCalls, card: Handle, figures: Figures, history: XidHistory
 ) -> tuple[Figures, XidHistory]:
     """Returns the card's health figures and the updated history.
 
@@ -70,7 +70,9 @@ def card_health(
     return with_issues(report, reported_issues(calls, history, action == 0)), history
 
 
-def reported_issues(calls: Api, history: XidHistory, needs_no_recovery: bool) -> list[HealthIssue]:
+def reported_issues(
+    calls: NvmlCalls, history: XidHistory, needs_no_recovery: bool
+) -> list[HealthIssue]:
     """Returns the issues shown by earlier return codes and XIDs, without calling the driver."""
     issues = [
         make(name, f"{calls.failures[code]} returned {text}")
@@ -88,13 +90,13 @@ def reported_issues(calls: Api, history: XidHistory, needs_no_recovery: bool) ->
     return issues
 
 
-def is_down(calls: Api) -> bool:
+def is_down(calls: NvmlCalls) -> bool:
     """Whether some call of this reading found the card lost or in need of a reset."""
     return abi.GPU_IS_LOST in calls.failures or abi.RESET_REQUIRED in calls.failures
 
 
 def _after_reading(
-    history: XidHistory, calls: Api, action: float | Absent, energy: float | Absent
+    history: XidHistory, calls: NvmlCalls, action: float | Absent, energy: float | Absent
 ) -> XidHistory:
     """Updates the history with this reading, noting whether the card has recovered."""
     if isinstance(action, Absent):
@@ -118,7 +120,7 @@ def _recovery(action: float | Absent) -> Iterator[HealthIssue | Absent]:
         yield fault(code, f"the driver asks for a recovery; {advice}")
 
 
-def _remapping(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
+def _remapping(calls: NvmlCalls, card: Handle) -> Iterator[HealthIssue | Absent]:
     outputs = [c_uint() for _ in range(4)]
     pending: float | Absent
     failed: float | Absent
@@ -135,7 +137,7 @@ def _remapping(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
         yield fault("row_remap_pending", f"a faulty memory row waits to be remapped; {_RESET}")
 
 
-def _retirement(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
+def _retirement(calls: NvmlCalls, card: Handle) -> Iterator[HealthIssue | Absent]:
     pending = calls.if_offered(_is_retirement_pending, card)
     if isinstance(pending, Absent):
         yield pending
@@ -149,11 +151,11 @@ def _retirement(calls: Api, card: Handle) -> Iterator[HealthIssue | Absent]:
         yield fault("retired_pages_limit", f"{pages} memory pages are retired; replace the card")
 
 
-def _is_retirement_pending(calls: Api, card: Handle) -> int | Absent:
+def _is_retirement_pending(calls: NvmlCalls, card: Handle) -> int | Absent:
     return calls.number(["nvmlDeviceGetRetiredPagesPendingStatus"], card)
 
 
-def _retired_pages(calls: Api, card: Handle) -> int | Absent:
+def _retired_pages(calls: NvmlCalls, card: Handle) -> int | Absent:
     pages = 0
     for cause in _RETIREMENT_CAUSES:
         count = c_uint()  # With no buffer for the addresses, the call only counts the pages.

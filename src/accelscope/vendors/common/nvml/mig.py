@@ -12,28 +12,28 @@ from accelscope.model.reading import Figures
 from accelscope.model.snapshot import Partition
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 from accelscope.vendors.common.nvml.figures import MEMORY_FIGURES, memory_figures
 
 _MAX_SLOTS = 256
 
 
-class Instance(NamedTuple):
+class MigInstance(NamedTuple):
     """A MIG instance's NVML handle and its figures."""
 
     handle: Handle
     partition: Partition
 
 
-def mig_mode(calls: Api, card: Handle) -> bool | Absent:
+def mig_mode(calls: NvmlCalls, card: Handle) -> bool | Absent:
     current, pending = c_uint(), c_uint()
     failure = calls.call("nvmlDeviceGetMigMode", card, byref(current), byref(pending))
     return failure.why if failure else current.value == abi.MIG_ENABLE
 
 
 def mig_instances(
-    calls: Api, card: Handle, card_id: str, is_on: bool | Absent
-) -> list[Instance] | Absent:
+    calls: NvmlCalls, card: Handle, card_id: str, is_on: bool | Absent
+) -> list[MigInstance] | Absent:
     """Lists the MIG instances that this process can see. `is_on` is the result of `mig_mode`."""
     if isinstance(is_on, Absent):
         return [] if is_on.reason in NOT_OFFERED else is_on
@@ -70,7 +70,7 @@ def explain_refused_memory(figures: Figures) -> Figures:
     return {**dict.fromkeys(MEMORY_FIGURES, why), "memory_kind": "dedicated"}
 
 
-def _instance(calls: Api, handle: Handle, fallback_id: str) -> Instance:
+def _instance(calls: NvmlCalls, handle: Handle, fallback_id: str) -> MigInstance:
     uuid = calls.text(["nvmlDeviceGetUUID"], handle, size=abi.TEXT_SIZE)
     memory = memory_figures(calls, handle)
     partition = Partition(
@@ -81,7 +81,7 @@ def _instance(calls: Api, handle: Handle, fallback_id: str) -> Instance:
         gpu_instance_id=calls.number(["nvmlDeviceGetGpuInstanceId"], handle),
         compute_instance_id=calls.number(["nvmlDeviceGetComputeInstanceId"], handle),
     )
-    return Instance(handle, partition)
+    return MigInstance(handle, partition)
 
 
 def _profile(name: str | Absent) -> str | Absent:

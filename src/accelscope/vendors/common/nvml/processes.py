@@ -11,8 +11,8 @@ from accelscope.model.reading import MAX_PID, Figures, ProcessReading
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.library import Failure
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
-from accelscope.vendors.common.nvml.mig import Instance
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
+from accelscope.vendors.common.nvml.mig import MigInstance
 from accelscope.vendors.common.nvml.samples import Cursor, process_loads
 
 _LISTS = {
@@ -43,7 +43,11 @@ class _Row(NamedTuple):
 
 
 def card_processes(
-    calls: Api, card: Handle, instances: list[Instance] | Absent, cursor: Cursor, figures: Figures
+    calls: NvmlCalls,
+    card: Handle,
+    instances: list[MigInstance] | Absent,
+    cursor: Cursor,
+    figures: Figures,
 ) -> ProcessList:
     """Lists a card's processes with their memory, utilization and MIG instance."""
     rows, errors = _all_lists(calls, card, instances)
@@ -89,7 +93,7 @@ def card_processes(
 
 
 def _all_lists(
-    calls: Api, handle: Handle, instances: list[Instance] | Absent
+    calls: NvmlCalls, handle: Handle, instances: list[MigInstance] | Absent
 ) -> tuple[list[_Row], list[Absent]]:
     """Returns the rows of all three lists, and the reasons why rows may be missing."""
     rows, errors = [], []
@@ -110,7 +114,9 @@ def _all_lists(
     return rows, errors
 
 
-def _one_list(calls: Api, handle: Handle, oldest: str, is_early_535: bool) -> list[Any] | Absent:
+def _one_list(
+    calls: NvmlCalls, handle: Handle, oldest: str, is_early_535: bool
+) -> list[Any] | Absent:
     layouts = _layouts(oldest, is_early_535)
 
     def attempt(symbol: str) -> list[Any] | Absent | Failure:
@@ -134,7 +140,7 @@ def _layouts(oldest: str, is_early_535: bool) -> dict[str, type[Structure]]:
     }
 
 
-def _row_layout(calls: Api, _: Handle) -> Figures:
+def _row_layout(calls: NvmlCalls, _: Handle) -> Figures:
     """Detects the early 535 drivers, which enlarged the _v3 row without renaming the function.
 
     They can be recognized only by which other functions they export.
@@ -144,7 +150,7 @@ def _row_layout(calls: Api, _: Handle) -> Figures:
     return {"is_early_535": is_535_or_later and not is_fixed}
 
 
-def _partition(row: Any, instances: list[Instance] | Absent) -> str | Absent | None:
+def _partition(row: Any, instances: list[MigInstance] | Absent) -> str | Absent | None:
     """Returns the id of the MIG instance that a process runs in, or None without MIG."""
     if isinstance(row, abi.ProcessInfoV1) or row.gpuInstanceId == abi.NO_INSTANCE:
         return _NO_PARTITION if isinstance(instances, list) and instances else None

@@ -16,7 +16,7 @@ from accelscope.model.absent import Absent, Reason
 from accelscope.model.tuples import NamedTuple
 from accelscope.vendors.common.library import Failure, fill_rows
 from accelscope.vendors.common.nvml import abi
-from accelscope.vendors.common.nvml.dialect import Api, Handle
+from accelscope.vendors.common.nvml.dialect import Handle, NvmlCalls
 
 Load = tuple[float | Absent, dict[str, float] | Absent]  # Percent for the cores, and by engine.
 
@@ -46,7 +46,7 @@ class Loads(NamedTuple):
 
 
 def process_loads(
-    calls: Api,
+    calls: NvmlCalls,
     card: Handle,
     pids: Collection[int],
     cursor: Cursor,
@@ -81,7 +81,7 @@ def process_loads(
 
 
 def _loads(
-    calls: Api, card: Handle, pids: Collection[int], now: int, window: int
+    calls: NvmlCalls, card: Handle, pids: Collection[int], now: int, window: int
 ) -> dict[int, Load] | Absent:
     """Returns the newest valid sample of each listed process that has one in the window."""
     since = now - window
@@ -119,7 +119,7 @@ def _why_invalid(sample: Any, now: int) -> Absent | None:
     return None
 
 
-def _samples(calls: Api, card: Handle, last_seen: int) -> list[Any] | Absent:
+def _samples(calls: NvmlCalls, card: Handle, last_seen: int) -> list[Any] | Absent:
     def fill_newer(rows: Any, count: c_uint) -> Failure | None:
         version = abi.version_word(abi.ProcessesUtilizationInfo, 1)
         query = abi.ProcessesUtilizationInfo(version, count.value, last_seen, addressof(rows))
