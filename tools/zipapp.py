@@ -12,6 +12,17 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 _SHEBANG = b"#!/usr/bin/env python3\n"
 _UNCHECKED_HASH = (1).to_bytes(4, "little")
+# A reading imports from these, so their bytecode is not compressed.
+_READING_FOLDERS = (
+    "attribution",
+    "cli",
+    "host",
+    "model",
+    "sampling",
+    "vendors",
+    "views",
+    "workers",
+)
 # Whatever Python a host has must get as far as this message.
 _MAIN = """\
 import sys
@@ -56,7 +67,9 @@ def build(target: Path) -> None:
             for name in sorted(files):
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = 0o644 << 16
-                archive.writestr(entry, files[name], zipfile.ZIP_DEFLATED)
+                is_stored = name.endswith(".pyc") and name.split("/")[1] in _READING_FOLDERS
+                method = zipfile.ZIP_STORED if is_stored else zipfile.ZIP_DEFLATED
+                archive.writestr(entry, files[name], method)
     aside.chmod(0o755)
     aside.replace(target)
 

@@ -7,8 +7,15 @@ import pytest
 
 import accelscope
 from accelscope.model.absent import Absent, Reason
+from accelscope.model.reading import PENDING
+from accelscope.sampling.sampler import Sampler
+from accelscope.sampling.settings import Settings
 from accelscope.workers.replies import BatchedCallLog
 from support import cards, eventually, series
+
+
+def count_of(machine, symbol):
+    return sum(call.symbol == symbol for call in machine.calls())
 
 
 def set_faults(machine, *faults):
@@ -37,6 +44,48 @@ def test_constants_are_not_asked_for_at_every_reading(simulate, become):
         assert {monitor.sample().accelerators[0].serial for _ in range(6)} == {"1650"}
     calls = Counter(call.symbol for call in machine.calls())
     assert calls["nvmlDeviceGetSerial"] < 6 <= calls["nvmlDeviceGetPowerUsage"]
+
+
+def test_a_series_asks_for_the_list_of_cards_in_every_fifth_round(simulate):
+    machine = simulate(nvidia={"cards": [{}]}, log_calls=True)
+    with series(machine, interval=0.02) as lines:
+        eventually(lambda: lines.next() and count_of(machine, "nvmlDeviceGetPowerUsage") >= 30)
+    lists, readings = (count_of(machine, f"nvmlDeviceGet{s}") for s in ("Count_v2", "PowerUsage"))
+    assert readings / 6 <= lists <= readings / 2
+
+
+@pytest.mark.slow
+def test_a_removed_card_is_lost_at_once_in_a_round_that_asks_for_no_list(simulate, become):
+    machine = become(simulate(nvidia={"cards": [{"uuid": "GPU-a"}, {"uuid": "GPU-b"}]}))
+    with Sampler(Settings(str(machine.root))) as sampler:
+        snapshots = sampler.series(1)
+        assert len(next(snapshots).accelerators) == 2
+        del machine.scenario["nvidia"]["cards"][1]
+        machine.update()
+        fresh = (each.accelerators for each in snapshots)
+        kept, removed = next(cards for cards in fresh if cards[1].processes != ())
+    assert (kept.id, kept.processes) == ("GPU-a", ())
+    assert (removed.id, removed.processes.detail) == (
+        "GPU-b",
+        "the driver no longer lists the card",
+    )
+
+
+def test_a_log_is_dropped_only_if_the_parent_has_seen_none_of_it():
+    def sent_by(is_slow):
+        sent = []
+        log = BatchedCallLog("0", SimpleNamespace(hold=lambda *batch: sent.extend(batch)))
+        log.begin()
+        log["call"] = PENDING
+        if is_slow:
+            log.report_progress()
+        log["call"] = "ok"
+        log.discard_calls()
+        log.finish()
+        return [answers for _, answers, _ in sent]
+
+    assert sent_by(is_slow=False) == []
+    assert sent_by(is_slow=True) == [{"call": PENDING}, {"call": "ok"}]
 
 
 def test_a_constant_that_could_not_be_read_is_asked_for_again(simulate, become):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Iterable, Sequence
 
@@ -261,8 +260,8 @@ class Attributor:
         """Returns uptime minus monotonic time. Start times in /proc are counted in uptime."""
         before = time.monotonic()  # Read first, so that a delay never makes a pid look reused.
         text = self._host.text("/proc/uptime")
-        found = isinstance(text, str) and re.match(r"[0-9]+\.[0-9]+", text)
-        return float(found[0]) - before if found else None
+        seconds = text.partition(" ")[0] if isinstance(text, str) else ""
+        return float(seconds) - before if seconds.replace(".", "", 1).isdecimal() else None
 
     def _read_process(self, key: tuple[int, bool]) -> None:
         pid, with_command = key

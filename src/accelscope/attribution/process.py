@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 
@@ -69,8 +68,10 @@ def boot_time(host: Host) -> int | Absent:
     text = host.text("/proc/stat")
     if isinstance(text, Absent):
         return text
-    found = re.search("(?m)^btime ([0-9]{1,11})", text)
-    return int(found[1]) if found else Absent(Reason.UNSUPPORTED, "/proc/stat has no btime")
+    seconds = f"\n{text}".partition("\nbtime ")[2].partition("\n")[0].strip()
+    if seconds.isdecimal() and len(seconds) < 12:
+        return int(seconds)
+    return Absent(Reason.UNSUPPORTED, "/proc/stat has no btime")
 
 
 def start_text(booted: int | Absent, stat: Stat) -> str | Absent:

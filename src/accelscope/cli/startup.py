@@ -5,7 +5,9 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
 # A snapshot or a scrape makes thousands of objects and no cycles. At Python's usual 700, the
@@ -24,12 +26,33 @@ class _Deferred(ModuleType):
         return getattr(import_module(self.__name__), name)
 
 
+class _PackageFinder:
+    """Finds this package's modules where they must be.
+
+    Python's own search asks three other finders first, and lists each folder. A reading imports
+    about a hundred of these modules. In the zipapp there is no such file, and the search goes on.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
+        if not (path and name.startswith("accelscope.")):
+            return None
+        stem = f"{path[0]}/{name.rpartition('.')[2]}"
+        for source, folders in ((f"{stem}.py", None), (f"{stem}/__init__.py", [stem])):
+            if os.access(source, os.F_OK):
+                spec = ModuleSpec(name, SourceFileLoader(name, source), origin=source)
+                spec.has_location, spec.submodule_search_locations = True, folders
+                return spec
+        return None
+
+
 def prepare() -> None:
-    """Turns off the garbage collector, and imports dataclasses and argparse cheaply.
+    """Turns off the garbage collector, and makes the imports that follow cheaper.
 
     Call this first, and never when accelscope is used as a library.
     """
     gc.disable()  # Imports make many objects and little garbage.
+    sys.meta_path.insert(0, _PackageFinder)
     _import_with("dataclasses", _Deferred("inspect"), _Deferred("copy"))  # Both are seldom used.
     # The help is in English only, and gettext's search for translations of argparse is slow.
     english = ModuleType("gettext")

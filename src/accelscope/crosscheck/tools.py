@@ -116,7 +116,7 @@ class Runner:
 
 def _find(tool: Tool) -> str | Absent:
     """Find the vendor's real tool, skipping an accelscope that is installed under its name."""
-    own = [os.path.dirname(path) for path in candidates(["."], tool.directories)[1:]]
+    own = [os.path.dirname(path) for path in candidates(["."], tool.directories) if path != "."]
     found = find_tool(tool.name, [*own, *_USUAL_FOLDERS])
     if isinstance(found, str) and tool.name == real_tool.NAME and real_tool.is_ours(found):
         return next((path for path, _ in real_tool.candidates()), _OURSELVES)

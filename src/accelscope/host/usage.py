@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from accelscope.host.files import Host
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.snapshot import HostUsage
@@ -34,10 +32,10 @@ class HostUsageReader:
         before, self._ticks = self._ticks, None
         if isinstance(stat, Absent):
             return stat
-        found = re.match(r"cpu((?: +[0-9]{1,20}){5,})", stat)
-        if not found:
+        name, *words = stat.partition("\n")[0].split()[: 1 + _TIME_COLUMNS] or [""]
+        times = [int(word) for word in words if word.isdecimal() and len(word) <= 20]
+        if name != "cpu" or len(times) != len(words) or len(times) <= _IOWAIT:
             return Absent(Reason.INVALID_DATA, "/proc/stat does not start with the CPU's times")
-        times = [int(word) for word in found[1].split()[:_TIME_COLUMNS]]
         idle = times[_IDLE] + times[_IOWAIT]
         self._ticks = (sum(times) - idle, idle)
         if before is None:

@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterable
 from functools import partial
+from importlib import import_module
 
 from accelscope.host.files import Host
 from accelscope.workers import messages
@@ -155,6 +156,12 @@ def reap_killed(wait: bool = False) -> None:
 
 
 def _fork(module: str, host: Host, requests: int, replies: int) -> int:
+    # Imports cost much more after the fork, which makes each page that they write to be copied.
+    # Importing a driver's module loads no vendor library.
+    from accelscope.workers.child import serve
+
+    with contextlib.suppress(Exception):  # The worker tries again, and reports the error.
+        import_module(module)
     parent = os.getpid()
     if pid := os.fork():
         return pid
@@ -162,8 +169,6 @@ def _fork(module: str, host: Host, requests: int, replies: int) -> int:
         os.setsid()  # Only the parent should receive Ctrl-C.
         os.dup2(requests, 0)
         os.dup2(replies, 1)
-        from accelscope.workers.child import serve
-
         serve(module, host, parent, die_with_thread=True)
     finally:
         os._exit(1)

@@ -58,6 +58,7 @@ class Supervisor:
         self._standby = StandbyWorker(self._new_worker, self._start_times, self._attaching_request)
         self._uses_standby = config.long_running and not config.fork
         self._round = 0
+        self._skips_listing = False
         self._new_cards_awaited_until = 0.0
 
     def workers(self) -> list[Worker]:
@@ -85,15 +86,14 @@ class Supervisor:
 
         A job that timed out last time, or is still running, is waited for only `wait_for_retry`
         seconds. With `only_rates`, only the cards that lack a baseline are read. Without
-        `lists_cards`, a driver that is open is not asked again which cards it has.
+        `lists_cards`, an open driver is asked which cards it has only if one of them fails.
         """
         now = time.monotonic()
         self._round += 1
         self._new_cards_awaited_until = now + wait
         has_list = self._shared is not None and self._shared.has_listed and not self.listing.fault
-        for job in self._jobs():
-            if job is self.listing and has_list and not lists_cards and not job.is_open:
-                continue
+        self._skips_listing = has_list and not lists_cards and not self.listing.is_open
+        for job in self.cards.values() if self._skips_listing else self._jobs():
             if job.is_open and not only_rates:
                 job.awaited_until = max(job.awaited_until, now + wait_for_retry)
             if (
@@ -383,6 +383,9 @@ class Supervisor:
     def _on_result(self, card: CardJob, result: messages.Result) -> None:
         was_faulty = card.is_isolated and card.fault is not None
         card.record(result)
+        if card.fault and self._skips_listing:  # The card may have been removed.
+            self._skips_listing, self.listing.due = False, True
+            self.listing.awaited_until = self._new_cards_awaited_until
         if card.needs_reopening:
             if not card.is_isolated:
                 card.is_isolated = True

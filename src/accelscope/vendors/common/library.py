@@ -7,6 +7,7 @@ newest version that works is used.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -68,8 +69,7 @@ def load(
     """
     errors = []
     names = candidates(sonames, directories, host)
-    while names:
-        name = names.pop(0)
+    while name := next(names, None):
         if "/" in name and os.path.exists(name):
             for needed in needs:
                 _open(os.path.join(os.path.dirname(name), needed), answers)
@@ -80,7 +80,7 @@ def load(
             answers[name] = f"{path} is a stub for linking, not the driver's library"
             errors.append(answers[name])
             if "/" not in name:  # The loader stops at the stub, and the driver's may come later.
-                names[:0] = filter(os.path.exists, loader_paths(name))
+                names = itertools.chain(filter(os.path.exists, loader_paths(name)), names)
         else:
             return library
     # Prefer the error of a file that exists but is broken to the "not found" errors.

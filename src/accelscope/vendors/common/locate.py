@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from accelscope.host.files import Host, read_bytes
 from accelscope.model.absent import Absent, Reason
@@ -23,16 +23,16 @@ _MAX_FOLDERS_NAMED = 8
 
 def candidates(
     sonames: Sequence[str], directories: Sequence[str], host: Host | None = None
-) -> list[str]:
-    """Returns the names and paths to try loading, in order.
+) -> Iterator[str]:
+    """Yields the names and paths to try loading, in order.
 
     Bare names come first, so that the dynamic loader and LD_LIBRARY_PATH decide. The same folders
     under the host root come last, and only if that root belongs to this machine.
     """
-    found = [*sonames, *_in_folders(Host(), sonames, directories)]
+    yield from sonames
+    yield from _in_folders(Host(), sonames, directories)
     if host and _is_this_machine(host):
-        found += filter(os.path.exists, under_root(host, sonames, directories))
-    return found
+        yield from filter(os.path.exists, under_root(host, sonames, directories))
 
 
 def under_root(host: Host, sonames: Sequence[str], directories: Sequence[str]) -> list[str]:
