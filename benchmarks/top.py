@@ -32,9 +32,15 @@ def run() -> Iterator[bool]:
 
 
 def _stir(machine: Machine, turn: int) -> None:
-    """Changes every card's utilization, so that there is something new to draw, and waits 1 s."""
+    """Changes the figures that move on a working card, so that no cache hides them. Waits 1 s."""
     for index, card in enumerate(machine.scenario["nvidia"]["cards"]):
-        card["utilization_percent"] = (17 * turn + 31 * index) % 101
+        busy = card["utilization_percent"] = (17 * turn + 31 * index) % 101
+        card["power_milliwatts"] = 70_000 + 6007 * busy + turn
+        card["temperature_celsius"] = 35 + busy // 3
+        card["sm_clock_mhz"] = 1755 + 15 * (busy % 16)
+        card["pcie_rx_kilobytes_per_second"] = 3400 + 10_007 * busy + turn
+        card["pcie_tx_kilobytes_per_second"] = 1200 + 3001 * busy + turn
+        card["processes"][1] |= {"sm_percent": busy, "memory_bytes": (64 + 2 * busy) * MIB}
     machine.update()
     time.sleep(1)
 
