@@ -10,10 +10,6 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
-# A snapshot or a scrape makes thousands of objects and no cycles. At Python's usual 700, the
-# collector would search them several times before they are freed.
-_OBJECTS_PER_COLLECTION = 10_000
-
 _is_cleanup_needed = True
 
 
@@ -64,7 +60,6 @@ def resume_collecting() -> None:
     """Turns the collector on again, for the objects that are made from now on."""
     if not gc.isenabled():
         gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         gc.enable()
 
 

@@ -37,7 +37,7 @@ _SHORT_WAIT_SECONDS = 1.0  # For a card that is unlikely to answer at all.
 _LEAST_WAIT_SECONDS = 0.1
 _GATHER_SECONDS = 0.004
 # A series looks for new cards at least this often, and in at least every fifth round.
-_SEARCH_SECONDS, _SEARCH_ROUNDS = 5.0, 5
+_LISTING_SECONDS, _LISTING_ROUNDS = 5.0, 5
 # Loading, opening, listing and attaching, and all four again for a card that is isolated.
 _STARTS_PER_READING = 8
 
@@ -110,7 +110,7 @@ class Sampler:
         self._listen(grace=self._short_wait)
         self._read_again_for_rates(min(interval, BASELINE_SECONDS), wait)
         due = time.monotonic()
-        for looks_for_cards in cycle([*[False] * _rounds_between_searches(interval), True]):
+        for looks_for_cards in cycle([*[False] * _rounds_between_listings(interval), True]):
             since = min(began, time.monotonic() - STALE_AFTER_INTERVALS * interval)
             yield self._snapshot(Freshness(since, Reason.STALE))
             due += interval
@@ -249,6 +249,6 @@ class Sampler:
         )
 
 
-def _rounds_between_searches(interval: float) -> int:
+def _rounds_between_listings(interval: float) -> int:
     """Returns how many rounds in a row read only the cards that are already known."""
-    return max(min(int(_SEARCH_SECONDS / interval), _SEARCH_ROUNDS) - 1, 0)
+    return max(min(int(_LISTING_SECONDS / interval), _LISTING_ROUNDS) - 1, 0)
