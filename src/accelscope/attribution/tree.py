@@ -33,13 +33,17 @@ class ProcessTree:
         self.host = host
         self._mounts: dict[str, dict[str, str]] = {}
         self._stats: dict[int, Stat | Absent] = {}
+        self._ancestors: dict[int, list[Member]] = {}  # By the pid of the nearest.
 
     def lineage(self, member: Member) -> list[Member]:
         """Returns the process and its ancestors, nearest first, without init."""
-        line = [member]
-        while len(line) < _MAX_GENERATIONS and (parent := self._member(line[-1].stat.parent)):
-            line.append(parent)
-        return line
+        if (ancestors := self._ancestors.get(pid := member.stat.parent)) is None:
+            ancestors = []
+            while len(ancestors) < _MAX_GENERATIONS - 1 and (found := self._member(pid)):
+                ancestors.append(found)
+                pid = found.stat.parent
+            self._ancestors[member.stat.parent] = ancestors
+        return [member, *ancestors]
 
     def lineage_of_session(self, line: list[Member]) -> list[Member]:
         """Appends the session leader's lineage, which an orphaned process still belongs to."""

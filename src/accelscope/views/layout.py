@@ -248,10 +248,11 @@ class Page:
         return "\n".join(self._lines) + "\n"
 
     def _add(self, spans: list[Span]) -> None:
-        painted = (
-            f"\x1b[{_CODES[style]}m{text}\x1b[0m"
-            if self.terminal.colour and style and text
-            else text
-            for text, style in spans
-        )
-        self._lines.append("".join(painted).rstrip(" "))
+        if self.terminal.colour:
+            texts = [
+                f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and text else text
+                for text, style in spans
+            ]
+        else:
+            texts = [text for text, _ in spans]
+        self._lines.append("".join(texts).rstrip(" "))
