@@ -29,6 +29,12 @@ Env = dict[str, str]
 class Cost(NamedTuple):
     cpu: float
     wall: float
+    cpu_by_round: tuple[float, ...] = ()
+
+    def cpu_share_of(self, other: Cost) -> float:
+        """The median of each round's ratio, which a machine's changing speed affects least."""
+        pairs = zip(self.cpu_by_round, other.cpu_by_round, strict=True)
+        return statistics.median(mine / theirs for mine, theirs in pairs)
 
     def __str__(self) -> str:
         return f"{self.cpu * 1000:.0f} ms CPU, {self.wall * 1000:.0f} ms wall"
@@ -46,7 +52,11 @@ def side_by_side(commands: list[tuple[Command, Env]], rounds: int) -> list[Cost]
     """Medians. The commands take turns, so that a busy moment strikes them all."""
     costs = [[_cost(*command) for command in commands] for _ in range(rounds + 1)][1:]
     return [
-        Cost(*(statistics.median(figures) for figures in zip(*runs, strict=True)))
+        Cost(
+            statistics.median(run.cpu for run in runs),
+            statistics.median(run.wall for run in runs),
+            tuple(run.cpu for run in runs),
+        )
         for runs in zip(*costs, strict=True)
     ]
 

@@ -26,15 +26,16 @@ BARE_PYTHON = [sys.executable, "-c", "import argparse, json, ctypes, dataclasses
 
 
 def run() -> Iterator[bool]:
-    for processes, target, rounds in ((ORDINARY, 0.6, 31), (LARGE, 0.41, 11)):
+    for processes, target, rounds in ((ORDINARY, 0.6, 31), (LARGE, 0.41, 21)):
         with busy_machine(processes) as (_, env):
             _check_that_both_see(processes, env)
             table, as_json, peer = side_by_side([(TABLE, env), (JSON, env), (PEER, env)], rounds)
             peaks, peers = peak_memory(JSON, env), peak_memory(PEER, env)
         what = f"The table's CPU at {processes} processes, of nvitop's"
-        yield report(what, table.cpu / peer.cpu, target, f"{table}; nvitop {peer}")
+        yield report(what, table.cpu_share_of(peer), target, f"{table}; nvitop {peer}")
         yield report("  Its wall time, of nvitop's", table.wall / peer.wall, None, "the same runs")
-        yield report("  The CPU of --json, of nvitop's", as_json.cpu / peer.cpu, None, str(as_json))
+        share = as_json.cpu_share_of(peer)
+        yield report("  The CPU of --json, of nvitop's", share, None, str(as_json))
         sizes = " + ".join(f"{peak / MIB:.1f}" for peak in peaks)
         detail = f"{sizes}, with shared pages counted in each; nvitop {sum(peers) / MIB:.1f}"
         yield report("  Peak MiB, with the worker", sum(peaks) / MIB, 40, detail)

@@ -16,4 +16,4 @@ def run() -> Iterator[bool]:
             commands = [([sys.executable, str(pyz)], env), ([ACCELSCOPE], env)]
             packed, installed = side_by_side(commands, rounds=21)
         what = f"The zipapp's CPU at {processes} processes, of an install's"
-        yield report(what, packed.cpu / installed.cpu, 1.2, f"{packed}; installed {installed}")
+        yield report(what, packed.cpu_share_of(installed), 1.2, f"{packed}; installed {installed}")
