@@ -16,7 +16,7 @@ from accelscope.tui.app import Top
 from accelscope.tui.canvas import Canvas
 from accelscope.tui.lines import Line, fit_spans
 from accelscope.tui.process_list import ProcessTableState
-from accelscope.tui.sources import Replay
+from accelscope.tui.sources import RecordingPlayer
 from accelscope.views.layout import Terminal
 
 TARGET = Path(__file__).parent.parent / "docs/top.png"
@@ -39,7 +39,7 @@ i { width: 9px; height: 18px; font-style: normal }
 
 async def screen_lines() -> Sequence[Line]:
     with demo() as recording:
-        replay = Replay(recording, 3600, lambda snapshot: snapshot)
+        replay = RecordingPlayer(recording, 3600, lambda snapshot: snapshot)
         replay.continue_the_demo_history()
         app = Top(replay, Terminal(None, True, False), "It is a recording.", ProcessTableState())
         async with app.run_test(size=(COLUMNS, ROWS)) as pilot:
