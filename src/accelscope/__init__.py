@@ -70,7 +70,7 @@ _HOMES = (
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Import on first use, so that a worker or a short command pays only for what it calls."""
+        """Imports on first use, so that a worker or a short command pays only for what it calls."""
         if name in __all__:
             from importlib import import_module
 

@@ -42,7 +42,7 @@ def checked_celsius(text: str) -> float:
 
 
 def find(host: Host, given: float | None, may_ask: bool) -> Ambient:
-    """Return the given temperature, else a sensor's, else the user's answer on a terminal."""
+    """Returns the given temperature, else a sensor's, else the user's answer on a terminal."""
     if given is not None:
         return Ambient(given, "--ambient")
     sensed = _coolest(_hwmon(host)) or _ipmi(host)
@@ -57,7 +57,7 @@ def _is_air(label: str, meant: set[str]) -> bool:
 
 
 def _coolest(readings: Iterator[tuple[float, str]]) -> Ambient | None:
-    """Choose the sensor that the machine warms least. One that is not wired up often reads 0."""
+    """Chooses the sensor that the machine warms least. One that is not wired up often reads 0."""
     found = min((each for each in readings if 0 < each[0] <= _MOST), default=None)
     return Ambient(*found) if found else None
 
@@ -76,7 +76,7 @@ def _hwmon(host: Host) -> Iterator[tuple[float, str]]:
 
 
 def _ipmi(host: Host) -> Ambient:
-    """Ask the machine's own management controller, through ipmitool."""
+    """Asks the machine's own management controller, through ipmitool."""
 
     def absent(reason: Reason, why: str) -> Ambient:
         return Ambient(Absent(reason, f"{why}; give --ambient"))
@@ -102,7 +102,7 @@ def _ipmi(host: Host) -> Ambient:
 
 
 def _ipmi_readings(table: str) -> Iterator[tuple[float, str]]:
-    """Parse rows of name, sensor number, status, entity and reading."""
+    """Parses rows of name, sensor number, status, entity and reading."""
     for line in table.splitlines():
         label, *rest = (cell.strip() for cell in line.split("|"))
         found = re.fullmatch(_READING, rest[3]) if len(rest) == 4 else None
@@ -111,7 +111,7 @@ def _ipmi_readings(table: str) -> Iterator[tuple[float, str]]:
 
 
 def _ask() -> float | None:
-    """Ask on the terminal. With no answer in time, the run goes on, since it may be unattended."""
+    """Asks on the terminal. With no answer in time, the run goes on, since it may be unattended."""
     try:
         if not (os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp()):
             return None

@@ -48,7 +48,7 @@ class BurnDevice:
 
 
 def planned_steps(seconds: float) -> dict[str, float]:
-    """Estimate the seconds of each stage."""
+    """Estimates the seconds of each stage."""
     links = len(_LINKS) * (_ROUNDS + 1) * _round_seconds(seconds)
     return {"prepare": _PREPARING_SECONDS, "burn": seconds, "links": links}
 
@@ -66,7 +66,7 @@ class Burn:
         self._ring: dict[BurnDevice, BurnDevice] | None = None
 
     def run(self) -> None:
-        """Return when every device has ended. On Ctrl-C, end the engines and raise."""
+        """Returns when every device has ended. On Ctrl-C, ends the engines and raises."""
         self._progress.begin("burn-in", planned_steps(self._seconds), 0)
         threads = [
             threading.Thread(target=self._take_part, args=(each,), daemon=True)
@@ -85,7 +85,7 @@ class Burn:
             raise
 
     def evidence(self, member: BurnDevice) -> Facts:
-        """Return the `burn` section of one device's evidence."""
+        """Returns the `burn` section of one device's evidence."""
         why = member.unfinished
         loaded = [each.load for each in self._members if each.load and each.load.seconds]
         return {
@@ -131,7 +131,7 @@ class Burn:
         return ", ".join(parts)
 
     def _take_part(self, member: BurnDevice) -> None:
-        """Run one device's part. An engine's process ends with the thread that started it."""
+        """Runs one device's part. An engine's process ends with the thread that started it."""
         context = member.context
         context.progress = self._progress.messages_of(str(member.target))
         context.own_processes = self._count_on_card(member)
@@ -164,7 +164,7 @@ class Burn:
             member.context.fail(f"burn-in, after {after}: {problem.absent.detail}")
 
     def _count_on_card(self, member: BurnDevice) -> int:
-        """Count the engines on a member's card. Each partition of the card has one."""
+        """Counts the engines on a member's card. Each partition of the card has one."""
         card = member.target.card
         ids = [each.target.card.id for each in self._members if each.target.card]
         return ids.count(card.id) if card else 1
@@ -179,7 +179,7 @@ class Burn:
             self._moved.notify_all()
 
     def _meet(self, member: BurnDevice, step: float) -> None:
-        """Wait until every other device has reached this step, has passed it, or has ended."""
+        """Waits until every other device has reached this step, has passed it, or has ended."""
         self._arrive(member, step)
         with self._moved:
             self._moved.wait_for(lambda: self._halt.is_set() or self._have_reached(step))
@@ -202,7 +202,7 @@ class Burn:
             member.links[f"{name}_bps"] = rate
 
     def _link_rate(self, member: BurnDevice, name: str, step: int) -> float | Absent:
-        """Time long batches that start together, since a link rests while a batch is checked."""
+        """Times long batches that start together, since a link rests while a batch is checked."""
         context, peer = member.context, None
         if name == "peer":
             if (receiver := self._receivers().get(member)) is None:
@@ -222,7 +222,7 @@ class Burn:
         return statistics.median(rates)
 
     def _receivers(self) -> dict[BurnDevice, BurnDevice]:
-        """Give each card the next card that it reaches, so that none receives from two."""
+        """Gives each card the next card that it reaches, so that none receives from two."""
         with self._moved:
             if self._ring is None:
                 ring: dict[BurnDevice, BurnDevice] = {}
@@ -237,7 +237,7 @@ class Burn:
 
 
 def _route(sender: BurnDevice, receiver: BurnDevice) -> EngineDevice | None:
-    """Return the receiver as the sender's engine lists it, if the two have a direct link."""
+    """Returns the receiver as the sender's engine lists it, if the two have a direct link."""
     if receiver.target.address not in sender.peers:
         return None
     own = sender.context.client.device

@@ -54,7 +54,7 @@ class BurnLoad:
         self._patterns = RepeatedPatterns(context, budget, _HEADROOM_BYTES)
 
     def run(self, check_halt: Callable[[], None]) -> None:
-        """Load the device for at least the time asked for. Raises `Unmeasured` at a fault."""
+        """Loads the device for at least the time asked for. Raises `Unmeasured` at a fault."""
         clock = self._context.clock
         start = clock.monotonic()
         while self.seconds < self._goal:
@@ -77,7 +77,7 @@ class BurnLoad:
             self._context.warn(f"it throttled after {duration_text(onset)} of the burn-in")
 
     def evidence(self) -> Facts:
-        """Return the load's figures. The rates are those of its second half, when it is hot."""
+        """Returns the load's figures. The rates are those of its second half, when it is hot."""
         curve, copies = list(self.curve), list(self._copy_rates)
         copy_rate = statistics.median(copies[len(copies) // 2 :]) if copies else _NO_TURN
         facts: Facts = {
@@ -115,7 +115,7 @@ class BurnLoad:
 
 
 def _warmed(context: RunContext, spec: WorkSpec) -> Meter:
-    """Run one window, so that the kernels and their checks have their memory before it is full."""
+    """Runs one window, so that the kernels and their checks have their memory before it is full."""
     meter = Meter(context, spec)
     meter.window()
     return meter

@@ -57,7 +57,7 @@ class RunContext:
         return self.duration < STEADY_SECONDS
 
     def attempt(self, what: str, measure: Callable[[], T]) -> T | Absent:
-        """Measure one figure. If that fails, return why it is absent, so that the run goes on."""
+        """Measures one figure. If that fails, returns why it is absent, so that the run goes on."""
         if self.stopped:
             return self.stopped
         try:
@@ -77,7 +77,7 @@ class RunContext:
             self.warnings.append(warning)
 
     def check_safety(self, reading: SensorReading | None = None) -> None:
-        """Stop the run if going on could harm the card, or disturb another user's work."""
+        """Stops the run if going on could harm the card, or disturb another user's work."""
         reading = reading or self.sensor()
         self.progress.tick()
         if isinstance(errors := reading.ecc_uncorrected, int):

@@ -67,7 +67,7 @@ class EngineClient:
         self._is_stuck = False
 
     def __enter__(self) -> EngineClient:
-        """Open the device with the first engine that works."""
+        """Opens the device with the first engine that works."""
         for device in self._routes:
             self.device = device
             try:
@@ -90,7 +90,7 @@ class EngineClient:
         return self._link is not None
 
     def ask(self, name: str, *arguments: object) -> Any:
-        """Call a method of `EngineServer`. After a driver fault, end the engine's process."""
+        """Calls a method of `EngineServer`. After a driver fault, ends the engine's process."""
         link = self._opened()
         try:
             return link.ask(name, *arguments)
@@ -106,7 +106,7 @@ class EngineClient:
             raise
 
     def prepare(self, spec: WorkSpec) -> PreparedWork:
-        """Set up a workload in the engine, unless it is set up already.
+        """Sets up a workload in the engine, unless it is set up already.
 
         A restarted engine repeats its first check. A kernel that passed before is not to blame.
         """
@@ -121,18 +121,18 @@ class EngineClient:
         return self._prepared[spec]
 
     def drop(self, spec: WorkSpec) -> None:
-        """Free a workload's memory in the engine."""
+        """Frees a workload's memory in the engine."""
         if self._prepared.pop(spec, None):
             self.ask("drop", spec)
 
     def stop(self) -> None:
-        """End the engine's process, which frees its memory. The next call starts a new process."""
+        """Ends the engine's process, which frees its memory. The next call starts a new process."""
         link, self._link, self._prepared = self._link, None, {}
         if link and not link.close():
             self._is_stuck = True
 
     def kill(self) -> None:
-        """Kill the engine's process from another thread, so that a waiting call returns."""
+        """Kills the engine's process from another thread, so that a waiting call returns."""
         if link := self._link:
             link.kill()
 
@@ -187,7 +187,7 @@ class EngineProcess:
         self.close()
 
     def ask(self, name: str, *arguments: object) -> Any:
-        """Call the named method of `EngineServer` in the child, and return the result."""
+        """Calls the named method of `EngineServer` in the child, and returns the result."""
         try:
             self._link.send((name, arguments))
             if not self._link.poll(self._timeout):
@@ -206,7 +206,10 @@ class EngineProcess:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> bool:
-        """Kill the child. Return False if it is stuck in the kernel, and still holds the device."""
+        """Kills the child.
+
+        Returns False if it is stuck in the kernel, and still holds the device.
+        """
         self.kill()
         self._link.close()
         self._output.close()
@@ -218,7 +221,7 @@ class EngineProcess:
         return self._process.returncode
 
     def _describe_end(self) -> str:
-        """Say how the child ended, and quote the last line that it printed."""
+        """Says how the child ended, and quote the last line that it printed."""
         status = self._status()
         end = "stopped answering" if status is None else describe_exit(status)
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - 300, 0))

@@ -17,7 +17,7 @@ _WITHOUT_PEERS = ("opencl", "vulkan")
 def why_partial(
     host: Host, found: Discovery, ambient: float | Absent, duration: float
 ) -> list[str]:
-    """List the required figures that are already known to be absent, each with the reason."""
+    """Lists the required figures that are already known to be absent, each with the reason."""
     reasons = []
     if isinstance(ambient, Absent):
         reasons.append(f"the air temperature is unknown ({ambient.detail})")

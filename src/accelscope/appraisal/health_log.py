@@ -54,7 +54,7 @@ class HealthLog:
         self.add(card)
 
     def add(self, card: Accelerator) -> None:
-        """Take in one sample. An issue counts even if it is gone by the end of the run."""
+        """Takes in one sample. An issue counts even if it is gone by the end of the run."""
         self._last = card
         self._samples += 1
         for issue in issues_of(card):
@@ -85,7 +85,7 @@ class HealthLog:
             times.append(now)
 
     def add_findings(self, findings: Iterable[HealthFinding]) -> None:
-        """Take in what `check` says of the card. Its latest answer decides what was not read."""
+        """Takes in what `check` says of the card. Its latest answer decides what was not read."""
         self._unread = []
         for _, severity, code, detail in findings:
             if severity in (FAULT, WARNING):
@@ -94,7 +94,7 @@ class HealthLog:
                 self._unread.append(detail)
 
     def failures(self) -> list[str]:
-        """List the faults, any uncorrected ECC error in the run, and frequent corrected ones."""
+        """Lists the faults, any uncorrected ECC error in the run, and frequent corrected ones."""
         found = [f"health: {each.detail}" for each in self._with(FAULT)]
         return found + [
             f"memory: the card counted {_errors(rise, kind)} during the run"
@@ -120,7 +120,7 @@ class HealthLog:
         return found
 
     def evidence(self) -> Facts:
-        """Return the `health` section of the report's evidence."""
+        """Returns the `health` section of the report's evidence."""
         events, reasons = self._last.error_events, self._reasons
         return {
             "samples": self._samples,
@@ -157,7 +157,7 @@ class HealthLog:
         return why
 
     def _link(self) -> Facts:
-        """Return the PCIe link under load.
+        """Returns the PCIe link under load.
 
         If no sample showed the card as busy, the run's best link is used, since an idle link can
         only be slower.

@@ -30,7 +30,7 @@ def meminfo_bytes(host: Host, key: str) -> int | Absent:
 
 
 def host_free_bytes(host: Host) -> int | Absent:
-    """Return the smallest of MemAvailable and the memory left in each enclosing cgroup."""
+    """Returns the smallest of MemAvailable and the memory left in each enclosing cgroup."""
     host_free = meminfo_bytes(host, "MemAvailable")
     if isinstance(host_free, Absent):
         return host_free
@@ -46,7 +46,7 @@ def host_free_bytes(host: Host) -> int | Absent:
 
 
 def _inactive_cache_bytes(host: Host, folder: str) -> int:
-    """Return a cgroup's inactive page cache, which counts as used but is freed on demand."""
+    """Returns a cgroup's inactive page cache, which counts as used but is freed on demand."""
     stat = str(host.text(f"{folder}/memory.stat"))
     sizes = re.findall(r"^(?:total_)?inactive_file (\d+)$", stat, re.MULTILINE)
     return int(sizes[-1]) if sizes else 0
@@ -68,7 +68,7 @@ def allowed_cores() -> int:
 
 
 def bind_to_node(host: Host, node: int) -> Facts:
-    """Run this process on a node's cores, prefer the node's memory, and return what succeeded.
+    """Runs this process on a node's cores, prefer the node's memory, and returns what succeeded.
 
     Either places new pages on the node. A container may forbid the one, or lack the other's cores.
     """
@@ -90,7 +90,7 @@ def _prefer_memory_of(node: int) -> bool:
 
 
 def last_cache_bytes(host: Host) -> int | None:
-    """Sum the last-level caches of the allowed cores. A large CPU has one for each die."""
+    """Sums the last-level caches of the allowed cores. A large CPU has one for each die."""
     caches: dict[tuple[int, str], int] = {}
     for core in os.sched_getaffinity(0):
         parent = f"/sys/devices/system/cpu/cpu{core}/cache"

@@ -33,7 +33,7 @@ _NO_IMAGE = Absent(
 def box(
     host: Host, found: Discovery, started: float, ambient: Ambient, challenge: str | None
 ) -> Facts:
-    """Return the contents of the machine's report, box.json."""
+    """Returns the contents of the machine's report, box.json."""
     drivers = {address_of(card): card.driver_version for card in found.cards}
     for target in (*found.reachable, *found.chosen):
         drivers[target.address] = driver_version(target, target.engine_devices[0])
@@ -64,7 +64,7 @@ def box(
 
 
 def identity(host: Host, target: Target) -> Facts:
-    """Return the `capability.identity` section of a card's report."""
+    """Returns the `capability.identity` section of a card's report."""
     return {
         "bus_address": target.address,
         "pci_ids": pci_ids(host, target),
@@ -74,7 +74,7 @@ def identity(host: Host, target: Target) -> Facts:
 
 
 def vbios_hash(host: Host, card: Accelerator | None) -> bytes | Absent:
-    """Hash the copy of the firmware image that the driver keeps in the host's memory.
+    """Hashes the copy of the firmware image that the driver keeps in the host's memory.
 
     The card's `rom` file in sysfs is left alone. It must be switched on by a write, which changes
     the addresses that a running card decodes.
@@ -103,7 +103,7 @@ def driver_version(target: Target, device: EngineDevice) -> str | Absent:
 
 
 def evidence(host: Host, target: Target, device: EngineDevice) -> Facts:
-    """Describe the device, the engine and their versions, for the report's evidence."""
+    """Describes the device, the engine and their versions, for the report's evidence."""
     card, name = target.card, cpu_model(host) if target.is_cpu else target.name
     versions = {**dict(device.versions), "python": platform.python_version()}
     described: Facts = {
@@ -132,7 +132,7 @@ def cpu_model(host: Host) -> str | Absent:
 
 
 def _uuid(card: Accelerator) -> str | None:
-    """Return the card's UUID, or None if its id was built from its address.
+    """Returns the card's UUID, or None if its id was built from its address.
 
     Such an id is the same on every host.
     """

@@ -23,7 +23,7 @@ _KEPT_PARTS = 4
 
 
 def measure(context: RunContext, budget: MemoryBudget) -> Facts:
-    """Fill the free memory with patterns, and return the usable bytes and the error count.
+    """Fills the free memory with patterns, and returns the usable bytes and the error count.
 
     Memory shared with the host is never filled, because a runtime may grant more than exists.
     """
@@ -71,7 +71,7 @@ class RepeatedPatterns:
         self._oldest_seconds = 0.0
 
     def step(self, share_done: float) -> None:
-        """Test the next block. `share_done` is how much of the run has passed, from 0 to 1."""
+        """Tests the next block. `share_done` is how much of the run has passed, from 0 to 1."""
         block = self._reads % len(self.sizes)
         is_kept = block % _KEPT_PARTS == int(share_done * _KEPT_PARTS)
         # A wrong word is overwritten, or each later read would count it again.
@@ -110,7 +110,7 @@ class RepeatedPatterns:
 def _fill(
     context: RunContext, budget: MemoryBudget, headroom_bytes: int, may_shrink: bool = False
 ) -> tuple[list[int], int | None]:
-    """Fill the memory that may be tested. Return the blocks' sizes, and the bytes that were free.
+    """Fills the memory that may be tested. Returns the blocks' sizes, and the bytes that were free.
 
     With `may_shrink`, the headroom is at most a quarter of what is free.
     """
@@ -125,7 +125,7 @@ def _fill(
 def _allocate_blocks(
     context: RunContext, budget: MemoryBudget, goal: int, is_host_memory: bool
 ) -> list[int]:
-    """Allocate and write blocks until `goal` bytes are held. Return the blocks' sizes."""
+    """Allocates and writes blocks until `goal` bytes are held. Returns the blocks' sizes."""
     blocks: list[int] = []
     size = GIB // 4 if is_host_memory else GIB
     while size >= _SMALLEST_BYTES:
@@ -147,7 +147,7 @@ def _allocate_blocks(
 
 
 def _mismatches(context: RunContext, count: int) -> list[int]:
-    """Count the wrong words in each block, with the pattern and then with its inverse.
+    """Counts the wrong words in each block, with the pattern and then with its inverse.
 
     All blocks are written before any is read, which reveals two addresses that share one cell.
     """
@@ -162,7 +162,10 @@ def _mismatches(context: RunContext, count: int) -> list[int]:
 
 
 def _key(block: int, turn: int = 0) -> int:
-    """Return the key of a block's pattern. Every second turn inverts each bit of the one before."""
+    """Returns the key of a block's pattern.
+
+    Every second turn inverts each bit of the one before.
+    """
     return zlib.crc32(struct.pack("<II", block, turn // 2)) ^ (_INVERTED if turn % 2 else 0)
 
 

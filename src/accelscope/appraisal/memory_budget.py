@@ -38,7 +38,7 @@ class MemoryBudget:
         return device.total_bytes or Absent(Reason.UNSUPPORTED, "the runtime gives no size")
 
     def host_free_bytes(self) -> int:
-        """Return the host's available memory, or raise if that is unknown."""
+        """Returns the host's available memory, or raises if that is unknown."""
         host_free = host_free_bytes(self._host)
         if isinstance(host_free, Absent):
             raise Unmeasured(
@@ -47,7 +47,7 @@ class MemoryBudget:
         return host_free
 
     def free_bytes(self) -> int | None:
-        """Return the device's free memory. OpenCL does not report it, so ask the sampler then.
+        """Returns the device's free memory. OpenCL does not report it, so ask the sampler then.
 
         Vulkan gives an estimate, and puts what does not fit in the host's memory without an error,
         so the smaller of the two figures counts.
@@ -60,7 +60,7 @@ class MemoryBudget:
         return min((free for free in figures if isinstance(free, int)), default=None)
 
     def share_bytes(self) -> int:
-        """Return a quarter of the free memory, which is always safe to allocate."""
+        """Returns a quarter of the free memory, which is always safe to allocate."""
         total = self._context.client.device.total_bytes
         if not self.is_shared and (free := self.free_bytes()) is not None:
             return free // 4
@@ -68,7 +68,7 @@ class MemoryBudget:
         return min(host_free, total or host_free) // 4
 
     def stream_bytes(self) -> int:
-        """Size the bandwidth tests' buffer, so that no cache can hold much of it."""
+        """Sizes the bandwidth tests' buffer, so that no cache can hold much of it."""
         device = self._context.client.device
         least = 8 * (device.cache_bytes or _UNKNOWN_CACHE_BYTES)
         least += -least % _GRAIN_BYTES
@@ -78,7 +78,7 @@ class MemoryBudget:
         return min(max(least, 256 * MIB if device.is_cpu else GIB), most)
 
     def transfer_bytes(self) -> int:
-        """Size the buffer for copies to the host or to a peer.
+        """Sizes the buffer for copies to the host or to a peer.
 
         The host holds three copies of it: the pinned buffer, the original and one for the
         comparison.

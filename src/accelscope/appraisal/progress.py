@@ -27,12 +27,15 @@ class Progress:
     def begin(
         self, device: str, plan: dict[str, float], devices_after: int, then_seconds: float = 0
     ) -> None:
-        """Start a device. `plan` gives the estimated seconds of each stage, in order."""
+        """Starts a device. `plan` gives the estimated seconds of each stage, in order."""
         self._device, self._plan = device, dict(plan)
         self._later_seconds = devices_after * sum(plan.values()) + then_seconds
 
     def stage(self, name: str, seconds: float | None = None) -> None:
-        """Start a stage, and drop the stages before it. `seconds` replaces the plan's estimate."""
+        """Starts a stage, and drops the stages before it.
+
+        `seconds` replaces the plan's estimate.
+        """
         for each in list(self._plan) if name in self._plan else ():
             planned = self._plan.pop(each)
             if each == name:
@@ -44,7 +47,7 @@ class Progress:
         self._show()
 
     def update(self, what: str, detail: str = "") -> None:
-        """Show a new step at once, and a new detail of the same step when it is due."""
+        """Shows a new step at once, and a new detail of the same step when it is due."""
         self._detail = f": {detail}" if detail else ""
         if what == self._step:
             self.tick()
@@ -52,19 +55,19 @@ class Progress:
             self.step(what)
 
     def messages_of(self, device: str) -> Progress:
-        """Return a `Progress` that prints only messages, for one of several devices at work."""
+        """Returns a `Progress` that prints only messages, for one of several devices at work."""
         quiet = Progress(self._stream, self._now)
         quiet._device, quiet._is_quiet = device, True
         return quiet
 
     def tick(self) -> None:
-        """Show the current step again, if it has not been shown for a while."""
+        """Shows the current step again, if it has not been shown for a while."""
         wait = 1.0 if self._is_screen else _PLAIN_EVERY_SECONDS
         if self._step and self._now() - self._shown_at >= wait:
             self._show()
 
     def say(self, message: str, of_device: bool = True) -> None:
-        """Print a message that stays on the screen."""
+        """Prints a message that stays on the screen."""
         self.clear()
         self._write(
             f"accelscope: {inert(f'{self._device}: {message}' if of_device else message)}\n"
@@ -93,7 +96,7 @@ class Progress:
         return 80
 
     def _write(self, text: str) -> None:
-        """Write and ignore errors, so that a closed terminal does not end a long run."""
+        """Writes and ignores errors, so that a closed terminal does not end a long run."""
         with contextlib.suppress(OSError):
             if self._stream:
                 self._stream.write(text)

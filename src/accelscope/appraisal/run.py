@@ -28,7 +28,7 @@ _CLAIMED = "another accelscope command has claimed it"
 
 
 def planned_steps(duration: float, precisions: int, peers: int) -> dict[str, float]:
-    """Estimate the seconds of each stage."""
+    """Estimates the seconds of each stage."""
     is_full = duration >= STEADY_SECONDS
     each = max(transfers.seconds_each(duration), 1) + 1
     return {
@@ -48,7 +48,7 @@ def precisions_of(engine: str) -> int:
 def measure(
     context: RunContext, budget: MemoryBudget, peers: Callable[[], transfers.Peers]
 ) -> Facts:
-    """Run every benchmark on one device, and return the measured parts of `capability`.
+    """Runs every benchmark on one device, and returns the measured parts of `capability`.
 
     The thermal test comes first, while the device is cold.
     """
@@ -105,7 +105,7 @@ class _Measured(NamedTuple):
 
 
 def starter(driver_timeout: float) -> Start:
-    """Return a function that starts an engine's process.
+    """Returns a function that starts an engine's process.
 
     The timeout is long, because a call may have to compile, or load gigabytes of libraries.
     """
@@ -132,7 +132,7 @@ class Appraisal:
     _claims: dict[str, bool] = field(default_factory=dict)
 
     def results(self) -> Iterator[DeviceResult]:
-        """Yield each device's result: as it is measured, or else after the burn-in.
+        """Yields each device's result: as it is measured, or else after the burn-in.
 
         After Ctrl-C, the results that were waiting for the burn-in are yielded before it is raised.
         """
@@ -155,7 +155,7 @@ class Appraisal:
             raise interruption
 
     def _measure_each(self) -> Iterator[_Measured]:
-        """Measure each device alone. Report and skip one that is busy or fails."""
+        """Measures each device alone. Report and skips one that is busy or fails."""
         chosen, heating = self.found.chosen, self.duration or _USUAL_HEATING_SECONDS
         then = sum(burn.planned_steps(self.burn_seconds).values()) if self.burn_seconds else 0
         for number, target in enumerate(chosen, 1):
@@ -184,7 +184,7 @@ class Appraisal:
         self.progress.say(f"not measured: {judged.outcome.summary}")
 
     def _why_busy(self, targets: list[Target]) -> dict[str, str]:
-        """Claim the targets, and return by address why any of them cannot be used."""
+        """Claims the targets, and returns by address why any of them cannot be used."""
         busy = busy_cards(self.telemetry, [target.card.id for target in targets if target.card])
         reasons = {}
         for target in targets:
@@ -221,7 +221,7 @@ class Appraisal:
             return _Measured(member, figures, seconds, bool(busy), health, watch.pop_all())
 
     def _result(self, measured: _Measured, burned: Facts | None = None) -> DeviceResult:
-        """Assemble a device's report, and judge the device."""
+        """Assembles a device's report, and judges the device."""
         member, figures, seconds, is_forced, health, watch = measured
         target, context, host = member.target, member.context, self.telemetry.host
         client = context.client
@@ -269,7 +269,7 @@ class Appraisal:
         return unread(Absent(Reason.UNSUPPORTED, why))
 
     def _peers(self, target: Target, context: RunContext) -> Peers:
-        """List the cards to copy to, and why any is left out.
+        """Lists the cards to copy to, and why any is left out.
 
         A copy uses the other card's memory too, so that card must be claimed and idle. --force
         lifts that only for the chosen cards. A faulty card is left alone, lest it fail this one.

@@ -36,7 +36,7 @@ def not_measured(device: str, failures: Sequence[str], why: str) -> DeviceVerdic
 
 
 def measured(device: str, capability: Facts, evidence: Facts) -> DeviceVerdict:
-    """Judge a measured device. It passes only if a matrix product and its memory were checked."""
+    """Judges a measured device. It passes only if a matrix product and its memory were checked."""
     errors = capability["memory"]["errors_observed"]
     unproven = list(evidence.get("health", {}).get("unread", ()))
     if not evidence["throughput"]:
@@ -55,7 +55,7 @@ def measured(device: str, capability: Facts, evidence: Facts) -> DeviceVerdict:
 
 
 def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[DeviceVerdict]:
-    """Judge the devices that the run should have measured, but that no engine reaches."""
+    """Judges the devices that the run should have measured, but that no engine reaches."""
     for name, why in found.unresolved_names.items():
         yield not_measured(name, [why], why)
     for card in found.unreachable_cards:
@@ -68,7 +68,7 @@ def unreached(found: Discovery, telemetry: Telemetry) -> Iterator[DeviceVerdict]
 
 
 def outcome(devices: Sequence[DeviceVerdict], engine_problems: Sequence[str]) -> Outcome:
-    """Combine the devices' verdicts. A run with no device is not proven."""
+    """Combines the devices' verdicts. A run with no device is not proven."""
 
     def of(verdict: Verdict) -> list[str]:
         found = [(name, its.summary) for name, its, _ in devices if its.verdict is verdict]

@@ -107,7 +107,7 @@ def address_of(card: Accelerator) -> str:
 def discover(
     telemetry: Telemetry, start: Start, engine: str, names: Sequence[str], force: bool
 ) -> Discovery:
-    """List each engine's devices, and choose the ones that `names` asks for, or all cards.
+    """Lists each engine's devices, and chooses the ones that `names` asks for, or all cards.
 
     Raises ValueError for a name that matches no device.
     """
@@ -147,7 +147,7 @@ def discover(
 
 
 def match_by_identity(device: EngineDevice, cards: Sequence[Accelerator]) -> Accelerator | None:
-    """Find the one card that has the device's UUID or, failing that, its PCI address."""
+    """Finds the one card that has the device's UUID or, failing that, its PCI address."""
     found = [card for card in cards if _is_uuid_of(device, card) or partition_of(device, card)]
     if len(found) != 1 and device.address:
         found = [card for card in cards if _is_at(device.address, card)]
@@ -160,7 +160,7 @@ def partition_of(device: EngineDevice, card: Accelerator) -> Partition | None:
 
 
 def candidates(device: EngineDevice, cards: Sequence[Accelerator]) -> list[Accelerator]:
-    """List the cards that a device may be, when `match_by_identity` found none.
+    """Lists the cards that a device may be, when `match_by_identity` found none.
 
     A card is ruled out if both addresses are known, because they must then differ.
     """
@@ -175,7 +175,7 @@ def candidates(device: EngineDevice, cards: Sequence[Accelerator]) -> list[Accel
 def match_by_allocating(
     device: EngineDevice, cards: Sequence[Accelerator], telemetry: Telemetry, start: Start
 ) -> Accelerator | None:
-    """Allocate 1 GiB on the device, and return the card whose used memory rises by that much."""
+    """Allocates 1 GiB on the device, and returns the card whose used memory rises by that much."""
     try:
         with EngineClient([device], start) as client:
             client.ask("begin_blocks")
@@ -206,7 +206,7 @@ def _digits(uuid: str) -> str:
 
 
 def _is_at(address: str, card: Accelerator) -> bool:
-    """Compare PCI addresses. A runtime may leave out the function or the domain."""
+    """Compares PCI addresses. A runtime may leave out the function or the domain."""
     full = card.bus_address
     return isinstance(full, str) and address in (
         full,
@@ -216,7 +216,7 @@ def _is_at(address: str, card: Accelerator) -> bool:
 
 
 def _unlisted(backends: Sequence[Backend], cards: Sequence[Accelerator]) -> dict[str, str]:
-    """Find the backends that may have more cards than they listed, by the rule of `check`."""
+    """Finds the backends that may have more cards than they listed, by the rule of `check`."""
     with_cards = {card.manufacturer for card in cards}
     return {
         each.name: f"some cards may not be listed ({each.detail}); see `accelscope doctor`"
@@ -269,7 +269,7 @@ def _may_be_hidden(device: EngineDevice, found: Discovery) -> bool:
 def _match_devices(
     devices: list[EngineDevice], found: Discovery, telemetry: Telemetry, start: Start, force: bool
 ) -> None:
-    """Match each device to a card by identity, by elimination, or else by allocating memory."""
+    """Matches each device to a card by identity, by elimination, or else by allocating memory."""
     identified = {device: match_by_identity(device, found.cards) for device in devices}
     for device in devices:
         card, found_by = identified[device], "its UUID or address"
@@ -291,7 +291,7 @@ def _match_devices(
 
 
 def _add(device: EngineDevice, card: Accelerator | None, found_by: str, found: Discovery) -> None:
-    """Add a device as a new target, or as another engine's device of an existing target."""
+    """Adds a device as a new target, or as another engine's device of an existing target."""
     own_name = f"{device.engine}:{len(found.reachable)}"
     if card is None:
         # Unmatched devices of one vendor in two engines are most likely the same devices.
@@ -320,7 +320,7 @@ def _targets_on(card: Accelerator, found: Discovery) -> list[Target]:
 
 
 def _choose(name: str, found: Discovery, backends: Sequence[Backend]) -> None:
-    """Add the targets that one --device value names to `found.chosen`."""
+    """Adds the targets that one --device value names to `found.chosen`."""
     targets = [each for each in found.reachable if each.address == name]
     if not targets and name != CPU:
         try:

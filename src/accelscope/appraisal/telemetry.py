@@ -47,7 +47,7 @@ class SensorReading(NamedTuple):
 
 
 def unread(why: Absent) -> SensorReading:
-    """Return a reading in which every figure is absent for the same reason."""
+    """Returns a reading in which every figure is absent for the same reason."""
     return SensorReading(why, why, why, why, why, why, why, why)
 
 
@@ -83,14 +83,14 @@ class Telemetry:
         return self._newest[0]
 
     def fresh(self) -> Snapshot:
-        """Take a sample now, and return it."""
+        """Takes a sample now, and returns it."""
         with self._lock:
             if not self._done.is_set():
                 self._sample()
         return self.snapshot
 
     def health(self, card: Accelerator) -> list[HealthFinding]:
-        """Return what `accelscope check` would say of the card at the latest sample."""
+        """Returns what `accelscope check` would say of the card at the latest sample."""
         if seen := self._seen.get(card.id):
             return list(findings([seen], (), None))
         subject = label_of(card)
@@ -98,7 +98,7 @@ class Telemetry:
 
     @contextlib.contextmanager
     def watching(self, card: Accelerator) -> Iterator[HealthLog]:
-        """Log the card's health at every sample, from the latest one to a new one at the end."""
+        """Logs the card's health at every sample, from the latest one to a new one at the end."""
         with self._lock:
             log = HealthLog(self._seen.get(card.id, (card, None))[0])
             log.add_findings(self.health(card))
@@ -121,7 +121,7 @@ class Telemetry:
                 log.add(seen[0])
 
     def reading(self, card_id: str, fresh: bool = False) -> SensorReading:
-        """Return one card's latest reading. Its figures are absent if it is stale or lost."""
+        """Returns one card's latest reading. Its figures are absent if it is stale or lost."""
         if fresh:
             self.fresh()
         snapshot, read_at = self._newest
@@ -171,7 +171,7 @@ class Telemetry:
 
 
 def busy_cards(telemetry: Telemetry, ids: Collection[str]) -> dict[str, str]:
-    """Watch the cards for 2 s, and return by id why each busy card counts as busy."""
+    """Watches the cards for 2 s, and returns by id why each busy card counts as busy."""
     seen: dict[str, list[Accelerator]] = {each: [] for each in ids}
     for number in range(_IDLE_SAMPLES if ids else 0):
         time.sleep(_BETWEEN_SECONDS if number else 0)
@@ -181,7 +181,7 @@ def busy_cards(telemetry: Telemetry, ids: Collection[str]) -> dict[str, str]:
 
 
 def why_busy(samples: Sequence[Accelerator]) -> str | None:
-    """Say why a card counts as busy, or return None if it is idle. Unknown counts as busy.
+    """Says why a card counts as busy, or returns None if it is idle. Unknown counts as busy.
 
     A container hides other processes, so utilization and used memory are checked too.
     """
@@ -215,7 +215,7 @@ def why_busy(samples: Sequence[Accelerator]) -> str | None:
 
 
 def _why_hidden_users_count(card: Accelerator, hidden: Absent) -> str | None:
-    """Say why unseen processes may use a card, unless only its driver holds memory on it."""
+    """Says why unseen processes may use a card, unless only its driver holds memory on it."""
     why, used = _unknown("who uses it", hidden), card.memory_used_bytes
     if hidden.reason not in _HIDING or card.memory_kind != "dedicated" or isinstance(used, Absent):
         return why

@@ -67,7 +67,7 @@ def is_steady(curve: Curve, tolerance: float) -> bool:
 
 
 def temperature_slope(curve: Curve) -> float | Absent:
-    """Fit a line to the temperatures of the load's second half, and return its degrees a second.
+    """Fits a line to the temperatures of the load's second half, and returns its degrees a second.
 
     Sensors count in whole degrees, so a slow rise shows only over minutes. The line covers at least
     two of them, once the load has lasted that long. It needs half of the samples to be read.
@@ -88,7 +88,7 @@ def temperature_slope(curve: Curve) -> float | Absent:
 
 
 def time_to_throttle(curve: Curve) -> float | Absent | None:
-    """Return when throttling began. None, for never, needs a device that has stopped warming."""
+    """Returns when throttling began. None, for never, needs a device that has stopped warming."""
     if (seconds := throttle_onset(curve).seconds) is not None:
         return seconds
     end, slope, reason = curve[-1].ended, temperature_slope(curve), Reason.NO_BASELINE
@@ -104,7 +104,7 @@ def time_to_throttle(curve: Curve) -> float | Absent | None:
 
 
 def throttled_ratio(curve: Curve) -> float:
-    """Divide the rate at the end of the load by the rate at its start."""
+    """Divides the rate at the end of the load by the rate at its start."""
     hot, cold = (statistics.median(s.rate for s in part) for part in (_hot(curve), _cold(curve)))
     return hot / cold
 
@@ -114,7 +114,7 @@ def sustained_power(curve: Curve) -> float | Absent:
 
 
 def throttle_onset(curve: Curve) -> Onset:
-    """Find when throttling began, from the driver's reasons, else the clock, else the rate."""
+    """Finds when throttling began, from the driver's reasons, else the clock, else the rate."""
     if _has_reasons(curve):
         return Onset(_first_with(curve, _is_throttle), "the driver's reasons")
     if _mostly([not isinstance(sample.reading.clock_mhz, Absent) for sample in curve]):
@@ -140,7 +140,7 @@ def _hot(curve: Curve) -> Curve:
 
 
 def _median(samples: Curve, figure: Figure) -> float | Absent:
-    """Return a figure's median, or why it is absent if more than half of the samples lack it."""
+    """Returns a figure's median, or why it is absent if more than half of the samples lack it."""
     values = [figure(sample) for sample in samples]
     known = [value for value in values if not isinstance(value, Absent)]
     return statistics.median(known) if 2 * len(known) >= len(values) else _last_absent(values)
@@ -170,7 +170,7 @@ def _is_throttle(reason: str) -> bool:
 
 
 def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
-    """Return when a matching reason first held for several samples in a row."""
+    """Returns when a matching reason first held for several samples in a row."""
     run: list[LoadSample] = []
     for sample in curve:
         if isinstance(reasons := sample.reading.throttle_reasons, tuple):
@@ -181,7 +181,7 @@ def _first_with(curve: Curve, is_meant: Callable[[str], bool]) -> float | None:
 
 
 def _first_drop(curve: Curve, figure: Figure, cold: float) -> float | None:
-    """Return when the figure first stayed well below its cold value for several seconds."""
+    """Returns when the figure first stayed well below its cold value for several seconds."""
     run: list[LoadSample] = []
     for sample in curve:
         if not isinstance(value := figure(sample), Absent):
@@ -192,7 +192,7 @@ def _first_drop(curve: Curve, figure: Figure, cold: float) -> float | None:
 
 
 def heat(context: RunContext, meter: Meter) -> Facts:
-    """Run the load, and return the `thermal` figures.
+    """Runs the load, and returns the `thermal` figures.
 
     The curve goes into the evidence even if the load fails.
     """
@@ -228,7 +228,7 @@ def heat(context: RunContext, meter: Meter) -> Facts:
 
 
 def note_contention(context: RunContext, windows: list[Window]) -> bool:
-    """Record how much CPU time a CPU benchmark got, and return whether others competed for it.
+    """Records how much CPU time a CPU benchmark got, and returns whether others competed for it.
 
     Unlike a card, the CPU is never refused as busy.
     """
@@ -241,7 +241,7 @@ def note_contention(context: RunContext, windows: list[Window]) -> bool:
 
 
 def _cool(context: RunContext) -> bool | Absent:
-    """Wait for the idle temperature to level off, and return whether it did."""
+    """Waits for the idle temperature to level off, and returns whether it did."""
     context.progress.stage("cool")
     temperatures: list[float] = []
     for second in range(_MOST_COOLING_SECONDS):
@@ -263,7 +263,7 @@ def _cool(context: RunContext) -> bool | Absent:
 def _load(
     context: RunContext, meter: Meter, points: list[Facts]
 ) -> tuple[list[LoadSample], list[Window]]:
-    """Run the load for its time, or until it is steady, and add each sample to `points`."""
+    """Runs the load for its time, or until it is steady, and adds each sample to `points`."""
     curve: list[LoadSample] = []
     windows: list[Window] = []
     start, began = context.clock.monotonic(), 0.0
@@ -291,7 +291,7 @@ def _is_steady(context: RunContext, curve: list[LoadSample]) -> bool:
 
 
 def point(sample: LoadSample) -> Facts:
-    """Return a sample as a point of a report's curve."""
+    """Returns a sample as a point of a report's curve."""
     reading, reasons = sample.reading, sample.reading.throttle_reasons
     return {
         "t_s": sample.ended,

@@ -34,7 +34,7 @@ Rates = dict[str, "Rate | Absent"]
 def uses_matrix_units(
     precision: str, kernels: Sequence[str], times_fp32: float | None
 ) -> tuple[bool | None, str]:
-    """Decide whether matrix units ran the product, and say why. Without evidence, return None.
+    """Decides whether matrix units ran the product, and says why. Without evidence, returns None.
 
     `times_fp32` is the speed-up over Fp32. It is None on a CPU, whose Int8 is much faster than its
     Fp32 even on vector units.
@@ -51,18 +51,18 @@ def uses_matrix_units(
 
 
 def product_bytes(share_bytes: int) -> int:
-    """Size one product. All are held at once, in less than half of the free memory."""
+    """Sizes one product. All are held at once, in less than half of the free memory."""
     return min(share_bytes // 4, _MOST_PRODUCT_BYTES)
 
 
 def heaviest(context: RunContext) -> str | None:
-    """Return the fastest of the precisions that heat a device and that `measure` found correct."""
+    """Returns the fastest of the precisions that heat a device and that `measure` found correct."""
     rates = {each["precision"]: each["burst_tops"] for each in context.evidence["throughput"]}
     return max((name for name in _LOADS if name in rates), key=rates.__getitem__, default=None)
 
 
 def measure(context: RunContext, budget_bytes: int) -> tuple[list[Facts], Facts]:
-    """Return the report's `throughput` and `thermal` sections.
+    """Returns the report's `throughput` and `thermal` sections.
 
     All products stay allocated, so that the device does not cool between them.
     """
@@ -104,7 +104,7 @@ def measure(context: RunContext, budget_bytes: int) -> tuple[list[Facts], Facts]
 def _heat(
     context: RunContext, meters: dict[str, Meter], bursts: Rates
 ) -> tuple[Facts, Absent | None]:
-    """Heat the device with the fastest precision that works.
+    """Heats the device with the fastest precision that works.
 
     Returns the thermal figures, and why the device is not hot if it is not.
     """
@@ -130,7 +130,7 @@ def _heat_with(context: RunContext, meter: Meter) -> Facts:
 
 
 def heating_spec(context: RunContext, product: WorkSpec) -> WorkSpec:
-    """Choose the workload that heats a device. The CUDA engine's plain loops leave memory cool."""
+    """Chooses the workload that heats a device. The CUDA engine's plain loops leave memory cool."""
     if context.client.device.engine != "cuda":
         return product
     spec = product._replace(name=product.name + WITH_MEMORY)
@@ -147,7 +147,7 @@ def heating_spec(context: RunContext, product: WorkSpec) -> WorkSpec:
 def _notes(
     context: RunContext, meter: Meter, burst: Rate, hot: Rate | Absent, fp32: Rate | None
 ) -> Facts:
-    """Return one precision's entry in the report's evidence."""
+    """Returns one precision's entry in the report's evidence."""
     name, device = meter.spec.name, context.client.device
     shown = hot if isinstance(hot, Rate) else burst
     context.spreads[f"throughput.{name}"] = shown.spread
@@ -172,7 +172,7 @@ def _notes(
 
 
 def _kernel_names(context: RunContext, meter: Meter) -> list[str]:
-    """Ask the profiler which kernels ran.
+    """Asks the profiler which kernels ran.
 
     This comes last, because a profiler slows later work and crashes in some containers.
     """

@@ -58,7 +58,7 @@ class Meter:
         self._calls = 0
 
     def rate(self, seconds: float) -> Rate:
-        """Time windows for about `seconds`, and at least three of them."""
+        """Times windows for about `seconds`, and at least three of them."""
         facts = self._context.client.prepare(self.spec).facts
         windows = [self.window()]
         end = windows[0].ended - windows[0].batch.host_seconds + seconds
@@ -68,7 +68,7 @@ class Meter:
         return Rate(windows, facts)
 
     def window(self) -> Window:
-        """Time one batch, and retry while the device's clock and the host's clock disagree.
+        """Times one batch, and retries while the device's clock and the host's clock disagree.
 
         If they never agree, the device's clock is wrong, and the host's serves from then on.
         """
@@ -98,7 +98,7 @@ class Meter:
         return Window(self._context.clock.monotonic(), amount * calls / seconds, batch)
 
     def rate_on_host(self, seconds: float) -> float:
-        """Time one batch of about `seconds` on the host's clock. `window` must have run before."""
+        """Times one batch of about `seconds` on the host's clock. `window` must have run before."""
         amount = self._context.client.prepare(self.spec).amount
         calls = min(math.ceil(self._calls * max(seconds / _WINDOW_SECONDS, 1)), _MOST_CALLS)
         return amount * calls / self._batch(calls).host_seconds

@@ -35,7 +35,7 @@ def rounds_in(duration: float) -> int:
 
 
 def bandwidth(context: RunContext, budget: MemoryBudget) -> Facts:
-    """Measure read, write and copy bandwidth, in several rounds with new buffers.
+    """Measures read, write and copy bandwidth, in several rounds with new buffers.
 
     A buffer's placement, or another user's traffic, can skew a whole round.
     """
@@ -51,7 +51,7 @@ def bandwidth(context: RunContext, budget: MemoryBudget) -> Facts:
 
 
 def host_link(context: RunContext, budget: MemoryBudget) -> float | Absent:
-    """Measure upload and download, and return the slower rate."""
+    """Measures upload and download, and returns the slower rate."""
     if budget.is_shared:
         return NO_HOST_LINK
     rates = {}
@@ -70,7 +70,7 @@ def host_link(context: RunContext, budget: MemoryBudget) -> float | Absent:
 
 
 def peer_links(context: RunContext, budget: MemoryBudget, peers: Peers) -> list[Facts] | Absent:
-    """Measure the copy rate to each peer.
+    """Measures the copy rate to each peer.
 
     An empty list claims that no card is reachable, so it is returned only if that is known.
     """
@@ -97,7 +97,7 @@ def peer_links(context: RunContext, budget: MemoryBudget, peers: Peers) -> list[
 
 
 def launch(context: RunContext) -> Facts:
-    """Measure the round-trip times of an empty launch and of a 1 MiB upload."""
+    """Measures the round-trip times of an empty launch and of a 1 MiB upload."""
     context.progress.step("launch overhead")
     specs = {"null_launch_ns": WorkSpec("launch"), "memcpy_1mib_ns": WorkSpec("upload", MIB)}
     return {
@@ -128,7 +128,7 @@ def _rate(
     peer: EngineDevice | None = None,
     earlier: list[Window] | None = None,
 ) -> float | Absent:
-    """Measure one transfer's median rate, and record its spread under `path`.
+    """Measures one transfer's median rate, and records its spread under `path`.
 
     `earlier` holds the windows of earlier rounds, and this round's windows are added to it.
     """

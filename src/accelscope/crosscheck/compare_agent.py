@@ -87,7 +87,7 @@ class AgentResponses(NamedTuple):
 
 @contextlib.contextmanager
 def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
-    """Start a temporary agent on a free loopback port, and pass it a token through a pipe."""
+    """Starts a temporary agent on a free loopback port, and passes it a token through a pipe."""
     token = os.urandom(16).hex()
     flags = ["--listen", "127.0.0.1:0", "--no-history", "--host-root", settings.host_root]
     flags += ["--timeout", str(settings.timeout), "--token-file", "/dev/stdin"]
@@ -111,7 +111,7 @@ def own_agent(settings: Settings) -> Iterator[AgentClient | Absent]:
 
 
 def read_responses(agent: AgentClient, since: str, seconds: float) -> AgentResponses | Absent:
-    """Fetch the snapshot and the metrics, once every card's reading is newer than `since`.
+    """Fetches the snapshot and the metrics, once every card's reading is newer than `since`.
 
     If that takes longer than `seconds`, the result is marked as not fresh.
     """
@@ -158,7 +158,7 @@ def _series(body: bytes) -> list[Series]:
 def read_back(
     readings: Readings, agent: AgentClient | Absent, cards: Sequence[Accelerator]
 ) -> list[ComparisonRow]:
-    """Compare the agent's figures with direct readings taken before and after them."""
+    """Compares the agent's figures with direct readings taken before and after them."""
 
     def once() -> list[ComparisonFinding]:
         if isinstance(agent, Absent):
@@ -226,7 +226,7 @@ def _size(
     after: float | Absent,
     theirs: float | Absent | None,
 ) -> ComparisonFinding:
-    """Compare one size. `theirs` is None if the agent leaves the figure out with no reason."""
+    """Compares one size. `theirs` is None if the agent leaves the figure out with no reason."""
     if theirs is None:
         steady = not isinstance(before, Absent) and not isinstance(after, Absent)
         finding = ComparisonFinding(subject.row(DISAGREES, "the agent leaves it out", after))
@@ -243,7 +243,7 @@ def _size(
 def _gauge(
     subject: ComparedSubject, answers: tuple[bool | Absent, ...], given: tuple[float, str] | None
 ) -> ComparisonFinding:
-    """Compare the capability gauge's value and reason with what the entry point answered."""
+    """Compares the capability gauge's value and reason with what the entry point answered."""
     if given is None:
         return ComparisonFinding(
             subject.row(DISAGREES, "the gauge has no series", answers[-1] is True)

@@ -55,7 +55,7 @@ def judge(
     after: Snapshot,
     workloads: Mapping[str, int],
 ) -> list[ComparisonFinding]:
-    """Compare each card's name, memory and processes, and report cards that only the tool has."""
+    """Compares each card's name, memory and processes, and reports cards that only the tool has."""
     ours = [card for card in after.accelerators if card.manufacturer == manufacturer]
     theirs = [] if isinstance(listing.cards, Absent) else listing.cards
     by_id = matched(ours, listing, workloads)
@@ -85,7 +85,7 @@ def judge(
 def matched(
     ours: Sequence[Accelerator], listing: ToolListing, workloads: Mapping[str, int] = {}
 ) -> dict[str, ListedCard]:
-    """Map the ids of one vendor's cards to the tool's cards, leaving out uncertain matches.
+    """Maps the ids of one vendor's cards to the tool's cards, leaving out uncertain matches.
 
     `workloads` maps a card's id to the pid of the test workload, if the card's memory showed it.
     """
@@ -100,7 +100,7 @@ def matched(
 
 
 def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dict[str, ListedCard]:
-    """Match cards by UUID, then by address. Chips that share an address are paired in order."""
+    """Matches cards by UUID, then by address. Chips that share an address are paired in order."""
     pairs = {
         card.id: listed
         for card in ours
@@ -117,7 +117,7 @@ def identified(ours: Sequence[Accelerator], theirs: Sequence[ListedCard]) -> dic
 
 
 def _holding(pid: int | None, listing: ToolListing) -> list[ListedCard]:
-    """Return the one card on which the tool lists this pid, if its process list is complete."""
+    """Returns the one card on which the tool lists this pid, if its process list is complete."""
     cards, processes = listing
     if isinstance(cards, Absent) or isinstance(processes, Absent) or processes.incomplete:
         return []
@@ -126,7 +126,7 @@ def _holding(pid: int | None, listing: ToolListing) -> list[ListedCard]:
 
 
 def _may_be(listed: ListedCard, card: Accelerator) -> bool:
-    """Return False if the tool's card has a UUID or an address that shows it is another card."""
+    """Returns False if the tool's card has a UUID or an address that shows it is another card."""
     return not listed.uuid and not (listed.bus_address and isinstance(card.bus_address, str))
 
 
@@ -195,7 +195,7 @@ def _unread(card: Accelerator) -> Absent:
 def _tool_only_cards(
     subject: ComparedSubject, theirs: list[ListedCard], unmatched: int, after: Snapshot
 ) -> Iterator[ComparisonFinding]:
-    """Report the tool's cards that accelscope does not list.
+    """Reports the tool's cards that accelscope does not list.
 
     `unmatched` counts accelscope's cards that have no match. One vendor's tool may list another
     vendor's cards, which accelscope shows under their own vendor.

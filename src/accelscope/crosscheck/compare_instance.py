@@ -72,7 +72,7 @@ class _View(NamedTuple):
 
 
 def ask_for(agent: AgentClient, pod: Pod) -> Any:
-    """Fetch the JSON of the pod's own route, or return why there is none."""
+    """Fetches the JSON of the pod's own route, or returns why there is none."""
     route = f"/instances/{quote(pod.namespace, safe='')}/{quote(pod.name, safe='')}/metrics"
     return agent.get(route, json.loads, "JSON")
 
@@ -80,7 +80,7 @@ def ask_for(agent: AgentClient, pod: Pod) -> Any:
 def compare_instance(
     readings: Readings, agent: AgentClient, pod: Pod, cards: list[Accelerator]
 ) -> list[ComparisonRow]:
-    """Check the pod's used memory, its cap and the capability gauge on each of its cards."""
+    """Checks the pod's used memory, its cap and the capability gauge on each of its cards."""
 
     def view() -> _View | Absent:
         responses = read_responses(
@@ -113,7 +113,7 @@ def compare_instance(
 
 
 def share_of(answer: Any, card_id: str) -> dict[str, Any] | None:
-    """Return the entry for one card in a pod's JSON."""
+    """Returns the entry for one card in a pod's JSON."""
     shares = answer.get("accelerators") if isinstance(answer, dict) else None
     listed = shares if isinstance(shares, list) else ()
     return next((s for s in listed if isinstance(s, dict) and s.get("id") == card_id), None)
@@ -147,7 +147,7 @@ def _card(
 
 
 def _figures(pod: Pod, card: Accelerator, view: _View, key: str) -> dict[str, int | Absent]:
-    """Return one of the pod's figures from each route, in bytes."""
+    """Returns one of the pod's figures from each route, in bytes."""
     listed = (each for each in view.responses.instances if isinstance(each, dict))
     same = next((each for each in listed if (each.get("namespace"), each.get("name")) == pod), None)
     own = _figure(share_of(view.answer, card.id), key)
@@ -172,7 +172,7 @@ def _figure(share: dict[str, Any] | None, key: str) -> int | Absent:
 def _tools_sum(
     pod: Pod, card: Accelerator, responses: AgentResponses, tool: Tool, listing: ToolListing
 ) -> Size | Absent:
-    """Sum the tool's sizes for the pod's pids, rounded up to MiB as the agent's sum is."""
+    """Sums the tool's sizes for the pod's pids, rounded up to MiB as the agent's sum is."""
     if tool.is_process_source:
         return OUR_SOURCE
     if isinstance(listing.cards, Absent) or isinstance(listing.processes, Absent):
@@ -195,7 +195,7 @@ def _tools_sum(
 
 
 def _cap(pod: Pod, card: Accelerator, view: _View) -> ComparisonRow:
-    """Compare the pod's cap on each route with the agent's ledger, since no tool shows a cap."""
+    """Compares the pod's cap on each route with the agent's ledger, since no tool shows a cap."""
     subject = subject_of(card, AGENT).about(TOTAL_MIB)
     totals = _figures(pod, card, view, TOTAL_MIB)
     if isinstance(own := totals[_ROUTE], Absent):

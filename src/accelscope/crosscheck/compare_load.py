@@ -45,7 +45,7 @@ _FIRST_SAMPLE_SECONDS = 2.0
 def compare_load(
     readings: Readings, cards: Sequence[Accelerator], workloads: KnownWorkloads, command: str | None
 ) -> list[ComparisonRow]:
-    """Read utilization at rest and under load, and judge the rise. The load is left running."""
+    """Reads utilization at rest and under load, and judges the rise. The load is left running."""
     running = workloads.running
     held = readings.read_until(
         lambda now: all(_is_at_rest(each, now) for each in running), readings.timeout
@@ -163,7 +163,7 @@ class _Peak(NamedTuple):
 def _process_load(
     workload: KnownWorkload, earlier: Snapshot, now: Snapshot
 ) -> tuple[int | None, Percent]:
-    """Return the pid and utilization of the workload's busiest process.
+    """Returns the pid and utilization of the workload's busiest process.
 
     That is the probe, or any process that appeared after `earlier`, as those of --workload do.
     """
@@ -183,7 +183,7 @@ def _card_load(workload: KnownWorkload, now: Snapshot) -> Percent:
 
 
 def _or_lowest(percent: Percent) -> float:
-    """Return the percentage, or -1 if it is absent, so that it can be ordered."""
+    """Returns the percentage, or -1 if it is absent, so that it can be ordered."""
     return -1 if isinstance(percent, Absent) else percent
 
 
@@ -203,7 +203,7 @@ def _is_at_rest(workload: KnownWorkload, now: Snapshot) -> bool:
 def _judge_workload(
     workload: KnownWorkload, held: Snapshot, peak: _Peak, theirs: dict[str, Percent]
 ) -> Iterator[ComparisonRow]:
-    """Judge the card's and the process's utilization, for a workload that computed.
+    """Judges the card's and the process's utilization, for a workload that computed.
 
     Two zeros only disagree if another figure confirms the load; else the workload may not have run.
     """
@@ -225,7 +225,7 @@ def judge_rise(
     theirs: Percent | None,
     is_confirmed: bool,
 ) -> ComparisonRow:
-    """Judge one figure's change from rest to load. `is_confirmed`: another figure saw the load."""
+    """Judges one figure's change from rest to load. `is_confirmed`: another figure saw the load."""
     if isinstance(loaded, Absent):
         return without_ours(subject, loaded, theirs)
     first = f"absent ({idle.reason})" if isinstance(idle, Absent) else f"{idle:g}%"
@@ -250,7 +250,7 @@ def judge_rise(
 def _judge_without_workload(
     readings: Readings, card: Accelerator, theirs: Percent, why: str
 ) -> ComparisonRow:
-    """Judge a card on which no test workload computed.
+    """Judges a card on which no test workload computed.
 
     The only fault that can show there is a figure that stays at 0 while the tool finds the card
     busy.

@@ -42,7 +42,7 @@ class Pair(NamedTuple):
 
 
 def memory_of(cards: Sequence[Accelerator], pid: int) -> float | Absent:
-    """Sum a process's memory over these cards and their partitions."""
+    """Sums a process's memory over these cards and their partitions."""
     for card in cards:
         if isinstance(card.processes, Absent):
             return card.processes
@@ -56,7 +56,7 @@ def memory_of(cards: Sequence[Accelerator], pid: int) -> float | Absent:
 def judge_processes(
     tool: Tool, theirs: Processes | Absent, pairs: Sequence[Pair]
 ) -> Iterator[ComparisonFinding]:
-    """Compare the memory of each process that either side lists."""
+    """Compares the memory of each process that either side lists."""
     if tool.is_process_source:
         theirs = OUR_SOURCE
     strays = [] if isinstance(theirs, Absent) else list(_on_no_card(tool, theirs, pairs))
@@ -81,7 +81,7 @@ def judge_processes(
 def _without_tool(
     subject: ComparedSubject, pair: Pair, pids: set[int], why: Absent
 ) -> Iterator[ComparisonFinding]:
-    """Report a card's processes when the tool has no list to compare them with."""
+    """Reports a card's processes when the tool has no list to compare them with."""
     for pid in sorted(pids):
         sizes = memory_of([pair.before], pid), memory_of([pair.after], pid)
         yield compare_sizes(subject.about(USED, pid), *sizes, why)
@@ -96,7 +96,7 @@ def _without_tool(
 def _whole_list(
     subject: ComparedSubject, card: Accelerator, theirs: Processes
 ) -> ComparisonFinding:
-    """Judge the list as a whole, when it has no process to compare or may be incomplete."""
+    """Judges the list as a whole, when it has no process to compare or may be incomplete."""
     if isinstance(card.processes, Absent):
         return ComparisonFinding(without_ours(subject, card.processes, None))
     if theirs.incomplete:
@@ -107,7 +107,7 @@ def _whole_list(
 def _process(
     subject: ComparedSubject, tool: Tool, theirs: Processes, pair: Pair, pairs: Sequence[Pair]
 ) -> ComparisonFinding | None:
-    """Compare one process. Return None if one side omits it and the other shows no memory."""
+    """Compares one process. Returns None if one side omits it and the other shows no memory."""
     assert subject.pid is not None and not isinstance(pair.listed, Absent)
     pid, key = subject.pid, pair.listed.key
     own = [row for card in pair[:2] for row in processes_of(card) if row.pid == pid]
@@ -133,7 +133,7 @@ def _process(
 def _ours_only(
     subject: ComparedSubject, pair: Pair, is_elsewhere: bool, caveat: str | None
 ) -> ComparisonFinding | None:
-    """Judge a process that the tool does not list on this card."""
+    """Judges a process that the tool does not list on this card."""
     assert subject.pid is not None
     before, after = memory_of([pair.before], subject.pid), memory_of([pair.after], subject.pid)
     if before == after == 0:
@@ -151,7 +151,7 @@ def _ours_only(
 def _caveat(
     tool: Tool, theirs: Processes, own: Sequence[Process], here: Sequence[ListedProcess]
 ) -> str | None:
-    """Return a known reason why the tool's figure may differ without either side being wrong."""
+    """Returns a known reason why the tool's figure may differ without either side being wrong."""
     kinds = {kind for row in own for kind in row.kinds or ()}
     if theirs.incomplete:
         return f"{tool.name}: {theirs.incomplete.detail}"
@@ -172,7 +172,7 @@ def _caveat(
 def _on_no_card(
     tool: Tool, theirs: Processes, pairs: Sequence[Pair]
 ) -> Iterator[ComparisonFinding]:
-    """Judge the tool's processes that name no card, and that accelscope lists on no card."""
+    """Judges the tool's processes that name no card, and that accelscope lists on no card."""
     placed = {row.pid for pair in pairs for card in pair[:2] for row in processes_of(card)}
     for row in theirs.rows if pairs else ():
         size = row.memory_used

@@ -43,7 +43,7 @@ def default_folder() -> str:
 
 
 def check_folder(folder: str) -> None:
-    """Raise unless evidence can be written to the folder. It changes nothing.
+    """Raises unless evidence can be written to the folder. It changes nothing.
 
     Call it before the cross-check, so that no work is lost.
     """
@@ -62,7 +62,7 @@ def check_folder(folder: str) -> None:
 
 
 def write_evidence(folder: str, result: CrosscheckResult, private: Iterable[str] | None) -> str:
-    """Write the evidence and return its folder: a new subfolder if another run wrote there first.
+    """Writes the evidence and returns its folder: a new subfolder if another run wrote there first.
 
     `private` holds words from the user's flags to redact, or is None to redact nothing.
     """
@@ -82,7 +82,7 @@ def write_evidence(folder: str, result: CrosscheckResult, private: Iterable[str]
 
 
 def _files(result: CrosscheckResult, private: Iterable[str] | None) -> dict[str, bytes]:
-    """Return each file's content. evidence.json is last, so a folder that has it is complete."""
+    """Returns each file's content. evidence.json is last, so a folder that has it is complete."""
     readings = result.readings
     scrubber = None if private is None else Scrubber(readings.snapshots, readings.listings, private)
     is_understood = not any(map(_has_flaw, readings.listings))
@@ -114,7 +114,7 @@ def _run_entry(
     scrubber: Scrubber | None,
     is_understood: bool,
 ) -> dict[str, Any]:
-    """Add one tool run's output to `texts`, and return the run's entry in evidence.json."""
+    """Adds one tool run's output to `texts`, and returns the run's entry in evidence.json."""
     if scrubber:
         run = run._replace(
             output=scrubber.output(run.output, is_understood and run.failure is None),
@@ -178,7 +178,7 @@ def _card(card: Accelerator) -> dict[str, Any]:
 
 
 def summary_of(document: Mapping[str, Any]) -> str:
-    """Render the evidence as Markdown, with the disagreements first."""
+    """Renders the evidence as Markdown, with the disagreements first."""
     labels = {card["id"]: f"{card['manufacturer']}:{card['index']}" for card in document["cards"]}
     rows = document["rows"]
     worst_first = sorted(rows, key=lambda row: row["verdict"] != DISAGREES)
@@ -204,13 +204,13 @@ def summary_of(document: Mapping[str, Any]) -> str:
 
 
 def tally(verdicts: Iterable[str]) -> str:
-    """Count the rows of each verdict, as one line of text."""
+    """Counts the rows of each verdict, as one line of text."""
     counts = Counter(verdicts)
     return ", ".join(f"{verdict}: {counts[verdict]}" for verdict in VERDICTS)
 
 
 def escaped(value: object) -> str:
-    """Escape a driver's text for Markdown, so that it adds no markup and mentions no user."""
+    """Escapes a driver's text for Markdown, so that it adds no markup and mentions no user."""
     text = "" if value is None else inert(str(value))
     text = text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}..."
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)

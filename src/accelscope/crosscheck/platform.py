@@ -34,7 +34,7 @@ class Platform(NamedTuple):
 
 
 def running_platform() -> Platform | None:
-    """Detect gVisor or WSL. Return None on an ordinary Linux kernel."""
+    """Detects gVisor or WSL. Returns None on an ordinary Linux kernel."""
     kernel = os.uname()
     if kernel.version == _GVISOR_VERSION or kernel.release.endswith("-gvisor"):
         return Platform("gVisor", "/dev/nvidiactl", _NVIDIA_CONTROL)
@@ -46,7 +46,7 @@ def running_platform() -> Platform | None:
 def why_not_on_hardware(
     cards: Sequence[Accelerator], host: Host, platform: Platform | None
 ) -> str | None:
-    """Say why a card may not be real, or return None if the kernel confirms every card.
+    """Says why a card may not be real, or returns None if the kernel confirms every card.
 
     Call it while the workers that read the cards are running, and before any other child starts.
     """
@@ -73,7 +73,7 @@ def _why_not_on_bus(card: Accelerator, host: Host) -> str | None:
 
 
 def _why_not_passed_through(host: Host, platform: Platform) -> str | None:
-    """Check that the platform's device node opens, and that a worker process has it open."""
+    """Checks that the platform's device node opens, and that a worker process has it open."""
     if host.root:
         return f"under {platform.name}, a card counts only without a host root"
     try:

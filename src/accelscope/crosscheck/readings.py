@@ -59,7 +59,7 @@ class Readings:
         return self.read_until(lambda _: True, 0)
 
     def read_until(self, is_ready: Callable[[Snapshot], bool], seconds: float) -> Snapshot:
-        """Sample until `is_ready` or for `seconds`, then keep and return the last snapshot."""
+        """Samples until `is_ready` or for `seconds`, then keeps and returns the last snapshot."""
         deadline = time.monotonic() + seconds
         while not is_ready(snapshot := self._sampler.sample(BASELINE_SECONDS)):
             if time.monotonic() > deadline:
@@ -72,7 +72,7 @@ class Readings:
         return any(runner.is_installed for runner in self._runners_of(manufacturer))
 
     def listing(self, manufacturer: str) -> tuple[Tool, ToolListing, tuple[ToolInvocation, ...]]:
-        """List the cards with the vendor's first tool that works, and prefer it from then on."""
+        """Lists the cards with the vendor's first tool that works, and prefer it from then on."""
         runners, tried = self._runners_of(manufacturer), []
         for runner in [each for each in runners if each.is_installed] or runners[:1]:
             if runner.is_installed and runner.tool.name not in self.tool_versions:
@@ -87,7 +87,7 @@ class Readings:
         return tried[0]
 
     def compare(self, manufacturer: str) -> list[ComparisonRow]:
-        """Run the vendor's tool between two snapshots, and repeat while any figure differs."""
+        """Runs the vendor's tool between two snapshots, and repeats while any figure differs."""
 
         def once() -> list[ComparisonFinding]:
             before = self.read()
@@ -100,7 +100,7 @@ class Readings:
         return read_until_settled(once)
 
     def loads(self, cards: list[Accelerator]) -> dict[str, float | Absent]:
-        """Return the utilization that the vendor's tool reports for each card, by id."""
+        """Returns the utilization that the vendor's tool reports for each card, by id."""
         loads: dict[str, float | Absent] = {card.id: NOT_PRINTED for card in cards}
         for manufacturer in dict.fromkeys(card.manufacturer for card in cards):
             ours = [c for c in self.snapshots[-1].accelerators if c.manufacturer == manufacturer]

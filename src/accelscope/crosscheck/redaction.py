@@ -62,13 +62,13 @@ class Scrubber:
         self._odd_words = _any_of(word for word in words if not word.isalpha())
 
     def detail(self, text: str) -> str:
-        """Redact one of accelscope's messages, including any output that it quotes."""
+        """Redacts one of accelscope's messages, including any output that it quotes."""
         text = _BY_WORKLOAD.sub(rf"\1{MASK}", text)
         text = _BY_TOOL.sub(lambda said: said[1] + self.output(said[2], False), text)
         return self._odd_words.sub(MASK, self._anywhere(text))
 
     def texts_in(self, plain: Any) -> Any:
-        """Copy another command's JSON, with every string redacted and serials and hosts masked."""
+        """Copies another command's JSON, with strings redacted and serials and hosts masked."""
         if isinstance(plain, list):
             return [self.texts_in(each) for each in plain]
         if isinstance(plain, dict):
@@ -81,7 +81,7 @@ class Scrubber:
         return self.detail(plain) if isinstance(plain, str) else plain
 
     def details_in(self, plain: Any) -> Any:
-        """Copy a document, with each `detail` redacted."""
+        """Copies a document, with each `detail` redacted."""
         if isinstance(plain, list):
             return [self.details_in(each) for each in plain]
         if not isinstance(plain, dict):
@@ -92,7 +92,7 @@ class Scrubber:
         }
 
     def output(self, text: str, is_understood: bool) -> str:
-        """Redact a tool's output, so that output that could be parsed still can.
+        """Redacts a tool's output, so that output that could be parsed still can.
 
         If it could not be parsed, every word of every known command line is removed too.
         """
@@ -108,7 +108,7 @@ class Scrubber:
         return _PATH.sub(_without_path, self._names.sub(MASK, text))
 
     def _row(self, line: str, is_about_processes: bool) -> str:
-        """Mask the program's name, if the line is a row of a process table."""
+        """Masks the program's name, if the line is a row of a process table."""
         words = list(re.finditer(r"\||[^\s|]+", line))
         numbers = (w for w in words if w[0].isascii() and w[0].isdecimal() and len(w[0]) < 8)
         pid = next((w for w in numbers if int(w[0]) in self._programs), None)
@@ -138,7 +138,7 @@ def _without_path(path: re.Match[str]) -> str:
 
 
 def _any_of(words: Iterable[str]) -> re.Pattern[str]:
-    """Build a pattern for these words, with any domain or rest of a path that follows them.
+    """Builds a pattern for these words, with any domain or rest of a path that follows them.
 
     It matches whole words only, because a user may be called nvidia.
     """
@@ -148,7 +148,7 @@ def _any_of(words: Iterable[str]) -> re.Pattern[str]:
 
 
 def _local_names() -> Iterator[str]:
-    """Yield this host's name, the user's name and the private folders in the environment.
+    """Yields this host's name, the user's name and the private folders in the environment.
 
     Folders are yielded whole, because a folder's name may contain a space.
     """

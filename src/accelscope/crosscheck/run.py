@@ -94,7 +94,7 @@ class CrosscheckResult(NamedTuple):
 
 
 def crosscheck(request: CrosscheckRequest) -> CrosscheckResult:
-    """Start a workload on each card, then compare with the tools, under load and with an agent."""
+    """Starts a workload on each card, then compares with the tools, a load and an agent."""
     platform = running_platform()
     with Sampler(request.settings._replace(long_running=True)) as sampler:
         readings = Readings(sampler, request.settings.timeout)
@@ -131,7 +131,7 @@ def _start(request: CrosscheckRequest, workloads: KnownWorkloads, card: Accelera
 def _against_tools(
     request: CrosscheckRequest, readings: Readings, cards: list[Accelerator]
 ) -> list[ComparisonRow]:
-    """Compare with each vendor's tool, even where accelscope sees no card: that may be the bug."""
+    """Compares with each vendor's tool, even where accelscope sees no card: that may be the bug."""
     manufacturers = [card.manufacturer for card in cards]
     if not request.names_cards:
         wanted = request.settings.manufacturers or TOOL_VENDORS
@@ -157,7 +157,7 @@ def _through_agent(
 
 
 def _cards_of_pod(request: CrosscheckRequest, cards: list[Accelerator]) -> list[Accelerator]:
-    """Return the cards that the --instance pod holds, and check --agent.
+    """Returns the cards that the --instance pod holds, and checks --agent.
 
     This runs first, so that a mistyped address or name fails at once and not after five minutes.
     """
@@ -176,7 +176,7 @@ def _cards_of_pod(request: CrosscheckRequest, cards: list[Accelerator]) -> list[
 
 
 def slice_rows(options: PreflightOptions, cards: Sequence[Accelerator]) -> list[ComparisonRow]:
-    """Run preflight, and return its checks of slices as cross-check rows.
+    """Runs preflight, and returns its checks of slices as cross-check rows.
 
     If preflight cannot start, only these rows are absent.
     """
@@ -195,7 +195,7 @@ def slice_rows(options: PreflightOptions, cards: Sequence[Accelerator]) -> list[
 
 
 def verdict_of_row(row: results.PreflightRow) -> str:
-    """Map a preflight row to a verdict. Only a measurement in a container is a second source."""
+    """Maps a preflight row to a verdict. Only a measurement in a container is a second source."""
     is_seen = row.depth == results.MEASURED
     if row.state == results.OK:
         return AGREES if is_seen else NO_SECOND_SOURCE
@@ -208,7 +208,7 @@ def verdict_of(
     backends: Sequence[Backend],
     with_slices: bool,
 ) -> Outcome:
-    """Judge the whole cross-check. To pass, each card's memory must agree with an outside source.
+    """Judges the whole cross-check. To pass, each card's memory must agree with an outside source.
 
     `backends` are those whose cards were all to be checked.
     """
@@ -243,7 +243,7 @@ def verdict_of(
 
 
 def _why_unproven(card: Accelerator, rows: Sequence[ComparisonRow]) -> Iterator[str]:
-    """Say what is not proven of a card. The used memory must agree; the total is not enough."""
+    """Says what is not proven of a card. The used memory must agree; the total is not enough."""
     outside = [row for row in rows if row.source != AGENT]
     used = [row for row in outside if row.figure == USED]
     if not any(row.verdict == AGREES for row in used):

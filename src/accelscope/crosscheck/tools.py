@@ -53,7 +53,7 @@ class Runner:
         return self.tool.read(self.ask, addresses)
 
     def version(self) -> str | None:
-        """Return the tool's version, and disable the tool if it only wraps `accelscope query`."""
+        """Returns the tool's version, and disable the tool if it only wraps `accelscope query`."""
         if self.tool.version is None:
             return None
         arguments, pattern = self.tool.version
@@ -67,7 +67,7 @@ class Runner:
         return found[1][:80] if found else None
 
     def _forwards_queries(self) -> bool:
-        """Detect a wrapper that forwards only queries, using a field that only accelscope has."""
+        """Detects a wrapper that forwards only queries, using a field that only accelscope has."""
         if self.tool.name != real_tool.NAME or isinstance(self._path, Absent):
             return False
         arguments = ("--query-gpu=manufacturer", "--format=csv")
@@ -75,7 +75,7 @@ class Runner:
         return run.output.startswith("manufacturer\n")
 
     def ask(self, *arguments: str) -> str | Absent:
-        """Run the tool.
+        """Runs the tool.
 
         If it cannot load its libraries, retry with the vendor's library folders.
         """
@@ -115,7 +115,7 @@ class Runner:
 
 
 def _find(tool: Tool) -> str | Absent:
-    """Find the vendor's real tool, skipping an accelscope that is installed under its name."""
+    """Finds the vendor's real tool, skipping an accelscope that is installed under its name."""
     own = [os.path.dirname(path) for path in candidates(["."], tool.directories) if path != "."]
     found = find_tool(tool.name, [*own, *_USUAL_FOLDERS])
     if isinstance(found, str) and tool.name == real_tool.NAME and real_tool.is_ours(found):

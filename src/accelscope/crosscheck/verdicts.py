@@ -83,7 +83,7 @@ def subject_of(card: Accelerator, source: str) -> ComparedSubject:
 
 
 def same_card(snapshot: Snapshot, card: Accelerator) -> Accelerator | None:
-    """Find the card in another snapshot, by id or else by address.
+    """Finds the card in another snapshot, by id or else by address.
 
     While a card is suspended or failing, its id is only its address.
     """
@@ -105,7 +105,7 @@ def why_text(why: Absent) -> str:
 def compare_sizes(
     subject: ComparedSubject, before: float | Absent, after: float | Absent, theirs: Size | Absent
 ) -> ComparisonFinding:
-    """Compare the source's size with accelscope's sizes from before and after it."""
+    """Compares the source's size with accelscope's sizes from before and after it."""
     shown = theirs if isinstance(theirs, Absent) else theirs.shown_bytes
     if isinstance(before, Absent) and isinstance(after, Absent):
         return ComparisonFinding(without_ours(subject, after, shown))
@@ -129,7 +129,7 @@ def compare_sizes(
 
 
 def without_ours(subject: ComparedSubject, why: Absent, theirs: Value | Absent) -> ComparisonRow:
-    """Build the row for a figure that accelscope lacks."""
+    """Builds the row for a figure that accelscope lacks."""
     if why.reason in _DENIALS and theirs is not None and not isinstance(theirs, Absent):
         detail = f"{subject.source} has it, and accelscope does not ({why_text(why)})"
         return subject.row(DISAGREES, detail, None, theirs)
@@ -137,12 +137,12 @@ def without_ours(subject: ComparedSubject, why: Absent, theirs: Value | Absent) 
 
 
 def without_theirs(subject: ComparedSubject, ours: Value, why: Absent) -> ComparisonRow:
-    """Build the row for a figure that the second source lacks."""
+    """Builds the row for a figure that the second source lacks."""
     return subject.row(NO_SECOND_SOURCE, f"{subject.source}: {why.detail}", ours)
 
 
 def downgraded(finding: ComparisonFinding, why: str | None) -> ComparisonFinding:
-    """Turn a disagreement into "no second source", if `why` explains the difference."""
+    """Turns a disagreement into "no second source", if `why` explains the difference."""
     if why is None or finding.row.verdict != DISAGREES:
         return finding
     detail = f"{why}; {finding.row.detail}"
@@ -155,7 +155,7 @@ def in_unit(size_bytes: int, unit: int) -> str:
 
 
 def read_until_settled(read: Callable[[], list[ComparisonFinding]]) -> list[ComparisonRow]:
-    """Repeat a comparison while a figure moves or disagrees, up to `MAX_READINGS` times."""
+    """Repeats a comparison while a figure moves or disagrees, up to `MAX_READINGS` times."""
     readings = [read()]
     while len(readings) < MAX_READINGS and not _is_settled(readings):
         readings.append(read())
@@ -163,7 +163,7 @@ def read_until_settled(read: Callable[[], list[ComparisonFinding]]) -> list[Comp
 
 
 def settled(readings: Sequence[Sequence[ComparisonFinding]]) -> list[ComparisonRow]:
-    """Combine the readings into one row for each subject. It disagrees only if all of them do.
+    """Combines the readings into one row for each subject. It disagrees only if all of them do.
 
     A figure can change and change back between two reads, so one difference proves nothing.
     """

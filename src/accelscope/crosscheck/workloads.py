@@ -71,7 +71,7 @@ class KnownWorkloads(contextlib.ExitStack):
         self._hung: dict[str, str] = {}
 
     def start(self, card: Accelerator) -> str | None:
-        """Start a workload on the card. Return None, or why the card did not get one."""
+        """Starts a workload on the card. Returns None, or why the card did not get one."""
         size = _LEAST_BYTES + _STEP_BYTES * len(self.running)
         free = card.memory_free_bytes
         if isinstance(free, int) and free < size + _CONTEXT_BYTES // 2:
@@ -100,7 +100,7 @@ class KnownWorkloads(contextlib.ExitStack):
         return None if is_here else f"the runtime put it on {landed.id}"
 
     def corrected(self, row: ComparisonRow) -> ComparisonRow:
-        """Withdraw the agreement of two empty process lists on a card that has a workload.
+        """Withdraws the agreement of two empty process lists on a card that has a workload.
 
         In a container the tool may miss processes just as accelscope does.
         """
@@ -111,7 +111,7 @@ class KnownWorkloads(contextlib.ExitStack):
         return row
 
     def _settings(self, card: Accelerator, snapshot: Snapshot) -> dict[str, str] | str:
-        """Return the environment variables that select the card, or why it cannot be selected."""
+        """Returns the environment variables that select the card, or why it cannot be selected."""
         if card.manufacturer not in VISIBLE_DEVICES:
             return f"no compute runtime is known for {card.manufacturer}"
         cards = [each for each in snapshot.accelerators if each.manufacturer == card.manufacturer]
@@ -133,7 +133,7 @@ class KnownWorkloads(contextlib.ExitStack):
         size: int,
         earlier: Snapshot,
     ) -> KnownWorkload:
-        """Allocate `size` bytes, and wait for them to show under the workload's pid."""
+        """Allocates `size` bytes, and waits for them to show under the workload's pid."""
         opened = self._readings.read()
         probe.allocate(size)
 
@@ -153,7 +153,7 @@ class KnownWorkloads(contextlib.ExitStack):
         return workload._replace(row=self._allowing_for_platform(workload.row))
 
     def _allowing_for_platform(self, row: ComparisonRow) -> ComparisonRow:
-        """Count a missing figure as absent under gVisor or WSL, which may withhold it."""
+        """Counts a missing figure as absent under gVisor or WSL, which may withhold it."""
         if self._platform and row.verdict == DISAGREES and row.ours is None:
             detail = f"{self._platform.name} may withhold it; {row.detail}"
             return row._replace(verdict=ABSENT, detail=detail)
@@ -162,7 +162,7 @@ class KnownWorkloads(contextlib.ExitStack):
     def _pid(
         self, own: int, size: int, card: Accelerator, earlier: Accelerator | None
     ) -> int | Absent:
-        """Return the workload's pid as the driver numbers it.
+        """Returns the workload's pid as the driver numbers it.
 
         In a container or a sandbox, that is the one new pid that appeared on the card.
         """
@@ -185,7 +185,7 @@ class KnownWorkloads(contextlib.ExitStack):
 
 
 def no_workload(card: Accelerator, why: str) -> ComparisonRow:
-    """Build the row for a card on which no workload could be started."""
+    """Builds the row for a card on which no workload could be started."""
     count = len({row.pid for row in processes_of(card)})
     used = f"the processes already there ({count})"
     detail = f"no test workload ({why}), so only {used} are compared"
@@ -195,7 +195,7 @@ def no_workload(card: Accelerator, why: str) -> ComparisonRow:
 def _card_that_grew(
     card: Accelerator, pid: int, size: int, before: Snapshot, after: Snapshot
 ) -> Accelerator:
-    """Find the card that the workload landed on, since a runtime may number cards differently.
+    """Finds the card that the workload landed on, since a runtime may number cards differently.
 
     The card's used memory must have grown too, because the process list is what is being tested.
     """
@@ -218,7 +218,7 @@ def _grew(card: Accelerator, size: int, before: Snapshot) -> bool:
 def _row(
     pid: int | Absent, size: int, before: Accelerator | None, after: Accelerator
 ) -> ComparisonRow:
-    """Judge whether the pid's memory rose by the size that the workload allocated."""
+    """Judges whether the pid's memory rose by the size that the workload allocated."""
     subject = subject_of(after, WORKLOAD).about(USED, None if isinstance(pid, Absent) else pid)
     if isinstance(pid, Absent):
         return without_ours(subject, pid, size)
@@ -236,7 +236,7 @@ def _row(
 
 
 def _end(probe: Probe) -> None:
-    """Kill the probe. While it computes it reads no input, so closing its pipe is not enough."""
+    """Kills the probe. While it computes it reads no input, so closing its pipe is not enough."""
     with contextlib.suppress(ChildProcessError, ProcessLookupError, PermissionError):
         os.waitid(os.P_PID, probe.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # Not yet reaped.
         os.killpg(probe.pid, signal.SIGKILL)

@@ -51,7 +51,7 @@ class ClientList(NamedTuple):
 
 
 def read_fdinfo(host: Host, descriptor: Descriptor, clock: Clock) -> FdSample | None:
-    """Read one descriptor's fdinfo. Return None if the descriptor was closed after the scan."""
+    """Reads one descriptor's fdinfo. Returns None if the descriptor was closed after the scan."""
     process = f"/proc/{descriptor.pid}"
     path = f"{process}/fdinfo/{descriptor.number}"
     try:
@@ -76,7 +76,7 @@ def group_clients(
     is_apu: bool,
     known_users: Collection[int] = (),
 ) -> ClientList:
-    """Group a device's descriptors by client id, and choose one owning process for each client."""
+    """Groups a device's descriptors by client id, and chooses one owning process for each."""
     first: dict[int, tuple[int, Fdinfo]] = {}
     pids: dict[int, set[int]] = {}
     holders = {}
@@ -102,7 +102,7 @@ def group_clients(
 
 
 def _owner(host: Host, pids: list[int], known_users: Collection[int]) -> int:
-    """Choose which of the processes that share a client is charged for its usage.
+    """Chooses which of the processes that share a client is charged for its usage.
 
     The kernel does not say which process did the work. Prefer a known user, skip session managers,
     and then take the lowest pid, which is usually the parent.

@@ -48,12 +48,12 @@ class DrmDevice(NamedTuple):
         return self.key.startswith("amdgpu_xcp")
 
     def node(self, kind: str) -> str | None:
-        """Return the name of the device's node of one kind: card, renderD or accel."""
+        """Returns the name of the device's node of one kind: card, renderD or accel."""
         return next((node for node in self.nodes if node.startswith(kind)), None)
 
 
 def is_node(name: str) -> bool:
-    """Tell whether a name in a class folder is a device node.
+    """Tells whether a name in a class folder is a device node.
 
     The folder also holds connectors, such as card0-DP-1, and a `version` file.
     """
@@ -66,7 +66,7 @@ def is_class_copy(host: Host) -> bool:
 
 
 def discover(host: Host) -> list[DrmDevice] | Absent:
-    """List every device in bus order, with non-PCI devices last. This wakes no device."""
+    """Lists every device in bus order, with non-PCI devices last. This wakes no device."""
     found: dict[str, list[tuple[str, str]]] = {}
     for parent in ("",) if is_class_copy(host) else _CLASSES:
         names = host.listing(parent)
@@ -102,6 +102,6 @@ def _describe(host: Host, resolved: str, entries: list[tuple[str, str]]) -> DrmD
 
 
 def bus_order(device: DrmDevice) -> tuple[bool, int, str]:
-    """Return a key that sorts devices by PCI address, with non-PCI devices last."""
+    """Returns a key that sorts devices by PCI address, with non-PCI devices last."""
     # Behind Intel's VMD a PCI domain has five digits, so the length comes before the text.
     return device.pci_address is None, len(device.pci_address or ""), device.key

@@ -68,7 +68,7 @@ class DrmDriver:
         return listing if isinstance(listing, Absent) else list(listing.devices)
 
     def close(self) -> None:
-        """Do nothing, because no file stays open between readings."""
+        """Does nothing, because no file stays open between readings."""
 
     def read(self, request: CardRequest) -> CardReading:
         listing = self._listing
@@ -91,7 +91,7 @@ class DrmDriver:
             shared_scan.leave(request.card)
 
     def known_users(self) -> Collection[int]:
-        """Return the pids that another source shows to be using a card.
+        """Returns the pids that another source shows to be using a card.
 
         When several processes share a client, these pids are preferred as its owner.
         """
@@ -100,7 +100,7 @@ class DrmDriver:
     def supplement(
         self, request: CardRequest, device: DrmDevice, reading: CardReading, shared_scan: SharedScan
     ) -> CardReading:
-        """Add the vendor's own figures to a reading that has one process row for each pid."""
+        """Adds the vendor's own figures to a reading that has one process row for each pid."""
         return reading
 
     def _read(
@@ -167,7 +167,7 @@ class DrmDriver:
         return key in listing.devices and self._host.exists(listing.devices[key].folder)
 
     def _scan_for(self, request: CardRequest, listing: _Listing) -> SharedScan:
-        """Return the scan of /proc that the cards of this round share.
+        """Returns the scan of /proc that the cards of this round share.
 
         The scan is dropped once every card has taken it, so no card gets the same scan twice.
         """

@@ -52,7 +52,7 @@ class Fdinfo(NamedTuple):
 
 
 def parse(text: str) -> Fdinfo:
-    """Parse an fdinfo file. A malformed line is skipped, and does not affect the other lines."""
+    """Parses an fdinfo file. A malformed line is skipped, and does not affect the other lines."""
     plain: dict[str, str] = {}
     tables: dict[str, dict[str, int]] = {kind: {} for kind in _UNITS}
     timed = set()
@@ -92,7 +92,7 @@ def parse(text: str) -> Fdinfo:
 
 
 def quantity(text: str, units: Units = _BARE) -> int | None:
-    """Parse an unsigned integer and its unit. Return None if it is malformed or out of range."""
+    """Parses an unsigned integer and its unit. Returns None if it is malformed or out of range."""
     found = _VALUE.fullmatch(text)
     if not found or found[2] not in units:
         return None
@@ -102,7 +102,7 @@ def quantity(text: str, units: Units = _BARE) -> int | None:
 
 
 def memory_bytes(info: Fdinfo, is_apu: bool) -> int | None:
-    """Add up the client's use of the device's working memory, whether dedicated or shared."""
+    """Adds up the client's use of the device's working memory, whether dedicated or shared."""
 
     def counts(region: str) -> bool:
         if is_apu:  # An APU's "vram" is a small carve-out, and large buffers are in gtt.

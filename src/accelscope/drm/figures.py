@@ -44,7 +44,7 @@ _ADRENO = "/sys/bus/platform/drivers/adreno"
 
 
 def memory_figures(kind: str | Absent, total: int | Absent, used: int | Absent) -> Figures:
-    """Build the memory figures from a total and a used size, rejecting an impossible pair."""
+    """Builds the memory figures from a total and a used size, rejecting an impossible pair."""
     free: int | Absent
     if isinstance(total, Absent):
         free = total
@@ -63,12 +63,12 @@ def memory_figures(kind: str | Absent, total: int | Absent, used: int | Absent) 
 
 
 def unified_memory(used: int | Absent = _NONE_OF_ITS_OWN) -> Figures:
-    """Build the memory figures of a device that uses the host's memory."""
+    """Builds the memory figures of a device that uses the host's memory."""
     return memory_figures(UNIFIED, _NONE_OF_ITS_OWN, used)
 
 
 def is_amd_apu(host: Host, device: DrmDevice, is_asleep: bool) -> bool:
-    """Tell whether an amdgpu device is an APU.
+    """Tells whether an amdgpu device is an APU.
 
     An APU's fdinfo looks like a discrete card's, but only an APU has a northbridge voltage sensor.
     """
@@ -82,7 +82,7 @@ def is_amd_apu(host: Host, device: DrmDevice, is_asleep: bool) -> bool:
 
 
 def amd_memory(host: Host, device: DrmDevice, is_apu: bool) -> Figures:
-    """Read amdgpu's memory files, which does not wake the card."""
+    """Reads amdgpu's memory files, which does not wake the card."""
 
     def added(what: str) -> int | Absent:
         total = 0
@@ -109,7 +109,10 @@ def _amd_pools(host: Host, device: DrmDevice, is_apu: bool) -> list[str]:
 def intel_memory(
     host: Host, device: DrmDevice, answers: CallLog, sleeping: Absent | None
 ) -> Figures:
-    """Read the memory of an i915 or xe device. If the query fails, take the total from cgroups."""
+    """Reads the memory of an i915 or xe device.
+
+    If the query fails, takes the total from cgroups.
+    """
     regions = sleeping or device_regions(host, device, answers)
     if isinstance(regions, Absent):
         capacity = _cgroup_capacity(host, device)
@@ -125,7 +128,7 @@ def intel_memory(
 
 
 def _cgroup_capacity(host: Host, device: DrmDevice) -> int | None:
-    """Read the device's memory size from dmem.capacity (admin-guide/cgroup-v2.rst).
+    """Reads the device's memory size from dmem.capacity (admin-guide/cgroup-v2.rst).
 
     A line looks like `drm/0000:03:00.0/vram0 8514437120`.
     """
@@ -205,7 +208,7 @@ class DeviceReader:
         return figures
 
     def _power_from(self, counters: list[tuple[str, int | Absent]]) -> float | Absent:
-        """Compute power from the most preferred energy counter that has advanced.
+        """Computes power from the most preferred energy counter that has advanced.
 
         A card that answers never draws 0 W, so a counter that stands still is not measuring.
         """
@@ -285,7 +288,7 @@ class DeviceReader:
         }
 
     def _npu_load(self) -> float | Absent:
-        """Compute an Intel NPU's utilization from its busy time.
+        """Computes an Intel NPU's utilization from its busy time.
 
         Reading the counter delays the submission of jobs, so it is read at most once a second.
         """
@@ -356,7 +359,7 @@ _BY_DRIVER: dict[str, Callable[[DeviceReader], Figures]] = {
 
 
 def _v3d_queues(text: str) -> dict[str, CounterSample]:
-    """Parse v3d's gpu_stats.
+    """Parses v3d's gpu_stats.
 
     Each row has a queue, the kernel's clock, a job count and busy time.
     """
@@ -381,7 +384,7 @@ def _since(value: int | Absent, release: str) -> int | Absent:
 
 
 def explain_amd_error(value: object) -> object:
-    """Turn amdgpu's EPERM or EBUSY into the reason that the card is asleep or being reset.
+    """Turns amdgpu's EPERM or EBUSY into the reason that the card is asleep or being reset.
 
     A real lack of permission on a file gives EACCES, which is left as it is.
     """

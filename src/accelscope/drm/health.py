@@ -20,7 +20,7 @@ _WEDGED = fault("wedged", "xe has given up on the card after a failed reset; reb
 
 
 def device_health(host: Host, folder: str, memory: object) -> Figures:
-    """Check for a recent hang and for xe's failure states, without waking the device.
+    """Checks for a recent hang and for xe's failure states, without waking the device.
 
     `memory` is the figure for used memory. If xe's memory query failed, it holds the error.
     """
@@ -35,7 +35,7 @@ def device_health(host: Host, folder: str, memory: object) -> Figures:
 
 
 def hang_issues(host: Host, folder: str) -> list[HealthIssue]:
-    """Warn if the driver has a crash dump, which it keeps for some minutes after a hang.
+    """Warns if the driver has a crash dump, which it keeps for some minutes after a hang.
 
     This is not a fault, because a program may have caused the hang.
     """

@@ -42,7 +42,7 @@ def divided(value: int | Absent, divisor: int) -> float | Absent:
 
 
 def first_known(*values: int | Absent) -> int | Absent:
-    """Return the first number, or else the first reason other than a missing file, if any."""
+    """Returns the first number, or else the first reason other than a missing file, if any."""
     return min(values, key=_rank)
 
 
@@ -83,14 +83,14 @@ class Hwmon:
         }
 
     def read(self, sensor: Sensor) -> int | Absent:
-        """Read the most preferred channel that has a sensor.
+        """Reads the most preferred channel that has a sensor.
 
         If that read fails, return the error, and not the value of another channel.
         """
         return next(self.measurements(sensor))[1]
 
     def measurements(self, sensor: Sensor) -> Iterator[tuple[str, int | Absent]]:
-        """Yield each channel that has a sensor and its value, most preferred first.
+        """Yields each channel that has a sensor and its value, most preferred first.
 
         If there is no such channel, yield an empty name and the reason.
         """
@@ -109,12 +109,12 @@ class Hwmon:
             yield "", why
 
     def temperature_and_limit(self, label: str) -> tuple[float | Absent, float | Absent]:
-        """Read one sensor's temperature and its critical temperature, in degrees Celsius."""
+        """Reads one sensor's temperature and its critical temperature, in degrees Celsius."""
         now, limit = (self.read(Sensor("temp", (end,), (label,), ())) for end in ("input", "crit"))
         return divided(now, MILLI), divided(limit, MILLI)
 
     def _fastest_fan(self) -> int | Absent:
-        """Return the highest fan speed. xe always lists three fans, and a missing fan reads 0."""
+        """Returns the highest fan speed. xe always lists three fans, and a missing fan reads 0."""
         speeds = [self.integer(f) for f in self._paths if re.fullmatch("fan[0-9]+_input", f)]
         if turning := [speed for speed in speeds if isinstance(speed, int) and speed > 0]:
             return max(turning)

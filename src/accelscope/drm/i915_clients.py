@@ -25,7 +25,10 @@ _VANISHED = (Reason.UNSUPPORTED, Reason.DEVICE_LOST)
 def sysfs_clients(
     host: Host, device: DrmDevice, answers: CallLog, clock: Clock
 ) -> ClientList | None:
-    """List the device's clients. Return None if the folder cannot be listed, so fdinfo is used."""
+    """Lists the device's clients.
+
+    Returns None if the folder cannot be listed, so fdinfo is used.
+    """
     if device.driver != "i915" or (node := device.node("card")) is None:
         return None
     card = f"/sys/class/drm/{node}"
@@ -58,7 +61,7 @@ def sysfs_clients(
 
 
 def _thread(host: Host, client: str) -> int | Absent | None:
-    """Return the host's id of the thread that opened a client, or None if the client is closed."""
+    """Returns the host's id of the thread that opened a client, or None if the client is closed."""
     text = host.text(f"{client}/pid")
     if isinstance(text, Absent):
         return None if text.reason in _VANISHED else text
@@ -71,7 +74,7 @@ def _thread(host: Host, client: str) -> int | Absent | None:
 
 
 def _capacity(host: Host, card: str) -> dict[str, int]:
-    """Count the card's engines of each class."""
+    """Counts the card's engines of each class."""
     classes = [host.text(f"{card}/engine/{name}/class") for name in host.names(f"{card}/engine")]
     return Counter(_ENGINES[c] for c in classes if isinstance(c, str) and c in _ENGINES)
 

@@ -41,7 +41,7 @@ _BY_DEVICE_TREE = {"qcom": "Qualcomm", "brcm": "Broadcom", "img": "Imagination"}
 
 
 def base_identities(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figures]:
-    """Work out each device's vendor, index, address and name, by device key.
+    """Works out each device's vendor, index, address and name, by device key.
 
     None of these is read through the kernel driver, so they are known even if the card hangs.
     """
@@ -72,7 +72,7 @@ def base_identities(host: Host, devices: Sequence[DrmDevice]) -> dict[str, Figur
 
 
 def board_identity(host: Host, device: DrmDevice) -> Figures:
-    """Read the product name and unique id from amdgpu. Consumer cards often lack them."""
+    """Reads the product name and unique id from amdgpu. Consumer cards often lack them."""
     if device.driver != "amdgpu":
         return {}
     name, unique = (host.text(f"{device.folder}/{file}") for file in ("product_name", "unique_id"))
@@ -85,7 +85,7 @@ def board_identity(host: Host, device: DrmDevice) -> Figures:
 
 
 def pci_ids(host: Host, device: DrmDevice) -> Figures:
-    """Read the PCI ids from the device's own folder, which may exist when /sys/bus/pci does not."""
+    """Reads the PCI ids from the device's own folder, which may exist without /sys/bus/pci."""
     vendor, model = (pci_id(host, device, file) for file in ("vendor", "device"))
     return {} if vendor is None or model is None else {"pci_id": f"{vendor:04x}:{model:04x}"}
 
@@ -101,7 +101,7 @@ def vbios_version(host: Host, device: DrmDevice) -> str | Absent:
 
 
 def driver_version(host: Host, device: DrmDevice) -> str | Absent:
-    """Return the kernel module's version, or the kernel's release for an in-tree driver."""
+    """Returns the kernel module's version, or the kernel's release for an in-tree driver."""
     module = (host.link(f"{device.folder}/driver/module") or "").rpartition("/")[2] or device.driver
     paths = [f"/sys/module/{module}/version"] if module else []
     for path in (*paths, "/proc/sys/kernel/osrelease"):
@@ -113,7 +113,7 @@ def driver_version(host: Host, device: DrmDevice) -> str | Absent:
 
 
 def _title(device: DrmDevice, vendor: int | None, compatible: str | None) -> str:
-    """Name the vendor from the PCI vendor id, the driver or the device tree, in that order."""
+    """Names the vendor from the PCI vendor id, the driver or the device tree, in that order."""
     if vendor is not None and vendor in _BY_PCI_VENDOR:
         return _BY_PCI_VENDOR[vendor]
     if device.driver is not None and device.driver in _BY_DRIVER:
@@ -123,7 +123,7 @@ def _title(device: DrmDevice, vendor: int | None, compatible: str | None) -> str
 
 
 def pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
-    """Read the `vendor` or `device` id, falling back to the uevent file."""
+    """Reads the `vendor` or `device` id, falling back to the uevent file."""
     number = host.integer(f"{device.folder}/{file}") if device.pci_address else None
     if isinstance(number, Absent):
         ids = re.fullmatch(_UEVENT_IDS, uevent(host, device.folder).get("PCI_ID", ""))
@@ -132,7 +132,7 @@ def pci_id(host: Host, device: DrmDevice, file: str) -> int | None:
 
 
 def _compatible(host: Host, device: DrmDevice) -> str | None:
-    """Return the most specific name in the device tree, such as `rockchip,rk3588-mali`."""
+    """Returns the most specific name in the device tree, such as `rockchip,rk3588-mali`."""
     if name := uevent(host, device.folder).get("OF_COMPATIBLE_0"):
         return name
     names = host.text(f"{device.folder}/of_node/compatible")

@@ -40,7 +40,7 @@ class Region(NamedTuple):
 
 
 def device_regions(host: Host, device: DrmDevice, answers: CallLog) -> list[Region] | Absent:
-    """List the regions of dedicated memory, of which an integrated GPU has none.
+    """Lists the regions of dedicated memory, of which an integrated GPU has none.
 
     This wakes the card.
     """
@@ -71,7 +71,7 @@ def device_regions(host: Host, device: DrmDevice, answers: CallLog) -> list[Regi
 
 
 def _is_another_device(host: Host, path: str, node: str) -> bool:
-    """Tell whether `path` is another card's node, as it may be in a container."""
+    """Tells whether `path` is another card's node, as it may be in a container."""
     try:
         status = os.stat(host.path(path))
     except OSError:
@@ -104,7 +104,7 @@ def _xe_regions(descriptor: int) -> list[Region]:
 
 
 def _sizes(ask: Callable[[int, int], int], header_bytes: int) -> list[tuple[int, int]]:
-    """Run a query, and return the two sizes of each region of dedicated memory.
+    """Runs a query, and returns the two sizes of each region of dedicated memory.
 
     The query runs twice: given a size of 0, both drivers return the buffer size that they need.
     """

@@ -36,7 +36,7 @@ def per_second(before: CounterSample | None, now: CounterSample) -> float | Abse
 
 
 def engine_loads(before: Sample, now: Sample, hides_idle_engines: bool = False) -> dict[str, float]:
-    """Compute the utilization in percent of each engine whose counters allow it.
+    """Computes the utilization in percent of each engine whose counters allow it.
 
     The values may exceed 100. `summed` caps them after adding them up.
     """
@@ -65,12 +65,12 @@ def engine_loads(before: Sample, now: Sample, hides_idle_engines: bool = False) 
 
 
 def engines_of(counters: Counters) -> list[str]:
-    """List the engines that have a busy counter, in the kernel's order."""
+    """Lists the engines that have a busy counter, in the kernel's order."""
     return list({**counters.busy_ns, **counters.cycles})
 
 
 def next_baseline(before: Sample | None, now: Sample) -> Sample:
-    """Build the next baseline, keeping the highest value seen of each busy counter.
+    """Builds the next baseline, keeping the highest value seen of each busy counter.
 
     A counter may step backwards, and its catching up must not count as work.
     """
@@ -90,7 +90,7 @@ def _highest(old: Mapping[str, int], new: Mapping[str, int]) -> dict[str, int]:
 
 
 def summed(loads: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """Add up utilization by engine, capped at 100 percent.
+    """Adds up utilization by engine, capped at 100 percent.
 
     The cap is needed because a driver may count all of a job's time at once, when the job ends.
     """

@@ -62,7 +62,7 @@ def scan(host: Host) -> Scan:
 
 
 def own_pid(host: Host) -> int | None:
-    """Return this process's pid as this /proc shows it, which may differ from getpid().
+    """Returns this process's pid as this /proc shows it, which may differ from getpid().
 
     accelscope opens device nodes itself, and must not list itself as a user of the GPU.
     """
@@ -109,7 +109,7 @@ class _NodeFinder:
             os.close(folder)
 
     def _by_number(self, folder: int, number: str) -> str | None:
-        """Look up the node's real name by its device number.
+        """Looks up the node's real name by its device number.
 
         A container may give a node any name, even the name of another card's node.
         """

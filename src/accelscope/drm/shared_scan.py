@@ -60,7 +60,7 @@ class SharedScan:
     def fd_samples(
         self, device: DrmDevice, answers: CallLog
     ) -> tuple[list[FdSample], Absent | None]:
-        """Return the fdinfo of the device's descriptors, and why some may be missing."""
+        """Returns the fdinfo of the device's descriptors, and why some may be missing."""
         answers["/proc/*/fd"] = PENDING
         with self._scanning:
             work = self._assignment = self._assignment or self._scan()
@@ -81,7 +81,7 @@ class SharedScan:
         return list(self._found[device.key]), incomplete
 
     def leave(self, key: str) -> None:
-        """Mark a card as finished, so that other cards stop waiting for descriptors from it."""
+        """Marks a card as finished, so that other cards stop waiting for descriptors from it."""
         if key in self._done:
             self._done[key].set()
 
@@ -123,7 +123,7 @@ class SharedScan:
             self.leave(key)
 
     def _store(self, key: str, sample: FdSample) -> bool:
-        """Store a sample under the card that its fdinfo names, or else under the node's card.
+        """Stores a sample under the card that its fdinfo names, or else under the node's card.
 
         Return False if neither card is known.
         """
@@ -137,7 +137,7 @@ class SharedScan:
         return key != _NO_CARD
 
     def _why_not_to_read(self, key: str) -> Absent | None:
-        """Return a reason if reading this card's fdinfo could wake a sleeping card.
+        """Returns a reason if reading this card's fdinfo could wake a sleeping card.
 
         xe wakes its card to print fdinfo, and a node of no known card may belong to an xe card.
         """

@@ -51,7 +51,7 @@ class ClientUsage(NamedTuple):
 def usage_of(
     seen: ClientList, before: Mapping[str, Sample], driver: str | None, folder: str
 ) -> ClientUsage:
-    """Compare each client with its last sample, and add up the results by process and device."""
+    """Compares each client with its last sample, and adds up the results by process and device."""
     hint = _NO_ENGINES.get(driver or "", "the driver prints no engine counters in fdinfo")
     no_engines = Absent(Reason.UNSUPPORTED, hint.format(folder))
     hint = _NO_MEMORY.get(driver or "", "the driver prints no memory in fdinfo")
@@ -101,7 +101,7 @@ def _loads(before: Sample, now: Sample, driver: str | None) -> Loads:
 
 
 def _sum_loads(parts: list[Loads]) -> Loads:
-    """Add up the known loads.
+    """Adds up the known loads.
 
     If the sum is 0 and an unknown part may be busy, return its reason.
     """
@@ -115,7 +115,7 @@ def _sum_loads(parts: list[Loads]) -> Loads:
 
 
 def _busiest(engines: Loads) -> float | Absent:
-    """Return the utilization of the busiest engine.
+    """Returns the utilization of the busiest engine.
 
     Engines run in parallel, so a sum could exceed 100, and a mean would hide a saturated engine.
     """

@@ -58,7 +58,10 @@ class CardRun:
         self._current_row = results.INJECTION  # The row that a failure would belong to.
 
     def run(self, request: SliceRequest, planned: Plan, whole: Plan) -> None:
-        """Run every check, and then release the slices. `whole` is the plan for the whole card."""
+        """Runs every check, and then releases the slices.
+
+        `whole` is the plan for the whole card.
+        """
         # Measure first: creating a slice can put the card in a mode in which it cannot be used
         # whole.
         baseline = self._baseline(planned, whole)
@@ -83,7 +86,7 @@ class CardRun:
             self._findings[results.RECLAIM] = finding
 
     def _store_proof(self, record: Record) -> None:
-        """Record each cap that was seen to hold, and withdraw the proof of each that failed."""
+        """Records each cap that was seen to hold, and withdraws the proof of each that failed."""
         measured = {}
         for cap, row in (("memory", results.QUOTA), ("cores", results.COMPUTE)):
             state, depth, *_ = self._findings[row]
@@ -103,7 +106,7 @@ class CardRun:
             self._options.log(f"what was measured on {label_of(self._card)} is not kept: {error}")
 
     def _observe(self, request: SliceRequest, baseline: ProbeRate | Exception | None) -> None:
-        """Start the first slice's container, and run the checks in order."""
+        """Starts the first slice's container, and runs the checks in order."""
         host = Host(self._options.paths.host_root)
         before = entries_of(host, self._runtime)
         probe, record, evidence = self._start(request)
@@ -143,7 +146,7 @@ class CardRun:
     def _check(
         self, capability: str, check: Callable[..., PreflightFinding], *arguments: object
     ) -> None:
-        """Run one row's check unless it is decided. A failure affects only that row.
+        """Runs one row's check unless it is decided. A failure affects only that row.
 
         The exception is a failure that ended the first probe, which raises.
         """
@@ -163,7 +166,7 @@ class CardRun:
             self._findings.setdefault(capability, PreflightFinding(state, SIMULATED, why))
 
     def _start(self, request: SliceRequest) -> tuple[Probe, Record, dict[str, object]]:
-        """Create a slice and start a probe in it.
+        """Creates a slice and starts a probe in it.
 
         Return both, and the evidence of the injection.
         """
@@ -180,7 +183,7 @@ class CardRun:
         )
 
     def _second(self) -> tuple[Probe, Record]:
-        """Return the probe and the record of a second, smaller slice, creating it on first use."""
+        """Returns the probe and the record of a second, smaller slice, creating it on first use."""
         if len(self._probes) < 2:
             first = self._slices[0]
             name = f"{first.name}-{len(self._slices) + 1}"
@@ -192,7 +195,7 @@ class CardRun:
         return limit_checks.check_quota(probe, self._runtime, cap_of(record), self._free_on_card)
 
     def _quota_for_all(self, probe: Probe, record: Record) -> PreflightFinding:
-        """Check the memory cap in the probe, in a second process, and for each family of calls."""
+        """Checks the memory cap in the probe, in a second process, and for each family of calls."""
 
         def allocate(size_bytes: int) -> None:
             probe.allocate_in_child(script(self._card.manufacturer), size_bytes, [*record.plan.env])
@@ -210,7 +213,7 @@ class CardRun:
         return None if isinstance(free, Absent) else free
 
     def _visibility(self, probe: Probe, record: Record) -> PreflightFinding:
-        """Allocate in the slice, and check that a reading from outside shows that memory."""
+        """Allocates in the slice, and checks that a reading from outside shows that memory."""
         probe.free()
         probe.allocate(held := limit_checks.size_under_cap(cap_of(record)))
         for attempts_left in reversed(range(_READ_ATTEMPTS)):  # A driver's figures can lag.
@@ -234,7 +237,10 @@ class CardRun:
         )
 
     def _baseline(self, planned: Plan, whole: Plan) -> ProbeRate | Exception | None:
-        """Measure the whole card's rate. Return the error if that fails, or None if not needed."""
+        """Measures the whole card's rate.
+
+        Returns the error if that fails, or None if not needed.
+        """
         if results.COMPUTE in self._findings or planned.enforcement.cores in (NONE, WEIGHT):
             return None
         manufacturer = self._card.manufacturer
@@ -260,7 +266,7 @@ class CardRun:
             return PreflightFinding(OK, SIMULATED, f"not observed: {error}; {fix}")
 
     def _compared(self, plan: Plan, baseline: ProbeRate | Exception | None) -> PreflightFinding:
-        """Compare the slice's rate with the whole card's, or with a second slice's."""
+        """Compares the slice's rate with the whole card's, or with a second slice's."""
         share, first = plan.cores_limit_percent or 100, self._probes[0]
         if plan.enforcement.cores == WEIGHT:
             if not self._options.workload:

@@ -47,7 +47,7 @@ class ContainerDirs:
         return os.path.join(self._folder, name)
 
     def prepare(self, engine: str, spec: Spec) -> ContainerLaunch:
-        """Write a container's note and run its set-up commands.
+        """Writes a container's note and runs its set-up commands.
 
         The caller runs `ContainerLaunch.run`, and must call `clear` whatever happens.
         """
@@ -61,7 +61,7 @@ class ContainerDirs:
         return launch
 
     def clear(self, name: str, has_ended: bool = False) -> None:
-        """Remove a container, its mounts and its note.
+        """Removes a container, its mounts and its note.
 
         `has_ended` means that the container exited by itself, so its engine has removed it.
         """
@@ -82,7 +82,7 @@ class ContainerDirs:
                 os.unlink(folder + _NOTE)
 
     def sweep(self) -> list[str]:
-        """Clear every container, and return their names."""
+        """Clears every container, and returns their names."""
         try:
             entries = os.listdir(self._folder)
         except FileNotFoundError:
@@ -102,7 +102,7 @@ def container_dirs(options: PreflightOptions) -> ContainerDirs:
 
 @contextlib.contextmanager
 def exclusive_run(options: PreflightOptions) -> Iterator[None]:
-    """Take preflight's locks, remove an earlier run's leftovers, and start a sweeper process.
+    """Takes preflight's locks, removes an earlier run's leftovers, and starts a sweeper process.
 
     The sweeper cleans up if this process is killed. If both are killed, the next run does.
     """
@@ -137,7 +137,7 @@ def exclusive_run(options: PreflightOptions) -> Iterator[None]:
 
 
 def sweep(options: PreflightOptions) -> list[str]:
-    """Remove all of preflight's containers and slices. Return a message about each."""
+    """Removes all of preflight's containers and slices. Returns a message about each."""
     messages = [f"the container {name} was removed" for name in container_dirs(options).sweep()]
     slicer = Slicer(
         options.paths, options.settings.timeout, command="accelscope preflight", log=options.log
@@ -153,7 +153,7 @@ def sweep(options: PreflightOptions) -> list[str]:
 
 
 def sweep_when_orphaned(_words: list[str]) -> None:
-    """Run the sweeper: clean up if standard input ends before preflight says that it is done."""
+    """Runs the sweeper: clean up if standard input ends before preflight says that it is done."""
     options = PreflightOptions(*pickle.load(sys.stdin.buffer))
     if not sys.stdin.buffer.read(1):
         sweep(options)

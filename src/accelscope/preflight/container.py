@@ -35,7 +35,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt")
 
 
 def launch_of(engine: str, spec: Spec) -> ContainerLaunch:
-    """Return the commands that set up, run and tear down a container under `engine`."""
+    """Returns the commands that set up, run and tear down a container under `engine`."""
     if engine != "docker":
         mounts = (_with_local_source(mount, spec.host_root) for mount in spec.plan.mounts)
         spec = spec._replace(plan=spec.plan._replace(mounts=tuple(mounts)))
@@ -73,7 +73,7 @@ def launch_of(engine: str, spec: Spec) -> ContainerLaunch:
 
 
 def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:
-    """Return the start of an engine's command line, with the OCI runtime that the plan needs."""
+    """Returns the start of an engine's command line, with the OCI runtime that the plan needs."""
     if oci_runtime and engine == "podman":
         return (engine, "--runtime", oci_runtime)
     if oci_runtime and engine in BARE:  # A vendor's runtime wraps runc, and takes its arguments.
@@ -88,7 +88,7 @@ def program_of(engine: str, oci_runtime: str | None) -> tuple[str, ...]:
 
 
 def removal_commands(engine: str, oci_runtime: str | None, name: str) -> list[str]:
-    """Return shell commands that kill and remove a container, which may not exist."""
+    """Returns shell commands that kill and remove a container, which may not exist."""
     program = program_of(engine, oci_runtime)
     if engine in BARE:
         return [join([*program, "delete", "--force", name])]
@@ -97,7 +97,7 @@ def removal_commands(engine: str, oci_runtime: str | None, name: str) -> list[st
 
 
 def bundle_config(spec: Spec, capabilities: tuple[str, ...]) -> dict[str, Any]:
-    """Build the config.json of an OCI bundle, for crun and runc."""
+    """Builds the config.json of an OCI bundle, for crun and runc."""
     plan = spec.plan
     env = {"PATH": _USUAL_PATH, **spec.env, **plan.env}
     kept = [f"CAP_{name}" for name in capabilities]
@@ -148,7 +148,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
 
 
 def mount_commands(spec: Spec) -> list[str]:
-    """Return shell commands that mount the overlay that becomes the container's root."""
+    """Returns shell commands that mount the overlay that becomes the container's root."""
     assert spec.lower is not None
     folder = quote(spec.folder)
     lines = [
@@ -180,7 +180,7 @@ def mount_commands(spec: Spec) -> list[str]:
 
 
 def unmount_commands(folder: str) -> list[str]:
-    """Return shell commands that unmount the folder lazily, together with the overlays in it.
+    """Returns shell commands that unmount the folder lazily, together with the overlays in it.
 
     They use rmdir, so that nothing is ever deleted through a mount.
     """
@@ -197,7 +197,7 @@ def _layer(spec: Spec, number: int, lower: str, target: str) -> str:
 
 
 def _with_real_paths(paths: Iterable[str]) -> set[str]:
-    """Return the absolute paths both as given and with symbolic links resolved."""
+    """Returns the absolute paths both as given and with symbolic links resolved."""
     absolute = [path for path in paths if path.startswith("/")]
     return {*map(os.path.normpath, absolute), *map(os.path.realpath, absolute)} - {"/"}
 
@@ -207,7 +207,7 @@ def _within(path: str, folder: str) -> bool:
 
 
 def _mount_points() -> list[str]:
-    """List the mount points, parents first.
+    """Lists the mount points, parents first.
 
     Unused automounts are skipped, so as not to mount them.
     """
@@ -219,7 +219,7 @@ def _mount_points() -> list[str]:
 
 
 def _plan_flags(spec: Spec) -> list[str]:
-    """Return the engine's flags that apply the plan: its CDI device, or each edit separately."""
+    """Returns the engine's flags that apply the plan: its CDI device, or each edit separately."""
     env = dict(spec.env) if spec.cdi_device else {**spec.env, **spec.plan.env}
     words = [word for name, value in env.items() for word in ("--env", f"{name}={value}")]
     if spec.cdi_device:
@@ -230,7 +230,7 @@ def _plan_flags(spec: Spec) -> list[str]:
 
 
 def _with_local_source(mount: Mount, host_root: str) -> Mount:
-    """Prefix a mount's source with the host root if it exists only there, as in a pod."""
+    """Prefixes a mount's source with the host root if it exists only there, as in a pod."""
     if mount.source == TMPFS:
         return mount
     local = os.path.abspath(host_root).rstrip("/") + mount.source
@@ -239,7 +239,7 @@ def _with_local_source(mount: Mount, host_root: str) -> Mount:
 
 
 def _on_the_host(node: DeviceNode, host_root: str) -> str:
-    """Return a device node's path for `--device`, which a daemon resolves in its own root."""
+    """Returns a device node's path for `--device`, which a daemon resolves in its own root."""
     path = node.host_path or node.path
     with contextlib.suppress(OSError):
         if os.stat(path).st_rdev == os.makedev(node.major, node.minor):
@@ -257,7 +257,7 @@ def _volume(mount: Mount) -> list[str]:
 
 
 def _skeleton_image_command(spec: Spec) -> str:
-    """Return a command that imports the root's links and empty top folders as an image.
+    """Returns a command that imports the root's links and empty top folders as an image.
 
     Docker runs only images, so the overlay's folders are mounted into this one.
     """

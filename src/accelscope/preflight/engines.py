@@ -75,7 +75,10 @@ class ContainerEngine(NamedTuple):
 
 
 def find_engine(name: str | None, needs_images: bool, timeout: float) -> ContainerEngine:
-    """Return the named engine, or else the first that works. Raise ContainerError if none does."""
+    """Returns the named engine, or else the first that works.
+
+    Raises ContainerError if none does.
+    """
     usable = [each for each in NAMES if not (needs_images and each in BARE)]
     if name and name not in usable:
         raise ContainerError(f"{name} has no images: name a folder with a root filesystem")
@@ -92,7 +95,10 @@ def find_engine(name: str | None, needs_images: bool, timeout: float) -> Contain
 
 
 def check_image(engine: ContainerEngine, image: str, timeout: float) -> None:
-    """Raise ContainerError unless the image is present. A pull can take an hour, so none starts."""
+    """Raises ContainerError unless the image is present.
+
+    A pull can take an hour, so none starts.
+    """
     try:
         output_of([engine.name, "image", "inspect", image], timeout)
     except ContainerError as error:
@@ -100,7 +106,7 @@ def check_image(engine: ContainerEngine, image: str, timeout: float) -> None:
 
 
 def output_of(command: Sequence[str], timeout: float, what: str | None = None) -> str:
-    """Run a command and return its output. Raise ContainerError if it fails or times out."""
+    """Runs a command and returns its output. Raises ContainerError if it fails or times out."""
     what = what or f"`{' '.join(command[:3])}`"
     try:
         done = subprocess.run(

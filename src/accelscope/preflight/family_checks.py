@@ -24,7 +24,7 @@ def check_families(
     is_drivers_cap: bool,
     free_on_card: Callable[[], int | None],
 ) -> PreflightFinding:
-    """Fill the slice, and check that each family is then refused by each route.
+    """Fills the slice, and checks that each family is then refused by each route.
 
     `first` is the finding of `check_quota`, whose allocation the probe holds before and after.
     """
@@ -81,14 +81,14 @@ def _when_full(
 
 
 def _fill(probe: Probe, refused_bytes: int, least_bytes: int) -> None:
-    """Allocate until less than `least_bytes` is left, given that `refused_bytes` do not fit."""
+    """Allocates until less than `least_bytes` is left, given that `refused_bytes` do not fit."""
     size = least_bytes << (refused_bytes // least_bytes).bit_length()
     while (size := size // 2) >= least_bytes:
         refusal_of(probe, size)
 
 
 def _named(rows: list[dict[str, Any]], result: str) -> str:
-    """Name each family with this result, with its routes unless all have it, and the reason."""
+    """Names each family with this result, with its routes unless all have it, and the reason."""
     parts = []
     for family in dict.fromkeys(row["family"] for row in rows if row["result"] == result):
         own = [row for row in rows if row["family"] == family]

@@ -40,7 +40,10 @@ class Running(NamedTuple):
 
 
 def slice_spec(options: PreflightOptions, engine: ContainerEngine, record: Record) -> Spec:
-    """Describe the container for a slice. It uses the real CDI device if the engine can read it."""
+    """Describes the container for a slice.
+
+    It uses the real CDI device if the engine can read it.
+    """
     paths = options.paths._replace(cdi_dir=record.cdi_dir)
     cdi_dir = record.cdi_dir or DEFAULT_CDI_DIR
     is_resolved = engine.reads(cdi_dir)
@@ -57,7 +60,7 @@ def slice_spec(options: PreflightOptions, engine: ContainerEngine, record: Recor
 def spec_of(
     options: PreflightOptions, manufacturer: str, tag: str, plan: Plan, device: str | None
 ) -> Spec:
-    """Describe a container that runs the probe with `plan`, in the probe image or on host files."""
+    """Describes a container that runs the probe with `plan`, in its image or on host files."""
     name = f"accelscope-preflight-{tag}"
     command = stdin_command(
         "python3" if options.probe_image else sys.executable, script(manufacturer)
@@ -69,7 +72,7 @@ def spec_of(
 
 
 def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
-    """Add the variables and paths with which the host's Python finds the vendor's SDK."""
+    """Adds the variables and paths with which the host's Python finds the vendor's SDK."""
     runtime = runtime_of(manufacturer)
     assert runtime is not None
     homes = [each[1:].partition("/")[0] for each in runtime.directories if each.startswith("$")]
@@ -100,7 +103,7 @@ def _on_host_files(spec: Spec, manufacturer: str) -> Spec:
 def running(
     options: PreflightOptions, engine: ContainerEngine, spec: Spec, manufacturer: str
 ) -> Iterator[Running]:
-    """Start a container, yield its probe, and remove the container afterwards.
+    """Starts a container, yields its probe, and removes the container afterwards.
 
     Raises ContainerError or ProbeError if no probe answers from inside.
     """
@@ -131,7 +134,7 @@ def running(
 def dry_run_commands(
     options: PreflightOptions, engine: ContainerEngine, request: SliceRequest, planned: Record
 ) -> list[str]:
-    """Return shell commands that create a planned slice, probe it, and release it."""
+    """Returns shell commands that create a planned slice, probe it, and releases it."""
     paths = options.paths
     where = _flags(
         host_root=None if paths.host_root == "/" else paths.host_root,
@@ -158,7 +161,7 @@ def dry_run_commands(
 
 
 def probe_commands(options: PreflightOptions, engine: ContainerEngine, record: Record) -> list[str]:
-    """Return shell commands that probe an existing slice.
+    """Returns shell commands that probe an existing slice.
 
     The first allocation should succeed, and the second should be refused.
     """

@@ -27,14 +27,14 @@ _SLACK_FACTOR, _SLACK = 1.3, 0.05
 
 
 def size_under_cap(cap_bytes: int) -> int:
-    """Return half the cap, which surely fits: the context counts too, and MetaX keeps 415 MiB."""
+    """Returns half the cap, which surely fits: the context counts too, and MetaX keeps 415 MiB."""
     return cap_bytes // 2 // MIB * MIB
 
 
 def check_quota(
     probe: Probe, runtime: ComputeRuntime, cap: int, free_on_card: Callable[[], int | None]
 ) -> PreflightFinding:
-    """Check that an allocation under the cap succeeds, and that a second one past it is refused.
+    """Checks that an allocation under the cap succeeds, and that a second one past it is refused.
 
     The second would fit by itself, which catches a cap that checks only each allocation's size. The
     probe keeps the first allocation.
@@ -73,7 +73,7 @@ def check_quota_after_exec(
     runtime: ComputeRuntime,
     free_on_card: Callable[[], int | None],
 ) -> PreflightFinding:
-    """Repeat the refused allocation of `check_quota` in a process without the plan's variables.
+    """Repeats the refused allocation of `check_quota` in a process without the plan's variables.
 
     `podman exec` starts such a process. The first probe still holds its half, which also catches a
     cap that applies to each process separately.
@@ -108,7 +108,7 @@ def check_co_tenancy(
     second_cap: int,
     test_second: Callable[[], PreflightFinding],
 ) -> PreflightFinding:
-    """Check that two slices on a card do not take from each other's caps.
+    """Checks that two slices on a card do not take from each other's caps.
 
     The first probe already holds half of its cap. It fills the rest, and the second slice must
     still pass its own quota check.
@@ -143,7 +143,7 @@ def _total(probe: Probe) -> int | None:
 
 
 def refusal_of(probe: Probe, size_bytes: int) -> ProbeError | None:
-    """Allocate, and return the runtime's refusal, or None if the allocation succeeded."""
+    """Allocates, and returns the runtime's refusal, or None if the allocation succeeded."""
     try:
         probe.allocate(size_bytes)
     except ProbeError as error:
@@ -154,7 +154,7 @@ def refusal_of(probe: Probe, size_bytes: int) -> ProbeError | None:
 
 
 def why_not_alone(card: Accelerator) -> str | None:
-    """Return why others may be computing on the card, or None.
+    """Returns why others may be computing on the card, or None.
 
     Measuring a rate would slow them down, and their work would distort the rate.
     """
@@ -169,7 +169,7 @@ def why_not_alone(card: Accelerator) -> str | None:
 
 
 def measure(options: PreflightOptions, probes: Sequence[Probe]) -> list[ProbeRate]:
-    """Measure the compute rates of all probes at the same time."""
+    """Measures the compute rates of all probes at the same time."""
     if options.workload:
         for probe in probes:
             probe.start_workload(options.workload)
@@ -185,7 +185,7 @@ def measure(options: PreflightOptions, probes: Sequence[Probe]) -> list[ProbeRat
 
 
 def _graph_rate(probe: Probe, seconds: float) -> float | str:
-    """Measure launches of a graph, which a limit on plain launches can miss."""
+    """Measures launches of a graph, which a limit on plain launches can miss."""
     try:
         return probe.compute_by_graph(seconds, seconds)
     except ProbeError as error:
@@ -197,7 +197,7 @@ def _graph_rate(probe: Probe, seconds: float) -> float | str:
 def check_compute_limit(
     rate: ProbeRate, percent: int, other: ProbeRate, other_percent: int = 100
 ) -> PreflightFinding:
-    """Check that a slice runs at about its share of `other`, a whole card or a larger slice."""
+    """Checks that a slice runs at about its share of `other`, a whole card or a larger slice."""
     ratio, share = rate.per_second / other.per_second, percent / other_percent
     most = min(share * _SLACK_FACTOR + _SLACK, (share + 1) / 2)
     whose = "a whole card's" if other_percent == 100 else f"a {other_percent}% slice's"
@@ -221,7 +221,7 @@ def check_compute_limit(
 
 
 def check_compute_weight(rates: Sequence[ProbeRate], weights: Sequence[int]) -> PreflightFinding:
-    """Check that two competing slices' rates have a ratio nearer to their weights' than to 1."""
+    """Checks that two competing slices' rates have a ratio nearer to their weights' than to 1."""
     ratio, least = rates[0].per_second / rates[1].per_second, (weights[0] / weights[1]) ** 0.5
     detail = (
         f"competing slices of weights {weights[0]} and {weights[1]} ran at "

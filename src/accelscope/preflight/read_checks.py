@@ -26,13 +26,13 @@ _NOT_ASKED = (Reason.NOT_REQUESTED, Reason.NO_BASELINE, Reason.SUSPENDED)
 
 
 def read_cards(settings: Settings, manufacturers: tuple[str, ...]) -> Snapshot:
-    """Take one reading and close the drivers, since some refuse a change of mode while open."""
+    """Takes one reading and closes the drivers, since some refuse a change of mode while open."""
     with Sampler(settings._replace(fork=True, manufacturers=manufacturers)) as sampler:
         return sampler.sample(BASELINE_SECONDS)
 
 
 def reread_card(settings: Settings, card: Accelerator) -> Accelerator | None:
-    """Return a new reading of a card, or None if the card is no longer listed."""
+    """Returns a new reading of a card, or None if the card is no longer listed."""
     cards = read_cards(settings, (card.manufacturer,)).accelerators
     return next((each for each in cards if each.id == card.id), None)
 
@@ -46,7 +46,7 @@ def free_bytes(card: Accelerator) -> int | Absent:
 
 
 def detected(card: Accelerator) -> PreflightFinding:
-    """Return the `detected` row's finding, from the card's name and total memory."""
+    """Returns the `detected` row's finding, from the card's name and total memory."""
     name = card.name if isinstance(card.name, str) else "a card without a name"
     total = card.memory_total_bytes
     if not isinstance(total, Absent):
@@ -61,7 +61,7 @@ def detected(card: Accelerator) -> PreflightFinding:
 
 
 def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, PreflightFinding]:
-    """Return the findings of the two per-process rows.
+    """Returns the findings of the two per-process rows.
 
     `slice_name` is a slice in which a probe holds memory now. With it, the rows can be measured.
     """
@@ -76,7 +76,7 @@ def per_process(card: Accelerator, slice_name: str | None = None) -> dict[str, P
 
 
 def failure(why: Absent) -> PreflightFinding:
-    """Convert an absent figure to a finding: not-declared if not offered, else unavailable."""
+    """Converts an absent figure to a finding: not-declared if not offered, else unavailable."""
     state = NOT_DECLARED if why.reason in NOT_OFFERED else UNAVAILABLE
     return PreflightFinding(
         state, DECLARED, f"{why.reason}: {why.detail}", {"reason": why.reason.value}

@@ -74,7 +74,10 @@ class PreflightReport(NamedTuple):
     rows: tuple[PreflightRow, ...]
 
     def outcome(self) -> Outcome:
-        """Judge the run. It passes only if the memory cap held on every card that offers slices."""
+        """Judges the run.
+
+        It passes only if the memory cap held on every card that offers slices.
+        """
         failures = [row.described() for row in self.rows if row.state == UNAVAILABLE]
         caps = [row for row in self.rows if row.capability == QUOTA and row.state != NOT_DECLARED]
         unproven = [row.described() for row in caps if row.is_unproven]
@@ -91,7 +94,7 @@ class PreflightReport(NamedTuple):
 
 
 def verdict(holds: bool, detail: str, evidence: Mapping[str, Any]) -> PreflightFinding:
-    """Return a measured finding, for something that was observed in a running container."""
+    """Returns a measured finding, for something that was observed in a running container."""
     return PreflightFinding(OK if holds else UNAVAILABLE, MEASURED, detail, evidence)
 
 
@@ -100,7 +103,7 @@ def mib(size_bytes: int) -> str:
 
 
 def slice_depth(rows: Iterable[PreflightRow], manufacturer: str) -> str | None:
-    """Return the lowest depth at which the memory cap was shown on a vendor's sliceable cards.
+    """Returns the lowest depth at which the memory cap was shown on a vendor's sliceable cards.
 
     Returns `unavailable` if any slice check failed, and None if no card has a result for the cap.
     """
@@ -112,7 +115,7 @@ def slice_depth(rows: Iterable[PreflightRow], manufacturer: str) -> str | None:
 
 
 def last_report(state_dir: str) -> PreflightReport | None:
-    """Load the stored report, or None if there is none. Raise ValueError if it cannot be read."""
+    """Loads the stored report, or None if there is none. Raises ValueError if it cannot be read."""
     path = os.path.join(state_dir, FILE_NAME)
     try:
         with open(path, "rb") as file:
@@ -142,7 +145,7 @@ def save_results(
     is_whole_node: bool,
     manufacturers: tuple[str, ...] = (),
 ) -> None:
-    """Store a report. The caller holds preflight's lock.
+    """Stores a report. The caller holds preflight's lock.
 
     After a run on some cards, the other cards keep their stored rows. The exception is the cards of
     `manufacturers`, the vendors that the run covered completely.

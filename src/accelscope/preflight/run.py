@@ -37,7 +37,7 @@ Findings = dict[str, PreflightFinding]
 
 
 def run_preflight(options: PreflightOptions) -> PreflightReport:
-    """Check the chosen cards, and store and return the report.
+    """Checks the chosen cards, and stores and returns the report.
 
     It forks, so the caller must have no other thread.
     """
@@ -81,7 +81,7 @@ def run_preflight(options: PreflightOptions) -> PreflightReport:
 
 
 def engine_for(options: PreflightOptions) -> ContainerEngine:
-    """Find the container engine, and check that it has the probe image."""
+    """Finds the container engine, and checks that it has the probe image."""
     is_named = bool(options.probe_image and not options.probe_image.startswith("/"))
     engine = find_engine(options.runtime, is_named, options.probe_timeout)
     if is_named and not options.dry_run:
@@ -90,7 +90,7 @@ def engine_for(options: PreflightOptions) -> ContainerEngine:
 
 
 def _engine_and_blocker(options: PreflightOptions) -> tuple[ContainerEngine | None, str | None]:
-    """Return the engine, and the reason if no container can run.
+    """Returns the engine, and the reason if no container can run.
 
     Raises PreflightError if an engine or an image that the user named is not usable.
     """
@@ -132,7 +132,7 @@ def _chosen(options: PreflightOptions, snapshot: Snapshot) -> list[Accelerator]:
 
 
 def _failed_vendor_rows(options: PreflightOptions, snapshot: Snapshot) -> Iterator[PreflightRow]:
-    """Yield a failed row for each vendor whose driver failed before it listed any card."""
+    """Yields a failed row for each vendor whose driver failed before it listed any card."""
     listed = {card.manufacturer for card in snapshot.accelerators}
     for backend in snapshot.backends:
         is_wanted = not options.devices and backend.name in (
@@ -151,7 +151,7 @@ def _findings(
     engine: ContainerEngine | None,
     why_no_container: str | None,
 ) -> Findings:
-    """Return a finding for every capability of one card."""
+    """Returns a finding for every capability of one card."""
     if not why_no_container and read_checks.detected(card).state == OK:
         options.log(f"trying {label_of(card)}")
         # Earlier cards took a while, so this card's free memory may have changed.
@@ -192,7 +192,7 @@ def _slices(
     why_no_container: str | None,
     findings: Findings,
 ) -> PreflightFinding:
-    """Plan a slice, and test it if a container can run.
+    """Plans a slice, and tests it if a container can run.
 
     Adds to `findings`, and returns the finding for all slice rows that it did not add.
     """
@@ -234,7 +234,7 @@ def _is_used_whole(card: Accelerator) -> bool:
 
 
 def _findings_from_plan(plan: Plan) -> Findings:
-    """Return the findings that need no container, because the plan enforces no such cap."""
+    """Returns the findings that need no container, because the plan enforces no such cap."""
     settled: Findings = {}
     if plan.enforcement.memory == NONE:
         nothing = PreflightFinding(

@@ -20,7 +20,7 @@ _CONTEXT_BYTES = 1024 * MIB
 
 
 def excess_over(cap_bytes: int) -> int:
-    """Return how far past a cap the probe allocates. A driver may round a cap up by less."""
+    """Returns how far past a cap the probe allocates. A driver may round a cap up by less."""
     return min(_EXCESS_BYTES, cap_bytes // 4)
 
 
@@ -36,7 +36,7 @@ def largest_slice(
     name: str,
     beside: Record | None = None,
 ) -> tuple[SliceRequest, Record]:
-    """Return the largest request that fits, and its planned record, or raise NoCapacity.
+    """Returns the largest request that fits, and its planned record, or raises NoCapacity.
 
     `seen` is a reading from before preflight's first slice. A second slice is smaller than
     `beside`, the first. If the cap fails, the probe allocates past it, so that excess must be free

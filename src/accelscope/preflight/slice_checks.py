@@ -50,7 +50,7 @@ def is_empty(plan: Plan, whole: Plan) -> bool:
 
 
 def plan_evidence(edits: Plan) -> dict[str, Any]:
-    """Summarize a plan for a row's evidence."""
+    """Summarizes a plan for a row's evidence."""
     return {
         "memoryLimitBytes": edits.memory_limit_bytes,
         "coresLimitPercent": edits.cores_limit_percent,
@@ -71,7 +71,7 @@ def describe_caps(plan: Plan) -> str:
 
 
 def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> PreflightFinding:
-    """Check that the container has the plan's variables, device nodes and mounts.
+    """Checks that the container has the plan's variables, device nodes and mounts.
 
     This shows that the engine applied the plan, but not that the slice has any effect.
     """
@@ -93,7 +93,7 @@ def check_injection(probe: Probe, edits: Plan, evidence: dict[str, Any]) -> Pref
 
 
 def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
-    """Read the driver's files that list active slices.
+    """Reads the driver's files that list active slices.
 
     They cover the whole host, so only an entry that is new can be the probe's.
     """
@@ -107,7 +107,7 @@ def entries_of(host: Host, runtime: ComputeRuntime) -> Entries:
 def check_loaded(
     probe: Probe, runtime: ComputeRuntime, record: Record, is_open: bool, new_entries: Entries
 ) -> PreflightFinding:
-    """Check that the probe is in a slice, by indicators that cannot exist outside one."""
+    """Checks that the probe is in a slice, by indicators that cannot exist outside one."""
     observed = [(w, _observe(w, probe, record, is_open, new_entries)) for w in runtime.indicators]
     evidence = {indicator.kind: observation.detail for indicator, observation in observed}
     for _, observation in observed:
@@ -145,7 +145,7 @@ def _observe(
 
 
 def _mapped(probe: Probe, record: Record) -> Observation:
-    """Check that the probe has mapped the plan's preload libraries.
+    """Checks that the probe has mapped the plan's preload libraries.
 
     File names are compared, because the memory map shows paths with links resolved.
     """
@@ -160,7 +160,7 @@ def _mapped(probe: Probe, record: Record) -> Observation:
 
 
 def _tool(indicator: SliceIndicator, probe: Probe, record: Record) -> Observation:
-    """Check that the vendor's tool, run in the container, reports the slice's size."""
+    """Checks that the vendor's tool, run in the container, reports the slice's size."""
     name = indicator.tools[0]
     answer = probe.ask(f"tool {' '.join(indicator.tools)}")
     if found := re.search(indicator.pattern, answer["output"]):
@@ -171,7 +171,7 @@ def _tool(indicator: SliceIndicator, probe: Probe, record: Record) -> Observatio
 
 
 def _entry(indicator: SliceIndicator, record: Record, new_entries: Entries) -> Observation:
-    """Check that the driver has a new entry for the slice, with its size."""
+    """Checks that the driver has a new entry for the slice, with its size."""
     try:
         own = indicator.own_name.format_map(record.plan.holds)
     except TypeError:
@@ -183,7 +183,7 @@ def _entry(indicator: SliceIndicator, record: Record, new_entries: Entries) -> O
 
 
 def _compare_size(who: str, size_bytes: int, record: Record) -> Observation:
-    """Compare a reported size with the cap. It may be lower, since a runtime keeps some itself."""
+    """Compares a reported size with the cap. It may be lower, since a runtime keeps some itself."""
     cap = cap_of(record)
     is_inside = cap * 0.5 < size_bytes <= cap + (1 << 20)
     verb = "for" if is_inside else "and not"
@@ -191,7 +191,7 @@ def _compare_size(who: str, size_bytes: int, record: Record) -> Observation:
 
 
 def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> PreflightFinding:
-    """Check that a reading from outside lists the slice, with the memory that the probe holds."""
+    """Checks that a reading from outside lists the slice, with the memory that the probe holds."""
     if card is None:
         return verdict(False, "the card left the driver's list while the probe ran", {})
     if isinstance(card.slices, Absent):
@@ -215,7 +215,7 @@ def check_visibility(card: Accelerator | None, name: str, held_bytes: int) -> Pr
 def check_reclaim(
     slicer: Slicer, records: Sequence[Record], depth: str, timeout: float
 ) -> PreflightFinding:
-    """Release the slices as `slice release` does without force, and check that nothing is left."""
+    """Releases the slices as a plain `slice release` does, and checks that nothing is left."""
     left = [
         why for each in reversed(records) if (why := _release_and_verify(slicer, each, timeout))
     ]
@@ -229,7 +229,7 @@ def check_reclaim(
 
 
 def _release_and_verify(slicer: Slicer, record: Record, timeout: float) -> str | None:
-    """Release a slice, with retries. Return what is left in the driver or on disk, or None."""
+    """Releases a slice, with retries. Returns what is left in the driver or on disk, or None."""
     deadline, has_ended = time.monotonic() + timeout, False
     while True:
         try:

@@ -63,7 +63,7 @@ class ProbeRate(NamedTuple):
 
 
 def script(manufacturer: str) -> str:
-    """Return the probe for a vendor as a complete program, for Python 3.6 or later."""
+    """Returns the probe for a vendor as a complete program, for Python 3.6 or later."""
     if (runtime := runtime_of(manufacturer)) is None:
         raise ProbeError("missing", f"no compute runtime is known for {manufacturer}")
     data = {key: value for key, value in runtime._asdict().items() if key != "indicators"}
@@ -78,7 +78,7 @@ def on_host(
     environment: Mapping[str, str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Probe:
-    """Start a probe as a child process. `environment` adds variables, which choose the card."""
+    """Starts a probe as a child process. `environment` adds variables, which choose the card."""
     text = script(manufacturer)
     probe = Probe(
         stdin_command(sys.executable, text), timeout, os.environ | dict(environment or {})
@@ -88,7 +88,7 @@ def on_host(
 
 
 def stdin_command(python: str, text: str) -> tuple[str, ...]:
-    """Return a command line that reads the script `text` from standard input and runs it.
+    """Returns a command line that reads the script `text` from standard input and runs it.
 
     The script precedes the probe's commands, so it is never on a disk or in a command line.
     """
@@ -155,11 +155,11 @@ class Probe:
         return self._child.returncode == 0
 
     def begin(self, text: str) -> None:
-        """Send the script to a child that was started with `stdin_command`."""
+        """Sends the script to a child that was started with `stdin_command`."""
         self._write(text)
 
     def open(self, ordinal: int = 0) -> str:
-        """Open a card, and return the name of the runtime library that was loaded."""
+        """Opens a card, and returns the name of the runtime library that was loaded."""
         return str(self.ask(f"open {ordinal}")["library"])
 
     def memory(self) -> ProbeMemory:
@@ -170,19 +170,19 @@ class Probe:
         self.ask(f"allocate {size_bytes}")
 
     def families(self) -> list[tuple[str, str]]:
-        """List each allocation family with each of its routes. Only CUDA and HIP have any."""
+        """Lists each allocation family with each of its routes. Only CUDA and HIP have any."""
         return [(family, route) for family, route in self.ask("families")["families"]]
 
     def allocate_by(self, family: str, route: str, size_bytes: int) -> str:
-        """Allocate and free again, and return the name of the call that took the memory."""
+        """Allocates and frees again, and returns the name of the call that took the memory."""
         return str(self.ask(f"family {family} {route} {size_bytes}")["call"])
 
     def free(self, keep: int = 0) -> None:
-        """Free all allocations but the first `keep`."""
+        """Frees all allocations but the first `keep`."""
         self.ask(f"free {keep}")
 
     def allocate_in_child(self, text: str, size_bytes: int, without: Sequence[str]) -> None:
-        """Have the probe start a second probe, which opens the card, allocates and exits.
+        """Has the probe start a second probe, which opens the card, allocates and exits.
 
         `text` is the second probe's script, and it lacks the variables in `without`. Only a refusal
         of the allocation itself has the kind `returned`.
@@ -203,14 +203,17 @@ class Probe:
             raise ProbeError(answers[1]["kind"], answers[1]["error"], answers[1]["code"])
 
     def start_computing(self, seconds: float, warm_up_seconds: float = 0.0) -> None:
-        """Start computing, without waiting for `rate`. With 0 seconds, load and run one kernel."""
+        """Starts computing, without waiting for `rate`.
+
+        With 0 seconds, loads and runs one kernel.
+        """
         self.send(f"compute {seconds} {warm_up_seconds}")
 
     def start_workload(self, shell_command: str) -> None:
         self.send(f"workload {json.dumps(shell_command)}")
 
     def rate(self, seconds: float = 0.0) -> ProbeRate:
-        """Wait for the rate of a computation or a workload, for `seconds` plus the timeout."""
+        """Waits for the rate of a computation or a workload, for `seconds` plus the timeout."""
         answer = self.receive(seconds)
         return ProbeRate(answer["engine"], answer["rate"])
 
@@ -223,7 +226,7 @@ class Probe:
         return self.rate(seconds + warm_up_seconds).per_second
 
     def ask(self, line: str) -> dict[str, Any]:
-        """Send a command and return its answer."""
+        """Sends a command and returns its answer."""
         self.send(line)
         return self.receive()
 
@@ -234,7 +237,7 @@ class Probe:
         self._write(f"{line}\n")
 
     def receive(self, extra_seconds: float = 0.0) -> dict[str, Any]:
-        """Wait for the next answer. If none comes within the timeout, kill the probe."""
+        """Waits for the next answer. If none comes within the timeout, kills the probe."""
         if self._ended:
             raise self._ended
         seconds = self._timeout + extra_seconds
@@ -252,7 +255,10 @@ class Probe:
         return answer
 
     def close(self, seconds: float = _EXIT_TIMEOUT_SECONDS) -> None:
-        """Stop the probe. The wait is short, since a process stuck in a driver cannot be reaped."""
+        """Stops the probe.
+
+        The wait is short, since a process stuck in a driver cannot be reaped.
+        """
         if self._streams[0].closed:
             return
         self._streams[0].close()
@@ -293,7 +299,7 @@ class Probe:
         return None
 
     def _describe_crash(self) -> str:
-        """Say how the probe ended, at which command, and what it printed last."""
+        """Says how the probe ended, at which command, and what it printed last."""
         deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while self._open_fds and self._read(deadline - time.monotonic()):
             pass

@@ -40,7 +40,7 @@ HIP_NAMES = {
 
 
 def struct(size: int, *fields: Any) -> Any:
-    """Return `size` zeroed bytes that start with `fields`, none of which needs padding."""
+    """Returns `size` zeroed bytes that start with `fields`, none of which needs padding."""
     return ctypes.create_string_buffer(b"".join(map(bytes, fields)), size)
 
 
@@ -91,7 +91,7 @@ class RuntimeAllocation:
             raise Refused("returned", f"{function.__name__} returned {code}", code)
 
     def make(self, name: str, arguments: Sequence[Any], free: str = "", *after: Any) -> Word:
-        """Make a call whose first argument receives a handle, and have `free` release it later."""
+        """Makes a call whose first argument receives a handle, and has `free` release it later."""
         release = self.find(free) if free else None
         handle = Word()
         self.call(name, ctypes.byref(handle), *arguments)
@@ -196,7 +196,7 @@ def exported(scope: ctypes.CDLL, symbol: str) -> Any:
 
 
 def family_commands(card: RuntimeDevice) -> Commands:
-    """Return the commands that this file adds to the probe."""
+    """Returns the commands that this file adds to the probe."""
     allocator = card.runtime["allocate"].partition("(")[0]
     is_cuda = allocator == "cuMemAlloc_v2"
     names = CUDA_FAMILIES if is_cuda else HIP_FAMILIES if allocator == "hipMalloc" else []
@@ -211,7 +211,7 @@ def family_commands(card: RuntimeDevice) -> Commands:
         return {"families": ways}
 
     def family(name: str, route: str, size: str) -> Answer:
-        """Allocate, and free again."""
+        """Allocates, and frees again."""
         card.require_open()
         if [name, route] not in ways:
             raise Refused("failed", f"there is no family {name!r} with the route {route!r}")

@@ -95,7 +95,7 @@ class RuntimeDevice:
         return {"library": self.library}
 
     def load(self) -> str:
-        """Load the first runtime library that works, and return its name."""
+        """Loads the first runtime library that works, and returns its name."""
         sonames = self.runtime["sonames"]
         patterns = [os.path.expandvars(folder) for folder in self.runtime["directories"]]
         folders = [found for pattern in patterns for found in sorted(glob.glob(pattern))]
@@ -122,7 +122,7 @@ class RuntimeDevice:
             raise Refused("returned", f"{symbol} returned {code}", code)
 
     def call(self, call: str, **given: Any) -> None:
-        """Make a call that is written as `symbol(argument, &argument)`."""
+        """Makes a call that is written as `symbol(argument, &argument)`."""
         values = dict(self.values, **given)
         symbol, *words = re.findall(r"&?\w+", call)
         arguments = [
@@ -162,7 +162,7 @@ class RuntimeDevice:
         return {}
 
     def compute(self, seconds: str, warm_up_seconds: str = "0", by: str = "kernel") -> Answer:
-        """Measure a rate. `by` is `graph` to launch the PTX kernel through a graph."""
+        """Measures a rate. `by` is `graph` to launch the PTX kernel through a graph."""
         self.require_open()
         if by != "kernel" and (by != "graph" or not self.runtime["runs_ptx"]):
             raise Refused("missing", f"this card cannot compute by {by!r}")
@@ -177,13 +177,13 @@ class RuntimeDevice:
         return {"engine": "torch", "rate": steps / (time.monotonic() - began)}
 
     def made(self, symbol: str, *arguments: Any) -> ctypes.c_void_p:
-        """Make a call whose first argument receives a handle, and return that."""
+        """Makes a call whose first argument receives a handle, and returns that."""
         handle = ctypes.c_void_p()
         self.invoke(symbol, ctypes.byref(handle), *arguments)
         return handle
 
     def rate_by_events(self, step: Callable[[], None], seconds: float) -> float:
-        """Measure steps per second by the card's clock.
+        """Measures steps per second by the card's clock.
 
         One pair of events spans all launches, because a limit acts in the gaps between them.
         """
@@ -201,7 +201,7 @@ class RuntimeDevice:
         return steps * 1000 / milliseconds.value
 
     def ptx(self, by: str) -> Callable[[], None]:
-        """Load the PTX kernel, and return a function that launches it once.
+        """Loads the PTX kernel, and returns a function that launches it once.
 
         That function waits only for an earlier launch, so a busy host does not idle the card.
         """
@@ -229,7 +229,7 @@ class RuntimeDevice:
         return step
 
     def captured(self, launch: Callable[[ctypes.c_void_p], None]) -> ctypes.c_void_p:
-        """Return an executable graph of what `launch` puts on a stream."""
+        """Returns an executable graph of what `launch` puts on a stream."""
         stream, graph = self.made("cuStreamCreate", 0), ctypes.c_void_p()
         self.invoke("cuStreamBeginCapture_v2", stream, 0)
         try:
@@ -239,7 +239,7 @@ class RuntimeDevice:
         return self.made("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0))
 
     def torch(self) -> Callable[[], None]:
-        """Import PyTorch, and return a function that runs one matrix product on this card."""
+        """Imports PyTorch, and returns a function that runs one matrix product on this card."""
         kind, plugin = self.runtime["torch_device"], self.runtime["torch_plugin"]
         for name in filter(None, ("torch", plugin)):
             spec = importlib.util.find_spec(name)
@@ -268,7 +268,7 @@ class RuntimeDevice:
 
 
 def load_with_dependencies(name: str, folders: List[str], depth: int = 0) -> None:
-    """Load a library, looking for its missing dependencies in `folders`.
+    """Loads a library, looking for its missing dependencies in `folders`.
 
     An SDK expects its folders in LD_LIBRARY_PATH, which sudo drops.
     """
@@ -288,7 +288,7 @@ def load_with_dependencies(name: str, folders: List[str], depth: int = 0) -> Non
 
 
 def repeat(step: Callable[[], None], seconds: float) -> int:
-    """Run `step` for `seconds`, at least once, and return how often it ran."""
+    """Runs `step` for `seconds`, at least once, and returns how often it ran."""
     began, steps = time.monotonic(), 0
     while steps == 0 or time.monotonic() - began < seconds:
         step()
@@ -303,7 +303,7 @@ def output_of(command: List[str]) -> "subprocess.CompletedProcess[str]":
 
 
 def workload(command: str) -> Answer:
-    """Run a shell command, and read a rate from the last line of its output."""
+    """Runs a shell command, and reads a rate from the last line of its output."""
     done = output_of(["/bin/sh", "-c", command])
     if done.returncode != 0:
         raise Refused("failed", f"the workload ended with status {done.returncode}")
@@ -315,7 +315,7 @@ def workload(command: str) -> Answer:
 
 
 def child(request: str) -> Answer:
-    """Run this Python with `arguments` and `input`, and without the variables in `without`."""
+    """Runs this Python with `arguments` and `input`, and without the variables in `without`."""
     asked = json.loads(request)
     done = subprocess.run(
         [sys.executable, *asked["arguments"]],
@@ -328,7 +328,7 @@ def child(request: str) -> Answer:
 
 
 def tool(*names: str) -> Answer:
-    """Run the first of these programs that is on PATH, and return its output."""
+    """Runs the first of these programs that is on PATH, and returns its output."""
     for path in filter(None, map(shutil.which, names)):
         done = output_of([path])
         return {"tool": path, "status": done.returncode, "output": done.stdout[:TEXT_LIMIT]}
@@ -336,14 +336,14 @@ def tool(*names: str) -> Answer:
 
 
 def libraries() -> Answer:
-    """List the executable files that this process has mapped."""
+    """Lists the executable files that this process has mapped."""
     with open("/proc/self/maps", errors="replace") as maps:
         rows = [line.rstrip("\n").split(None, 5) for line in maps]
     return {"libraries": sorted({row[5] for row in rows if len(row) == 6 and "x" in row[1]})}
 
 
 def mount_id(path: str) -> str:
-    """Return the id of the mount that holds `path`. Mountinfo also lists covered mounts."""
+    """Returns the id of the mount that holds `path`. Mountinfo also lists covered mounts."""
     descriptor = os.open(path, os.O_PATH)
     try:
         with open(f"/proc/self/fdinfo/{descriptor}") as info:
@@ -353,7 +353,7 @@ def mount_id(path: str) -> str:
 
 
 def surroundings(*paths: str) -> Answer:
-    """Report which paths exist, with their device numbers, and which are mount points.
+    """Reports which paths exist, with their device numbers, and which are mount points.
 
     A word without a / names a variable, whose value is reported.
     """
@@ -376,7 +376,7 @@ def sleep(seconds: str) -> Answer:
 
 
 def answer_to(verbs: Commands, line: str) -> Answer:
-    """Run one command, and return its answer or its error."""
+    """Runs one command, and returns its answer or its error."""
     verb, _, rest = line.strip().partition(" ")
     try:
         for each in verbs:
@@ -392,7 +392,7 @@ def answer_to(verbs: Commands, line: str) -> Answer:
 
 
 def listen(lines: "queue.Queue[str]", answers: int) -> None:
-    """Queue the commands, and end the probe once the client is gone, even if a call is stuck."""
+    """Queues the commands, and ends the probe once the client is gone, even if a call is stuck."""
     for line in sys.stdin:
         if line.strip():
             lines.put(line)

@@ -38,7 +38,7 @@ _MODULES = ("format", "report_file", "verification", "ranking", "keys", "signing
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Import a name on first use, since a host that only measures may lack cryptography."""
+        """Imports a name on first use, since a host that only measures may lack cryptography."""
         from importlib import import_module
 
         for module in _MODULES if name in __all__ else ():

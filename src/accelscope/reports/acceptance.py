@@ -93,7 +93,7 @@ class Acceptance(_HasFindings):
 
 
 def reference_cards(paths: Paths, trust: Collection[bytes]) -> tuple[Card, ...]:
-    """Return the sound cards of the reference. Raises ReportError if it has none."""
+    """Returns the sound cards of the reference. Raises ReportError if it has none."""
     if not trust:
         raise ReportError("no key is trusted; give the key of its signer with --trust")
     fleet = trusted_cards(paths, trust)
@@ -109,7 +109,7 @@ def accept(
     terms: AcceptanceCriteria,
     reference: Sequence[Card] = (),
 ) -> Acceptance:
-    """Judge the newest report of each card under `paths`."""
+    """Judges the newest report of each card under `paths`."""
     verification = verify(paths, trust)
     readable = [card_of(report) for report in verification.reports if report.kind == "card"]
     verified = [card for card in readable if not card.report.problems]
@@ -170,7 +170,7 @@ def _is_present(standing: CurrentReport) -> bool:
 
 
 def _count(cards: Iterable[Card]) -> int:
-    """Count physical cards. Partitions of one card count once, and a processor does not count."""
+    """Counts physical cards. Partitions of one card count once, and a processor does not count."""
     return len({slot_of(card) for card in cards if not card.bus_address.startswith("cpu:")})
 
 
@@ -219,7 +219,7 @@ def _of_freshness(
 
 
 def _of_files(verification: Verification, judged: Collection[Path]) -> Iterator[AcceptanceFinding]:
-    """Report the files that do not verify and that no card's verdict covers."""
+    """Reports the files that do not verify and that no card's verdict covers."""
     for report in verification.reports:
         if report.path not in judged and not _is_intact(report):
             kind = note if _is_set_aside(report.path) else failed
@@ -232,7 +232,7 @@ def _unreported(
     judged: Sequence[CardVerdict],
     is_counted: bool,
 ) -> Iterator[CardVerdict]:
-    """Judge the devices that a machine lists and that have no report.
+    """Judges the devices that a machine lists and that have no report.
 
     One that the run left out, such as a display adapter, is excused if the count was met.
     """

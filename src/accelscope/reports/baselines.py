@@ -71,13 +71,13 @@ class Compared(NamedTuple):
 
 
 def model_of(card: Card) -> Hashable:
-    """Return what a reference must share with a card. Off PCI, the name stands for the ids."""
+    """Returns what a reference must share with a card. Off PCI, the name stands for the ids."""
     model = (card.pci_ids or "").lower() or card.name or card.path
     return model, evidence.engine(card), evidence.is_partition(card) and card.physical_bytes
 
 
 def likeness(card: Card) -> Hashable:
-    """Return what matching cards share."""
+    """Returns what matching cards share."""
     watts = evidence.power_limit(card)
     return model_of(card), None if watts is None else round(watts)
 
@@ -92,11 +92,11 @@ class Baselines:
         return self._pools[0].like(card)
 
     def like(self, card: Card) -> list[Card]:
-        """List the fleet's cards that are like this one, including itself."""
+        """Lists the fleet's cards that are like this one, including itself."""
         return self._pools[1].like(card)
 
     def compared(self, card: Card) -> list[Compared]:
-        """Return every figure of the card, each with its baseline."""
+        """Returns every figure of the card, each with its baseline."""
         places = _link_places(card)
         found = []
         for figure in self._pools[1].figures(card):
@@ -145,7 +145,7 @@ class _Pool:
         return self._cards.get(self._key(card), [])
 
     def figures(self, card: Card) -> list[ReportFigure]:
-        """Return the card's figures, with the median of the links that lead to it.
+        """Returns the card's figures, with the median of the links that lead to it.
 
         A card that receives slowly gives all others one slow link, so none of them stands out.
         """
@@ -165,7 +165,7 @@ class _Pool:
         return self._figures.get((self._key(card), _name(card, figure, figure.is_burst)))
 
     def link(self, card: Card, place: int) -> FigureBaseline | None:
-        """Return the baseline of a card's slowest link, second slowest link, and so on.
+        """Returns the baseline of a card's slowest link, second slowest link, and so on.
 
         A sound machine may have links of several speeds, as when bridges join its cards in pairs.
         One median for all links would fail the slow kind, or miss a broken link of the fast kind.
@@ -178,7 +178,7 @@ class _Pool:
 
 
 def _name(card: Card, figure: ReportFigure, is_burst: bool) -> Hashable:
-    """Name the figures that compare. Launch times depend on the host's CPU."""
+    """Names the figures that compare. Launch times depend on the host's CPU."""
     if figure.path == INCOMING:
         return figure.path, _machine_size(card)
     if figure.group == BURN:
@@ -188,7 +188,7 @@ def _name(card: Card, figure: ReportFigure, is_burst: bool) -> Hashable:
 
 
 def _burn_conditions(card: Card, figure: ReportFigure) -> Hashable:
-    """Return what two burn-ins must share for a figure to compare.
+    """Returns what two burn-ins must share for a figure to compare.
 
     A card copies to one peer then, over a link that may be of the machine's fast or slow kind.
     """
@@ -213,7 +213,7 @@ def _measured_links(card: Card) -> dict[str, float]:
 
 
 def _all_links(card: Card) -> list[float] | None:
-    """Return the card's link rates from the slowest up, or None if some were not measured."""
+    """Returns the card's link rates from the slowest up, or None if some were not measured."""
     rates = _measured_links(card)
     if isinstance(card.peers, Absent) or len(rates) < len(card.peers):
         return None
@@ -227,7 +227,7 @@ def _link_places(card: Card) -> dict[str, int]:
 
 
 def _machine_size(card: Card) -> int:
-    """Count the devices in the card's machine that have its driver, and so may be its peers."""
+    """Counts the devices in the card's machine that have its driver, and so may be its peers."""
     box = card.report.box
     listed = box.payload["driver_versions"] if box and box.payload else ()
     return sum(each["driver_version"] == card.driver_version for each in listed)

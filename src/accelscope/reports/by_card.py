@@ -19,7 +19,7 @@ _PLACEHOLDER = r"(?i)(gpu-|0x)?[-0 ]*|(0x)?f+|\[?n/?a\]?|none|null|unknown|not s
 
 
 def histories(cards: Iterable[Card]) -> list[list[Card]]:
-    """Return each card's reports, with the newest first and misdated ones last.
+    """Returns each card's reports, with the newest first and misdated ones last.
 
     Copies of a report count once.
     """
@@ -38,7 +38,7 @@ def histories(cards: Iterable[Card]) -> list[list[Card]]:
 
 
 def slot_of(card: Card) -> tuple[str, str]:
-    """Return the card's host and bus address. A report with no host name uses its folder."""
+    """Returns the card's host and bus address. A report with no host name uses its folder."""
     return card.hostname or str(card.path.parent), card.bus_address.lower()
 
 
@@ -63,7 +63,7 @@ def has_replaced(newer: Card, older: Card) -> bool:
 def missing_reports(
     unreported: Iterable[Unreported], cards: Iterable[Card]
 ) -> list[tuple[Unreported, str]]:
-    """List the devices that their host's newest run has no report of, each with a message."""
+    """Lists the devices that their host's newest run has no report of, each with a message."""
     reported = {slot_of(card): card.probed_at for card in reversed(_newest_first(cards))}
     found: dict[tuple[str, str], tuple[Unreported, str]] = {}
     for each in sorted(unreported, key=lambda each: started(each.box)):
@@ -117,7 +117,7 @@ def _is_same_card(older: Card, newer: Card) -> bool:
 
 
 def _uuid_key(card: Card) -> object:
-    """Return a key for the UUID, which includes the host unless the UUID is globally unique.
+    """Returns a key for the UUID, which includes the host unless the UUID is globally unique.
 
     Some runtimes build a UUID from the model and the address, so it repeats across hosts.
     """
@@ -150,7 +150,7 @@ def _agree(one: str | None, other: str | None) -> bool | None:
 
 
 def normalized_id(text: str | None) -> str | None:
-    """Return a serial or UUID in lower case, or None for a placeholder such as N/A."""
+    """Returns a serial or UUID in lower case, or None for a placeholder such as N/A."""
     return None if text is None or re.fullmatch(_PLACEHOLDER, text) else text.lower()
 
 
@@ -165,5 +165,5 @@ def _place_order(card: Card) -> tuple[object, ...]:
 
 
 def natural_order(host: str) -> str:
-    """Return a key that sorts gpu-9 before gpu-10."""
+    """Returns a key that sorts gpu-9 before gpu-10."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(8), host)

@@ -63,7 +63,7 @@ class Card:
 
 
 def card_of(report: Report) -> Card:
-    """Build a `Card` from a card report that has a valid payload."""
+    """Builds a `Card` from a card report that has a valid payload."""
     assert report.payload is not None
     evidence = evidence_of(report.payload)
     vector = as_measured(report.payload["capability"], evidence)
@@ -122,12 +122,12 @@ def card_of(report: Report) -> Card:
 
 
 def host_of(box: Report | None) -> Json:
-    """Return the `host` section of a box report, or an empty dict if there is none."""
+    """Returns the `host` section of a box report, or an empty dict if there is none."""
     return mapping(box.payload["host"] if box and box.payload else None)
 
 
 def why_absent(evidence: Json, path: str) -> Absent:
-    """Look up the reason that the evidence gives for the absent figure at `path`."""
+    """Looks up the reason that the evidence gives for the absent figure at `path`."""
     entry = mapping(evidence.get("absent")).get(path)
     code, detail = (text_of(mapping(entry).get(key)) for key in ("reason", "detail"))
     detail = detail or text_of(entry) or "the report does not say why"

@@ -25,7 +25,7 @@ def now() -> datetime:
 
 
 def started(report: Report) -> datetime:
-    """Return when the report's run started."""
+    """Returns when the report's run started."""
     found = parse_time(report.payload["probed_at"]) if report.payload else None
     assert found is not None
     return found
@@ -42,7 +42,7 @@ def folder_of(path: Path) -> Path:
 
 
 def out_folder_of(path: Path) -> Path:
-    """Return the folder that the file's run wrote to, before any move to earlier/TIME/."""
+    """Returns the folder that the file's run wrote to, before any move to earlier/TIME/."""
     folder = folder_of(path)
     return folder.parent.parent if folder.parent.name == EARLIER_FOLDER else folder
 
@@ -53,7 +53,7 @@ def was_set_aside(path: Path, by: Path) -> bool:
 
 
 def with_dates_checked(reports: Sequence[Report]) -> Iterator[Report]:
-    """Mark each report that is dated in the future, or later than the run that replaced it."""
+    """Marks each report that is dated in the future, or later than the run that replaced it."""
     latest = now() + _CLOCK_SKEW
     current = {
         folder_of(report.path): report

@@ -19,12 +19,12 @@ _METHOD_OF_ENGINE = {"torch": MATMUL, "numpy": MATMUL, "opencl": FMA, "vulkan": 
 
 
 def failures(card: Card) -> list[str]:
-    """List the reasons why this card should get no work, whatever its other figures are."""
+    """Lists the reasons why this card should get no work, whatever its other figures are."""
     return recorded_failures(card.errors_observed, card.evidence)
 
 
 def cautions(card: Card) -> list[str]:
-    """List the reasons why the card's figures may be less reliable than usual."""
+    """Lists the reasons why the card's figures may be less reliable than usual."""
     evidence = card.evidence
     conditions = {
         "a quick run: its rates are burst rates, and none is sustained": is_quick(card),
@@ -48,7 +48,7 @@ def is_partition(card: Card) -> bool:
 
 
 def spread(card: Card, path: str) -> float | None:
-    """Return how much the figure at `path` varied: its range divided by its median."""
+    """Returns how much the figure at `path` varied: its range divided by its median."""
     return amount(mapping(card.evidence.get("spreads")).get(path))
 
 
@@ -62,7 +62,7 @@ def engine(card: Card) -> str | None:
 
 
 def method_of(card: Card) -> str | None:
-    """Return how the rates were measured, if known. Rates of different methods do not compare."""
+    """Returns how the rates were measured, if known. Rates of different methods do not compare."""
     return _METHOD_OF_ENGINE.get(engine(card) or "")
 
 
@@ -72,29 +72,29 @@ def versions(card: Card) -> dict[str, str]:
 
 
 def product(card: Card, precision: str) -> Json:
-    """Return the evidence of the throughput test at one precision."""
+    """Returns the evidence of the throughput test at one precision."""
     entries = map(mapping, items(card.evidence.get("throughput")))
     return next((entry for entry in entries if entry.get("precision") == precision), {})
 
 
 def health(card: Card) -> Json:
-    """Return the card's health during the run, or an empty dict if the report records none."""
+    """Returns the card's health during the run, or an empty dict if the report records none."""
     return mapping(card.evidence.get("health"))
 
 
 def burn(card: Card) -> Json:
-    """Return the results of loading all cards at once, or an empty dict if the run did not."""
+    """Returns the results of loading all cards at once, or an empty dict if the run did not."""
     return mapping(card.evidence.get("burn"))
 
 
 def challenge(card: Card) -> str | None:
-    """Return the buyer's phrase, which is signed into the box report that the card links to."""
+    """Returns the buyer's phrase, which is signed into the box report that the card links to."""
     box = card.report.box
     return text_of(evidence_of(box.payload).get("challenge")) if box and box.payload else None
 
 
 def unmeasured_peers(card: Card) -> list[str]:
-    """List the cards that may be peers, and whose links the run could not measure."""
+    """Lists the cards that may be peers, and whose links the run could not measure."""
     return [address[:80] for address in mapping(card.evidence.get("unmeasured_peers"))]
 
 
@@ -107,7 +107,7 @@ def thermal(card: Card) -> Json:
 
 
 def curve(holder: Json, key: str) -> Curve:
-    """Return one value of `holder`'s curve over time, or an empty list if no sample has it."""
+    """Returns one value of `holder`'s curve over time, or an empty list if no sample has it."""
     samples = map(mapping, items(holder.get("curve")))
     points = [
         (seconds, number(sample.get(key)))
@@ -119,7 +119,7 @@ def curve(holder: Json, key: str) -> Curve:
 
 
 def burn_rate_alone(card: Card) -> float | None:
-    """Return the steady rate that the burn-in's load reached on this card alone, if it ran so."""
+    """Returns the steady rate that the burn-in's load reached on this card alone, if it ran so."""
     alone, load = thermal(card), text_of(burn(card).get("precision"))
     if not (load and load == alone.get("precision") and alone.get("steady") is True):
         return None
@@ -133,5 +133,5 @@ def number(value: Any) -> float | None:
 
 
 def amount(value: Any) -> float | None:
-    """Return the value if it is a number from 0 up, and otherwise None."""
+    """Returns the value if it is a number from 0 up, and otherwise None."""
     return found if (found := number(value)) is not None and found >= 0 else None

@@ -25,7 +25,7 @@ _WHY = {
 
 
 def recorded_failures(errors_observed: object, evidence: Mapping[str, Any]) -> list[str]:
-    """List the reasons why a card should get no work, whatever its other figures are."""
+    """Lists the reasons why a card should get no work, whatever its other figures are."""
     found = texts(evidence.get("failures"))
     corrected = mapping(evidence.get("memory")).get("ecc_corrected")
     excused = corrected if type(corrected) is int and 0 < corrected <= MOST_CORRECTED_ERRORS else 0
@@ -35,7 +35,7 @@ def recorded_failures(errors_observed: object, evidence: Mapping[str, Any]) -> l
 
 
 def withhold_if_failed(capability: Json, evidence: Json, absent: Json) -> None:
-    """Move a failed card's rates and usable memory into its evidence, in place."""
+    """Moves a failed card's rates and usable memory into its evidence, in place."""
     memory = mapping(capability.get("memory"))
     if not recorded_failures(memory.get("errors_observed"), evidence):
         return
@@ -47,7 +47,7 @@ def withhold_if_failed(capability: Json, evidence: Json, absent: Json) -> None:
 
 
 def as_measured(capability: Json, evidence: Json) -> Json:
-    """Return a card's capability with any withheld figures put back, for people to read."""
+    """Returns a card's capability with any withheld figures put back, for people to read."""
     withheld, memory = mapping(evidence.get("withheld")), capability["memory"]
     if not (withheld and recorded_failures(memory["errors_observed"], evidence)):
         return capability

@@ -91,12 +91,12 @@ def figures(card: Card) -> list[ReportFigure]:
 
 
 def headline(card: Card) -> list[ReportFigure]:
-    """Return the few figures that a list of cards shows."""
+    """Returns the few figures that a list of cards shows."""
     return [figure for figure in figures(card) if figure.path in HEADLINE.values()]
 
 
 def compute_units(card: Card, precision: str) -> str:
-    """Return which units ran a precision: "matrix", "vector" or "unknown".
+    """Returns which units ran a precision: "matrix", "vector" or "unknown".
 
     The format's `matrix_engine: false` also covers a run that found no evidence either way.
     """
@@ -137,7 +137,7 @@ def _peers(card: Card) -> Iterator[ReportFigure]:
 
 
 def _burn(card: Card) -> Iterator[ReportFigure]:
-    """Yield the figures that were measured with all cards at work, if the run had a burn-in."""
+    """Yields the figures that were measured with all cards at work, if the run had a burn-in."""
     if not (burn := evidence.burn(card)):
         return
     links = mapping(burn.get("links"))

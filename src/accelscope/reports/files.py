@@ -34,7 +34,7 @@ def listed(paths: Paths) -> list[Path]:
 
 
 def find(paths: Paths) -> Iterator[Found]:
-    """Yield each candidate file under the paths once, however many paths or links lead to it."""
+    """Yields each candidate file under the paths once, however many paths or links lead to it."""
     seen: set[str] = set()
     given = listed(paths)
     for path in sorted(given, key=os.path.isdir):
@@ -54,7 +54,7 @@ def find(paths: Paths) -> Iterator[Found]:
 
 
 def beside(path: Path) -> list[Found]:
-    """List the JSON files in the same folder as `path`."""
+    """Lists the JSON files in the same folder as `path`."""
     try:
         return [found for found in _entries(path.parent) if not os.path.isdir(found.path)]
     except OSError:
@@ -62,7 +62,7 @@ def beside(path: Path) -> list[Found]:
 
 
 def _entries(folder: Path) -> list[Found]:
-    """List a folder's JSON files and subfolders.
+    """Lists a folder's JSON files and subfolders.
 
     Hidden names are skipped, such as .git, macOS's ._ files and a Kubernetes volume's ..data.
     """
@@ -75,7 +75,7 @@ def _entries(folder: Path) -> list[Found]:
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES, may_be_pipe: bool = False) -> str:
-    """Read a regular file of limited size, or raise `ReportError`."""
+    """Reads a regular file of limited size, or raises `ReportError`."""
     try:
         # Opening a named pipe would otherwise wait for a writer.
         descriptor = os.open(path, os.O_RDONLY | (0 if may_be_pipe else os.O_NONBLOCK))
@@ -98,7 +98,7 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES, may_be_pipe: bool = Fals
 
 
 def parse(text: str) -> Any:
-    """Parse JSON strictly, or raise `ReportError`.
+    """Parses JSON strictly, or raises `ReportError`.
 
     It refuses deep nesting, duplicate keys, non-finite or very large numbers, and lone surrogates.
     """
@@ -124,7 +124,7 @@ def parse(text: str) -> Any:
 
 
 def quoted(value: object) -> str:
-    """Format a value as short JSON, for an error message."""
+    """Formats a value as short JSON, for an error message."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 72 else f"{text[:69]}..."
 

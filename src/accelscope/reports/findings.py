@@ -38,7 +38,7 @@ def note(figure: str, detail: str) -> AcceptanceFinding:
 
 
 def of_health(card: Card, references: Sequence[Card]) -> Iterator[AcceptanceFinding]:
-    """Judge what the run recorded: its failures, the card's health and its PCIe link."""
+    """Judges what the run recorded: its failures, the card's health and its PCIe link."""
     for failure in evidence.failures(card):
         is_memory = failure.startswith(("memory", "the memory test"))
         kind = "health" if failure.startswith("health") else _ERRORS if is_memory else "run"
@@ -56,7 +56,7 @@ def of_health(card: Card, references: Sequence[Card]) -> Iterator[AcceptanceFind
 
 
 def of_link(card: Card, references: Sequence[Card]) -> Iterator[AcceptanceFinding]:
-    """Fail a PCIe link that was narrow under load, unless the reference's is as narrow."""
+    """Fails a PCIe link that was narrow under load, unless the reference's is as narrow."""
     lanes, most = _lanes(card)
     is_narrow = mapping(evidence.health(card).get("pcie")).get("is_narrow") is True
     if is_narrow and lanes and most and all(_lanes(each)[0] != lanes for each in references):
@@ -72,7 +72,10 @@ def _lanes(card: Card) -> tuple[float | None, float | None]:
 def of_figures(
     card: Card, rows: Sequence[Compared], baselines: Baselines, tolerance: float
 ) -> Iterator[AcceptanceFinding]:
-    """Judge each figure against its baseline. `tolerance` is the share by which it may be worse."""
+    """Judges each figure against its baseline.
+
+    `tolerance` is the share by which it may be worse.
+    """
     references, like = baselines.references_of(card), baselines.like(card)
     has_baselines = bool(references) or len(like) >= LEAST_ALIKE
     if evidence.is_quick(card):
@@ -138,7 +141,7 @@ def _of_figure(
 
 
 def _of_burn_rate(card: Card, row: Compared, tolerance: float) -> Iterator[AcceptanceFinding]:
-    """Hold the burn-in's rate against the card's own rate alone, unless a reference has one.
+    """Holds the burn-in's rate against the card's own rate alone, unless a reference has one.
 
     Weak cooling or power slows all of a machine's cards alike, which their median cannot show.
     """
@@ -186,7 +189,7 @@ def _of_explanatory(
 def _of_conditions(
     card: Card, others: Sequence[Card], is_reference: bool
 ) -> Iterator[AcceptanceFinding]:
-    """Note the differences that may explain a figure, although the cards count as alike."""
+    """Notes the differences that may explain a figure, although the cards count as alike."""
     whom = "the reference" if is_reference else "some matching cards"
     if any(each.probe_version != card.probe_version for each in others):
         yield note("baseline", f"another probe version measured {whom}")

@@ -184,7 +184,7 @@ ENTRY_NAMES = ("precision", "peer_bus_address", "bus_address")
 
 
 def checked_precision(text: str) -> str:
-    """Return a precision's standard spelling, or raise ValueError if it is unknown."""
+    """Returns a precision's standard spelling, or raises ValueError if it is unknown."""
     spelled = text.strip().lower().replace("_", "").replace("-", "")
     for precision in PRECISIONS:
         if precision.lower() == spelled:
@@ -193,7 +193,7 @@ def checked_precision(text: str) -> str:
 
 
 def checked_challenge(text: str) -> str:
-    """Return a challenge phrase without outer spaces. Raises ValueError for an unusable one."""
+    """Returns a challenge phrase without outer spaces. Raises ValueError for an unusable one."""
     if not (phrase := text.strip()):
         raise ValueError("the phrase is empty")
     if len(phrase) > MOST_CHARACTERS or not phrase.isprintable():
@@ -210,17 +210,17 @@ def evidence_of(payload: Json) -> Json:
 
 
 def mapping(value: object) -> Json:
-    """Return the value if it is a dict, else an empty dict, since evidence has no fixed shape."""
+    """Returns the value if it is a dict, else an empty dict, since evidence has no fixed shape."""
     return value if isinstance(value, dict) else {}
 
 
 def items(value: object) -> list[Any]:
-    """Return the value if it is a list, else an empty list."""
+    """Returns the value if it is a list, else an empty list."""
     return value if isinstance(value, list) else []
 
 
 def text_of(value: object) -> str | None:
-    """Return a string cut to the format's limit, or None for a blank or any other value."""
+    """Returns a string cut to the format's limit, or None for a blank or any other value."""
     if not (isinstance(value, str) and value.strip()):
         return None
     return value if len(value) <= MOST_CHARACTERS else f"{value[:MOST_CHARACTERS]}..."

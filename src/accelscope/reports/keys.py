@@ -22,7 +22,7 @@ _BLOCK = re.compile(r"-----BEGIN ([A-Z ]{1,40})-----([^-]*)-----END \1-----")
 
 
 def generate_key(path: AnyPath) -> Path:
-    """Write a private key (mode 0600) and PATH.pub, and return the path of the public key.
+    """Writes a private key (mode 0600) and PATH.pub, and returns the path of the public key.
 
     Neither file is ever overwritten.
     """
@@ -62,7 +62,7 @@ def load_private_key(path: AnyPath) -> Ed25519PrivateKey:
 
 
 def load_public_keys(paths: Paths) -> frozenset[bytes]:
-    """Return the raw public keys in these PEM files, each of which may hold several."""
+    """Returns the raw public keys in these PEM files, each of which may hold several."""
     return frozenset(
         _public_key(path, label, content)
         for path in listed(paths)
@@ -71,7 +71,7 @@ def load_public_keys(paths: Paths) -> frozenset[bytes]:
 
 
 def fingerprint(public_key: bytes) -> str:
-    """Return a key's SHA-256 fingerprint, in full, because people decide by it whom to trust."""
+    """Returns a key's SHA-256 fingerprint, in full, because people decide by it whom to trust."""
     return f"SHA256:{base64.b64encode(hashlib.sha256(public_key).digest()).decode().rstrip('=')}"
 
 
@@ -85,7 +85,7 @@ def _public_key(path: Path, label: str, content: bytes) -> bytes:
 
 
 def _blocks(path: AnyPath) -> list[tuple[str, bytes]]:
-    """Return the label and the decoded content of each PEM block in a file."""
+    """Returns the label and the decoded content of each PEM block in a file."""
     try:
         text = read_text(Path(path), _MOST_BYTES, may_be_pipe=True)
     except ReportError as error:

@@ -46,7 +46,7 @@ class CurrentReport(NamedTuple):
 
 
 def standings(verification: Verification, cards: Iterable[Card]) -> Iterator[CurrentReport]:
-    """Group reports by card, and check each card for failures and for later runs."""
+    """Groups reports by card, and checks each card for failures and for later runs."""
     by_card, later_runs = histories(cards), LaterRuns(verification)
     by_slot: dict[object, list[Card]] = {}
     for newest, *_ in by_card:
@@ -68,7 +68,7 @@ def standings(verification: Verification, cards: Iterable[Card]) -> Iterator[Cur
 def trusted_cards(
     paths: Paths, trust: Collection[bytes], max_age_seconds: float | None = None
 ) -> Fleet:
-    """Return the newest verified report of each card under `paths`.
+    """Returns the newest verified report of each card under `paths`.
 
     A card is left out if it failed, if its report is too old, or if a later run's report of it is
     missing or does not verify.
@@ -106,7 +106,7 @@ def trusted_cards(
 
 
 def _report_that_counts(history: list[Card]) -> Card:
-    """Choose the report by which a card is judged: normally that of its newest full run.
+    """Chooses the report by which a card is judged: normally that of its newest full run.
 
     A failed report counts instead, until a full run that is known to be later clears it.
     """
@@ -127,7 +127,7 @@ def _report_that_counts(history: list[Card]) -> Card:
 
 
 def _misdating(history: list[Card]) -> Exclusion | None:
-    """Exclude a card that has a misdated report, because that report may be its newest.
+    """Excludes a card that has a misdated report, because that report may be its newest.
 
     This does not apply once a later run has moved that report aside.
     """
@@ -145,7 +145,7 @@ def rank(
     min_memory_bytes: int = 0,
     method: str | None = None,
 ) -> Fleet:
-    """Order cards by sustained rate, then read bandwidth, then usable memory.
+    """Orders cards by sustained rate, then read bandwidth, then usable memory.
 
     A card is left out if a figure that it needs is absent. Only rates of one method are compared:
     by default, the method that most of the cards have.

@@ -52,7 +52,7 @@ class Report:
 
 
 def open_report(found: Found, trust: Trust) -> Report | None:
-    """Read and check one file. Return None for unrelated JSON in a folder of reports."""
+    """Reads and checks one file. Returns None for unrelated JSON in a folder of reports."""
     try:
         if found.error:
             raise ReportError(found.error)

@@ -30,7 +30,7 @@ class Signer:
         self.public_key = self._key.public_key().public_bytes_raw()
 
     def envelope(self, payload: Json, box: Json | None = None) -> Json:
-        """Sign a payload, after adding the signer's name and, for a card, the hash of its `box`."""
+        """Signs a payload, after adding the signer's name and, for a card, its `box`'s hash."""
         payload = payload | {"evidence": evidence_of(payload) | {"signer": self.identity}}
         if box is not None:
             payload["box_report"] = digest(canonical_bytes(box))
@@ -56,7 +56,7 @@ def digest(canonical: bytes) -> str:
 
 
 def signing_key(signature: Json, canonical: bytes) -> bytes:
-    """Verify a signature, and return the key that made it.
+    """Verifies a signature, and returns the key that made it.
 
     The caller decides whether to trust it.
     """
@@ -73,7 +73,7 @@ def signing_key(signature: Json, canonical: bytes) -> bytes:
 
 
 def _decoded(signature: Json, name: str, size: int) -> bytes:
-    """Decode a base64 field. The format names no alphabet, so accept URL-safe and unpadded too."""
+    """Decodes a base64 field. The format names no alphabet, so accept URL-safe and unpadded too."""
     text = signature[name].rstrip("=")
     try:
         standard = text.replace("-", "+").replace("_", "/")

@@ -17,7 +17,7 @@ from accelscope.reports.verification import verify
 
 
 def sign(paths: Paths, signer: Signer) -> dict[Path, str | None]:
-    """Sign unsigned reports in place. An existing signature is never replaced.
+    """Signs unsigned reports in place. An existing signature is never replaced.
 
     Maps each file to why it was refused, or to None if it now has this key's signature.
     """

@@ -72,7 +72,7 @@ class LaterRuns:
         }
 
     def exclusion_of(self, card: Card) -> Exclusion | None:
-        """Return why this verified report may be out of date, or None if nothing suggests it."""
+        """Returns why this verified report may be out of date, or None if nothing suggests it."""
         return next(self._exclusions(card), None)
 
     def _exclusions(self, card: Card) -> Iterator[Exclusion]:
@@ -104,7 +104,7 @@ class LaterRuns:
 
 
 def _claim(report: Report, neighbour: Report | None) -> _Claim:
-    """Extract identifiers from a file's raw text, since it may not even be valid JSON."""
+    """Extracts identifiers from a file's raw text, since it may not even be valid JSON."""
     members: dict[str, str] = {}
     with contextlib.suppress(ReportError):
         members = dict(reversed(_MEMBER.findall(read_text(report.path))))
@@ -123,7 +123,7 @@ def _claim(report: Report, neighbour: Report | None) -> _Claim:
 def _with_hosts_narrowed(
     claims: list[_Claim], boxes: Mapping[str | None, list[Report]]
 ) -> list[_Claim]:
-    """Mark the files that could be of any host: no text, folder or nearby file names one."""
+    """Marks the files that could be of any host: no text, folder or nearby file names one."""
     placed = {out_folder_of(box.path) for own in boxes.values() for box in own}
     placed |= {out_folder_of(c.report.path) for c in claims if c.hostname or c.serial or c.uuid}
     return [

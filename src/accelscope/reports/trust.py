@@ -12,7 +12,7 @@ from accelscope.reports.format import ReportError
 
 
 def default_key_path() -> Path | None:
-    """Return where the user's private key is kept, or None if the user has no home folder."""
+    """Returns where the user's private key is kept, or None if the user has no home folder."""
     folder = os.environ.get("XDG_CONFIG_HOME", "")
     if not os.path.isabs(folder):
         folder = os.path.expanduser("~/.config")

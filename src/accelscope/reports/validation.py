@@ -31,7 +31,7 @@ class Kind(NamedTuple):
 
 
 def parse_time(text: str) -> datetime | None:
-    """Parse an RFC 3339 time into UTC, or return None.
+    """Parses an RFC 3339 time into UTC, or returns None.
 
     Before Python 3.11, `fromisoformat` accepts neither `Z` nor nanoseconds.
     """
@@ -101,7 +101,7 @@ KINDS = {
 
 
 def check_envelope(document: Any) -> None:
-    """Raise `ReportError` unless the document is a valid payload with an optional signature."""
+    """Raises `ReportError` unless the document is a valid payload with an optional signature."""
     if not isinstance(document, dict) or not isinstance(document.get("payload"), dict):
         raise ReportError("it is not a report: it has no payload")
     _refuse_unknown(document, ("payload", "signature"), "envelope")
@@ -112,7 +112,7 @@ def check_envelope(document: Any) -> None:
 
 
 def check_payload(payload: Json) -> None:
-    """Raise `ReportError` unless the payload is a valid card report or box report."""
+    """Raises `ReportError` unless the payload is a valid card report or box report."""
     is_partial = payload.get("report_version") == format.PARTIAL
     check_shape(
         payload, format.CARD if format.is_card(payload) else format.BOX, "payload", is_partial
@@ -125,7 +125,7 @@ def check_payload(payload: Json) -> None:
 
 
 def check_shape(value: Any, shape: Shape, path: str, is_partial: bool) -> None:
-    """Raise `ReportError` unless the value has the shape. `path` names it in the message."""
+    """Raises `ReportError` unless the value has the shape. `path` names it in the message."""
     if value is None and isinstance(shape, ValueField | ListField):
         if (isinstance(shape, ValueField) and shape.is_optional) or (
             shape.is_figure and is_partial

@@ -30,7 +30,7 @@ def file_stem(address: str) -> str:
 
 
 def unlisted_devices(card: Json, box: Json) -> list[str]:
-    """Return a message for the card, and for each of its peers, that the box does not list."""
+    """Returns a message for the card, and for each of its peers, that the box does not list."""
     present = {address.lower() for address in box["present_devices"]}
     peers = card["capability"]["interconnect"]["peers"] or ()
     named = [("the card", address_of(card)), *(("its peer", p["peer_bus_address"]) for p in peers)]
@@ -46,7 +46,7 @@ def names_chosen_devices(box: Json) -> bool:
 
 
 def times_chosen(address: str, box: Json) -> int:
-    """Count the reports that the run was to write for this address: one for each partition."""
+    """Counts the reports that the run was to write for this address: one for each partition."""
     chosen = evidence_of(box).get("chosen_devices")
     listed = chosen if isinstance(chosen, list) else []
     return sum(str(each).lower() == address.lower() for each in listed)
@@ -112,7 +112,7 @@ class Verification:
 
 
 def verify(paths: Paths, trust: Collection[bytes] | None = None) -> Verification:
-    """Check every report under `paths`. Without `trust`, only the user's own key is trusted."""
+    """Checks every report under `paths`. Without `trust`, only the user's own key is trusted."""
     given, keys = listed(paths), Trust(trust)
     opened = [(found.path, open_report(found, keys)) for found in find(given)]
     named = [report for _, report in opened if report]
@@ -127,7 +127,7 @@ def verify(paths: Paths, trust: Collection[bytes] | None = None) -> Verification
 
 
 def run_of(report: Report) -> object:
-    """Return a key that a box and its cards share.
+    """Returns a key that a box and its cards share.
 
     For signed reports it is the box's hash. For unsigned reports it is the folder and the start
     time.
@@ -154,7 +154,7 @@ class _Boxes:
                 self._by_run.setdefault(run_of(report), []).append(report)
 
     def linked(self, card: Report) -> Report:
-        """Return the card's report with its box attached, and with any problems of that link."""
+        """Returns the card's report with its box attached, and with any problems of that link."""
         assert card.payload is not None
         matches = self._by_run.get(run_of(card)) or [
             box for box in self._beside(card) if box.payload and _is_run_of(box, card)
@@ -177,7 +177,7 @@ class _Boxes:
         return with_problems(replace(card, box=box), *problems)
 
     def unnamed_cards(self, box: Report) -> list[Report]:
-        """List the box's cards that are in its folder but were not named. They are not missing."""
+        """Lists the box's cards that are in its folder but were not named. They are not missing."""
         reasons = {problem.reason for problem in box.problems}
         return [
             card
@@ -241,7 +241,7 @@ def _unreported_in(box: Report, cards: list[Report]) -> Iterator[Unreported]:
 
 
 def _empty_folders(given: list[Path], reports: list[Report], trust: Trust) -> Iterator[Report]:
-    """Yield a problem for each named folder with no reports, so that it cannot pass."""
+    """Yields a problem for each named folder with no reports, so that it cannot pass."""
     filled = {path for report in reports for path in (report.path, *report.path.parents)}
     for path in given:
         if path not in filled and not any(open_report(found, trust) for found in find(path)):

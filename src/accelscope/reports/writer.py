@@ -72,7 +72,7 @@ class RunWriter:
         os.close(self._lock)
 
     def add(self, capability: Mapping[str, Any], evidence: Mapping[str, Any]) -> Path:
-        """Write a card's report.
+        """Writes a card's report.
 
         Before the first, move the earlier run aside and write box.json.
         """
@@ -131,7 +131,7 @@ def _unused(stem: Path, suffix: str) -> Path:
 
 
 def box_payload(box: Mapping[str, Any]) -> Json:
-    """Build and validate the payload of the machine's report."""
+    """Builds and validate the payload of the machine's report."""
     absent: Json = {}
     payload: Json = _to_json(box, "", absent)
     if isinstance(started := box.get("probed_at"), int | float):
@@ -140,7 +140,7 @@ def box_payload(box: Mapping[str, Any]) -> Json:
 
 
 def card_payload(capability: Mapping[str, Any], evidence: Mapping[str, Any], box: Json) -> Json:
-    """Build and validate a card's payload. A precision with no rate is left out of the list."""
+    """Builds and validate a card's payload. A precision with no rate is left out of the list."""
     absent: Json = {}
     vector: Json = _to_json(capability, "", absent)
     for entry in vector.get("throughput") or ():
@@ -165,7 +165,7 @@ def card_payload(capability: Mapping[str, Any], evidence: Mapping[str, Any], box
 
 
 def _finished(payload: Json, absent: Json) -> Json:
-    """Add the reasons for absent figures, and mark the payload as complete or partial."""
+    """Adds the reasons for absent figures, and marks the payload as complete or partial."""
     evidence = payload.setdefault("evidence", {})
     evidence["absent"] = evidence.get("absent", {}) | absent
     if format.THROTTLE_PATH not in evidence["absent"]:
@@ -179,7 +179,7 @@ def _finished(payload: Json, absent: Json) -> Json:
 
 
 def _to_json(value: Any, path: str, absent: Json) -> Any:
-    """Convert a value to JSON types, and record each `Absent` in `absent` under its path."""
+    """Converts a value to JSON types, and records each `Absent` in `absent` under its path."""
     if isinstance(value, Absent):
         why = {"reason": str(value.reason), "detail": _to_json(value.detail, path, absent)}
         absent.setdefault(path, why)
@@ -212,7 +212,7 @@ def _number(value: Any, path: str, absent: Json) -> Any:
 
 
 def _entry_path(path: str, item: Any) -> str:
-    """Return the path of a list's entry. Unnamed entries, such as a curve's samples, share one."""
+    """Returns the path of a list's entry. Unnamed entries, such as a curve's samples, share one."""
     names = [item[key] for key in format.ENTRY_NAMES if isinstance(item, Mapping) and key in item]
     return f"{path}.{names[0]}" if names else path
 

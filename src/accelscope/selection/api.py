@@ -29,7 +29,7 @@ def select(
     host_root: Path | None = None,
     timeout: float | None = None,
 ) -> Selection:
-    """Pick the `count` least used cards that qualify. This process's variables are not changed.
+    """Picks the `count` least used cards that qualify. This process's variables are not changed.
 
     `min_free` is bytes, or text such as "20GiB". `max_utilization` is a percentage. `free` accepts
     only cards that nobody is using, and is implied by `wait` if neither limit is given. With

@@ -48,12 +48,12 @@ class Candidates(NamedTuple):
         return [candidate for group in self.groups for candidate in group.candidates]
 
     def claim_names(self, candidate: Candidate) -> list[str]:
-        """Return the ids under which a candidate is claimed."""
+        """Returns the ids under which a candidate is claimed."""
         return [candidate.id] if candidate.partition else claimed_ids(candidate.card, self.cards)
 
 
 def check_names(criteria: Criteria, cards: list[Accelerator]) -> None:
-    """Raise ValueError if the criteria name an unknown vendor or card."""
+    """Raises ValueError if the criteria name an unknown vendor or card."""
     known = sorted({*MANUFACTURERS, *(card.manufacturer for card in cards)})
     for name in criteria.manufacturers:
         if name not in known:
@@ -67,7 +67,7 @@ def check_names(criteria: Criteria, cards: list[Accelerator]) -> None:
 def backends_to_wake(
     sampler: Sampler, criteria: Criteria, assessment: Candidates
 ) -> tuple[str, ...]:
-    """List the backends with a suspended card that must be read before it is judged or named."""
+    """Lists the backends with a suspended card that must be read before it is judged or named."""
     undecided = [candidate.card for candidate, why in assessment.rejected if why.needs_waking]
     names_no_card = any(
         not cards_named(name, assessment.cards) and not mig_instance_named(name, assessment.cards)
@@ -93,7 +93,7 @@ def backends_to_wake(
 def assess(
     sampler: Sampler, criteria: Criteria, environment: Mapping[str, str], own_tag: str
 ) -> Candidates:
-    """Sort the cards of the sampler's newest reading into qualified and rejected candidates.
+    """Sorts the cards of the sampler's newest reading into qualified and rejected candidates.
 
     The slices and the capped runs are read anew. The shares with `own_tag` are not counted.
     """
@@ -182,7 +182,7 @@ def _capacity(
     runs: tuple[RunShare, ...] | Absent,
     is_needed: bool,
 ) -> FreeCapacity | Absent | None:
-    """Return what slices, runs and pods leave of the card.
+    """Returns what slices, runs and pods leave of the card.
 
     Unless it `is_needed`, the result is None if nothing on the card is promised.
     """
@@ -203,7 +203,7 @@ def _capacity(
 
 
 def _variable_set(rules: VisibleDevices, environment: Mapping[str, str]) -> str | None:
-    """Return the name of the vendor's visible-devices variable that is set, if any."""
+    """Returns the name of the vendor's visible-devices variable that is set, if any."""
     names = (rules.variable, rules.always_sets)
     return next((name for name in names if name and name in environment), None)
 
@@ -226,7 +226,7 @@ def _is_wanted_manufacturer(card: Accelerator, criteria: Criteria) -> bool:
 
 
 def _asked_for(cards: list[Accelerator], criteria: Criteria) -> list[Candidate]:
-    """Return the candidates that `criteria.devices` names, or all if it names none."""
+    """Returns the candidates that `criteria.devices` names, or all if it names none."""
     candidates = [candidate for card in cards for candidate in candidates_of(card)]
     if not criteria.devices:
         return candidates

@@ -105,7 +105,7 @@ class Candidate(NamedTuple):
 
 
 def candidates_of(card: Accelerator) -> list[Candidate]:
-    """Return a card's partitions as candidates, or the card itself if it has none.
+    """Returns a card's partitions as candidates, or the card itself if it has none.
 
     A partitioned card cannot be used whole.
     """
@@ -115,7 +115,7 @@ def candidates_of(card: Accelerator) -> list[Candidate]:
 
 
 def why_not(candidate: Candidate, criteria: Criteria) -> Rejection | None:
-    """Return why a candidate does not meet the criteria, or None if it does."""
+    """Returns why a candidate does not meet the criteria, or None if it does."""
     return (
         _unusable(candidate)
         or (_cannot_be_capped(candidate, criteria.caps) if criteria.caps else None)
@@ -127,7 +127,7 @@ def why_not(candidate: Candidate, criteria: Criteria) -> Rejection | None:
 
 
 def _promised(candidate: Candidate, criteria: Criteria) -> Rejection | None:
-    """Reject a card if slices, capped runs or pods leave too little of it."""
+    """Rejects a card if slices, capped runs or pods leave too little of it."""
     if isinstance(left := candidate.capacity, Absent):
         return _unknown("what is promised to slices", left)
     if left is None:
@@ -147,7 +147,7 @@ def _promised(candidate: Candidate, criteria: Criteria) -> Rejection | None:
 
 
 def _cannot_be_capped(candidate: Candidate, caps: Caps) -> Rejection | None:
-    """Reject a card on which the limiter could not enforce the caps, or they could never fit."""
+    """Rejects a card on which the limiter could not enforce the caps, or they could never fit."""
     from accelscope.vendors.common import limiter
 
     card, total = candidate.card, candidate.card.memory_total_bytes
@@ -178,7 +178,7 @@ def _cannot_be_capped(candidate: Candidate, caps: Caps) -> Rejection | None:
 
 
 def _occupied(candidate: Candidate) -> Rejection | None:
-    """Reject a card unless it is established that nobody is using it."""
+    """Rejects a card unless it is established that nobody is using it."""
     if candidate.is_asleep:
         return None
     card, holder, busy = (
@@ -208,7 +208,7 @@ def _occupied(candidate: Candidate) -> Rejection | None:
 
 
 def _unusable(candidate: Candidate) -> Rejection | None:
-    """Reject a card that is unhealthy, cannot be read, or is in a mode that excludes a new job."""
+    """Rejects a card that is unhealthy, cannot be read, or is in a mode that excludes a new job."""
     card, free, busy = candidate.card, candidate.free_bytes, candidate.utilization_percent
     if faults := why_unhealthy(card):
         return Rejection(f"it is unhealthy: {faults}")

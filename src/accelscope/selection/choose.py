@@ -50,7 +50,7 @@ def pick(
     on_wait: Callable[[str], None] | None = None,
     on_several_manufacturers: Callable[[Selection], None] | None = None,
 ) -> Selection:
-    """Return a selection that meets the criteria, or raise TooFewAccelerators.
+    """Returns a selection that meets the criteria, or raises TooFewAccelerators.
 
     It retries for up to `max_wait` seconds, and calls `on_wait` once with the reason. A caller that
     claims leaves a card to those that were already queued for it, and with `queues` it joins them
@@ -126,7 +126,7 @@ class _Chooser:
         self._queue = queue
 
     def choose(self) -> Selection | None:
-        """Return enough cards of one vendor, or None.
+        """Returns enough cards of one vendor, or None.
 
         Two callers may each claim what the other needs. Each then releases all, and retries after a
         random delay.
@@ -147,7 +147,7 @@ class _Chooser:
         return None
 
     def withheld(self) -> dict[str, Rejection]:
-        """Map the id of each qualified candidate that is claimed or waited for to the reason."""
+        """Maps the id of each qualified candidate that is claimed or waited for to the reason."""
         qualified = self.assessment.qualified
         names = {each.id: self.assessment.claim_names(each) for each in qualified}
         taken = self._claims.taken([name for own in names.values() for name in own])
@@ -161,7 +161,7 @@ class _Chooser:
         return withheld
 
     def _groups_with_enough(self) -> list[VendorCandidates]:
-        """Return the best cards of each vendor that has enough, the best vendor first."""
+        """Returns the best cards of each vendor that has enough, the best vendor first."""
         count, withheld = self._criteria.cards, self.withheld()
         groups = (
             VendorCandidates(numbering, [each for each in own if each.id not in withheld][:count])
@@ -172,7 +172,7 @@ class _Chooser:
         return sorted(enough, key=lambda group: group.candidates[-1].use[:2])
 
     def _claim(self, group: VendorCandidates) -> bool:
-        """Claim the cards or the shares, and then check that nothing else was promised meanwhile.
+        """Claims the cards or the shares, and then checks that nothing else was promised meanwhile.
 
         `slice create` promises and then reads the claims, and other callers do as this one does, so
         of any two at least one sees the other.

@@ -27,7 +27,7 @@ _MARKS = "ACCELSCOPE_CLAIM_MARKS"
 
 
 def exec_command(command: Sequence[str], settings: Mapping[str, str]) -> NoReturn:
-    """Replace this process with the command, or raise OSError.
+    """Replaces this process with the command, or raises OSError.
 
     With exec, the pid, signals and exit status need no forwarding.
     """
@@ -37,7 +37,7 @@ def exec_command(command: Sequence[str], settings: Mapping[str, str]) -> NoRetur
 
 
 def start_claim_holder(claims: Claims) -> dict[str, str]:
-    """Move the claims to a helper process that lives until this process and its descendants end.
+    """Moves the claims to a helper process that lives until this process and its descendants end.
 
     Returns the variable by which the holder recognizes those descendants. If the command held the
     claims itself, they would end when it closed its descriptors, as sudo and ssh do.
@@ -66,7 +66,7 @@ def start_claim_holder(claims: Claims) -> dict[str, str]:
 
 
 def hold_claims(argv: list[str]) -> None:
-    """Run the claim holder: keep the inherited descriptors open until the job ends."""
+    """Runs the claim holder: keep the inherited descriptors open until the job ends."""
     pid, started, pidfd, mark, held = json.loads(argv[0])
     # Keep none of the caller's pipes or folders open, and survive a `pkill python`.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
@@ -86,7 +86,7 @@ def hold_claims(argv: list[str]) -> None:
 
 
 def find_marked_process(mark: bytes, since: int) -> tuple[int, int] | None:
-    """Return the pid and start time of a running process that has `mark` in its environment."""
+    """Returns the pid and start time of a running process that has `mark` in its environment."""
     seen: set[str] = set()
     # A process that forks and exits during a pass leaves a child that only the next pass sees.
     for _ in range(_MAX_PASSES):
@@ -101,7 +101,7 @@ def find_marked_process(mark: bytes, since: int) -> tuple[int, int] | None:
 
 
 def _environment_of(pid: int) -> bytes:
-    """Read a process's environment. Retry if it is empty, as it briefly is during exec."""
+    """Reads a process's environment. Retry if it is empty, as it briefly is during exec."""
     with contextlib.suppress(OSError):
         for _ in range(_MAX_PASSES):
             if environment := read_bytes(f"/proc/{pid}/environ"):
@@ -123,7 +123,7 @@ def _start_of(pid: int) -> int | None:
 
 
 def _wait_for_end(pid: int, started: int | None, pidfd: int | None) -> None:
-    """Wait for a process to exit, through its pidfd if there is one and otherwise by polling."""
+    """Waits for a process to exit, through its pidfd if there is one and otherwise by polling."""
     if pidfd is not None:
         poller = select.poll()
         poller.register(pidfd, select.POLLIN)

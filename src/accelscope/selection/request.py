@@ -63,11 +63,11 @@ class Selection:
         self.release()
 
     def release(self) -> None:
-        """Release the claim on the cards, if there is one."""
+        """Releases the claim on the cards, if there is one."""
         self._release()
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the selection as `accelscope select --json` prints it."""
+        """Returns the selection as `accelscope select --json` prints it."""
         return {
             "schema": SCHEMA_VERSION,
             "manufacturer": self.manufacturer,
@@ -80,7 +80,7 @@ class Selection:
 
 
 def checked_percent(value: float | str) -> float:
-    """Parse a percentage from 0 to 100, with or without "%", or raise ValueError."""
+    """Parses a percentage from 0 to 100, with or without "%", or raises ValueError."""
     try:
         percent = float(value.strip().removesuffix("%") if isinstance(value, str) else value)
     except (ValueError, TypeError):

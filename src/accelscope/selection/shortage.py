@@ -17,7 +17,7 @@ Verdicts = list[tuple[Candidate, Rejection | None]]
 
 
 def verdicts_of(assessment: Candidates, withheld: Mapping[str, Rejection]) -> Verdicts:
-    """Pair every candidate with its rejection, or with None if it qualifies and is not withheld."""
+    """Pairs each candidate with its rejection, or None if it qualifies and is not withheld."""
     verdicts: Verdicts = [(each, withheld.get(each.id)) for each in assessment.qualified]
     verdicts += assessment.rejected
     return sorted(verdicts, key=lambda one: (one[0].card.manufacturer, one[0].card.index))
@@ -31,14 +31,14 @@ def why_claimed(candidate: Candidate) -> Rejection:
 
 
 def worth_waiting_for(verdicts: Verdicts, count: int) -> list[Candidate]:
-    """Return the candidates that could qualify, of the vendors that have enough of them."""
+    """Returns the candidates that could qualify, of the vendors that have enough of them."""
     possible = [candidate for candidate, why in verdicts if not (why and why.is_final)]
     by_vendor = Counter(candidate.card.manufacturer for candidate in possible)
     return [each for each in possible if by_vendor[each.card.manufacturer] >= count]
 
 
 def explanation_of(criteria: Criteria, verdicts: Verdicts, snapshot: Snapshot) -> str:
-    """Say what was asked for, and why each card does or does not qualify."""
+    """Says what was asked for, and why each card does or does not qualify."""
     if not verdicts:
         return _no_card(criteria, snapshot)
     limits = ["nobody on it" if criteria.cards == 1 else "nobody on them"] * criteria.free

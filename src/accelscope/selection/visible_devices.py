@@ -48,7 +48,7 @@ class DeviceNumbering:
         self._hidden = self._hidden_by_the_caller()
 
     def why_not(self, candidate: Candidate, count: int) -> Rejection | None:
-        """Return why the variable cannot give this candidate to a program, or None if it can."""
+        """Returns why the variable cannot give this candidate to a program, or None if it can."""
         why = self._hidden.get(candidate.id)
         if self.variable is None:
             why = "no variable is known that gives it to a container"
@@ -64,13 +64,13 @@ class DeviceNumbering:
         return Rejection(why, is_final=True, needs_waking=may_be_named) if why else None
 
     def ordered(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Return the candidates in the order in which the program will number them."""
+        """Returns the candidates in the order in which the program will number them."""
         if self._rules.is_ascending:
             return sorted(candidates, key=lambda candidate: self._numbers[candidate.id])
         return list(candidates)
 
     def environment_for(self, candidates: Sequence[Candidate]) -> dict[str, str]:
-        """Return the variables that select these candidates. The one that names them is first."""
+        """Returns the variables that select these candidates. The one that names them is first."""
         rules, by_id = self._rules, all(map(self._has_id, candidates))
         if self._for_container:
             drops = rules.container_id_drops
@@ -104,7 +104,7 @@ class DeviceNumbering:
         return candidate.id.startswith("MIG-") and self._has_id(candidate)
 
     def _inner_variables(self) -> list[str]:
-        """List the variables that are set and that choose among the cards that the main one leaves.
+        """Lists the set variables that choose among the cards that the main one leaves.
 
         A SYCL selector without a number, such as level_zero:gpu, hides no card and is left out.
         """
@@ -116,7 +116,7 @@ class DeviceNumbering:
         ]
 
     def _hidden_by_the_caller(self) -> dict[str, str]:
-        """Map the id of each candidate that the environment hides to the reason.
+        """Maps the id of each candidate that the environment hides to the reason.
 
         A scheduler's variable says which cards belong to the caller, so only those may be picked.
         """
@@ -157,7 +157,7 @@ class DeviceNumbering:
 
 
 def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidate]:
-    """Find the MIG instance that MIG-GPU-UUID/GI/CI or GPU:MIG names. The UUID may be a prefix.
+    """Finds the MIG instance that MIG-GPU-UUID/GI/CI or GPU:MIG names. The UUID may be a prefix.
 
     Returns a list of one candidate, or an empty list.
     """
@@ -185,7 +185,7 @@ def mig_instance_named(name: str, cards: Sequence[Accelerator]) -> list[Candidat
 
 
 def _narrowed(slots: list[Slot], entries: list[str]) -> list[Slot]:
-    """Apply a device list as CUDA does: in order, up to the first invalid or ambiguous entry."""
+    """Applies a device list as CUDA does: in order, up to the first invalid or ambiguous entry."""
     left = []
     for entry in entries:
         slot = _slot_named(slots, entry)
@@ -214,7 +214,7 @@ def _slot_named(slots: list[Slot], entry: str) -> Slot | None:
 
 
 def _kfd_slots(host: Host, cards: Sequence[Accelerator]) -> list[Slot]:
-    """Order the cards by KFD node as ROCm does, which may differ from the bus order."""
+    """Orders the cards by KFD node as ROCm does, which may differ from the bus order."""
     from accelscope.vendors.common.kfd import nodes_of, read_topology
 
     topology = read_topology(host, {})

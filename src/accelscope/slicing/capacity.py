@@ -50,7 +50,7 @@ class FreeCapacity(NamedTuple):
 
 
 def use_of(card: Accelerator) -> Use | Absent:
-    """Return the card's memory use. Memory that no slice is known to hold counts as others'."""
+    """Returns the card's memory use. Memory that no slice is known to hold counts as others'."""
     total, used, free = card.memory_total_bytes, card.memory_used_bytes, card.memory_free_bytes
     taken = used if isinstance(total, Absent) or isinstance(free, Absent) else total - free
     if isinstance(taken, Absent):
@@ -72,7 +72,7 @@ def use_of(card: Accelerator) -> Use | Absent:
 
 
 def why_programs_are_hidden(card: Accelerator) -> Absent | None:
-    """Return why the card's process list may lack a compute process, or None."""
+    """Returns why the card's process list may lack a compute process, or None."""
     hidden = card.processes if isinstance(card.processes, Absent) else card.processes_incomplete
     # Anyone may read KFD's list, so only other users' graphics clients are hidden there.
     has_kfd = (
@@ -82,13 +82,13 @@ def why_programs_are_hidden(card: Accelerator) -> Absent | None:
 
 
 def claimant_of(card: Accelerator) -> str | None:
-    """Describe the command that has claimed all of the card or a partition, if there is one."""
+    """Describes the command that has claimed all of the card or a partition, if there is one."""
     claims = () if isinstance(card.claims, Absent) else card.claims
     return next((str(claim) for claim in claims if claim.slice is None), None)
 
 
 def runs_on(card: Accelerator) -> tuple[RunShare, ...]:
-    """Return the shares of the capped runs that the card's reading lists."""
+    """Returns the shares of the capped runs that the card's reading lists."""
     if isinstance(card.claims, Absent) or isinstance(card.slices, Absent):
         return ()
     names = {claim.slice for claim in card.claims}
@@ -105,12 +105,12 @@ def computes(process: Process) -> bool:
 
 
 def overhead_limit(total_bytes: int) -> int:
-    """Return the most memory that the driver and a display are assumed to hold on an idle card."""
+    """Returns the most memory that the driver and a display are assumed to hold on an idle card."""
     return min(total_bytes // 10, _MAX_OVERHEAD_BYTES)
 
 
 def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCapacity:
-    """Subtract promises and other use from the card's memory and cores.
+    """Subtracts promises and other use from the card's memory and cores.
 
     A record counts in every state, until it is known to be gone. The driver's own memory is not
     counted while no other program is known or could be hidden on the card, so that two halves still
@@ -138,12 +138,12 @@ def free_capacity(card: CardRef, records: Iterable[Record], use: Use) -> FreeCap
 
 
 def free_capacity_for(request: SliceRequest, records: Iterable[Record]) -> FreeCapacity:
-    """Return the free capacity of the request's card, given the use that the request carries."""
+    """Returns the free capacity of the request's card, given the use that the request carries."""
     return free_capacity(request.card, records, request.use or Use())
 
 
 def measured_use(card: Accelerator) -> Use:
-    """Return the card's use.
+    """Returns the card's use.
 
     Raise NoCapacity if it is unknown, since nothing is then known free.
     """
@@ -153,7 +153,7 @@ def measured_use(card: Accelerator) -> Use:
 
 
 def check_fit(request: SliceRequest, free: FreeCapacity, plan: Plan | None = None) -> None:
-    """Raise NoCapacity unless the request fits. With a plan, use the vendor's rounded sizes."""
+    """Raises NoCapacity unless the request fits. With a plan, uses the vendor's rounded sizes."""
     memory = (plan and plan.memory_limit_bytes) or request.memory_bytes
     cores = (plan.cores_limit_percent if plan else request.cores_percent) or 0
     if memory <= free.memory_bytes and cores <= free.cores_percent:
@@ -178,7 +178,7 @@ def check_fit(request: SliceRequest, free: FreeCapacity, plan: Plan | None = Non
 
 
 def check_enforcement(request: SliceRequest, plan: Plan) -> None:
-    """Raise SliceError if nothing would enforce a requested cap, unless the request allows that."""
+    """Raises SliceError if nothing would enforce a requested cap, unless the request allows it."""
     caps = ["memory"] if plan.enforcement.memory == NONE else []
     is_dropped = not request.may_pace and plan.cores_limit_percent is None
     is_wanted = request.cores_percent not in (None, 100) and not is_dropped

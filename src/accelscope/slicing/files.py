@@ -44,12 +44,12 @@ _MAX_CDI_BYTES = 1 << 20
 
 
 def cdi_file_name(name: str) -> str:
-    """Return the name of a slice's CDI file."""
+    """Returns the name of a slice's CDI file."""
     return f"{FILE_PREFIX}{name}.json"
 
 
 def cdi_document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]:
-    """Convert a plan to a CDI document. The plan's mount sources must be absolute."""
+    """Converts a plan to a CDI document. The plan's mount sources must be absolute."""
     parts = {
         "env": [f"{key}={value}" for key, value in edits.env.items()],
         "deviceNodes": [_node(node) for node in edits.nodes],
@@ -61,7 +61,7 @@ def cdi_document(name: str, edits: Plan, kind: str = CDI_KIND) -> dict[str, Any]
 
 
 def cdi_content(name: str, edits: Plan, kind: str = CDI_KIND) -> bytes:
-    """Return the CDI document of a plan as the bytes of a JSON file."""
+    """Returns the CDI document of a plan as the bytes of a JSON file."""
     return (json.dumps(cdi_document(name, edits, kind), indent=2) + "\n").encode()
 
 
@@ -80,7 +80,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
 
 
 def edits_of(paths: StatePaths, record: Record) -> Plan:
-    """Return the plan as a runtime needs it, with absolute paths, the marker and the hooks."""
+    """Returns the plan as a runtime needs it, with absolute paths, the marker and the hooks."""
     edits = _with_marker(paths.folder_for_runtime(record.tag), record, _upgraded(record.plan))
     recipe = recipe_of(record.card.manufacturer)
     # The CDI file carries the record, so that the slice is known if its ledger is lost.
@@ -89,7 +89,7 @@ def edits_of(paths: StatePaths, record: Record) -> Plan:
 
 
 def _with_marker(folder: str, record: Record, plan: Plan) -> Plan:
-    """Add the marker and its slice.json to a plan, and make its paths absolute under `folder`."""
+    """Adds the marker and its slice.json to a plan, and makes its paths absolute under `folder`."""
     plan = preload.with_variables(plan)
     caps = {
         "name": record.name,
@@ -109,12 +109,12 @@ def _with_marker(folder: str, record: Record, plan: Plan) -> Plan:
 
 
 def _world_writable_folders(plan: Plan) -> list[str]:
-    """List a plan's world-writable folders. Only plans stored by earlier versions have any."""
+    """Lists a plan's world-writable folders. Only plans stored by earlier versions have any."""
     return [file.path for file in plan.files if file.text is None and file.mode & stat.S_IWOTH]
 
 
 def _upgraded(plan: Plan) -> Plan:
-    """Replace each world-writable folder in a plan with what the recipe gives today."""
+    """Replaces each world-writable folder in a plan with what the recipe gives today."""
     folders = _world_writable_folders(plan)
     files, mounts = [file for file in plan.files if file.path not in folders], []
     for mount in plan.mounts:
@@ -129,12 +129,12 @@ def _upgraded(plan: Plan) -> Plan:
 
 
 def cdi_file(paths: StatePaths, record: Record) -> str:
-    """Return the path of a slice's CDI file."""
+    """Returns the path of a slice's CDI file."""
     return f"{paths._replace(cdi_dir=record.cdi_dir).cdi}/{cdi_file_name(record.name)}"
 
 
 def write_files(paths: StatePaths, record: Record) -> None:
-    """Write a slice's files. The CDI file comes last, because it lets a container start."""
+    """Writes a slice's files. The CDI file comes last, because it lets a container start."""
     own = paths.folder(record.tag)
     if any(file.path.startswith(COMMON) for file in record.plan.files):
         _make_private(_under(own, COMMON))
@@ -154,7 +154,7 @@ def write_files(paths: StatePaths, record: Record) -> None:
 
 
 def _make_private(folder: str) -> None:
-    """Create a folder that other users cannot enter.
+    """Creates a folder that other users cannot enter.
 
     Keep group access that an administrator gave.
     """
@@ -171,7 +171,7 @@ def write_cdi_file(paths: StatePaths, record: Record) -> None:
 
 
 def link_cdi_folder(paths: StatePaths, folder: str) -> None:
-    """Link to a non-standard CDI folder, so that commands with other folders find its slices.
+    """Links to a non-standard CDI folder, so that commands with other folders find its slices.
 
     A failure is ignored, because possibly only root may create the link.
     """
@@ -182,7 +182,7 @@ def link_cdi_folder(paths: StatePaths, folder: str) -> None:
 
 
 def remove_cdi_file(paths: StatePaths, record: Record) -> None:
-    """Remove a slice's CDI file, unless the file now belongs to another slice."""
+    """Removes a slice's CDI file, unless the file now belongs to another slice."""
     path = cdi_file(paths, record)
     if _tag_in(paths, path) == record.tag:  # After a reboot, another ledger may have used the name.
         remove_file(path)
@@ -192,7 +192,7 @@ def remove_cdi_file(paths: StatePaths, record: Record) -> None:
 
 
 def withdraw_marker(paths: StatePaths, tag: str) -> None:
-    """Rename the marker, so that no container starts even if its engine has read the CDI file.
+    """Renames the marker, so that no container starts even if its engine has read the CDI file.
 
     Running containers keep their mount.
     """
@@ -211,12 +211,12 @@ def is_marker_withdrawn(paths: StatePaths, tag: str) -> bool:
 
 
 def restore_marker(paths: StatePaths, tag: str) -> None:
-    """Undo `withdraw_marker`."""
+    """Undoes `withdraw_marker`."""
     os.rename(f"{paths.folder(tag)}/{_WITHDRAWN}", f"{paths.folder(tag)}/{_MARKER}")
 
 
 def remove_folder(paths: StatePaths, tag: str) -> None:
-    """Remove a slice's folder. Containers write in it, so symbolic links are never followed."""
+    """Removes a slice's folder. Containers write in it, so symbolic links are never followed."""
     folder = paths.folder(tag)
     with contextlib.suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
@@ -262,7 +262,7 @@ def _is_missing(path: str) -> bool:
 
 
 def _own_files(paths: StatePaths, record: Record, plan: Plan) -> tuple[File, ...]:
-    """Return the plan's files at this process's paths, which in a pod differ from the runtime's."""
+    """Returns the plan's files at this process's paths, which in a pod are not the runtime's."""
     return _with_marker(paths.folder(record.tag), record, plan).files
 
 
@@ -272,7 +272,7 @@ def _edits_in(path: str) -> Any:
 
 
 def _tag_in(paths: StatePaths, path: str) -> str | None:
-    """Return the tag of a CDI file's slice, if its marker is in this state folder."""
+    """Returns the tag of a CDI file's slice, if its marker is in this state folder."""
     try:
         for mount in _edits_in(path)["mounts"]:
             parent, _, tag = mount["containerPath"].rpartition("/")

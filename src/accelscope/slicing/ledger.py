@@ -88,7 +88,7 @@ class Record(NamedTuple):
 
 
 def read(path: str) -> list[Record]:
-    """Return the ledger's records, or none if there is no ledger. Raise Unreadable on a fault."""
+    """Returns the ledger's records, or none if there is no ledger. Raises Unreadable on a fault."""
     released = _released(path)  # First, because a rewrite removes these files last.
     try:
         with open(path, "rb") as file:
@@ -112,7 +112,7 @@ def read(path: str) -> list[Record]:
 
 
 def write(path: str, records: Iterable[Record], may_use_spare: bool = False) -> None:
-    """Replace the ledger. The caller holds the ledger's lock.
+    """Replaces the ledger. The caller holds the ledger's lock.
 
     Only a step towards a release sets `may_use_spare`, which frees the spare file on a full disk.
     """
@@ -140,12 +140,15 @@ def write(path: str, records: Iterable[Record], may_use_spare: bool = False) -> 
 
 
 def mark_released(path: str, tag: str) -> None:
-    """Remove a record without needing a free disk block. The next `write` completes the removal."""
+    """Removes a record without needing a free disk block.
+
+    The next `write` completes the removal.
+    """
     os.close(os.open(f"{path}{_RELEASED}{tag}", os.O_WRONLY | os.O_CREAT, 0o644))
 
 
 def summary(record: Record) -> str:
-    """Encode what is needed to count and release a slice without its ledger.
+    """Encodes what is needed to count and release a slice without its ledger.
 
     The text stays the same for the life of the slice.
     """
@@ -156,7 +159,7 @@ def summary(record: Record) -> str:
 
 
 def from_summary(text: str) -> Record | None:
-    """Decode a `summary`, or return None if the text is not valid."""
+    """Decodes a `summary`, or returns None if the text is not valid."""
     try:
         return _record(json.loads(text))
     except _INVALID:
@@ -164,7 +167,7 @@ def from_summary(text: str) -> Record | None:
 
 
 def _released(path: str) -> set[str]:
-    """Return the tags that `mark_released` has marked."""
+    """Returns the tags that `mark_released` has marked."""
     folder, name = os.path.split(path)
     try:
         names, start = os.listdir(folder), name + _RELEASED
@@ -175,7 +178,7 @@ def _released(path: str) -> set[str]:
 
 @lru_cache(maxsize=2)
 def _parsed(content: bytes) -> tuple[Record, ...]:
-    """Parse and validate a ledger. Cached, because comparing bytes costs far less than parsing."""
+    """Parses and validate a ledger. Cached, because comparing bytes costs far less than parsing."""
     document = _typed(json.loads(content), dict)
     if (version := _typed(document["version"], int)) > VERSION:
         raise _Newer(f"it has version {version}")
@@ -217,7 +220,7 @@ def _record(entry: Any) -> Record:
 
 
 def _decoded(kind: Any, value: Any) -> Any:
-    """Convert a JSON value to `kind` by its annotations, so a new field needs only a default."""
+    """Converts a JSON value to `kind` by its annotations, so a new field needs only a default."""
     if type(value) is kind:
         return value
     origin, inner = _parts(kind)

@@ -54,7 +54,7 @@ class Locks:
 
     @contextlib.contextmanager
     def on_card(self, card: CardRef) -> Iterator[int]:
-        """Lock a card.
+        """Locks a card.
 
         A child that inherits the yielded descriptor holds the lock until it exits.
         """
@@ -66,20 +66,23 @@ class Locks:
             yield descriptor
 
     def add_card(self, descriptor: int, card: CardRef) -> None:
-        """Lock another card, or raise Busy at once: its holder may be waiting for the first."""
+        """Locks another card, or raises Busy at once: its holder may be waiting for the first."""
         for key in _keys_of(card):
             self._take(descriptor, key, label_of(card), time.monotonic(), 0)
 
     @contextlib.contextmanager
     def on_name(self, name: str) -> Iterator[None]:
-        """Lock something that all cards share, such as the ledger. No worker inherits this lock."""
+        """Locks something that all cards share, such as the ledger.
+
+        No worker inherits this lock.
+        """
         with open_lock(self._path) as descriptor:
             timeout = max(self._timeout, _WRITE_TIMEOUT_SECONDS)
             self._take(descriptor, name, name, time.monotonic(), timeout)
             yield
 
     def _try_shared_flock(self, descriptor: int, card: CardRef) -> str | None:
-        """Take the shared flock() that excludes version 0.1. Return why that failed, or None."""
+        """Takes the shared flock() that excludes version 0.1. Returns why that failed, or None."""
         if try_flock(descriptor, fcntl.LOCK_SH):
             return None
         pid = _flock_holder(descriptor)
@@ -90,7 +93,7 @@ class Locks:
         )
 
     def _take(self, descriptor: int, key: str, what: str, began: float, timeout: float) -> None:
-        """Lock the byte that `key` hashes to, and record this process as its holder."""
+        """Locks the byte that `key` hashes to, and records this process as its holder."""
         number = int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:7], "big")
         slot = number % _SLOTS * _SLOT_BYTES
 
@@ -108,7 +111,7 @@ class Locks:
             os.pwrite(descriptor, note.encode().ljust(_SLOT_BYTES)[:_SLOT_BYTES], slot)
 
     def _wait(self, try_lock: Callable[[], str | None], began: float, timeout: float) -> None:
-        """Retry `try_lock`, which returns why it failed, until it succeeds or time runs out."""
+        """Retries `try_lock`, which returns why it failed, until it succeeds or time runs out."""
         log = self._log
         while why := try_lock():
             waited = time.monotonic() - began
@@ -121,12 +124,12 @@ class Locks:
 
 
 def _keys_of(card: CardRef) -> tuple[str, str]:
-    """Return a card's lock keys: its id, and its position in case its UUID cannot be read."""
+    """Returns a card's lock keys: its id, and its position in case its UUID cannot be read."""
     return f"id {card.id}", f"place {card.manufacturer} {card.bus_address or card.index}"
 
 
 def _holder(descriptor: int, slot: int, number: int) -> str:
-    """Describe a lock's holder from the note in its slot."""
+    """Describes a lock's holder from the note in its slot."""
     try:
         noted, pid, namespace, command = json.loads(os.pread(descriptor, _SLOT_BYTES, slot))
     except (OSError, ValueError, TypeError):
@@ -149,7 +152,7 @@ def _own_namespace() -> str | None:
 
 
 def _flock_holder(descriptor: int) -> int | None:
-    """Return the pid that holds an exclusive flock() on the file.
+    """Returns the pid that holds an exclusive flock() on the file.
 
     The rows of /proc/locks are `1: FLOCK ADVISORY WRITE PID MAJOR:MINOR:INODE 0 EOF`.
     """
@@ -162,7 +165,7 @@ def _flock_holder(descriptor: int) -> int | None:
 
 @contextlib.contextmanager
 def open_lock(path: str) -> Iterator[int]:
-    """Open a lock file, creating it if needed, without locking it."""
+    """Opens a lock file, creating it if needed, without locking it."""
     make_folder(os.path.dirname(path))
     # Anyone who can open the file can lock it, so only its owner may.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -174,7 +177,7 @@ def open_lock(path: str) -> Iterator[int]:
 
 @contextlib.contextmanager
 def locked(path: str, timeout: float) -> Iterator[int]:
-    """Hold an exclusive flock(). A child that inherits the descriptor holds it until it exits."""
+    """Holds an exclusive flock(). A child that inherits the descriptor holds it until it exits."""
     with open_lock(path) as descriptor:
         deadline = time.monotonic() + timeout
         while not try_flock(descriptor, fcntl.LOCK_EX):

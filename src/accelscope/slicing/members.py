@@ -27,7 +27,7 @@ _ENGINES = ("kubelet", "containerd", "crio", "dockerd")
 
 
 def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
-    """Return the tags of the slices whose markers a process has mounted."""
+    """Returns the tags of the slices whose markers a process has mounted."""
     path = f"/proc/{pid}/mountinfo"
     try:
         table = read_bytes(host.path(path))
@@ -41,12 +41,12 @@ def tags_of(host: Host, pid: int) -> frozenset[str] | Absent:
 
 
 def members_of(host: Host, tag: str) -> list[int]:
-    """List the visible processes in a slice's containers, whether or not they opened the card."""
+    """Lists the visible processes in a slice's containers, whether or not they opened the card."""
     return find_members(host, tag)[0]
 
 
 def find_members(host: Host, tag: str) -> tuple[list[int], Absent | None]:
-    """Return a slice's pids, and the reason if some process's mount table could not be read."""
+    """Returns a slice's pids, and the reason if some process's mount table could not be read."""
     found, unread, marker = [], None, f"{MARKERS}/{tag} ".encode()
     if isinstance(names := host.listing("/proc"), Absent):
         return [], names
@@ -67,7 +67,7 @@ def find_members(host: Host, tag: str) -> tuple[list[int], Absent | None]:
 
 
 def why_members_are_hidden(host: Host, made_in: str | None, holder: str) -> str | None:
-    """Return why this /proc may not show a slice's processes, or None.
+    """Returns why this /proc may not show a slice's processes, or None.
 
     `made_in` is the pid namespace in which the slice was created, if known. A nested namespace
     shows the processes only if the containers start inside it, as on a node that is itself a
@@ -112,7 +112,7 @@ def _is_a_node(host: Host) -> bool:
 
 
 def _mount_table(host: Host, pid: int) -> bytes:
-    """Read a process's mountinfo, or return nothing if the process has ended.
+    """Reads a process's mountinfo, or returns nothing if the process has ended.
 
     If the main thread has exited, another thread's table is read.
     """

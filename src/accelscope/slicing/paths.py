@@ -71,7 +71,7 @@ class StatePaths(NamedTuple):
         return f"{self._local_path(None, DEFAULT_STATE_DIR)}/cdi-dirs"
 
     def may_hold_slices(self) -> bool:
-        """Check cheaply for a ledger or CDI files. False on a machine that never had a slice."""
+        """Checks cheaply for a ledger or CDI files. False on a machine that never had a slice."""
         try:
             os.stat(self.ledger)
         except (FileNotFoundError, NotADirectoryError):
@@ -81,15 +81,15 @@ class StatePaths(NamedTuple):
         return True
 
     def folder(self, tag: str) -> str:
-        """Return a slice's folder, as this process sees it."""
+        """Returns a slice's folder, as this process sees it."""
         return f"{self.state}/slices/{tag}"
 
     def card_file(self, name: str) -> str:
-        """Return the path of the CDI file of a card that a pod holds whole."""
+        """Returns the path of the CDI file of a card that a pod holds whole."""
         return f"{self.cdi}/accelscope.io-card_{name}.json"
 
     def folder_for_runtime(self, tag: str) -> str:
-        """Return a slice's folder as the container runtime sees it, without the host root."""
+        """Returns a slice's folder as the container runtime sees it, without the host root."""
         return f"{os.path.abspath(self.state_dir or DEFAULT_STATE_DIR)}/slices/{tag}"
 
     def _local_path(self, given: str | None, default: str) -> str:

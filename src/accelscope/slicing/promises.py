@@ -38,7 +38,7 @@ _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, Recur
 
 
 def promised(paths: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
-    """Return the ledger's records and the unlisted ones.
+    """Returns the ledger's records and the unlisted ones.
 
     A CDI file that neither carries its card nor matches one of `cards` gets a card with an empty
     manufacturer.
@@ -50,7 +50,7 @@ def promised(paths: StatePaths, cards: Sequence[CardRef] = ()) -> list[Record]:
 def unlisted(
     paths: StatePaths, records: Sequence[Record], cards: Sequence[CardRef] = ()
 ) -> list[Record]:
-    """Return a record for each of accelscope's CDI files that `records` does not account for."""
+    """Returns a record for each of accelscope's CDI files that `records` does not account for."""
     listed, found = {record.name: record for record in records}, []
     ledgers: dict[str, list[Record]] = {}
     for folder, kind, name, content in _cdi_files(paths, records):
@@ -78,7 +78,7 @@ def has_known_card(record: Record) -> bool:
 
 
 def origin_paths(paths: StatePaths, record: Record) -> StatePaths:
-    """Return the paths of the state folder in which an unlisted slice was created."""
+    """Returns the paths of the state folder in which an unlisted slice was created."""
     state = record.notes.get(_STATE_DIR)
     if state is None or _is_own(paths, state):
         return paths
@@ -86,7 +86,7 @@ def origin_paths(paths: StatePaths, record: Record) -> StatePaths:
 
 
 def match_card_by_id(cards: Sequence[CardRef], record: Record) -> Record:
-    """Fill in a record's unknown card, by the id in its marker or the id that its name hashes."""
+    """Fills in a record's unknown card, by the id in its marker or the id that its name hashes."""
     for card in () if has_known_card(record) else cards:
         if record.name == record_name([card.id]) if record.is_whole else record.card.id == card.id:
             return _with_card(card, record)
@@ -94,7 +94,7 @@ def match_card_by_id(cards: Sequence[CardRef], record: Record) -> Record:
 
 
 def match_card_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
-    """Assign `card` to a record of unknown card, if it grants that card's own node or variables.
+    """Assigns `card` to a record of unknown card, if it grants that card's own node or variables.
 
     `whole` is the plan for all of `card`.
     """
@@ -111,12 +111,12 @@ def match_card_by_nodes(record: Record, card: CardRef, whole: Plan) -> Record:
 
 
 def known_plans(card: CardRef, records: Iterable[Record]) -> list[Plan]:
-    """Return the fully known plans of the slices on a card."""
+    """Returns the fully known plans of the slices on a card."""
     return [record.plan for record in records if record.is_on(card) and not is_partial(record)]
 
 
 def check_holds_are_known(plan: Plan, card: CardRef, records: Iterable[Record]) -> None:
-    """Raise SliceError if a plan takes compute units or an id, and a neighbour's are unknown."""
+    """Raises SliceError if a plan takes compute units or an id, and a neighbour's are unknown."""
     for record in records:
         if plan.holds and record.is_on(card) and is_partial(record):
             raise SliceError(
@@ -128,7 +128,7 @@ def check_holds_are_known(plan: Plan, card: CardRef, records: Iterable[Record]) 
 def _cdi_files(
     paths: StatePaths, records: Sequence[Record]
 ) -> Iterator[tuple[str, str, str, bytes]]:
-    """Yield the folder, kind, name and content of accelscope's files in every CDI folder."""
+    """Yields the folder, kind, name and content of accelscope's files in every CDI folder."""
     folders = [*paths.cdi_folders, *sorted({each.cdi_dir for each in records if each.cdi_dir})]
     seen = set()
     for folder in folders:
@@ -150,7 +150,7 @@ def _cdi_files(
 
 
 def _partial_record(name: str, edits: Any, path: str) -> Record:
-    """Build a record from a CDI file's container edits alone."""
+    """Builds a record from a CDI file's container edits alone."""
     variables = edits.get("env", [])
     nodes = (DeviceNode(n["path"], n["major"], n["minor"]) for n in edits.get("deviceNodes", []))
     mebibytes, targets = _number(_MEMORY, variables), [m["containerPath"] for m in _mounts(edits)]
@@ -170,7 +170,7 @@ def _partial_record(name: str, edits: Any, path: str) -> Record:
 def _full_record(
     paths: StatePaths, outline: Record, edits: Any, ledgers: dict[str, list[Record]]
 ) -> Record:
-    """Complete a partial record as far as possible.
+    """Completes a partial record as far as possible.
 
     The sources are, in order: the record in the CDI file, the ledger that created the slice, and
     the marker's slice.json.
@@ -197,7 +197,7 @@ def _full_record(
 
 
 def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iterator[Record]:
-    """Yield the record that a CDI file carries, and then the records of the ledger at `path`."""
+    """Yields the record that a CDI file carries, and then the records of the ledger at `path`."""
     for variable in (each for hook in edits.get("hooks", []) for each in hook.get("env", [])):
         name, _, text = variable.partition("=")
         if name == RECORD_VARIABLE and (record := ledger.from_summary(text)):
@@ -210,7 +210,7 @@ def _candidates(edits: Any, path: str, ledgers: dict[str, list[Record]]) -> Iter
 
 
 def _with_card(card: CardRef, record: Record) -> Record:
-    """Set a record's card. An unknown memory cap is assumed to be the whole card."""
+    """Sets a record's card. An unknown memory cap is assumed to be the whole card."""
     plan = record.plan._replace(
         memory_limit_bytes=record.plan.memory_limit_bytes or card.memory_total_bytes
     )

@@ -46,7 +46,7 @@ class _Newer(ValueError):
 
 
 def key_of(card: Accelerator, libraries: Iterable[str]) -> ProofKey | None:
-    """Return the key for a card with these files, or None if a part of it cannot be read."""
+    """Returns the key for a card with these files, or None if a part of it cannot be read."""
     if not isinstance(card.driver_version, str):
         return None
     try:
@@ -56,14 +56,14 @@ def key_of(card: Accelerator, libraries: Iterable[str]) -> ProofKey | None:
 
 
 def libraries_of(paths: StatePaths, record: Record) -> list[str]:
-    """Return the host's paths of the libraries that a slice preloads."""
+    """Returns the host's paths of the libraries that a slice preloads."""
     plan, folder = record.plan, paths.folder(record.tag)
     sources = (mount.source for mount in plan.mounts if mount.target in plan.preloads)
     return [os.path.normpath(os.path.join(folder, source)) for source in sources]
 
 
 def proven_caps(paths: StatePaths, card: Accelerator, record: Record) -> SliceProof | Absent:
-    """Return which of a slice's caps were measured, under the enforcement that the slice has."""
+    """Returns which of a slice's caps were measured, under the enforcement that the slice has."""
     try:
         proof = _proof_for(paths, card, libraries_of(paths, record))
     except ValueError as error:
@@ -73,7 +73,7 @@ def proven_caps(paths: StatePaths, card: Accelerator, record: Record) -> SlicePr
 
 
 def proven_of_run(paths: StatePaths, card: Accelerator, share: RunShare) -> SliceProof | Absent:
-    """Return which of a capped run's caps were measured, with its library and nothing else.
+    """Returns which of a capped run's caps were measured, with its library and nothing else.
 
     A cap that the kernel or a mask held during preflight says nothing of the library.
     """
@@ -117,7 +117,7 @@ def _proof_for(paths: StatePaths, card: Accelerator, libraries: Iterable[str]) -
 
 
 def read(paths: StatePaths) -> dict[ProofKey, Proof]:
-    """Return the stored proofs, oldest first. Raise ValueError if the file cannot be read."""
+    """Returns the stored proofs, oldest first. Raises ValueError if the file cannot be read."""
     try:
         with open(paths.proofs, "rb") as file:
             content = file.read(_MAX_BYTES + 1)
@@ -143,7 +143,7 @@ def read(paths: StatePaths) -> dict[ProofKey, Proof]:
 
 
 def store(paths: StatePaths, key: ProofKey, measured: Mapping[str, str]) -> None:
-    """Update a proof, and keep the caps that `measured` omits. The caller holds preflight's lock.
+    """Updates a proof, and keeps the caps that `measured` omits. The caller holds preflight's lock.
 
     A damaged file is replaced. One from a newer accelscope is kept, and raises ValueError.
     """
@@ -177,7 +177,7 @@ def _hash_of(path: str) -> str:
 
 @lru_cache(maxsize=256)
 def _hashed(path: str, *_status: int) -> str:
-    """Hash a file once for each state of it, since an agent asks at every reading."""
+    """Hashes a file once for each state of it, since an agent asks at every reading."""
     import hashlib  # It is slow to load, and a plain reading seldom needs it.
 
     with open(path, "rb") as file:

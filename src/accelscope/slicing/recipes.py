@@ -32,7 +32,7 @@ def find_recipe(manufacturer: str) -> Recipe | None:
 
 
 def recipe_of(manufacturer: str) -> Recipe:
-    """Return a vendor's recipe. Raise NotOffered if the vendor has none."""
+    """Returns a vendor's recipe. Raises NotOffered if the vendor has none."""
     if (recipe := find_recipe(manufacturer)) is None:
         raise NotOffered(f"there is no way to slice a card of {manufacturer}")
     return recipe
@@ -70,11 +70,11 @@ class RecipeRunner:
         return bool(self._run("exists", "looking for a slice on", card, plan))
 
     def exist(self, card: CardRef, plans: Sequence[Plan]) -> list[bool]:
-        """Answer `exists` for each plan, in one worker."""
+        """Answers `exists` for each plan, in one worker."""
         return list(self._run("exist", "looking for slices on", card, plans))
 
     def exist_on_all(self, plans: Mapping[CardRef, Sequence[Plan]]) -> dict[CardRef, list[bool]]:
-        """Answer `exist` for several cards of a vendor in one worker, omitting cards that fail.
+        """Answers `exist` for several cards of a vendor in one worker, omitting cards that fail.
 
         If one card hangs, all answers are lost, so the timeout is short.
         """

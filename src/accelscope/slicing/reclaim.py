@@ -42,7 +42,7 @@ class ReclaimResult(NamedTuple):
 
 
 def state_of(paths: StatePaths, record: Record) -> str:
-    """Return a record's state, or LOST if a reboot or a file cleaner has broken a ready slice."""
+    """Returns a record's state, or LOST if a reboot or a file cleaner has broken a ready slice."""
     if record.state != READY or record.is_whole:
         return record.state
     return READY if record.boot == boot_id(paths) and files.files_exist(paths, record) else LOST
@@ -77,7 +77,7 @@ class Reclaimer:
         )  # Testing preflight's lock briefly takes it, so the threads must test one at a time.
 
     def run(self, records: Sequence[Record]) -> list[ReclaimResult]:
-        """Repair every card. `records` must include the unlisted ones."""
+        """Repairs every card. `records` must include the unlisted ones."""
         groups: dict[CardRef, list[Record]] = {}
         first: dict[str, CardRef] = {}
         for record in filter(self._is_in_scope, records):
@@ -114,7 +114,7 @@ class Reclaimer:
     def _reclaim_card(
         self, card: CardRef, own: list[Record], lookup: Future[dict[CardRef, list[bool]]] | None
     ) -> list[ReclaimResult]:
-        """Find the records on one card that may need repair, and repair them."""
+        """Finds the records on one card that may need repair, and repairs them."""
         # Remove first, so that the driver has capacity for the slices that are restored.
         to_remove = [r for r in own if r.state in (MAKING, RELEASING, UNLISTED)]
         outcomes = list(self._repair_all(card, to_remove))
@@ -139,7 +139,7 @@ class Reclaimer:
         return files.files_exist(self._paths, record) and files.is_current(self._paths, record)
 
     def _repair_all(self, card: CardRef, records: list[Record]) -> Iterator[ReclaimResult]:
-        """Lock the card and repair each record. A failure becomes an outcome."""
+        """Locks the card and repairs each record. A failure becomes an outcome."""
         if not records:
             return
         try:
@@ -153,7 +153,7 @@ class Reclaimer:
             yield from _failures(records, error)
 
     def _repair(self, transaction: Transaction, seen: Record) -> Iterator[ReclaimResult]:
-        """Repair a record as it is now, since `seen` was read without the lock."""
+        """Repairs a record as it is now, since `seen` was read without the lock."""
         paths, record = self._paths, transaction.current(seen)
         if record is None:
             unlisted = promises.unlisted(paths, transaction.records)
@@ -166,7 +166,7 @@ class Reclaimer:
             yield ReclaimResult(record.name, action)
 
     def _repair_listed(self, transaction: Transaction, record: Record) -> str | None:
-        """Repair a record in the ledger. Return the action taken, or None if none was needed."""
+        """Repairs a record in the ledger. Returns the action taken, or None if none was needed."""
         if record.state in (MAKING, RELEASING):
             transaction.tear_down(record)
             return "rolled back" if record.state == MAKING else "released"
@@ -194,7 +194,7 @@ class Reclaimer:
         return "restored"
 
     def _restore(self, transaction: Transaction, record: Record) -> None:
-        """Recreate a lost slice from a new plan: device numbers and libraries may have changed."""
+        """Recreates a lost slice from a new plan: device numbers and libraries may have changed."""
         card = next(filter(record.is_on, self._cards), None)
         if card is None:
             # The file's device numbers may belong to another card by now.
@@ -227,7 +227,7 @@ class Reclaimer:
         transaction.create(record._replace(plan=plan), others)
 
     def _remove_stray_folders(self) -> Iterator[ReclaimResult]:
-        """Remove slice folders that have no record.
+        """Removes slice folders that have no record.
 
         A record is written before its folder and removed after it, so the folders are listed before
         the ledger is read.

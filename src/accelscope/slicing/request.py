@@ -34,7 +34,7 @@ class SliceRequest(NamedTuple):
 
 
 def checked_name(name: str) -> str:
-    """Return `name` if it is a valid slice name, or raise SliceError."""
+    """Returns `name` if it is a valid slice name, or raises SliceError."""
     if not re.fullmatch(NAME, name):
         raise SliceError(
             f"{name[:80]!r} is no slice name: give up to 63 letters, digits, '-', '_' and '.', "
@@ -44,14 +44,14 @@ def checked_name(name: str) -> str:
 
 
 def record_name(device_ids: Iterable[str]) -> str:
-    """Name a pod's slice or card. The same ids give the same name, in any order and any run."""
+    """Names a pod's slice or card. The same ids give the same name, in any order and any run."""
     import hashlib  # It is slow to load, and a plain reading seldom needs it.
 
     return "k8s-" + hashlib.sha256("\n".join(sorted(set(device_ids))).encode()).hexdigest()[:16]
 
 
 def checked(request: SliceRequest) -> SliceRequest:
-    """Return `request` if its name and caps are valid, or raise SliceError."""
+    """Returns `request` if its name and caps are valid, or raises SliceError."""
     checked_name(request.name)
     if request.memory_bytes < 1:
         raise SliceError("a slice needs some memory")
@@ -61,7 +61,7 @@ def checked(request: SliceRequest) -> SliceRequest:
 
 
 def card_of(accelerator: Accelerator) -> CardRef:
-    """Return the fields of a card that slicing needs. Raise SliceError if its size is unknown."""
+    """Returns the fields of a card that slicing needs. Raises SliceError if its size is unknown."""
     total, address = accelerator.memory_total_bytes, accelerator.bus_address
     if isinstance(total, Absent):
         raise SliceError(
@@ -77,5 +77,5 @@ def card_of(accelerator: Accelerator) -> CardRef:
 
 
 def cards_of(accelerators: Iterable[Accelerator]) -> list[CardRef]:
-    """Apply `card_of` to each card whose total memory is known."""
+    """Applies `card_of` to each card whose total memory is known."""
     return [card_of(each) for each in accelerators if isinstance(each.memory_total_bytes, int)]

@@ -62,14 +62,17 @@ class Slicer:
         self._reader = RecipeRunner(paths.host_root, timeout)
 
     def records(self) -> list[Record]:
-        """Return the ledger's records. `promised` adds the slices that have only a CDI file."""
+        """Returns the ledger's records. `promised` adds the slices that have only a CDI file."""
         return ledger.read(self.paths.ledger)
 
     def promised(self, cards: Sequence[CardRef] = ()) -> list[Record]:
         return promises.promised(self.paths, cards)
 
     def identify_cards(self, records: Sequence[Record], cards: Sequence[CardRef]) -> list[Record]:
-        """Fill in the records' unknown cards. Ask the drivers if only device nodes identify one."""
+        """Fills in the records' unknown cards.
+
+        Ask the drivers if only device nodes identify one.
+        """
         records = [promises.match_card_by_id(cards, record) for record in records]
         for card in cards:
             if not all(map(promises.has_known_card, records)):
@@ -78,29 +81,29 @@ class Slicer:
         return records
 
     def plan_whole_card(self, card: CardRef) -> Plan:
-        """Return the plan that gives a container all of a card."""
+        """Returns the plan that gives a container all of a card."""
         return recipe_of(card.manufacturer).plan_whole_card(card, self._reader.inspect(card, None))
 
     def plan_partition(self, card: CardRef, partition: Partition) -> Plan:
-        """Return the plan that gives a container one of a card's MIG instances."""
+        """Returns the plan that gives a container one of a card's MIG instances."""
         gpu, compute = partition.gpu_instance_id, partition.compute_instance_id
         if not (isinstance(gpu, int) and isinstance(compute, int)):
             raise NotOffered(f"the driver does not give the instance ids of {partition.id}")
         return self._reader.plan_instance(card, (gpu, compute))
 
     def inspect(self, card: CardRef, preload_library: str | None) -> Facts:
-        """Read the facts from which the card's recipe plans."""
+        """Reads the facts from which the card's recipe plans."""
         return self._reader.inspect(card, preload_library)
 
     def edits(self, record: Record) -> Plan:
-        """Return what a container in this slice is given."""
+        """Returns what a container in this slice is given."""
         return files.edits_of(self.paths, record)
 
     def cdi_file(self, record: Record) -> str:
         return files.cdi_file(self.paths, record)
 
     def members(self, record: Record) -> list[int]:
-        """List the pids in a slice."""
+        """Lists the pids in a slice."""
         return members_of(Host(self.paths.host_root), record.tag)
 
     def state_of(self, record: Record) -> str:
@@ -110,17 +113,17 @@ class Slicer:
         return files.is_current(self.paths, record)
 
     def exists(self, record: Record) -> bool:
-        """Ask the driver whether it still has the slice."""
+        """Asks the driver whether it still has the slice."""
         return self._reader.exists(record.card, record.plan)
 
     def plan(self, request: SliceRequest) -> Record:
-        """Return the record that `create` would make, without changing anything."""
+        """Returns the record that `create` would make, without changing anything."""
         return self.plan_all([request])[0]
 
     def plan_all(
         self, requests: Sequence[SliceRequest], beside: Sequence[Record] | None = None
     ) -> list[Record]:
-        """Plan several slices together, or raise SliceError if they do not all fit.
+        """Plans several slices together, or raises SliceError if they do not all fit.
 
         They are planned next to the records `beside`, by default all that is promised.
         """
@@ -136,7 +139,7 @@ class Slicer:
         return records[len(records) - len(requests) :]
 
     def create(self, request: SliceRequest, read_use: Callable[[], Use] | None = None) -> Record:
-        """Create a slice and return its record.
+        """Creates a slice and returns its record.
 
         `read_use` reads the card's use again, because `request.use` may be stale after waiting for
         a lock or a slow driver.
@@ -158,7 +161,10 @@ class Slicer:
         notes: Mapping[str, str],
         whole: Plan | None = None,
     ) -> Record:
-        """Reserve all of a card in the ledger until `release`. Nothing else on the host changes."""
+        """Reserves all of a card in the ledger until `release`.
+
+        Nothing else on the host changes.
+        """
         request = checked(
             SliceRequest(name, card, card.memory_total_bytes, 100, holder=holder, notes=notes)
         )
@@ -183,7 +189,7 @@ class Slicer:
             return record
 
     def named(self, name: str, cards: Sequence[CardRef] = ()) -> Record:
-        """Find a slice by name: first in the ledger, and then among the unlisted CDI files."""
+        """Finds a slice by name: first in the ledger, and then among the unlisted CDI files."""
         records = self.records()
         if all(record.name != checked_name(name) for record in records):
             records = promises.unlisted(self.paths, records)
@@ -193,7 +199,7 @@ class Slicer:
         raise SliceError(f"there is no slice {name!r} in {self.paths.ledger}")
 
     def release(self, name: str, force: bool = False, cards: Sequence[CardRef] = ()) -> None:
-        """Release a slice. Without `force`, raise InUse if a process is or may be in it.
+        """Releases a slice. Without `force`, raises InUse if a process is or may be in it.
 
         `cards` is needed only to identify the card of an unlisted slice.
         """
@@ -211,7 +217,7 @@ class Slicer:
             ) from None
 
     def release_when_unused(self, name: str) -> None:
-        """Release a slice whose container was just killed, waiting for its processes to exit."""
+        """Releases a slice whose container was just killed, waiting for its processes to exit."""
         deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
         while True:
             try:
@@ -222,7 +228,7 @@ class Slicer:
             time.sleep(_PAUSE_SECONDS)
 
     def release_preflight_leftovers(self, card: CardRef) -> None:
-        """Release the slices that a killed preflight left on the card. Failures are ignored."""
+        """Releases the slices that a killed preflight left on the card. Failures are ignored."""
         with self._transaction(card) as transaction:
             for record in transaction.records:
                 if record.holder == PREFLIGHT and record.is_on(card):
@@ -232,7 +238,7 @@ class Slicer:
                         transaction.release(record)
 
     def annotate(self, name: str, notes: Mapping[str, str]) -> Record:
-        """Replace a slice's notes.
+        """Replaces a slice's notes.
 
         An unlisted slice cannot store any, and is returned unchanged.
         """
@@ -247,7 +253,7 @@ class Slicer:
     def reclaim(
         self, cards: Sequence[CardRef] = (), promised: Sequence[Record] | None = None
     ) -> list[ReclaimResult]:
-        """Roll back or finish interrupted changes, and restore lost slices on `cards`."""
+        """Rolls back or finish interrupted changes, and restore lost slices on `cards`."""
         records = self.identify_cards(self.promised() if promised is None else promised, cards)
         for folder in {record.cdi_dir for record in records if record.cdi_dir}:
             files.link_cdi_folder(self.paths, folder)  # An earlier version made no link.
@@ -264,7 +270,10 @@ class Slicer:
         return open_transaction(card, paths, locks, self._timeout)
 
     def _release(self, seen: Record, force: bool) -> None:
-        """Release a slice. If another state folder's ledger lists it, use that ledger and lock."""
+        """Releases a slice.
+
+        If another state folder's ledger lists it, uses that ledger and lock.
+        """
         origin = promises.origin_paths(self.paths, seen) if seen.state == UNLISTED else self.paths
         is_listed = any(each.tag == seen.tag for each in ledger.read(origin.ledger))
         with self._transaction(seen.card, origin if is_listed else self.paths) as transaction:
@@ -293,7 +302,7 @@ class Slicer:
         return transaction.create(record, others, confirm)
 
     def _with_claims(self, card: CardRef, use: Use) -> Use:
-        """Return `use` with the claims and the capped runs that the card has at this moment."""
+        """Returns `use` with the claims and the capped runs that the card has at this moment."""
         host = Host(self.paths.host_root)
         names = [card.id, stand_in_id(card.manufacturer, card.bus_address or "")]
         if isinstance(listing := list_claims(host, max_age=0), Absent):
@@ -302,7 +311,7 @@ class Slicer:
         return use._replace(claimed_by=claimed_by, runs=listing.shares_on(host, names))
 
     def _planned_record(self, request: SliceRequest, facts: Facts, records: list[Record]) -> Record:
-        """Plan a slice next to `records`, and check its name, its fit and its enforcement."""
+        """Plans a slice next to `records`, and checks its name, its fit and its enforcement."""
         check_name_is_free(request.name, records)
         card, tag, recipe = request.card, _new_tag(), recipe_of(request.card.manufacturer)
         records = _match_card_by_nodes(records, card, recipe.plan_whole_card(card, facts))
@@ -343,7 +352,7 @@ class Slicer:
 
 
 def _check_fit(request: SliceRequest, records: list[Record], plan: Plan | None = None) -> None:
-    """Raise NoCapacity unless the request fits, naming any unlisted slices that were counted."""
+    """Raises NoCapacity unless the request fits, naming any unlisted slices that were counted."""
     try:
         capacity.check_fit(request, capacity.free_capacity_for(request, records), plan)
     except capacity.NoCapacity as error:

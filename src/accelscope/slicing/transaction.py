@@ -39,7 +39,7 @@ class ConcurrentChange(SliceError):
 
 
 def require_unused(paths: StatePaths, tag: str, holder: str, may_have_started: bool = True) -> None:
-    """Raise InUse unless it is established that no process is in the slice.
+    """Raises InUse unless it is established that no process is in the slice.
 
     Finding no process is enough only if all processes are visible, or if no container can have
     started.
@@ -74,7 +74,7 @@ def check_name_is_free(name: str, records: Sequence[Record]) -> None:
 def open_transaction(
     card: CardRef, paths: StatePaths, locks: Locks, timeout: float
 ) -> Iterator[Transaction]:
-    """Lock a card and yield a Transaction. An OSError inside becomes a SliceError."""
+    """Locks a card and yields a Transaction. An OSError inside becomes a SliceError."""
     try:
         with locks.on_card(card) as lock_fd:
             yield Transaction(
@@ -100,17 +100,17 @@ class Transaction:
         self.records = ledger.read(self._paths.ledger)
 
     def current(self, record: Record) -> Record | None:
-        """Lock a record's card and reread the record. Return None if it has been released."""
+        """Locks a record's card and rereads the record. Returns None if it has been released."""
         self.lock_card(record.card)
         return next((each for each in self.records if each.tag == record.tag), None)
 
     def promised(self, card: CardRef) -> list[Record]:
-        """Reread the ledger, and return its records together with the unlisted ones."""
+        """Rereads the ledger, and returns its records together with the unlisted ones."""
         self.records = ledger.read(self._paths.ledger)
         return [*self.records, *promises.unlisted(self._paths, self.records, [card])]
 
     def save(self, record: Record) -> Record:
-        """Add a record to the ledger, or replace the record that has its tag."""
+        """Adds a record to the ledger, or replaces the record that has its tag."""
         with self._locks.on_name("the ledger"):
             records = ledger.read(self._paths.ledger)
             if any(each.tag == record.tag for each in records):
@@ -129,7 +129,7 @@ class Transaction:
         beside: Sequence[Record],
         confirm: Callable[[bool], None] = lambda is_made: None,
     ) -> Record:
-        """Record a slice, create it in the driver, write its files, and mark it ready.
+        """Records a slice, creates it in the driver, writes its files, and marks it ready.
 
         `record` is MAKING or RESTORING, and was planned next to the records `beside`. `confirm` is
         called with False once the ledger has the record, and with True once the files exist. A
@@ -165,7 +165,7 @@ class Transaction:
             require_unused(self._paths, record.tag, record.holder, self._may_have_started(record))
 
     def tear_down(self, record: Record, force: bool = False) -> None:
-        """Remove a slice from the host, and from the ledger unless it is being restored."""
+        """Removes a slice from the host, and from the ledger unless it is being restored."""
         if record.is_whole:
             remove_file(self._paths._replace(cdi_dir=record.cdi_dir).card_file(record.name))
         else:
@@ -183,7 +183,10 @@ class Transaction:
             self._forget(record)
 
     def release(self, record: Record, force: bool = False) -> None:
-        """Release a slice in the ledger. If a container starts meanwhile, undo and raise InUse."""
+        """Releases a slice in the ledger.
+
+        If a container starts meanwhile, undoes and raises InUse.
+        """
         if not force:
             self.require_unused(record)
         was_usable = record.state == READY and files.files_exist(self._paths, record)
@@ -205,7 +208,10 @@ class Transaction:
             raise
 
     def release_unlisted(self, record: Record, force: bool = False) -> None:
-        """Release an unlisted slice. Its CDI file goes last: nothing else reserves its capacity."""
+        """Releases an unlisted slice.
+
+        Its CDI file goes last: nothing else reserves its capacity.
+        """
         if record.is_whole:
             remove_file(self._paths._replace(cdi_dir=record.cdi_dir).card_file(record.name))
             return
@@ -233,7 +239,7 @@ class Transaction:
         remove_file(files.cdi_file(origin, record))
 
     def roll_back_on(self, card: CardRef, name: str) -> None:
-        """Roll back half-created slices on this card or with this name, before creating another.
+        """Rolls back half-created slices on this card or with this name, before creating another.
 
         They could otherwise be mistaken for the new slice, or take its capacity.
         """
@@ -245,7 +251,7 @@ class Transaction:
                         self.tear_down(record)
 
     def _forget(self, record: Record) -> None:
-        """Remove a record from the ledger, even on a full disk."""
+        """Removes a record from the ledger, even on a full disk."""
         path = self._paths.ledger
         with self._locks.on_name("the ledger"):
             records = [each for each in ledger.read(path) if each.tag != record.tag]
@@ -275,7 +281,7 @@ class Transaction:
             file.write(nested_namespace(Host(self._paths.host_root)) or "initial")
 
     def _node_lock_if_needed(self, record: Record) -> contextlib.AbstractContextManager[None]:
-        """Serialize creation across cards for drivers that do not name a new slice's node.
+        """Serializes creation across cards for drivers that do not name a new slice's node.
 
         The node is then recognized by being the only new one.
         """
@@ -284,7 +290,7 @@ class Transaction:
         return contextlib.nullcontext()
 
     def _check_no_concurrent_slice(self, record: Record, beside: Sequence[Record]) -> None:
-        """Raise ConcurrentChange if a slice appeared on the card since this one was planned.
+        """Raises ConcurrentChange if a slice appeared on the card since this one was planned.
 
         Two state folders share no lock. Each writes its CDI file before this check, so at least one
         sees the other's.
@@ -299,7 +305,7 @@ class Transaction:
 
 
 def describe_error(error: Exception) -> str:
-    """Format an error for the user. An OSError becomes "path: reason", with a fix if denied."""
+    """Formats an error for the user. An OSError becomes "path: reason", with a fix if denied."""
     if not isinstance(error, OSError):
         return str(error)
     advice = "; run as root, or give --state-dir and --cdi-dir"

@@ -179,12 +179,12 @@ def _process_row(
 
 
 def _by_idle_time(seconds: float | Absent) -> float:
-    """Sort key: the longest idle first, and an absent time last."""
+    """Sorts key: the longest idle first, and an absent time last."""
     return 1 if isinstance(seconds, Absent) else -seconds
 
 
 def _by_memory(process: Process) -> int:
-    """Sort key: the most memory first, and absent memory last."""
+    """Sorts key: the most memory first, and absent memory last."""
     return 1 if isinstance(process.memory_used_bytes, Absent) else -process.memory_used_bytes
 
 

@@ -36,20 +36,20 @@ class Work(ABC):
 
     @abstractmethod
     def poison_output(self, calls: int) -> None:
-        """Overwrite earlier results, so that calls that never run cannot pass `check`."""
+        """Overwrites earlier results, so that calls that never run cannot pass `check`."""
 
     @abstractmethod
     def submit(self) -> None: ...
 
     @abstractmethod
     def check(self) -> float:
-        """Return the relative error of the results since `poison_output`.
+        """Returns the relative error of the results since `poison_output`.
 
         Raises `Unmeasured` if the results are wrong.
         """
 
     def kernel_names(self) -> list[str]:
-        """Return the names of the kernels that one call runs, if the engine can tell."""
+        """Returns the names of the kernels that one call runs, if the engine can tell."""
         return []
 
 
@@ -58,7 +58,7 @@ class Blocks(ABC):
 
     @abstractmethod
     def allocate(self, size_bytes: int) -> bool:
-        """Allocate one more block. Return False if the runtime refuses."""
+        """Allocates one more block. Returns False if the runtime refuses."""
 
     @abstractmethod
     def write(self, block: int, key: int) -> None: ...
@@ -77,10 +77,10 @@ class Engine(ABC):
     def blocks(self) -> Blocks: ...
 
     def wait(self) -> None:  # noqa: B027
-        """Block until all submitted work is done."""
+        """Blocks until all submitted work is done."""
 
     def timed(self, submit: Callable[[], None]) -> float | None:
-        """Submit work and wait. Return the seconds by the device's own clock, if it has one."""
+        """Submits work and waits. Returns the seconds by the device's own clock, if it has one."""
         submit()
         self.wait()
         return None
@@ -89,11 +89,11 @@ class Engine(ABC):
         return None
 
     def release(self) -> None:  # noqa: B027
-        """Return freed memory to the driver."""
+        """Returns freed memory to the driver."""
 
 
 def first_check(work: Work, engine: Engine) -> None:
-    """Run a small workload once, before any load, and give the figure up if its result is wrong.
+    """Runs a small workload once, before any load, and gives the figure up if its result is wrong.
 
     A kernel of ours that is wrong from the start is far likelier than a card that is. So the
     figure is absent, and the card is not failed.
@@ -109,7 +109,7 @@ def first_check(work: Work, engine: Engine) -> None:
 
 
 def require(is_right: object, otherwise: str) -> float:
-    """Check a result that must be exact: raise if it is wrong, else return an error of 0."""
+    """Checks a result that must be exact: raise if it is wrong, else return an error of 0."""
     if not is_right:
         raise wrong_result(otherwise)
     return 0.0

@@ -78,7 +78,7 @@ def _attribute(which: int, handle: int) -> int:
 
 
 def _ordinal_of(device: EngineDevice) -> int:
-    """Find a device that another process listed. The ordinals shift if a card was lost since."""
+    """Finds a device that another process listed. The ordinals shift if a card was lost since."""
     for each in devices():
         if (each.uuid, each.address) == (device.uuid, device.address):
             return each.index_in_engine
@@ -87,7 +87,7 @@ def _ordinal_of(device: EngineDevice) -> int:
 
 @contextmanager
 def _first_run() -> Iterator[None]:
-    """Treat a kernel that crashes in its first check like one that gives a wrong result there."""
+    """Treats a kernel that crashes in its first check like one that gives a wrong result there."""
     try:
         yield
     except CudaError as error:

@@ -69,11 +69,11 @@ class NumpyEngine(Engine):
         return _Blocks()
 
     def each(self, job: Callable[..., T], *parts: list[Array]) -> list[T]:
-        """Map `job` over the thread pool. A numpy loop uses one core, and releases the GIL."""
+        """Maps `job` over the thread pool. A numpy loop uses one core, and releases the GIL."""
         return list(self._pool.map(job, *parts))
 
     def repeated(self, tile: Array, length: int) -> list[Array]:
-        """Make an array for each thread, filled by repeating `tile`.
+        """Makes an array for each thread, filled by repeating `tile`.
 
         Pages that were never written would read far too fast.
         """

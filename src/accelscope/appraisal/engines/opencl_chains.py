@@ -55,7 +55,7 @@ _ARITHMETIC = {
 
 
 def fastest_chains(engine: OpenclEngine, spec: WorkSpec) -> Work:
-    """Try each vector width and number of chains, and return the fastest workload.
+    """Tries each vector width and number of chains, and returns the fastest workload.
 
     Which is fastest depends on the device's registers and pipeline.
     """
@@ -98,7 +98,7 @@ class _Chains(Work):
         }
 
     def grow(self, budget_bytes: int) -> None:
-        """Enlarge the workload until one launch takes `CALL_SECONDS`, or the budget is used.
+        """Enlarges the workload until one launch takes `CALL_SECONDS`, or the budget is used.
 
         Launches stay far under the 100 ms after which a display's watchdog may end them.
         """

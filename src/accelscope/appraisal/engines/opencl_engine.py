@@ -73,7 +73,7 @@ def _describe(index: int, handle: Any) -> EngineDevice:
 
 
 def address_of(handle: Any) -> str | None:
-    """Return the device's PCI address, from the Khronos, NVIDIA or AMD extension."""
+    """Returns the device's PCI address, from the Khronos, NVIDIA or AMD extension."""
     if address := _extension_info(
         handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR, ctypes.c_uint32 * 4
     ):
@@ -92,7 +92,7 @@ def address_of(handle: Any) -> str | None:
 
 
 def _extension_info(handle: Any, extension: str, parameter: int, kind: Any) -> list[int] | None:
-    """Call clGetDeviceInfo for a parameter of an extension that pyopencl does not know.
+    """Calls clGetDeviceInfo for a parameter of an extension that pyopencl does not know.
 
     Any OpenCL loader accepts the handle, because a handle starts with its driver's dispatch table.
     """
@@ -146,7 +146,7 @@ class OpenclEngine(Engine):
         return float(self._last.profile.end - self._first.profile.start) / 1e9
 
     def record_event(self, event: Any) -> None:
-        """Record a command's event. `timed` measures from the first event to the last."""
+        """Records a command's event. `timed` measures from the first event to the last."""
         self._first, self._last = self._first or event, event
 
     def program(self, file: str, **definitions: object) -> Any:
@@ -158,7 +158,7 @@ class OpenclEngine(Engine):
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size_bytes)
 
     def group_items(self, kernel: Any) -> int:
-        """Choose the kernel's work-group size: 1 on a CPU, and a power of two on a card."""
+        """Chooses the kernel's work-group size: 1 on a CPU, and a power of two on a card."""
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.handle)
         return 1 if self.is_cpu else min(_GROUP_ITEMS, 1 << int(most).bit_length() - 1)
 

@@ -25,7 +25,7 @@ _WORD = 1 << 32
 
 
 def memory_work(engine: OpenclEngine, spec: WorkSpec) -> Work:
-    """Build the bandwidth, transfer or launch workload that `spec` names."""
+    """Builds the bandwidth, transfer or launch workload that `spec` names."""
     if spec.peer is not None:
         raise unsupported("OpenCL has no direct copy between cards")
     size = min(spec.size_bytes, engine.handle.max_mem_alloc_size // TILE_BYTES * TILE_BYTES)
@@ -118,7 +118,7 @@ class _Write(_Stream):
     """Measures write bandwidth by filling a buffer with a pattern."""
 
     def poison_output(self, calls: int) -> None:
-        """Do nothing, because each call writes a new pattern."""
+        """Does nothing, because each call writes a new pattern."""
 
     def submit(self) -> None:
         self._key = (self._key + ODD) % _WORD
@@ -223,7 +223,7 @@ class OpenclBlocks(Blocks):
         self._held: list[Any] = []
 
     def allocate(self, size_bytes: int) -> bool:
-        """Allocate a block and fill it, because a driver only commits memory on first use."""
+        """Allocates a block and fills it, because a driver only commits memory on first use."""
         cl = self._engine.cl
         if size_bytes > self._engine.handle.max_mem_alloc_size:
             return False

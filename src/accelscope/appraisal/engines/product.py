@@ -35,7 +35,7 @@ class Matrices(ABC):
 
     @abstractmethod
     def operands(self, size: int) -> tuple[Any, Any, Any]:
-        """Return random matrices A and B, and an uninitialized C."""
+        """Returns random matrices A and B, and an uninitialized C."""
 
     @abstractmethod
     def multiply(self, a: Any, b: Any, c: Any) -> None: ...
@@ -45,7 +45,7 @@ class Matrices(ABC):
 
     @abstractmethod
     def on_host(self, rows: Any) -> Array:
-        """Copy rows to the host, as float64."""
+        """Copies rows to the host, as float64."""
 
     @abstractmethod
     def copy(self, c: Any) -> Any: ...
@@ -120,7 +120,7 @@ class Product(Work):
         return 2 * size * size * (self._matrices.input_bytes + self._matrices.output_bytes)
 
     def _grow(self, budget: int) -> int:
-        """Double the matrix size until a call takes `CALL_SECONDS`, or the budget is used.
+        """Doubles the matrix size until a call takes `CALL_SECONDS`, or the budget is used.
 
         Starting small means that a slow kernel cannot hang the run.
         """
@@ -157,7 +157,7 @@ class Product(Work):
         return made
 
     def _checked_error(self, each: _Set) -> float:
-        """Return the relative error of C's worst row, and raise if it is over the limit.
+        """Returns the relative error of C's worst row, and raises if it is over the limit.
 
         One bad tile would not show in the error of the whole matrix.
         """
@@ -175,7 +175,7 @@ class Product(Work):
         return np.concatenate([rows @ columns for _, rows in self._row_chunks(matrix)])
 
     def _row_chunks(self, matrix: Any) -> Iterator[tuple[slice, Array]]:
-        """Yield the rows in chunks, because a whole matrix in float64 can take 512 MiB."""
+        """Yields the rows in chunks, because a whole matrix in float64 can take 512 MiB."""
         for start in range(0, self._size, _ROWS_AT_ONCE):
             span = slice(start, start + _ROWS_AT_ONCE)
             yield span, self._matrices.on_host(matrix[span])

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def serve(argv: list[str]) -> NoReturn:
-    """Answer calls until the parent exits. `argv` is a module, an fd and the parent's pid."""
+    """Answers calls until the parent exits. `argv` is a module, an fd and the parent's pid."""
     module, descriptor, parent = argv[0], int(argv[1]), int(argv[2])
     try:
         die_with_parent()
@@ -44,7 +44,7 @@ def serve(argv: list[str]) -> NoReturn:
 
 
 def _answer(server: EngineServer, name: str, arguments: tuple[Any, ...]) -> Any:
-    """Run one call, and return any error as an `Unmeasured` for the parent to raise."""
+    """Runs one call, and returns any error as an `Unmeasured` for the parent to raise."""
     try:
         return getattr(server, name)(*arguments)
     except Unmeasured as problem:
@@ -69,7 +69,7 @@ class EngineServer:
         return list(import_module(self._module).devices())
 
     def bind(self, numa_node: int) -> Facts:
-        """Move to a NUMA node. This comes before `open`, so that the runtime's threads follow."""
+        """Moves to a NUMA node. This comes before `open`, so that the runtime's threads follow."""
         return bind_to_node(Host(), numa_node)
 
     def open(self, device: EngineDevice) -> None:
@@ -85,7 +85,7 @@ class EngineServer:
         self._engine.release()
 
     def batch(self, spec: WorkSpec, calls: int) -> Batch:
-        """Time `calls` calls of a prepared workload as one batch, and check the results."""
+        """Times `calls` calls of a prepared workload as one batch, and checks the results."""
         work = self._ready(spec, calls)
 
         def submit() -> None:
@@ -98,7 +98,7 @@ class EngineServer:
         return Batch(on_host, on_device, cpu, work.check())
 
     def round_trips(self, spec: WorkSpec, calls: int) -> list[int]:
-        """Time each call on the host, from submission to completion, in nanoseconds."""
+        """Times each call on the host, from submission to completion, in nanoseconds."""
         work, times = self._ready(spec, calls), []
         for _ in range(calls):
             began = time.perf_counter_ns()

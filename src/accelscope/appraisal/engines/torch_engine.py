@@ -54,7 +54,7 @@ def open_engine(device: EngineDevice) -> Engine:
 
 
 def _vendors_of(kind: str) -> tuple[str, ...]:
-    """Return the vendors that a device of this kind may be from.
+    """Returns the vendors that a device of this kind may be from.
 
     Several vendors ship a PyTorch in which `cuda` means their own cards.
     """
@@ -65,7 +65,7 @@ def _vendors_of(kind: str) -> tuple[str, ...]:
 
 
 def _runtime(kind: str) -> Any:
-    """Return a device module such as `torch.cuda`, after importing its plug-in if it has one."""
+    """Returns a device module such as `torch.cuda`, after importing its plug-in if it has one."""
     if (plug_in := _PLUG_INS.get(kind)) and find_spec(plug_in):
         try:
             import_module(plug_in)
@@ -84,7 +84,7 @@ def _versions(kind: str) -> tuple[tuple[str, str], ...]:
 
 
 def _describe(kind: str, runtime: Any, index: int) -> EngineDevice:
-    """Describe one device. The available properties depend on the plug-in and its version."""
+    """Describes one device. The available properties depend on the plug-in and its version."""
     properties = runtime.get_device_properties(index)
 
     def first_property(*names: str) -> Any:

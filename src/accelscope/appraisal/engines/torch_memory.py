@@ -30,7 +30,7 @@ _WORD = 1 << 32
 
 
 def memory_work(engine: TorchEngine, spec: WorkSpec) -> Work:
-    """Build the bandwidth, transfer or launch workload that `spec` names."""
+    """Builds the bandwidth, transfer or launch workload that `spec` names."""
     size, torch_device = spec.size_bytes, engine.torch_device
     if spec.name == "launch":
         return _Launch(torch_device)
@@ -49,7 +49,7 @@ def memory_work(engine: TorchEngine, spec: WorkSpec) -> Work:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Recognize an out-of-memory error by its text.
+    """Recognizes an out-of-memory error by its text.
 
     Plug-ins, and direct calls to the driver, raise a plain RuntimeError.
     """
@@ -69,7 +69,7 @@ def _random(size_bytes: int, torch_device: str) -> Any:
 
 
 def _to_peer(engine: TorchEngine, peer: int, size_bytes: int) -> Work:
-    """Build a copy to another card, if the two cards have direct access to each other.
+    """Builds a copy to another card, if the two cards have direct access to each other.
 
     Without direct access, PyTorch would silently copy through the host.
     """

@@ -56,7 +56,7 @@ _TF32_SWITCHES = {
 
 
 def product(engine: TorchEngine, spec: WorkSpec) -> Product:
-    """Build the matrix product for a precision, or raise if the device does not support it."""
+    """Builds the matrix product for a precision, or raises if the device does not support it."""
     if spec.name == "Tf32" and (engine.device.kind == "npu" or not _allow_tf32(engine, True)):
         raise unsupported(f"this PyTorch has no Tf32 switch for {engine.device.kind}")
     if spec.name[:3] in _EIGHT_BIT_CALLS:
@@ -68,7 +68,7 @@ def product(engine: TorchEngine, spec: WorkSpec) -> Product:
 
 
 def _require_own_kernel(kind: str, call: str) -> None:
-    """Raise unless PyTorch has a kernel of this operator for the device.
+    """Raises unless PyTorch has a kernel of this operator for the device.
 
     A plug-in runs a missing operator on the host, so checking the result would not reveal that.
     """
@@ -80,7 +80,7 @@ def _require_own_kernel(kind: str, call: str) -> None:
 
 
 def _allow_tf32(engine: TorchEngine, allowed: bool) -> bool:
-    """Turn Tf32 on or off. Return False if this PyTorch has no such setting.
+    """Turns Tf32 on or off. Returns False if this PyTorch has no such setting.
 
     Only the product's error shows whether the setting had an effect.
     """
@@ -96,7 +96,7 @@ def _allow_tf32(engine: TorchEngine, allowed: bool) -> bool:
 
 
 def _first_that_runs(engine: TorchEngine, precision: str) -> _Tensors:
-    """Return the first combination of types in `_TYPES` that PyTorch accepts."""
+    """Returns the first combination of types in `_TYPES` that PyTorch accepts."""
     refusals = []
     for types in _TYPES[precision]:
         try:
@@ -136,7 +136,7 @@ class _Tensors(Matrices):
         return a, b, torch.empty(shape, dtype=self._c, device=torch_device)
 
     def multiply(self, a: Any, b: Any, c: Any) -> None:
-        """Compute C = A·Bᵀ. cuBLASLt's 8-bit kernels need A row-major and B column-major."""
+        """Computes C = A·Bᵀ. cuBLASLt's 8-bit kernels need A row-major and B column-major."""
         if self._call == "_int_mm":
             torch._int_mm(a, b.t(), out=c)
         elif self._call == "_scaled_mm":
@@ -180,7 +180,7 @@ class _Product(Product):
         return sorted({e.name for e in profile.events() or () if e.device_type != on_host})
 
     def _from_onednn(self) -> list[str]:
-        """Read the kernel names from oneDNN's verbose log.
+        """Reads the kernel names from oneDNN's verbose log.
 
         The log's heading lists what the CPU supports. Only an `exec` line names what ran.
         """

@@ -21,7 +21,7 @@ def devices() -> list[EngineDevice]:
 
 
 def open_engine(device: EngineDevice) -> Engine:
-    """Open the device that was listed. Its index changes if another card is lost meanwhile."""
+    """Opens the device that was listed. Its index changes if another card is lost meanwhile."""
     found = physical_devices()
     # The device's own index comes first, since a driver may give twin cards one UUID.
     for index in sorted(range(len(found)), key=lambda index: index != device.index_in_engine):

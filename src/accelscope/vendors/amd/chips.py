@@ -8,10 +8,10 @@ _INSTINCT = (range(0x7388, 0x7391), range(0x7408, 0x7411), range(0x74A0, 0x74C0)
 
 
 def has_pcie_switch(device_id: int | None) -> bool:
-    """Tell whether the card has a built-in PCIe switch, as every discrete chip since Vega does."""
+    """Tells whether the card has a built-in PCIe switch, as every discrete chip since Vega does."""
     return device_id is not None and any(device_id in ids for ids in (*_VEGA, _NAVI_AND_INSTINCT))
 
 
 def is_instinct(device_id: int | None) -> bool:
-    """Tell whether the chip is an Instinct, from the MI100 to the MI325."""
+    """Tells whether the chip is an Instinct, from the MI100 to the MI325."""
     return device_id is not None and any(device_id in ids for ids in _INSTINCT)

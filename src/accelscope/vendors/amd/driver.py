@@ -69,7 +69,7 @@ class AmdDriver(DrmDriver):
         self._bus = bus
 
     def known_users(self) -> Collection[int]:
-        """Return the pids that KFD lists.
+        """Returns the pids that KFD lists.
 
         A forked child inherits the render node, but the memory still belongs to its parent.
         """
@@ -126,7 +126,7 @@ class AmdDriver(DrmDriver):
         return listed
 
     def _visible_gpu_ids(self, topology: Topology) -> set[int]:
-        """Return the KFD ids of the AMD and Hygon cards in sysfs, which share one topology."""
+        """Returns the KFD ids of the AMD and Hygon cards in sysfs, which share one topology."""
         if not topology.nodes:
             return set()
         host, devices = self._host, self._finder(self._host)
@@ -135,7 +135,7 @@ class AmdDriver(DrmDriver):
         return {node.gpu_id for card in cards for node in nodes_of(host, topology, *card)}
 
     def _identify(self, request: CardRequest, device: DrmDevice, nodes: list[KfdNode]) -> str:
-        """Return the card's id. On some chips without a `unique_id` file, KFD still has the id."""
+        """Returns the card's id. On some chips without a `unique_id` file, KFD still has the id."""
         if known := board_identity(self._host, device).get("id"):
             return str(known)
         if nodes and (unique := nodes[0].properties.get("unique_id")):
@@ -145,7 +145,10 @@ class AmdDriver(DrmDriver):
 
 
 def _memory_from_kfd(host: Host, node: KfdNode, figures: Figures) -> Figures:
-    """Take the memory size from KFD if amdgpu has no file for it. A failed read stays a failure."""
+    """Takes the memory size from KFD if amdgpu has no file for it.
+
+    A failed read stays a failure.
+    """
     total = figures["memory_total_bytes"]
     if not (isinstance(total, Absent) and total.reason is Reason.UNSUPPORTED):
         return {}

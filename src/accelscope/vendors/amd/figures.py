@@ -49,7 +49,7 @@ def complete_figures(
     sleeping: Absent | None,
     before: Metrics | None,
 ) -> CompletedFigures:
-    """Fill in what `known` lacks from gpu_metrics and the pp_dpm files, and add the health.
+    """Fills in what `known` lacks from gpu_metrics and the pp_dpm files, and adds the health.
 
     Only a missing or unsupported figure is filled in. A failed read stays a failure.
     """
@@ -89,7 +89,7 @@ def complete_figures(
 
 
 def clock_figures(part: str, table: str | Absent) -> Figures:
-    """Parse the current and the highest clock from a pp_dpm table.
+    """Parses the current and the highest clock from a pp_dpm table.
 
     Each line is a level, such as `1: 800Mhz *`. The star marks the current level, and level S is
     deep sleep.
@@ -103,7 +103,7 @@ def clock_figures(part: str, table: str | Absent) -> Figures:
 
 
 def _is_resetting(host: Host, folder: str, load: object) -> bool:
-    """Tell whether the card is being reset: it is awake, yet reads are refused (amdgpu_pm.c).
+    """Tells whether the card is being reset: it is awake, yet reads are refused (amdgpu_pm.c).
 
     The file is read again, because the card may have been waking up when `load` was read.
     """

@@ -20,7 +20,7 @@ _RESETTING = fault(
 
 
 def health_figures(host: Host, folder: str, is_resetting: bool) -> Figures:
-    """Read the ECC counts and health. Without RAS counters, the health is unknown and not good."""
+    """Reads the ECC counts and health. Without RAS counters, the health is unknown and not good."""
     issues = hang_issues(host, folder) + ([_RESETTING] if is_resetting else [])
     names = host.listing(f"{folder}/ras")
     if isinstance(names, Absent):
@@ -57,7 +57,7 @@ def health_figures(host: Host, folder: str, is_resetting: bool) -> Figures:
 
 
 def parse_counts(name: str, text: str | Absent) -> dict[str, int] | Absent:
-    """Parse one RAS block's uncorrected (`ue`), corrected (`ce`) and deferred (`de`) errors."""
+    """Parses one RAS block's uncorrected (`ue`), corrected (`ce`) and deferred (`de`) errors."""
     if isinstance(text, Absent):
         return text
     counts = {k: int(n) for k, n in re.findall(r"(?m)^(ue|ce|de): ([0-9]{1,20})\s*$", text)}
@@ -68,7 +68,7 @@ def parse_counts(name: str, text: str | Absent) -> dict[str, int] | Absent:
 
 
 def bad_page_issues(pages: str) -> list[HealthIssue]:
-    """Report the bad pages whose retirement is pending (P) or has failed (F).
+    """Reports the bad pages whose retirement is pending (P) or has failed (F).
 
     A line looks like `0x00000002 : 0x00001000 : P`. A page marked R is retired, and harmless.
     """

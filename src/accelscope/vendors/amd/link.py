@@ -28,7 +28,7 @@ class Level(NamedTuple):
 
 
 def link_levels(table: str | Absent) -> list[Level]:
-    """Parse pp_dpm_pcie, whose lines look like `1: 8.0GT/s, x8 619Mhz *`."""
+    """Parses pp_dpm_pcie, whose lines look like `1: 8.0GT/s, x8 619Mhz *`."""
     lines = [] if isinstance(table, Absent) else _LEVEL.findall(table)
     return [
         Level(generation, int(lanes), bool(star))
@@ -38,7 +38,7 @@ def link_levels(table: str | Absent) -> list[Level]:
 
 
 def slot_link(levels: list[Level], from_metrics: Figures) -> Figures:
-    """Return the figures of the slot's link, to replace those of the link inside the card."""
+    """Returns the figures of the slot's link, to replace those of the link inside the card."""
     figures = {name: from_metrics[name] for name in _NOW if isinstance(from_metrics.get(name), int)}
     if not levels:
         return figures

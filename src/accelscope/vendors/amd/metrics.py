@@ -139,7 +139,7 @@ _NEVER_ZERO = ("edge", "hotspot", "memory", "power", "energy", "lanes", "speed")
 
 
 def parse_metrics(content: bytes) -> Metrics | Absent:
-    """Decode a table, omitting the fields that are unset or have no sensor."""
+    """Decodes a table, omitting the fields that are unset or have no sensor."""
     if len(content) < _HEADER.size:
         return Absent(Reason.INVALID_DATA, "gpu_metrics is shorter than its header")
     size, major, minor = _HEADER.unpack_from(content)
@@ -161,7 +161,7 @@ def parse_metrics(content: bytes) -> Metrics | Absent:
 
 
 def metrics_figures(values: Metrics) -> Figures:
-    """Convert a decoded table to card figures."""
+    """Converts a decoded table to card figures."""
     figures: Figures = {to: values[name] for name, to in _FIGURE_OF_FIELD.items() if name in values}
     if "speed" in values:
         figures["pcie_generation"] = generation_of(str(values["speed"] / 10))
@@ -171,7 +171,7 @@ def metrics_figures(values: Metrics) -> Figures:
 
 
 def _described_layout(table: bytes) -> Layout | None:
-    """Derive the layout of a self-describing 1.9 table, or return None if it is damaged.
+    """Derives the layout of a self-describing 1.9 table, or returns None if it is damaged.
 
     The table has a count, and then a 64-bit code and packed values for each attribute.
     """

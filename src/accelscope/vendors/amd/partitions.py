@@ -26,7 +26,7 @@ class Partitioning(NamedTuple):
 def read_partitions(
     host: Host, folder: str, card_id: str, nodes: list[KfdNode], sleeping: Absent | None
 ) -> Partitioning:
-    """Read the card's partition modes, and describe each KFD node as a partition if it is split."""
+    """Reads the card's partition modes, and describes a split card's KFD nodes as partitions."""
 
     def mode(kind: str) -> str | Absent:
         path = f"{folder}/current_{kind}_partition"
@@ -57,7 +57,7 @@ def read_partitions(
 
 
 def memory_size(host: Host, node: KfdNode) -> int | Absent:
-    """Read a KFD node's memory size from its first bank, because `local_mem_size` is always 0."""
+    """Reads a KFD node's memory size from its first bank, because `local_mem_size` is always 0."""
     path = f"{node.folder}/mem_banks/0/properties"
     text = host.text(path)
     if isinstance(text, Absent):

@@ -34,7 +34,7 @@ class MergeContext(NamedTuple):
 def merge_processes(
     compute: Listed, clients: list[ProcessReading], context: MergeContext
 ) -> list[ProcessReading]:
-    """Combine the two lists, so that no process or memory is counted twice."""
+    """Combines the two lists, so that no process or memory is counted twice."""
     by_pid: dict[int, list[ProcessReading]] = {}
     for row in compute.rows:
         by_pid.setdefault(row.pid, []).append(row)
@@ -81,7 +81,7 @@ def _graphics_only(client: ProcessReading, context: MergeContext) -> ProcessRead
 
 
 def _unmeasured(client: ProcessReading, context: MergeContext) -> ProcessReading:
-    """Build the row of a ROCm process that KFD's files do not describe."""
+    """Builds the row of a ROCm process that KFD's files do not describe."""
     return _graphics_only(client, context)._replace(
         cores_utilization_percent=_UNSEEN_WORK,
         engines=_measured_engines(client.engines),
@@ -90,7 +90,7 @@ def _unmeasured(client: ProcessReading, context: MergeContext) -> ProcessReading
 
 
 def _measured_engines(engines: Mapping[str, float] | Absent) -> Mapping[str, float] | Absent:
-    """Drop an idle `compute` engine, which a reader would mistake for ROCm's utilization."""
+    """Drops an idle `compute` engine, which a reader would mistake for ROCm's utilization."""
     if isinstance(engines, Absent):
         return engines
     return {
@@ -99,7 +99,7 @@ def _measured_engines(engines: Mapping[str, float] | Absent) -> Mapping[str, flo
 
 
 def _has_run(client: ProcessReading) -> bool:
-    """Tell whether a client has submitted work. amdgpu prints an engine only once it is used."""
+    """Tells whether a client has submitted work. amdgpu prints an engine only once it is used."""
     return not isinstance(client.engines, Absent) or client.engines.reason is Reason.NO_BASELINE
 
 

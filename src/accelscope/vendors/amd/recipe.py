@@ -44,7 +44,7 @@ class MaskLayout(NamedTuple):
     is_paired: bool  # RDNA's units work in pairs.
 
     def length(self, percent: int) -> int:
-        """Convert a percentage of the cores to a valid number of compute units."""
+        """Converts a percentage of the cores to a valid number of compute units."""
         group = 2 if self.is_paired else 1
         nearest = (self.units // group * percent + 50) // 100 * group
         length = nearest // self.quantum * self.quantum
@@ -58,7 +58,7 @@ class MaskLayout(NamedTuple):
 
 
 def layout_of(properties: Facts) -> MaskLayout:
-    """Derive the mask rules from a KFD node's properties."""
+    """Derives the mask rules from a KFD node's properties."""
 
     def known(key: str) -> int:
         if not properties.get(key):
@@ -155,7 +155,7 @@ def _can_mask(facts: Facts) -> bool:
 
 
 def _with_mask(plan: Plan, percent: int, facts: Facts, neighbours: Sequence[Plan]) -> Plan:
-    """Add a mask of compute units to the plan, given the masks that other slices hold."""
+    """Adds a mask of compute units to the plan, given the masks that other slices hold."""
     layout = layout_of(facts["properties"])
     length = layout.length(percent)
     taken = 0

@@ -37,7 +37,7 @@ _NOT_IN_TABLE = Absent(Reason.UNSUPPORTED, "this card's gpu_metrics has no throt
 def throttle_reasons(
     now: Metrics, before: Metrics | None, thermometer: Thermometer | None
 ) -> tuple[str, ...] | Absent:
-    """List the reasons for which the card's clocks are being held down.
+    """Lists the reasons for which the card's clocks are being held down.
 
     With a `thermometer`, a sensor's bit counts only while that sensor is near its limit, because
     RDNA 3 and 4 firmware keeps the hotspot's bit set at any temperature (see 3251 in the
@@ -64,7 +64,7 @@ def _is_cool(now: Metrics, thermometer: Thermometer, field: str, label: str, low
 
 
 def _from_counters(now: Metrics, before: Metrics | None) -> tuple[str, ...] | Absent:
-    """List the reasons whose counters have risen since the last reading."""
+    """Lists the reasons whose counters have risen since the last reading."""
     counts = {name: now[name] for names in _COUNTERS.values() for name in names if name in now}
     if not counts:
         return _NOT_IN_TABLE

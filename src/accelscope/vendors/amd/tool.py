@@ -45,7 +45,7 @@ def read_rocm_smi(ask: RunTool, _: Sequence[str]) -> ToolListing:
 
 
 def _kfd_processes(text: str) -> Processes | Absent:
-    """Parse `rocm-smi --showpids`. Its `GPU(s)` column is a count, so a row names no cards."""
+    """Parses `rocm-smi --showpids`. Its `GPU(s)` column is a count, so a row names no cards."""
     lines = [" ".join(line.split()) for line in lines_of(text)]
     if _HEADING not in lines:
         is_idle = "No KFD PIDs currently running" in lines
@@ -95,7 +95,7 @@ def read_amd_smi(ask: RunTool, _: Sequence[str]) -> ToolListing:
 
 
 def _by_card(ask: RunTool, *arguments: str) -> dict[str, dict[str, Any]] | Absent:
-    """Run an amd-smi command with --json, and return its entries by card number."""
+    """Runs an amd-smi command with --json, and returns its entries by card number."""
     text = ask(*arguments, "--json")
     if isinstance(text, Absent):
         return text
@@ -112,7 +112,7 @@ def _by_card(ask: RunTool, *arguments: str) -> dict[str, dict[str, Any]] | Absen
 
 
 def _lookup(value: object, *keys: str) -> Any:
-    """Follow keys through nested dictionaries. Return None if a key is missing."""
+    """Follows keys through nested dictionaries. Returns None if a key is missing."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -51,7 +51,7 @@ class Chip(NamedTuple):
         return self.calls.number(self._symbols(name), *self.ids, *arguments, kind=kind)
 
     def struct(self, name: str, layout: Callable[[], Structure], *arguments: int) -> Any:
-        """Make a call that fills in a struct, and return the struct or an `Absent`."""
+        """Makes a call that fills in a struct, and returns the struct or an `Absent`."""
         out = layout()
         return self.status(name, *arguments, byref(out)) or out
 
@@ -66,7 +66,7 @@ class Chip(NamedTuple):
 
 
 def or_older(newer: Any, older: Callable[[], Any]) -> Any:
-    """Return a newer call's result, or try the equivalent older call if the newer one failed."""
+    """Returns a newer call's result, or tries the equivalent older call if the newer one failed."""
     if not isinstance(newer, Absent) or newer.reason is Reason.DEVICE_LOST:
         return newer
     answer = older()
@@ -74,7 +74,7 @@ def or_older(newer: Any, older: Callable[[], Any]) -> Any:
 
 
 def logic_id(chip: Chip) -> int | Absent:
-    """Read the chip's logic id, which becomes its `index`.
+    """Reads the chip's logic id, which becomes its `index`.
 
     Neither of the other ids is unique: chips share their card's id, and chip ids repeat on every
     card.
@@ -90,7 +90,7 @@ def logic_id(chip: Chip) -> int | Absent:
 
 
 def die_id(chip: Chip) -> str | Absent:
-    """Read the chip's die id, in the format of Huawei's exporter."""
+    """Reads the chip's die id, in the format of Huawei's exporter."""
     die = or_older(
         chip.struct("die_v2", abi.DieId, abi.DDIE if chip.is_flat else abi.VDIE),
         lambda: chip.struct("die", abi.DieId),
@@ -117,7 +117,7 @@ def bus_address(chip: Chip, host: Host) -> str | Absent:
 
 
 def _in_any_domain(host: Host, address: str) -> str | Absent:
-    """Look up the PCI domain in sysfs, because the older call does not give it."""
+    """Looks up the PCI domain in sysfs, because the older call does not give it."""
     rest = address.partition(":")[2]
     found = [
         name

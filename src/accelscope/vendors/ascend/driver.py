@@ -36,7 +36,7 @@ class Baseline(NamedTuple):
 
 
 def open_driver(host: Host, answers: CallLog) -> DcmiDriver | Absent:
-    """Load DCMI, and initialize whichever of its two APIs this generation of chips accepts."""
+    """Loads DCMI, and initializes whichever of its two APIs this generation of chips accepts."""
     library = load(ASCEND.sonames, ASCEND.directories, answers, host=host)
     if isinstance(library, Absent):
         return library
@@ -74,7 +74,7 @@ class DcmiDriver:
         return [":".join(map(str, ids)) for ids in chips]
 
     def close(self) -> None:
-        """Do nothing, because DCMI has no shutdown call."""
+        """Does nothing, because DCMI has no shutdown call."""
 
     def read(self, request: CardRequest) -> CardReading:
         calls = Calls(self.calls.library, abi.CODES, request.answers)
@@ -135,7 +135,7 @@ def _chips_on_card(chip: Chip) -> int | Absent:
 
 
 def is_an_npu(chip: Chip, chips_on_card: int) -> bool:
-    """Tell whether a unit exists and is an NPU.
+    """Tells whether a unit exists and is an NPU.
 
     A unit whose type cannot be read counts as an NPU, so that its fault is shown.
     """
@@ -146,7 +146,7 @@ def is_an_npu(chip: Chip, chips_on_card: int) -> bool:
 
 
 def _id_without_a_die(chip: Chip, address: str | None) -> str | None:
-    """Make a unique id for a chip without a die id, or return None if the default id will do.
+    """Makes a unique id for a chip without a die id, or returns None if the default id will do.
 
     The default id is the bus address, which the chips of one card may share.
     """

@@ -22,7 +22,7 @@ _GRACE_SECONDS = 0.5  # How long to wait for the other cards once the first has 
 
 
 def flat_chips(calls: Calls) -> list[tuple[int, ...]] | Absent:
-    """List the chips under the flat `dcmiv2_*` API."""
+    """Lists the chips under the flat `dcmiv2_*` API."""
     ids = _ids(calls, "dcmiv2_get_device_list", count_first=False)
     return ids if isinstance(ids, Absent) else [(device,) for device in ids]
 

@@ -63,7 +63,7 @@ class ForkedCall(Generic[T]):
         os.close(writer)
 
     def result(self, deadline: float) -> T | Absent:
-        """Wait for the result until `deadline` on the monotonic clock.
+        """Waits for the result until `deadline` on the monotonic clock.
 
         A result that arrives later is kept for the next caller.
         """
@@ -84,7 +84,7 @@ class ForkedCall(Generic[T]):
 
 
 def _run_child(writer: int, ask: Callable[[], object]) -> NoReturn:
-    """Make the call under a timeout, write the pickled result to the pipe, and exit."""
+    """Makes the call under a timeout, writes the pickled result to the pipe, and exits."""
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
@@ -96,7 +96,7 @@ def _run_child(writer: int, ask: Callable[[], object]) -> NoReturn:
 
 
 def _close_pipes(but: int) -> None:
-    """Close the inherited pipes, and leave the library's device nodes open.
+    """Closes the inherited pipes, and leaves the library's device nodes open.
 
     The supervisor detects a worker's crash by the end of its pipe, which the child must not hold
     open.

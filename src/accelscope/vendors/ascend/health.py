@@ -22,7 +22,7 @@ _FAULT_LEVELS = {abi.HEALTH_MAJOR: "major", abi.HEALTH_CRITICAL: "critical"}
 
 
 def chip_health(chip: Chip, raised: frozenset[int] | Absent, uncorrected: int | Absent) -> Figures:
-    """Judge the health by the driver's alarm level, as Huawei's exporter does.
+    """Judges the health by the driver's alarm level, as Huawei's exporter does.
 
     The error codes in `raised` are added as the explanation.
     """
@@ -50,7 +50,7 @@ def _alarm(level: int, codes: str) -> HealthIssue:
 
 
 def _describe_codes(chip: Chip, raised: frozenset[int]) -> str:
-    """List the first few error codes, each with the driver's description."""
+    """Lists the first few error codes, each with the driver's description."""
     parts = []
     for code in sorted(raised)[:_CODES_SHOWN]:
         text = chip.text("errorcode_string", c_uint(code), size=abi.ERROR_TEXT_SIZE)
@@ -60,7 +60,7 @@ def _describe_codes(chip: Chip, raised: frozenset[int]) -> str:
 
 
 def raised_codes(chip: Chip) -> frozenset[int] | Absent:
-    """Read the error codes that are currently active."""
+    """Reads the error codes that are currently active."""
     codes, count = (c_uint * abi.MAX_ERROR_CODES)(), c_int(-1)
     if refusal := chip.status("errorcode_v2", byref(count), codes, abi.MAX_ERROR_CODES):
         return refusal
@@ -76,7 +76,7 @@ class Alarms(NamedTuple):
     events: tuple[ErrorEvent, ...] = ()
 
     def after(self, raised: frozenset[int]) -> Alarms:
-        """Return the state after a new list. Each code that was not active before is one event."""
+        """Returns the state after a new list. Each code that was not active before is one event."""
         events = {event.code: event for event in self.events}
         for code in sorted(raised - self.raised):
             count = events[code].count + 1 if code in events else 1

@@ -21,7 +21,7 @@ _MAY_BE_MORE = Absent(
 def chip_processes(
     chip: Chip, partition: Absent | None
 ) -> tuple[list[ProcessReading] | Absent, Absent | None]:
-    """Return the processes, and why some may be missing."""
+    """Returns the processes, and why some may be missing."""
     rows, count = (abi.ProcMemInfo * _BUFFER_ROWS)(), c_int(-1)
     refusal = chip.status("resource_info", rows, byref(count))
     if refusal and refusal.reason not in (*NOT_OFFERED, Reason.PERMISSION):

@@ -155,7 +155,7 @@ class Ascend(CardRecipe[Device]):
         return plan._replace(unenforced=why)
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
-        """Turn the chip's sharing on.
+        """Turns the chip's sharing on.
 
         It is never turned off again, because the driver cannot tell whether anyone still needs it.
         """
@@ -174,7 +174,7 @@ class Ascend(CardRecipe[Device]):
 
 
 def _manager(host: Host) -> DeviceNode:
-    """Return the manager node, using the host's variant for containers if there is one."""
+    """Returns the manager node, using the host's variant for containers if there is one."""
     for_containers = f"{_MANAGER}_docker"
     for found in optional(host, for_containers):
         return found._replace(path=_MANAGER, host_path=for_containers)
@@ -182,7 +182,7 @@ def _manager(host: Host) -> DeviceNode:
 
 
 def _is_shared(chip: Chip) -> bool:
-    """Read the chip's sharing flag. Without it, a second container fails to open the chip."""
+    """Reads the chip's sharing flag. Without it, a second container fails to open the chip."""
     if chip.is_flat:  # That generation has no such flag.
         return True
     flag = chip.number("share_enable", kind=c_int)

@@ -57,7 +57,7 @@ def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
 
 
 def _chips(lines: list[str]) -> list[ListedCard] | Absent:
-    """Parse the table of chips. A chip's second line ends with its bus address and its figures."""
+    """Parses the table of chips. A chip's second line ends with its bus address and its figures."""
     chips = []
     for first, second in pairwise(map(cells_of, lines)):
         if len(second) not in (3, 4) or not _is_second_line(second):
@@ -75,7 +75,7 @@ def _chips(lines: list[str]) -> list[ListedCard] | Absent:
 
 
 def _is_second_line(cells: list[str]) -> bool:
-    """Recognize a chip's second line by its bus address, or by NA in place of the address.
+    """Recognizes a chip's second line by its bus address, or by NA in place of the address.
 
     A first line may have NA in the same cell, for its health, but it also has the chip's name.
     """
@@ -86,7 +86,7 @@ def _is_second_line(cells: list[str]) -> bool:
 
 
 def _key_and_name(first: list[str], second: list[str]) -> tuple[str, str] | None:
-    """Return the key by which process rows refer to a chip, and the chip's name."""
+    """Returns the key by which process rows refer to a chip, and the chip's name."""
     if len(first) != len(second):
         return None
     if len(first) == 4:  # The 950 generation gives the name a column, and has no chip number.
@@ -98,7 +98,7 @@ def _key_and_name(first: list[str], second: list[str]) -> tuple[str, str] | None
 
 
 def _with_die_id(ask: RunTool, chip: ListedCard) -> ListedCard:
-    """Add the chip's die id, so that a chip without an address can still be matched."""
+    """Adds the chip's die id, so that a chip without an address can still be matched."""
     card, _, number = chip.key.partition(" ")
     if not number:  # No source shows the 950 generation's answer.
         return chip

@@ -24,7 +24,7 @@ class CndevCalls(Calls):
         return failure
 
     def query(self, chain: Mapping[str, Callable[[], Structure]], *device: int) -> Any:
-        """Try the symbols in order. Return the first filled struct, or an `Absent`."""
+        """Tries the symbols in order. Returns the first filled struct, or an `Absent`."""
 
         def attempt(symbol: str) -> Structure | Failure:
             out = chain[symbol]()
@@ -33,11 +33,11 @@ class CndevCalls(Calls):
         return self.first(chain, attempt)
 
     def send(self, symbol: str, struct: Structure, *rest: Any) -> Failure | None:
-        """Make a call whose first argument is a struct that the caller provides."""
+        """Makes a call whose first argument is a struct that the caller provides."""
         return self._try_versions(symbol, [struct], lambda: (byref(struct), *rest))
 
     def rows(self, symbol: str, row: type[Structure], device: int) -> list[Any] | Absent | Failure:
-        """Make a call that fills an array of structs, growing the array as needed."""
+        """Makes a call that fills an array of structs, growing the array as needed."""
 
         def fill(rows: Any, count: c_uint) -> Failure | None:
             capacity = count.value
@@ -51,7 +51,7 @@ class CndevCalls(Calls):
         return fill_rows(symbol, row, abi.INSUFFICIENT_SPACE, fill)
 
     def name(self, device: int) -> str | Absent | None:
-        """Return the card's name, or None. Unlike other calls, this returns text and no status."""
+        """Returns the card's name, or None. Unlike other calls, this returns text and no status."""
         symbol = "cndevGetCardNameStringByDevId"
         if not self.exports(symbol):
             self.answers[symbol] = "not exported"
@@ -66,7 +66,7 @@ class CndevCalls(Calls):
     def _try_versions(
         self, symbol: str, structs: list[Any], arguments: Callable[[], tuple[Any, ...]]
     ) -> Failure | None:
-        """Repeat a call with each struct version, newest first, until the library accepts one."""
+        """Repeats a call with each struct version, newest first, until the library accepts one."""
         if not hasattr(structs[0], "version"):
             return self.call(symbol, *arguments())
         for version in abi.VERSIONS:

@@ -55,7 +55,7 @@ class CndevDriver:
             self.calls.call("cndevRelease")
 
     def identify(self, index: int) -> tuple[int, str | Absent, str | Absent] | Absent:
-        """Return a card's handle, UUID and bus address."""
+        """Returns a card's handle, UUID and bus address."""
         card = _handle(self.calls, index)
         if isinstance(card, Absent):
             return card
@@ -105,7 +105,7 @@ class CndevDriver:
         return figures
 
     def _why_not_to_wake(self, calls: CndevCalls, index: int) -> Absent | None:
-        """Return a reason if the card is asleep, without asking the card.
+        """Returns a reason if the card is asleep, without asking the card.
 
         cnmon numbers cards in PCI order, so the index identifies a PCI device, but only if the
         library lists every card on the bus.

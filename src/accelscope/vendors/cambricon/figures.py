@@ -38,7 +38,7 @@ def card_figures(calls: CndevCalls, card: int) -> Figures:
 
 
 def memory_figures(calls: CndevCalls, device: int) -> Figures:
-    """Read the memory of a card or of a MIM instance."""
+    """Reads the memory of a card or of a MIM instance."""
     memory = calls.query(_MEMORY, device)
     # Use globalMemory as the total, as Cambricon's exporter does. Version 5 lacks that field.
     total = unless_zero(

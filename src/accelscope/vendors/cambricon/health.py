@@ -39,7 +39,7 @@ IN_PROBLEM = fault(
 
 
 def card_health(calls: CndevCalls, card: int, figures: Figures) -> Figures:
-    """Collect the card's health issues.
+    """Collects the card's health issues.
 
     Call this last, because any earlier call of the reading may have reported a faulty card.
     """
@@ -64,7 +64,7 @@ def card_health(calls: CndevCalls, card: int, figures: Figures) -> Figures:
 
 
 def _running_state() -> abi.CardHealthState:
-    """Make a struct preset to good states, because version 5 writes only the `health` field."""
+    """Makes a struct preset to good states, because version 5 writes only the `health` field."""
     return abi.CardHealthState(deviceState=abi.DEVICE_GOOD, driverState=abi.DRIVER_RUNNING)
 
 
@@ -82,7 +82,7 @@ def _states(state: Any) -> Iterator[HealthIssue]:
 
 
 def _incidents(state: abi.CardHealthStateV2 | Absent, figures: Figures) -> Iterator[HealthIssue]:
-    """Report each incident with the driver's severity, but a narrow link only as a warning."""
+    """Reports each incident with the driver's severity, but a narrow link only as a warning."""
     if isinstance(state, Absent):
         return
     width, widest = figures.get("pcie_width_lanes"), figures.get("pcie_width_max_lanes")
@@ -107,7 +107,7 @@ def _incidents(state: abi.CardHealthStateV2 | Absent, figures: Figures) -> Itera
 
 
 def _memory_repairs(repairs: Any, pages: Any) -> Iterator[HealthIssue]:
-    """Report pending and failed repairs. Repaired rows and retired pages are never an issue."""
+    """Reports pending and failed repairs. Repaired rows and retired pages are never an issue."""
     waiting = failed = retiring = False
     if isinstance(repairs, abi.RepairStatus):
         waiting, failed, retiring = repairs.isPending, repairs.isFailure, repairs.isRetirePending

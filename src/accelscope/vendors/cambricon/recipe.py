@@ -51,7 +51,7 @@ class Device(NamedTuple):
 
 
 def quota_of(row: Any) -> Quota:
-    """Return the quota of an sMLU instance or profile."""
+    """Returns the quota of an sMLU instance or profile."""
     return Quota(-(-row.memorySize[abi.SMLU_MAX] // MIB), row.mluQuota[abi.SMLU_MAX])
 
 
@@ -68,12 +68,12 @@ def profiles(smlu: Smlu) -> list[Any]:
 
 
 def own_instance(smlu: Smlu, plan: Plan) -> Any:
-    """Find the plan's instance, or return None. It is matched by name, because ids are reused."""
+    """Finds the plan's instance, or returns None. It is matched by name, because ids are reused."""
     return next((each for each in instances(smlu) if name_of(each) == plan.holds["name"]), None)
 
 
 def create_slice(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
-    """Turn sMLU mode on, create the profile and the instance if missing, and update the plan."""
+    """Turns sMLU mode on, creates the profile and the instance if missing, and updates the plan."""
     holds = dict(plan.holds)
     if holds["boot"] != host.boot_id():
         holds |= {"boot": host.boot_id(), "owns_mode": False, "owns_profile": False}
@@ -96,7 +96,7 @@ def create_slice(host: Host, smlu: Smlu, card: CardRef, plan: Plan) -> Plan:
 
 
 def destroy_slice(host: Host, smlu: Smlu, index: int, plan: Plan) -> None:
-    """Destroy the plan's instance, and the profile and mode if they are its own and now unused."""
+    """Destroys the plan's instance, and the profile and mode if they are its own and now unused."""
     if (instance := own_instance(smlu, plan)) is not None:
         # Rebuild the handle as Cambricon's own plugin does.
         or_raise(smlu.destroy(instance.instanceId << 8 | index), "destroy the sMLU instance")

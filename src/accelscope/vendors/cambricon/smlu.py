@@ -46,7 +46,7 @@ class Smlu(NamedTuple):
         return next((each for each in found if isinstance(each, Absent)), found)
 
     def create_profile(self, percent: int, size: int) -> int | Absent:
-        """Create a profile from a share of the cores and a size in bytes, and return its id."""
+        """Creates a profile from a share of the cores and a size in bytes, and returns its id."""
         quota, made = abi.SMluSet(mluQuota=percent, memorySize=size), c_int(-1)
         failure = self.calls.send("cndevCreateSMluProfileInfo", quota, byref(made), self.card)
         return failure.why if failure else made.value
@@ -55,7 +55,7 @@ class Smlu(NamedTuple):
         return self.calls.status(["cndevDestroySMluProfileInfo"], profile, self.card)
 
     def create(self, profile: int, name: str) -> int | Absent:
-        """Create an instance from a profile, and return its handle."""
+        """Creates an instance from a profile, and returns its handle."""
         made = c_int(-1)
         symbol = "cndevCreateSMluInstanceByProfileId"
         refusal = self.calls.status([symbol], byref(made), profile, self.card, name.encode())
@@ -73,7 +73,7 @@ def name_of(instance: Any) -> str:
 
 
 def slice_use(calls: CndevCalls, card: int) -> dict[str, SliceUse] | None:
-    """Read each instance's usage, by name. Return None if sMLU mode is off or the call fails."""
+    """Reads each instance's usage, by name. Returns None if sMLU mode is off or the call fails."""
     smlu = Smlu(calls, card)
     instances = smlu.instances() if smlu.is_on() is True else None
     if not isinstance(instances, list):

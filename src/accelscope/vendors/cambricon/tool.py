@@ -17,7 +17,7 @@ def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
 
 
 def _name(cell: str) -> str:
-    """Extract the name, which follows the card and instance columns and precedes the firmware."""
+    """Extracts the name, which follows the card and instance columns and precedes the firmware."""
     return " ".join(cell.split()[2:-1])
 
 

@@ -45,7 +45,7 @@ class AgentProbe:
         self._child: int | None = None
 
     def agents(self, timeout: float, answers: CallLog) -> list[Agent]:
-        """Return the agents. All cards' threads wait for the same child, which has a timeout."""
+        """Returns the agents. All cards' threads wait for the same child, which has a timeout."""
         answers[_SOURCE] = PENDING
         with self._lock:
             if self._agents is None:
@@ -55,7 +55,7 @@ class AgentProbe:
         return self._agents
 
     def reap(self) -> None:
-        """Reap the child once KFD no longer lists it.
+        """Reaps the child once KFD no longer lists it.
 
         KFD lists a process for a short time after it exits. Until then, the zombie identifies the
         pid as accelscope's own.
@@ -92,7 +92,10 @@ class AgentProbe:
         return [Agent(*agent) for agent in agents]
 
     def _run(self, libraries: list[str], timeout: float) -> bytes | str:
-        """Run the child. Return its line of JSON as bytes, or the reason for a failure as text."""
+        """Runs the child.
+
+        Returns its line of JSON as bytes, or the reason for a failure as text.
+        """
         from accelscope.host.children import python_command
 
         command = [*python_command("accelscope.vendors.hygon.hsa", "main"), *libraries]
@@ -123,7 +126,7 @@ def _line(pipe: int, seconds: float) -> bytes | str:
 
 
 def agent_at(agents: Sequence[Agent], address: str | Absent) -> Agent | None:
-    """Find the agent at a PCI address. HSA orders cards differently from ROCm SMI."""
+    """Finds the agent at a PCI address. HSA orders cards differently from ROCm SMI."""
     if isinstance(address, Absent):
         return None
     own_domain = int(address.partition(":")[0], 16)

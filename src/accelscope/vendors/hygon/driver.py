@@ -58,7 +58,7 @@ class _NoCards:
         return unread(Absent(Reason.DEVICE_LOST, "the library no longer lists the card"))
 
     def close(self) -> None:
-        """Do nothing, because the library was shut down when it listed no card."""
+        """Does nothing, because the library was shut down when it listed no card."""
 
 
 class HygonDriver:
@@ -126,12 +126,12 @@ class HygonDriver:
         return CardReading(figures, rows, listed.incomplete, baseline=baseline)
 
     def _any_card_sleeps(self) -> bool:
-        """Tell whether any card is asleep. HSA opens every card, and would wake it."""
+        """Tells whether any card is asleep. HSA opens every card, and would wake it."""
         cards = cards_on_bus(HYGON, self._host)
         return any(asleep(self._host, card.folder) for card in cards)
 
     def _places(self, address: str | Absent, agent: Agent | None, answers: CallLog) -> list[Place]:
-        """Return the card's KFD node, if there is exactly one.
+        """Returns the card's KFD node, if there is exactly one.
 
         Otherwise the list is empty, and the library lists the processes instead.
         """
@@ -151,7 +151,7 @@ class HygonDriver:
 
 
 def _why_gone(address: str | Absent, manufacturer: int | Absent) -> Absent | None:
-    """Tell whether a card that is missing from sysfs is lost.
+    """Tells whether a card that is missing from sysfs is lost.
 
     ROCm SMI has no error code for a lost card. Its calls just fail on the missing files.
     """

@@ -46,7 +46,7 @@ def card_figures(calls: Calls, index: int) -> Figures:
 
 
 def padded_struct(struct: type[S]) -> S:
-    """Make a struct with spare bytes behind it, in case the library writes a larger version."""
+    """Makes a struct with spare bytes behind it, in case the library writes a larger version."""
     return struct.from_buffer(bytearray(abi.PADDED_SIZE))
 
 

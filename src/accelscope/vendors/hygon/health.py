@@ -21,7 +21,7 @@ _PAGES = "rsmi_dev_memory_reserved_pages_get"
 
 
 def card_health(calls: Calls, index: int) -> Figures:
-    """Read the health, and the ECC counts of the memory controller (UMC).
+    """Reads the health, and the ECC counts of the memory controller (UMC).
 
     An uncorrectable error in any block is a fault.
     """
@@ -70,7 +70,7 @@ def _bad_pages(calls: Calls, index: int) -> list[abi.RetiredPage] | Absent:
 
 
 def _page_issues(pages: list[abi.RetiredPage] | Absent) -> Iterator[HealthIssue]:
-    """Report pages whose retirement is pending or has failed. A retired page is no issue."""
+    """Reports pages whose retirement is pending or has failed. A retired page is no issue."""
     states = Counter(() if isinstance(pages, Absent) else (page.status for page in pages))
     if failed := states[abi.MEM_PAGE_STATUS_UNRESERVABLE]:
         seen = f"the driver could not retire {counted(failed, 'damaged memory page')}"

@@ -30,7 +30,7 @@ class Agent(NamedTuple):
 
 
 def main(libraries: Sequence[str]) -> NoReturn:
-    """Print one line of JSON with the outcome of each call and the agents, and exit."""
+    """Prints one line of JSON with the outcome of each call and the agents, and exits."""
     die_with_parent()
     ctypes.CDLL(None).prctl(_PR_SET_NAME, PROBE_NAME.encode())
     with open(os.dup(1), "w") as reply:

@@ -39,7 +39,7 @@ def device_id(calls: Calls, index: int) -> int | Absent:
 
 
 def card_name(calls: Calls, index: int, device: int | Absent, agent: Agent | None) -> str:
-    """Name the card from HSA, a table of device ids or ROCm SMI, whichever first has a name."""
+    """Names the card from HSA, a table of device ids or ROCm SMI, whichever first has a name."""
     if agent and agent.product and not _HEX_ID.fullmatch(agent.product):
         return agent.product
     if isinstance(device, int) and device in _BY_DEVICE_ID:
@@ -53,19 +53,19 @@ def card_name(calls: Calls, index: int, device: int | Absent, agent: Agent | Non
 
 
 def driver_version(host: Host) -> str | Absent:
-    """Read the module's version from sysfs. The library's call would return amdgpu's version."""
+    """Reads the module's version from sysfs. The library's call would return amdgpu's version."""
     versions = (host.text(f"/sys/module/{name}/version") for name in HYGON.kernel_drivers)
     none = Absent(Reason.UNSUPPORTED, "the kernel module states no version")
     return next((version for version in versions if isinstance(version, str) and version), none)
 
 
 def is_in_mig_mode(host: Host) -> bool:
-    """Tell whether the host is in MIG mode, which only the existence of instances shows."""
+    """Tells whether the host is in MIG mode, which only the existence of instances shows."""
     return any(map(_INSTANCE.fullmatch, host.names(_INSTANCES)))
 
 
 def instances(host: Host, address: str | Absent) -> tuple[Partition, ...] | Absent:
-    """List the card's MIG instances from the configuration file that the driver keeps for each.
+    """Lists the card's MIG instances from the configuration file that the driver keeps for each.
 
     A container is given that file in order to use the instance.
     """

@@ -28,7 +28,7 @@ class OpenLibrary(NamedTuple):
 
 
 def open_library(host: Host, answers: CallLog) -> OpenLibrary | Absent | None:
-    """Initialize the first library that lists a Hygon card. Return None if there is no card."""
+    """Initializes the first library that lists a Hygon card. Returns None if there is no card."""
     bus = PciBus(host)
     has_cards = bool(cards_on_bus(HYGON, host, bus))
     tried = set()
@@ -70,7 +70,7 @@ def manufacturer_of(calls: Calls, index: int) -> int | Absent:
 
 
 def _start(calls: Calls, amd_devices: int) -> bool | Absent:
-    """Initialize a library, and tell whether it is Hygon's. If it is not, shut it down again."""
+    """Initializes a library, and tells whether it is Hygon's. If it is not, shut it down again."""
     if refusal := calls.status(["rsmi_init"], c_uint64(0)):
         return refusal
     count = device_count(calls)
@@ -86,7 +86,7 @@ def _start(calls: Calls, amd_devices: int) -> bool | Absent:
 
 
 def _amd_devices(host: Host, bus: PciBus) -> int:
-    """Return the most devices that AMD's library could list, which counts each partition."""
+    """Returns the most devices that AMD's library could list, which counts each partition."""
     cards = cards_on_bus(AMD, host, bus)
     nodes = read_topology(host, {}).nodes
     return max(len(cards), sum(n.properties.get("vendor_id") == AMD.pci_vendor for n in nodes))

@@ -48,7 +48,7 @@ def card_processes(
 
 
 def _fill_missing(calls: Calls, index: int, row: ProcessReading) -> ProcessReading:
-    """Ask the library for the figures that KFD's files, or its count of compute units, lack."""
+    """Asks the library for the figures that KFD's files, or its count of compute units, lack."""
     lacking = [
         name
         for name in ("memory_used_bytes", "cores_utilization_percent")
@@ -83,7 +83,7 @@ def _from_library(calls: Calls, index: int) -> Listed | Absent:
 
 
 def _pids(calls: Calls) -> list[int] | Absent:
-    """List the pids on all cards. The call leaves every other field of a row at 0."""
+    """Lists the pids on all cards. The call leaves every other field of a row at 0."""
 
     def fill(rows: Any, count: c_uint) -> Failure | None:
         failure = calls.call(_LIST, rows, byref(count))
@@ -106,7 +106,7 @@ def _measure(calls: Calls, index: int, pid: int) -> ProcessReading:
 
 
 def _use(calls: Calls, index: int, pid: int) -> ProcessReading | Absent | None:
-    """Return a pid's usage of this card: None if it does not use the card, Absent if unknown."""
+    """Returns a pid's usage of this card: None if it does not use the card, Absent if unknown."""
     row = _measure(calls, index, pid)
     memory, load = row.memory_used_bytes, row.cores_utilization_percent
     # A pid's device list comes from its queues, and misses a card on which it only holds memory.

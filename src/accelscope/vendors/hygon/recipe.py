@@ -131,7 +131,7 @@ class Hygon(CardRecipe[Device]):
         )
 
     def create(self, root: str, card: CardRef, plan: Plan) -> Plan:
-        """Check that the slice still fits, counting running slices that have no known record.
+        """Checks that the slice still fits, counting running slices that have no known record.
 
         Nothing needs to be created in the driver.
         """
@@ -149,7 +149,7 @@ class Hygon(CardRecipe[Device]):
 
 
 def _why_full(card: CardRef, memory_mib: int, others: Sequence[Vdev]) -> str | None:
-    """Say why the card cannot take another slice of this size, or return None if it can."""
+    """Says why the card cannot take another slice of this size, or returns None if it can."""
     if len(others) >= _MAX_SLICES:
         return f"a Hygon card takes {_MAX_SLICES} slices, and {card.id} has {len(others)}"
     free = max(card.memory_total_bytes // MIB - sum(other.memory_mib for other in others), 0)

@@ -23,7 +23,7 @@ class Vdev(NamedTuple):
 
 
 def record(address: str, vdev: Vdev) -> str:
-    """Format vdev0.conf. Its `vdev_id` must be 0, or the container has no device."""
+    """Formats vdev0.conf. Its `vdev_id` must be 0, or the container has no device."""
     mask = int(vdev.mask, 16)
     return (
         f"PciBusId: {address}\n"
@@ -39,7 +39,7 @@ def record(address: str, vdev: Vdev) -> str:
 
 
 def recorded_by_others(host: Host, address: str) -> list[Vdev]:
-    """List the card's slices that HAMi's plugin made, from its copies of their records."""
+    """Lists the card's slices that HAMi's plugin made, from its copies of their records."""
     found = []
     for name in filter(re.compile(r"vdev[0-9]+\.conf").fullmatch, host.names(_HAMI_RECORDS)):
         text = host.text(f"{_HAMI_RECORDS}/{name}")
@@ -55,7 +55,7 @@ def recorded_by_others(host: Host, address: str) -> list[Vdev]:
 
 
 def live(host: Host, gpu_id: int | None) -> list[Vdev]:
-    """List the card's slices that the driver shows, which are those with a running process.
+    """Lists the card's slices that the driver shows, which are those with a running process.
 
     The driver does not show their masks.
     """

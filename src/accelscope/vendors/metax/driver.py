@@ -38,7 +38,7 @@ def open_driver(host: Host, answers: CallLog) -> Driver | Absent:
 
 
 def _start(calls: Calls) -> Failure | None:
-    """Initialize the library, and make it rescan the cards if it was initialized before.
+    """Initializes the library, and makes it rescan the cards if it was initialized before.
 
     The library has no shutdown, and a second mxSmlInit keeps the first one's list of cards.
     """
@@ -81,7 +81,7 @@ class MxsmlDriver:
         pass
 
     def identify(self, index: int) -> tuple[str | Absent, str | Absent, str | Absent] | Absent:
-        """Return a card's handle, UUID and bus address. The address also serves as the handle."""
+        """Returns a card's handle, UUID and bus address. The address also serves as the handle."""
         info = self.calls.struct({"mxSmlGetDeviceInfo": abi.DeviceInfo}, index)
         if isinstance(info, Absent):
             return info
@@ -125,7 +125,7 @@ class MxsmlDriver:
         )
 
     def _count(self) -> int | Absent:
-        """Count the cards. Unlike other calls, this returns its result and no status."""
+        """Counts the cards. Unlike other calls, this returns its result and no status."""
         answers = self.calls.answers
         if not self.calls.exports(_COUNT):
             answers[_COUNT] = "not exported"

@@ -60,7 +60,7 @@ def _text(calls: Calls, symbol: str, *arguments: int) -> str | Absent:
 
 
 def _filled(symbol: str, rows: Any, size: c_uint) -> list[Any] | Absent:
-    """Return the rows that a call wrote, or why its count of rows is unusable."""
+    """Returns the rows that a call wrote, or why its count of rows is unusable."""
     if size.value == 0:
         return Absent(Reason.UNSUPPORTED, f"{symbol} answered with an empty list")
     if size.value > len(rows):

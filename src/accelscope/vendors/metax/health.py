@@ -17,13 +17,13 @@ LIMITED = Absent(Reason.DRIVER_ERROR, "the library lists the card as limited: it
 
 
 def limited_health() -> Figures:
-    """Report the health of a card that the library lists as limited, because its driver failed."""
+    """Reports the health of a card that the library lists as limited, because its driver failed."""
     remedy = "look for the cause in the kernel's log, then reload the driver or reboot"
     return health_report([fault("driver_fault", f"{LIMITED.detail}; {remedy}")])
 
 
 def card_health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
-    """Return the health figures, and the driver's reason if it has marked the card unavailable."""
+    """Returns the health figures, and the driver's reason if it has marked the card unavailable."""
     corrected, uncorrected = _ecc_errors(calls, card)
     state = calls.number(["mxSmlGetDeviceState"], card, kind=c_int)
     unavailable = (
@@ -41,7 +41,7 @@ def card_health(calls: Calls, card: int) -> tuple[Figures, Absent | None]:
 
 
 def _why_unavailable(calls: Calls, card: int, state: int | Absent) -> Absent | None:
-    """Read why the card is unavailable.
+    """Reads why the card is unavailable.
 
     If the state could not be read, the card counts as unavailable only with a nonzero reason code.
     """

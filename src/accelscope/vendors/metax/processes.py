@@ -29,7 +29,7 @@ NO_COMPUTE = Absent(Reason.UNSUPPORTED, "MXSML does not measure a process's util
 def card_processes(
     calls: Calls, index: int, address: str | Absent
 ) -> tuple[list[ProcessReading] | Absent, Absent | None]:
-    """Return the processes, and why some may be missing."""
+    """Returns the processes, and why some may be missing."""
     rows = calls.first(_LAYOUTS, lambda symbol: _rows(calls, symbol, index))
     if isinstance(rows, Absent):
         return rows, None
@@ -50,7 +50,7 @@ def card_processes(
 
 
 def _rows(calls: Calls, symbol: str, index: int) -> list[Any] | Absent | Failure:
-    """Fetch the rows into ever larger buffers, until they fit.
+    """Fetches the rows into ever larger buffers, until they fit.
 
     The host-wide count of processes is not requested, because one hung card could block that call
     for every card.

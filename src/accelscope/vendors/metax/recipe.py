@@ -54,7 +54,7 @@ class Device(NamedTuple):
 
 
 def own_slice(host: Host, slices: dict[int, Sgpu], holds: Facts) -> int | None:
-    """Find the id of the sGPU that a completed `create_slice` made, or return None."""
+    """Finds the id of the sGPU that a completed `create_slice` made, or returns None."""
     for number, each in slices.items():
         if each.name == holds["name"]:
             return number
@@ -66,7 +66,7 @@ def own_slice(host: Host, slices: dict[int, Sgpu], holds: Facts) -> int | None:
 
 
 def create_slice(host: Host, control: Control, card: CardRef, plan: Plan) -> Plan:
-    """Prepare the card, create and name the sGPU, and return the plan with the sGPU's node."""
+    """Prepares the card, creates and names the sGPU, and returns the plan with the sGPU's node."""
     holds = dict(plan.holds)
     if (number := own_slice(host, control.slices(), holds)) is not None:
         _remove(control, number)  # Left over from an earlier attempt.
@@ -100,7 +100,7 @@ def create_slice(host: Host, control: Control, card: CardRef, plan: Plan) -> Pla
 
 
 def destroy_slice(host: Host, control: Control, plan: Plan) -> None:
-    """Remove the plan's sGPU. If the card has no other, restore its class and mode."""
+    """Removes the plan's sGPU. If the card has no other, restore its class and mode."""
     holds, slices = plan.holds, control.slices()
     number, is_same_boot = own_slice(host, slices, holds), holds["boot"] == host.boot_id()
     if number is None and "made" not in holds and is_same_boot:
@@ -117,7 +117,7 @@ def destroy_slice(host: Host, control: Control, plan: Plan) -> None:
 
 
 def _prepare(control: Control, plan: Plan) -> int | None:
-    """Turn sGPU mode on, and select the fixed-share class if the plan caps the cores.
+    """Turns sGPU mode on, and select the fixed-share class if the plan caps the cores.
 
     Return the previous class if it was changed.
     """
@@ -144,7 +144,7 @@ def _remove(control: Control, number: int) -> None:
 
 
 def _find_unfinished(control: Control, slices: dict[int, Sgpu], holds: Facts) -> int | None:
-    """Find the sGPU of a `create_slice` that was killed before it could name the sGPU.
+    """Finds the sGPU of a `create_slice` that was killed before it could name the sGPU.
 
     Such an sGPU is unnamed, did not exist when the plan was made, and has the plan's quota.
     """
@@ -283,7 +283,7 @@ class Metax(CardRecipe[Device]):
 
 
 def _why_cores_uncapped(facts: Facts) -> str | None:
-    """Say why the driver would not enforce a quota of cores, or return None if it would."""
+    """Says why the driver would not enforce a quota of cores, or returns None if it would."""
     if facts["sysfs"]:
         return "this libmxsml.so lacks the sGPU calls, and sysfs takes no compute quota; upgrade it"
     if facts["slices"] and facts["class"] != _FIXED:
@@ -297,7 +297,7 @@ def _why_cores_uncapped(facts: Facts) -> str | None:
 def _describe_steps(
     facts: Facts, holds: Facts, sets_class: bool
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Describe for the user the steps that create the slice, and those that destroy it."""
+    """Describes for the user the steps that create the slice, and those that destroy it."""
     quota, gets = quotas.Quota(*holds["quota"]), "the container also gets the new /dev/sgpuNNN"
     if folder := facts["sysfs"]:
         on, off = (f"echo {model} > {folder}/model" for model in ("sgpu", "native"))

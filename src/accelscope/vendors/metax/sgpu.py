@@ -17,7 +17,7 @@ def is_on(calls: Calls, card: int) -> bool | Absent:
 
 
 def infos(calls: Calls, card: int) -> dict[int, abi.SgpuInfo] | Absent:
-    """Return the card's sGPUs by id. For an unused id, the call returns `not supported`."""
+    """Returns the card's sGPUs by id. For an unused id, the call returns `not supported`."""
     found = {}
     for number in range(abi.MAX_SGPU_COUNT):
         info = abi.SgpuInfo()
@@ -38,12 +38,12 @@ def alias(calls: Calls, card: int, number: int) -> str | Absent:
 
 
 def key_of(number: int, name: str | Absent | None) -> str:
-    """Return the key under which an sGPU's usage is reported: its alias, or else its id."""
+    """Returns the key under which an sGPU's usage is reported: its alias, or else its id."""
     return name if isinstance(name, str) and name else f"sgpu{number}"
 
 
 def slice_use(calls: Calls, card: int) -> dict[str, SliceUse] | None:
-    """Read each sGPU's usage, by key. Return None if sGPU mode is off or the call fails."""
+    """Reads each sGPU's usage, by key. Returns None if sGPU mode is off or the call fails."""
     found = infos(calls, card) if is_on(calls, card) is True else None
     if not isinstance(found, dict):
         return None

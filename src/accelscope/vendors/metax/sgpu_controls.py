@@ -53,7 +53,7 @@ class LibraryControl(NamedTuple):
         self._do("mxSmlSetDeviceSchedClass", "set the scheduling class", number)
 
     def capacity(self) -> tuple[int, Quota]:
-        """Return the total memory for sGPUs in MiB, and the quota that is still free."""
+        """Returns the total memory for sGPUs in MiB, and the quota that is still free."""
         chain = {"mxSmlGetSgpuAvailableQuota": abi.SgpuAvailableQuota}
         capacity = or_raise(self.calls.struct(chain, self.card), "read the free quota")
         return capacity.totalVramQuota, Quota(capacity.vramQuota, capacity.computeQuota)
@@ -68,7 +68,7 @@ class LibraryControl(NamedTuple):
         return or_raise(self.calls.number(["mxSmlCreateSgpu"], self.card, *quota), "make the slice")
 
     def name(self, number: int, name: str) -> bool:
-        """Set an sGPU's alias. Return False if the driver does not support aliases."""
+        """Sets an sGPU's alias. Returns False if the driver does not support aliases."""
         refusal = self.calls.status(["mxSmlSetSgpuAlias"], self.card, number, name.encode())
         return not is_not_offered(refusal) and or_raise(refusal, "name the slice") is None
 
@@ -134,7 +134,7 @@ class SysfsControl(NamedTuple):
         return False
 
     def remove(self, number: int) -> None:
-        """Write to `remove`, because the `destroy` file that MetaX documents does not exist."""
+        """Writes to `remove`, because the `destroy` file that MetaX documents does not exist."""
         self._write("sgpu/remove", number, "remove the slice")
 
     def _number(self, name: str) -> int:
@@ -157,7 +157,7 @@ Control = LibraryControl | SysfsControl
 
 
 def control_of(host: Host, calls: Calls, card: int, address: str) -> Control:
-    """Choose the library if it exports every call that sGPUs need, and sysfs otherwise."""
+    """Chooses the library if it exports every call that sGPUs need, and sysfs otherwise."""
     if all(calls.exports(f"mxSml{stem}") for stem in _CALLS.split()):
         return LibraryControl(calls, card)
     return SysfsControl(host, f"{DEVICES}/{address}")

@@ -25,7 +25,7 @@ class Handle(NamedTuple):
     cache: Objects
 
     def child(self, symbol: str, *arguments: int) -> Handle:
-        """Return the object that `symbol` creates from this object."""
+        """Returns the object that `symbol` creates from this object."""
         if isinstance(self.pointer, Absent):
             return self
         key = (symbol, self.pointer.value, *arguments)

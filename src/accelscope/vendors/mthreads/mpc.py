@@ -28,7 +28,7 @@ class MpcInstance(NamedTuple):
 
 
 def mpc_type(card: Handle) -> int | Absent:
-    """Tell whether a device is a plain card, an MPC parent or an MPC instance."""
+    """Tells whether a device is a plain card, an MPC parent or an MPC instance."""
     found = card.struct("mtmlDeviceGetProperty", abi.DeviceProperty)
     if isinstance(found, Absent):
         return abi.MPC_NONE if found.reason in NOT_OFFERED else found
@@ -36,7 +36,7 @@ def mpc_type(card: Handle) -> int | Absent:
 
 
 def has_visible_parent(instance: Handle) -> bool:
-    """Tell whether an instance's parent is visible.
+    """Tells whether an instance's parent is visible.
 
     A container may be given only the instance, which is then reported as a card.
     """

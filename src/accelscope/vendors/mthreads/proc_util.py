@@ -26,7 +26,7 @@ class Load(NamedTuple):
 
 
 def card_loads(host: Host, node: str | Absent, answers: CallLog) -> list[Load] | Absent:
-    """Read proc_util of the card that has the given device node."""
+    """Reads proc_util of the card that has the given device node."""
     if isinstance(node, Absent):
         return node
     # The folders are not numbered as the nodes or the library's devices are.
@@ -39,7 +39,7 @@ def card_loads(host: Host, node: str | Absent, answers: CallLog) -> list[Load] |
 
 
 def parse(text: str) -> list[Load] | Absent:
-    """Parse proc_util, skipping the description of the card that precedes the heading.
+    """Parses proc_util, skipping the description of the card that precedes the heading.
 
     Process names may contain anything, so they are not read.
     """

@@ -32,7 +32,7 @@ def card_processes(
     devices: list[CardOrInstance],
     sees_host_pids: bool,
 ) -> tuple[list[ProcessReading] | Absent, Absent | None]:
-    """Return the processes of a card and its instances, and why some may be missing."""
+    """Returns the processes of a card and its instances, and why some may be missing."""
     processes: list[ProcessReading] = []
     incomplete = None
     for device in devices:
@@ -45,7 +45,7 @@ def card_processes(
 def _tool_rows(
     overview: Overview | Absent, address: str | Absent, index: int | Absent, is_whole_card: bool
 ) -> tuple[list[ToolProcess], Absent | None]:
-    """Pick the tool's process rows for one device, and say why some may be missing."""
+    """Picks the tool's process rows for one device, and says why some may be missing."""
     if isinstance(overview, Absent):
         return [], overview
     if isinstance(overview.processes, Absent):

@@ -129,13 +129,13 @@ class Mthreads(CardRecipe[Device]):
         )
 
     def is_built(self, host: Host, device: Device, plan: Plan) -> bool:
-        """Check the policy, because reloading the module resets it and may leave the card out."""
+        """Checks the policy, because reloading the module resets it and may leave the card out."""
         policy = host.integer(f"{_MODULE}/{device.number}/policy")
         return isinstance(policy, int) and policy == plan.holds["policy"]
 
 
 def tier_of(request: PlanRequest) -> int:
-    """Round the requested memory up to a tier, as the runtime does, and return it in bytes."""
+    """Rounds the requested memory up to a tier, as the runtime does, and returns it in bytes."""
     possible = [tier for tier in TIERS if tier <= request.card.memory_total_bytes]
     for tier in possible:
         if tier >= request.memory_bytes:

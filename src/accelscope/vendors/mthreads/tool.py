@@ -81,7 +81,7 @@ def parse(text: str) -> Overview | Absent:
 
 
 def _malformed(what: str) -> Absent:
-    """Make a reason for unexpected output, without quoting it: it may contain a command line."""
+    """Makes a reason for unexpected output, without quoting it: it may contain a command line."""
     return Absent(Reason.INVALID_DATA, f"{NAME} printed {what}")
 
 
@@ -94,7 +94,7 @@ def _figure(pattern: re.Pattern[str], text: str, unit: int) -> int | Absent:
 
 
 def _card(line: str) -> ToolCard | None:
-    """Parse a card's first row. Its other rows start with no number, and vary between versions."""
+    """Parses a card's first row. Its other rows start with no number, and vary between versions."""
     cells = [cell.split() for cell in line.split("|")]
     if len(cells) != 3 or not all(cells) or not _NUMBER.fullmatch(cells[0][0]):
         return None
@@ -142,7 +142,7 @@ def _process(line: str) -> ToolProcess | None:
 
 
 def read(ask: RunTool, _: Sequence[str]) -> ToolListing:
-    """Run the tool, and convert its output for a cross-check."""
+    """Runs the tool, and converts its output for a cross-check."""
     text = ask()
     if isinstance(text, Absent):
         return ToolListing(text, text)

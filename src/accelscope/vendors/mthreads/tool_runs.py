@@ -66,7 +66,7 @@ class ToolRuns:
         self._newest: _Run | None = None
 
     def overview(self, request: CardRequest, began: float) -> tool.Overview | Absent:
-        """Return this round's parsed output, waiting no longer than the card's timeout allows.
+        """Returns this round's parsed output, waiting no longer than the card's timeout allows.
 
         `began` is the time at which the card's reading started.
         """
@@ -122,7 +122,7 @@ class ToolRuns:
 
 
 def _start_time(pid: int) -> int | None:
-    """Return a process's start time, or None if it has exited.
+    """Returns a process's start time, or None if it has exited.
 
     The pid belongs to this process's own namespace, so the host root does not apply.
     """

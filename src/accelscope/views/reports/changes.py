@@ -38,7 +38,7 @@ class ReportComparison(NamedTuple):
     identity: list[str]
 
     def closing(self, before: Card, older: int) -> str:
-        """Return the text under the table. `older` counts the reports that were not compared."""
+        """Returns the text under the table. `older` counts the reports that were not compared."""
         status = facts.status_of(before.report).word.lower()
         return (
             f"Unchanged to within {_LEAST_CHANGE:.0%}: {counted(self.unchanged, 'figure')}. "
@@ -68,7 +68,7 @@ def compare(before: Card, after: Card) -> ReportComparison:
 def _change(
     old: ReportFigure | None, new: ReportFigure | None, is_same_method: bool
 ) -> Change | None:
-    """Describe how one figure changed, or return None if it did not."""
+    """Describes how one figure changed, or returns None if it did not."""
     if old is None or new is None:
         label = next(figure.label for figure in (old, new) if figure)
         return Change(label, old.text if old else "no entry", new.text if new else "no entry")

@@ -53,7 +53,7 @@ class _Axis(NamedTuple):
 def chart(
     title: str, unit: str, lines: Sequence[ChartLine], onset_s: float | None = None
 ) -> Markup:
-    """Draw one chart, with a caption about the last line and a mark where throttling began.
+    """Draws one chart, with a caption about the last line and a mark where throttling began.
 
     The vertical axis starts at 0, so that noise is not exaggerated.
     """
@@ -110,7 +110,7 @@ def _onset(share: float) -> Iterator[Markup]:
 
 
 def _strokes(curve: Curve, across: _Axis, up: _Axis) -> Iterator[str]:
-    """Yield SVG path segments. A missing sample breaks the line, and a lone sample is a dot."""
+    """Yields SVG path segments. A missing sample breaks the line, and a lone sample is a dot."""
     for _, run in groupby(curve, key=lambda point: point[1] is None):
         points = [
             f"{across.share(t):.2f},{100 - up.share(value):.2f}"
@@ -122,7 +122,7 @@ def _strokes(curve: Curve, across: _Axis, up: _Axis) -> Iterator[str]:
 
 
 def curves(card: Card, previous: Card | None) -> Iterator[Markup]:
-    """Yield the headings and charts of all of a card's curves."""
+    """Yields the headings and charts of all of a card's curves."""
     thermal, rates = [*_thermal(card, previous)], [*_rates(card, previous)]
     if not (thermal or rates):
         yield tag("p", "This report holds no curves.", class_="quiet")
@@ -163,7 +163,7 @@ def _lines(now: Json, before: Json, key: str) -> list[ChartLine]:
 
 
 def _unread(card: Card) -> Iterator[Markup]:
-    """Yield a note for the thermal curves that the report lacks, with the reason."""
+    """Yields a note for the thermal curves that the report lacks, with the reason."""
     titles: dict[str, list[str]] = {}
     for key, title, _ in _THERMAL:
         if not evidence.curve(evidence.thermal(card), key):

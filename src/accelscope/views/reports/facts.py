@@ -51,7 +51,7 @@ def overview(verification: Verification) -> ReportOverview:
 
 
 def status_of(report: Report) -> ReportStatus:
-    """Return whether the report verifies, is unsigned, or has a signer who was not checked."""
+    """Returns whether the report verifies, is unsigned, or has a signer who was not checked."""
     faults = [problem.detail for problem in report.faults if problem.reason != "unsigned"]
     if faults:
         return ReportStatus("bad", "Does not verify", "; ".join(faults))
@@ -66,13 +66,13 @@ def status_of(report: Report) -> ReportStatus:
 
 
 def verdict(card: Card) -> ReportStatus:
-    """Return the status for a list of cards, where a failed card outranks a valid signature."""
+    """Returns the status for a list of cards, where a failed card outranks a valid signature."""
     found, faults = status_of(card.report), evidence.failures(card)
     return ReportStatus("bad", "Failed", faults[0]) if faults and found.tone != "bad" else found
 
 
 def no_verdict(shown: ReportOverview) -> str:
-    """Say that showing reports is no pass, and how many have a signer who was not checked."""
+    """Says that showing reports is no pass, and how many have a signer who was not checked."""
     tones = [status_of(history[0].report).tone for history in shown.histories]
     share = f"{tones.count('doubtful')} of {units.counted(len(tones), 'card')}"
     doubt = f"Nothing shows who wrote the results of {share}. " if "doubtful" in tones else ""
@@ -92,7 +92,7 @@ def model_name(card: Card) -> str:
 
 
 def identity(card: Card) -> dict[str, str]:
-    """Return the card's identifiers, by label."""
+    """Returns the card's identifiers, by label."""
     assert card.report.payload is not None
     firmware = card.report.payload["capability"]["identity"].get("vbios_hash")
     facts = {
@@ -107,7 +107,7 @@ def identity(card: Card) -> dict[str, str]:
 
 
 def health(card: Card) -> dict[str, str]:
-    """Return the card's health during the run, by label. What was not read says so."""
+    """Returns the card's health during the run, by label. What was not read says so."""
     if not (log := evidence.health(card)):
         return {}
 
@@ -146,7 +146,7 @@ def health(card: Card) -> dict[str, str]:
 
 
 def environment(card: Card) -> dict[str, str]:
-    """Return the conditions of the run, by label."""
+    """Returns the conditions of the run, by label."""
     ambient, duration = card.ambient_c, card.duration_s
     burned = evidence.amount(evidence.burn(card).get("duration_s"))
     facts = {

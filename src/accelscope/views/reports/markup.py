@@ -19,7 +19,10 @@ Content = Union[str, None, Iterable["Content"]]  # noqa: UP007  A forward refere
 
 
 def tag(name: str, *content: Content, **attributes: object) -> Markup:
-    """Build an element. The keyword `class_` becomes class, and `aria_label` becomes aria-label."""
+    """Builds an element.
+
+    The keyword `class_` becomes class, and `aria_label` becomes aria-label.
+    """
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"'
         for key, value in attributes.items()
@@ -29,7 +32,7 @@ def tag(name: str, *content: Content, **attributes: object) -> Markup:
 
 
 def joined(content: Content) -> Markup:
-    """Concatenate nested content, escaping its plain strings."""
+    """Concatenates nested content, escaping its plain strings."""
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):

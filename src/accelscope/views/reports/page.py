@@ -44,7 +44,7 @@ def page(overview: facts.ReportOverview) -> str:
 
 
 def document(title: str, *content: Content) -> str:
-    """Wrap the content in a whole page, with the style sheet and the footer."""
+    """Wraps the content in a whole page, with the style sheet and the footer."""
     style = files(__package__).joinpath("page.css").read_text("utf-8")
     head = tag("head", _HEAD, tag("title", title), tag("style", Markup(style)))
     body = tag("body", tag("main", content, tag("footer", _FOOT)))
@@ -91,7 +91,7 @@ def _card(history: Sequence[Card], number: int) -> Markup:
 
 
 def card_facts(card: Card) -> Markup:
-    """Show a card's health, its identity and the conditions of its run."""
+    """Shows a card's health, its identity and the conditions of its run."""
     source = {"File": str(card.path), "Key": card.report.key_fingerprint or "none"}
     if phrase := evidence.challenge(card):
         source["Challenge"] = phrase

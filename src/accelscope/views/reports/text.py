@@ -32,7 +32,7 @@ _CHANGE_COLUMNS = (
 
 
 def summary_text(overview: facts.ReportOverview, terminal: Terminal, last_words: str = "") -> str:
-    """Render each card's newest report, and what changed since the report before it."""
+    """Renders each card's newest report, and what changed since the report before it."""
     parts = [_card(history, terminal) for history in overview.histories]
     closing = Page(terminal)
     if len(parts) > 1:
@@ -118,7 +118,7 @@ def _changes(history: Sequence[Card], terminal: Terminal) -> str:
 
 
 def ranking_text(ranked: Fleet, precision: str, terminal: Terminal) -> str:
-    """Render the ranked cards as a table, followed by what was left out and why."""
+    """Renders the ranked cards as a table, followed by what was left out and why."""
     order, left = Page(terminal), Page(terminal)
     _order(order, ranked, precision)
     if ranked.left_out:

@@ -117,7 +117,7 @@ def _cards(numbered: Sequence[tuple[int, CardVerdict]]) -> Markup:
 
 
 def _peer_matrix(cards: Sequence[CardVerdict]) -> Markup | None:
-    """Show one machine's links, from each row's card to each column's."""
+    """Shows one machine's links, from each row's card to each column's."""
     targets = {
         to: None
         for each in cards
@@ -216,7 +216,7 @@ def _against_like(judged: CardVerdict, tolerance: float) -> Iterator[Markup]:
 
 
 def _bar(row: Compared, tolerance: float) -> Markup | None:
-    """Draw the difference from the middle, leftwards if worse. A mark shows the tolerance."""
+    """Draws the difference from the middle, leftwards if worse. A mark shows the tolerance."""
     if row.change is None or not row.figure.is_judged:
         return None
     width = min(abs(row.shortfall) / (_BAR_TOLERANCES * tolerance), 1) / 2

@@ -26,14 +26,14 @@ _MOST_NAMED = 3
 
 
 def weakest(judged: CardVerdict) -> str:
-    """Name the card's figure that is worst against its baseline, with the difference."""
+    """Names the card's figure that is worst against its baseline, with the difference."""
     rows = [row for row in judged.compared if row.change is not None and row.figure.is_judged]
     row = max(rows, key=lambda row: row.shortfall, default=None)
     return f"{row.figure.label} {row.difference}" if row else ""
 
 
 def notes(result: Acceptance) -> list[str]:
-    """List the notes. One that several cards share is given once."""
+    """Lists the notes. One that several cards share is given once."""
     places: dict[str, list[str]] = {}
     for judged in result.cards:
         for each in judged.notes:
@@ -50,7 +50,7 @@ def notes(result: Acceptance) -> list[str]:
 
 
 def unchecked(result: Acceptance) -> list[str]:
-    """Name what the buyer did not ask to be checked, so that a pass does not seem to cover it."""
+    """Names what the buyer did not ask to be checked, so that a pass does not seem to cover it."""
     terms = {
         "the number of cards (--expect)": result.terms.expect,
         "the reports' age (--max-age)": result.terms.max_age_seconds,
@@ -60,7 +60,7 @@ def unchecked(result: Acceptance) -> list[str]:
 
 
 def verdict_text(result: Acceptance, terminal: Terminal) -> str:
-    """Render a row for each card, with its findings under it."""
+    """Renders a row for each card, with its findings under it."""
     page = Page(terminal)
     rows: list[Row] = []
     for judged in result.cards:
@@ -80,7 +80,7 @@ def verdict_text(result: Acceptance, terminal: Terminal) -> str:
 
 
 def verdict_document(result: Acceptance) -> dict[str, Any]:
-    """Return what `accept --json` prints, except the overall verdict."""
+    """Returns what `accept --json` prints, except the overall verdict."""
     return {
         "schema": 1,
         "tolerancePercent": result.terms.tolerance_percent,

@@ -123,7 +123,7 @@ def call(name: str, *arguments: object) -> None:
 
 
 def get(name: str, *arguments: object) -> int:
-    """Call a function that returns a number or a handle through its first argument."""
+    """Calls a function that returns a number or a handle through its first argument."""
     result = FUNCTIONS[name][0]._type_()
     call(name, byref(result), *arguments)
     return result.value or 0
@@ -148,7 +148,7 @@ class CudaContext:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make this context the current one for a while."""
+        """Makes this context the current one for a while."""
         call("cuCtxPushCurrent_v2", self.handle)
         try:
             yield
@@ -156,11 +156,14 @@ class CudaContext:
             _function("cuCtxPopCurrent_v2")(byref(c_void_p()))
 
     def end_access(self) -> None:
-        """End the current context's direct access to this one. Errors are ignored, as in `free`."""
+        """Ends the current context's direct access to this one.
+
+        Errors are ignored, as in `free`.
+        """
         _function("cuCtxDisablePeerAccess")(self.handle)
 
     def free(self, function: str, address: int) -> None:
-        """Free memory. Errors are ignored: after a fault, the driver refuses every call."""
+        """Frees memory. Errors are ignored: after a fault, the driver refuses every call."""
         if not _function("cuCtxPushCurrent_v2")(self.handle):
             _function(function)(address)
             _function("cuCtxPopCurrent_v2")(byref(c_void_p()))

@@ -68,7 +68,7 @@ class Instruction(NamedTuple):
 
 
 def native(precision: str, capability: int) -> Instruction:
-    """Return the instruction for a precision, or raise if the card could only emulate it."""
+    """Returns the instruction for a precision, or raises if the card could only emulate it."""
     element = ELEMENTS[precision]
     if precision == "Fp32":
         return Instruction("fma", element, 1, 1, 1, "6.0", "sm_50")

@@ -58,7 +58,7 @@ class _Parts(NamedTuple):
 
 
 def write(instruction: Instruction, streams: bool = False) -> Loop:
-    """Write a kernel. If it `streams`, it hashes the sum of the words that it read as well."""
+    """Writes a kernel. If it `streams`, it hashes the sum of the words that it read as well."""
     parts = {"fma": _fma, "mma": _mma, "wgmma": _wgmma}[instruction.family](instruction)
     hashed = [f"%c{number}" for number in range(len(parts.cells[0]))]
     if streams:
@@ -67,7 +67,7 @@ def write(instruction: Instruction, streams: bool = False) -> Loop:
 
 
 def digest(words: Iterable[int]) -> int:
-    """Hash a thread's accumulators as the kernels do. Any change to one word changes the hash."""
+    """Hashes a thread's accumulators as the kernels do. Any change to one word changes the hash."""
     state = ODD
     for word in words:
         state = (state ^ word) * ODD & _WORD
@@ -76,7 +76,7 @@ def digest(words: Iterable[int]) -> int:
 
 
 def _fma(instruction: Instruction) -> _Parts:
-    """Give each thread 4 by 4 sums of 8 terms. One branch serves 512 instructions."""
+    """Gives each thread 4 by 4 sums of 8 terms. One branch serves 512 instructions."""
     tile = Tile(32, 16, 32, 32, 512, 4)
     setup = [
         *_LANE,
@@ -99,7 +99,7 @@ def _fma(instruction: Instruction) -> _Parts:
 
 
 def _mma(instruction: Instruction) -> _Parts:
-    """Give each warp a 32 by 32 product, as 8 or 16 independent chains of instructions.
+    """Gives each warp a 32 by 32 product, as 8 or 16 independent chains of instructions.
 
     The layout is the same in bytes for every type. Of each 8 rows and each 16 bytes along K, a
     thread holds word `lane % 4` of row `lane // 4`. Of each 8 by 8 sums it holds two.
@@ -135,7 +135,7 @@ def _mma(instruction: Instruction) -> _Parts:
 
 
 def _wgmma(instruction: Instruction) -> _Parts:
-    """Give each of two warpgroups a 64 by 256 product, with both operands in shared memory.
+    """Gives each of two warpgroups a 64 by 256 product, with both operands in shared memory.
 
     A warpgroup issues its next four instructions while the last four still run.
     """
@@ -191,7 +191,7 @@ def _wgmma(instruction: Instruction) -> _Parts:
 
 
 def _streaming(parts: _Parts) -> _Parts:
-    """Make each round also read memory, and add up its words.
+    """Makes each round also read memory, and adds up its words.
 
     The memory is fetched into the L2 cache some rounds ahead, so that the multipliers do not wait
     for it. Otherwise the rate would follow the memory's latency, and hide a falling clock.

@@ -60,7 +60,7 @@ class Write(Work):
         self.facts = {"buffer_bytes": buffer.size}
 
     def poison_output(self, calls: int) -> None:
-        """Do nothing, because each call writes with a new key."""
+        """Does nothing, because each call writes with a new key."""
 
     def submit(self) -> None:
         self._key = (self._key + ODD) % (1 << 32)
@@ -195,7 +195,7 @@ class Launch(Work):
         self._kernel = Kernel(EMPTY_PTX, "empty")
 
     def poison_output(self, calls: int) -> None:
-        """Do nothing."""
+        """Does nothing."""
 
     def submit(self) -> None:
         self._kernel.launch(1, 1)

@@ -24,7 +24,7 @@ EMPTY_PTX = _HEADER + ".visible .entry empty()\n{\nret;\n}\n"
 
 
 def expected(offset: int, size: int, key: int) -> bytes:
-    """Compute a part of the pattern on the host."""
+    """Computes a part of the pattern on the host."""
     words = []
     for vector in range(offset // 16, (offset + size) // 16):
         state = (vector + 1) * ODD & _WORD
@@ -35,7 +35,7 @@ def expected(offset: int, size: int, key: int) -> bytes:
 
 
 def write_kernel(entry: str) -> str:
-    """Write the PTX of `fill` or `compare`. The blocks take the buffer's chunks in turn."""
+    """Writes the PTX of `fill` or `compare`. The blocks take the buffer's chunks in turn."""
     accesses, pattern, counting = [], [], []
     for vector in range(_VECTORS):
         place, words = f"[%at+{16 * _THREADS * vector}]", range(4 * vector, 4 * vector + 4)
@@ -115,7 +115,7 @@ class PatternKernels:
         self._blocks = units * _BLOCKS_PER_UNIT
 
     def counters(self) -> DeviceMemory:
-        """Allocate the memory in which `compare` counts."""
+        """Allocates the memory in which `compare` counts."""
         return DeviceMemory(self._context, 8 * _COUNTERS)
 
     def fill(self, buffer: DeviceMemory, key: int) -> None:

@@ -27,7 +27,7 @@ Rows = list[list[int]]
 
 
 def operands(element: Element, tile: loops.Tile) -> tuple[Rows, Rows]:
-    """Make the rows of A and of B, so that each element of A·Bᵀ is 1 or -1."""
+    """Makes the rows of A and of B, so that each element of A·Bᵀ is 1 or -1."""
     half = tile.row_bytes * 8 // element.bits // 2
     values = [value for value in range(-element.largest, element.largest + 1) if value]
     order = random.sample(range(half), half)
@@ -44,13 +44,13 @@ def operands(element: Element, tile: loops.Tile) -> tuple[Rows, Rows]:
 
 
 def most_rounds(element: Element, tile: loops.Tile) -> int:
-    """Return how many rounds keep every partial sum exact, whatever the operands are."""
+    """Returns how many rounds keep every partial sum exact, whatever the operands are."""
     half = tile.row_bytes * 8 // element.bits // 2
     return (element.largest_sum - half * element.largest**2) // tile.products_per_round
 
 
 def encode(element: Element, values: list[int]) -> bytes:
-    """Pack whole numbers that the type holds exactly, with the first in the lowest bits."""
+    """Packs whole numbers that the type holds exactly, with the first in the lowest bits."""
     if element.name == "s4":
         pairs = zip(values[::2], values[1::2], strict=True)
         return bytes(low & 15 | (high & 15) << 4 for low, high in pairs)
@@ -68,7 +68,7 @@ def encode(element: Element, values: list[int]) -> bytes:
 
 
 def streamed_buffer(context: CudaContext, size: int) -> DeviceMemory:
-    """Allocate a buffer of random words, whose sums a kernel can be checked against."""
+    """Allocates a buffer of random words, whose sums a kernel can be checked against."""
     words = array("I", os.urandom(min(size, TILE_BYTES)))
     triples = zip(words[::4], words[1::4], words[2::4], strict=True)
     words[3::4] = array("I", ((_VECTOR_SUM - sum(three)) % (1 << 32) for three in triples))
@@ -131,7 +131,7 @@ class InstructionProduct(Work):
         return require(not wrong, f"{wrong} of {threads} threads computed other sums than the host")
 
     def _lengthen(self, engine: Engine) -> float:
-        """Double the rounds until a launch is long enough, and return that launch's seconds."""
+        """Doubles the rounds until a launch is long enough, and returns that launch's seconds."""
         most, rounds = most_rounds(self._element, self._loop.tile), _FIRST_ROUNDS
         while True:
             self._set_rounds(rounds)

@@ -68,7 +68,7 @@ class Struct(ctypes.Structure):
 
 
 def _struct(name: str, s_type: int | None, fields: str) -> Any:
-    """Define a structure from fields written as `name`, `name:type` or `name:type*count`.
+    """Defines a structure from fields written as `name`, `name:type` or `name:type*count`.
 
     A name that starts with `_` stands for fields that the engine does not use.
     """
@@ -265,13 +265,13 @@ class Vulkan:
         return call
 
     def handle(self, name: str, *arguments: Any) -> int:
-        """Call a function whose last argument receives a handle or an address, and return that."""
+        """Calls a function whose last argument receives a handle or address, and returns that."""
         made = ctypes.c_uint64()
         getattr(self, name)(*arguments, ctypes.byref(made))
         return made.value
 
     def rows(self, name: str, kind: Any, *arguments: Any) -> list[Any]:
-        """Call a function that lists things: once for the count, and once for the rows."""
+        """Calls a function that lists things: once for the count, and once for the rows."""
         count = ctypes.c_uint32()
         getattr(self, name)(*arguments, ctypes.byref(count), None)
         rows = (kind * count.value)(*(kind() for _ in range(count.value)))  # Each has its sType.
@@ -284,5 +284,5 @@ def text(value: str) -> Any:
 
 
 def row_of(items: list[Any]) -> Any:
-    """Return a C array of structures. The caller keeps what they point to alive."""
+    """Returns a C array of structures. The caller keeps what they point to alive."""
     return (type(items[0]) * len(items))(*items)

@@ -79,7 +79,7 @@ _INT8_STEPS, _INT8_WEIGHTS = 2048, ((93, -117, 55, -71), (-45, 101, -123, 87))
 
 @cache
 def _int8_ends() -> dict[int, int]:
-    """Run `v += dot(the bytes of v, weights)` from only a few starts, as Python is slow."""
+    """Runs `v += dot(the bytes of v, weights)` from only a few starts, as Python is slow."""
     ends, signed = {}, struct.Struct("4b").unpack
     for start in (random.getrandbits(32) for _ in range(16)):
         value = start
@@ -111,7 +111,7 @@ _VECTORS: dict[str, tuple[str, set[str], Callable[[int], ShaderInput]]] = {
 
 
 def encode(precision: str, value: int) -> bytes:
-    """Return a whole number from -3 to 3, which every precision holds exactly."""
+    """Returns a whole number from -3 to 3, which every precision holds exactly."""
     half = struct.pack("<e", value)
     if precision == "Fp8E4M3":
         return bytes([(0, 0x38, 0x40, 0x44)[abs(value)] | half[1] & 0x80])
@@ -132,7 +132,7 @@ MATRICES = {
 
 
 def _product(precision: str, shape: MatrixShape, chains: int) -> ShaderInput:
-    """Make random matrices whose products mostly cancel.
+    """Makes random matrices whose products mostly cancel.
 
     That keeps the sums small, since some matrix units accumulate in fewer than 24 bits.
     """
@@ -175,7 +175,7 @@ class ShaderLoop(Work):
         self._resize(1)
 
     def grow(self) -> None:
-        """Add groups until a call takes `CALL_SECONDS`, far under a display watchdog's limit."""
+        """Adds groups until a call takes `CALL_SECONDS`, far under a display watchdog's limit."""
         most = _MOST_GROUPS * _MOST_DISPATCHES
         while self._groups < most:
             # Timed twice, so that one delay cannot leave too few groups to fill the device.
@@ -185,7 +185,7 @@ class ShaderLoop(Work):
             self._resize(min(math.ceil(self._groups * growth / 2) * 2, most))
 
     def seconds(self) -> float:
-        """Time and check one call, by the host's clock, in case the device's is wrong."""
+        """Times and checks one call, by the host's clock, in case the device's is wrong."""
         self.poison_output(1)
         self._runtime.wait()
         began = time.perf_counter()
@@ -241,7 +241,7 @@ def vector_loops(runtime: Runtime, precision: str) -> Iterator[ShaderLoop]:
 
 
 def matrix_loops(runtime: Runtime, precision: str) -> Iterator[ShaderLoop]:
-    """Yield the loops for the largest shape that the driver lists at this precision."""
+    """Yields the loops for the largest shape that the driver lists at this precision."""
     if precision not in MATRICES:
         return
     operand, accumulator, needs = MATRICES[precision]
@@ -259,7 +259,7 @@ def matrix_loops(runtime: Runtime, precision: str) -> Iterator[ShaderLoop]:
 
 
 def fastest_loop(engine: Engine, runtime: Runtime, precision: str) -> Work:
-    """Check and time each loop that the device can run at this precision, and return the fastest.
+    """Checks and times each loop that the device has at this precision, and returns the fastest.
 
     If any is wrong at first, the figure is absent: a slower loop would understate the card.
     """
@@ -289,7 +289,7 @@ def fastest_loop(engine: Engine, runtime: Runtime, precision: str) -> Work:
 
 
 def uses_matrix_units(is_cpu: bool, times_vector: float | None) -> tuple[bool, str]:
-    """Decide whether matrix units ran the loop. A driver may offer matrices without having any."""
+    """Decides whether matrix units ran the loop. A driver may offer matrices without having any."""
     if times_vector is None:
         return False, "the loop runs on vector units"
     measured = f"cooperative matrices ran at {times_vector:.2f} times the vector rate"

@@ -41,7 +41,7 @@ _FULL = (abi.ERROR_OUT_OF_DEVICE_MEMORY, abi.ERROR_OUT_OF_HOST_MEMORY, abi.ERROR
 
 
 def pattern(size_bytes: int, key: int) -> bytes:
-    """Return what memory.comp fills a buffer with."""
+    """Returns what memory.comp fills a buffer with."""
     mixed = (at * ODD % _WORD for at in range(1, size_bytes // 16 + 1))
     words = [(each ^ each >> 15) * lane % _WORD for each in mixed for lane in _LANES]
     return struct.pack(f"<{len(words)}I", *(word ^ word >> 16 ^ key for word in words))
@@ -89,7 +89,7 @@ class BufferRegion:
         ]
 
     def commands(self, kind: int, *keys: int) -> CommandBuffer:
-        """Record one pass over the buffer for each key."""
+        """Records one pass over the buffer for each key."""
         commands, pipeline = CommandBuffer(self.runtime), self._passes.pipelines[kind]
         for number, key in enumerate(keys):
             if number:
@@ -103,7 +103,7 @@ class BufferRegion:
         self.commands(_FILL, key).run()
 
     def mismatches(self, key: int) -> int:
-        """Count the words that differ from the pattern, and any that the pass did not reach."""
+        """Counts the words that differ from the pattern, and any that the pass did not reach."""
         self.sums.clear()
         self.commands(_COMPARE, key).run()
         words = self.sums.words()

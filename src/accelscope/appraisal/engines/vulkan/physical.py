@@ -32,7 +32,7 @@ class MatrixShape(NamedTuple):
 
 
 def physical_devices() -> list[PhysicalDevice]:
-    """List the devices that have Vulkan 1.1 and a compute queue. Raises if there is none."""
+    """Lists the devices that have Vulkan 1.1 and a compute queue. Raises if there is none."""
     try:
         vk = abi.Vulkan()
         handles = vk.rows("EnumeratePhysicalDevices", ctypes.c_uint64, vk.instance)
@@ -97,14 +97,14 @@ class PhysicalDevice:
         )
 
     def ask(self, kind: Any) -> Any:
-        """Return one of the structures that extend the device's properties."""
+        """Returns one of the structures that extend the device's properties."""
         answer = kind()
         chain = abi.PhysicalDeviceProperties2(pNext=answer)
         self.vk.GetPhysicalDeviceProperties2(self.handle, chain)
         return answer
 
     def features(self) -> dict[str, dict[str, int]]:
-        """Return the features that the shaders can use, by the extension that brings them."""
+        """Returns the features that the shaders can use, by the extension that brings them."""
         found = {}
         for extension, kind in abi.FEATURES.items():
             if extension in self.extensions:
@@ -121,7 +121,7 @@ class PhysicalDevice:
         return bool(answer.features.shaderInt64)
 
     def shapes(self, operand: int, accumulator: int) -> list[MatrixShape]:
-        """List the products that one subgroup can make of these types, with the largest first."""
+        """Lists the products that one subgroup can make of these types, with the largest first."""
         query = "GetPhysicalDeviceCooperativeMatrixPropertiesKHR"
         found = {
             MatrixShape(row.MSize, row.NSize, row.KSize)
@@ -139,7 +139,7 @@ class PhysicalDevice:
         return choose_memory_type(types, allowed_bits, None if on_host else self._heap())
 
     def free_bytes(self) -> int | None:
-        """Return how much more the driver lets this process keep in the device's memory."""
+        """Returns how much more the driver lets this process keep in the device's memory."""
         if "VK_EXT_memory_budget" not in self.extensions:
             return None
         budget, heap = abi.PhysicalDeviceMemoryBudgetPropertiesEXT(), self._heap()
@@ -152,7 +152,7 @@ class PhysicalDevice:
         return answer.memoryProperties
 
     def _heap(self) -> int:
-        """Return the largest of the device's own heaps. Another may be its 256 MiB PCI window."""
+        """Returns the largest of the device's own heaps. Another may be its 256 MiB PCI window."""
         memory = self._memory()
         heaps, local = memory.memoryHeaps, abi.MEMORY_HEAP_DEVICE_LOCAL_BIT
         indexes = range(memory.memoryHeapCount)
@@ -160,7 +160,7 @@ class PhysicalDevice:
 
 
 def choose_memory_type(types: list[tuple[int, int]], allowed_bits: int, heap: int | None) -> int:
-    """Choose among (flags, heap) pairs the memory in the device's `heap`, or else the host's.
+    """Chooses among (flags, heap) pairs the memory in the device's `heap`, or else the host's.
 
     With a resizable BAR the host can map the card's memory. A copy from there would never cross
     the link, so the host's own memory comes first.

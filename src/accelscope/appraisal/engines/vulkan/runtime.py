@@ -44,7 +44,7 @@ class Runtime:
             self._stamps = [CommandBuffer(self).timestamp(self._queries, at).end() for at in (0, 1)]
 
     def create(self, kind: str, info: Any, owner: object = None) -> int:
-        """Create an object. With an `owner`, it is destroyed when the owner is dropped."""
+        """Creates an object. With an `owner`, it is destroyed when the owner is dropped."""
         handle = self.vk.handle(f"Create{kind}", self.device, info, None)
         if owner is not None:
             self.tie(owner, f"Destroy{kind}", handle)
@@ -57,7 +57,10 @@ class Runtime:
         self.vk.QueueWaitIdle(self.queue)
 
     def timed(self, submit: Callable[[], None]) -> float | None:
-        """Submit work and wait. Return the seconds by the device's clock, if the queue has one."""
+        """Submits work and waits.
+
+        Returns the seconds by the device's clock, if the queue has one.
+        """
         if not self._timestamp_bits:
             submit()
             self.wait()
@@ -71,7 +74,7 @@ class Runtime:
         return float(elapsed * self.physical.properties.limits.timestampPeriod / 1e9)
 
     def subgroup_sizes(self) -> list[int]:
-        """List the subgroup sizes worth trying: the usual one, and 32 where it can be chosen."""
+        """Lists the subgroup sizes worth trying: the usual one, and 32 where it can be chosen."""
         sizes = {self.physical.ask(abi.PhysicalDeviceSubgroupProperties).subgroupSize}
         if self.can_fix_subgroups():
             control = self.physical.ask(abi.PhysicalDeviceSubgroupSizeControlProperties)
@@ -144,7 +147,7 @@ class Buffer:
         self.address = vk.handle("MapMemory", device, memory, 0, size, 0) if on_host else 0
 
     def upload(self, content: bytes) -> None:
-        """Fill the buffer with repeats of `content`, through a staging buffer."""
+        """Fills the buffer with repeats of `content`, through a staging buffer."""
         staging = Buffer(self._runtime, len(content), on_host=True)
         ctypes.memmove(staging.address, content, len(content))
         commands = CommandBuffer(self._runtime)
