@@ -71,6 +71,36 @@ def test_a_removed_card_is_lost_at_once_in_a_round_that_asks_for_no_list(simulat
     )
 
 
+def cards_after(machine, change):
+    """Makes the change after a series' first snapshot, and returns the cards of the second."""
+    with Sampler(Settings(str(machine.root))) as sampler:
+        snapshots = sampler.series(2)
+        next(snapshots)
+        change(machine.scenario)
+        machine.update()
+        return next(snapshots).accelerators
+
+
+@pytest.mark.slow
+def test_a_card_that_a_new_one_moves_up_is_not_taken_for_lost(simulate, become):
+    machine = become(simulate(nvidia={"cards": [{"uuid": "GPU-a"}, {"uuid": "GPU-b"}]}))
+    new = {"uuid": "GPU-new", "address": "0000:01:00.0", "minor": 5}
+    found = cards_after(machine, lambda scenario: scenario["nvidia"]["cards"].insert(0, new))
+    assert [card.id for card in found] == ["GPU-new", "GPU-a", "GPU-b"]
+    assert not any(card.unhealthy is True for card in found)
+
+
+@pytest.mark.slow
+def test_drm_cards_that_swap_their_nodes_keep_their_own_figures(simulate, become):
+    def swap(scenario):
+        first, second = scenario["amd"]["cards"]
+        first["minor"], second["minor"] = second["minor"], first["minor"]
+
+    machine = become(simulate(amd={"cards": [{"temperature_celsius": c} for c in (40, 80)]}))
+    wanted = {c["address"]: c["temperature_celsius"] for c in machine.scenario["amd"]["cards"]}
+    assert {c.bus_address: c.temperature_celsius for c in cards_after(machine, swap)} == wanted
+
+
 def test_a_log_is_dropped_only_if_the_parent_has_seen_none_of_it():
     def sent_by(is_slow):
         sent = []

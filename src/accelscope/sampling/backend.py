@@ -117,6 +117,7 @@ class BackendTracker:
                 self._report_slow_start if s.log else None,
                 host.wakes_cards,
                 s.keeps_call_logs,
+                may_skip_listing=self.vendor is NVIDIA and not self._is_jetson,
             )
             self.supervisor = Supervisor(config)
 

@@ -152,7 +152,7 @@ class Sampler:
     ) -> float:
         """Starts a round of readings, and returns the time at which the round began.
 
-        With `looks_for_cards`, the PCI bus and the drivers are first asked which cards they have.
+        With `looks_for_cards`, the PCI bus is scanned, and every driver lists its cards again.
         """
         self._detect(looks_for_cards)
         for tracker in self.trackers:

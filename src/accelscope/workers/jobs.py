@@ -134,14 +134,14 @@ class CardJob(Job):
         self.own_worker: Worker | None = None
         self.attaching_since: float | None = None  # Set during its first handle look-up.
 
-    def identify(self, identity: Figures) -> None:
-        """Updates the card's id, index, name and bus address.
+    def identify(self, identity: Figures) -> bool:
+        """Updates the card's id, index, name and bus address, and returns whether any differs.
 
         If one of them cannot be read, its last known value is kept. No other figure is kept so.
         """
         self._reported |= identity
         if identity.items() <= self.identity.items():
-            return
+            return False
         for key_field in ("id", "bus_address"):
             new, old = identity.get(key_field), self.identity.get(key_field)
             if isinstance(new, str) and isinstance(old, str) and new != old:
@@ -150,6 +150,7 @@ class CardJob(Job):
             is_known = name in self.identity and not isinstance(self.identity[name], Absent)
             if not (is_known and isinstance(value, Absent) and _keeps_last_value(name, value)):
                 self.identity[name] = value
+        return True
 
     def record(self, result: Result) -> None:
         """Stores a finished reading, and ends the job."""

@@ -39,6 +39,8 @@ class WorkerConfig(NamedTuple):
     on_slow_start: Callable[[str, float], None] | None = None  # Gets the call and its deadline.
     wakes_cards: bool = False
     keeps_call_logs: bool = True
+    # The driver looks each card up anew as it reads it, and uses nothing from its last list.
+    may_skip_listing: bool = False
 
 
 class Supervisor:
@@ -86,13 +88,14 @@ class Supervisor:
 
         A job that timed out last time, or is still running, is waited for only `wait_for_retry`
         seconds. With `only_rates`, only the cards that lack a baseline are read. Without
-        `lists_cards`, an open driver is asked which cards it has only if one of them fails.
+        `lists_cards`, a driver that allows it lists its cards only if one fails or changes.
         """
         now = time.monotonic()
         self._round += 1
         self._new_cards_awaited_until = now + wait
         has_list = self._shared is not None and self._shared.has_listed and not self.listing.fault
-        self._skips_listing = has_list and not lists_cards and not self.listing.is_open
+        may_skip = self._config.may_skip_listing and has_list and not self.listing.is_open
+        self._skips_listing = may_skip and not lists_cards
         for job in self.cards.values() if self._skips_listing else self._jobs():
             if job.is_open and not only_rates:
                 job.awaited_until = max(job.awaited_until, now + wait_for_retry)
@@ -275,8 +278,8 @@ class Supervisor:
             if isinstance(message, messages.Result):
                 self._on_attached(worker, card)
                 self._on_result(card, message)
-            else:
-                card.identify(message.identity)
+            elif card.identify(message.identity):  # A new card may have moved the others up.
+                self._list_after_all()
         elif isinstance(message, messages.Listed):
             self._on_list(worker, message.cards)
         elif isinstance(message, messages.Opened):
@@ -383,9 +386,8 @@ class Supervisor:
     def _on_result(self, card: CardJob, result: messages.Result) -> None:
         was_faulty = card.is_isolated and card.fault is not None
         card.record(result)
-        if card.fault and self._skips_listing:  # The card may have been removed.
-            self._skips_listing, self.listing.due = False, True
-            self.listing.awaited_until = self._new_cards_awaited_until
+        if card.fault:  # The card may have been removed.
+            self._list_after_all()
         if card.needs_reopening:
             if not card.is_isolated:
                 card.is_isolated = True
@@ -396,6 +398,12 @@ class Supervisor:
         elif card.own_worker and self._shared_is_healthy():
             self._kill(card.own_worker)
             card.is_isolated = False
+
+    def _list_after_all(self) -> None:
+        """Asks for the list of cards in this round, if the round began without that."""
+        if self._skips_listing:
+            self._skips_listing, self.listing.due = False, True
+            self.listing.awaited_until = self._new_cards_awaited_until
 
     def _shared_is_healthy(self) -> bool:
         is_open = self._shared is not None and self._shared.opened
