@@ -160,7 +160,8 @@ def _preflight(output: Output, context: Context) -> Result:
     if output.document is None:
         is_unproven = output.status == Verdict.NOT_PROVEN.exit_status
         return Result(NOT_PROVEN if is_unproven else FAILED, output.last_error)
-    rows = [preflight.Row(*map(row.get, preflight.Row._fields)) for row in output.document["rows"]]
+    kind = preflight.PreflightRow
+    rows = [kind(*map(row.get, kind._fields)) for row in output.document["rows"]]
     rows = [row for row in rows if row.capability in preflight.SLICING]
     for row in (row for row in rows if verdict_of_row(row) == DISAGREES):
         return Result(FAILED, f"{row.capability}: {row.detail}")
