@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import random
 import resource
 import statistics
 import subprocess
@@ -49,8 +50,17 @@ def busy_machine(processes: int, cards: int = 8) -> Iterator[tuple[Machine, Env]
 
 
 def side_by_side(commands: list[tuple[Command, Env]], rounds: int) -> list[Cost]:
-    """Medians. The commands take turns, so that a busy moment strikes them all."""
-    costs = [[_cost(*command) for command in commands] for _ in range(rounds + 1)][1:]
+    """Returns each command's medians.
+
+    The commands take turns, so that a busy moment strikes them all. Their order is shuffled, so
+    that a disturbance that comes at regular times does not always strike the same one.
+    """
+    shuffler, costs = random.Random(0), []
+    for _ in range(rounds + 1):
+        order = shuffler.sample(range(len(commands)), len(commands))
+        measured = {place: _cost(*commands[place]) for place in order}
+        costs.append([measured[place] for place in range(len(commands))])
+    del costs[0]  # It only warms the caches.
     return [
         Cost(
             statistics.median(run.cpu for run in runs),

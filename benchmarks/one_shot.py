@@ -26,7 +26,7 @@ BARE_PYTHON = [sys.executable, "-c", "import argparse, json, ctypes, dataclasses
 
 
 def run() -> Iterator[bool]:
-    for processes, target, rounds in ((ORDINARY, 0.6, 31), (LARGE, 0.41, 21)):
+    for processes, target, rounds in ((ORDINARY, 0.6, 101), (LARGE, 0.41, 21)):
         with busy_machine(processes) as (_, env):
             _check_that_both_see(processes, env)
             table, as_json, peer = side_by_side([(TABLE, env), (JSON, env), (PEER, env)], rounds)

@@ -14,6 +14,6 @@ def run() -> Iterator[bool]:
         with busy_machine(processes) as (machine, env):
             build(pyz := machine.folder / "accelscope.pyz")
             commands = [([sys.executable, str(pyz)], env), ([ACCELSCOPE], env)]
-            packed, installed = side_by_side(commands, rounds=21)
+            packed, installed = side_by_side(commands, rounds=61)
         what = f"The zipapp's CPU at {processes} processes, of an install's"
         yield report(what, packed.cpu_share_of(installed), 1.2, f"{packed}; installed {installed}")
