@@ -122,7 +122,7 @@ def test_a_run_without_a_cap_is_measured_on_every_vendor(simulate, vendor):
     report = json.loads(done.stdout)
     (used,) = report["accelerators"]
     assert (done.returncode, report["exitStatus"], report["schema"]) == (0, 0, 1)
-    assert (used["peakMemoryBytes"], used["energyShared"]) == (512 * MIB, False)
+    assert (used["peakMemoryBytes"], used["energyShared"]) == (512 * MIB, False), used["absent"]
     assert all(
         used[key] or key in used["absent"]
         for key in ("energyJoules", "meanCoresUtilizationPercent")
