@@ -103,6 +103,7 @@ def test_silent_clients_make_room_at_the_limit():
         assert first.recv(1) == b""
 
 
+@pytest.mark.slow
 def test_a_queue_of_silent_clients_does_not_get_the_usual_grace(monkeypatch):
     monkeypatch.setattr(server, "_SLOW_GRACE_SECONDS", math.inf)
 
@@ -136,6 +137,7 @@ def test_a_client_that_trickles_its_request_is_dropped():
         assert eventually(is_dropped)
 
 
+@pytest.mark.slow
 def test_a_client_that_never_reads_is_dropped_and_holds_up_nobody():
     with serving(None, "--demo", "--client-timeout", 2) as agent, connection(agent) as client:
         agent.scrape()
@@ -179,6 +181,7 @@ def test_tls_and_the_token(tmp_path, saved):
     assert not agent.logged("s3cret")
 
 
+@pytest.mark.slow
 def test_command_lines_are_left_out_unless_asked_for(simulate):
     machine = simulate(one_card({"command": ["train", "--key=hunter2"], "directory": "/hunter2"}))
     with serving(machine) as agent:
@@ -189,6 +192,7 @@ def test_command_lines_are_left_out_unless_asked_for(simulate):
         assert "hunter2" in agent.snapshot()["accelerators"][0]["processes"][0]["command"]
 
 
+@pytest.mark.slow
 def test_a_recording_is_served_in_a_loop_with_its_capabilities(simulate, tmp_path):
     machine = simulate(nvidia={"cards": [{}, {}], "missing": ["nvmlDeviceGetProcess*Utilization*"]})
     text(machine, "record", tmp_path / "r", "--count", 2, "--interval", 0.5)
@@ -200,6 +204,7 @@ def test_a_recording_is_served_in_a_loop_with_its_capabilities(simulate, tmp_pat
 
 
 @pytest.mark.parametrize("where", [1, 2], ids=["middle", "end"])
+@pytest.mark.slow
 def test_a_damaged_part_of_a_recording_is_logged_once(simulate, tmp_path, where):
     lines = [json.dumps(json.loads(text(simulate(one_card()), "--json")))] * 2
     lines.insert(where, lines[0][:100])

@@ -68,6 +68,7 @@ def test_a_figure_has_no_series_until_it_is_measured_and_then_starts_at_0():
 
 
 @given(st.lists(st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 9)), max_size=8))
+@pytest.mark.slow
 def test_the_series_are_bounded_never_fall_and_lose_nothing(steps):
     counters, before = Counters(limit=3), {}
     for held in (*steps, {}):

@@ -76,6 +76,7 @@ def test_a_replayed_series_is_summed_by_owner():
     ids=" ".join,
 )
 @pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.slow
 def test_closed_pipes_change_no_failures_status(simulate, command, unbuffered):
     machine = simulate(LOST)
     reader, writer = os.pipe()

@@ -15,6 +15,7 @@ def two_cards(*sizes):
 
 
 @pytest.mark.parametrize("vendor", TOOLS)
+@pytest.mark.slow
 def test_a_sound_driver_agrees_in_all_that_it_declares(simulate, check, vendor):
     machine = simulate({"live": True, vendor: two_cards(3 * GIB + 700_000, GIB)})
     work = f"exec simulated-workload {vendor} hold 64 compute"
@@ -60,6 +61,7 @@ def test_a_workload_that_starts_late_does_not_make_an_unmeasured_load_disagree(s
     }
 
 
+@pytest.mark.slow
 def test_without_a_runtime_it_uses_the_processes_there_and_says_so(simulate, check):
     found = check(simulate(nvidia={"cards": [{"processes": [{"pid": 777}]}, {}]}))
     for row in found.find(source="workload", figure=USED):
@@ -86,6 +88,7 @@ def test_nvidia_smi_is_held_to_the_way_that_it_rounds(simulate, check, driver, s
     assert row["verdict"] == "disagrees"
 
 
+@pytest.mark.slow
 def test_amd_smi_stands_in_for_a_rocm_smi_that_fails(simulate, check, tmp_path):
     machine = simulate(amd=two_cards(GIB + 4096, 2 * GIB))
     found = check(machine, "--no-workload", env=in_front(machine, tmp_path, "rocm-smi", "exit 1"))
@@ -100,6 +103,7 @@ def test_a_process_on_two_cards_is_compared_as_the_tool_sums_it(simulate, check,
     assert [(row["verdict"], row["ours"]) for row in rows] == [("agrees", 3 * GIB)] * 2
 
 
+@pytest.mark.slow
 def test_what_the_tool_does_not_count_is_no_disagreement(simulate, check):
     nvidia = {"cards": [{"processes": [{"pid": 900, "lists": ["graphics"]}]}]}
     amd = {"cards": [{"processes": [{"pid": 901, "compute": False}]}]}
@@ -118,6 +122,7 @@ def test_two_chips_at_one_address_are_told_apart(simulate, check):
 
 
 @pytest.mark.parametrize("scenario", ["mig", "unified", "lost-card", "no-library", "demo"])
+@pytest.mark.slow
 def test_odd_but_sound_machines_have_no_disagreement(simulate, check, scenario):
     found = check(simulate(scenario), "--no-workload")
     assert found.rows and not found.find(verdict="disagrees")
@@ -138,6 +143,7 @@ SAMPLE = """{
 
 
 @pytest.mark.parametrize(("resident", "verdict"), [(5 * MIB, "agrees"), (5 << 10, "disagrees")])
+@pytest.mark.slow
 def test_intel_gpu_top_is_stopped_once_it_has_given_a_sample(check, tmp_path, resident, verdict):
     tree = Tree(tmp_path / "root")
     tree.device("i915")

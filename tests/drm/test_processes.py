@@ -187,6 +187,7 @@ def test_cards_share_one_scan_a_round(
     assert len(scans) == 2
 
 
+@pytest.mark.slow
 def test_a_hung_fdinfo_holds_up_its_own_card_only(tree: Tree, bench: Bench) -> None:
     two_cards(tree)
     fifo = hang(tree.open(10, ""))

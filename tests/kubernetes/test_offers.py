@@ -52,6 +52,7 @@ def test_a_lost_card_is_unhealthy_and_one_lost_at_the_start_joins_later(simulate
         assert kubelet.wait_for("nvidia", 2) == ids[:2]
 
 
+@pytest.mark.slow
 def test_a_card_that_no_container_could_use_leaves_the_rest_on_offer(simulate, kubelet):
     machine = simulate(live=True, nvidia={"cards": [{}, {}]}, files={"/dev/nvidia0": None})
     (machine.root / "dev/nvidia0").unlink(missing_ok=True)
@@ -113,6 +114,7 @@ def test_it_waits_for_a_kubelet_and_registers_with_each_new_one(simulate, kubele
     assert not list(kubelet.folder.glob("accelscope*"))
 
 
+@pytest.mark.slow
 def test_a_damaged_ledger_takes_everything_off_offer_and_is_left_alone(simulate, kubelet, tmp_path):
     (tmp_path / "ledger.json").write_text("{")
     machine = simulate(live=True, nvidia={"cards": [{}]})

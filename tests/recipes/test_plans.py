@@ -184,6 +184,7 @@ def test_nvidias_files_and_nodes_come_from_the_operators_driver_root(bench, monk
         assert [node.host_path for node in plan.nodes[:2]] == [f"{root}/dev/nvidia0", None]
 
 
+@pytest.mark.slow
 def test_a_slice_no_longer_stands_once_a_library_has_gone(bench, library, monkeypatch):
     on = bench("nvidia")
     compiler = library("driver/libnvidia-nvvm.so.4")
@@ -294,6 +295,7 @@ def test_hygon_needs_the_hosts_runtime(bench):
         on.whole()
 
 
+@pytest.mark.slow
 def test_mthreads(bench):
     on = bench("mthreads", cards=[{}, {"sgpu_policy": 1, "sgpu_max_instances": 2}], index=1)
     plan, unasked = on.plans((20000, 30), (8192,))

@@ -310,6 +310,7 @@ def test_a_failure_is_not_lost_when_the_reader_stops_early(other_key, command):
     assert status_with_no_reader(*command.split(), DATA, "--trust", f"{other_key}.pub") == 1
 
 
+@pytest.mark.slow
 def test_no_file_or_other_status_is_lost_when_the_reader_stops_early(tmp_path):
     key, reports, page = tmp_path / "key.pem", tmp_path / "run", tmp_path / "page.html"
     write_run(reports, None, [card(FIRST), card(SECOND)])

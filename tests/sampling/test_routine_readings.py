@@ -24,6 +24,7 @@ def set_faults(machine, *faults):
 
 
 @pytest.mark.parametrize("action", ["hang", "crash"])
+@pytest.mark.slow
 def test_a_fault_in_a_batched_reading_still_names_its_call(simulate, action):
     machine = simulate(nvidia={"cards": [{"processes": [{}]}] * 2})
     with series(machine, "--timeout", 3) as lines:
@@ -46,6 +47,7 @@ def test_constants_are_not_asked_for_at_every_reading(simulate, become):
     assert calls["nvmlDeviceGetSerial"] < 6 <= calls["nvmlDeviceGetPowerUsage"]
 
 
+@pytest.mark.slow
 def test_a_series_asks_for_the_list_of_cards_in_every_fifth_round(simulate):
     machine = simulate(nvidia={"cards": [{}]}, log_calls=True)
     with series(machine, interval=0.02) as lines:

@@ -80,6 +80,7 @@ def test_a_mig_card_gives_one_instance_and_never_itself(simulate):
     assert "utilization is unknown" in refusal(machine, "--max-utilization", 50)
 
 
+@pytest.mark.slow
 def test_cards_are_of_one_manufacturer(simulate):
     machine = simulate(nvidia={"cards": [used(50)]}, cambricon={"cards": [{}, {}]})
     chosen = json.loads(picked(machine, "--json", "--count", 2))
@@ -124,6 +125,7 @@ def test_a_card_with_only_a_warning_qualifies(simulate):
     assert picked(machine) == "GPU-0"
 
 
+@pytest.mark.slow
 def test_wait_gives_up_at_its_limit_or_when_it_cannot_help(simulate):
     machine = nvidia(simulate, used(90))
     assert "90% busy" in refusal(machine, "--max-wait", 0.3, "--max-utilization", 5)

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow_after_first
 CARD = {"cards": [{"memory_total_bytes": "80 GiB"}]}
 
 
+@pytest.mark.slow
 def test_a_slice_is_created_listed_and_released(bench):
     node = bench(nvidia=CARD)
     said = node.text("create", "--memory", "8GiB", "small", "--cores", "25%")
@@ -95,6 +96,7 @@ def test_wrong_usage_reaches_no_file(bench, arguments):
     assert not node.state.exists() and not node.cdi.exists()
 
 
+@pytest.mark.slow
 def test_a_dry_run_changes_nothing(bench):
     node = bench(metax={"cards": [{}]})
     plan = json.loads(node.text("create", "a", "--memory", "8GiB", "--dry-run", "--json"))
@@ -120,6 +122,7 @@ def test_32_creates_at_once_never_overcommit(bench):
     assert len(node.files()) == 2 * len(winners)
 
 
+@pytest.mark.slow
 def test_a_failure_half_way_is_rolled_back(bench):
     node = bench(metax={"cards": [{}]})
     (node.cdi / "accelscope.io-slice_a.json.draft").mkdir(parents=True)

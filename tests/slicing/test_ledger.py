@@ -48,6 +48,7 @@ def test_a_ledger_that_an_editor_saved_reads_the_same(tmp_path, encoding):
     ],
     ids=lambda value: value if isinstance(value, str) else str(len(value)),
 )
+@pytest.mark.slow
 def test_a_bad_ledger_is_named_and_left_alone(bench, content, cause):
     node = bench(nvidia={"cards": [{}]})
     node.state.mkdir()

@@ -68,6 +68,7 @@ async def test_devices_are_called_what_their_makers_call_them(simulate, become):
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_sorting_puts_absent_figures_last_either_way(simulate, become):
     async with live(become(simulate("demo")), size=(120, 40)) as screen:
         assert pids(screen) == [1, 2, 4, 5, 6, 3]
@@ -84,6 +85,7 @@ async def test_sorting_puts_absent_figures_last_either_way(simulate, become):
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_filter_search_user_and_card_narrow_the_table(simulate, become):
     async with live(become(simulate("demo"))) as screen:
         await screen.press("backslash", *"SEARCH", "enter")
@@ -111,6 +113,7 @@ async def test_groups_sum_by_each_owner_and_open_to_their_processes(simulate, be
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_the_mouse_chooses_a_card_opens_a_row_and_presses_a_key(simulate, become):
     async with live(become(simulate("demo"))) as screen:
         await screen.click("GPU 2")
@@ -126,6 +129,7 @@ async def test_the_mouse_chooses_a_card_opens_a_row_and_presses_a_key(simulate, 
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_the_cursor_stays_with_its_process_when_the_order_changes(simulate, become):
     rows = [{"memory_bytes": 3 * GIB}, {"memory_bytes": 2 * GIB}, {"memory_bytes": GIB}]
     machine = become(simulate(nvidia={"cards": [{"processes": rows}]}))
@@ -140,6 +144,7 @@ async def test_the_cursor_stays_with_its_process_when_the_order_changes(simulate
 
 @pytest.mark.parametrize("ascii_only", [False, True])
 @in_a_loop
+@pytest.mark.slow
 async def test_wide_characters_escapes_and_markup_stay_text(simulate, become, ascii_only):
     rows = [{"name": "训练", "command": ["训练模型" * 40]}, {"command": ["python", NASTY]}]
     scenario = {"hostname": NASTY.replace("\n", ""), "users": {"[b]eve": 7}}
@@ -165,6 +170,7 @@ async def test_wide_characters_escapes_and_markup_stay_text(simulate, become, as
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_a_hung_card_times_out_while_the_other_stays_live_and_leaves_a_gap(simulate, become):
     machine = become(simulate(nvidia={"cards": [{"utilization_percent": 100}] * 2}))
     section = machine.scenario["nvidia"]
@@ -206,6 +212,7 @@ def test_every_size_is_drawn(count):
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_it_survives_resizing_with_a_dialog_open():
     async with replayed(demo()) as screen:
         for keys in ([], ["h"]):
@@ -220,6 +227,7 @@ async def test_it_survives_resizing_with_a_dialog_open():
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_a_replay_steps_both_ways_and_stops_at_its_ends(simulate, tmp_path):
     text(simulate("demo"), "record", tmp_path / "r", "--count", 3, "--interval", 0.05)
     with open_recording(tmp_path / "r") as recording:
@@ -256,6 +264,7 @@ def sleeper():
 
 
 @in_a_loop
+@pytest.mark.slow
 async def test_a_signal_needs_a_menu_and_a_yes(simulate, become, sleeper):
     card = {"processes": [{"pid": sleeper.pid}]}
     async with live(become(simulate(proc="real", nvidia={"cards": [card]})), interval=1) as screen:
