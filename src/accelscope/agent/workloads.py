@@ -22,13 +22,12 @@ from accelscope.agent.metrics import (
 )
 from accelscope.model.absent import Absent, Reason
 from accelscope.model.figure import json_keys
-from accelscope.model.instances import whole_sum, why_shares_may_be_partial
+from accelscope.model.instances import cores_of, memory_of, whole_sum, why_shares_may_be_partial
 from accelscope.model.snapshot import Accelerator, Owner, Process
 from accelscope.model.usage import is_idle
 
 # A batch job runs these as its own child processes, so its use stays under the kind `job`.
 _PART_OF_THEIR_JOB = ("apptainer", "singularity", "enroot", "nspawn")
-_MEMORY_OF, _CORES_OF = attrgetter("memory_used_bytes"), attrgetter("cores_utilization_percent")
 _PID_OF = attrgetter("pid")
 _WORKLOAD = "accelscope_workload_"
 MEMORY = Family(
@@ -111,8 +110,8 @@ def add_workloads(page: MetricSet, cards: Sequence[Accelerator], workloads: Work
     memory, cores, idle, counts = (dict[str, float]() for _ in range(4))
     for _, (labels, formatted, absent_names), processes in workloads.shown:
         sums = (
-            (memory, "memoryUsedBytes", whole_sum(map(_MEMORY_OF, processes))),
-            (cores, "coresUtilizationPercent", ratio(whole_sum(map(_CORES_OF, processes)))),
+            (memory, "memoryUsedBytes", whole_sum(map(memory_of, processes))),
+            (cores, "coresUtilizationPercent", ratio(whole_sum(map(cores_of, processes)))),
             (idle, "idleMemoryBytes", whole_sum(map(_idle_memory, processes))),
         )
         for samples, key, value in sums:

@@ -104,7 +104,7 @@ class Jobs:
         """Returns the job of a process, or None. `lineage` is the process and its ancestors."""
         lineage = self._tree.lineage_of_session(lineage)
         for position, member in enumerate(lineage[1:], 1):
-            scheduler = self._scheduler_of(member) if member.stat.name in _BY_DAEMON else None
+            scheduler = self._scheduler_of(member)
             if scheduler and place.scheduler in (None, scheduler.name):
                 if titled := self._from_title(scheduler, member.pid):
                     return BatchJob(scheduler.name, titled)

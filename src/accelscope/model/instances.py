@@ -21,8 +21,10 @@ EXCLUSIVE, SLICED = "Exclusive", "Sliced"
 _IN_A_PARTITION = Absent(Reason.UNSUPPORTED, "the pod runs in a hardware partition")
 _NAMELESS = Absent(Reason.UNSUPPORTED, "nothing names the pod")
 _NO_UID = Absent(Reason.UNSUPPORTED, "the kubelet gives no UID, and the pod has no process to tell")
-_MEMORY_OF, _CORES_OF = attrgetter("memory_used_bytes"), attrgetter("cores_utilization_percent")
 _NO_SLICE = Absent(Reason.NO_BASELINE, "the pod's slice is not made yet")
+
+# Of a process or of a slice, for `whole_sum`.
+memory_of, cores_of = attrgetter("memory_used_bytes"), attrgetter("cores_utilization_percent")
 
 
 @frozen
@@ -200,8 +202,8 @@ def _shares(card: Accelerator, holders: Sequence[_PodOnCard]) -> list[Share]:
         slices = _slices_of(card, held)
         mode, size, cap = _limits(card, held, slices)
         users = slices if slices and _has_only(held, slices, card) else held.processes
-        used = incomplete or _mib(whole_sum(map(_MEMORY_OF, users)))
-        cores = incomplete or whole_sum(map(_CORES_OF, users))
+        used = incomplete or _mib(whole_sum(map(memory_of, users)))
+        cores = incomplete or whole_sum(map(cores_of, users))
         if is_unmeasured and not users:
             cores = incomplete or can_measure
         total = _mib(size)
