@@ -261,7 +261,9 @@ class Attributor:
         before = time.monotonic()  # Read first, so that a delay never makes a pid look reused.
         text = self._host.text("/proc/uptime")
         seconds = text.partition(" ")[0] if isinstance(text, str) else ""
-        return float(seconds) - before if seconds.replace(".", "", 1).isdecimal() else None
+        whole, _, fraction = seconds.partition(".")
+        is_number = seconds.isascii() and whole.isdecimal() and fraction.isdecimal()
+        return float(seconds) - before if is_number else None
 
     def _read_process(self, key: tuple[int, bool]) -> None:
         pid, with_command = key

@@ -69,7 +69,7 @@ def boot_time(host: Host) -> int | Absent:
     if isinstance(text, Absent):
         return text
     seconds = f"\n{text}".partition("\nbtime ")[2].partition("\n")[0].strip()
-    if seconds.isdecimal() and len(seconds) < 12:
+    if seconds.isascii() and seconds.isdecimal() and len(seconds) < 12:
         return int(seconds)
     return Absent(Reason.UNSUPPORTED, "/proc/stat has no btime")
 

@@ -33,7 +33,9 @@ class HostUsageReader:
         if isinstance(stat, Absent):
             return stat
         name, *words = stat.partition("\n")[0].split()[: 1 + _TIME_COLUMNS] or [""]
-        times = [int(word) for word in words if word.isdecimal() and len(word) <= 20]
+        times = [
+            int(word) for word in words if word.isascii() and word.isdecimal() and len(word) <= 20
+        ]
         if name != "cpu" or len(times) != len(words) or len(times) <= _IOWAIT:
             return Absent(Reason.INVALID_DATA, "/proc/stat does not start with the CPU's times")
         idle = times[_IDLE] + times[_IOWAIT]
